@@ -1,0 +1,46 @@
+"""The exceptions that stream-bayes raises. Each message says where, what, and the way out."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class StreamBayesError(Exception):
+    """Every error of this package."""
+
+
+class ConfigError(StreamBayesError, ValueError):
+    """A flag, key or argument is wrong."""
+
+
+class InputError(StreamBayesError, ValueError):
+    """The events can't be read as they are. Nothing of the batch was counted."""
+
+
+class LimitError(InputError):
+    """The input is past a stated limit."""
+
+
+class SourceError(StreamBayesError):
+    """A source can't be read, and waiting won't help."""
+
+
+class StoreError(StreamBayesError):
+    """The store can't be used, and waiting won't help."""
+
+
+class UnavailableError(StreamBayesError):
+    """A broker, registry or database is away or full. The same call may work later."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence to append to an error: the nearest known name, or else some that exist."""
+    by_folded = {name.casefold(): name for name in known}
+    if nearest := get_close_matches(word.casefold(), by_folded, n=1):
+        return f' Did you mean "{by_folded[nearest[0]]}"?'
+    return f" There are: {some_of(sorted(by_folded.values()))}." if by_folded else ""
+
+
+def some_of(names: list[str], most: int = 12) -> str:
+    """Names for a message, quoted, and cut short when there are many."""
+    shown = ", ".join(f'"{name}"' for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

@@ -1,0 +1,1 @@
+"""Bytes to typed columns: formats, field paths, conditions and times."""

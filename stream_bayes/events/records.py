@@ -1,0 +1,44 @@
+"""What a source hands over: records that are not decoded yet."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+Mask = NDArray[np.bool_]
+
+
+class Fault(NamedTuple):
+    """Why some events of a batch can't be counted.
+
+    A reason is a metric label, so it may name a setting's field but never an event's value.
+    """
+
+    reason: str
+    mask: Mask
+
+
+class Decoded(NamedTuple):
+    columns: dict[str, pl.Series]
+    """A column per field asked for, a row per record, and null where a record lacks the field."""
+    faults: list[Fault]
+    """Records that are unreadable as a whole."""
+
+
+class Records(Protocol):
+    """A run of records in one format."""
+
+    @property
+    def offsets(self) -> NDArray[np.int64]:
+        """Where each record starts in its partition, ascending."""
+
+    def decode(self, fields: Sequence[str]) -> Decoded:
+        """Decode these fields only. A bad record fails alone."""
+
+    def raw(self, index: int) -> bytes:
+        """One record, in a form that can be mended and sent again."""
+
+    def sample(self, most: int) -> list[dict[str, Any]]:
+        """The first readable records, whole, with nested fields under their dotted paths."""

@@ -1,0 +1,12 @@
+"""Every fixed limit, declared once. The reference page is generated from this file."""
+
+from typing import Annotated
+
+RECORD_BYTES: Annotated[int, "One record: a line, a row or a Kafka value"] = 4 * 2**20
+NESTING: Annotated[int, "Levels of objects and arrays in a record"] = 64
+NAME_BYTES: Annotated[int, "A group, variant, unit, id, label or category value"] = 1_000
+# PostgreSQL refuses an index entry over 2,704 bytes.
+KEY_BYTES: Annotated[int, "The values that name one group, together"] = 2_400
+FUTURE_SECONDS: Annotated[int, "How far ahead of the clock an event may move windows"] = 86_400
+REJECTS_KEPT: Annotated[int, "Rejected events kept per model; the counts stay whole"] = 100_000
+REJECT_DAYS: Annotated[int, "Days that a rejected event is kept"] = 30

@@ -1,0 +1,1 @@
+"""A report as a table, JSON, Prometheus metrics or a page."""

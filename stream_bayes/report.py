@@ -1,0 +1,123 @@
+"""What a report is made of. A figure is declared once; every output reads that declaration."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal, get_args, get_type_hints
+
+import msgspec
+
+Unit = Literal["count", "rate", "difference", "weight", "number", "word"]
+"""How a figure is shown: a rate is a percentage, a difference is signed, a weight has a bar."""
+
+Group = dict[str, str | None]
+NO_VALUE = "(none)"
+"""Stands for a null group value wherever only text will do."""
+
+
+@dataclass(frozen=True)
+class Figure:
+    meaning: str
+    unit: Unit
+    heading: str | None
+    metric: str | bool
+    labels: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Label:
+    meaning: str
+    name: str
+
+
+def figure(
+    meaning: str,
+    unit: Unit = "number",
+    *,
+    heading: str | None = None,
+    metric: str | bool = True,
+    **labels: str,
+) -> msgspec.Meta:
+    """Declare a figure. Its metric is `stream_bayes_<kind>_<field>`, unless `metric` renames it
+    or is False. A word is exported as 1, with the word in a label named after the field."""
+    declared = Figure(meaning, unit, heading, metric, labels)
+    return msgspec.Meta(description=meaning, extra={"declared": declared})
+
+
+def label(meaning: str, name: str) -> msgspec.Meta:
+    """Declare what tells parts apart: a text, a list of texts, or the keys of a dict of parts."""
+    return msgspec.Meta(description=meaning, extra={"declared": Label(meaning, name)})
+
+
+class Part(msgspec.Struct, kw_only=True):
+    """A piece of a report: declared figures and labels, and further parts."""
+
+
+@cache
+def declarations(part: type[Part]) -> dict[str, Figure | Label]:
+    hints = get_type_hints(part, include_extras=True)
+    return {
+        name: meta.extra["declared"]
+        for name in part.__struct_fields__
+        for meta in get_args(hints[name])
+        if isinstance(meta, msgspec.Meta) and meta.extra
+    }
+
+
+class Row(Part, kw_only=True):
+    """The figures of one group."""
+
+    own_labels: ClassVar[tuple[str, ...]] = ()
+    """Group keys that the model names itself. The others are the user's `by` fields."""
+    shown: ClassVar[tuple[str | tuple[str, str], ...]] = ()
+    """The fields that a table shows. A pair is an interval, headed as its first field is."""
+
+    group: Group
+
+
+@dataclass(frozen=True)
+class Table:
+    """Parts of one type, with the fields to show and the sentences that go under them."""
+
+    parts: Sequence[Part]
+    columns: Sequence[str | tuple[str, str]]
+    title: str = ""
+    notes: Sequence[str] = ()
+
+
+class Curve(msgspec.Struct, kw_only=True):
+    """How a group's figures came to be: columns of equal length, oldest point first."""
+
+    group: Group
+    columns: dict[str, list[Any]]
+
+
+class ModelReport(Part, kw_only=True):
+    """What every kind of model reports. A kind adds its own `rows`, and whatever else it has."""
+
+    kind: str = ""
+    events: Annotated[int, figure("Events counted", "count", metric=False)] = 0
+    rejected: Annotated[int, figure("Events set aside", "count", metric=False)] = 0
+    rejects: Annotated[dict[str, int], figure("`rejected`, by reason", metric=False)] = {}
+    skipped: Annotated[int, figure("Events that are not for this model", "count", metric=False)] = 0
+    duplicates: Annotated[int, figure("Events whose `id` had been seen", "count", metric=False)] = 0
+    late: Annotated[int, figure("Events later than `lateness`", "count", metric=False)] = 0
+    warnings: Annotated[list[str], figure("What a reader should know", metric=False)] = []
+    rows: Sequence[Row] = ()
+
+    def tables(self) -> list[Table]:
+        return [Table(self.rows, self.rows[0].shown)] if self.rows else []
+
+
+class SourceHealth(msgspec.Struct, kw_only=True):
+    lag: int | None = None
+    """Records (bytes, for files) that this worker has yet to read; None when unknown."""
+    events_per_second: float = 0.0
+    problem: str | None = None
+
+
+class Health(msgspec.Struct, kw_only=True):
+    """How one worker is doing. Unlike a report, it differs from worker to worker."""
+
+    ready: bool
+    sources: dict[str, SourceHealth]

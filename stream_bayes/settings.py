@@ -1,0 +1,85 @@
+"""Settings, declared once for the TOML config, the Python keywords and the reference page."""
+
+import dataclasses
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Self, get_type_hints
+
+import msgspec
+
+from stream_bayes.errors import ConfigError, did_you_mean
+
+Names = str | list[str]
+"""One field or condition, or a list of them."""
+
+MICROSECONDS = 1_000_000
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
+_DURATION_PART = re.compile(r"([0-9]{1,12}(?:\.[0-9]+)?)\s*([smhdw])\s*")
+_LONGEST_SECONDS = 100 * 365 * 86_400
+
+
+def about(meaning: str, *, shapes_counts: bool = False) -> dict[str, Any]:
+    """A setting's metadata. One that shapes counts is fingerprinted in the store."""
+    return {"meaning": meaning, "shapes_counts": shapes_counts}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """A group of settings that checks itself when it is made."""
+
+    def __post_init__(self) -> None:
+        hints = get_type_hints(type(self))
+        for field in dataclasses.fields(self):
+            with setting_named(field.name):
+                value = msgspec.convert(getattr(self, field.name), hints[field.name])
+            object.__setattr__(self, field.name, value)
+        self._check()
+
+    def _check(self) -> None:
+        """Raise ConfigError, under `setting_named`, for what the types alone can't catch."""
+
+    @classmethod
+    def _from_table(cls, table: Mapping[str, Any]) -> Self:
+        fields = {field.name: field for field in dataclasses.fields(cls)}
+        for key in table:
+            if key not in fields:
+                raise ConfigError(f"{key}: unknown key.{did_you_mean(key, fields)}")
+        for name, field in fields.items():
+            if name not in table and field.default is field.default_factory is dataclasses.MISSING:
+                raise ConfigError(f"{name}: missing. {field.metadata['meaning']}.")
+        return cls(**table)
+
+
+def shaping(settings: Settings) -> dict[str, Any]:
+    """The settings that shape counts. Defaults are left out, so a release may add settings."""
+    return {
+        field.name: [value] if isinstance(value, str) else msgspec.to_builtins(value)
+        for field in dataclasses.fields(settings)
+        if field.metadata["shapes_counts"]
+        and (value := getattr(settings, field.name)) not in (field.default, [], {})
+    }
+
+
+@contextmanager
+def setting_named(name: str, joint: str = ": ") -> Iterator[None]:
+    """Put a setting's name in front of any complaint about it."""
+    try:
+        yield
+    except (ConfigError, msgspec.ValidationError) as error:
+        raise ConfigError(f"{name}{joint}{error}") from None
+
+
+def listed(names: Names | None) -> list[str]:
+    return [] if names is None else [names] if isinstance(names, str) else names
+
+
+def parse_duration(text: str) -> int:
+    """Microseconds in a duration such as `90s`, `7d` or `1h30m`."""
+    spelled = text.strip().lower()
+    if not spelled or _DURATION_PART.sub("", spelled):
+        raise ConfigError(f'"{text}" is not a duration. Write it as 90s, 15m, 72h, 7d or 2w.')
+    seconds = sum(float(n) * _UNIT_SECONDS[unit] for n, unit in _DURATION_PART.findall(spelled))
+    if not 1 / MICROSECONDS <= seconds <= _LONGEST_SECONDS:
+        raise ConfigError(f'"{text}" must be longer than zero and at most 100 years.')
+    return round(seconds * MICROSECONDS)

@@ -1,0 +1,53 @@
+"""A source's settings, and what a source is opened with."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from stream_bayes.events.reading import Reading
+from stream_bayes.settings import about
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceSettings(Reading):
+    """Where events come from, and how to read them."""
+
+    url: str = field(metadata=about("A path or glob, `-`, `kafka://host:port/topic` or `http`"))
+    client: Literal["kafka-python", "confluent"] = field(
+        default="kafka-python", metadata=about("The Kafka client; `confluent` is faster")
+    )
+    group: str | None = field(
+        default=None, metadata=about("The consumer group; by default it is named after the store")
+    )
+    kafka: dict[str, Any] = field(
+        default_factory=dict,
+        repr=False,
+        metadata=about("Kafka settings, under kafka-python's names for either client"),
+    )
+    registry: str | None = field(
+        default=None, repr=False, metadata=about("The Schema Registry's URL, for Avro records")
+    )
+
+
+class Mailbox(Protocol):
+    """Where events posted over HTTP wait."""
+
+    def read(self, name: str, start: int, most: int) -> list[tuple[int, bytes]]:
+        """Up to `most` offsets and records, from `start` or from the earliest that is kept."""
+
+    def end(self, name: str) -> int:
+        """The offset that the next record will get."""
+
+    def wait(self, name: str, offset: int, timeout: float) -> None:
+        """Return at the timeout, or sooner if this process posts a record at or past `offset`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Opening:
+    """What a source needs beside its settings."""
+
+    name: str
+    follow: bool
+    """Whether to wait for more at the end. Otherwise the source reads all its partitions alone."""
+    store_id: Callable[[], str]
+    mailbox: Mailbox

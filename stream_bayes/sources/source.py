@@ -1,0 +1,95 @@
+"""What every source is: batches of records, each with the position that it reaches."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+from stream_bayes.errors import SourceError
+from stream_bayes.events.records import Records
+
+BEGINNING = -1
+"""The offset of a model that has read nothing of a partition: the earliest that there is."""
+
+
+class Bookmark(NamedTuple):
+    """What the store knows of a partition. One that no model has read has no bookmark."""
+
+    resume: int
+    """Where to read from: an earlier batch's `end`, or BEGINNING."""
+    furthest: int
+    """The furthest `end` that any model has reached."""
+    mark: str
+    """The `mark` of the batch that reached `furthest`."""
+
+
+Bookmarks = Callable[[], Mapping[str, Bookmark]]
+"""Reads the store's bookmarks by partition, those of other sources among them."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Every record of one partition in [start, end). There may be none."""
+
+    partition: str
+    """Unique among all sources, and the same after a source is renamed: `kafka:events/0`."""
+    start: int
+    """The previous batch's `end`, or the bookmark's `resume`, BEGINNING included."""
+    end: int
+    records: Records
+    mark: str = ""
+    """Lets the source tell later that this is still the same topic or file."""
+    lag: int = 0
+    """What is left of the partition after this batch."""
+
+
+class Gap(NamedTuple):
+    """Events that are gone for good, and where reading can go on."""
+
+    partition: str
+    resume: int
+    mark: str
+    description: str
+
+
+class GapError(SourceError):
+    """The source no longer holds the events at a stored position."""
+
+
+class Source:
+    """A resumable stream. One thread uses it; only `lag` and `progress` are read from others.
+
+    It raises UnavailableError for what may pass, and is then rewound and polled again.
+    """
+
+    seeks_cheaply: ClassVar[bool] = False
+    """Whether models at different positions may take turns, with a rewind for each turn."""
+
+    caught_up: bool = False
+    """Set once all has been handed over that there was at the start. A rewind clears it."""
+    exhausted: bool = False
+    """Set when even a followed source can give no more, as a closed pipe can't."""
+    lag: int | None = None
+    """Records, or bytes of files, not handed over yet."""
+    progress: float | None = None
+    """The share that has been read, where the end is known."""
+
+    def poll(self, bookmarks: Bookmarks, timeout: float) -> Sequence[Batch]:
+        """The next batches, at most one per partition. Waits up to `timeout` seconds for any.
+
+        It calls `bookmarks` when it takes up a partition, and again after a rewind.
+        """
+        raise NotImplementedError
+
+    def rewind(self) -> None:
+        """Forget how far reading got: the batches since the last commit were dropped."""
+        raise NotImplementedError
+
+    def committed(self, batches: Sequence[Batch]) -> None:
+        """These batches are in the store."""
+
+    def gaps(self, bookmarks: Bookmarks) -> list[Gap]:
+        """Where `poll` would raise GapError."""
+        return []
+
+    def close(self) -> None:
+        """Let go of files and connections."""
