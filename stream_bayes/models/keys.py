@@ -1,0 +1,62 @@
+"""Several values as one text key: tab-separated, with backslash escapes and `\\N` for null."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from stream_bayes import limits
+from stream_bayes.events.events import Events
+from stream_bayes.events.records import Fault
+from stream_bayes.report import Group
+
+_ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n"}
+_UNESCAPES = {escaped: plain for plain, escaped in _ESCAPES.items()}
+_ESCAPED = re.compile(r"\\[\\tn]")
+_NULL = "\\N"
+
+
+def join_key(columns: Sequence[pl.Series], height: int) -> pl.Series:
+    """A key per row. It never holds a line break."""
+    if not columns:
+        return pl.repeat("", height, dtype=pl.String, eager=True).alias("key")
+    parts = [column.str.replace_many(_ESCAPES).fill_null(_NULL) for column in columns]
+    joined = parts[0] if len(parts) == 1 else pl.concat_str(parts, separator="\t", eager=True)
+    return joined.alias("key")
+
+
+def split_key(key: str) -> list[str | None]:
+    if "\\" not in key:
+        return [*key.split("\t")]
+    return [
+        None if part == _NULL else _ESCAPED.sub(lambda found: _UNESCAPES[found[0]], part)
+        for part in key.split("\t")
+    ]
+
+
+def group_key(values: Sequence[str | None]) -> str:
+    """What `join_key` gives for one row."""
+    escapes = str.maketrans(_ESCAPES)
+    return "\t".join(_NULL if value is None else value.translate(escapes) for value in values)
+
+
+def group_of(fields: Sequence[str], key: str) -> Group:
+    return dict(zip(fields, split_key(key), strict=True)) if fields else {}
+
+
+def key_of(events: Events, fields: Sequence[str]) -> pl.Series:
+    """Each event's values of these fields, as a key."""
+    return join_key([events.text(field) for field in fields], len(events))
+
+
+def key_faults(events: Events, fields: Sequence[str]) -> Iterator[Fault]:
+    """The events whose values of these fields can't make a key."""
+    for field in fields:
+        yield from events.name_faults(field)
+    if len(fields) > 1:
+        sizes = sum(events.text(field).str.len_bytes().fill_null(0) for field in fields)
+        # Escapes can double a value, so the cheap sum only says when to look closer.
+        if (pl.Series(sizes) > limits.NAME_BYTES).any():
+            too_long = key_of(events, fields).str.len_bytes() > limits.KEY_BYTES
+            reason = f"{', '.join(fields)} are over {limits.KEY_BYTES:,} bytes together"
+            yield Fault(reason, too_long.to_numpy())

@@ -1,0 +1,179 @@
+"""A rate: every event is a trial."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from typing import Annotated, ClassVar
+
+import msgspec
+import polars as pl
+
+from stream_bayes.errors import ConfigError
+from stream_bayes.events.conditions import Condition
+from stream_bayes.events.events import Events
+from stream_bayes.events.records import Fault
+from stream_bayes.models.buckets import window_start
+from stream_bayes.models.keys import group_key, group_of, key_faults, key_of
+from stream_bayes.models.model import (
+    Cap,
+    Counts,
+    FieldUse,
+    Model,
+    Past,
+    Tally,
+    View,
+    all_hold,
+    conditions,
+    fields_in,
+)
+from stream_bayes.models.rate_rows import RateRow, floats, rate_curve, rate_rows, rate_warnings
+from stream_bayes.report import Curve, Group, ModelReport, Table, figure
+from stream_bayes.settings import MICROSECONDS, Names, about, listed, parse_duration, setting_named
+from stream_bayes.stats.priors import Prior, parse_prior, settled
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class Window(msgspec.Struct):
+    start: datetime
+    end: datetime
+
+
+class RateReport(ModelReport, kw_only=True):
+    rows: Sequence[RateRow] = ()
+    window: Annotated[
+        Window | None, figure("The `start` and `end` of the times counted", metric=False)
+    ] = None
+
+    def tables(self) -> list[Table]:
+        span = self.window and f"{self.window.start:%F %T} to {self.window.end:%F %T} UTC"
+        return [Table(self.rows, RateRow.shown, title=span or "")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rate(Model):
+    """The share of events that succeed, by group."""
+
+    _kind: ClassVar = "rate"
+    _report_type: ClassVar = RateReport
+
+    success: Names | None = field(
+        default=None, metadata=about("Conditions that make a trial a success", shapes_counts=True)
+    )
+    by: Names | None = field(default=None, metadata=about("Fields to group by", shapes_counts=True))
+    prior: str = field(default="beta:2,2", metadata=about("The prior"))
+    window: str | None = field(
+        default=None, metadata=about("Report only this much of the recent past, 1m or more")
+    )
+    trials: str | None = field(
+        default=None,
+        metadata=about("For rows that are counts: the field of trials", shapes_counts=True),
+    )
+    successes: str | None = field(
+        default=None,
+        metadata=about(
+            "With `trials`, in place of `success`: the field of successes", shapes_counts=True
+        ),
+    )
+    max_groups: Annotated[int, msgspec.Meta(ge=1)] = field(
+        default=100_000, metadata=about("The model stops rather than hold more groups")
+    )
+
+    def _check(self) -> None:
+        super()._check()
+        given = (bool(self.success), bool(self.trials), bool(self.successes))
+        if given not in ((True, False, False), (False, True, True)):
+            raise ConfigError(
+                "success: give a condition or, for rows that are counts already, "
+                "give trials and successes instead."
+            )
+        with setting_named("prior"):
+            parse_prior(self.prior)
+        with setting_named("window"):
+            if self.window is not None and parse_duration(self.window) < 60 * MICROSECONDS:
+                raise ConfigError(f'"{self.window}" is too short. The shortest is 1m.')
+
+    def _fields(self) -> list[FieldUse]:
+        counted = {"trials": self.trials, "successes": self.successes}
+        return [
+            *super()._fields(),
+            *fields_in(self._success, "success"),
+            *(FieldUse(name, "by") for name in listed(self.by)),
+            *(FieldUse(name, setting) for setting, name in counted.items() if name),
+        ]
+
+    def _conditions(self) -> dict[str, list[Condition]]:
+        return super()._conditions() | {"success": self._success}
+
+    def _needs_time(self) -> str | None:
+        return "window" if self.window else None
+
+    def _faults(self, events: Events) -> Iterator[Fault]:
+        for condition in self._success:
+            yield from condition.faults(events)
+        if self.trials and self.successes:
+            for name in (self.trials, self.successes):
+                count = events.number(name)
+                whole = count.is_between(0, 1e12) & (count == count.floor())
+                yield Fault(
+                    f"{name} is not a count from 0 to 1e12", ~whole.fill_null(False).to_numpy()
+                )
+            over = events.number(self.successes) > events.number(self.trials)
+            yield Fault(f"{self.successes} is over {self.trials}", over.fill_null(False).to_numpy())
+        yield from key_faults(events, listed(self.by))
+
+    def _tally(self, events: Events, past: Past) -> Tally:
+        rows = pl.DataFrame([key_of(events, listed(self.by)), past.moments(events)])
+        if self.trials and self.successes:
+            rows = rows.with_columns(
+                n=events.number(self.trials), total=events.number(self.successes)
+            )
+        else:
+            rows = rows.with_columns(n=1, total=pl.Series(all_hold(self._success, events)))
+        return Tally({"groups": rows})
+
+    def _cap(self) -> Cap:
+        fields = ", ".join(listed(self.by))
+        return Cap(
+            "groups", self.max_groups, f"groups of {fields}. Group by a field with fewer values"
+        )
+
+    def _report(self, counts: Counts, view: View) -> RateReport:
+        totals, window = self._totals(counts, view)
+        groups = [group_of(listed(self.by), key) for key in totals["key"]]
+        rows = rate_rows(groups, totals["total"], totals["n"], self._prior(view))
+        return RateReport(rows=rows, window=window, warnings=rate_warnings(rows, listed(self.by)))
+
+    def _history(self, counts: Counts, view: View, groups: Sequence[Group]) -> list[Curve]:
+        totals, window = self._totals(counts, view)
+        prior = settled(self._prior(view), floats(totals["total"]), floats(totals["n"]))
+        keys = [group_key([group.get(name) for name in listed(self.by)]) for group in groups]
+        buckets = counts.history("groups", keys)
+        if window and "time" in buckets:
+            start = window.start.timestamp() * MICROSECONDS
+            buckets = buckets.filter(pl.col("time").is_between(start, view.end))
+        return [
+            Curve(group=group, columns=rate_curve(buckets.filter(key=key), prior))
+            for group, key in zip(groups, keys, strict=True)
+        ]
+
+    def _totals(self, counts: Counts, view: View) -> tuple[pl.DataFrame, Window | None]:
+        """A row for every group ever seen, even if the window holds nothing of it."""
+        totals = counts.totals("groups")
+        if totals.is_empty() and not self.by:
+            totals = pl.DataFrame({"key": [""], "n": [0], "total": [0]})
+        if self.window is None:
+            return totals, None
+        start = window_start(view.end, parse_duration(self.window))
+        recent = counts.between("groups", start, view.end)
+        totals = totals.select("key").join(recent, on="key", how="left", maintain_order="left")
+        ends = (_EPOCH + timedelta(microseconds=moment) for moment in (start, view.end))
+        return totals.fill_null(0), Window(*ends)
+
+    def _prior(self, view: View) -> Prior:
+        return view.prior or parse_prior(self.prior)
+
+    @cached_property
+    def _success(self) -> list[Condition]:
+        return conditions(self.success, "success")

@@ -1,0 +1,177 @@
+"""The figures of a rate, which every kind of model here reports."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any, ClassVar
+
+import msgspec
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
+
+from stream_bayes.errors import some_of
+from stream_bayes.report import NO_VALUE, Group, Row, figure
+from stream_bayes.stats import beta, discrete
+from stream_bayes.stats.priors import BetaPrior, DiscretePrior, Floats, Prior, settled
+
+CONFLICT_WORTH_A_WARNING = 0.001
+
+
+class PosteriorPoint(msgspec.Struct):
+    rate: float
+    probability: float
+
+
+class RateRow(Row, kw_only=True, omit_defaults=True):
+    shown: ClassVar = ("trials", "successes", "mle", "map", ("low", "high"), "prior_weight")
+
+    trials: Annotated[int, figure("Trials", "count")]
+    successes: Annotated[int, figure("Trials that succeeded", "count")]
+    mle: Annotated[
+        float | None,
+        figure(
+            "The rate by the data alone", "rate", heading="MLE", metric="estimate", estimator="mle"
+        ),
+    ]
+    map: Annotated[
+        float | None,
+        figure("The most probable rate", "rate", heading="MAP", metric="estimate", estimator="map"),
+    ]
+    mean: Annotated[
+        float | None, figure("The posterior mean", "rate", metric="estimate", estimator="mean")
+    ]
+    low: Annotated[
+        float | None,
+        figure(
+            "The equal-tailed 95% interval",
+            "rate",
+            heading="95% interval",
+            metric="interval",
+            bound="low",
+        ),
+    ]
+    high: Annotated[
+        float | None, figure("The interval's upper end", "rate", metric="interval", bound="high")
+    ]
+    prior_weight: Annotated[
+        float | None,
+        figure(
+            "Share of the MAP estimate that the prior supplies", "weight", heading="prior's weight"
+        ),
+    ]
+    prior_pull: Annotated[float | None, figure("MAP less MLE", "difference")]
+    trials_to_fade: Annotated[
+        int | None, figure("Further trials until the prior's weight is 5% or less", "count")
+    ]
+    prior_conflict: Annotated[
+        float | None, figure("The prior's chance of data this extreme; small if it was wrong")
+    ]
+    empirical_risk: Annotated[float | None, figure("Mean log loss at the MAP")]
+    penalty: Annotated[float | None, figure("Minus the log prior at the MAP, per trial")]
+    alpha: Annotated[float | None, figure("α of the Beta posterior", metric=False)] = None
+    beta: Annotated[float | None, figure("β of the Beta posterior", metric=False)] = None
+    posterior: Annotated[
+        list[PosteriorPoint] | None,
+        figure("Under a discrete prior, each `rate` with its `probability`", metric=False),
+    ] = None
+
+
+def rate_rows(
+    groups: Sequence[Group], successes: ArrayLike, trials: ArrayLike, prior: Prior
+) -> list[RateRow]:
+    figures = rate_figures(successes, trials, prior)
+    return [RateRow(group=group, **row) for group, row in zip(groups, figures, strict=True)]
+
+
+def rate_figures(successes: ArrayLike, trials: ArrayLike, prior: Prior) -> list[dict[str, Any]]:
+    """The fields of a RateRow for each pair of counts. Equal counts share one dict."""
+    counts = np.array([successes, trials], dtype=np.float64)
+    prior = settled(prior, *counts)
+    # Many groups means small groups, whose counts repeat.
+    (k, n), places = np.unique(counts, axis=1, return_inverse=True)
+    columns: dict[str, list[Any]]
+    if isinstance(prior, BetaPrior):
+        found = beta.estimates(prior, k, n)
+        shapes = dict(zip(("alpha", "beta"), beta.posterior(prior, k, n), strict=True))
+        columns = nullable(found._asdict() | beta.influence(prior, k, n, found)._asdict() | shapes)
+    else:
+        found = discrete.estimates(prior, k, n)
+        columns = nullable(found._asdict() | discrete.influence(prior, k, n, found)._asdict())
+        columns["posterior"] = [_points(prior, row) for row in discrete.posterior(prior, k, n)]
+    columns |= nullable({"trials": n, "successes": k})
+    for name in ("trials", "successes", "trials_to_fade"):
+        columns[name] = [None if count is None else int(count) for count in columns[name]]
+    distinct = by_row(columns)
+    return [distinct[place] for place in places.ravel().tolist()]
+
+
+def rate_curve(buckets: pl.DataFrame, prior: BetaPrior | DiscretePrior) -> dict[str, list[Any]]:
+    """The running estimates after each of one group's history buckets."""
+    running = buckets.drop("key").with_columns(pl.col("n", "total").cum_sum())
+    k, n = floats(running["total"]), floats(running["n"])
+    found = (
+        beta.estimates(prior, k, n)
+        if isinstance(prior, BetaPrior)
+        else discrete.estimates(prior, k, n)
+    )
+    counts = running.rename({"n": "trials", "total": "successes"}).to_dict(as_series=False)
+    return counts | nullable(found._asdict())
+
+
+def rate_warnings(rows: Sequence[RateRow], fields: Iterable[str]) -> list[str]:
+    """What is odd about the prior, or about the names of the groups."""
+    warnings = []
+    if ruled_out := [_name(row) for row in rows if row.mean is None]:
+        warnings.append(f"The prior rules the data out{_among(ruled_out)}: there is no posterior.")
+    # With many groups, some look extreme by chance.
+    surprising = CONFLICT_WORTH_A_WARNING / max(len(rows), 1)
+    if conflicts := [
+        _name(row)
+        for row in rows
+        if row.mean is not None and (row.prior_conflict or 0) < surprising
+    ]:
+        warnings.append(f"The data contradict the prior{_among(conflicts)}. Try another prior.")
+    for field in fields:
+        warnings += case_twins(name for row in rows if (name := row.group.get(field)))
+    return warnings
+
+
+def case_twins(names: Iterable[str]) -> list[str]:
+    """A warning, if some names differ only by letter case."""
+    spellings = defaultdict(list)
+    for name in sorted(set(names)):
+        spellings[name.casefold()].append(name)
+    twins = [name for alike in spellings.values() if len(alike) > 1 for name in alike]
+    return [f"{some_of(twins)} differ only by case, and are counted apart."] if twins else []
+
+
+def floats(column: pl.Series) -> Floats:
+    return column.to_numpy().astype(np.float64)
+
+
+def nullable(columns: Mapping[str, Floats]) -> dict[str, list[Any]]:
+    """Arrays as lists, with None for the figures that don't exist."""
+    return {
+        # Adding 0.0 turns −0.0 into 0.0.
+        name: [value + 0.0 if math.isfinite(value) else None for value in values.tolist()]
+        for name, values in columns.items()
+    }
+
+
+def by_row(columns: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _points(prior: DiscretePrior, chances: Floats) -> list[PosteriorPoint] | None:
+    if np.isnan(chances).any():
+        return None
+    return [PosteriorPoint(*point) for point in zip(prior.rates, chances.tolist(), strict=True)]
+
+
+def _name(row: Row) -> str:
+    return "/".join(NO_VALUE if value is None else value for value in row.group.values())
+
+
+def _among(names: list[str]) -> str:
+    return f" for {some_of(names, 5)}" if any(names) else ""

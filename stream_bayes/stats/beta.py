@@ -1,0 +1,106 @@
+"""What k successes in n trials say under a Beta prior. NaN marks a figure that doesn't exist."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import betaincinv, betaln, xlog1py, xlogy
+
+from stream_bayes.stats.compare import chance_above
+from stream_bayes.stats.priors import BetaPrior, Floats
+
+TAIL = 0.025
+FADED_WEIGHT = 0.05
+
+
+class Estimates(NamedTuple):
+    """Where the rate probably lies. One value per group."""
+
+    mle: Floats
+    map: Floats
+    mean: Floats
+    low: Floats
+    high: Floats
+    prior_weight: Floats
+
+
+class Influence(NamedTuple):
+    """What the prior did to the estimates."""
+
+    prior_pull: Floats
+    trials_to_fade: Floats
+    prior_conflict: Floats
+    empirical_risk: Floats
+    penalty: Floats
+
+
+def posterior(prior: BetaPrior, k: Floats, n: Floats) -> tuple[Floats, Floats]:
+    return k + prior.alpha, n - k + prior.beta
+
+
+def estimates(prior: BetaPrior, k: Floats, n: Floats) -> Estimates:
+    alpha, beta = posterior(prior, k, n)
+    return Estimates(
+        mle=ratio(k, n),
+        map=mode(alpha, beta),
+        mean=alpha / (alpha + beta),
+        low=betaincinv(alpha, beta, TAIL),
+        high=betaincinv(alpha, beta, 1 - TAIL),
+        prior_weight=prior_weight(prior.strength, n),
+    )
+
+
+def influence(prior: BetaPrior, k: Floats, n: Floats, found: Estimates) -> Influence:
+    log_density = (
+        xlogy(prior.alpha - 1, found.map)
+        + xlog1py(prior.beta - 1, -found.map)
+        - betaln(prior.alpha, prior.beta)
+    )
+    trials_when_faded = np.round(prior.strength * (1 - FADED_WEIGHT) / FADED_WEIGHT, 6)
+    return Influence(
+        prior_pull=found.map - found.mle,
+        trials_to_fade=np.maximum(np.ceil(trials_when_faded) - n, 0),
+        prior_conflict=prior_conflict(prior, k, n),
+        empirical_risk=empirical_risk(found.map, k, n),
+        penalty=ratio(-log_density, n),
+    )
+
+
+def mode(alpha: Floats, beta: Floats) -> Floats:
+    """Where the density peaks: at an edge if a shape is 1 or less, and nowhere if both are."""
+    toward_one, toward_zero = np.maximum(alpha - 1, 0), np.maximum(beta - 1, 0)
+    peak = ratio(toward_one, toward_one + toward_zero)
+    peak[(alpha < 1) & (beta == 1)] = 0
+    peak[(alpha == 1) & (beta < 1)] = 1
+    return peak
+
+
+def prior_weight(strength: float, trials: Floats) -> Floats:
+    """The share of the MAP estimate that comes from the prior: 1 with no data, then toward 0."""
+    return ratio(np.full_like(trials, strength), strength + trials)
+
+
+def empirical_risk(rate: Floats, k: Floats, n: Floats) -> Floats:
+    """The mean log loss of predicting `rate`."""
+    return ratio(-(xlogy(k, rate) + xlog1py(n - k, -rate)), n)
+
+
+def prior_conflict(prior: BetaPrior, k: Floats, n: Floats) -> Floats:
+    """Twice the smaller Beta-binomial tail at k, at most 1."""
+    at_most = _at_most(prior.alpha, prior.beta, k, n)
+    at_least = _at_most(prior.beta, prior.alpha, n - k, n)
+    return np.minimum(2 * np.minimum(at_most, at_least), 1)
+
+
+def _at_most(alpha: float, beta: float, k: Floats, n: Floats) -> Floats:
+    # At most k of n uniform draws fall under the rate just when the next smallest is above it,
+    # and that draw is Beta(k + 1, n − k). So the cost is the same for any n.
+    chance, some = np.ones_like(k), k < n
+    k, n = k[some], n[some]
+    chance[some] = chance_above(k + 1, n - k, np.full_like(k, alpha), np.full_like(k, beta))
+    return chance
+
+
+def ratio(top: Floats, bottom: Floats) -> Floats:
+    """NaN where the bottom is 0."""
+    quotient: Floats = np.divide(top, bottom, out=np.full_like(top, np.nan), where=bottom != 0)
+    return quotient

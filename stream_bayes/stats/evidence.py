@@ -1,0 +1,63 @@
+"""Evidence that stays valid however often it is looked at. docs/maths.md has the formulas."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import gammaln, xlogy
+
+from stream_bayes.stats.beta import ratio
+from stream_bayes.stats.priors import Floats
+
+FALSE_WINNER_RATE = 0.05
+SPLIT_ALARM = np.log(1_000)
+_SPLIT_CONCENTRATION = 100
+
+
+class Evidence(NamedTuple):
+    """An arm against its control. The interval is NaN while there is nothing to go by."""
+
+    difference: Floats
+    difference_low: Floats
+    difference_high: Floats
+    lift: Floats
+    log_evidence: Floats
+
+
+def log_threshold(comparisons: int) -> float:
+    """The log evidence that decides, when that many comparisons could each name a winner."""
+    return float(np.log(max(comparisons, 1) / FALSE_WINNER_RATE))
+
+
+def weigh(
+    control: tuple[Floats, Floats],
+    arm: tuple[Floats, Floats],
+    expected_lift: float,
+    threshold: float | Floats,
+) -> Evidence:
+    """Weigh an arm's (successes, trials) against its control's, under a log `threshold`."""
+    (k_a, n_a), (k_b, n_b) = control, arm
+    p_a, p_b, p = ratio(k_a, n_a), ratio(k_b, n_b), ratio(k_a + k_b, n_a + n_b)
+    difference = p_b - p_a
+    effective_users = ratio(n_a * n_b, n_a + n_b)
+    variance = np.maximum(
+        ratio(p * (1 - p), effective_users),
+        ratio(p_a * (1 - p_a), n_a) + ratio(p_b * (1 - p_b), n_b),
+    )
+    g = expected_lift**2 * p * (1 - p) * effective_users
+    g = np.where(g > 0, g, np.nan)
+    log_evidence = difference**2 * g / (2 * variance * (1 + g)) - np.log1p(g) / 2
+    margin = np.sqrt(variance * (1 + 1 / g) * (2 * threshold + np.log1p(g)))
+    return Evidence(
+        difference=difference,
+        difference_low=difference - margin,
+        difference_high=difference + margin,
+        lift=ratio(difference, p_a),
+        log_evidence=np.nan_to_num(log_evidence, nan=0.0),
+    )
+
+
+def split_log_evidence(users: Floats, weights: Floats) -> float:
+    """Log evidence that users were not dealt out by `weights`, which are positive and sum to 1."""
+    c = _SPLIT_CONCENTRATION
+    by_variant = gammaln(c * weights + users) - gammaln(c * weights) - xlogy(users, weights)
+    return float(gammaln(c) - gammaln(c + users.sum()) + by_variant.sum())

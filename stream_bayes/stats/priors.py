@@ -1,0 +1,136 @@
+"""Priors over a rate, and how people write them."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import betaln, digamma, expit, logit
+
+from stream_bayes.errors import ConfigError
+
+Floats = NDArray[np.float64]
+
+POOLED_STRENGTH_CAP = 1_000
+_SMALLEST_SHAPE, _LARGEST_SHAPE = 1e-3, 1e12
+_MOST_POINTS = 1_001
+_FORMS = "5%:100, beta:2,38, flat, jeffreys, pooled or discrete:0.1=0.5,0.2=0.5"
+
+
+@dataclass(frozen=True)
+class BetaPrior:
+    alpha: float
+    beta: float
+
+    @property
+    def strength(self) -> float:
+        """How many trials the prior is worth."""
+        # Rounded, so that "5%:100" is worth 100 trials and not 100.00000000000001.
+        return max(round(self.alpha + self.beta - 2, 9), 0.0)
+
+
+@dataclass(frozen=True)
+class DiscretePrior:
+    rates: tuple[float, ...]
+    """Ascending."""
+    probabilities: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class PooledPrior:
+    """A Beta prior that is yet to be fitted to the groups."""
+
+
+Prior = BetaPrior | DiscretePrior | PooledPrior
+DEFAULT_PRIOR = BetaPrior(2, 2)
+_NAMED: dict[str, Prior] = {
+    "flat": BetaPrior(1, 1),
+    "jeffreys": BetaPrior(0.5, 0.5),
+    "pooled": PooledPrior(),
+}
+
+
+def parse_prior(text: str) -> Prior:
+    spelled = "".join(text.lower().split())
+    if spelled in _NAMED:
+        return _NAMED[spelled]
+    form, _, rest = spelled.partition(":")
+    try:
+        if form == "beta":
+            alpha, beta = map(float, rest.split(","))
+            return _beta(text, alpha, beta)
+        if form == "discrete":
+            points = [point.split("=") for point in rest.split(",")]
+            return _discrete(text, [(_share(rate), _share(weight)) for rate, weight in points])
+        rate, strength = _share(form), float(rest)
+    except ConfigError:
+        raise
+    except ValueError:
+        raise ConfigError(f'"{text}" is not a prior. Write {_FORMS}.') from None
+    if not (0 <= rate <= 1 and strength >= 0):
+        raise ConfigError(f'"{text}" needs a rate from 0% to 100% and a strength of 0 or more.')
+    return _beta(text, 1 + strength * rate, 1 + strength * (1 - rate))
+
+
+def _share(text: str) -> float:
+    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+
+
+def _beta(text: str, alpha: float, beta: float) -> BetaPrior:
+    if not all(_SMALLEST_SHAPE <= shape <= _LARGEST_SHAPE for shape in (alpha, beta)):
+        raise ConfigError(f'"{text}" needs α and β from {_SMALLEST_SHAPE} to {_LARGEST_SHAPE:g}.')
+    return BetaPrior(alpha, beta)
+
+
+def _discrete(text: str, points: list[tuple[float, float]]) -> DiscretePrior:
+    rates, weights = zip(*sorted(points), strict=True)
+    if not all(0 <= rate <= 1 for rate in rates) or len(set(rates)) < len(rates):
+        raise ConfigError(f'"{text}" needs rates from 0 to 1, each given once.')
+    if len(rates) > _MOST_POINTS:
+        raise ConfigError(f"a discrete prior has at most {_MOST_POINTS:,} points.")
+    if not (all(weight >= 0 for weight in weights) and 0 < sum(weights) < math.inf):
+        raise ConfigError(f'"{text}" needs probabilities of 0 or more, and one above 0.')
+    return DiscretePrior(rates, tuple(weight / math.fsum(weights) for weight in weights))
+
+
+def settled(prior: Prior, successes: Floats, trials: Floats) -> BetaPrior | DiscretePrior:
+    """The prior to use for these groups."""
+    return fit_pooled(successes, trials) if isinstance(prior, PooledPrior) else prior
+
+
+def fit_pooled(successes: Floats, trials: Floats) -> BetaPrior:
+    """The Beta prior under which the groups' counts are most likely."""
+    from scipy.optimize import minimize  # Slow to import, and only this prior needs it.
+
+    if not trials.any():
+        return DEFAULT_PRIOR
+    (k, n), groups = np.unique([successes, trials], axis=1, return_counts=True)
+    share = groups / groups.sum()
+
+    def shapes(point: Floats) -> tuple[float, float]:
+        mean, size = float(expit(point[0])), math.exp(point[1])
+        return mean * size, (1 - mean) * size
+
+    def loss_and_slope(point: Floats) -> tuple[float, Floats]:
+        a, b = shapes(point)
+        both = digamma(a + b) - digamma(n + a + b)
+        by_a = share @ (digamma(k + a) - digamma(a) + both)
+        by_b = share @ (digamma(n - k + b) - digamma(b) + both)
+        likelihood = share @ (betaln(k + a, n - k + b) - betaln(a, b))
+        return -likelihood, -np.array([(by_a - by_b) * a * b / (a + b), by_a * a + by_b * b])
+
+    largest = math.log(POOLED_STRENGTH_CAP + 2)
+    overall = logit((successes.sum() + 0.5) / (trials.sum() + 1))
+    # The likelihood can have two peaks in the size. The cap comes first, so it wins a tie.
+    fits = [
+        minimize(
+            loss_and_slope,
+            np.array([overall, size]),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=[(-14, 14), (math.log(0.1), largest)],
+            options={"ftol": 1e-14, "gtol": 1e-10},
+        )
+        for size in (largest, math.log(10))
+    ]
+    return BetaPrior(*shapes(min(fits, key=lambda fit: round(float(fit.fun), 9)).x))
