@@ -10,3 +10,4 @@ KEY_BYTES: Annotated[int, "The values that name one group, together"] = 2_400
 FUTURE_SECONDS: Annotated[int, "How far ahead of the clock an event may move windows"] = 86_400
 REJECTS_KEPT: Annotated[int, "Rejected events kept per model; the counts stay whole"] = 100_000
 REJECT_DAYS: Annotated[int, "Days that a rejected event is kept"] = 30
+INBOX_DAYS: Annotated[int, "Days that a posted event, once counted, and its key are kept"] = 7

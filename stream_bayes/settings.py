@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self, get_type_hints
 
@@ -40,11 +40,12 @@ class Settings:
         """Raise ConfigError, under `setting_named`, for what the types alone can't catch."""
 
     @classmethod
-    def _from_table(cls, table: Mapping[str, Any]) -> Self:
+    def _from_table(cls, table: Mapping[str, Any], also: Sequence[str] = ()) -> Self:
+        """From a config's table, whose keys `also` were read by the caller."""
         fields = {field.name: field for field in dataclasses.fields(cls)}
         for key in table:
             if key not in fields:
-                raise ConfigError(f"{key}: unknown key.{did_you_mean(key, fields)}")
+                raise ConfigError(f"{key}: unknown key.{did_you_mean(key, [*fields, *also])}")
         for name, field in fields.items():
             if name not in table and field.default is field.default_factory is dataclasses.MISSING:
                 raise ConfigError(f"{name}: missing. {field.metadata['meaning']}.")

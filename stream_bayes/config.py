@@ -1,0 +1,187 @@
+"""Which sources feed which models: from a TOML file, or put together by a command."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from stream_bayes.errors import ConfigError, did_you_mean
+from stream_bayes.models import KINDS
+from stream_bayes.models.model import Model
+from stream_bayes.settings import setting_named, shaping
+from stream_bayes.sources import HTTP, is_path
+from stream_bayes.sources.settings import SourceSettings
+
+DEFAULT_LISTEN = "127.0.0.1:8420"
+ARRIVAL_TIME = "$arrival"
+"""The time field of what is posted to `learn`, for a model whose other sources have times."""
+
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_NAME = re.compile(r"[^/\x00-\x1f]{1,50}")
+
+
+class Binding(NamedTuple):
+    model: Model
+    sources: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    sources: Mapping[str, SourceSettings]
+    models: Mapping[str, Binding]
+    store: str | None = None
+    listen: str | None = None
+    path: Path | None = None
+    """The file that it came from, if any."""
+
+    def __post_init__(self) -> None:
+        for name in [*self.models, *(source for source in self.sources if not is_lessons(source))]:
+            if not (isinstance(name, str) and _NAME.fullmatch(name)):
+                raise ConfigError(f'"{name}": a name has 1 to 50 characters, and no slash.')
+        for name in self.models:
+            self._check_sources(name)
+
+    def models_of(self, source: str) -> list[str]:
+        return sorted(name for name, bound in self.models.items() if source in bound.sources)
+
+    def fields_of(self, source: str) -> list[str]:
+        models = (self.models[name].model for name in self.models_of(source))
+        return sorted({use.field for model in models for use in model._fields()})
+
+    def model(self, name: str) -> Model:
+        if name not in self.models:
+            raise ConfigError(f'there is no model "{name}".{did_you_mean(name, self.models)}')
+        return self.models[name].model
+
+    def is_timed(self, name: str) -> bool:
+        return any(self.sources[source].time for source in self.models[name].sources)
+
+    def fingerprint(self, name: str) -> dict[str, Any]:
+        """The settings that shape a model's counts, its sources' among them."""
+        model, sources = self.models[name]
+        return {
+            "model": {"kind": model._kind, "time": self.is_timed(name), **model._shaping()},
+            "sources": {source: shaping(self.sources[source]) for source in sources},
+        }
+
+    def place_of(self, name: str, setting: str) -> str:
+        """How to point at a model's setting in a message."""
+        if self.path is None:
+            return setting
+        section = next(key for key, kind in KINDS.items() if isinstance(self.model(name), kind))
+        return f"{self.path}: {section}.{name}.{setting}"
+
+    def with_lessons(self) -> "Config":
+        """Give each model that predicts an inbox of its own, for what is posted to `learn`."""
+        sources, models = dict(self.sources), dict(self.models)
+        for name, (model, names) in self.models.items():
+            if model._mirror() is not None:
+                time = ARRIVAL_TIME if self.is_timed(name) else None
+                sources[lessons_of(name)] = SourceSettings(url=HTTP, time=time)
+                models[name] = Binding(model, (*names, lessons_of(name)))
+        return replace(self, sources=sources, models=models)
+
+    def _check_sources(self, name: str) -> None:
+        model, sources = self.models[name]
+        place = self.place_of(name, "source")
+        for source in sources:
+            if source not in self.sources:
+                hint = did_you_mean(source, self.sources)
+                raise ConfigError(f'{place}: there is no source "{source}".{hint}')
+        if len({bool(self.sources[source].time) for source in sources}) > 1:
+            raise ConfigError(f"{place}: give all of its sources a time field, or none of them.")
+        # Positions are kept by topic name, so that a source may be renamed or change brokers.
+        urls = (self.sources[source].url for source in sources)
+        topics = [url.rpartition("/")[2] for url in urls if url.startswith("kafka://")]
+        if len(set(topics)) < len(topics) or len(set(sources)) < len(sources):
+            raise ConfigError(f"{place}: it names one source or topic twice.")
+        if (setting := model._needs_time()) and not self.is_timed(name):
+            raise ConfigError(
+                f"{self.place_of(name, setting)}: needs to know when events happened. "
+                "Name the source's time field: --time FIELD, or time = \"FIELD\"."
+            )
+
+
+def lessons_of(model: str) -> str:
+    return f"{model}/learn"
+
+
+def is_lessons(source: str) -> bool:
+    return source.endswith("/learn")
+
+
+def load_config(path: Path) -> Config:
+    with setting_named(str(path)):
+        try:
+            document = _expanded(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        except OSError as error:
+            raise ConfigError(f"{error.strerror}. Name a TOML config; `init` writes one.") from None
+        except ValueError as error:
+            if isinstance(error, ConfigError):
+                raise
+            raise ConfigError(f"not TOML in UTF-8: {error}.") from None
+        parts = _parts(document, path)
+    return Config(path=path, **parts).with_lessons()
+
+
+def _parts(document: dict[str, Any], path: Path) -> dict[str, Any]:
+    known = ["store", "listen", "sources", *KINDS]
+    for key in document.keys() - known:
+        raise ConfigError(f"{key}: unknown key.{did_you_mean(key, known)}")
+    store, listen = document.get("store", f"{path.stem}.db"), document.get("listen", DEFAULT_LISTEN)
+    if not (isinstance(store, str) and isinstance(listen, str) and store):
+        raise ConfigError('store and listen are texts: store = "shop.db", listen = "127.0.0.1:8420".')
+    sources = {}
+    for name, table in _tables(document, "sources").items():
+        with setting_named(f"sources.{name}", joint="."):
+            source = SourceSettings._from_table(table)
+        sources[name] = replace(source, url=_beside(path, source.url))
+    models = {}
+    for section, kind in KINDS.items():
+        for name, table in _tables(document, section).items():
+            if name in models:
+                raise ConfigError(f"{section}.{name}: another model has this name.")
+            with setting_named(f"{section}.{name}", joint="."):
+                models[name] = _binding(kind, table, list(sources))
+    if not models:
+        raise ConfigError(f"it has no model. Add {' or '.join(f'[{key}.NAME]' for key in KINDS)}.")
+    return {"sources": sources, "models": models, "store": _beside(path, store), "listen": listen}
+
+
+def _binding(kind: type[Model], table: dict[str, Any], sources: list[str]) -> Binding:
+    settings = dict(table)
+    named = settings.pop("source", sources if len(sources) == 1 else [])
+    model = kind._from_table(settings, also=["source"])
+    names = [named] if isinstance(named, str) else named
+    if not (names and isinstance(names, list) and all(isinstance(name, str) for name in names)):
+        raise ConfigError('source: name one of the [sources.NAME], or a list: source = "NAME".')
+    return Binding(model, tuple(names))
+
+
+def _tables(document: dict[str, Any], section: str) -> dict[str, dict[str, Any]]:
+    tables = document.get(section, {})
+    if not (isinstance(tables, dict) and all(isinstance(one, dict) for one in tables.values())):
+        raise ConfigError(f"{section}: give each a name, as in [{section}.NAME].")
+    return tables
+
+
+def _beside(config: Path, place: str) -> str:
+    return str(config.absolute().parent / Path(place).expanduser()) if is_path(place) else place
+
+
+def _expanded(value: Any) -> Any:
+    """The value with `${NAME}` read from the environment."""
+    if isinstance(value, dict):
+        return {key: _expanded(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_expanded(item) for item in value]
+    return _VARIABLE.sub(_variable, value) if isinstance(value, str) else value
+
+
+def _variable(found: re.Match[str]) -> str:
+    if found[1] not in os.environ:
+        raise ConfigError(f"it uses {found[0]}, but that environment variable is not set.")
+    return os.environ[found[1]]

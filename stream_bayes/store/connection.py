@@ -1,0 +1,41 @@
+"""The little that differs between databases. The SQL itself is written once."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+Rows = list[tuple[Any, ...]]
+Columns = Sequence[Sequence[Any]]
+
+
+class Connection(Protocol):
+    """Raises UnavailableError for what may pass and StoreError for the rest."""
+
+    locks_rows: bool
+    """Whether writers run side by side, rather than one at a time."""
+    types: dict[str, str]
+    """Column types for `{text}`, which sorts by bytes, `{bytes}`, and `{clustered}` tables."""
+
+    def run(self, sql: str, *values: object) -> Rows:
+        """Run a statement with `?` for each value."""
+
+    def each(self, sql: str, columns: Columns, *values: object) -> Rows:
+        """Run a statement in which, after every `?`, `{rows}` is a table of column1, column2…
+
+        The columns hold no nulls. The statement may be run on a part of the rows at a time.
+        """
+
+    def tables(self) -> set[str]:
+        """The names of the tables that exist."""
+
+    def begin(self, *, write: bool) -> None:
+        """Start a transaction. One that only reads sees a single snapshot."""
+
+    def begin_migration(self) -> None:
+        """Start a write transaction that no other process's migration runs beside."""
+
+    def commit(self) -> None: ...
+
+    def close(self) -> None:
+        """Close, dropping any open transaction. Never raises."""
+
+    def rollback(self) -> None: ...

@@ -1,0 +1,131 @@
+"""A model's counts: totals, their history in buckets, and a short log of recent changes."""
+
+from collections.abc import Mapping, Sequence
+
+import polars as pl
+
+from stream_bayes.store.connection import Columns, Connection, Rows
+from stream_bayes.store.positions import PositionMovedError
+
+_CHANGES_KEPT = 256
+_COUNT = {"key": pl.String, "n": pl.Int64, "total": pl.Int64}
+_SUMS = "CAST(SUM(n) AS BIGINT), CAST(SUM(total) AS BIGINT)"
+_ADD_TO_HISTORY = """ON CONFLICT (model, axis, bucket, tab, key)
+    DO UPDATE SET n = history.n + excluded.n, total = history.total + excluded.total"""
+
+
+class StoredCounts:
+    def __init__(self, connection: Connection, model: int) -> None:
+        self._connection, self._run, self._model = connection, connection.run, model
+
+    def next_version(self) -> int:
+        """Call before adding. It makes writers of one model queue, so versions commit in order."""
+        found = self._run(
+            "UPDATE models SET version = version + 1 WHERE id = ? RETURNING version", self._model
+        )
+        if not found:
+            raise PositionMovedError
+        return int(found[0][0])
+
+    def add(self, table: str, rows: pl.DataFrame) -> None:
+        self._add(table, _columns(rows.sort("key"), *_COUNT))
+
+    def add_plain(self, table: str, counts: Mapping[str, int]) -> None:
+        """Add to a table that has no use for `total`."""
+        keys = sorted(key for key, n in counts.items() if n)
+        self._add(table, [keys, [counts[key] for key in keys], [0] * len(keys)])
+
+    def add_history(self, table: str, axis: str, rows: pl.DataFrame) -> None:
+        self._connection.each(
+            f"""INSERT INTO history SELECT ?, ?, column1, ?, column2, column3, column4
+            FROM {{rows}} WHERE true {_ADD_TO_HISTORY}""",
+            _columns(rows.sort("bucket", "key"), "bucket", *_COUNT),
+            *(self._model, axis, table),
+        )
+
+    def log_change(self, version: int, change: bytes) -> None:
+        self._run("INSERT INTO changes VALUES (?, ?, ?)", self._model, version, change)
+        self._run(
+            "DELETE FROM changes WHERE model = ? AND version <= ?",
+            *(self._model, version - _CHANGES_KEPT),
+        )
+
+    def coarsen(self, spans: Sequence[tuple[int, int]]) -> None:
+        """Merge time buckets into wider ones: (edge, width), oldest first."""
+        starts = [-(2**62), *(edge for edge, _ in spans)]
+        for start, (end, width) in zip(starts, spans, strict=False):
+            too_fine = f"""FROM history WHERE model = ? AND axis = 'time'
+                AND bucket >= ? AND bucket < ? AND bucket & {width - 1} <> 0"""
+            self._run(
+                f"""INSERT INTO history SELECT model, axis, bucket & ({-width}), tab, key, {_SUMS}
+                {too_fine} GROUP BY 1, 2, 3, 4, 5 {_ADD_TO_HISTORY}""",
+                *(self._model, start, end),
+            )
+            self._run(f"DELETE {too_fine}", self._model, start, end)
+
+    def drop_zeros(self) -> None:
+        self._run("DELETE FROM counts WHERE model = ? AND n = 0 AND total = 0", self._model)
+
+    def totals(self, table: str) -> pl.DataFrame:
+        return _frame(self._totals(table), _COUNT)
+
+    def plain(self, table: str) -> dict[str, int]:
+        return {key: n for key, n, _ in self._totals(table)}
+
+    def between(self, table: str, start: int, end: int) -> pl.DataFrame:
+        """Totals over the time buckets that start from second `start` through second `end`."""
+        found = self._run(
+            f"""SELECT key, {_SUMS} FROM history
+            WHERE model = ? AND axis = 'time' AND bucket >= ? AND bucket <= ? AND tab = ?
+            GROUP BY key HAVING SUM(n) <> 0 OR SUM(total) <> 0 ORDER BY key""",
+            *(self._model, start, end, table),
+        )
+        return _frame(found, _COUNT)
+
+    def history(self, table: str, keys: Sequence[str]) -> pl.DataFrame:
+        found = self._connection.each(
+            """SELECT axis, bucket, key, n, total FROM history
+            WHERE model = ? AND tab = ? AND key IN (SELECT column1 FROM {rows})""",
+            [sorted(set(keys))],
+            *(self._model, table),
+        )
+        return _frame(found, {"axis": pl.String, "bucket": pl.Int64, **_COUNT})
+
+    def size(self, table: str) -> int:
+        found = self._run("SELECT COUNT(*) FROM counts WHERE model = ? AND tab = ?", self._model, table)
+        return int(found[0][0])
+
+    def tables(self) -> list[str]:
+        found = self._run("SELECT DISTINCT tab FROM counts WHERE model = ? ORDER BY 1", self._model)
+        return [table for (table,) in found]
+
+    def changes_after(self, version: int) -> list[bytes]:
+        found = self._run(
+            "SELECT counts FROM changes WHERE model = ? AND version > ? ORDER BY version",
+            *(self._model, version),
+        )
+        return [change for (change,) in found]
+
+    def _add(self, table: str, columns: Columns) -> None:
+        self._connection.each(
+            """INSERT INTO counts SELECT ?, ?, column1, column2, column3 FROM {rows} WHERE true
+            ON CONFLICT (model, tab, key)
+            DO UPDATE SET n = counts.n + excluded.n, total = counts.total + excluded.total""",
+            columns,
+            *(self._model, table),
+        )
+
+    def _totals(self, table: str) -> Rows:
+        return self._run(
+            """SELECT key, n, total FROM counts
+            WHERE model = ? AND tab = ? AND (n <> 0 OR total <> 0) ORDER BY key""",
+            *(self._model, table),
+        )
+
+
+def _columns(rows: pl.DataFrame, *names: str) -> Columns:
+    return [rows[name].to_list() for name in names]
+
+
+def _frame(rows: Rows, schema: Mapping[str, type[pl.DataType]]) -> pl.DataFrame:
+    return pl.DataFrame(rows, schema=schema, orient="row")

@@ -1,0 +1,102 @@
+"""Transactions on a store: one writing connection, and as many readers as are needed."""
+
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from stream_bayes.errors import ConfigError, StreamBayesError, UnavailableError
+from stream_bayes.store.connection import Connection
+from stream_bayes.store.schema import migrate
+from stream_bayes.store.sqlite import SqliteConnection
+
+IN_MEMORY = ":memory:"
+_WRITER_WAIT_SECONDS = 30
+
+
+def is_server(url: str) -> bool:
+    return url.startswith(("postgresql://", "postgres://"))
+
+
+class Database:
+    def __init__(self, url: str, *, durable: bool = True) -> None:
+        if not is_server(url) and (scheme := re.match(r"[\w+]+://", url)):
+            raise ConfigError(f"store: {scheme[0]} is unknown. Give a path or postgresql://….")
+        self._url, self._durable = url, durable
+        self.name = "the PostgreSQL store" if is_server(url) else url
+        self._writers: list[Connection] = []
+        self._readers: list[Connection] = []
+        self._one_writer = threading.RLock()
+        connection = self._connect()
+        try:
+            migrate(connection, self.name)
+        except BaseException:
+            connection.close()
+            raise
+        self._writers.append(connection)
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """A transaction. After UnavailableError, nobody knows whether it was committed."""
+        if not self._one_writer.acquire(timeout=_WRITER_WAIT_SECONDS):
+            raise UnavailableError(f"{self.name} is busy")
+        try:
+            with self._transaction(self._writers, write=True) as connection:
+                yield connection
+        finally:
+            self._one_writer.release()
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        """One snapshot of the store."""
+        # No second connection can see a database in memory.
+        private = self._url == IN_MEMORY
+        with self.writing() if private else self._transaction(self._readers) as connection:
+            yield connection
+
+    def close(self) -> None:
+        for idle in (self._readers, self._writers):
+            while idle:
+                idle.pop().close()
+
+    @contextmanager
+    def _transaction(self, idle: list[Connection], *, write: bool = False) -> Iterator[Connection]:
+        connection = self._begun(idle, write=write)
+        try:
+            yield connection
+            connection.commit()
+        except BaseException:
+            try:
+                connection.rollback()
+                idle.append(connection)
+            except StreamBayesError:
+                connection.close()
+            raise
+        idle.append(connection)
+
+    def _begun(self, idle: list[Connection], *, write: bool) -> Connection:
+        while True:
+            try:
+                connection, was_idle = idle.pop(), True
+            except IndexError:
+                connection, was_idle = self._connect(), False
+            try:
+                connection.begin(write=write)
+            except UnavailableError:
+                connection.close()
+                # An idle connection may only have been cut by a restart that is over.
+                if not (was_idle and is_server(self._url)):
+                    raise
+            else:
+                return connection
+
+    def _connect(self) -> Connection:
+        if not is_server(self._url):
+            return SqliteConnection(self._url, durable=self._durable)
+        try:
+            from stream_bayes.store.postgres import PostgresConnection
+        except ModuleNotFoundError as error:
+            raise ConfigError(
+                'store: PostgreSQL needs the "postgres" extra: pip install ".[postgres]" in a clone.'
+            ) from error
+        return PostgresConnection(self._url)

@@ -1,0 +1,63 @@
+"""How far each model has read each partition."""
+
+from typing import NamedTuple
+
+from stream_bayes.store.connection import Connection
+
+NO_TIME = -(2**62)
+
+
+class PositionMovedError(Exception):
+    """Another worker, or a reset, got there first. Drop the batch, and read from the store's."""
+
+
+class Position(NamedTuple):
+    reached: int
+    mark: str
+    newest: int = NO_TIME
+    """The latest believable event time so far, in microseconds."""
+    lag: int = 0
+    at: int = 0
+    """When it was stored."""
+
+
+class Positions:
+    def __init__(self, connection: Connection, model: int) -> None:
+        self._run, self._model = connection.run, model
+
+    def all(self) -> dict[str, Position]:
+        found = self._run(
+            "SELECT part, reached, mark, newest, lag, at FROM positions WHERE model = ?", self._model
+        )
+        return {partition: Position(*position) for partition, *position in found}
+
+    def reached(self, partition: str) -> int | None:
+        found = self._run(
+            "SELECT reached FROM positions WHERE model = ? AND part = ?", self._model, partition
+        )
+        return found[0][0] if found else None
+
+    def newest(self) -> int:
+        found = self._run("SELECT MAX(newest) FROM positions WHERE model = ?", self._model)[0][0]
+        return NO_TIME if found is None else int(found)
+
+    def compare_and_set(self, partition: str, expected: int, new: Position) -> None:
+        """Move a position that is still at `expected`, or absent. This fences a stale worker."""
+        moved = self._run(
+            """INSERT INTO positions VALUES (?, ?, ?, ?, ?, ?, ?)
+            ON CONFLICT (model, part) DO UPDATE
+            SET reached = excluded.reached, mark = excluded.mark, lag = excluded.lag, at = excluded.at
+            WHERE positions.reached = ? RETURNING 1""",
+            self._model,
+            partition,
+            *new,
+            expected,
+        )
+        if not moved:
+            raise PositionMovedError
+
+    def note_time(self, partition: str, newest: int) -> None:
+        self._run(
+            "UPDATE positions SET newest = ? WHERE model = ? AND part = ? AND newest < ?",
+            *(newest, self._model, partition, newest),
+        )

@@ -1,0 +1,59 @@
+"""Events that were set aside, with the reason, the position and the bytes."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from stream_bayes import limits
+from stream_bayes.settings import MICROSECONDS
+from stream_bayes.store.connection import Connection
+
+_PAGE = 500
+
+
+class Reject(NamedTuple):
+    partition: str
+    position: int
+    reason: str
+    record: bytes
+    at: int
+    """When it was set aside, in microseconds."""
+
+
+class Rejects:
+    def __init__(self, connection: Connection, model: int) -> None:
+        self._connection, self._model = connection, model
+
+    def add(self, rejects: Sequence[Reject]) -> None:
+        """Call after `next_version`, which keeps two workers from taking the same numbers."""
+        if not rejects:
+            return
+        first = self._last_number() + 1
+        self._connection.each(
+            """INSERT INTO rejects
+            SELECT ?, column1, column2, column3, column4, column5, column6 FROM {rows}""",
+            [range(first, first + len(rejects)), *zip(*rejects, strict=True)],
+            self._model,
+        )
+        self._connection.run(
+            "DELETE FROM rejects WHERE model = ? AND number < ?",
+            *(self._model, first + len(rejects) - limits.REJECTS_KEPT),
+        )
+
+    def __iter__(self) -> Iterator[Reject]:
+        """Those that are kept, oldest first."""
+        number = 0
+        while page := self._connection.run(
+            """SELECT number, part, position, reason, record, at FROM rejects
+            WHERE model = ? AND number > ? ORDER BY number LIMIT ?""",
+            *(self._model, number, _PAGE),
+        ):
+            number = page[-1][0]
+            yield from (Reject(*row[1:]) for row in page)
+
+    def prune(self, now: int) -> None:
+        oldest = now - limits.REJECT_DAYS * 86_400 * MICROSECONDS
+        self._connection.run("DELETE FROM rejects WHERE model = ? AND at < ?", self._model, oldest)
+
+    def _last_number(self) -> int:
+        found = self._connection.run("SELECT MAX(number) FROM rejects WHERE model = ?", self._model)
+        return found[0][0] or 0

@@ -1,0 +1,86 @@
+"""The store's format. A released step is never edited: a change is a further step."""
+
+from uuid import uuid4
+
+from stream_bayes.errors import StoreError
+from stream_bayes.store.connection import Connection
+
+MIGRATIONS = [
+    """
+    CREATE TABLE stream_bayes (format BIGINT NOT NULL, id {text} NOT NULL, models BIGINT NOT NULL);
+    CREATE TABLE models (
+        name {text} PRIMARY KEY, id BIGINT NOT NULL, fingerprint {text} NOT NULL,
+        version BIGINT NOT NULL);
+    CREATE TABLE positions (
+        model BIGINT, part {text}, reached BIGINT NOT NULL, mark {text} NOT NULL,
+        newest BIGINT NOT NULL, lag BIGINT NOT NULL, at BIGINT NOT NULL,
+        PRIMARY KEY (model, part));
+    CREATE TABLE states (
+        model BIGINT, space {text}, key {text}, facts {text} NOT NULL, since BIGINT NOT NULL,
+        PRIMARY KEY (model, space, key)) {clustered};
+    CREATE TABLE counts (
+        model BIGINT, tab {text}, key {text}, n BIGINT NOT NULL, total BIGINT NOT NULL,
+        PRIMARY KEY (model, tab, key)) {clustered};
+    CREATE TABLE history (
+        model BIGINT, axis {text}, bucket BIGINT, tab {text}, key {text},
+        n BIGINT NOT NULL, total BIGINT NOT NULL,
+        PRIMARY KEY (model, axis, bucket, tab, key)) {clustered};
+    CREATE TABLE changes (
+        model BIGINT, version BIGINT, counts {bytes} NOT NULL, PRIMARY KEY (model, version));
+    CREATE TABLE rejects (
+        model BIGINT, number BIGINT, part {text} NOT NULL, position BIGINT NOT NULL,
+        reason {text} NOT NULL, record {bytes} NOT NULL, at BIGINT NOT NULL,
+        PRIMARY KEY (model, number));
+    CREATE TABLE inboxes (name {text} PRIMARY KEY, reached BIGINT NOT NULL);
+    CREATE TABLE inbox (
+        name {text}, position BIGINT, record {bytes} NOT NULL, at BIGINT NOT NULL,
+        PRIMARY KEY (name, position));
+    CREATE TABLE receipts (
+        name {text}, key {text}, digest {text} NOT NULL, at BIGINT NOT NULL,
+        PRIMARY KEY (name, key))
+    """,
+]
+FORMAT = len(MIGRATIONS)
+
+PRIMARY_KEYS = {
+    "models": ("name",),
+    "positions": ("model", "part"),
+    "states": ("model", "space", "key"),
+    "counts": ("model", "tab", "key"),
+    "history": ("model", "axis", "bucket", "tab", "key"),
+    "changes": ("model", "version"),
+    "rejects": ("model", "number"),
+    "inboxes": ("name",),
+    "inbox": ("name", "position"),
+    "receipts": ("name", "key"),
+}
+
+
+def migrate(connection: Connection, name: str) -> None:
+    """Bring the store to this release's format. One from a newer release is left untouched."""
+    if _format(connection, name) == FORMAT:
+        return
+    connection.begin_migration()
+    found = _format(connection, name)  # Another worker may have been quicker.
+    for step in MIGRATIONS[found:]:
+        for statement in step.format(**connection.types).split(";"):
+            connection.run(statement)
+    if not found:
+        connection.run("INSERT INTO stream_bayes VALUES (0, ?, 0)", uuid4().hex)
+    connection.run("UPDATE stream_bayes SET format = ?", FORMAT)
+    connection.commit()
+
+
+def _format(connection: Connection, name: str) -> int:
+    tables = connection.tables()
+    if not tables:
+        return 0
+    if "stream_bayes" not in tables:
+        raise StoreError(f"{name} holds another program's tables. Give stream-bayes its own store.")
+    found: int = connection.run("SELECT format FROM stream_bayes")[0][0]
+    if found > FORMAT:
+        raise StoreError(
+            f"{name} has format {found}, from a newer release; this one reads up to {FORMAT}. "
+            "Upgrade stream-bayes."
+        )
+    return found

@@ -1,0 +1,96 @@
+"""SQLite: one file, one writer at a time, and readers that never wait."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from stream_bayes.errors import StoreError, UnavailableError
+from stream_bayes.store.connection import Columns, Rows
+
+_ROWS_PER_STATEMENT = 500
+_BUSY_SECONDS = 10
+_WAL_BYTES = 16 * 2**20
+_CACHE_KIB = 32 * 1024
+_PASSING = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR}
+
+
+class SqliteConnection:
+    locks_rows = False
+
+    def __init__(self, path: str, *, durable: bool) -> None:
+        self.types = {"text": "TEXT", "bytes": "BLOB", "clustered": "WITHOUT ROWID"}
+        self._path, self._writing = path, False
+        with self._translated():
+            self._sqlite = sqlite3.connect(
+                path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
+        self.run(f"PRAGMA synchronous = {'FULL' if durable else 'OFF'}")
+
+    def run(self, sql: str, *values: object) -> Rows:
+        with self._translated():
+            return self._sqlite.execute(sql, values).fetchall()
+
+    def each(self, sql: str, columns: Columns, *values: object) -> Rows:
+        width, found = len(columns), []
+        cells: list[object] = [None] * (width * len(columns[0]))
+        for place, column in enumerate(columns):
+            cells[place::width] = column
+        row = f"({','.join('?' * width)})"
+        for start in range(0, len(cells), width * _ROWS_PER_STATEMENT):
+            some = cells[start : start + width * _ROWS_PER_STATEMENT]
+            table = f"(VALUES {','.join([row] * (len(some) // width))})"
+            found += self.run(sql.format(rows=table), *values, *some)
+        return found
+
+    def tables(self) -> set[str]:
+        return {name for (name,) in self.run("SELECT name FROM sqlite_master WHERE type = 'table'")}
+
+    def begin(self, *, write: bool) -> None:
+        if write and not self._writing:
+            self._become_writer()
+        if write:
+            self._trim_log()
+        self.run("BEGIN IMMEDIATE" if write else "BEGIN")
+
+    def begin_migration(self) -> None:
+        self.begin(write=True)
+
+    def commit(self) -> None:
+        self.run("COMMIT")
+
+    def rollback(self) -> None:
+        # On a full disk SQLite may have rolled back already.
+        if self._sqlite.in_transaction:
+            self.run("ROLLBACK")
+
+    def close(self) -> None:
+        with suppress(sqlite3.Error):
+            self._sqlite.close()
+
+    def _become_writer(self) -> None:
+        # Not on connecting: these touch the file, whose format may be one that we must refuse.
+        self.run("PRAGMA journal_mode = WAL")
+        self.run(f"PRAGMA cache_size = -{_CACHE_KIB}")
+        self.run("PRAGMA wal_autocheckpoint = 0")
+        self._writing = True
+
+    def _trim_log(self) -> None:
+        """Checkpoint and wait for readers: SQLite's own checkpoints starve under steady scrapes."""
+        log = Path(f"{self._path}-wal")
+        if log.exists() and log.stat().st_size > _WAL_BYTES:
+            self.run("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if code in _PASSING:
+                raise UnavailableError(f"the store {self._path}: {error}") from error
+            advice = {
+                sqlite3.SQLITE_CANTOPEN: " Check that its folder exists and may be written to.",
+                sqlite3.SQLITE_NOTADB: " Name a stream-bayes store, or a file that is not there yet.",
+            }.get(code, "")
+            raise StoreError(f"the store {self._path}: {error}.{advice}") from error

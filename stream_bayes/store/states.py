@@ -1,0 +1,72 @@
+"""Per-key state. A space keeps one sort of key apart from another: event ids from users."""
+
+import polars as pl
+
+from stream_bayes.store.connection import Connection
+
+_FOR_GOOD = 2**62
+_KEYS_PER_PAGE = 20_000
+_STATE = {"key": pl.String, "facts": pl.String}
+
+
+class States:
+    def __init__(self, connection: Connection, model: int, space: str) -> None:
+        self._connection, self._place = connection, (model, space)
+
+    def recall(self, keys: pl.Series) -> pl.DataFrame:
+        """Lock these keys, which are distinct, and give `key` and `facts` of those with a state."""
+        in_order = [keys.sort().to_list()]
+        if self._connection.locks_rows:
+            # A missing row can't be locked, so an empty one stands in. Sorted, to avoid deadlock.
+            self._connection.each(
+                """INSERT INTO states SELECT ?, ?, column1, '', 0 FROM {rows} WHERE true
+                ON CONFLICT (model, space, key) DO UPDATE SET since = 0 WHERE false""",
+                in_order,
+                *self._place,
+            )
+        # A subquery per key is an index look-up whatever the planner believes of the table.
+        found = self._connection.each(
+            """SELECT column1,
+                (SELECT facts FROM states WHERE model = ? AND space = ? AND key = column1)
+            FROM {rows}""",
+            in_order,
+            *self._place,
+        )
+        return _frame([state for state in found if state[1]])
+
+    def remember(self, states: pl.DataFrame) -> None:
+        """Store `key`, `facts` and `since` for keys that were recalled."""
+        ordered = states.sort("key")
+        since = ordered["since"].cast(pl.Int64).fill_null(_FOR_GOOD)
+        self._connection.each(
+            """INSERT INTO states SELECT ?, ?, column1, column2, column3 FROM {rows} WHERE true
+            ON CONFLICT (model, space, key)
+            DO UPDATE SET facts = excluded.facts, since = excluded.since""",
+            [ordered["key"].to_list(), ordered["facts"].to_list(), since.to_list()],
+            *self._place,
+        )
+
+    def older_than(self, horizon: int, after: str) -> list[str]:
+        """A page of the keys that have aged since before `horizon`."""
+        found = self._connection.run(
+            """SELECT key FROM states WHERE model = ? AND space = ? AND key > ? AND since < ?
+            ORDER BY key LIMIT ?""",
+            *(*self._place, after, horizon, _KEYS_PER_PAGE),
+        )
+        return [key for (key,) in found]
+
+    def forget(self, keys: list[str], horizon: int) -> pl.DataFrame:
+        """Drop those of the keys that are still older than `horizon`, and give their states."""
+        self.recall(pl.Series(keys))
+        found = self._connection.each(
+            """DELETE FROM states WHERE model = ? AND space = ? AND since < ?
+            AND key IN (SELECT column1 FROM {rows}) RETURNING key, facts""",
+            [keys],
+            *(*self._place, horizon),
+        )
+        return _frame([state for state in found if state[1]])
+
+
+def _frame(states: list[tuple[str, ...]]) -> pl.DataFrame:
+    columns = [[key for key, _ in states], [facts for _, facts in states]]
+    return pl.DataFrame(columns, schema=_STATE, orient="col")
