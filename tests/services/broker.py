@@ -1,0 +1,123 @@
+"""A real Apache Kafka broker on loopback."""
+
+import fcntl
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from uuid import uuid4
+
+from kafka import KafkaAdminClient
+
+from tests.services.ports import free_port, is_listening
+from tests.services.programs import require
+from tests.services.topic import Topic
+from tests.services.waiting import eventually
+
+_VERSION = "4.3.1"  # As in pom.xml.
+_CLUSTER_ID = "c3RyZWFtLWJheWVzLWRldg"
+# The quick compiler alone halves the CPU that a short-lived broker takes.
+_JAVA_OPTIONS = ["-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
+
+
+def kafka_jars() -> Path:
+    """The folder of Kafka's jars, which Maven fetches the first time."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    cache.mkdir(parents=True, exist_ok=True)
+    jars, partial = cache / f"kafka-{_VERSION}", cache / f"kafka-{_VERSION}.part"
+    with (cache / f"kafka-{_VERSION}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not jars.exists():
+            maven = [require("mvn"), "-q", "-B", "-f", Path(__file__).with_name("pom.xml")]
+            goal = ["dependency:copy-dependencies", f"-DoutputDirectory={partial}"]
+            subprocess.run([*maven, *goal], check=True)
+            partial.rename(jars)
+    return jars
+
+
+class Broker:
+    """Runs inside `with`. Its topics outlive `stop` and `start`.
+
+    `listeners` maps further security protocols to ports; `properties` go into its config.
+    """
+
+    def __init__(self, listeners=None, properties=None):
+        self._java = [require("java"), *_JAVA_OPTIONS, "-cp", f"{kafka_jars()}/*"]
+        self.port, controller = free_port(), free_port()
+        self.address = f"127.0.0.1:{self.port}"
+        self._folder = Path(tempfile.mkdtemp(prefix="stream-bayes-kafka-"))
+        self._config = self._folder / "server.properties"
+        self._process = None
+        ports = {"PLAINTEXT": self.port, "CONTROLLER": controller, **(listeners or {})}
+        protocols = {name: name for name in ports} | {"CONTROLLER": "PLAINTEXT"}
+        settings = {
+            "process.roles": "broker,controller",
+            "node.id": 1,
+            "controller.quorum.voters": f"1@127.0.0.1:{controller}",
+            "controller.listener.names": "CONTROLLER",
+            "listeners": ",".join(f"{name}://127.0.0.1:{port}" for name, port in ports.items()),
+            "listener.security.protocol.map": ",".join(map(":".join, protocols.items())),
+            "log.dirs": self._folder / "data",
+            "log.index.size.max.bytes": 2**20,
+            "log.retention.hours": -1,
+            "log.cleaner.dedupe.buffer.size": 2**22,
+            "message.max.bytes": 2**24,
+            "offsets.topic.num.partitions": 1,
+            "offsets.topic.replication.factor": 1,
+            "transaction.state.log.num.partitions": 1,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "share.coordinator.state.topic.replication.factor": 1,
+            "group.initial.rebalance.delay.ms": 0,
+            "group.min.session.timeout.ms": 1000,
+            **(properties or {}),
+        }
+        self._config.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+
+    def __enter__(self):
+        format_storage = ["kafka.tools.StorageTool", "format", "-t", _CLUSTER_ID, "-c"]
+        try:
+            subprocess.run(
+                [*self._java, *format_storage, self._config], check=True, capture_output=True
+            )
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+        shutil.rmtree(self._folder)
+
+    def start(self):
+        log = self._folder / "broker.log"
+        with log.open("a") as output:
+            self._process = subprocess.Popen(
+                [*self._java, "kafka.Kafka", self._config], stdout=output, stderr=output
+            )
+        eventually(lambda: is_listening(self.port) or self._process.poll() is not None, 180)
+        if self._process.poll() is not None:
+            raise RuntimeError(f"The broker did not start:\n{log.read_text()}")
+        with self.admin() as admin:
+            eventually(lambda: admin.describe_cluster()["brokers"])
+
+    def stop(self):
+        self._process.terminate()
+        self._process.wait()
+
+    def restart(self):
+        self.stop()
+        self.start()
+
+    def admin(self):
+        return KafkaAdminClient(bootstrap_servers=self.address, bootstrap_timeout_ms=120_000)
+
+    def topic(self, partitions=1, name=None, configs=None):
+        """A new topic, under a name of its own unless one is given."""
+        topic = Topic(self, name or f"events-{uuid4().hex[:8]}")
+        topic.create(partitions, configs)
+        return topic
