@@ -3,7 +3,7 @@
 from typing import Annotated
 
 RECORD_BYTES: Annotated[int, "One record: a line, a row or a Kafka value"] = 4 * 2**20
-NESTING: Annotated[int, "Levels of objects and arrays in a record"] = 64
+NESTING: Annotated[int, "Levels of objects and arrays in a record"] = 200
 NAME_BYTES: Annotated[int, "A group, variant, unit, id, label or category value"] = 1_000
 # PostgreSQL refuses an index entry over 2,704 bytes.
 KEY_BYTES: Annotated[int, "The values that name one group, together"] = 2_400
@@ -11,3 +11,4 @@ FUTURE_SECONDS: Annotated[int, "How far ahead of the clock an event may move win
 REJECTS_KEPT: Annotated[int, "Rejected events kept per model; the counts stay whole"] = 100_000
 REJECT_DAYS: Annotated[int, "Days that a rejected event is kept"] = 30
 INBOX_DAYS: Annotated[int, "Days that a posted event, once counted, and its key are kept"] = 7
+PATH_PARTS: Annotated[int, "Dotted parts in the name of a field"] = 32

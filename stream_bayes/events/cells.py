@@ -1,0 +1,55 @@
+"""Decoded values as columns that mean the same, whatever else is in the batch.
+
+A column of one type keeps it. A mixed one becomes text, spelled as a CSV file would spell it.
+"""
+
+import re
+from collections.abc import Sequence
+from types import NoneType
+from typing import Any
+
+import msgspec
+import polars as pl
+
+NESTED = "\0\0"
+"""Starts the JSON text of an object or a list, which no plain text can be mistaken for."""
+
+_DTYPES = {str: pl.String, bool: pl.Boolean, int: pl.Int64, float: pl.Float64}
+_PLUS = re.compile(r"e(?=[0-9])")
+
+
+def column_of(values: Sequence[Any], decimal: str | None) -> pl.Series:
+    """JSON values, None among them, as a column."""
+    kinds = set(map(type, values)) - {NoneType} or {str}
+    if len(kinds) == 1 and (dtype := _DTYPES.get(kinds.pop())):
+        try:
+            return pl.Series(values, dtype=dtype)
+        except (OverflowError, TypeError):
+            pass  # An integer over 64 bits keeps its digits as text.
+    mark = decimal or "."
+    texts = [
+        value if value is None or type(value) is str else _spelled(value, mark) for value in values
+    ]
+    return pl.Series(texts, dtype=pl.String)
+
+
+def _spelled(value: Any, mark: str) -> str:
+    if type(value) is bool:
+        return "true" if value else "false"
+    if type(value) is int:
+        return str(value)
+    text = msgspec.json.encode(value).decode()
+    return _PLUS.sub("e+", text).replace(".", mark) if type(value) is float else NESTED + text
+
+
+def merged(columns: Sequence[pl.Series], height: int, decimal: str | None) -> pl.Series:
+    """The first value that each row has in any of the columns."""
+    filled = [column for column in columns if column.null_count() < height]
+    if len(filled) == 1:
+        return filled[0]
+    values: list[Any] = [None] * height
+    for column in reversed(filled):
+        cells = column.cast(pl.String) if column.dtype.is_temporal() else column
+        cells = cells.fill_nan(None) if cells.dtype.is_float() else cells
+        values = [old if new is None else new for old, new in zip(values, cells, strict=True)]
+    return column_of(values, decimal)

@@ -1,0 +1,104 @@
+"""Conditions on a field: `converted`, `status=ok`, `plan!=free|trial` and `latency_ms<300`."""
+
+import math
+import operator
+import re
+from dataclasses import dataclass
+
+import polars as pl
+
+from stream_bayes.errors import ConfigError
+from stream_bayes.events.events import Events
+from stream_bayes.events.paths import check_field
+from stream_bayes.events.records import Fault, Mask
+from stream_bayes.events.values import mask_of, text_of
+
+_OPERATOR = re.compile(r"!=|<=|>=|<>|=<|=>|==?|<|>")
+_ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_MISSPELLED = {"<>": "!=", "=<": "<=", "=>": ">="}
+_VALUE = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|([^|]*?))\s*(\||\Z)""")
+_QUOTED_FIELD = re.compile(r'\s*"([^"]+)"\s*(?=[!<=>]|\Z)')
+_JOINED = re.compile(r"(?i)(?:\s(?:and|or)\s|&&)[^=<>]+[=<>]")
+_ANY_CASE = ("true", "false", "yes", "no")
+
+
+@dataclass(frozen=True)
+class Condition:
+    text: str
+    field: str
+    operator: str = ""
+    """Empty for a field that is itself yes or no."""
+    values: tuple[str, ...] = ()
+    bound: float = 0.0
+
+    def holds(self, events: Events) -> Mask:
+        """False where the field is missing or unreadable, with `!=` too."""
+        if not self.operator:
+            return mask_of(events.truth(self.field))
+        if self.operator in _ORDERS:
+            return mask_of(_ORDERS[self.operator](events.number(self.field), self.bound))
+        equal = self._equal(events.text(self.field))
+        return mask_of(equal if self.operator == "=" else ~equal)
+
+    def faults(self, events: Events) -> list[Fault]:
+        """The events of which it can't be said whether it holds."""
+        faults = events.missing_faults(self.field)
+        if self.operator in _ORDERS:
+            return faults + events.number_faults(self.field)
+        if self.operator:
+            return faults + events.nested_faults(self.field)
+        if (truth := events.truth(self.field)).has_nulls():
+            neither = mask_of(truth.is_null()) & events.has(self.field)
+            faults += [Fault(f"{self.field} is not yes or no", neither)] if neither.any() else []
+        return faults
+
+    def _equal(self, text: pl.Series) -> pl.Series:
+        equal = text == self.values[0] if len(self.values) == 1 else text.is_in(self.values)
+        # A spreadsheet saves true as TRUE.
+        if words := [value.lower() for value in self.values if value.lower() in _ANY_CASE]:
+            equal |= text.str.to_lowercase().is_in(words)
+        return equal
+
+
+def parse_condition(text: str) -> Condition:
+    quoted = _QUOTED_FIELD.match(text)
+    found = _OPERATOR.search(text, quoted.end() if quoted else 0)
+    field = quoted[1] if quoted else text[: found.start() if found else None].strip()
+    if not field:
+        raise ConfigError(f'"{text}" names no field. Write it as converted, status=ok or ms<300.')
+    check_field(field)
+    if not found:
+        return Condition(text, field)
+    sign, rest = found[0], text[found.end() :]
+    if sign in _MISSPELLED:
+        raise ConfigError(f'"{text}": write {_MISSPELLED[sign]} in place of {sign}.')
+    if sign in _ORDERS:
+        return Condition(text, field, sign, bound=_bound(text, rest))
+    return Condition(text, field, "!=" if sign == "!=" else "=", _values(text, rest))
+
+
+def _bound(text: str, rest: str) -> float:
+    try:
+        if math.isfinite(bound := float(rest)):
+            return bound
+    except ValueError:
+        pass
+    raise ConfigError(f'"{text}": compare with one number, written as 300 or 0.5.')
+
+
+def _values(text: str, rest: str) -> tuple[str, ...]:
+    values, at = [], 0
+    while found := _VALUE.match(rest, at):
+        if found[3] and _JOINED.search(found[3]):
+            raise ConfigError(
+                f'"{text}": give each condition on its own; all of them must hold. '
+                "For either of two values, write plan=pro|team."
+            )
+        values.append((found[1] or found[2] or found[3] or "").encode(errors="replace").decode())
+        at = found.end()
+        if not found[4]:
+            break
+    spelled = text_of(pl.Series(values, dtype=pl.String), None)
+    if spelled.has_nulls():
+        raise ConfigError(f'"{text}": a value is empty. An empty field meets no condition.')
+    return tuple(spelled)

@@ -1,0 +1,71 @@
+"""Segment's and PostHog's envelope: many events sent as one, `{"batch": [...]}`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_bayes import limits
+from stream_bayes.events.paths import BAD_JSON
+
+_MARK = b'"batch"'
+
+
+class _Envelope(msgspec.Struct, forbid_unknown_fields=True):
+    """With any other field, it is an event that happens to have one called `batch`."""
+
+    batch: list[msgspec.Raw]
+    context: dict[str, Any] | None = None
+    integrations: Any = None
+    write_key: Any = msgspec.field(default=None, name="writeKey")
+    message_id: Any = msgspec.field(default=None, name="messageId")
+    segment_sent_at: Any = msgspec.field(default=None, name="sentAt")
+    received_at: Any = msgspec.field(default=None, name="receivedAt")
+    timestamp: Any = None
+    sequence: Any = None
+    api_key: Any = None
+    sent_at: Any = None
+    historical_migration: Any = None
+
+
+_decode = msgspec.json.Decoder(_Envelope).decode
+
+
+def unwrap(record: bytes) -> list[bytes] | None:
+    """An envelope's events, each on one line and with its `context`. None for any other record."""
+    if _MARK not in record:
+        return None
+    try:
+        envelope = _decode(record)
+    except BAD_JSON:
+        return None
+    events = [bytes(event).translate(None, b"\r\n") for event in envelope.batch]
+    if events and not any(event.startswith(b"{") for event in events):
+        return None
+    if envelope.context:
+        return [_with_context(event, envelope.context) for event in events]
+    return events
+
+
+def unwrap_all(records: Sequence[bytes]) -> tuple[Sequence[bytes], NDArray[np.intp] | None]:
+    """The events in these records and, if any was an envelope, the record that each came from."""
+    if _MARK not in b"".join(records):
+        return records, None
+    events: list[bytes] = []
+    counts = []
+    for record in records:
+        inside = unwrap(record) if len(record) <= limits.RECORD_BYTES else None
+        events += [record] if inside is None else inside
+        counts.append(1 if inside is None else len(inside))
+    return events, np.repeat(np.arange(len(records)), counts)
+
+
+def _with_context(event: bytes, shared: dict[str, Any]) -> bytes:
+    try:
+        fields = msgspec.json.decode(event, type=dict[str, msgspec.Raw])
+        own = msgspec.json.decode(fields.get("context", b"null"), type=dict[str, Any] | None)
+        return msgspec.json.encode({**fields, "context": shared | (own or {})})
+    except BAD_JSON:
+        return event  # It is rejected on its own, when it is decoded.

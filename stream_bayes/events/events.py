@@ -1,0 +1,200 @@
+"""A batch of events as typed columns, each converted once however many models read it."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from stream_bayes import limits
+from stream_bayes.errors import InputError
+from stream_bayes.events.reading import Reading
+from stream_bayes.events.records import Decoded, Fault, Mask, Records
+from stream_bayes.events.times import times_of
+from stream_bayes.events.values import Parsed, is_nested, mask_of, number_of, text_of, truth_of
+
+_T = TypeVar("_T")
+
+_WHICH_DATE = "may be day-first or month-first: give --date-order day-first or month-first"
+_WHICH_NUMBER = 'may have a decimal comma or thousands: give --decimal "," or --decimal "."'
+# What a spreadsheet or a float makes of a long id. Many ids would be counted as one.
+_ROUNDED = r"^-?[0-9]\.[0-9]+[eE]\+(?:1[1-9]|[2-9][0-9])$"
+
+
+def read_events(records: Records, fields: Sequence[str], reading: Reading) -> "Events":
+    """Decode these fields, and the reading's time and id."""
+    stamps = [name for name in (reading.time, reading.id) if name]
+    decoded = records.decode(list(dict.fromkeys([*fields, *stamps])))
+    return Events(_Batch(decoded, records.offsets, reading, {}), None)
+
+
+@dataclass(frozen=True)
+class _Batch:
+    decoded: Decoded
+    offsets: NDArray[np.int64]
+    reading: Reading
+    converted: dict[tuple[str, str], Any]
+
+    def once(self, kind: str, field: str, convert: Callable[[pl.Series], _T]) -> _T:
+        if (kind, field) not in self.converted:
+            self.converted[kind, field] = convert(self.decoded.columns[field])
+        result: _T = self.converted[kind, field]
+        return result
+
+    def text(self, field: str) -> pl.Series:
+        decimal = self.reading.decimal
+        return self.once("text", field, lambda column: text_of(column, decimal).alias(field))
+
+    def truth(self, field: str) -> pl.Series:
+        decimal = self.reading.decimal
+        return self.once("truth", field, lambda column: truth_of(column, decimal).alias(field))
+
+    def number(self, field: str) -> Parsed:
+        def convert(column: pl.Series) -> Parsed:
+            return self._settled(field, number_of(column, self.reading.decimal), _WHICH_NUMBER)
+
+        return self.once("number", field, convert)
+
+    def time(self, field: str) -> Parsed:
+        def convert(column: pl.Series) -> Parsed:
+            return self._settled(field, times_of(column, self.reading), _WHICH_DATE)
+
+        return self.once("time", field, convert)
+
+    def nested_faults(self, field: str) -> list[Fault]:
+        def find(column: pl.Series) -> list[Fault]:
+            if column.dtype != pl.String:
+                return []
+            return [Fault(f"{field} is an object or a list", mask_of(is_nested(column)))]
+
+        return self.once("nested", field, find)
+
+    def name_faults(self, field: str) -> list[Fault]:
+        return self.once("name", field, lambda column: list(self._name_faults(field, column)))
+
+    def _name_faults(self, field: str, column: pl.Series) -> Iterator[Fault]:
+        if column.dtype != pl.String and not column.dtype.is_float():
+            return
+        cells = column.cast(pl.String)
+        if cells.str.contains(_ROUNDED + r"|\x00").any():
+            yield from self.nested_faults(field)
+            yield Fault(f"{field} holds a NUL", mask_of(cells.str.contains("\0", literal=True)))
+            yield Fault(
+                f"{field} is a rounded number, like 1.2E+17: export it as text",
+                mask_of(cells.str.contains(_ROUNDED)),
+            )
+        too_long = mask_of(self.text(field).str.len_bytes() > limits.NAME_BYTES)
+        yield Fault(f"{field} is over {limits.NAME_BYTES:,} bytes", too_long)
+
+    def _settled(self, field: str, parsed: Parsed, doubt: str) -> Parsed:
+        """A file has one author, so what is ambiguous in one row is so in many: stop and ask."""
+        if (
+            parsed.ambiguous is not None
+            and parsed.ambiguous.any()
+            and not self.reading._is_stream()
+        ):
+            example = self.decoded.columns[field][int(parsed.ambiguous.argmax())]
+            raise InputError(f'{field}: "{example.strip()[:50]}" {doubt}.')
+        return Parsed(parsed.values.alias(field), parsed.ambiguous)
+
+
+class Events:
+    """Some or all of a batch's events. Every mask and column has a row per event."""
+
+    def __init__(self, batch: _Batch, rows: NDArray[np.intp] | None) -> None:
+        self._batch, self._rows = batch, rows
+
+    def __len__(self) -> int:
+        return len(self._batch.offsets if self._rows is None else self._rows)
+
+    def filter(self, mask: Mask) -> "Events":
+        if mask.all():
+            return self
+        return Events(self._batch, np.flatnonzero(mask) if self._rows is None else self._rows[mask])
+
+    @property
+    def offsets(self) -> NDArray[np.int64]:
+        """Events that came in one envelope share an offset."""
+        return self._batch.offsets if self._rows is None else self._batch.offsets[self._rows]
+
+    @property
+    def times(self) -> pl.Series | None:
+        """Microseconds, and null where unreadable. None without a time field."""
+        field = self._batch.reading.time
+        return self._column(self._batch.time(field).values) if field else None
+
+    @property
+    def ids(self) -> pl.Series | None:
+        field = self._batch.reading.id
+        return self.text(field) if field else None
+
+    @property
+    def faults(self) -> list[Fault]:
+        """The records that are unreadable as a whole."""
+        return self._own(self._batch.decoded.faults)
+
+    @property
+    def stamp_faults(self) -> list[Fault]:
+        """The events whose time or id is missing or unreadable."""
+        faults, reading = [], self._batch.reading
+        if reading.time:
+            parsed = self._batch.time(reading.time)
+            faults += self._unread(reading.time, parsed, "is not a time", _WHICH_DATE)
+        if reading.id:
+            faults += self.missing_faults(reading.id) + self.name_faults(reading.id)
+        return faults
+
+    def has(self, field: str) -> Mask:
+        """Where the field has a value: not missing, null or empty."""
+        column = self._batch.decoded.columns[field]
+        if column.dtype == pl.String or column.dtype.is_float():
+            column = self._batch.text(field)
+        if not column.has_nulls():
+            return np.ones(len(self), dtype=np.bool_)
+        return mask_of(self._column(column).is_not_null())
+
+    def text(self, field: str) -> pl.Series:
+        """One spelling for one value: 1, 1.0 and " 1" are "1", and "007" stays. It holds no NUL."""
+        return self._column(self._batch.text(field))
+
+    def number(self, field: str) -> pl.Series:
+        """Finite numbers, and null for the rest."""
+        return self._column(self._batch.number(field).values)
+
+    def truth(self, field: str) -> pl.Series:
+        """True, false, and null for what is neither."""
+        return self._column(self._batch.truth(field))
+
+    def missing_faults(self, field: str) -> list[Fault]:
+        missing = ~self.has(field)
+        return [Fault(f"{field} is missing", missing)] if missing.any() else []
+
+    def name_faults(self, field: str) -> list[Fault]:
+        """The values that can't name a group, a user or a class. A missing one is no fault."""
+        return self._own(self._batch.name_faults(field))
+
+    def nested_faults(self, field: str) -> list[Fault]:
+        return self._own(self._batch.nested_faults(field))
+
+    def number_faults(self, field: str) -> list[Fault]:
+        """The values that are no number. A missing one is no fault."""
+        faults = self._unread(field, self._batch.number(field), "is not a number", _WHICH_NUMBER)
+        return [fault for fault in faults if fault.reason != f"{field} is missing"]
+
+    def _unread(self, field: str, parsed: Parsed, what: str, doubt: str) -> list[Fault]:
+        if not parsed.values.has_nulls():
+            return []
+        unread = mask_of(self._column(parsed.values).is_null()) & self.has(field)
+        doubts = [] if parsed.ambiguous is None else [Fault(f"{field} {doubt}", parsed.ambiguous)]
+        others = [Fault(f"{field} {what}", unread)] if unread.any() else []
+        return [*self.missing_faults(field), *self._own(doubts), *others]
+
+    def _column(self, whole: pl.Series) -> pl.Series:
+        return whole if self._rows is None else whole[self._rows]
+
+    def _own(self, faults: Iterable[Fault]) -> list[Fault]:
+        if self._rows is not None:
+            faults = (Fault(reason, mask[self._rows]) for reason, mask in faults)
+        return [fault for fault in faults if fault.mask.any()]

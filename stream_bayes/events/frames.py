@@ -1,0 +1,107 @@
+"""Records that are the rows of a table: CSV, Parquet, a sheet or a user's frame."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike, NDArray
+
+from stream_bayes.events.cells import column_of, merged
+from stream_bayes.events.dicts import DictRecords
+from stream_bayes.events.json_records import JsonRecords
+from stream_bayes.events.paths import readings_of
+from stream_bayes.events.reading import Reading
+from stream_bayes.events.records import Decoded, Fault
+
+
+class FrameRecords:
+    def __init__(
+        self,
+        frame: pl.DataFrame,
+        offsets: ArrayLike,
+        reading: Reading,
+        faults: Sequence[Fault] = (),
+    ) -> None:
+        self._frame, self._reading, self._faults = frame, reading, list(faults)
+        self._offsets = np.asarray(offsets, dtype=np.int64)
+
+    @property
+    def offsets(self) -> NDArray[np.int64]:
+        return self._offsets
+
+    def decode(self, fields: Sequence[str]) -> Decoded:
+        readings = {field: readings_of(field, self._frame.columns) for field in fields}
+        inside: dict[str, list[str]] = {}
+        for found in readings.values():
+            for name, rest in found:
+                if rest is not None:
+                    inside.setdefault(name, []).append(rest)
+        nested = {name: self._inside(name, rests) for name, rests in inside.items()}
+        columns = {
+            field: merged(
+                [
+                    self._plain(name) if rest is None else nested[name].columns[rest]
+                    for name, rest in found
+                ],
+                len(self._offsets),
+                self._reading.decimal,
+            )
+            for field, found in readings.items()
+        }
+        inner_faults = [fault for decoded in nested.values() for fault in decoded.faults]
+        return Decoded(columns, self._faults + inner_faults)
+
+    def raw(self, index: int) -> bytes:
+        return DictRecords([self._frame.row(index, named=True)], [0], self._reading).raw(0)
+
+    def sample(self, most: int) -> list[dict[str, Any]]:
+        sound = np.ones(len(self._frame), dtype=np.bool_)
+        for fault in self._faults:
+            sound &= ~fault.mask
+        rows = self._frame[np.flatnonzero(sound)[:most]].to_dicts()
+        return DictRecords(rows, range(len(rows)), self._reading).sample(most)
+
+    def _plain(self, name: str) -> pl.Series:
+        column = self._frame.get_column(name)
+        if column.dtype.is_nested() or column.dtype == pl.Object:
+            cells = DictRecords(
+                [{"": cell} for cell in column.to_list()], self._offsets, self._reading
+            )
+            return cells.decode([""]).columns[""]
+        if column.dtype == pl.Binary:
+            texts = [cell and cell.decode(errors="replace") for cell in column]
+            return column_of([text or None for text in texts], None)
+        if column.dtype == pl.Duration:
+            return column.dt.total_seconds(fractional=True)
+        if column.dtype.is_decimal():
+            text = column.cast(pl.String).str.replace(r"(\.[0-9]+?)0+$", "$1")
+            return text.str.replace(".", self._reading.decimal or ".", literal=True)
+        typed = column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Datetime, pl.Date)
+        return column if typed else column.cast(pl.String)
+
+    def _inside(self, name: str, fields: list[str]) -> Decoded:
+        """Fields of a column of structs, of maps or of JSON held as text."""
+        column = self._frame.get_column(name)
+        if column.dtype == pl.Struct:
+            return FrameRecords(column.struct.unnest(), self._offsets, self._reading).decode(fields)
+        records: JsonRecords
+        if column.dtype.is_nested() or column.dtype == pl.Object:
+            objects = [_as_object(cell) for cell in column.to_list()]
+            records = DictRecords(objects, self._offsets, self._reading)
+        else:
+            text = self._plain(name).cast(pl.String)
+            held = text.zip_with(text.str.contains(r"^\s*\{").fill_null(False), pl.Series(["{}"]))
+            records = JsonRecords(held.cast(pl.Binary).to_list(), self._offsets, self._reading)
+        columns, faults = records.decode(fields)
+        return Decoded(columns, [Fault(f"{name}: {reason}", mask) for reason, mask in faults])
+
+
+def _as_object(cell: Any) -> dict[str, Any]:
+    """Parquet writes a map as a list of keys and values."""
+    if isinstance(cell, list):
+        pairs = (
+            item for item in cell if isinstance(item, dict) and item.keys() == {"key", "value"}
+        )
+        return {str(pair["key"]): pair["value"] for pair in pairs}
+    return cell if isinstance(cell, dict) else {}

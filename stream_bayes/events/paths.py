@@ -1,0 +1,86 @@
+"""Field names: dotted paths, names that hold dots, and names in another letter case."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from stream_bayes import limits
+from stream_bayes.errors import ConfigError
+
+BAD_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)
+"""What msgspec raises for a record that it can't read."""
+
+
+def check_field(field: str) -> None:
+    if not field.strip():
+        raise ConfigError("a field's name is empty.")
+    if len(field) > limits.NAME_BYTES or field.count(".") >= limits.PATH_PARTS:
+        raise ConfigError(
+            f"a field's name has at most {limits.NAME_BYTES:,} characters "
+            f"and {limits.PATH_PARTS} dotted parts."
+        )
+
+
+def value_at(event: Mapping[str, Any], field: str) -> Any:
+    """A field's value, or None. The whole name comes first, then the plain path, then the rest."""
+    value = event.get(field)
+    if value is None and "." in field:
+        value = event
+        for part in field.split("."):
+            value = value.get(part) if isinstance(value, dict) else None
+    return _loosely_at(event, field) if value is None else value
+
+
+def readings_of(field: str, names: Iterable[str]) -> list[tuple[str, str | None]]:
+    """The names that may hold a field, best first, each with the path that is left inside it.
+
+    A name as it was typed hides its other spellings: `Plan` never fills a gap in `plan`.
+    """
+    names = list(names)
+    folded = [_folded(name) for name in names]
+    cuts = [(field[:at], field[at + 1 :]) for at, char in enumerate(field) if char == "."]
+    found: list[tuple[str, str | None]] = []
+    for head, rest in [(field, None), *cuts]:
+        if head in names:
+            found.append((head, rest))
+        elif (spelling := _folded(head)) in folded:
+            found.append((names[folded.index(spelling)], rest))
+    return found
+
+
+def flattened(event: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested fields under their dotted paths, also those in JSON that is held as text."""
+    return dict(_leaves(event, "", limits.PATH_PARTS))
+
+
+def _leaves(event: Mapping[str, Any], prefix: str, levels: int) -> Iterator[tuple[str, Any]]:
+    for name, value in event.items():
+        if levels > 1 and (inner := _object_in(value)):
+            yield from _leaves(inner, f"{prefix}{name}.", levels - 1)
+        else:
+            yield f"{prefix}{name}", value
+
+
+def _loosely_at(event: Mapping[str, Any], field: str) -> Any:
+    for name, rest in readings_of(field, event):
+        value = event[name]
+        if rest is not None:
+            inner = _object_in(value)
+            value = _loosely_at(inner, rest) if inner else None
+        if value is not None:
+            return value
+    return None
+
+
+def _object_in(value: Any) -> dict[str, Any] | None:
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        try:
+            value = msgspec.json.decode(value)
+        except BAD_JSON:
+            return None
+    return value if isinstance(value, dict) else None
+
+
+def _folded(name: str) -> str:
+    return name.strip().lower()

@@ -1,0 +1,106 @@
+"""A column as text, numbers or yes and no. Each value is read alone, never by its neighbours."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from stream_bayes.events.cells import NESTED
+from stream_bayes.events.records import Mask
+
+YES = ("true", "yes", "t", "y", "1")
+NO = ("false", "no", "f", "n", "0")
+
+_TRUTHS = dict.fromkeys(YES, True) | dict.fromkeys(NO, False)
+_UNTIDY = r"^\s|\s$|^$|\x00|[.,]0+$"
+_CELL = pl.first()
+
+
+class Parsed(NamedTuple):
+    values: pl.Series
+    ambiguous: Mask | None = None
+    """The values that were left null because they can be read in two ways."""
+
+
+def mask_of(flags: pl.Series) -> Mask:
+    """Null counts as false."""
+    return np.asarray((flags.fill_null(False) if flags.has_nulls() else flags).to_numpy())
+
+
+def text_of(column: pl.Series, decimal: str | None) -> pl.Series:
+    """One spelling for one value: 1, 1.0 and " 1" are "1". Null where there is nothing."""
+    if column.dtype == pl.Boolean or column.dtype.is_integer():
+        return column.cast(pl.String)
+    if column.dtype.is_float():
+        column, decimal = column.fill_nan(None).cast(pl.String), "."
+    text = column.cast(pl.String)
+    if decimal != "," and not text.str.contains(_UNTIDY).any():
+        return text
+    tidy = _CELL.str.replace_all("\0", " ", literal=True).str.strip_chars()
+    if decimal == ",":
+        tidy = tidy.str.replace(r"^(-?[0-9]+),([0-9]+(?:e[+-][0-9]+)?)$", "$1.$2")
+    # Without a decimal mark, 1,000 may be a thousand, but 1,0 and 1,00 are one.
+    tidy = tidy.str.replace(r"^(-?(?:0|[1-9][0-9]*))(?:\.0+|,00?)$", "$1")
+    return _apply(text, pl.when(tidy != "").then(tidy))
+
+
+def number_of(column: pl.Series, decimal: str | None) -> Parsed:
+    """Finite numbers, and null for the rest."""
+    if column.dtype.is_integer():
+        return Parsed(column.cast(pl.Float64))
+    if column.dtype.is_float():
+        # Through text, a 32-bit 0.1 stays 0.1.
+        wide = column if column.dtype == pl.Float64 else column.cast(pl.String).cast(pl.Float64)
+        return Parsed(_finite(wide))
+    text = column.cast(pl.String)
+    if decimal != ",":
+        numbers = text.cast(pl.Float64, strict=False)
+        if numbers.null_count() == text.null_count():
+            return Parsed(_finite(numbers))
+    return _written_numbers(text.str.strip_chars(), decimal)
+
+
+def truth_of(column: pl.Series, decimal: str | None) -> pl.Series:
+    """True, false, and null for what is neither."""
+    if column.dtype == pl.Boolean:
+        return column
+    if column.dtype.is_numeric():
+        return _apply(column, pl.when((_CELL == 0) | (_CELL == 1)).then(_CELL == 1))
+    word = _CELL.str.to_lowercase()
+    truth = word.replace_strict(_TRUTHS, default=None, return_dtype=pl.Boolean)
+    return _apply(text_of(column, decimal), truth)
+
+
+def is_nested(column: pl.Series) -> pl.Series:
+    return column.str.starts_with(NESTED)
+
+
+def _written_numbers(text: pl.Series, decimal: str | None) -> Parsed:
+    """Numbers with a decimal comma, or with their thousands set apart."""
+    point = _number_with(".", r"[,\s'’]")
+    comma = _number_with(",", r"[.\s'’]")
+    if decimal is not None:
+        return Parsed(_finite(_apply(text, point if decimal == "." else comma)))
+    ambiguous = mask_of(text.str.contains(r"^[+-]?[1-9][0-9]{0,2},[0-9]{3}$"))
+    numbers = _apply(text, pl.when(pl.Series(~ambiguous)).then(pl.coalesce(point, comma)))
+    return Parsed(_finite(numbers), ambiguous)
+
+
+def _number_with(mark: str, grouper: str) -> pl.Expr:
+    grouped = rf"^[+-]?[1-9][0-9]{{0,2}}(?:{grouper}[0-9]{{3}})+(?:[{mark}][0-9]+)?$"
+    digits = (
+        pl.when(_CELL.str.contains(grouped))
+        .then(_CELL.str.replace_all(grouper, ""))
+        .otherwise(_CELL)
+    )
+    return digits.str.replace(mark, ".", literal=True).cast(pl.Float64, strict=False)
+
+
+def _finite(numbers: pl.Series) -> pl.Series:
+    if numbers.is_finite().all():
+        return numbers
+    return _apply(numbers, pl.when(_CELL.is_finite()).then(_CELL))
+
+
+def _apply(column: pl.Series, expression: pl.Expr) -> pl.Series:
+    return column.to_frame().select(expression).to_series()

@@ -1,0 +1,112 @@
+"""Avro schemas from a Schema Registry, by the id that each record carries."""
+
+import json
+from base64 import b64encode
+from http import HTTPStatus
+from http.client import HTTPException
+from typing import Any
+from urllib.error import HTTPError
+from urllib.parse import quote, unquote, urlsplit
+from urllib.request import Request, urlopen
+
+from stream_bayes import limits
+from stream_bayes.errors import ConfigError, SourceError, UnavailableError
+
+_TIMEOUT_SECONDS = 5
+_SCHEMA_NOT_FOUND = 40403
+_SCHEMAS_KEPT = 10_000
+
+
+class Registry:
+    def __init__(self, url: str) -> None:
+        try:
+            parts = urlsplit(url)
+            sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            sound = False
+        if not sound:
+            raise ConfigError("registry: write it as http://host:8081 or https://KEY:SECRET@host.")
+        host = parts.netloc.rpartition("@")[2]
+        self._url = f"{parts.scheme}://{host}{quote(parts.path.rstrip('/'), safe='/%')}"
+        login = f"{unquote(parts.username or '')}:{unquote(parts.password or '')}"
+        self._login = f"Basic {b64encode(login.encode()).decode()}" if parts.username else None
+        self._schemas: dict[int, Any] = {}
+
+    def schema(self, schema_id: int) -> Any:
+        """The parsed schema, or None if the registry says that no Avro schema has this id."""
+        if schema_id not in self._schemas:
+            if len(self._schemas) >= _SCHEMAS_KEPT:
+                self._schemas.clear()
+            entry = self._get(f"/schemas/ids/{schema_id}")
+            is_avro = entry is not None and entry.get("schemaType", "AVRO") == "AVRO"
+            self._schemas[schema_id] = self._parsed(schema_id, entry) if is_avro else None
+        return self._schemas[schema_id]
+
+    def _parsed(self, schema_id: int, entry: Any) -> Any:
+        from fastavro import parse_schema
+        from fastavro.schema import SchemaParseException, UnknownType
+
+        named: dict[str, Any] = {}
+        try:
+            for schema in self._with_references(entry, set()):
+                parsed = parse_schema(json.loads(schema), named)
+        except (SchemaParseException, UnknownType, ValueError, LookupError, TypeError) as error:
+            raise SourceError(
+                f"schema {schema_id} of the registry at {self._url} is not valid Avro: {error}."
+            ) from None
+        return parsed
+
+    def _with_references(self, entry: Any, seen: set[str]) -> list[str]:
+        """The schema's text, after that of each schema whose types it uses."""
+        schemas = []
+        for reference in entry.get("references") or []:
+            subject = quote(reference["subject"], safe="")
+            path = f"/subjects/{subject}/versions/{int(reference['version'])}?deleted=true"
+            if path not in seen:
+                seen.add(path)
+                schemas += self._with_references(self._get(path) or {}, seen)
+        return [*schemas, entry["schema"]]
+
+    def _get(self, path: str) -> dict[str, Any] | None:
+        request = Request(self._url + path)
+        request.add_header("Accept", "application/vnd.schemaregistry.v1+json, application/json")
+        if self._login:
+            request.add_unredirected_header("Authorization", self._login)
+        try:
+            status, body = _answer(request)
+        except (OSError, HTTPException) as error:
+            cause = getattr(error, "reason", error)
+            raise UnavailableError(
+                f"the registry at {self._url} doesn't answer: {cause}."
+            ) from None
+        if status >= 500 or status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS):
+            raise UnavailableError(f"the registry at {self._url} answers {status}.")
+        if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+            raise SourceError(
+                f"the registry at {self._url} refuses the login ({status}). "
+                'Give it in the URL: registry = "https://${KEY}:${SECRET}@host".'
+            )
+        if status == HTTPStatus.OK and isinstance(body.get("schema"), str):
+            return body
+        # Only the registry's own word rejects a record: any server can say 404.
+        if status == HTTPStatus.NOT_FOUND and body.get("error_code") == _SCHEMA_NOT_FOUND:
+            return None
+        raise SourceError(
+            f"{self._url} answers {status} to {path}, with no schema. Check the registry's URL."
+        )
+
+
+def _answer(request: Request) -> tuple[int, dict[str, Any]]:
+    try:
+        response = urlopen(request, timeout=_TIMEOUT_SECONDS)
+    except HTTPError as refusal:
+        response = refusal
+    with response:
+        content = response.read(limits.RECORD_BYTES)
+        if len(content) < limits.RECORD_BYTES and getattr(response, "length", 0):
+            raise ConnectionError("its answer was cut short")
+    try:
+        body = json.loads(content)
+    except (ValueError, RecursionError):
+        body = None
+    return response.status, body if isinstance(body, dict) else {}
