@@ -12,3 +12,8 @@ REJECTS_KEPT: Annotated[int, "Rejected events kept per model; the counts stay wh
 REJECT_DAYS: Annotated[int, "Days that a rejected event is kept"] = 30
 INBOX_DAYS: Annotated[int, "Days that a posted event, once counted, and its key are kept"] = 7
 PATH_PARTS: Annotated[int, "Dotted parts in the name of a field"] = 32
+SERIES: Annotated[int, "Series exported per model; the rows with most trials come first"] = 25_000
+TEXT_BYTES: Annotated[int, "One text field of a classifier's event"] = 2**20
+CLASSES: Annotated[int, "Classes in one classifier"] = 1_000
+CLASSIFIER_COUNTS: Annotated[int, "A classifier's vocabulary times its classes"] = 50_000_000
+PAIRED_FEATURES: Annotated[int, "Category and number features of a classifier with `pairs`"] = 64
