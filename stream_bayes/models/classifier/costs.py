@@ -1,0 +1,32 @@
+"""What mistakes cost."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from stream_bayes.errors import did_you_mean
+from stream_bayes.stats.priors import Floats
+
+Costs = Mapping[str, Mapping[str, float]]
+"""By truth, then by decision."""
+
+
+def cost_matrix(costs: Costs, classes: Sequence[str]) -> Floats | None:
+    """Truth × decision, or None when every mistake costs the same."""
+    if not costs:
+        return None
+    matrix = 1 - np.eye(len(classes))
+    place = {name: index for index, name in enumerate(classes)}
+    for truth in costs.keys() & place.keys():
+        for decision in costs[truth].keys() & place.keys():
+            matrix[place[truth], place[decision]] = costs[truth][decision]
+    return matrix
+
+
+def cost_warnings(costs: Costs, classes: Sequence[str]) -> list[str]:
+    named = {name for truth, row in costs.items() for name in (truth, *row)}
+    return [
+        f'costs names "{name}", which no event has had as its label.{did_you_mean(name, classes)}'
+        for name in sorted(named.difference(classes))
+        if classes
+    ]

@@ -1,0 +1,181 @@
+"""What a classifier reports."""
+
+from collections.abc import Sequence
+from typing import Annotated, ClassVar
+
+from stream_bayes.models.rate_rows import RateRow
+from stream_bayes.report import ModelReport, Part, Table, figure, label
+
+_MOST_PAIRS_SHOWN = 5
+
+
+class ClassRow(RateRow, kw_only=True):
+    own_labels: ClassVar = ("class",)
+    shown: ClassVar = ("successes", "mle", "map", "prior_weight", "precision", "recall")
+
+    precision: Annotated[
+        float | None, figure("Of the decisions for this class, the share that were right", "rate")
+    ]
+    recall: Annotated[
+        float | None, figure("Of this class's events, the share decided rightly", "rate")
+    ]
+
+
+class Score(Part, kw_only=True):
+    accuracy: Annotated[
+        float | None, figure("Share of events whose most probable class was their label", "rate")
+    ]
+    log_loss: Annotated[
+        float | None, figure("Mean of minus the log probability of the label", heading="log loss")
+    ]
+    recent_accuracy: Annotated[
+        float | None,
+        figure("Accuracy on about the last 1,000 events", "rate", heading="recent accuracy"),
+    ]
+    recent_log_loss: Annotated[
+        float | None, figure("Log loss on about the last 1,000 events", heading="recent log loss")
+    ]
+
+
+class NamedScore(Score, kw_only=True):
+    """A score as a table's row."""
+
+    estimate: Annotated[str, label("Which estimate was scored", "estimator")]
+
+
+class Feature(Part, kw_only=True):
+    feature: Annotated[str, label("The field", "feature")]
+    values: Annotated[
+        int, figure("Distinct tokens, categories or bins", "count", metric="feature_values")
+    ]
+    prior_weight: Annotated[
+        float,
+        figure(
+            "Share of its MAP estimates that smoothing supplies, in a class of mean size",
+            "weight",
+            heading="prior's weight",
+            metric="feature_prior_weight",
+        ),
+    ]
+
+
+class Parameters(Part, kw_only=True):
+    naive: Annotated[
+        int,
+        figure("Parameters under independence", "count", metric="parameters", assuming="naive"),
+    ]
+    joint: Annotated[
+        int | None,
+        figure(
+            "Parameters without it; null past 1e300", "count", metric="parameters", assuming="joint"
+        ),
+    ]
+    joint_digits: Annotated[int, figure("Digits in `joint`, however large", "count", metric=False)]
+
+
+class Dependence(Part, kw_only=True):
+    features: Annotated[list[str], label("The two fields", "features")]
+    information: Annotated[
+        float, figure("Their mutual information given the class, in nats: 0 if independent")
+    ]
+
+
+class ReliabilityBin(Part, kw_only=True):
+    low: Annotated[float, figure("Where the bin of probabilities starts", "rate", metric=False)]
+    high: Annotated[float, figure("Where it ends", "rate", metric=False)]
+    events: Annotated[
+        int, figure("Events whose highest served probability fell in it", "count", metric=False)
+    ]
+    confidence: Annotated[float, figure("The mean of those probabilities", "rate", metric=False)]
+    accuracy: Annotated[float, figure("The share that were right", "rate", metric=False)]
+
+
+class TellingValue(Part, kw_only=True):
+    feature: Annotated[str, label("The field", "feature")]
+    value: Annotated[str, label("The token, category or bin", "value")]
+    favours: Annotated[str, label("The class that it points to", "class")]
+    events: Annotated[int, figure("Events that had it", "count", metric=False)]
+    weight: Annotated[
+        float, figure("What it adds to that class's log odds against the rest", metric=False)
+    ]
+
+
+class LateLabels(Part, kw_only=True):
+    waiting_features: Annotated[int, figure("Keys whose features wait for a label", "count")]
+    waiting_labels: Annotated[int, figure("Keys whose label waits for features", "count")]
+    expired_features: Annotated[int, figure("Keys that got no label within `lateness`", "count")]
+    expired_labels: Annotated[int, figure("Keys that got no features within `lateness`", "count")]
+    corrected: Annotated[int, figure("Times that a learned key's counts were moved", "count")]
+
+
+class ClassifierReport(ModelReport, kw_only=True):
+    rows: Sequence[ClassRow] = ()
+    tested: Annotated[int, figure("Labelled events, each scored before it was learned", "count")]
+    scores: Annotated[dict[str, Score], label("`mle`, `map` and `served`", "estimator")]
+    cost: Annotated[float | None, figure("Mean cost of the decisions, under `costs`")]
+    temperature: Annotated[float, figure("What the MAP's log odds are divided by, to be served")]
+    calibration_error: Annotated[
+        float | None, figure("Mean gap between served confidence and accuracy", "rate")
+    ]
+    drift: Annotated[bool, figure("Whether ADWIN finds that the share of errors has risen")]
+    drift_at: Annotated[
+        int | None, figure("`tested` when it last found a rise, if in the last 20,000", "count")
+    ]
+    vocabulary: Annotated[int, figure("Values held, and pairs of values", "count")]
+    vocabulary_full: Annotated[bool, figure("Whether new values are being left out")]
+    features: list[Feature]
+    parameters: Parameters
+    dependence: list[Dependence]
+    reliability: Annotated[
+        list[ReliabilityBin], figure("The bins of a reliability diagram", metric=False)
+    ]
+    telling: Annotated[
+        list[TellingValue], figure("The values that say most about the class", metric=False)
+    ]
+    late_labels: LateLabels | None
+
+    def tables(self) -> list[Table]:
+        figures = Score.__struct_fields__
+        scores = [
+            NamedScore(
+                estimate=name if name == "served" else name.upper(),
+                **{figure: getattr(score, figure) for figure in figures},
+            )
+            for name, score in self.scores.items()
+        ]
+        tables = [
+            Table(self.rows, ClassRow.shown, "Classes"),
+            Table(
+                scores if self.tested else [],
+                ("estimate", *figures),
+                "Each event scored before it was learned",
+                self._score_notes(),
+            ),
+            Table(self.features, Feature.__struct_fields__, "Features", self._feature_notes()),
+            Table(
+                self.dependence[:_MOST_PAIRS_SHOWN],
+                Dependence.__struct_fields__,
+                "The pairs furthest from independence",
+            ),
+        ]
+        if self.late_labels:
+            tables.append(Table([self.late_labels], LateLabels.__struct_fields__, "Late labels"))
+        return [table for table in tables if table.parts]
+
+    def _score_notes(self) -> list[str]:
+        mle, map_ = self.scores["mle"], self.scores["map"]
+        if not (mle.log_loss and map_.log_loss and self.cost is not None):
+            return []
+        wrong = [round((1 - (score.accuracy or 0)) * self.tested) for score in (mle, map_)]
+        return [
+            f"The MLE was wrong {wrong[0]:,} times and the MAP {wrong[1]:,}; the MLE's log loss is "
+            f"{mle.log_loss / map_.log_loss:.1f} times the MAP's.",
+            f"Served is the MAP, calibrated. Its decisions cost {self.cost:.3g} an event.",
+        ]
+
+    def _feature_notes(self) -> list[str]:
+        naive, joint, digits = (
+            getattr(self.parameters, name) for name in Parameters.__struct_fields__
+        )
+        without = f"{joint:,}" if digits <= 15 else f"a number with {digits:,} digits"
+        return [f"Independence needs {naive:,} parameters in place of {without}."] if naive else []

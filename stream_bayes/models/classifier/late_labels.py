@@ -1,0 +1,141 @@
+"""Labels that come apart from their features, and find them by a key.
+
+A key remembers its earliest features and its latest label. Whenever that pair changes, the old
+one is taken back and the new one is learned.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from stream_bayes.models.classifier.learning import Lessons
+from stream_bayes.models.classifier.scoring import count_rows
+from stream_bayes.models.keyed import changed_states, unpack
+
+_FEATURES, _LABEL = "F", "L"
+_NO_FEATURES = "{}"
+_STORED = -1
+
+
+class Joined(NamedTuple):
+    lessons: Lessons
+    states: pl.DataFrame
+    counts: pl.DataFrame
+    """The change in how many keys wait, and how many were corrected."""
+
+
+def arrivals(
+    keys: pl.Series, times: pl.Series, features: pl.DataFrame, labels: pl.Series
+) -> pl.DataFrame:
+    """What each event brings. One with a label and no feature is a label alone."""
+    is_blank = pl.all_horizontal(pl.all().is_null())
+    packed = features.select(
+        pl.when(~is_blank)
+        .then(pl.struct(pl.all()).struct.json_encode())
+        .when(labels.is_null())
+        .then(pl.lit(_NO_FEATURES))
+    )
+    columns = {"key": keys, "time": times, "features": packed.to_series(), "label": labels}
+    return pl.DataFrame(columns).with_columns(event=pl.int_range(pl.len()))
+
+
+def joined(new: pl.DataFrame, stored: pl.DataFrame, schema: pl.Schema, timed: bool) -> Joined:
+    """Follow each key from its stored state through these arrivals."""
+    steps = _standings(pl.concat([_as_arrivals(unpack(stored)), new]), timed)
+    has_key = pl.col("key").is_not_null()
+    before = steps.filter(pl.col("event") == _STORED).unique("key", keep="last")
+    after = steps.filter(has_key).unique("key", keep="last")
+    lessons = _lessons(steps.filter(pl.col("event") != _STORED), schema)
+    gained, lost = _waiting(after), _waiting(before)
+    counts = [(f"waiting\t{kind}", gained[kind] - lost[kind], 0) for kind in gained]
+    counts.append(("corrected", int((lessons.signs < 0).sum()), 0))
+    return Joined(lessons, changed_states(_as_facts(after), stored), count_rows(counts))
+
+
+def expired(facts: pl.DataFrame) -> pl.DataFrame:
+    """The change in the counts when these keys are forgotten."""
+    waiting = _waiting(_as_arrivals(facts).group_by("key").agg(pl.col("features", "label").max()))
+    moves = (("waiting", -1), ("expired", 1))
+    return count_rows(
+        [(f"{word}\t{kind}", sign * n, 0) for word, sign in moves for kind, n in waiting.items()]
+    )
+
+
+def _standings(rows: pl.DataFrame, timed: bool) -> pl.DataFrame:
+    """Each row with the features and label that its key holds after it, and held before it."""
+    # Rows without a key stand alone. Equal times are settled by the values, in any order.
+    rows = rows.with_columns(owner=pl.col("key").fill_null(pl.format("\t{}", "event")))
+    rows = rows.sort("owner", "event")
+    owners = rows["owner"].rle_id().to_numpy().astype(np.int64)
+    is_blank = pl.col("features") == _NO_FEATURES
+    order = "time" if timed else "event"
+    for name, ranking in (
+        ("features", pl.arg_sort_by(is_blank, order, "features", descending=True)),
+        ("label", pl.arg_sort_by(order, "label")),
+    ):
+        worst_first = rows.select(ranking).to_series().to_numpy()
+        ranks = np.argsort(worst_first) + 1
+        ranks[rows[name].is_null().to_numpy()] = 0
+        # Each owner's ranks lie above all earlier owners', so one running maximum serves all.
+        floors = owners * (len(rows) + 1)
+        best = np.maximum.accumulate(floors + ranks) - floors
+        winners = pl.Series(worst_first[best - 1]).set(pl.Series(best == 0), None)
+        held, same_owner = rows[name].gather(winners), pl.col("owner") == pl.col("owner").shift()
+        rows = rows.with_columns(
+            held,
+            rows["time"].gather(winners).alias(f"{name}_time"),
+            pl.when(same_owner).then(held.shift()).alias(f"old_{name}"),
+        )
+    return rows
+
+
+def _lessons(steps: pl.DataFrame, schema: pl.Schema) -> Lessons:
+    features, label = pl.col("features"), pl.col("label")
+    old_features, old_label = pl.col("old_features"), pl.col("old_label")
+    is_first = old_features.is_null() | old_label.is_null()
+    changes = steps.filter(
+        features.is_not_null() & label.is_not_null(),
+        is_first | (features != old_features) | (label != old_label),
+    )
+    learned = changes.select("event", features, label, sign=1.0, tested=is_first)
+    taken_back = changes.filter(~is_first).select(
+        "event", features=old_features, label=old_label, sign=-1.0, tested=False
+    )
+    lessons = pl.concat([learned, taken_back]).sort("event", maintain_order=True)
+    return Lessons(
+        lessons["features"].str.json_decode(pl.Struct(schema)).struct.unnest(),
+        lessons["label"],
+        lessons["sign"].to_numpy(),
+        lessons["tested"].to_numpy(),
+        lessons["event"].to_numpy(),
+    )
+
+
+def _waiting(states: pl.DataFrame) -> dict[str, int]:
+    """How many keys have only features, and how many only a label."""
+    return {"features": states["label"].null_count(), "labels": states["features"].null_count()}
+
+
+def _as_arrivals(facts: pl.DataFrame) -> pl.DataFrame:
+    fact, rest = pl.col("fact"), pl.col("fact").str.slice(1)
+    label = pl.when(fact.str.starts_with(_LABEL)).then(rest)
+    return facts.select(
+        "key",
+        "time",
+        features=pl.when(fact.str.starts_with(_FEATURES)).then(rest),
+        label=label.str.json_decode(pl.Struct({"label": pl.String})).struct[0],
+        event=pl.lit(_STORED, dtype=pl.Int64),
+    )
+
+
+def _as_facts(states: pl.DataFrame) -> pl.DataFrame:
+    # As JSON, like the features, a label can't hold a line break.
+    label = _LABEL + pl.struct("label").struct.json_encode()
+    features = _FEATURES + pl.col("features")
+    return pl.concat(
+        [
+            states.drop_nulls("features").select("key", time="features_time", fact=features),
+            states.drop_nulls("label").select("key", time="label_time", fact=label),
+        ]
+    )

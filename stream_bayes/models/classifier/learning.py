@@ -1,0 +1,183 @@
+"""Test, then train, on a batch of lessons, exactly as if they came one at a time."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from stream_bayes import limits
+from stream_bayes.models.classifier.layout import Layout, Occurrences
+from stream_bayes.models.classifier.mirror import CLASSES, ENTRIES, ClassifierMirror
+from stream_bayes.models.keys import join_key
+from stream_bayes.stats import naive_bayes as nb
+from stream_bayes.stats.priors import Floats
+from stream_bayes.stats.running import Indices, count_in_turn, sum_in_turn
+
+# Lessons are taken in runs whose arrays, of class × occurrence, stay in the processor's cache.
+_CELLS_PER_RUN = 2**17
+_MOST_BITS = 20
+
+
+class Lessons(NamedTuple):
+    """Labelled events, in the order in which they are learned."""
+
+    features: pl.DataFrame
+    labels: pl.Series
+    signs: Floats
+    """−1 takes a lesson back."""
+    tested: NDArray[np.bool_]
+    """False for a correction, whose event has had its test."""
+    events: Indices
+    """The event of the batch that brought each lesson about."""
+
+
+class Test(NamedTuple):
+    """What the model made of some events before it learned them. Arrays are class × event."""
+
+    truths: Indices
+    known: NDArray[np.bool_]
+    mle: Floats
+    map: Floats
+    """Log odds, as `mle` is."""
+
+
+class Learning:
+    """A copy of the counts that some lessons touch, which follows them through the batch."""
+
+    def __init__(
+        self, layout: Layout, mirror: ClassifierMirror, lessons: Lessons, max_values: int
+    ) -> None:
+        self._layout, self._lessons = layout, lessons
+        self.classes = sorted({*mirror.classes, *lessons.labels.unique()})
+        labels = lessons.labels.cast(pl.Enum(self.classes)).to_physical()
+        self._truths = labels.to_numpy().astype(np.intp)
+        found = layout.entries_in(lessons.features)
+        rows = mirror.find(found.names.to_list())
+        columns = np.flatnonzero(pl.Series(self.classes).is_in(mirror.classes).to_numpy())
+
+        def widened(counts: Floats) -> Floats:
+            wide = np.zeros((len(self.classes), *counts.shape[:-1]))
+            wide[columns] = counts.T
+            return wide
+
+        self._counts = widened(mirror.counts[rows])
+        self._class_counts = widened(mirror.class_counts)
+        self._totals = widened(mirror.totals[: len(layout.features)])
+        self._sizes = mirror.sizes[: len(layout.features)].copy()
+        kept = self._admitted(found, mirror, mirror.seen[rows] == 0, max_values)[found.entries]
+        self._found = found._replace(entries=found.entries[kept], events=found.events[kept])
+        self._start = self._counts.copy()
+
+    def tests(self, smoothing: float) -> Iterator[Test]:
+        """Learn every lesson, and give how each fared just before."""
+        found, count = self._found, len(self._truths)
+        cells = len(self.classes) * max(len(found.entries) // count, self._layout.tables)
+        bits = min(max(_CELLS_PER_RUN // cells, 1).bit_length(), _MOST_BITS)
+        entry_bits, length = len(found.names).bit_length(), 1 << bits
+        # One sort orders the occurrences by run, entry and event, and shows up the repeats.
+        places = (found.events >> bits << entry_bits | found.entries) << bits
+        places = np.sort(places | found.events & length - 1)
+        places = places[np.diff(places, prepend=-1) != 0]
+        starts = np.arange(0, count, length)
+        runs = np.split(places, np.searchsorted(places, starts[1:] << entry_bits))
+        for start, run in zip(starts, runs, strict=True):
+            entries, events = run >> bits & (1 << entry_bits) - 1, run & length - 1
+            yield self._test(slice(start, start + length), entries, events, smoothing)
+
+    def counts(self) -> dict[str, pl.DataFrame]:
+        """What the lessons added, once `tests` has run."""
+        keys = join_key([pl.Series(self.classes)], len(self.classes))
+        gained = self._counts - self._start
+        classes, entries = np.nonzero(gained)
+        by_class = np.bincount(self._truths, self._lessons.signs, len(self.classes))
+        entry_keys = self._found.names.gather(entries) + "\t" + keys.gather(classes)
+        return {
+            ENTRIES: _plain_counts(entry_keys, gained[classes, entries]),
+            CLASSES: _plain_counts(keys.filter(by_class != 0), by_class[by_class != 0]),
+        }
+
+    def _test(self, run: slice, entries: Indices, events: Indices, smoothing: float) -> Test:
+        truths, signs = self._truths[run], self._lessons.signs[run]
+        classes, count, layout = len(self.classes), len(truths), self._layout
+        features, alone = len(layout.features), layout.independent
+        tables, steps = self._found.tables[entries], signs[events]
+        counts = count_in_turn(self._counts, truths[events], entries, steps)
+        if self._takes_back:
+            counts = np.maximum(counts, 0)
+        seen = counts.sum(axis=0)
+        cells = tables * count + events
+
+        def by_feature(weights: Floats | NDArray[np.bool_]) -> Floats:
+            sums = np.bincount(cells, weights, features * count)[: features * count]
+            return sums.reshape(features, count).astype(np.float64, copy=False)
+
+        is_truth = np.arange(classes)[:, None] == truths
+        class_counts = sum_in_turn(self._class_counts, is_truth * signs)
+        totals = sum_in_turn(self._totals, is_truth[:, None] * by_feature(steps))
+        sizes = sum_in_turn(self._sizes, by_feature(1.0 * (seen + steps > 0) - (seen > 0)))
+        known_values = by_feature(seen > 0)[:alone]
+        # Entries are numbered by table, so those that count on their own come first.
+        split = np.searchsorted(tables, alone)
+        owners = (np.arange(classes)[:, None] * count + events[:split]).ravel()
+        paired = np.zeros((classes, layout.tables - alone, count))
+        paired[:, tables[split:] - alone, events[split:]] = counts[:, split:]
+
+        def odds(a: float) -> Floats:
+            # An entry that no class has seen is skipped by giving each class the same term.
+            terms = nb.log_count(counts[:, :split], a or 1.0 * (seen[:split] == 0))
+            joint = nb.log_prior(class_counts, a)
+            joint += np.bincount(owners, terms.ravel(), joint.size).reshape(joint.shape)
+            joint -= (known_values * nb.log_total(totals[:, :alone], sizes[:alone], a)).sum(axis=1)
+            if layout.pairs:
+                singles, pairs = np.split(paired, [features - alone], axis=1)
+                joint += nb.log_one_dependence(singles, pairs, totals[:, alone:], sizes[alone:], a)
+            return nb.log_odds(joint.compress(tested, axis=1))
+
+        tested = self._lessons.tested[run]
+        return Test(truths[tested], class_counts[:, tested] > 0, odds(0), odds(smoothing))
+
+    @property
+    def _takes_back(self) -> bool:
+        return not self._lessons.tested.all()
+
+    def _admitted(
+        self, found: Occurrences, mirror: ClassifierMirror, new: NDArray[np.bool_], most: int
+    ) -> NDArray[np.bool_]:
+        """The entries that the vocabulary has room for, first come first served."""
+        held = int(mirror.sizes.sum())
+        if held + new.sum() <= vocabulary_room(most, len(self.classes)):
+            return np.ones(len(new), dtype=np.bool_)
+        firsts = np.full(len(new), len(self._truths))
+        np.minimum.at(firsts, found.entries, found.events)
+        queue = (
+            pl.DataFrame({"event": firsts, "table": found.tables, "name": found.names})
+            .with_row_index("entry")
+            .filter(new)
+            .sort("event", "table", "name")
+        )
+        labels, known = self._lessons.labels, mirror.held_classes()
+        opens_class = labels.is_first_distinct() & ~labels.is_in(known)
+        classes = len(known) + opens_class.cum_sum().gather(queue["event"]).to_numpy()
+        fits = held + np.arange(len(queue)) < np.minimum(most, limits.CLASSIFIER_COUNTS // classes)
+        admitted = ~new
+        admitted[queue["entry"].to_numpy()] = fits
+        return admitted
+
+
+def past_class_limit(labels: pl.Series, mirror: ClassifierMirror) -> NDArray[np.bool_]:
+    """The labels that would be one class too many."""
+    held = mirror.held_classes()
+    new = labels.unique(maintain_order=True)
+    new = new.filter(~new.is_in(held))
+    return np.asarray(labels.is_in(new[max(limits.CLASSES - len(held), 0) :].to_list()).to_numpy())
+
+
+def vocabulary_room(max_values: int, classes: int) -> int:
+    return min(max_values, limits.CLASSIFIER_COUNTS // max(classes, 1))
+
+
+def _plain_counts(keys: pl.Series, counts: NDArray[np.float64 | np.intp]) -> pl.DataFrame:
+    whole = counts.astype(np.int64)
+    return pl.DataFrame({"key": keys, "n": whole, "total": np.zeros_like(whole)})

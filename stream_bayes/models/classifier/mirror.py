@@ -1,0 +1,122 @@
+"""A classifier's counts in memory, as arrays to score with."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import compress, count, repeat
+from threading import Lock
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from stream_bayes.models.keys import split_key
+from stream_bayes.stats.priors import Floats
+from stream_bayes.stats.running import Indices
+
+ENTRIES = "entries"
+"""The table of counts keyed by an entry's name, a tab and a class."""
+CLASSES = "classes"
+
+Sums = dict[str, tuple[int, int]]
+
+
+class ClassifierMirror:
+    def __init__(self, tables: int) -> None:
+        self.lock = Lock()
+        """Held while adding. A reader in another thread holds it too."""
+        self.classes: list[str] = []
+        """Sorted, so that ties fall the same way whichever class came first."""
+        self.class_counts: Floats = np.zeros(0)
+        self.names: list[str] = []
+        self.rows: dict[str, int] = {}
+        # These four have spare rows past `names`, all zero, so row −1 reads as never seen.
+        self.counts: Floats = np.zeros((1, 0))
+        self.seen: Floats = np.zeros(1)
+        """Each entry's count over all classes."""
+        self.tables: Indices = np.zeros(1, dtype=np.intp)
+        self.halves: Indices = np.zeros((1, 2), dtype=np.intp)
+        """For an entry that is a pair, a number for each of its two values."""
+        self._numbers: defaultdict[str, int] = defaultdict(count().__next__)
+        self.totals: Floats = np.zeros((tables, 0))
+        self.sizes: Floats = np.zeros(tables)
+        """How many of each table's entries have been seen."""
+        self.sums: defaultdict[str, Sums] = defaultdict(dict)
+        """Every other table: `n` and `total` by key."""
+        self.predictor: Any = None
+        """Kept here by whoever predicts, and dropped when the counts change."""
+
+    def add(self, table: str, rows: pl.DataFrame) -> None:
+        if rows.is_empty():
+            return
+        if table == ENTRIES:
+            self._add_entries(rows)
+            return
+        with self.lock:
+            self.predictor = None
+            if table == CLASSES:
+                columns = self._columns(rows["key"])
+                self.class_counts[columns] += rows["n"].to_numpy()
+                return
+            sums = self.sums[table]
+            for key, n, total in rows.select("key", "n", "total").iter_rows():
+                old_n, old_total = sums.pop(key, (0, 0))
+                if old_n + n or old_total + total:
+                    sums[key] = (old_n + n, old_total + total)
+
+    def held_classes(self) -> list[str]:
+        """The classes that have events. Corrections may have emptied others."""
+        return list(compress(self.classes, (self.class_counts > 0).tolist()))
+
+    def find(self, names: Sequence[str]) -> Indices:
+        """The entries' rows: −1 for one that has none."""
+        return np.fromiter(map(self.rows.get, names, repeat(-1)), np.intp, len(names))
+
+    def _add_entries(self, added: pl.DataFrame) -> None:
+        keys = added["key"]
+        classes = keys.str.split("\t").list.last()
+        names = keys.str.strip_suffix("\t" + classes)
+        listed, counts = names.to_list(), added["n"].to_numpy()
+        with self.lock:
+            self.predictor = None
+            columns, rows = self._columns(classes), self.find(listed)
+            if (new := rows < 0).any():
+                self._append(names.filter(new).unique())
+                rows[new] = self.find(names.filter(new).to_list())
+            # Taking back what a full vocabulary never held must not leave a negative count.
+            counts = np.maximum(counts, -self.counts[rows, columns])
+            touched = np.unique(rows)
+            was_seen = self.seen[touched] > 0
+            self.counts[rows, columns] += counts
+            np.add.at(self.seen, rows, counts)
+            np.add.at(self.totals, (self.tables[rows], columns), counts)
+            np.add.at(self.sizes, self.tables[touched], 1.0 * (self.seen[touched] > 0) - was_seen)
+
+    def _append(self, names: pl.Series) -> None:
+        start, end = len(self.names), len(self.names) + len(names)
+        if end >= len(self.seen):
+            spare = end + end // 2 + 1 - len(self.seen)
+            self.counts = np.pad(self.counts, [(0, spare), (0, 0)])
+            self.halves = np.pad(self.halves, [(0, spare), (0, 0)])
+            self.seen, self.tables = np.pad(self.seen, (0, spare)), np.pad(self.tables, (0, spare))
+        tables, *halves = names.str.splitn("\t", 3).struct.unnest()
+        self.tables[start:end] = tables.cast(pl.Int64).to_numpy()
+        if len(pairs := halves[1].is_not_null().arg_true()):
+            numbers = [list(map(self._numbers.__getitem__, half[pairs])) for half in halves]
+            self.halves[start + pairs.to_numpy()] = np.transpose(numbers)
+        self.names += names.to_list()
+        self.rows.update(zip(self.names[start:], range(start, end), strict=True))
+
+    def _columns(self, keys: pl.Series) -> Indices:
+        """The columns of these classes, which are made if they are new."""
+        distinct = keys.unique()
+        names = [split_key(key)[0] or "" for key in distinct]
+        if new := sorted(set(names).difference(self.classes)):
+            places = np.searchsorted(np.array(self.classes, dtype=object), new)
+            self.classes = sorted([*self.classes, *new])
+            self.class_counts = np.insert(self.class_counts, places, 0)
+            self.counts = np.insert(self.counts, places, 0, axis=1)
+            self.totals = np.insert(self.totals, places, 0, axis=1)
+        column = {name: place for place, name in enumerate(self.classes)}
+        codes = keys.cast(pl.Enum(distinct)).to_physical().to_numpy()
+        columns: Indices = np.array([column[name] for name in names])[codes]
+        return columns

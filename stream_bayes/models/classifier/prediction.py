@@ -1,0 +1,118 @@
+"""What the classifier makes of one event."""
+
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from stream_bayes.models.classifier.costs import Costs, cost_matrix
+from stream_bayes.models.classifier.layout import Layout
+from stream_bayes.models.classifier.mirror import ClassifierMirror
+from stream_bayes.models.classifier.scoring import OUTCOMES, best_temperature, labels_by_odds
+from stream_bayes.stats import calibration
+from stream_bayes.stats import naive_bayes as nb
+from stream_bayes.stats.priors import Floats
+from stream_bayes.stats.running import Indices
+
+_MOST_REASONS = 5
+
+
+class Reason(msgspec.Struct):
+    """A value that moved the odds."""
+
+    feature: str
+    value: str
+    weight: float
+    """What it adds to the log odds of the decision against its nearest rival."""
+
+
+class Prediction(msgspec.Struct):
+    """A decision, and the probability of each class."""
+
+    decision: str | None
+    """The class whose expected cost is least, or null before anything is learned."""
+    probabilities: dict[str, float]
+    """Calibrated."""
+    map: dict[str, float]
+    mle: dict[str, float] | None
+    """Null when every class is vetoed by a value that it has never been seen with."""
+    reasons: list[Reason]
+
+
+class Predictor:
+    """Holds what is the same for every event, until the counts change."""
+
+    def __init__(
+        self, layout: Layout, mirror: ClassifierMirror, smoothing: float, costs: Costs
+    ) -> None:
+        self._layout, self._mirror, self._smoothing = layout, mirror, smoothing
+        self._columns = np.flatnonzero(mirror.class_counts > 0)
+        self._classes = mirror.held_classes()
+        # Arrays are class × estimator × entry, with the MAP before the MLE.
+        self._both = np.array([[smoothing], [0]])
+        self._totals = mirror.totals.T[self._columns, None]
+        self._log_totals = nb.log_total(self._totals, mirror.sizes, self._both)
+        self._log_prior = nb.log_prior(mirror.class_counts[self._columns, None], self._both.T)
+        outcomes = mirror.sums[OUTCOMES]
+        self._temperature = best_temperature(outcomes)
+        self._labels = labels_by_odds(outcomes, self._classes)
+        self._costs = cost_matrix(costs, self._classes)
+
+    def predict(self, entries: Sequence[str]) -> Prediction:
+        if not self._classes:
+            return Prediction(None, {}, {}, None, [])
+        mirror = self._mirror
+        rows = mirror.find(sorted(entries))
+        rows = rows[mirror.seen[rows] > 0]
+        counts, tables = mirror.counts[rows, self._columns[:, None]], mirror.tables[rows]
+        terms = nb.log_count(counts[:, None], self._both) - self._log_totals.take(tables, axis=2)
+        if self._layout.pairs:
+            joint = terms[..., tables < self._layout.independent].sum(axis=2)
+            joint += self._paired(counts, tables)
+            single = tables < len(self._layout.features)
+            rows, terms = rows[single], terms[..., single]
+        else:
+            joint = terms.sum(axis=2)
+        odds = nb.log_odds(joint + self._log_prior)
+        map_, mle = nb.probabilities(odds).T.tolist()
+        served = self._served(odds[:, 0])
+        decision = int(nb.least_risk(served, self._costs))
+        return Prediction(
+            self._classes[decision],
+            dict(zip(self._classes, served.tolist(), strict=True)),
+            dict(zip(self._classes, map_, strict=True)),
+            dict(zip(self._classes, mle, strict=True)) if any(mle) else None,
+            self._reasons(rows, terms[:, 0], decision, odds[:, 0].copy()),
+        )
+
+    def _paired(self, counts: Floats, tables: Indices) -> Floats:
+        layout = self._layout
+        by_table = np.zeros((len(counts), layout.tables, 1))
+        by_table[:, tables, 0] = counts
+        part = slice(layout.independent, len(layout.features))
+        singles, pairs = by_table[:, part], by_table[:, part.stop :]
+        totals, sizes = self._totals[:, 0, part, None], self._mirror.sizes[part, None]
+        return np.hstack(
+            [nb.log_one_dependence(singles, pairs, totals, sizes, a) for a in (self._smoothing, 0)]
+        )
+
+    def _served(self, odds: Floats) -> Floats:
+        served = calibration.tempered(odds, self._temperature)
+        if len(odds) != 2:
+            return served
+        return calibration.corrected(
+            served, self._labels[:, calibration.odds_bin(odds[1] - odds[0])]
+        )
+
+    def _reasons(self, rows: Indices, terms: Floats, decision: int, odds: Floats) -> list[Reason]:
+        odds[decision] = -np.inf
+        weights = (terms[decision] - terms[odds.argmax()]).round(6)
+        strongest = (-abs(weights)).argsort(kind="stable")[:_MOST_REASONS]
+        names, describe = self._mirror.names, self._layout.describe
+        return [
+            Reason(*describe(names[row]), weight)
+            for row, weight in zip(
+                rows[strongest].tolist(), weights[strongest].tolist(), strict=True
+            )
+            if weight
+        ]

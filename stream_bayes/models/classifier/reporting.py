@@ -1,0 +1,107 @@
+"""A classifier's report, from its counts in memory."""
+
+import numpy as np
+
+from stream_bayes import limits
+from stream_bayes.errors import some_of
+from stream_bayes.models.classifier import insight, performance
+from stream_bayes.models.classifier.costs import Costs, cost_warnings
+from stream_bayes.models.classifier.figures import ClassifierReport, ClassRow, LateLabels
+from stream_bayes.models.classifier.layout import Layout
+from stream_bayes.models.classifier.learning import vocabulary_room
+from stream_bayes.models.classifier.mirror import ClassifierMirror, Sums
+from stream_bayes.models.classifier.performance import RECENT_EVENTS, mean
+from stream_bayes.models.classifier.scoring import (
+    MILLIONTHS,
+    NOTHING,
+    OUTCOMES,
+    best_temperature,
+    tested_count,
+)
+from stream_bayes.models.keys import group_key
+from stream_bayes.models.rate_rows import case_twins, rate_figures
+from stream_bayes.stats.priors import BetaPrior
+
+
+def report_of(
+    layout: Layout,
+    mirror: ClassifierMirror,
+    *,
+    smoothing: float,
+    costs: Costs,
+    max_values: int,
+    keyed: bool,
+) -> ClassifierReport:
+    outcomes, tested = mirror.sums[OUTCOMES], tested_count(mirror)
+    bins, rise = performance.reliability(outcomes), performance.rise_in_errors(mirror)
+    vocabulary = int(mirror.sizes.sum())
+    classes = mirror.held_classes()
+    report = ClassifierReport(
+        rows=_class_rows(classes, mirror),
+        tested=tested,
+        scores=performance.scores(mirror),
+        cost=mean(outcomes, "cost", unit=MILLIONTHS),
+        temperature=best_temperature(outcomes),
+        calibration_error=performance.calibration_error(bins),
+        drift=rise is not None and (rise.lasting or rise.events_ago < RECENT_EVENTS),
+        drift_at=None if rise is None else tested - rise.events_ago,
+        vocabulary=vocabulary,
+        vocabulary_full=vocabulary >= vocabulary_room(max_values, len(classes)),
+        features=insight.features(layout, mirror, smoothing),
+        parameters=insight.parameters(layout, mirror),
+        dependence=insight.dependence(layout, mirror),
+        reliability=bins,
+        telling=insight.telling(layout, mirror, smoothing),
+        late_labels=_late_labels(outcomes) if keyed else None,
+        warnings=[*case_twins(classes), *cost_warnings(costs, classes)],
+    )
+    report.warnings += _warnings(report, max_values)
+    return report
+
+
+def _class_rows(classes: list[str], mirror: ClassifierMirror) -> list[ClassRow]:
+    if not classes:
+        return []
+    counts, outcomes = mirror.class_counts[mirror.class_counts > 0], mirror.sums[OUTCOMES]
+    # One pseudo-count for each class: one for this, and one for each of the others.
+    shares = rate_figures(counts, np.full(len(counts), counts.sum()), BetaPrior(2, len(counts)))
+    return [
+        ClassRow(
+            group={"class": name},
+            precision=mean(outcomes, f"decision\t{group_key([name])}"),
+            recall=mean(outcomes, f"truth\t{group_key([name])}"),
+            **share,
+        )
+        for name, share in zip(classes, shares, strict=True)
+    ]
+
+
+def _late_labels(outcomes: Sums) -> LateLabels:
+    keys = {name: name.replace("_", "\t") for name in LateLabels.__struct_fields__}
+    return LateLabels(**{name: outcomes.get(key, NOTHING)[0] for name, key in keys.items()})
+
+
+def _warnings(report: ClassifierReport, max_values: int) -> list[str]:
+    """Their words stay the same as counts grow, so that a log need say each only once."""
+    warnings = []
+    if report.drift:
+        warnings.append(
+            "Drift: the share of wrong answers has risen. See whether the events or the meaning "
+            "of the labels changed; `reset` forgets what was learned."
+        )
+    if report.vocabulary_full:
+        largest = max(report.features, key=lambda feature: feature.values).feature
+        way_out = "raise max_values" if report.vocabulary >= max_values else "have fewer classes"
+        warnings.append(
+            f"The vocabulary is full at {report.vocabulary:,} values: new ones are ignored, and "
+            f"learning goes on with the rest. {largest} has the most; leave it out, or {way_out}."
+        )
+    if len(report.rows) >= limits.CLASSES:
+        warnings.append(
+            f"There are {limits.CLASSES:,} classes, the most allowed, so a new label is rejected. "
+            "Is `label` the right field?"
+        )
+    unseen = [feature.feature for feature in report.features if not feature.values]
+    if unseen and report.tested and not report.vocabulary_full:
+        warnings.append(f"No labelled event has had a value for {some_of(unseen)}.")
+    return warnings

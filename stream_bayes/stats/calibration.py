@@ -1,0 +1,40 @@
+"""Probabilities that can be trusted, from naive Bayes' overconfident ones.
+
+The log odds are divided by the temperature that has lost least so far. With two classes, the
+labels that earlier events with like odds turned out to have correct what is left.
+"""
+
+import numpy as np
+
+from stream_bayes.stats.naive_bayes import log_loss, probabilities
+from stream_bayes.stats.priors import Floats
+from stream_bayes.stats.running import Indices
+
+# From 0.5 to 16. The first wins a tie, so a model starts untempered.
+TEMPERATURES = 2 ** (np.array([0, 1, -1, 2, -2, 3, 4, 5, 6, 7, 8]) / 2)
+BINS = 64
+_BINS_PER_UNIT = 4
+_PSEUDO_COUNTS = 10
+
+
+def tempered(odds: Floats, temperature: Floats | float) -> Floats:
+    return probabilities(odds / temperature)
+
+
+def temperature_losses(odds: Floats, truths: Indices) -> Floats:
+    """Temperature × event: the log loss that each would have had."""
+    weights = np.exp(odds / TEMPERATURES[:, None, None])
+    of_truth = weights[:, truths, np.arange(len(truths))]
+    return log_loss(of_truth / np.maximum(weights.sum(axis=1), 1))
+
+
+def odds_bin(odds: Floats) -> Indices:
+    """Bins of the log odds between two classes: narrow near even odds, and wider far out."""
+    bins = np.floor(_BINS_PER_UNIT * np.arcsinh(odds)) + BINS // 2
+    return np.minimum(np.maximum(bins, 0), BINS - 1).astype(np.intp)
+
+
+def corrected(chances: Floats, labels: Floats) -> Floats:
+    """The tempered chances as a prior, and the labels in their bin as the data."""
+    shares: Floats = (labels + _PSEUDO_COUNTS * chances) / (labels.sum(axis=0) + _PSEUDO_COUNTS)
+    return shares

@@ -1,0 +1,121 @@
+"""Naive Bayes from counts. Classes run along the first axis.
+
+A `smoothing` of a gives the MAP under a symmetric Dirichlet(1 + a) prior, and 0 gives the MLE.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_bayes.stats.priors import Floats
+
+SMALLEST_PROBABILITY = 1e-15
+# Sums taken in different orders differ in their last bits, which must never break a tie.
+_DECIMALS = 9
+
+
+def log_count(counts: Floats, pseudo_counts: Floats | float) -> Floats:
+    """A count of zero without smoothing gives −∞: a veto."""
+    with np.errstate(divide="ignore"):
+        return np.log(counts + pseudo_counts)
+
+
+def log_total(totals: Floats, values: Floats, smoothing: Floats | float) -> Floats:
+    """A total of zero divides only counts of zero, so its floor changes no chance."""
+    return np.log(np.maximum(totals + smoothing * values, SMALLEST_PROBABILITY))
+
+
+def log_chance(counts: Floats, totals: Floats, values: Floats, smoothing: Floats | float) -> Floats:
+    """ln P(value | class) = ln (count + a) / (total + a·V), in a table of V values."""
+    return log_count(counts, smoothing) - log_total(totals, values, smoothing)
+
+
+def log_prior(class_counts: Floats, smoothing: Floats | float) -> Floats:
+    """ln P(class), up to a constant. Under a prior, each class has one pseudo-count."""
+    return log_count(class_counts, (class_counts > 0) * np.sign(smoothing))
+
+
+def log_one_dependence(
+    singles: Floats, pairs: Floats, totals: Floats, values: Floats, smoothing: float
+) -> Floats:
+    """ln of the sum, over parents i, of P(xᵢ | class) · Πⱼ P(xⱼ | xᵢ, class).
+
+    `singles` and `totals` are class × feature × event, and `values` feature × event. `pairs`
+    has a pair of features in place of a feature, in the order of `np.triu_indices`.
+    """
+    known = singles.sum(axis=0) > 0
+    by_parent = log_chance(singles, totals, values, smoothing)
+    first, second = np.triu_indices(len(known), 1)
+    together = log_count(pairs, smoothing)
+    for parent in range(len(known)):
+        own = np.flatnonzero((first == parent) | (second == parent))
+        children = first[own] + second[own] - parent
+        given = together[:, own] - log_total(singles[:, [parent]], values[children], smoothing)
+        by_parent[:, parent] += np.where(known[children], given, 0).sum(axis=1)
+    summed = np.logaddexp.reduce(np.where(known, by_parent, -np.inf), axis=1)
+    return np.where(known.any(axis=0), summed, 0)
+
+
+def log_odds(log_joint: Floats) -> Floats:
+    """Each class against the most probable: 0 for that, and −∞ throughout if all are vetoed."""
+    best = np.maximum(log_joint.max(axis=0), np.finfo(np.float64).min)
+    odds: Floats = (log_joint - best).round(_DECIMALS)
+    return odds
+
+
+def probabilities(odds: Floats) -> Floats:
+    """From `log_odds`. They sum to 1, or to 0 if every class is vetoed."""
+    weights = np.exp(odds)
+    shares: Floats = weights / np.maximum(weights.sum(axis=0), 1)
+    return shares
+
+
+def log_loss(chance_of_truth: Floats) -> Floats:
+    return -np.log(np.maximum(chance_of_truth, SMALLEST_PROBABILITY))
+
+
+def least_risk(
+    chances: Floats, costs: Floats | None = None, allowed: NDArray[np.bool_] | bool = True
+) -> NDArray[np.intp]:
+    """The class whose expected cost is least. `costs` is truth × decision."""
+    risks = -chances if costs is None else np.where(allowed, costs.T @ chances, np.inf)
+    best: NDArray[np.intp] = risks.round(_DECIMALS).argmin(axis=0)
+    return best
+
+
+def prior_weight(totals: Floats, values: float, smoothing: float) -> float:
+    """The prior's share of a feature's MAP estimates, in a class with the mean total."""
+    strength = smoothing * values
+    return strength / (strength + float(totals.mean())) if values else 1.0
+
+
+def naive_parameters(values: Sequence[int], classes: int) -> int:
+    """With conditional independence, each feature has its own table in each class."""
+    return classes * sum(count - 1 for count in values if count) + max(classes - 1, 0)
+
+
+def joint_parameters(values: Sequence[int], tokens: int, classes: int) -> int:
+    """Without it, each class has one table over every combination of values and set of tokens."""
+    combinations = math.prod(count for count in values if count) << tokens
+    return classes * (combinations - 1) + max(classes - 1, 0)
+
+
+def conditional_information(
+    counts: Floats, first: NDArray[np.intp], second: NDArray[np.intp]
+) -> float:
+    """I(X; Y | class) in nats. `counts` is class × cell; `first` and `second` are each cell's
+    values of X and Y, as numbers."""
+    if not (events := counts.sum()):
+        return 0.0
+    classes, cells = np.nonzero(counts)
+    joint = counts[classes, cells]
+
+    def margin(values: NDArray[np.intp]) -> Floats:
+        places = np.unique(values[cells] * len(counts) + classes, return_inverse=True)[1]
+        sums: Floats = np.bincount(places, joint)[places].astype(np.float64)
+        return sums
+
+    lift = joint * counts.sum(axis=1)[classes] / (margin(first) * margin(second))
+    return max(round(float(joint @ np.log(lift) / events), _DECIMALS), 0.0)

@@ -1,0 +1,31 @@
+"""What each event of a batch would see, had the events before it been counted one by one."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_bayes.stats.priors import Floats
+
+Indices = NDArray[np.intp]
+
+
+def count_in_turn(table: Floats, classes: Indices, values: Indices, signs: Floats) -> Floats:
+    """Add occurrences to a table of class × value, and give class × occurrence: the counts of
+    each one's value just before it. They come sorted by value, and in turn within a value."""
+    opens = np.diff(values, prepend=-1) != 0
+    starts, runs = np.flatnonzero(opens), np.cumsum(opens) - 1
+    stored = table[:, values[starts]]
+    gained = np.bincount(classes * len(starts) + runs, signs, stored.size).reshape(stored.shape)
+    table[:, values[starts]] = after = stored + gained
+    # One cumulative sum does it: a step after each occurrence, and a jump between values.
+    steps = np.zeros((len(table), len(values) + 1))
+    steps[classes, np.arange(1, len(values) + 1)] = signs
+    stored[:, 1:] -= after[:, :-1]
+    steps[:, starts] += stored
+    return np.cumsum(steps[:, :-1], axis=1)
+
+
+def sum_in_turn(totals: Floats, steps: Floats) -> Floats:
+    """Add steps, along their last axis, to totals, and give the totals just before each step."""
+    before: Floats = np.cumsum(steps, axis=-1) - steps + totals[..., None]
+    totals += steps.sum(axis=-1)
+    return before
