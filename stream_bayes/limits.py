@@ -17,3 +17,5 @@ TEXT_BYTES: Annotated[int, "One text field of a classifier's event"] = 2**20
 CLASSES: Annotated[int, "Classes in one classifier"] = 1_000
 CLASSIFIER_COUNTS: Annotated[int, "A classifier's vocabulary times its classes"] = 50_000_000
 PAIRED_FEATURES: Annotated[int, "Category and number features of a classifier with `pairs`"] = 64
+SEARCH_BYTES: Annotated[int, "How far a file is searched for the end of one record"] = 32 * 2**20
+WORKBOOK_BYTES: Annotated[int, "An .xlsx workbook, unzipped; it is read into memory"] = 512 * 2**20
