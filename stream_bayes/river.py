@@ -1,0 +1,119 @@
+"""The classifier's naive Bayes as a river estimator, for one event at a time."""
+
+import math
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from river import base
+
+from stream_bayes.errors import ConfigError, InputError
+from stream_bayes.models.classifier.values import bin_of, tokens_of
+from stream_bayes.stats import naive_bayes as nb
+
+__all__ = ["NaiveBayes"]
+
+# Up to here each whole number has a bin to itself, so it can be a category and equal its float.
+_OWN_BINS = {whole: (None, bin_of(whole)) for whole in range(-16, 17)}
+
+
+class NaiveBayes(base.Classifier):
+    """Naive Bayes over texts, categories and numbers at once. It gives the MAP's probabilities.
+
+    A float is a number, and is binned. Anything else is a category, unless `text` names it.
+    None and NaN are missing, and a value that no class has seen is ignored.
+
+    Parameters
+    ----------
+    text
+        The feature, or the features, to split into tokens.
+    smoothing
+        The prior: a pseudo-count for each value in each class.
+
+    Examples
+    --------
+    >>> model = NaiveBayes(text="subject")
+    >>> model.learn_one({"subject": "Refund my invoice", "amount": 49.0}, "billing")
+    >>> model.learn_one({"subject": "Reset my password", "plan": "pro"}, "security")
+    >>> model.predict_one({"subject": "Wrong invoice"})
+    'billing'
+    """
+
+    def __init__(self, text: str | Sequence[str] | None = None, smoothing: float = 0.1) -> None:
+        if not (isinstance(smoothing, int | float) and 0 < smoothing < math.inf):
+            raise ConfigError(f"smoothing: give a number above 0, not {smoothing!r}.")
+        self.text, self.smoothing = text, smoothing
+        self._texts = frozenset([text] if isinstance(text, str) else text or ())
+        self._columns: dict[Any, int] = {}
+        # Each list has a count for every class.
+        self._class_counts: list[int] = []
+        self._counts: dict[Hashable, dict[Hashable, list[int]]] = {}
+        self._totals: dict[Hashable, list[int]] = {}
+
+    def learn_one(self, x: dict[Any, Any], y: Any) -> None:
+        features = self._values(x)
+        column = self._column(y)
+        self._class_counts[column] += 1
+        for name, values in features:
+            if name not in self._counts:
+                self._counts[name], self._totals[name] = {}, [0] * len(self._columns)
+            table = self._counts[name]
+            self._totals[name][column] += len(values)
+            for value in values:
+                if value not in table:
+                    table[value] = [0] * len(self._columns)
+                table[value][column] += 1
+
+    def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
+        counts, totals, sizes = [], [], []
+        for name, values in self._values(x):
+            table = self._counts.get(name, {})
+            for value in values:
+                if value in table:
+                    counts += table[value]
+                    totals += self._totals[name]
+                    sizes.append(len(table))
+        if not self._columns:
+            return {}
+        by_value = np.array([counts, totals], np.float64).reshape(2, -1, len(self._columns))
+        terms = nb.log_chance(*by_value, np.array(sizes)[:, None], self.smoothing)
+        prior = nb.log_prior(np.array(self._class_counts, np.float64), self.smoothing)
+        chances = nb.probabilities(nb.log_odds(prior + terms.sum(axis=0)))
+        return dict(zip(self._columns, chances.tolist(), strict=True))
+
+    @property
+    def _multiclass(self) -> bool:
+        return True
+
+    @property
+    def _mutable_attributes(self) -> set[str]:
+        return {"smoothing"}
+
+    def _values(self, x: Mapping[Any, Any]) -> list[tuple[Hashable, Collection[Hashable]]]:
+        if not isinstance(x, Mapping):
+            raise InputError('x must be a dict of features. For a text, pass {"body": text}.')
+        features: list[tuple[Hashable, Collection[Hashable]]] = []
+        for name, value in x.items():
+            is_number = isinstance(value, (float, np.floating))
+            if value is None or (is_number and not math.isfinite(value)):
+                continue
+            if name in self._texts:
+                features.append((name, tokens_of(str(value))))
+            elif is_number:
+                features.append((name, [(None, bin_of(value))]))
+            else:
+                try:
+                    features.append((name, [_OWN_BINS.get(value, value)]))
+                except TypeError:
+                    raise InputError(f"{name}: a {type(value).__name__} is no category.") from None
+        return features
+
+    def _column(self, label: Any) -> int:
+        if label is None or not isinstance(label, Hashable) or label != label:
+            raise InputError(f"y: {label!r} is no label.")
+        if label not in self._columns:
+            self._columns[label] = len(self._columns)
+            rows = (row for table in self._counts.values() for row in table.values())
+            for row in (self._class_counts, *self._totals.values(), *rows):
+                row.append(0)
+        return self._columns[label]
