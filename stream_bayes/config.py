@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from stream_bayes.errors import ConfigError, did_you_mean
 from stream_bayes.models import KINDS
-from stream_bayes.models.model import Model
+from stream_bayes.models.model import FieldUse, Model
 from stream_bayes.settings import setting_named, shaping
 from stream_bayes.sources import HTTP, is_path
 from stream_bayes.sources.settings import SourceSettings
@@ -19,6 +19,7 @@ DEFAULT_LISTEN = "127.0.0.1:8420"
 ARRIVAL_TIME = "$arrival"
 """The time field of what is posted to `learn`, for a model whose other sources have times."""
 
+_FILES = {"ssl_cafile", "ssl_certfile", "ssl_keyfile"}
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _NAME = re.compile(r"[^/\x00-\x1f]{1,50}")
 
@@ -49,7 +50,19 @@ class Config:
 
     def fields_of(self, source: str) -> list[str]:
         models = (self.models[name].model for name in self.models_of(source))
-        return sorted({use.field for model in models for use in model._fields()})
+        stamps = filter(None, (self.sources[source].time, self.sources[source].id))
+        return sorted({use.field for model in models for use in model._fields()}.union(stamps))
+
+    def fields_used_by(self, name: str) -> list[FieldUse]:
+        """A model's own fields, and its sources' times and ids."""
+        model, names = self.models[name]
+        sources = [self.sources[source] for source in names if not is_lessons(source)]
+        stamps = {(s.time, "time") for s in sources} | {(s.id, "id") for s in sources}
+        # Another of its sources may be the only one that has had events.
+        required = len(names) == 1
+        return model._fields() + [
+            FieldUse(f, key, required) for f, key in sorted(stamps, key=str) if f
+        ]
 
     def model(self, name: str) -> Model:
         if name not in self.models:
@@ -101,7 +114,7 @@ class Config:
         if (setting := model._needs_time()) and not self.is_timed(name):
             raise ConfigError(
                 f"{self.place_of(name, setting)}: needs to know when events happened. "
-                "Name the source's time field: --time FIELD, or time = \"FIELD\"."
+                'Name the source\'s time field: --time FIELD, or time = "FIELD".'
             )
 
 
@@ -133,12 +146,15 @@ def _parts(document: dict[str, Any], path: Path) -> dict[str, Any]:
         raise ConfigError(f"{key}: unknown key.{did_you_mean(key, known)}")
     store, listen = document.get("store", f"{path.stem}.db"), document.get("listen", DEFAULT_LISTEN)
     if not (isinstance(store, str) and isinstance(listen, str) and store):
-        raise ConfigError('store and listen are texts: store = "shop.db", listen = "127.0.0.1:8420".')
+        raise ConfigError(
+            'store and listen are texts: store = "shop.db", listen = "127.0.0.1:8420".'
+        )
     sources = {}
     for name, table in _tables(document, "sources").items():
         with setting_named(f"sources.{name}", joint="."):
             source = SourceSettings._from_table(table)
-        sources[name] = replace(source, url=_beside(path, source.url))
+        files = {key: _beside(path, str(source.kafka[key])) for key in _FILES & source.kafka.keys()}
+        sources[name] = replace(source, url=_beside(path, source.url), kafka=source.kafka | files)
     models = {}
     for section, kind in KINDS.items():
         for name, table in _tables(document, section).items():

@@ -7,8 +7,11 @@ from typing import Annotated, Any, ClassVar, Literal, get_args, get_type_hints
 
 import msgspec
 
-Unit = Literal["count", "rate", "difference", "weight", "number", "word"]
-"""How a figure is shown: a rate is a percentage, a difference is signed, a weight has a bar."""
+from stream_bayes.errors import ConfigError, did_you_mean
+
+Unit = Literal["count", "rate", "chance", "difference", "weight", "number", "word"]
+"""How a figure is shown: a rate is a percentage, and so is a chance, which is never rounded to
+a certainty. A difference is signed, and a weight has a bar."""
 
 Group = dict[str, str | None]
 NO_VALUE = "(none)"
@@ -83,6 +86,8 @@ class Table:
     columns: Sequence[str | tuple[str, str]]
     title: str = ""
     notes: Sequence[str] = ()
+    in_title: Sequence[str] = ()
+    """Keys of the rows' groups that the title gives already."""
 
 
 class Curve(msgspec.Struct, kw_only=True):
@@ -109,7 +114,27 @@ class ModelReport(Part, kw_only=True):
         return [Table(self.rows, self.rows[0].shown)] if self.rows else []
 
 
+class Report(msgspec.Struct):
+    """Every model's figures, by the model's name."""
+
+    models: dict[str, ModelReport]
+
+    def __getitem__(self, name: str) -> ModelReport:
+        if name not in self.models:
+            raise ConfigError(f'there is no model "{name}".{did_you_mean(name, self.models)}')
+        return self.models[name]
+
+    def to_json(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `to_json` gives, as dicts and lists."""
+        plain: dict[str, Any] = msgspec.json.decode(self.to_json())
+        return plain
+
+
 class SourceHealth(msgspec.Struct, kw_only=True):
+    models: list[str]
     lag: int | None = None
     """Records (bytes, for files) that this worker has yet to read; None when unknown."""
     events_per_second: float = 0.0

@@ -34,7 +34,10 @@ def advance(
     before = unpack(stored)
     after = merge(pl.concat([before, new.select(before.columns)]))
     gained, lost = count(after), count(before)
-    delta = {table: pl.concat([rows, negated(lost[table])]) for table, rows in gained.items()}
+    delta = {
+        table: pl.concat([rows, negated(lost[table])]) if table in lost else rows
+        for table, rows in gained.items()
+    }
     return Tally(delta, changed_states(after, stored, since))
 
 

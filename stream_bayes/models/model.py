@@ -146,6 +146,10 @@ class Model(Settings):
         """The setting that makes no sense without event times, if one is set."""
         return None
 
+    def _has_window(self) -> bool:
+        """Whether its report changes with the time of looking, though the counts stand still."""
+        return False
+
     def _has_state(self) -> bool:
         """Whether it keeps per-key state, so that `lateness` matters even without ids."""
         return False
@@ -164,6 +168,10 @@ class Model(Settings):
 
     def _report(self, counts: Counts, view: View) -> ModelReport:
         raise NotImplementedError
+
+    def _mistakes(self, counts: Counts) -> dict[str, str]:
+        """By setting, what the counts suggest was mistyped. It fails a read to the end."""
+        return {}
 
     def _history(self, counts: Counts, view: View, groups: Sequence[Group]) -> list[Curve]:
         """How the figures of these report rows came to be."""

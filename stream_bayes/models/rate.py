@@ -109,6 +109,9 @@ class Rate(Model):
     def _needs_time(self) -> str | None:
         return "window" if self.window else None
 
+    def _has_window(self) -> bool:
+        return self.window is not None
+
     def _faults(self, events: Events) -> Iterator[Fault]:
         for condition in self._success:
             yield from condition.faults(events)

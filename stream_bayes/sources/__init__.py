@@ -25,7 +25,7 @@ def open_source(settings: SourceSettings, opening: Opening) -> Source:
     scheme = "".join(settings.url.partition("://")[:2])
     if not is_path(settings.url) and scheme not in _SOURCES:
         raise ConfigError(
-            f'{scheme} is no source. Give a path, "-", kafka://host:port/topic, or "http" in a config.'
+            f'{scheme} is no source. Give a path, "-", kafka://host:port/topic or "http".'
         )
     module, name = _SOURCES.get(scheme, _PATHS)
     source: Source = getattr(import_module(f"{__name__}.{module}"), name)(settings, opening)

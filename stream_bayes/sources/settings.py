@@ -1,6 +1,6 @@
 """A source's settings, and what a source is opened with."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -51,3 +51,5 @@ class Opening:
     """Whether to wait for more at the end. Otherwise the source reads all its partitions alone."""
     store_id: Callable[[], str]
     mailbox: Mailbox
+    models: Sequence[str] = ()
+    """The models that read the source. Only workers with the same ones may share it out."""

@@ -29,7 +29,9 @@ def lock(connection: Connection) -> None:
 
 
 def add(connection: Connection, name: str, fingerprint: str) -> int:
-    number: int = connection.run("UPDATE stream_bayes SET models = models + 1 RETURNING models")[0][0]
+    number: int = connection.run("UPDATE stream_bayes SET models = models + 1 RETURNING models")[0][
+        0
+    ]
     connection.run("INSERT INTO models VALUES (?, ?, ?, 0)", name, number, fingerprint)
     return number
 

@@ -25,7 +25,8 @@ def _copy_table(reader: Connection, writer: Connection, table: str, key: tuple[s
     past = f"WHERE ({order}) > ({', '.join('?' * len(key))})"
     last: tuple[object, ...] = ()
     while page := reader.run(
-        f"SELECT * FROM {table} {past if last else ''} ORDER BY {order} LIMIT {_ROWS_PER_PAGE}", *last
+        f"SELECT * FROM {table} {past if last else ''} ORDER BY {order} LIMIT {_ROWS_PER_PAGE}",
+        *last,
     ):
         writer.each(f"INSERT INTO {table} SELECT * FROM {{rows}}", list(zip(*page, strict=True)))
         last = page[-1][: len(key)]

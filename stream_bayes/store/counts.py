@@ -7,7 +7,7 @@ import polars as pl
 from stream_bayes.store.connection import Columns, Connection, Rows
 from stream_bayes.store.positions import PositionMovedError
 
-_CHANGES_KEPT = 256
+_CHANGES_KEPT, _CHANGE_BYTES_KEPT = 256, 32 * 2**20
 _COUNT = {"key": pl.String, "n": pl.Int64, "total": pl.Int64}
 _SUMS = "CAST(SUM(n) AS BIGINT), CAST(SUM(total) AS BIGINT)"
 _ADD_TO_HISTORY = """ON CONFLICT (model, axis, bucket, tab, key)
@@ -27,6 +27,10 @@ class StoredCounts:
             raise PositionMovedError
         return int(found[0][0])
 
+    def lock(self) -> None:
+        """Keep other workers from adding until this transaction ends."""
+        self._run("UPDATE models SET version = version WHERE id = ?", self._model)
+
     def add(self, table: str, rows: pl.DataFrame) -> None:
         self._add(table, _columns(rows.sort("key"), *_COUNT))
 
@@ -45,9 +49,9 @@ class StoredCounts:
 
     def log_change(self, version: int, change: bytes) -> None:
         self._run("INSERT INTO changes VALUES (?, ?, ?)", self._model, version, change)
+        kept = min(_CHANGES_KEPT, 4 + _CHANGE_BYTES_KEPT // (len(change) + 1))
         self._run(
-            "DELETE FROM changes WHERE model = ? AND version <= ?",
-            *(self._model, version - _CHANGES_KEPT),
+            "DELETE FROM changes WHERE model = ? AND version <= ?", self._model, version - kept
         )
 
     def coarsen(self, spans: Sequence[tuple[int, int]]) -> None:
@@ -92,7 +96,9 @@ class StoredCounts:
         return _frame(found, {"axis": pl.String, "bucket": pl.Int64, **_COUNT})
 
     def size(self, table: str) -> int:
-        found = self._run("SELECT COUNT(*) FROM counts WHERE model = ? AND tab = ?", self._model, table)
+        found = self._run(
+            "SELECT COUNT(*) FROM counts WHERE model = ? AND tab = ?", self._model, table
+        )
         return int(found[0][0])
 
     def tables(self) -> list[str]:

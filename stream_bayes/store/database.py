@@ -97,6 +97,6 @@ class Database:
             from stream_bayes.store.postgres import PostgresConnection
         except ModuleNotFoundError as error:
             raise ConfigError(
-                'store: PostgreSQL needs the "postgres" extra: pip install ".[postgres]" in a clone.'
+                'store: PostgreSQL needs the "postgres" extra. Run `make install` in a clone.'
             ) from error
         return PostgresConnection(self._url)

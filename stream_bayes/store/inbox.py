@@ -23,7 +23,12 @@ class Inbox:
         self._ends: dict[str, int] = {}
 
     def post(
-        self, name: str, records: Sequence[bytes], now: int, key: str | None = None, body: bytes = b""
+        self,
+        name: str,
+        records: Sequence[bytes],
+        now: int,
+        key: str | None = None,
+        body: bytes = b"",
     ) -> bool:
         """Store records durably. False if they came before, under this key and with this body."""
         with self._database.writing() as connection:
@@ -64,7 +69,9 @@ class Inbox:
             )
             if not sizes:
                 return []
-            last = max((at for at, size in sizes if size <= 4 * limits.RECORD_BYTES), default=sizes[0][0])
+            last = max(
+                (at for at, size in sizes if size <= 4 * limits.RECORD_BYTES), default=sizes[0][0]
+            )
             return connection.run(
                 """SELECT position, record FROM inbox
                 WHERE name = ? AND position >= ? AND position <= ? ORDER BY position""",
@@ -86,5 +93,8 @@ class Inbox:
         with self._database.writing() as connection:
             connection.run("DELETE FROM receipts WHERE name = ? AND at < ?", name, oldest)
             connection.run(
-                "DELETE FROM inbox WHERE name = ? AND position < ? AND at < ?", name, counted, oldest
+                "DELETE FROM inbox WHERE name = ? AND position < ? AND at < ?",
+                name,
+                counted,
+                oldest,
             )

@@ -27,7 +27,8 @@ class Positions:
 
     def all(self) -> dict[str, Position]:
         found = self._run(
-            "SELECT part, reached, mark, newest, lag, at FROM positions WHERE model = ?", self._model
+            "SELECT part, reached, mark, newest, lag, at FROM positions WHERE model = ?",
+            self._model,
         )
         return {partition: Position(*position) for partition, *position in found}
 
@@ -46,7 +47,8 @@ class Positions:
         moved = self._run(
             """INSERT INTO positions VALUES (?, ?, ?, ?, ?, ?, ?)
             ON CONFLICT (model, part) DO UPDATE
-            SET reached = excluded.reached, mark = excluded.mark, lag = excluded.lag, at = excluded.at
+            SET reached = excluded.reached, mark = excluded.mark,
+                lag = excluded.lag, at = excluded.at
             WHERE positions.reached = ? RETURNING 1""",
             self._model,
             partition,

@@ -15,6 +15,12 @@ _CACHE_KIB = 32 * 1024
 _PASSING = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR}
 
 
+def is_sqlite(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(16) == b"SQLite format 3\0"
+    return False
+
+
 class SqliteConnection:
     locks_rows = False
 
@@ -91,6 +97,6 @@ class SqliteConnection:
                 raise UnavailableError(f"the store {self._path}: {error}") from error
             advice = {
                 sqlite3.SQLITE_CANTOPEN: " Check that its folder exists and may be written to.",
-                sqlite3.SQLITE_NOTADB: " Name a stream-bayes store, or a file that is not there yet.",
+                sqlite3.SQLITE_NOTADB: " Name a stream-bayes store, or a new file.",
             }.get(code, "")
             raise StoreError(f"the store {self._path}: {error}.{advice}") from error

@@ -1,0 +1,55 @@
+"""The commands that run a config, and show what it has counted."""
+
+from contextlib import closing
+from dataclasses import replace
+
+from stream_bayes.cli.options import OUTPUT, ConfigArgument, OutputFlags, given
+
+
+def run(
+    config: ConfigArgument,
+    /,
+    *,
+    until_end: bool = False,
+    store: str | None = None,
+    listen: str | None = None,
+    output: OutputFlags = OUTPUT,
+) -> None:
+    """Follow a config's sources and serve its models, until stopped.
+
+    Args:
+        until_end: Read what there is now, print the report and exit.
+        store: Use this store in place of the config's.
+        listen: Serve at this HOST:PORT in place of the config's.
+    """
+    from stream_bayes.cli.session import run_session
+    from stream_bayes.config import load_config
+
+    loaded = replace(load_config(config), **given(store=store, listen=listen))
+    run_session(
+        replace(loaded, listen=listen) if until_end else loaded, output, follow=not until_end
+    )
+
+
+def show(
+    config: ConfigArgument,
+    /,
+    *,
+    prior: str | None = None,
+    store: str | None = None,
+    output: OutputFlags = OUTPUT,
+) -> None:
+    """Print what a config's store holds, even while it runs.
+
+    Args:
+        prior: Try this prior in place of each model's own. Nothing is read again or changed.
+        store: Use this store in place of the config's.
+    """
+    from stream_bayes.cli.presenting import present
+    from stream_bayes.cli.stores import open_to_read
+    from stream_bayes.config import load_config
+    from stream_bayes.reporter import Reporter
+
+    loaded = load_config(config)
+    with closing(open_to_read(store or loaded.store)) as database:
+        present(Reporter(loaded, database), output, prior)

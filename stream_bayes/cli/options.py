@@ -1,0 +1,79 @@
+"""The flags that several commands share. Each has the name of its key in a config."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import Group, Parameter
+
+if TYPE_CHECKING:
+    from stream_bayes.sources.settings import SourceSettings
+
+SourceArgument = Annotated[
+    str,
+    Parameter(
+        allow_leading_hyphen=True,
+        help="A path or glob, `-` for stdin, or `kafka://host:port/topic`.",
+    ),
+]
+ConfigArgument = Annotated[Path, Parameter(help="The TOML config.")]
+
+
+@Parameter(name="*", group=Group.create_ordered("Reading events"))
+@dataclass(frozen=True, kw_only=True)
+class ReadingFlags:
+    time: str | None = None
+    """The field with each event's time."""
+    id: str | None = None
+    """The field with each event's id. A repeated id counts once."""
+    timezone: str | None = None
+    """The zone of times that name none. By default, UTC."""
+    date_order: Literal["day-first", "month-first"] | None = None
+    """How to read a date such as 01/02/2025."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, for a number such as 1,234."""
+    format: Literal["jsonl", "json", "csv", "tsv", "parquet", "xlsx"] | None = None
+    """A file's format, where its name doesn't say."""
+    encoding: str | None = None
+    """A text file's encoding. By default, UTF-8."""
+    separator: str | None = None
+    """The character between the cells of a CSV file."""
+    sheet: str | None = None
+    """The sheet of an .xlsx file."""
+    client: Literal["kafka-python", "confluent"] | None = None
+    """The Kafka client. `confluent` is faster."""
+    registry: str | None = None
+    """The Schema Registry's URL, for Avro records."""
+
+    def settings(self, url: str) -> "SourceSettings":
+        from stream_bayes.sources.settings import SourceSettings
+
+        return SourceSettings(url=url, **given(**asdict(self)))
+
+
+@Parameter(name="*", group=Group.create_ordered("Running"))
+@dataclass(frozen=True, kw_only=True)
+class RunningFlags:
+    store: str | None = None
+    """Keep the counts in this SQLite file or `postgresql://` database, and add only what is new."""
+    follow: bool = False
+    """Wait for more events, until stopped."""
+    listen: str | None = None
+    """Serve the page, the report and metrics at this HOST:PORT."""
+
+
+@Parameter(name="*", group=Group.create_ordered("Output"))
+@dataclass(frozen=True, kw_only=True)
+class OutputFlags:
+    json: bool = False
+    """Print the report as JSON."""
+    html: Path | None = None
+    """Also write the report's page to this file."""
+
+
+READING, RUNNING, OUTPUT = ReadingFlags(), RunningFlags(), OutputFlags()
+
+
+def given(**flags: Any) -> dict[str, Any]:
+    """The flags that were given, so that each default stands only with its setting."""
+    return {name: value for name, value in flags.items() if value is not None}

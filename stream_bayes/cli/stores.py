@@ -1,0 +1,42 @@
+"""Opening the store that a command names."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from stream_bayes.cli.terminal import say
+from stream_bayes.errors import ConfigError
+from stream_bayes.store.database import IN_MEMORY, Database, is_server
+
+
+@contextmanager
+def open_to_count(store: str | None) -> Iterator[Database]:
+    """Without a store, the counts go to a temporary file, so that memory stays flat."""
+    if store is not None:
+        with closing(Database(store)) as database:
+            yield database
+        return
+    with (
+        TemporaryDirectory(prefix="stream-bayes-") as folder,
+        closing(Database(f"{folder}/store.db", durable=False)) as database,
+    ):
+        yield database
+
+
+def open_to_read(store: str | None) -> Database:
+    """A store that isn't there yet is an empty one, and looking doesn't make it."""
+    if store is not None and _exists(store):
+        return Database(store)
+    say(f"There is no store at {store} yet, so nothing has been counted.")
+    return Database(IN_MEMORY)
+
+
+def open_existing(store: str | None) -> Database:
+    if store is None or not _exists(store):
+        raise ConfigError(f"there is no store at {store}.")
+    return Database(store)
+
+
+def _exists(store: str) -> bool:
+    return is_server(store) or "://" in store or Path(store).exists()

@@ -1,0 +1,104 @@
+"""What a person sees during a run: a progress bar or a live table, and warnings as they arise."""
+
+import logging
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress import Progress
+from rich.text import Text
+
+from stream_bayes.cli.presenting import rejects_of
+from stream_bayes.errors import UnavailableError
+from stream_bayes.outputs.table import ReportTables
+from stream_bayes.reporter import Reporter
+from stream_bayes.worker import Worker
+
+log = logging.getLogger(__name__)
+
+Tick = Callable[[], None]
+
+_LIVE_ROWS = 8
+_SHARE_OF_TIME = 0.05
+_A_LONG_READ_SECONDS = 0.5
+
+
+@contextmanager
+def watching(
+    worker: Worker, reporter: Reporter, address: str | None, *, tables: bool
+) -> Iterator[Tick]:
+    """Gives a function to call a few times a second."""
+    if worker.follow and tables and sys.stdout.isatty():
+        with Live(auto_refresh=False, transient=True) as live:
+            footer = Text(f"\nLive page: {address}\n" if address else "\n", "bold")
+            footer.append("Ctrl-C stops.", "not bold dim")
+
+            def draw() -> None:
+                live.update(
+                    Group(footer[1:], Text(), ReportTables(reporter.report(), _LIVE_ROWS)),
+                    refresh=True,
+                )
+
+            yield _now_and_then(draw, 0.5)
+    elif worker.follow:
+        yield _now_and_then(_Warner(worker, reporter).log_news, 5)
+    elif sys.stderr.isatty():
+        with Progress(console=Console(stderr=True), auto_refresh=False, transient=True) as bar:
+            yield _progress(bar, worker)
+    else:
+        yield lambda: None
+
+
+def _progress(bar: Progress, worker: Worker) -> Tick:
+    task, began = bar.add_task("Reading", total=None, visible=False), time.monotonic()
+
+    def advance() -> None:
+        shares = [feed.source.progress for feed in worker.feeds]
+        known = [share for share in shares if share is not None]
+        is_long = time.monotonic() - began > _A_LONG_READ_SECONDS
+        bar.update(task, total=len(known) or None, completed=sum(known), visible=is_long)
+        bar.refresh()
+
+    return advance
+
+
+def _now_and_then(action: Tick, seconds: float) -> Tick:
+    """The action, but no more often than this, and less often if it is slow."""
+    due = time.monotonic() + min(seconds, 1)
+
+    def when_due() -> None:
+        nonlocal due
+        if (began := time.monotonic()) >= due:
+            working = time.thread_time()
+            with suppress(UnavailableError):  # The worker says so.
+                action()
+            due = began + max(seconds, (time.thread_time() - working) / _SHARE_OF_TIME)
+
+    return when_due
+
+
+class _Warner:
+    def __init__(self, worker: Worker, reporter: Reporter) -> None:
+        self._worker, self._reporter = worker, reporter
+        self._said: dict[str, set[object]] = {}
+
+    def log_news(self) -> None:
+        """Log each warning when it arises, and not again for as long as it holds."""
+        report = self._reporter.report()
+        for name, model in report.models.items():
+            lines: dict[object, str] = {
+                re.sub(r"[\d.,]+", "", one)[:80]: one for one in model.warnings
+            }
+            if model.rejected:
+                lines[len(model.rejects), len(str(model.rejected))] = rejects_of(report, name)
+            said, self._said[name] = self._said.get(name, set()), set(lines)
+            if news := [line for gist, line in lines.items() if gist not in said]:
+                mistakes = self._reporter.mistakes(name, self._worker.fields_seen(name))
+                helpful = [f"{setting}: {message}" for setting, message, _ in mistakes]
+                for line in news:
+                    fuller = next((one for one in helpful if one.startswith(line)), line)
+                    log.warning("%s: %s", name, fuller)

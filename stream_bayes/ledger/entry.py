@@ -1,0 +1,153 @@
+"""One model's share of one batch: which events it counts, which it sets aside, and why."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+import polars as pl
+
+from stream_bayes import limits
+from stream_bayes.events.events import Events
+from stream_bayes.events.records import Fault, Mask
+from stream_bayes.ledger.accounts import COUNTED, EVENTS, FIELDS, REJECTS
+from stream_bayes.ledger.posting import post
+from stream_bayes.models.model import Mirror, Model, Past, Tally
+from stream_bayes.settings import MICROSECONDS, parse_duration
+from stream_bayes.sources.source import Batch
+from stream_bayes.store.connection import Connection
+from stream_bayes.store.counts import StoredCounts
+from stream_bayes.store.positions import NO_TIME, Positions
+from stream_bayes.store.rejects import Reject, Rejects
+from stream_bayes.store.states import States
+
+KEYS = "keys"
+READABLE = ""
+"""Stands for the record itself among the fields that are counted."""
+
+
+def ids_of(source: str) -> str:
+    """The space of a source's event ids. Two sources may well both number their events from 1."""
+    return f"ids:{source}"
+
+
+def screen(model: Model, events: Events) -> tuple[Mask, list[Fault]]:
+    """The events that a model can count, and the rest that it wants, each under one reason."""
+    sound = np.ones(len(events), dtype=np.bool_)
+    faults = _first_reasons(events.faults, sound)
+    sound &= model._wanted(events)
+    if sound.any():
+        faults += _first_reasons([*events.stamp_faults, *model._faults(events)], sound)
+    return sound, faults
+
+
+def _first_reasons(faults: Iterable[Fault], sound: Mask) -> list[Fault]:
+    found = []
+    for reason, mask in faults:
+        if (hit := mask & sound).any():
+            found.append(Fault(reason, hit))
+            sound &= ~hit
+    return found
+
+
+class Entry:
+    """Call `tally` for every model of a batch before `write` for any, to take locks in order."""
+
+    def __init__(self, connection: Connection, number: int, model: Model, now: int) -> None:
+        self._connection, self._number, self._model, self._now = connection, number, model, now
+        self._counts = StoredCounts(connection, number)
+        self._outcomes: Counter[str] = Counter()
+        self._set_aside: list[tuple[int, str]] = []
+        self._fields: dict[str, int] = {}
+        self._tally = Tally({})
+        self._newest = self._newest_before = NO_TIME
+        self._mirrored = False
+        self._indexes = np.arange(0)
+        """Where in the batch each event is that is still in the running."""
+
+    def tally(
+        self,
+        events: Events,
+        unread: Mask,
+        source: str,
+        fields: Iterable[str],
+        mirror: Mirror | None,
+    ) -> None:
+        self._mirrored, self._indexes = mirror is not None, np.arange(len(events))
+        events = self._narrowed(events, unread)
+        self._fields = {field: int(events.has(field).sum()) for field in fields}
+        self._fields[READABLE] = len(events) - sum(int(fault.mask.sum()) for fault in events.faults)
+        sound, faults = screen(self._model, events)
+        self._reject(faults)
+        self._outcomes["skipped"] = len(events) - int(sound.sum()) - len(self._set_aside)
+        events = self._unseen(self._narrowed(events, sound), source)
+        if not len(events):
+            return
+        self._note_times(events)
+        states = States(self._connection, self._number, KEYS)
+        seen = self._counts.plain(EVENTS).get(COUNTED, 0)
+        self._tally = self._model._tally(events, Past(seen, self._now, states.recall, mirror))
+        if self._tally.states is not None:
+            states.remember(self._tally.states)
+        counted = np.ones(len(events), dtype=np.bool_)
+        self._reject(_first_reasons(self._tally.refused, counted))
+        self._outcomes[COUNTED] = int(counted.sum())
+
+    def write(self, batch: Batch) -> dict[str, pl.DataFrame]:
+        """Store what was tallied, and give the change in each table."""
+        newest = max(self._newest, self._newest_before)
+        # Buckets are fine near the clock too, for windows that end now.
+        reference = self._now if newest == NO_TIME else min(newest, self._now)
+        added = post(self._counts, self._tally.counts, reference, mirrored=self._mirrored)
+        self._counts.add_plain(EVENTS, self._outcomes)
+        self._counts.add_plain(FIELDS, self._fields)
+        if self._newest != NO_TIME:
+            Positions(self._connection, self._number).note_time(batch.partition, self._newest)
+        if self._set_aside:
+            self._counts.add_plain(REJECTS, Counter(reason for _, reason in self._set_aside))
+            Rejects(self._connection, self._number).add(self._rejects(batch))
+        return added
+
+    def _narrowed(self, events: Events, keep: Mask) -> Events:
+        if keep.all():
+            return events
+        self._indexes = self._indexes[keep]
+        return events.filter(keep)
+
+    def _reject(self, faults: Iterable[Fault]) -> None:
+        for reason, mask in faults:
+            self._set_aside += [(index, reason) for index in self._indexes[mask].tolist()]
+
+    def _rejects(self, batch: Batch) -> list[Reject]:
+        records, offsets = batch.records, batch.records.offsets
+        return [
+            Reject(batch.partition, int(offsets[index]), reason, records.raw(index), self._now)
+            for index, reason in sorted(self._set_aside)[-limits.REJECTS_KEPT :]
+        ]
+
+    def _unseen(self, events: Events, source: str) -> Events:
+        """The events whose id is new. From now on, it isn't."""
+        if events.ids is None or not len(events):
+            return events
+        ids = States(self._connection, self._number, ids_of(source))
+        first = events.ids.is_first_distinct()
+        known = ids.recall(events.ids.filter(first))["key"]
+        new = (first & ~events.ids.is_in(known.implode())).to_numpy()
+        self._outcomes["duplicates"] = len(events) - int(new.sum())
+        since = self._now if events.times is None else events.times
+        states = pl.DataFrame({"key": events.ids, "facts": "seen", "since": since})
+        ids.remember(states.filter(new))
+        return self._narrowed(events, new)
+
+    def _note_times(self, events: Events) -> None:
+        if events.times is None:
+            return
+        times = events.times.to_numpy()
+        ahead = times > self._now + limits.FUTURE_SECONDS * MICROSECONDS
+        believed = np.where(ahead, NO_TIME, times)
+        self._outcomes["future"] = int(ahead.sum())
+        self._newest = int(believed.max())
+        self._newest_before = Positions(self._connection, self._number).newest()
+        if events.ids is not None or self._model._has_state():
+            newest = np.maximum(np.maximum.accumulate(believed), self._newest_before)
+            late = times < newest - parse_duration(self._model.lateness)
+            self._outcomes["late"] = int(late.sum())

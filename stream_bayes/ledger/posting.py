@@ -1,0 +1,42 @@
+"""Adding a tally's counts to the store: totals, history, and the log that mirrors follow."""
+
+from collections.abc import Mapping
+
+import polars as pl
+
+from stream_bayes.ledger.mirrors import encode_change
+from stream_bayes.models.buckets import order_buckets, time_buckets
+from stream_bayes.store.counts import StoredCounts
+
+_SUMS = pl.col("n", "total").cast(pl.Int64).sum()
+
+
+def post(
+    counts: StoredCounts, tables: Mapping[str, pl.DataFrame], newest: int, *, mirrored: bool
+) -> dict[str, pl.DataFrame]:
+    """Add signed counts as the model's next version, and give their sums by key."""
+    totals, histories = {}, {}
+    for table, rows in tables.items():
+        axis = next((axis for axis in ("time", "nth") if axis in rows.columns), None)
+        if axis:
+            moments = rows[axis].to_numpy()
+            buckets = time_buckets(moments, newest) if axis == "time" else order_buckets(moments)
+            rows = _summed(rows.with_columns(bucket=pl.Series(buckets)), "key", "bucket")
+            histories[table, axis] = rows
+        totals[table] = _summed(rows, "key")
+    change = encode_change(totals) if mirrored else None
+
+    # From here to the commit, other workers of this model wait.
+    version = counts.next_version()
+    for table, rows in totals.items():
+        counts.add(table, rows)
+    for (table, axis), rows in histories.items():
+        counts.add_history(table, axis, rows)
+    if change is not None:
+        counts.log_change(version, change)
+    return totals
+
+
+def _summed(rows: pl.DataFrame, *keys: str) -> pl.DataFrame:
+    changed = (pl.col("n") != 0) | (pl.col("total") != 0)
+    return rows.lazy().group_by(keys).agg(_SUMS).filter(changed).collect()

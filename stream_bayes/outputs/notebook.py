@@ -1,0 +1,47 @@
+"""The report that the library hands out: it also makes frames, and shows itself."""
+
+import html
+import io
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import polars as pl
+from rich.console import Console
+
+from stream_bayes.errors import ConfigError
+from stream_bayes.outputs.frames import rows_frame
+from stream_bayes.outputs.table import ReportTables
+from stream_bayes.report import Curve, Group, Report
+
+History = Callable[[str, Sequence[Group]], list[Curve]]
+
+
+class NotebookReport(Report, dict=True):
+    @classmethod
+    def of(cls, report: Report, history: History) -> Self:
+        made = cls(report.models)
+        made.__dict__["history"] = history
+        return made
+
+    def frame(self, model: str | None = None) -> pl.DataFrame:
+        """A model's rows. Its name may be left out where there is only one."""
+        if model is None and len(self.models) > 1:
+            raise ConfigError(f"frame: name one of the models: {', '.join(self.models)}.")
+        return rows_frame(self[model or next(iter(self.models))].rows)
+
+    def to_html(self) -> str:
+        """The page, with its charts, as one file."""
+        from stream_bayes.outputs.page import static_page
+
+        return static_page(self, self.__dict__["history"])
+
+    def __str__(self) -> str:
+        written = io.StringIO()
+        console = Console(file=written, width=1_000, color_system=None, force_jupyter=False)
+        console.print(ReportTables(self))
+        return written.getvalue().rstrip()
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        table, page = html.escape(str(self)), html.escape(self.to_html())
+        frame = f'<iframe srcdoc="{page}" sandbox="allow-scripts" width="100%" height="640">'
+        return {"text/plain": str(self), "text/html": f"<pre>{table}</pre>{frame}</iframe>"}

@@ -1,0 +1,160 @@
+"""A report as tables for a terminal. Users' text is always `Text`, so it can't become markup."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.segment import Segment
+from rich.table import Table as Grid
+from rich.text import Text
+
+from stream_bayes.report import (
+    NO_VALUE,
+    Figure,
+    ModelReport,
+    Part,
+    Report,
+    Row,
+    Table,
+    declarations,
+)
+
+MOST_ROWS = 200
+_NOTHING = "–"
+_BAR = 10
+_WORD_STYLES = {"better": "bold green", "worse": "bold red", "blocked": "bold yellow"}
+_UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_UNBOUNDED = 100_000
+
+
+def printable(text: str) -> str:
+    """Text with the characters that would command a terminal spelled out."""
+    return _UNPRINTABLE.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+class ReportTables:
+    """A rich renderable."""
+
+    def __init__(self, report: Report, most_rows: int = MOST_ROWS) -> None:
+        self._report, self._most_rows = report, most_rows
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for place, (name, model) in enumerate(self._report.models.items()):
+            yield Text.assemble(
+                "\n" * bool(place), (printable(name), "bold"), f"  {_events(model)}"
+            )
+            for table in model.tables():
+                yield Text(f"\n{printable(table.title)}" if table.title else "", "bold")
+                yield from self._fitted(table, console, options)
+                yield from (Text(printable(note)) for note in table.notes)
+            yield from (Text(f"Warning: {printable(one)}", "yellow") for one in model.warnings)
+
+    def _fitted(self, table: Table, console: Console, options: ConsoleOptions) -> RenderResult:
+        parts = _largest(table.parts, self._most_rows)
+        if not parts:
+            return
+        roomy = options.update_width(_UNBOUNDED)
+        grid = _grid(table, parts, narrow=False)
+        if console.measure(grid, options=roomy).maximum > options.max_width:
+            grid = _grid(table, parts, narrow=True)
+        # Better that a terminal wraps a line than that a figure is cut short.
+        for line in console.render_lines(grid, roomy, pad=False):
+            yield from line
+            yield Segment.line()
+        if hidden := len(table.parts) - len(parts):
+            yield Text(f"… and {hidden:,} smaller rows, which --json has.")
+
+
+def _events(model: ModelReport) -> str:
+    counts = {"rejected": model.rejected, "not for it": model.skipped, "repeated": model.duplicates}
+    others = [f"{count:,} {what}" for what, count in counts.items() if count]
+    return ", ".join([f"{model.events:,} event{'s' * (model.events != 1)}", *others])
+
+
+def _largest(parts: Sequence[Part], most: int) -> Sequence[Part]:
+    by_size = sorted(range(len(parts)), key=lambda place: -getattr(parts[place], "trials", 0))
+    return [parts[place] for place in sorted(by_size[:most])]
+
+
+def _grid(table: Table, parts: Sequence[Part], *, narrow: bool) -> Grid:
+    grid = Grid(box=None, pad_edge=False, header_style="dim", padding=(0, 0 if narrow else 1, 0, 1))
+    columns = list(_columns(table, parts, narrow=narrow))
+    for heading, cells, is_text in columns:
+        widest = max(cell.cell_len for cell in cells)
+        folded = "\n".join(heading.rsplit(" ", 1)) if narrow and len(heading) > widest else heading
+        grid.add_column(Text(printable(folded)), justify="left" if is_text else "right")
+    for row in zip(*(cells for _, cells, _ in columns), strict=True):
+        grid.add_row(*row)
+    return grid
+
+
+def _columns(
+    table: Table, parts: Sequence[Part], *, narrow: bool
+) -> Iterator[tuple[str, list[Text], bool]]:
+    groups = [part.group for part in parts if isinstance(part, Row)]
+    for field in groups[0] if groups else ():
+        if field not in table.in_title:
+            names = [group[field] for group in groups]
+            yield field, [Text(NO_VALUE, "dim") if n is None else _word(n) for n in names], True
+    declared, decimals = declarations(type(parts[0])), _decimals(table, parts)
+    for column in table.columns:
+        fields = (column,) if isinstance(column, str) else column
+        figure, heading = declared.get(fields[0]), fields[0].replace("_", " ")
+        if not isinstance(figure, Figure):
+            yield heading, [_word(getattr(part, fields[0])) for part in parts], True
+            continue
+        ends = [
+            [_number(getattr(part, field), figure, decimals, bar=not narrow) for part in parts]
+            for field in fields
+        ]
+        joint = " to " if figure.unit == "difference" else " – "
+        cells = [Text(cell, _WORD_STYLES.get(cell, "")) for cell in _joined(ends, joint)]
+        yield figure.heading or heading, cells, figure.unit == "word"
+
+
+def _joined(ends: list[list[str]], joint: str) -> list[str]:
+    if len(ends) == 1:
+        return ends[0]
+    width = max(map(len, ends[1]))
+    pairs = zip(*ends, strict=True)
+    return [low if low == _NOTHING else low + joint + high.rjust(width) for low, high in pairs]
+
+
+def _word(value: str | Sequence[str]) -> Text:
+    return Text(printable(value if isinstance(value, str) else ", ".join(value)))
+
+
+def _decimals(table: Table, parts: Sequence[Part]) -> int:
+    """Enough decimals of a percentage to give the narrowest interval two digits."""
+    intervals = [("low", "high"), *(pair for pair in table.columns if not isinstance(pair, str))]
+    widths = [
+        100 * (getattr(part, high) - getattr(part, low))
+        for low, high in intervals
+        for part in parts
+        if getattr(part, low, None) is not None
+    ]
+    narrowest = min((width for width in widths if width > 0), default=1)
+    return min(max(1 - math.floor(math.log10(narrowest)), 1), 8)
+
+
+def _number(value: Any, figure: Figure, decimals: int, *, bar: bool) -> str:
+    if value is None:
+        return _NOTHING
+    match figure.unit:
+        case "count":
+            return f"{value:,}"
+        case "rate":
+            return f"{value:.{decimals}%}"
+        case "difference":
+            return f"{max(min(value, 1), -1):+.{decimals}%}"
+        case "chance":
+            return ">99.9%" if value > 0.999 else "<0.1%" if value < 0.001 else f"{value:.1%}"
+        case "weight":
+            share = "<0.1%" if 0 < value < 0.001 else f"{value:.{int(0 < value < 0.0995)}%}"
+            filled = round(value * _BAR)
+            return f"{'█' * filled}{'░' * (_BAR - filled)} {share:>5}" if bar else share
+        case "number":
+            return f"{value:,.3f}"
+    return printable(str(value))

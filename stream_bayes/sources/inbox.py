@@ -1,0 +1,45 @@
+"""Events that were posted over HTTP, and wait in the store's inbox."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from stream_bayes.events.json_records import JsonRecords
+from stream_bayes.sources.settings import Opening, SourceSettings
+from stream_bayes.sources.source import BEGINNING, Batch, Bookmarks, Source
+
+_RECORDS_PER_BATCH = 5_000
+
+
+def inbox_partition(name: str) -> str:
+    return f"http:{name}"
+
+
+class InboxSource(Source):
+    seeks_cheaply: ClassVar = True
+
+    def __init__(self, settings: SourceSettings, opening: Opening) -> None:
+        self._settings, self._name, self._mailbox = settings, opening.name, opening.mailbox
+        self._follow, self._partition = opening.follow, inbox_partition(opening.name)
+        self._next: int | None = None
+
+    def poll(self, bookmarks: Bookmarks, timeout: float) -> Sequence[Batch]:
+        if self._next is None:
+            bookmark = bookmarks().get(self._partition)
+            self._next = bookmark.resume if bookmark else BEGINNING
+        elif self._follow and not self.lag:
+            self._mailbox.wait(self._name, self._next, timeout)
+        start, found = self._next, self._mailbox.read(self._name, self._next, _RECORDS_PER_BATCH)
+        if not found:
+            self.lag, self.caught_up = 0, True
+            return []
+        offsets, lines = zip(*found, strict=True)
+        self._next = end = offsets[-1] + 1
+        self.lag = lag = self._mailbox.end(self._name) - end
+        self.caught_up |= not lag
+        records = JsonRecords(lines, np.array(offsets, dtype=np.int64), self._settings)
+        return [Batch(self._partition, start, end, records, lag=lag)]
+
+    def rewind(self) -> None:
+        self._next, self.caught_up = None, False

@@ -1,0 +1,193 @@
+"""The library's front: the service's own ledger and reporter, fed from Python."""
+
+import threading
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike, fspath
+from typing import TYPE_CHECKING, Any, Self
+from uuid import uuid4
+
+import numpy as np
+import polars as pl
+
+from stream_bayes.config import Binding, Config
+from stream_bayes.errors import ConfigError, InputError
+from stream_bayes.events.dicts import DictRecords
+from stream_bayes.events.frames import FrameRecords
+from stream_bayes.events.records import Records
+from stream_bayes.ledger.ledger import Ledger
+from stream_bayes.ledger.tidying import Housekeeper
+from stream_bayes.models.model import Model
+from stream_bayes.outputs.frames import history_frame
+from stream_bayes.outputs.metrics import ReportCollector
+from stream_bayes.outputs.notebook import NotebookReport
+from stream_bayes.reporter import Reporter
+from stream_bayes.sources.settings import SourceSettings
+from stream_bayes.sources.source import BEGINNING, Batch
+from stream_bayes.store.database import IN_MEMORY, Database
+from stream_bayes.store.positions import PositionMovedError
+
+if TYPE_CHECKING:
+    from prometheus_client.registry import Collector
+
+    from stream_bayes.models.classifier import Prediction
+
+_SOURCE = "events"
+_TIDY_SECONDS = 60
+_STALE_SECONDS = 0.25
+_MOST_CURVES = 1_000
+
+
+class Updater:
+    """Keeps models up to date with the events that you hand it. Threads may share one.
+
+    Args:
+        models: `Rate`, `Experiment` and `Classifier` objects, by name.
+        store: A SQLite file or a `postgresql://` URL. Without one, counts stay in memory.
+        time: The field with each event's time.
+        id: The field with each event's id. A repeated id counts once.
+        timezone: The zone of times that name none.
+        date_order: `day-first` or `month-first`, for a date such as 01/02/2025.
+        decimal: The decimal mark, for a number such as 1,234.
+    """
+
+    def __init__(
+        self,
+        models: Mapping[str, Model],
+        store: str | PathLike[str] | None = None,
+        *,
+        time: str | None = None,
+        id: str | None = None,
+        timezone: str = "UTC",
+        date_order: Any = None,
+        decimal: Any = None,
+    ) -> None:
+        if not (isinstance(models, Mapping) and models and _are_models(models.values())):
+            raise ConfigError(
+                'models: give them by name, as {"signup": Rate(success="converted")}.'
+            )
+        if not isinstance(store, str | PathLike | None):
+            raise ConfigError("store: give a path or a postgresql:// URL.")
+        self._reading = SourceSettings(
+            url="-", time=time, id=id, timezone=timezone, date_order=date_order, decimal=decimal
+        )
+        bindings = {name: Binding(model, (_SOURCE,)) for name, model in models.items()}
+        config = Config(sources={_SOURCE: self._reading}, models=bindings)
+        self._database = Database(IN_MEMORY if store is None else fspath(store))
+        try:
+            self._ledger = Ledger(config, self._database)
+        except BaseException:
+            self._database.close()
+            raise
+        self._reporter = Reporter(config, self._database)
+        self._housekeeper = Housekeeper(self._ledger)
+        self._partition = f"python:{uuid4().hex}"
+        self._one_update = threading.Lock()
+        self._tidy_due = self._refresh_due = 0.0
+
+    def update(self, events: Any) -> None:
+        """Count a dict, an iterable of dicts, or a polars or pandas frame, in one transaction.
+
+        A bad event is set aside, and the report's `rejects` says why. If this raises, nothing
+        was counted, save that after UnavailableError a PostgreSQL commit may have gone through.
+        """
+        table = _table_of(events)
+        if not len(table):
+            return
+        with self._one_update:
+            self._tidy_if_due()
+            while not self._commit(table):
+                pass
+            self._refresh_due = 0
+
+    def report(self, prior: str | None = None) -> NotebookReport:
+        """Every model's figures. `prior` tries another prior, and changes nothing."""
+        return NotebookReport.of(
+            self._reporter.report(prior),
+            lambda name, groups: self._reporter.history(name, groups, prior),
+        )
+
+    def history(self, model: str, prior: str | None = None) -> pl.DataFrame:
+        """How a model's figures came to be: a row per group and step, for its 1,000 largest."""
+        rows = self._reporter.model_report(model, prior).rows
+        largest = sorted(rows, key=lambda row: -getattr(row, "trials", 0))[:_MOST_CURVES]
+        return history_frame(self._reporter.history(model, [row.group for row in largest], prior))
+
+    def predict(self, model: str, features: Mapping[str, Any]) -> "Prediction":
+        """A classifier's decision on one event. It learns nothing."""
+        if not isinstance(features, Mapping):
+            raise InputError(f"features: give a dict, not {type(features).__name__}.")
+        if (now := time.monotonic()) >= self._refresh_due:
+            self._refresh_due = now + _STALE_SECONDS
+            self._reporter.refresh()
+        prediction: Prediction = self._reporter.predict(model, features)
+        return prediction
+
+    def collector(self) -> "Collector":
+        """The metrics, for your own registry: `REGISTRY.register(updater.collector())`."""
+        return ReportCollector(self._reporter.report)
+
+    def close(self) -> None:
+        """Let go of the store. Counts that were only in memory are gone."""
+        self._database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _commit(self, table: pl.DataFrame | Sequence[Any]) -> bool:
+        """False if a model was reset from outside just now."""
+        bookmark = self._ledger.bookmarks(_SOURCE).get(self._partition)
+        if bookmark and bookmark.resume != bookmark.furthest:
+            # What went before can't be read again, so all models go on from a new start.
+            self._partition, bookmark = f"python:{uuid4().hex}", None
+        start = bookmark.resume if bookmark else BEGINNING
+        offsets = np.arange(len(table)) + max(start, 0)
+        records: Records = (
+            FrameRecords(table, offsets, self._reading)
+            if isinstance(table, pl.DataFrame)
+            else DictRecords(table, offsets, self._reading)
+        )
+        try:
+            self._ledger.commit(
+                _SOURCE, Batch(self._partition, start, int(offsets[-1]) + 1, records)
+            )
+        except PositionMovedError:
+            return False
+        return True
+
+    def _tidy_if_due(self) -> None:
+        if (now := time.monotonic()) >= self._tidy_due:
+            self._tidy_due = now + _TIDY_SECONDS
+            self._housekeeper.tidy()
+
+
+def _are_models(models: Iterable[object]) -> bool:
+    return all(isinstance(model, Model) for model in models)
+
+
+def _table_of(events: Any) -> pl.DataFrame | Sequence[Any]:
+    if isinstance(events, pl.DataFrame | pl.LazyFrame):
+        return events.lazy().collect()
+    if isinstance(events, Mapping):
+        return [events]
+    if hasattr(events, "iloc") and hasattr(events, "columns"):
+        return _from_pandas(events)
+    if isinstance(events, str | bytes | PathLike) or not isinstance(events, Iterable):
+        raise InputError(f"events: give dicts or a frame, not {type(events).__name__}.")
+    return list(events)
+
+
+def _from_pandas(frame: Any) -> pl.DataFrame | Sequence[Any]:
+    if not frame.columns.is_unique:
+        raise InputError("events: two of the frame's columns have one name.")
+    named = any(frame.index.names) and not set(frame.index.names) & set(frame.columns)
+    frame = frame.reset_index() if named else frame
+    try:
+        return pl.from_pandas(frame.rename(columns=str))
+    except (ImportError, OverflowError, TypeError, ValueError, NotImplementedError):
+        # A column of mixed types has no columnar form, and pyarrow may be absent.
+        rows: list[Any] = frame.rename(columns=str).to_dict("records")
+        return rows
