@@ -21,8 +21,9 @@ def join_key(columns: Sequence[pl.Series], height: int) -> pl.Series:
     if not columns:
         return pl.repeat("", height, dtype=pl.String, eager=True).alias("key")
     parts = [column.str.replace_many(_ESCAPES).fill_null(_NULL) for column in columns]
-    joined = parts[0] if len(parts) == 1 else pl.concat_str(parts, separator="\t", eager=True)
-    return joined.alias("key")
+    if len(parts) == 1:
+        return parts[0].alias("key")
+    return pl.select(key=pl.concat_str(parts, separator="\t")).to_series()
 
 
 def split_key(key: str) -> list[str | None]:
