@@ -1,0 +1,132 @@
+"""Open files, each read up to some position."""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from stream_bayes.errors import InputError, SourceError
+from stream_bayes.events.reading import Reading
+from stream_bayes.sources.file.any_reader import AnyReader
+from stream_bayes.sources.file.listing import File, file_of
+from stream_bayes.sources.file.marks import Content
+from stream_bayes.sources.file.pieces import Offsets, Piece
+
+_MOST_OPEN = 128
+_OVERLAP_BYTES = 4096
+
+
+class FileChangedError(Exception):
+    """The file is no longer the one that was listed, or what was read of it has changed."""
+
+
+@contextmanager
+def file_named(name: str) -> Iterator[None]:
+    """Put a file's name in front of any complaint about it."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{name}: {error}") from None
+    except OSError as error:
+        raise SourceError(f"{name}: {error.strerror}.") from None
+
+
+class Cursor:
+    def __init__(self, file: File, reading: Reading) -> None:
+        try:
+            self._handle = Path(file.path).open("rb", buffering=0)  # noqa: SIM115
+        except FileNotFoundError:
+            raise FileChangedError from None
+        self.file = file_of(file.path, os.fstat(self._handle.fileno()))
+        """As it was before the last read."""
+        if self.file.key != file.key:
+            self._handle.close()
+            raise FileChangedError
+        self.content = Content()
+        self.reader = AnyReader(self._bytes, file.path, reading, self._handle)
+        self._taken, self._overlap = 0, b""
+
+    def now(self) -> File:
+        return file_of(self.file.path, os.fstat(self._handle.fileno()))
+
+    def is_intact(self) -> bool:
+        """Whether the file has at most grown, as far as a glance can tell."""
+        old, new = self.file.stamp, self.now().stamp
+        if old == new:
+            return True
+        if new.size <= old.size or self.reader.is_table:
+            return False
+        return self._at_overlap(0) == self._overlap
+
+    def read(self, final: bool, stop: int | None = None) -> tuple[Piece, Offsets] | None:
+        if not self.is_intact():
+            raise FileChangedError
+        self.file = self.now()
+        if found := self.reader.read(final, stop):
+            self.content = self.content.then(found[0])
+        return found
+
+    def close(self) -> None:
+        self.reader.close()
+        self._handle.close()
+
+    def _bytes(self, most: int) -> bytes:
+        """Reading the last bytes again, in the same call, shows a truncation however brief."""
+        data = self._at_overlap(most)
+        if not data.startswith(self._overlap):
+            raise FileChangedError
+        new = data[len(self._overlap) :]
+        self._taken, self._overlap = self._taken + len(new), data[-_OVERLAP_BYTES:]
+        return new
+
+    def _at_overlap(self, more: int) -> bytes:
+        self._handle.seek(self._taken - len(self._overlap))
+        return self._handle.read(len(self._overlap) + more)
+
+
+class Cursors:
+    """Keeps the cursors last used, since getting to a position means reading up to it."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self._open: list[Cursor] = []
+
+    def at(self, file: File, position: int) -> Cursor:
+        """A cursor at the position, or short of it if no record of the file ends there."""
+        for cursor in self.of(file):
+            if not cursor.is_intact():
+                self.close(cursor)
+        behind = [cursor for cursor in self.of(file) if cursor.reader.position <= position]
+        if behind:
+            cursor = max(behind, key=lambda cursor: cursor.reader.position)
+            self._open.remove(cursor)
+        else:
+            cursor = Cursor(file, self._reading)
+        self._open.append(cursor)
+        if len(self._open) > _MOST_OPEN:
+            self.close(self._open[0])
+        with self.closed_on_error(cursor):
+            while cursor.reader.position < position and cursor.read(False, position):
+                pass
+            if cursor.reader.position < position:
+                cursor.read(True, position)
+        return cursor
+
+    def of(self, file: File) -> list[Cursor]:
+        return [cursor for cursor in self._open if cursor.file.key == file.key]
+
+    @contextmanager
+    def closed_on_error(self, cursor: Cursor) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.close(cursor)
+            raise
+
+    def close(self, cursor: Cursor) -> None:
+        self._open = [other for other in self._open if other is not cursor]
+        cursor.close()
+
+    def keep_only(self, keys: Collection[tuple[int, int]]) -> None:
+        for cursor in [cursor for cursor in self._open if cursor.file.key not in keys]:
+            self.close(cursor)

@@ -1,0 +1,196 @@
+"""CSV and TSV. Rows are found here, so that a bad one fails alone; polars parses them."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from stream_bayes import limits
+from stream_bayes.events.json_records import faults_of
+from stream_bayes.events.reading import Reading
+from stream_bayes.events.records import Fault, Mask
+from stream_bayes.events.sizes import TOO_LONG
+from stream_bayes.sources.file.header import Header
+from stream_bayes.sources.file.pieces import Offsets, Piece, as_array, line_spans, sliced
+from stream_bayes.sources.file.rows import RowRecords
+from stream_bayes.sources.file.unpacking import wrong_encoding
+
+RAGGED = "row has more or fewer cells than the header"
+STRAY_QUOTE = "row has a stray quote"
+
+_NEWLINE, _RETURN, _QUOTE = b'\n\r"'
+
+
+class _Row(NamedTuple):
+    start: int
+    end: int
+    cells: list[bytes]
+    fault: str | None
+
+
+class Delimited:
+    def __init__(self, header: Header, head: bytes, reading: Reading) -> None:
+        self._header, self._reading = header, reading
+        self._separator = header.separator.encode()
+        self._header_line = head[header.start : header.end].rstrip(b"\r\n")
+        self._above = header.end
+        """How much of the title and header is still to be passed."""
+        separator = re.escape(self._separator)
+        self._empty_row = re.compile(rb'(?:[\s%b]|"")*' % separator)
+        self._quoted = re.compile(rb' *"((?:[^"]++|"")*+)("[ \r]*)?')
+        self._bare = re.compile(rb"[^%b\n]*" % separator)
+
+    def split(self, text: bytes, final: bool) -> Piece:
+        text = text if final else text[: text.rfind(b"\n") + 1]
+        above = min(self._above, len(text))
+        self._above -= above
+        body = text[above:]
+        piece = self._regular(body, final) or self._irregular(body, final)
+        if not above:
+            return piece
+        starts, ends = piece.starts + above, piece.ends + above
+        return Piece(text[: above + len(piece.text)], starts, ends, piece.records)
+
+    def is_record(self, line: bytes) -> bool:
+        return [row.fault for row in self._rows(line, final=True)] == [None]
+
+    def check_end(self) -> None:
+        """Rows may end anywhere."""
+
+    def _regular(self, text: bytes, final: bool) -> Piece | None:
+        """Without a loop over rows, provided that every quote is where the standard puts it."""
+        codes = as_array(text)
+        breaks = np.flatnonzero(codes == _NEWLINE)
+        separators = np.flatnonzero(codes == self._separator[0])
+        if _QUOTE in text:
+            quotes = np.flatnonzero(codes == _QUOTE)
+            if not self._are_regular(codes, quotes):
+                return None
+            breaks = breaks[np.searchsorted(quotes, breaks) % 2 == 0]
+            if len(quotes) % 2:
+                if final or len(text) - quotes[-1] > limits.RECORD_BYTES:
+                    return None
+                text = text[: breaks[-1] + 1 if len(breaks) else 0]
+            separators = separators[np.searchsorted(quotes, separators) % 2 == 0]
+        starts, ends = line_spans(text, breaks)
+        cells = np.searchsorted(separators, ends) - np.searchsorted(separators, starts) + 1
+        odd = (cells != len(self._header.names)) | (ends - starts > limits.RECORD_BYTES)
+        if odd.any() or self._header_line in text:
+            return None
+        rows = len(starts)
+        kept = ~self._are_empty(text, starts, ends)
+        starts, ends = starts[kept], ends[kept]
+
+        def records(offsets: Offsets) -> RowRecords:
+            is_dense = rows == len(starts) == len(breaks)
+            table = text if is_dense else b"\n".join([*sliced(text, starts, ends), b""])
+            return self._records(text, table, offsets, [], {})
+
+        return Piece(text, starts, ends, records)
+
+    def _are_regular(self, codes: NDArray[np.uint8], quotes: Offsets) -> bool:
+        """Whether quotes only open cells, close them, or come doubled."""
+        padded = np.concatenate(
+            [[_NEWLINE], codes, [_NEWLINE, _NEWLINE]], dtype=np.uint8, casting="unsafe"
+        )
+        borders = [self._separator[0], _NEWLINE, _QUOTE]
+        before, after, later = (
+            padded[quotes[::2]],
+            padded[quotes[1::2] + 2],
+            padded[quotes[1::2] + 3],
+        )
+        closed = np.isin(after, borders) | ((after == _RETURN) & (later == _NEWLINE))
+        return bool(np.isin(before, borders).all() and closed.all())
+
+    def _are_empty(self, text: bytes, starts: Offsets, ends: Offsets) -> Mask:
+        codes, blanks = as_array(text), list(b' \t\r"' + self._separator)
+        second = np.minimum(starts + 1, ends - 1)
+        empty = np.isin(codes[starts], blanks) & np.isin(codes[second], blanks)
+        for row in np.flatnonzero(empty).tolist():
+            empty[row] = bool(self._empty_row.fullmatch(text, starts[row], ends[row]))
+        return empty
+
+    def _irregular(self, text: bytes, final: bool) -> Piece:
+        seen = list(self._rows(text, final))
+        text = text[: seen[-1].end + 1 if seen else 0]
+        rows = [
+            row
+            for row in seen
+            if not self._empty_row.fullmatch(text, row.start, row.end)
+            and text[row.start : row.end].rstrip(b"\r") != self._header_line
+        ]
+
+        def records(offsets: Offsets) -> RowRecords:
+            table = b"".join(self._rewritten([] if row.fault else row.cells) for row in rows)
+            faults = faults_of({n: row.fault for n, row in enumerate(rows) if row.fault}, len(rows))
+            bad = {n: text[row.start : row.end] for n, row in enumerate(rows) if row.fault}
+            return self._records(text, table, offsets, faults, bad)
+
+        starts, ends = np.array([row[:2] for row in rows], np.int64).reshape(-1, 2).T
+        return Piece(text, starts, ends, records)
+
+    def _rows(self, text: bytes, final: bool) -> Iterator[_Row]:
+        start = 0
+        while start < len(text):
+            end = text.find(b"\n", start) % (len(text) + 1)
+            row = self._checked(start, end, text[start:end].rstrip(b"\r").split(self._separator))
+            if text.find(b'"', start, end) >= 0:
+                cells, reached = self._cells(text, start)
+                is_open = cells is None and reached == len(text)
+                if is_open and not final and reached - start <= limits.RECORD_BYTES:
+                    return  # The closing quote may be yet to come.
+                quoted = None if cells is None else self._checked(start, reached, cells)
+                if quoted and (reached == end or not quoted.fault):
+                    row = quoted
+                elif row.fault or self._separator != b"\t":  # TSV often has no quoting at all.
+                    row = row._replace(fault=STRAY_QUOTE)
+            yield row
+            start = row.end + 1
+
+    def _cells(self, text: bytes, place: int) -> tuple[list[bytes] | None, int]:
+        """One row's cells, or None if a quoted one doesn't end properly; and how far it got."""
+        cells = []
+        while True:
+            if cell := self._quoted.match(text, place):
+                cells.append(cell[1].replace(b'""', b'"'))
+                if cell[2] is None:
+                    return None, cell.end()
+            else:
+                cell = self._bare.match(text, place)
+                assert cell
+                cells.append(cell[0].rstrip(b"\r"))
+            place = cell.end() + 1
+            if (following := text[cell.end() : place]) != self._separator:
+                return cells if following in b"\n" else None, cell.end()
+
+    def _checked(self, start: int, end: int, cells: list[bytes]) -> _Row:
+        if end - start > limits.RECORD_BYTES:
+            return _Row(start, end, [], TOO_LONG)
+        fits = self._header.needed <= len(cells) <= len(self._header.names)
+        return _Row(start, end, cells, None if fits else RAGGED)
+
+    def _rewritten(self, cells: list[bytes]) -> bytes:
+        padded = [*cells, *[b""] * (len(self._header.names) - len(cells))]
+        return self._separator.join(b'"%b"' % cell.replace(b'"', b'""') for cell in padded) + b"\n"
+
+    def _records(
+        self,
+        text: bytes,
+        table: bytes,
+        offsets: Offsets,
+        faults: list[Fault],
+        bad: dict[int, bytes],
+    ) -> RowRecords:
+        try:
+            text.decode()
+        except UnicodeDecodeError as error:
+            raise wrong_encoding(self._reading.encoding, error) from None
+        schema = {str(column): pl.String for column in range(len(self._header.names))}
+        frame = pl.DataFrame(schema=schema)
+        if len(offsets):
+            separator = self._header.separator
+            frame = pl.read_csv(table, has_header=False, separator=separator, schema=schema)
+        return RowRecords(frame, self._header.names, offsets, self._reading, faults, bad)

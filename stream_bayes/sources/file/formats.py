@@ -1,0 +1,77 @@
+"""Which format a text is in: the one named, or else the one that its start shows."""
+
+import re
+from pathlib import PurePath
+
+from stream_bayes.events.reading import Reading
+from stream_bayes.sources.file import json_documents
+from stream_bayes.sources.file.delimited import Delimited
+from stream_bayes.sources.file.header import find_header
+from stream_bayes.sources.file.json_documents import JsonDocuments
+from stream_bayes.sources.file.json_lines import JsonLines, is_json
+from stream_bayes.sources.file.pieces import Splitter
+from stream_bayes.sources.file.unpacking import wrong_encoding
+
+_SUFFIXES = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json", ".csv": "csv", ".tsv": "tsv"}
+_JSON = re.compile(rb'\A\s*(\{\s*("|\}|\Z)|\[\s*(\{|\]|\Z))|^\{\s*"', re.MULTILINE)
+_ARRAY_OF_EVENTS = re.compile(rb"\[\s*(\{|\]\s*\Z|\Z)")
+_OPENS_OBJECT = re.compile(rb'\{\s*\n\s+"|\{[^\n]*[,\[{]\s*\n\s')
+
+
+def splitter_for(
+    head: bytes, name: str, reading: Reading, *, enough: bool, whole: bool
+) -> Splitter | None:
+    """None while the head is too short to tell, unless it is `enough`. `whole`: it is all."""
+    start = head.lstrip()
+    if not start:
+        return JsonLines(reading) if enough and not whole else None
+    if b"\0" in start[:8]:
+        raise wrong_encoding(reading.encoding)
+    named = reading.format or ("csv" if reading.separator else None)
+    by_suffix = [_SUFFIXES[one] for one in PurePath(name.lower()).suffixes if one in _SUFFIXES]
+    form = named or (by_suffix[-1] if by_suffix else None)
+    if named == "jsonl":
+        return JsonLines(reading)
+    if form in ("json", "jsonl") or (not named and _looks_like_json(start, form)):
+        return _json_splitter(start, form, reading, enough)
+    lines = head if whole else head[: head.rfind(b"\n") + 1]
+    try:
+        text = lines.decode()
+    except UnicodeDecodeError as error:
+        raise wrong_encoding(reading.encoding, error) from None
+    separator = reading.separator or ("\t" if named == "tsv" else None)
+    header = find_header(text, separator, enough)
+    return header and Delimited(header, lines, reading)
+
+
+def _looks_like_json(start: bytes, form: str | None) -> bool:
+    """Without a name to go by, one broken first line mustn't turn JSON Lines into a table."""
+    found = _JSON.search(start[:4096])
+    return found is not None and (form is None or not found.start())
+
+
+def _json_splitter(
+    start: bytes, form: str | None, reading: Reading, enough: bool
+) -> Splitter | None:
+    line, newline, later = start.partition(b"\n")
+    if start.startswith(b"[") and _ARRAY_OF_EVENTS.match(start):
+        is_bad_line = later.startswith(b"{") and is_json(line)
+        if not is_bad_line:
+            return JsonDocuments(json_documents.ARRAY, reading)
+    if (
+        start.startswith(b"[")
+        and not (newline and is_json(line) and later.strip())
+        and form == "json"
+    ):
+        if not enough and not newline:
+            return None
+        return JsonDocuments(json_documents.ARRAY, reading)
+    if newline and is_json(line):
+        return JsonLines(reading)
+    if not (enough or b"\n" in later):
+        return None
+    if start.startswith(b"{") and json_documents.starts_with_batch(start) and form != "jsonl":
+        return JsonDocuments(json_documents.BATCH, reading)
+    if _OPENS_OBJECT.match(start):
+        return JsonDocuments(json_documents.OBJECTS, reading)
+    return JsonLines(reading)

@@ -1,0 +1,255 @@
+"""A path or glob as a source: a partition for each file, read to its end or followed."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from stream_bayes.errors import InputError
+from stream_bayes.sources.file.cursors import Cursor, Cursors, FileChangedError, file_named
+from stream_bayes.sources.file.identity import Identification, Partition, is_settled
+from stream_bayes.sources.file.listing import File, Pattern, files_at, is_pipe, reading_order
+from stream_bayes.sources.file.marks import Stamp, decode_mark
+from stream_bayes.sources.file.pieces import PIECE_BYTES
+from stream_bayes.sources.settings import Opening, SourceSettings
+from stream_bayes.sources.source import Batch, Bookmarks, Gap, GapError, Source
+
+log = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 0.1
+_SHARE_SPENT_LOOKING = 0.005
+_MOST_BATCHES = 50
+
+
+@dataclass
+class _Task:
+    """A partition that has a file, and how reading it stands."""
+
+    partition: Partition
+    file: File
+    left: int
+    departed: Cursor | None = None
+    """Holds on to a file that was deleted or moved out of sight, whose writer may not be done."""
+    drained: tuple[Stamp, bool] | None = None
+    """The file when it last had no more to give, and whether its end was taken as final."""
+
+
+class FileSource(Source):
+    seeks_cheaply = True
+
+    def __new__(cls, settings: SourceSettings, opening: Opening) -> Any:
+        """A path may name a pipe, as the shell's <(command) does."""
+        if is_pipe(settings.url):
+            from stream_bayes.sources.stdin import StdinSource  # It imports this package.
+
+            return StdinSource(settings, opening)
+        return super().__new__(cls)
+
+    def __init__(self, settings: SourceSettings, opening: Opening) -> None:
+        self._sheet, self._follow = settings.sheet, opening.follow
+        self._pattern = Pattern(settings.url)
+        self._cursors = Cursors(settings)
+        self._partitions: list[Partition] | None = None
+        self._tasks: list[_Task] = []
+        self._watched: set[str] = set()
+        self._places: set[tuple[str, tuple[int, int]]] | None = None
+        """Which file was at which path when they were identified; None to identify them again."""
+        self._next_look = 0.0
+        self._has_looked = False
+
+    def poll(self, bookmarks: Bookmarks, timeout: float) -> Sequence[Batch]:
+        deadline = time.monotonic() + timeout
+        if self._partitions is None:
+            self._partitions = self._stored(bookmarks)
+        while True:
+            batches: list[Batch] = []
+            try:
+                if time.monotonic() >= self._next_look:
+                    self._look(self._partitions)
+                self._read(batches)
+            except FileChangedError:
+                self._places, self._next_look = None, 0.0
+            if batches or (self.caught_up and not self._follow) or time.monotonic() >= deadline:
+                return batches
+            time.sleep(max(min(self._next_look, deadline) - time.monotonic(), 0))
+
+    def rewind(self) -> None:
+        self._partitions, self._places, self._next_look = None, None, 0.0
+        self.caught_up = False
+
+    def gaps(self, bookmarks: Bookmarks) -> list[Gap]:
+        known = self._stored(bookmarks)
+        found = Identification(known, self._pattern, self._cursors, self._sheet, follow=False)
+        found.run(self._pattern.files())
+        return found.gaps
+
+    def close(self) -> None:
+        self._cursors.keep_only([])
+
+    def _stored(self, bookmarks: Bookmarks) -> list[Partition]:
+        known = [
+            Partition(decode_mark(mark), resume, furthest, watched=name in self._watched)
+            for name, (resume, furthest, mark) in bookmarks().items()
+            if name.startswith("file:")
+        ]
+        return [partition for partition in known if partition.mark.sheet == self._sheet]
+
+    def _look(self, partitions: list[Partition]) -> None:
+        """List the files. Unless they have only grown, tell anew which is which."""
+        began = time.thread_time()
+        listed = self._pattern.files()
+        files = {file.path: file for file in listed}
+        rotated = [task.file.path for task in self._tasks if task.file.path not in files]
+        files |= {file.path: file for file in files_at(rotated)}
+        places = {(file.path, file.key) for file in files.values()}
+        pause = max(_LOOK_SECONDS, (time.thread_time() - began) / _SHARE_SPENT_LOOKING)
+        if places != self._places:
+            is_sure = self._identify(partitions, listed)
+            self._places = places if is_sure else None
+            pause = pause if is_sure else max(pause, 5 * _LOOK_SECONDS)
+        else:
+            for task in self._tasks:
+                now = task.departed.now() if task.departed else files.get(task.file.path, task.file)
+                task.left += max(now.stamp.size - task.file.stamp.size, 0)
+                task.file = now
+        self._next_look = time.monotonic() + pause if self._follow else float("inf")
+
+    def _identify(self, partitions: list[Partition], listed: list[File]) -> bool:
+        """Whether every file could be told."""
+        found = Identification(partitions, self._pattern, self._cursors, self._sheet, self._follow)
+        found.run(listed)
+        if found.gaps:
+            raise GapError(found.gaps[0].description)
+        partitions[:] = found.partitions
+        earlier = {task.partition.mark.partition: task.file for task in self._tasks}
+        taken = {partition.file.key for partition in partitions if partition.file}
+        self._tasks = []
+        for partition in partitions:
+            if partition.file:
+                self._add_task(partition, partition.file)
+            elif (file := earlier.get(partition.mark.partition)) and file.key not in taken:
+                self._add_departed(partition, file)
+        self._tasks.sort(
+            key=lambda task: reading_order(task.file._replace(path=task.partition.mark.home))
+        )
+        self._cursors.keep_only({task.file.key for task in self._tasks})
+        if not (self._tasks or listed or self._has_looked):
+            self._check_may_wait(partitions)
+        self._has_looked = True
+        return not found.waiting
+
+    def _add_task(self, partition: Partition, file: File) -> None:
+        task, mark = _Task(partition, file, file.stamp.size), partition.mark
+        if mark.ended and mark.stamp == file.stamp and partition.resume == partition.furthest:
+            task.left, task.drained = 0, (file.stamp, True)
+        self._tasks.append(task)
+        if self._follow:
+            partition.watched = True
+            self._watched.add(mark.partition)
+
+    def _add_departed(self, partition: Partition, file: File) -> None:
+        for cursor in self._cursors.of(file):
+            if cursor.reader.position == max(partition.resume, 0) and cursor.is_intact():
+                self._tasks.append(_Task(partition, cursor.now(), 0, departed=cursor))
+                return
+
+    def _check_may_wait(self, partitions: list[Partition]) -> None:
+        was_there = any(self._pattern.covers(partition.mark.home) for partition in partitions)
+        if not (self._follow and (was_there or self._pattern.may_match_later())):
+            raise self._pattern.nothing_found()
+        log.warning("%s: waiting for a file.", self._pattern.typed)
+
+    def _read(self, batches: list[Batch]) -> None:
+        """Add the next batches. They stay added if a later file turns out to have changed."""
+        size = 0
+        for task in list(self._tasks):
+            final = self._is_final(task)
+            if task.drained in ((task.file.stamp, True), (task.file.stamp, final)):
+                if task.departed and final:
+                    self._tasks.remove(task)
+                    self._cursors.close(task.departed)
+                continue
+            left = task.left
+            try:
+                with file_named(task.file.path):
+                    batch = self._next_batch(task, final)
+            except InputError:
+                if not batches:
+                    raise
+                break  # What came before it counts; the next poll meets it again.
+            batches += [batch] if batch else []
+            size += max(left - task.left, 0)
+            if (batch and not task.drained) or size >= PIECE_BYTES or len(batches) >= _MOST_BATCHES:
+                break
+        else:
+            self._reach_end()
+        self.lag = sum(task.left for task in self._tasks)
+        self.progress = 1 - min(self.lag / max(sum(t.file.stamp.size for t in self._tasks), 1), 1)
+
+    def _is_final(self, task: _Task) -> bool:
+        """Whether a last line without a newline is whole."""
+        is_retired = task.departed or task.file.path != task.partition.mark.home
+        return not self._follow or bool(is_retired and is_settled(task.file))
+
+    def _next_batch(self, task: _Task, final: bool) -> Batch | None:
+        partition = task.partition
+        start = max(partition.resume, 0)
+        cursor = self._cursor_of(task, start)
+        stop = partition.furthest if start < partition.furthest else None
+        task.drained = None
+        try:
+            with self._cursors.closed_on_error(cursor):
+                found = cursor.read(final, stop)
+        except InputError as error:
+            if final or not cursor.reader.is_table:
+                raise
+            # A table can't be read at all until its writer is done.
+            if is_settled(task.file):
+                log.warning("%s is passed over until it changes: %s", task.file.path, error)
+                task.drained = task.file.stamp, final
+            return None
+        reader, task.file = cursor.reader, cursor.file._replace(path=task.file.path)
+        task.left = 0 if final and not found else reader.left(task.file.stamp.size)
+        if not found or reader.ended:
+            task.drained = task.file.stamp, final or reader.ended
+            if (reader.is_table or not self._follow) and not task.departed:
+                self._cursors.close(cursor)
+        if not found:
+            return None
+        mark = replace(
+            partition.mark,
+            path=task.file.path,
+            stamp=task.file.stamp,
+            content=cursor.content,
+            ended=reader.ended,
+        )
+        piece, offsets = found
+        name, end = mark.partition, reader.position
+        batch = Batch(name, partition.resume, end, piece.records(offsets), mark.encode(), task.left)
+        partition.resume = end
+        if end >= partition.furthest:
+            partition.furthest, partition.mark = end, mark
+        return batch
+
+    def _cursor_of(self, task: _Task, position: int) -> Cursor:
+        cursor = self._cursors.at(task.file, position)
+        known = task.partition
+        differs = (
+            position == known.furthest and cursor.content.checksum != known.mark.content.checksum
+        )
+        if differs or cursor.reader.position != position:
+            self._cursors.close(cursor)
+            known.mark = replace(known.mark, stamp=known.mark.stamp._replace(modified=0))
+            raise FileChangedError
+        return cursor
+
+    def _reach_end(self) -> None:
+        self.caught_up = True
+        covered = [
+            one for one in self._partitions or [] if one.file or self._pattern.covers(one.mark.home)
+        ]
+        if not (self._follow or any(one.furthest for one in covered)):
+            raise InputError(f"{self._pattern.typed}: it is empty.")

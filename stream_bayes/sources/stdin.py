@@ -1,0 +1,92 @@
+"""Standard input or a named pipe as a source. It can't be read twice, so each run's is new."""
+
+import io
+import os
+import select
+import sys
+import time
+import uuid
+from collections.abc import Sequence
+from typing import BinaryIO
+
+from stream_bayes.errors import InputError, SourceError
+from stream_bayes.sources.file.any_reader import AnyReader
+from stream_bayes.sources.file.cursors import file_named
+from stream_bayes.sources.settings import Opening, SourceSettings
+from stream_bayes.sources.source import BEGINNING, Batch, Bookmarks, Source
+
+# A pipe holds 64 KB, so a fast writer is given this long to fill a batch worth a commit.
+_GATHER_SECONDS = 0.1
+
+
+class StdinSource(Source):
+    def __init__(self, settings: SourceSettings, opening: Opening) -> None:
+        self._path = None if settings.url == "-" else settings.url
+        self._name = self._path or "stdin"
+        self._partition = f"stdin:{uuid.uuid4().hex[:12]}"
+        self._reader = AnyReader(self._bytes, self._name, settings)
+        self._stream: BinaryIO | None = None
+        self._closed = self._is_idle = False
+        self._wait_until = 0.0
+        self._reached = BEGINNING
+        self._pending: Batch | None = None
+        """Kept until it is committed, to be handed over again after a rewind."""
+
+    def poll(self, bookmarks: Bookmarks, timeout: float) -> Sequence[Batch]:
+        if self._pending:
+            stored = bookmarks().get(self._partition)
+            if stored is None or stored.resume < self._pending.end:
+                return [self._pending]
+            self._pending = None
+        with file_named(self._name):
+            self._is_readable(timeout if self._is_idle else 0)
+            self._wait_until = time.monotonic() + _GATHER_SECONDS
+            found = self._reader.read(final=False) or (
+                self._closed and self._reader.read(final=True)
+            )
+            self._is_idle = not found
+            if found:
+                piece, offsets = found
+                start, self._reached = self._reached, self._reader.position
+                self._pending = Batch(self._partition, start, self._reached, piece.records(offsets))
+                return [self._pending]
+            if self._closed and self._reached == BEGINNING:
+                raise InputError("it is empty.")
+        self.caught_up = self.exhausted = self._closed
+        return []
+
+    def rewind(self) -> None:
+        """The batch that wasn't committed comes again."""
+
+    def committed(self, batches: Sequence[Batch]) -> None:
+        if batches:
+            self._pending = None
+
+    def close(self) -> None:
+        self._reader.close()
+        if self._path and self._stream:
+            self._stream.close()
+
+    def _opened(self) -> BinaryIO:
+        if self._stream is None and self._path:
+            # Without this flag, opening waits for a writer, deaf to any request to stop.
+            self._stream = io.FileIO(os.open(self._path, os.O_RDONLY | os.O_NONBLOCK))
+        elif self._stream is None:
+            if sys.stdin is None:
+                raise SourceError("stdin is closed. Pipe events in, or name a file.")
+            self._stream = getattr(sys.stdin.buffer, "raw", None) or sys.stdin.buffer
+        return self._stream
+
+    def _is_readable(self, timeout: float) -> bool:
+        try:
+            return self._closed or bool(select.select([self._opened()], [], [], timeout)[0])
+        except io.UnsupportedOperation:
+            return True  # It is in memory.
+
+    def _bytes(self, most: int) -> bytes:
+        patience = self._wait_until - time.monotonic()
+        if self._closed or not self._is_readable(max(patience, 0)):
+            return b""
+        data = self._opened().read(most)
+        self._closed = data == b""
+        return data or b""
