@@ -31,7 +31,8 @@ def temperature_losses(odds: Floats, truths: Indices) -> Floats:
 def odds_bin(odds: Floats) -> Indices:
     """Bins of the log odds between two classes: narrow near even odds, and wider far out."""
     bins = np.floor(_BINS_PER_UNIT * np.arcsinh(odds)) + BINS // 2
-    return np.minimum(np.maximum(bins, 0), BINS - 1).astype(np.intp)
+    within: Indices = np.minimum(np.maximum(bins, 0), BINS - 1).astype(np.intp)
+    return within
 
 
 def corrected(chances: Floats, labels: Floats) -> Floats:

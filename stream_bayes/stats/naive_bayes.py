@@ -5,6 +5,7 @@ A `smoothing` of a gives the MAP under a symmetric Dirichlet(1 + a) prior, and 0
 
 import math
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,7 +35,7 @@ def log_chance(counts: Floats, totals: Floats, values: Floats, smoothing: Floats
 
 def log_prior(class_counts: Floats, smoothing: Floats | float) -> Floats:
     """ln P(class), up to a constant. Under a prior, each class has one pseudo-count."""
-    return log_count(class_counts, (class_counts > 0) * np.sign(smoothing))
+    return log_count(class_counts, np.sign(class_counts * smoothing))
 
 
 def log_one_dependence(
@@ -46,16 +47,22 @@ def log_one_dependence(
     has a pair of features in place of a feature, in the order of `np.triu_indices`.
     """
     known = singles.sum(axis=0) > 0
+    places, others = _pair_places(len(known))
+    given = log_count(pairs, smoothing)[:, places]
+    given -= log_total(singles[:, :, None], values[others], smoothing)
     by_parent = log_chance(singles, totals, values, smoothing)
-    first, second = np.triu_indices(len(known), 1)
-    together = log_count(pairs, smoothing)
-    for parent in range(len(known)):
-        own = np.flatnonzero((first == parent) | (second == parent))
-        children = first[own] + second[own] - parent
-        given = together[:, own] - log_total(singles[:, [parent]], values[children], smoothing)
-        by_parent[:, parent] += np.where(known[children], given, 0).sum(axis=1)
+    by_parent += given.sum(axis=2, where=known[others])
     summed = np.logaddexp.reduce(np.where(known, by_parent, -np.inf), axis=1)
     return np.where(known.any(axis=0), summed, 0)
+
+
+@cache
+def _pair_places(features: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """For each feature and each other one: their pair's place, and the other's."""
+    grid = np.zeros((features, features), dtype=np.intp)
+    grid[np.triu_indices(features, 1)] = np.arange(math.comb(features, 2))
+    rows, others = np.nonzero(~np.eye(features, dtype=np.bool_))
+    return (grid + grid.T)[rows, others].reshape(features, -1), others.reshape(features, -1)
 
 
 def log_odds(log_joint: Floats) -> Floats:

@@ -8,6 +8,13 @@ from stream_bayes.stats.priors import Floats
 Indices = NDArray[np.intp]
 
 
+def radix_order(keys: Indices) -> Indices:
+    """A stable argsort of keys from 0 up. numpy sorts 16-bit digits in linear time."""
+    shifts = range(0, max(int(keys.max(initial=0)).bit_length(), 1), 16)
+    order: Indices = np.lexsort([(keys >> shift).astype(np.uint16) for shift in shifts])
+    return order
+
+
 def count_in_turn(table: Floats, classes: Indices, values: Indices, signs: Floats) -> Floats:
     """Add occurrences to a table of class × value, and give class × occurrence: the counts of
     each one's value just before it. They come sorted by value, and in turn within a value."""

@@ -6,12 +6,12 @@ from typing import Annotated, ClassVar
 from stream_bayes.models.rate_rows import RateRow
 from stream_bayes.report import ModelReport, Part, Table, figure, label
 
+_CLASS_COLUMNS = ("successes", "mle", "map", "precision", "recall")
 _MOST_PAIRS_SHOWN = 5
 
 
 class ClassRow(RateRow, kw_only=True):
     own_labels: ClassVar = ("class",)
-    shown: ClassVar = ("successes", "mle", "map", "prior_weight", "precision", "recall")
 
     precision: Annotated[
         float | None, figure("Of the decisions for this class, the share that were right", "rate")
@@ -144,7 +144,7 @@ class ClassifierReport(ModelReport, kw_only=True):
             for name, score in self.scores.items()
         ]
         tables = [
-            Table(self.rows, ClassRow.shown, "Classes"),
+            Table(self.rows, _CLASS_COLUMNS, "Classes"),
             Table(
                 scores if self.tested else [],
                 ("estimate", *figures),

@@ -3,7 +3,7 @@
 An entry is named by its table's number and its value, or its two values, with tabs between.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import blake2b
@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.models.classifier.values import bin_range, tokens_in, tokens_of
-from stream_bayes.models.keys import group_key, split_key
+from stream_bayes.models.keys import group_key, join_key, split_key
 from stream_bayes.stats.running import Indices
 
 # Two values and a class must fit in one key.
@@ -23,7 +23,7 @@ _START_KEPT = 36
 
 
 class Occurrences(NamedTuple):
-    """Which entries some events have. A token that a text repeats occurs more than once."""
+    """Which entries some events have. Each entry's events ascend, and may repeat."""
 
     names: pl.Series
     """The distinct entries."""
@@ -61,51 +61,35 @@ class Layout:
 
     def entries_of(self, values: Sequence[str | None]) -> list[str]:
         """One event's entries, from its text, category or bin for each feature."""
-        names: list[str] = []
-        for table, value in enumerate(values):
-            if value is None:
-                continue
-            if table < len(self.texts):
-                names += map(f"{table}\t".__add__, _fitted(tokens_of(value)))
-            else:
-                names.append(f"{table}\t{_fit(group_key([value]))}")
-        if self.pairs:
-            keys = [value and _fit(group_key([value])) for value in values]
-            for table, (first, second) in enumerate(self.pairs, len(self.features)):
-                if keys[first] and keys[second]:
-                    names.append(f"{table}\t{keys[first]}\t{keys[second]}")
+        texts = len(self.texts)
+        keys = {
+            table: _fit(group_key([value]))
+            for table, value in enumerate(values[texts:], texts)
+            if value is not None
+        }
+        names = [f"{table}\t{key}" for table, key in keys.items()]
+        for table, text in enumerate(values[:texts]):
+            names += [f"{table}\t{_fit(token)}" for token in sorted(tokens_of(text or ""))]
+        for table, (first, second) in enumerate(self.pairs, len(self.features)):
+            if first in keys and second in keys:
+                names.append(f"{table}\t{keys[first]}\t{keys[second]}")
         return names
 
     def entries_in(self, columns: pl.DataFrame) -> Occurrences:
         """The same for many events, from a column for each feature."""
-        found: list[tuple[list[str], Indices, Indices]] = []
-        codes = {}
-        for table, column in enumerate(columns):
-            if table < len(self.texts):
-                tokens = tokens_in(column)
-                values, entries = _coded(tokens["value"])
-                found.append((_fitted(values), entries, tokens["event"].to_numpy().astype(np.intp)))
-            else:
-                values, codes[table] = _coded(column)
-                events = np.flatnonzero(codes[table] >= 0)
-                values = [_fit(group_key([value])) for value in values]
-                found.append((values, codes[table][events], events))
-        for first, second in self.pairs:
-            firsts, seconds = found[first][0], found[second][0]
-            events = np.flatnonzero((codes[first] >= 0) & (codes[second] >= 0))
-            both = codes[first][events] * len(seconds) + codes[second][events]
-            cells, entries = np.unique(both, return_inverse=True)
-            places = (divmod(cell, len(seconds)) for cell in cells.tolist())
-            found.append(([f"{firsts[i]}\t{seconds[j]}" for i, j in places], entries, events))
-        sizes = [len(values) for values, _, _ in found]
-        tables = np.repeat(np.arange(len(found)), sizes)
-        every_value = pl.Series([value for part in found for value in part[0]], dtype=pl.String)
-        starts = np.cumsum(sizes) - sizes
+        found = [
+            _tokens(column) if table < len(self.texts) else _whole_values(column)
+            for table, column in enumerate(columns)
+        ]
+        found += [_paired(found[i], found[j], len(columns)) for i, j in self.pairs]
+        sizes = [len(table.values) for table in found]
+        tables, starts = np.repeat(np.arange(len(found)), sizes), np.cumsum(sizes) - sizes
+        values = pl.concat([table.values for table in found], rechunk=True)
         return Occurrences(
-            pl.Series(tables).cast(pl.String) + "\t" + every_value,
+            pl.Series(tables).cast(pl.String) + "\t" + values,
             tables,
-            np.concatenate([part[1] + start for part, start in zip(found, starts, strict=True)]),
-            np.concatenate([part[2] for part in found]),
+            np.concatenate([one.codes + start for one, start in zip(found, starts, strict=True)]),
+            np.concatenate([table.events for table in found]),
         )
 
     def describe(self, name: str) -> tuple[str, str]:
@@ -119,16 +103,53 @@ class Layout:
         return self.features[table], value
 
 
-def _coded(column: pl.Series) -> tuple[list[str], Indices]:
-    """The distinct values, and each row's place among them: −1 for null."""
-    distinct = column.drop_nulls().unique()
-    codes = column.cast(pl.Enum(distinct)).to_physical().cast(pl.Int64).fill_null(-1)
-    return distinct.to_list(), codes.to_numpy()
+class _Table(NamedTuple):
+    """The occurrences in one table."""
+
+    values: pl.Series
+    codes: Indices
+    """Each occurrence's place among the values, which are distinct."""
+    events: Indices
 
 
-def _fitted(values: Iterable[str]) -> list[str]:
-    surely_short = _LONGEST_VALUE_BYTES // 4
-    return [value if len(value) <= surely_short else _fit(value) for value in values]
+def _tokens(texts: pl.Series) -> _Table:
+    tokens = tokens_in(texts)
+    values, codes = _coded(tokens["value"])
+    return _Table(_fitted(values), codes, tokens["event"].to_numpy().astype(np.intp))
+
+
+def _whole_values(column: pl.Series) -> _Table:
+    values, codes = _coded(column.drop_nulls())
+    events = np.flatnonzero(column.is_not_null().to_numpy())
+    return _Table(_fitted(join_key([values], len(values))), codes, events)
+
+
+def _paired(first: _Table, second: _Table, count: int) -> _Table:
+    codes = np.full((2, count), -1)
+    codes[0, first.events], codes[1, second.events] = first.codes, second.codes
+    events = np.flatnonzero(codes.min(axis=0) >= 0)
+    both = codes[0, events] * len(second.values) + codes[1, events]
+    cells, places = np.unique(both, return_inverse=True)
+    firsts, seconds = np.divmod(cells, len(second.values))
+    return _Table(
+        first.values.gather(firsts) + "\t" + second.values.gather(seconds), places, events
+    )
+
+
+def _coded(column: pl.Series) -> tuple[pl.Series, Indices]:
+    """The distinct values, and each row's place among them."""
+    categories = pl.Categories.random()
+    codes = column.cast(pl.Categorical(categories)).to_physical().to_numpy().astype(np.intp)
+    # polars does not promise that every code is used.
+    examples = np.full(codes.max(initial=-1) + 1, -1)
+    examples[codes] = np.arange(len(codes))
+    used = examples >= 0
+    return column.gather(examples[used]), codes if used.all() else (np.cumsum(used) - 1)[codes]
+
+
+def _fitted(values: pl.Series) -> pl.Series:
+    long = (values.str.len_bytes() > _LONGEST_VALUE_BYTES).arg_true()
+    return values.scatter(long, list(map(_fit, values[long]))) if len(long) else values
 
 
 def _fit(value: str) -> str:

@@ -13,11 +13,10 @@ from stream_bayes.models.classifier.mirror import CLASSES, ENTRIES, ClassifierMi
 from stream_bayes.models.keys import join_key
 from stream_bayes.stats import naive_bayes as nb
 from stream_bayes.stats.priors import Floats
-from stream_bayes.stats.running import Indices, count_in_turn, sum_in_turn
+from stream_bayes.stats.running import Indices, count_in_turn, radix_order, sum_in_turn
 
 # Lessons are taken in runs whose arrays, of class × occurrence, stay in the processor's cache.
 _CELLS_PER_RUN = 2**17
-_MOST_BITS = 20
 
 
 class Lessons(NamedTuple):
@@ -66,25 +65,26 @@ class Learning:
         self._class_counts = widened(mirror.class_counts)
         self._totals = widened(mirror.totals[: len(layout.features)])
         self._sizes = mirror.sizes[: len(layout.features)].copy()
-        kept = self._admitted(found, mirror, mirror.seen[rows] == 0, max_values)[found.entries]
-        self._found = found._replace(entries=found.entries[kept], events=found.events[kept])
-        self._start = self._counts.copy()
+        admitted = self._admitted(found, mirror, mirror.seen[rows] == 0, max_values)
+        if not admitted.all():
+            kept = admitted[found.entries]
+            found = found._replace(entries=found.entries[kept], events=found.events[kept])
+        self._found, self._start = found, self._counts.copy()
 
     def tests(self, smoothing: float) -> Iterator[Test]:
         """Learn every lesson, and give how each fared just before."""
         found, count = self._found, len(self._truths)
         cells = len(self.classes) * max(len(found.entries) // count, self._layout.tables)
-        bits = min(max(_CELLS_PER_RUN // cells, 1).bit_length(), _MOST_BITS)
-        entry_bits, length = len(found.names).bit_length(), 1 << bits
-        # One sort orders the occurrences by run, entry and event, and shows up the repeats.
-        places = (found.events >> bits << entry_bits | found.entries) << bits
-        places = np.sort(places | found.events & length - 1)
-        places = places[np.diff(places, prepend=-1) != 0]
-        starts = np.arange(0, count, length)
-        runs = np.split(places, np.searchsorted(places, starts[1:] << entry_bits))
-        for start, run in zip(starts, runs, strict=True):
-            entries, events = run >> bits & (1 << entry_bits) - 1, run & length - 1
-            yield self._test(slice(start, start + length), entries, events, smoothing)
+        length = max(_CELLS_PER_RUN // cells, 1)
+        runs = found.events // length
+        order = radix_order(runs * len(found.names) + found.entries)
+        starts = range(0, count, length)
+        parts = np.split(order, np.cumsum(np.bincount(runs, minlength=len(starts)))[:-1])
+        for start, part in zip(starts, parts, strict=True):
+            entries, events = found.entries[part], found.events[part] - start
+            # A token counts once in a text.
+            first = np.diff(entries * length + events, prepend=-1) != 0
+            yield self._test(slice(start, start + length), entries[first], events[first], smoothing)
 
     def counts(self) -> dict[str, pl.DataFrame]:
         """What the lessons added, once `tests` has run."""

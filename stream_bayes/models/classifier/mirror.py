@@ -74,7 +74,7 @@ class ClassifierMirror:
     def _add_entries(self, added: pl.DataFrame) -> None:
         keys = added["key"]
         classes = keys.str.split("\t").list.last()
-        names = keys.str.strip_suffix("\t" + classes)
+        names = keys.str.strip_suffix(classes).str.strip_suffix("\t")
         listed, counts = names.to_list(), added["n"].to_numpy()
         with self.lock:
             self.predictor = None
@@ -84,7 +84,7 @@ class ClassifierMirror:
                 rows[new] = self.find(names.filter(new).to_list())
             # Taking back what a full vocabulary never held must not leave a negative count.
             counts = np.maximum(counts, -self.counts[rows, columns])
-            touched = np.unique(rows)
+            touched = np.flatnonzero(np.bincount(rows))
             was_seen = self.seen[touched] > 0
             self.counts[rows, columns] += counts
             np.add.at(self.seen, rows, counts)

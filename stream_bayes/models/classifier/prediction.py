@@ -62,7 +62,7 @@ class Predictor:
         if not self._classes:
             return Prediction(None, {}, {}, None, [])
         mirror = self._mirror
-        rows = mirror.find(sorted(entries))
+        rows = mirror.find(entries)
         rows = rows[mirror.seen[rows] > 0]
         counts, tables = mirror.counts[rows, self._columns[:, None]], mirror.tables[rows]
         terms = nb.log_count(counts[:, None], self._both) - self._log_totals.take(tables, axis=2)

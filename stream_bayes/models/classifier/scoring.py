@@ -18,7 +18,7 @@ from stream_bayes.models.keys import group_key
 from stream_bayes.stats import calibration
 from stream_bayes.stats import naive_bayes as nb
 from stream_bayes.stats.priors import Floats
-from stream_bayes.stats.running import Indices, count_in_turn, sum_in_turn
+from stream_bayes.stats.running import Indices, count_in_turn, radix_order, sum_in_turn
 
 SCORES = "scores"
 """By estimator and `hits` or `loss`, with history."""
@@ -117,7 +117,7 @@ class _Scoring:
         if len(events):
             two = np.nonzero(test.known[:, events].T)[1].reshape(-1, 2).T
             bins = calibration.odds_bin(test.map[two[1], events] - test.map[two[0], events])
-            order = np.argsort(bins.astype(np.uint8), kind="stable")
+            order = radix_order(bins)
             events, two, ones = events[order], two[:, order], np.ones(len(order))
             labels = count_in_turn(self._labels, test.truths[events], bins[order], ones)
             labels = np.take_along_axis(labels, two, axis=0)
@@ -155,7 +155,7 @@ def _grouped(
     word: str, names: Sequence[str], groups: Indices, amounts: ArrayLike
 ) -> Iterable[tuple[str, int, int]]:
     events, totals = np.bincount(groups), np.bincount(groups, np.asarray(amounts))
-    for group in np.flatnonzero(events):
+    for group in np.flatnonzero(events).tolist():
         yield f"{word}\t{names[group]}", int(events[group]), int(totals[group])
 
 

@@ -45,19 +45,20 @@ def tokens_of(text: str) -> set[str]:
 
 
 def tokens_in(texts: pl.Series) -> pl.DataFrame:
-    """`event` and `value`: what `tokens_of` gives for each text, but with repeats."""
-    text = pl.col("value")
-    rows = texts.alias("value").to_frame().with_row_index("event").drop_nulls()
-    is_ascii = text.str.len_bytes() == text.str.len_chars()
-    rest = rows.filter(~is_ascii).with_columns(
-        text.str.normalize("NFKC").str.to_lowercase().str.replace_many(_FOLDS)
-    )
-    rows = pl.concat([rows.filter(is_ascii).with_columns(text.str.to_lowercase()), rest])
-    runs = _found(rows, _DIGITS.pattern).with_columns(text.str.len_bytes().cast(str) + "-digit")
-    # Matches can't overlap, so every other pair is found after dropping each run's first character.
-    shifted = rest.with_columns(text.str.replace_all(f"[{_UNSPACED}]([{_UNSPACED}]*)", "$1"))
-    pairs = _found(pl.concat([rest, shifted]), f"[{_UNSPACED}]{{2}}")
-    return pl.concat([_found(rows, _TOKEN.pattern), runs, pairs])
+    """`event` and `value`: what `tokens_of` gives for each text, but with repeats.
+
+    Each value's events ascend.
+    """
+    lowered = texts.str.to_lowercase()
+    events = (texts.str.len_bytes() != texts.str.len_chars()).arg_true()
+    folded = texts[events].str.normalize("NFKC").str.to_lowercase().str.replace_many(_FOLDS)
+    rows = lowered.scatter(events, folded).alias("value").to_frame().with_row_index("event")
+    runs = _found(rows, _DIGITS.pattern)
+    runs = runs.with_columns(pl.col("value").str.len_bytes().cast(pl.String) + "-digit")
+    # Matches can't overlap, so every other pair is found in a copy whose runs start one later.
+    shifted = folded.str.replace_all(f"[{_UNSPACED}]([{_UNSPACED}]*)", "$1")
+    both = pl.DataFrame({"event": events, "value": folded + " " + shifted})
+    return pl.concat([_found(rows, _TOKEN.pattern), runs, _found(both, f"[{_UNSPACED}]{{2}}")])
 
 
 def bin_of(number: float) -> int:
