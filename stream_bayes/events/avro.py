@@ -10,6 +10,10 @@ from stream_bayes.events.dicts import as_json
 _HEADER_BYTES = 5
 
 
+def is_framed(value: bytes) -> bool:
+    return value[:1] == b"\0" and _HEADER_BYTES <= len(value) <= limits.RECORD_BYTES
+
+
 class AvroValues:
     """Turns values into JSON, each by the schema that it was written with."""
 
@@ -23,14 +27,20 @@ class AvroValues:
 
         lines, unread = list(values), {}
         for row, value in enumerate(values):
-            if not (value[:1] == b"\0" and _HEADER_BYTES <= len(value) <= limits.RECORD_BYTES):
+            if not is_framed(value):
                 continue
             schema = self._schema_of(int.from_bytes(value[1:_HEADER_BYTES]))
             if schema is None:
                 unread[row] = "the registry has no Avro schema with this record's id"
                 continue
+            datum = BytesIO(value[_HEADER_BYTES:])
             try:
-                lines[row] = as_json(schemaless_reader(BytesIO(value[_HEADER_BYTES:]), schema))
+                line = as_json(schemaless_reader(datum, schema))
             except Exception:  # fastavro raises whatever the bad bytes happen to cause.
+                line = None
+            # Bytes left over show that it was written with another schema.
+            if line is None or datum.read(1):
                 unread[row] = "not valid Avro"
+            else:
+                lines[row] = line
         return lines, unread

@@ -5,6 +5,7 @@ A column of one type keeps it. A mixed one becomes text, spelled as a CSV file w
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from types import NoneType
 from typing import Any
 
@@ -20,22 +21,25 @@ _PLUS = re.compile(r"e(?=[0-9])")
 
 def column_of(values: Sequence[Any], decimal: str | None) -> pl.Series:
     """JSON values, None among them, as a column."""
+    # polars refuses anything else in these two types, which saves a look at every value.
+    if values and type(values[0]) in (str, bool):
+        with suppress(TypeError):
+            return pl.Series(values, dtype=_DTYPES[type(values[0])])
     kinds = set(map(type, values)) - {NoneType} or {str}
     if len(kinds) == 1 and (dtype := _DTYPES.get(kinds.pop())):
-        try:
+        with suppress(OverflowError, TypeError):  # Past 64 bits, digits are kept as text.
             return pl.Series(values, dtype=dtype)
-        except (OverflowError, TypeError):
-            pass  # An integer over 64 bits keeps its digits as text.
     mark = decimal or "."
     texts = [
-        value if value is None or type(value) is str else _spelled(value, mark) for value in values
+        value
+        if type(value) is str or value is None
+        else ("true" if value is True else "false" if value is False else _spelled(value, mark))
+        for value in values
     ]
     return pl.Series(texts, dtype=pl.String)
 
 
 def _spelled(value: Any, mark: str) -> str:
-    if type(value) is bool:
-        return "true" if value else "false"
     if type(value) is int:
         return str(value)
     text = msgspec.json.encode(value).decode()

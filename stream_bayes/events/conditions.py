@@ -16,9 +16,10 @@ from stream_bayes.events.values import mask_of, text_of
 _OPERATOR = re.compile(r"!=|<=|>=|<>|=<|=>|==?|<|>")
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _MISSPELLED = {"<>": "!=", "=<": "<=", "=>": ">="}
-_VALUE = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|([^|]*?))\s*(\||\Z)""")
+_VALUE = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|([^|]*))\s*(\||\Z)""")
 _QUOTED_FIELD = re.compile(r'\s*"([^"]+)"\s*(?=[!<=>]|\Z)')
-_JOINED = re.compile(r"(?i)(?:\s(?:and|or)\s|&&)[^=<>]+[=<>]")
+_JOINED = re.compile(r"(?i)(?:\s(?:and|or)\s|&&|,)\s*[\w.$ ]{1,99}!?[=<>]")
+_FRACTION = re.compile(r"-?[0-9]+\.(?![0-9]{3}$)[0-9]+")
 _ANY_CASE = ("true", "false", "yes", "no")
 
 
@@ -92,7 +93,7 @@ def _values(text: str, rest: str) -> tuple[str, ...]:
         if found[3] and _JOINED.search(found[3]):
             raise ConfigError(
                 f'"{text}": give each condition on its own; all of them must hold. '
-                "For either of two values, write plan=pro|team."
+                "For either of two values, write plan=pro|team. If this is one value, quote it."
             )
         values.append((found[1] or found[2] or found[3] or "").encode(errors="replace").decode())
         at = found.end()
@@ -101,4 +102,5 @@ def _values(text: str, rest: str) -> tuple[str, ...]:
     spelled = text_of(pl.Series(values, dtype=pl.String), None)
     if spelled.has_nulls():
         raise ConfigError(f'"{text}": a value is empty. An empty field meets no condition.')
-    return tuple(spelled)
+    commas = [value.replace(".", ",") for value in spelled if _FRACTION.fullmatch(value)]
+    return (*spelled, *commas)

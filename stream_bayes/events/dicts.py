@@ -15,16 +15,23 @@ from stream_bayes.events.reading import Reading
 
 class DictRecords(JsonRecords):
     def __init__(self, dicts: Sequence[Any], offsets: ArrayLike, reading: Reading) -> None:
-        lines: list[bytes] = []
-        unread, left = {}, iter(dicts)
-        while len(lines) < len(dicts):
-            try:
-                lines.extend(map(as_json, left))
-            except (TypeError, ValueError, OverflowError, RecursionError) as error:
-                not_text = isinstance(error, UnicodeError)
-                unread[len(lines)] = "not UTF-8" if not_text else "not JSON values"
-                lines.append(_shown(dicts[len(lines)]))
+        lines, unread = json_lines(dicts)
         super().__init__(lines, offsets, reading, unread)
+
+
+def json_lines(dicts: Sequence[Any]) -> tuple[list[bytes], dict[int, str]]:
+    """A line each, and by row why some are not JSON."""
+    lines: list[bytes] = []
+    unread, left = {}, iter(dicts)
+    while len(lines) < len(dicts):
+        try:
+            lines.extend(map(as_json, left))
+        except (TypeError, ValueError, OverflowError, RecursionError) as error:
+            unread[len(lines)] = (
+                "not UTF-8" if isinstance(error, UnicodeError) else "not JSON values"
+            )
+            lines.append(_shown(dicts[len(lines)]))
+    return lines, unread
 
 
 def _plain(value: Any) -> Any:

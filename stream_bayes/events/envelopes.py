@@ -51,7 +51,9 @@ def unwrap(record: bytes) -> list[bytes] | None:
 
 def unwrap_all(records: Sequence[bytes]) -> tuple[Sequence[bytes], NDArray[np.intp] | None]:
     """The events in these records and, if any was an envelope, the record that each came from."""
-    if _MARK not in b"".join(records):
+    joined = b"".join(records)
+    # Quotes are everywhere in JSON, so the search is quicker without them.
+    if joined.rfind(_MARK[1:-1]) < 0 or _MARK not in joined:
         return records, None
     events: list[bytes] = []
     counts = []

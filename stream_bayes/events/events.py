@@ -13,14 +13,22 @@ from stream_bayes.errors import InputError
 from stream_bayes.events.reading import Reading
 from stream_bayes.events.records import Decoded, Fault, Mask, Records
 from stream_bayes.events.times import times_of
-from stream_bayes.events.values import Parsed, is_nested, mask_of, number_of, text_of, truth_of
+from stream_bayes.events.values import (
+    Parsed,
+    is_nested,
+    mask_of,
+    number_of,
+    presence_of,
+    text_of,
+    truth_of,
+)
 
 _T = TypeVar("_T")
 
 _WHICH_DATE = "may be day-first or month-first: give --date-order day-first or month-first"
 _WHICH_NUMBER = 'may have a decimal comma or thousands: give --decimal "," or --decimal "."'
 # What a spreadsheet or a float makes of a long id. Many ids would be counted as one.
-_ROUNDED = r"^-?[0-9]\.[0-9]+[eE]\+(?:1[1-9]|[2-9][0-9])$"
+_ROUNDED = r"^-?[0-9][.,][0-9]+[eE]\+(?:1[1-9]|[2-9][0-9])$"
 
 
 def read_events(records: Records, fields: Sequence[str], reading: Reading) -> "Events":
@@ -48,8 +56,7 @@ class _Batch:
         return self.once("text", field, lambda column: text_of(column, decimal).alias(field))
 
     def truth(self, field: str) -> pl.Series:
-        decimal = self.reading.decimal
-        return self.once("truth", field, lambda column: truth_of(column, decimal).alias(field))
+        return self.once("truth", field, lambda column: truth_of(column).alias(field))
 
     def number(self, field: str) -> Parsed:
         def convert(column: pl.Series) -> Parsed:
@@ -78,7 +85,7 @@ class _Batch:
         if column.dtype != pl.String and not column.dtype.is_float():
             return
         cells = column.cast(pl.String)
-        if cells.str.contains(_ROUNDED + r"|\x00").any():
+        if cells.str.contains_any(["+", "\0"]).any():
             yield from self.nested_faults(field)
             yield Fault(f"{field} holds a NUL", mask_of(cells.str.contains("\0", literal=True)))
             yield Fault(
@@ -148,12 +155,8 @@ class Events:
 
     def has(self, field: str) -> Mask:
         """Where the field has a value: not missing, null or empty."""
-        column = self._batch.decoded.columns[field]
-        if column.dtype == pl.String or column.dtype.is_float():
-            column = self._batch.text(field)
-        if not column.has_nulls():
-            return np.ones(len(self), dtype=np.bool_)
-        return mask_of(self._column(column).is_not_null())
+        present = self._batch.once("has", field, presence_of)
+        return present.copy() if self._rows is None else present[self._rows]
 
     def text(self, field: str) -> pl.Series:
         """One spelling for one value: 1, 1.0 and " 1" are "1", and "007" stays. It holds no NUL."""

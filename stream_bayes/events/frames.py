@@ -8,8 +8,8 @@ import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
 from stream_bayes.events.cells import column_of, merged
-from stream_bayes.events.dicts import DictRecords
-from stream_bayes.events.json_records import JsonRecords
+from stream_bayes.events.dicts import json_lines
+from stream_bayes.events.json_records import decode_lines, whole_events
 from stream_bayes.events.paths import readings_of
 from stream_bayes.events.reading import Reading
 from stream_bayes.events.records import Decoded, Fault
@@ -53,22 +53,21 @@ class FrameRecords:
         return Decoded(columns, self._faults + inner_faults)
 
     def raw(self, index: int) -> bytes:
-        return DictRecords([self._frame.row(index, named=True)], [0], self._reading).raw(0)
+        lines, _ = json_lines([self._frame.row(index, named=True)])
+        return lines[0]
 
     def sample(self, most: int) -> list[dict[str, Any]]:
         sound = np.ones(len(self._frame), dtype=np.bool_)
         for fault in self._faults:
             sound &= ~fault.mask
         rows = self._frame[np.flatnonzero(sound)[:most]].to_dicts()
-        return DictRecords(rows, range(len(rows)), self._reading).sample(most)
+        return [event for _, event in whole_events(*json_lines(rows))]
 
     def _plain(self, name: str) -> pl.Series:
         column = self._frame.get_column(name)
         if column.dtype.is_nested() or column.dtype == pl.Object:
-            cells = DictRecords(
-                [{"": cell} for cell in column.to_list()], self._offsets, self._reading
-            )
-            return cells.decode([""]).columns[""]
+            lines, unread = json_lines([{"cell": cell} for cell in column.to_list()])
+            return decode_lines(lines, unread, ["cell"], self._reading.decimal).columns["cell"]
         if column.dtype == pl.Binary:
             texts = [cell and cell.decode(errors="replace") for cell in column]
             return column_of([text or None for text in texts], None)
@@ -85,15 +84,13 @@ class FrameRecords:
         column = self._frame.get_column(name)
         if column.dtype == pl.Struct:
             return FrameRecords(column.struct.unnest(), self._offsets, self._reading).decode(fields)
-        records: JsonRecords
         if column.dtype.is_nested() or column.dtype == pl.Object:
-            objects = [_as_object(cell) for cell in column.to_list()]
-            records = DictRecords(objects, self._offsets, self._reading)
+            lines, unread = json_lines([_as_object(cell) for cell in column.to_list()])
         else:
             text = self._plain(name).cast(pl.String)
             held = text.zip_with(text.str.contains(r"^\s*\{").fill_null(False), pl.Series(["{}"]))
-            records = JsonRecords(held.cast(pl.Binary).to_list(), self._offsets, self._reading)
-        columns, faults = records.decode(fields)
+            lines, unread = held.cast(pl.Binary).to_list(), {}
+        columns, faults = decode_lines(lines, unread, fields, self._reading.decimal)
         return Decoded(columns, [Fault(f"{name}: {reason}", mask) for reason, mask in faults])
 
 

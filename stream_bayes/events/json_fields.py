@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from stream_bayes.events.cells import column_of
 from stream_bayes.events.paths import BAD_JSON, value_at
@@ -18,6 +19,7 @@ from stream_bayes.events.values import mask_of
 # msgspec matches a key as it is spelled, and only these are sure to be spelled without escapes.
 _PLAIN = re.compile(r"[A-Za-z0-9_$ -]+")
 _DECLARABLE = re.compile(r'[^"\\\x00-\x1f\ud800-\udfff]*')
+_SPACE = r"(?:\s|\\+(?:[tnr]|u[0-9a-fA-F]{4}))"
 
 Path = tuple[str, ...]
 
@@ -66,7 +68,6 @@ class _Whole:
     def __init__(self, lines: Sequence[bytes]) -> None:
         self._lines = lines
         self._events: dict[int, dict[str, Any]] = {}
-        self._texts: pl.Series | None = None
         self.unread: dict[int, str] = {}
 
     def event(self, row: int) -> dict[str, Any]:
@@ -74,8 +75,8 @@ class _Whole:
             self._events[row] = {}
             try:
                 event = msgspec.json.decode(self._lines[row])
-            except BAD_JSON as error:
-                self.unread[row] = _why(self._lines[row], error)
+            except BAD_JSON:
+                self.unread[row] = _why(self._lines[row])
             else:
                 if isinstance(event, dict):
                     self._events[row] = event
@@ -83,24 +84,26 @@ class _Whole:
                     self.unread[row] = "not a JSON object"
         return self._events[row]
 
-    def mentioning(self, field: str, rows: Any) -> list[int]:
+    def mentioning(self, field: str, rows: NDArray[np.intp]) -> list[int]:
         """Those of the rows that may give a value to the field's last part, however spelled."""
         leaf = field.rpartition(".")[2].strip()
         if not _PLAIN.fullmatch(leaf):
             return list(rows.tolist())
-        if self._texts is None:
-            texts = map(str, self._lines, repeat("utf-8"), repeat("replace"))
-            self._texts = pl.Series(list(texts), dtype=pl.String)
-        key = rf'(?i-u)[".\s]{leaf.replace("$", "[$]")}\s*\\*"\s*:\s*(?u:[^n\s])'
-        return list(rows[mask_of(self._texts[rows].str.contains(key))].tolist())
+        lines = map(self._lines.__getitem__, rows.tolist())
+        texts = pl.Series(list(map(str, lines, repeat("utf-8"), repeat("replace"))))
+        name = leaf.replace("$", "[$]")
+        key = rf'(?:[".]|{_SPACE})(?i-u:{name}){_SPACE}*\\*"\s*:\s*[^n\s]'
+        return list(rows[mask_of(texts.str.contains(key))].tolist())
 
 
-def _why(line: bytes, error: Exception) -> str:
+def _why(line: bytes) -> str:
     if not line.strip():
         return "empty record"
     if line.startswith(b"\0"):
         return "not JSON; for Avro, name the source's registry"
-    if isinstance(error, UnicodeError):
+    try:
+        line.decode()
+    except UnicodeError:
         return "not UTF-8"
     return "not valid JSON"
 

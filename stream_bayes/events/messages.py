@@ -1,18 +1,23 @@
 """Kafka records: a value in JSON or Avro, with the key, the headers and the timestamp as fields."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple, cast
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+import msgspec
+import polars as pl
+from numpy.typing import ArrayLike
 
-from stream_bayes.events.avro import AvroValues
+from stream_bayes.events.avro import AvroValues, is_framed
 from stream_bayes.events.cells import column_of
-from stream_bayes.events.json_records import JsonRecords
+from stream_bayes.events.json_records import JsonRecords, whole_events
+from stream_bayes.events.paths import flattened, value_at
 from stream_bayes.events.reading import Reading
 from stream_bayes.events.records import Decoded
+from stream_bayes.events.sizes import past_limits
 
 KEY, HEADERS, TIMESTAMP = "$key", "$headers", "$timestamp"
+_METADATA = (KEY, HEADERS, TIMESTAMP)
 
 Headers = Iterable[tuple[str, bytes | None]] | None
 
@@ -26,7 +31,7 @@ class Metadata(NamedTuple):
     """In milliseconds; None or negative where a record has none."""
 
 
-class MessageRecords:
+class MessageRecords(JsonRecords):
     def __init__(
         self,
         values: Sequence[bytes | None],
@@ -35,51 +40,57 @@ class MessageRecords:
         metadata: Metadata,
         avro: AvroValues | None = None,
     ) -> None:
-        """With `avro`, this raises UnavailableError while the registry is away."""
-        self._reading, self._metadata, self._avro = reading, metadata, avro
-        lines: list[Any] = list(values)
+        """With `avro`, this and `decode` raise UnavailableError while the registry is away."""
+        self._metadata, self._avro = metadata, avro
+        lines = cast("Sequence[bytes]", values)
         unread: dict[int, str] = {}
-        if not all(lines):
-            unread = {row: "tombstone" for row, value in enumerate(lines) if value is None}
-            lines = [value or b"" for value in lines]
+        if not all(values):
+            unread = {row: "tombstone" for row, value in enumerate(values) if value is None}
+            lines = [value or b"" for value in values]
         if avro is not None:
             lines, not_avro = avro.as_json(lines)
             unread |= not_avro
-        self._values = JsonRecords(lines, offsets, reading, unread)
-        self._keys: list[bytes | None] | None = None
-
-    @property
-    def offsets(self) -> NDArray[np.int64]:
-        return self._values.offsets
+        super().__init__(lines, offsets, reading, unread)
 
     def decode(self, fields: Sequence[str]) -> Decoded:
-        outside = [field for field in fields if _is_metadata(field)]
-        columns, faults = self._values.decode([field for field in fields if field not in outside])
+        outside = [field for field in fields if field.partition(".")[0] in _METADATA]
+        columns, faults = super().decode([field for field in fields if field not in outside])
         for field in outside:
-            column = self._column(field)
-            origins = self._values.origins
-            columns[field] = column if origins is None else column[origins]
+            part = field.partition(".")[0]
+            values = self._metadata_of(part)
+            if field != part:
+                values = [value_at({part: value}, field) for value in values]
+            column = column_of(values, self._reading.decimal)
+            if field == TIMESTAMP:
+                column = column.cast(pl.Int64).cast(pl.Datetime("ms", "UTC"))
+            columns[field] = column if self._origins is None else column[self._origins]
         return Decoded(columns, faults)
 
-    def raw(self, index: int) -> bytes:
-        return self._values.raw(index)
-
     def sample(self, most: int) -> list[dict[str, Any]]:
-        return self._values.sample(most)
+        parts = {part: self._metadata_of(part) for part in _METADATA}
+        events = []
+        for row, event in islice(whole_events(self._lines, self._unread), most):
+            origin = row if self._origins is None else self._origins[row]
+            own = {part: values[origin] for part, values in parts.items() if values[origin]}
+            events.append(event | flattened(own))
+        return events
 
-    def _column(self, field: str) -> Any:
-        name, _, rest = field.partition(".")
-        if name == TIMESTAMP:
-            stamps = self._metadata.timestamps()
-            return column_of([None if ms is None or ms < 0 else ms for ms in stamps], None)
-        if name == HEADERS:
-            found = [dict(headers or ()).get(rest) for headers in self._metadata.headers()]
-            return column_of([_text(value) for value in found], None)
-        return column_of([_text(key) for key in self._metadata.message_keys()], None)
+    def _metadata_of(self, part: str) -> Sequence[Any]:
+        if part == TIMESTAMP:
+            return [None if ms is None or ms < 0 else ms for ms in self._metadata.timestamps()]
+        if part == HEADERS:
+            return [
+                {name: _text(value) for name, value in headers or ()}
+                for headers in self._metadata.headers()
+            ]
+        return [self._key(key) for key in self._metadata.message_keys()]
 
-
-def _is_metadata(field: str) -> bool:
-    return field in (KEY, TIMESTAMP) or field.startswith((f"{KEY}.", f"{HEADERS}."))
+    def _key(self, key: bytes | None) -> Any:
+        if self._avro is not None and key is not None and is_framed(key):
+            [line], unread = self._avro.as_json([key])
+            if not unread and not past_limits([line]):
+                return msgspec.json.decode(line)
+        return _text(key)
 
 
 def _text(value: bytes | None) -> str | None:

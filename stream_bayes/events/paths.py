@@ -7,6 +7,7 @@ import msgspec
 
 from stream_bayes import limits
 from stream_bayes.errors import ConfigError
+from stream_bayes.events.sizes import past_limits
 
 BAD_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)
 """What msgspec raises for a record that it can't read."""
@@ -75,6 +76,8 @@ def _loosely_at(event: Mapping[str, Any], field: str) -> Any:
 
 def _object_in(value: Any) -> dict[str, Any] | None:
     if isinstance(value, str) and value.lstrip().startswith("{"):
+        if value.count("{") + value.count("[") > limits.NESTING and past_limits([value.encode()]):
+            return None
         try:
             value = msgspec.json.decode(value)
         except BAD_JSON:

@@ -1,201 +1,198 @@
 """Times as microseconds since 1970, in UTC. Each is read alone, never by its neighbours."""
 
+import re
+from functools import cache
+from typing import NamedTuple
+
 import numpy as np
 import polars as pl
 
+from stream_bayes.events.layouts import Ints, Layout, layouts_of
 from stream_bayes.events.reading import Reading
-from stream_bayes.events.values import Parsed, mask_of
+from stream_bayes.events.records import Mask
+from stream_bayes.events.values import Parsed
+from stream_bayes.settings import MICROSECONDS
 
-_EARLIEST = -2_208_988_800_000_000  # 1900: an earlier time is a placeholder or a two-digit year.
-_LATEST = 253_402_214_400_000_000  # The last day of 9999.
+# An earlier year is a placeholder, such as Go's 0001-01-01. A later one overflows with an offset.
+_FIRST_YEAR, _LAST_YEAR = 1900, 9998
+_DAY = 86_400 * MICROSECONDS
+_NONE = np.iinfo(np.int64).min
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june", "july"),
     *("august", "september", "october", "november", "december"),
 )
-_MONTH_NUMBERS = {
-    spelling: str(number)
-    for number, name in enumerate(_MONTHS, 1)
-    for spelling in (name, name[:3], name[:4])
-}
-_WRITTEN = r"""(?xi)^
-    (?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?
-    (?<a>[0-9]{1,4}|[a-z]{3,9}) (?:[-/.]\s?|\s) (?<b>[0-9]{1,2}|[a-z]{3,9}) (?:[-/.,]\s?|\s)
-    (?<c>[0-9]{4}|[0-9]{1,2})
-    (?:
-        (?:T|,?\s+) (?<hour>[0-9]{1,2}) : (?<minute>[0-5][0-9])
-        (?: : (?<second>[0-5][0-9]|60) (?:[.,](?<fraction>[0-9]+))? )?
-        \s* (?<half>[ap]m)? \s* (?<utc>z|utc|gmt)?
-        (?:(?<sign>[+-]) (?<east>[01][0-9]|2[0-3]) (?::?(?<east_minutes>[0-5][0-9]))? (?:\sutc)?)?
-    )?$"""
-_COMPACT_DAY = r"^((?:19|20)[0-9]{2})(0[1-9]|1[0-2])([0-3][0-9])"
-_CELL = pl.first()
+
+# These match layouts, in which every digit is 0.
+_ZONE = r"""\s* (?P<half>[ap]m)? \s* (?P<utc>z|utc|gmt)?
+    (?: (?P<sign>[+-]) (?P<east>00?) (?: :? (?P<east_minutes>00))? (?:\sutc)? )?"""
+_WRITTEN = re.compile(
+    rf"""\s* (?: (?:mon|tue|wed|thu|fri|sat|sun)[a-z]* ,? \s+ )?
+    (?P<a>0000|00?|[a-z]{{3,9}}) (?:[-/.]\s?|\s+) (?P<b>00?|[a-z]{{3,9}}) (?:[-/.,]\s?|\s+)
+    (?P<c>0000|00?)
+    (?: (?:t|,?\s+) (?P<hour>00?) : (?P<minute>00)
+        (?: : (?P<second>00) (?:[.,] (?P<fraction>0+))? )? {_ZONE} )? \s*""",
+    re.VERBOSE | re.ASCII,
+)
+_COMPACT = re.compile(
+    rf"""\s* (?P<a>0000) (?P<b>00) (?P<c>00)
+    t (?P<hour>00) (?P<minute>00) (?P<second>00) (?:[.,] (?P<fraction>0+))? {_ZONE} \s*""",
+    re.VERBOSE | re.ASCII,
+)
+_EPOCH = re.compile(r"\s*(?P<whole>0{1,19})(?:[.,](?P<fraction>0+))?\s*", re.ASCII)
+_FLOAT_EPOCH = re.compile(r"\s*(?P<whole>0)(?:[.,](?P<fraction>0{9,16}))e\+(?P<power>00)\s*")
+
+
+class _Read(NamedTuple):
+    times: Ints
+    """_NONE where there is none."""
+    local: Mask | bool = False
+    """Where the time is on the wall clock of the reading's zone."""
+    ambiguous: Mask | bool = False
 
 
 def times_of(column: pl.Series, reading: Reading) -> Parsed:
     """Null where a value is no time, or could be two."""
+    times, local, ambiguous = _read(column, reading.date_order)
+    sound = (times >= _month_starts()[0] * _DAY) & (times < _month_starts()[-1] * _DAY)
+    if reading.timezone != "UTC" and np.any(local & sound):
+        times = np.where(local & sound, _in_utc(times * sound, reading.timezone), times)
+        sound &= times != _NONE
+    values = pl.Series(times)
+    if sound.all():
+        return Parsed(values)
+    return Parsed(values.scatter(np.flatnonzero(~sound), None), ~sound & ambiguous)
+
+
+def _read(column: pl.Series, order: str | None) -> _Read:
     if isinstance(column.dtype, pl.Datetime | pl.Date):
-        return Parsed(_in_range(_typed(column, reading.timezone)))
-    if column.dtype.is_integer() and _are_plain_epochs(column):
-        return Parsed(_in_range(column.to_frame().select(_epoch(_CELL.cast(pl.Int64))).to_series()))
-    text = column.cast(pl.String)
-    times = pl.repeat(None, len(text), dtype=pl.Int64, eager=True)
-    left = np.flatnonzero(mask_of(text.is_not_null()))
-    # The common forms have quick readers, and each sees only what those before it left.
-    for read in (_zoned_iso, _epoch_text, _local_iso):
-        found = _in_range(read(text if len(left) == len(text) else text[left], reading))
-        times = found if len(left) == len(text) else times.scatter(left, found)
-        if not found.has_nulls():
-            return Parsed(times)
-        left = left[mask_of(found.is_null())]
-    found, doubts = _written(text[left], reading)
-    ambiguous = np.zeros(len(text), dtype=np.bool_)
-    ambiguous[left] = doubts
-    return Parsed(times.scatter(left, _in_range(found)), ambiguous)
+        zoned = isinstance(column.dtype, pl.Datetime) and column.dtype.time_zone is not None
+        return _Read(column.dt.epoch("us").fill_null(_NONE).to_numpy(), local=not zoned)
+    if column.dtype == pl.Int64:
+        return _epoch((column.fill_null(-1) if column.has_nulls() else column).to_numpy(), 0)
+    times = np.full(len(column), _NONE)
+    local, ambiguous = np.zeros((2, len(column)), dtype=np.bool_)
+    for layout in layouts_of(column.cast(pl.String)) if len(column) else ():
+        if read := _read_layout(layout, order):
+            times[layout.rows], local[layout.rows], ambiguous[layout.rows] = read
+    return _Read(times, local, ambiguous)
 
 
-def _in_range(times: pl.Series) -> pl.Series:
-    first, last = times.min(), times.max()
-    if (
-        isinstance(first, int)
-        and isinstance(last, int)
-        and not _EARLIEST <= first <= last < _LATEST
-    ):
-        inside = pl.when(_CELL.is_between(_EARLIEST, _LATEST, closed="left")).then(_CELL)
-        return times.to_frame().select(inside).to_series()
-    return times
+class _Parts(NamedTuple):
+    layout: Layout
+    match: re.Match[str]
+
+    def number(self, part: str) -> Ints:
+        """0 for a part that the layout doesn't have."""
+        return self.layout.number(*self.match.span(part))
+
+    def millionths(self) -> Ints:
+        start, end = self.match.span("fraction")
+        digits = min(end - start, 6)
+        return self.layout.number(start, start + digits) * np.int64(10 ** (6 - digits))
 
 
-def _typed(column: pl.Series, timezone: str) -> pl.Series:
-    if not (isinstance(column.dtype, pl.Datetime) and column.dtype.time_zone):
-        return (
-            column.to_frame().select(_in_zone(_CELL.cast(pl.Datetime("us")), timezone)).to_series()
-        )
-    return column.dt.epoch("us")
+def _read_layout(layout: Layout, order: str | None) -> _Read | None:
+    # Some systems put a no-break space before AM and PM. Its bytes keep their columns.
+    text = layout.text.replace("\xe2\x80\xaf", "   ").replace("\xc2\xa0", "  ").lower()
+    if match := _WRITTEN.fullmatch(text) or _COMPACT.fullmatch(text):
+        return _written(_Parts(layout, match), order)
+    if match := _EPOCH.fullmatch(text):
+        parts = _Parts(layout, match)
+        return _epoch(parts.number("whole"), parts.millionths())
+    if match := _FLOAT_EPOCH.fullmatch(text):
+        parts, places = _Parts(layout, match), len(match["fraction"])
+        digits = parts.number("whole") * 10**places + parts.number("fraction")
+        power = parts.number("power")
+        whole = digits * 10 ** np.clip(power - places, 0, 18)
+        return _epoch(np.where((places <= power) & (power <= 18), whole, -1), 0)
+    return None
 
 
-def _in_zone(local: pl.Expr, timezone: str) -> pl.Expr:
-    """An hour that the clocks repeat is its first run, and one that they skip is no time."""
-    if timezone != "UTC":
-        local = local.dt.replace_time_zone(timezone, ambiguous="earliest", non_existent="null")
-    return local.dt.epoch("us")
-
-
-def _are_plain_epochs(column: pl.Series) -> bool:
-    """Whether none can be a compact date, such as 20250131 or 20250131093000."""
-    first, last = column.min(), column.max()
-    if not (isinstance(first, int) and isinstance(last, int)):
-        return False
-    return 10**8 <= first <= last < 10**13 or 10**14 <= first <= last < 2**63
-
-
-def _epoch(whole: pl.Expr, millionths: pl.Expr | int = 0) -> pl.Expr:
+def _epoch(whole: Ints, millionths: Ints | int) -> _Read:
     """The size tells the unit: seconds reach 1e11 in the year 5138, milliseconds in 1973."""
-    return (
-        pl.when(whole < 10**11)
-        .then(whole * 1_000_000 + millionths)
-        .when(whole < 10**14)
-        .then(whole * 1_000 + millionths // 1_000)
-        .when(whole < 10**17)
-        .then(whole)
-        .otherwise(whole // 1_000)
+    times = np.select(
+        [whole < 0, whole < 10**11, whole < 10**14, whole < 10**17],
+        [_NONE, whole * MICROSECONDS + millionths, whole * 1_000 + millionths // 1_000, whole],
+        whole // 1_000,
     )
+    # 20250131 and 20250131093000 are dates. As epochs they would be in 1970 and 2611.
+    stamp = np.where(whole < 10**8, whole * 10**6, whole)
+    compact = (stamp >= 1900 * 10**10) & (stamp < 2100 * 10**10)
+    if not compact.any():
+        return _Read(times)
+    month, day, hour, minute, second = (stamp // 10**power % 100 for power in (8, 6, 4, 2, 0))
+    dated = _at(_midnight(stamp // 10**10, month, day), hour, minute, second)
+    compact &= dated != _NONE
+    return _Read(np.where(compact, dated, times), local=compact)
 
 
-def _zoned_iso(text: pl.Series, reading: Reading) -> pl.Series:
-    return text.str.to_datetime("%+", time_unit="us", strict=False, cache=False).to_physical()
+def _written(parts: _Parts, order: str | None) -> _Read:
+    midnight, ambiguous = _date(parts, order)
+    hour, half = parts.number("hour"), parts.match["half"]
+    if half:
+        hour = np.where((hour >= 1) & (hour <= 12), hour % 12 + 12 * (half == "pm"), 24)
+    times = _at(midnight, hour, parts.number("minute"), parts.number("second"))
+    sound, shift = times != _NONE, parts.millionths()
+    if sign := parts.match["sign"]:
+        hours, minutes = parts.number("east"), parts.number("east_minutes")
+        sound &= (hours < 24) & (minutes < 60)
+        shift += (hours * 60 + minutes) * (60 if sign == "-" else -60) * MICROSECONDS
+    return _Read(np.where(sound, times + shift, _NONE), not (sign or parts.match["utc"]), ambiguous)
 
 
-def _epoch_text(text: pl.Series, reading: Reading) -> pl.Series:
-    """Digits are read as digits: a float would round nanoseconds."""
-    cells = text.str.strip_chars()
-    digits = r"^[0-9]{1,19}(?:[.,][0-9]+)?$|^[0-9]\.[0-9]+e\+1[6-8]$"
-    compact = _COMPACT_DAY + "(?:[0-9]{6})?(?:[.,]0+)?$"
-    numeric = cells.str.contains(digits) & ~cells.str.contains(compact)
-    if not numeric.any():
-        return pl.repeat(None, len(text), dtype=pl.Int64, eager=True)
-    parts = _CELL.str.replace(",", ".", literal=True).str.split_exact(".", 1).struct
-    epoch = (
-        pl.when(_CELL.str.contains("e", literal=True))
-        .then(_epoch(_CELL.cast(pl.Float64, strict=False).cast(pl.Int64, strict=False)))
-        .otherwise(_epoch(parts[0].cast(pl.Int64, strict=False), _millionths(parts[1])))
-    )
-    return cells.to_frame().select(pl.when(numeric).then(epoch)).to_series()
+def _date(parts: _Parts, order: str | None) -> tuple[Ints, Mask | bool]:
+    """Each date's midnight, and where the order of day and month is in doubt."""
+    a, b, c = (parts.match[part] for part in "abc")
+    if a == "0000":
+        return _midnight(parts.number("a"), _month(parts, "b"), parts.number("c")), False
+    year = parts.number("c")
+    if len(c) == 2:
+        year += np.where(year < 70, 2000, 1900)
+    if a.isalpha() and b.isalpha():
+        return np.full_like(year, _NONE), False
+    if a.isalpha() or (b.isdigit() and order == "month-first"):
+        return _midnight(year, _month(parts, "a"), parts.number("b")), False
+    day_first = _midnight(year, _month(parts, "b"), parts.number("a"))
+    if b.isalpha() or order == "day-first":
+        return day_first, False
+    month_first = _midnight(year, parts.number("a"), parts.number("b"))
+    either = np.maximum(day_first, month_first)
+    both = (np.minimum(day_first, month_first) != _NONE) & (day_first != month_first)
+    # With two digits, as in 25/01/31, the year may come first too.
+    ambiguous = either != _NONE if len(c) == 2 else both
+    return np.where(ambiguous, _NONE, either), ambiguous
 
 
-def _local_iso(text: pl.Series, reading: Reading) -> pl.Series:
-    shaped = _CELL.str.contains(r"^[0-9]{4}-[0-9-]{5}[T ][0-9:]{8}(?:\.[0-9]+)?$")
-    spaced = pl.when(shaped).then(_CELL.str.replace("T", " ", literal=True))
-    local = spaced.str.to_datetime("%F %T%.f", time_unit="us", strict=False, cache=False)
-    return text.to_frame().select(_in_zone(local, reading.timezone)).to_series()
+def _month(parts: _Parts, part: str) -> Ints:
+    spelled = parts.match[part]
+    if spelled.isdigit():
+        return parts.number(part)
+    named = (number for number, name in enumerate(_MONTHS, 1) if name.startswith(spelled))
+    return np.full(len(parts.layout.chars), next(named, 0))
 
 
-def _written(text: pl.Series, reading: Reading) -> Parsed:
-    """Every other form: a date in any order, perhaps with a time of day and an offset."""
-    spelled = (
-        text.str.strip_chars()
-        .str.replace(_COMPACT_DAY + r"T?([0-9]{2})([0-9]{2})([0-9]{2})", "$1-$2-$3 $4:$5:$6")
-        .str.replace(_COMPACT_DAY + r"(?:[.,]0+)?$", "$1-$2-$3")
-    )
-    parts = spelled.str.extract_groups(_WRITTEN).struct.unnest()
-    if parts["a"].null_count() == len(text):
-        nothing = pl.repeat(None, len(text), dtype=pl.Int64, eager=True)
-        return Parsed(nothing, np.zeros(len(text), dtype=np.bool_))
-    dated = _dated(parts, reading.date_order)
-    local = pl.col("date").cast(pl.Datetime("us")).dt.epoch("us") + _time_of_day()
-    east = (_whole("east") * 60 + _whole("east_minutes")) * 60_000_000
-    time = (
-        pl.when(pl.col("sign").is_not_null() | pl.col("utc").is_not_null())
-        .then(local - pl.when(pl.col("sign") == "-").then(-east).otherwise(east))
-        .otherwise(_in_zone(local.cast(pl.Datetime("us")), reading.timezone))
-    )
-    times = dated.select(pl.when(~pl.col("ambiguous")).then(time)).to_series()
-    return Parsed(times, mask_of(dated["ambiguous"]))
+def _midnight(year: Ints, month: Ints, day: Ints) -> Ints:
+    starts = _month_starts()
+    index = (year - _FIRST_YEAR) * 12 + month - 1
+    days = starts.take(index, mode="clip") + day - 1
+    sound = (month >= 1) & (month <= 12) & (day >= 1) & (days < starts.take(index + 1, mode="clip"))
+    return np.where(sound, days * _DAY, _NONE)
 
 
-def _dated(parts: pl.DataFrame, order: str | None) -> pl.DataFrame:
-    """Add each `date`, and whether it is `ambiguous`: the other order gives another date."""
-    a, b, c = pl.col("a"), pl.col("b"), pl.col("c")
-    short_year = c.str.len_bytes() == 2
-    year = pl.when(short_year).then(pl.when(c < "70").then("20" + c).otherwise("19" + c))
-    year = year.otherwise(c)
-    parts = parts.with_columns(
-        year_first=_date(a, b, c), day_first=_date(year, b, a), month_first=_date(year, a, b)
-    )
-    year_first, day_first = pl.col("year_first"), pl.col("day_first")
-    month_first = pl.col("month_first")
-    either = pl.coalesce(day_first, month_first)
-    in_digits = year_first.is_null() & (a + b).str.contains("^[0-9]+$")
-    if order is None:
-        # With a short year, 25/01/31 may also start with it.
-        differ = (day_first != month_first) | (short_year & either.is_not_null())
-        chosen, ambiguous = either, (in_digits & differ).fill_null(False)
-    else:
-        chosen, ambiguous = day_first if order == "day-first" else month_first, pl.lit(False)
-    date = pl.when(in_digits).then(chosen).otherwise(pl.coalesce(year_first, either))
-    return parts.with_columns(date=date, ambiguous=ambiguous)
+def _at(midnight: Ints, hour: Ints, minute: Ints, second: Ints) -> Ints:
+    sound = (midnight != _NONE) & (hour < 24) & (minute < 60) & (second <= 60)
+    return np.where(sound, midnight + ((hour * 60 + minute) * 60 + second) * MICROSECONDS, _NONE)
 
 
-def _date(year: pl.Expr, month: pl.Expr, day: pl.Expr) -> pl.Expr:
-    number = month.str.to_lowercase().replace(_MONTH_NUMBERS)
-    text = pl.when(year.str.len_bytes() == 4).then(pl.concat_str(year, number, day, separator="-"))
-    return text.str.to_date("%Y-%m-%d", strict=False)
+@cache
+def _month_starts() -> Ints:
+    """In days since 1970, through the month after the last."""
+    months = np.arange((_FIRST_YEAR - 1970) * 12, (_LAST_YEAR + 1 - 1970) * 12 + 1)
+    return months.astype("datetime64[M]").astype("datetime64[D]").astype(np.int64)
 
 
-def _time_of_day() -> pl.Expr:
-    hour, half = _whole("hour"), pl.col("half").str.to_lowercase()
-    hours = (
-        pl.when(half.is_null() & (hour < 24))
-        .then(hour)
-        .when(half.is_not_null() & hour.is_between(1, 12))
-        .then(hour % 12 + 12 * (half == "pm"))
-    )
-    seconds = (hours * 60 + _whole("minute")) * 60 + _whole("second")
-    return seconds * 1_000_000 + _millionths(pl.col("fraction"))
-
-
-def _whole(part: str) -> pl.Expr:
-    return pl.col(part).cast(pl.Int64).fill_null(0)
-
-
-def _millionths(fraction: pl.Expr) -> pl.Expr:
-    return fraction.str.head(6).str.pad_end(6, "0").cast(pl.Int64, strict=False).fill_null(0)
+def _in_utc(local: Ints, timezone: str) -> Ints:
+    """An hour that the clocks repeat is its first run, and one that they skip is no time."""
+    walls = pl.Series(local).cast(pl.Datetime("us"))
+    zoned = walls.dt.replace_time_zone(timezone, ambiguous="earliest", non_existent="null")
+    return zoned.to_physical().fill_null(_NONE).to_numpy()

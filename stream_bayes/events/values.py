@@ -8,10 +8,8 @@ import polars as pl
 from stream_bayes.events.cells import NESTED
 from stream_bayes.events.records import Mask
 
-YES = ("true", "yes", "t", "y", "1")
-NO = ("false", "no", "f", "n", "0")
-
-_TRUTHS = dict.fromkeys(YES, True) | dict.fromkeys(NO, False)
+_YES = r"^\s*(?i-u:true|yes|t|y|1|1[.,]00?|1\.0+)\s*$"
+_NO = r"^\s*(?i-u:false|no|f|n|0|-?0[.,]0+)\s*$"
 _UNTIDY = r"^\s|\s$|^$|\x00|[.,]0+$"
 _CELL = pl.first()
 
@@ -27,6 +25,15 @@ def mask_of(flags: pl.Series) -> Mask:
     return np.asarray((flags.fill_null(False) if flags.has_nulls() else flags).to_numpy())
 
 
+def presence_of(column: pl.Series) -> Mask:
+    """Where `text_of` is not null."""
+    if column.dtype == pl.String:
+        return mask_of(column.str.contains(r"[^\s\x00]"))
+    if column.dtype.is_float():
+        return mask_of(column.is_not_nan())
+    return mask_of(column.is_not_null()) if column.has_nulls() else np.ones(len(column), np.bool_)
+
+
 def text_of(column: pl.Series, decimal: str | None) -> pl.Series:
     """One spelling for one value: 1, 1.0 and " 1" are "1". Null where there is nothing."""
     if column.dtype == pl.Boolean or column.dtype.is_integer():
@@ -37,10 +44,11 @@ def text_of(column: pl.Series, decimal: str | None) -> pl.Series:
     if decimal != "," and not text.str.contains(_UNTIDY).any():
         return text
     tidy = _CELL.str.replace_all("\0", " ", literal=True).str.strip_chars()
+    # After the other mark, three zeros may make a thousand.
+    zeros = r",0+|\.00?" if decimal == "," else r"\.0+|,00?"
+    tidy = tidy.str.replace(rf"^(?:-?(0)|(-?[1-9][0-9]*))(?:{zeros})$", "$1$2")
     if decimal == ",":
-        tidy = tidy.str.replace(r"^(-?[0-9]+),([0-9]+(?:e[+-][0-9]+)?)$", "$1.$2")
-    # Without a decimal mark, 1,000 may be a thousand, but 1,0 and 1,00 are one.
-    tidy = tidy.str.replace(r"^(-?(?:0|[1-9][0-9]*))(?:\.0+|,00?)$", "$1")
+        tidy = tidy.str.replace(r"^(-?[0-9]+),([0-9]+|[0-9]+e[+-][0-9]+)$", "$1.$2")
     return _apply(text, pl.when(tidy != "").then(tidy))
 
 
@@ -60,15 +68,14 @@ def number_of(column: pl.Series, decimal: str | None) -> Parsed:
     return _written_numbers(text.str.strip_chars(), decimal)
 
 
-def truth_of(column: pl.Series, decimal: str | None) -> pl.Series:
+def truth_of(column: pl.Series) -> pl.Series:
     """True, false, and null for what is neither."""
     if column.dtype == pl.Boolean:
         return column
     if column.dtype.is_numeric():
         return _apply(column, pl.when((_CELL == 0) | (_CELL == 1)).then(_CELL == 1))
-    word = _CELL.str.to_lowercase()
-    truth = word.replace_strict(_TRUTHS, default=None, return_dtype=pl.Boolean)
-    return _apply(text_of(column, decimal), truth)
+    yes, no = (_CELL.str.contains(pattern) for pattern in (_YES, _NO))
+    return _apply(column.cast(pl.String), pl.when(yes | no).then(yes))
 
 
 def is_nested(column: pl.Series) -> pl.Series:

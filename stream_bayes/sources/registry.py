@@ -103,7 +103,7 @@ def _answer(request: Request) -> tuple[int, dict[str, Any]]:
         response = refusal
     with response:
         content = response.read(limits.RECORD_BYTES)
-        if len(content) < limits.RECORD_BYTES and getattr(response, "length", 0):
+        if len(content) < limits.RECORD_BYTES and getattr(response, "length", None):
             raise ConnectionError("its answer was cut short")
     try:
         body = json.loads(content)

@@ -1,0 +1,178 @@
+"""Avro, against a small server that follows the Schema Registry's documented API."""
+
+import io
+import json
+import threading
+from base64 import b64encode
+from datetime import UTC, datetime
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import fastavro
+import pytest
+
+from stream_bayes.errors import ConfigError, SourceError, UnavailableError
+from stream_bayes.events.avro import AvroValues
+from stream_bayes.events.events import read_events
+from stream_bayes.events.messages import MessageRecords, Metadata
+from stream_bayes.events.reading import Reading
+from stream_bayes.sources.registry import Registry
+from tests.services import eventually
+
+
+def record(name, /, **fields):
+    members = [{"name": field, "type": kind} for field, kind in fields.items()]
+    return {"type": "record", "name": name, "fields": members}
+
+
+MILLIS = {"type": "long", "logicalType": "timestamp-millis"}
+PLAN = record("shop.Plan", name="string")
+SCHEMAS = {
+    1: record("Visit", user="int", ok="boolean", at=MILLIS),
+    2: record("Visit", plan=["null", PLAN], user="string", ok="boolean", at=MILLIS),
+    3: "string",
+}
+ENTRIES = {
+    **{f"/schemas/ids/{n}": {"schema": json.dumps(schema)} for n, schema in SCHEMAS.items()},
+    "/schemas/ids/4": {
+        "schema": json.dumps(record("Visit", plan="shop.Plan")),
+        "references": [{"name": "shop.Plan", "subject": "shop/plan", "version": 1}],
+    },
+    "/subjects/shop%2Fplan/versions/1": {"schema": json.dumps(PLAN), "version": 1, "id": 9},
+    "/schemas/ids/5": {"schema": 'syntax = "proto3";', "schemaType": "PROTOBUF"},
+    "/schemas/ids/6": {"schema": '"no.such.Type"'},
+}
+NOON = datetime(2025, 1, 31, 12, tzinfo=UTC)
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.asked.append(self.path)
+        path = self.path.partition("?")[0]
+        if self.server.failure:
+            status, body = self.server.failure, {"error_code": self.server.failure}
+        elif self.headers["Authorization"] != self.server.login:
+            status, body = 401, {"error_code": 401, "message": "Unauthorized"}
+        elif path in ENTRIES:
+            status, body = 200, ENTRIES[path]
+        else:
+            status, body = 404, {"error_code": 40403 if path.startswith("/schemas/") else 404}
+        self.send_response(status)
+        self.send_header("Content-Type", "application/vnd.schemaregistry.v1+json")
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+    def log_message(self, *args):
+        pass
+
+
+@pytest.fixture
+def server():
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.asked, server.failure, server.login = [], None, None
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+def framed(schema_id, datum, schema=None):
+    out = io.BytesIO()
+    fastavro.schemaless_writer(out, schema or SCHEMAS[schema_id], datum)
+    return b"\0" + schema_id.to_bytes(4) + out.getvalue()
+
+
+OLD = framed(1, {"user": 7, "ok": True, "at": NOON})
+NEW = framed(2, {"user": "7", "ok": False, "at": NOON, "plan": {"name": "pro"}})
+
+
+def decoded(registry, values, *fields, keys=None):
+    metadata, reading = Metadata(lambda: keys, list, list), Reading(time="at")
+    avro = AvroValues(registry.schema)
+    records = MessageRecords(values, range(len(values)), reading, metadata, avro)
+    return read_events(records, fields, reading)
+
+
+def test_each_record_is_read_by_its_own_schema_which_is_fetched_once(server):
+    events = decoded(Registry(server.url), [OLD, NEW, OLD, b'{"user": 7}'], "user", "plan.name")
+    assert events.text("user").to_list() == ["7"] * 4
+    assert events.text("plan.name").to_list() == [None, "pro", None, None]
+    assert events.times.to_list() == [NOON.timestamp() * 1e6] * 3 + [None]
+    assert server.asked == ["/schemas/ids/1", "/schemas/ids/2"]
+
+
+def test_a_schema_may_use_the_types_of_another(server):
+    value = framed(4, {"plan": {"name": "team"}}, record("Visit", plan=PLAN))
+    assert decoded(Registry(server.url), [value], "plan.name").text("plan.name")[0] == "team"
+
+
+def test_a_key_may_be_avro_too(server):
+    keys = [framed(3, "u1"), b"u2"]
+    events = decoded(Registry(server.url), [OLD, OLD], "$key", keys=keys)
+    assert events.text("$key").to_list() == ["u1", "u2"]
+
+
+def test_a_bad_record_fails_alone(server):
+    unknown, protobuf = (b"\0" + n.to_bytes(4) + b"x" for n in (99, 5))
+    events = decoded(Registry(server.url), [OLD[:-2], OLD + b"x", unknown, protobuf, NEW], "user")
+    assert {reason: mask.nonzero()[0].tolist() for reason, mask in events.faults} == {
+        "not valid Avro": [0, 1],
+        "the registry has no Avro schema with this record's id": [2, 3],
+    }
+    assert events.text("user")[4] == "7"
+
+
+@pytest.mark.parametrize("status", [429, 500, 503])
+def test_an_outage_rejects_nothing_and_passes(server, status):
+    registry, server.failure = Registry(server.url), status
+    with pytest.raises(UnavailableError, match=str(status)):
+        decoded(registry, [OLD])
+    server.failure = None
+    assert decoded(registry, [OLD]).faults == []
+
+
+def test_a_registry_that_is_down_is_an_outage(server):
+    server.shutdown()
+    server.server_close()
+    with pytest.raises(UnavailableError, match="doesn't answer"):
+        decoded(Registry(server.url), [OLD])
+
+
+def test_a_wrong_url_or_a_broken_schema_stops_rather_than_rejects(server):
+    with pytest.raises(SourceError, match="Check the registry's URL"):
+        Registry(f"{server.url}/elsewhere").schema(1)
+    with pytest.raises(SourceError, match=r"schema 6 .* is not valid Avro"):
+        Registry(server.url).schema(6)
+
+
+def test_the_login_is_sent_and_never_shown(server):
+    server.login = f"Basic {b64encode(b'key:s3cr/t').decode()}"
+    assert Registry(server.url.replace("//", "//key:s3cr%2Ft@")).schema(3) == "string"
+    with pytest.raises(SourceError, match="refuses the login") as refusal:
+        Registry(server.url.replace("//", "//key:hunter2@")).schema(3)
+    assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("url", ["registry:8081", "ftp://host", "http://", "http://k:hunter2/x@h"])
+def test_a_malformed_url_says_how_to_write_one(url):
+    with pytest.raises(ConfigError, match="write it as http://") as refusal:
+        Registry(url)
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_a_topic_is_counted_exactly_across_an_outage(server, broker, product, tmp_path):
+    topic, server.failure = broker.topic(), 503
+    topic.send([OLD, NEW, OLD] * 10)
+    (tmp_path / "avro.toml").write_text(
+        f'[sources.visits]\nurl = "{topic.url}"\nregistry = "{server.url}"\ntime = "$timestamp"\n'
+        '[rates.ok]\nsuccess = "ok"\n'
+    )
+    worker = product("run", "avro.toml", "--until-end", "--json")
+    eventually(lambda: len(server.asked) >= 2)
+    server.failure = None
+    assert worker.wait() == 0
+    model = worker.json["models"]["ok"]
+    assert (model["rejected"], model["rows"][0]["successes"], model["rows"][0]["trials"]) == (
+        0,
+        20,
+        30,
+    )
