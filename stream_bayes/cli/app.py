@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 from cyclopts import App, Group, Parameter
 
-from stream_bayes.cli import configured, quick, upkeep
+from stream_bayes.cli import configured, demo, quick, upkeep
 
 app = App(
     name="stream-bayes",
@@ -16,6 +16,7 @@ _QUICK = Group.create_ordered("Without a config")
 _CONFIGURED = Group.create_ordered("With a config")
 _UPKEEP = Group.create_ordered("Looking after a store")
 
+app.command(demo.demo, group=_QUICK)
 app.command(quick.rate, group=_QUICK)
 app.command(quick.experiment, group=_QUICK)
 app.command(quick.classify, group=_QUICK)

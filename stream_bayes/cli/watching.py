@@ -6,12 +6,14 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
-from rich.console import Console, Group
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.progress import Progress
 from rich.text import Text
 
+from stream_bayes.cli.digest import digest
 from stream_bayes.cli.presenting import rejects_of
 from stream_bayes.errors import UnavailableError
 from stream_bayes.outputs.table import ReportTables
@@ -23,6 +25,7 @@ log = logging.getLogger(__name__)
 Tick = Callable[[], None]
 
 _LIVE_ROWS = 8
+_HEADER_LINES = 2
 _SHARE_OF_TIME = 0.05
 _A_LONG_READ_SECONDS = 0.5
 
@@ -34,16 +37,7 @@ def watching(
     """Gives a function to call a few times a second."""
     if worker.follow and tables and sys.stdout.isatty():
         with Live(auto_refresh=False, transient=True) as live:
-            footer = Text(f"\nLive page: {address}\n" if address else "\n", "bold")
-            footer.append("Ctrl-C stops.", "not bold dim")
-
-            def draw() -> None:
-                live.update(
-                    Group(footer[1:], Text(), ReportTables(reporter.report(), _LIVE_ROWS)),
-                    refresh=True,
-                )
-
-            yield _now_and_then(draw, 0.5)
+            yield _now_and_then(partial(_draw, live, reporter, address), 0.5)
     elif worker.follow:
         yield _now_and_then(_Warner(worker, reporter).log_news, 5)
     elif sys.stderr.isatty():
@@ -51,6 +45,17 @@ def watching(
             yield _progress(bar, worker)
     else:
         yield lambda: None
+
+
+def _draw(live: Live, reporter: Reporter, address: str | None) -> None:
+    header = Text(f"Live page: {address}  " if address else "", "bold")
+    header.append("Ctrl-C stops.", "not bold dim")
+    report, console = reporter.report(), live.console
+    body: RenderableType = ReportTables(report, _LIVE_ROWS)
+    room = console.height - _HEADER_LINES
+    if len(report.models) > 1 or len(console.render_lines(body)) > room:
+        body = digest(report, room, console.width)
+    live.update(Group(header, Text(), body), refresh=True)
 
 
 def _progress(bar: Progress, worker: Worker) -> Tick:

@@ -1,0 +1,89 @@
+"""The command that shows the product at work, with nothing to set up."""
+
+import signal
+import socket
+import sys
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from stream_bayes.cli.options import OUTPUT, OutputFlags
+from stream_bayes.cli.terminal import say
+from stream_bayes.errors import ConfigError
+
+
+def demo(
+    *, listen: str | None = None, produce: str | None = None, output: OutputFlags = OUTPUT
+) -> None:
+    """Watch priors fade and an A/B test get decided, in a simulated shop.
+
+    On a terminal it goes on until stopped, with a live table and page. Otherwise, or with
+    `--json` or `--html`, it counts two minutes of events at once and prints the report.
+
+    Args:
+        listen: Serve at this HOST:PORT, and go on until stopped.
+        produce: Only write the events to this `kafka://host:port/topic`, until stopped.
+    """
+    if produce is not None:
+        if listen or output != OUTPUT:
+            raise ConfigError("produce: it counts nothing, so drop --listen, --json and --html.")
+        _produce(produce)
+        return
+    if sys.stdout.isatty() and output == OUTPUT:
+        listen = listen or _free_address()
+    with TemporaryDirectory(prefix="stream-bayes-demo-") as folder:
+        events = Path(folder, "shop.jsonl")
+        if listen:
+            _follow(events, listen, output)
+        else:
+            _count_story(events, output)
+    _tell_truth(output)
+
+
+def _follow(events: Path, listen: str, output: OutputFlags) -> None:
+    from stream_bayes.cli.session import run_session
+    from stream_bayes.demo.models import config_for, truth
+    from stream_bayes.demo.pacing import growing
+
+    for line in truth():
+        say(line)
+    say("Watch the MLE jump about, and the MAP leave the prior as its weight fades.")
+    with growing(events):
+        run_session(config_for(events, listen), output, follow=True)
+
+
+def _count_story(events: Path, output: OutputFlags) -> None:
+    from stream_bayes.cli.session import run_session
+    from stream_bayes.demo.models import config_for
+    from stream_bayes.demo.pacing import write_story
+
+    write_story(events)
+    run_session(config_for(events, None), output, follow=False)
+
+
+def _tell_truth(output: OutputFlags) -> None:
+    from stream_bayes.demo.models import truth
+
+    print("", *truth(), sep="\n", file=sys.stderr if output.json else sys.stdout)
+
+
+def _produce(url: str) -> None:
+    from stream_bayes.demo.producer import produce
+
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with suppress(KeyboardInterrupt):
+            produce(url)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _free_address() -> str:
+    """The default address, or another port if that one is busy."""
+    from stream_bayes.config import DEFAULT_LISTEN
+
+    host, _, port = DEFAULT_LISTEN.partition(":")
+    with suppress(OSError), socket.create_server((host, int(port))):
+        return DEFAULT_LISTEN
+    with socket.create_server((host, 0)) as probe:
+        return f"{host}:{probe.getsockname()[1]}"

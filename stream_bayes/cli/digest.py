@@ -1,0 +1,93 @@
+"""A whole report on one screen, a line to a row, for when its tables would not fit."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import Group
+from rich.table import Table
+from rich.text import Text
+
+from stream_bayes.cli.presenting import rejects_of
+from stream_bayes.models.classifier.figures import ClassifierReport
+from stream_bayes.models.experiment.figures import ExperimentRow
+from stream_bayes.models.rate_rows import RateRow
+from stream_bayes.outputs.table import printable
+from stream_bayes.report import NO_VALUE, Report
+
+_HEADINGS = ("trials", "MLE", "MAP", "prior's weight", "verdict")
+_WIDTH_OF_FIGURES = 54
+_LEAST_NAME_WIDTH = 12
+_BAR = 10
+_VERDICT_STYLES = {"better": "bold green", "worse": "bold red", "blocked": "bold yellow"}
+
+
+def digest(report: Report, height: int, width: int) -> Group:
+    rates = {
+        name: [row for row in model.rows if isinstance(row, RateRow)]
+        for name, model in report.models.items()
+        if not isinstance(model, ClassifierReport)
+    }
+    notes = [*_accuracies(report), *_troubles(report)][: height // 3]
+    if not rates:
+        return Group(*notes)
+    # The headings, a blank line, and the count of what is left out.
+    most = _rows_each([len(rows) for rows in rates.values()], height - len(notes) - 3)
+    grid = Table(box=None, pad_edge=False, header_style="dim", padding=(0, 0, 0, 2))
+    grid.add_column(no_wrap=True, max_width=max(width - _WIDTH_OF_FIGURES, _LEAST_NAME_WIDTH))
+    for heading in _HEADINGS:
+        grid.add_column(heading, justify="left" if heading == "verdict" else "right", no_wrap=True)
+    for name, rows in rates.items():
+        for row in _largest(rows, most):
+            grid.add_row(_name(name, row), *_figures(row))
+        if not rows:
+            grid.add_row(_line(name, "bold"), "0")
+    hidden = sum(max(len(rows) - most, 0) for rows in rates.values())
+    return Group(grid, *[_line(f"… and {hidden:,} smaller rows", "dim")] * bool(hidden), "", *notes)
+
+
+def _rows_each(sizes: Sequence[int], room: int) -> int:
+    """The most rows that a model may show. Small models leave their room to the large."""
+    fitting = (most for most in range(room, 1, -1) if sum(min(n or 1, most) for n in sizes) <= room)
+    return next(fitting, 1)
+
+
+def _largest(rows: Sequence[RateRow], most: int) -> list[RateRow]:
+    by_size = sorted(range(len(rows)), key=lambda place: -rows[place].trials)
+    return [rows[place] for place in sorted(by_size[:most])]
+
+
+def _name(model: str, row: RateRow) -> Text:
+    values = [NO_VALUE if value is None else value for value in row.group.values()]
+    if isinstance(row, ExperimentRow) and values[0] == model:
+        del values[0]  # An experiment with no name of its own has its model's.
+    return Text.assemble(_line(model, "bold"), " ", _line(" ".join(values)))
+
+
+def _figures(row: RateRow) -> list[str | Text]:
+    filled = round((row.prior_weight or 0) * _BAR)
+    weight = f"{'█' * filled}{'░' * (_BAR - filled)} {_percent(row.prior_weight, 0):>4}"
+    verdict = (isinstance(row, ExperimentRow) and row.verdict) or ""
+    estimates = (f"{_percent(rate):>6}" for rate in (row.mle, row.map))
+    return [f"{row.trials:,}", *estimates, weight, Text(verdict, _VERDICT_STYLES.get(verdict, ""))]
+
+
+def _accuracies(report: Report) -> Iterator[Text]:
+    for name, model in report.models.items():
+        if isinstance(model, ClassifierReport):
+            mle, map_ = (_percent(model.scores[one].accuracy) for one in ("mle", "map"))
+            line = _line(f"{name} accuracy on {model.tested:,} events: MLE {mle}, MAP {map_}")
+            line.stylize("bold", 0, len(name))
+            yield line
+
+
+def _troubles(report: Report) -> Iterator[Text]:
+    for name, model in report.models.items():
+        rejects = [rejects_of(report, name)] if model.rejected else []
+        yield from (_line(f"{name}: {one}", "yellow") for one in [*rejects, *model.warnings])
+
+
+def _percent(share: float | None, decimals: int = 1) -> str:
+    return "–" if share is None else f"{share:.{decimals}%}"
+
+
+def _line(text: str, style: str = "") -> Text:
+    return Text(printable(text).replace("\n", "\\n"), style, no_wrap=True, overflow="ellipsis")

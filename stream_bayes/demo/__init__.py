@@ -1,0 +1,1 @@
+"""A simulated shop whose true rates are known, and the models that estimate them."""

@@ -1,0 +1,42 @@
+"""The shop's events as JSON: all of the story at once, or each when it is due."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice, takewhile
+from pathlib import Path
+
+import msgspec
+
+from stream_bayes.demo import shop
+
+
+def write_story(path: Path) -> None:
+    story = takewhile(lambda due: due.second < shop.STORY_SECONDS, shop.events())
+    path.write_bytes(msgspec.json.Encoder().encode_lines(due.event for due in story))
+
+
+def paced(stopping: threading.Event, skip: int = 0) -> Iterator[bytes]:
+    began = None
+    for second, event in islice(shop.events(), skip, None):
+        if began is None:
+            began = time.monotonic() - second
+        if stopping.wait(began + second - time.monotonic()):
+            return
+        yield msgspec.json.encode(event)
+
+
+@contextmanager
+def growing(path: Path) -> Iterator[None]:
+    """Append events to a file in the background."""
+    stopping = threading.Event()
+    with path.open("wb", buffering=0) as file:
+        lines = (event + b"\n" for event in paced(stopping))
+        writer = threading.Thread(target=file.writelines, args=(lines,), daemon=True)
+        writer.start()
+        try:
+            yield
+        finally:
+            stopping.set()
+            writer.join()
