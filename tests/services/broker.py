@@ -36,13 +36,18 @@ def kafka_jars() -> Path:
     return jars
 
 
+def _addresses(ports):
+    return ",".join(f"{name}://127.0.0.1:{port}" for name, port in ports.items())
+
+
 class Broker:
     """Runs inside `with`. Its topics outlive `stop` and `start`.
 
-    `listeners` maps further security protocols to ports; `properties` go into its config.
+    `listeners` maps further names to ports, and one with SSL or SASL in it is that protocol.
+    `advertised` gives some of them another port to tell clients of. `properties` go in its config.
     """
 
-    def __init__(self, listeners=None, properties=None):
+    def __init__(self, listeners=None, properties=None, advertised=None):
         self._java = [require("java"), *_JAVA_OPTIONS, "-cp", f"{kafka_jars()}/*"]
         self.port, controller = free_port(), free_port()
         self.address = f"127.0.0.1:{self.port}"
@@ -50,13 +55,16 @@ class Broker:
         self._config = self._folder / "server.properties"
         self._process = None
         ports = {"PLAINTEXT": self.port, "CONTROLLER": controller, **(listeners or {})}
-        protocols = {name: name for name in ports} | {"CONTROLLER": "PLAINTEXT"}
+        protocols = {
+            name: name if "SSL" in name or "SASL" in name else "PLAINTEXT" for name in ports
+        }
         settings = {
             "process.roles": "broker,controller",
             "node.id": 1,
             "controller.quorum.voters": f"1@127.0.0.1:{controller}",
             "controller.listener.names": "CONTROLLER",
-            "listeners": ",".join(f"{name}://127.0.0.1:{port}" for name, port in ports.items()),
+            "listeners": _addresses(ports),
+            "advertised.listeners": _addresses(ports | (advertised or {})),
             "listener.security.protocol.map": ",".join(map(":".join, protocols.items())),
             "log.dirs": self._folder / "data",
             "log.index.size.max.bytes": 2**20,

@@ -1,0 +1,96 @@
+"""A source's `kafka` table: one set of names for both clients."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from stream_bayes.errors import ConfigError
+from stream_bayes.settings import Settings, about
+
+Milliseconds = Annotated[int, Meta(ge=100, le=300_000)]
+Bytes = Annotated[int, Meta(ge=1_000, le=2**28)]
+
+LIBRDKAFKA_NAMES = {
+    "security_protocol": "security.protocol",
+    "sasl_plain_username": "sasl.username",
+    "sasl_plain_password": "sasl.password",
+    "ssl_cafile": "ssl.ca.location",
+    "ssl_certfile": "ssl.certificate.location",
+    "ssl_keyfile": "ssl.key.location",
+    "ssl_password": "ssl.key.password",
+    "client_id": "client.id",
+    "client_rack": "client.rack",
+    "fetch_max_bytes": "fetch.max.bytes",
+    "max_partition_fetch_bytes": "max.partition.fetch.bytes",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class KafkaOptions(Settings):
+    """How to reach the brokers, under kafka-python's names."""
+
+    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = field(
+        default="PLAINTEXT", metadata=about("PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL")
+    )
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = field(
+        default="PLAIN", metadata=about("PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")
+    )
+    sasl_plain_username: str | None = field(
+        default=None, metadata=about("The user, for every mechanism")
+    )
+    sasl_plain_password: str | None = field(
+        default=None, repr=False, metadata=about("The password, for every mechanism")
+    )
+    ssl_cafile: str | None = field(
+        default=None, metadata=about("The PEM file of authorities to trust, if not the system's")
+    )
+    ssl_certfile: str | None = field(
+        default=None, metadata=about("The PEM file of the client's certificate")
+    )
+    ssl_keyfile: str | None = field(
+        default=None, metadata=about("The PEM file of the client's key")
+    )
+    ssl_password: str | None = field(
+        default=None, repr=False, metadata=about("The password of the client's key")
+    )
+    ssl_check_hostname: bool = field(
+        default=True, metadata=about("Whether a broker's certificate must name its host")
+    )
+    client_id: str = field(default="stream-bayes", metadata=about("The name that brokers see"))
+    client_rack: str = field(default="", metadata=about("The rack, to read from a near replica"))
+    session_timeout_ms: Milliseconds = field(
+        default=6_000, metadata=about("How long a dead worker keeps its partitions")
+    )
+    bootstrap_timeout_ms: Milliseconds = field(
+        default=5_000, metadata=about("How long to try the brokers before saying that they're away")
+    )
+    request_timeout_ms: Annotated[int, Meta(ge=1_000, le=300_000)] = field(
+        default=15_000, metadata=about("How long to wait for a broker's answer")
+    )
+    fetch_max_bytes: Bytes = field(
+        default=4 * 2**20, metadata=about("The compressed bytes in one fetch")
+    )
+    max_partition_fetch_bytes: Bytes = field(
+        default=2**20, metadata=about("The compressed bytes of one partition in one fetch")
+    )
+
+    def _check(self) -> None:
+        for name in ("sasl_plain_username", "sasl_plain_password"):
+            if uses_sasl(self) and not getattr(self, name):
+                raise ConfigError(f"{name}: missing. {self.security_protocol} needs it.")
+            if getattr(self, name) and not uses_sasl(self):
+                raise ConfigError(f"{name}: needs security_protocol SASL_SSL or SASL_PLAINTEXT.")
+        for name in ("ssl_cafile", "ssl_certfile", "ssl_keyfile", "ssl_password"):
+            if getattr(self, name) and not uses_tls(self):
+                raise ConfigError(f"{name}: needs security_protocol SSL or SASL_SSL.")
+        if self.ssl_keyfile and not self.ssl_certfile:
+            raise ConfigError("ssl_certfile: missing. ssl_keyfile needs it.")
+
+
+def uses_sasl(options: KafkaOptions) -> bool:
+    return options.security_protocol.startswith("SASL")
+
+
+def uses_tls(options: KafkaOptions) -> bool:
+    return options.security_protocol.endswith("SSL")

@@ -1,0 +1,80 @@
+import pytest
+
+from stream_bayes.errors import UnavailableError
+from stream_bayes.sources.source import Bookmark, GapError
+from tests.services import eventually
+from tests.sources.kafka.reader import numbered
+
+
+def accept(one):
+    gaps = one.source.gaps(one.bookmarks.copy)
+    one.bookmarks |= {gap.partition: Bookmark(gap.resume, gap.resume, gap.mark) for gap in gaps}
+    return len(gaps)
+
+
+def test_retention_that_passed_the_position_is_a_gap(broker, reader):
+    topic = broker.topic(2)
+    first = reader(topic.url)
+    first.to_the_end()
+    topic.send(numbered(0, 50), partition=1)
+    topic.expire(1, before=20)
+    second = reader(topic.url, like=first)
+    with pytest.raises(GapError, match=f"offsets 0 to 19 of kafka:{topic.name}/1"):
+        second.to_the_end()
+    assert accept(second) == 1
+    assert second.to_the_end() == list(range(20, 50))
+
+
+def test_retention_that_overtakes_a_running_reader_is_a_gap(broker, reader):
+    topic = broker.topic()
+    topic.send(numbered(0, 10))
+    one = reader(topic.url)
+    one.to_the_end()
+    # More than either client fetches ahead.
+    topic.send([{"n": n, "padding": "x" * 2**20} for n in range(10, 70)], codec="none")
+    topic.expire(0, before=69)
+    with pytest.raises(GapError, match="to 68 of"):
+        one.until(lambda: 69 in one.numbers)
+
+
+def test_retention_that_stops_at_the_position_is_no_gap(broker, reader):
+    topic = broker.topic()
+    topic.send(numbered(0, 50))
+    first = reader(topic.url)
+    first.to_the_end()
+    topic.expire(0, before=50)
+    second = reader(topic.url, like=first)
+    assert second.to_the_end() == list(range(50))
+    assert accept(second) == 0
+
+
+def test_a_topic_re_created_under_a_running_reader_is_never_read_from_the_middle(broker, reader):
+    topic = broker.topic(2)
+    topic.send(numbered(0, 10))
+    one = reader(topic.url)
+    one.to_the_end()
+    topic.delete()
+    topic.create(1)
+    topic.send(numbered(100, 150))
+
+    def read_on():
+        try:
+            one.step()
+        except UnavailableError:
+            one.source.rewind()
+        return len(one.numbers) > 10
+
+    with pytest.raises(GapError, match="re-created"):
+        eventually(read_on)
+    assert accept(one) == 2
+    one.until(lambda: len(one.numbers) >= 60)
+    assert sorted(one.numbers) == [*range(10), *range(100, 150)]
+
+
+def test_a_partition_that_ends_before_the_position_is_a_gap(broker, reader):
+    topic = broker.topic()
+    topic.send(numbered(0, 10))
+    one = reader(topic.url)
+    one.bookmarks[f"kafka:{topic.name}/0"] = Bookmark(25, 25, "")
+    with pytest.raises(GapError, match="read to offset 25, but now ends at 10"):
+        one.to_the_end()

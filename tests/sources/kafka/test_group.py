@@ -1,0 +1,69 @@
+import pytest
+from kafka import KafkaConsumer
+
+from stream_bayes.errors import SourceError
+from tests.services import eventually
+from tests.sources.kafka.reader import numbered
+
+
+def shares(broker, group):
+    """How many partitions each member has, as a lag monitor sees it."""
+    with broker.admin() as admin:
+        described = admin.describe_groups([group])[group]
+    return described["group_state"] == "Stable" and sorted(
+        sum(
+            len(topic["partitions"]) for topic in member["member_assignment"]["assigned_partitions"]
+        )
+        for member in described["members"]
+    )
+
+
+def test_workers_of_one_store_share_the_partitions_and_take_over_from_each_other(broker, reader):
+    topic = broker.topic(4)
+    first = reader(topic.url, follow=True)
+    second = reader(topic.url, follow=True, like=first, client="kafka-python")
+    first.until(lambda: shares(broker, f"stream-bayes-{reader.store_id}") == [2, 2], second)
+    topic.send(numbered(0, 100))
+    first.until(lambda: len(first.numbers) >= 100, second)
+    second.source.close()
+    topic.send(numbered(100, 200))
+    first.until(lambda: len(first.numbers) >= 200)
+    assert sorted(first.numbers) == list(range(200))
+
+
+def test_workers_with_other_models_stores_or_topics_each_get_every_partition(broker, reader):
+    topic, other = broker.topic(2), broker.topic(3)
+    options = {"follow": True, "group": topic.name}
+    readers = [
+        reader(topic.url, models=["a"], **options),
+        reader(topic.url, models=["b"], **options),
+        reader(topic.url, models=["a"], store_id="another", **options),
+        reader(other.url, models=["a"], **options),
+    ]
+    readers[0].until(lambda: shares(broker, topic.name) == [2, 2, 2, 3], *readers[1:])
+    topic.send(numbered(0, 30))
+    other.send(numbered(0, 30))
+    readers[0].until(lambda: all(len(each.numbers) >= 30 for each in readers), *readers[1:])
+    assert [sorted(each.numbers) for each in readers] == [list(range(30))] * 4
+
+
+def test_a_worker_that_stops_reading_leaves_the_group_and_can_come_back(
+    broker, reader, monkeypatch
+):
+    topic = broker.topic(2)
+    one = reader(topic.url, follow=True, group=topic.name)
+    one.to_the_end()
+    with monkeypatch.context() as patch:
+        patch.setattr("stream_bayes.sources.kafka.group._STUCK_SECONDS", 0)
+        one.step()
+    eventually(lambda: not shares(broker, topic.name))
+    topic.send(numbered(0, 10))
+    one.until(lambda: len(one.numbers) == 10 and shares(broker, topic.name) == [2])
+
+
+def test_another_programs_group_is_refused_rather_than_robbed(broker, reader):
+    topic = broker.topic()
+    with KafkaConsumer(topic.name, bootstrap_servers=broker.address, group_id=topic.name) as theirs:
+        eventually(lambda: theirs.poll(500) or theirs.assignment(), every=0)
+        with pytest.raises(SourceError, match="another program uses the consumer group"):
+            reader(topic.url, follow=True, group=topic.name).to_the_end()

@@ -1,0 +1,121 @@
+import pytest
+
+from stream_bayes.sources.source import BEGINNING, Bookmark
+from tests.services import eventually
+from tests.sources.kafka.reader import numbered
+
+
+def test_every_partition_is_read_to_its_end_in_every_codec(broker, reader):
+    topic = broker.topic(3)
+    for place, codec in enumerate(["none", "gzip", "snappy", "lz4", "zstd"]):
+        topic.send(numbered(place * 600, (place + 1) * 600), codec=codec)
+    one = reader(topic.url)
+    assert one.to_the_end() == list(range(3000))
+    assert {name: bookmark.resume for name, bookmark in one.bookmarks.items()} == {
+        f"kafka:{topic.name}/{partition}": 1000 for partition in range(3)
+    }
+    assert (one.source.lag, one.source.progress) == (0, 1)
+
+
+def test_an_empty_topic_ends_at_once_and_each_partition_gets_a_position(broker, reader):
+    one = reader(broker.topic(2).url)
+    assert one.to_the_end() == []
+    assert [bookmark.resume for bookmark in one.bookmarks.values()] == [0, 0]
+
+
+def test_reading_resumes_in_the_middle_of_a_compressed_batch(broker, reader):
+    topic = broker.topic()
+    topic.send(numbered(0, 500), codec="zstd", **{"linger.ms": 5000})
+    one = reader(topic.url)
+    one.bookmarks[f"kafka:{topic.name}/0"] = Bookmark(123, 123, "")
+    assert one.to_the_end() == list(range(123, 500))
+
+
+def test_aborted_records_are_left_out_and_markers_are_passed(broker, reader):
+    topic = broker.topic()
+    topic.send_transaction(numbered(0, 10), commit=True)
+    topic.send_transaction(numbered(10, 20), commit=False)
+    topic.send(numbered(20, 30))
+    topic.send_transaction(numbered(30, 40), commit=False)
+    one = reader(topic.url, follow=True)
+    one.until(lambda: one.batches and one.batches[-1].end == 43)
+    assert one.numbers == [*range(10), *range(20, 30)]
+    assert one.source.lag == 0
+
+
+def test_an_open_transaction_holds_back_what_follows_it_but_not_the_end(broker, reader):
+    topic = broker.topic()
+    topic.send(numbered(0, 5))
+    producer = topic.begin_transaction(numbered(5, 10))
+    topic.send(numbered(10, 15))
+    one = reader(topic.url)
+    assert one.to_the_end() == list(range(5))
+    producer.commit_transaction(60)
+    one.until(lambda: len(one.numbers) >= 15)
+    assert one.numbers == list(range(15))
+
+
+def test_a_rewind_reads_again_from_the_bookmarks(broker, reader):
+    topic = broker.topic()
+    topic.send(numbered(0, 100))
+    one = reader(topic.url)
+    one.to_the_end()
+    ((name, bookmark),) = one.bookmarks.items()
+    one.bookmarks[name] = bookmark._replace(resume=90)
+    one.source.rewind()
+    assert not one.source.caught_up
+    assert one.to_the_end() == sorted([*range(100), *range(90, 100)])
+
+
+def test_a_model_added_later_starts_at_the_first_offset_that_is_kept(broker, reader):
+    topic = broker.topic()
+    topic.send(numbered(0, 100))
+    topic.expire(0, before=40)
+    one = reader(topic.url)
+    one.bookmarks[f"kafka:{topic.name}/0"] = Bookmark(BEGINNING, 100, "")
+    assert one.to_the_end() == list(range(40, 100))
+
+
+def test_the_other_client_goes_on_where_this_one_stopped(broker, reader, client):
+    topic = broker.topic(2)
+    topic.send(numbered(0, 50))
+    first = reader(topic.url)
+    first.to_the_end()
+    topic.send(numbered(50, 80))
+    other = "confluent" if client == "kafka-python" else "kafka-python"
+    assert reader(topic.url, client=other, like=first).to_the_end() == list(range(80))
+
+
+def test_the_key_headers_and_timestamp_are_fields(broker, reader):
+    topic = broker.topic()
+    producer = topic.producer()
+    producer.produce(topic.name, b'{"n": 0}', b"ann", headers={"kind": b"buy"}, timestamp=1234)
+    producer.produce(topic.name, b'{"n": 1}', timestamp=5678)
+    producer.flush()
+    one = reader(topic.url)
+    one.to_the_end()
+    columns = one.batches[0].records.decode(["$key", "$headers.kind", "$timestamp"]).columns
+    assert columns["$key"].to_list() == ["ann", None]
+    assert columns["$headers.kind"].to_list() == ["buy", None]
+    assert [int(stamp) for stamp in columns["$timestamp"]] == [1234, 5678]
+
+
+def test_a_record_larger_than_a_fetch_is_read(broker, reader):
+    topic = broker.topic()
+    topic.send([{"n": 0}, {"n": 1, "padding": "x" * 3_000_000}, {"n": 2}], codec="none")
+    small = {"fetch_max_bytes": 10_000, "max_partition_fetch_bytes": 10_000}
+    assert reader(topic.url, kafka=small).to_the_end() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("follow", [False, True])
+def test_the_group_gets_only_offsets_that_are_in_the_store(broker, reader, follow):
+    topic = broker.topic()
+    topic.send(numbered(0, 30))
+    one = reader(topic.url, follow=follow, group=topic.name)
+    one.to_the_end()
+    topic.send(numbered(30, 40))
+    eventually(lambda: one.source.poll(one.bookmarks.copy, 0.1))
+    one.source.close()
+    with broker.admin() as admin:
+        offsets = admin.list_group_offsets(topic.name)[topic.name]
+    assert [committed.offset for committed in offsets.values()] == [30]
