@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 from cyclopts import App, Group, Parameter
 
-from stream_bayes.cli import configured, demo, quick, upkeep
+from stream_bayes.cli import configured, demo, predict, quick, upkeep
 
 app = App(
     name="stream-bayes",
@@ -22,6 +22,7 @@ app.command(quick.experiment, group=_QUICK)
 app.command(quick.classify, group=_QUICK)
 app.command(configured.run, group=_CONFIGURED)
 app.command(configured.show, group=_CONFIGURED)
+app.command(predict.predict, group=_CONFIGURED)
 app.command(upkeep.reset, group=_UPKEEP)
 app.command(upkeep.skip_gap, group=_UPKEEP)
 app.command(upkeep.backup, group=_UPKEEP)

@@ -14,7 +14,7 @@ from stream_bayes import limits
 from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.events.events import Events
 from stream_bayes.events.paths import check_field, value_at
-from stream_bayes.events.records import Fault, Mask
+from stream_bayes.events.records import Fault
 from stream_bayes.models.classifier import late_labels, performance
 from stream_bayes.models.classifier.features import (
     check_name,
@@ -34,8 +34,6 @@ from stream_bayes.models.model import Counts, FieldUse, Model, Past, Tally, View
 from stream_bayes.report import Curve, Group
 from stream_bayes.settings import Names, about, listed, setting_named
 
-_POSTED = "$posted"
-"""Marks an event that was posted to this very model, and so need not meet `where`."""
 _TOO_MANY_CLASSES = f"a new label, past the limit of {limits.CLASSES:,} classes"
 
 Cost = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
@@ -101,15 +99,10 @@ class Classifier(Model):
             )
 
     def _fields(self) -> list[FieldUse]:
-        posted = [FieldUse(_POSTED, "where", required=False)] if self.where else []
-        return [*super()._fields(), *posted, *self._own_fields()]
+        return [*super()._fields(), *self._own_fields()]
 
     def _has_state(self) -> bool:
         return self.key is not None
-
-    def _wanted(self, events: Events) -> Mask:
-        wanted = super()._wanted(events)
-        return wanted | events.has(_POSTED) if self.where else wanted
 
     def _faults(self, events: Events) -> Iterator[Fault]:
         if self.key is None:
@@ -178,7 +171,7 @@ class Classifier(Model):
 
         Raises InputError, which names the field, if the event would be rejected.
         """
-        event: dict[str, Any] = {_POSTED: True} if self.where else {}
+        event: dict[str, Any] = {}
         if features is not None:
             features_of(self._layout, features)
             event |= {name: value_at(features, name) for name in self._layout.features}
@@ -195,12 +188,10 @@ class Classifier(Model):
         return event
 
     def _prediction(self, mirror: ClassifierMirror, values: Sequence[str | None]) -> Prediction:
-        entries = self._layout.entries_of(values)
-        with mirror.lock:
-            if mirror.predictor is None:
-                mirror.predictor = Predictor(self._layout, mirror, self.smoothing, self.costs)
-            predictor: Predictor = mirror.predictor
-            return predictor.predict(entries)
+        if mirror.predictor is None:
+            mirror.predictor = Predictor(self._layout, mirror, self.smoothing, self.costs)
+        predictor: Predictor = mirror.predictor
+        return predictor.predict(self._layout.entries_of(values))
 
     def _lessons(self, events: Events, past: Past) -> tuple[Lessons, Tally]:
         """What the events teach, and what else they change."""

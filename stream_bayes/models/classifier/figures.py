@@ -13,6 +13,7 @@ _MOST_PAIRS_SHOWN = 5
 class ClassRow(RateRow, kw_only=True):
     own_labels: ClassVar = ("class",)
 
+    successes: Annotated[int, figure("Labelled events of this class", "count", heading="events")]
     precision: Annotated[
         float | None, figure("Of the decisions for this class, the share that were right", "rate")
     ]

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import compress, count, repeat
-from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -22,8 +21,6 @@ Sums = dict[str, tuple[int, int]]
 
 class ClassifierMirror:
     def __init__(self, tables: int) -> None:
-        self.lock = Lock()
-        """Held while adding. A reader in another thread holds it too."""
         self.classes: list[str] = []
         """Sorted, so that ties fall the same way whichever class came first."""
         self.class_counts: Floats = np.zeros(0)
@@ -48,15 +45,13 @@ class ClassifierMirror:
     def add(self, table: str, rows: pl.DataFrame) -> None:
         if rows.is_empty():
             return
+        self.predictor = None
         if table == ENTRIES:
-            self._add_entries(rows)
-            return
-        with self.lock:
-            self.predictor = None
-            if table == CLASSES:
-                columns = self._columns(rows["key"])
-                self.class_counts[columns] += rows["n"].to_numpy()
-                return
+            self._add_entries(rows["key"], rows["n"].to_numpy())
+        elif table == CLASSES:
+            columns = self._columns(rows["key"])
+            self.class_counts[columns] += rows["n"].to_numpy()
+        else:
             sums = self.sums[table]
             for key, n, total in rows.select("key", "n", "total").iter_rows():
                 old_n, old_total = sums.pop(key, (0, 0))
@@ -71,25 +66,21 @@ class ClassifierMirror:
         """The entries' rows: −1 for one that has none."""
         return np.fromiter(map(self.rows.get, names, repeat(-1)), np.intp, len(names))
 
-    def _add_entries(self, added: pl.DataFrame) -> None:
-        keys = added["key"]
+    def _add_entries(self, keys: pl.Series, added: Indices) -> None:
         classes = keys.str.split("\t").list.last()
         names = keys.str.strip_suffix(classes).str.strip_suffix("\t")
-        listed, counts = names.to_list(), added["n"].to_numpy()
-        with self.lock:
-            self.predictor = None
-            columns, rows = self._columns(classes), self.find(listed)
-            if (new := rows < 0).any():
-                self._append(names.filter(new).unique())
-                rows[new] = self.find(names.filter(new).to_list())
-            # Taking back what a full vocabulary never held must not leave a negative count.
-            counts = np.maximum(counts, -self.counts[rows, columns])
-            touched = np.flatnonzero(np.bincount(rows))
-            was_seen = self.seen[touched] > 0
-            self.counts[rows, columns] += counts
-            np.add.at(self.seen, rows, counts)
-            np.add.at(self.totals, (self.tables[rows], columns), counts)
-            np.add.at(self.sizes, self.tables[touched], 1.0 * (self.seen[touched] > 0) - was_seen)
+        columns, rows = self._columns(classes), self.find(names.to_list())
+        if (new := rows < 0).any():
+            self._append(names.filter(new).unique())
+            rows[new] = self.find(names.filter(new).to_list())
+        # Taking back what a full vocabulary never held must not leave a negative count.
+        steps = np.maximum(added, -self.counts[rows, columns])
+        touched = np.flatnonzero(np.bincount(rows))
+        was_seen = self.seen[touched] > 0
+        self.counts[rows, columns] += steps
+        np.add.at(self.seen, rows, steps)
+        np.add.at(self.totals, (self.tables[rows], columns), steps)
+        np.add.at(self.sizes, self.tables[touched], 1.0 * (self.seen[touched] > 0) - was_seen)
 
     def _append(self, names: pl.Series) -> None:
         start, end = len(self.names), len(self.names) + len(names)

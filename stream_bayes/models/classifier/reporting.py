@@ -3,7 +3,6 @@
 import numpy as np
 
 from stream_bayes import limits
-from stream_bayes.errors import some_of
 from stream_bayes.models.classifier import insight, performance
 from stream_bayes.models.classifier.costs import Costs, cost_warnings
 from stream_bayes.models.classifier.figures import ClassifierReport, ClassRow, LateLabels
@@ -101,7 +100,4 @@ def _warnings(report: ClassifierReport, max_values: int) -> list[str]:
             f"There are {limits.CLASSES:,} classes, the most allowed, so a new label is rejected. "
             "Is `label` the right field?"
         )
-    unseen = [feature.feature for feature in report.features if not feature.values]
-    if unseen and report.tested and not report.vocabulary_full:
-        warnings.append(f"No labelled event has had a value for {some_of(unseen)}.")
     return warnings

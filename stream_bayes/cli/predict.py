@@ -1,0 +1,130 @@
+"""The command that asks a classifier about each event of a source."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
+
+from stream_bayes.cli.options import READING, ConfigArgument, ReadingFlags, SourceArgument
+from stream_bayes.cli.terminal import say
+from stream_bayes.errors import ConfigError, InputError, did_you_mean
+
+if TYPE_CHECKING:
+    from stream_bayes.events.records import Records
+    from stream_bayes.models import Classifier
+    from stream_bayes.reporter import Reporter
+    from stream_bayes.sources.settings import SourceSettings
+
+_POLL_SECONDS = 0.25
+_EVENTS_PER_WRITE = 1_000
+_SAMPLED = 500
+
+
+def predict(
+    config: ConfigArgument,
+    model: str,
+    source: SourceArgument,
+    /,
+    *,
+    store: str | None = None,
+    reading: ReadingFlags = READING,
+) -> None:
+    """Print a line of JSON for each event: a classifier's prediction, or why there is none.
+
+    Nothing is learned. With --id, each line has its event's id too.
+
+    Args:
+        model: The name of one of the config's classifiers.
+        store: Use this store in place of the config's.
+    """
+    from stream_bayes.cli.stores import open_to_read
+    from stream_bayes.config import load_config
+    from stream_bayes.models import Classifier
+    from stream_bayes.reporter import Reporter
+
+    loaded, settings = load_config(config), reading.settings(source)
+    classifier = loaded.model(model)
+    if not isinstance(classifier, Classifier):
+        raise ConfigError(f'"{model}" is not one of the [classifiers], so it doesn\'t predict.')
+    with closing(open_to_read(store or loaded.store)) as database:
+        reporter = Reporter(loaded, database)
+        reporter.refresh()
+        answering = _Answering(reporter, model, classifier, settings)
+        for records in _read_to_end(settings, reporter):
+            answering.answer(records)
+    answering.sum_up()
+
+
+def _read_to_end(settings: "SourceSettings", reporter: "Reporter") -> Iterator["Records"]:
+    from stream_bayes.sources import HTTP, open_source
+    from stream_bayes.sources.settings import Opening
+    from stream_bayes.store.inbox import Inbox
+
+    if settings.url == HTTP:
+        raise ConfigError("over HTTP, `run` the config and post to /v1/models/MODEL/predict.")
+    # An id of its own keeps it out of the workers' consumer group.
+    own_id = uuid4().hex
+    opening = Opening(
+        name="predict", follow=False, store_id=lambda: own_id, mailbox=Inbox(reporter.database)
+    )
+    with closing(open_source(settings, opening)) as source:
+        while not (source.caught_up or source.exhausted):
+            yield from (batch.records for batch in source.poll(dict, _POLL_SECONDS))
+
+
+class _Answering:
+    def __init__(
+        self, reporter: "Reporter", name: str, model: "Classifier", settings: "SourceSettings"
+    ) -> None:
+        self._reporter, self._name, self._model, self._settings = reporter, name, model, settings
+        self._unseen = list(model._layout.features)
+        self._fields_seen: set[str] = set()
+        self._predicted = 0
+        self._reasons: Counter[str] = Counter()
+
+    def answer(self, records: "Records") -> None:
+        import msgspec
+        import numpy as np
+
+        from stream_bayes.events.events import read_events
+
+        events = read_events(records, self._model._layout.features, self._settings)
+        reasons = np.full(len(events), "", dtype=object)
+        for reason, mask in reversed([*events.faults, *self._model._feature_faults(events)]):
+            reasons[mask] = reason
+        self._unseen = [field for field in self._unseen if not events.has(field).any()]
+        if self._unseen and not self._fields_seen:
+            self._fields_seen = {field for event in records.sample(_SAMPLED) for field in event}
+        ids, places = events.ids, np.arange(len(events))
+        for start in range(0, len(events), _EVENTS_PER_WRITE):
+            part = places // _EVENTS_PER_WRITE == start // _EVENTS_PER_WRITE
+            sound = events.filter(part & (reasons == ""))
+            predictions = iter(self._reporter.predict_many(self._name, sound))
+            lines: list[dict[str, Any]] = [
+                {"error": reason} if reason else msgspec.structs.asdict(next(predictions))
+                for reason in reasons[part]
+            ]
+            if ids is not None:
+                lines = [
+                    {"id": id_} | one for id_, one in zip(ids.filter(part), lines, strict=True)
+                ]
+            sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(lines))
+            sys.stdout.buffer.flush()
+            self._predicted += len(sound)
+        self._reasons.update(filter(None, reasons))
+
+    def sum_up(self) -> None:
+        """Say what went wrong, and fail if no line can be of use."""
+        if self._reasons:
+            reasons = "; ".join(f"{why} ({n:,})" for why, n in self._reasons.most_common())
+            if not self._predicted:
+                raise InputError(f"nothing could be predicted: {reasons}")
+            say(f"{self._name}: no prediction for {self._reasons.total():,}: {reasons}")
+        for field in self._unseen if self._predicted else ():
+            hint = did_you_mean(field, self._fields_seen - {field})
+            message = f'{self._name}: no event has a field "{field}".{hint}'
+            if self._unseen == self._model._layout.features:
+                raise InputError(f"{message} With no features, each line is only the prior.")
+            say(message)

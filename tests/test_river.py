@@ -1,0 +1,77 @@
+import doctest
+import math
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from river import checks, compose, datasets, evaluate, metrics, preprocessing
+
+import stream_bayes.river
+from stream_bayes import Classifier, Updater
+from stream_bayes.errors import ConfigError, InputError
+from stream_bayes.river import NaiveBayes
+
+features = st.fixed_dictionaries(
+    {},
+    optional={
+        "t": st.lists(st.sampled_from(["a", "B", "b", "好吃", "12!"]), max_size=4).map(" ".join),
+        "c": st.sampled_from(["p", "q", 3, 17, 16, None]),
+        "x": st.sampled_from([0.0, 1.0, 1, 1.01, -7.5, 1e9, math.nan]),
+    },
+)
+
+
+def test_it_passes_every_one_of_rivers_checks():
+    assert not NaiveBayes()._unit_test_skips()
+    checks.check_estimator(NaiveBayes())
+
+
+def test_its_example_runs():
+    assert doctest.testmod(stream_bayes.river) == (0, 4)
+
+
+def test_it_learns_in_a_pipeline():
+    model = compose.Discard("is_popular") | preprocessing.MinMaxScaler() | NaiveBayes()
+    assert (
+        evaluate.progressive_val_score(datasets.Phishing(), model, metrics.Accuracy()).get() > 0.85
+    )
+
+
+@settings(max_examples=40)
+@given(st.lists(st.tuples(features, st.sampled_from("ABC")), max_size=15), features)
+def test_its_probabilities_are_the_classifiers_map(stream, query):
+    single = NaiveBayes(text="t", smoothing=0.5)
+    for x, y in stream:
+        single.learn_one(x, y)
+    model = Classifier(label="y", text="t", category="c", number="x", smoothing=0.5)
+    with Updater({"model": model}) as updater:
+        updater.update([x | {"y": y} for x, y in stream])
+        assert single.predict_proba_one(query) == pytest.approx(updater.predict("model", query).map)
+
+
+def test_labels_keep_their_type_and_1_is_1_point_0():
+    model = NaiveBayes()
+    model.learn_one({"x": 1}, 0)
+    model.learn_one({"x": 2.0}, 1)
+    assert (model.predict_one({"x": 1.0}), model.predict_one({"x": 2})) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "message"),
+    [
+        ({"a": "p", "b": [1]}, "B", "b: a list is no category"),
+        ("a text", "B", "x must be a dict"),
+        ({"a": "p"}, None, "y: None is no label"),
+        ({"a": "p"}, math.nan, "y: nan is no label"),
+    ],
+)
+def test_a_bad_event_is_refused_and_changes_nothing(x, y, message):
+    model = NaiveBayes()
+    with pytest.raises(InputError, match=message):
+        model.learn_one(x, y)
+    assert vars(model) == vars(NaiveBayes())
+
+
+def test_smoothing_must_be_above_zero():
+    with pytest.raises(ConfigError, match="smoothing"):
+        NaiveBayes(smoothing=0)
