@@ -1,6 +1,7 @@
 """CSV and TSV. Rows are found here, so that a bad one fails alone; polars parses them."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -40,6 +41,7 @@ class Delimited:
         """How much of the title and header is still to be passed."""
         separator = re.escape(self._separator)
         self._empty_row = re.compile(rb'(?:[\s%b]|"")*' % separator)
+        self._header_again = re.compile(re.escape(self._header_line) + rb"\r?$", re.MULTILINE)
         self._quoted = re.compile(rb' *"((?:[^"]++|"")*+)("[ \r]*)?')
         self._bare = re.compile(rb"[^%b\n]*" % separator)
 
@@ -78,7 +80,7 @@ class Delimited:
         starts, ends = line_spans(text, breaks)
         cells = np.searchsorted(separators, ends) - np.searchsorted(separators, starts) + 1
         odd = (cells != len(self._header.names)) | (ends - starts > limits.RECORD_BYTES)
-        if odd.any() or self._header_line in text:
+        if odd.any() or self._header_again.search(text):
             return None
         rows = len(starts)
         kept = ~self._are_empty(text, starts, ends)
@@ -120,7 +122,7 @@ class Delimited:
             row
             for row in seen
             if not self._empty_row.fullmatch(text, row.start, row.end)
-            and text[row.start : row.end].rstrip(b"\r") != self._header_line
+            and text[row.start : row.end].removeprefix(BOM_UTF8).rstrip(b"\r") != self._header_line
         ]
 
         def records(offsets: Offsets) -> RowRecords:

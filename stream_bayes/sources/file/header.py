@@ -4,16 +4,17 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import dropwhile, islice
 from typing import NamedTuple
 
 from stream_bayes.errors import InputError
 
 SEPARATORS = ",;\t|"
 ROWS_SEEN = 100
+_FEW_LINES = 8
 
 _HINT = re.compile(r'"?sep=(.)"?[,;\t]*\r?\n', re.IGNORECASE)
-_NUMBER = re.compile(r"[-+]?[0-9][0-9.,]*")
+_FIGURE = re.compile(r"[-+]?[0-9][-+0-9.,/: TZ]*|true|false|yes|no", re.IGNORECASE)
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 # No text holds it, so it splits nothing: the separator of a table with one column.
 _NO_SEPARATOR = "\x1f"
@@ -65,6 +66,9 @@ def find_header(head: str, separator: str | None, final: bool) -> Header | None:
         for one in separator or SEPARATORS
         if (reading := _read_with(head, skipped, one)) and _is_plausible(reading, bool(separator))
     ]
+    is_early = not final and head.count("\n") < _FEW_LINES
+    if is_early and (head.count('"') % 2 or (not readings and set(head) & set(SEPARATORS))):
+        return None
     best = _best(readings) or _read_with(head, skipped, _NO_SEPARATOR)
     if best is None or not (best.below or final):
         return None
@@ -82,37 +86,59 @@ def find_header(head: str, separator: str | None, final: bool) -> Header | None:
 
 
 def header_index(rows: Sequence[Sequence[str]]) -> int:
-    """The first row that is about as wide as most are. Narrower ones above it are a title."""
-    widths = [filled_width(row) for row in rows]
-    usual = max(Counter(widths).items(), key=lambda seen: (seen[1], seen[0]))[0]
-    for index, row in enumerate(rows):
-        filled = sum(bool(cell.strip()) for cell in row)
-        if widths[index] >= usual and 2 * filled >= usual:
+    """The first row that is about as wide as most are, unless it is plainly a title."""
+    filled = [index for index, row in enumerate(rows) if filled_width(row)]
+    widths = Counter(width for row in rows if (width := filled_width(row)) > 1)
+    usual = max(widths, key=lambda width: (widths[width], width), default=1)
+    for place, index in enumerate(filled):
+        row, below = rows[index], [rows[later] for later in filled[place + 1 :]]
+        cells, width = sum(bool(cell.strip()) for cell in row), filled_width(row)
+        stands_apart = index + 1 not in filled or row[0].startswith("#") or _has_figure(row)
+        if stands_apart and any(
+            _heads_figures(below[n], below[n + 1 :]) for n in range(len(below[:3]))
+        ):
+            continue
+        if width >= usual and 2 * cells >= usual:
             return index
-        if filled > 1 and widths[index] + 1 >= usual and _names_numbers(row, rows[index + 1 :]):
+        if (
+            cells > 1
+            and not _has_figure(row)
+            and below
+            and _has_figure(below[0])
+            and not stands_apart
+            and width * 2 >= usual
+        ):
             return index
-    return 0
+    return filled[0]
 
 
-def _names_numbers(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
-    """Whether the next row is data, so that this one is the header even if it is narrower."""
-    return bool(below) and _has_number(below[0]) and not _has_number(row)
+def _heads_figures(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Whether a row is all words, with nothing but figures under one of them."""
+    whole = [other for other in below if len(other) >= len(row)]
+    if _has_figure(row) or not whole:
+        return False
+    return any(
+        cell.strip() and all(_has_figure([other[column]]) for other in whole)
+        for column, cell in enumerate(row)
+    )
 
 
 def filled_width(cells: Sequence[str]) -> int:
     return next((place for place in range(len(cells), 0, -1) if cells[place - 1].strip()), 0)
 
 
-def _has_number(cells: Sequence[str]) -> bool:
-    return any(_NUMBER.fullmatch(cell.strip()) for cell in cells)
+def _has_figure(cells: Sequence[str]) -> bool:
+    return any(_FIGURE.fullmatch(cell.strip()) for cell in cells)
 
 
 def _read_with(head: str, skipped: int, separator: str) -> _Reading | None:
-    rows = list(islice(_rows(head, skipped, separator), ROWS_SEEN))
-    if not rows:
+    rows = dropwhile(lambda row: not filled_width(row.cells), _rows(head, skipped, separator))
+    seen = list(islice(rows, ROWS_SEEN))
+    filled = [index for index, row in enumerate(seen) if filled_width(row.cells)]
+    if not filled:
         return None
-    index = header_index([row.cells for row in rows])
-    return _Reading(separator, rows[index], rows[index + 1 :])
+    header = header_index([row.cells for row in seen])
+    return _Reading(separator, seen[header], [seen[index] for index in filled if index > header])
 
 
 def _rows(head: str, start: int, separator: str) -> Iterator[_Row]:
@@ -131,18 +157,18 @@ def _rows(head: str, start: int, separator: str) -> Iterator[_Row]:
             cells = next(reader)
         except csv.Error:
             continue
-        if filled_width(cells):
-            yield _Row(cells, begun, end)
+        yield _Row(cells, begun, end)
 
 
 def _is_plausible(reading: _Reading, named: bool) -> bool:
     if named:
         return True
     cells = reading.header.cells
-    if reading.header.start and all(_NUMBER.fullmatch(cell.strip()) for cell in cells):
+    if len(cells) < 2 or not reading.header.start:
+        return len(cells) > 1
+    if all(_has_figure([cell]) for cell in cells):
         return False  # One column of numbers with decimal commas.
-    is_first = not reading.header.start
-    return len(cells) > 1 and (is_first or 2 * len(reading.fitting) >= len(reading.below))
+    return 2 * len(reading.fitting) >= max(len(reading.below), 1)
 
 
 def _best(readings: list[_Reading]) -> _Reading | None:

@@ -51,6 +51,7 @@ def digest(record: bytes) -> int:
 
 
 class Mark(msgspec.Struct, frozen=True, array_like=True):
+    partition: str
     home: str
     """The path that the source found it at, or that it was rotated from."""
     turn: int
@@ -61,11 +62,6 @@ class Mark(msgspec.Struct, frozen=True, array_like=True):
     content: Content = Content()
     ended: bool = False
     """Whether the position is the end of the file as stamped."""
-
-    @property
-    def partition(self) -> str:
-        sheet = f"[{self.sheet}]" if self.sheet else ""
-        return f"file:{self.home}{sheet}" + (f"#{self.turn}" if self.turn > 1 else "")
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()

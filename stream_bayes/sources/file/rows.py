@@ -6,6 +6,7 @@ import polars as pl
 
 from stream_bayes.errors import InputError
 from stream_bayes.events.frames import FrameRecords
+from stream_bayes.events.paths import readings_of
 from stream_bayes.events.reading import Reading
 from stream_bayes.events.records import Decoded, Fault
 from stream_bayes.sources.file.pieces import Offsets
@@ -36,16 +37,14 @@ class RowRecords(FrameRecords):
         return self._unread.get(index) or super().raw(index)
 
     def _check_is_one_column(self, field: str) -> None:
-        first, *others = [
-            unique
-            for name, unique in zip(self._names, self._unique, strict=True)
-            if field == name or field.startswith(f"{name}.")
-        ] or [""]
-        if any(not self._frame[first].equals(self._frame[other]) for other in others):
-            raise InputError(
-                f'{len(others) + 1} columns are called "{first}", and they differ. '
-                "Rename all but one in the header."
-            )
+        for first, _ in readings_of(field, self._unique):
+            pairs = zip(self._names, self._unique, strict=True)
+            twins = [unique for name, unique in pairs if name == first]
+            if any(not self._frame[first].equals(self._frame[twin]) for twin in twins):
+                raise InputError(
+                    f'{len(twins)} columns are called "{first}", and they differ. '
+                    "Rename all but one in the header."
+                )
 
 
 def _unique(names: Sequence[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """The rows of one sheet of an .xlsx workbook."""
 
+import logging
 import zipfile
 from typing import BinaryIO
 
@@ -12,6 +13,9 @@ from stream_bayes.events.reading import Reading
 from stream_bayes.sources.file.header import ROWS_SEEN, header_index
 from stream_bayes.sources.file.rows import RowRecords
 from stream_bayes.sources.file.tables import Table
+
+# It warns of every empty column.
+logging.getLogger("fastexcel").setLevel(logging.ERROR)
 
 
 def sheet_table(file: BinaryIO, reading: Reading) -> Table:
@@ -34,16 +38,16 @@ def _cells(workbook: fastexcel.ExcelReader, name: str | None) -> tuple[list[str]
     sheet = _chosen(workbook, name)
     texts = sheet.to_polars()
     is_filled = texts.select(pl.any_horizontal(pl.all().str.strip_chars() != "")).to_series()
-    first = is_filled.arg_true()[:ROWS_SEEN]
-    if first.is_empty():
+    if not is_filled.any():
         raise InputError("it is empty.")
-    rows = texts[first].fill_null("").rows()
+    first = is_filled.arg_true()[0]
+    rows = texts.slice(first, ROWS_SEEN).fill_null("").rows()
     header = header_index(rows)
-    below = first[header] + 1
+    below = first + header + 1
     texts = texts[below:]
     # As text, a number is rounded to nine decimals; so a column of numbers is taken as it is.
     typed = workbook.load_sheet(
-        sheet.name, header_row=None, skip_rows=lambda row: row < below, schema_sample_rows=None
+        sheet.name, header_row=None, skip_rows=below, schema_sample_rows=None
     ).to_polars()
     numbers = [
         column
@@ -59,7 +63,7 @@ def _chosen(workbook: fastexcel.ExcelReader, name: str | None) -> fastexcel.Exce
     if name is not None and name not in names:
         raise InputError(f'it has no sheet "{name}".{did_you_mean(name, names)}')
     sheets = [
-        workbook.load_sheet(one, header_row=None, dtypes="string")
+        workbook.load_sheet(one, header_row=None, skip_rows=0, dtypes="string")
         for one in (names if name is None else [name])
     ]
     filled = [sheet for sheet in sheets if sheet.height]

@@ -9,10 +9,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from stream_bayes.errors import InputError
+from stream_bayes.events.json_records import JsonRecords
+from stream_bayes.events.records import Records
 from stream_bayes.sources.file.cursors import Cursor, Cursors, FileChangedError, file_named
-from stream_bayes.sources.file.identity import Identification, Partition, is_settled
+from stream_bayes.sources.file.identity import Identification, is_settled
 from stream_bayes.sources.file.listing import File, Pattern, files_at, is_pipe, reading_order
 from stream_bayes.sources.file.marks import Stamp, decode_mark
+from stream_bayes.sources.file.partitions import Partition, Sighting
 from stream_bayes.sources.file.pieces import PIECE_BYTES
 from stream_bayes.sources.settings import Opening, SourceSettings
 from stream_bayes.sources.source import Batch, Bookmarks, Gap, GapError, Source
@@ -36,6 +39,11 @@ class _Task:
     drained: tuple[Stamp, bool] | None = None
     """The file when it last had no more to give, and whether its end was taken as final."""
 
+    def is_in_doubt(self, now: File) -> bool:
+        """Whether the file has shrunk, or has changed while there is nothing to know it by."""
+        old, new = self.file.stamp, now.stamp
+        return new.size < old.size or (new != old and not self.partition.furthest)
+
 
 class FileSource(Source):
     seeks_cheaply = True
@@ -49,14 +57,16 @@ class FileSource(Source):
         return super().__new__(cls)
 
     def __init__(self, settings: SourceSettings, opening: Opening) -> None:
-        self._sheet, self._follow = settings.sheet, opening.follow
+        self._settings, self._sheet, self._follow = settings, settings.sheet, opening.follow
         self._pattern = Pattern(settings.url)
         self._cursors = Cursors(settings)
         self._partitions: list[Partition] | None = None
         self._tasks: list[_Task] = []
-        self._watched: set[str] = set()
+        self._sightings: dict[str, Sighting] = {}
         self._places: set[tuple[str, tuple[int, int]]] | None = None
         """Which file was at which path when they were identified; None to identify them again."""
+        self._untold: set[File] = set()
+        """Files that can only be told once they hold more."""
         self._next_look = 0.0
         self._has_looked = False
 
@@ -91,7 +101,7 @@ class FileSource(Source):
 
     def _stored(self, bookmarks: Bookmarks) -> list[Partition]:
         known = [
-            Partition(decode_mark(mark), resume, furthest, watched=name in self._watched)
+            Partition(decode_mark(mark), self._sightings.get(name, Sighting()), resume, furthest)
             for name, (resume, furthest, mark) in bookmarks().items()
             if name.startswith("file:")
         ]
@@ -105,8 +115,11 @@ class FileSource(Source):
         rotated = [task.file.path for task in self._tasks if task.file.path not in files]
         files |= {file.path: file for file in files_at(rotated)}
         places = {(file.path, file.key) for file in files.values()}
+        in_doubt = any(
+            task.is_in_doubt(files.get(task.file.path, task.file)) for task in self._tasks
+        )
         pause = max(_LOOK_SECONDS, (time.thread_time() - began) / _SHARE_SPENT_LOOKING)
-        if places != self._places:
+        if places != self._places or in_doubt or not self._untold.issubset(listed):
             is_sure = self._identify(partitions, listed)
             self._places = places if is_sure else None
             pause = pause if is_sure else max(pause, 5 * _LOOK_SECONDS)
@@ -124,8 +137,10 @@ class FileSource(Source):
         if found.gaps:
             raise GapError(found.gaps[0].description)
         partitions[:] = found.partitions
+        self._sightings = {one.mark.partition: one.sighting for one in partitions}
         earlier = {task.partition.mark.partition: task.file for task in self._tasks}
         taken = {partition.file.key for partition in partitions if partition.file}
+        self._untold = {file for file in listed if file.key not in taken}
         self._tasks = []
         for partition in partitions:
             if partition.file:
@@ -143,12 +158,11 @@ class FileSource(Source):
 
     def _add_task(self, partition: Partition, file: File) -> None:
         task, mark = _Task(partition, file, file.stamp.size), partition.mark
-        if mark.ended and mark.stamp == file.stamp and partition.resume == partition.furthest:
+        is_unchanged = mark.stamp == file.stamp and not partition.moved
+        if mark.ended and is_unchanged and partition.resume == partition.furthest:
             task.left, task.drained = 0, (file.stamp, True)
         self._tasks.append(task)
-        if self._follow:
-            partition.watched = True
-            self._watched.add(mark.partition)
+        partition.sighting.followed = self._follow
 
     def _add_departed(self, partition: Partition, file: File) -> None:
         for cursor in self._cursors.of(file):
@@ -217,21 +231,21 @@ class FileSource(Source):
             task.drained = task.file.stamp, final or reader.ended
             if (reader.is_table or not self._follow) and not task.departed:
                 self._cursors.close(cursor)
-        if not found:
-            return None
+        if found:
+            return self._batch(task, cursor, found[0].records(found[1]))
+        if partition.moved and partition.resume == partition.furthest:
+            return self._batch(task, cursor, JsonRecords([], [], self._settings))
+        return None
+
+    def _batch(self, task: _Task, cursor: Cursor, records: Records) -> Batch:
+        partition, end = task.partition, cursor.reader.position
         mark = replace(
-            partition.mark,
-            path=task.file.path,
-            stamp=task.file.stamp,
-            content=cursor.content,
-            ended=reader.ended,
+            partition.mark, stamp=task.file.stamp, content=cursor.content, ended=cursor.reader.ended
         )
-        piece, offsets = found
-        name, end = mark.partition, reader.position
-        batch = Batch(name, partition.resume, end, piece.records(offsets), mark.encode(), task.left)
+        batch = Batch(mark.partition, partition.resume, end, records, mark.encode(), task.left)
         partition.resume = end
         if end >= partition.furthest:
-            partition.furthest, partition.mark = end, mark
+            partition.furthest, partition.mark, partition.moved = end, mark, False
         return batch
 
     def _cursor_of(self, task: _Task, position: int) -> Cursor:
@@ -242,7 +256,7 @@ class FileSource(Source):
         )
         if differs or cursor.reader.position != position:
             self._cursors.close(cursor)
-            known.mark = replace(known.mark, stamp=known.mark.stamp._replace(modified=0))
+            known.doubted = True
             raise FileChangedError
         return cursor
 

@@ -40,8 +40,8 @@ class TableReader:
         step = self._step if stop is None else min(self._step, stop - self.position)
         frame = _collected(self._table.slice(self.position, step))
         # The same rows may be saved in other bytes, so it is the rows that are remembered.
-        printable = frame.with_columns(pl.col(pl.Binary).bin.encode("hex"))
-        text = printable.write_ndjson().encode()
+        printable = [name for name, dtype in frame.schema.items() if "Binary" not in str(dtype)]
+        text = frame.select(printable).write_ndjson().encode() or b"{}\n" * len(frame)
         self._step = min(max(_PIECE_BYTES * len(frame) // len(text), 1), _MOST_ROWS)
         offsets = np.arange(self.position, self.position + len(frame))
         self.position += len(frame)

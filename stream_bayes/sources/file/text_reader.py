@@ -1,6 +1,7 @@
 """Reading any text format, piece by piece, from a file or pipe that may grow."""
 
 import logging
+from codecs import BOM_UTF8
 
 from stream_bayes import limits
 from stream_bayes.errors import InputError, LimitError
@@ -12,7 +13,6 @@ from stream_bayes.sources.file.unpacking import Transcoder, Unzipper
 
 log = logging.getLogger(__name__)
 
-_BOM = "\ufeff".encode()
 _HEAD_BYTES = 2**18
 
 
@@ -49,8 +49,8 @@ class TextReader:
             if len(self._text) > limits.SEARCH_BYTES:
                 raise LimitError(
                     f"the record at byte {self.position:,} has no end within "
-                    f"{limits.SEARCH_BYTES // 2**20} MB, and a record may have "
-                    f"{limits.RECORD_BYTES // 2**20} MB. Is this a file of events?"
+                    f"{limits.SEARCH_BYTES // 2**20} MiB, and a record may have "
+                    f"{limits.RECORD_BYTES // 2**20} MiB. Is this a file of events?"
                 )
             if self._dry:
                 break
@@ -108,7 +108,7 @@ class TextReader:
         return Piece(piece.text[len(begun) :], starts, piece.ends - len(begun), piece.records)
 
     def _choose_splitter(self, at_end: bool) -> Splitter | None:
-        self._text = self._text.removeprefix(_BOM)
+        self._text = self._text.removeprefix(BOM_UTF8)
         head = self._text[:_HEAD_BYTES]
         if b"\n" not in head and b"\r" in head[:-1]:
             self._returns_end_lines = True

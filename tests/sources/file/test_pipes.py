@@ -1,0 +1,88 @@
+import gzip
+import io
+import os
+import sys
+
+import polars as pl
+import pytest
+
+from stream_bayes.errors import InputError
+
+
+@pytest.fixture
+def pipe(monkeypatch):
+    reader, writer = os.pipe()
+    with open(reader) as stdin, open(writer, "wb", buffering=0) as file:  # noqa: PTH123
+        monkeypatch.setattr(sys, "stdin", stdin)
+        yield file
+
+
+def parquet():
+    file = io.BytesIO()
+    pl.DataFrame({"n": [1, 2]}).write_parquet(file)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize(
+    "content",
+    [
+        b'{"n":1}\n{"n":2}',
+        b'[{"n":1},{"n":2}]',
+        b'{"batch":[{"n":1},{"n":2}]}',
+        b"n;m\n1;a\n2;b",
+        parquet(),
+    ],
+    ids=["lines", "array", "batch", "csv", "parquet"],
+)
+def test_a_pipe_carries_every_format_in_any_portions(run, pipe, content, pack):
+    reading, packed = run("-"), pack(content)
+    for part in (packed[:1], packed[1:20], packed[20:]):
+        pipe.write(part)
+        reading.poll()
+    pipe.close()
+    assert (reading.read().numbers, reading.rejected) == ([1, 2], [])
+
+
+@pytest.mark.parametrize("first", [b'{"n":1}\n', b"n,m\n1,a\n"])
+def test_a_line_arrives_while_the_pipe_stays_open(run, pipe, first):
+    reading = run("-", follow=True)
+    pipe.write(first)
+    assert reading.keep_up().numbers == [1]
+    assert not reading.source.exhausted
+    pipe.close()
+    assert reading.keep_up().source.exhausted
+
+
+def test_each_run_of_stdin_is_new_events(run, monkeypatch):
+    reading = run("-")
+    for _ in range(2):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"n\n1\n")))
+        reading.read()
+    assert reading.numbers == [1, 1]
+
+
+@pytest.mark.parametrize("was_stored", [False, True])
+def test_a_batch_whose_commit_got_no_answer_counts_once(run, pipe, was_stored):
+    reading = run("-")
+    pipe.write(b"n\n1\n2\n")
+    pipe.close()
+    [batch] = reading.open().poll(reading.bookmarks, 1)
+    if was_stored:
+        reading.tallies[0].take(batch, reading.settings, "n")
+    reading.source.rewind()
+    assert reading.read().numbers == [1, 2]
+
+
+def test_a_path_may_name_a_pipe(run, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    reading = run(tmp_path / "pipe")
+    reading.poll()
+    (tmp_path / "pipe").write_text("n\n1\n")
+    assert reading.read().numbers == [1]
+
+
+def test_an_empty_pipe_says_so(run, pipe):
+    pipe.close()
+    with pytest.raises(InputError, match="stdin: it is empty"):
+        run("-").read()
