@@ -19,3 +19,9 @@ CLASSIFIER_COUNTS: Annotated[int, "A classifier's vocabulary times its classes"]
 PAIRED_FEATURES: Annotated[int, "Category and number features of a classifier with `pairs`"] = 64
 SEARCH_BYTES: Annotated[int, "How far a file is searched for the end of one record"] = 32 * 2**20
 WORKBOOK_BYTES: Annotated[int, "An .xlsx workbook, unzipped; it is read into memory"] = 512 * 2**20
+BODY_BYTES: Annotated[int, "The body of one HTTP request, also once unzipped"] = 16 * 2**20
+POSTED_EVENTS: Annotated[int, "Events or lessons in one HTTP request"] = 100_000
+POSTED_PREDICTIONS: Annotated[int, "Predictions in one HTTP request"] = 10_000
+HISTORY_GROUPS: Annotated[int, "Groups whose history one HTTP request asks for"] = 1_000
+IDEMPOTENCY_KEY_BYTES: Annotated[int, "An Idempotency-Key"] = 255
+INBOX_BACKLOG: Annotated[int, "Posted events yet to be counted; past it, posts get 429"] = 500_000
