@@ -1,0 +1,5 @@
+"""A running config over HTTP: reports, metrics, the live page, posted events and predictions."""
+
+from stream_bayes.server.listening import serving
+
+__all__ = ["serving"]

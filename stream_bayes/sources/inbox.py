@@ -32,7 +32,7 @@ class InboxSource(Source):
             self._mailbox.wait(self._name, self._next, timeout)
         start, found = self._next, self._mailbox.read(self._name, self._next, _RECORDS_PER_BATCH)
         if not found:
-            self.lag, self.caught_up = 0, True
+            self.lag, self.caught_up, self.exhausted = 0, True, not self._follow
             return []
         offsets, lines = zip(*found, strict=True)
         self._next = end = offsets[-1] + 1
@@ -43,3 +43,7 @@ class InboxSource(Source):
 
     def rewind(self) -> None:
         self._next, self.caught_up = None, False
+
+    def stop_following(self) -> None:
+        """End at the last record that is there now."""
+        self._follow = False

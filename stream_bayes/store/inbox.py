@@ -21,6 +21,7 @@ class Inbox:
         self._database = database
         self._posted = threading.Condition()
         self._ends: dict[str, int] = {}
+        self._reading_at: dict[str, int] = {}
 
     def post(
         self,
@@ -67,6 +68,7 @@ class Inbox:
                 WHERE name = ? AND position >= ? ORDER BY position LIMIT ?""",
                 *(name, start, most),
             )
+            self._reading_at[name] = sizes[0][0] if sizes else max(start, 0)
             if not sizes:
                 return []
             last = max(
@@ -82,6 +84,11 @@ class Inbox:
         with self._database.reading() as connection:
             found = connection.run("SELECT reached FROM inboxes WHERE name = ?", name)
         return found[0][0] if found else 0
+
+    def backlog(self, name: str) -> int:
+        """How far this process's reading is behind its last post. It asks the store nothing."""
+        end = self._ends.get(name, 0)
+        return max(end - self._reading_at.get(name, end), 0)
 
     def wait(self, name: str, offset: int, timeout: float) -> None:
         with self._posted:

@@ -1,0 +1,71 @@
+"""Answers in JSON, and the one shape of every error."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import msgspec
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from stream_bayes.errors import ConfigError, InputError, LimitError, StreamBayesError
+
+JSON = "application/json"
+NO_SNIFFING = {"X-Content-Type-Options": "nosniff"}
+RETRY_SOON = {"Retry-After": "1"}
+
+_LONGEST_MESSAGE = 1_000
+
+
+class Problem(msgspec.Struct):
+    """The answer to any request that failed."""
+
+    error: Annotated[str, msgspec.Meta(description="Where, what, and the way out")]
+
+
+class RefusalError(Exception):
+    def __init__(self, status: int, message: str, headers: Mapping[str, str] | None = None) -> None:
+        self.status, self.message, self.headers = status, message, headers
+
+    def answer(self) -> Response:
+        # A message may quote the request, which may hold anything.
+        text = self.message[:_LONGEST_MESSAGE].encode(errors="replace").decode()
+        return answer(Problem(text), self.status, self.headers)
+
+
+def answer(content: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(msgspec.json.encode(content), status, {**NO_SNIFFING, **(headers or {})}, JSON)
+
+
+async def answer_error(request: Request, error: Exception) -> Response:
+    return _refusal_of(request, error).answer()
+
+
+EXPECTED_ERRORS = (
+    *(RefusalError, StreamBayesError),
+    *(HTTPException, RequestValidationError, ClientDisconnect),
+)
+
+
+def _refusal_of(request: Request, error: Exception) -> RefusalError:
+    match error:
+        case RefusalError():
+            return error
+        case LimitError():
+            return RefusalError(413, str(error))
+        case InputError() | ConfigError():
+            return RefusalError(422, str(error))
+        case StreamBayesError():
+            return RefusalError(503, str(error), RETRY_SOON)
+        case RequestValidationError():
+            first = error.errors()[0]
+            return RefusalError(422, f"{first['loc'][-1]}: {first['msg']}.")
+        case HTTPException():
+            what = f"{request.method} {request.scope['path']}: {error.detail.lower()}"
+            return RefusalError(
+                error.status_code, f"{what}. /openapi.json lists the routes.", error.headers
+            )
+        case ClientDisconnect():
+            return RefusalError(400, "the body ended early.")
+    return RefusalError(500, "the server failed. Its log says why.")

@@ -1,0 +1,142 @@
+"""A request's body as JSON objects, within the limits. Its Content-Type is never looked at."""
+
+import codecs
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, TypeVar
+
+import msgspec
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+
+from stream_bayes import limits
+from stream_bayes.errors import InputError, LimitError, did_you_mean
+from stream_bayes.events.sizes import TOO_DEEP, past_limits
+from stream_bayes.server.answers import RefusalError
+
+Shape = TypeVar("Shape", bound=msgspec.Struct)
+
+_TOO_LARGE = f"the body is over {limits.BODY_BYTES // 2**20} MiB. Send it in parts."
+_EXCERPT_BYTES = 60
+_values_in = msgspec.json.Decoder(msgspec.Raw).decode_lines
+_elements_of = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+class Items(NamedTuple):
+    """The objects in a body, each still in JSON."""
+
+    texts: list[bytes]
+    single: bool
+    """Whether the body was one object, rather than an array or several lines."""
+
+    def place(self, index: int) -> str:
+        return "" if self.single else f"[{index}]: "
+
+
+async def body_of(request: Request) -> bytes:
+    if int(request.headers.get("content-length", 0)) > limits.BODY_BYTES:
+        raise LimitError(_TOO_LARGE)
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limits.BODY_BYTES:
+            raise LimitError(_TOO_LARGE)
+    coding = request.headers.get("content-encoding", "").lower()
+    if coding in ("", "identity"):
+        return bytes(body)
+    return await run_in_threadpool(_unzipped, body, coding)
+
+
+def items_of(body: bytes, most: int) -> Items:
+    """From an object, an array of objects or JSON Lines."""
+    body = body.removeprefix(codecs.BOM_UTF8)
+    with _as_json(body):
+        body.decode()
+        values = _values_in(body)
+        is_array = len(values) == 1 and body.lstrip().startswith(b"[")
+        values = _elements_of(body) if is_array else values
+    if not (values or is_array):
+        raise RefusalError(400, "the body is empty. Send a JSON object, an array or JSON Lines.")
+    check_count(len(values), most)
+    # JSON's strings hold no raw line break, so these are all mere layout.
+    texts = [bytes(value).translate(None, b"\r\n") for value in values]
+    return Items(texts, single=len(values) == 1 and not is_array)
+
+
+def check_count(count: int, most: int) -> None:
+    if count > most:
+        raise LimitError(f"the list has {count:,} items, and the limit is {most:,}. Split it.")
+
+
+def check_objects(items: Items) -> None:
+    for index, text in enumerate(items.texts):
+        if not text.startswith(b"{"):
+            raise InputError(f"{items.place(index)}expected a JSON object, got {_shown(text)}")
+    for index, reason in past_limits(items.texts).items():
+        raise LimitError(f"{items.place(index)}the {reason}.")
+
+
+def decoded(text: bytes, shape: type[Shape]) -> Shape:
+    with _as_json(text):
+        try:
+            return msgspec.json.decode(text, type=shape)
+        except msgspec.ValidationError as error:
+            message, _, path = str(error).partition(" - at `$.")
+            place = f"{path.partition('`')[0]}: " if path else ""
+            unknown = re.fullmatch("Object contains unknown field `(.*)`", message)
+            hint = did_you_mean(unknown[1][:100], shape.__struct_fields__) if unknown else ""
+            raise InputError(f"{place}{message[0].lower()}{message[1:]}.{hint}") from None
+
+
+@contextmanager
+def placed(place: str) -> Iterator[None]:
+    """Put the place in the body in front of any complaint about it."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{place}{error}") from None
+    except RefusalError as error:
+        raise RefusalError(error.status, f"{place}{error.message}") from None
+
+
+def _unzipped(packed: bytearray, coding: str) -> bytes:
+    try:
+        if coding == "gzip":
+            body = gzip.GzipFile(fileobj=io.BytesIO(packed)).read(limits.BODY_BYTES + 1)
+        elif coding == "deflate":
+            stream = zlib.decompressobj()
+            body = stream.decompress(packed, limits.BODY_BYTES + 1)
+            if len(body) <= limits.BODY_BYTES and (stream.unused_data or not stream.eof):
+                raise EOFError("it is cut short, or goes on past its end")
+        else:
+            raise RefusalError(415, f'Content-Encoding: use gzip or deflate, not "{coding}".')
+    except (OSError, EOFError, zlib.error) as error:
+        raise RefusalError(400, f"Content-Encoding: the body is not {coding}: {error}.") from None
+    if len(body) > limits.BODY_BYTES:
+        raise LimitError(f"unzipped, {_TOO_LARGE}")
+    return body
+
+
+@contextmanager
+def _as_json(body: bytes) -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise LimitError(f"a {TOO_DEEP}.") from None
+    except UnicodeError:
+        advice = "Send it in UTF-8 and, if it is zipped, with its Content-Encoding."
+        raise RefusalError(400, f"the body is not UTF-8. {advice}") from None
+    except msgspec.DecodeError as error:
+        what, _, at = str(error).removeprefix("JSON is malformed: ").partition(" (byte ")
+        end = int(at[:-1]) if at else len(body)
+        line, near = body.count(b"\n", 0, end) + 1, body[max(end - _EXCERPT_BYTES // 2, 0) :]
+        message = f"line {line} is not JSON: {what.lower()}, near {_shown(near)}"
+        raise RefusalError(400, message) from None
+
+
+def _shown(text: bytes) -> str:
+    return text[:_EXCERPT_BYTES].decode(errors="ignore")

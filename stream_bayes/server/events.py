@@ -1,0 +1,75 @@
+"""Posting events to an `http` source."""
+
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import APIRouter, Header, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from stream_bayes import limits
+from stream_bayes.config import Config, is_lessons
+from stream_bayes.errors import did_you_mean
+from stream_bayes.events.envelopes import unwrap
+from stream_bayes.server.answers import RefusalError, answer
+from stream_bayes.server.bodies import Items, body_of, check_count, check_objects, items_of
+from stream_bayes.server.openapi import described
+from stream_bayes.server.service import Receipt, service_of
+from stream_bayes.sources import HTTP
+
+routes = APIRouter()
+
+IdempotencyKey = Annotated[
+    str | None,
+    Header(
+        alias="Idempotency-Key",
+        max_length=limits.IDEMPOTENCY_KEY_BYTES,
+        description="Any text of your choice. A retry with the same key and body is stored once",
+    ),
+]
+_Event = dict[str, Any]
+_Events = _Event | Annotated[list[_Event], msgspec.Meta(max_length=limits.POSTED_EVENTS)]
+
+
+class Stored(msgspec.Struct):
+    """The request is in the store, and will be counted whatever happens next."""
+
+    stored: Annotated[int, msgspec.Meta(description="The events that it held")]
+    repeated: Annotated[
+        bool, msgspec.Meta(description="Whether it came before, with this Idempotency-Key")
+    ]
+
+
+def posted_sources(config: Config) -> list[str]:
+    return [
+        name for name, one in config.sources.items() if one.url == HTTP and not is_lessons(name)
+    ]
+
+
+@routes.post(
+    "/v1/sources/{name}/events",
+    **described(Stored, takes=_Events, names="sources", errors=[429, 503]),
+)
+async def post_events(name: str, request: Request, key: IdempotencyKey = None) -> Response:
+    """Store an object, an array, JSON Lines or Segment's `{"batch": [...]}`: all of it, or none.
+
+    An event that a model can't count is set aside later, like one from any other source.
+    """
+    service = service_of(request)
+    if name not in (known := posted_sources(service.config)):
+        hint = did_you_mean(name[:100], known)
+        raise RefusalError(404, f'there is no source "{name}" with url = "http".{hint}')
+    body = await body_of(request)
+    events = await run_in_threadpool(_events_in, body)
+    is_new = await service.post(name, events, Receipt(key or None, body))
+    return answer(Stored(len(events), repeated=not is_new))
+
+
+def _events_in(body: bytes) -> list[bytes]:
+    items = items_of(body, limits.POSTED_EVENTS)
+    events: list[bytes] = []
+    for text in items.texts:
+        inside = unwrap(text)
+        events += [text] if inside is None else inside
+    check_count(len(events), limits.POSTED_EVENTS)
+    check_objects(Items(events, items.single and len(events) == 1))
+    return events

@@ -1,0 +1,214 @@
+"""The classifiers over the Open Inference Protocol's REST routes."""
+
+import io
+from collections.abc import Sequence
+from importlib import metadata
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import APIRouter, Depends, Header, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from stream_bayes.errors import InputError, did_you_mean
+from stream_bayes.models.classifier.prediction import Prediction
+from stream_bayes.server.answers import NO_SNIFFING, RefusalError, answer
+from stream_bayes.server.bodies import body_of, decoded, placed
+from stream_bayes.server.openapi import described
+from stream_bayes.server.service import Service, service_of
+from stream_bayes.server.tensors import Datatype, Tensor, TensorParameters, column_of, packed_data
+
+routes = APIRouter(prefix="/v2")
+
+_VERSION = "1"
+_JSON_LENGTH = "Inference-Header-Content-Length"
+_JsonLength = Annotated[
+    int | None,
+    Header(alias=_JSON_LENGTH, ge=0, description="Where the JSON ends and binary tensors begin"),
+]
+
+
+class Live(msgspec.Struct):
+    live: bool
+
+
+class Ready(msgspec.Struct):
+    ready: bool
+
+
+class ModelReady(Ready):
+    name: str
+
+
+class ServerMetadata(msgspec.Struct):
+    name: str
+    version: str
+    extensions: list[str]
+
+
+class TensorMetadata(msgspec.Struct):
+    name: str
+    datatype: Datatype
+    shape: list[int]
+
+
+class ModelMetadata(msgspec.Struct):
+    name: str
+    versions: list[str]
+    platform: str
+    inputs: list[TensorMetadata]
+    outputs: list[TensorMetadata]
+
+
+class InferenceRequestOutput(msgspec.Struct):
+    name: str
+    parameters: dict[str, Any] | None = None
+
+
+class InferenceRequest(msgspec.Struct):
+    inputs: Annotated[list[Tensor], msgspec.Meta(min_length=1)]
+    id: str | None = None
+    parameters: dict[str, Any] | None = None
+    outputs: list[InferenceRequestOutput] | None = None
+
+
+class InferenceResponse(msgspec.Struct, omit_defaults=True):
+    model_name: str
+    model_version: str
+    outputs: list[Tensor]
+    id: str | None = None
+
+
+_BY_CLASS = ("probabilities", "map", "mle")
+_OUTPUTS = [
+    *(TensorMetadata(name, "BYTES", [-1]) for name in ("decision", "classes")),
+    *(TensorMetadata(name, "FP64", [-1, -1]) for name in _BY_CLASS),
+    TensorMetadata("reasons", "BYTES", [-1]),
+]
+
+
+@routes.get("", **described(ServerMetadata))
+async def server_metadata() -> Response:
+    """The server's name and version."""
+    return answer(
+        ServerMetadata("stream-bayes", metadata.version("stream-bayes"), ["binary_tensor_data"])
+    )
+
+
+@routes.get("/health/live", **described(Live))
+async def server_live() -> Response:
+    """Succeeds while the process answers."""
+    return answer(Live(True))
+
+
+@routes.get("/health/ready", **described(Ready))
+async def server_ready() -> Response:
+    """Models are loaded before the first answer, and predict even while the store is down."""
+    return answer(Ready(True))
+
+
+_models = APIRouter()
+
+
+@_models.get("/ready", **described(ModelReady, names="classifiers"))
+async def model_ready(name: str, request: Request) -> Response:
+    """Succeeds for every classifier."""
+    service_of(request).classifier(name)
+    return answer(ModelReady(True, name))
+
+
+@_models.get("", **described(ModelMetadata, names="classifiers"))
+async def model_metadata(name: str, request: Request) -> Response:
+    """An input for each of the classifier's fields, and its outputs."""
+    layout = service_of(request).classifier(name)._layout
+    inputs = [
+        TensorMetadata(field, "FP64" if field in layout.numbers else "BYTES", [-1])
+        for field in layout.features
+    ]
+    return answer(ModelMetadata(name, [_VERSION], "stream-bayes", inputs, _OUTPUTS))
+
+
+@_models.post("/infer", **described(InferenceResponse, takes=InferenceRequest, names="classifiers"))
+async def infer(name: str, request: Request, json_length: _JsonLength = None) -> Response:
+    """A prediction for each row of the inputs. Any field may be left out."""
+    service = service_of(request)
+    service.classifier(name)
+    body = await body_of(request)
+    return await run_in_threadpool(_inferred, service, name, body, json_length or len(body))
+
+
+async def _known_version(version: str) -> None:
+    if version != _VERSION:
+        raise RefusalError(404, f'a model keeps learning, so its only version is "{_VERSION}".')
+
+
+routes.include_router(_models, prefix="/models/{name}")
+routes.include_router(
+    _models,
+    prefix="/models/{name}/versions/{version}",
+    dependencies=[Depends(_known_version)],
+    generate_unique_id_function=lambda route: f"{route.name}_by_version",
+)
+
+
+def _inferred(service: Service, name: str, body: bytes, json_length: int) -> Response:
+    asked = decoded(body[:json_length], InferenceRequest)
+    fields = service.classifier(name)._layout.features
+    predictions = []
+    for index, row in enumerate(_rows(asked.inputs, fields, io.BytesIO(body[json_length:]))):
+        with placed(f"row {index}: "):
+            predictions.append(service.reporter.predict(name, row))
+    outputs, binary = _chosen(_outputs(predictions), asked)
+    result = InferenceResponse(name, _VERSION, outputs, asked.id)
+    if not binary:
+        return answer(result)
+    head = msgspec.json.encode(result)
+    headers = NO_SNIFFING | {_JSON_LENGTH: str(len(head))}
+    return Response(b"".join([head, *binary]), 200, headers, "application/octet-stream")
+
+
+def _rows(inputs: list[Tensor], fields: Sequence[str], binary: io.BytesIO) -> list[dict[str, Any]]:
+    columns: dict[str, list[Any]] = {}
+    for tensor in inputs:
+        with placed(f'inputs: "{tensor.name}": '):
+            if tensor.name not in fields:
+                hint = did_you_mean(tensor.name[:100], fields)
+                raise InputError(f"the model has no such field.{hint}")
+            if tensor.name in columns:
+                raise InputError("it is given twice.")
+            columns[tensor.name] = column_of(tensor, binary)
+    if len(set(map(len, columns.values()))) > 1:
+        raise InputError("inputs: give each the same number of rows.")
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _outputs(predictions: list[Prediction]) -> dict[str, Tensor]:
+    """A tensor has no null, so no decision is an empty text, and no MLE a row of zeros."""
+    rows, classes = len(predictions), sorted({name for one in predictions for name in one.map})
+    reasons = [msgspec.json.encode(one.reasons).decode() for one in predictions]
+    tensors = [
+        Tensor("decision", [rows], "BYTES", [one.decision or "" for one in predictions]),
+        Tensor("classes", [len(classes)], "BYTES", classes),
+    ]
+    for figure in _BY_CLASS:
+        by_class = (getattr(one, figure) or {} for one in predictions)
+        data = [chances.get(name, 0.0) for chances in by_class for name in classes]
+        tensors.append(Tensor(figure, [rows, len(classes)], "FP64", data))
+    return {one.name: one for one in [*tensors, Tensor("reasons", [rows], "BYTES", reasons)]}
+
+
+def _chosen(
+    tensors: dict[str, Tensor], asked: InferenceRequest
+) -> tuple[list[Tensor], list[bytes]]:
+    """The outputs that were asked for, and the data of those wanted in binary."""
+    wanted = {one.name: one.parameters or {} for one in asked.outputs or ()}
+    all_binary = (asked.parameters or {}).get("binary_data_output")
+    outputs, binary = [], []
+    for name in wanted or tensors:
+        if name not in tensors:
+            raise InputError(f'outputs: there is no "{name}".{did_you_mean(name[:100], tensors)}')
+        tensor = tensors[name]
+        if wanted.get(name, {}).get("binary_data", all_binary):
+            binary.append(packed_data(tensor))
+            tensor.data, tensor.parameters = None, TensorParameters(len(binary[-1]))
+        outputs.append(tensor)
+    return outputs, binary

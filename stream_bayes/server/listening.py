@@ -1,0 +1,86 @@
+"""Serving from a thread of its own, beside the worker."""
+
+import errno
+import ipaddress
+import re
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+import uvicorn
+
+from stream_bayes.errors import ConfigError
+from stream_bayes.reporter import Reporter
+from stream_bayes.server.access import Access
+from stream_bayes.server.app import app_of
+from stream_bayes.server.service import Service
+from stream_bayes.worker import Worker
+
+_ADDRESS = re.compile(r"(?:\[(?P<six>[^\]]+)\]|(?P<host>[^:/\s]+)):(?P<port>[0-9]{1,5})")
+_LAST_PORT = 65_535
+_GRACE_SECONDS = 5
+# Longer than load balancers and scrapers keep a connection idle, so that they close it first.
+_KEEP_ALIVE_SECONDS = 75
+
+
+@contextmanager
+def serving(listen: str, reporter: Reporter, worker: Worker) -> Iterator[str]:
+    """Serve at HOST:PORT, and give the URL. Signals are left to the caller."""
+    host, port = _host_and_port(listen)
+    with closing(_bound(listen, host, port)) as listener:
+        address, port = listener.getsockname()[:2]
+        ip = ipaddress.ip_address(address)
+        access = Access.from_environment(listen, host, loopback=ip.is_loopback)
+        with Service(reporter, worker) as service:
+            config = uvicorn.Config(
+                app_of(service, access),
+                lifespan="off",
+                ws="none",
+                log_config=None,
+                log_level="error",
+                access_log=False,
+                proxy_headers=False,
+                server_header=False,
+                timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+                timeout_graceful_shutdown=_GRACE_SECONDS,
+            )
+            server = uvicorn.Server(config)
+            thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+            thread.start()
+            shown = "localhost" if ip.is_unspecified else f"[{host}]" if ":" in host else host
+            try:
+                yield f"http://{shown}:{port}"
+            finally:
+                server.should_exit = True
+                thread.join()
+
+
+def _host_and_port(listen: str) -> tuple[str, int]:
+    found = _ADDRESS.fullmatch(listen.strip())
+    if not found or int(found["port"]) > _LAST_PORT:
+        raise ConfigError(
+            f'listen: "{listen}" is not HOST:PORT. Write it as 127.0.0.1:8420 or [::1]:8420.'
+        )
+    return found["six"] or found["host"], int(found["port"])
+
+
+def _bound(listen: str, host: str, port: int) -> socket.socket:
+    try:
+        # Of a name's addresses IPv4 comes first, since every client tries that one.
+        family, kind, protocol, _, address = min(
+            socket.getaddrinfo(host, port, proto=socket.IPPROTO_TCP)
+        )
+        both = address[0] == "::" and socket.has_dualstack_ipv6()
+        made = socket.create_server(address, family=family, dualstack_ipv6=both)
+    except (socket.gaierror, UnicodeError):
+        raise ConfigError(f'listen: "{host}" is not a known host. Try 127.0.0.1:{port}.') from None
+    except OSError as error:
+        reason = {
+            errno.EADDRINUSE: "is in use. Stop what listens there, or choose another port",
+            errno.EADDRNOTAVAIL: f"is not an address of this machine. Try 127.0.0.1:{port}",
+            errno.EACCES: "is not allowed. Choose a port above 1023",
+        }.get(error.errno or 0, f"can't be used: {error.strerror}")
+        raise ConfigError(f"listen: {listen} {reason}.") from None
+    # asyncio turns Nagle's 40 ms delay off only for a socket that names TCP as its protocol.
+    return socket.socket(family, kind, protocol, made.detach())

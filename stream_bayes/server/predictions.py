@@ -1,0 +1,156 @@
+"""Asking a classifier, and teaching it."""
+
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+import numpy as np
+from fastapi import APIRouter, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from stream_bayes import limits
+from stream_bayes.config import ARRIVAL_TIME, lessons_of
+from stream_bayes.errors import InputError, LimitError, did_you_mean
+from stream_bayes.events.dicts import DictRecords
+from stream_bayes.events.events import read_events
+from stream_bayes.events.paths import flattened
+from stream_bayes.events.reading import Reading
+from stream_bayes.models.classifier import Classifier
+from stream_bayes.models.classifier.prediction import Prediction
+from stream_bayes.server.answers import RefusalError, answer
+from stream_bayes.server.bodies import body_of, check_objects, decoded, items_of, placed
+from stream_bayes.server.events import IdempotencyKey, Stored
+from stream_bayes.server.openapi import described
+from stream_bayes.server.service import Receipt, Service, service_of
+
+routes = APIRouter()
+
+Result = TypeVar("Result")
+_Name = str | int | float | bool | None
+
+_SMALL_BODY_BYTES = 2_048
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+class Question(msgspec.Struct, forbid_unknown_fields=True):
+    features: Annotated[dict[str, Any], msgspec.Meta(description="Values by field")]
+    id: Annotated[_Name, msgspec.Meta(description="Keeps the features for a late label")] = None
+
+
+class Lesson(msgspec.Struct, forbid_unknown_fields=True):
+    label: Annotated[str | int | float | bool, msgspec.Meta(description="The true class")]
+    features: Annotated[dict[str, Any] | None, msgspec.Meta(description="Values by field")] = None
+    id: Annotated[_Name, msgspec.Meta(description="The id that the features came with")] = None
+
+
+_Questions = Annotated[list[Question], msgspec.Meta(max_length=limits.POSTED_PREDICTIONS)]
+_Lessons = Annotated[list[Lesson], msgspec.Meta(max_length=limits.POSTED_EVENTS)]
+
+
+@routes.post(
+    "/v1/models/{name}/predict",
+    **described(
+        Prediction | list[Prediction],
+        takes=Question | _Questions,
+        names="classifiers",
+        errors=[429, 503],
+    ),
+)
+async def predict(name: str, request: Request, key: IdempotencyKey = None) -> Response:
+    """A prediction, or a list for a list. Only one with an id needs the store."""
+    service = service_of(request)
+    service.classifier(name)
+    body = await body_of(request)
+    response, events = await _soon(lambda: _predicted(service, name, body), body)
+    if events:
+        # The two routes share an inbox, and a caller may well use a ticket's id as both keys.
+        receipt = Receipt(f"predict {key}" if key else None, body)
+        await service.post(lessons_of(name), events, receipt)
+    return response
+
+
+@routes.post(
+    "/v1/models/{name}/learn",
+    **described(Stored, takes=Lesson | _Lessons, names="classifiers", errors=[429, 503]),
+)
+async def learn(name: str, request: Request, key: IdempotencyKey = None) -> Response:
+    """Store a label with its features or their id, or a list of them: all of it, or none."""
+    service = service_of(request)
+    service.classifier(name)
+    body = await body_of(request)
+    events = await _soon(lambda: _taught(service, name, body), body)
+    receipt = Receipt(f"learn {key}" if key else None, body)
+    is_new = await service.post(lessons_of(name), events, receipt)
+    return answer(Stored(len(events), repeated=not is_new))
+
+
+async def _soon(work: Callable[[], Result], body: bytes) -> Result:
+    """For one short item, handing over to a thread and back would cost more than the work."""
+    if len(body) <= _SMALL_BODY_BYTES and body.count(b'"features"') <= 1:
+        return work()
+    return await run_in_threadpool(work)
+
+
+def _predicted(service: Service, name: str, body: bytes) -> tuple[Response, list[bytes]]:
+    model, items = service.classifier(name), items_of(body, limits.POSTED_PREDICTIONS)
+    check_objects(items)
+    predictions, events = [], []
+    for index, text in enumerate(items.texts):
+        with placed(items.place(index)):
+            question = decoded(text, Question)
+            if question.id is not None:
+                events.append(_event(model, question.features, None, question.id))
+            prediction = service.reporter.predict(name, question.features)
+            predictions.append(msgspec.Raw(msgspec.json.encode(prediction)))
+    records = _records(service, name, events) if events else []
+    return answer(predictions[0] if items.single else predictions), records
+
+
+def _taught(service: Service, name: str, body: bytes) -> list[bytes]:
+    model, items = service.classifier(name), items_of(body, limits.POSTED_EVENTS)
+    check_objects(items)
+    events = []
+    for index, text in enumerate(items.texts):
+        with placed(items.place(index)):
+            lesson = decoded(text, Lesson)
+            events.append(_event(model, lesson.features, lesson.label, lesson.id))
+    _check_classes(
+        list(service.reporter.predict(name, {}).map), [event[model.label] for event in events]
+    )
+    return _records(service, name, events)
+
+
+def _event(
+    model: Classifier, features: dict[str, Any] | None, label: _Name, id: _Name
+) -> dict[str, Any]:
+    event, fields = model._event(features, label, id), model._layout.features
+    if features and all(event[field] is None for field in fields):
+        given = flattened(features)
+        # Learning from none of what was sent would hide a typing error for good.
+        if given.keys().isdisjoint(fields):
+            hint = did_you_mean(next(iter(given))[:100], fields)
+            raise InputError(f"features: none of these is a field of this model.{hint}")
+    return event
+
+
+def _check_classes(known: Sequence[str], labels: list[_Name]) -> None:
+    distinct = list({(type(label), label): {"label": label} for label in labels}.values())
+    if len(known) + len(distinct) > limits.CLASSES:
+        records = DictRecords(distinct, np.arange(len(distinct)), Reading())
+        classes = {*known, *read_events(records, ["label"], Reading()).text("label")}
+        if len(classes) > max(limits.CLASSES, len(known)):
+            raise LimitError(
+                f"label: this would make {len(classes):,} classes, "
+                f"and the limit is {limits.CLASSES:,}."
+            )
+
+
+def _records(service: Service, name: str, events: list[dict[str, Any]]) -> list[bytes]:
+    inbox = service.config.sources.get(lessons_of(name))
+    if inbox is None:
+        raise RefusalError(404, f'"{name}" only reads its source. `run` a config to teach it.')
+    if inbox.time:
+        for event, at in zip(events, service.arrival_times(len(events)), strict=True):
+            event[ARRIVAL_TIME] = _EPOCH + timedelta(microseconds=at)
+    return list(map(msgspec.json.encode, events))
