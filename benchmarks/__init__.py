@@ -1,0 +1,1 @@
+"""Speed, memory and false winners, each against its target. See docs/performance.md."""

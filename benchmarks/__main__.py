@@ -1,0 +1,40 @@
+"""python -m benchmarks [NAME…] [--rounds N] [--scale SHARE]"""
+
+import argparse
+import importlib
+import os
+import platform
+import time
+
+SUBJECTS = [
+    *("kafka_rates", "awkward", "file_rates", "users", "text", "one_event", "growth"),
+    *("freshness", "workers", "serving", "peeking"),
+]
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(SUBJECTS))
+    parser.add_argument("--rounds", type=int, default=3, help="runs of each contender")
+    parser.add_argument("--scale", type=float, default=1.0, help="share of the full sizes")
+    options = parser.parse_args(arguments)
+    if unknown := set(options.names) - set(SUBJECTS):
+        parser.error(f"no benchmark is named {min(unknown)}. There are: {', '.join(SUBJECTS)}.")
+    if options.rounds < 1 or options.scale <= 0:
+        parser.error("--rounds and --scale must be above 0.")
+
+    # What is timed in this process gets one thread, as the command gives itself.
+    for library in ("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ.setdefault(library, "1")
+    from benchmarks.bench import Bench
+
+    print(f"Python {platform.python_version()}, {os.cpu_count()} cores, {options.rounds} rounds")
+    started = time.monotonic()
+    for name in options.names or SUBJECTS:
+        with Bench(options.rounds, options.scale) as bench:
+            importlib.import_module(f"benchmarks.{name}").run(bench)
+    print(f"\nThat took {(time.monotonic() - started) / 60:.1f} minutes.")
+
+
+if __name__ == "__main__":
+    main()

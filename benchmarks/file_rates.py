@@ -1,0 +1,37 @@
+"""JSON Lines to rates, against a plain loop and DuckDB, and what further models cost."""
+
+from benchmarks import events
+from benchmarks.contenders import RATE, Work, ours, peer
+from benchmarks.figures import figure, heading, ratios, speeds
+
+ONE, TEN, LOOP, DUCKDB = "stream-bayes", "stream-bayes, ten models", "The loop", "DuckDB"
+NINE_MORE = {
+    "rates.all": {"success": "converted"},
+    "rates.by_variant": {"success": "converted", "by": "variant"},
+    "rates.by_experiment": {"success": "converted", "by": "experiment"},
+    "rates.recent": {"success": "converted", "by": "variant", "window": "1h"},
+    "rates.split": {"success": "variant=control", "by": "experiment"},
+    "rates.split_of_buyers": {"success": "variant=control", "where": "converted"},
+    "rates.first": {"success": "converted", "where": "experiment=checkout-0", "by": "variant"},
+    "rates.others": {"success": "converted", "where": "experiment!=checkout-0", "by": "variant"},
+    "rates.treated": {"success": "converted", "where": "variant=treatment", "by": "experiment"},
+}
+
+
+def run(bench):
+    trials = events.trials(bench.size(2_000_000))
+    with bench.file(trials) as path:
+        work = Work(path, len(trials), events.rate_counts(trials))
+        results = bench.race(
+            {
+                ONE: lambda: ours(work),
+                TEN: lambda: ours(work, RATE | NINE_MORE),
+                LOOP: lambda: peer("file_loop", work),
+                DUCKDB: lambda: peer("duckdb_query", work),
+            }
+        )
+    heading("JSON Lines to rates")
+    speeds(results)
+    figure("stream-bayes ÷ the loop", ratios(results[ONE], results[LOOP]), "at least", 8)
+    figure("stream-bayes ÷ DuckDB", ratios(results[ONE], results[DUCKDB]), "at least", 0.5)
+    figure("Cost of ten models ÷ one", ratios(results[ONE], results[TEN]), "at most", 3)

@@ -1,0 +1,38 @@
+"""Kafka to rates, against Kafka Streams, Quix Streams and a plain loop."""
+
+from contextlib import ExitStack
+
+from benchmarks import events
+from benchmarks.contenders import Work, kafka_streams, ours, peer
+from benchmarks.figures import figure, heading, ratios, speeds
+
+CONFLUENT, PYTHON = "stream-bayes, `confluent`", "stream-bayes, kafka-python"
+TUNED, LOOP = "Kafka Streams, tuned by hand", "The loop"
+
+
+def run(bench):
+    trials = events.trials(bench.size(5_000_000))
+    with ExitStack() as topics:
+
+        def work(share):
+            """Slower contenders read only the first events."""
+            some = trials.head(int(len(trials) * share))
+            topic = topics.enter_context(bench.topic(events.json_lines(some)))
+            return Work(topic.url, len(some), events.rate_counts(some))
+
+        long, middling, short, shortest = work(1), work(0.4), work(0.15), work(0.01)
+        results = bench.race(
+            {
+                CONFLUENT: lambda: ours(long, client="confluent"),
+                TUNED: lambda: kafka_streams(long, "tuned"),
+                PYTHON: lambda: ours(short),
+                LOOP: lambda: peer("kafka_loop", short),
+                "Kafka Streams, regrouped": lambda: kafka_streams(middling, "regrouped"),
+                "Quix Streams, regrouped": lambda: peer("quix_rates", shortest),
+            }
+        )
+    heading("Kafka to rates")
+    speeds(results)
+    figure("`confluent` ÷ tuned Streams", ratios(results[CONFLUENT], results[TUNED]), "over", 1)
+    figure("`confluent` ÷ the loop", ratios(results[CONFLUENT], results[LOOP]), "at least", 5)
+    figure("kafka-python ÷ the loop", ratios(results[PYTHON], results[LOOP]), "at least", 1.3)

@@ -1,0 +1,1 @@
+"""The programs that stream-bayes is measured against, each as fast as we could make it."""
