@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.services.broker import kafka_jars
-from tests.services.programs import DEBIAN_PACKAGES, find
+from tests.services.programs import CONDA_PACKAGES, CONDA_PREFIX, DEBIAN_PACKAGES, find
 
 _POLICY = Path("/usr/sbin/policy-rc.d")
 
@@ -42,10 +42,19 @@ def apt_install(packages: list[str]) -> None:
             subprocess.run([*install, package], env=environment, stdout=subprocess.DEVNULL)
 
 
+def conda_install() -> None:
+    packages = list(CONDA_PACKAGES.values())
+    print(f"Installing {' '.join(packages)}", file=sys.stderr)
+    create = ["micromamba", "create", "-q", "-y", "--override-channels", "-c", "conda-forge"]
+    subprocess.run([*create, "-p", CONDA_PREFIX, *packages], stdout=subprocess.DEVNULL)
+
+
 def main() -> None:
     if missing_packages() and os.geteuid() == 0 and shutil.which("apt-get"):
         apt_install(missing_packages())
-    if missing := missing_packages():
+    if not all(map(find, CONDA_PACKAGES)) and shutil.which("micromamba"):
+        conda_install()
+    if missing := [*missing_packages(), *(name for name in CONDA_PACKAGES if not find(name))]:
         print(f"Some tests will be skipped. Install: {' '.join(missing)}", file=sys.stderr)
     if find("java") and find("mvn"):
         kafka_jars()

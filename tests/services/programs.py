@@ -15,17 +15,27 @@ DEBIAN_PACKAGES = {
     "chromium": "chromium",
     "openssl": "openssl",
 }
+# Debian 12's docker-compose is too old to read the Compose file.
+CONDA_PACKAGES = {"docker-compose": "docker-compose=5.5.1"}
+CONDA_PREFIX = Path(
+    os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "stream-bayes-tools"
+)
 
 
 def find(program: str) -> Path | None:
     # Debian keeps PostgreSQL's server programs off the path.
     folders = [*os.get_exec_path(), *map(str, Path("/usr/lib/postgresql").glob("*/bin"))]
-    found = shutil.which(program, path=os.pathsep.join(folders))
+    found = shutil.which(program, path=os.pathsep.join([str(CONDA_PREFIX / "bin"), *folders]))
     return Path(found) if found else None
 
 
 def require(program: str) -> Path:
     """The program's path. Without the program, the test is skipped."""
+    maker, packages = (
+        ("conda-forge", CONDA_PACKAGES)
+        if program in CONDA_PACKAGES
+        else ("Debian", DEBIAN_PACKAGES)
+    )
     return find(program) or pytest.skip(
-        f"needs {program}: install it (Debian's package is {DEBIAN_PACKAGES[program]})"
+        f"needs {program}: install it ({maker}'s package is {packages[program]})"
     )

@@ -1,0 +1,84 @@
+# Workers that share a store export the same totals, so rules take `max without (instance)`.
+groups:
+  - name: stream-bayes-models
+    rules:
+      - alert: StreamBayesBrokenSplit
+        expr: max without (instance) (stream_bayes_experiment_split_mismatch) == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.model }}: the users of {{ $labels.experiment }} are not split as planned."
+          description: Verdicts are blocked. Check the assignment and its logging, or declare `split`.
+
+      - alert: StreamBayesGuardrailWorse
+        expr: max without (instance) (stream_bayes_experiment_verdict{verdict="worse"}) == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.model }}: {{ $labels.group }} is worse than the control."
+          description: The verdict holds however often you look. Consider stopping the variant.
+
+      # Among many groups some look extreme by chance, so they share the threshold.
+      - alert: StreamBayesPriorConflict
+        expr: |
+          max without (instance) ({__name__=~"stream_bayes_(rate|experiment)_prior_conflict"})
+            < on (job, model) group_left ()
+          0.001 / count by (job, model) (
+            max without (instance) ({__name__=~"stream_bayes_(rate|experiment)_prior_conflict"})
+          )
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.model }}: the data contradict the prior{{ with $labels.group }} for {{ . }}{{ end }}."
+          description: Try another with `stream-bayes show CONFIG --prior`. A change needs no replay.
+
+      - alert: StreamBayesDrift
+        expr: max without (instance) (stream_bayes_classifier_drift) == 1
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.model }}: the share of errors has risen."
+          description: Look for a change in the events or in their labels.
+
+  - name: stream-bayes-health
+    rules:
+      # Each worker has partitions of its own, and so a lag of its own.
+      - alert: StreamBayesGrowingLag
+        expr: |
+          max without (model) (stream_bayes_source_lag) > 10000
+            and
+          max without (model) (deriv(stream_bayes_source_lag[5m])) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} is falling behind {{ $labels.source }}."
+          description: Start more workers, up to one for each partition.
+
+      - alert: StreamBayesHighRejectShare
+        expr: |
+          sum without (reason) (max without (instance) (rate(stream_bayes_rejected_total[10m])))
+            /
+          (
+            sum without (reason) (max without (instance) (rate(stream_bayes_rejected_total[10m])))
+              + max without (instance) (rate(stream_bayes_events_total[10m]))
+          ) > 0.05
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.model }}: {{ $value | humanizePercentage }} of its events are rejected."
+          description: "`stream-bayes rejects CONFIG` shows them, each with its reason."
+
+      - alert: StreamBayesStoreDown
+        expr: stream_bayes_store_up == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} can't reach its store."
+          description: It counts and exports nothing until the store is back, and then goes on.
