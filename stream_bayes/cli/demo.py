@@ -4,12 +4,15 @@ import signal
 import socket
 import sys
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from stream_bayes.cli.options import OUTPUT, OutputFlags
-from stream_bayes.cli.terminal import say
+from stream_bayes.demo import truth
 from stream_bayes.errors import ConfigError
+
+_WHAT_TO_WATCH = "Watch the MLE jump about, and the MAP leave the prior as its weight fades."
 
 
 def demo(
@@ -29,25 +32,25 @@ def demo(
             raise ConfigError("produce: it counts nothing, so drop --listen, --json and --html.")
         _produce(produce)
         return
-    if sys.stdout.isatty() and output == OUTPUT:
-        listen = listen or _free_address()
+    live = bool(listen) or (sys.stdout.isatty() and output == OUTPUT)
+    if live:
+        print(truth.in_words(), _WHAT_TO_WATCH, sep="\n", file=sys.stderr)
     with TemporaryDirectory(prefix="stream-bayes-demo-") as folder:
         events = Path(folder, "shop.jsonl")
-        if listen:
-            _follow(events, listen, output)
+        if live:
+            _follow(events, listen or _free_address(), output)
         else:
             _count_story(events, output)
-    _tell_truth(output)
+    print(f"\n{truth.in_words()}", file=sys.stderr if output.json else sys.stdout)
 
 
 def _follow(events: Path, listen: str, output: OutputFlags) -> None:
     from stream_bayes.cli.session import run_session
-    from stream_bayes.demo.models import config_for, truth
+    from stream_bayes.demo.models import config_for
     from stream_bayes.demo.pacing import growing
 
-    for line in truth():
-        say(line)
-    say("Watch the MLE jump about, and the MAP leave the prior as its weight fades.")
+    # The first events are the ones to watch, so what is slow to load comes before them.
+    import_module("stream_bayes.server")
     with growing(events):
         run_session(config_for(events, listen), output, follow=True)
 
@@ -59,12 +62,6 @@ def _count_story(events: Path, output: OutputFlags) -> None:
 
     write_story(events)
     run_session(config_for(events, None), output, follow=False)
-
-
-def _tell_truth(output: OutputFlags) -> None:
-    from stream_bayes.demo.models import truth
-
-    print("", *truth(), sep="\n", file=sys.stderr if output.json else sys.stdout)
 
 
 def _produce(url: str) -> None:

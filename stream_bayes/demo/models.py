@@ -1,10 +1,9 @@
-"""What the demo estimates, and the truth to hold the estimates against."""
+"""What the demo estimates."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 from stream_bayes.config import Binding, Config
-from stream_bayes.demo import shop
+from stream_bayes.demo.truth import LATE_GUESS, SIGNUP_GUESS
 from stream_bayes.models.classifier import Classifier
 from stream_bayes.models.experiment import Experiment
 from stream_bayes.models.model import Model
@@ -12,17 +11,17 @@ from stream_bayes.models.rate import Rate
 from stream_bayes.sources.settings import SourceSettings
 
 _SOURCE = "shop"
-_GOOD_GUESS, _WRONG_GUESS, _STRENGTH = 0.3, 0.6, 20
+_STRENGTH = 20
 
 MODELS: dict[str, Model] = {
     "signups": Rate(
         where="event=Visit",
         success="signed_up",
         by="channel",
-        prior=f"{_GOOD_GUESS:.0%}:{_STRENGTH}",
+        prior=f"{SIGNUP_GUESS:.0%}:{_STRENGTH}",
     ),
     "late_parcels": Rate(
-        where="event=Delivery", success="late", prior=f"{_WRONG_GUESS:.0%}:{_STRENGTH}"
+        where="event=Delivery", success="late", prior=f"{LATE_GUESS:.0%}:{_STRENGTH}"
     ),
     "checkout": Experiment(
         unit="user",
@@ -52,18 +51,3 @@ def config_for(events: Path, listen: str | None) -> Config:
         models={name: Binding(model, (_SOURCE,)) for name, model in MODELS.items()},
         listen=listen,
     ).with_lessons()
-
-
-def truth() -> list[str]:
-    return [
-        "This shop is simulated, so the true rates are known:",
-        f"  signups       {_each(shop.SIGNUP_RATES)}. The prior, {_GOOD_GUESS:.0%}, is close.",
-        f"  late_parcels  {shop.LATE_RATE:.0%}. The prior, {_WRONG_GUESS:.0%}, is wrong.",
-        f"  checkout      purchase: {_each(shop.PURCHASE_RATES)}. "
-        f"refund: {shop.REFUND_RATE:.0%} in both.",
-        "  phishing      learns real web pages, from UCI's Website Phishing data.",
-    ]
-
-
-def _each(rates: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} {rate:.0%}" for name, rate in rates.items())

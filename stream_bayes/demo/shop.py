@@ -7,10 +7,7 @@ from itertools import count
 from random import Random
 from typing import Any, NamedTuple
 
-SIGNUP_RATES = {"ads": 0.25, "search": 0.35}
-LATE_RATE = 0.15
-PURCHASE_RATES = {"control": 0.20, "one-page": 0.28}
-REFUND_RATE = 0.03
+from stream_bayes.demo.truth import LATE_RATE, PURCHASE_RATES, REFUND_RATE, SIGNUP_RATES
 
 STORY_SECONDS = 125
 """By now the priors have faded, the test is decided and every web page has been learned."""
