@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -113,12 +114,12 @@ class Broker:
         with self.admin() as admin:
             eventually(lambda: admin.describe_cluster()["brokers"])
 
-    def stop(self):
-        self._process.terminate()
+    def stop(self, *, crash=False):
+        self._process.send_signal(signal.SIGKILL if crash else signal.SIGTERM)
         self._process.wait()
 
-    def restart(self):
-        self.stop()
+    def restart(self, *, crash=False):
+        self.stop(crash=crash)
         self.start()
 
     def admin(self):

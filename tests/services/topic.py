@@ -3,7 +3,7 @@
 import json
 
 import confluent_kafka
-from kafka import TopicPartition
+from kafka import OffsetSpec, TopicPartition
 
 from tests.services.waiting import eventually
 
@@ -65,6 +65,13 @@ class Topic:
                 producer.flush(_PATIENCE_SECONDS)
         assert producer.flush(_PATIENCE_SECONDS) == 0
         assert not failures, failures[0]
+
+    def ends(self):
+        """Each partition's end offset."""
+        places = {TopicPartition(self.name, p): OffsetSpec.LATEST for p in range(self.partitions)}
+        with self.broker.admin() as admin:
+            found = admin.list_partition_offsets(places)
+        return {place.partition: answer.offset for place, answer in found.items()}
 
     def grow(self, partitions):
         with self.broker.admin() as admin:

@@ -102,7 +102,7 @@ class ConfluentFetcher:
         return ends
 
 
-def _run(end: int, records: list[Message]) -> Run:
+def _run(end: int, records: list[Any]) -> Run:
     offsets: list[Any] = list(map(Message.offset, records))
     return Run(
         max(end, offsets[-1] + 1) if offsets else end,

@@ -215,7 +215,8 @@ class KafkaSource(Source):
 def _told(gaps: list[Gap]) -> str:
     descriptions = list(dict.fromkeys(gap.description for gap in gaps))
     others = f", and {len(descriptions) - 1} more like it" if descriptions[1:] else ""
-    return f"{descriptions[0]}{others}."
+    way_on = "To accept the loss and go on, run `stream-bayes skip-gap CONFIG`"
+    return f"{descriptions[0]}{others}. {way_on}."
 
 
 def _fetcher_of(client: str) -> Callable[[Access, dict[int, int]], Fetcher]:
