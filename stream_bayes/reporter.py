@@ -114,7 +114,7 @@ class Reporter:
     ) -> Iterator[_Look]:
         model = self.config.model(name)
         with setting_named("prior"):
-            tried = None if prior is None else parse_prior(prior)
+            tried = None if prior is None else parse_prior(str(prior))
         with self._looking[name], self.database.reading() as connection:
             entry, mirror = account_of(connection, self.config, name), None
             if mirrored and (keeper := self._keepers.get(name)):

@@ -2,9 +2,9 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Self, get_type_hints
+from typing import TYPE_CHECKING, Any, Self, get_type_hints
 
 import msgspec
 
@@ -28,6 +28,13 @@ def about(meaning: str, *, shapes_counts: bool = False) -> dict[str, Any]:
 class Settings:
     """A group of settings that checks itself when it is made."""
 
+    if not TYPE_CHECKING:  # Type checkers and editors should see the dataclass's own keywords.
+
+        def __new__(cls, *_, **given):
+            if given:  # Copies and pickles come without any.
+                cls._check_keys(given)
+            return super().__new__(cls)
+
     def __post_init__(self) -> None:
         hints = get_type_hints(type(self))
         for field in dataclasses.fields(self):
@@ -40,15 +47,19 @@ class Settings:
         """Raise ConfigError, under `setting_named`, for what the types alone can't catch."""
 
     @classmethod
-    def _from_table(cls, table: Mapping[str, Any], also: Sequence[str] = ()) -> Self:
-        """From a config's table, whose keys `also` were read by the caller."""
+    def _check_keys(cls, given: Collection[str], also: Sequence[str] = ()) -> None:
         fields = {field.name: field for field in dataclasses.fields(cls)}
-        for key in table:
+        for key in given:
             if key not in fields:
                 raise ConfigError(f"{key}: unknown key.{did_you_mean(key, [*fields, *also])}")
         for name, field in fields.items():
-            if name not in table and field.default is field.default_factory is dataclasses.MISSING:
+            if name not in given and field.default is field.default_factory is dataclasses.MISSING:
                 raise ConfigError(f"{name}: missing. {field.metadata['meaning']}.")
+
+    @classmethod
+    def _from_table(cls, table: Mapping[str, Any], also: Sequence[str] = ()) -> Self:
+        """From a config's table, whose keys `also` were read by the caller."""
+        cls._check_keys(table, also)
         return cls(**table)
 
 

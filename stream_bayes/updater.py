@@ -139,6 +139,7 @@ class Updater:
 
     def _commit(self, table: pl.DataFrame | Sequence[Any]) -> bool:
         """False if a model was reset from outside just now."""
+        self._ledger.notice_resets()
         bookmark = self._ledger.bookmarks(_SOURCE).get(self._partition)
         if bookmark and bookmark.resume != bookmark.furthest:
             # What went before can't be read again, so all models go on from a new start.

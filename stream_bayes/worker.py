@@ -50,12 +50,14 @@ class Feed:
         self.latest: Records | None = None
         """Some records, from which to suggest a field's name."""
         self._arrivals: deque[tuple[float, int]] = deque(maxlen=10_000)
+        self._ids = ledger.ids
         self._failing_since: float | None = None
         self._leaders_turn, self._turn_began = False, time.monotonic()
 
     def run(self, stop: threading.Event) -> None:
         while not (stop.is_set() or self._is_over()):
             try:
+                self._rewind_after_reset()
                 batches = self.source.poll(self._bookmarks, _POLL_SECONDS)
                 takers = [self._ledger.commit(self.name, batch) for batch in batches]
                 self.source.committed(batches)
@@ -89,6 +91,12 @@ class Feed:
 
     def _is_over(self) -> bool:
         return self.source.exhausted or (self.source.caught_up and not self._follow)
+
+    def _rewind_after_reset(self) -> None:
+        self._ledger.notice_resets()
+        if self._ids is not self._ledger.ids:
+            self._ids, self._leaders_turn = self._ledger.ids, False
+            self.source.rewind()
 
     def _bookmarks(self) -> dict[str, Bookmark]:
         bookmarks = self._ledger.bookmarks(self.name)

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
 
+from stream_bayes.errors import ConfigError
+
 if TYPE_CHECKING:
     from stream_bayes.sources.settings import SourceSettings
 
@@ -69,6 +71,10 @@ class OutputFlags:
     """Print the report as JSON."""
     html: Path | None = None
     """Also write the report's page to this file."""
+
+    def __post_init__(self) -> None:
+        if self.html and (self.html.is_dir() or not self.html.parent.is_dir()):
+            raise ConfigError(f"html: {self.html} must be a file in a folder that exists.")
 
 
 READING, RUNNING, OUTPUT = ReadingFlags(), RunningFlags(), OutputFlags()

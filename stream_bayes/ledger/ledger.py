@@ -58,6 +58,14 @@ class Ledger:
         with self.database.reading() as connection:
             return catalog.store_id(connection)
 
+    def notice_resets(self) -> None:
+        """If a model was reset from outside, start it afresh: `ids` is then a new object."""
+        with self.database.reading() as connection:
+            stored = {entry.id for entry in catalog.entries(connection).values()}
+        if not stored.issuperset(self.ids.values()):
+            with self._one_batch:
+                self.ids, self.stopped = open_accounts(self.database, self.config), {}
+
     def models_of(self, source: str) -> list[str]:
         return [name for name in self.config.models_of(source) if name not in self.stopped]
 
@@ -78,7 +86,6 @@ class Ledger:
         """Count a batch for the models that stand within it, and name them."""
         events = read_events(batch.records, self._fields[source], self.config.sources[source])
         with self._one_batch:
-            self._notice_resets()
             mirrors = self._mirrors(source)
             with self.database.writing() as connection:
                 now = self.clock()
@@ -120,13 +127,6 @@ class Ledger:
                 counts = StoredCounts(connection, self.ids[name])
                 post(counts, {}, beyond.at, mirrored=name in self._keepers)
                 counts.add_plain(GAPS, {gap.description: 1})
-
-    def _notice_resets(self) -> None:
-        with self.database.reading() as connection:
-            stored = {entry.id for entry in catalog.entries(connection).values()}
-        if not stored.issuperset(self.ids.values()):
-            self.ids, self.stopped = open_accounts(self.database, self.config), {}
-            raise PositionMovedError
 
     def _mirrors(self, source: str) -> dict[str, Mirror]:
         names = [name for name in self.models_of(source) if name in self._keepers]

@@ -15,8 +15,10 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 import polars as pl
 
+from stream_bayes.errors import ConfigError
 from stream_bayes.events.conditions import Condition, parse_condition
 from stream_bayes.events.events import Events
+from stream_bayes.events.paths import check_field
 from stream_bayes.events.records import Fault, Mask
 from stream_bayes.report import Curve, Group, ModelReport
 from stream_bayes.settings import (
@@ -126,7 +128,9 @@ class Model(Settings):
     )
 
     def _check(self) -> None:
-        self._fields()
+        for use in self._fields():
+            with setting_named(use.setting):
+                check_field(use.field)
         with setting_named("lateness"):
             parse_duration(self.lateness)
 
@@ -200,6 +204,12 @@ class Model(Settings):
 def conditions(texts: Names | None, setting: str) -> list[Condition]:
     with setting_named(setting):
         return [parse_condition(text) for text in listed(texts)]
+
+
+def group_fields(by: Names | None) -> list[FieldUse]:
+    if len(set(listed(by))) < len(listed(by)):
+        raise ConfigError("by: it names one field twice.")
+    return [FieldUse(name, "by") for name in listed(by)]
 
 
 def fields_in(parsed: Sequence[Condition], setting: str, required: bool = True) -> list[FieldUse]:

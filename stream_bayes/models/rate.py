@@ -26,6 +26,7 @@ from stream_bayes.models.model import (
     all_hold,
     conditions,
     fields_in,
+    group_fields,
 )
 from stream_bayes.models.rate_rows import RateRow, floats, rate_curve, rate_rows, rate_warnings
 from stream_bayes.report import Curve, Group, ModelReport, Table, figure
@@ -99,7 +100,7 @@ class Rate(Model):
         return [
             *super()._fields(),
             *fields_in(self._success, "success"),
-            *(FieldUse(name, "by") for name in listed(self.by)),
+            *group_fields(self.by),
             *(FieldUse(name, setting) for setting, name in counted.items() if name),
         ]
 
@@ -117,6 +118,7 @@ class Rate(Model):
             yield from condition.faults(events)
         if self.trials and self.successes:
             for name in (self.trials, self.successes):
+                yield from events.missing_faults(name) + events.number_faults(name)
                 count = events.number(name)
                 whole = count.is_between(0, 1e12) & (count == count.floor())
                 yield Fault(

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from stream_bayes.errors import ConfigError, StreamBayesError, UnavailableError
+from stream_bayes.errors import ConfigError, StoreError, StreamBayesError, UnavailableError
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.schema import migrate
 from stream_bayes.store.sqlite import SqliteConnection
@@ -26,7 +26,7 @@ class Database:
         self.name = "the PostgreSQL store" if is_server(url) else url
         self._writers: list[Connection] = []
         self._readers: list[Connection] = []
-        self._one_writer = threading.RLock()
+        self._one_writer, self._closed = threading.RLock(), False
         connection = self._connect()
         try:
             migrate(connection, self.name)
@@ -55,6 +55,7 @@ class Database:
             yield connection
 
     def close(self) -> None:
+        self._closed = True
         for idle in (self._readers, self._writers):
             while idle:
                 idle.pop().close()
@@ -91,6 +92,8 @@ class Database:
                 return connection
 
     def _connect(self) -> Connection:
+        if self._closed:
+            raise StoreError(f"{self.name} is closed.")
         if not is_server(self._url):
             return SqliteConnection(self._url, durable=self._durable)
         try:

@@ -32,6 +32,7 @@ from stream_bayes.models.model import (
     all_hold,
     conditions,
     fields_in,
+    group_fields,
 )
 from stream_bayes.models.rate_rows import case_twins, rate_warnings
 from stream_bayes.report import Curve, Group
@@ -101,8 +102,8 @@ class Experiment(Model):
         named = {"unit": self.unit, "variant": self.variant, "experiment": self.experiment}
         return [
             *super()._fields(),
-            *(FieldUse(name, setting) for setting, name in named.items() if name),
-            *(FieldUse(name, "by") for name in self._by),
+            *(FieldUse(name, setting) for setting, name in named.items() if name is not None),
+            *group_fields(self.by),
             *fields_in(self._exposure, "exposure"),
             *(
                 use
@@ -138,11 +139,11 @@ class Experiment(Model):
 
     def _faults(self, events: Events) -> Iterator[Fault]:
         yield from events.name_faults(self.unit)
-        yield Fault(f"{self.unit} is missing", events.text(self.unit).is_null().to_numpy())
+        yield from events.missing_faults(self.unit)
         exposed = self._exposed(events)
         names = [self.variant, *listed(self.experiment)]
         faults = [*key_faults(events, names + self._by)]
-        faults += [Fault(f"{f} is missing", events.text(f).is_null().to_numpy()) for f in names]
+        faults += [fault for name in names for fault in events.missing_faults(name)]
         yield from (Fault(reason, mask & exposed) for reason, mask in faults)
         yield from self._unclear(events)
 

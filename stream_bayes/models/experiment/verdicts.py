@@ -127,6 +127,8 @@ def _summary(row: ExperimentRow, control: ExperimentRow) -> str:
         return f"No verdict on {arm}{among}: the split is broken, so any difference may be bias."
     if row.difference is None or row.difference_low is None or row.difference_high is None:
         return f"Too early to tell {arm} from {base}{among}: there is nothing to go by yet."
+    if row.difference_high - row.difference_low > 1 and row.verdict == "undecided":
+        return f"Too early to tell {arm} from {base}{among}: there are too few users."
     low, high = (_points(max(min(end, 1), -1)) for end in (row.difference_low, row.difference_high))
     if row.verdict == "undecided":
         return (

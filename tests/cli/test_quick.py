@@ -1,0 +1,107 @@
+import json
+import subprocess
+import sys
+from importlib.metadata import version
+
+import pytest
+
+EVENTS = "user,variant,status\n1,A,ok\n2,A,failed\n3,B,ok\n4,B,\n"
+RATE = ("rate", "events.csv", "--success", "status=ok")
+EXPERIMENT = ("experiment", "events.csv", "--unit", "user", "--variant", "variant")
+
+
+@pytest.fixture(autouse=True)
+def events(tmp_path):
+    (tmp_path / "events.csv").write_text(EVENTS)
+
+
+def test_results_go_to_stdout_and_rejects_to_stderr(cli, tmp_path):
+    done = cli(*RATE, "--by", "variant", "--json")
+    assert [row["mle"] for row in done.json["models"]["rate"]["rows"]] == [0.5, 1]
+    assert done.err == "rate: 1 event rejected: status is missing (1)\n"
+    assert not list(tmp_path.glob("*.db"))
+
+
+def test_stdin_is_a_source(cli):
+    done = cli("rate", "-", "--success", "c", "--json", stdin='{"c": true}\n{"c": false}\n')
+    assert done.json["models"]["rate"]["rows"][0]["trials"] == 2
+
+
+def test_with_a_store_a_second_run_adds_only_what_is_new(cli, tmp_path, store_url):
+    def events_counted():
+        return cli(*RATE, "--store", store_url, "--json").json["models"]["rate"]["events"]
+
+    assert events_counted() == events_counted() == 3
+    (tmp_path / "events.csv").write_text(EVENTS + "5,B,ok\n")
+    assert events_counted() == 4
+    assert cli(*RATE, "--by", "variant", "--store", store_url).code == 2
+    assert cli("reset", store_url, "rate").code == 0
+    assert cli(*RATE, "--by", "variant", "--store", store_url).code == 0
+
+
+@pytest.mark.parametrize(
+    ("call", "code", "complaint"),
+    [
+        (
+            ("rate", "events.csv", "--success", "staus=ok"),
+            2,
+            'field "staus". Did you mean "status"?',
+        ),
+        (
+            (*RATE, "--by", "varaint"),
+            2,
+            'by: no event has a field "varaint". Did you mean "variant"?',
+        ),
+        ((*RATE, "--where", "usr=1"), 2, 'Did you mean "user"?'),
+        ((*RATE, "--id", "usr"), 2, 'id: no event has a field "usr". Did you mean "user"?'),
+        ((*RATE, "--prior", "5%"), 2, 'prior: "5%" is not a prior'),
+        ((*RATE, "--window", "1h"), 2, "--time FIELD"),
+        ((*RATE, "--bye", "x"), 2, "--bye"),
+        ((*RATE, "--by", "user", "--max-groups", "2"), 1, "more than 2 groups of user"),
+        ((*RATE, "--store", "no/such/folder.db"), 1, "Check that its folder exists"),
+        ((*RATE, "--store", "events.csv"), 1, "Name a stream-bayes store"),
+        ((*RATE, "--html", "no/such/page.html"), 2, "html: "),
+        (("rate", "events.csv"), 2, "success: give a condition"),
+        (("rate", "events.csv", "--success", "variant"), 1, "nothing could be counted"),
+        (("rate", "s3://bucket/x", "--success", "c"), 2, "s3:// is no source"),
+        ((*EXPERIMENT, "--control", "C", "--goal", "status=ok"), 2, 'Seen: "A", "B"'),
+        ((*EXPERIMENT, "--control", "A", "--goal", "staus=ok"), 2, 'Did you mean "status"?'),
+        ((*EXPERIMENT, "--goal", "status=ok"), 2, "--control"),
+        (("rat",), 2, '"rate"'),
+        (("run", "missing.toml"), 2, "missing.toml: No such file"),
+    ],
+)
+def test_a_wrong_call_gets_one_clear_line(cli, call, code, complaint):
+    done = cli(*call)
+    assert (done.code, done.out, done.err.count("\n")) == (code, "", 1)
+    assert complaint in done.err
+
+
+def test_a_filter_that_nothing_passes_is_said_so(cli):
+    assert "No event has met this model's conditions" in cli(*RATE, "--where", "variant=C").out
+
+
+def test_the_version_and_shell_completion(cli):
+    from stream_bayes.cli.app import app
+
+    assert cli("--version").out.strip() == version("stream-bayes")
+    script = app.generate_completion(shell="bash")
+    typed = (
+        "COMP_WORDS=(stream-bayes rate x --pri); COMP_CWORD=3; _stream_bayes; echo ${COMPREPLY[@]}"
+    )
+    function = script.rsplit("complete -F ", 1)[1].split()[0]
+    offered = subprocess.check_output(
+        ["bash", "-c", script + typed.replace("_stream_bayes", function)]
+    )
+    assert offered.split() == [b"--prior"]
+
+
+@pytest.mark.parametrize("call", [["--help"], ["classify", "--help"]])
+def test_help_imports_nothing_slow(call):
+    code = (
+        f"import json, sys; from stream_bayes.cli import main; main({call}); "
+        "print(json.dumps(list(sys.modules)), file=sys.stderr)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True)
+    assert b"Usage" in done.stdout
+    assert not {"river", "polars", "scipy", "numpy", "kafka"} & set(json.loads(done.stderr))

@@ -1,0 +1,57 @@
+import pytest
+
+from stream_bayes.config import Binding, Config
+from stream_bayes.events.dicts import DictRecords
+from stream_bayes.ledger.ledger import Ledger
+from stream_bayes.reporter import Reporter
+from stream_bayes.sources.settings import SourceSettings
+from stream_bayes.sources.source import BEGINNING, Batch
+from stream_bayes.store.database import Database
+
+
+class Books:
+    """A ledger that is fed by hand, under a clock that the test sets."""
+
+    def __init__(self, url, models, **reading):
+        self.now = 1_700_000_000
+        self.settings = SourceSettings(url="-", **reading)
+        bindings = {name: Binding(model, ("s",)) for name, model in models.items()}
+        config = Config(sources={"s": self.settings}, models=bindings)
+        self.database = Database(url, durable=False)
+        self.ledger = Ledger(config, self.database, self.clock)
+        self.reporter = Reporter(config, self.database, clock=self.clock)
+
+    def clock(self):
+        return self.now * 10**6
+
+    def commit(self, events, start=None, partition="p", lag=0):
+        if start is None:
+            bookmark = self.ledger.bookmarks("s").get(partition)
+            start = bookmark.resume if bookmark else BEGINNING
+        first = max(start, 0)
+        records = DictRecords(events, range(first, first + len(events)), self.settings)
+        return self.ledger.commit(
+            "s", Batch(partition, start, first + len(events), records, lag=lag)
+        )
+
+    def report(self, name="m"):
+        return self.reporter.model_report(name)
+
+    def rows_in(self, table):
+        with self.database.reading() as connection:
+            return connection.run(f"SELECT COUNT(*) FROM {table}")[0][0]
+
+
+@pytest.fixture
+def books(store_url):
+    opened = []
+
+    def open_books(models, **reading):
+        opened.append(
+            Books(store_url, models if isinstance(models, dict) else {"m": models}, **reading)
+        )
+        return opened[-1]
+
+    yield open_books
+    for one in opened:
+        one.database.close()

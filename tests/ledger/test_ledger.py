@@ -1,0 +1,137 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from stream_bayes import Classifier, ConfigError, Experiment, Rate
+from stream_bayes.ledger import accounts
+from stream_bayes.sources.source import BEGINNING, Gap
+from stream_bayes.store.positions import PositionMovedError
+from stream_bayes.store.rejects import Rejects
+
+RATE = Rate(success="c")
+YES, NO = {"c": True}, {"c": False}
+
+
+def test_a_stale_worker_is_fenced_by_its_position(books):
+    stale, other = books(RATE), books(RATE)
+    stale.commit([YES] * 2)
+    other.commit([YES] * 5)
+    with pytest.raises(PositionMovedError):
+        stale.commit([YES] * 3, start=2)
+    assert stale.report().events == 7
+
+
+def test_a_batch_that_overlaps_what_was_counted_adds_only_the_rest(books):
+    ledger = books(RATE)
+    ledger.commit([NO] * 2)
+    ledger.commit([NO, NO, YES, {"c": "maybe"}], start=BEGINNING)
+    assert (ledger.report().rows[0].successes, ledger.report().events) == (1, 3)
+    with ledger.database.reading() as connection:
+        (reject,) = Rejects(connection, ledger.ledger.ids["m"])
+    assert (reject.position, reject.record) == (3, b'{"c":"maybe"}')
+
+
+def test_a_model_added_later_catches_up_without_the_others_counting_twice(books):
+    books({"old": RATE}).commit([YES] * 4)
+    both = books({"old": RATE, "new": RATE})
+    assert both.commit([YES], start=4) == ["old"]
+    assert both.commit([YES] * 3) == ["new"]
+    assert both.commit([YES] * 3) == ["new", "old"]
+    assert (both.report("old").events, both.report("new").events) == (6, 6)
+
+
+def test_a_failure_in_one_model_leaves_every_model_as_it_was(books):
+    ledger = books({"a": RATE, "b": Rate(success="c", by="g", max_groups=1)}, id="g")
+    with pytest.raises(ValueError, match="max_groups"):
+        ledger.commit([YES | {"g": 1}, YES | {"g": 2}])
+    assert [ledger.rows_in(table) for table in ("positions", "counts", "states")] == [0, 0, 0]
+
+
+def test_a_setting_that_shapes_counts_is_refused_by_name(books):
+    books(RATE).commit([YES])
+    with pytest.raises(ConfigError, match=r'counted with by unset, and now has it = "g".*reset'):
+        books(Rate(success="c", by="g"))
+    with pytest.raises(ConfigError, match="counted with id unset"):
+        books(RATE, id="i")
+
+
+def test_priors_and_spellings_of_one_setting_change_freely(books):
+    books(RATE).commit([YES])
+    assert books(Rate(success=["c"], prior="flat", by=[], lateness="1d")).report().rows[0].map == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "setting"),
+    [({"expected_lift": 0.2}, "expected_lift"), ({"within": "1d"}, "goals.c.within")],
+)
+def test_what_an_experiment_must_fix_beforehand_is_refused(books, change, setting):
+    fixed = {"unit": "u", "variant": "v", "control": "A", "goal": "c"}
+    books(Experiment(**fixed), time="t").commit([{"u": 1, "v": "A", "t": 1_700_000_000}])
+    with pytest.raises(ConfigError, match=f"counted with {setting}"):
+        books(Experiment(**fixed | change), time="t")
+
+
+def test_a_typing_error_that_counted_nothing_needs_no_reset(books):
+    books(Rate(success="cc")).commit([YES])
+    mended = books(RATE)
+    mended.commit([YES], start=BEGINNING)
+    assert (mended.report().events, mended.report().rejected) == (1, 0)
+
+
+def test_a_worker_that_missed_a_reset_adds_nothing_and_then_starts_over(books):
+    ledger = books({"m": RATE, "kept": RATE})
+    ledger.commit([YES] * 3)
+    accounts.reset(ledger.database, "m")
+    with pytest.raises(PositionMovedError):
+        ledger.commit([YES], start=BEGINNING)
+    ledger.ledger.notice_resets()
+    assert (ledger.report().events, ledger.report("kept").events) == (0, 3)
+    ledger.commit([YES] * 4)
+    assert (ledger.report().events, ledger.report("kept").events) == (4, 4)
+
+
+def test_an_accepted_gap_moves_only_the_models_before_it_and_is_reported(books):
+    both = books({"behind": RATE, "ahead": RATE})
+    both.commit([YES] * 2)
+    books({"ahead": RATE}).commit([YES] * 7)
+    both.ledger.accept_gap("s", Gap("p", 5, "", "2 to 4 expired"))
+    assert both.ledger.bookmarks("s")["p"][:2] == (5, 9)
+    assert both.report("behind").warnings == ["Events are missing: 2 to 4 expired"]
+    assert both.report("ahead").warnings == []
+
+
+def test_workers_that_race_on_the_same_users_lose_no_conversion(books):
+    model = Experiment(unit="u", variant="v", control="A", goal="c")
+
+    def work(ledger, partition, event):
+        for user in range(0, 200, 10):
+            ledger.commit([event | {"u": user + n} for n in range(10)], partition=partition)
+
+    workers = books(model), books(model)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(work, workers, "pq", ({"v": "A"}, YES)))
+    assert (workers[0].report().rows[0].successes, workers[0].report().rows[0].trials) == (200, 200)
+
+
+@pytest.mark.parametrize("changes_kept", [256, 2])
+def test_a_worker_picks_up_what_another_taught_however_far_behind(books, changes_kept, monkeypatch):
+    monkeypatch.setattr("stream_bayes.store.counts._CHANGES_KEPT", changes_kept)
+    model = Classifier(label="y", category="x")
+    teacher, pupil = books(model), books(model)
+    teacher.commit([{"x": "a", "y": "A"}])
+    pupil.reporter.refresh()
+    for _ in range(6):
+        teacher.commit([{"x": "b", "y": "B"}])
+    pupil.reporter.refresh()
+    teacher.reporter.refresh()
+    assert pupil.reporter.predict("m", {"x": "b"}) == teacher.reporter.predict("m", {"x": "b"})
+    assert pupil.reporter.predict("m", {"x": "b"}).decision == "B"
+
+
+def test_a_report_is_reused_while_the_counts_stand_still(books):
+    ledger = books(RATE)
+    ledger.commit([YES])
+    first = ledger.report()
+    assert ledger.report() is first
+    ledger.commit([NO])
+    assert ledger.report().rows[0].mle == 0.5

@@ -1,0 +1,95 @@
+"""The laws that every kind of model obeys."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from stream_bayes import Classifier, Experiment, Rate, Updater
+from stream_bayes.models import KINDS
+
+MODELS = {
+    "rate": Rate(success="won", by="arm", window="2h"),
+    "experiment": Experiment(unit="user", variant="arm", control="a", goal="won", within="1h"),
+    "classifier": Classifier(label="won", text="note", category="arm", number="size"),
+    "late labels": Classifier(label="won", category=["arm", "note"], key="user", pairs=True),
+}
+# What depends on order by nature: scores from before each event was learned.
+ORDER_FREE = ["events", "rejects", "experiments", "features", "parameters", "dependence"]
+
+events = st.lists(
+    st.fixed_dictionaries(
+        {
+            "t": st.integers(1_700_000_000, 1_700_020_000),
+            "user": st.integers(0, 9),
+            "arm": st.sampled_from(["a", "b", 1, "1", None]),
+            "won": st.sampled_from([True, False, "yes", 0, "maybe", None]),
+            "note": st.sampled_from(["red fox", "red", "blue 42", ""]),
+            "size": st.sampled_from([0, 1.5, "7", -20, None]),
+        }
+    ),
+    min_size=1,
+    max_size=25,
+    unique_by=lambda event: event["t"],
+)
+cuts = st.integers(0, 25)
+every_model = pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
+quick = settings(max_examples=20)
+
+
+def counted(model, *batches, **options):
+    with Updater({"m": model}, time="t", **options) as updater:
+        for batch in batches:
+            updater.update(batch)
+        return updater.report().to_dict()["models"]["m"]
+
+
+def test_the_laws_cover_every_kind():
+    assert {type(model) for model in MODELS.values()} == set(KINDS.values())
+
+
+@every_model
+@quick
+@given(events=events, cut=cuts)
+def test_no_figure_depends_on_where_a_batch_ends(model, events, cut):
+    assert counted(model, events[:cut], events[cut:]) == counted(model, events)
+
+
+@every_model
+@quick
+@given(events=events, chance=st.randoms(use_true_random=True), cut=cuts)
+def test_counts_do_not_depend_on_order(model, events, chance, cut):
+    def order_free(report):
+        rows = [(row["group"], row["successes"], row["trials"]) for row in report["rows"]]
+        return rows, [report.get(name) for name in ORDER_FREE]
+
+    shuffled = chance.sample(events, len(events))
+    expected = order_free(counted(model, events))
+    assert order_free(counted(model, shuffled[:cut], shuffled[cut:])) == expected
+
+
+@every_model
+@quick
+@given(events=events, cut=cuts)
+def test_stopping_and_resuming_changes_nothing(model, tmp_path_factory, events, cut):
+    store = tmp_path_factory.mktemp("law") / "store.db"
+    counted(model, events[:cut], store=store)
+    assert counted(model, events[cut:], store=store) == counted(model, events)
+
+
+@every_model
+@quick
+@given(events=events, cut=cuts)
+def test_a_repeated_id_counts_once(model, events, cut):
+    once, twice = counted(model, events), counted(model, events + events[cut:], events, id="t")
+    assert (twice["events"], twice["rows"]) == (once["events"], once["rows"])
+
+
+@every_model
+def test_both_databases_give_the_same_report(model, postgres_url):
+    events = [
+        {"t": 1_700_000_000 + n * 97 % 9000, "user": n % 70, "arm": "aB_é"[n % 70 % 4], "size": n}
+        | {"won": n % 3 == 0, "note": f"w{n % 5} Z{n % 7}"}
+        for n in range(200)
+    ]
+    batches = events[:90], events[90:], [{"t": "never"}], events[:5]
+    assert counted(model, *batches, id="t", store=postgres_url) == counted(model, *batches, id="t")

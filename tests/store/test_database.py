@@ -1,0 +1,70 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from stream_bayes import ConfigError, Rate, StoreError, StreamBayesError, Updater
+from stream_bayes.store import schema
+from stream_bayes.store.database import Database
+
+
+def test_a_store_from_a_newer_release_is_refused(store_url):
+    with closing(Database(store_url)) as database, database.writing() as connection:
+        connection.run("UPDATE stream_bayes SET format = format + 1")
+    with pytest.raises(StoreError, match="newer release"):
+        Database(store_url)
+
+
+@pytest.mark.parametrize(
+    ("table", "complaint"), [("stream_bayes", "newer release"), ("orders", "another program")]
+)
+def test_a_refused_file_is_left_untouched(tmp_path, table, complaint):
+    path = tmp_path / "theirs.db"
+    with closing(sqlite3.connect(path)) as theirs:
+        theirs.execute(f"CREATE TABLE {table} AS SELECT 99 AS format")
+    before = path.read_bytes()
+    with pytest.raises(StoreError, match=complaint):
+        Database(str(path))
+    assert (path.read_bytes(), list(tmp_path.iterdir())) == (before, [path])
+
+
+def test_a_migration_runs_whole_or_not_at_all_and_keeps_the_counts(store_url, monkeypatch):
+    def events_in_store():
+        with Updater({"r": Rate(success="c")}, store_url) as updater:
+            updater.update({"c": 1})
+            return updater.report()["r"].events
+
+    events_in_store()
+    released = schema.MIGRATIONS
+    monkeypatch.setattr(schema, "FORMAT", len(released) + 1)
+    monkeypatch.setattr(schema, "MIGRATIONS", [*released, "CREATE TABLE more (a {text}); OOPS"])
+    with pytest.raises(StoreError):
+        events_in_store()
+    monkeypatch.setattr(schema, "MIGRATIONS", [*released, "CREATE TABLE more (a {text})"])
+    assert events_in_store() == 2
+
+
+def test_a_reader_sees_one_snapshot(store_url):
+    with closing(Database(store_url)) as database, database.reading() as reader:
+        before = reader.run("SELECT models FROM stream_bayes")
+        with database.writing() as writer:
+            writer.run("UPDATE stream_bayes SET models = models + 1")
+        assert reader.run("SELECT models FROM stream_bayes") == before
+
+
+def test_every_table_is_known_to_backups_and_resets(store_url):
+    with closing(Database(store_url)) as database, database.reading() as connection:
+        assert connection.tables() == {"stream_bayes", *schema.PRIMARY_KEYS}
+
+
+@pytest.mark.parametrize("password", ["hunter2", "hun@ter2", "hun/ter2", "hun%ter2", "hun ter2"])
+def test_a_password_never_reaches_an_error(postgres, password):
+    with pytest.raises(StreamBayesError) as raised:
+        Database(f"postgresql://nobody:{password}@127.0.0.1:{postgres.port}/nothing")
+    assert "hun" not in str(raised.value)
+    assert "ter2" not in str(raised.value)
+
+
+def test_an_unknown_database_is_named_without_its_password():
+    with pytest.raises(ConfigError, match=r"^store: mysql:// is unknown[^@]*$"):
+        Database("mysql://me:secret@127.0.0.1/shop")

@@ -1,0 +1,21 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stream_bayes.errors import ConfigError
+from stream_bayes.settings import parse_duration
+
+SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+@given(st.dictionaries(st.sampled_from(list(SECONDS)), st.integers(1, 999), min_size=1))
+def test_a_duration_is_the_sum_of_its_parts(parts):
+    expected = sum(count * SECONDS[unit] for unit, count in parts.items()) * 10**6
+    assert parse_duration("".join(f"{n}{unit}" for unit, n in parts.items())) == expected
+    assert parse_duration(" ".join(f"{n} {unit.upper()}" for unit, n in parts.items())) == expected
+
+
+@pytest.mark.parametrize("text", ["", "7", "d", "-1h", "0s", "500ms", "1y", "1e3s", "9999999w"])
+def test_a_wrong_duration_is_quoted_back(text):
+    with pytest.raises(ConfigError, match=f'"{text}"'):
+        parse_duration(text)
