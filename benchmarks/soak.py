@@ -6,7 +6,6 @@ The seed fixes the events and the order of faults. Where a fault lands depends o
 """
 
 import argparse
-import multiprocessing
 import os
 import random
 import signal
@@ -19,57 +18,14 @@ from collections import Counter, defaultdict
 from contextlib import closing
 from pathlib import Path
 
-from stream_bayes.cli import main as stream_bayes
-from stream_bayes.ledger.ledger import Ledger
 from stream_bayes.store.database import Database
+from tests.faults.watched import PROCESSES, Worker
 from tests.faults.workload import Workload, counted, write_config
 from tests.services import Broker, Postgres, eventually
 
 CLIENTS = ["kafka-python", "confluent", "kafka-python"]
-PARTITIONS = 6
+PARTITIONS = 4
 PATIENCE_SECONDS = 600
-# Workers are forked from a process that has loaded the product, or imports would take most time.
-PROCESSES = multiprocessing.get_context("forkserver")
-PRELOADED = ["benchmarks.soak", "stream_bayes.cli.session", "stream_bayes.sources.kafka"]
-
-
-def work(config, log, begun, ended):
-    """`stream-bayes run`, telling when it is in the middle of a batch."""
-    commit = Ledger.commit
-
-    def watched(*arguments):
-        begun.value += 1
-        try:
-            return commit(*arguments)
-        finally:
-            ended.value += 1
-
-    Ledger.commit = watched
-    with log.open("a") as output:
-        os.dup2(output.fileno(), 1)
-        os.dup2(output.fileno(), 2)
-    sys.exit(stream_bayes(["run", str(config), "--json"]))
-
-
-class Worker:
-    def __init__(self, config, log):
-        self.config = config
-        self._begun, self._ended = PROCESSES.RawValue("q"), PROCESSES.RawValue("q")
-        arguments = (config, log, self._begun, self._ended)
-        self.process = PROCESSES.Process(target=work, args=arguments, daemon=True)
-        self.process.start()
-
-    @property
-    def has_worked(self):
-        return self._begun.value > 0
-
-    @property
-    def in_a_batch(self):
-        return self._begun.value > self._ended.value
-
-    def kill(self):
-        self.process.kill()
-        self.process.join()
 
 
 class Soak:
@@ -84,7 +40,8 @@ class Soak:
             )
             for client in CLIENTS
         ]
-        self.workers = [Worker(config, self.log) for config in self.configs]
+        self.batch_seconds = PROCESSES.RawValue("d")
+        self.workers = [self._start(config) for config in self.configs]
         self.tally, self.recoveries = Counter(), defaultdict(list)
         self.enough = threading.Event()
 
@@ -109,17 +66,14 @@ class Soak:
 
     def kill(self):
         victim = self._busy_worker()
-        # A batch takes some milliseconds, so this spreads kills from its start to past its COMMIT.
-        time.sleep(self.random.expovariate(1 / 0.015))
         victim.kill()
         self.tally["kills in the middle of a batch"] += victim.in_a_batch
-        self.workers[self.workers.index(victim)] = Worker(victim.config, self.log)
+        self.workers[self.workers.index(victim)] = self._start(victim.config)
         if self.tally["kill"] % 10 == 0:
             self.recoveries["kill"].append(self._recover())
 
     def freeze(self):
         victim = self._busy_worker()
-        time.sleep(self.random.expovariate(1 / 0.015))
         os.kill(victim.process.pid, signal.SIGSTOP)
         self.recoveries["freeze"].append(self._recover())
         os.kill(victim.process.pid, signal.SIGCONT)
@@ -136,10 +90,13 @@ class Soak:
     def aborted_transaction(self):
         self.topic.send_transaction(self.aborted.events(200), commit=False)
 
+    def _start(self, config):
+        return Worker(config, self.log, self.batch_seconds)
+
     def _produce(self):
         producer = self.topic.producer(**{"compression.type": "lz4"})
-        while not self.enough.wait(0.1):
-            self.topic.produce(producer, self.workload.events(120))
+        while not self.enough.wait(0.5):
+            self.topic.produce(producer, self.workload.events(400))
 
     def _busy_worker(self):
         def one_that_is_busy():
@@ -147,7 +104,10 @@ class Soak:
             busy = [worker for worker in self.workers if worker.in_a_batch]
             return busy and random.choice(busy)
 
-        return eventually(one_that_is_busy, PATIENCE_SECONDS, every=0.002)
+        worker = eventually(one_that_is_busy, PATIENCE_SECONDS, every=0.005)
+        # Anywhere from the start of a batch to just past its COMMIT.
+        time.sleep(self.random.uniform(0, 1.1) * min(self.batch_seconds.value, 1))
+        return worker
 
     def _replace_the_dead(self):
         for place, worker in enumerate(self.workers):
@@ -155,7 +115,7 @@ class Soak:
                 # One that starts while the database is away gives up. No other may.
                 if worker.has_worked:
                     raise RuntimeError(f"A worker gave up:\n{self.log.read_text()[-3000:]}")
-                self.workers[place] = Worker(worker.config, self.log)
+                self.workers[place] = self._start(worker.config)
 
     def _recover(self):
         """Seconds until every partition has moved again."""
@@ -199,7 +159,6 @@ def schedule(kills, seed):
 def soak(broker, postgres, kills, seed=0, session_ms=1_500):
     """Whether the counts are exact. Prints what happened."""
     os.environ.setdefault("POLARS_MAX_THREADS", "1")
-    PROCESSES.set_forkserver_preload(PRELOADED)
     started, log_start = time.monotonic(), len(postgres.log.read_text())
     with tempfile.TemporaryDirectory(prefix="stream-bayes-soak-") as folder:
         run = Soak(Path(folder), broker, postgres, seed, session_ms)

@@ -64,10 +64,8 @@ class KafkaSource(Source):
         return batches
 
     def rewind(self) -> None:
-        fetcher, self._fetcher = self._fetcher, None
-        self._share, self._handed, self.caught_up = None, {}, False
-        if fetcher:
-            fetcher.close()
+        self.caught_up = False
+        self._let_go()
 
     def committed(self, batches: Sequence[Batch]) -> None:
         self._echo({int(batch.partition.rpartition("/")[2]): batch.end for batch in batches})
@@ -92,8 +90,13 @@ class KafkaSource(Source):
             self._look(self._cluster)
         return self._cluster
 
+    def _let_go(self) -> None:
+        if self._fetcher:
+            self._fetcher.close()
+        self._fetcher, self._share, self._handed = None, None, {}
+
     def _disconnect(self) -> None:
-        self.rewind()
+        self._let_go()
         if self._member:
             self._member.leave()
         if self._cluster:

@@ -14,7 +14,8 @@ def test_every_partition_is_read_to_its_end_in_every_codec(broker, reader):
     assert {name: bookmark.resume for name, bookmark in one.bookmarks.items()} == {
         f"kafka:{topic.name}/{partition}": 1000 for partition in range(3)
     }
-    assert (one.source.lag, one.source.progress) == (0, 1)
+    one.source.close()
+    assert (one.source.lag, one.source.progress, one.source.caught_up) == (0, 1, True)
 
 
 def test_an_empty_topic_ends_at_once_and_each_partition_gets_a_position(broker, reader):
