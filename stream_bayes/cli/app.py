@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 from cyclopts import App, Group, Parameter
 
-from stream_bayes.cli import configured, demo, predict, quick, upkeep
+from stream_bayes.cli import check, configured, demo, init, predict, quick, rejects, upkeep
 
 app = App(
     name="stream-bayes",
@@ -20,9 +20,12 @@ app.command(demo.demo, group=_QUICK)
 app.command(quick.rate, group=_QUICK)
 app.command(quick.experiment, group=_QUICK)
 app.command(quick.classify, group=_QUICK)
+app.command(init.init, group=_CONFIGURED)
+app.command(check.check, group=_CONFIGURED)
 app.command(configured.run, group=_CONFIGURED)
 app.command(configured.show, group=_CONFIGURED)
 app.command(predict.predict, group=_CONFIGURED)
+app.command(rejects.rejects, group=_UPKEEP)
 app.command(upkeep.reset, group=_UPKEEP)
 app.command(upkeep.skip_gap, group=_UPKEEP)
 app.command(upkeep.backup, group=_UPKEEP)

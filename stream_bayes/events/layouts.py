@@ -48,7 +48,7 @@ def layouts_of(text: pl.Series) -> Iterator[Layout]:
         yield from layouts_of(text.str.replace_all(_END, " ", literal=True))
         return
     widths = np.diff(ends, prepend=-1) - 1
-    for width in np.flatnonzero(np.bincount(widths[widths <= _LONGEST])[1:]) + 1:
+    for width in (np.flatnonzero(np.bincount(widths[widths <= _LONGEST])[1:]) + 1).tolist():
         rows = np.flatnonzero(widths == width)
         starts = ends[rows] - width
         layouts = _windows(zeroed, width)[starts]

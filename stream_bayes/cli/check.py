@@ -1,0 +1,30 @@
+"""The command that tries a config on some events, and keeps nothing."""
+
+import sys
+
+from stream_bayes.cli.options import ConfigArgument
+from stream_bayes.errors import ConfigError, InputError
+
+
+def check(config: ConfigArgument, /, *, sample: int = 20_000, json: bool = False) -> None:
+    """Try a config on each source's first events. The store is not opened.
+
+    Args:
+        sample: Read at least this many events of each source, if it has them.
+        json: Print the findings as JSON.
+    """
+    import msgspec
+
+    from stream_bayes.cli.rehearsal import print_findings, rehearse
+    from stream_bayes.config import load_config
+
+    findings = rehearse(load_config(config), sample)
+    if json:
+        sys.stdout.buffer.write(msgspec.json.encode(findings) + b"\n")
+    else:
+        print_findings(findings)
+    for name, model in findings.models.items():
+        if model.errors:
+            raise ConfigError(model.errors[0])
+        if model.rejects and not model.events:
+            raise InputError(f"{name}: every event that is meant for it would be rejected.")

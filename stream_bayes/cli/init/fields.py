@@ -1,0 +1,154 @@
+"""What each field of some sampled events holds."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import polars as pl
+from rich.table import Table
+
+from stream_bayes import limits
+from stream_bayes.cli.init.toml import is_writable
+from stream_bayes.cli.listing import excerpt, listing
+from stream_bayes.errors import ConfigError
+from stream_bayes.events.cells import column_of
+from stream_bayes.events.conditions import parse_condition
+from stream_bayes.events.reading import Reading
+from stream_bayes.events.times import times_of
+from stream_bayes.events.values import Parsed, is_nested, number_of, text_of, truth_of
+
+Kind = Literal["yes or no", "time", "number", "category", "text", "name", "list", "secret"]
+
+_MOST_FIELDS, _FIELDS_SHOWN = 500, 60
+_MOST_CATEGORIES = 100
+_MOSTLY = 0.9
+_TIME_NAME = re.compile(r"(?i:time|date|(?<![a-z])(?:ts|at|day)$)|[a-z]At$")
+_SECRET_NAME = re.compile(r"(?i)(?:token|secret|password|authorization|cookie|(?:api|write).?key)$")
+_EPOCH_OF_1990 = 631_152_000_000_000
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    kind: Kind
+    share: float
+    """Of the events, how many have it."""
+    values: Counter[str]
+    needs_date_order: bool = False
+
+    @property
+    def is_usual(self) -> bool:
+        return self.share >= _MOSTLY
+
+    def commonest(self, most: int) -> list[str]:
+        return [value for value, _ in self.values.most_common(most)]
+
+    def is_called(self, pattern: str) -> bool:
+        """By the last part of its name, in lower case and without what is between words."""
+        last = self.name.rpartition(".")[2]
+        return bool(re.fullmatch(pattern, re.sub(r"[\s_-]", "", last.lower())))
+
+
+@dataclass(frozen=True)
+class Sample:
+    events: Sequence[dict[str, Any]]
+    fields: dict[str, Field]
+    decimal: str | None
+
+    @classmethod
+    def of(cls, events: Sequence[dict[str, Any]], reading: Reading) -> Self:
+        values: defaultdict[str, list[Any]] = defaultdict(list)
+        for event in events:
+            for name, value in event.items():
+                if value is not None and value != "":
+                    values[name].append(value)
+        commonest = set(sorted(values, key=lambda name: -len(values[name]))[:_MOST_FIELDS])
+        fields = (
+            _field(name, values[name], len(events), reading) for name in values if name in commonest
+        )
+        return cls(events, {field.name: field for field in fields if field.values}, reading.decimal)
+
+    def usable(self, *kinds: Kind) -> Iterator[Field]:
+        """The fields of these kinds that a config can name."""
+        fields = (field for field in self.fields.values() if field.kind in kinds)
+        return (field for field in fields if condition(field.name) is not None)
+
+    def text(self, name: str) -> list[str | None]:
+        """A value per event, spelled as a model will see it."""
+        column = column_of([event.get(name) for event in self.events], self.decimal)
+        return text_of(column, self.decimal).to_list()
+
+
+def condition(field: str, sign: str = "", values: Sequence[str] = ()) -> str | None:
+    """The plainest text that means just this in a config, if any does."""
+    for name in (field.strip(), f'"{field}"'):
+        for quote in ("", '"', "'"):
+            text = name + sign + "|".join(quote + value + quote for value in values)
+            try:
+                parsed = parse_condition(text)
+            except ConfigError:
+                continue
+            meaning = (parsed.field.strip(), parsed.operator, parsed.values[: len(values)])
+            if meaning == (field.strip(), sign, tuple(values)) and is_writable(text):
+                return text
+    return None
+
+
+def field_table(sample: Sample) -> Table:
+    shown = sorted(sample.fields.values(), key=lambda field: -field.share)[:_FIELDS_SHOWN]
+    rows: list[Sequence[str | int]] = [
+        (
+            excerpt(field.name, 50),
+            field.kind,
+            f"{field.share:4.0%}",
+            len(field.values),
+            "" if field.kind == "secret" else excerpt(", ".join(field.commonest(3)), 50),
+        )
+        for field in shown
+    ]
+    if hidden := len(sample.fields) - len(shown):
+        rows.append((f"… and {hidden:,} rarer fields", "", "", "", ""))
+    return listing(["field", "holds", "in", "values", "such as"], rows)
+
+
+def _field(name: str, values: list[Any], events: int, reading: Reading) -> Field:
+    column = column_of(values, reading.decimal)
+    text = text_of(column, reading.decimal).drop_nulls()
+    most = _MOSTLY * len(text)
+    numbers, times = number_of(column, reading.decimal), times_of(column, reading)
+    is_number = numbers.values.count() + _doubts(numbers) >= most
+    # Any number could be an epoch, so it has to look like a time in every way.
+    if is_number:
+        is_time = bool(_TIME_NAME.search(name)) and (times.values > _EPOCH_OF_1990).sum() >= most
+    else:
+        is_time = times.values.count() + _doubts(times) >= most
+    kind: Kind
+    if _SECRET_NAME.search(name) and truth_of(column).count() < most:
+        kind = "secret"
+    elif column.dtype == pl.String and is_nested(column).any():
+        kind = "list"
+    elif truth_of(column).count() >= most:
+        kind = "yes or no"
+    else:
+        kind = "time" if is_time else "number" if is_number else _kind_of_text(text)
+    return Field(name, kind, len(text) / events, Counter(text.to_list()), _doubts(times) > 0)
+
+
+def _doubts(parsed: Parsed) -> int:
+    return 0 if parsed.ambiguous is None else int(parsed.ambiguous.sum())
+
+
+def _kind_of_text(text: pl.Series) -> Kind:
+    distinct = text.n_unique()
+    sizes = text.str.len_bytes()
+    if (
+        distinct <= _MOST_CATEGORIES
+        and 2 * distinct <= max(len(text), 4)
+        and (sizes <= limits.NAME_BYTES).all()
+    ):
+        return "category"
+    # Scripts without spaces take three bytes a character.
+    is_prose = text.str.contains(r"\S\s+\S+\s+\S") | (sizes > 2 * text.str.len_chars())
+    return "text" if 2 * is_prose.sum() > len(text) else "name"

@@ -1,0 +1,50 @@
+"""The command that lists rejected events, and writes them out to be mended."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from stream_bayes.cli.new_files import STDOUT, new_file
+from stream_bayes.cli.terminal import say
+from stream_bayes.errors import ConfigError, did_you_mean
+
+
+def rejects(
+    config: Annotated[str, Parameter(help="A TOML config, or the store itself.")],
+    model: str | None = None,
+    /,
+    *,
+    reason: str = "",
+    output: Annotated[Path | None, Parameter(allow_leading_hyphen=True)] = None,
+    json: bool = False,
+) -> None:
+    """List the events that were rejected, by reason.
+
+    Args:
+        model: Only this model's.
+        reason: Only those whose reason holds this text.
+        output: Write the events to this new file, or `-`, as JSON Lines to mend and send again.
+            A name that ends in `.csv` gets a table of them with their reasons.
+        json: Print the list as JSON.
+    """
+    from stream_bayes.cli import set_aside
+    from stream_bayes.cli.stores import open_to_read
+    from stream_bayes.cli.upkeep import _store_and_models
+    from stream_bayes.store import catalog
+
+    store, configured = _store_and_models(config)
+    with closing(open_to_read(store)) as database, database.reading() as connection:
+        ids = {name: entry.id for name, entry in sorted(catalog.entries(connection).items())}
+        if model is not None and model not in (known := {*ids, *configured}):
+            raise ConfigError(f'there is no model "{model}".{did_you_mean(model, known)}')
+        chosen = {name: number for name, number in ids.items() if model in (None, name)}
+        found = set_aside.SetAside(connection, chosen, reason)
+        if output is not None:
+            is_table = output.suffix.lower() == ".csv"
+            with new_file(output) as file:
+                written = found.write_table(file) if is_table else found.write_events(file)
+            say(f"Wrote {written:,} rejected event{'s' * (written != 1)}.")
+        if output != STDOUT:
+            set_aside.print_reasons(found.reasons(), as_json=json)

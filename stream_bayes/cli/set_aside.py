@@ -1,0 +1,104 @@
+"""The rejected events that a store keeps: by reason, as JSON Lines, or as a table."""
+
+import codecs
+import csv
+import sys
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import msgspec
+
+from stream_bayes.cli.listing import excerpt, listing
+from stream_bayes.cli.terminal import results
+from stream_bayes.ledger.accounts import REJECTS
+from stream_bayes.store.connection import Connection
+from stream_bayes.store.counts import StoredCounts
+from stream_bayes.store.rejects import Reject, Rejects
+
+_ON_ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+class Reason(msgspec.Struct):
+    model: str
+    reason: str
+    events: int
+    kept: int
+    """Old rejects are dropped, and their counts stay."""
+    partition: str | None = None
+    position: int | None = None
+    example: str | None = None
+
+
+@dataclass(frozen=True)
+class SetAside:
+    connection: Connection
+    models: Mapping[str, int]
+    """Each model's id in the store."""
+    reason: str
+    """Text that a reason must hold."""
+
+    def reasons(self) -> list[Reason]:
+        reasons = {
+            (name, reason): Reason(name, reason, events, kept=0)
+            for name, number in self.models.items()
+            for reason, events in StoredCounts(self.connection, number).plain(REJECTS).items()
+            if self.reason in reason
+        }
+        for name, reject in self._kept():
+            row = reasons[name, reject.reason]
+            row.kept += 1
+            if row.kept == 1:
+                row.partition, row.position = reject.partition, reject.position
+                row.example = excerpt(_text(reject.record), 200)
+        return sorted(reasons.values(), key=lambda row: (row.model, -row.events, row.reason))
+
+    def write_events(self, file: BinaryIO) -> int:
+        """An event that several models rejected is written once."""
+        written: Counter[int] = Counter()
+        met: Counter[tuple[str, int]] = Counter()
+        for name, reject in self._kept():
+            # Events of one envelope share a position, and may be equal too.
+            event = hash((reject.partition, reject.position, reject.record))
+            met[name, event] += 1
+            if reject.record.strip() and met[name, event] > written[event]:
+                written[event] += 1
+                file.write(reject.record.strip().translate(_ON_ONE_LINE) + b"\n")
+        return written.total()
+
+    def write_table(self, file: BinaryIO) -> int:
+        table = csv.writer(codecs.getwriter("utf-8-sig")(file), quoting=csv.QUOTE_NONNUMERIC)
+        table.writerow(["model", "reason", "partition", "position", "record"])
+        written = 0
+        for name, (partition, position, reason, record, _) in self._kept():
+            table.writerow([*map(_cell, (name, reason, partition)), position, _cell(_text(record))])
+            written += 1
+        return written
+
+    def _kept(self) -> Iterator[tuple[str, Reject]]:
+        for name, number in self.models.items():
+            kept = Rejects(self.connection, number)
+            yield from ((name, reject) for reject in kept if self.reason in reject.reason)
+
+
+def print_reasons(reasons: list[Reason], *, as_json: bool) -> None:
+    if as_json:
+        sys.stdout.buffer.write(msgspec.json.encode({"rejects": reasons}) + b"\n")
+    elif reasons:
+        rows = (
+            (r.model, r.reason, r.events, r.kept, excerpt(r.example or "", 70)) for r in reasons
+        )
+        results().print(listing(["model", "reason", "events", "kept", "such as"], rows))
+    else:
+        print("There are no rejected events.")
+
+
+def _text(record: bytes) -> str:
+    return record.decode(errors="backslashreplace").replace("\0", "\\x00")
+
+
+def _cell(text: str) -> str:
+    """Text that a spreadsheet won't run as a formula."""
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

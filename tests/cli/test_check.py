@@ -1,0 +1,70 @@
+import json
+from pathlib import Path
+
+import pytest
+
+EVENTS = [
+    *[{"event": "Payment", "status": "ok"}] * 5,
+    *[{"event": "Payment", "status": "failed"}] * 2,
+    {"event": "Payment"},
+    {"event": "Visit", "status": "ok"},
+]
+
+
+@pytest.fixture
+def check(cli):
+    Path("e.jsonl").write_text("".join(json.dumps(event) + "\n" for event in EVENTS) + "{broken\n")
+
+    def check(model, *flags, source='url = "e.jsonl"'):
+        Path("c.toml").write_text(f"[sources.e]\n{source}\n[rates.paid]\n{model}\n")
+        return cli("check", "c.toml", *flags)
+
+    return check
+
+
+def test_it_counts_matches_and_rejects_and_stores_nothing(check):
+    found = check('where = "event=Payment"\nsuccess = "status=ok"', "--json").json
+    model = found["models"]["paid"]
+    assert found["sources"] == {"e": 10}
+    assert [(c["setting"], c["matches"]) for c in model["conditions"]] == [
+        ("where", 8),
+        ("success", 6),
+    ]
+    assert (model["events"], model["skipped"]) == (7, 1)
+    assert model["rejects"] == {"not valid JSON": 1, "status is missing": 1}
+    assert not list(Path().glob("*.db*"))
+
+
+def test_a_value_that_no_event_has_gets_the_nearest(check):
+    outcome = check('success = "status=OK"')
+    assert outcome.code == 0
+    assert 'no event meets "status=OK". Did you mean "ok"?' in outcome.out
+
+
+def test_a_field_that_no_event_has_is_a_wrong_config(check):
+    outcome = check('success = "staus=ok"')
+    assert outcome.code == 2
+    assert 'rates.paid.success: no event has a field "staus". Did you mean "status"?' in outcome.err
+
+
+def test_rejecting_every_event_is_a_failure(check):
+    outcome = check('success = "status"')
+    assert outcome.code == 1
+    assert "would be rejected: status is not yes or no" in outcome.out
+
+
+def test_a_source_that_takes_posts_has_nothing_to_sample(check):
+    assert check('success = "ok"', "--json", source='url = "http"').json["sources"] == {"e": None}
+
+
+def test_it_reads_only_the_start_of_a_long_file(check):
+    Path("e.jsonl").write_text((json.dumps({"ok": True, "pad": "x" * 1000}) + "\n") * 30_000)
+    assert 10 <= check('success = "ok"', "--json", "--sample", "10").json["sources"]["e"] < 30_000
+
+
+def test_it_leaves_no_offsets_in_kafka(check, broker):
+    topic = broker.topic()
+    topic.send([{"ok": True}] * 5)
+    source = f'url = "{topic.url}"\ngroup = "checked"'
+    assert check('success = "ok"', "--json", source=source).json["sources"] == {"e": 5}
+    assert not broker.admin().list_group_offsets("checked")["checked"]

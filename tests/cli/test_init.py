@@ -1,0 +1,233 @@
+import csv
+import json
+import random
+import tomllib
+from collections import defaultdict
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stream_bayes.cli.init.fields import condition
+from stream_bayes.cli.init.toml import Section, Setting, document
+from stream_bayes.events.conditions import parse_condition
+
+START = datetime(2025, 3, 3, tzinfo=UTC)
+
+
+def history(variants, users=300):
+    """Shuffled (user, time, experiment, variant); a purchase has no experiment."""
+    rng, rows = random.Random(1), []
+    for user in range(users):
+        for experiment, choices in variants.items():
+            for variant in rng.choices(choices, k=rng.choice([0, 1, 1, 1, 2])):
+                rows.append((user, rng.randrange(10_000), experiment, variant))
+        rows += [(user, rng.randrange(10_000), None, None) for _ in range(rng.randrange(3))]
+    rng.shuffle(rows)
+    return [(user, START + timedelta(seconds=at), *rest) for user, at, *rest in rows]
+
+
+def recount(rows):
+    exposures, purchases = defaultdict(list), defaultdict(list)
+    for user, at, experiment, variant in rows:
+        if experiment is None:
+            purchases[user].append(at)
+        elif isinstance(variant, str):
+            exposures[experiment, user].append((at, variant))
+    counts = defaultdict(lambda: [0, 0])
+    for (experiment, user), seen in exposures.items():
+        if len({variant for _, variant in seen}) == 1:
+            first, variant = min(seen)
+            counts[experiment, variant][0] += any(at >= first for at in purchases[user])
+            counts[experiment, variant][1] += 1
+    return counts
+
+
+def arms(report):
+    return {
+        (row["group"]["experiment"], row["group"]["variant"]): [row["successes"], row["trials"]]
+        for model in report["models"].values()
+        for row in model["rows"]
+    }
+
+
+def segment_events(rows, unit="userId"):
+    for number, (user, at, experiment, variant) in enumerate(rows):
+        called = "Original" if variant in ("control", "902") else "New"
+        seen = {"experiment_id": experiment, "variation_id": variant, "variation_name": called}
+        common = {
+            "messageId": f"m{number}",
+            "userId": None,
+            unit: user,
+            "timestamp": f"{at:%FT%TZ}",
+        }
+        yield {
+            "type": "track",
+            "event": "Experiment Viewed" if experiment else "Order Completed",
+            "properties": seen if experiment else {"total": 20},
+            **common,
+        }
+        yield {**common, "type": "track", "event": "Page Scrolled", "messageId": f"s{number}"}
+        yield {**common, "type": "identify", "messageId": f"i{number}"}
+
+
+def write_lines(name, events):
+    Path(name).write_text("".join(json.dumps(event) + "\n" for event in events))
+
+
+def drafted_report(cli, source, *flags):
+    drafted = cli("init", source, "--output", "new.toml", *flags)
+    assert drafted.code == 0, drafted.err
+    assert cli("check", "new.toml").code == 0
+    return cli("run", "new.toml", "--until-end", "--json").json
+
+
+def drafted_config(cli, text, *flags):
+    Path("rows.csv").write_text(text)
+    report = drafted_report(cli, "rows.csv", *flags)
+    assert [model["rejected"] for model in report["models"].values()] == [0]
+    return tomllib.loads(Path("new.toml").read_text())
+
+
+def test_a_segment_topic_gets_a_config_whose_counts_equal_a_recount(cli, broker):
+    rows = history({"checkout": ["control", "one-page"], "search": ["901", "902"]})
+    events, topic = list(segment_events(rows)), broker.topic(partitions=3)
+    topic.send([*events[:1000], {"batch": events[900:], "writeKey": "k"}])
+    report = drafted_report(cli, topic.url)
+    assert arms(report) == recount(rows)
+    rows = [row for model in report["models"].values() for row in model["rows"]]
+    assert {row["group"]["variant"] for row in rows if row["verdict"] is None} == {"control", "902"}
+
+
+def test_a_posthog_export_gets_a_config_whose_counts_equal_a_recount(cli):
+    rows = history({"new-cart": ["control", "test", "test", False, None], "dark": [True, False]})
+    with Path("export.csv").open("w", newline="") as file:
+        table = csv.writer(file)
+        table.writerow(["uuid", "event", "properties", "timestamp", "distinct_id"])
+        for number, (user, at, flag, answer) in enumerate(rows):
+            called = {"$feature_flag": flag, "$feature_flag_response": answer} if flag else {}
+            properties = json.dumps({"$browser": "Firefox", "token": "phc_hush", **called})
+            event = "$feature_flag_called" if flag else "purchase"
+            table.writerow([f"e{number}", event, properties, at, user])
+            table.writerow([f"p{number}", "$pageview", "{}", at, user])
+    report = drafted_report(cli, "export.csv")
+    assert arms(report) == recount(rows)
+    assert report["models"]["posthog"]["rejected"] == 0
+    again = cli("init", "export.csv")
+    assert "properties.$browser" in again.err
+    assert "phc_hush" not in again.out + again.err
+
+
+def test_visitors_who_have_not_signed_in_are_the_units(cli):
+    rows = history({"checkout": ["control", "one-page"]})
+    write_lines("e.jsonl", [*segment_events(rows, "anonymousId"), {"userId": 1, "event": "Login"}])
+    assert arms(drafted_report(cli, "e.jsonl")) == recount(rows)
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "settings"),
+    [
+        (
+            "plan,mobile,converted\n" + "free,no,yes\npro,yes,no\n" * 5,
+            "rates",
+            {"success": "converted", "by": ["plan"]},
+        ),
+        (
+            "user_id,group,converted\n1,treatment,1\n2,control,0\n3,control,1\n4,treatment,1\n",
+            "experiments",
+            {
+                "unit": "user_id",
+                "variant": "group",
+                "control": "control",
+                "goals": {"main": "converted"},
+            },
+        ),
+        (
+            "variant,visitors,conversions\nA,100,7\nB,120,9\n",
+            "rates",
+            {"trials": "visitors", "successes": "conversions", "by": ["variant"]},
+        ),
+        (
+            "team,body\n" + "".join(f"t{n % 2},my order {n} is late\n" for n in range(9)),
+            "classifiers",
+            {"label": "team", "text": ["body"]},
+        ),
+        ("status,ms\nok,5\nok,7\nok,8\nfailed,90\n", "rates", {"success": "status=ok"}),
+        ("n\n5\n", "rates", {"success": "n=5"}),
+    ],
+)
+def test_a_plain_table_gets_the_model_that_fits_it(cli, text, kind, settings):
+    assert drafted_config(cli, text)[kind] == {"main": settings}
+
+
+def test_dates_in_doubt_are_left_for_the_user_to_settle(cli):
+    text = "sent;hours;ok\n01/02/2025;2,5;yes\n02/03/2025;3,5;no\n"
+    assert drafted_config(cli, text)["sources"]["events"] == {"url": "./rows.csv"}
+    assert '# date_order = "day-first"' in Path("new.toml").read_text()
+    Path("new.toml").unlink()
+    Path("new.db").unlink()
+    source = drafted_config(cli, text, "--date-order", "month-first")["sources"]["events"]
+    assert (source["time"], source["date_order"]) == ("sent", "month-first")
+
+
+def test_a_printed_config_runs_from_any_folder(cli):
+    write_lines("e.jsonl", [{"ok": True}, {"ok": False}])
+    Path("elsewhere").mkdir()
+    Path("elsewhere/e.toml").write_text(cli("init", "e.jsonl").out)
+    assert (
+        cli("run", "elsewhere/e.toml", "--until-end", "--json").json["models"]["main"]["events"]
+        == 2
+    )
+
+
+def test_text_in_events_stays_text_and_never_reads_the_environment(cli):
+    odd = ['a"\n[rates.evil]\nsuccess = "x', "[red]\x1b[2J|\\"]
+    write_lines("e.jsonl", [{"${HOME}": True, "k<=\n#": value} for value in [*odd, odd[0], odd[0]]])
+    report = drafted_report(cli, "e.jsonl")
+    assert list(report["models"]) == ["main"]
+    assert report["models"]["main"]["rows"][0]["successes"] == 3
+    shown = cli("init", "e.jsonl")
+    assert "${" not in shown.out
+    assert "\x1b" not in shown.out + shown.err
+
+
+@given(st.text(), st.text())
+def test_any_text_is_read_back_from_a_config(value, comment):
+    section = Section(
+        "s", comment, [Setting("k", [value], comment), Setting("off", value, "", False)]
+    )
+    assert tomllib.loads(document([section])) == {"s": {"k": [value]}}
+
+
+@given(st.text("ab=<|\"' ,", min_size=1), st.text('ab=<|", ', min_size=1).map(str.strip))
+def test_a_drafted_condition_means_its_field_and_value(field, value):
+    if text := condition(field, "=", [value]):
+        parsed = parse_condition(text)
+        assert (parsed.field.strip(), parsed.values) == (field.strip(), (value,))
+    else:
+        assert not (value and field.strip()) or '"' in field
+
+
+def test_a_registrys_login_stays_out_of_the_config(cli):
+    write_lines("e.jsonl", [{"ok": True}])
+    drafted = cli("init", "e.jsonl", "--registry", "http://key:hunter2@127.0.0.1:1")
+    assert 'registry = "${REGISTRY_URL}"' in drafted.out
+    assert "hunter2" not in drafted.out + drafted.err
+
+
+def test_a_config_that_is_there_is_not_overwritten(cli):
+    write_lines("e.jsonl", [{"ok": True}])
+    Path("mine.toml").write_text("mine")
+    refused = cli("init", "e.jsonl", "--output", "mine.toml")
+    assert (refused.code, Path("mine.toml").read_text()) == (2, "mine")
+
+
+def test_a_source_with_nothing_to_read_says_why(cli, broker):
+    topic = broker.topic()
+    assert "no events yet" in cli("init", topic.url).err
+    topic.send([b"\0\0\0\0\1\2"])
+    refused = cli("init", topic.url)
+    assert refused.code == 1
+    assert "for Avro, name the source's registry" in refused.err
