@@ -13,6 +13,7 @@ Unit = Literal["count", "rate", "chance", "difference", "weight", "number", "wor
 """How a figure is shown: a rate is a percentage, and so is a chance, which is never rounded to
 a certainty. A difference is signed, and a weight has a bar."""
 
+Columns = tuple[str | tuple[str, str], ...]
 Group = dict[str, str | None]
 NO_VALUE = "(none)"
 """Stands for a null group value wherever only text will do."""
@@ -72,7 +73,7 @@ class Row(Part, kw_only=True):
 
     own_labels: ClassVar[tuple[str, ...]] = ()
     """Group keys that the model names itself. The others are the user's `by` fields."""
-    shown: ClassVar[tuple[str | tuple[str, str], ...]] = ()
+    shown: ClassVar[Columns] = ()
     """The fields that a table shows. A pair is an interval, headed as its first field is."""
 
     group: Group

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from stream_bayes import limits
+from stream_bayes.config import is_lessons
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Fault, Mask
 from stream_bayes.ledger.accounts import COUNTED, EVENTS, FIELDS, REJECTS
@@ -30,11 +31,12 @@ def ids_of(source: str) -> str:
     return f"ids:{source}"
 
 
-def screen(model: Model, events: Events) -> tuple[Mask, list[Fault]]:
+def screen(model: Model, events: Events, *, all_wanted: bool = False) -> tuple[Mask, list[Fault]]:
     """The events that a model can count, and the rest that it wants, each under one reason."""
     sound = np.ones(len(events), dtype=np.bool_)
     faults = _first_reasons(events.faults, sound)
-    sound &= model._wanted(events)
+    if not all_wanted:
+        sound &= model._wanted(events)
     if sound.any():
         faults += _first_reasons([*events.stamp_faults, *model._faults(events)], sound)
     return sound, faults
@@ -76,7 +78,7 @@ class Entry:
         events = self._narrowed(events, unread)
         self._fields = {field: int(events.has(field).sum()) for field in fields}
         self._fields[READABLE] = len(events) - sum(int(fault.mask.sum()) for fault in events.faults)
-        sound, faults = screen(self._model, events)
+        sound, faults = screen(self._model, events, all_wanted=is_lessons(source))
         self._reject(faults)
         self._outcomes["skipped"] = len(events) - int(sound.sum()) - len(self._set_aside)
         events = self._unseen(self._narrowed(events, sound), source)

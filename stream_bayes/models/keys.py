@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import polars as pl
 
 from stream_bayes import limits
@@ -55,9 +56,9 @@ def key_faults(events: Events, fields: Sequence[str]) -> Iterator[Fault]:
     for field in fields:
         yield from events.name_faults(field)
     if len(fields) > 1:
-        sizes = sum(events.text(field).str.len_bytes().fill_null(0) for field in fields)
+        longest = (events.text(field).str.len_bytes().to_numpy() for field in fields)
         # Escapes can double a value, so the cheap sum only says when to look closer.
-        if (pl.Series(sizes) > limits.NAME_BYTES).any():
+        if sum(np.nanmax(sizes, initial=0) for sizes in longest) > limits.NAME_BYTES:
             too_long = key_of(events, fields).str.len_bytes() > limits.KEY_BYTES
             reason = f"{', '.join(fields)} are over {limits.KEY_BYTES:,} bytes together"
             yield Fault(reason, too_long.to_numpy())

@@ -11,7 +11,7 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from stream_bayes.errors import some_of
-from stream_bayes.report import NO_VALUE, Group, Row, figure
+from stream_bayes.report import NO_VALUE, Columns, Group, Row, figure
 from stream_bayes.stats import beta, discrete
 from stream_bayes.stats.priors import BetaPrior, DiscretePrior, Floats, Prior, settled
 
@@ -24,7 +24,14 @@ class PosteriorPoint(msgspec.Struct):
 
 
 class RateRow(Row, kw_only=True, omit_defaults=True):
-    shown: ClassVar = ("trials", "successes", "mle", "map", ("low", "high"), "prior_weight")
+    shown: ClassVar[Columns] = (
+        "trials",
+        "successes",
+        "mle",
+        "map",
+        ("low", "high"),
+        "prior_weight",
+    )
 
     trials: Annotated[int, figure("Trials", "count")]
     successes: Annotated[int, figure("Trials that succeeded", "count")]

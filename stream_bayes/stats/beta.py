@@ -39,12 +39,13 @@ def posterior(prior: BetaPrior, k: Floats, n: Floats) -> tuple[Floats, Floats]:
 
 def estimates(prior: BetaPrior, k: Floats, n: Floats) -> Estimates:
     alpha, beta = posterior(prior, k, n)
+    low, high = betaincinv(alpha, beta, np.array([[TAIL], [1 - TAIL]]))
     return Estimates(
         mle=ratio(k, n),
         map=mode(alpha, beta),
         mean=alpha / (alpha + beta),
-        low=betaincinv(alpha, beta, TAIL),
-        high=betaincinv(alpha, beta, 1 - TAIL),
+        low=low,
+        high=high,
         prior_weight=prior_weight(prior.strength, n),
     )
 
@@ -81,14 +82,23 @@ def prior_weight(strength: float, trials: Floats) -> Floats:
 
 def empirical_risk(rate: Floats, k: Floats, n: Floats) -> Floats:
     """The mean log loss of predicting `rate`."""
-    return ratio(-(xlogy(k, rate) + xlog1py(n - k, -rate)), n)
+    return ratio(-log_likelihood(rate, k, n), n)
+
+
+def log_likelihood(rate: Floats, k: Floats, n: Floats) -> Floats:
+    return np.asarray(xlogy(k, rate) + xlog1py(n - k, -rate), dtype=np.float64)
 
 
 def prior_conflict(prior: BetaPrior, k: Floats, n: Floats) -> Floats:
     """Twice the smaller Beta-binomial tail at k, at most 1."""
     at_most = _at_most(prior.alpha, prior.beta, k, n)
     at_least = _at_most(prior.beta, prior.alpha, n - k, n)
-    return np.minimum(2 * np.minimum(at_most, at_least), 1)
+    return two_sided(at_most, at_least)
+
+
+def two_sided(at_most: Floats, at_least: Floats) -> Floats:
+    chance: Floats = np.minimum(2 * np.minimum(at_most, at_least), 1)
+    return chance
 
 
 def _at_most(alpha: float, beta: float, k: Floats, n: Floats) -> Floats:

@@ -81,7 +81,8 @@ def _product_of_others(rows: Floats) -> Floats:
     ones = np.ones_like(rows[:1])
     before = np.cumprod(np.concatenate([ones, rows[:-1]]), axis=0)
     after = np.cumprod(np.concatenate([ones, rows[:0:-1]]), axis=0)[::-1]
-    return before * after
+    product: Floats = before * after
+    return product
 
 
 def _on_nodes(alpha: Floats, beta: Floats) -> _Arms:

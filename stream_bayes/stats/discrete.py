@@ -1,9 +1,17 @@
 """What k successes in n trials say when the rate is one of a few points."""
 
 import numpy as np
-from scipy.special import betainc, xlog1py, xlogy
+from scipy.special import betainc, xlogy
 
-from stream_bayes.stats.beta import TAIL, Estimates, Influence, empirical_risk, ratio
+from stream_bayes.stats.beta import (
+    TAIL,
+    Estimates,
+    Influence,
+    empirical_risk,
+    log_likelihood,
+    ratio,
+    two_sided,
+)
 from stream_bayes.stats.priors import DiscretePrior, Floats
 
 
@@ -38,15 +46,14 @@ def influence(prior: DiscretePrior, k: Floats, n: Floats, found: Estimates) -> I
     return Influence(
         prior_pull=found.map - found.mle,
         trials_to_fade=np.full_like(n, np.nan),
-        prior_conflict=np.minimum(2 * np.minimum(at_most, at_least), 1),
+        prior_conflict=two_sided(at_most, at_least),
         empirical_risk=empirical_risk(found.map, k, n),
         penalty=ratio(-xlogy(1, (found.map[:, None] == rates) @ chances), n),
     )
 
 
 def _log_likelihood(prior: DiscretePrior, k: Floats, n: Floats) -> Floats:
-    rates = np.array(prior.rates)
-    return xlogy(k[:, None], rates) + xlog1py((n - k)[:, None], -rates)
+    return log_likelihood(np.array(prior.rates), k[:, None], n[:, None])
 
 
 def _normalised(logs: Floats) -> Floats:

@@ -243,7 +243,8 @@ class Experiment(Model):
     def _exposed(self, events: Events) -> Mask:
         if self._exposure:
             return all_hold(self._exposure, events)
-        return events.has(self.variant) | ~np.logical_or.reduce(self._converting(events))
+        converting: Mask = np.logical_or.reduce(self._converting(events))
+        return events.has(self.variant) | ~converting
 
     def _converting(self, events: Events) -> list[Mask]:
         return [all_hold(goal.conditions, events) for goal in self._goals.values()]
