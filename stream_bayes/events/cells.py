@@ -39,6 +39,16 @@ def column_of(values: Sequence[Any], decimal: str | None) -> pl.Series:
     return pl.Series(texts, dtype=pl.String)
 
 
+def text_or_hex(value: bytes | None) -> str | None:
+    """Bytes that are no text, such as a binary UUID, still tell one id from another."""
+    if value is None:
+        return None
+    try:
+        return value.hex() if b"\0" in value else value.decode()
+    except UnicodeError:
+        return value.hex()
+
+
 def _spelled(value: Any, mark: str) -> str:
     if type(value) is int:
         return str(value)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
-from stream_bayes.events.cells import column_of, merged
+from stream_bayes.events.cells import column_of, merged, text_or_hex
 from stream_bayes.events.dicts import json_lines
 from stream_bayes.events.json_records import decode_lines, whole_events
 from stream_bayes.events.paths import readings_of
@@ -69,8 +69,7 @@ class FrameRecords:
             lines, unread = json_lines([{"cell": cell} for cell in column.to_list()])
             return decode_lines(lines, unread, ["cell"], self._reading.decimal).columns["cell"]
         if column.dtype == pl.Binary:
-            texts = [cell and cell.decode(errors="replace") for cell in column]
-            return column_of([text or None for text in texts], None)
+            return column_of([text_or_hex(cell) for cell in column], None)
         if column.dtype == pl.Duration:
             return column.dt.total_seconds(fractional=True)
         if column.dtype.is_decimal():

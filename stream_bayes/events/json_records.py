@@ -13,7 +13,6 @@ from stream_bayes.events.json_fields import pick_fields
 from stream_bayes.events.paths import BAD_JSON, flattened
 from stream_bayes.events.reading import Reading
 from stream_bayes.events.records import Decoded, Fault
-from stream_bayes.events.sizes import TOO_LONG as TOO_LONG
 from stream_bayes.events.sizes import past_limits
 
 

@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from stream_bayes.events.avro import AvroValues, is_framed
-from stream_bayes.events.cells import column_of
+from stream_bayes.events.cells import column_of, text_or_hex
 from stream_bayes.events.json_records import JsonRecords, whole_events
 from stream_bayes.events.paths import flattened, value_at
 from stream_bayes.events.reading import Reading
@@ -80,7 +80,7 @@ class MessageRecords(JsonRecords):
             return [None if ms is None or ms < 0 else ms for ms in self._metadata.timestamps()]
         if part == HEADERS:
             return [
-                {name: _text(value) for name, value in headers or ()}
+                {name: text_or_hex(value) for name, value in headers or ()}
                 for headers in self._metadata.headers()
             ]
         return [self._key(key) for key in self._metadata.message_keys()]
@@ -90,8 +90,4 @@ class MessageRecords(JsonRecords):
             [line], unread = self._avro.as_json([key])
             if not unread and not past_limits([line]):
                 return msgspec.json.decode(line)
-        return _text(key)
-
-
-def _text(value: bytes | None) -> str | None:
-    return None if value is None else value.decode(errors="backslashreplace")
+        return text_or_hex(key)

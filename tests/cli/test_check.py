@@ -67,4 +67,4 @@ def test_it_leaves_no_offsets_in_kafka(check, broker):
     topic.send([{"ok": True}] * 5)
     source = f'url = "{topic.url}"\ngroup = "checked"'
     assert check('success = "ok"', "--json", source=source).json["sources"] == {"e": 5}
-    assert not broker.admin().list_group_offsets("checked")["checked"]
+    assert "checked" not in str(broker.admin().list_groups())

@@ -115,7 +115,7 @@ def test_a_records_key_headers_and_timestamp_are_fields(reasons):
     records = MessageRecords(values, range(4), reading, metadata)
     events = read_events(records, ["x", "$key", "$key.id", "$headers.app"], reading)
     assert reasons(events, events.faults) == [None, None, "tombstone", None, None]
-    assert events.text("$key").to_list() == ["u1", "u1", None, '{"id": 7}', "\\xff"]
+    assert events.text("$key").to_list() == ["u1", "u1", None, '{"id": 7}', "ff"]
     assert events.text("$key.id").to_list() == [None, None, None, "7", None]
     assert events.text("$headers.app").to_list() == ["web", "web", None, "ios", None]
     assert events.times.to_list() == [1_738_333_800_000_000] * 2 + [None, 5_000, None]

@@ -131,6 +131,11 @@ def test_values_of_numpy_and_pandas_are_plain_values(column):
     assert text.to_list() == ["1", "0.1", "true", "a", "2"] + [None] * 5
 
 
+def test_binary_ids_stay_apart(read):
+    events = read(pl.DataFrame({"x": [b"\xff\1", b"\xfe\1", b"\0\7", b"ok"]}), "x")
+    assert events.text("x").to_list() == ["ff01", "fe01", "0007", "ok"]
+
+
 def test_nan_in_a_frame_is_missing(read):
     events = read(pl.DataFrame({"x": [float("nan"), 1.0]}), "x")
     assert events.has("x").tolist() == [False, True]
