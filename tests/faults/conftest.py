@@ -1,0 +1,16 @@
+import pytest
+
+from tests.faults.rig import Rig
+
+
+@pytest.fixture(params=["kafka-python sqlite", "confluent postgres"])
+def setup(request):
+    """A client and a database. A fault that depends on the pair lists its own pairs."""
+    return request.param
+
+
+@pytest.fixture
+def rig(request, setup, broker, product, tmp_path):
+    client, database = setup.split()
+    store = request.getfixturevalue("postgres_url") if database == "postgres" else tmp_path / "s.db"
+    return Rig(tmp_path, broker.topic(2), str(store), client, product)

@@ -1,0 +1,132 @@
+import pytest
+
+from tests.faults.rig import PATIENCE_SECONDS, scrape
+from tests.services import eventually
+
+SHARED = ["kafka-python postgres", "confluent postgres"]
+
+
+def group_of(broker, topic):
+    """The stable group that reads a topic: its name, and each member's partitions."""
+    with broker.admin() as admin:
+        names = [group["group_id"] for group in admin.list_groups(states_filter=["Stable"])]
+        groups = admin.describe_groups(names) if names else {}
+    for name, group in groups.items():
+        shares = [
+            assigned["partitions"]
+            for member in group["members"]
+            if group["group_state"] == "Stable"
+            for assigned in member["member_assignment"]["assigned_partitions"]
+            if assigned["topic"] == topic.name
+        ]
+        if shares:
+            return name, sorted(shares)
+    return None, []
+
+
+def await_shares(broker, topic, shares):
+    eventually(lambda: group_of(broker, topic)[1] == shares, PATIENCE_SECONDS, every=0.2)
+
+
+def wake_a_zombie(rig, *mishaps):
+    """One worker freezes, another does its work, and then the first goes on alone."""
+    rig.send(400)
+    zombie = rig.follow(*mishaps)
+    eventually(lambda: "frozen" in zombie.err, PATIENCE_SECONDS)
+    other = rig.follow()
+    rig.assert_exact()
+    assert other.stop() == 0
+    zombie.thaw()
+    rig.send(200)
+    rig.await_the_end()
+
+
+@pytest.mark.parametrize(
+    ("setup", "freeze"),
+    [
+        ("confluent sqlite", "freeze_with_a_batch_in_hand()"),
+        ("kafka-python postgres", "freeze_after_reading_the_position()"),
+        ("confluent postgres", "freeze_holding_locks()"),
+    ],
+)
+def test_a_frozen_worker_loses_its_partitions_and_is_fenced_when_it_wakes(rig, freeze):
+    wake_a_zombie(rig, freeze)
+    rig.assert_exact()
+
+
+@pytest.mark.parametrize("setup", ["kafka-python postgres"])
+def test_without_the_compare_and_set_a_woken_worker_counts_events_twice(rig):
+    wake_a_zombie(rig, "drop_the_compare_and_set()", "freeze_after_reading_the_position()")
+    assert rig.counted()["events"] > rig.workload.recount()["events"]
+
+
+@pytest.mark.parametrize("setup", ["confluent sqlite", "kafka-python postgres"])
+def test_workers_join_leave_and_die_under_load_and_every_partition_moves(rig, broker):
+    def await_every_partition_moving():
+        before = rig.positions()
+        eventually(
+            lambda: all(rig.positions().get(p, 0) > before.get(p, 0) for p in (0, 1)),
+            PATIENCE_SECONDS,
+            every=0.2,
+        )
+
+    with rig.under_load():
+        first = rig.follow()
+        await_every_partition_moving()
+        second = rig.follow(client="kafka-python")
+        await_shares(broker, rig.topic, [[0], [1]])
+        assert first.stop() == 0
+        await_every_partition_moving()
+        rig.follow(client="confluent")
+        await_shares(broker, rig.topic, [[0], [1]])
+        second.kill()
+        await_shares(broker, rig.topic, [[0, 1]])
+        await_every_partition_moving()
+    rig.assert_exact()
+
+    def committed_offsets():
+        group, _ = group_of(broker, rig.topic)
+        with broker.admin() as admin:
+            offsets = admin.list_group_offsets(group)[group] if group else {}
+        return {place.partition: committed.offset for place, committed in offsets.items()}
+
+    eventually(lambda: committed_offsets() == rig.positions(), every=0.2)
+
+
+@pytest.mark.parametrize("setup", SHARED)
+def test_an_exposure_and_a_purchase_that_race_on_two_workers_are_one_conversion(rig, broker):
+    workers = [rig.follow(session_ms=10_000) for _ in range(2)]
+    await_shares(broker, rig.topic, [[0], [1]])
+    producer = rig.topic.producer()
+    for first in range(0, 400, 50):
+        users = [f"u{number}" for number in range(first, first + 50)]
+        pair = [{"event": "view", "variant": "A", "time": 1e9}, {"event": "purchase", "time": 1e9}]
+        # The partitions take turns, so one worker gets every view and the other every purchase.
+        rig.topic.produce(producer, [{"user": user, **event} for user in users for event in pair])
+        rig.await_the_end()
+    assert rig.counted()["shop"] == [("A", 400, 400)]
+    assert all(worker.running for worker in workers)
+
+
+@pytest.mark.parametrize("setup", ["confluent postgres"])
+def test_two_workers_export_what_one_did_and_predict_alike(rig, broker):
+    def figures(worker):
+        return {name: series for name, series in scrape(worker).items() if "source" not in name}
+
+    def prediction(worker):
+        features = {"features": {"subject": "invoice please", "plan": "pro"}}
+        return worker.post("/v1/models/routing/predict", json=features).json()
+
+    first = rig.follow().ready()
+    rig.send(600)
+    rig.assert_exact()
+    trials = sum(trials for _, trials, _ in rig.workload.recount()["payments"])
+    eventually(lambda: sum(figures(first)["rate_trials"].values()) == trials)
+    second = rig.follow().ready()
+    await_shares(broker, rig.topic, [[0], [1]])
+    assert figures(first) == figures(second)
+    rig.send(600)
+    rig.assert_exact()
+    eventually(lambda: figures(first) == figures(second))
+    eventually(lambda: prediction(first) == prediction(second))
+    assert prediction(first)["decision"] == "billing"
