@@ -12,6 +12,8 @@ from stream_bayes.server.answers import EXPECTED_ERRORS, answer_error
 from stream_bayes.server.openapi import document
 from stream_bayes.server.service import Service
 
+ROUTERS = [part.routes for part in (predictions, events, reports, probes, inference, page)]
+
 
 def app_of(service: Service, access: Access) -> ASGIApp:
     app = FastAPI(
@@ -23,8 +25,8 @@ def app_of(service: Service, access: Access) -> ASGIApp:
         exception_handlers=dict.fromkeys([*EXPECTED_ERRORS, Exception], answer_error),
     )
     app.state.service = service
-    for part in (predictions, events, reports, probes, inference, page):
-        app.include_router(part.routes)
+    for router in ROUTERS:
+        app.include_router(router)
     names = {
         "models": list(service.config.models),
         "classifiers": list(service.classifiers),

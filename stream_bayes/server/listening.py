@@ -28,32 +28,30 @@ _KEEP_ALIVE_SECONDS = 75
 def serving(listen: str, reporter: Reporter, worker: Worker) -> Iterator[str]:
     """Serve at HOST:PORT, and give the URL. Signals are left to the caller."""
     host, port = _host_and_port(listen)
-    with closing(_bound(listen, host, port)) as listener:
-        address, port = listener.getsockname()[:2]
-        ip = ipaddress.ip_address(address)
-        access = Access.from_environment(listen, host, loopback=ip.is_loopback)
-        with Service(reporter, worker) as service:
-            config = uvicorn.Config(
-                app_of(service, access),
-                lifespan="off",
-                ws="none",
-                log_config=None,
-                log_level="error",
-                access_log=False,
-                proxy_headers=False,
-                server_header=False,
-                timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-                timeout_graceful_shutdown=_GRACE_SECONDS,
-            )
-            server = uvicorn.Server(config)
-            thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-            thread.start()
-            shown = "localhost" if ip.is_unspecified else f"[{host}]" if ":" in host else host
-            try:
-                yield f"http://{shown}:{port}"
-            finally:
-                server.should_exit = True
-                thread.join()
+    ip = ipaddress.ip_address(_resolved(host, port))
+    access = Access.from_environment(listen, host, loopback=ip.is_loopback)
+    with closing(_bound(listen, str(ip), port)) as listener, Service(reporter, worker) as service:
+        config = uvicorn.Config(
+            app_of(service, access),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            log_level="error",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=_GRACE_SECONDS,
+        )
+        shown = "localhost" if ip.is_unspecified else f"[{host}]" if ":" in host else host
+        url, server = f"http://{shown}:{listener.getsockname()[1]}", uvicorn.Server(config)
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            yield url
+        finally:
+            server.should_exit = True
+            thread.join()
 
 
 def _host_and_port(listen: str) -> tuple[str, int]:
@@ -65,16 +63,19 @@ def _host_and_port(listen: str) -> tuple[str, int]:
     return found["six"] or found["host"], int(found["port"])
 
 
-def _bound(listen: str, host: str, port: int) -> socket.socket:
+def _resolved(host: str, port: int) -> str:
     try:
         # Of a name's addresses IPv4 comes first, since every client tries that one.
-        family, kind, protocol, _, address = min(
-            socket.getaddrinfo(host, port, proto=socket.IPPROTO_TCP)
-        )
-        both = address[0] == "::" and socket.has_dualstack_ipv6()
-        made = socket.create_server(address, family=family, dualstack_ipv6=both)
+        return str(min(socket.getaddrinfo(host, port, proto=socket.IPPROTO_TCP))[4][0])
     except (socket.gaierror, UnicodeError):
         raise ConfigError(f'listen: "{host}" is not a known host. Try 127.0.0.1:{port}.') from None
+
+
+def _bound(listen: str, address: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    try:
+        both = address == "::" and socket.has_dualstack_ipv6()
+        made = socket.create_server((address, port), family=family, dualstack_ipv6=both)
     except OSError as error:
         reason = {
             errno.EADDRINUSE: "is in use. Stop what listens there, or choose another port",
@@ -83,4 +84,4 @@ def _bound(listen: str, host: str, port: int) -> socket.socket:
         }.get(error.errno or 0, f"can't be used: {error.strerror}")
         raise ConfigError(f"listen: {listen} {reason}.") from None
     # asyncio turns Nagle's 40 ms delay off only for a socket that names TCP as its protocol.
-    return socket.socket(family, kind, protocol, made.detach())
+    return socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP, made.detach())

@@ -1,6 +1,6 @@
 """Looking at the models: the report, a group's history, and the metrics."""
 
-from collections import defaultdict
+from functools import partial
 from typing import Annotated
 
 import msgspec
@@ -8,7 +8,9 @@ from fastapi import APIRouter, Query, Request, Response
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from stream_bayes import limits
-from stream_bayes.report import Curve, Group, ModelReport, Report
+from stream_bayes.errors import UnavailableError
+from stream_bayes.outputs.shortening import shortened
+from stream_bayes.report import Curve, Group, Report
 from stream_bayes.server.answers import NO_SNIFFING, answer
 from stream_bayes.server.bodies import body_of, decoded
 from stream_bayes.server.openapi import described
@@ -40,7 +42,7 @@ async def report(
     def look() -> Response:
         models = service.report(prior or None).models
         if rows is not None:
-            models = {name: _shortened(model, rows) for name, model in models.items()}
+            models = {name: shortened(model, rows) for name, model in models.items()}
         return answer(Report(models))
 
     return await service.look(look)
@@ -68,22 +70,9 @@ async def history(name: str, request: Request) -> Response:
 async def metrics(request: Request) -> Response:
     """The report for Prometheus. While the store is down, it has no estimates."""
     service = service_of(request)
-    text = await service.look(lambda: generate_latest(service.collector))
+    render = partial(generate_latest, service.collector)
+    try:
+        text = await service.look(render)
+    except UnavailableError:  # The store fell silent meanwhile, so now it isn't asked.
+        text = render()
     return Response(text, headers=NO_SNIFFING, media_type=CONTENT_TYPE_PLAIN_0_0_4)
-
-
-def _shortened(model: ModelReport, most: int) -> ModelReport:
-    """The rows with most trials, in their order. An experiment's rows stay together."""
-    together: defaultdict[object, list[int]] = defaultdict(list)
-    for place, row in enumerate(model.rows):
-        together[row.group["experiment"] if "experiment" in row.own_labels else place].append(place)
-    trials = [getattr(row, "trials", 0) for row in model.rows]
-    kept: list[int] = []
-    for places in sorted(together.values(), key=lambda places: -sum(trials[at] for at in places)):
-        if len(kept) < most:
-            kept += places
-    if len(kept) == len(model.rows):
-        return model
-    warning = f"Of {len(model.rows):,} rows, these are the {len(kept):,} with most trials."
-    rows = [model.rows[place] for place in sorted(kept)]
-    return msgspec.structs.replace(model, rows=rows, warnings=[*model.warnings, warning])

@@ -1,5 +1,6 @@
 """What the routes share: a reporter that is kept fresh, the store's state, and the inbox."""
 
+import asyncio
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -100,7 +101,7 @@ class Service:
         return self.classifiers[name]
 
     async def look(self, work: Callable[[], Result]) -> Result:
-        return await anyio.to_thread.run_sync(work, limiter=self._lookers)
+        return await self._in_thread(work, self._lookers)
 
     async def post(self, inbox: str, records: Sequence[bytes], receipt: Receipt) -> bool:
         """Store records durably. False if this request was stored before."""
@@ -109,9 +110,9 @@ class Service:
             message = f"{backlog:,} posted events are yet to be counted. Try again shortly."
             raise RefusalError(429, message, RETRY_SOON)
         self.check_store_answers()
-        return await anyio.to_thread.run_sync(
+        return await self._in_thread(
             lambda: worker.inbox.post(inbox, records, worker.ledger.clock(), *receipt),
-            limiter=self._posters,
+            self._posters,
         )
 
     def arrival_times(self, count: int) -> range:
@@ -120,6 +121,20 @@ class Service:
             first = max(self._worker.ledger.clock(), self._latest_time + 1)
             self._latest_time = first + count - 1
         return range(first, first + count)
+
+    async def _in_thread(
+        self, work: Callable[[], Result], threads: anyio.CapacityLimiter
+    ) -> Result:
+        """However long it takes, unless the store falls silent."""
+        running = asyncio.ensure_future(
+            anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=threads)
+        )
+        try:
+            while not (await asyncio.wait([running], timeout=_PROBE_SECONDS))[0]:
+                self.check_store_answers()
+            return running.result()
+        finally:
+            running.cancel()
 
     def _silence(self) -> str | None:
         asked_at = self._asked_at

@@ -1,0 +1,86 @@
+// The prior behind a row, and the control that tries another. The server does the sums.
+
+import { h } from "./dom.js";
+import { clamp, count, rounded } from "./format.js";
+import { saved } from "./given.js";
+import { ask, choose } from "./state.js";
+import { card, switcher } from "./widgets.js";
+
+const TYPING_MS = 400;
+const PRESETS = [
+  ["", "As set"],
+  ["flat", "Flat"],
+  ["jeffreys", "Jeffreys"],
+  ["pooled", "Pooled"],
+];
+const RATES = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5];
+const PERCENTS = [
+  ...RATES,
+  ...Array.from({ length: 99 }, (_, at) => at + 1),
+  ...RATES.map((percent) => 100 - percent).reverse(),
+];
+const STRENGTHS = [0, ...[1, 10, 100, 1e3, 1e4].flatMap((ten) => [1, 2, 3, 5].map((n) => n * ten)), 1e5];
+
+let typing;
+
+/** A Beta prior is the posterior less the counts. Its `rate` is null if it has no single peak. */
+export function priorOf({ alpha, beta, successes, trials }) {
+  if (alpha === undefined) return null;
+  const [a, b] = [alpha - successes, beta - (trials - successes)].map((n) => Number(n.toFixed(6)));
+  const strength = Math.max(a + b - 2, 0);
+  return { alpha: a, beta: b, strength, rate: strength ? clamp((a - 1) / strength, 0, 1) : null };
+}
+
+export function priorCard(model, row, noun) {
+  if (saved) return null;
+  const tried = model.tried ?? "";
+  // The sliders follow what is asked for at once, and otherwise show what the report used.
+  const asked = tried.match(/^([\d.]+)%:([\d.]+)$/)?.slice(1).map(Number);
+  const used = priorOf(row);
+  const [percent, strength] = asked ?? [rounded(100 * (used?.rate ?? 0.5)), used?.strength ?? 0];
+  const tryPrior = (text) => ask(model, { tried: text });
+  const type = (event) => {
+    choose(model, { tried: event.target.value });
+    clearTimeout(typing);
+    typing = setTimeout(ask, TYPING_MS, model, {});
+  };
+  const refusal = model.refused?.prior === tried.trim() && model.refused.message;
+  return card(
+    { title: "Try another prior", note: "It changes this page only." },
+    slider("Rate", `${percent}%`, PERCENTS, percent, (to) => tryPrior(`${to}%:${Math.round(strength) || 10}`)),
+    slider("Worth", `${count(strength)} ${noun}s`, STRENGTHS, strength, (to) => tryPrior(`${percent}%:${to}`)),
+    h(
+      "div.entry",
+      null,
+      switcher("Named priors", PRESETS, tried, tryPrior),
+      h("input", {
+        "aria-label": "Prior",
+        "aria-invalid": Boolean(refusal),
+        placeholder: "or type 5%:100",
+        spellcheck: false,
+        autocapitalize: "off",
+        value: tried,
+        oninput: type,
+      }),
+    ),
+    refusal && h("p.error", { role: "alert" }, refusal),
+  );
+}
+
+function slider(name, words, stops, value, pick) {
+  const distances = stops.map((stop) => Math.abs(stop - value));
+  return h(
+    "label.slider",
+    null,
+    h("span", null, name),
+    h("input", {
+      type: "range",
+      max: stops.length - 1,
+      value: distances.indexOf(Math.min(...distances)),
+      "aria-label": name,
+      "aria-valuetext": words,
+      oninput: (event) => pick(stops[event.target.value]),
+    }),
+    h("span.reading", null, words),
+  );
+}

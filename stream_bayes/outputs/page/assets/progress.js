@@ -1,0 +1,37 @@
+// The horizontal axis of a history: a count on a log or an even scale, or time.
+
+import { moment } from "./format.js";
+import { choose } from "./state.js";
+import { switcher } from "./widgets.js";
+
+/** The axis that `model[choice]` names, with the control that changes it. */
+export function progress(model, choice, { counts, times, noun, start = "log" }) {
+  const options = [["log", "Log"], ["even", "Linear"], ...(times ? [["time", "Time"]] : [])];
+  const scale = [model[choice], start, "even"].find((one) => options.some(([is]) => is === one));
+  return {
+    scale,
+    x: scale === "time" ? times.map(moment) : counts,
+    axis:
+      scale === "time"
+        ? { type: "date", title: "time, UTC", showgrid: false, nticks: 6 }
+        : scale === "log"
+          ? logAxis(counts, noun)
+          : { type: "linear", title: noun, showgrid: false, range: [0, Math.max(5, ...counts)] },
+    control: switcher("Horizontal axis", options, scale, (to) => choose(model, { [choice]: to })),
+  };
+}
+
+export function logAxis(counts, noun) {
+  const last = Math.log10(Math.max(10, ...counts));
+  const first = Math.min(Math.log10(counts.find((count) => count > 0) ?? 1), last - 1);
+  return {
+    type: "log",
+    title: `${noun}, log scale`,
+    range: [first - 0.02, last + 0.01],
+    dtick: last - first > 2 ? 1 : "D2",
+    minorloglabels: "complete",
+    tickformat: last > 4.5 ? "~s" : ",d",
+    showgrid: false,
+    ticks: "outside",
+  };
+}
