@@ -75,8 +75,8 @@ class NaiveBayes(base.Classifier):
                     sizes.append(len(table))
         if not self._columns:
             return {}
-        by_value = np.array([counts, totals], np.float64).reshape(2, -1, len(self._columns))
-        terms = nb.log_chance(*by_value, np.array(sizes)[:, None], self.smoothing)
+        seen, of = np.array([counts, totals], np.float64).reshape(2, -1, len(self._columns))
+        terms = nb.log_chance(seen, of, np.array(sizes)[:, None], self.smoothing)
         prior = nb.log_prior(np.array(self._class_counts, np.float64), self.smoothing)
         chances = nb.probabilities(nb.log_odds(prior + terms.sum(axis=0)))
         return dict(zip(self._columns, chances.tolist(), strict=True))

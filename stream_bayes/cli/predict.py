@@ -13,7 +13,7 @@ from stream_bayes.errors import ConfigError, InputError, did_you_mean
 
 if TYPE_CHECKING:
     from stream_bayes.events.records import Records
-    from stream_bayes.models import Classifier
+    from stream_bayes.models.classifier import Classifier
     from stream_bayes.reporter import Reporter
     from stream_bayes.sources.settings import SourceSettings
 

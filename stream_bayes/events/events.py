@@ -16,6 +16,7 @@ from stream_bayes.events.times import times_of
 from stream_bayes.events.values import (
     Parsed,
     is_nested,
+    is_tidy,
     mask_of,
     number_of,
     presence_of,
@@ -51,9 +52,18 @@ class _Batch:
         result: _T = self.converted[kind, field]
         return result
 
+    def is_tidy(self, field: str) -> bool:
+        return self.once("tidy", field, lambda column: is_tidy(column, self.reading.decimal))
+
+    def presence(self, field: str) -> Mask:
+        return self.once("has", field, lambda column: presence_of(column, tidy=self.is_tidy(field)))
+
     def text(self, field: str) -> pl.Series:
-        decimal = self.reading.decimal
-        return self.once("text", field, lambda column: text_of(column, decimal).alias(field))
+        def convert(column: pl.Series) -> pl.Series:
+            text = column if self.is_tidy(field) else text_of(column, self.reading.decimal)
+            return text.alias(field)
+
+        return self.once("text", field, convert)
 
     def truth(self, field: str) -> pl.Series:
         return self.once("truth", field, lambda column: truth_of(column).alias(field))
@@ -72,7 +82,7 @@ class _Batch:
 
     def nested_faults(self, field: str) -> list[Fault]:
         def find(column: pl.Series) -> list[Fault]:
-            if column.dtype != pl.String:
+            if column.dtype != pl.String or self.is_tidy(field):
                 return []
             return [Fault(f"{field} is an object or a list", mask_of(is_nested(column)))]
 
@@ -82,7 +92,7 @@ class _Batch:
         return self.once("name", field, lambda column: list(self._name_faults(field, column)))
 
     def _name_faults(self, field: str, column: pl.Series) -> Iterator[Fault]:
-        if column.dtype != pl.String and not column.dtype.is_float():
+        if self.is_tidy(field) or not (column.dtype == pl.String or column.dtype.is_float()):
             return
         cells = column.cast(pl.String)
         if cells.str.contains_any(["+", "\0"]).any():
@@ -155,7 +165,7 @@ class Events:
 
     def has(self, field: str) -> Mask:
         """Where the field has a value: not missing, null or empty."""
-        present = self._batch.once("has", field, presence_of)
+        present = self._batch.presence(field)
         return present.copy() if self._rows is None else present[self._rows]
 
     def text(self, field: str) -> pl.Series:

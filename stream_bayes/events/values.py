@@ -5,12 +5,14 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from stream_bayes import limits
 from stream_bayes.events.cells import NESTED
 from stream_bayes.events.records import Mask
 
 _YES = r"^\s*(?i-u:true|yes|t|y|1|1[.,]00?|1\.0+)\s*$"
 _NO = r"^\s*(?i-u:false|no|f|n|0|-?0[.,]0+)\s*$"
-_UNTIDY = r"^\s|\s$|^$|\x00|[.,]0+$"
+_UNTIDY = r"^\s|\s$|^$|\x00|[.,]0+$|[eE]\+"
+_GLANCE = 200
 _CELL = pl.first()
 
 
@@ -25,9 +27,19 @@ def mask_of(flags: pl.Series) -> Mask:
     return np.asarray((flags.fill_null(False) if flags.has_nulls() else flags).to_numpy())
 
 
-def presence_of(column: pl.Series) -> Mask:
+def is_tidy(column: pl.Series, decimal: str | None) -> bool:
+    """Whether it is text that needs no closer look: every value a sound name, as it is spelled."""
+    if column.dtype != pl.String or decimal == ",":
+        return False
+    repeats = len(column) > 10 * _GLANCE and 2 * column.head(_GLANCE).n_unique() < _GLANCE
+    values = column.unique() if repeats else column
+    odd = _CELL.str.contains(_UNTIDY) | (_CELL.str.len_bytes() > limits.NAME_BYTES)
+    return not _apply(values, odd).any()
+
+
+def presence_of(column: pl.Series, *, tidy: bool) -> Mask:
     """Where `text_of` is not null."""
-    if column.dtype == pl.String:
+    if column.dtype == pl.String and not tidy:
         return mask_of(column.str.contains(r"[^\s\x00]"))
     if column.dtype.is_float():
         return mask_of(column.is_not_nan())
@@ -41,8 +53,6 @@ def text_of(column: pl.Series, decimal: str | None) -> pl.Series:
     if column.dtype.is_float():
         column, decimal = column.fill_nan(None).cast(pl.String), "."
     text = column.cast(pl.String)
-    if decimal != "," and not text.str.contains(_UNTIDY).any():
-        return text
     tidy = _CELL.str.replace_all("\0", " ", literal=True).str.strip_chars()
     # After the other mark, three zeros may make a thousand.
     zeros = r",0+|\.00?" if decimal == "," else r"\.0+|,00?"

@@ -1,5 +1,6 @@
 """Events that were posted over HTTP, and wait in the store's inbox."""
 
+import time
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -10,6 +11,7 @@ from stream_bayes.sources.settings import Opening, SourceSettings
 from stream_bayes.sources.source import BEGINNING, Batch, Bookmarks, Source
 
 _RECORDS_PER_BATCH = 5_000
+_ROUND_SECONDS = 0.1
 
 
 def inbox_partition(name: str) -> str:
@@ -23,17 +25,21 @@ class InboxSource(Source):
         self._settings, self._name, self._mailbox = settings, opening.name, opening.mailbox
         self._follow, self._partition = opening.follow, inbox_partition(opening.name)
         self._next: int | None = None
+        self._read_at = 0.0
 
     def poll(self, bookmarks: Bookmarks, timeout: float) -> Sequence[Batch]:
         if self._next is None:
             bookmark = bookmarks().get(self._partition)
             self._next = bookmark.resume if bookmark else BEGINNING
         elif self._follow and not self.lag:
+            # Let a trickle gather: each batch costs a transaction, for which posts must wait.
+            time.sleep(max(self._read_at + _ROUND_SECONDS - time.monotonic(), 0))
             self._mailbox.wait(self._name, self._next, timeout)
         start, found = self._next, self._mailbox.read(self._name, self._next, _RECORDS_PER_BATCH)
         if not found:
             self.lag, self.caught_up, self.exhausted = 0, True, not self._follow
             return []
+        self._read_at = time.monotonic()
         offsets, lines = zip(*found, strict=True)
         self._next = end = offsets[-1] + 1
         self.lag = lag = self._mailbox.end(self._name) - end

@@ -59,7 +59,8 @@ def _log_likelihood(prior: DiscretePrior, k: Floats, n: Floats) -> Floats:
 def _normalised(logs: Floats) -> Floats:
     top = logs.max(axis=1, keepdims=True)
     weights: Floats = np.exp(logs - np.where(np.isfinite(top), top, np.nan))
-    return weights / weights.sum(axis=1, keepdims=True)
+    weights /= weights.sum(axis=1, keepdims=True)
+    return weights
 
 
 def _best(rates: Floats, scores: Floats) -> Floats:
@@ -69,4 +70,5 @@ def _best(rates: Floats, scores: Floats) -> Floats:
 
 
 def _at_least(k: Floats, n: Floats, rate: Floats) -> Floats:
-    return np.where(k > 0, betainc(np.maximum(k, 1), n - k + 1, rate), 1)
+    chance: Floats = np.where(k > 0, betainc(np.maximum(k, 1), n - k + 1, rate), 1)
+    return chance

@@ -66,6 +66,17 @@ def test_what_cannot_be_a_name_has_a_reason(column, reasons):
     assert events.text("x")[2] == "a b"
 
 
+@pytest.mark.parametrize(
+    "odd", [" a ", "", "1.0", "a\0", "1.5E+17", "a" * 1001, [1]], ids=lambda odd: repr(odd)[:9]
+)
+def test_one_odd_value_is_noticed_among_thousands_of_repeats(column, reasons, odd):
+    def last(values):
+        events = column(values, time="x")
+        return everything(events.filter(events.offsets == len(values) - 1), reasons)
+
+    assert last(["a", "b"] * 2_000 + [odd]) == last([odd])
+
+
 def test_yes_and_no_in_any_spelling(column, form):
     yes, no = [True, "TRUE", 1, 1.0, " Yes ", "t", "Y", "1,0"], [False, "False", 0, "0.0", "NO"]
     truth = column([*yes, *no, "maybe", 2, "10", None], form=form).truth("x")

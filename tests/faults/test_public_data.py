@@ -33,9 +33,8 @@ def test_cookie_cats_is_exact_with_an_aborted_transaction_and_a_kill(
         "gate_40": (8_279, 45_489),
     }
     options = "--unit userid --variant version --control gate_30 --goal retention_7 --json"
-    assert (
-        test := product("experiment", topic.url, "--client", client, *options.split())
-    ).wait() == 0
+    test = product("experiment", topic.url, "--client", client, *options.split())
+    assert test.wait() == 0
     treatment = test.json["models"]["experiment"]["rows"][1]
     assert treatment["verdict"] == "worse"
     assert treatment["log_evidence"] == pytest.approx(3.083491, abs=1e-6)

@@ -1,0 +1,124 @@
+import time
+from contextlib import ExitStack, closing, contextmanager
+
+import httpx
+import pytest
+
+from stream_bayes.config import load_config
+from stream_bayes.ledger.ledger import Ledger
+from stream_bayes.reporter import Reporter
+from stream_bayes.server import serving
+from stream_bayes.store.database import Database
+from stream_bayes.worker import Worker
+from tests.services import eventually
+
+SHOP = """
+[sources]
+orders.url = "http"
+tickets.url = "http"
+visits.url = "http"
+
+[rates.payments]
+source = "orders"
+success = "paid"
+by = "provider"
+
+[experiments.shop]
+source = "visits"
+unit = "user"
+experiment = "test"
+variant = "arm"
+exposure = "event=seen"
+control = "a"
+goals.purchase = { when = "event=bought" }
+
+[classifiers.routing]
+source = "tickets"
+label = "team"
+text = "subject"
+category = "customer.plan"
+number = "amount"
+key = "ticket"
+"""
+
+
+class Server(httpx.Client):
+    """A client of a server in this process."""
+
+    def __init__(self, url, reporter, worker):
+        super().__init__(base_url=url, timeout=60, trust_env=False, verify=False)
+        self.url, self.reporter, self.worker = url, reporter, worker
+
+    def send(self, source, **options):
+        return self.post(f"/v1/sources/{source}/events", **options)
+
+    def learn(self, body, **options):
+        return self.post("/v1/models/routing/learn", json=body, **options)
+
+    def predict(self, body, **options):
+        return self.post("/v1/models/routing/predict", json=body, **options)
+
+    def stored(self):
+        """How many records have ever reached an inbox."""
+        return sum(map(self.worker.inbox.end, self.reporter.config.sources))
+
+    def counted(self, model):
+        """The model's report, once everything posted is counted."""
+        for source in self.reporter.config.models[model].sources:
+            while self._reached(source) < self.worker.inbox.end(source):
+                assert not self.worker.failure
+                time.sleep(0.02)
+        return self.get("/v1/report").json()["models"][model]
+
+    def _reached(self, source):
+        return max([0, *(at.resume for at in self.worker.ledger.bookmarks(source).values())])
+
+
+@contextmanager
+def _served(folder, toml=SHOP, *, listen="127.0.0.1:0", store=None, counting=True):
+    (folder / "shop.toml").write_text(toml)
+    config = load_config(folder / "shop.toml")
+    with closing(Database(store or config.store, durable=False)) as database:
+        worker = Worker(Ledger(config, database), follow=True)
+        reporter = Reporter(config, database, following=True)
+        with (
+            serving(listen, reporter, worker) as url,
+            closing(worker),
+            closing(Server(url, reporter, worker)) as server,
+        ):
+            if counting:
+                worker.start()
+                eventually(lambda: worker.health().ready)
+            yield server
+
+
+@pytest.fixture
+def serve(tmp_path):
+    with ExitStack() as stack:
+        yield lambda *toml, **options: stack.enter_context(_served(tmp_path, *toml, **options))
+
+
+@pytest.fixture
+def server(serve):
+    return serve()
+
+
+@pytest.fixture(scope="module")
+def taught(tmp_path_factory):
+    """One server for a module's tests, with something in every model."""
+    lessons = [("refund my card", "pro", 0.1, "billing"), ("password stolen", "free", 90, "safety")]
+    with _served(tmp_path_factory.mktemp("taught")) as server:
+        for subject, plan, amount, team in lessons:
+            features = {"subject": subject, "customer": {"plan": plan}, "amount": amount}
+            server.learn([{"features": features, "label": team}] * 3).raise_for_status()
+        orders = [{"provider": name, "paid": True} for name in "abbbccdddd"]
+        server.send("orders", json=orders).raise_for_status()
+        visits = [
+            {"event": "seen", "test": test, "arm": "ab"[user % 2], "user": user}
+            for test, users in (("large", 10), ("small", 4))
+            for user in range(users)
+        ]
+        server.send("visits", json=visits).raise_for_status()
+        for model in server.reporter.config.models:
+            server.counted(model)
+        yield server
