@@ -1,0 +1,57 @@
+from itertools import islice, takewhile
+
+import pytest
+
+from stream_bayes import Updater
+from stream_bayes.demo import shop, truth
+from stream_bayes.demo.models import MODELS
+
+
+def report_at(second):
+    updater = Updater(MODELS)
+    updater.update([due.event for due in takewhile(lambda due: due.second < second, shop.events())])
+    return updater.report()
+
+
+def verdicts(report):
+    return {row.group["goal"]: row.verdict for row in report["checkout"].rows if row.verdict}
+
+
+def test_every_run_has_the_same_events_in_the_order_that_they_are_due():
+    first, second = (list(islice(shop.events(), 15_000)) for _ in range(2))
+    assert first == second
+    seconds = [due.second for due in first]
+    assert seconds == sorted(seconds)
+    assert seconds[-1] > shop.STORY_SECONDS
+
+
+def test_priors_fade_within_half_a_minute():
+    early, later = report_at(5), report_at(30)
+    for name in ("signups", "late_parcels"):
+        assert all(row.prior_weight > 0.5 for row in early[name].rows)
+        assert all(row.prior_weight < 0.15 for row in later[name].rows)
+    assert verdicts(later) == {"purchase": "undecided", "refund": "undecided"}
+
+
+def test_the_verdict_comes_within_a_minute():
+    assert verdicts(report_at(60)) == {"purchase": "better", "refund": "undecided"}
+
+
+def test_the_estimates_end_near_the_true_rates():
+    report = report_at(shop.STORY_SECONDS)
+    rows = [row for name in ("signups", "late_parcels", "checkout") for row in report[name].rows]
+    true_rates = [
+        *truth.SIGNUP_RATES.values(),
+        truth.LATE_RATE,
+        *truth.PURCHASE_RATES.values(),
+        *[truth.REFUND_RATE] * 2,
+    ]
+    for row, rate in zip(rows, true_rates, strict=True):
+        assert row.mle == pytest.approx(rate, abs=3 * (rate * (1 - rate) / row.trials) ** 0.5)
+    assert [name for name, model in report.models.items() if model.warnings] == ["late_parcels"]
+
+
+def test_each_web_page_comes_once_however_long_it_runs():
+    pages = [due for due in islice(shop.events(), 30_000) if due.event["event"] == "Page"]
+    assert len(pages) == 1_250
+    assert pages[-1].second < shop.STORY_SECONDS

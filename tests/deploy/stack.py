@@ -1,0 +1,125 @@
+"""The files of deploy/, put to work without Docker or Grafana."""
+
+import json
+import re
+import subprocess
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import yaml
+
+from tests.services import free_port, require
+
+ROOT = Path(__file__).parents[2]
+PROMETHEUS_CONFIG = ROOT / "deploy/prometheus/prometheus.yml"
+DASHBOARDS = {
+    path.stem: json.loads(path.read_text())
+    for path in (ROOT / "deploy/grafana/dashboards").glob("*.json")
+}
+
+
+def compose_file(**environment):
+    """docker-compose.yml as Compose understands it."""
+    command = [require("docker-compose"), "config", "--format", "json"]
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    return json.loads(done.stdout)
+
+
+@contextmanager
+def scraping(workers, token, folder):
+    """A real Prometheus on deploy/'s config, with these workers in place of Docker's DNS."""
+    config = yaml.safe_load(PROMETHEUS_CONFIG.read_text())
+    (job,) = config["scrape_configs"]
+    del job["dns_sd_configs"]
+    job["static_configs"] = [{"targets": [worker.listen for worker in workers]}]
+    job["authorization"]["credentials_file"] = "token"
+    config["rule_files"] = [str(PROMETHEUS_CONFIG.with_name(name)) for name in config["rule_files"]]
+    (folder / "token").write_text(token)
+    (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
+    address = f"127.0.0.1:{free_port()}"
+    command = [
+        require("prometheus"),
+        "--config.file=prometheus.yml",
+        "--storage.tsdb.path=samples",
+        f"--web.listen-address={address}",
+    ]
+    with (
+        subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL) as process,
+        httpx.Client(base_url=f"http://{address}/api/v1", trust_env=False, timeout=60) as http,
+    ):
+        try:
+            yield Prometheus(http)
+        finally:
+            process.kill()
+
+
+class Prometheus:
+    def __init__(self, http):
+        self._http = http
+
+    def query(self, expression):
+        """Each series' labels and value."""
+        found = self._get("/query", query=expression)["result"]
+        return [(series["metric"], float(series["value"][1])) for series in found]
+
+    def plotted(self, dashboard, title, **chosen):
+        """The values that a panel shows, by legend."""
+        (panel,) = (one for one in DASHBOARDS[dashboard]["panels"] if one["title"] == title)
+        pairs = [
+            pair for target in panel["targets"] for pair in self.answer(dashboard, target, chosen)
+        ]
+        assert len(dict(pairs)) == len(pairs), f"two lines share a legend: {pairs}"
+        return dict(pairs)
+
+    def answer(self, dashboard, target, chosen):
+        """The legend and the latest value of each series, asked for as Grafana would."""
+        query, now = _interpolated(target["expr"], dashboard, chosen), time.time()
+        if target["instant"]:
+            found = self.query(query)
+        else:
+            ranges = self._get("/query_range", query=query, start=now - 10, end=now, step=5)
+            found = [(one["metric"], float(one["values"][-1][1])) for one in ranges["result"]]
+        return [(_legend(target["legendFormat"], labels), value) for labels, value in found]
+
+    def options(self, dashboard, name):
+        """What a variable offers."""
+        variable = variables_of(dashboard)[name]
+        selector, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
+        matching = {"match[]": _interpolated(selector, dashboard, {})}
+        values = self._get(f"/label/{label}/values", **matching)
+        return [value for value in values if re.search(variable["regex"].strip("/"), value)]
+
+    def _get(self, path, **parameters):
+        try:
+            answer = self._http.get(path, params=parameters)
+        except httpx.TransportError as error:
+            raise ConnectionError(error) from error
+        if answer.status_code == 400:
+            raise ValueError(f"{parameters}: {answer.text}")
+        assert answer.is_success, answer.text
+        return answer.json()["data"]
+
+
+def variables_of(dashboard):
+    variables = DASHBOARDS[dashboard]["templating"]["list"]
+    return {one["name"]: one for one in variables if one["type"] == "query"}
+
+
+def _interpolated(query, dashboard, chosen):
+    """Grafana's `regex` format for the chosen names. A variable with no choice is at All."""
+
+    def value(found):
+        name = found[1] or found[2]
+        if name not in chosen:
+            return variables_of(dashboard)[name]["allValue"]
+        escaped = (re.sub(r"[\\^$*+?.()|[\]{}/]", r"\\\g<0>", one) for one in chosen[name])
+        return f"({'|'.join(escaped)})"
+
+    return re.sub(r"\$\{(\w+):regex\}|\$(\w+)", value, query.replace("$__rate_interval", "1m"))
+
+
+def _legend(template, labels):
+    return re.sub(r"\{\{(\w+)\}\}", lambda found: labels.get(found[1], ""), template)

@@ -1,0 +1,186 @@
+"""The Compose file, and its own commands against a real broker, PostgreSQL and Prometheus."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+import yaml
+
+from stream_bayes.config import load_config
+from stream_bayes.demo.models import MODELS
+from tests.deploy.stack import PROMETHEUS_CONFIG, ROOT, compose_file, scraping
+from tests.services import eventually
+
+WORKERS = ("page", "stream-bayes")
+ODD_NAMES = ['a"b\\c', "<script>", "[red]", "a|b", "a", "=1+1", "two\nlines", "it's", "a/b.*", "é"]
+NAME_WITH_A_BACKTICK = "a`b"
+
+
+@pytest.fixture(scope="module")
+def services():
+    return compose_file()["services"]
+
+
+def on_the_host(service, path):
+    """The file that a service finds at this path."""
+    binds = (volume for volume in service["volumes"] if volume["type"] == "bind")
+    for bind in binds:
+        if Path(path).is_relative_to(bind["target"]):
+            return Path(bind["source"], Path(path).relative_to(bind["target"]))
+    raise AssertionError(f"{path} is not mounted")
+
+
+def test_images_are_pinned_and_ports_are_on_loopback(services):
+    for name, service in services.items():
+        assert "build" in service or re.search(r":v?\d+\.\d+", service["image"])
+        assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", []))
+        assert "healthcheck" in service or name == "producer"
+        assert "build" in service or any(one["type"] == "volume" for one in service["volumes"])
+
+
+def test_workers_can_be_scaled_and_prometheus_looks_for_all_of_them(services):
+    assert not {"ports", "container_name"} & services["stream-bayes"].keys()
+    (job,) = yaml.safe_load(PROMETHEUS_CONFIG.read_text())["scrape_configs"]
+    (lookup,) = job["dns_sd_configs"]
+    workers = {name: one for name, one in services.items() if "run" in (one["command"] or [])}
+    assert sorted(lookup["names"]) == sorted(workers)
+    for worker in workers.values():
+        assert worker["command"][-1] == f"0.0.0.0:{lookup['port']}"
+    assert [port["target"] for port in services["page"]["ports"]] == [lookup["port"]]
+    (token,) = services["prometheus"]["configs"]
+    assert token["target"] == job["authorization"]["credentials_file"]
+    assert (
+        on_the_host(services["prometheus"], "/etc/prometheus/prometheus.yml") == PROMETHEUS_CONFIG
+    )
+
+
+def test_a_chosen_token_and_password_reach_both_ends():
+    file = compose_file(STREAM_BAYES_TOKEN="t0ken", POSTGRES_PASSWORD="p@ss/word")
+    worker, postgres = (file["services"][name]["environment"] for name in ("page", "postgres"))
+    assert worker["STREAM_BAYES_TOKEN"] == file["configs"]["token"]["content"] == "t0ken"
+    assert worker["PGPASSWORD"] == postgres["POSTGRES_PASSWORD"] == "p@ss/word"
+    store = urlsplit(worker["STORE"])
+    assert (store.username, store.path[1:]) == (postgres["POSTGRES_USER"], postgres["POSTGRES_DB"])
+
+
+def test_grafana_is_pointed_at_files_and_a_service_that_exist(services):
+    grafana = services["grafana"]
+    provisioning = on_the_host(grafana, "/etc/grafana/provisioning")
+    (provider,), (source,) = (
+        yaml.safe_load(next((provisioning / folder).iterdir()).read_text())[key]
+        for folder, key in (("dashboards", "providers"), ("datasources", "datasources"))
+    )
+    home = on_the_host(grafana, grafana["environment"]["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"])
+    assert home in on_the_host(grafana, provider["options"]["path"]).iterdir()
+    address = urlsplit(source["url"])
+    assert services[address.hostname]["ports"][0]["target"] == address.port
+
+
+def test_its_config_has_the_demos_models(monkeypatch, services):
+    for name, value in services["page"]["environment"].items():
+        monkeypatch.setenv(name, value)
+    config = load_config(ROOT / "deploy/stream-bayes.toml")
+    assert {name: bound.model for name, bound in config.models.items()} == MODELS
+    assert config.sources["shop"].url == services["producer"]["command"][-1]
+
+
+@pytest.fixture
+def start(services, broker, postgres_url, product):
+    """Starts a service's command, with this machine's addresses in place of the containers'."""
+    store = urlsplit(postgres_url)
+
+    def start_service(name):
+        service = services[name]
+        words = [
+            on_the_host(service, word)
+            if word.startswith("/")
+            else word.replace("kafka:9092", broker.address).replace("0.0.0.0:8420", "{listen}")
+            for word in service["command"]
+        ]
+        environment = {
+            name: value.replace("kafka:9092", broker.address)
+            for name, value in service.get("environment", {}).items()
+        }
+        login = {
+            "STORE": postgres_url.replace(f":{store.password}", ""),
+            "PGPASSWORD": store.password,
+        }
+        return product(*words, env=environment | login)
+
+    return start_service
+
+
+def test_with_two_workers_the_dashboards_plot_the_reports_figures(
+    services, start, broker, tmp_path
+):
+    topic = broker.topic(partitions=6, name="shop")
+    producer, workers = start("producer"), [start(name) for name in WORKERS]
+    token = services["page"]["environment"]["STREAM_BAYES_TOKEN"]
+
+    def report(worker):
+        answer = worker.get("/v1/report", headers={"Authorization": f"Bearer {token}"})
+        assert answer.is_success
+        return answer.json()["models"]
+
+    with scraping(workers, token, tmp_path) as prometheus:
+        names = [*ODD_NAMES, NAME_WITH_A_BACKTICK]
+        topic.send([{"event": "Visit", "channel": name, "signed_up": True} for name in names])
+        topic.send([{"event": "Delivery", "late": "maybe"}])
+        eventually(lambda: report(workers[0])["phishing"]["events"] > 20, every=0.5)
+        assert producer.stop() == 0
+        sent = sum(topic.ends().values())
+        eventually(lambda: all(taken(one) == sent for one in report(workers[0]).values()))
+        models = report(workers[0])
+        assert report(workers[1].ready())["checkout"] == models["checkout"]
+        assert workers[0].get("/v1/report").status_code == 401
+        check_health_check_passes(services["page"], workers[0].ready())
+
+        eventually(lambda: check_plots(prometheus, models), every=0.5)
+        check_any_group_can_be_chosen(prometheus)
+
+
+def taken(model):
+    return model["events"] + model["rejected"] + model["skipped"]
+
+
+def check_health_check_passes(service, worker):
+    _, _, *arguments = service["healthcheck"]["test"]
+    here = [word.replace("127.0.0.1:8420", worker.listen) for word in arguments]
+    subprocess.run([sys.executable, *here], env={}, check=True)
+
+
+def check_plots(prometheus, models):
+    assert prometheus.plotted("health", "Workers") == {"stream-bayes": 2}
+    for dashboard, kind in (("rates", "rate"), ("experiments", "experiment")):
+        rows = {
+            f"{name} " * (kind == "rate") + "/".join(row["group"].values()): row
+            for name, model in models.items()
+            for row in model["rows"]
+            if model["kind"] == kind
+        }
+        assert prometheus.plotted(dashboard, "MLE and MAP") == {
+            f"{name} {line}": row[line.lower()]
+            for name, row in rows.items()
+            for line in ("MLE", "MAP", "low", "high")
+        }
+        weights = {name: row["prior_weight"] for name, row in rows.items()}
+        assert prometheus.plotted(dashboard, "Prior's weight") == weights
+    users = models["checkout"]["experiments"][0]["users"]
+    assert prometheus.plotted("experiments", "Users") == {"checkout": users}
+    accuracy = prometheus.plotted("classifiers", "Accuracy")
+    assert accuracy["phishing map"] == models["phishing"]["scores"]["map"]["accuracy"]
+    (reason,) = models["late_parcels"]["rejects"]
+    assert prometheus.plotted("health", "Rejects by reason")[f"late_parcels {reason}"] == 1
+    return True
+
+
+def check_any_group_can_be_chosen(prometheus):
+    """The name with a backtick was plotted under All, but must not be offered."""
+    offered = prometheus.options("rates", "group")
+    assert set(offered) == {*ODD_NAMES, "ads", "search"}
+    for name in offered:
+        shown = prometheus.plotted("rates", "Prior's weight", group=[name])
+        assert list(shown) == [f"signups {name}"]

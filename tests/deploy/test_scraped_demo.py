@@ -1,0 +1,66 @@
+"""A real Prometheus scrapes the running demo."""
+
+import math
+import re
+import subprocess
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.deploy.stack import DASHBOARDS, PROMETHEUS_CONFIG, scraping, variables_of
+from tests.services import eventually, require
+
+TOKEN = "a-token-for-prometheus"
+
+
+def test_the_demos_metrics_are_clean_and_fill_every_dashboard(product, tmp_path):
+    """One test, so that the wait for Prometheus is paid once."""
+    demo = product("demo", "--listen", "{listen}", env={"STREAM_BAYES_TOKEN": TOKEN})
+    with scraping([demo], TOKEN, tmp_path) as prometheus:
+        demo.ready()
+        for name, dashboard in DASHBOARDS.items():
+            for panel in dashboard["panels"]:
+                for target in panel["targets"]:
+                    check_has_data(prometheus, name, target, {})
+                prometheus.plotted(name, panel["title"])
+            chosen = {
+                variable: prometheus.options(name, variable) for variable in variables_of(name)
+            }
+            assert all(chosen.values()), chosen
+            for panel in dashboard["panels"]:
+                check_has_data(prometheus, name, panel["targets"][0], chosen)
+        check_alerts_name_real_metrics(prometheus)
+        assert prometheus.plotted("experiments", "Split") == {"checkout": 0}
+        assert set(prometheus.plotted("health", "Share rejected").values()) == {0}
+    check_is_clean(demo.get("/metrics", headers={"Authorization": f"Bearer {TOKEN}"}).text)
+    assert demo.stop() == 0
+
+
+def check_has_data(prometheus, dashboard, target, chosen):
+    def has_data():
+        found = prometheus.answer(dashboard, target, chosen)
+        assert found, target["expr"]
+        return all(legend.strip() and math.isfinite(value) for legend, value in found)
+
+    eventually(has_data, every=0.5)
+
+
+def check_alerts_name_real_metrics(prometheus):
+    rules = PROMETHEUS_CONFIG.with_name("alerts.yml").read_text()
+    # The demo rejects nothing. The Compose test plots that metric.
+    for name in set(re.findall(r"stream_bayes_(?:\(.+?\))?\w+", rules)) - {
+        "stream_bayes_rejected_total"
+    }:
+        assert prometheus.query(f'{{__name__=~"{name}"}}'), name
+
+
+def check_is_clean(metrics):
+    command = [require("promtool"), "check", "metrics"]
+    done = subprocess.run(command, input=metrics, capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+    # promtool lets a series through twice, and an empty label is the same as none.
+    series = [
+        (sample.name, frozenset(pair for pair in sample.labels.items() if pair[1]))
+        for family in text_string_to_metric_families(metrics)
+        for sample in family.samples
+    ]
+    assert len(set(series)) == len(series) > 100
