@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test lint reference bench
 
 install: .venv/installed
 
@@ -18,6 +18,9 @@ lint: .venv/tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: .venv/tools
+	$(BIN)/python -m docs.reference
 
 bench: .venv/tools
 	$(BIN)/python -m tests.services.install

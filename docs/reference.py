@@ -1,0 +1,145 @@
+"""Writes reference.md from the declarations in the code: `make reference`."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, get_args, get_type_hints
+
+import msgspec
+from fastapi.openapi.utils import get_openapi
+
+from stream_bayes import limits
+from stream_bayes.config import DEFAULT_LISTEN
+from stream_bayes.models import KINDS
+from stream_bayes.models.experiment.plan import Goal
+from stream_bayes.models.rate_rows import RateRow
+from stream_bayes.outputs.metrics import COMMON, PREFIX, metric_of
+from stream_bayes.report import Figure, Label, ModelReport, Part, declarations
+from stream_bayes.server.app import ROUTERS
+from stream_bayes.settings import Settings
+from stream_bayes.sources.kafka.options import KafkaOptions
+from stream_bayes.sources.settings import SourceSettings
+
+SECTIONS: dict[str, type[Settings]] = {
+    "sources.NAME": SourceSettings,
+    "sources.NAME.kafka": KafkaOptions,
+    **{f"{section}.NAME": kind for section, kind in KINDS.items()},
+    "experiments.NAME.goals.NAME": Goal,
+}
+
+_CONFIG = f"""\
+A flag, a TOML key and a Python keyword share one name: `--max-groups` is `max_groups`. In a config,
+`${{NAME}}` reads the environment, and relative paths start at the config's folder. A setting marked
+● shapes counts, as a goal's `when` and `within` do, so it can't change without a `reset`.
+
+| Key | Default | Meaning |
+|---|---|---|
+| `store` | the config's name, with `.db` | A SQLite file, or a `postgresql://` URL |
+| `listen` | `"{DEFAULT_LISTEN}"` | Where `run` serves |
+
+Every model also takes `source`: a source's name, or a list. With one source, it may be left out."""
+
+_REPORT = f"""\
+A report is `{{"models": {{NAME: …}}}}`. A model has its `kind` and its `rows`, and a row has its
+`group`. A figure that doesn't exist is null, and its metric is absent.
+
+Metrics start with `{PREFIX}` and carry `model`. Counts can fall, so figures are gauges. A
+row's metrics also carry `group`, its values joined with `/`, and `by_FIELD` for each `by` field,
+with `_` for what Prometheus doesn't allow. An experiment's carry `experiment`, `goal` and
+`variant`, and a classifier's `class`. A word, such as a verdict, is a label on the value 1."""
+
+
+def reference() -> str:
+    parts = ["# Reference", "Generated from the code by `make reference`.", "## Config", _CONFIG]
+    for section, settings in SECTIONS.items():
+        parts += [f"### `[{section}]`", _table("Key | Default | Meaning", _settings(settings))]
+    parts += ["## Report", _REPORT]
+    for title, part, kind in (("Every model", ModelReport, ""), ("Every row", RateRow, "KIND")):
+        parts += [f"### {title}", _figure_table(report_fields(part, kind))]
+    shared = {*declarations(ModelReport), *(f"rows.{name}" for name in declarations(RateRow))}
+    for model in KINDS.values():
+        fields = report_fields(model._report_type, model._kind)
+        own = (one for one in fields if one[0] not in shared and not one[0].startswith("overall."))
+        parts += [f"### The kind `{model._kind}`", _figure_table(own)]
+    common = ((f"`{PREFIX}{name}`", meaning) for name, meaning in COMMON.items())
+    parts += ["## Other metrics", _table("Metric | Meaning", common)]
+    parts += ["## Routes", "`/openapi.json` has their bodies, and [HTTP](http.md) how to use them."]
+    parts += [_table("Route | Job", ((f"`{route}`", job) for route, job in routes()))]
+    parts += ["## Limits", _table("Limit | Value", _limits())]
+    return "\n\n".join(parts) + "\n"
+
+
+def report_fields(part: type[Part], kind: str, path: str = "") -> Iterator[tuple[str, str, str]]:
+    """The path, the meaning and the metric of each declared field, nested ones included."""
+    declared = declarations(part)
+    for name, hint in get_type_hints(part).items():
+        if name not in part.__struct_fields__:
+            continue
+        field, inner = declared.get(name), _part_in(hint)
+        if isinstance(field, Figure) and field.metric and not inner:
+            labels = ",".join(f'{label}="{value}"' for label, value in field.labels.items())
+            yield (
+                path + name,
+                field.meaning,
+                metric_of(kind, name, field) + (labels and f"{{{labels}}}"),
+            )
+        elif field:
+            yield (
+                path + name,
+                field.meaning,
+                f"label {field.name}" if isinstance(field, Label) else "",
+            )
+        if inner:
+            yield from report_fields(inner, kind, f"{path}{name}.")
+
+
+def routes() -> Iterator[tuple[str, str]]:
+    every = [route for router in ROUTERS for route in router.routes]
+    for path, operations in get_openapi(title="-", version="-", routes=every)["paths"].items():
+        for method, operation in operations.items():
+            job = operation.get("description", operation["summary"]).split("\n\n")[0]
+            yield f"{method.upper()} {path}", " ".join(job.split())
+
+
+def _part_in(hint: Any) -> type[Part] | None:
+    if isinstance(hint, type) and issubclass(hint, Part):
+        return hint
+    return next(filter(None, map(_part_in, get_args(hint))), None)
+
+
+def _settings(settings: type[Settings]) -> Iterator[tuple[str, ...]]:
+    for field in dataclasses.fields(settings):
+        if field.default is field.default_factory is dataclasses.MISSING:
+            default = "required"
+        elif field.default in (None, dataclasses.MISSING):
+            default = ""
+        else:
+            default = f"`{msgspec.json.encode(field.default).decode()}`"
+        mark = " ●" if field.metadata["shapes_counts"] else ""
+        yield f"`{field.name}`{mark}", default, field.metadata["meaning"]
+
+
+def _limits() -> Iterator[tuple[str, str]]:
+    for name, hint in get_type_hints(limits, include_extras=True).items():
+        value, unit = getattr(limits, name), name.rpartition("_")[2].lower()
+        if unit == "bytes" and value % 2**20 == 0:
+            value, unit = value // 2**20, "MiB"
+        yield (
+            get_args(hint)[1],
+            f"{value:,} {unit}" if unit in ("MiB", "bytes", "seconds") else f"{value:,}",
+        )
+
+
+def _figure_table(fields: Iterable[tuple[str, str, str]]) -> str:
+    rows = ((f"`{path}`", meaning, metric and f"`{metric}`") for path, meaning, metric in fields)
+    return _table("Field | Meaning | Metric", rows)
+
+
+def _table(heading: str, rows: Iterable[tuple[str, ...]]) -> str:
+    lines = [" | ".join(cell.replace("|", "\\|") for cell in row) for row in rows]
+    rule = "|---" * (heading.count("|") + 1) + "|"
+    return "\n".join([f"| {heading} |", rule, *(f"| {line} |" for line in lines)])
+
+
+if __name__ == "__main__":
+    Path(__file__).with_suffix(".md").write_text(reference(), encoding="utf-8")
