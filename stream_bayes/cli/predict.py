@@ -41,7 +41,7 @@ def predict(
     """
     from stream_bayes.cli.stores import open_to_read
     from stream_bayes.config import load_config
-    from stream_bayes.models import Classifier
+    from stream_bayes.models.classifier import Classifier
     from stream_bayes.reporter import Reporter
 
     loaded, settings = load_config(config), reading.settings(source)
