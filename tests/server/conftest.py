@@ -49,7 +49,7 @@ class Server(httpx.Client):
         super().__init__(base_url=url, timeout=60, trust_env=False, verify=False)
         self.url, self.reporter, self.worker = url, reporter, worker
 
-    def send(self, source, **options):
+    def post_events(self, source, **options):
         return self.post(f"/v1/sources/{source}/events", **options)
 
     def learn(self, body, **options):
@@ -112,13 +112,13 @@ def taught(tmp_path_factory):
             features = {"subject": subject, "customer": {"plan": plan}, "amount": amount}
             server.learn([{"features": features, "label": team}] * 3).raise_for_status()
         orders = [{"provider": name, "paid": True} for name in "abbbccdddd"]
-        server.send("orders", json=orders).raise_for_status()
+        server.post_events("orders", json=orders).raise_for_status()
         visits = [
             {"event": "seen", "test": test, "arm": "ab"[user % 2], "user": user}
             for test, users in (("large", 10), ("small", 4))
             for user in range(users)
         ]
-        server.send("visits", json=visits).raise_for_status()
+        server.post_events("visits", json=visits).raise_for_status()
         for model in server.reporter.config.models:
             server.counted(model)
         yield server

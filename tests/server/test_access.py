@@ -17,11 +17,11 @@ def test_with_a_token_only_probes_and_the_page_are_open(serve, monkeypatch):
             refused = server.request(method, path.format(name="routing", version=1))
             assert (refused.status_code, refused.headers["WWW-Authenticate"]) == (401, "Bearer")
     for wrong in (b"Bearer open", b"Bearer open-sesame2", b"Basic open-sesame", b"Bearer \xe9"):
-        refused = server.send("orders", json=ORDER, headers={"Authorization": wrong})
+        refused = server.post_events("orders", json=ORDER, headers={"Authorization": wrong})
         assert refused.status_code == 401
         assert "sesame" not in refused.text
     assert server.stored() == 0
-    assert server.send("orders", json=ORDER, headers=right).status_code == 200
+    assert server.post_events("orders", json=ORDER, headers=right).status_code == 200
 
 
 def test_only_the_tokens_holder_learns_why_it_is_not_ready(serve, monkeypatch):
@@ -68,7 +68,7 @@ def test_either_variable_allows_another_address(monkeypatch, variable):
 def test_without_a_token_another_sites_page_can_neither_post_nor_read(taught, headers):
     before = taught.stored()
     for refused in (
-        taught.send("orders", json=ORDER, headers=headers),
+        taught.post_events("orders", json=ORDER, headers=headers),
         taught.get("/v1/report", headers=headers),
     ):
         assert refused.status_code == 403

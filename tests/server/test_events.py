@@ -9,7 +9,7 @@ import pytest
 from stream_bayes import limits
 from tests.services import eventually
 
-ORDERS = [{"provider": "é\n\u2028", "paid": paid} for paid in (True, False, True)]
+ORDERS = [{"provider": "é\n\u2028x", "paid": paid} for paid in (True, False, True)]
 LINES = "\n".join(json.dumps(order, ensure_ascii=False) for order in ORDERS).encode()
 GOOD = b'{"provider": "acme", "paid": true}'
 
@@ -27,16 +27,20 @@ def test_every_form_of_body_gives_the_same_counts(server):
         {"content": zlib.compress(LINES), "headers": {"Content-Encoding": "deflate"}},
     ]
     for form in forms:
-        assert server.send("orders", **form).json() == {"stored": 3, "repeated": False}
-    assert [server.send("orders", json=order).json()["stored"] for order in ORDERS] == [1, 1, 1]
-    assert server.send("orders", json=[]).json()["stored"] == 0
+        assert server.post_events("orders", **form).json() == {"stored": 3, "repeated": False}
+    assert [server.post_events("orders", json=order).json()["stored"] for order in ORDERS] == [
+        1,
+        1,
+        1,
+    ]
+    assert server.post_events("orders", json=[]).json()["stored"] == 0
     (row,) = server.counted("payments")["rows"]
-    assert (row["group"], row["successes"], row["trials"]) == ({"provider": "é\n\u2028"}, 20, 30)
+    assert (row["group"], row["successes"], row["trials"]) == ({"provider": "é\n\u2028x"}, 20, 30)
 
 
 def test_an_event_that_a_model_cannot_count_is_set_aside_and_its_neighbours_count(server):
     body = [GOOD, b'{"provider": "acme"}', rb'{"provider": "a\u0000", "paid": 1}', GOOD]
-    assert server.send("orders", content=b"\n".join(body)).json()["stored"] == 4
+    assert server.post_events("orders", content=b"\n".join(body)).json()["stored"] == 4
     report = server.counted("payments")
     assert (report["events"], report["rejected"]) == (2, 2)
 
@@ -44,9 +48,11 @@ def test_an_event_that_a_model_cannot_count_is_set_aside_and_its_neighbours_coun
 def test_a_retry_with_its_key_counts_once_even_when_it_races(serve, store_url):
     server, key = serve(store=store_url), {"Idempotency-Key": "order-1"}
     with ThreadPoolExecutor(6) as pool:
-        answers = pool.map(lambda _: server.send("orders", json=ORDERS, headers=key), range(6))
+        answers = pool.map(
+            lambda _: server.post_events("orders", json=ORDERS, headers=key), range(6)
+        )
     assert sorted(answer.json()["repeated"] for answer in answers) == [False] + [True] * 5
-    reused = server.send("orders", json=ORDERS[:1], headers=key)
+    reused = server.post_events("orders", json=ORDERS[:1], headers=key)
     assert (reused.status_code, "Idempotency-Key" in reused.json()["error"]) == (422, True)
     assert server.counted("payments")["events"] == 3
 
@@ -90,7 +96,7 @@ WRONG = {
 @pytest.mark.parametrize("case", WRONG)
 def test_a_wrong_body_is_refused_whole_and_says_where(taught, case):
     (request, status, words), before = WRONG[case], taught.stored()
-    refused = taught.send("orders", **request)
+    refused = taught.post_events("orders", **request)
     assert refused.status_code == status
     assert words in refused.json()["error"]
     assert taught.stored() == before
@@ -104,20 +110,20 @@ def test_a_body_announced_as_too_large_is_refused_before_it_is_sent(taught):
 
 
 def test_an_unknown_source_suggests_the_nearest(taught):
-    refused = taught.send("order", content=GOOD)
+    refused = taught.post_events("order", content=GOOD)
     assert refused.status_code == 404
     assert 'Did you mean "orders"?' in refused.json()["error"]
-    assert taught.send("routing%2Flearn", content=GOOD).status_code == 404
+    assert taught.post_events("routing%2Flearn", content=GOOD).status_code == 404
 
 
 def test_posts_wait_while_the_inbox_is_far_behind_and_predictions_go_on(server, monkeypatch):
     monkeypatch.setattr(limits, "INBOX_BACKLOG", 5)
-    server.send("orders", json=ORDERS)
+    server.post_events("orders", json=ORDERS)
     server.counted("payments")
     with server.worker.ledger._one_batch:
-        answers = [server.send("orders", json=ORDERS * 2) for _ in range(4)]
+        answers = [server.post_events("orders", json=ORDERS * 2) for _ in range(4)]
         assert server.predict({"features": {}}).status_code == 200
     assert (answers[-1].status_code, answers[-1].headers["Retry-After"]) == (429, "1")
-    eventually(lambda: server.send("orders", json=ORDERS).is_success)
+    eventually(lambda: server.post_events("orders", json=ORDERS).is_success)
     taken = sum(answer.is_success for answer in answers)
     assert server.counted("payments")["events"] == 6 + 6 * taken

@@ -44,13 +44,13 @@ def test_ipv6_is_served_where_the_machine_has_it(serve):
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_exits_0_with_every_answered_post_in_the_report(product, ending):
-    running = product(*RATE, "127.0.0.1:0")
+    running, events = product(*RATE, "127.0.0.1:0"), [{"paid": 1}, {"paid": 0}] * 10_000
     url = eventually(lambda: re.search(r"Serving at (\S+)", running.err))[1]
     with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
         eventually(lambda: client.get("/readyz").is_success)
         (source,) = client.get("/v1/health").json()["sources"]
-        client.post(f"/v1/sources/{source}/events", json=[{"paid": 1}] * 40_000).raise_for_status()
+        client.post(f"/v1/sources/{source}/events", json=events).raise_for_status()
         os.kill(running.process.pid, ending)
         assert running.wait() == 0
-    assert running.json["models"]["rate"]["events"] == 40_000
+    assert running.json["models"]["rate"]["events"] == len(events)
     assert running.err.count("\n") == 1

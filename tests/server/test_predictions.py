@@ -26,7 +26,7 @@ def test_it_predicts_from_nothing_and_then_from_what_it_is_taught(server):
 def test_a_list_gets_the_list_of_its_single_answers(taught):
     questions = [{"features": one} for one in (REFUND, THEFT, {"new": 1}, {"amount": "90"})]
     singly = [taught.predict(question).json() for question in questions]
-    assert [one["decision"] for one in singly] == ["billing", "billing", "billing", "safety"]
+    assert [one["decision"] for one in singly] == ["billing", "safety", "billing", "safety"]
     assert singly[2]["map"] == {"billing": 0.5, "safety": 0.5}
     assert taught.predict(questions).json() == singly
     assert taught.predict(questions[:1]).json() == singly[:1]

@@ -22,7 +22,7 @@ def assert_only_predictions_go_on(server, reason):
     for refused in (
         server.learn(LESSON, headers={"Idempotency-Key": "again"}),
         server.predict(QUESTION | {"id": 1}),
-        server.send("orders", json={"paid": 1}),
+        server.post_events("orders", json={"paid": 1}),
         server.get("/v1/report"),
         eventually(lambda: (ready := server.get("/readyz")).is_error and ready),
     ):

@@ -14,6 +14,7 @@ DEBIAN_PACKAGES = {
     "promtool": "prometheus",
     "chromium": "chromium",
     "openssl": "openssl",
+    "curl": "curl",
 }
 # Debian 12's docker-compose is too old to read the Compose file.
 CONDA_PACKAGES = {"docker-compose": "docker-compose=5.5.1"}
