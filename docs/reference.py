@@ -63,7 +63,7 @@ def reference() -> str:
         parts += [f"### The kind `{model._kind}`", _figure_table(own)]
     common = ((f"`{PREFIX}{name}`", meaning) for name, meaning in COMMON.items())
     parts += ["## Other metrics", _table("Metric | Meaning", common)]
-    parts += ["## Routes", "`/openapi.json` has their bodies, and [HTTP](http.md) how to use them."]
+    parts += ["## Routes", "[HTTP](http.md) says how to use them."]
     parts += [_table("Route | Job", ((f"`{route}`", job) for route, job in routes()))]
     parts += ["## Limits", _table("Limit | Value", _limits())]
     return "\n\n".join(parts) + "\n"
@@ -94,6 +94,8 @@ def report_fields(part: type[Part], kind: str, path: str = "") -> Iterator[tuple
 
 
 def routes() -> Iterator[tuple[str, str]]:
+    yield "GET /", "The live page."
+    yield "GET /openapi.json", "The routes below, with their bodies."
     every = [route for router in ROUTERS for route in router.routes]
     for path, operations in get_openapi(title="-", version="-", routes=every)["paths"].items():
         for method, operation in operations.items():

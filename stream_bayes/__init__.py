@@ -1,6 +1,6 @@
 """Running MLE and MAP estimates over event streams, counted exactly once."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from stream_bayes.errors import (
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from stream_bayes.models.classifier import Classifier, Prediction
     from stream_bayes.models.experiment import Experiment
     from stream_bayes.models.rate import Rate
-    from stream_bayes.report import Report
+    from stream_bayes.outputs.notebook import NotebookReport as Report
     from stream_bayes.updater import Updater
 
 __all__ = [
@@ -36,19 +36,19 @@ __all__ = [
 
 # Imported on first use, so that the command line starts without polars and scipy.
 _HOMES = {
-    "Classifier": "models.classifier",
-    "Experiment": "models.experiment",
-    "Prediction": "models.classifier",
-    "Rate": "models.rate",
-    "Report": "report",
-    "Updater": "updater",
+    "Classifier": "models.classifier:Classifier",
+    "Experiment": "models.experiment:Experiment",
+    "Prediction": "models.classifier:Prediction",
+    "Rate": "models.rate:Rate",
+    "Report": "outputs.notebook:NotebookReport",
+    "Updater": "updater:Updater",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return resolve_name(f"{__name__}.{_HOMES[name]}")
 
 
 def __dir__() -> list[str]:

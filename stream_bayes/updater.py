@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike, fspath
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 from uuid import uuid4
 
 import numpy as np
@@ -59,8 +59,8 @@ class Updater:
         time: str | None = None,
         id: str | None = None,
         timezone: str = "UTC",
-        date_order: Any = None,
-        decimal: Any = None,
+        date_order: Literal["day-first", "month-first"] | None = None,
+        decimal: Literal[".", ","] | None = None,
     ) -> None:
         if not (isinstance(models, Mapping) and models and _are_models(models.values())):
             raise ConfigError(

@@ -8,7 +8,6 @@ from docs.reference import SECTIONS, report_fields, routes
 from stream_bayes.cli.app import app
 from stream_bayes.models import KINDS
 from stream_bayes.outputs.metrics import COMMON
-from stream_bayes.outputs.notebook import NotebookReport
 from stream_bayes.river import NaiveBayes
 
 
@@ -18,9 +17,7 @@ def surface():
 
 def _python():
     classes = {name: getattr(stream_bayes, name) for name in stream_bayes.__all__}
-    for name, kind in (
-        classes | {"Report": NotebookReport, "river.NaiveBayes": NaiveBayes}
-    ).items():
+    for name, kind in (classes | {"river.NaiveBayes": NaiveBayes}).items():
         yield f"python {name}"
         yield from (f"python {name}.{field}" for field in getattr(kind, "__struct_fields__", ()))
         for method, function in inspect.getmembers(kind, inspect.isfunction):
