@@ -2,7 +2,6 @@
 
 import html
 import io
-from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import polars as pl
@@ -10,10 +9,9 @@ from rich.console import Console
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.outputs.frames import rows_frame
+from stream_bayes.outputs.page import History, static_page
 from stream_bayes.outputs.table import ReportTables
-from stream_bayes.report import Curve, Group, Report
-
-History = Callable[[str, Sequence[Group]], list[Curve]]
+from stream_bayes.report import Report
 
 
 class NotebookReport(Report, dict=True):
@@ -31,8 +29,6 @@ class NotebookReport(Report, dict=True):
 
     def to_html(self) -> str:
         """The page, with its charts, as one file."""
-        from stream_bayes.outputs.page import static_page
-
         return static_page(self, self.__dict__["history"])
 
     def __str__(self) -> str:

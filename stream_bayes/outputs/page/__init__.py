@@ -1,5 +1,6 @@
 """The page: served live, or written as one file. Its code is in assets/."""
 
 from stream_bayes.outputs.page.assembly import asset, live_page, static_page
+from stream_bayes.outputs.page.saved import History
 
-__all__ = ["asset", "live_page", "static_page"]
+__all__ = ["History", "asset", "live_page", "static_page"]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from stream_bayes import limits
 from stream_bayes.report import Curve, Group, Report
 
 History = Callable[[str, Sequence[Group]], list[Curve]]
@@ -16,7 +17,8 @@ _MOST_POINTS_A_CURVE = 600
 def saved(report: Report, history: History) -> dict[str, Any]:
     curves = {}
     for name, model in report.models.items():
-        rows = [*getattr(model, "overall", ()), *model.rows]
+        largest = sorted(model.rows, key=lambda row: -getattr(row, "trials", 0))
+        rows = [*getattr(model, "overall", ()), *largest][: limits.HISTORY_GROUPS]
         found = history(name, [row.group for row in rows])
         points = min(_POINTS_A_MODEL // max(len(found), 1), _MOST_POINTS_A_CURVE)
         curves[name] = [thinned(curve, points) for curve in found]

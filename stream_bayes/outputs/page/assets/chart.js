@@ -48,7 +48,6 @@ export const hovering = (x, describe) => ({
 /** A level line across the chart. */
 export const level = (y, tone, dash = "dash") => ({
   type: "line",
-  layer: "below",
   xref: "paper",
   x0: 0,
   x1: 1,

@@ -3,32 +3,27 @@
 import { band, chart, hovering, label, level, line, percentAxis, rangeOf, tint } from "./chart.js";
 import { count, counted, decimalsFor, groupKey, moment, rate, weight } from "./format.js";
 import { priorOf } from "./prior.js";
-import { progress } from "./progress.js";
-import { card, waiting } from "./widgets.js";
+import { historyOf, noHistory, progress } from "./progress.js";
+import { card } from "./widgets.js";
 
 const WILD_TRIALS = 8;
 const WEIGHT_TOP = 0.2;
 
-export const columnsOf = (model, row) =>
-  model.curves.find((curve) => groupKey(curve.group) === groupKey(row.group))?.columns;
-
 export function fadingCard(model, row, { title, noun, height }) {
   const note = "The MLE follows the data alone. The MAP starts at the prior, then the data take over.";
-  // Until the chosen row's curve arrives, the last one stays, so that nothing flickers.
-  const columns = columnsOf(model, row);
-  if (columns) model.drawn = { row, columns };
-  if (!model.drawn?.columns.trials?.length) {
-    return card({ title, note }, waiting(`The lines start with the first ${noun}.`));
+  const drawn = historyOf(model, row);
+  if (!drawn?.columns.trials?.at(-1)) {
+    return card({ title, note }, noHistory(drawn, `The lines start with the first ${noun}.`));
   }
-  const { trials: counts, time: times } = model.drawn.columns;
+  const { trials: counts, time: times } = drawn.columns;
   const along = progress(model, "fadingScale", { counts, times, noun: `${noun}s` });
   return card(
     { title, note, tools: along.control },
     chart(
       `MLE, MAP and the prior's weight, as ${noun}s grow`,
-      groupKey(model.drawn.row.group) + along.scale,
+      groupKey(drawn.row.group) + along.scale,
       height,
-      figure(model.drawn, along, noun),
+      figure(drawn, along, noun),
     ),
   );
 }
@@ -88,6 +83,10 @@ function worthSeeing({ trials, mle, map, low, high }, peak, scale) {
   const last = trials.at(-1);
   const settled = scale === "log" ? Math.min(WILD_TRIALS, last / 4) : last / 25;
   const from = trials.findIndex((count) => count >= settled);
-  const early = scale === "log" ? [peak, ...map] : [];
-  return [...early, ...mle.slice(from), ...map.slice(from), low.at(-1), high.at(-1)];
+  const later = [...mle.slice(from), ...map.slice(from), low.at(-1), high.at(-1)];
+  if (scale !== "log") return later;
+  const needed = [peak, ...map, ...later].filter(Number.isFinite);
+  const [least, most] = [Math.min(...needed), Math.max(...needed)];
+  const isNear = (value) => value > least - (most - least) && value < most + (most - least);
+  return [...needed, ...[...mle, ...low, ...high].filter(isNear)];
 }

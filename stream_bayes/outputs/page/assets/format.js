@@ -24,6 +24,8 @@ export const rate = orNothing((value, digits = 1) => written(value, digits, { st
 export const difference = orNothing((value, digits = 1) =>
   written(clamp(value, -1, 1), digits, { style: "percent", signDisplay: "exceptZero" }),
 );
+/** A difference of two rates, in percentage points. */
+export const points = (value, digits) => difference(value, digits).replace("%", "");
 export const chance = orNothing((value) =>
   value > 0.999 ? ">99.9%" : value < 0.001 ? "<0.1%" : rate(value),
 );

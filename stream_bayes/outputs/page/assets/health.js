@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { count, moment, number, rate } from "./format.js";
 import { state } from "./state.js";
 import { figureColumn, memoryOf, table, textColumn } from "./table.js";
-import { card, notice, tile } from "./widgets.js";
+import { card, heading, notice, tile } from "./widgets.js";
 
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 
@@ -22,7 +22,7 @@ export function healthView() {
   const [events, rejected] = [sum(models.map(([, model]) => model.events)), rejectsIn(models)];
   return [
     Object.entries(sources ?? {}).map(([name, { problem }]) => problem && notice(`${name}: ${problem}`)),
-    h("div.title", null, h("h1", null, "Health")),
+    heading("Health"),
     h(
       "div.tiles",
       null,

@@ -8,7 +8,7 @@ import { refresh } from "./refresh.js";
 import { changes, modelState, state } from "./state.js";
 import { tokenForm } from "./token.js";
 import { HEALTH, addressOf, currentModel, viewOf } from "./views.js";
-import { notice, waiting } from "./widgets.js";
+import { link, notice, waiting } from "./widgets.js";
 
 function draw() {
   const model = currentModel();
@@ -38,7 +38,7 @@ function content(model) {
       `${counted(model.figures.events, "event")} counted`,
       model.figures.rejected > 0 && [
         " · ",
-        h("a", { href: HEALTH }, `${counted(model.figures.rejected, "event")} rejected`),
+        link(HEALTH, null, `${counted(model.figures.rejected, "event")} rejected`),
       ],
     ),
   ];
@@ -46,9 +46,9 @@ function content(model) {
 
 function tabs(model) {
   const tab = (href, open, name, warned) =>
-    h(
-      "a",
-      { key: href, href, "aria-current": open ? "page" : null },
+    link(
+      href,
+      { key: href, "aria-current": open ? "page" : null },
       name,
       warned && h("span.flag", { role: "img", "aria-label": "needs a look" }, "!"),
     );

@@ -31,7 +31,7 @@ export function priorOf({ alpha, beta, successes, trials }) {
   return { alpha: a, beta: b, strength, rate: strength ? clamp((a - 1) / strength, 0, 1) : null };
 }
 
-export function priorCard(model, row, noun) {
+export function priorCard(model, row, noun, effect = "") {
   if (saved) return null;
   const tried = model.tried ?? "";
   // The sliders follow what is asked for at once, and otherwise show what the report used.
@@ -46,7 +46,7 @@ export function priorCard(model, row, noun) {
   };
   const refusal = model.refused?.prior === tried.trim() && model.refused.message;
   return card(
-    { title: "Try another prior", note: "It changes this page only." },
+    { title: "Try another prior", note: `It changes this page only. ${effect}` },
     slider("Rate", `${percent}%`, PERCENTS, percent, (to) => tryPrior(`${to}%:${Math.round(strength) || 10}`)),
     slider("Worth", `${count(strength)} ${noun}s`, STRENGTHS, strength, (to) => tryPrior(`${percent}%:${to}`)),
     h(

@@ -1,8 +1,19 @@
-// The horizontal axis of a history: a count on a log or an even scale, or time.
+// A row's history, and its horizontal axis: a count on a log or an even scale, or time.
 
-import { moment } from "./format.js";
+import { groupKey, moment } from "./format.js";
+import { saved } from "./given.js";
 import { choose } from "./state.js";
-import { switcher } from "./widgets.js";
+import { switcher, waiting } from "./widgets.js";
+
+/** A `row` and its `columns`. Until the chosen row's arrive, the last stay, so nothing flickers. */
+export function historyOf(model, row) {
+  const curve = model.curves.find((curve) => groupKey(curve.group) === groupKey(row.group));
+  if (curve || saved) model.drawn = curve && { row, columns: curve.columns };
+  return model.drawn;
+}
+
+export const noHistory = (drawn, words) =>
+  waiting(saved && !drawn ? "A saved page holds the history of its largest groups only." : words);
 
 /** The axis that `model[choice]` names, with the control that changes it. */
 export function progress(model, choice, { counts, times, noun, start = "log" }) {

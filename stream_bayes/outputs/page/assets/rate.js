@@ -7,7 +7,7 @@ import { priorCard, priorOf } from "./prior.js";
 import { beliefCard } from "./shapes.js";
 import { ask } from "./state.js";
 import { figureColumn, groupColumns, memoryOf, table } from "./table.js";
-import { card, tile, waiting } from "./widgets.js";
+import { card, heading, tile, waiting } from "./widgets.js";
 
 const keyOf = (row) => format.groupKey(row.group);
 
@@ -31,12 +31,7 @@ export function show(model) {
   const name = format.groupName(row.group);
   const { window: span } = model.figures;
   return [
-    h(
-      "div.title",
-      null,
-      h("h1", null, model.name, name && h("span", null, ` / ${name}`)),
-      span && h("p.note", null, `From ${clock(span.start)} to ${clock(span.end)} UTC`),
-    ),
+    heading(model.name, name, span && `From ${clock(span.start)} to ${clock(span.end)} UTC`),
     tiles(row),
     h(
       "div.columns",
@@ -44,7 +39,7 @@ export function show(model) {
       fadingCard(model, row, { title: "The prior fades as trials grow", noun: "trial", height: 440 }),
       h("div.stack", null, priorCard(model, row, "trial"), beliefCard(row)),
     ),
-    name && groupsCard(model),
+    Object.keys(row.group).length > 0 && groupsCard(model),
   ];
 }
 

@@ -24,10 +24,8 @@ export async function refresh() {
     await fetchAll();
     choose(state, { trouble: null, needsToken: false });
   } catch (error) {
-    const refused = error instanceof server.Refusal;
-    const needsToken = refused && error.status === 401;
-    const trouble = refused ? error.message : "The server doesn't answer.";
-    choose(state, { needsToken, trouble: needsToken ? null : trouble });
+    const needsToken = error.status === 401;
+    choose(state, { needsToken, trouble: needsToken ? null : server.troubleOf(error) });
   } finally {
     busy = false;
     // A slow report is asked for less often, to leave the server time for counting.

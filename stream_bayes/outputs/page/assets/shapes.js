@@ -58,7 +58,7 @@ function extent({ alpha, beta, posterior }, deviations) {
 function commonRange(beliefs) {
   const ends = beliefs.filter((one) => !one.isBackdrop).flatMap((one) => extent(one, 4));
   let [low, high] = [Math.min(...ends), Math.max(...ends)];
-  const room = 2 * (high - low);
+  const room = 3 * (high - low);
   for (const [from, to] of beliefs.filter((one) => one.isBackdrop).map((one) => extent(one, 2.5))) {
     [low, high] = [Math.min(low, Math.max(from, low - room)), Math.max(high, Math.min(to, high + room))];
   }

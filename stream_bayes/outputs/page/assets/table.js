@@ -7,10 +7,11 @@ import { choose } from "./state.js";
 import { bar } from "./widgets.js";
 
 const FILTER_FROM = 12;
+const ROWS_AT_A_TIME = 200;
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 
 // A column has a `heading`, `value(row)` to sort by, and optionally `cell(row)`, `meaning`,
-// `isText`, and `minor` if a narrow screen can do without it.
+// `isText`, `isCentred`, and `minor` if a narrow screen can do without it.
 
 export const textColumn = (heading, value, cell) => ({ heading, value, cell, isText: true });
 
@@ -33,8 +34,9 @@ export function figureColumn(part, field, { upper, decimals = 1, ...rest } = {})
 }
 
 /** `memory` keeps the order and the filter. With `pick`, a row can be chosen. */
-export function table(memory, columns, rows, { keyOf, chosen, pick } = {}) {
+export function table(memory, columns, rows, { keyOf, chosen, pick, isShort } = {}) {
   const shown = sorted(filtered(rows, columns, memory.filter), columns[memory.by], memory.sign);
+  const most = memory.most ?? ROWS_AT_A_TIME;
   const line = (row) => {
     const key = keyOf?.(row);
     const isChosen = pick && key === chosen;
@@ -47,7 +49,7 @@ export function table(memory, columns, rows, { keyOf, chosen, pick } = {}) {
     );
   };
   return [
-    (rows.length >= FILTER_FROM || Boolean(memory.filter)) &&
+    (rows.length >= FILTER_FROM * (isShort ? 2 : 1) || Boolean(memory.filter)) &&
       h("input.filter", {
         type: "search",
         placeholder: `Find among ${format.count(rows.length)}`,
@@ -57,13 +59,19 @@ export function table(memory, columns, rows, { keyOf, chosen, pick } = {}) {
       }),
     h(
       "div.scroller",
-      null,
+      { class: isShort && "short" },
       h(
         "table",
         { class: pick && "pickable", onkeydown: pick && moveFocus },
         h("thead", null, h("tr", null, columns.map((column, at) => head(memory, column, at)))),
-        h("tbody", null, shown.map(line)),
+        h("tbody", null, shown.slice(0, most).map(line)),
       ),
+      shown.length > most &&
+        h(
+          "button.secondary.more",
+          { type: "button", onclick: () => choose(memory, { most: most + ROWS_AT_A_TIME }) },
+          `Show more of the ${format.count(shown.length)}`,
+        ),
     ),
     rows.length > 0 && !shown.length && h("p.note", null, "No row has that in its name."),
   ];
@@ -86,7 +94,8 @@ function head(memory, column, at) {
   );
 }
 
-const classesOf = (column) => `${column.isText ? "text" : "figure"}${column.minor ? " minor" : ""}`;
+const classesOf = ({ isText, isCentred, minor }) =>
+  `${isText ? "text" : isCentred ? "centred" : "figure"}${minor ? " minor" : ""}`;
 
 function filtered(rows, columns, filter) {
   const sought = filter?.trim().toLowerCase();

@@ -20,6 +20,23 @@ export const tile = (tone, label, value, note) =>
     h("div.note", null, note),
   );
 
+export const heading = (name, detail, note) =>
+  h("div.title", null, h("h1", null, name, detail && h("span", null, ` / ${detail}`)), h("p.note", null, note));
+
+/** In a notebook's frame, a plain link to "#…" would lead to the notebook's own address. */
+export function link(hash, properties, ...children) {
+  const onclick = (event) => {
+    if (event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    location.hash = hash;
+  };
+  return h("a", { href: hash, onclick, ...properties }, children);
+}
+
+export const SERIES_TONES = 6;
+export const seriesTone = (place) => `series-${place ? 1 + ((place - 1) % (SERIES_TONES - 1)) : 0}`;
+
+export const badge = (tone, words) => h("span.badge", { class: tone }, words);
 export const notice = (text) => h("p.notice", null, text);
 export const waiting = (text) => h("p.waiting", null, text);
 
