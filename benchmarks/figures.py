@@ -23,11 +23,13 @@ def row(*cells):
 
 def figure(name, values, bound=None, target=None):
     """A row for one figure. `bound` is "at least", "over", "at most" or "under"."""
-    middle, verdict = median(values), ""
-    if bound:
-        verdict = f"{bound} {target:g}: {'met' if _BOUNDS[bound](middle, target) else '**missed**'}"
+    middle = median(values)
     spread = f"{number(min(values))} – {number(max(values))}" if len(values) > 1 else "one run"
-    row(name, number(middle), spread, verdict)
+    row(name, number(middle), spread, verdict(middle, bound, target) if bound else "")
+
+
+def verdict(value, bound, target):
+    return f"{bound} {target:g}: {'met' if _BOUNDS[bound](value, target) else '**missed**'}"
 
 
 def speeds(results):
