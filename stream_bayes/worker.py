@@ -24,7 +24,6 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.25
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.1, 3.0
 _PATIENCE_SECONDS = 60
-_TURN_SECONDS = 0.75
 _SPEED_SECONDS = 10
 _TIDY_SECONDS = 60
 
@@ -52,7 +51,8 @@ class Feed:
         self._arrivals: deque[tuple[float, int]] = deque(maxlen=10_000)
         self._ids = ledger.ids
         self._failing_since: float | None = None
-        self._leaders_turn, self._turn_began = False, time.monotonic()
+        self._leaders_turn = False
+        self._turn_ends: float | None = None
 
     def run(self, stop: threading.Event) -> None:
         while not (stop.is_set() or self._is_over()):
@@ -106,15 +106,20 @@ class Feed:
 
     def _take_turns(self, takers: Sequence[list[str]]) -> None:
         """While a model that came later catches up, let the others go on in between."""
-        if not (self._follow and self.source.seeks_cheaply):
+        if not self._follow or self.source.turn_seconds is None:
             return
-        uneven = any(len(names) < len(self._ledger.models_of(self.name)) for names in takers)
-        turn_is_over = time.monotonic() - self._turn_began > _TURN_SECONDS
-        if (self._leaders_turn or uneven) and turn_is_over:
-            self._leaders_turn, self._turn_began = not self._leaders_turn, time.monotonic()
+        now = time.monotonic()
+        if self._turn_ends is None and takers:
+            self._turn_ends = now + self.source.turn_seconds
+        time_is_up = self._turn_ends is not None and now > self._turn_ends
+        if self._leaders_turn:
+            turn_is_over = time_is_up or (self.source.caught_up and not self.source.lag)
+        else:
+            everyone = len(self._ledger.models_of(self.name))
+            turn_is_over = time_is_up and any(len(names) < everyone for names in takers)
+        if turn_is_over:
+            self._leaders_turn, self._turn_ends = not self._leaders_turn, None
             self.source.rewind()
-        elif self._leaders_turn and self.source.caught_up:
-            self._turn_began = 0
 
     def _note(self, batches: Sequence[Batch]) -> None:
         for batch in batches:

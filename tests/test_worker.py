@@ -19,7 +19,7 @@ SETTINGS, RATE = SourceSettings(url="-"), Rate(success="c")
 class Scripted(Source):
     """Ten events a batch, with a failure scripted before some of the polls."""
 
-    seeks_cheaply = True
+    turn_seconds = 0.02
 
     def __init__(self, size, failures=()):
         self.size, self.failures, self.next = size, list(failures), None
@@ -91,8 +91,7 @@ def test_a_model_with_too_many_groups_stops_alone(start):
     assert "max_groups" in running.health().sources["s"].problem
 
 
-def test_the_other_models_go_on_while_a_new_one_catches_up(start, monkeypatch):
-    monkeypatch.setattr(worker, "_TURN_SECONDS", 0.02)
+def test_the_other_models_go_on_while_a_new_one_catches_up(start):
     first, _ = start({"s": Scripted(10)}, {"old": (RATE, "s")}, False)
     assert first.wait(60)
     with first.ledger.database.writing() as connection:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from typing import ClassVar
 
 import numpy as np
 
@@ -19,7 +18,7 @@ def inbox_partition(name: str) -> str:
 
 
 class InboxSource(Source):
-    seeks_cheaply: ClassVar = True
+    turn_seconds = 0.75
 
     def __init__(self, settings: SourceSettings, opening: Opening) -> None:
         self._settings, self._name, self._mailbox = settings, opening.name, opening.mailbox

@@ -61,8 +61,8 @@ class Source:
     It raises UnavailableError for what may pass, and is then rewound and polled again.
     """
 
-    seeks_cheaply: ClassVar[bool] = False
-    """Whether models at different positions may take turns, with a rewind for each turn."""
+    turn_seconds: ClassVar[float | None] = None
+    """Models at different positions take turns this long, with a rewind for each. None: never."""
 
     caught_up: bool = False
     """Set once all has been handed over that there was at the start. A rewind clears it."""

@@ -5,10 +5,7 @@ import pytest
 
 from tests.faults.rig import prelude_of
 
-pytestmark = [
-    pytest.mark.public_data,
-    pytest.mark.parametrize("client", ["kafka-python", "confluent"]),
-]
+pytestmark = pytest.mark.parametrize("client", ["kafka-python", "confluent"])
 
 
 def counts(model, by):
