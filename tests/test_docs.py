@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from docs.reference import reference
+from tests.services import free_port
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -36,18 +37,20 @@ def test_the_examples_run_and_print_what_is_shown(page, tmp_path, monkeypatch, c
     (tmp_path / "examples").symlink_to(tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    names = {}
+    names, port = {}, str(free_port())
+    for config in tmp_path.glob("*.toml"):
+        config.write_text(config.read_text().replace("8420", port))
     for step in steps(page):
+        body = step["body"].replace("8420", port)
         if step["language"] == "python":
-            exec(step["body"], names)
+            exec(body, names)
         elif step["language"] == "sh":
-            code = subprocess.call(["bash", "-eo", "pipefail", "-c", step["body"]], timeout=300)
-            assert code == 0, step["body"]
-        elif name := re.match(r"# (\S+\.toml)\n", step["body"]):
-            Path(name[1]).write_text(step["body"], encoding="utf-8")
+            assert subprocess.call(["bash", "-eo", "pipefail", "-c", body], timeout=300) == 0, body
+        elif name := re.match(r"# (\S+\.toml)\n", body):
+            Path(name[1]).write_text(body, encoding="utf-8")
         printed = "".join(capfd.readouterr())
         for line in (step["output"] or "").splitlines():
-            assert line.rstrip() in printed, step["body"]
+            assert all(part in printed for part in line.rstrip().split("…")), step["body"]
 
 
 @by_name(PAGES)
