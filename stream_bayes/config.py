@@ -84,6 +84,9 @@ class Config:
         """How to point at a model's setting in a message."""
         if self.path is None:
             return setting
+        if setting in ("time", "id"):
+            stamped = (s for s in self.models[name].sources if getattr(self.sources[s], setting))
+            return f"{self.path}: sources.{next(stamped, self.models[name].sources[0])}.{setting}"
         section = next(key for key, kind in KINDS.items() if isinstance(self.model(name), kind))
         return f"{self.path}: {section}.{name}.{setting}"
 

@@ -88,6 +88,8 @@ def listed(names: Names | None) -> list[str]:
 
 def parse_duration(text: str) -> int:
     """Microseconds in a duration such as `90s`, `7d` or `1h30m`."""
+    if "M" in text:
+        raise ConfigError(f'"{text}" may mean minutes or months. Write it as 1m or 30d.')
     spelled = text.strip().lower()
     if not spelled or _DURATION_PART.sub("", spelled):
         raise ConfigError(f'"{text}" is not a duration. Write it as 90s, 15m, 72h, 7d or 2w.')

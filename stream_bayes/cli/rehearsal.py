@@ -11,8 +11,8 @@ from stream_bayes.cli.sampling import first_batches
 from stream_bayes.cli.stores import open_to_count
 from stream_bayes.cli.terminal import results
 from stream_bayes.config import Config, is_lessons
-from stream_bayes.errors import did_you_mean
-from stream_bayes.events.conditions import Condition
+from stream_bayes.errors import did_you_mean, some_of
+from stream_bayes.events.conditions import ANY_CASE, Condition
 from stream_bayes.events.events import Events, read_events
 from stream_bayes.ledger.ledger import Ledger
 from stream_bayes.outputs.table import printable
@@ -101,9 +101,16 @@ def _findings(reporter: Reporter, name: str, seen: _Seen) -> ModelFindings:
         if not seen.matches[condition] and (values := seen.values[condition.field]):
             hint = did_you_mean(condition.values[0], values) if condition.operator == "=" else ""
             warnings.append(f'{setting}: no event meets "{condition.text}".{hint}')
+        elif missed := _in_another_case(condition, seen.values[condition.field]):
+            warnings.append(f'{setting}: "{condition.text}" takes {missed} for another value.')
     return ModelFindings(
         matches, report.events, report.skipped, report.duplicates, report.rejects, warnings, errors
     )
+
+
+def _in_another_case(condition: Condition, values: set[str]) -> str:
+    wanted = {value.casefold() for value in condition.values} - set(ANY_CASE)
+    return some_of(sorted(v for v in values - set(condition.values) if v.casefold() in wanted))
 
 
 def print_findings(findings: Findings) -> None:

@@ -20,7 +20,7 @@ _VALUE = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|([^|]*))\s*(\||\Z)""")
 _QUOTED_FIELD = re.compile(r'\s*"([^"]+)"\s*(?=[!<=>]|\Z)')
 _JOINED = re.compile(r"(?i)(?:\s(?:and|or)\s|&&|,)\s*[\w.$ ]{1,99}!?[=<>]")
 _FRACTION = re.compile(r"-?[0-9]+\.(?![0-9]{3}$)[0-9]+")
-_ANY_CASE = ("true", "false", "yes", "no")
+ANY_CASE = ("true", "false", "yes", "no")
 
 
 @dataclass(frozen=True)
@@ -43,20 +43,23 @@ class Condition:
 
     def faults(self, events: Events) -> list[Fault]:
         """The events of which it can't be said whether it holds."""
-        faults = events.missing_faults(self.field)
+        return events.missing_faults(self.field) + self.unread(events)
+
+    def unread(self, events: Events) -> list[Fault]:
+        """Those of them that have a value."""
         if self.operator in _ORDERS:
-            return faults + events.number_faults(self.field)
+            return events.number_faults(self.field)
         if self.operator:
-            return faults + events.nested_faults(self.field)
-        if (truth := events.truth(self.field)).has_nulls():
-            neither = mask_of(truth.is_null()) & events.has(self.field)
-            faults += [Fault(f"{self.field} is not yes or no", neither)] if neither.any() else []
-        return faults
+            return events.nested_faults(self.field)
+        if not (truth := events.truth(self.field)).has_nulls():
+            return []
+        neither = mask_of(truth.is_null()) & events.has(self.field)
+        return [Fault(f"{self.field} is not yes or no", neither)] if neither.any() else []
 
     def _equal(self, text: pl.Series) -> pl.Series:
         equal = text == self.values[0] if len(self.values) == 1 else text.is_in(self.values)
         # A spreadsheet saves true as TRUE.
-        if words := [value.lower() for value in self.values if value.lower() in _ANY_CASE]:
+        if words := [value.lower() for value in self.values if value.lower() in ANY_CASE]:
             equal |= text.str.to_lowercase().is_in(words)
         return equal
 

@@ -27,7 +27,7 @@ from stream_bayes.events.values import (
 _T = TypeVar("_T")
 
 _WHICH_DATE = "may be day-first or month-first: give --date-order day-first or month-first"
-_WHICH_NUMBER = 'may have a decimal comma or thousands: give --decimal "," or --decimal "."'
+_WHICH_NUMBER = 'may have decimals or thousands: give --decimal "," or --decimal "."'
 # What a spreadsheet or a float makes of a long id. Many ids would be counted as one.
 _ROUNDED = r"^-?[0-9][.,][0-9]+[eE]\+(?:1[1-9]|[2-9][0-9])$"
 
@@ -70,7 +70,9 @@ class _Batch:
 
     def number(self, field: str) -> Parsed:
         def convert(column: pl.Series) -> Parsed:
-            return self._settled(field, number_of(column, self.reading.decimal), _WHICH_NUMBER)
+            in_doubt = self.decoded.points_may_group
+            numbers = number_of(column, self.reading.decimal, points_may_group=in_doubt)
+            return self._settled(field, numbers, _WHICH_NUMBER)
 
         return self.once("number", field, convert)
 

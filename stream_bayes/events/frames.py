@@ -89,8 +89,8 @@ class FrameRecords:
             text = self._plain(name).cast(pl.String)
             held = text.zip_with(text.str.contains(r"^\s*\{").fill_null(False), pl.Series(["{}"]))
             lines, unread = held.cast(pl.Binary).to_list(), {}
-        columns, faults = decode_lines(lines, unread, fields, self._reading.decimal)
-        return Decoded(columns, [Fault(f"{name}: {reason}", mask) for reason, mask in faults])
+        inner = decode_lines(lines, unread, fields, self._reading.decimal)
+        return Decoded(inner.columns, [Fault(f"{name}: {why}", mask) for why, mask in inner.faults])
 
 
 def _as_object(cell: Any) -> dict[str, Any]:

@@ -104,7 +104,7 @@ def _why(line: bytes) -> str:
     try:
         line.decode()
     except UnicodeError:
-        return "not UTF-8"
+        return "not UTF-8; for a file, name its --encoding"
     return "not valid JSON"
 
 

@@ -54,7 +54,7 @@ class MessageRecords(JsonRecords):
 
     def decode(self, fields: Sequence[str]) -> Decoded:
         outside = [field for field in fields if field.partition(".")[0] in _METADATA]
-        columns, faults = super().decode([field for field in fields if field not in outside])
+        decoded = super().decode([field for field in fields if field not in outside])
         for field in outside:
             part = field.partition(".")[0]
             values = self._metadata_of(part)
@@ -63,8 +63,8 @@ class MessageRecords(JsonRecords):
             column = column_of(values, self._reading.decimal)
             if field == TIMESTAMP:
                 column = column.cast(pl.Int64).cast(pl.Datetime("ms", "UTC"))
-            columns[field] = column if self._origins is None else column[self._origins]
-        return Decoded(columns, faults)
+            decoded.columns[field] = column if self._origins is None else column[self._origins]
+        return decoded
 
     def sample(self, most: int) -> list[dict[str, Any]]:
         parts = {part: self._metadata_of(part) for part in _METADATA}

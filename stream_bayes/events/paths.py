@@ -1,5 +1,6 @@
 """Field names: dotted paths, names that hold dots, and names in another letter case."""
 
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -86,4 +87,4 @@ def _object_in(value: Any) -> dict[str, Any] | None:
 
 
 def _folded(name: str) -> str:
-    return name.strip().lower()
+    return unicodedata.normalize("NFC", name.strip().lower())

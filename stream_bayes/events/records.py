@@ -25,6 +25,8 @@ class Decoded(NamedTuple):
     """A column per field asked for, a row per record, and null where a record lacks the field."""
     faults: list[Fault]
     """Records that are unreadable as a whole."""
+    points_may_group: bool = False
+    """Whether they were saved as is usual where 1.234 is over a thousand."""
 
 
 class Records(Protocol):

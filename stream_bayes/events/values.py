@@ -11,7 +11,9 @@ from stream_bayes.events.records import Mask
 
 _YES = r"^\s*(?i-u:true|yes|t|y|1|1[.,]00?|1\.0+)\s*$"
 _NO = r"^\s*(?i-u:false|no|f|n|0|-?0[.,]0+)\s*$"
-_UNTIDY = r"^\s|\s$|^$|\x00|[.,]0+$|[eE]\+"
+# Text without any of these is in NFC already.
+_MAY_COMPOSE = r"[^\x00-\u02ff]"
+_UNTIDY = rf"^\s|\s$|^$|\x00|[.,]0+$|[eE]\+|{_MAY_COMPOSE}"
 _GLANCE = 200
 _CELL = pl.first()
 
@@ -52,7 +54,7 @@ def text_of(column: pl.Series, decimal: str | None) -> pl.Series:
         return column.cast(pl.String)
     if column.dtype.is_float():
         column, decimal = column.fill_nan(None).cast(pl.String), "."
-    text = column.cast(pl.String)
+    text = _composed(column.cast(pl.String))
     tidy = _CELL.str.replace_all("\0", " ", literal=True).str.strip_chars()
     # After the other mark, three zeros may make a thousand.
     zeros = r",0+|\.00?" if decimal == "," else r"\.0+|,00?"
@@ -62,8 +64,8 @@ def text_of(column: pl.Series, decimal: str | None) -> pl.Series:
     return _apply(text, pl.when(tidy != "").then(tidy))
 
 
-def number_of(column: pl.Series, decimal: str | None) -> Parsed:
-    """Finite numbers, and null for the rest."""
+def number_of(column: pl.Series, decimal: str | None, *, points_may_group: bool = False) -> Parsed:
+    """Finite numbers, and null for the rest. `points_may_group`: 1.234 is in doubt, as 1,234 is."""
     if column.dtype.is_integer():
         return Parsed(column.cast(pl.Float64))
     if column.dtype.is_float():
@@ -71,11 +73,11 @@ def number_of(column: pl.Series, decimal: str | None) -> Parsed:
         wide = column if column.dtype == pl.Float64 else column.cast(pl.String).cast(pl.Float64)
         return Parsed(_finite(wide))
     text = column.cast(pl.String)
-    if decimal != ",":
+    if decimal == "." or not (decimal or points_may_group):
         numbers = text.cast(pl.Float64, strict=False)
         if numbers.null_count() == text.null_count():
             return Parsed(_finite(numbers))
-    return _written_numbers(text.str.strip_chars(), decimal)
+    return _written_numbers(text.str.strip_chars(), decimal, ".," if points_may_group else ",")
 
 
 def truth_of(column: pl.Series) -> pl.Series:
@@ -92,13 +94,19 @@ def is_nested(column: pl.Series) -> pl.Series:
     return column.str.starts_with(NESTED)
 
 
-def _written_numbers(text: pl.Series, decimal: str | None) -> Parsed:
+def _composed(text: pl.Series) -> pl.Series:
+    """An accent that is a character of its own, as macOS writes it, joins its letter."""
+    rows = text.str.contains(_MAY_COMPOSE).arg_true()
+    return text.clone().scatter(rows, text[rows].str.normalize("NFC")) if len(rows) else text
+
+
+def _written_numbers(text: pl.Series, decimal: str | None, doubtful_marks: str) -> Parsed:
     """Numbers with a decimal comma, or with their thousands set apart."""
     point = _number_with(".", r"[,\s'’]")
     comma = _number_with(",", r"[.\s'’]")
     if decimal is not None:
         return Parsed(_finite(_apply(text, point if decimal == "." else comma)))
-    ambiguous = mask_of(text.str.contains(r"^[+-]?[1-9][0-9]{0,2},[0-9]{3}$"))
+    ambiguous = mask_of(text.str.contains(rf"^[+-]?[1-9][0-9]{{0,2}}[{doubtful_marks}][0-9]{{3}}$"))
     numbers = _apply(text, pl.when(pl.Series(~ambiguous)).then(pl.coalesce(point, comma)))
     return Parsed(_finite(numbers), ambiguous)
 

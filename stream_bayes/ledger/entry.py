@@ -12,7 +12,7 @@ from stream_bayes.events.events import Events
 from stream_bayes.events.records import Fault, Mask
 from stream_bayes.ledger.accounts import COUNTED, EVENTS, FIELDS, REJECTS
 from stream_bayes.ledger.posting import post
-from stream_bayes.models.model import Mirror, Model, Past, Tally
+from stream_bayes.models.model import Mirror, Model, Past, Tally, unclear
 from stream_bayes.settings import MICROSECONDS, parse_duration
 from stream_bayes.sources.source import Batch
 from stream_bayes.store.connection import Connection
@@ -37,6 +37,7 @@ def screen(model: Model, events: Events, *, all_wanted: bool = False) -> tuple[M
     faults = _first_reasons(events.faults, sound)
     if not all_wanted:
         sound &= model._wanted(events)
+        faults += _first_reasons(unclear(model._where, events), sound)
     if sound.any():
         faults += _first_reasons([*events.stamp_faults, *model._faults(events)], sound)
     return sound, faults

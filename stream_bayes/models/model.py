@@ -159,8 +159,11 @@ class Model(Settings):
         return False
 
     def _wanted(self, events: Events) -> Mask:
-        """The events that are meant for this model."""
-        return all_hold(self._where, events)
+        """The events that are meant for this model, or may be."""
+        wanted = all_hold(self._where, events)
+        for _, mask in unclear(self._where, events):
+            wanted |= mask
+        return wanted
 
     def _faults(self, events: Events) -> Iterable[Fault]:
         """Why wanted events must be rejected. An event gets the first reason that fits it."""
@@ -221,3 +224,13 @@ def all_hold(parsed: Sequence[Condition], events: Events) -> Mask:
     for condition in parsed:
         holds &= condition.holds(events)
     return holds
+
+
+def unclear(parsed: Sequence[Condition], events: Events) -> list[Fault]:
+    """The events that might meet every condition, if only their values could be read."""
+    faults = [fault for condition in parsed for fault in condition.unread(events)]
+    for condition in parsed if faults else ():
+        unread = (fault.mask for fault in condition.unread(events))
+        may_hold = np.logical_or.reduce([condition.holds(events), *unread])
+        faults = [Fault(reason, mask & may_hold) for reason, mask in faults]
+    return faults

@@ -41,6 +41,12 @@ def test_a_value_that_no_event_has_gets_the_nearest(check):
     assert 'no event meets "status=OK". Did you mean "ok"?' in outcome.out
 
 
+def test_a_value_in_another_case_is_pointed_out(check):
+    Path("e.jsonl").write_text('{"status":"ok","paid":"yes"}\n{"status":"OK","paid":"YES"}\n')
+    found = check('success = ["status=ok", "paid=yes"]', "--json").json["models"]["paid"]
+    assert found["warnings"] == ['success: "status=ok" takes "OK" for another value.']
+
+
 def test_a_field_that_no_event_has_is_a_wrong_config(check):
     outcome = check('success = "staus=ok"')
     assert outcome.code == 2

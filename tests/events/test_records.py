@@ -24,7 +24,7 @@ BAD = {
     "raw NUL": (b'{"x": "a\0"}', "not valid JSON"),
     "lone surrogate": (b'{"x": "\\ud800"}', "not valid JSON"),
     "huge number": (b'{"x": ' + b"9" * 100_000 + b"}", "not valid JSON"),
-    "latin-1": (b'{"x": "\xe9"}', "not UTF-8"),
+    "latin-1": (b'{"x": "\xe9"}', "not UTF-8; for a file, name its --encoding"),
     "empty": (b"", "empty record"),
     "list": (b"[1]", "not a JSON object"),
     "null": (b"null", "not a JSON object"),

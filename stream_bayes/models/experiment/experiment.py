@@ -33,6 +33,7 @@ from stream_bayes.models.model import (
     conditions,
     fields_in,
     group_fields,
+    unclear,
 )
 from stream_bayes.models.rate_rows import case_twins, rate_warnings
 from stream_bayes.report import Curve, Group
@@ -132,9 +133,9 @@ class Experiment(Model):
     def _wanted(self, events: Events) -> Mask:
         wanted = super()._wanted(events)
         if self._exposure:
-            unclear = (fault.mask for fault in self._unclear(events))
+            in_doubt = (fault.mask for fault in self._unclear(events))
             exposed = all_hold(self._exposure, events)
-            wanted &= np.logical_or.reduce([exposed, *self._converting(events), *unclear])
+            wanted &= np.logical_or.reduce([exposed, *self._converting(events), *in_doubt])
         return wanted
 
     def _faults(self, events: Events) -> Iterator[Fault]:
@@ -250,14 +251,10 @@ class Experiment(Model):
         return [all_hold(goal.conditions, events) for goal in self._goals.values()]
 
     def _unclear(self, events: Events) -> Iterator[Fault]:
-        """Events that might be conversions, if only one of their values could be read."""
+        """Events that might be exposures or conversions, if only their values could be read."""
+        yield from unclear(self._exposure, events)
         for goal in self._goals.values():
-            for condition in goal.conditions:
-                others = [other for other in goal.conditions if other is not condition]
-                for reason, mask in condition.faults(events):
-                    if mask.any():
-                        present = events.has(condition.field)
-                        yield Fault(reason, mask & present & all_hold(others, events))
+            yield from unclear(goal.conditions, events)
 
     def _prior(self, goal: str, view: View) -> Prior:
         return view.prior or parse_prior(self._goals[goal].prior)

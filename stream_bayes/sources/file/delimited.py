@@ -192,7 +192,7 @@ class Delimited:
             raise wrong_encoding(self._reading.encoding, error) from None
         schema = {str(column): pl.String for column in range(len(self._header.names))}
         frame = pl.DataFrame(schema=schema)
+        separator = self._header.separator
         if len(offsets):
-            separator = self._header.separator
             frame = pl.read_csv(table, has_header=False, separator=separator, schema=schema)
-        return RowRecords(frame, self._header.names, offsets, self._reading, faults, bad)
+        return RowRecords(frame, self._header.names, offsets, self._reading, faults, bad, separator)

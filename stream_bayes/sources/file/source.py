@@ -46,7 +46,7 @@ class _Task:
 
 
 class FileSource(Source):
-    seeks_cheaply = True
+    turn_seconds = 0.75
 
     def __new__(cls, settings: SourceSettings, opening: Opening) -> Any:
         """A path may name a pipe, as the shell's <(command) does."""
@@ -267,3 +267,5 @@ class FileSource(Source):
         ]
         if not (self._follow or any(one.furthest for one in covered)):
             raise InputError(f"{self._pattern.typed}: it is empty.")
+        if not (self._follow or any(one.mark.content.first for one in covered)):
+            log.warning("%s holds no events.", self._pattern.typed)
