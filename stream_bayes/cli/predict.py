@@ -71,7 +71,9 @@ def _read_to_end(settings: "SourceSettings", reporter: "Reporter") -> Iterator["
     )
     with closing(open_source(settings, opening)) as source:
         while not (source.caught_up or source.exhausted):
-            yield from (batch.records for batch in source.poll(dict, _POLL_SECONDS))
+            batches = source.poll(dict, _POLL_SECONDS)
+            yield from (batch.records for batch in batches)
+            source.committed(batches)  # Until then, a pipe hands the same batch over again.
 
 
 class _Answering:

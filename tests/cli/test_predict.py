@@ -87,3 +87,12 @@ def test_a_wrong_call_gets_one_clear_line(predict, cli, model, source, message):
     outcome = cli("predict", "app.toml", model, source)
     assert (outcome.code, outcome.out) == (2, "")
     assert message in outcome.err
+
+
+@pytest.mark.usefixtures("predict")
+def test_a_topic_is_read_to_its_end_each_time(cli, broker):
+    topic = broker.topic(1)
+    topic.send([b'{"subject": "crash"}', b'{"subject": "refund"}'])
+    for _ in range(2):
+        lines = cli("predict", "app.toml", "team", topic.url).out.splitlines()
+        assert [json.loads(line)["decision"] for line in lines] == ["bugs", "billing"]
