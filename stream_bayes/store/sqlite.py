@@ -66,9 +66,8 @@ class SqliteConnection:
         self.run("COMMIT")
 
     def rollback(self) -> None:
-        # On a full disk SQLite may have rolled back already.
-        if self._sqlite.in_transaction:
-            self.run("ROLLBACK")
+        with self._translated():
+            self._sqlite.rollback()
 
     def close(self) -> None:
         with suppress(sqlite3.Error):

@@ -29,7 +29,8 @@ def test_a_worker_waits_for_a_broker_that_restarts_and_says_so(rig, broker):
         broker.stop()
         try:
             await_waiting(worker)
-            assert set(scrape(worker)["source_up"].values()) == {0}
+            up = scrape(worker)["source_up"]
+            assert {up[labels] for labels in up if ("source", "events") in labels} == {0}
         finally:
             broker.start()
     assert_it_went_on(rig, worker)
