@@ -7,7 +7,7 @@ from typing import Any, Self
 import polars as pl
 from rich.console import Console
 
-from stream_bayes.errors import ConfigError
+from stream_bayes.errors import ConfigError, StoreError
 from stream_bayes.outputs.frames import rows_frame
 from stream_bayes.outputs.page import History, static_page
 from stream_bayes.outputs.table import ReportTables
@@ -38,6 +38,11 @@ class NotebookReport(Report, dict=True):
         return written.getvalue().rstrip()
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
-        table, page = html.escape(str(self)), html.escape(self.to_html())
-        frame = f'<iframe srcdoc="{page}" sandbox="allow-scripts" width="100%" height="640">'
+        try:
+            whole = self.to_html()
+        except StoreError:  # A report outlives its `with` block, but history stays in the store.
+            whole = static_page(self, lambda name, groups: [])
+        table, page = html.escape(str(self)), html.escape(whole)
+        size = 'width="100%" height="780" style="border: 0"'
+        frame = f'<iframe srcdoc="{page}" title="stream-bayes" sandbox="allow-scripts" {size}>'
         return {"text/plain": str(self), "text/html": f"<pre>{table}</pre>{frame}</iframe>"}

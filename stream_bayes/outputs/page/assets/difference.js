@@ -21,11 +21,10 @@ export function differenceCard(model, chosen, control, subject) {
     return card(head, noHistory(drawn, "The line starts once both arms have users, and one has converted."));
   }
   const { row, columns } = drawn;
-  const noun = "users of the variant";
   const along = progress(model, "differenceScale", {
     counts: columns.trials,
     times: columns.time,
-    noun,
+    noun: "users of the variant",
     start: "time",
   });
   return card(
@@ -49,7 +48,7 @@ function figure({ row, columns }, { x, axis }) {
   const reach = (MARGINS_SHOWN * (high.at(-1) - low.at(-1))) / 2;
   const range = rangeOf([0, middle.at(-1) - reach, middle.at(-1) + reach], [-100, 100]);
   const [above, below] = row.better === "higher" ? ["better", "worse"] : ["worse", "better"];
-  const beside = { xref: "paper", x: 1, xanchor: "right", yref: "paper" };
+  const beside = { xref: "paper", x: 1, xanchor: "left", xshift: 4, yref: "paper" };
   return {
     traces: [
       ...band(x, low, high, tone),
@@ -60,6 +59,7 @@ function figure({ row, columns }, { x, axis }) {
       { text: "Same", tone: "muted", y: 0 },
     ],
     layout: {
+      margin: { r: 68 },
       xaxis: axis,
       yaxis: { range, nticks: 7 },
       shapes: [level(0, "muted")],

@@ -6,6 +6,7 @@ import { h } from "./dom.js";
 import { fadingCard } from "./fading.js";
 import { groupKey, valueName } from "./format.js";
 import { priorCard } from "./prior.js";
+import { beliefCard } from "./shapes.js";
 import { banner, experimentsCard, goalsCard, isControl, segmentOf, segmentsCard } from "./verdicts.js";
 import { heading, waiting } from "./widgets.js";
 
@@ -55,8 +56,8 @@ export function show(model) {
     h(
       "div.columns",
       null,
-      fadingCard(model, row, { title: `The prior fades in ${variant}`, noun: "user", height: 320 }),
-      priorCard(model, row, "user", "It moves the MAP and the chances, but never a verdict."),
+      fadingCard(model, row, { title: `The prior fades in ${variant}`, noun: "user", height: 440 }),
+      h("div.stack", null, priorCard(model, row, "user", "No verdict depends on it."), beliefCard(row)),
     ),
   ];
 }

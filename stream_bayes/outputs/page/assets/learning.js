@@ -2,7 +2,7 @@
 
 import { chart, colour, hovering, label, level, line, percentAxis, rangeOf } from "./chart.js";
 import { counted, number, rate } from "./format.js";
-import { logAxis } from "./progress.js";
+import { logAxis, noHistory } from "./progress.js";
 import { choose } from "./state.js";
 import { card, switcher, waiting } from "./widgets.js";
 
@@ -22,7 +22,7 @@ export function learningCard(model, score) {
   const { title, note } = SCORES[score];
   const span = model.span ?? "";
   if (!model.curves[0]?.columns.tested.length) {
-    return card({ title, note }, waiting("The lines start with the first event that is scored."));
+    return card({ title, note }, noHistory(model.curves[0], "The lines start with the first event that is scored."));
   }
   return card(
     { title, note, tools: switcher(`${title} over`, SPANS, span, (to) => choose(model, { span: to })) },

@@ -13,7 +13,7 @@ export function historyOf(model, row) {
 }
 
 export const noHistory = (drawn, words) =>
-  waiting(saved && !drawn ? "A saved page holds the history of its largest groups only." : words);
+  waiting(saved && !drawn ? "This history was not saved with the page." : words);
 
 /** The axis that `model[choice]` names, with the control that changes it. */
 export function progress(model, choice, { counts, times, noun, start = "log" }) {

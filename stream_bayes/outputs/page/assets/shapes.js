@@ -40,11 +40,13 @@ export function shapesChart(description, subject, height, beliefs) {
 
 /** A name above its curve's peak. Each has a row of its own, since peaks tend to meet. */
 function flag({ name, tone }, { x, y }, [low, high], row) {
-  const tops = x.filter((_, at) => y[at] === 1);
+  const top = Math.max(...y);
+  const tops = x.filter((_, at) => y[at] === top);
   const peak = tops[tops.length >> 1] ?? low;
   const along = (peak - low) / (high - low);
   const xanchor = along < 0.15 ? "left" : along > 0.85 ? "right" : "center";
-  return label(shortened(name), tone, { x: peak, xanchor, yref: "paper", y: 1, yanchor: "bottom", yshift: 15 * row - 2 });
+  const words = top > 0.9 ? shortened(name) : along < 0.5 ? `← ${name}` : `${name} →`;
+  return label(words, tone, { x: peak, xanchor, yref: "paper", y: 1, yanchor: "bottom", yshift: 15 * row - 2 });
 }
 
 function extent({ alpha, beta, posterior }, deviations) {
@@ -74,8 +76,10 @@ function curve(belief, range) {
   const x = [...steps(low + inset, high - inset), ...steps(...extent(belief, 5))]
     .filter((at) => at >= low + inset && at <= high - inset)
     .sort((one, other) => one - other);
-  const logs = x.map((at) => (alpha - 1) * Math.log(at) + (beta - 1) * Math.log1p(-at));
-  const top = Math.max(...logs);
+  const logDensity = (at) => (alpha - 1) * Math.log(at) + (beta - 1) * Math.log1p(-at);
+  const logs = x.map(logDensity);
+  // A peak beyond the edge still sets the height, or the edge would pass for the peak.
+  const top = Math.max(...logs, alpha > 1 && beta > 1 ? logDensity((alpha - 1) / (alpha + beta - 2)) : -Infinity);
   return line(x, logs.map((log) => Math.exp(log - top)), tone, { dash }, {
     name: plain(name),
     ...(filled && { fill: "tozeroy", fillcolor: tint(tone, 0.15) }),

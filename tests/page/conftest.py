@@ -1,0 +1,59 @@
+from contextlib import ExitStack
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.page.shop import Shop
+from tests.services import require
+
+PATIENCE_MS = 90_000
+expect.set_options(timeout=PATIENCE_MS)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    # While Playwright runs, this thread has an event loop, which other modules' tests can't bear.
+    program = require("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens an address. The test fails on a console error, a dialog or a request to elsewhere.
+
+    `refused` are parts of the errors that the browser is expected to log.
+    """
+    faults = []
+    with ExitStack() as stack:
+
+        def open_(address, *, refused=(), **options):
+            page = stack.enter_context(browser.new_context(**options)).new_page()
+            page.set_default_timeout(PATIENCE_MS)
+
+            def logged(message):
+                if message.type == "error" and not any(why in message.text for why in refused):
+                    faults.append(message.text)
+
+            def requested(request):
+                own = urlsplit(address)
+                allowed = address if own.scheme == "file" else f"http://{own.netloc}/"
+                if not request.url.startswith((allowed.partition("#")[0], "data:")):
+                    faults.append(request.url)
+
+            page.on("console", logged)
+            page.on("request", requested)
+            page.on("pageerror", lambda error: faults.append(error.stack))
+            page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+            page.goto(address)
+            return page
+
+        yield open_
+    assert faults == []
+
+
+@pytest.fixture
+def shop(tmp_path):
+    with Shop(tmp_path) as running:
+        yield running.ready()

@@ -1,0 +1,69 @@
+"""Users' text stays text, and however long it is, the page fits a phone."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.page.looking import card, row, tab
+from tests.page.shop import Shop, orders, tickets, visits
+from tests.services import Product, eventually
+
+SCRIPT, BOLD, LINK = "</script><script>alert(1)</script>", "<b>x</b>", '<a href="/x">y'
+NAMES = [SCRIPT, BOLD, LINK, "<script>", "<!--", "&lt;", "%{x}", "$x$", "__proto__"]
+LONG = "long" * 100
+
+
+@pytest.fixture(scope="module")
+def addresses(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("names")
+    with Shop(folder) as shop:
+        shop.ready()
+        shop.send("orders", [one for name in [*NAMES, LONG] for one in orders(name, 1, 2)])
+        arms = ["old", BOLD, LINK, "&lt;", "%{x}", LONG]
+        shop.send(
+            "visits", [one for arm in arms for one in visits(SCRIPT, arm, 3, 9, country=BOLD)]
+        )
+        shop.send("tickets", [*tickets(BOLD, SCRIPT, plan=LINK), *tickets(LONG, LONG, plan=LONG)])
+
+        def counted():
+            return [model["events"] for model in shop.get("/v1/report").json()["models"].values()]
+
+        eventually(lambda: sorted(counted()) == [20, 54, 80])
+        with Product("show", "shop.toml", "--html", "saved.html", cwd=folder) as show:
+            assert show.wait() == 0, show.err
+        yield {"live": shop.url, "saved": (folder / "saved.html").as_uri()}
+
+
+@pytest.mark.parametrize("kind", ["live", "saved"])
+def test_names_are_shown_as_typed(addresses, visit, kind):
+    page = visit(addresses[kind])
+    names = card(page, "Groups").locator("tbody td:first-child")
+    expect(names).to_have_count(len(NAMES) + 1)
+    assert sorted(names.all_text_contents()) == sorted([*NAMES, LONG])
+    page.get_by_role("button", name="<script>", exact=True).click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("payments / <script>")
+
+    tab(page, "tests")
+    expect(page.get_by_role("heading", level=1)).to_have_text(f"tests / {SCRIPT}")
+    chart = page.get_by_role("img", name="Each arm's posterior")
+    labels = chart.locator(".annotation-text")
+    expect(labels).to_have_text(["old", "%{x}", "&lt;", LINK, BOLD, f"{LONG[:15]}…"])
+    chart.scroll_into_view_if_needed()
+    chart.evaluate("plot => Plotly.Fx.hover(plot, [{curveNumber: 4, pointNumber: 60}])")
+    expect(chart.locator(".hovertext")).to_contain_text(f"{BOLD} at")
+
+    tab(page, "routing")
+    expect(row(card(page, "The most telling"), LINK)).to_contain_text(BOLD)
+    expect(card(page, "Classes")).to_contain_text(SCRIPT)
+    assert page.locator("main").locator("b, a, script").count() == 0
+
+
+@pytest.mark.parametrize(("scheme", "ink"), [("light", "26, 32, 41"), ("dark", "231, 235, 240")])
+def test_every_view_fits_a_phone(addresses, visit, scheme, ink):
+    phone = {"viewport": {"width": 360, "height": 740}, "has_touch": True}
+    page = visit(addresses["live"], color_scheme=scheme, **phone)
+    for name in ["payments", "tests", "routing", "Health"]:
+        tab(page, name)
+        expect(page.get_by_role("heading", level=1)).to_contain_text(name)
+        expect(page.locator(".plot .scatterlayer .trace").first).to_be_attached()
+        assert page.evaluate("document.documentElement.scrollWidth") == 360, name
+    expect(page.locator("body")).to_have_css("color", f"rgb({ink})")

@@ -1,0 +1,76 @@
+"""The page as one file, and in a notebook."""
+
+import pytest
+from playwright.sync_api import expect
+
+from stream_bayes import Classifier, Rate, Updater, limits
+from tests.page.looking import card, row, tab, tile, traces
+from tests.page.shop import orders, tickets
+
+MODELS = {
+    "payments": Rate(success="paid", by="provider", prior="50%:10"),
+    "routing": Classifier(label="team", text="subject"),
+}
+COUNTS = "arm,ok,user\nold,1,1\nold,0,2\nnew,1,3\nnew,1,4\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "title", "words"),
+    [
+        ("rate --success ok --prior 50%:4", "The prior fades", "MAP 62.5%"),
+        ("experiment --unit user --variant arm --control old --goal ok", "new minus old", "+50.0"),
+        ("classify --label ok --category arm", "Accuracy", "Served"),
+    ],
+)
+def test_a_command_writes_its_page_as_one_file(cli, tmp_path, visit, command, title, words):
+    (tmp_path / "events.csv").write_text(COUNTS)
+    name, *flags = command.split()
+    assert cli(name, "events.csv", *flags, "--html", "page.html").code == 0
+    page = visit((tmp_path / "page.html").as_uri(), offline=True)
+    expect(card(page, title)).to_contain_text(words)
+    expect(page.get_by_role("status")).to_have_text("Saved report")
+    assert page.get_by_role("heading", name="Try a").count() == 0
+
+
+def test_a_history_that_was_left_out_is_not_drawn_from_another_group(monkeypatch, tmp_path, visit):
+    monkeypatch.setattr(limits, "HISTORY_GROUPS", 1)
+    updater = Updater(MODELS)
+    updater.update([*orders("amex", 1, 2), *orders("visa", 1, 10)])
+    (tmp_path / "page.html").write_text(updater.report().to_html())
+    page = visit((tmp_path / "page.html").as_uri())
+    expect(card(page, "The prior fades")).to_contain_text("MLE 10.0%")
+    row(card(page, "Groups"), "amex").click()
+    expect(card(page, "The prior fades")).to_contain_text("was not saved")
+
+
+@pytest.fixture
+def notebook(tmp_path, visit):
+    def show(report):
+        (tmp_path / "notebook.html").write_text(
+            f'<meta charset="utf-8">{report._repr_mimebundle_()["text/html"]}'
+        )
+        return visit((tmp_path / "notebook.html").as_uri(), offline=True)
+
+    return show
+
+
+def test_a_notebook_shows_a_table_and_the_page_whose_tabs_work(notebook):
+    updater = Updater(MODELS)
+    updater.update([*orders("</pre><b>visa", 1, 10), *tickets()])
+    page = notebook(updater.report())
+    expect(page.locator("pre")).to_contain_text("</pre><b>visa")
+    frame = page.frame_locator("iframe")
+    expect(tile(frame, "MAP")).to_have_text("30.0%")
+    assert traces(frame, "MLE, MAP")["MAP"]["y"][-1] == 0.3
+    tab(frame, "routing")
+    expect(card(frame, "Accuracy")).to_contain_text("Served")
+
+
+def test_a_report_is_still_shown_once_its_updater_is_closed(notebook):
+    with Updater(MODELS) as updater:
+        updater.update([*orders("visa", 1, 10), *tickets()])
+        report = updater.report()
+    frame = notebook(report).frame_locator("iframe")
+    expect(tile(frame, "MAP")).to_have_text("30.0%")
+    tab(frame, "routing")
+    expect(card(frame, "Accuracy")).to_contain_text("was not saved")
