@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
@@ -18,7 +18,7 @@ from stream_bayes.models.experiment.curves import arm_curve
 from stream_bayes.models.experiment.figures import ExperimentReport, ExperimentRow, Split
 from stream_bayes.models.experiment.plan import Better, Goal, parse_splits
 from stream_bayes.models.experiment.users import ARMS, CONVERSION, EXPOSURE, Users
-from stream_bayes.models.experiment.verdicts import judge
+from stream_bayes.models.experiment.verdicts import Contest, judge
 from stream_bayes.models.keyed import advance
 from stream_bayes.models.keys import group_key, key_faults, key_of
 from stream_bayes.models.model import (
@@ -39,7 +39,7 @@ from stream_bayes.models.rate_rows import case_twins, rate_warnings
 from stream_bayes.report import Curve, Group
 from stream_bayes.settings import Names, about, listed, setting_named
 from stream_bayes.stats import evidence
-from stream_bayes.stats.priors import Prior, parse_prior, settled
+from stream_bayes.stats.priors import BetaPrior, DiscretePrior, Prior, parse_prior, settled
 
 _MATCHED = "matched"
 
@@ -204,20 +204,29 @@ class Experiment(Model):
     def _history(self, counts: Counts, view: View, groups: Sequence[Group]) -> list[Curve]:
         arms, curves = self._arms(counts, view.name), []
         splits = arms.splits(next(iter(self._goals)))
+
+        @cache
+        def contests_of(goal: str, segmented: bool) -> dict[frozenset[Any], Contest]:
+            contests = arms.contests(goal, splits, segmented=segmented)
+            return {frozenset(arm.items()): one for one in contests for arm in one.groups}
+
+        @cache
+        def prior_of(goal: str, segmented: bool) -> BetaPrior | DiscretePrior:
+            contests = arms.contests(goal, splits, segmented=segmented)
+            k, n = np.array([arm for one in contests for arm in one.counts], dtype=np.float64).T
+            return settled(self._prior(goal, view), k, n)
+
         for group in groups:
             goal, segmented = str(group.get("goal")), any(name in group for name in self._by)
-            contests = [*arms.contests(goal, splits, segmented=segmented)]
-            own = next((contest for contest in contests if group in contest.groups), None)
-            if own is None or goal not in self._goals:
+            own = goal in self._goals and contests_of(goal, segmented).get(frozenset(group.items()))
+            if not own:
                 curves.append(Curve(group=group, columns={}))
                 continue
-            k, n = np.array([arm for one in contests for arm in one.counts], dtype=np.float64).T
             arm = own.groups[own.groups.index(group)]
             sides = [arm, own.groups[0]] if own.has_control and arm != own.groups[0] else [arm]
             buckets = [counts.history(ARMS, arms.keys[*side.values()]) for side in sides]
-            prior = settled(self._prior(goal, view), k, n)
             threshold = evidence.log_threshold(own.comparisons)
-            columns = arm_curve(buckets, prior, self.expected_lift, threshold)
+            columns = arm_curve(buckets, prior_of(goal, segmented), self.expected_lift, threshold)
             curves.append(Curve(group=group, columns=columns))
         return curves
 

@@ -132,6 +132,15 @@ def test_an_arms_history_ends_at_its_row():
     assert len(history) > 20
 
 
+def test_each_segments_history_ends_at_its_row_under_a_pooled_prior():
+    segments = [users({"A": (k, 50), "B": (2 * k, 60)}, city=f"c{k}") for k in (3, 9, 20)]
+    updater = updater_of(*segments, by="city", prior="pooled")
+    history = updater.history("e")
+    ends = [history.filter(**row.group)["map"][-1] for row in updater.report()["e"].rows]
+    assert ends == pytest.approx([row.map for row in updater.report()["e"].rows])
+    assert len(set(ends)) == 6
+
+
 @pytest.mark.parametrize(
     ("settings", "complaint"),
     [
