@@ -58,7 +58,7 @@ def flattened(event: Mapping[str, Any]) -> dict[str, Any]:
 
 def _leaves(event: Mapping[str, Any], prefix: str, levels: int) -> Iterator[tuple[str, Any]]:
     for name, value in event.items():
-        if levels > 1 and (inner := _object_in(value)):
+        if levels > 1 and (inner := _object_in(value)) is not None:
             yield from _leaves(inner, f"{prefix}{name}.", levels - 1)
         else:
             yield f"{prefix}{name}", value

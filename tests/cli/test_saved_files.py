@@ -137,7 +137,8 @@ SAME = {
     "empty-rows.csv": "\n" + HEADER + "\n,,,,,,,,\n".join(ROWS) + "  \n\n",
     "title.csv": "Orders, March 2025\n\n" + table(),
     "padded-title.csv": "Orders;;;;;;;;\n" + table(";"),
-    "header-again.csv": "".join([HEADER, *ROWS[:9], HEADER, *ROWS[9:]]),
+    "header-again.csv": "".join([HEADER, *ROWS[:9], "\ufeff", HEADER, *ROWS[9:]]),
+    "quoted-header-again.csv": table() + "\ufeff" + table(quoting=csv.QUOTE_ALL).partition("\n")[0],
     "spaces.csv": table(header=padded, **dict.fromkeys(EVENTS[0], sometimes(padded))),
     "header-case.csv": table(header=str.upper),
     "yes-and-no.csv": table(paid=sometimes(lambda paid: "YES" if paid else "No")),
@@ -265,7 +266,6 @@ def test_a_value_that_a_filter_cannot_read_is_rejected_and_not_skipped(cli, comm
         ("", 0, "e.csv holds no events"),
         ("a,1,ok\nb,2,ok\nTotal,3,2\n", 0, 'The row "Total"'),
         ("a,45688.6,ok\nb,45690,ok\n", 0, "day numbers"),
-        ('a,1,ok\n"g","t","s"\nb,2,ok\n', 0, "row repeats the header (1)"),
         ("a,1,ok\ns,t,g\nok,2,b\n", 1, "e.csv: its header comes again"),
     ],
 )

@@ -1,7 +1,6 @@
 """CSV and TSV. Rows are found here, so that a bad one fails alone; polars parses them."""
 
 import re
-from codecs import BOM_UTF8
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -33,15 +32,13 @@ class _Row(NamedTuple):
 
 
 class Delimited:
-    def __init__(self, header: Header, head: bytes, reading: Reading) -> None:
+    def __init__(self, header: Header, reading: Reading) -> None:
         self._header, self._reading = header, reading
         self._separator = header.separator.encode()
-        self._header_line = head[header.start : header.end].rstrip(b"\r\n")
         self._above = header.end
         """How much of the title and header is still to be passed."""
         separator = re.escape(self._separator)
         self._empty_row = re.compile(rb'(?:[\s%b]|"")*' % separator)
-        self._header_again = re.compile(re.escape(self._header_line) + rb"\r?$", re.MULTILINE)
         self._quoted = re.compile(rb' *"((?:[^"]++|"")*+)("[ \r]*)?')
         self._bare = re.compile(rb"[^%b\n]*" % separator)
 
@@ -80,7 +77,7 @@ class Delimited:
         starts, ends = line_spans(text, breaks)
         cells = np.searchsorted(separators, ends) - np.searchsorted(separators, starts) + 1
         odd = (cells != len(self._header.names)) | (ends - starts > limits.RECORD_BYTES)
-        if odd.any() or self._header_again.search(text):
+        if odd.any():
             return None
         rows = len(starts)
         kept = ~self._are_empty(text, starts, ends)
@@ -118,17 +115,16 @@ class Delimited:
     def _irregular(self, text: bytes, final: bool) -> Piece:
         seen = list(self._rows(text, final))
         text = text[: seen[-1].end + 1 if seen else 0]
-        rows = [
-            row
-            for row in seen
-            if not self._empty_row.fullmatch(text, row.start, row.end)
-            and text[row.start : row.end].removeprefix(BOM_UTF8).rstrip(b"\r") != self._header_line
-        ]
+        rows = [row for row in seen if not self._empty_row.fullmatch(text, row.start, row.end)]
 
         def records(offsets: Offsets) -> RowRecords:
             table = b"".join(self._rewritten([] if row.fault else row.cells) for row in rows)
             faults = faults_of({n: row.fault for n, row in enumerate(rows) if row.fault}, len(rows))
-            bad = {n: text[row.start : row.end] for n, row in enumerate(rows) if row.fault}
+            bad = {
+                at: text[row.start : row.end]
+                for at, row in zip(offsets, rows, strict=True)
+                if row.fault
+            }
             return self._records(text, table, offsets, faults, bad)
 
         starts, ends = np.array([row[:2] for row in rows], np.int64).reshape(-1, 2).T

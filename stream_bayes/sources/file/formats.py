@@ -41,7 +41,7 @@ def splitter_for(
         raise wrong_encoding(reading.encoding, error) from None
     separator = reading.separator or ("\t" if named == "tsv" else None)
     header = find_header(text, separator, enough)
-    return header and Delimited(header, lines, reading)
+    return header and Delimited(header, reading)
 
 
 def _looks_like_json(start: bytes, form: str | None) -> bool:
@@ -54,19 +54,13 @@ def _json_splitter(
     start: bytes, form: str | None, reading: Reading, enough: bool
 ) -> Splitter | None:
     line, newline, later = start.partition(b"\n")
-    if start.startswith(b"[") and _ARRAY_OF_EVENTS.match(start):
-        is_bad_line = later.startswith(b"{") and is_json(line)
-        if not is_bad_line:
-            return JsonDocuments(json_documents.ARRAY, reading)
-    if (
-        start.startswith(b"[")
-        and not (newline and is_json(line) and later.strip())
-        and form == "json"
-    ):
-        if not enough and not newline:
-            return None
+    is_line = bool(newline) and is_json(line)
+    # An array on the first line, with objects below it, is one bad line of JSON Lines.
+    if _ARRAY_OF_EVENTS.match(start) and not (is_line and later.startswith(b"{")):
         return JsonDocuments(json_documents.ARRAY, reading)
-    if newline and is_json(line):
+    if form == "json" and start.startswith(b"[") and not (is_line and later.strip()):
+        return JsonDocuments(json_documents.ARRAY, reading) if enough or newline else None
+    if is_line:
         return JsonLines(reading)
     if not (enough or b"\n" in later):
         return None

@@ -26,9 +26,8 @@ class Header(NamedTuple):
     """One for each cell that a row may have."""
     needed: int
     """The cells that a row must have: unnamed columns at the end may be left out."""
-    start: int
     end: int
-    """The header's place in the text, in bytes."""
+    """Where the rows begin in the text, in bytes."""
 
 
 class _Row(NamedTuple):
@@ -75,14 +74,8 @@ def find_header(head: str, separator: str | None, final: bool) -> Header | None:
     cells = best.header.cells
     # Some programs end every row with a separator, but not the header.
     spare = max(len(best.fitting[0].cells) - len(cells), 0) if best.fitting else 0
-    start, end = (len(head[:place].encode()) for place in best.header[1:])
-    return Header(
-        best.separator,
-        [cell.strip() for cell in cells] + [""] * spare,
-        filled_width(cells),
-        start,
-        end,
-    )
+    names = [cell.strip() for cell in cells] + [""] * spare
+    return Header(best.separator, names, filled_width(cells), len(head[: best.header.end].encode()))
 
 
 def header_index(rows: Sequence[Sequence[str]]) -> int:
@@ -98,16 +91,9 @@ def header_index(rows: Sequence[Sequence[str]]) -> int:
             _heads_figures(below[n], below[n + 1 :]) for n in range(len(below[:3]))
         ):
             continue
-        if width >= usual and 2 * cells >= usual:
-            return index
-        if (
-            cells > 1
-            and not _has_figure(row)
-            and below
-            and _has_figure(below[0])
-            and not stands_apart
-            and width * 2 >= usual
-        ):
+        is_wide = width >= usual and 2 * cells >= usual
+        tops_figures = cells > 1 and not stands_apart and below and _has_figure(below[0])
+        if is_wide or (tops_figures and 2 * width >= usual):
             return index
     return filled[0]
 

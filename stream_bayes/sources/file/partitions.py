@@ -51,7 +51,7 @@ def claim_of(partition: Partition, file: File, pattern: Pattern, is_latest: bool
         return Claim.WRITTEN_AGAIN
     if file.path == mark.home:
         return None
-    rotated = unrotated(file.path) == unrotated(mark.home)
+    rotated = unrotated(file.path) in (unrotated(mark.home), unrotated(mark.path))
     # An inode is used again once its file is deleted, so it proves little by itself.
     vouched = rotated or same_time or telling or partition.sighting.followed or _is_kin(file, mark)
     if mark.stamp.inode == file.stamp.inode and vouched:

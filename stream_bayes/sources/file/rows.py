@@ -11,14 +11,13 @@ from stream_bayes.errors import InputError
 from stream_bayes.events.frames import FrameRecords
 from stream_bayes.events.paths import readings_of
 from stream_bayes.events.reading import Reading
-from stream_bayes.events.records import Decoded, Fault
+from stream_bayes.events.records import Decoded, Fault, Mask
 from stream_bayes.events.values import mask_of
 from stream_bayes.sources.file.pieces import Offsets
 
 log = logging.getLogger(__name__)
 
-HEADER_AGAIN = "row repeats the header"
-
+_PADDING = ' \t"\ufeff'
 _TOTAL = re.compile(r"\s*((grand )?totals?|sum):?\s*", re.IGNORECASE)
 _DAY_NUMBER = r"^[3-5][0-9]{4}([.,][0-9]+)?$"  # From 1982 to 2064.
 
@@ -34,12 +33,15 @@ class RowRecords(FrameRecords):
         unread: Mapping[int, bytes] | None = None,
         separator: str | None = None,
     ) -> None:
-        """`unread` has the bytes of the rows that `faults` name."""
+        """`unread` has the bytes of the rows that `faults` name, by offset."""
         self._names, self._unique = names, _unique(names)
         self._unread, self._separator = unread or {}, separator
         frame.columns = self._unique
         _warn_of_totals(frame)
-        super().__init__(frame, offsets, reading, [*faults, *_headers_among(frame, names)])
+        if (headers := _headers_among(frame, names)).any():
+            frame, offsets = frame.filter(~headers), offsets[~headers]
+            faults = [Fault(reason, mask[~headers]) for reason, mask in faults]
+        super().__init__(frame, offsets, reading, faults)
 
     def decode(self, fields: Sequence[str]) -> Decoded:
         for field in fields:
@@ -51,7 +53,7 @@ class RowRecords(FrameRecords):
         return decoded._replace(points_may_group=self._separator == ";")
 
     def raw(self, index: int) -> bytes:
-        return self._unread.get(index) or super().raw(index)
+        return self._unread.get(self._offsets[index]) or super().raw(index)
 
     def _check_is_one_column(self, field: str) -> None:
         for first, _ in readings_of(field, self._unique):
@@ -64,22 +66,22 @@ class RowRecords(FrameRecords):
                 )
 
 
-def _headers_among(frame: pl.DataFrame, names: Sequence[str]) -> list[Fault]:
+def _headers_among(frame: pl.DataFrame, names: Sequence[str]) -> Mask:
     """Exports that were joined bring their headers along, and need not agree on the order."""
-    named = [name for name in names if name]
+    named, headers = [name for name in names if name], np.zeros(len(frame), dtype=np.bool_)
+    # In a table of one column, a cell may well equal the header.
     if len(named) < 2 or (first := frame.to_series(names.index(named[0]))).dtype != pl.String:
-        return []
-    suspects = np.flatnonzero(mask_of(first.is_in(named)))
-    repeats = np.zeros(len(frame), dtype=np.bool_)
+        return headers
+    suspects = np.flatnonzero(mask_of(first.str.strip_chars(_PADDING).is_in(named)))
     for row, cells in zip(suspects, frame[suspects].iter_rows(), strict=True):
-        filled = [str(cell).strip() for cell in cells if cell]
-        repeats[row] = filled == named
+        filled = [name for cell in cells if cell and (name := str(cell).strip(_PADDING))]
+        headers[row] = filled == named
         if filled != named and sorted(filled) == sorted(named):
             raise InputError(
                 "its header comes again with the columns in another order. "
                 "Save each table as a file of its own, and name them with a glob."
             )
-    return [Fault(HEADER_AGAIN, repeats)] if repeats.any() else []
+    return headers
 
 
 def _warn_of_totals(frame: pl.DataFrame) -> None:

@@ -131,3 +131,12 @@ def test_what_the_csv_module_writes_comes_back(
     writer.writerows([("m", "n", "o"), *((m, f"<{n}>", m) for m, n in rows), *[("x",)] * ragged])
     reading = run(saved("e.csv", text.getvalue())).read()
     assert (reading.values, len(reading.rejected)) == ([f"<{n}>" for _, n in rows], ragged)
+
+
+def test_the_only_column_may_hold_its_own_name(run, saved):
+    assert run(saved("e.csv", "n\ny\nn\ny\n")).read().values == ["y", "n", "y"]
+
+
+def test_a_bad_row_below_a_second_header_keeps_its_bytes(run, saved):
+    reading = run(saved("e.csv", "n,m\n1,a\n n , m\n2,b,c\n3,c\n")).read()
+    assert (reading.numbers, [row for _, row in reading.rejected]) == ([1, 3], [b"2,b,c"])

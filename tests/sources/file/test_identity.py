@@ -277,3 +277,13 @@ def test_any_history_of_a_log_counts_each_line_once(run, saved, tmp_path, small_
     reading.stop()
     reading.follow = False
     assert (sorted(reading.read().numbers), reading.rejected) == (list(range(written)), [])
+
+
+def test_a_file_may_be_renamed_and_gzipped_under_its_glob(run, saved, tmp_path):
+    path = saved("a.jsonl", lines(*range(10)))
+    reading = run(tmp_path / "*").read()
+    path = path.rename(tmp_path / "b.jsonl")
+    assert reading.read().numbers == list(range(10))
+    append(path, lines(10))
+    compress(path, path)
+    assert reading.read().numbers == list(range(11))
