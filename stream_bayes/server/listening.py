@@ -14,6 +14,7 @@ from stream_bayes.errors import ConfigError
 from stream_bayes.reporter import Reporter
 from stream_bayes.server.access import Access
 from stream_bayes.server.app import app_of
+from stream_bayes.server.interpreter import short_pauses
 from stream_bayes.server.service import Service
 from stream_bayes.worker import Worker
 
@@ -48,7 +49,8 @@ def serving(listen: str, reporter: Reporter, worker: Worker) -> Iterator[str]:
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
-            yield url
+            with short_pauses():
+                yield url
         finally:
             server.should_exit = True
             thread.join()

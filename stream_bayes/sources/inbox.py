@@ -24,27 +24,31 @@ class InboxSource(Source):
         self._settings, self._name, self._mailbox = settings, opening.name, opening.mailbox
         self._follow, self._partition = opening.follow, inbox_partition(opening.name)
         self._next: int | None = None
-        self._read_at = 0.0
+        self._rest_until = 0.0
 
     def poll(self, bookmarks: Bookmarks, timeout: float) -> Sequence[Batch]:
         if self._next is None:
             bookmark = bookmarks().get(self._partition)
             self._next = bookmark.resume if bookmark else BEGINNING
-        elif self._follow and not self.lag:
-            # Let a trickle gather: each batch costs a transaction, for which posts must wait.
-            time.sleep(max(self._read_at + _ROUND_SECONDS - time.monotonic(), 0))
-            self._mailbox.wait(self._name, self._next, timeout)
+        elif self._follow:
+            time.sleep(max(self._rest_until - time.monotonic(), 0))
+            if not self.lag:
+                self._mailbox.wait(self._name, self._next, timeout)
         start, found = self._next, self._mailbox.read(self._name, self._next, _RECORDS_PER_BATCH)
         if not found:
             self.lag, self.caught_up, self.exhausted = 0, True, not self._follow
             return []
-        self._read_at = time.monotonic()
         offsets, lines = zip(*found, strict=True)
         self._next = end = offsets[-1] + 1
         self.lag = lag = self._mailbox.end(self._name) - end
         self.caught_up |= not lag
         records = JsonRecords(lines, np.array(offsets, dtype=np.int64), self._settings)
         return [Batch(self._partition, start, end, records, lag=lag)]
+
+    def committed(self, batches: Sequence[Batch]) -> None:
+        # Let a trickle gather: each batch costs a transaction, for which posts must wait.
+        if batches and (self.lag or 0) < _RECORDS_PER_BATCH:
+            self._rest_until = time.monotonic() + _ROUND_SECONDS
 
     def rewind(self) -> None:
         self._next, self.caught_up = None, False

@@ -1,12 +1,15 @@
+import gc
 import os
 import re
 import signal
 import socket
+import sys
 
 import httpx
 import pytest
 
 from stream_bayes.errors import ConfigError
+from stream_bayes.server.interpreter import short_pauses
 from tests.services import eventually
 
 RATE = ("rate", "http", "--success", "paid", "--follow", "--json", "--listen")
@@ -54,3 +57,10 @@ def test_a_signal_exits_0_with_every_answered_post_in_the_report(product, ending
         assert running.wait() == 0
     assert running.json["models"]["rate"]["events"] == len(events)
     assert running.err.count("\n") == 1
+
+
+def test_pauses_are_short_while_it_serves_and_as_they_were_afterwards():
+    before = sys.getswitchinterval()
+    with short_pauses():
+        assert sys.getswitchinterval() < before and gc.get_freeze_count()
+    assert (sys.getswitchinterval(), gc.get_freeze_count()) == (before, 0)

@@ -1,7 +1,11 @@
 import threading
+from types import SimpleNamespace
+
+import pytest
 
 from stream_bayes.errors import UnavailableError
 from stream_bayes.server import service
+from stream_bayes.sources import inbox
 from stream_bayes.store.sqlite import SqliteConnection
 from tests.services import eventually
 
@@ -73,3 +77,20 @@ def test_readiness_notices_the_store_though_no_source_asks_it(serve, monkeypatch
 def test_a_second_server_on_the_store_knows_everything_from_its_first_answer(serve):
     teach(serve())
     assert serve(counting=False).predict(QUESTION).json()["decision"] == "billing"
+
+
+@pytest.mark.parametrize(("waiting", "rests"), [(1, True), (inbox._RECORDS_PER_BATCH, False)])
+def test_posts_get_a_turn_after_a_slow_batch_unless_a_full_one_waits(
+    serve, monkeypatch, waiting, rests
+):
+    server, now, pauses = serve(counting=False), [0], []
+    monkeypatch.setattr(
+        inbox, "time", SimpleNamespace(monotonic=lambda: now[0], sleep=pauses.append)
+    )
+    source = next(feed.source for feed in server.worker.feeds if feed.name == "orders")
+    server.post_events("orders", json=[{}] * (inbox._RECORDS_PER_BATCH + waiting))
+    batches = source.poll(dict, 0)
+    now[0] += 60
+    source.committed(batches)
+    (rest,) = source.poll(dict, 0)
+    assert (rest.end - rest.start, any(pauses)) == (waiting, rests)
