@@ -83,6 +83,7 @@ def test_experiments_goals_and_segments_each_have_their_verdict(shop, visit):
             *visits("price", "new", 9, 100, country="de"),
             *visits("banner", "old", 10, 900),
             *visits("banner", "new", 50, 100),
+            *visits("unripe", "old", 1, 2),
         ],
     )
     page = visit(f"{shop.url}/#model=tests")
@@ -99,11 +100,14 @@ def test_experiments_goals_and_segments_each_have_their_verdict(shop, visit):
     expect(card(page, "new minus old")).to_contain_text("−1.0")
     row(card(page, "Each goal"), "refund").click()
     expect(verdict).to_have_text("new is worse than old")
+    expect(row(card(page, "Each goal"), "refund")).to_contain_text("+400.0%")
     expect(card(page, "new minus old")).to_contain_text("↑ worse")
 
     row(card(page, "Experiments"), "banner").click()
     expect(verdict).to_have_text("No verdict on new")
     expect(card(page, "Split check")).to_contain_text(re.compile("Broken.*90.0%.*10.0%"))
+    row(card(page, "Experiments"), "unripe").click()
+    expect(verdict).to_have_text("Nothing to compare yet")
 
 
 def test_a_classifier_shows_its_learning_and_answers_what_is_typed(shop, visit):

@@ -12,6 +12,7 @@ History = Callable[[str, Sequence[Group]], list[Curve]]
 
 _POINTS_A_MODEL = 50_000
 _MOST_POINTS_A_CURVE = 600
+_CURVES_IN_FULL = 20
 
 
 def saved(report: Report, history: History) -> dict[str, Any]:
@@ -21,7 +22,10 @@ def saved(report: Report, history: History) -> dict[str, Any]:
         rows = [*getattr(model, "overall", ()), *largest][: limits.HISTORY_GROUPS]
         found = history(name, [row.group for row in rows])
         points = min(_POINTS_A_MODEL // max(len(found), 1), _MOST_POINTS_A_CURVE)
-        curves[name] = [thinned(curve, points) for curve in found]
+        curves[name] = [
+            thinned(curve, _MOST_POINTS_A_CURVE if place < _CURVES_IN_FULL else points)
+            for place, curve in enumerate(found)
+        ]
     return {"report": report, "curves": curves}
 
 

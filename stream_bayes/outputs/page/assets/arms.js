@@ -12,11 +12,14 @@ export function posteriorsCard(arms, subject) {
     .map((arm, at) => ({ ...arm, name: arm.group.variant, tone: seriesTone(at), filled: true }))
     .filter((arm) => arm.mean !== null);
   const promise = (arm) => (isControl(arm) ? 2 : (arm.chance_best ?? arm.chance_to_beat_control));
-  const leading = beliefs.toSorted((one, other) => promise(other) - promise(one)).slice(0, SERIES_TONES);
+  const leading = beliefs
+    .toSorted((one, other) => promise(other) - promise(one))
+    .slice(0, SERIES_TONES);
   const shown = beliefs.filter((arm) => leading.includes(arm));
-  const note = shown.length < beliefs.length
-    ? `The ${shown.length} that matter most, of ${beliefs.length}.`
-    : "The less they overlap, the surer the difference.";
+  const note =
+    shown.length < beliefs.length
+      ? `The ${shown.length} that matter most, of ${beliefs.length}.`
+      : "The less they overlap, the surer the difference.";
   return card(
     { title: "Where each arm's rate may be", note: `${subject}. ${note}` },
     shown.length
@@ -29,10 +32,11 @@ export function armsCard(model, arms, subject) {
   const decimals = decimalsFor(arms);
   const column = (field, options) => figureColumn("ExperimentRow", field, { decimals, ...options });
   const columns = [
-    textColumn("variant", (arm) => arm.group.variant, (arm) => [
-      h("span.dot", { class: seriesTone(arms.indexOf(arm)) }),
-      arm.group.variant,
-    ]),
+    textColumn(
+      "variant",
+      (arm) => arm.group.variant,
+      (arm) => [h("span.dot", { class: seriesTone(arms.indexOf(arm)) }), arm.group.variant],
+    ),
     column("trials", { heading: "users" }),
     column("mle"),
     column("map"),
@@ -42,7 +46,10 @@ export function armsCard(model, arms, subject) {
   ];
   return card(
     { title: "Arms", note: subject },
-    table(memoryOf(model, "arms"), columns, arms, { keyOf: (arm) => arm.group.variant, isShort: true }),
+    table(memoryOf(model, "arms"), columns, arms, {
+      keyOf: (arm) => arm.group.variant,
+      isShort: true,
+    }),
   );
 }
 
@@ -60,9 +67,15 @@ export function splitCard({ shares, excluded, split_mismatch: isBroken }) {
       Object.entries(shares).map(([variant, [planned, actual]]) => [
         h("span", null, variant),
         bar((actual ?? 0) / most, isBroken ? "bad" : "prior"),
-        h("span.reading", null, rate(actual), h("span.note", null, planned === null ? " unplanned" : ` plan ${rate(planned)}`)),
+        h(
+          "span.reading",
+          null,
+          rate(actual),
+          h("span.note", null, planned === null ? " unplanned" : ` plan ${rate(planned)}`),
+        ),
       ]),
     ),
-    excluded > 0 && h("p.note", null, `${counted(excluded, "user")} left out for being seen in two variants.`),
+    excluded > 0 &&
+      h("p.note", null, `${counted(excluded, "user")} left out for being seen in two variants.`),
   );
 }

@@ -36,7 +36,13 @@ export const line = (x, y, tone, style = {}, rest = {}) => ({
 
 export const band = (x, low, high, tone) => [
   line(x, low, tone, { width: 0 }, { mode: "lines" }),
-  line(x, high, tone, { width: 0 }, { mode: "lines", fill: "tonexty", fillcolor: tint(tone, 0.15) }),
+  line(
+    x,
+    high,
+    tone,
+    { width: 0 },
+    { mode: "lines", fill: "tonexty", fillcolor: tint(tone, 0.15) },
+  ),
 ];
 
 /** Makes a trace show, at each point, the lines of text that `describe(place)` gives. */
@@ -69,10 +75,7 @@ export function rangeOf(values, [least, most] = [-Infinity, Infinity]) {
   if (!known.length) return [0, 1];
   const [low, high] = [Math.min(...known), Math.max(...known)];
   const span = high - low || Math.abs(high) / 5 || 0.1;
-  return [
-    Math.max(low - span / 8, least - span / 40),
-    Math.min(high + span / 8, most + span / 40),
-  ];
+  return [Math.max(low - span / 8, least - span / 40), Math.min(high + span / 8, most + span / 40)];
 }
 
 export const percentAxis = (range) => ({ range, tickformat: "~%" });
@@ -96,8 +99,11 @@ export const chart = (description, subject, height, figure) =>
         redraw(plot);
       },
     }),
-    h("button.reset", { type: "button", onclick: (event) => unzoom(event.target.previousSibling) },
-      "Reset zoom"),
+    h(
+      "button.reset",
+      { type: "button", onclick: (event) => unzoom(event.target.previousSibling) },
+      "Reset zoom",
+    ),
   );
 
 function adopt(plot) {
@@ -130,7 +136,11 @@ function redraw(plot) {
 }
 
 function layoutOf({ figure, zoom, clientWidth: width, clientHeight: height }) {
-  const ends = (figure.ends ?? []).filter((end) => Number.isFinite(end.y));
+  const [low, high] = zoom.yaxis ?? figure.layout.yaxis.range;
+  const offChart = (y) => (y > high ? " ↑" : y < low ? " ↓" : "");
+  const ends = (figure.ends ?? [])
+    .filter((end) => Number.isFinite(end.y))
+    .map((end) => ({ ...end, text: end.text + offChart(end.y) }));
   const longest = Math.max(0, ...ends.map((end) => end.text.length));
   const margin = { l: 46, r: 14 + 7.4 * longest, t: 8, b: 42, ...figure.layout.margin };
   const layout = {
@@ -174,7 +184,10 @@ function layoutOf({ figure, zoom, clientWidth: width, clientHeight: height }) {
 function endLabels(ends, { range: [low, high], domain: [bottom, top] = [0, 1] }, pixels) {
   const gap = LABEL_HEIGHT / pixels;
   const placed = ends
-    .map((end) => ({ ...end, at: bottom + (top - bottom) * clamp((end.y - low) / (high - low), 0, 1) }))
+    .map((end) => ({
+      ...end,
+      at: bottom + (top - bottom) * clamp((end.y - low) / (high - low), 0, 1),
+    }))
     .sort((one, other) => one.y - other.y);
   for (let round = 0; round < 50; round++) {
     placed.slice(1).forEach((upper, below) => {
@@ -184,6 +197,13 @@ function endLabels(ends, { range: [low, high], domain: [bottom, top] = [0, 1] },
     });
     for (const end of placed) end.at = clamp(end.at, bottom, top - gap / 4);
   }
-  const edge = { xref: "paper", x: 1, xanchor: "left", xshift: 4, yref: "paper", yanchor: "middle" };
+  const edge = {
+    xref: "paper",
+    x: 1,
+    xanchor: "left",
+    xshift: 4,
+    yref: "paper",
+    yanchor: "middle",
+  };
   return placed.map(({ text, tone, at }) => label(text, tone, { ...edge, y: at }));
 }

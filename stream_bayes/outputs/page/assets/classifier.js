@@ -15,10 +15,17 @@ export const groups = () => [];
 export function show(model) {
   const { figures } = model;
   if (!figures.rows.length) {
-    return [waiting("No labelled events yet. Learning starts with the first one."), lateLabelsCard(model)];
+    return [
+      waiting("No labelled events yet. Learning starts with the first one."),
+      lateLabelsCard(model),
+    ];
   }
   return [
-    heading(model.name, null, `Each of ${counted(figures.tested, "labelled event")} was scored before it was learned.`),
+    heading(
+      model.name,
+      null,
+      `Each of ${counted(figures.tested, "labelled event")} was scored before it was learned.`,
+    ),
     tiles(figures),
     h("div.halves", null, learningCard(model, "accuracy"), learningCard(model, "log_loss")),
     predictionCard(model),
@@ -35,7 +42,12 @@ function tiles({ scores, calibration_error: gap }) {
     null,
     Object.entries(ESTIMATORS).map(([estimator, { name, meaning }]) => {
       const { accuracy, log_loss: loss } = scores[estimator];
-      return tile(estimator, `${name} · ${meaning}`, rate(accuracy), `right, with log loss ${number(loss)}`);
+      return tile(
+        estimator,
+        `${name} · ${meaning}`,
+        rate(accuracy),
+        `right, with log loss ${number(loss)}`,
+      );
     }),
     tile("ink", "Calibration error", rate(gap), "between how sure and how right"),
   );
@@ -45,24 +57,35 @@ function tiles({ scores, calibration_error: gap }) {
 function barColumn(part, field, rows, toneOf, options) {
   const column = figureColumn(part, field, options);
   const most = Math.max(...rows.map(column.value)) || 1;
-  const cell = (row) => [bar(row[field] / most, toneOf(row)), h("span.share", null, column.cell(row))];
+  const cell = (row) => [
+    bar(row[field] / most, toneOf(row)),
+    h("span.share", null, column.cell(row)),
+  ];
   return { ...column, cell };
 }
 
 function tellingCard(model) {
   const { telling, rows } = model.figures;
-  const toneOf = ({ favours }) => seriesTone(1 + rows.findIndex((row) => row.group.class === favours));
+  const toneOf = ({ favours }) =>
+    seriesTone(1 + rows.findIndex((row) => row.group.class === favours));
   const columns = [
     textColumn(
       "value",
       (row) => `${row.feature} ${row.value}`,
       (row) => [h("span.note", null, `${row.feature} `), h("strong", null, row.value)],
     ),
-    textColumn("points to", (row) => row.favours, (row) => [h("span.dot", { class: toneOf(row) }), row.favours]),
+    textColumn(
+      "points to",
+      (row) => row.favours,
+      (row) => [h("span.dot", { class: toneOf(row) }), row.favours],
+    ),
     barColumn("TellingValue", "weight", telling, toneOf, { heading: "log odds" }),
   ];
   return card(
-    { title: "The most telling values", note: "Those that are both common and one-sided come first." },
+    {
+      title: "The most telling values",
+      note: "Those that are both common and one-sided come first.",
+    },
     telling.length
       ? table(memoryOf(model, "telling"), columns, telling, { isShort: true })
       : waiting("No value tells the classes apart yet."),
@@ -76,7 +99,10 @@ function dependenceCard(model) {
     barColumn("Dependence", "information", pairs, () => "mle", { heading: "shared, in nats" }),
   ];
   return card(
-    { title: "Dependence", note: "What two features share within a class. Naive Bayes takes it to be 0." },
+    {
+      title: "Dependence",
+      note: "What two features share within a class. Naive Bayes takes it to be 0.",
+    },
     pairs.length
       ? table(memoryOf(model, "dependence"), columns, pairs, { isShort: true })
       : waiting("With two or more category or number fields, pairs = true measures it."),
@@ -84,7 +110,10 @@ function dependenceCard(model) {
 }
 
 function featuresCard(model) {
-  const { features, parameters: { naive, joint, joint_digits: digits } } = model.figures;
+  const {
+    features,
+    parameters: { naive, joint, joint_digits: digits },
+  } = model.figures;
   const without = digits > 15 ? `a number with ${count(digits)} digits` : count(joint);
   const columns = [
     textColumn("feature", (row) => row.feature),
@@ -92,7 +121,10 @@ function featuresCard(model) {
     figureColumn("Feature", "prior_weight"),
   ];
   return card(
-    { title: "Features", note: `Independence needs ${counted(naive, "parameter")} in place of ${without}.` },
+    {
+      title: "Features",
+      note: `Independence needs ${counted(naive, "parameter")} in place of ${without}.`,
+    },
     table(memoryOf(model, "features"), columns, features, { isShort: true }),
   );
 }

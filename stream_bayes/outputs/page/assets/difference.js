@@ -1,6 +1,6 @@
 // An arm's difference from its control, with the interval closing in as users arrive.
 
-import { band, chart, hovering, label, level, line, rangeOf } from "./chart.js";
+import { band, chart, hovering, level, line, rangeOf } from "./chart.js";
 import { clamp, counted, decimalsFor, groupKey, moment, points } from "./format.js";
 import { historyOf, noHistory, progress } from "./progress.js";
 import { isControl, toneOf } from "./verdicts.js";
@@ -11,14 +11,18 @@ const MARGINS_SHOWN = 2.5;
 
 export function differenceCard(model, chosen, control, subject) {
   const head = {
-    title: isControl(control) && control !== chosen
-      ? `${chosen.group.variant} minus ${control.group.variant}, as users arrive`
-      : "The difference, as users arrive",
+    title:
+      isControl(control) && control !== chosen
+        ? `${chosen.group.variant} minus ${control.group.variant}, as users arrive`
+        : "The difference, as users arrive",
     note: `${subject}, in percentage points. The band holds however often you look.`,
   };
   const drawn = historyOf(model, chosen);
   if (!drawn?.columns.difference_low?.some((end) => end !== null)) {
-    return card(head, noHistory(drawn, "The line starts once both arms have users, and one has converted."));
+    return card(
+      head,
+      noHistory(drawn, "The line starts once both arms have users, and one has converted."),
+    );
   }
   const { row, columns } = drawn;
   const along = progress(model, "differenceScale", {
@@ -29,13 +33,23 @@ export function differenceCard(model, chosen, control, subject) {
   });
   return card(
     { ...head, tools: along.control },
-    chart("The difference and its interval", groupKey(row.group) + along.scale, HEIGHT, figure(drawn, along)),
+    chart(
+      "The difference and its interval",
+      groupKey(row.group) + along.scale,
+      HEIGHT,
+      figure(drawn, along),
+    ),
   );
 }
 
 function figure({ row, columns }, { x, axis }) {
-  const inPoints = (values) => values.map((value) => (value === null ? null : 100 * clamp(value, -1, 1)));
-  const [middle, low, high] = [columns.difference, columns.difference_low, columns.difference_high].map(inPoints);
+  const inPoints = (values) =>
+    values.map((value) => (value === null ? null : 100 * clamp(value, -1, 1)));
+  const [middle, low, high] = [
+    columns.difference,
+    columns.difference_low,
+    columns.difference_high,
+  ].map(inPoints);
   const write = (value) => points(value === null ? null : value / 100, decimalsFor([row]));
   const tone = toneOf(row) === "idle" ? "map" : toneOf(row);
   const hover = hovering(x, (at) => [
@@ -48,7 +62,6 @@ function figure({ row, columns }, { x, axis }) {
   const reach = (MARGINS_SHOWN * (high.at(-1) - low.at(-1))) / 2;
   const range = rangeOf([0, middle.at(-1) - reach, middle.at(-1) + reach], [-100, 100]);
   const [above, below] = row.better === "higher" ? ["better", "worse"] : ["worse", "better"];
-  const beside = { xref: "paper", x: 1, xanchor: "left", xshift: 4, yref: "paper" };
   return {
     traces: [
       ...band(x, low, high, tone),
@@ -57,16 +70,13 @@ function figure({ row, columns }, { x, axis }) {
     ends: [
       ...[high, middle, low].map((side) => ({ text: write(side.at(-1)), tone, y: side.at(-1) })),
       { text: "Same", tone: "muted", y: 0 },
+      { text: `↑ ${above}`, tone: "muted", y: range[1] },
+      { text: `↓ ${below}`, tone: "muted", y: range[0] },
     ],
     layout: {
-      margin: { r: 68 },
       xaxis: axis,
       yaxis: { range, nticks: 7 },
       shapes: [level(0, "muted")],
-      annotations: [
-        label(`↑ ${above}`, "muted", { ...beside, y: 1, yanchor: "top" }),
-        label(`↓ ${below}`, "muted", { ...beside, y: 0, yanchor: "bottom" }),
-      ],
     },
   };
 }

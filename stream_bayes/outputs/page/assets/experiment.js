@@ -7,7 +7,14 @@ import { fadingCard } from "./fading.js";
 import { groupKey, valueName } from "./format.js";
 import { priorCard } from "./prior.js";
 import { beliefCard } from "./shapes.js";
-import { banner, experimentsCard, goalsCard, isControl, segmentOf, segmentsCard } from "./verdicts.js";
+import {
+  banner,
+  experimentsCard,
+  goalsCard,
+  isControl,
+  segmentOf,
+  segmentsCard,
+} from "./verdicts.js";
 import { heading, waiting } from "./widgets.js";
 
 /** The rows for all segments together. */
@@ -17,12 +24,12 @@ const wholesOf = ({ overall, rows }) => (overall.length ? overall : rows);
 function chosenRow(figures, model) {
   const wholes = wholesOf(figures);
   let row = [...wholes, ...figures.rows].find((row) => groupKey(row.group) === model.chosen);
-  if (!row) {
+  if (!row || isControl(row)) {
     const [largest] = figures.experiments.toSorted((one, other) => other.users - one.users);
-    const own = wholes.filter((row) => row.group.experiment === largest.experiment);
-    row = own.find((row) => !isControl(row)) ?? own[0];
+    const own = wholes.filter((one) => one.group.experiment === (row?.group ?? largest).experiment);
+    row = own.find((one) => !isControl(one)) ?? own[0];
   }
-  model.chosen = row && !isControl(row) ? groupKey(row.group) : null;
+  model.chosen = row && groupKey(row.group);
   return row;
 }
 
@@ -51,13 +58,23 @@ export function show(model) {
     banner(row, subject, split),
     goalsCard(model, wholes),
     segmented.length > 0 && segmentsCard(model, segmented),
-    h("div.columns", null, differenceCard(model, row, arms[0], subject), posteriorsCard(arms, subject)),
+    h(
+      "div.columns",
+      null,
+      differenceCard(model, row, arms[0], subject),
+      posteriorsCard(arms, subject),
+    ),
     h("div.columns", null, armsCard(model, arms, subject), splitCard(split)),
     h(
       "div.columns",
       null,
       fadingCard(model, row, { title: `The prior fades in ${variant}`, noun: "user", height: 440 }),
-      h("div.stack", null, priorCard(model, row, "user", "No verdict depends on it."), beliefCard(row)),
+      h(
+        "div.stack",
+        null,
+        priorCard(model, row, "user", "No verdict depends on it."),
+        beliefCard(row),
+      ),
     ),
   ];
 }

@@ -10,7 +10,8 @@ const WILD_TRIALS = 8;
 const WEIGHT_TOP = 0.2;
 
 export function fadingCard(model, row, { title, noun, height }) {
-  const note = "The MLE follows the data alone. The MAP starts at the prior, then the data take over.";
+  const note =
+    "The MLE follows the data alone. The MAP starts at the prior, then the data take over.";
   const drawn = historyOf(model, row);
   if (!drawn?.columns.trials?.at(-1)) {
     return card({ title, note }, noHistory(drawn, `The lines start with the first ${noun}.`));
@@ -47,13 +48,19 @@ function figure({ row, columns }, { x, axis, scale }, noun) {
       line(x, map, "map", { width: 3 }, { name: "MAP", ...hover }),
       line(x, mle, "mle", { width: 1.75 }, { name: "MLE" }),
       weighed &&
-        line(x, weights, "prior", {}, {
-          name: "weight",
-          yaxis: "y2",
-          fill: "tozeroy",
-          fillcolor: tint("prior", 0.2),
-          ...hover,
-        }),
+        line(
+          x,
+          weights,
+          "prior",
+          {},
+          {
+            name: "weight",
+            yaxis: "y2",
+            fill: "tozeroy",
+            fillcolor: tint("prior", 0.2),
+            ...hover,
+          },
+        ),
     ].filter(Boolean),
     ends: [
       { text: `MLE ${write(mle.at(-1))}`, tone: "mle", y: mle.at(-1) },
@@ -68,9 +75,20 @@ function figure({ row, columns }, { x, axis, scale }, noun) {
       },
       shapes: peak === null ? [] : [level(peak, "prior")],
       ...(weighed && {
-        yaxis2: { ...percentAxis([0, 1.04]), domain: [0, WEIGHT_TOP], dtick: 0.5, fixedrange: true },
+        yaxis2: {
+          ...percentAxis([0, 1.04]),
+          domain: [0, WEIGHT_TOP],
+          dtick: 0.5,
+          fixedrange: true,
+        },
         annotations: [
-          label("The prior's weight in the MAP", "prior", { ...lower, x: 0, y: 1, yanchor: "bottom", yshift: 3 }),
+          label("The prior's weight in the MAP", "prior", {
+            ...lower,
+            x: 0,
+            y: 1,
+            yanchor: "bottom",
+            yshift: 3,
+          }),
           label(weight(weights.at(-1)), "prior", { ...lower, x: 1, y: weights.at(-1), xshift: 4 }),
         ],
       }),

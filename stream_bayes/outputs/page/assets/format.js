@@ -22,10 +22,12 @@ export const count = orNothing((value) => written(value, 0));
 export const number = orNothing((value, digits = 3) => written(value, digits));
 export const rate = orNothing((value, digits = 1) => written(value, digits, { style: "percent" }));
 export const difference = orNothing((value, digits = 1) =>
-  written(clamp(value, -1, 1), digits, { style: "percent", signDisplay: "exceptZero" }),
+  written(value, digits, { style: "percent", signDisplay: "exceptZero" }),
 );
-/** A difference of two rates, in percentage points. */
-export const points = (value, digits) => difference(value, digits).replace("%", "");
+/** A difference of two rates, in percentage points. An early interval may pass ±100. */
+export const points = orNothing((value, digits) =>
+  difference(clamp(value, -1, 1), digits).replace("%", ""),
+);
 export const chance = orNothing((value) =>
   value > 0.999 ? ">99.9%" : value < 0.001 ? "<0.1%" : rate(value),
 );

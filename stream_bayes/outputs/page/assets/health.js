@@ -21,22 +21,39 @@ export function healthView() {
   const sources = state.health?.sources;
   const [events, rejected] = [sum(models.map(([, model]) => model.events)), rejectsIn(models)];
   return [
-    Object.entries(sources ?? {}).map(([name, { problem }]) => problem && notice(`${name}: ${problem}`)),
+    Object.entries(sources ?? {}).map(
+      ([name, { problem }]) => problem && notice(`${name}: ${problem}`),
+    ),
     heading("Health"),
     h(
       "div.tiles",
       null,
       sources && [
-        tile("map", "Events a second", count(total(sources, "events_per_second")), "read by this worker"),
+        tile(
+          "map",
+          "Events a second",
+          count(total(sources, "events_per_second")),
+          "read by this worker",
+        ),
         tile("mle", "Lag", count(total(sources, "lag")), "records, or a file's bytes, to go"),
       ],
       state.report && [
         tile("ink", "Counted", count(events), "by all models together"),
-        tile("ink", "Rejected", count(rejected), rejected > 0 && `${rate(rejected / (events + rejected))} of events`),
+        tile(
+          "ink",
+          "Rejected",
+          count(rejected),
+          rejected > 0 && `${rate(rejected / (events + rejected))} of events`,
+        ),
       ],
     ),
     sources && [
-      h("div.halves", null, pulseCard("Events a second", "events_per_second", "map"), pulseCard("Lag", "lag", "mle")),
+      h(
+        "div.halves",
+        null,
+        pulseCard("Events a second", "events_per_second", "map"),
+        pulseCard("Lag", "lag", "mle"),
+      ),
       sourcesCard(sources),
     ],
     state.report && h("div.halves", null, modelsCard(models), rejectsCard(models)),
@@ -79,7 +96,10 @@ function sourcesCard(sources) {
     figure("events a second", "events_per_second", (speed) => number(speed, 1)),
     figure("lag", "lag", count),
   ];
-  return card({ title: "Sources" }, table(memoryOf(state, "sources"), columns, named(Object.entries(sources))));
+  return card(
+    { title: "Sources" },
+    table(memoryOf(state, "sources"), columns, named(Object.entries(sources))),
+  );
 }
 
 function modelsCard(models) {
@@ -89,7 +109,10 @@ function modelsCard(models) {
       figureColumn("ModelReport", field, { minor: at > 2 }),
     ),
   ];
-  return card({ title: "What became of the events" }, table(memoryOf(state, "models"), columns, named(models)));
+  return card(
+    { title: "What became of the events" },
+    table(memoryOf(state, "models"), columns, named(models)),
+  );
 }
 
 function rejectsCard(models) {
@@ -102,7 +125,10 @@ function rejectsCard(models) {
     { heading: "events", value: (row) => row.events, cell: (row) => count(row.events) },
   ];
   return card(
-    { title: "Why events were rejected", note: rows.length ? "stream-bayes rejects CONFIG lists them." : "None was." },
+    {
+      title: "Why events were rejected",
+      note: rows.length ? "stream-bayes rejects CONFIG lists them." : "None was.",
+    },
     rows.length > 0 && table(memoryOf(state, "rejects", { by: 2, sign: -1 }), columns, rows),
   );
 }

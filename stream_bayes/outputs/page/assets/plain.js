@@ -17,14 +17,22 @@ export function show(model) {
   }));
   return card(
     { title: model.name, note: kind },
-    table(memoryOf(model, "rows"), [...groupColumns(Object.keys(rows[0].group)), ...columns], rows, {
-      keyOf: (row) => groupKey(row.group),
-    }),
+    table(
+      memoryOf(model, "rows"),
+      [...groupColumns(Object.keys(rows[0].group)), ...columns],
+      rows,
+      {
+        keyOf: (row) => groupKey(row.group),
+      },
+    ),
   );
 }
 
 function written(value) {
   if (typeof value === "string") return value;
   if (typeof value !== "number") return JSON.stringify(value);
-  return value.toLocaleString("en-US", Number.isInteger(value) ? {} : { maximumSignificantDigits: 4 });
+  return value.toLocaleString(
+    "en-US",
+    Number.isInteger(value) ? {} : { maximumSignificantDigits: 4 },
+  );
 }

@@ -33,12 +33,23 @@ export function predictionCard(model) {
       h(
         "datalist",
         { id: `values-${at}` },
-        telling.filter((one) => one.feature === feature).map((one) => h("option", null, sample(one.value))),
+        telling
+          .filter((one) => one.feature === feature)
+          .map((one) => h("option", null, sample(one.value))),
       ),
     );
   return card(
-    { title: "Try a prediction", note: "Fill in any of the fields. Nothing is learned from them.", tools: examples(model) },
-    h("div.halves", null, h("div.fields", null, features.map(field)), h("div.answer", { "aria-live": "polite" }, answer(model))),
+    {
+      title: "Try a prediction",
+      note: "Fill in any of the fields. Nothing is learned from them.",
+      tools: examples(model),
+    },
+    h(
+      "div.halves",
+      null,
+      h("div.fields", null, features.map(field)),
+      h("div.answer", { "aria-live": "polite" }, answer(model)),
+    ),
   );
 }
 
@@ -50,13 +61,21 @@ function sample(value) {
 
 /** For a few classes, a button that fills each field with its most telling value. */
 function examples(model) {
-  const byClass = [...Map.groupBy(model.figures.telling, (one) => one.favours)].slice(0, MOST_EXAMPLES);
-  const example = (values) => new Map(values.toReversed().map((one) => [one.feature, sample(one.value)]));
+  const byClass = [...Map.groupBy(model.figures.telling, (one) => one.favours)].slice(
+    0,
+    MOST_EXAMPLES,
+  );
+  const example = (values) =>
+    new Map(values.toReversed().map((one) => [one.feature, sample(one.value)]));
   return h(
     "div.entry",
     null,
     byClass.map(([name, values]) =>
-      h("button.secondary", { key: name, type: "button", onclick: () => fill(model, example(values)) }, `Typical of ${name}`),
+      h(
+        "button.secondary",
+        { key: name, type: "button", onclick: () => fill(model, example(values)) },
+        `Typical of ${name}`,
+      ),
     ),
   );
 }
@@ -71,7 +90,9 @@ async function predict(model) {
   const given = [...model.typed].filter(([, value]) => value.trim());
   const asked = (model.asked = Symbol());
   const predicted = given.length
-    ? await server.predict(model.name, Object.fromEntries(given)).catch((error) => ({ error: server.troubleOf(error) }))
+    ? await server
+        .predict(model.name, Object.fromEntries(given))
+        .catch((error) => ({ error: server.troubleOf(error) }))
     : null;
   // Answers may come out of order.
   if (asked === model.asked) choose(model, { predicted });
@@ -87,13 +108,16 @@ function answer({ predicted }) {
     h(
       "div.meters",
       null,
-      likeliest.slice(0, MOST_CLASSES).map(([name, probability]) => [
-        h("span", null, name),
-        bar(probability, name === decision ? "served" : "prior"),
-        h("span.reading", null, chance(probability)),
-      ]),
+      likeliest
+        .slice(0, MOST_CLASSES)
+        .map(([name, probability]) => [
+          h("span", null, name),
+          bar(probability, name === decision ? "served" : "prior"),
+          h("span.reading", null, chance(probability)),
+        ]),
     ),
-    likeliest[0]?.[1] > probabilities[decision] && h("p.note", null, "It is not the likeliest class, but the cheapest to be wrong about."),
+    likeliest[0]?.[1] > probabilities[decision] &&
+      h("p.note", null, "It is not the likeliest class, but the cheapest to be wrong about."),
     reasons.length
       ? h("ul.reasons", null, reasons.map(reason))
       : h("p.note", null, "None of these values moves it, so this is how common each class is."),
@@ -105,5 +129,9 @@ const reason = ({ feature, value, weight }) =>
     "li",
     null,
     h("span", null, h("span.note", null, `${feature} `), h("strong", null, value)),
-    h("span.reading", { class: weight > 0 ? "good" : "bad" }, `${number(Math.abs(weight), 1)} ${weight > 0 ? "for" : "against"}`),
+    h(
+      "span.reading",
+      { class: weight > 0 ? "good" : "bad" },
+      `${number(Math.abs(weight), 1)} ${weight > 0 ? "for" : "against"}`,
+    ),
   );

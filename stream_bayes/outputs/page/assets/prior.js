@@ -19,7 +19,11 @@ const PERCENTS = [
   ...Array.from({ length: 99 }, (_, at) => at + 1),
   ...RATES.map((percent) => 100 - percent).reverse(),
 ];
-const STRENGTHS = [0, ...[1, 10, 100, 1e3, 1e4].flatMap((ten) => [1, 2, 3, 5].map((n) => n * ten)), 1e5];
+const STRENGTHS = [
+  0,
+  ...[1, 10, 100, 1e3, 1e4].flatMap((ten) => [1, 2, 3, 5].map((n) => n * ten)),
+  1e5,
+];
 
 let typing;
 
@@ -35,7 +39,10 @@ export function priorCard(model, row, noun, effect = "") {
   if (saved) return null;
   const tried = model.tried ?? "";
   // The sliders follow what is asked for at once, and otherwise show what the report used.
-  const asked = tried.match(/^([\d.]+)%:([\d.]+)$/)?.slice(1).map(Number);
+  const asked = tried
+    .match(/^([\d.]+)%:([\d.]+)$/)
+    ?.slice(1)
+    .map(Number);
   const used = priorOf(row);
   const [percent, strength] = asked ?? [rounded(100 * (used?.rate ?? 0.5)), used?.strength ?? 0];
   const tryPrior = (text) => ask(model, { tried: text });
@@ -47,8 +54,12 @@ export function priorCard(model, row, noun, effect = "") {
   const refusal = model.refused?.prior === tried.trim() && model.refused.message;
   return card(
     { title: "Try another prior", note: `It changes this page only. ${effect}` },
-    slider("Rate", `${percent}%`, PERCENTS, percent, (to) => tryPrior(`${to}%:${Math.round(strength) || 10}`)),
-    slider("Worth", `${count(strength)} ${noun}s`, STRENGTHS, strength, (to) => tryPrior(`${percent}%:${to}`)),
+    slider("Rate", `${percent}%`, PERCENTS, percent, (to) =>
+      tryPrior(`${to}%:${Math.round(strength) || 10}`),
+    ),
+    slider("Worth", `${count(strength)} ${noun}s`, STRENGTHS, strength, (to) =>
+      tryPrior(`${percent}%:${to}`),
+    ),
     h(
       "div.entry",
       null,

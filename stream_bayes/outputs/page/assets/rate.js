@@ -36,7 +36,11 @@ export function show(model) {
     h(
       "div.columns",
       null,
-      fadingCard(model, row, { title: "The prior fades as trials grow", noun: "trial", height: 440 }),
+      fadingCard(model, row, {
+        title: "The prior fades as trials grow",
+        noun: "trial",
+        height: 440,
+      }),
       h("div.stack", null, priorCard(model, row, "trial"), beliefCard(row)),
     ),
     Object.keys(row.group).length > 0 && groupsCard(model),
@@ -74,7 +78,8 @@ function tiles(row) {
       "prior",
       "Prior's weight",
       format.weight(row.prior_weight),
-      fade !== null && (fade ? `5% after ${format.counted(fade, "more trial")}` : "the data have taken over"),
+      fade !== null &&
+        (fade ? `5% after ${format.counted(fade, "more trial")}` : "the data have taken over"),
     ),
   );
 }

@@ -12,7 +12,8 @@ export class Refusal extends Error {
   }
 }
 
-export const troubleOf = (error) => (error instanceof Refusal ? error.message : "The server doesn't answer.");
+export const troubleOf = (error) =>
+  error instanceof Refusal ? error.message : "The server doesn't answer.";
 
 export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
 export const useToken = (token) => sessionStorage.setItem(TOKEN, token);

@@ -1,7 +1,18 @@
 // Beliefs about a rate as curves, each scaled to its own peak.
 
-import { chart, colour, hovering, label, line, percentAxis, plain, shortened, tint } from "./chart.js";
+import {
+  chart,
+  colour,
+  hovering,
+  label,
+  line,
+  percentAxis,
+  plain,
+  shortened,
+  tint,
+} from "./chart.js";
 import { chance, groupKey, rate } from "./format.js";
+import { saved } from "./given.js";
 import { priorOf } from "./prior.js";
 import { card } from "./widgets.js";
 
@@ -9,6 +20,8 @@ const STEPS = 120;
 const EDGE = 1e-3;
 
 export function beliefCard(row) {
+  // A saved page has no control for the prior, which leaves more room.
+  const height = saved ? 390 : 190;
   const prior = priorOf(row);
   const likelihood = { alpha: row.successes + 1, beta: row.trials - row.successes + 1 };
   const beliefs = [
@@ -17,8 +30,16 @@ export function beliefCard(row) {
     row.mean !== null && { ...row, name: "Posterior", tone: "map", filled: true },
   ];
   return card(
-    { title: "Prior × likelihood → posterior", note: "Where each puts the rate, drawn to one height." },
-    shapesChart("Prior, likelihood and posterior", groupKey(row.group), 190, beliefs.filter(Boolean)),
+    {
+      title: "Prior × likelihood → posterior",
+      note: "Where each puts the rate, drawn to one height.",
+    },
+    shapesChart(
+      "Prior, likelihood and posterior",
+      groupKey(row.group),
+      height,
+      beliefs.filter(Boolean),
+    ),
   );
 }
 
@@ -46,7 +67,14 @@ function flag({ name, tone }, { x, y }, [low, high], row) {
   const along = (peak - low) / (high - low);
   const xanchor = along < 0.15 ? "left" : along > 0.85 ? "right" : "center";
   const words = top > 0.9 ? shortened(name) : along < 0.5 ? `← ${name}` : `${name} →`;
-  return label(words, tone, { x: peak, xanchor, yref: "paper", y: 1, yanchor: "bottom", yshift: 15 * row - 2 });
+  return label(words, tone, {
+    x: peak,
+    xanchor,
+    yref: "paper",
+    y: 1,
+    yanchor: "bottom",
+    yshift: 15 * row - 2,
+  });
 }
 
 function extent({ alpha, beta, posterior }, deviations) {
@@ -62,7 +90,10 @@ function commonRange(beliefs) {
   let [low, high] = [Math.min(...ends), Math.max(...ends)];
   const room = 3 * (high - low);
   for (const [from, to] of beliefs.filter((one) => one.isBackdrop).map((one) => extent(one, 2.5))) {
-    [low, high] = [Math.min(low, Math.max(from, low - room)), Math.max(high, Math.min(to, high + room))];
+    [low, high] = [
+      Math.min(low, Math.max(from, low - room)),
+      Math.max(high, Math.min(to, high + room)),
+    ];
   }
   const margin = (high - low) / 50 || 0.01;
   return [low - margin, high + margin];
@@ -79,25 +110,48 @@ function curve(belief, range) {
   const logDensity = (at) => (alpha - 1) * Math.log(at) + (beta - 1) * Math.log1p(-at);
   const logs = x.map(logDensity);
   // A peak beyond the edge still sets the height, or the edge would pass for the peak.
-  const top = Math.max(...logs, alpha > 1 && beta > 1 ? logDensity((alpha - 1) / (alpha + beta - 2)) : -Infinity);
-  return line(x, logs.map((log) => Math.exp(log - top)), tone, { dash }, {
-    name: plain(name),
-    ...(filled && { fill: "tozeroy", fillcolor: tint(tone, 0.15) }),
-    ...hovering(x, (at) => [`${name} at ${rate(x[at], 2)}`]),
-  });
+  const top = Math.max(
+    ...logs,
+    alpha > 1 && beta > 1 ? logDensity((alpha - 1) / (alpha + beta - 2)) : -Infinity,
+  );
+  return line(
+    x,
+    logs.map((log) => Math.exp(log - top)),
+    tone,
+    { dash },
+    {
+      name: plain(name),
+      ...(filled && { fill: "tozeroy", fillcolor: tint(tone, 0.15) }),
+      ...hovering(x, (at) => [`${name} at ${rate(x[at], 2)}`]),
+    },
+  );
 }
 
 function stems({ posterior, name, tone }) {
   const x = posterior.map((point) => point.rate);
   const top = Math.max(...posterior.map((point) => point.probability));
   const y = posterior.map((point) => point.probability / top);
-  return line(x, y, tone, {}, {
-    name: plain(name),
-    mode: "markers",
-    cliponaxis: false,
-    error_y: { symmetric: false, array: y.map(() => 0), arrayminus: y, width: 0, color: colour(tone) },
-    ...hovering(x, (at) => [`${name}: ${chance(posterior[at].probability)} on ${rate(x[at], 2)}`]),
-  });
+  return line(
+    x,
+    y,
+    tone,
+    {},
+    {
+      name: plain(name),
+      mode: "markers",
+      cliponaxis: false,
+      error_y: {
+        symmetric: false,
+        array: y.map(() => 0),
+        arrayminus: y,
+        width: 0,
+        color: colour(tone),
+      },
+      ...hovering(x, (at) => [
+        `${name}: ${chance(posterior[at].probability)} on ${rate(x[at], 2)}`,
+      ]),
+    },
+  );
 }
 
 const steps = (from, to) =>

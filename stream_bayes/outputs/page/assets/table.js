@@ -63,7 +63,15 @@ export function table(memory, columns, rows, { keyOf, chosen, pick, isShort } = 
       h(
         "table",
         { class: pick && "pickable", onkeydown: pick && moveFocus },
-        h("thead", null, h("tr", null, columns.map((column, at) => head(memory, column, at)))),
+        h(
+          "thead",
+          null,
+          h(
+            "tr",
+            null,
+            columns.map((column, at) => head(memory, column, at)),
+          ),
+        ),
         h("tbody", null, shown.slice(0, most).map(line)),
       ),
       shown.length > most &&
@@ -102,7 +110,11 @@ function filtered(rows, columns, filter) {
   if (!sought) return rows;
   const texts = columns.filter((column) => column.isText);
   return rows.filter((row) =>
-    texts.some((column) => String(column.value(row) ?? "").toLowerCase().includes(sought)),
+    texts.some((column) =>
+      String(column.value(row) ?? "")
+        .toLowerCase()
+        .includes(sought),
+    ),
   );
 }
 

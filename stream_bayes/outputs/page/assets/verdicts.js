@@ -21,7 +21,9 @@ export const toneOf = (row) => VERDICTS[row.verdict ?? "undecided"].tone;
 
 export function banner(row, subject, split) {
   const { tone, sign } = VERDICTS[row.verdict ?? "undecided"];
-  const lone = isControl(row) ? "No variant but the control has been seen." : "The control has no users.";
+  const lone = isControl(row)
+    ? "No variant but the control has been seen."
+    : "The control has no users.";
   const summary = row.summary ?? `Nothing to compare yet: ${lone}`;
   // A summary is a verdict, a colon and its figures. Only a name can hold an earlier colon.
   const [, verdict, figures] = summary.match(/^(.*): (.*)$/s);
@@ -32,7 +34,11 @@ export function banner(row, subject, split) {
     h(
       "div",
       null,
-      h("p.note", null, `${subject} · ${row.better} is better · ${format.counted(split.users, "user")} in the experiment`),
+      h(
+        "p.note",
+        null,
+        `${subject} · ${row.better} is better · ${format.counted(split.users, "user")} in the experiment`,
+      ),
       h("h2", null, verdict),
       h("p.figures", null, figures),
     ),
@@ -42,7 +48,8 @@ export function banner(row, subject, split) {
 export function experimentsCard(model, wholes, chosen) {
   const byExperiment = Map.groupBy(wholes, (row) => row.group.experiment);
   const rows = model.figures.experiments.filter((split) => byExperiment.has(split.experiment));
-  const comparisons = (split) => byExperiment.get(split.experiment).filter((row) => !isControl(row));
+  const comparisons = (split) =>
+    byExperiment.get(split.experiment).filter((row) => !isControl(row));
   const tally = (split) =>
     Object.entries(VERDICTS).flatMap(([verdict, { tone, words }]) => {
       const times = comparisons(split).filter((row) => row.verdict === verdict).length;
@@ -53,7 +60,10 @@ export function experimentsCard(model, wholes, chosen) {
     figureColumn("Split", "users"),
     textColumn(
       "verdicts",
-      (split) => tally(split).map(({ words }) => words).join(),
+      (split) =>
+        tally(split)
+          .map(({ words }) => words)
+          .join(),
       (split) => tally(split).map(({ tone, words }) => badge(tone, words)),
     ),
   ];
@@ -63,7 +73,9 @@ export function experimentsCard(model, wholes, chosen) {
       keyOf: (split) => split.experiment,
       chosen,
       pick: (split) =>
-        ask(model, { chosen: keyOf(comparisons(split)[0] ?? byExperiment.get(split.experiment)[0]) }),
+        ask(model, {
+          chosen: keyOf(byExperiment.get(split.experiment)[0]),
+        }),
       isShort: true,
     }),
   );
@@ -104,7 +116,8 @@ function comparisonsCard(model, name, fields, rows, head) {
     {
       ...column("difference", { minor: true, heading: "difference, in points" }),
       isCentred: true,
-      cell: (row) => row.difference_low === null ? format.NOTHING : interval(row, reach, decimals),
+      cell: (row) =>
+        row.difference_low === null ? format.NOTHING : interval(row, reach, decimals),
     },
     textColumn(
       "verdict",
@@ -114,7 +127,7 @@ function comparisonsCard(model, name, fields, rows, head) {
   ];
   return card(
     head,
-    table(memoryOf(model, name), columns, compared, {
+    table(memoryOf(model, name, name === "segments" ? { by: 0, sign: 1 } : {}), columns, compared, {
       keyOf,
       chosen: model.chosen,
       pick: (row) => ask(model, { chosen: keyOf(row) }),
@@ -125,7 +138,10 @@ function comparisonsCard(model, name, fields, rows, head) {
 
 const observed = (arm, decimals) =>
   arm
-    ? [format.rate(arm.mle, decimals), h("div.note", null, `${format.count(arm.successes)} of ${format.count(arm.trials)}`)]
+    ? [
+        format.rate(arm.mle, decimals),
+        h("div.note", null, `${format.count(arm.successes)} of ${format.count(arm.trials)}`),
+      ]
     : format.NOTHING;
 
 /** One scale for a table's intervals. The widest few run off it, or they would flatten the rest. */

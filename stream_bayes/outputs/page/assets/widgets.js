@@ -21,7 +21,12 @@ export const tile = (tone, label, value, note) =>
   );
 
 export const heading = (name, detail, note) =>
-  h("div.title", null, h("h1", null, name, detail && h("span", null, ` / ${detail}`)), h("p.note", null, note));
+  h(
+    "div.title",
+    null,
+    h("h1", null, name, detail && h("span", null, ` / ${detail}`)),
+    h("p.note", null, note),
+  );
 
 /** In a notebook's frame, a plain link to "#…" would lead to the notebook's own address. */
 export function link(hash, properties, ...children) {
