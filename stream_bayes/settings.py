@@ -36,7 +36,7 @@ class Settings:
             return super().__new__(cls)
 
     def __post_init__(self) -> None:
-        hints = get_type_hints(type(self))
+        hints = get_type_hints(type(self), include_extras=True)
         for field in dataclasses.fields(self):
             with setting_named(field.name):
                 value = msgspec.convert(getattr(self, field.name), hints[field.name])

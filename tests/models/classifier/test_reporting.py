@@ -8,6 +8,7 @@ from sklearn.metrics import mutual_info_score, precision_recall_fscore_support
 
 from stream_bayes import Classifier
 from stream_bayes.errors import ConfigError
+from tests.services import eventually
 
 
 def noisy(count, right=0.9, seed=0):
@@ -66,13 +67,23 @@ def test_a_copied_column_leads_dependence(taught):
         assert pair.information == pytest.approx(expected, abs=1e-8)
 
 
-@pytest.mark.parametrize(("pairs", "low", "high"), [(False, 0.4, 0.6), (True, 0.95, 1)])
-def test_only_pairs_can_learn_xor(taught, pairs, low, high):
-    bits = np.random.default_rng(0).integers(2, size=(2_000, 2))
-    stream = [{"a": a, "b": b, "y": a ^ b} for a, b in bits]
-    assert (
-        low < taught(stream, category=["a", "b"], pairs=pairs).report.scores["map"].accuracy < high
-    )
+def _xor(seed):
+    bits = np.random.default_rng(seed).integers(2, size=(1_000, 2))
+    return [{"a": a, "b": b, "y": a ^ b} for a, b in bits.tolist()]
+
+
+def test_without_pairs_xor_is_a_coin_toss(taught):
+    # Sampling noise tips each of the four cells for long stretches, so one run scores 25% to 75%.
+    models = [taught(_xor(seed), category=["a", "b"]) for seed in range(20)]
+    accuracies = [model.report.scores["map"].accuracy for model in models]
+    assert np.mean(accuracies) == pytest.approx(0.5, abs=0.1)
+    for a, b in itertools.product((0, 1), repeat=2):
+        chances = [model.predict(a=a, b=b).map["1"] for model in models]
+        assert np.mean(chances) == pytest.approx(0.5, abs=0.03)
+
+
+def test_pairs_learn_xor(taught):
+    assert taught(_xor(0), category=["a", "b"], pairs=True).report.scores["map"].accuracy > 0.95
 
 
 def test_precision_recall_and_accuracy_are_those_of_the_decisions_made(taught):
@@ -120,6 +131,27 @@ def test_a_rise_in_errors_is_drift_until_they_fall_again(taught):
     assert model.report.warnings[0].startswith("Drift")
     assert (served.accuracy, served.recent_accuracy) == pytest.approx((0.85, 0.6), abs=0.04)
     assert not model.learn(list(noisy(2_000))).report.drift
+
+
+def test_a_running_worker_logs_drift_once_and_exports_it(product, tmp_path):
+    (tmp_path / "app.toml").write_text(
+        'listen = "${LISTEN}"\nsources.clues.url = "http"\n'
+        'classifiers.guess = { label = "y", category = "a" }\n'
+    )
+    # A look that had to import river would count as slow, and put the next one off.
+    running = product("run", tmp_path / "app.toml", prelude="import river.drift").ready()
+    line = "guess: Drift: the share of wrong answers has risen."
+
+    def post(events):
+        running.post("/v1/sources/clues/events", json=events).raise_for_status()
+
+    post([*noisy(2_000), *noisy(1_000, right=0.6)])
+    eventually(lambda: line in running.err)
+    assert 'stream_bayes_classifier_drift{model="guess"} 1.0' in running.get("/metrics").text
+    # The line about this reject shows that the log has had another look.
+    post([*noisy(200, right=0.6), {"a": True}])
+    eventually(lambda: "y is missing" in running.err)
+    assert running.err.count(line) == 1
 
 
 def test_tidying_drops_old_blocks_and_changes_no_figure(taught):
@@ -178,6 +210,8 @@ def test_the_table_shows_how_much_worse_the_mle_does(cli):
         ({"text": "a", "smoothing": math.nan}, "smoothing: give a number from"),
         ({"text": ["a", "b"], "pairs": True}, "pairs: needs 2 to 64 category or number"),
         ({"text": "a", "costs": {"A": {"B": -1}}}, "costs: Expected `float` >= 0"),
+        ({"text": "a", "costs": {"A": {"B": math.nan}}}, "costs: Expected `float` >= 0"),
+        ({"text": "a", "max_values": 0}, "max_values: Expected `int` >= 1"),
         ({"text": "a", "costs": {"A": 5}}, "costs: Expected `object`"),
     ],
 )
