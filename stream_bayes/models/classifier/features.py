@@ -1,6 +1,7 @@
 """An event's features, as a text, a category or a bin for each of a layout's fields."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -92,7 +93,8 @@ def _raise_first(faults: Iterable[Fault]) -> None:
 def _is_plain_name(value: Any) -> bool:
     if type(value) is str:
         short = len(value) <= limits.NAME_BYTES // _MOST_BYTES_A_CHARACTER
-        return short and value.isprintable() and not _DECIMAL.fullmatch(value)
+        sound = short and value.isprintable() and unicodedata.is_normalized("NFC", value)
+        return sound and not _DECIMAL.fullmatch(value)
     return value is None or (type(value) in (int, bool) and abs(value) < 2**63)
 
 

@@ -28,12 +28,12 @@ class Joined(NamedTuple):
 def arrivals(
     keys: pl.Series, times: pl.Series, features: pl.DataFrame, labels: pl.Series
 ) -> pl.DataFrame:
-    """What each event brings. One with a label and no feature is a label alone."""
+    """What each event brings. One with a key, a label and no feature is a label alone."""
     is_blank = pl.all_horizontal(pl.all().is_null())
     packed = features.select(
         pl.when(~is_blank)
         .then(pl.struct(pl.all()).struct.json_encode())
-        .when(labels.is_null())
+        .when(labels.is_null() | keys.is_null())
         .then(pl.lit(_NO_FEATURES))
     )
     columns = {"key": keys, "time": times, "features": packed.to_series(), "label": labels}

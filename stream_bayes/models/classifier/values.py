@@ -24,8 +24,9 @@ _UNSPACED = (
 _TOKEN = re.compile(f"[^{_SPACES}{_SIGNS}{_UNSPACED}]+|[^{_SPACES}]")
 _DIGITS = re.compile("[0-9]+")
 _PAIRS = re.compile(f"(?=([{_UNSPACED}]{{2}}))")
-# What case folding does beyond lower-casing, in text that is NFKC.
-_FOLDS = {"ß": "ss", "ς": "σ"}
+# What case folding does beyond lower-casing, in text that is NFKC, and the curly quotes that
+# phones and word processors put in place of what was typed.
+_FOLDS = {"ß": "ss", "ς": "σ", "\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"'}
 
 _BINS_PER_DOUBLING = 8
 _BIN_OF_ONE = 10_000  # Puts the smallest float's bin above zero, which leaves the sign free.

@@ -137,3 +137,17 @@ def test_a_posted_event_holds_only_the_models_own_fields():
 def test_a_post_that_would_be_rejected_is_refused(key, arguments, message):
     with pytest.raises(InputError, match=message):
         Classifier(label="y", text="t", key=key)._event(*arguments)
+
+
+def test_features_and_labels_from_two_sources_join(cli, tmp_path):
+    (tmp_path / "asked.csv").write_text("id,t\n1,refund\n2,crash\n3,hello\n")
+    (tmp_path / "solved.csv").write_text("id,y\n2,bugs\n1,billing\n4,bugs\n")
+    (tmp_path / "app.toml").write_text(
+        'sources = { asked.url = "asked.csv", solved.url = "solved.csv" }\n'
+        'classifiers.team = { source = ["asked", "solved"], label = "y", text = "t", key = "id" }\n'
+    )
+    late = cli("run", "app.toml", "--until-end", "--json").json["models"]["team"]["late_labels"]
+    assert (late["waiting_features"], late["waiting_labels"]) == (1, 1)
+    assert (
+        cli("predict", "app.toml", "team", "-", stdin='{"t": "crash"}').json["decision"] == "bugs"
+    )

@@ -1,4 +1,5 @@
 import math
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -85,6 +86,14 @@ def test_an_event_without_a_label_is_rejected(taught):
     assert (report.events, report.rejects) == (1, {"y is missing": 2})
 
 
+def test_the_longest_text_is_learned_and_a_longer_one_is_rejected_alone(taught):
+    longest = "é" * (limits.TEXT_BYTES // 2)
+    stream = [{"t": longest, "y": "B"}, {"t": longest + "!", "y": "C"}, {"t": "x", "y": "A"}]
+    model = taught(stream, text="t")
+    assert model.report.rejects == {"t is over 1,048,576 bytes": 1}
+    assert (model.classes, model.predict(t=longest).decision) == ({"A": 1, "B": 1}, "B")
+
+
 def test_a_full_vocabulary_says_so_and_learning_goes_on(taught):
     model = taught([{"t": "a b", "y": "A"}, {"t": "c d e", "y": "B"}], text="t", max_values=3)
     model.learn([{"t": "a f", "y": "C"}] * 5)
@@ -123,6 +132,7 @@ def test_the_longest_names_fit_in_any_store(store_url):
         assert updater.predict("model", event).decision == event["y"]
 
 
+MANUAL = Path(__file__).parents[3] / "docs" / "naive-bayes.md"
 TARGETS = {
     "sms": ("sms", {"label": "type", "text": "text"}, 0.987, 0.070),
     "banking77": ("banking77", {"label": "category", "text": "text"}, 0.790, 1.05),
@@ -133,7 +143,7 @@ TARGETS = {
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_served_meets_its_target_at_any_batch_size(taught, public_data, target):
+def test_served_meets_its_target_at_any_batch_size_as_the_manual_says(taught, public_data, target):
     name, options, accuracy, log_loss = TARGETS[target]
     rows = pl.read_csv(public_data / f"{name}.csv.gz", infer_schema=False)
     if "text" not in options:
@@ -143,3 +153,5 @@ def test_served_meets_its_target_at_any_batch_size(taught, public_data, target):
     assert whole.report.scores["served"].log_loss <= log_loss
     for model in cut:
         assert model.tables() == whole.tables()
+    cells = (f"{one.accuracy:.1%} / {one.log_loss:.3f}" for one in whole.report.scores.values())
+    assert " | ".join(cells) in MANUAL.read_text("utf-8")

@@ -94,6 +94,13 @@ def test_one_value_has_many_spellings(taught, spelling):
     assert model.predict(c=spelling, x=spelling) == model.predict(c=1, x=1)
 
 
+@pytest.mark.parametrize("learned", ["café", "cafe\u0301"])
+@pytest.mark.parametrize("asked", ["café", "cafe\u0301"])
+def test_an_accent_may_be_a_character_of_its_own(taught, learned, asked):
+    model = taught([{"c": "tea", "y": "A"}, {"c": learned, "y": "B"}], category="c")
+    assert model.predict(c=asked).decision == "B"
+
+
 @pytest.mark.parametrize(
     ("features", "message"),
     [

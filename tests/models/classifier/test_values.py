@@ -15,6 +15,7 @@ from stream_bayes.models.classifier.values import bin_of, bin_range, bins_in, to
         ("Ｆｕｌｌ\u00a0ﬁt", "full fit"),
         ("Straße STRASSE ΟΔΟΣ οδος", "strasse οδοσ"),
         ("cafe\u0301 café", "café"),
+        ("\u201cIt\u2019s\u201d it's", "\" it ' s"),
         ("很好吃ok", "很 好 吃 很好 好吃 ok"),
         ("好，吃", "好 , 吃"),
         ("नमस्ते दुनिया।", "नमस्ते दुनिया ।"),
