@@ -4,6 +4,7 @@ import logging
 import re
 import sys
 import time
+from contextlib import suppress
 
 from rich.console import Console
 
@@ -25,4 +26,5 @@ def say(message: str) -> None:
 class StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created))
-        say(f"{when} {record.getMessage()}")
+        with suppress(OSError):  # The log may be on the disk that is full.
+            say(f"{when} {record.getMessage()}")

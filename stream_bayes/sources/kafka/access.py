@@ -61,6 +61,8 @@ class Access:
 
         def network(**given: Any) -> Any:
             networks.append(KafkaNetClient(NetworkSelector(client_id=thread_name), **given))
+            # kafka-python 3.0 drops this as a keyword, and would bring a deleted topic back.
+            networks[0].cluster.config["allow_auto_create_topics"] = False
             return networks[0]
 
         try:

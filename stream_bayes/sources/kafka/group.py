@@ -131,7 +131,6 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             group_id=self._group,
             partition_assignment_strategy=[self._assignor],
             enable_auto_commit=False,
-            allow_auto_create_topics=False,
             metrics_enabled=False,
             session_timeout_ms=session,
             heartbeat_interval_ms=min(session // 4, 1_000),

@@ -19,7 +19,6 @@ class PythonFetcher:
             isolation_level="read_committed",
             auto_offset_reset="none",
             enable_auto_commit=False,
-            allow_auto_create_topics=False,
             metrics_enabled=False,
             client_rack=options.client_rack,
             fetch_max_wait_ms=FETCH_WAIT_MS,

@@ -1,9 +1,14 @@
+from contextlib import closing
+
 import pytest
+from kafka import KafkaConsumer, TopicPartition
 
 from stream_bayes.errors import UnavailableError
+from stream_bayes.sources.kafka.access import Access
+from stream_bayes.sources.settings import SourceSettings
 from stream_bayes.sources.source import Bookmark, GapError
 from tests.services import eventually
-from tests.sources.kafka.reader import numbered
+from tests.sources.kafka.reader import PATIENT, numbered
 
 
 def accept(one):
@@ -78,3 +83,12 @@ def test_a_partition_that_ends_before_the_position_is_a_gap(broker, reader):
     one.bookmarks[f"kafka:{topic.name}/0"] = Bookmark(25, 25, "")
     with pytest.raises(GapError, match="read to offset 25, but now ends at 10"):
         one.to_the_end()
+
+
+def test_a_client_never_makes_the_broker_create_a_topic(broker):
+    access = Access(SourceSettings(url=f"kafka://{broker.address}/never-made", kafka=PATIENT))
+    with closing(access.connect(KafkaConsumer)) as consumer:
+        consumer.assign([TopicPartition("never-made", 0)])
+        consumer.poll(2_000)
+    with broker.admin() as admin:
+        assert "never-made" not in admin.list_topics()
