@@ -57,7 +57,8 @@ class Learning:
         columns = np.flatnonzero(pl.Series(self.classes).is_in(mirror.classes).to_numpy())
 
         def widened(counts: Floats) -> Floats:
-            wide = np.zeros((len(self.classes), *counts.shape[:-1]))
+            # An entry's classes are read together, so they lie together.
+            wide = np.zeros((len(self.classes), *counts.shape[:-1]), order="F")
             wide[columns] = counts.T
             return wide
 
@@ -69,7 +70,7 @@ class Learning:
         if not admitted.all():
             kept = admitted[found.entries]
             found = found._replace(entries=found.entries[kept], events=found.events[kept])
-        self._found, self._start = found, self._counts.copy()
+        self._found, self._start = found, self._counts.copy(order="F")
 
     def tests(self, smoothing: float) -> Iterator[Test]:
         """Learn every lesson, and give how each fared just before."""
