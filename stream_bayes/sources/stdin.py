@@ -7,37 +7,39 @@ import sys
 import time
 import uuid
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import BinaryIO
 
 from stream_bayes.errors import InputError, SourceError
 from stream_bayes.sources.file.any_reader import AnyReader
 from stream_bayes.sources.file.cursors import file_named
 from stream_bayes.sources.settings import Opening, SourceSettings
-from stream_bayes.sources.source import BEGINNING, Batch, Bookmarks, Source
+from stream_bayes.sources.source import BEGINNING, Batch, Bookmark, Bookmarks, Source
 
 # A pipe holds 64 KB, so a fast writer is given this long to fill a batch worth a commit.
 _GATHER_SECONDS = 0.1
+_UNREAD = Bookmark(BEGINNING, BEGINNING, "")
 
 
 class StdinSource(Source):
     def __init__(self, settings: SourceSettings, opening: Opening) -> None:
         self._path = None if settings.url == "-" else settings.url
         self._name = self._path or "stdin"
-        self._partition = f"stdin:{uuid.uuid4().hex[:12]}"
+        self._partition = _new_partition()
         self._reader = AnyReader(self._bytes, self._name, settings)
         self._stream: BinaryIO | None = None
-        self._closed = self._is_idle = False
+        self._closed = self._is_idle = self._rewound = False
         self._wait_until = 0.0
         self._reached = BEGINNING
         self._pending: Batch | None = None
         """Kept until it is committed, to be handed over again after a rewind."""
 
     def poll(self, bookmarks: Bookmarks, timeout: float) -> Sequence[Batch]:
+        if self._rewound:
+            self._resume(bookmarks().get(self._partition, _UNREAD))
+            self._rewound = False
         if self._pending:
-            stored = bookmarks().get(self._partition)
-            if stored is None or stored.resume < self._pending.end:
-                return [self._pending]
-            self._pending = None
+            return [self._pending]
         with file_named(self._name):
             self._is_readable(timeout if self._is_idle else 0)
             self._wait_until = time.monotonic() + _GATHER_SECONDS
@@ -50,13 +52,14 @@ class StdinSource(Source):
                 start, self._reached = self._reached, self._reader.position
                 self._pending = Batch(self._partition, start, self._reached, piece.records(offsets))
                 return [self._pending]
-            if self._closed and self._reached == BEGINNING:
+            if self._closed and not self._reader.position:
                 raise InputError("it is empty.")
         self.caught_up = self.exhausted = self._closed
         return []
 
     def rewind(self) -> None:
         """The batch that wasn't committed comes again."""
+        self._rewound = True
 
     def committed(self, batches: Sequence[Batch]) -> None:
         if batches:
@@ -66,6 +69,17 @@ class StdinSource(Source):
         self._reader.close()
         if self._path and self._stream:
             self._stream.close()
+
+    def _resume(self, stored: Bookmark) -> None:
+        if self._pending and stored.furthest >= self._pending.end:
+            self._pending = None
+        if stored.resume != (self._pending.start if self._pending else self._reached):
+            # A model was reset. What went before can't be read again, so all start a new partition.
+            self._partition = _new_partition()
+            if self._pending:
+                self._pending = replace(self._pending, partition=self._partition, start=BEGINNING)
+            else:
+                self._reached = BEGINNING
 
     def _opened(self) -> BinaryIO:
         if self._stream is None and self._path:
@@ -90,3 +104,7 @@ class StdinSource(Source):
         data = self._opened().read(most)
         self._closed = data == b""
         return data or b""
+
+
+def _new_partition() -> str:
+    return f"stdin:{uuid.uuid4().hex[:12]}"

@@ -86,3 +86,22 @@ def test_an_empty_pipe_says_so(run, pipe):
     pipe.close()
     with pytest.raises(InputError, match="stdin: it is empty"):
         run("-").read()
+
+
+@pytest.mark.parametrize("in_hand", [False, True])
+@pytest.mark.parametrize("models", [1, 2])
+def test_a_model_that_is_reset_goes_on_with_what_the_pipe_brings_next(run, pipe, models, in_hand):
+    reading = run("-", follow=True)
+    last = reading.add_model() if models == 2 else reading.tallies[0]
+    pipe.write(b'{"n":1}\n')
+    reading.keep_up()
+    pipe.write(b'{"n":2}\n')
+    if in_hand:
+        reading.source.poll(reading.bookmarks, 1)
+    last.positions, last.values = {}, []
+    reading.source.rewind()
+    reading.keep_up()
+    pipe.write(b'{"n":3}\n')
+    pipe.close()
+    assert reading.read().numbers == [1, 2, 3][-1 - models :]
+    assert last.values == ["2", "3"]
