@@ -20,8 +20,8 @@ def is_server(url: str) -> bool:
 
 class Database:
     def __init__(self, url: str, *, durable: bool = True) -> None:
-        if not is_server(url) and (scheme := re.match(r"[\w+]+://", url)):
-            raise ConfigError(f"store: {scheme[0]} is unknown. Give a path or postgresql://….")
+        if not is_server(url):
+            _check_is_path(url)
         self._url, self._durable = url, durable
         self.name = "the PostgreSQL store" if is_server(url) else url
         self._writers: list[Connection] = []
@@ -67,11 +67,7 @@ class Database:
             yield connection
             connection.commit()
         except BaseException:
-            try:
-                connection.rollback()
-                idle.append(connection)
-            except StreamBayesError:
-                connection.close()
+            _roll_back(connection, idle)
             raise
         idle.append(connection)
 
@@ -88,6 +84,10 @@ class Database:
                 # An idle connection may only have been cut by a restart that is over.
                 if not (was_idle and is_server(self._url)):
                     raise
+            except BaseException:
+                # After a Ctrl-C too: a database in memory would be lost with its connection.
+                _roll_back(connection, idle)
+                raise
             else:
                 return connection
 
@@ -103,3 +103,22 @@ class Database:
                 'store: PostgreSQL needs the "postgres" extra. Run `make install` in a clone.'
             ) from error
         return PostgresConnection(self._url)
+
+
+def _check_is_path(store: str) -> None:
+    advice = "Give a path or postgresql://…."
+    if not store:
+        raise ConfigError(f"store: it is empty. {advice}")
+    if scheme := re.match(r"[\w+]+://", store):
+        raise ConfigError(f"store: {scheme[0]} is unknown. {advice}")
+    # Taken for a path, its password would end up in an error, or in the name of a file.
+    if "://" in store or re.search(r"(?i)(^|[\s;])password\s*=", store):
+        raise ConfigError(f"store: this way to name a database is unknown. {advice}")
+
+
+def _roll_back(connection: Connection, idle: list[Connection]) -> None:
+    try:
+        connection.rollback()
+        idle.append(connection)
+    except StreamBayesError:
+        connection.close()

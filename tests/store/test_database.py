@@ -68,3 +68,19 @@ def test_a_password_never_reaches_an_error(postgres, password):
 def test_an_unknown_database_is_named_without_its_password():
     with pytest.raises(ConfigError, match=r"^store: mysql:// is unknown[^@]*$"):
         Database("mysql://me:secret@127.0.0.1/shop")
+
+
+@pytest.mark.parametrize(
+    "store",
+    [
+        "jdbc:postgresql://me:secret@127.0.0.1/shop",
+        " postgresql://me:secret@127.0.0.1/shop",
+        "host=127.0.0.1 user=me password=secret",
+    ],
+)
+def test_another_spelling_of_a_database_is_not_taken_for_a_file(store, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ConfigError, match="Give a path or postgresql://") as raised:
+        Database(store)
+    assert "secret" not in str(raised.value)
+    assert not list(tmp_path.iterdir())
