@@ -7,6 +7,8 @@ import polars as pl
 import pytest
 
 from stream_bayes import Classifier, ConfigError, InputError, Rate, Report, StoreError, Updater
+from stream_bayes.models.classifier.mirror import ClassifierMirror
+from stream_bayes.store.sqlite import SqliteConnection
 
 EVENTS = [
     {"at": datetime(2025, 1, day, tzinfo=UTC), "variant": variant, "converted": converted}
@@ -116,3 +118,23 @@ def test_a_closed_updater_says_so():
         pass
     with pytest.raises(StoreError, match="is closed"):
         updater.update(EVENTS)
+
+
+@pytest.mark.parametrize(
+    ("owner", "method"), [(SqliteConnection, "begin"), (ClassifierMirror, "add")]
+)
+def test_ctrl_c_in_a_notebook_loses_nothing_that_was_counted(monkeypatch, owner, method):
+    def interrupted(*arguments, **keywords):
+        whole(*arguments, **keywords)
+        raise KeyboardInterrupt
+
+    whole, events = getattr(owner, method), [{"x": "hi", "y": "a"}, {"x": "bye", "y": "b"}]
+    expected, updater = (Updater({"c": Classifier(label="y", text="x")}) for _ in range(2))
+    expected.update(events)
+    updater.update(events)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(owner, method, interrupted)
+        updater.update(events)
+    expected.update(events)
+    updater.update(events)
+    assert updater.report().to_dict() == expected.report().to_dict()

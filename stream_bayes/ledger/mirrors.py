@@ -52,8 +52,10 @@ class MirrorKeeper:
         return changes
 
     def apply(self, changes: Changes) -> None:
+        at, self._at = self._at, None  # As in `fetch`.
         for table, rows in changes:
             self.mirror.add(table, rows)
+        self._at = at
 
     def sync(self, connection: Connection, entry: Entry | None) -> Mirror:
         self.apply(self.fetch(connection, entry))
