@@ -1,15 +1,18 @@
 """Tying a config's models to a store's, and refusing counts that were made under other settings."""
 
 import json
+import logging
 from typing import Any
 
 from stream_bayes.config import Config
-from stream_bayes.errors import ConfigError
+from stream_bayes.errors import ConfigError, some_of
 from stream_bayes.store import catalog
 from stream_bayes.store.catalog import Entry
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.database import Database
+
+log = logging.getLogger(__name__)
 
 # The tables that every model has beside its own.
 EVENTS, REJECTS, FIELDS, GAPS = "_events", "_rejects", "_fields", "_gaps"
@@ -25,6 +28,7 @@ def open_accounts(database: Database, config: Config) -> dict[str, int]:
             fingerprint = config.fingerprint(name)
             if entry := account_of(connection, config, name):
                 known = json.loads(entry.fingerprint)["sources"]
+                _warn_of_renaming(name, known, fingerprint["sources"])
                 fingerprint["sources"] = known | fingerprint["sources"]
                 catalog.amend(connection, name, json.dumps(fingerprint))
                 ids[name] = entry.id
@@ -64,6 +68,18 @@ def reset(database: Database, name: str) -> None:
         catalog.remove(connection, name)
     with database.writing() as connection:
         catalog.sweep(connection)
+
+
+def _warn_of_renaming(model: str, stored: dict[str, Any], given: dict[str, Any]) -> None:
+    """Only a warning, since the new source may as well hold other events."""
+    gone = sorted(name for name in stored.keys() - given.keys() if "id" in stored[name])
+    new = sorted(name for name in given.keys() - stored.keys() if "id" in given[name])
+    if gone and new:
+        log.warning(
+            "%s: the ids that came from %s are not known under %s, so a repeat of one counts "
+            "again. If the source was only renamed, give it its old name back.",
+            *(model, some_of(gone), some_of(new)),
+        )
 
 
 def _first_change(stored: dict[str, Any], given: dict[str, Any]) -> tuple[str, Any, Any] | None:

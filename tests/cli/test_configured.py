@@ -102,3 +102,15 @@ def test_a_running_worker_counts_again_after_a_reset_and_can_be_backed_up(cli, s
     assert cli("reset", shop, "paid").code == 0
     eventually(lambda: events() == 5)
     assert worker.stop() == 0
+
+
+def test_renaming_a_source_warns_once_that_its_ids_stay_behind(cli, tmp_path):
+    def errors_under(name):
+        config = f'[sources.{name}]\nurl = "a.jsonl"\nid = "id"\n[rates.r]\nsuccess = "paid"'
+        (tmp_path / "a.toml").write_text(config)
+        return cli("run", "a.toml", "--until-end").err
+
+    append(tmp_path / "a.jsonl", [{"id": 1, "paid": True}])
+    assert errors_under("old") == ""
+    assert 'r: the ids that came from "old" are not known under "new"' in errors_under("new")
+    assert errors_under("new") == errors_under("old") == ""
