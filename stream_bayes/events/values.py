@@ -64,6 +64,13 @@ def text_of(column: pl.Series, decimal: str | None) -> pl.Series:
     return _apply(text, pl.when(tidy != "").then(tidy))
 
 
+def name_of(typed: str) -> str:
+    """A value that a setting names, spelled as `text_of` spells an event's."""
+    column = pl.Series([typed.encode(errors="replace").decode()])
+    name: str = text_of(column, None).fill_null("").item()
+    return name
+
+
 def number_of(column: pl.Series, decimal: str | None, *, points_may_group: bool = False) -> Parsed:
     """Finite numbers, and null for the rest. `points_may_group`: 1.234 is in doubt, as 1,234 is."""
     if column.dtype.is_integer():

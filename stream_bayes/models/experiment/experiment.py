@@ -13,6 +13,7 @@ from stream_bayes.errors import ConfigError, some_of
 from stream_bayes.events.conditions import Condition
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Fault, Mask
+from stream_bayes.events.values import name_of
 from stream_bayes.models.experiment.arms import Arms
 from stream_bayes.models.experiment.curves import arm_curve
 from stream_bayes.models.experiment.figures import ExperimentReport, ExperimentRow, Split
@@ -287,9 +288,9 @@ class Experiment(Model):
     def _exposure(self) -> list[Condition]:
         return conditions(self.exposure, "exposure")
 
-    @property
+    @cached_property
     def _control(self) -> str:
-        spelled = str(self.control).strip()
+        spelled = name_of(str(self.control))
         return spelled.lower() if isinstance(self.control, bool) else spelled
 
     @property

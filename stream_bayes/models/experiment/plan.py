@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.events.conditions import Condition
+from stream_bayes.events.values import name_of
 from stream_bayes.models.model import conditions
 from stream_bayes.settings import Names, Settings, about, parse_duration, setting_named
 from stream_bayes.stats.priors import parse_prior
@@ -50,20 +51,21 @@ def parse_splits(split: str | Mapping[str, Any] | None) -> dict[str | None, Weig
         return {}
     if isinstance(split, str) or not any(isinstance(one, str | dict) for one in split.values()):
         return {None: _shares(split)}
-    return {experiment: _shares(weights) for experiment, weights in split.items()}
+    return {name_of(experiment): _shares(weights) for experiment, weights in split.items()}
 
 
 def _shares(split: str | Mapping[str, Any]) -> Weights:
     try:
         if isinstance(split, str):
             pairs = [part.rsplit("=", 1) for part in split.split(",")]
-            given = [(name.strip(), weight.strip().removesuffix("%")) for name, weight in pairs]
+            given = [(name, weight.strip().removesuffix("%")) for name, weight in pairs]
         else:
             given = list(split.items())
-        weights = {name: float(weight) for name, weight in given}
+        weights = {name_of(str(name)): float(weight) for name, weight in given}
     except (ValueError, TypeError, AttributeError):
         raise ConfigError(f'"{split}" is not a split. Write it as A=50,B=50.') from None
-    if len(weights) < max(len(given), 2) or not all(0 < w < math.inf for w in weights.values()):
+    usable = all(weight > 0 for weight in weights.values()) and sum(weights.values()) < math.inf
+    if len(weights) < max(len(given), 2) or not usable:
         raise ConfigError(
             f'"{split}" needs two or more variants, each once, with a weight above 0.'
         )

@@ -156,3 +156,22 @@ def test_each_segments_history_ends_at_its_row_under_a_pooled_prior():
 def test_a_wrong_setting_is_named(settings, complaint):
     with pytest.raises(ConfigError, match=complaint):
         Experiment(**BASE | settings)
+
+
+@pytest.mark.parametrize("names", [("0.0", "1.0"), ("e\u0301", "o\u0302")])
+def test_a_variant_may_be_typed_as_the_events_spell_it(names):
+    control, other = names
+    counts, split = {control: (5, 90), other: (1, 10)}, f"{control}=9,{other}=1"
+    for settings in (
+        {"split": split},
+        {"split": {control: 9, other: 1}},
+        {"split": {control: split}, "experiment": "test"},
+    ):
+        found = updater_of(users(counts, test=control), control=control, **settings).report()["e"]
+        assert [(row.trials, row.verdict) for row in found.rows] == [(90, None), (10, "undecided")]
+        assert not found.warnings
+
+
+def test_weights_too_large_to_add_are_refused():
+    with pytest.raises(ConfigError, match="split: "):
+        Experiment(**BASE, split="A=1e308,B=1e308")
