@@ -188,7 +188,8 @@ def _tables(document: dict[str, Any], section: str) -> dict[str, dict[str, Any]]
 
 
 def _beside(config: Path, place: str) -> str:
-    return str(config.absolute().parent / Path(place).expanduser()) if is_path(place) else place
+    path = os.path.expanduser(place)  # noqa: PTH111  Path's raises on ~name.
+    return str(config.absolute().parent / path) if is_path(place) else place
 
 
 def _expanded(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """The commands. Each imports what is slow to load only when it runs, so `--help` is instant."""
 
+import io
 import logging
 import os
 import sys
@@ -19,7 +20,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log = logging.getLogger("stream_bayes")
     log.setLevel(logging.INFO)
     log.addHandler(handler := StderrHandler())
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Not every encoding has a table's bars.
     try:
+        _check_is_text(sys.argv[1:] if arguments is None else arguments)
         app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
         sys.stdout.flush()
     except CycloptsError as error:
@@ -29,8 +33,28 @@ def main(arguments: Sequence[str] | None = None) -> int:
         say(f"stream-bayes: {error}")
         return 2 if isinstance(error, ConfigError) else 1
     except BrokenPipeError:
-        # The reader has what it wanted, as `head` does. Keep the exit's flush from failing too.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_output()  # The reader has what it wanted, as `head` does.
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        say(f"stream-bayes: {place}{error.strerror or error}.")
+        try:
+            sys.stdout.flush()
+        except OSError:
+            _drop_output()
+        return 1
     finally:
         log.removeHandler(handler)
     return 0
+
+
+def _check_is_text(arguments: Sequence[str]) -> None:
+    for argument in arguments:
+        try:
+            argument.encode()
+        except UnicodeEncodeError:
+            raise ConfigError(f"{argument!a} is not UTF-8. Check the shell's locale.") from None
+
+
+def _drop_output() -> None:
+    """Keep the flush at exit from failing too."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

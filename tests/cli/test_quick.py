@@ -1,9 +1,13 @@
+import io
 import json
 import subprocess
 import sys
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
+
+from stream_bayes.cli import main
 
 EVENTS = "user,variant,status\n1,A,ok\n2,A,failed\n3,B,ok\n4,B,\n"
 RATE = ("rate", "events.csv", "--success", "status=ok")
@@ -67,6 +71,9 @@ def test_with_a_store_a_second_run_adds_only_what_is_new(cli, tmp_path, store_ur
         ((*EXPERIMENT, "--control", "C", "--goal", "status=ok"), 2, 'Seen: "A", "B"'),
         ((*EXPERIMENT, "--control", "A", "--goal", "staus=ok"), 2, 'Did you mean "status"?'),
         ((*EXPERIMENT, "--goal", "status=ok"), 2, "--control"),
+        ((*RATE, "--by", "r\udce9gion"), 2, "'r\\udce9gion' is not UTF-8"),
+        ((*RATE, "--store", ""), 2, "store: it is empty"),
+        ((*RATE, "--html", "x" * 300), 1, "File name too long"),
         (("rat",), 2, '"rate"'),
         (("run", "missing.toml"), 2, "missing.toml: No such file"),
     ],
@@ -105,3 +112,29 @@ def test_help_imports_nothing_slow(call):
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True)
     assert b"Usage" in done.stdout
     assert not {"river", "polars", "scipy", "numpy", "kafka"} & set(json.loads(done.stderr))
+
+
+def test_a_name_may_start_with_a_tilde(cli, tmp_path):
+    (tmp_path / "~events.csv").write_text(EVENTS)
+    (tmp_path / "a.toml").write_text(
+        'store = "~a.db"\n[sources.s]\nurl = "~events.csv"\n[rates.r]\nsuccess = "status=ok"'
+    )
+    assert "3 events" in cli("rate", "~events.csv", *RATE[2:]).out
+    assert "3 events" in cli("run", "a.toml", "--until-end").out
+    assert "~events.csv" in cli("init", "~events.csv").out
+    assert "no such file" in cli("rate", "~other.csv", *RATE[2:]).err
+
+
+def test_a_table_is_printed_where_its_signs_have_no_encoding(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(printed := io.BytesIO(), "latin-1"))
+    assert main(RATE) == 0
+    assert b"66.7%" in printed.getvalue()
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk_under_stdout_gets_one_line(tmp_path):
+    with Path("/dev/full").open("w") as full:
+        call = [sys.executable, "-m", "stream_bayes", *RATE, "--where", "variant=A"]
+        done = subprocess.run(call, stdout=full, stderr=subprocess.PIPE, cwd=tmp_path)
+    assert (done.returncode, done.stderr) == (1, b"stream-bayes: No space left on device.\n")

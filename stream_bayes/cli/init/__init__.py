@@ -1,5 +1,6 @@
 """The command that drafts a config from a source's first events."""
 
+import os
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -66,6 +67,7 @@ def _url_from(config: Path, source: str) -> str:
 
     if not is_path(source):
         return source
-    path, folder = Path(source).expanduser().absolute(), config.absolute().parent
+    path = Path(os.path.expanduser(source)).absolute()  # noqa: PTH111  Path's raises on ~name.
+    folder = config.absolute().parent
     is_beside = config != STDOUT and path.is_relative_to(folder)
     return f"./{path.relative_to(folder)}" if is_beside else str(path)

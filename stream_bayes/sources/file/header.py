@@ -60,6 +60,10 @@ def find_header(head: str, separator: str | None, final: bool) -> Header | None:
     skipped = 0
     if hint := _HINT.match(head):
         separator, skipped = separator or hint[1], hint.end()
+        if not separator.isascii() or separator in '"\r':
+            raise InputError(
+                f"its separator is {separator!r}. Save it with one ASCII character, such as ';'."
+            )
     readings = [
         reading
         for one in separator or SEPARATORS

@@ -77,7 +77,7 @@ def reading_order(file: File) -> tuple[list[str | int], int]:
 class Pattern:
     def __init__(self, typed: str) -> None:
         self.typed = typed
-        path = Path(typed).expanduser()
+        path = self._path = Path(os.path.expanduser(typed))  # noqa: PTH111  Path's raises on ~name.
         self.is_glob = bool(_WILDCARD.search(typed)) and not os.path.lexists(path)
         parts = path.parts
         # The folder of a config may have a bracket in its name, and is no pattern.
@@ -106,7 +106,7 @@ class Pattern:
         return self.is_glob and self._folder.is_dir()
 
     def nothing_found(self) -> SourceError:
-        path = Path(self.typed).expanduser()
+        path = self._path
         if os.path.isdir(path):  # noqa: PTH112  Unlike Path's, it never raises.
             example = path / f"*{_usual_suffix(path)}"
             return SourceError(f"{self.typed} is a folder. Name its files, as in '{example}'.")

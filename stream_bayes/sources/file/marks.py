@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from stream_bayes.errors import InputError
 from stream_bayes.sources.file.pieces import Piece
 
 WITNESSES = 8
@@ -64,7 +65,10 @@ class Mark(msgspec.Struct, frozen=True, array_like=True):
     """Whether the position is the end of the file as stamped."""
 
     def encode(self) -> str:
-        return msgspec.json.encode(self).decode()
+        try:
+            return msgspec.json.encode(self).decode()
+        except UnicodeEncodeError:
+            raise InputError("its path is not UTF-8. Rename it, or pipe it in.") from None
 
 
 def decode_mark(text: str) -> Mark:

@@ -140,3 +140,9 @@ def test_the_only_column_may_hold_its_own_name(run, saved):
 def test_a_bad_row_below_a_second_header_keeps_its_bytes(run, saved):
     reading = run(saved("e.csv", "n,m\n1,a\n n , m\n2,b,c\n3,c\n")).read()
     assert (reading.numbers, [row for _, row in reading.rejected]) == ([1, 3], [b"2,b,c"])
+
+
+@pytest.mark.parametrize("separator", ["§", '"'])
+def test_a_first_line_that_names_an_impossible_separator_is_refused(run, saved, separator):
+    with pytest.raises(InputError, match="one ASCII character"):
+        run(saved("a.csv", f"sep={separator}\nn{separator}m\n1{separator}a\n")).read()

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from stream_bayes.errors import InputError
 from stream_bayes.sources.source import GapError
 
 
@@ -287,3 +288,9 @@ def test_a_file_may_be_renamed_and_gzipped_under_its_glob(run, saved, tmp_path):
     append(path, lines(10))
     compress(path, path)
     assert reading.read().numbers == list(range(11))
+
+
+def test_a_name_that_is_not_utf8_is_refused(run, saved, tmp_path):
+    saved("caf\udce9.csv", "n\n1\n")
+    with pytest.raises(InputError, match="its path is not UTF-8"):
+        run(tmp_path / "*.csv").read()
