@@ -116,17 +116,17 @@ class Reporter:
         with setting_named("prior"):
             tried = None if prior is None else parse_prior(str(prior))
         with self._looking[name], self.database.reading() as connection:
-            entry, mirror = account_of(connection, self.config, name), None
+            account, mirror = account_of(connection, self.config, name), None
             if mirrored and (keeper := self._keepers.get(name)):
-                changes = keeper.fetch(connection, entry)
+                changes = keeper.fetch(connection, account)
                 with self._predicting[name]:
                     keeper.apply(changes)
                 mirror = keeper.mirror
-            number = entry.id if entry else 0  # No model has this id, so it has no rows.
+            number = account.id if account else 0  # No model has this id, so it has no rows.
             now, newest = self._clock(), Positions(connection, number).newest()
             end = now if self._following or newest == NO_TIME else newest
             stored = StoredCounts(connection, number)
-            stamp = (entry, tried, model._has_window() and end // MICROSECONDS)
+            stamp = (account, tried, model._has_window() and end // MICROSECONDS)
             view = View(name, end, tried, mirror)
             yield _Look(stored, Snapshot(stored, min(end, max(newest, 0))), view, stamp)
 

@@ -10,14 +10,12 @@ from stream_bayes.cli.presenting import rejects_of
 from stream_bayes.models.classifier.figures import ClassifierReport
 from stream_bayes.models.experiment.figures import ExperimentRow
 from stream_bayes.models.rate_rows import RateRow
-from stream_bayes.outputs.table import printable
+from stream_bayes.outputs.table import VERDICT_STYLES, bar_of, largest, printable
 from stream_bayes.report import NO_VALUE, Report
 
 _HEADINGS = ("trials", "MLE", "MAP", "prior's weight", "verdict")
 _WIDTH_OF_FIGURES = 54
 _LEAST_NAME_WIDTH = 12
-_BAR = 10
-_VERDICT_STYLES = {"better": "bold green", "worse": "bold red", "blocked": "bold yellow"}
 
 
 def digest(report: Report, height: int, width: int) -> Group:
@@ -36,7 +34,7 @@ def digest(report: Report, height: int, width: int) -> Group:
     for heading in _HEADINGS:
         grid.add_column(heading, justify="left" if heading == "verdict" else "right", no_wrap=True)
     for name, rows in rates.items():
-        for row in _largest(rows, most):
+        for row in largest(rows, most):
             grid.add_row(_name(name, row), *_figures(row))
         if not rows:
             grid.add_row(_line(name, "bold"), "0")
@@ -50,11 +48,6 @@ def _rows_each(sizes: Sequence[int], room: int) -> int:
     return next(fitting, 1)
 
 
-def _largest(rows: Sequence[RateRow], most: int) -> list[RateRow]:
-    by_size = sorted(range(len(rows)), key=lambda place: -rows[place].trials)
-    return [rows[place] for place in sorted(by_size[:most])]
-
-
 def _name(model: str, row: RateRow) -> Text:
     values = [NO_VALUE if value is None else value for value in row.group.values()]
     if isinstance(row, ExperimentRow) and values[0] == model:
@@ -63,11 +56,10 @@ def _name(model: str, row: RateRow) -> Text:
 
 
 def _figures(row: RateRow) -> list[str | Text]:
-    filled = round((row.prior_weight or 0) * _BAR)
-    weight = f"{'█' * filled}{'░' * (_BAR - filled)} {_percent(row.prior_weight, 0):>4}"
+    weight = f"{bar_of(row.prior_weight or 0)} {_percent(row.prior_weight, 0):>4}"
     verdict = (isinstance(row, ExperimentRow) and row.verdict) or ""
     estimates = (f"{_percent(rate):>6}" for rate in (row.mle, row.map))
-    return [f"{row.trials:,}", *estimates, weight, Text(verdict, _VERDICT_STYLES.get(verdict, ""))]
+    return [f"{row.trials:,}", *estimates, weight, Text(verdict, VERDICT_STYLES.get(verdict, ""))]
 
 
 def _accuracies(report: Report) -> Iterator[Text]:

@@ -19,6 +19,7 @@ SourceArgument = Annotated[
     ),
 ]
 ConfigArgument = Annotated[Path, Parameter(help="The TOML config.")]
+StoreArgument = Annotated[str, Parameter(help="A TOML config, or the store itself.")]
 
 
 @Parameter(name="*", group=Group.create_ordered("Reading events"))

@@ -7,12 +7,13 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from stream_bayes.cli.new_files import STDOUT, new_file
+from stream_bayes.cli.options import StoreArgument
 from stream_bayes.cli.terminal import say
 from stream_bayes.errors import ConfigError, did_you_mean
 
 
 def rejects(
-    config: Annotated[str, Parameter(help="A TOML config, or the store itself.")],
+    config: StoreArgument,
     model: str | None = None,
     /,
     *,
@@ -30,11 +31,10 @@ def rejects(
         json: Print the list as JSON.
     """
     from stream_bayes.cli import set_aside
-    from stream_bayes.cli.stores import open_to_read
-    from stream_bayes.cli.upkeep import _store_and_models
+    from stream_bayes.cli.stores import open_to_read, store_and_models
     from stream_bayes.store import catalog
 
-    store, configured = _store_and_models(config)
+    store, configured = store_and_models(config)
     with closing(open_to_read(store)) as database, database.reading() as connection:
         ids = {name: entry.id for name, entry in sorted(catalog.entries(connection).items())}
         if model is not None and model not in (known := {*ids, *configured}):

@@ -6,8 +6,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from stream_bayes.cli.terminal import say
+from stream_bayes.config import load_config
 from stream_bayes.errors import ConfigError
-from stream_bayes.store.database import IN_MEMORY, Database, is_server
+from stream_bayes.store.database import IN_MEMORY, Database
+from stream_bayes.store.sqlite import is_sqlite
 
 
 @contextmanager
@@ -38,5 +40,13 @@ def open_existing(store: str | None) -> Database:
     return Database(store)
 
 
+def store_and_models(place: str) -> tuple[str | None, list[str]]:
+    """From a config, its store and its models' names. From a store itself, no names."""
+    if "://" in place or is_sqlite(Path(place)):
+        return place, []
+    config = load_config(Path(place))
+    return config.store, list(config.models)
+
+
 def _exists(store: str) -> bool:
-    return is_server(store) or "://" in store or Path(store).exists()
+    return "://" in store or Path(store).exists()

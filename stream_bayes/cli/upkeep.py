@@ -1,16 +1,10 @@
 """The commands that look after a store."""
 
 from contextlib import closing
-from pathlib import Path
-from typing import Annotated
 
-from cyclopts import Parameter
-
-from stream_bayes.cli.options import ConfigArgument
+from stream_bayes.cli.options import ConfigArgument, StoreArgument
 from stream_bayes.cli.terminal import say
 from stream_bayes.errors import ConfigError, did_you_mean
-
-StoreArgument = Annotated[str, Parameter(help="A TOML config, or the store itself.")]
 
 
 def reset(config: StoreArgument, model: str, /) -> None:
@@ -19,10 +13,10 @@ def reset(config: StoreArgument, model: str, /) -> None:
     Args:
         model: The model's name. It may be one that the config no longer has.
     """
-    from stream_bayes.cli.stores import open_existing
+    from stream_bayes.cli.stores import open_existing, store_and_models
     from stream_bayes.ledger import accounts
 
-    store, configured = _store_and_models(config)
+    store, configured = store_and_models(config)
     with closing(open_existing(store)) as database:
         if model not in (known := {*configured, *accounts.names(database)}):
             raise ConfigError(f'there is no model "{model}".{did_you_mean(model, known)}')
@@ -58,21 +52,11 @@ def backup(config: StoreArgument, target: str, /) -> None:
     Args:
         target: A file that is not there yet, or an empty `postgresql://` database.
     """
-    from stream_bayes.cli.stores import open_existing
+    from stream_bayes.cli.stores import open_existing, store_and_models
     from stream_bayes.store.copying import copy_store
     from stream_bayes.store.database import Database
 
-    store, _ = _store_and_models(config)
+    store, _ = store_and_models(config)
     with closing(open_existing(store)) as source, closing(Database(target)) as copy:
         copy_store(source, copy)
     say(f"Copied to {copy.name}.")
-
-
-def _store_and_models(place: str) -> tuple[str | None, list[str]]:
-    from stream_bayes.config import load_config
-    from stream_bayes.store.sqlite import is_sqlite
-
-    if "://" in place or is_sqlite(Path(place)):
-        return place, []
-    config = load_config(Path(place))
-    return config.store, list(config.models)

@@ -7,7 +7,7 @@ from typing import Any
 from stream_bayes.config import Config
 from stream_bayes.errors import ConfigError, some_of
 from stream_bayes.store import catalog
-from stream_bayes.store.catalog import Entry
+from stream_bayes.store.catalog import Account
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.database import Database
@@ -26,27 +26,27 @@ def open_accounts(database: Database, config: Config) -> dict[str, int]:
         catalog.lock(connection)
         for name in sorted(config.models):
             fingerprint = config.fingerprint(name)
-            if entry := account_of(connection, config, name):
-                known = json.loads(entry.fingerprint)["sources"]
+            if account := account_of(connection, config, name):
+                known = json.loads(account.fingerprint)["sources"]
                 _warn_of_renaming(name, known, fingerprint["sources"])
                 fingerprint["sources"] = known | fingerprint["sources"]
                 catalog.amend(connection, name, json.dumps(fingerprint))
-                ids[name] = entry.id
+                ids[name] = account.id
             else:
                 catalog.remove(connection, name)
                 ids[name] = catalog.add(connection, name, json.dumps(fingerprint))
     return ids
 
 
-def account_of(connection: Connection, config: Config, name: str) -> Entry | None:
-    """A model's entry, or None if it has yet to count anything under these settings."""
-    entry = catalog.entries(connection).get(name)
-    if entry is None:
+def account_of(connection: Connection, config: Config, name: str) -> Account | None:
+    """A model's account, or None if it has yet to count anything under these settings."""
+    account = catalog.entries(connection).get(name)
+    if account is None:
         return None
-    change = _first_change(json.loads(entry.fingerprint), config.fingerprint(name))
+    change = _first_change(json.loads(account.fingerprint), config.fingerprint(name))
     if change is None:
-        return entry
-    if not StoredCounts(connection, entry.id).plain(EVENTS).get(COUNTED):
+        return account
+    if not StoredCounts(connection, account.id).plain(EVENTS).get(COUNTED):
         return None
     setting, was, now = change
     way_out = "give the model a new name" if config.path else "use another store"

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import polars as pl
 
 from stream_bayes.models.model import Mirror, Model
-from stream_bayes.store.catalog import Entry
+from stream_bayes.store.catalog import Account
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
 
@@ -30,16 +30,16 @@ class MirrorKeeper:
         self._at: tuple[int, int] | None = None
         self.mirror = self._empty()
 
-    def fetch(self, connection: Connection, entry: Entry | None) -> Changes:
+    def fetch(self, connection: Connection, account: Account | None) -> Changes:
         """What to `apply` to reach this snapshot. When far behind, it swaps in a new mirror."""
         at, self._at = self._at, None  # If this fails halfway, the next call loads afresh.
         changes: Changes = []
-        if entry is None:
+        if account is None:
             self.mirror = self._empty() if at else self.mirror
             return changes
-        counts = StoredCounts(connection, entry.id)
-        behind = entry.version - at[1] if at and at[0] == entry.id else None
-        logged = counts.changes_after(entry.version - behind) if behind else []
+        counts = StoredCounts(connection, account.id)
+        behind = account.version - at[1] if at and at[0] == account.id else None
+        logged = counts.changes_after(account.version - behind) if behind else []
         if len(logged) == behind:
             changes = _decoded(logged)
         else:
@@ -48,7 +48,7 @@ class MirrorKeeper:
                 if not table.startswith("_"):
                     loaded.add(table, counts.totals(table))
             self.mirror = loaded
-        self._at = (entry.id, entry.version)
+        self._at = (account.id, account.version)
         return changes
 
     def apply(self, changes: Changes) -> None:
@@ -57,8 +57,8 @@ class MirrorKeeper:
             self.mirror.add(table, rows)
         self._at = at
 
-    def sync(self, connection: Connection, entry: Entry | None) -> Mirror:
-        self.apply(self.fetch(connection, entry))
+    def sync(self, connection: Connection, account: Account | None) -> Mirror:
+        self.apply(self.fetch(connection, account))
         return self.mirror
 
     def _empty(self) -> Mirror:

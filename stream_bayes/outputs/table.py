@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.segment import Segment
@@ -24,14 +24,20 @@ from stream_bayes.report import (
 MOST_ROWS = 200
 _NOTHING = "–"
 _BAR = 10
-_WORD_STYLES = {"better": "bold green", "worse": "bold red", "blocked": "bold yellow"}
+VERDICT_STYLES = {"better": "bold green", "worse": "bold red", "blocked": "bold yellow"}
 _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _UNBOUNDED = 100_000
+_Part = TypeVar("_Part", bound=Part)
 
 
 def printable(text: str) -> str:
     """Text with the characters that would command a terminal spelled out."""
     return _UNPRINTABLE.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+def bar_of(share: float) -> str:
+    filled = round(share * _BAR)
+    return "█" * filled + "░" * (_BAR - filled)
 
 
 class ReportTables:
@@ -52,7 +58,7 @@ class ReportTables:
             yield from (Text(f"Warning: {printable(one)}", "yellow") for one in model.warnings)
 
     def _fitted(self, table: Table, console: Console, options: ConsoleOptions) -> RenderResult:
-        parts = _largest(table.parts, self._most_rows)
+        parts = largest(table.parts, self._most_rows)
         if not parts:
             return
         roomy = options.update_width(_UNBOUNDED)
@@ -73,7 +79,8 @@ def _events(model: ModelReport) -> str:
     return ", ".join([f"{model.events:,} event{'s' * (model.events != 1)}", *others])
 
 
-def _largest(parts: Sequence[Part], most: int) -> Sequence[Part]:
+def largest(parts: Sequence[_Part], most: int) -> list[_Part]:
+    """Those with most trials, in their order."""
     by_size = sorted(range(len(parts)), key=lambda place: -getattr(parts[place], "trials", 0))
     return [parts[place] for place in sorted(by_size[:most])]
 
@@ -110,7 +117,7 @@ def _columns(
             for field in fields
         ]
         joint = " to " if figure.unit == "difference" else " – "
-        cells = [Text(cell, _WORD_STYLES.get(cell, "")) for cell in _joined(ends, joint)]
+        cells = [Text(cell, VERDICT_STYLES.get(cell, "")) for cell in _joined(ends, joint)]
         yield figure.heading or heading, cells, figure.unit == "word"
 
 
@@ -153,8 +160,7 @@ def _number(value: Any, figure: Figure, decimals: int, *, bar: bool) -> str:
             return ">99.9%" if value > 0.999 else "<0.1%" if value < 0.001 else f"{value:.1%}"
         case "weight":
             share = "<0.1%" if 0 < value < 0.001 else f"{value:.{int(0 < value < 0.0995)}%}"
-            filled = round(value * _BAR)
-            return f"{'█' * filled}{'░' * (_BAR - filled)} {share:>5}" if bar else share
+            return f"{bar_of(value)} {share:>5}" if bar else share
         case "number":
             return f"{value:,.3f}"
     return printable(str(value))

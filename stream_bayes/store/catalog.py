@@ -6,7 +6,7 @@ from stream_bayes.store.connection import Connection
 from stream_bayes.store.schema import PRIMARY_KEYS
 
 
-class Entry(NamedTuple):
+class Account(NamedTuple):
     id: int
     """Never used again after a reset, so a worker that missed the reset can't add to the new."""
     fingerprint: str
@@ -18,9 +18,9 @@ def store_id(connection: Connection) -> str:
     return str(connection.run("SELECT id FROM stream_bayes")[0][0])
 
 
-def entries(connection: Connection) -> dict[str, Entry]:
+def entries(connection: Connection) -> dict[str, Account]:
     found = connection.run("SELECT name, id, fingerprint, version FROM models")
-    return {name: Entry(*entry) for name, *entry in found}
+    return {name: Account(*account) for name, *account in found}
 
 
 def lock(connection: Connection) -> None:
@@ -29,20 +29,18 @@ def lock(connection: Connection) -> None:
 
 
 def add(connection: Connection, name: str, fingerprint: str) -> int:
-    number: int = connection.run("UPDATE stream_bayes SET models = models + 1 RETURNING models")[0][
-        0
-    ]
+    [(number,)] = connection.run("UPDATE stream_bayes SET models = models + 1 RETURNING models")
     connection.run("INSERT INTO models VALUES (?, ?, ?, 0)", name, number, fingerprint)
-    return number
+    return int(number)
 
 
 def amend(connection: Connection, name: str, fingerprint: str) -> None:
     connection.run("UPDATE models SET fingerprint = ? WHERE name = ?", fingerprint, name)
 
 
-def remove(connection: Connection, name: str) -> bool:
+def remove(connection: Connection, name: str) -> None:
     """Forget a model. Its rows are for `sweep`, in a later transaction, which can't deadlock."""
-    return bool(connection.run("DELETE FROM models WHERE name = ? RETURNING id", name))
+    connection.run("DELETE FROM models WHERE name = ?", name)
 
 
 def sweep(connection: Connection) -> None:
