@@ -79,7 +79,11 @@ class Ledger:
         bookmarks = {}
         for partition in {partition for positions in models for partition in positions}:
             places = sorted(positions.get(partition, unread) for positions in models)
-            bookmarks[partition] = Bookmark(places[0].reached, places[-1].reached, places[-1].mark)
+            first, last = places[-1], places[0]
+            behind = (one.reached for one in places if BEGINNING < one.reached < first.reached)
+            bookmarks[partition] = Bookmark(
+                last.reached, first.reached, first.mark, next(behind, None)
+            )
         return bookmarks
 
     def commit(self, source: str, batch: Batch) -> list[str]:

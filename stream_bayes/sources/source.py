@@ -20,6 +20,8 @@ class Bookmark(NamedTuple):
     """The furthest `end` that any model has reached."""
     mark: str
     """The `mark` of the batch that reached `furthest`."""
+    hindmost: int | None = None
+    """The least `end` of the models that have read any of it, if that is short of `furthest`."""
 
 
 Bookmarks = Callable[[], Mapping[str, Bookmark]]

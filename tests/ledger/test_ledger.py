@@ -4,6 +4,8 @@ import pytest
 
 from stream_bayes import Classifier, ConfigError, Experiment, Rate
 from stream_bayes.ledger import accounts
+from stream_bayes.sources.kafka.cluster import Extent, Layout
+from stream_bayes.sources.kafka.gaps import find_gaps
 from stream_bayes.sources.source import BEGINNING, Gap
 from stream_bayes.store.positions import PositionMovedError
 from stream_bayes.store.rejects import Rejects
@@ -135,3 +137,12 @@ def test_a_report_is_reused_while_the_counts_stand_still(books):
     assert ledger.report() is first
     ledger.commit([NO])
     assert ledger.report().rows[0].mle == 0.5
+
+
+def test_a_new_model_does_not_hide_what_expired_ahead_of_a_slow_one(books):
+    rate, partition = Rate(success="c"), "kafka:t/0"
+    books({"slow": rate, "fast": rate}).commit([{"c": 1}] * 5, partition=partition)
+    books({"fast": rate}).commit([{"c": 1}] * 15, partition=partition)
+    bookmark = books({"slow": rate, "fast": rate, "new": rate}).ledger.bookmarks("s")[partition]
+    [gap] = find_gaps("t", Layout("", {0: Extent(10, 30, 30)}), {0: bookmark})
+    assert "offsets 5 to 9" in gap.description

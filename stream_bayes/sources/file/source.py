@@ -102,7 +102,7 @@ class FileSource(Source):
     def _stored(self, bookmarks: Bookmarks) -> list[Partition]:
         known = [
             Partition(decode_mark(mark), self._sightings.get(name, Sighting()), resume, furthest)
-            for name, (resume, furthest, mark) in bookmarks().items()
+            for name, (resume, furthest, mark, _) in bookmarks().items()
             if name.startswith("file:")
         ]
         return [partition for partition in known if partition.mark.sheet == self._sheet]

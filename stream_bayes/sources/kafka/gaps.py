@@ -38,7 +38,9 @@ def _gap(
     if extent is None:
         return None
     # A model that has read nothing has missed nothing: it starts at the first offset there is.
-    wanted = bookmark.furthest if bookmark.resume == BEGINNING else bookmark.resume
+    wanted = bookmark.resume
+    if wanted == BEGINNING:
+        wanted = bookmark.furthest if bookmark.hindmost is None else bookmark.hindmost
     if wanted < extent.first:
         lost = f"Retention removed offsets {wanted} to {extent.first - 1} of {name} unread"
         return Gap(name, extent.first, topic_id, lost)
