@@ -98,7 +98,7 @@ def test_the_key_headers_and_timestamp_are_fields(broker, reader):
     columns = one.batches[0].records.decode(["$key", "$headers.kind", "$timestamp"]).columns
     assert columns["$key"].to_list() == ["ann", None]
     assert columns["$headers.kind"].to_list() == ["buy", None]
-    assert [int(stamp) for stamp in columns["$timestamp"]] == [1234, 5678]
+    assert columns["$timestamp"].dt.epoch("ms").to_list() == [1234, 5678]
 
 
 def test_a_record_larger_than_a_fetch_is_read(broker, reader):
