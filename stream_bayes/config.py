@@ -130,6 +130,8 @@ def is_lessons(source: str) -> bool:
 
 
 def load_config(path: Path) -> Config:
+    if str(path).startswith(("postgresql:/", "postgres:/")):  # It may hold a password.
+        raise ConfigError("name a TOML config here. A store goes in the config, or in --store.")
     with setting_named(str(path)):
         try:
             document = _expanded(tomllib.loads(path.read_text(encoding="utf-8-sig")))

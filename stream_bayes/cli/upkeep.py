@@ -24,11 +24,14 @@ def reset(config: StoreArgument, model: str, /) -> None:
     say(f'"{model}" is reset. It will count what its sources still hold.')
 
 
-def skip_gap(config: ConfigArgument, source: str | None = None, /) -> None:
+def skip_gap(
+    config: ConfigArgument, source: str | None = None, /, *, store: str | None = None
+) -> None:
     """Accept that some events are gone for good, record that, and let reading go on.
 
     Args:
         source: The source that has stopped. By default, all that have a gap.
+        store: Use this store in place of the config's.
     """
     from stream_bayes.cli.stores import open_existing
     from stream_bayes.config import load_config
@@ -38,7 +41,7 @@ def skip_gap(config: ConfigArgument, source: str | None = None, /) -> None:
     loaded = load_config(config)
     if source is not None and source not in loaded.sources:
         raise ConfigError(f'there is no source "{source}".{did_you_mean(source, loaded.sources)}')
-    with closing(open_existing(loaded.store)) as database:
+    with closing(open_existing(store or loaded.store)) as database:
         feeds = Worker(Ledger(loaded, database), follow=False).feeds
         gaps = [gap for feed in feeds if source in (None, feed.name) for gap in feed.skip_gaps()]
     for gap in gaps:

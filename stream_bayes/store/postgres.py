@@ -1,5 +1,6 @@
 """PostgreSQL: one store for many workers, in a schema of its own."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +13,7 @@ from stream_bayes.store.connection import Columns, Rows
 
 _ARRAY_TYPES = {str: "text", int: "bigint", bytes: "bytea"}
 _MIGRATION_LOCK = 0x5B_BA7E5
+_MOST_IDLE_SECONDS = 600
 _CONNECTION_DEFAULTS = {
     "application_name": "stream-bayes",
     "connect_timeout": 5,
@@ -23,7 +25,7 @@ _CONNECTION_DEFAULTS = {
 # The two timeouts free the other workers from one that froze while it held locks.
 _SESSION = """
     SET search_path = stream_bayes;
-    SET idle_in_transaction_session_timeout = '10s';
+    SET idle_in_transaction_session_timeout = '{idle_ms:.0f}ms';
     SET lock_timeout = '15s';
     SET jit = off
 """
@@ -31,6 +33,8 @@ _SESSION = """
 
 class PostgresConnection:
     locks_rows = True
+    _idle_seconds = 10.0
+    """Doubles when it has cost this process a batch, or a slow one would never be stored."""
 
     def __init__(self, url: str) -> None:
         self.types = {"text": 'TEXT COLLATE "C"', "bytes": "BYTEA", "clustered": ""}
@@ -47,12 +51,21 @@ class PostgresConnection:
         settings: dict[str, Any] = {**_CONNECTION_DEFAULTS, **given, "client_encoding": "UTF8"}
         with _translated():
             self._postgres = psycopg.connect(autocommit=True, **settings)
-        self.run(_SESSION)
+        self._busy_at, self._writing = time.monotonic(), False
+        self.run(_SESSION.format(idle_ms=self._idle_seconds * 1_000))
 
     def run(self, sql: str, *values: object) -> Rows:
-        with _translated():
-            cursor = self._postgres.execute(sql.replace("?", "%s"), values or None)
-            return cursor.fetchall() if cursor.description else []
+        idle = time.monotonic() - self._busy_at
+        try:
+            with _translated():
+                cursor = self._postgres.execute(sql.replace("?", "%s"), values or None)
+                return cursor.fetchall() if cursor.description else []
+        except UnavailableError:
+            if self._writing and idle > self._idle_seconds:
+                PostgresConnection._idle_seconds = min(2 * self._idle_seconds, _MOST_IDLE_SECONDS)
+            raise
+        finally:
+            self._busy_at = time.monotonic()
 
     def each(self, sql: str, columns: Columns, *values: object) -> Rows:
         if not columns[0]:
@@ -69,6 +82,7 @@ class PostgresConnection:
     def begin(self, *, write: bool) -> None:
         if write:
             self.run("BEGIN ISOLATION LEVEL READ COMMITTED")
+            self._writing = True
         else:
             # A reader holds no locks, and a large report may take a while between queries.
             self.run(
@@ -85,8 +99,10 @@ class PostgresConnection:
 
     def commit(self) -> None:
         self.run("COMMIT")
+        self._writing = False
 
     def rollback(self) -> None:
+        self._writing = False
         self.run("ROLLBACK")
 
     def close(self) -> None:

@@ -114,3 +114,10 @@ def test_renaming_a_source_warns_once_that_its_ids_stay_behind(cli, tmp_path):
     assert errors_under("old") == ""
     assert 'r: the ids that came from "old" are not known under "new"' in errors_under("new")
     assert errors_under("new") == errors_under("old") == ""
+
+
+def test_a_store_given_as_a_config_is_not_echoed(cli):
+    outcome = cli("show", "postgresql://me:hunter2@db/counts")
+    assert outcome.code == 2
+    assert "--store" in outcome.err
+    assert "hunter2" not in outcome.err

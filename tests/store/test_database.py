@@ -1,11 +1,13 @@
 import sqlite3
-from contextlib import closing
+import time
+from contextlib import closing, suppress
 
 import pytest
 
-from stream_bayes import ConfigError, Rate, StoreError, StreamBayesError, Updater
+from stream_bayes import ConfigError, Rate, StoreError, StreamBayesError, UnavailableError, Updater
 from stream_bayes.store import schema
 from stream_bayes.store.database import Database
+from stream_bayes.store.postgres import PostgresConnection
 
 
 def test_a_store_from_a_newer_release_is_refused(store_url):
@@ -84,3 +86,24 @@ def test_another_spelling_of_a_database_is_not_taken_for_a_file(store, tmp_path,
         Database(store)
     assert "secret" not in str(raised.value)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_batch_that_outlasts_postgresqls_patience_is_stored_on_a_later_try(
+    postgres_url, monkeypatch
+):
+    def store_slowly():
+        with database.writing() as connection:
+            connection.run("INSERT INTO inboxes VALUES ('slow', 1)")
+            time.sleep(0.5)
+
+    Database(postgres_url).close()
+    monkeypatch.setattr(PostgresConnection, "_idle_seconds", 0.2)
+    with closing(Database(postgres_url)) as database:
+        with pytest.raises(UnavailableError):
+            store_slowly()
+        for _ in range(4):
+            with suppress(UnavailableError):
+                store_slowly()
+                break
+        with database.reading() as connection:
+            assert connection.run("SELECT name FROM inboxes") == [("slow",)]
