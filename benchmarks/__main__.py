@@ -10,16 +10,18 @@ SUBJECTS = [
     *("kafka_rates", "awkward", "file_rates", "users", "text", "one_event", "growth"),
     *("freshness", "workers", "serving", "peeking"),
 ]
+ONLY_BY_NAME = ["many_users"]
 
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(SUBJECTS))
+    known = SUBJECTS + ONLY_BY_NAME
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(known))
     parser.add_argument("--rounds", type=int, default=3, help="runs of each contender")
     parser.add_argument("--scale", type=float, default=1.0, help="share of the full sizes")
     options = parser.parse_args(arguments)
-    if unknown := set(options.names) - set(SUBJECTS):
-        parser.error(f"no benchmark is named {min(unknown)}. There are: {', '.join(SUBJECTS)}.")
+    if unknown := set(options.names) - set(known):
+        parser.error(f"no benchmark is named {min(unknown)}. There are: {', '.join(known)}.")
     if options.rounds < 1 or options.scale <= 0:
         parser.error("--rounds and --scale must be above 0.")
 

@@ -103,11 +103,14 @@ def _run(*command):
 
 
 def _checked(name, result, work):
-    groups = sorted(result.counts.keys() | work.counts.keys())
-    for group in groups:
-        if (got := result.counts.get(group)) != (right := work.counts.get(group)):
-            raise RuntimeError(f"{name} counted {got} for {group}, and the events hold {right}.")
+    check(name, result.counts, work.counts)
     return result
+
+
+def check(name, counts, recount):
+    for group in sorted(counts.keys() | recount.keys()):
+        if (got := counts.get(group)) != (right := recount.get(group)):
+            raise RuntimeError(f"{name} counted {got} for {group}, and the events hold {right}.")
 
 
 @contextmanager

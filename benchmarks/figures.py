@@ -44,4 +44,4 @@ def ratios(above, below, of="speed"):
 
 def number(value):
     rounded = float(f"{value:.3g}")
-    return f"{rounded:,.0f}" if rounded >= 100 else f"{value:#.3g}"
+    return f"{rounded:,.0f}" if rounded >= 100 or not rounded else f"{value:#.3g}"

@@ -19,7 +19,7 @@ NINE_MORE = {
 
 
 def run(bench):
-    trials = events.trials(bench.size(2_000_000))
+    trials = events.trials(bench.size(3_000_000))
     with bench.file(trials) as path:
         work = Work(path, len(trials), events.rate_counts(trials))
         results = bench.race(

@@ -10,17 +10,17 @@ FROM, TO = 0.3, 0.9
 
 
 class Meter:
-    """Reads the CPU clock of the whole process as the count passes FROM, and then TO."""
+    """Reads the CPU clock of the whole process as the count passes each end of a stretch."""
 
-    def __init__(self, events):
+    def __init__(self, events, stretch=(FROM, TO)):
         self.events, self.seen = int(events), 0
-        self._marks, self._next = [], self.events * FROM
+        self._marks, (self._next, self._last) = [], (self.events * share for share in stretch)
 
     def count(self, events=1):
         self.seen += events
         if self.seen >= self._next:
             self._marks.append((self.seen, time.process_time(), time.perf_counter()))
-            self._next = self.events * TO if len(self._marks) == 1 else float("inf")
+            self._next = self._last if len(self._marks) == 1 else float("inf")
 
     def publish(self, counts):
         if len(self._marks) < 2 or self._marks[0][0] == self._marks[1][0]:

@@ -14,13 +14,17 @@ def meter_sources(meter):
 
     def open_metered(*arguments):
         source = open_source(*arguments)
-        committed = source.committed
+        poll, committed = source.poll, source.committed
+
+        def start(*arguments):
+            meter.count(0)
+            return poll(*arguments)
 
         def count(batches):
             committed(batches)
             meter.count(sum(len(batch.records.offsets) for batch in batches))
 
-        source.committed = count
+        source.poll, source.committed = start, count
         return source
 
     worker.open_source = open_metered
@@ -29,7 +33,8 @@ def meter_sources(meter):
 if __name__ == "__main__":
     # As the command itself does. Here polars is imported before it has had the chance.
     os.environ.update(POLARS_MAX_THREADS="1", OPENBLAS_NUM_THREADS="1")
-    meter = Meter(sys.argv[1])
+    # Its clients fetch so far ahead that any shorter stretch would leave out some of their work.
+    meter = Meter(sys.argv[1], stretch=(0, 1))
     meter_sources(meter)
     if code := main(sys.argv[2:]):
         sys.exit(code)

@@ -24,7 +24,7 @@ def run(bench):
         *("Arms", "Base rate", "The verdict", "Chance above 95%", "Target"),
     )
     for arms, rate in cases:
-        [(by_verdict, by_chance)] = _watch(tests, [rate] * arms, [_USERS_PER_ARM], _any_winner)
+        [(by_verdict, by_chance)] = watch(tests, [rate] * arms, [_USERS_PER_ARM], any_winner)
         shares = (f"{by_verdict:.1%}", f"{by_chance:.1%}")
         row(arms, f"{rate:.0%}", *shares, verdict(100 * by_verdict, "under", 5))
     heading(
@@ -34,7 +34,7 @@ def run(bench):
     for arms, rate in cases:
         rates = [rate] * (arms - 1) + [rate * (1 + _LIFT)]
         users = _users_for_one_look(rate, rates[-1])
-        found = _watch(tests, rates, [users, 2 * users, 3 * users], _last_arm_wins)
+        found = watch(tests, rates, [users, 2 * users, 3 * users], last_arm_wins)
         shares = [*found[:, 0], found[0, 1]]
         row(arms, f"{rate:.0%}", number(users), *(f"{share:.1%}" for share in shares))
 
@@ -44,15 +44,15 @@ def _users_for_one_look(a, b):
     return round((1.96 + 0.8416) ** 2 * (a * (1 - a) + b * (1 - b)) / (a - b) ** 2)
 
 
-def _any_winner(leads):
+def any_winner(leads):
     return np.abs(leads).max(axis=-1)
 
 
-def _last_arm_wins(leads):
+def last_arm_wins(leads):
     return leads[..., -1]
 
 
-def _watch(tests, rates, horizons, strongest):
+def watch(tests, rates, horizons, strongest):
     """For each horizon, the share of tests that each rule has stopped by then.
 
     Judging every look would take hours. So each test is judged at the one look where the rule

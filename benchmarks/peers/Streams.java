@@ -26,12 +26,22 @@ public class Streams {
 
     static final ObjectReader READER = new ObjectMapper().readerFor(Event.class);
     static final List<Mark> marks = new ArrayList<>();
-    static final CountDownLatch done = new CountDownLatch(1);
+    static CountDownLatch done;
+    static final long WARM_UP = 1_500_000, MOST_PASSES = 5;
     static long events, seen;
 
     public static void main(String[] args) throws Exception {
-        var url = URI.create(args[0]);
         events = Long.parseLong(args[1]);
+        // The JIT compiler is start-up too, so a short topic is read more than once.
+        for (int pass = 0; pass < MOST_PASSES && events * (pass + 0.3) < WARM_UP; pass++) run(args, false);
+        run(args, true);
+    }
+
+    static void run(String[] args, boolean timed) throws Exception {
+        var url = URI.create(args[0]);
+        seen = 0;
+        marks.clear();
+        done = new CountDownLatch(1);
         var builder = new StreamsBuilder();
         var cells = builder
             .stream(url.getPath().substring(1), Consumed.with(Serdes.ByteArray(), Serdes.ByteArray()))
@@ -58,7 +68,7 @@ public class Streams {
             streams.start();
             done.await();
             Thread.sleep(100); // The last event is on its way into the store.
-            publish(streams.store(
+            if (timed) publish(streams.store(
                 StoreQueryParameters.fromNameAndType("counts", QueryableStoreTypes.keyValueStore())));
             streams.close();
             streams.cleanUp();

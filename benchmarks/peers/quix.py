@@ -12,7 +12,12 @@ from benchmarks.meter import Meter
 
 def run(count, counts, regroup=None):
     """Call `count(event, state)` for every event, and publish `counts`."""
-    url, meter = urlsplit(sys.argv[1]), Meter(sys.argv[2])
+    url, meter = urlsplit(sys.argv[1]), Meter(sys.argv[2], stretch=(0, 1))
+
+    def group_of(event):
+        # Most events may be regrouped before the first is counted, so the meter starts here.
+        meter.count(0)
+        return regroup(event)
 
     def step(event, state):
         count(event, state)
@@ -33,7 +38,7 @@ def run(count, counts, regroup=None):
         )
         events = app.dataframe(app.topic(url.path[1:]))
         if regroup:
-            events = events.group_by(regroup, name="group")
+            events = events.group_by(group_of, name="group")
         events.update(step, stateful=True)
         app.run()
     meter.publish(counts)

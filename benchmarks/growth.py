@@ -1,0 +1,55 @@
+"""What ten times the events or groups cost, in time and memory. All is read from files."""
+
+import time
+
+from benchmarks import events
+from benchmarks.contenders import RATE, Work, ours
+from benchmarks.figures import figure, heading, ratios
+from stream_bayes import Rate, Updater
+
+
+def run(bench):
+    million = bench.size(1_000_000)
+    compare(bench, "events", {size: events.trials(size) for size in (million, 10 * million)})
+
+    few = bench.size(10_000)
+    grouped = {groups: events.trials(million, groups=groups) for groups in (few, 10 * few)}
+    compare(bench, "groups", grouped, memory_target=())
+    small, large = ([*_report_seconds(trials, bench.rounds)] for trials in grouped.values())
+    figure(f"A report of {10 * few:,} groups, CPU seconds", large)
+    growth = [more / less for less, more in zip(small, large, strict=True)]
+    figure("Its time ÷ that of a tenth", growth, "at most", 11)
+
+
+def compare(
+    bench,
+    what,
+    frames,
+    models=RATE,
+    recount=events.rate_counts,
+    rounds=None,
+    memory_target=("at most", 1.2),
+):
+    (few, small), (many, large) = frames.items()
+    with bench.file(small) as small_path, bench.file(large) as large_path:
+        less = Work(small_path, len(small), recount(small))
+        more = Work(large_path, len(large), recount(large))
+        contenders = {few: lambda: ours(less, models), many: lambda: ours(more, models)}
+        results = bench.race(contenders, rounds)
+    heading(f"Ten times the {what}")
+    for size, runs in results.items():
+        figure(f"{size:,} {what}, events per CPU-second", [run.speed for run in runs])
+        figure(f"{size:,} {what}, peak MB", [run.megabytes for run in runs])
+    slower = ratios(results[few], results[many])
+    figure("Time", [ratio * more.events / less.events for ratio in slower], "at most", 11)
+    figure("Memory", ratios(results[many], results[few], of="megabytes"), *memory_target)
+
+
+def _report_seconds(trials, rounds):
+    with Updater({"rate": Rate(**RATE["rates.rate"])}, time="timestamp") as updater:
+        updater.update(trials)
+        for _ in range(rounds):
+            updater.update(trials.tail(1))  # Otherwise the last report is reused.
+            started = time.process_time()
+            updater.report()
+            yield time.process_time() - started
