@@ -20,9 +20,13 @@ from stream_bayes.worker import Worker
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.25
+_LARGE_BLOCK_BYTES = 16 * 2**20
 
 
 def run_session(config: Config, output: OutputFlags, *, follow: bool) -> None:
+    # Once glibc has freed a block this large, it reuses smaller ones from batch to batch, and
+    # doesn't have the kernel map each afresh. See M_MMAP_THRESHOLD in mallopt(3).
+    bytes(_LARGE_BLOCK_BYTES)
     with open_to_count(config.store) as database:
         worker = Worker(Ledger(config, database), follow=follow)
         reporter = Reporter(config, database, following=follow)

@@ -39,6 +39,13 @@ def column_of(values: Sequence[Any], decimal: str | None) -> pl.Series:
     return pl.Series(texts, dtype=pl.String)
 
 
+def chained(columns: Sequence[pl.Series], decimal: str | None) -> pl.Series:
+    """What `column_of` gives for the values of these columns, one after another."""
+    if len({column.dtype for column in columns}) == 1:
+        return pl.concat(columns, rechunk=True)
+    return column_of([value for column in columns for value in column.to_list()], decimal)
+
+
 def text_or_hex(value: bytes | None) -> str | None:
     """Bytes that are no text, such as a binary UUID, still tell one id from another."""
     if value is None:

@@ -56,7 +56,11 @@ class _Batch:
         return self.once("tidy", field, lambda column: is_tidy(column, self.reading.decimal))
 
     def presence(self, field: str) -> Mask:
-        return self.once("has", field, lambda column: presence_of(column, tidy=self.is_tidy(field)))
+        def convert(column: pl.Series) -> Mask:
+            # Times are seldom read as text, so asking whether they are tidy would save nothing.
+            return presence_of(column, tidy=field != self.reading.time and self.is_tidy(field))
+
+        return self.once("has", field, convert)
 
     def text(self, field: str) -> pl.Series:
         def convert(column: pl.Series) -> pl.Series:

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from stream_bayes.events.cells import column_of
+from stream_bayes.events.cells import chained, column_of
 from stream_bayes.events.paths import BAD_JSON, value_at
 from stream_bayes.events.values import mask_of
 
@@ -20,6 +20,8 @@ from stream_bayes.events.values import mask_of
 _PLAIN = re.compile(r"[A-Za-z0-9_$ -]+")
 _DECLARABLE = re.compile(r'[^"\\\x00-\x1f\ud800-\udfff]*')
 _SPACE = r"(?:\s|\\+(?:[tnr]|u[0-9a-fA-F]{4}))"
+# So few that what is decoded is still in the CPU's cache when it becomes columns.
+_LINES_AT_ONCE = 4_000
 
 Path = tuple[str, ...]
 
@@ -42,6 +44,19 @@ def pick_fields(lines: Sequence[bytes], fields: Sequence[str], decimal: str | No
     A struct reads the fields that are where their names say. The few records in which a field
     may be elsewhere, under another spelling or in JSON held as text, are decoded whole.
     """
+    starts = range(0, len(lines) or 1, _LINES_AT_ONCE)
+    parts = [_pick_some(lines[start : start + _LINES_AT_ONCE], fields, decimal) for start in starts]
+    return Picked(
+        {field: chained([part.columns[field] for part in parts], decimal) for field in fields},
+        {
+            start + row: reason
+            for start, part in zip(starts, parts, strict=True)
+            for row, reason in part.unread.items()
+        },
+    )
+
+
+def _pick_some(lines: Sequence[bytes], fields: Sequence[str], decimal: str | None) -> Picked:
     plan = _plan(tuple(fields))
     rows, misfits = _decode_each(plan, lines)
     whole = _Whole(lines)

@@ -47,11 +47,12 @@ def changed_states(
     """These facts as states, less those that are stored already."""
     states = (
         facts.with_columns(line=pl.concat_str("time", "fact", separator="\t"))
-        .group_by("key")
+        .sort("key", "line")
+        .group_by("key", maintain_order=True)
         .agg(facts=pl.col("line"), since=since)
-        .with_columns(pl.col("facts").list.sort().list.join("\n"))
+        .with_columns(pl.col("facts").list.join("\n"))
     )
-    return states.join(stored, on=["key", "facts"], how="anti")
+    return states.join(stored, on=["key", "facts"], how="anti", maintain_order="left")
 
 
 def unpack(states: pl.DataFrame) -> pl.DataFrame:

@@ -11,7 +11,7 @@ from stream_bayes.store.connection import Columns, Rows
 _ROWS_PER_STATEMENT = 500
 _BUSY_SECONDS = 10
 _WAL_BYTES = 16 * 2**20
-_CACHE_KIB = 32 * 1024
+_CACHE_KIB = 96 * 1024
 _PASSING = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR}
 
 

@@ -25,14 +25,18 @@ class States:
                 *self._place,
             )
         # A subquery per key is an index look-up whatever the planner believes of the table.
+        # The LIMIT cuts nothing. It keeps the planner from running the subquery twice.
         found = self._connection.each(
-            """SELECT column1,
-                (SELECT facts FROM states WHERE model = ? AND space = ? AND key = column1)
-            FROM {rows}""",
+            """SELECT * FROM (
+                SELECT column1,
+                    (SELECT facts FROM states WHERE model = ? AND space = ? AND key = column1) AS f
+                FROM {rows} LIMIT 2000000000
+            ) AS looked_up WHERE f <> ''
+            """,
             in_order,
             *self._place,
         )
-        return _frame([state for state in found if state[1]])
+        return _frame(found)
 
     def remember(self, states: pl.DataFrame) -> None:
         """Store `key`, `facts` and `since` for keys that were recalled."""
