@@ -138,7 +138,12 @@ def rate_warnings(rows: Sequence[RateRow], fields: Iterable[str]) -> list[str]:
         for row in rows
         if row.mean is not None and (row.prior_conflict or 0) < surprising
     ]:
-        warnings.append(f"The data contradict the prior{_among(conflicts)}. Try another prior.")
+        way_out = (
+            "Try another prior."
+            if any(row.successes for row in rows)
+            else "Nothing has counted as a success: check how that is spelt, letter case included."
+        )
+        warnings.append(f"The data contradict the prior{_among(conflicts)}. {way_out}")
     for field in fields:
         warnings += case_twins(name for row in rows if (name := row.group.get(field)))
     return warnings

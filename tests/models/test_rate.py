@@ -72,6 +72,16 @@ def test_a_prior_that_rules_the_data_out_says_so():
     assert "rules the data out" in found.warnings[0]
 
 
+@pytest.mark.parametrize(
+    ("success", "way_out"),
+    [("status=OK", "Nothing has counted as a success"), ("status=ok", "Try another prior")],
+)
+def test_with_no_success_at_all_the_condition_is_suspected_before_the_prior(success, way_out):
+    events = [{"status": "ok"}, {"status": "failed"}] * 200
+    (warning,) = report(events, success=success, prior="95%:100").warnings
+    assert way_out in warning
+
+
 def test_a_value_that_is_neither_yes_nor_no_is_rejected_with_its_reason():
     values = [True, "TRUE", 1, 1.0, "yes", 0, "no", "maybe", None]
     found = report([{"converted": value} for value in values], success="converted")
