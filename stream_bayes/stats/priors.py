@@ -68,7 +68,10 @@ def parse_prior(text: str) -> Prior:
     except ValueError:
         raise ConfigError(f'"{text}" is not a prior. Write {_FORMS}.') from None
     if not (0 <= rate <= 1 and strength >= 0):
-        raise ConfigError(f'"{text}" needs a rate from 0% to 100% and a strength of 0 or more.')
+        raise ConfigError(
+            f'"{text}" needs a rate from 0% to 100% and a strength of 0 or more. '
+            "Write it as 5%:100 or 0.05:100."
+        )
     return _beta(text, 1 + strength * rate, 1 + strength * (1 - rate))
 
 

@@ -37,6 +37,11 @@ def test_a_wrong_prior_is_quoted_back(text):
         parse_prior(text)
 
 
+def test_a_percentage_without_its_sign_is_shown_the_form():
+    with pytest.raises(ConfigError, match="Write it as 5%:100"):
+        parse_prior("95:100")
+
+
 @given(st.lists(st.sampled_from([*":,=%.-015e", "beta", "discrete", "inf", "nan"])).map("".join))
 def test_any_text_is_a_proper_prior_or_a_config_error(text):
     try:
