@@ -34,6 +34,7 @@ def source_of(ledger: Ledger, name: str, inbox: Inbox, *, follow: bool) -> Sourc
         name=name,
         follow=follow,
         models=config.models_of(name),
+        fields=config.fields_of(name),
         store_id=ledger.store_id,
         mailbox=inbox,
     )

@@ -31,6 +31,10 @@ class Metadata(NamedTuple):
     """In milliseconds; None or negative where a record has none."""
 
 
+def is_metadata(field: str) -> bool:
+    return field.partition(".")[0] in _METADATA
+
+
 class MessageRecords(JsonRecords):
     def __init__(
         self,
@@ -53,7 +57,7 @@ class MessageRecords(JsonRecords):
         super().__init__(lines, offsets, reading, unread)
 
     def decode(self, fields: Sequence[str]) -> Decoded:
-        outside = [field for field in fields if field.partition(".")[0] in _METADATA]
+        outside = [field for field in fields if is_metadata(field)]
         decoded = super().decode([field for field in fields if field not in outside])
         for field in outside:
             part = field.partition(".")[0]

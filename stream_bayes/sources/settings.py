@@ -53,3 +53,5 @@ class Opening:
     mailbox: Mailbox
     models: Sequence[str] = ()
     """The models that read the source. Only workers with the same ones may share it out."""
+    fields: Sequence[str] | None = None
+    """All that will be decoded, if that is known. A source may drop the rest."""

@@ -1,6 +1,8 @@
 """Fetching with confluent-kafka."""
 
+import time
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import Any
 
@@ -13,8 +15,9 @@ from stream_bayes.sources.kafka.failures import MAY_NOT_READ
 from stream_bayes.sources.kafka.fetching import FETCH_WAIT_MS, MOST_RECORDS, OutOfRangeError, Run
 from stream_bayes.sources.kafka.options import LIBRDKAFKA_NAMES, uses_sasl
 
-# `consume` waits this long unless it gets all that it asks for.
+# How long a fetch waits for more after its first record.
 _GATHER_SECONDS = 0.1
+_HANDFUL = 2_000
 _FIXED = {
     # It needs a group's name even though it joins none.
     "group.id": "stream-bayes",
@@ -42,8 +45,8 @@ _LASTING = {
 
 
 class ConfluentFetcher:
-    def __init__(self, access: Access, starts: dict[int, int]) -> None:
-        self._url, options = access.url, access.options
+    def __init__(self, access: Access, starts: dict[int, int], *, with_metadata: bool) -> None:
+        self._url, options, self._with_metadata = access.url, access.options, with_metadata
         config: dict[str, Any] = {"bootstrap.servers": access.brokers, **_FIXED}
         config |= {
             theirs: value
@@ -65,25 +68,34 @@ class ConfluentFetcher:
         self._consumer.assign([TopicPartition(access.topic, *start) for start in starts.items()])
 
     def fetch(self, timeout: float) -> dict[int, Run]:
-        try:
-            messages = self._consumer.consume(1, timeout)
-            if messages:
-                messages += self._consumer.consume(MOST_RECORDS - 1, _GATHER_SECONDS)
-        except KafkaException as error:
-            raise UnavailableError(f"{self._url}: {error.args[0].str()}") from error
-        ends = {}
-        if notices := list(filter(Message.error, messages)):
-            ends = self._ends(notices)
-            messages = [message for message in messages if message.error() is None]
-        records: dict[Any, list[Message]] = defaultdict(list, {p: [] for p in ends})
-        for partition, some in groupby(messages, Message.partition):
-            records[partition] += some
-        return {
-            partition: _run(ends.get(partition, 0), some) for partition, some in records.items()
-        }
+        gathered: dict[Any, _Gathered] = defaultdict(_Gathered)
+        for messages in self._handfuls(timeout):
+            if notices := list(filter(Message.error, messages)):
+                for ended, end in self._ends(notices).items():
+                    gathered[ended].end = end
+                messages = [message for message in messages if message.error() is None]
+            for partition, some in groupby(messages, Message.partition):
+                gathered[partition].add(list(some), self._with_metadata)
+        return {partition: records.run() for partition, records in gathered.items()}
 
     def close(self) -> None:
         self._consumer.close()
+
+    def _handfuls(self, timeout: float) -> Iterator[list[Message]]:
+        """A few at a time, so that each message is used and freed while in the CPU's cache."""
+        try:
+            if not (first := self._consumer.consume(1, timeout)):
+                return
+            yield first
+            deadline = time.monotonic() + _GATHER_SECONDS
+            for _ in range(MOST_RECORDS // _HANDFUL):
+                # Once the time is up, only what is there already is taken.
+                messages = self._consumer.consume(_HANDFUL, max(deadline - time.monotonic(), 0))
+                yield messages
+                if len(messages) < _HANDFUL:
+                    return
+        except KafkaException as error:
+            raise UnavailableError(f"{self._url}: {error.args[0].str()}") from error
 
     def _ends(self, notices: list[Any]) -> dict[int, int]:
         """The ends of partitions that were reached, past any markers."""
@@ -102,15 +114,26 @@ class ConfluentFetcher:
         return ends
 
 
-def _run(end: int, records: list[Any]) -> Run:
-    offsets: list[Any] = list(map(Message.offset, records))
-    return Run(
-        max(end, offsets[-1] + 1) if offsets else end,
-        offsets,
-        list(map(Message.value, records)),
-        Metadata(
-            message_keys=lambda: list(map(Message.key, records)),
-            headers=lambda: [record.headers() for record in records],
-            timestamps=lambda: [record.timestamp()[1] for record in records],
-        ),
-    )
+class _Gathered:
+    """One partition's share of a fetch."""
+
+    def __init__(self) -> None:
+        self.end = 0
+        self._offsets: list[Any] = []
+        self._values: list[Any] = []
+        self._messages: list[Any] = []
+
+    def add(self, messages: list[Message], with_metadata: bool) -> None:
+        self._offsets += map(Message.offset, messages)
+        self._values += map(Message.value, messages)
+        self.end = max(self.end, self._offsets[-1] + 1)
+        if with_metadata:
+            self._messages += messages
+
+    def run(self) -> Run:
+        def each(read: Callable[[Message], Any]) -> Callable[[], list[Any]]:
+            return lambda: list(map(read, self._messages)) or [None] * len(self._values)
+
+        timestamps = each(lambda message: message.timestamp()[1])
+        metadata = Metadata(each(Message.key), each(Message.headers), timestamps)
+        return Run(self.end, self._offsets, self._values, metadata)

@@ -71,8 +71,9 @@ class KafkaOptions(Settings):
     fetch_max_bytes: Bytes = field(
         default=4 * 2**20, metadata=about("The compressed bytes in one fetch")
     )
+    # As large as a whole fetch, since one long batch costs the store less than several short ones.
     max_partition_fetch_bytes: Bytes = field(
-        default=2**20, metadata=about("The compressed bytes of one partition in one fetch")
+        default=4 * 2**20, metadata=about("The compressed bytes of one partition in one fetch")
     )
 
     def _check(self) -> None:

@@ -1,13 +1,15 @@
 """A topic as a source. The store says where to read from; Kafka's own offsets only echo it."""
 
+import gc
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from hashlib import sha256
 
 from stream_bayes.errors import ConfigError, SourceError, UnavailableError
 from stream_bayes.events.avro import AvroValues
-from stream_bayes.events.messages import MessageRecords
+from stream_bayes.events.messages import MessageRecords, is_metadata
 from stream_bayes.sources.kafka.access import Access
 from stream_bayes.sources.kafka.cluster import Cluster, Layout
 from stream_bayes.sources.kafka.fetching import NO_METADATA, Fetcher, OutOfRangeError, Run
@@ -32,7 +34,7 @@ class KafkaSource(Source):
         self._settings, self._opening = settings, opening
         self._access = Access(settings)
         self._topic = self._access.topic
-        self._new_fetcher = _fetcher_of(settings.client)
+        self._new_fetcher = _fetcher_of(settings.client, opening.fields)
         self._avro = AvroValues(Registry(settings.registry).schema) if settings.registry else None
         self._pace = Pace(settings.url, has_faster_client=settings.client != "confluent")
         self._cluster: Cluster | None = None
@@ -185,7 +187,7 @@ class KafkaSource(Source):
             return empty
         left = self._pace.rest(timeout) if self._opening.follow else timeout
         started = time.monotonic()
-        with self._asking_brokers():
+        with self._asking_brokers(), _collector_paused():
             fetched = fetcher.fetch(left)
             runs = {p: run for p, run in fetched.items() if run.end > self._next_offset(p)}
             self._pace.fetched(runs.values(), time.monotonic() - started, self.lag or 0)
@@ -217,6 +219,16 @@ class KafkaSource(Source):
             self._member.publish(offsets)
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A client makes an object per record, which the garbage collector would scan many times."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
 def _told(gaps: list[Gap]) -> str:
     descriptions = list(dict.fromkeys(gap.description for gap in gaps))
     others = f", and {len(descriptions) - 1} more like it" if descriptions[1:] else ""
@@ -224,7 +236,9 @@ def _told(gaps: list[Gap]) -> str:
     return f"{descriptions[0]}{others}. {way_on}."
 
 
-def _fetcher_of(client: str) -> Callable[[Access, dict[int, int]], Fetcher]:
+def _fetcher_of(
+    client: str, fields: Sequence[str] | None
+) -> Callable[[Access, dict[int, int]], Fetcher]:
     if client != "confluent":
         return PythonFetcher
     try:
@@ -233,4 +247,4 @@ def _fetcher_of(client: str) -> Callable[[Access, dict[int, int]], Fetcher]:
         raise ConfigError(
             'client: "confluent" needs the "fast" extra: pip install ".[fast]" in a clone.'
         ) from error
-    return ConfluentFetcher
+    return partial(ConfluentFetcher, with_metadata=fields is None or any(map(is_metadata, fields)))

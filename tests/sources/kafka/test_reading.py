@@ -101,6 +101,23 @@ def test_the_key_headers_and_timestamp_are_fields(broker, reader):
     assert columns["$timestamp"].dt.epoch("ms").to_list() == [1234, 5678]
 
 
+def test_a_model_may_group_by_the_key_of_many_records(broker, client, cli):
+    topic = broker.topic(2)
+    producer = topic.producer()
+    for n in range(9_000):
+        producer.produce(topic.name, b'{"ok": true}', b"ann" if n % 3 else b"bob")
+    producer.flush()
+
+    flags = ["--success", "ok", "--by", "$key", "--json"]
+    report = cli("rate", topic.url, "--client", client, *flags)
+
+    [model] = report.json["models"].values()
+    assert {row["group"]["$key"]: row["trials"] for row in model["rows"]} == {
+        "ann": 6_000,
+        "bob": 3_000,
+    }
+
+
 def test_a_record_larger_than_a_fetch_is_read(broker, reader):
     topic = broker.topic()
     topic.send([{"n": 0}, {"n": 1, "padding": "x" * 3_000_000}, {"n": 2}], codec="none")
