@@ -164,4 +164,7 @@ class Reporter:
         for field, setting, required in self.config.fields_used_by(name):
             if field not in seen:
                 hint = did_you_mean(field, set(known) - {field})
-                yield Mistake(setting, f'no event has a field "{field}".{hint}', required)
+                if "," in field:
+                    hint += " To name several, repeat the flag or write a list."
+                absent = f'no event has a field "{field}"{" yet" * self._following}.'
+                yield Mistake(setting, absent + hint, required)

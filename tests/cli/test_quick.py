@@ -138,3 +138,9 @@ def test_a_full_disk_under_stdout_gets_one_line(tmp_path):
         call = [sys.executable, "-m", "stream_bayes", *RATE, "--where", "variant=A"]
         done = subprocess.run(call, stdout=full, stderr=subprocess.PIPE, cwd=tmp_path)
     assert (done.returncode, done.stderr) == (1, b"stream-bayes: No space left on device.\n")
+
+
+def test_fields_joined_by_a_comma_are_told_to_repeat_the_flag(cli):
+    outcome = cli("rate", "-", "--success", "ok", "--by", "a,b", stdin='{"ok": 1, "a": 1, "b": 2}')
+    assert outcome.code == 2
+    assert "repeat the flag" in outcome.err

@@ -178,5 +178,6 @@ class ClassifierReport(ModelReport, kw_only=True):
         naive, joint, digits = (
             getattr(self.parameters, name) for name in Parameters.__struct_fields__
         )
-        without = f"{joint:,}" if digits <= 15 else f"a number with {digits:,} digits"
-        return [f"Independence needs {naive:,} parameters in place of {without}."] if naive else []
+        without = f"{joint:,}" if digits <= 15 else f"at least 10^{digits - 1}"
+        note = f"Independence needs {naive:,} parameters. Without it, there would be {without}."
+        return [note] if naive else []

@@ -92,11 +92,14 @@ class Arms:
             if self._control not in seen:
                 control = f'the control, "{self._control}"'
                 yield f'"{name}" has no user of {control}. Seen: {some_of(seen)}.'
-            if planned and (strays := [variant for variant in seen if variant not in planned]):
+            strays = [variant for variant in seen if planned and variant not in planned]
+            if strays:
                 yield f'"{name}" has {some_of(strays)}, which its split does not declare.'
             if split.split_mismatch:
                 advice = (
-                    "Look for a fault in assignment or logging."
+                    "Check the names in the split."
+                    if strays
+                    else "Look for a fault in assignment or logging."
                     if planned
                     else "If it is uneven on purpose, declare it: --split A=90,B=10, "
                     'or split = "A=90,B=10".'

@@ -182,8 +182,8 @@ class Experiment(Model):
         warnings = [
             *arms.warnings(splits),
             *(
-                f'No event has matched the goal "{name}" ({", ".join(listed(goal.when))}).'
-                for name, goal in self._goals.items()
+                f'No event has matched the goal "{name}". Check its spelling.'
+                for name in self._goals
                 if splits and group_key([name]) not in matched
             ),
             *rate_warnings(rows, ["experiment", *self._by]),

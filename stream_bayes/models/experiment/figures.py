@@ -9,6 +9,9 @@ from stream_bayes.report import ModelReport, Part, Table, figure, label
 
 Verdict = Literal["better", "worse", "undecided", "blocked"]
 
+_CHANCE_IS_NO_VERDICT = "A chance this extreme also comes by luck, to someone who keeps looking."
+_SEGMENTS_NEED_MORE = " Each further segment raises the bar."
+
 
 class ExperimentRow(RateRow, kw_only=True):
     own_labels: ClassVar = ("experiment", "goal", "variant")
@@ -75,11 +78,18 @@ class ExperimentReport(ModelReport, kw_only=True):
                 ]
                 if excluded[name] and not suffix:
                     notes.append(f"Excluded for being seen in two variants: {excluded[name]:,}.")
+                if any(_only_looks_decided(arm) for arm in arms):
+                    notes.append(_CHANCE_IS_NO_VERDICT + _SEGMENTS_NEED_MORE * bool(suffix))
                 title = f"{name}: {goal}{suffix}"
                 tables.append(
                     Table(arms, ExperimentRow.shown, title, notes, ("experiment", "goal"))
                 )
         return tables
+
+
+def _only_looks_decided(row: ExperimentRow) -> bool:
+    chance = row.chance_to_beat_control
+    return row.verdict == "undecided" and chance is not None and not 0.05 <= chance <= 0.95
 
 
 def _experiment_and_goal(row: ExperimentRow) -> tuple[str, str]:

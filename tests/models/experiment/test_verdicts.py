@@ -175,3 +175,16 @@ def test_a_variant_may_be_typed_as_the_events_spell_it(names):
 def test_weights_too_large_to_add_are_refused():
     with pytest.raises(ConfigError, match="split: "):
         Experiment(**BASE, split="A=1e308,B=1e308")
+
+
+def test_a_misspelt_split_is_not_blamed_on_assignment():
+    found = report({"A": (9, 900), "B": (9, 900)}, split="A=50,b=50")
+    assert found.warnings[-1].endswith("Check the names in the split.")
+
+
+def test_a_high_chance_beside_undecided_is_explained():
+    def notes(counts):
+        return " ".join(report(counts).tables()[0].notes)
+
+    assert "by luck" in notes({"A": (100, 1_000), "B": (130, 1_000)})
+    assert "by luck" not in notes({"A": (100, 1_000), "B": (105, 1_000)})

@@ -114,7 +114,7 @@ function featuresCard(model) {
     features,
     parameters: { naive, joint, joint_digits: digits },
   } = model.figures;
-  const without = digits > 15 ? `a number with ${count(digits)} digits` : count(joint);
+  const without = digits > 15 ? `at least 10^${digits - 1}` : count(joint);
   const columns = [
     textColumn("feature", (row) => row.feature),
     figureColumn("Feature", "values"),
@@ -123,7 +123,7 @@ function featuresCard(model) {
   return card(
     {
       title: "Features",
-      note: `Independence needs ${counted(naive, "parameter")} in place of ${without}.`,
+      note: `Independence needs ${counted(naive, "parameter")}. Without it, there would be ${without}.`,
     },
     table(memoryOf(model, "features"), columns, features, { isShort: true }),
   );
