@@ -66,9 +66,9 @@ def ours(work, models=RATE, *, client=None, scraped=False):
     """`stream-bayes run --until-end` into a new SQLite store. Its first model is checked."""
     listen = f"127.0.0.1:{free_port()}" if scraped else None
     with tempfile.TemporaryDirectory() as folder, _scraping(listen) if scraped else nullcontext():
-        config = write_config(folder, work.source, models, client=client, listen=listen)
+        config = write_config(folder, work.source, models, client=client)
         command = ["-m", "benchmarks.metered", work.events, "run", config, "--until-end", "--json"]
-        report, result = _run(sys.executable, *command)
+        report, result = _run(sys.executable, *command, *["--listen", listen] * scraped)
     return _checked("stream-bayes", result._replace(counts=counts_in(json.loads(report))), work)
 
 
