@@ -10,7 +10,7 @@ from stream_bayes.events.records import Records
 
 Offsets = NDArray[np.int64]
 
-PIECE_BYTES = 2**21
+PIECE_BYTES = 2**23
 _NEWLINE, _SPACE = b"\n "
 
 
