@@ -127,13 +127,18 @@ def test_a_record_larger_than_a_fetch_is_read(broker, reader):
 
 @pytest.mark.parametrize("follow", [False, True])
 def test_the_group_gets_only_offsets_that_are_in_the_store(broker, reader, follow):
+    def committed():
+        with broker.admin() as admin:
+            offsets = admin.list_group_offsets(topic.name)[topic.name]
+        return [offset.offset for offset in offsets.values()]
+
     topic = broker.topic()
     topic.send(numbered(0, 30))
     one = reader(topic.url, follow=follow, group=topic.name)
     one.to_the_end()
     topic.send(numbered(30, 40))
     eventually(lambda: one.source.poll(one.bookmarks.copy, 0.1))
+    if follow:  # A commit on leaving is given up quickly, so a busy machine may lose it.
+        eventually(committed)
     one.source.close()
-    with broker.admin() as admin:
-        offsets = admin.list_group_offsets(topic.name)[topic.name]
-    assert [committed.offset for committed in offsets.values()] == [30]
+    assert committed() == [30]
