@@ -88,11 +88,12 @@ class ConfluentFetcher:
                 return
             yield first
             deadline = time.monotonic() + _GATHER_SECONDS
-            for _ in range(MOST_RECORDS // _HANDFUL):
+            handful = min(_HANDFUL, MOST_RECORDS)
+            for _ in range(MOST_RECORDS // handful):
                 # Once the time is up, only what is there already is taken.
-                messages = self._consumer.consume(_HANDFUL, max(deadline - time.monotonic(), 0))
+                messages = self._consumer.consume(handful, max(deadline - time.monotonic(), 0))
                 yield messages
-                if len(messages) < _HANDFUL:
+                if len(messages) < handful:
                     return
         except KafkaException as error:
             raise UnavailableError(f"{self._url}: {error.args[0].str()}") from error

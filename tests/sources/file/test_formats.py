@@ -11,6 +11,7 @@ import xlsxwriter
 
 from stream_bayes import limits
 from stream_bayes.errors import InputError, LimitError, SourceError
+from stream_bayes.sources.file.pieces import PIECE_BYTES
 
 
 def events(count):
@@ -107,9 +108,10 @@ def test_a_bad_element_of_an_array_fails_alone(run, saved):
 
 
 def test_a_batch_on_one_long_line_is_streamed(run, saved):
-    reading = run(saved("e.json", json.dumps({"batch": events(70_000)})))
-    assert len(reading.poll()[0].records.offsets) < 70_000
-    assert reading.read().numbers == list(range(70_000))
+    count = PIECE_BYTES // 40
+    reading = run(saved("e.json", json.dumps({"batch": events(count)})))
+    assert len(reading.poll()[0].records.offsets) < count
+    assert reading.read().numbers == list(range(count))
 
 
 def test_gzip_members_are_read_one_after_another(run, saved):
