@@ -6,10 +6,16 @@ import shutil
 import signal
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
 
 from kafka import KafkaAdminClient
+from kafka.errors import (
+    CoordinatorLoadInProgressError,
+    CoordinatorNotAvailableError,
+    NotCoordinatorError,
+)
 
 from tests.services.ports import free_port, is_listening
 from tests.services.programs import require
@@ -20,6 +26,11 @@ _VERSION = "4.3.1"  # As in pom.xml.
 _CLUSTER_ID = "c3RyZWFtLWJheWVzLWRldg"
 # The quick compiler alone halves the CPU that a short-lived broker takes.
 _JAVA_OPTIONS = ["-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
+_NO_COORDINATOR_YET = (
+    CoordinatorNotAvailableError,
+    NotCoordinatorError,
+    CoordinatorLoadInProgressError,
+)
 
 
 def kafka_jars() -> Path:
@@ -91,6 +102,7 @@ class Broker:
                 [*self._java, *format_storage, self._config], check=True, capture_output=True
             )
             self.start()
+            eventually(self._coordinates_groups)
         except BaseException:
             self.__exit__()
             raise
@@ -113,6 +125,11 @@ class Broker:
             raise RuntimeError(f"The broker did not start:\n{log.read_text()}")
         with self.admin() as admin:
             eventually(lambda: admin.describe_cluster()["brokers"])
+
+    def _coordinates_groups(self):
+        """A new broker makes its topic of offsets when first asked, and refuses until it has."""
+        with self.admin() as admin, suppress(*_NO_COORDINATOR_YET):
+            return admin.list_group_offsets("anyone")
 
     def stop(self, *, crash=False):
         self._process.send_signal(signal.SIGKILL if crash else signal.SIGTERM)
