@@ -27,14 +27,14 @@ class Run(NamedTuple):
 
 def run(bench):
     postgres = bench.enter_context(Postgres(fsync=True))
-    trials = events.trials(bench.size(2_000_000))
+    trials = events.trials(bench.size(6_000_000))
     _race(bench, postgres, "Rates on PostgreSQL", RATE, trials, events.rate_counts(trials))
     commits = [_commit_costs(postgres, bench.size(500)) for _ in range(bench.rounds)]
     database_costs, waits = zip(*commits, strict=True)
     figure("A commit of 20 groups, ms of the database's CPU", database_costs)
     figure("The same commit, ms in all", waits)
 
-    users = bench.size(200_000)
+    users = bench.size(300_000)
     visits, title = events.visits(users), f"An experiment with {users:,} users on PostgreSQL"
     runs = _race(bench, postgres, title, EXPERIMENT, visits, events.user_counts(visits))
     costs = [1e6 * len(visits) / run.database_speed / users for run in runs]
@@ -56,7 +56,7 @@ def _race(bench, postgres, title, models, frame, right):
 
 
 def _read(bench, postgres, size, models, frame, right):
-    """Events come in one transaction, so that workers who are ready meet them all at once."""
+    """Events come in transactions, so that workers who are ready meet them all at once."""
     with ExitStack() as stack:
         topic, store = stack.enter_context(bench.topic([])), postgres.database()
         stack.callback(postgres.drop, store)
@@ -67,18 +67,24 @@ def _read(bench, postgres, size, models, frame, right):
         producer = topic.producer(**_PRODUCER, **{"transactional.id": topic.name})
         eventually(lambda: topic.send(_GREETINGS) or all(map(_has_read, workers)), 300, every=0.5)
         producer.init_transactions()
-        producer.begin_transaction()
-        topic.produce(producer, events.json_lines(frame))
 
         def spent():
             return sum(cpu_seconds(one.process) for one in workers), cpu_seconds(postgres.process)
 
-        before = spent()
-        producer.commit_transaction()
-        eventually(lambda: _counted(workers[0]) >= len(frame), 600, every=0.25)
-        after = spent()
+        def cost(start, end):
+            producer.begin_transaction()
+            topic.produce(producer, events.json_lines(frame[start:end]))
+            before = spent()
+            producer.commit_transaction()
+            eventually(lambda: _counted(workers[0]) >= end, 600, every=0.25)
+            return [later - earlier for earlier, later in zip(before, spent(), strict=True)]
+
+        # Touching its memory for the first time is part of each worker's start-up.
+        warm = len(frame) // 3
+        cost(0, warm)
+        seconds = cost(warm, len(frame))
         check("stream-bayes", counts_in(workers[0].get("/v1/report").json()), right)
-    return Run(*(len(frame) / (end - start) for start, end in zip(before, after, strict=True)))
+    return Run(*((len(frame) - warm) / part for part in seconds))
 
 
 def _has_read(worker):
