@@ -9,7 +9,7 @@ import threading
 
 from stream_bayes.errors import UnavailableError
 from stream_bayes.ledger.ledger import Ledger
-from stream_bayes.sources.kafka import confluent_client, python_client
+from stream_bayes.sources.kafka import fetching
 from stream_bayes.store import sqlite
 from stream_bayes.store.positions import Positions
 from stream_bayes.store.postgres import PostgresConnection
@@ -19,7 +19,7 @@ _counting = threading.local()
 
 
 def small_batches(records):
-    python_client.MOST_RECORDS = confluent_client.MOST_RECORDS = records
+    fetching.MOST_RECORDS = records
 
 
 def small_log(size):

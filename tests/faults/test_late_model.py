@@ -19,8 +19,7 @@ BACKLOG = 10_000
 def test_the_others_go_on_while_a_new_model_reads_a_topic_from_its_start(
     broker, client, tmp_path, monkeypatch
 ):
-    for module in ("python_client", "confluent_client"):
-        monkeypatch.setattr(f"stream_bayes.sources.kafka.{module}.MOST_RECORDS", 500)
+    monkeypatch.setattr("stream_bayes.sources.kafka.fetching.MOST_RECORDS", 500)
     topic = broker.topic(1)
     topic.send([b'{"ok": true}'] * BACKLOG)
     sources = {"events": SourceSettings(url=topic.url, client=client)}

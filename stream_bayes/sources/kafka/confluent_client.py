@@ -2,22 +2,31 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from stream_bayes.errors import SourceError, UnavailableError
-from stream_bayes.events.messages import Metadata
 from stream_bayes.sources.kafka.access import Access
 from stream_bayes.sources.kafka.failures import MAY_NOT_READ
-from stream_bayes.sources.kafka.fetching import FETCH_WAIT_MS, MOST_RECORDS, OutOfRangeError, Run
+from stream_bayes.sources.kafka.fetching import (
+    FETCH_WAIT_MS,
+    MOST_RECORDS,
+    Gathered,
+    Getters,
+    OutOfRangeError,
+    Run,
+    handfuls,
+)
 from stream_bayes.sources.kafka.options import LIBRDKAFKA_NAMES, uses_sasl
 
 # How long a fetch waits for more after its first record.
 _GATHER_SECONDS = 0.1
-_HANDFUL = 2_000
+_GETTERS = Getters(
+    Message.offset, Message.value, Message.key, Message.headers, lambda one: one.timestamp()[1]
+)
 _FIXED = {
     # It needs a group's name even though it joins none.
     "group.id": "stream-bayes",
@@ -68,28 +77,26 @@ class ConfluentFetcher:
         self._consumer.assign([TopicPartition(access.topic, *start) for start in starts.items()])
 
     def fetch(self, timeout: float) -> dict[int, Run]:
-        gathered: dict[Any, _Gathered] = defaultdict(_Gathered)
+        gathered: dict[Any, Gathered] = defaultdict(lambda: Gathered(_GETTERS, self._with_metadata))
         for messages in self._handfuls(timeout):
             if notices := list(filter(Message.error, messages)):
                 for ended, end in self._ends(notices).items():
                     gathered[ended].end = end
                 messages = [message for message in messages if message.error() is None]
             for partition, some in groupby(messages, Message.partition):
-                gathered[partition].add(list(some), self._with_metadata)
+                gathered[partition].add(list(some))
         return {partition: records.run() for partition, records in gathered.items()}
 
     def close(self) -> None:
         self._consumer.close()
 
     def _handfuls(self, timeout: float) -> Iterator[list[Message]]:
-        """A few at a time, so that each message is used and freed while in the CPU's cache."""
         try:
             if not (first := self._consumer.consume(1, timeout)):
                 return
             yield first
             deadline = time.monotonic() + _GATHER_SECONDS
-            handful = min(_HANDFUL, MOST_RECORDS)
-            for _ in range(MOST_RECORDS // handful):
+            for handful in handfuls():
                 # Once the time is up, only what is there already is taken.
                 messages = self._consumer.consume(handful, max(deadline - time.monotonic(), 0))
                 yield messages
@@ -113,28 +120,3 @@ class ConfluentFetcher:
                 kind = SourceError if code in _LASTING else UnavailableError
                 raise kind(f"{self._url}: {notice.error().str()}")
         return ends
-
-
-class _Gathered:
-    """One partition's share of a fetch."""
-
-    def __init__(self) -> None:
-        self.end = 0
-        self._offsets: list[Any] = []
-        self._values: list[Any] = []
-        self._messages: list[Any] = []
-
-    def add(self, messages: list[Message], with_metadata: bool) -> None:
-        self._offsets += map(Message.offset, messages)
-        self._values += map(Message.value, messages)
-        self.end = max(self.end, self._offsets[-1] + 1)
-        if with_metadata:
-            self._messages += messages
-
-    def run(self) -> Run:
-        def each(read: Callable[[Message], Any]) -> Callable[[], list[Any]]:
-            return lambda: list(map(read, self._messages)) or [None] * len(self._values)
-
-        timestamps = each(lambda message: message.timestamp()[1])
-        metadata = Metadata(each(Message.key), each(Message.headers), timestamps)
-        return Run(self.end, self._offsets, self._values, metadata)

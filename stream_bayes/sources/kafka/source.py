@@ -239,12 +239,13 @@ def _told(gaps: list[Gap]) -> str:
 def _fetcher_of(
     client: str, fields: Sequence[str] | None
 ) -> Callable[[Access, dict[int, int]], Fetcher]:
+    with_metadata = fields is None or any(map(is_metadata, fields))
     if client != "confluent":
-        return PythonFetcher
+        return partial(PythonFetcher, with_metadata=with_metadata)
     try:
         from stream_bayes.sources.kafka.confluent_client import ConfluentFetcher
     except ModuleNotFoundError as error:
         raise ConfigError(
             'client: "confluent" needs the "fast" extra: pip install ".[fast]" in a clone.'
         ) from error
-    return partial(ConfluentFetcher, with_metadata=fields is None or any(map(is_metadata, fields)))
+    return partial(ConfluentFetcher, with_metadata=with_metadata)
