@@ -121,7 +121,7 @@ def test_a_closed_updater_says_so():
 
 
 @pytest.mark.parametrize(
-    ("owner", "method"), [(SqliteConnection, "begin"), (ClassifierMirror, "add")]
+    ("owner", "method"), [(SqliteConnection, "begin"), (ClassifierMirror, "_add_entries")]
 )
 def test_ctrl_c_in_a_notebook_loses_nothing_that_was_counted(monkeypatch, owner, method):
     def interrupted(*arguments, **keywords):

@@ -1,7 +1,7 @@
 """Keeping a model's counts in memory, current with what every worker has committed."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import polars as pl
 
@@ -10,7 +10,7 @@ from stream_bayes.store.catalog import Account
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
 
-Changes = list[tuple[str, pl.DataFrame]]
+Changes = list[Callable[[], None]]
 
 
 def encode_change(tables: Mapping[str, pl.DataFrame]) -> bytes:
@@ -41,20 +41,20 @@ class MirrorKeeper:
         behind = account.version - at[1] if at and at[0] == account.id else None
         logged = counts.changes_after(account.version - behind) if behind else []
         if len(logged) == behind:
-            changes = _decoded(logged)
+            changes = [self.mirror.adding(table, rows) for table, rows in _decoded(logged)]
         else:
             loaded = self._empty()
             for table in counts.tables():
                 if not table.startswith("_"):
-                    loaded.add(table, counts.totals(table))
+                    loaded.adding(table, counts.totals(table))()
             self.mirror = loaded
         self._at = (account.id, account.version)
         return changes
 
     def apply(self, changes: Changes) -> None:
         at, self._at = self._at, None  # As in `fetch`.
-        for table, rows in changes:
-            self.mirror.add(table, rows)
+        for change in changes:
+            change()
         self._at = at
 
     def sync(self, connection: Connection, account: Account | None) -> Mirror:
@@ -67,7 +67,7 @@ class MirrorKeeper:
         return mirror
 
 
-def _decoded(logged: list[bytes]) -> Changes:
+def _decoded(logged: list[bytes]) -> list[tuple[str, pl.DataFrame]]:
     frames = [pl.read_ipc(io.BytesIO(change)) for change in logged if change]
     if not frames:
         return []

@@ -10,6 +10,7 @@ from stream_bayes import limits
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Fault
 from stream_bayes.report import Group
+from stream_bayes.stats.running import Indices
 
 _ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n"}
 _UNESCAPES = {escaped: plain for plain, escaped in _ESCAPES.items()}
@@ -50,6 +51,17 @@ def group_key(values: Sequence[str | None]) -> str:
 
 def group_of(fields: Sequence[str], key: str) -> Group:
     return dict(zip(fields, split_key(key), strict=True)) if fields else {}
+
+
+def coded(column: pl.Series) -> tuple[pl.Series, Indices]:
+    """The distinct values, and each row's place among them."""
+    categories = pl.Categories.random()
+    codes = column.cast(pl.Categorical(categories)).to_physical().to_numpy().astype(np.intp)
+    # polars does not promise that every code is used.
+    examples = np.full(codes.max(initial=-1) + 1, -1)
+    examples[codes] = np.arange(len(codes))
+    used = examples >= 0
+    return column.gather(examples[used]), codes if used.all() else (np.cumsum(used) - 1)[codes]
 
 
 def key_of(events: Events, fields: Sequence[str]) -> pl.Series:

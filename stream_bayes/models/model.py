@@ -43,8 +43,12 @@ class FieldUse(NamedTuple):
 class Mirror(Protocol):
     """A model's counts in memory, for one that needs them to tally or to predict."""
 
-    def add(self, table: str, rows: pl.DataFrame) -> None:
-        """Add signed counts: `key`, `n` and `total`, a row per key, in no special order."""
+    def adding(self, table: str, rows: pl.DataFrame) -> Callable[[], None]:
+        """Gives the step that adds signed counts: `key`, `n` and `total`, a row per key.
+
+        Predictions wait for that step, so all that can be worked out without a change comes
+        before it. Only steps for other tables may run in between.
+        """
 
 
 @dataclass(frozen=True)

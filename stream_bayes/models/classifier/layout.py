@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.models.classifier.values import bin_range, tokens_in, tokens_of
-from stream_bayes.models.keys import group_key, join_key, split_key
+from stream_bayes.models.keys import coded, group_key, join_key, split_key
 from stream_bayes.stats.running import Indices
 
 # Two values and a class must fit in one key.
@@ -114,12 +114,12 @@ class _Table(NamedTuple):
 
 def _tokens(texts: pl.Series) -> _Table:
     tokens = tokens_in(texts)
-    values, codes = _coded(tokens["value"])
+    values, codes = coded(tokens["value"])
     return _Table(_fitted(values), codes, tokens["event"].to_numpy().astype(np.intp))
 
 
 def _whole_values(column: pl.Series) -> _Table:
-    values, codes = _coded(column.drop_nulls())
+    values, codes = coded(column.drop_nulls())
     events = np.flatnonzero(column.is_not_null().to_numpy())
     return _Table(_fitted(join_key([values], len(values))), codes, events)
 
@@ -134,17 +134,6 @@ def _paired(first: _Table, second: _Table, count: int) -> _Table:
     return _Table(
         first.values.gather(firsts) + "\t" + second.values.gather(seconds), places, events
     )
-
-
-def _coded(column: pl.Series) -> tuple[pl.Series, Indices]:
-    """The distinct values, and each row's place among them."""
-    categories = pl.Categories.random()
-    codes = column.cast(pl.Categorical(categories)).to_physical().to_numpy().astype(np.intp)
-    # polars does not promise that every code is used.
-    examples = np.full(codes.max(initial=-1) + 1, -1)
-    examples[codes] = np.arange(len(codes))
-    used = examples >= 0
-    return column.gather(examples[used]), codes if used.all() else (np.cumsum(used) - 1)[codes]
 
 
 def _fitted(values: pl.Series) -> pl.Series:

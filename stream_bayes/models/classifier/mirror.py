@@ -1,14 +1,15 @@
 """A classifier's counts in memory, as arrays to score with."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import compress, count, repeat
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from stream_bayes.models.keys import split_key
+from stream_bayes.models.keys import coded, split_key
 from stream_bayes.stats.priors import Floats
 from stream_bayes.stats.running import Indices
 
@@ -42,21 +43,15 @@ class ClassifierMirror:
         self.predictor: Any = None
         """Kept here by whoever predicts, and dropped when the counts change."""
 
-    def add(self, table: str, rows: pl.DataFrame) -> None:
+    def adding(self, table: str, rows: pl.DataFrame) -> Callable[[], None]:
+        keys, added = rows["key"], rows["n"].to_numpy()
         if rows.is_empty():
-            return
-        self.predictor = None
+            return lambda: None
         if table == ENTRIES:
-            self._add_entries(rows["key"], rows["n"].to_numpy())
-        elif table == CLASSES:
-            columns = self._columns(rows["key"])
-            self.class_counts[columns] += rows["n"].to_numpy()
-        else:
-            sums = self.sums[table]
-            for key, n, total in rows.select("key", "n", "total").iter_rows():
-                old_n, old_total = sums.pop(key, (0, 0))
-                if old_n + n or old_total + total:
-                    sums[key] = (old_n + n, old_total + total)
+            return self._adding_entries(keys, added)
+        if table == CLASSES:
+            return partial(self._add_classes, keys, added)
+        return partial(self._add_sums, table, rows.select("key", "n", "total").rows())
 
     def held_classes(self) -> list[str]:
         """The classes that have events. Corrections may have emptied others."""
@@ -66,13 +61,37 @@ class ClassifierMirror:
         """The entries' rows: −1 for one that has none."""
         return np.fromiter(map(self.rows.get, names, repeat(-1)), np.intp, len(names))
 
-    def _add_entries(self, keys: pl.Series, added: Indices) -> None:
+    def _add_classes(self, keys: pl.Series, added: Indices) -> None:
+        self.predictor = None
+        columns = self._columns(keys)
+        self.class_counts[columns] += added
+
+    def _add_sums(self, table: str, rows: list[tuple[Any, ...]]) -> None:
+        self.predictor = None
+        sums = self.sums[table]
+        for key, n, total in rows:
+            old_n, old_total = sums.pop(key, (0, 0))
+            if old_n + n or old_total + total:
+                sums[key] = (old_n + n, old_total + total)
+
+    def _adding_entries(self, keys: pl.Series, added: Indices) -> Callable[[], None]:
         classes = keys.str.split("\t").list.last()
-        names = keys.str.strip_suffix(classes).str.strip_suffix("\t")
-        columns, rows = self._columns(classes), self.find(names.to_list())
-        if (new := rows < 0).any():
-            self._append(names.filter(new).unique())
-            rows[new] = self.find(names.filter(new).to_list())
+        names, name_codes = coded(keys.str.strip_suffix(classes).str.strip_suffix("\t"))
+        classes, class_codes = coded(classes)
+        rows = self.find(names.to_list())
+        new = names.filter(rows < 0)
+        rows[rows < 0] = len(self.names) + np.arange(len(new))
+
+        def add() -> None:
+            self.predictor = None
+            columns = self._columns(classes)
+            if len(new):
+                self._append(new)
+            self._add_entries(rows[name_codes], columns[class_codes], added)
+
+        return add
+
+    def _add_entries(self, rows: Indices, columns: Indices, added: Indices) -> None:
         # Taking back what a full vocabulary never held must not leave a negative count.
         steps = np.maximum(added, -self.counts[rows, columns])
         touched = np.flatnonzero(np.bincount(rows))
@@ -98,9 +117,8 @@ class ClassifierMirror:
         self.rows.update(zip(self.names[start:], range(start, end), strict=True))
 
     def _columns(self, keys: pl.Series) -> Indices:
-        """The columns of these classes, which are made if they are new."""
-        distinct = keys.unique()
-        names = [split_key(key)[0] or "" for key in distinct]
+        """The columns of these distinct classes, which are made if they are new."""
+        names = [split_key(key)[0] or "" for key in keys]
         if new := sorted(set(names).difference(self.classes)):
             places = np.searchsorted(np.array(self.classes, dtype=object), new)
             self.classes = sorted([*self.classes, *new])
@@ -108,6 +126,4 @@ class ClassifierMirror:
             self.counts = np.insert(self.counts, places, 0, axis=1)
             self.totals = np.insert(self.totals, places, 0, axis=1)
         column = {name: place for place, name in enumerate(self.classes)}
-        codes = keys.cast(pl.Enum(distinct)).to_physical().to_numpy()
-        columns: Indices = np.array([column[name] for name in names])[codes]
-        return columns
+        return np.array([column[name] for name in names], dtype=np.intp)
