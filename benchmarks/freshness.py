@@ -12,11 +12,12 @@ from benchmarks import events
 from benchmarks.bench import FULL_BATCHES, PARTITIONS
 from benchmarks.contenders import RATE, Work, check, counts_in, ours, write_config
 from benchmarks.figures import figure, heading
-from benchmarks.processes import cpu_seconds
+from benchmarks.processes import cpu_seconds, machine_seconds
 from tests.services import Product, eventually
 
 _BACKLOGS = {"kafka-python": 300_000, "confluent": 1_500_000}
-_LOAD_SECONDS, _IDLE_SECONDS = 8, 5
+_LOADS = {"half": (0.5, ("under", 1)), "quarter": (0.25, ())}
+_LOAD_SECONDS, _IDLE_SECONDS = 8, 10
 _TICK_SECONDS, _SCRAPE_SECONDS = 0.02, 0.05
 _TRIALS = re.compile(
     r'^stream_bayes_rate_trials\w*{.*by_experiment="checkout-(\d+)".* (\S+)$', re.M
@@ -25,6 +26,7 @@ _TRIALS = re.compile(
 
 class Round(NamedTuple):
     events_per_second: float
+    busy_percent: float
     p50: float
     p99: float
     idle_percent: float
@@ -36,14 +38,16 @@ def run(bench):
         with bench.topic(events.json_lines(trials)) as topic:
             work = Work(topic.url, len(trials), events.rate_counts(trials))
             full = ours(work, client=client).speed
-        rounds = [_round(bench, client, full / 2) for _ in range(bench.rounds)]
-        loads, p50s, p99s, idles = zip(*rounds, strict=True)
-        heading(f"From produce to `/metrics`, with {client}")
-        figure("Events produced a second", loads)
-        figure("As a share of full load", [load / full for load in loads])
-        figure("p50, seconds", p50s)
-        figure("p99, seconds", p99s, "under", 1)
-        figure("Idle, % of a core", idles, "under", 2)
+        for load, (share, target) in _LOADS.items():
+            rounds = [_round(bench, client, full * share) for _ in range(bench.rounds)]
+            speeds, busy, p50s, p99s, idles = zip(*rounds, strict=True)
+            heading(f"From produce to `/metrics`, with {client}, at {load} load")
+            figure("Events produced a second", speeds)
+            figure("As a share of full load", [speed / full for speed in speeds])
+            figure("The machine's cores, % busy", busy)
+            figure("p50, seconds", p50s)
+            figure("p99, seconds", p99s, *target)
+            figure("Idle afterwards, % of a core", idles, "under", 2)
 
 
 def _round(bench, client, events_per_second):
@@ -59,7 +63,9 @@ def _round(bench, client, events_per_second):
             eventually(lambda: _arrived(worker).all())
             sizes = np.array([len(lines) for lines in tick])
             scraping = threads.submit(_scrape, worker, sizes * (ticks + 1))
+            before = machine_seconds()
             sent = _produce(producer, topic, tick, ticks)
+            busy, whole = np.subtract(machine_seconds(), before)
             answered, arrived = scraping.result()
             right = events.rate_counts(trials)
             right = {group: [n * (ticks + 1) for n in pair] for group, pair in right.items()}
@@ -70,7 +76,7 @@ def _round(bench, client, events_per_second):
         for counts, size in zip(arrived.T, sizes, strict=True)
     ]
     load = len(trials) * (ticks - 1) / (sent[-1] - sent[0])
-    return Round(load, *np.percentile(waits, [50, 99]), idle)
+    return Round(load, 100 * busy / whole, *np.percentile(waits, [50, 99]), idle)
 
 
 def _produce(producer, topic, tick, ticks):

@@ -16,3 +16,10 @@ def cpu_seconds(process):
             if str(process.pid) in (path.parent.name, fields[_PARENT]):
                 ticks += sum(map(int, fields[_TIMES]))
     return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def machine_seconds():
+    """Summed over all cores since the machine started: the time they were busy, and all of it."""
+    up, idle = map(float, Path("/proc/uptime").read_text().split())
+    whole = up * os.cpu_count()
+    return whole - idle, whole

@@ -21,7 +21,7 @@ from stream_bayes.store.positions import PositionMovedError
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.25
+_POLL_SECONDS = 0.5
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.1, 3.0
 _PATIENCE_SECONDS = 60
 _SPEED_SECONDS = 10
