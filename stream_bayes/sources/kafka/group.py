@@ -4,6 +4,7 @@ It fetches nothing and has a thread of its own, so a long transaction never hold
 and a rebalance never holds up reading. Two workers may overlap for a moment; the store fences one.
 """
 
+import math
 import threading
 import time
 from collections import defaultdict
@@ -67,7 +68,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(self, access: Access, group: str, assignor: CrewAssignor) -> None:
         self._access, self._group, self._assignor = access, group, assignor
         self._share: frozenset[int] | None = None
-        self._joined = False
+        self._joined, self._join_by = False, math.inf
         self._stored: dict[int, int] = {}
         self._published: dict[int, int] = {}
         self._failure: Exception | None = None
@@ -97,10 +98,11 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         self._thread.join(_STUCK_SECONDS)
 
     def on_partitions_revoked(self, revoked: Iterable[Any]) -> None:
-        self._joined = False
+        self._begin_joining()
 
     def on_partitions_lost(self, lost: Iterable[Any]) -> None:
-        self._joined, self._share = False, None
+        self._begin_joining()
+        self._share = None
 
     def on_partitions_assigned(self, assigned: Iterable[Any]) -> None:
         for place in assigned:
@@ -109,13 +111,23 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         share = frozenset(place.partition for place in assigned)
         self._stored = {p: offset for p, offset in self._stored.items() if p in share}
         self._joined, self._share, self._published = True, share, {}
+        self._join_by = math.inf
+
+    def _begin_joining(self) -> None:
+        """A join that overruns ends this membership, and the source makes another.
+
+        When kafka-python 3.0 rejoins because a topic's metadata changed, and a poll ends halfway,
+        it never finishes: it sends no heartbeats and spins. A sound join takes a session at most.
+        """
+        session_seconds = self._access.options.session_timeout_ms / 1000
+        self._joined, self._join_by = False, time.monotonic() + 2 * session_seconds
 
     def _run(self) -> None:
         try:
             self._consumer = self._connect()
             try:
                 self._consumer.subscribe([self._access.topic], listener=self)
-                while time.monotonic() < self._leave_at:
+                while time.monotonic() < min(self._leave_at, self._join_by):
                     self._consumer.poll(_TURN_MS)
                     self._commit()
                 self._commit()

@@ -1,9 +1,12 @@
+import time
+
 import pytest
 from kafka import KafkaConsumer
 
 from stream_bayes.errors import SourceError
+from stream_bayes.sources.kafka.group import CrewAssignor
 from tests.services import eventually
-from tests.sources.kafka.reader import numbered
+from tests.sources.kafka.reader import PATIENT, numbered
 
 
 def shares(broker, group):
@@ -59,6 +62,24 @@ def test_a_worker_that_stops_reading_leaves_the_group_and_can_come_back(
     eventually(lambda: not shares(broker, topic.name))
     topic.send(numbered(0, 10))
     one.until(lambda: len(one.numbers) == 10 and shares(broker, topic.name) == [2])
+
+
+def test_new_partitions_are_read_though_their_dealing_outlasts_a_poll(broker, reader, monkeypatch):
+    topic, assign = broker.topic(1), CrewAssignor.assign
+    one = reader(topic.url, follow=True, kafka=PATIENT | {"session_timeout_ms": 2_000})
+    one.to_the_end()
+
+    def assign_slowly_once(self, cluster, members):
+        if len(cluster.partitions_for_topic(topic.name) or ()) == 2:
+            monkeypatch.undo()
+            time.sleep(0.7)
+        return assign(self, cluster, members)
+
+    monkeypatch.setattr(CrewAssignor, "assign", assign_slowly_once)
+    topic.grow(2)
+    topic.send(numbered(0, 10), partition=1)
+    one.until(lambda: len(one.numbers) == 10)
+    assert CrewAssignor.assign is assign
 
 
 def test_another_programs_group_is_refused_rather_than_robbed(broker, reader):
