@@ -96,7 +96,7 @@ class ConfluentFetcher:
                 return
             yield first
             deadline = time.monotonic() + _GATHER_SECONDS
-            for handful in handfuls():
+            for handful in handfuls(len(first)):
                 # Once the time is up, only what is there already is taken.
                 messages = self._consumer.consume(handful, max(deadline - time.monotonic(), 0))
                 yield messages

@@ -58,9 +58,9 @@ class Gathered:
         return Run(self.end, self._offsets, self._values, metadata)
 
 
-def handfuls() -> list[int]:
-    """The sizes of the handfuls in one fetch."""
-    return [min(HANDFUL, left) for left in range(MOST_RECORDS, 0, -HANDFUL)]
+def handfuls(taken: int = 0) -> list[int]:
+    """The sizes of the handfuls that fill a fetch, which has `taken` records already."""
+    return [min(HANDFUL, left) for left in range(MOST_RECORDS - taken, 0, -HANDFUL)]
 
 
 class OutOfRangeError(Exception):
