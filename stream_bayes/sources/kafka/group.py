@@ -127,6 +127,8 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             self._consumer = self._connect()
             try:
                 self._consumer.subscribe([self._access.topic], listener=self)
+                # A member that joins before it has heard of the topic must join a second time.
+                self._consumer.bootstrap(self._access.options.bootstrap_timeout_ms, refresh=True)
                 while time.monotonic() < min(self._leave_at, self._join_by):
                     self._consumer.poll(_TURN_MS)
                     self._commit()

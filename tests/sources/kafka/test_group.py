@@ -64,6 +64,16 @@ def test_a_worker_that_stops_reading_leaves_the_group_and_can_come_back(
     one.until(lambda: len(one.numbers) == 10 and shares(broker, topic.name) == [2])
 
 
+def test_a_lone_worker_joins_its_group_once(broker, reader, monkeypatch):
+    dealings, assign = [], CrewAssignor.assign
+    monkeypatch.setattr(CrewAssignor, "assign", lambda *given: dealings.append(1) or assign(*given))
+    one = reader(broker.topic(2).url, follow=True)
+    one.to_the_end()
+    settled = time.monotonic() + 1.5
+    one.until(lambda: time.monotonic() > settled)
+    assert len(dealings) == 1
+
+
 def test_new_partitions_are_read_though_their_dealing_outlasts_a_poll(broker, reader, monkeypatch):
     topic, assign = broker.topic(1), CrewAssignor.assign
     one = reader(topic.url, follow=True, kafka=PATIENT | {"session_timeout_ms": 2_000})
