@@ -68,7 +68,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(self, access: Access, group: str, assignor: CrewAssignor) -> None:
         self._access, self._group, self._assignor = access, group, assignor
         self._share: frozenset[int] | None = None
-        self._joined, self._join_by = False, math.inf
+        self._join_by = math.inf
         self._stored: dict[int, int] = {}
         self._published: dict[int, int] = {}
         self._failure: Exception | None = None
@@ -110,7 +110,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             self._consumer.pause(place)
         share = frozenset(place.partition for place in assigned)
         self._stored = {p: offset for p, offset in self._stored.items() if p in share}
-        self._joined, self._share, self._published = True, share, {}
+        self._share, self._published = share, {}
         self._join_by = math.inf
 
     def _begin_joining(self) -> None:
@@ -120,7 +120,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         it never finishes: it sends no heartbeats and spins. A sound join takes a session at most.
         """
         session_seconds = self._access.options.session_timeout_ms / 1000
-        self._joined, self._join_by = False, time.monotonic() + 2 * session_seconds
+        self._join_by = time.monotonic() + 2 * session_seconds
 
     def _run(self) -> None:
         try:
@@ -156,7 +156,8 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def _commit(self) -> None:
         due = {p: offset for p, offset in self._stored.items() if p in (self._share or ())}
-        if self._joined and due and due != self._published:
+        joining = self._join_by < math.inf
+        if not joining and due and due != self._published:
             with suppress(errors.KafkaError):
                 self._consumer.commit(as_commit(self._access.topic, due), timeout_ms=2 * _TURN_MS)
                 self._published = due
