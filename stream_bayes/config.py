@@ -5,13 +5,17 @@ import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from datetime import date
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import polars as pl
+
 from stream_bayes.errors import ConfigError, did_you_mean
+from stream_bayes.events.times import times_of
 from stream_bayes.models import KINDS
 from stream_bayes.models.model import FieldUse, Model
-from stream_bayes.settings import setting_named, shaping
+from stream_bayes.settings import setting_named
 from stream_bayes.sources import HTTP, is_path
 from stream_bayes.sources.settings import SourceSettings
 
@@ -44,6 +48,7 @@ class Config:
                 raise ConfigError(f'"{name}": a name has 1 to 50 characters, and no slash.')
         for name in self.models:
             self._check_sources(name)
+            self.as_of(name)
 
     def models_of(self, source: str) -> list[str]:
         return sorted(name for name, bound in self.models.items() if source in bound.sources)
@@ -73,12 +78,23 @@ class Config:
         return any(self.sources[source].time for source in self.models[name].sources)
 
     def fingerprint(self, name: str) -> dict[str, Any]:
-        """The settings that shape a model's counts, its sources' among them."""
+        """The model's own settings that shape its counts."""
+        model = self.model(name)
+        return {"kind": model._kind, "time": self.is_timed(name), **model._shaping()}
+
+    def as_of(self, name: str) -> int | None:
+        """A model's `as_of`, read as its first source reads a time."""
         model, sources = self.models[name]
-        return {
-            "model": {"kind": model._kind, "time": self.is_timed(name), **model._shaping()},
-            "sources": {source: shaping(self.sources[source]) for source in sources},
-        }
+        if model.as_of is None:
+            return None
+        given = model.as_of.isoformat() if isinstance(model.as_of, date) else str(model.as_of)
+        time: int | None = times_of(pl.Series([given]), self.sources[sources[0]]).values[0]
+        if time is None:
+            raise ConfigError(
+                f'{self.place_of(name, "as_of")}: "{given}" is not a time. '
+                "Write it as 2026-03-01 or 2026-03-01T12:00:00Z."
+            )
+        return time
 
     def place_of(self, name: str, setting: str) -> str:
         """How to point at a model's setting in a message."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, get_args, get_type_hints
 
@@ -108,6 +109,10 @@ class ModelReport(Part, kw_only=True):
     skipped: Annotated[int, figure("Events that are not for this model", "count", metric=False)] = 0
     duplicates: Annotated[int, figure("Events whose `id` had been seen", "count", metric=False)] = 0
     late: Annotated[int, figure("Events later than `lateness`", "count", metric=False)] = 0
+    as_of: Annotated[
+        datetime | None, figure("The watermark: how far its events are complete", metric=False)
+    ] = None
+    stopped: Annotated[str | None, figure("Why it no longer counts, if so", metric=False)] = None
     warnings: Annotated[list[str], figure("What a reader should know", metric=False)] = []
     rows: Sequence[Row] = ()
 

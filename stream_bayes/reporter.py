@@ -4,33 +4,38 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-from stream_bayes.config import Config
+from stream_bayes.config import Config, is_lessons
 from stream_bayes.errors import ConfigError, did_you_mean
 from stream_bayes.events.events import Events
-from stream_bayes.ledger.accounts import COUNTED, EVENTS, FIELDS, GAPS, REJECTS, account_of
+from stream_bayes.ledger.accounts import (
+    COUNTED,
+    EVENTS,
+    FIELDS,
+    GAPS,
+    REJECTS,
+    SPELLINGS,
+    account_of,
+    source_keys,
+)
 from stream_bayes.ledger.ledger import Clock, microseconds_now
 from stream_bayes.ledger.mirrors import MirrorKeeper
 from stream_bayes.ledger.snapshot import Snapshot
-from stream_bayes.models.model import View
+from stream_bayes.ledger.upgrade import upgrade_models
+from stream_bayes.models.keys import split_key
+from stream_bayes.models.model import Mistake, View
 from stream_bayes.report import Curve, Group, ModelReport, Report
-from stream_bayes.settings import MICROSECONDS, setting_named
+from stream_bayes.settings import MICROSECONDS, datetime_of, setting_named
 from stream_bayes.stats.priors import parse_prior
+from stream_bayes.store.catalog import Account
+from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.database import Database
 from stream_bayes.store.positions import NO_TIME, Positions
+from stream_bayes.store.watermarks import Watermarks
 
 _REPORTS_KEPT = 3
-
-
-class Mistake(NamedTuple):
-    """A setting that the events don't bear out."""
-
-    setting: str
-    message: str
-    certain: bool
-    """Whether it can't be explained by a rare event that is yet to come."""
 
 
 @dataclass(frozen=True)
@@ -38,12 +43,13 @@ class _Look:
     stored: StoredCounts
     counts: Snapshot
     view: View
+    stopped: str
     stamp: object
     """Equal for two looks that must give the same report."""
 
 
 class Reporter:
-    """Any number of threads may use it. It never writes."""
+    """Any number of threads may use it. Once a store is upgraded, it never writes."""
 
     def __init__(
         self,
@@ -55,6 +61,8 @@ class Reporter:
     ) -> None:
         self.config, self.database = config, database
         self._following, self._clock = following, clock
+        self._as_of = {name: config.as_of(name) for name in config.models}
+        upgrade_models(database, config)
         self._keepers = {
             name: MirrorKeeper(model)
             for name, (model, _) in config.models.items()
@@ -125,10 +133,31 @@ class Reporter:
             number = account.id if account else 0  # No model has this id, so it has no rows.
             now, newest = self._clock(), Positions(connection, number).newest()
             end = now if self._following or newest == NO_TIME else newest
+            end = end if (as_of := self._as_of[name]) is None else as_of
             stored = StoredCounts(connection, number)
-            stamp = (account, tried, model._has_window() and end // MICROSECONDS)
-            view = View(name, end, tried, mirror)
-            yield _Look(stored, Snapshot(stored, min(end, max(newest, 0))), view, stamp)
+            watermarks = self._watermarks(connection, name, account)
+            stamp = (
+                account,
+                tried,
+                *watermarks.values(),
+                model._has_window() and end // MICROSECONDS,
+            )
+            view = View(name, end, watermarks, tried, mirror)
+            snapshot = Snapshot(stored, now if newest == NO_TIME else newest)
+            yield _Look(stored, snapshot, view, account.stopped if account else "", stamp)
+
+    def _watermarks(
+        self, connection: Connection, name: str, account: Account | None
+    ) -> dict[str, int | None]:
+        if not self.config.is_timed(name):
+            return {}
+        stored = Watermarks(connection, account.id).all() if account else {}
+        keys, as_of = source_keys(self.config, name, account), self._as_of[name]
+        return {
+            key: stored.get(key) if as_of is None else as_of
+            for source, key in keys.items()
+            if not is_lessons(source)
+        }
 
     def _compute(self, name: str, look: _Look) -> ModelReport:
         model = self.config.model(name)
@@ -138,15 +167,33 @@ class Reporter:
         report.duplicates = outcomes.get("duplicates", 0)
         report.rejects = look.stored.plain(REJECTS)
         report.rejected = sum(report.rejects.values())
-        warnings = [f"{use.setting}: {use.message}" for use in self._unseen_fields(name, look, ())]
+        times = [time for time in look.view.watermarks.values() if time is not None]
+        if times and len(times) == len(look.view.watermarks):
+            report.as_of = datetime_of(min(times))
+        report.stopped = look.stopped or None
+        warnings = [f"It has stopped counting. {look.stopped}"] if look.stopped else []
+        misread = (
+            one
+            for one in model._mistakes(look.counts, report.events, report.rejects)
+            if one.certain
+        )
+        warnings += [
+            f"{one.setting}: {one.message}"
+            for one in [*self._unseen_fields(name, look, ()), *misread]
+        ]
+        warnings += [
+            f'{setting}: events have "{other}", which is not "{wanted}". If both mean the same, '
+            f"write {wanted}|{other}."
+            for setting, wanted, other in map(split_key, look.stored.plain(SPELLINGS))
+        ]
         warnings += [f"Events are missing: {gap}" for gap in look.stored.plain(GAPS)]
         if report.skipped and not (report.events or report.rejected or warnings):
             warnings.append("No event has met this model's conditions.")
         if ahead := outcomes.get("future"):
             warnings.append(f"Events dated over a day ahead, which are in no window: {ahead:,}.")
-        if report.late:
+        if report.late and (lifetime := model.lateness or model._state_lifetime()):
             warnings.append(
-                f"Events over {model.lateness} behind the newest: {report.late:,}. They count, "
+                f"Events over {lifetime} behind the newest: {report.late:,}. They count, "
                 "but what they repeat or belong to may be forgotten. `lateness` keeps it longer."
             )
         report.warnings = [*warnings, *report.warnings]
@@ -154,8 +201,8 @@ class Reporter:
 
     def _mistakes(self, name: str, look: _Look, known_fields: Iterable[str]) -> Iterator[Mistake]:
         yield from self._unseen_fields(name, look, known_fields)
-        for setting, message in self.config.model(name)._mistakes(look.counts).items():
-            yield Mistake(setting, message, certain=False)
+        events, rejects = look.stored.plain(EVENTS).get(COUNTED, 0), look.stored.plain(REJECTS)
+        yield from self.config.model(name)._mistakes(look.counts, events, rejects)
 
     def _unseen_fields(self, name: str, look: _Look, known: Iterable[str]) -> Iterator[Mistake]:
         seen = look.stored.plain(FIELDS)

@@ -4,6 +4,7 @@ import dataclasses
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, Self, get_type_hints
 
 import msgspec
@@ -84,6 +85,16 @@ def setting_named(name: str, joint: str = ": ") -> Iterator[None]:
 
 def listed(names: Names | None) -> list[str]:
     return [] if names is None else [names] if isinstance(names, str) else names
+
+
+def datetime_of(microseconds: int) -> datetime:
+    return datetime.fromtimestamp(0, UTC) + timedelta(microseconds=microseconds)
+
+
+def format_duration(seconds: float) -> str:
+    """In its largest unit, for a sentence: `7d`, `2.8h`."""
+    unit = next((unit for unit in "dhm" if seconds >= _UNIT_SECONDS[unit]), "s")
+    return f"{round(seconds / _UNIT_SECONDS[unit], 1):g}{unit}"
 
 
 def parse_duration(text: str) -> int:

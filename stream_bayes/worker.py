@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from stream_bayes.config import is_lessons
 from stream_bayes.errors import InputError, SourceError, UnavailableError
 from stream_bayes.events.records import Records
-from stream_bayes.ledger.ledger import Ledger, ModelFullError
+from stream_bayes.ledger.ledger import Backlog, Ledger, ModelFullError
 from stream_bayes.ledger.tidying import Housekeeper
 from stream_bayes.report import Health, SourceHealth
 from stream_bayes.sources import open_source
@@ -51,6 +51,7 @@ class Feed:
         """Some records, from which to suggest a field's name."""
         self._arrivals: deque[tuple[float, int]] = deque(maxlen=10_000)
         self._ids = ledger.ids
+        self._backlog: Backlog | None = None
         self._failing_since: float | None = None
         self._leaders_turn = False
         self._turn_ends: float | None = None
@@ -59,8 +60,12 @@ class Feed:
         while not (stop.is_set() or self._is_over()):
             try:
                 self._rewind_after_reset()
+                if not self._ledger.models_of(self.name):
+                    self.problem = "every model that reads it has stopped."
+                    stop.wait(_POLL_SECONDS)
+                    continue
                 batches = self.source.poll(self._bookmarks, _POLL_SECONDS)
-                takers = [self._ledger.commit(self.name, batch) for batch in batches]
+                takers = self._commit(batches)
                 self.source.committed(batches)
                 self._note(batches)
                 self._take_turns(takers)
@@ -89,6 +94,18 @@ class Feed:
             events_per_second=recent / _SPEED_SECONDS,
             problem=self.problem,
         )
+
+    def _commit(self, batches: Sequence[Batch]) -> list[list[str]]:
+        """Gives the models that took each batch. The backlog is what is left after the last."""
+        backlog = self.source.backlog()
+        takers = [
+            self._ledger.commit(self.name, batch, backlog if batch is batches[-1] else None)
+            for batch in batches
+        ]
+        if not batches and backlog != self._backlog and not self._leaders_turn:
+            self._ledger.advance_watermarks(self.name, backlog)
+        self._backlog = backlog
+        return takers
 
     def _is_over(self) -> bool:
         return self.source.exhausted or (self.source.caught_up and not self._follow)
@@ -142,10 +159,14 @@ class Feed:
         return min(max(waited / 2, _FIRST_RETRY_SECONDS), _LONGEST_RETRY_SECONDS)
 
     def _stop_model(self, error: ModelFullError) -> None:
-        if not self._follow or self._ledger.models_of(self.name) == [error.model]:
+        ledger = self._ledger
+        with suppress(UnavailableError):  # The log says it all the same.
+            ledger.stop(error.model, str(error))
+        # A server goes on, so that its page and its metrics can say what happened.
+        is_last = len(ledger.stopped) == len(ledger.config.models) and not ledger.config.listen
+        if is_last or not self._follow:
             raise error
         log.error('%s "%s" has stopped, and the other models go on.', error, error.model)
-        self._ledger.stopped[error.model] = str(error)
 
 
 class Worker:
@@ -194,9 +215,6 @@ class Worker:
 
     def health(self) -> Health:
         sources = {feed.name: feed.health() for feed in self.feeds}
-        for name, reason in list(self.ledger.stopped.items()):
-            for source in self.ledger.config.models[name].sources:
-                sources[source].problem = sources[source].problem or reason
         return Health(ready=not any(one.problem for one in sources.values()), sources=sources)
 
     def fields_seen(self, model: str) -> set[str]:

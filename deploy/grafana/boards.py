@@ -1,6 +1,7 @@
 """What each dashboard shows."""
 
 from deploy.grafana.panels import (
+    BYTES,
     COUNT,
     DASHED,
     DOTTED,
@@ -73,6 +74,20 @@ def experiments():
             {0: ("as planned", "green"), 1: ("broken", "red")},
         ),
         figures("Users", "Each counts once.", COUNT, Query(test("users"), "{{experiment}}")),
+        states(
+            "Early warning",
+            "Great harm among all users as they stand. It decides nothing: they may only be slower.",
+            [Query(arm("early_warning"), name)],
+            {0: ("none", "green"), 1: ("harm", "red")},
+            width=12,
+        ),
+        figures(
+            "Users who still wait",
+            "Only mature users are compared: those whose time to convert is over.",
+            COUNT,
+            Query(arm("waiting"), name),
+            width=12,
+        ),
         lines(
             "Difference from the control",
             "With its always-valid interval. The verdict comes when that leaves out zero.",
@@ -186,6 +201,20 @@ def health():
             "Above 0, a model's smallest rows are missing from these dashboards.",
             COUNT,
             Query(model("series_left_out"), "{{model}}"),
+        ),
+        states(
+            "Models",
+            "Down once a model has stopped counting. Its report says why.",
+            [Query(model("model_up"), "{{model}}")],
+            _UP,
+            width=12,
+        ),
+        figures(
+            "Store size",
+            "Ids and users stay for good, unless `lateness` is set.",
+            BYTES,
+            Query("max by (job) (stream_bayes_store_bytes)", "{{job}}"),
+            width=12,
         ),
         lines("Events counted", "By all workers.", PER_SECOND, Query(counted, "{{model}}")),
         lines(

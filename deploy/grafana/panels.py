@@ -7,7 +7,7 @@ from grafana_foundation_sdk.builders import common as options
 from grafana_foundation_sdk.models import common as kinds
 from grafana_foundation_sdk.models import dashboard as schema
 
-SHARE, COUNT, NUMBER, PER_SECOND = "percentunit", "locale", "short", "suffix:/s"
+SHARE, COUNT, NUMBER, PER_SECOND, BYTES = "percentunit", "locale", "short", "suffix:/s", "bytes"
 DASHED, DOTTED = [10, 10], [0, 10]
 
 _TAG = "stream-bayes"

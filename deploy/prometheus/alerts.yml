@@ -20,6 +20,15 @@ groups:
           summary: "{{ $labels.model }}: {{ $labels.group }} is worse than the control."
           description: The verdict holds however often you look. Consider stopping the variant.
 
+      - alert: StreamBayesEarlyWarning
+        expr: max without (instance) (stream_bayes_experiment_early_warning) == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.model }}: {{ $labels.group }} does far worse than the control so far."
+          description: Users' windows may still be open, so it may only be slower. Look for a fault.
+
       # Among many groups some look extreme by chance, so they share the threshold.
       - alert: StreamBayesPriorConflict
         expr: |
@@ -73,6 +82,15 @@ groups:
         annotations:
           summary: "{{ $labels.model }}: {{ $value | humanizePercentage }} of its events are rejected."
           description: "`stream-bayes rejects CONFIG` shows them, each with its reason."
+
+      - alert: StreamBayesModelStopped
+        expr: min without (instance) (stream_bayes_model_up) == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.model }} has stopped counting."
+          description: Its figures stand still. Its report says why, and how to go on.
 
       - alert: StreamBayesStoreDown
         expr: stream_bayes_store_up == 0

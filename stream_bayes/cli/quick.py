@@ -29,6 +29,7 @@ def rate(
     trials: str | None = None,
     successes: str | None = None,
     lateness: str | None = None,
+    as_of: str | None = None,
     max_groups: int | None = None,
     reading: ReadingFlags = READING,
     running: RunningFlags = RUNNING,
@@ -45,7 +46,8 @@ def rate(
         where: Count only the events that meet this condition.
         trials: For rows that are counts already: the field of trials.
         successes: With `--trials`: the field of successes.
-        lateness: How long ids are kept, back from the newest event. By default, `30d`.
+        lateness: Forget ids this long behind the newest event. By default, never.
+        as_of: The time at which the window ends.
         max_groups: Stop rather than hold more groups than this.
     """
     _count("rate", "rates", **locals())
@@ -70,6 +72,7 @@ def experiment(
     expected_lift: float | None = None,
     where: list[str] | None = None,
     lateness: str | None = None,
+    as_of: str | None = None,
     max_groups: int | None = None,
     reading: ReadingFlags = READING,
     running: RunningFlags = RUNNING,
@@ -92,7 +95,8 @@ def experiment(
         prior: Each arm's prior: `5%:100` is about 5%, worth 100 users.
         expected_lift: The effect that verdicts are quickest for. Set it before the test starts.
         where: Count only the events that meet this condition.
-        lateness: How long a conversion waits for its exposure. By default, `30d`.
+        lateness: How long a conversion waits for its exposure. By default, for good.
+        as_of: The events are complete up to this time, so that users' windows close.
         max_groups: Stop rather than hold more rows than this.
     """
     _count("experiment", "experiments", **locals())

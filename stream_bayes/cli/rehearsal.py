@@ -12,7 +12,7 @@ from stream_bayes.cli.stores import open_to_count
 from stream_bayes.cli.terminal import results
 from stream_bayes.config import Config, is_lessons
 from stream_bayes.errors import did_you_mean, some_of
-from stream_bayes.events.conditions import ANY_CASE, Condition
+from stream_bayes.events.conditions import Condition
 from stream_bayes.events.events import Events, read_events
 from stream_bayes.ledger.ledger import Ledger
 from stream_bayes.outputs.table import printable
@@ -50,11 +50,15 @@ class _Seen:
     def __init__(self, conditions: Sequence[Condition]) -> None:
         self.matches = dict.fromkeys(conditions, 0)
         self.values: defaultdict[str, set[str]] = defaultdict(set)
+        self.spellings: defaultdict[Condition, set[str]] = defaultdict(set)
         self.fields: set[str] = set()
 
     def add(self, events: Events) -> None:
         for condition in self.matches:
             self.matches[condition] += int(condition.holds(events).sum())
+            self.spellings[condition].update(
+                other for _, other in condition.other_spellings(events)
+            )
             values = events.text(condition.field).drop_nulls().unique(maintain_order=True)
             self.values[condition.field].update(excerpt(v, 60) for v in values[:_VALUES_KEPT])
 
@@ -101,16 +105,11 @@ def _findings(reporter: Reporter, name: str, seen: _Seen) -> ModelFindings:
         if not seen.matches[condition] and (values := seen.values[condition.field]):
             hint = did_you_mean(condition.values[0], values) if condition.operator == "=" else ""
             warnings.append(f'{setting}: no event meets "{condition.text}".{hint}')
-        elif missed := _in_another_case(condition, seen.values[condition.field]):
+        elif missed := some_of(sorted(seen.spellings[condition])):
             warnings.append(f'{setting}: "{condition.text}" takes {missed} for another value.')
     return ModelFindings(
         matches, report.events, report.skipped, report.duplicates, report.rejects, warnings, errors
     )
-
-
-def _in_another_case(condition: Condition, values: set[str]) -> str:
-    wanted = {value.casefold() for value in condition.values} - set(ANY_CASE)
-    return some_of(sorted(v for v in values - set(condition.values) if v.casefold() in wanted))
 
 
 def print_findings(findings: Findings) -> None:

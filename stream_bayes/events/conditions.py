@@ -3,7 +3,7 @@
 import math
 import operator
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -20,6 +20,8 @@ _VALUE = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|([^|]*))\s*(\||\Z)""")
 _QUOTED_FIELD = re.compile(r'\s*"([^"]+)"\s*(?=[!<=>]|\Z)')
 _JOINED = re.compile(r"(?i)(?:\s(?:and|or)\s|&&|,)\s*[\w.$ ]{1,99}!?[=<>]")
 _FRACTION = re.compile(r"-?[0-9]+\.(?![0-9]{3}$)[0-9]+")
+_CALL = re.compile(r"\s*(not|missing)\((.*)\)\s*", re.DOTALL)
+_MISSING = "missing"
 ANY_CASE = ("true", "false", "yes", "no")
 
 
@@ -31,22 +33,39 @@ class Condition:
     """Empty for a field that is itself yes or no."""
     values: tuple[str, ...] = ()
     bound: float = 0.0
+    negated: bool = False
+
+    @property
+    def needs_field(self) -> bool:
+        """Whether it says nothing of an event that lacks the field."""
+        return not self.negated and self.operator != _MISSING
 
     def holds(self, events: Events) -> Mask:
-        """False where the field is missing or unreadable, with `!=` too."""
-        if not self.operator:
-            return mask_of(events.truth(self.field))
-        if self.operator in _ORDERS:
-            return mask_of(_ORDERS[self.operator](events.number(self.field), self.bound))
-        equal = self._equal(events.text(self.field))
-        return mask_of(equal if self.operator == "=" else ~equal)
+        """False where the field is missing or unreadable, with `!=` too, unless it is negated."""
+        return ~self._plainly_holds(events) if self.negated else self._plainly_holds(events)
 
     def faults(self, events: Events) -> list[Fault]:
         """The events of which it can't be said whether it holds."""
-        return events.missing_faults(self.field) + self.unread(events)
+        missing = events.missing_faults(self.field) if self.needs_field else []
+        return missing + self.unread(events)
+
+    def other_spellings(self, events: Events) -> list[tuple[str, str]]:
+        """Each value that differs from one of its own by letter case alone, after that one."""
+        wanted = {one.lower(): one for one in self.values if one.lower() not in ANY_CASE}
+        if not wanted:
+            return []
+        text = events.text(self.field)
+        # Comparing lengths is far cheaper than lower-casing every value.
+        sizes = text.str.len_bytes()
+        others = text.filter(sizes.is_in([len(one.encode()) for one in self.values]))
+        others = others.filter(~others.is_in(self.values)).unique()
+        found = others.filter(others.str.to_lowercase().is_in(list(wanted)))
+        return [(wanted[other.lower()], other) for other in found if other.lower() in wanted]
 
     def unread(self, events: Events) -> list[Fault]:
         """Those of them that have a value."""
+        if self.operator == _MISSING:
+            return []
         if self.operator in _ORDERS:
             return events.number_faults(self.field)
         if self.operator:
@@ -55,6 +74,16 @@ class Condition:
             return []
         neither = mask_of(truth.is_null()) & events.has(self.field)
         return [Fault(f"{self.field} is not yes or no", neither)] if neither.any() else []
+
+    def _plainly_holds(self, events: Events) -> Mask:
+        if not self.operator:
+            return mask_of(events.truth(self.field))
+        if self.operator == _MISSING:
+            return ~events.has(self.field)
+        if self.operator in _ORDERS:
+            return mask_of(_ORDERS[self.operator](events.number(self.field), self.bound))
+        equal = self._equal(events.text(self.field))
+        return mask_of(equal if self.operator == "=" else ~equal)
 
     def _equal(self, text: pl.Series) -> pl.Series:
         equal = text == self.values[0] if len(self.values) == 1 else text.is_in(self.values)
@@ -65,6 +94,13 @@ class Condition:
 
 
 def parse_condition(text: str) -> Condition:
+    if call := _CALL.fullmatch(text):
+        inner = parse_condition(call[2])
+        if call[1] == "not":
+            return replace(inner, text=text, negated=not inner.negated)
+        if inner.operator or inner.negated:
+            raise ConfigError(f'"{text}": name only a field, as in missing(plan).')
+        return Condition(text, inner.field, _MISSING)
     quoted = _QUOTED_FIELD.match(text)
     found = _OPERATOR.search(text, quoted.end() if quoted else 0)
     field = quoted[1] if quoted else text[: found.start() if found else None].strip()

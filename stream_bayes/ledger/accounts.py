@@ -2,10 +2,11 @@
 
 import json
 import logging
-from typing import Any
+from typing import Any, NamedTuple
 
 from stream_bayes.config import Config
 from stream_bayes.errors import ConfigError, some_of
+from stream_bayes.settings import shaping
 from stream_bayes.store import catalog
 from stream_bayes.store.catalog import Account
 from stream_bayes.store.connection import Connection
@@ -16,26 +17,57 @@ log = logging.getLogger(__name__)
 
 # The tables that every model has beside its own.
 EVENTS, REJECTS, FIELDS, GAPS = "_events", "_rejects", "_fields", "_gaps"
+SPELLINGS = "_spellings"
 COUNTED = "events"
 
 
-def open_accounts(database: Database, config: Config) -> dict[str, int]:
-    """Each model's id in the store, which gains those that it lacks."""
-    ids = {}
+class Opened(NamedTuple):
+    id: int
+    sources: dict[str, str]
+    """By name, each source's key in the store: the name that it had when it was first read."""
+
+
+def open_accounts(database: Database, config: Config) -> dict[str, Opened]:
+    """Each model's place in the store, which gains those that it lacks."""
+    opened = {}
     with database.writing() as connection:
         catalog.lock(connection)
         for name in sorted(config.models):
-            fingerprint = config.fingerprint(name)
-            if account := account_of(connection, config, name):
-                known = json.loads(account.fingerprint)["sources"]
-                _warn_of_renaming(name, known, fingerprint["sources"])
-                fingerprint["sources"] = known | fingerprint["sources"]
-                catalog.amend(connection, name, json.dumps(fingerprint))
-                ids[name] = account.id
+            account = account_of(connection, config, name)
+            stored = json.loads(account.fingerprint) if account else {"sources": {}, "origins": {}}
+            keys = source_keys(config, name, account)
+            _warn_of_new_ids(config, name, stored["sources"], keys)
+            stored["model"] = config.fingerprint(name)
+            for source, key in keys.items():
+                stored["sources"][key] = shaping(config.sources[source])
+                stored["origins"][key] = [source, config.sources[source]._location()]
+            if account:
+                catalog.amend(connection, name, json.dumps(stored))
+                catalog.set_stopped(connection, name, "")
+                opened[name] = Opened(account.id, keys)
             else:
                 catalog.remove(connection, name)
-                ids[name] = catalog.add(connection, name, json.dumps(fingerprint))
-    return ids
+                opened[name] = Opened(catalog.add(connection, name, json.dumps(stored)), keys)
+    return opened
+
+
+def source_keys(config: Config, name: str, account: Account | None) -> dict[str, str]:
+    """A source keeps its ids and its watermark while either its name or its location stays."""
+    origins = json.loads(account.fingerprint).get("origins", {}) if account else {}
+    given = {source: config.sources[source]._location() for source in config.models[name].sources}
+    keys: dict[str, str] = {}
+    for same_name, same_location in ((True, True), (False, True), (True, False)):
+        for source, location in given.items():
+            for key, (old_name, old_location) in origins.items():
+                fits = (old_name == source, location is not None and old_location == location)
+                if fits == (same_name, same_location) and key not in keys.values():
+                    keys.setdefault(source, key)
+    for source in given:
+        key = source
+        while key in origins or key in keys.values():
+            key += "+"
+        keys.setdefault(source, key)
+    return keys
 
 
 def account_of(connection: Connection, config: Config, name: str) -> Account | None:
@@ -43,7 +75,7 @@ def account_of(connection: Connection, config: Config, name: str) -> Account | N
     account = catalog.entries(connection).get(name)
     if account is None:
         return None
-    change = _first_change(json.loads(account.fingerprint), config.fingerprint(name))
+    change = _first_change(config, name, account)
     if change is None:
         return account
     if not StoredCounts(connection, account.id).plain(EVENTS).get(COUNTED):
@@ -70,22 +102,30 @@ def reset(database: Database, name: str) -> None:
         catalog.sweep(connection)
 
 
-def _warn_of_renaming(model: str, stored: dict[str, Any], given: dict[str, Any]) -> None:
-    """Only a warning, since the new source may as well hold other events."""
-    gone = sorted(name for name in stored.keys() - given.keys() if "id" in stored[name])
-    new = sorted(name for name in given.keys() - stored.keys() if "id" in given[name])
+def _warn_of_new_ids(
+    config: Config, model: str, stored: dict[str, Any], keys: dict[str, str]
+) -> None:
+    """With another name and another location, it may as well hold other events."""
+    gone = sorted(key for key in stored.keys() - keys.values() if "id" in stored[key])
+    new = sorted(
+        name for name, key in keys.items() if key not in stored and config.sources[name].id
+    )
     if gone and new:
         log.warning(
             "%s: the ids that came from %s are not known under %s, so a repeat of one counts "
-            "again. If the source was only renamed, give it its old name back.",
+            "again. If it is the same source, change its name and its url one at a time.",
             *(model, some_of(gone), some_of(new)),
         )
 
 
-def _first_change(stored: dict[str, Any], given: dict[str, Any]) -> tuple[str, Any, Any] | None:
-    shared = sorted(stored["sources"].keys() & given["sources"].keys())
-    pairs = [(stored["sources"][name], given["sources"][name]) for name in shared]
-    for was, now in [*pairs, (stored["model"], given["model"])]:
+def _first_change(config: Config, name: str, account: Account) -> tuple[str, Any, Any] | None:
+    stored = json.loads(account.fingerprint)
+    pairs = [
+        (stored["sources"][key], shaping(config.sources[source]))
+        for source, key in sorted(source_keys(config, name, account).items())
+        if key in stored["sources"]
+    ]
+    for was, now in [*pairs, (stored["model"], config.fingerprint(name))]:
         for setting in was | now:
             if was.get(setting) != now.get(setting):
                 return setting, was.get(setting), now.get(setting)

@@ -5,13 +5,15 @@ from collections.abc import Iterable
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from stream_bayes import limits
 from stream_bayes.config import is_lessons
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Fault, Mask
-from stream_bayes.ledger.accounts import COUNTED, EVENTS, FIELDS, REJECTS
+from stream_bayes.ledger.accounts import COUNTED, EVENTS, FIELDS, REJECTS, SPELLINGS, Opened
 from stream_bayes.ledger.posting import post
+from stream_bayes.models.keys import group_key
 from stream_bayes.models.model import Mirror, Model, Past, Tally, unclear
 from stream_bayes.settings import MICROSECONDS, parse_duration
 from stream_bayes.sources.source import Batch
@@ -55,14 +57,17 @@ def _first_reasons(faults: Iterable[Fault], sound: Mask) -> list[Fault]:
 class Entry:
     """Call `tally` for every model of a batch before `write` for any, to take locks in order."""
 
-    def __init__(self, connection: Connection, number: int, model: Model, now: int) -> None:
-        self._connection, self._number, self._model, self._now = connection, number, model, now
-        self._counts = StoredCounts(connection, number)
+    def __init__(self, connection: Connection, opened: Opened, model: Model, now: int) -> None:
+        self._connection, self._model, self._now = connection, model, now
+        self._number, self._source_keys = opened
+        self._counts = StoredCounts(connection, self._number)
+        self._spellings: dict[str, int] = {}
         self._outcomes: Counter[str] = Counter()
         self._set_aside: list[tuple[int, str]] = []
         self._fields: dict[str, int] = {}
         self._tally = Tally({})
-        self._newest = self._newest_before = NO_TIME
+        self.newest = self._newest_before = NO_TIME
+        """The batch's newest event time, capped by the clock."""
         self._mirrored = False
         self._indexes = np.arange(0)
         """Where in the batch each event is that is still in the running."""
@@ -79,16 +84,27 @@ class Entry:
         events = self._narrowed(events, unread)
         self._fields = {field: int(events.has(field).sum()) for field in fields}
         self._fields[READABLE] = len(events) - sum(int(fault.mask.sum()) for fault in events.faults)
+        self._note_newest(events)
+        self._spellings = {
+            group_key([setting, *spellings]): 1
+            for setting, conditions in self._model._conditions().items()
+            for condition in conditions
+            if condition.field in self._fields
+            for spellings in condition.other_spellings(events)
+        }
         sound, faults = screen(self._model, events, all_wanted=is_lessons(source))
         self._reject(faults)
         self._outcomes["skipped"] = len(events) - int(sound.sum()) - len(self._set_aside)
+        source = self._source_keys[source]
         events = self._unseen(self._narrowed(events, sound), source)
         if not len(events):
             return
-        self._note_times(events)
+        self._count_odd_times(events)
         states = States(self._connection, self._number, KEYS)
         seen = self._counts.plain(EVENTS).get(COUNTED, 0)
-        self._tally = self._model._tally(events, Past(seen, self._now, states.recall, mirror))
+        self._tally = self._model._tally(
+            events, Past(seen, self._now, source, states.recall, mirror)
+        )
         if self._tally.states is not None:
             states.remember(self._tally.states)
         counted = np.ones(len(events), dtype=np.bool_)
@@ -97,14 +113,15 @@ class Entry:
 
     def write(self, batch: Batch) -> dict[str, pl.DataFrame]:
         """Store what was tallied, and give the change in each table."""
-        newest = max(self._newest, self._newest_before)
+        newest = max(self.newest, self._newest_before)
         # Buckets are fine near the clock too, for windows that end now.
         reference = self._now if newest == NO_TIME else min(newest, self._now)
         added = post(self._counts, self._tally.counts, reference, mirrored=self._mirrored)
         self._counts.add_plain(EVENTS, self._outcomes)
         self._counts.add_plain(FIELDS, self._fields)
-        if self._newest != NO_TIME:
-            Positions(self._connection, self._number).note_time(batch.partition, self._newest)
+        self._counts.add_plain(SPELLINGS, self._spellings)
+        if self.newest != NO_TIME:
+            Positions(self._connection, self._number).note_time(batch.partition, self.newest)
         if self._set_aside:
             self._counts.add_plain(REJECTS, Counter(reason for _, reason in self._set_aside))
             Rejects(self._connection, self._number).add(self._rejects(batch))
@@ -141,16 +158,27 @@ class Entry:
         ids.remember(states.filter(new))
         return self._narrowed(events, new)
 
-    def _note_times(self, events: Events) -> None:
+    def _note_newest(self, events: Events) -> None:
+        """Events that the model doesn't count show how far the source has come, too."""
+        if events.times is not None:
+            self.newest = int(self._believed(events.times.drop_nulls()).max(initial=NO_TIME))
+            self._newest_before = Positions(self._connection, self._number).newest()
+
+    def _count_odd_times(self, events: Events) -> None:
         if events.times is None:
             return
-        times = events.times.to_numpy()
-        ahead = times > self._now + limits.FUTURE_SECONDS * MICROSECONDS
-        believed = np.where(ahead, NO_TIME, times)
-        self._outcomes["future"] = int(ahead.sum())
-        self._newest = int(believed.max())
-        self._newest_before = Positions(self._connection, self._number).newest()
-        if events.ids is not None or self._model._has_state():
+        believed = self._believed(events.times)
+        self._outcomes["future"] = int((believed == NO_TIME).sum())
+        lifetime = self._model._state_lifetime() or (
+            events.ids is not None and self._model.lateness
+        )
+        if lifetime:
             newest = np.maximum(np.maximum.accumulate(believed), self._newest_before)
-            late = times < newest - parse_duration(self._model.lateness)
+            late = events.times.to_numpy() < newest - parse_duration(lifetime)
             self._outcomes["late"] = int(late.sum())
+
+    def _believed(self, times: pl.Series) -> NDArray[np.int64]:
+        """Capped by the clock, and NO_TIME for one so far ahead that it must be wrong."""
+        moments = times.to_numpy()
+        ahead = moments > self._now + limits.FUTURE_SECONDS * MICROSECONDS
+        return np.where(ahead, NO_TIME, np.minimum(moments, self._now))

@@ -13,15 +13,20 @@ from stream_bayes.ledger.accounts import GAPS, open_accounts
 from stream_bayes.ledger.entry import Entry
 from stream_bayes.ledger.mirrors import MirrorKeeper
 from stream_bayes.ledger.posting import post
+from stream_bayes.ledger.upgrade import upgrade_models
 from stream_bayes.models.model import Mirror
 from stream_bayes.sources.source import BEGINNING, Batch, Bookmark, Gap
 from stream_bayes.store import catalog
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.database import Database
-from stream_bayes.store.positions import Position, PositionMovedError, Positions
+from stream_bayes.store.positions import NO_TIME, Position, PositionMovedError, Positions
+from stream_bayes.store.watermarks import Watermarks
 
 Clock = Callable[[], int]
+Backlog = Mapping[str, int]
+NO_BACKLOG: Backlog = {}
+_UNREAD = Position(BEGINNING, "")
 
 
 def microseconds_now() -> int:
@@ -39,9 +44,8 @@ class ModelFullError(LimitError):
 class Ledger:
     def __init__(self, config: Config, database: Database, clock: Clock = microseconds_now) -> None:
         self.config, self.database, self.clock = config, database, clock
-        self.ids = open_accounts(database, config)
-        self.stopped: dict[str, str] = {}
-        """The models that batches pass by, each with the reason."""
+        upgrade_models(database, config)
+        self._open()
         self._fields = {source: config.fields_of(source) for source in config.sources}
         self._used = {
             name: {use.field for use in config.fields_used_by(name)} for name in config.models
@@ -64,7 +68,13 @@ class Ledger:
             stored = {entry.id for entry in catalog.entries(connection).values()}
         if not stored.issuperset(self.ids.values()):
             with self._one_batch:
-                self.ids, self.stopped = open_accounts(self.database, self.config), {}
+                self._open()
+
+    def stop(self, name: str, reason: str) -> None:
+        """Batches pass this model by until the next start, and its report says why."""
+        self.stopped[name] = reason
+        with self.database.writing() as connection:
+            catalog.set_stopped(connection, name, reason)
 
     def models_of(self, source: str) -> list[str]:
         return [name for name in self.config.models_of(source) if name not in self.stopped]
@@ -75,10 +85,9 @@ class Ledger:
             models = [
                 Positions(connection, self.ids[name]).all() for name in self.models_of(source)
             ]
-        unread = Position(BEGINNING, "")
         bookmarks = {}
         for partition in {partition for positions in models for partition in positions}:
-            places = sorted(positions.get(partition, unread) for positions in models)
+            places = sorted(positions.get(partition, _UNREAD) for positions in models)
             first, last = places[-1], places[0]
             behind = (one.reached for one in places if BEGINNING < one.reached < first.reached)
             bookmarks[partition] = Bookmark(
@@ -86,8 +95,11 @@ class Ledger:
             )
         return bookmarks
 
-    def commit(self, source: str, batch: Batch) -> list[str]:
-        """Count a batch for the models that stand within it, and name them."""
+    def commit(self, source: str, batch: Batch, backlog: Backlog | None = NO_BACKLOG) -> list[str]:
+        """Count a batch for the models that stand within it, and name them.
+
+        Their watermarks move as far as the source's `backlog` allows. With None they stay.
+        """
         events = read_events(batch.records, self._fields[source], self.config.sources[source])
         with self._one_batch:
             mirrors = self._mirrors(source)
@@ -97,14 +109,23 @@ class Ledger:
                 entries = {}
                 for name, start in starts.items():
                     if (unread := events.offsets >= start).any():
-                        entries[name] = Entry(
-                            connection, self.ids[name], self.config.model(name), now
-                        )
+                        model = self.config.model(name)
+                        entries[name] = Entry(connection, self.opened[name], model, now)
                         fields = self._used[name].intersection(self._fields[source])
                         entries[name].tally(events, unread, source, fields, mirrors.get(name))
-                for name, entry in entries.items():
-                    self._check_cap(connection, name, entry.write(batch))
+                for name in starts:
+                    if entry := entries.get(name):
+                        self._check_cap(connection, name, entry.write(batch))
+                    newest = entry.newest if entry else NO_TIME
+                    self._advance_watermark(connection, name, source, newest, backlog)
         return list(starts)
+
+    def advance_watermarks(self, source: str, backlog: Backlog) -> None:
+        """For when the backlog has changed, though no batch came."""
+        if self.config.sources[source].time:
+            with self.database.writing() as connection:
+                for name in self.models_of(source):
+                    self._advance_watermark(connection, name, source, NO_TIME, backlog)
 
     def accept_gap(self, source: str, gap: Gap) -> None:
         """Move past events that are gone for good. Reports say so from then on."""
@@ -131,6 +152,31 @@ class Ledger:
                 counts = StoredCounts(connection, self.ids[name])
                 post(counts, {}, beyond.at, mirrored=name in self._keepers)
                 counts.add_plain(GAPS, {gap.description: 1})
+
+    def _open(self) -> None:
+        self.opened = open_accounts(self.database, self.config)
+        self.stopped: dict[str, str] = {}
+        """The models that batches pass by, each with the reason."""
+        self.ids = {name: opened.id for name, opened in self.opened.items()}
+
+    def _advance_watermark(
+        self, connection: Connection, name: str, source: str, newest: int, backlog: Backlog | None
+    ) -> None:
+        if not self.config.sources[source].time:
+            return
+        number, keys = self.opened[name]
+        # Of two workers that finish their partitions together, the second must see the first's.
+        StoredCounts(connection, number).lock()
+        limit: int | None = NO_TIME
+        if backlog is not None:
+            positions = Positions(connection, number).all() if backlog else {}
+            places = (
+                (positions.get(partition, _UNREAD), end) for partition, end in backlog.items()
+            )
+            limit = min(
+                (place.newest for place, end in places if place.reached < end), default=None
+            )
+        Watermarks(connection, number).advance(keys[source], newest, limit)
 
     def _mirrors(self, source: str) -> dict[str, Mirror]:
         names = [name for name in self.models_of(source) if name in self._keepers]

@@ -20,8 +20,12 @@ def post(
         axis = next((axis for axis in ("time", "nth") if axis in rows.columns), None)
         if axis:
             moments = rows[axis].to_numpy()
-            buckets = time_buckets(moments, newest) if axis == "time" else order_buckets(moments)
-            rows = _summed(rows.with_columns(bucket=pl.Series(buckets)), "key", "bucket")
+            if axis == "time":
+                starts, widths = time_buckets(moments, newest)
+            else:
+                starts, widths = order_buckets(moments), 0 * moments
+            bucketed = rows.with_columns(start=pl.Series(starts), width=pl.Series(widths))
+            rows = _summed(bucketed, "key", "start", "width")
             histories[table, axis] = rows
         totals[table] = _summed(rows, "key")
     change = encode_change(totals) if mirrored else None

@@ -6,7 +6,7 @@ from stream_bayes.ledger.entry import KEYS, ids_of
 from stream_bayes.ledger.ledger import Ledger
 from stream_bayes.ledger.posting import post
 from stream_bayes.ledger.snapshot import Snapshot
-from stream_bayes.models.buckets import coarser_spans
+from stream_bayes.models.buckets import WIDTHS, coarser_spans
 from stream_bayes.models.keyed import negated, unpack
 from stream_bayes.settings import MICROSECONDS, parse_duration
 from stream_bayes.sources import HTTP
@@ -31,10 +31,12 @@ class Housekeeper:
         ledger, now = self._ledger, self._ledger.clock()
         for name, (model, sources) in ledger.config.models.items():
             _tidy_counts(ledger, name)
+            if not (lifetime := model.lateness or model._state_lifetime()):
+                continue
             # Expiring reads every key, so it runs only as often as it can matter.
-            due = self._expired_at.get(name, 0) + parse_duration(model.lateness) // 100
+            due = self._expired_at.get(name, 0) + parse_duration(lifetime) // 100
             if now >= due and behind.isdisjoint(sources) and name not in ledger.stopped:
-                _expire(ledger, name)
+                _expire(ledger, name, parse_duration(lifetime))
                 self._expired_at[name] = now
         for source, settings in ledger.config.sources.items():
             if settings.url == HTTP and not ledger.stopped:
@@ -44,12 +46,12 @@ class Housekeeper:
             catalog.sweep(connection)
 
 
-def _expire(ledger: Ledger, name: str) -> None:
-    """Forget a model's ids and unjoined events once `lateness` has passed."""
-    model, sources = ledger.config.models[name]
-    spaces = [ids_of(source) for source in sources if ledger.config.sources[source].id]
-    horizon = _progress(ledger, name) - parse_duration(model.lateness)
-    for space in spaces + [KEYS] * model._has_state():
+def _expire(ledger: Ledger, name: str, lifetime: int) -> None:
+    """Forget a model's unjoined events and, if it has a `lateness`, its ids."""
+    model, keys_of_sources = ledger.config.model(name), ledger.opened[name].sources
+    spaces = [ids_of(key) for key in keys_of_sources.values() if model.lateness]
+    horizon = _progress(ledger, name) - lifetime
+    for space in spaces + [KEYS] * bool(model._state_lifetime()):
         after = ""
         while keys := _older(ledger, name, space, horizon, after):
             with ledger.database.writing() as connection:
@@ -71,7 +73,7 @@ def _tidy_counts(ledger: Ledger, name: str) -> None:
             taken_out = {table: negated(rows) for table, rows in outdated.items()}
             post(counts, taken_out, newest, mirrored=mirrored)
         if newest != NO_TIME:
-            counts.coarsen(coarser_spans(newest))
+            counts.coarsen(coarser_spans(newest), WIDTHS)
         counts.drop_zeros()
         Rejects(connection, number).prune(now)
 

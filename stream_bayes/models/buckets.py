@@ -1,7 +1,8 @@
 """The buckets that history is kept in.
 
-Time buckets are 2ᵏ seconds wide and at most a 64th of their age, so a year takes about 1,300.
-Each lies inside one wider bucket, so coarsening later gives what bucketing late would have.
+Time buckets grow wider with age. They nest, so merging them later gives what bucketing late would
+have. An event right on an edge is kept apart, with a width of 0, so that "up to and including
+midnight" is a sum over buckets too.
 """
 
 import numpy as np
@@ -11,24 +12,39 @@ from stream_bayes.settings import MICROSECONDS
 
 Integers = NDArray[np.int64]
 
-_BUCKETS_PER_WIDTH = 64
-_LEVELS = np.arange(36, 0, -1)
-_WINDOW_SLACK = 0.02
+MINUTE, HOUR, DAY = 60, 3_600, 86_400
+# By width, the age from which it is used, in seconds. Up to 35 days, that is 50 widths or more.
+_AGES = {DAY: 35 * DAY, HOUR: 50 * HOUR, 5 * MINUTE: 5 * HOUR, MINUTE: HOUR, 5: 5 * MINUTE}
+WIDTHS = (*_AGES, 1, 0)
 _SIGNIFICANT_BITS = 4
 
 
 def coarser_spans(newest: int) -> list[tuple[int, int]]:
     """(edge, width) in seconds, oldest first: before each edge, buckets are that wide."""
-    edges = ((newest // MICROSECONDS >> _LEVELS) - _BUCKETS_PER_WIDTH) << _LEVELS
-    return list(zip(edges.tolist(), (1 << _LEVELS).tolist(), strict=True))
+    return [
+        ((newest // MICROSECONDS - age) // width * width, width) for width, age in _AGES.items()
+    ]
 
 
-def time_buckets(times: Integers, newest: int) -> Integers:
-    """The second at which each time's bucket starts. The arguments are in microseconds."""
+def widths_at(seconds: Integers, newest: int) -> Integers:
     edges, widths = np.array([*coarser_spans(newest), (0, 1)]).T
+    found: Integers = widths[np.searchsorted(edges[:-1], seconds, side="right")]
+    return found
+
+
+def time_buckets(times: Integers, newest: int) -> tuple[Integers, Integers]:
+    """The start and the width of each time's bucket, in seconds. Times are in microseconds."""
     seconds = times // MICROSECONDS
-    starts: Integers = seconds & -widths[np.searchsorted(edges[:-1], seconds, side="right")]
-    return starts
+    widths = widths_at(seconds, newest)
+    starts = seconds - seconds % widths
+    return starts, np.where(starts * MICROSECONDS == times, 0, widths)
+
+
+def bucket_around(time: int, newest: int) -> tuple[int, int]:
+    """The last edge at or before a time, and the first one after it, in seconds."""
+    second = time // MICROSECONDS
+    width = int(widths_at(np.array([second]), newest)[0])
+    return second - second % width, second - second % width + width
 
 
 def order_buckets(nth: Integers) -> Integers:
@@ -36,10 +52,3 @@ def order_buckets(nth: Integers) -> Integers:
     dropped = np.maximum(np.frexp(nth)[1] - _SIGNIFICANT_BITS, 0)
     starts: Integers = nth >> dropped << dropped
     return starts
-
-
-def window_start(end: int, length: int) -> int:
-    """The edge, within 2% of `length` before the window's exact start, that no bucket spans."""
-    slack = max(int(length * _WINDOW_SLACK) // MICROSECONDS, 1)
-    width = (1 << (slack.bit_length() - 1)) * MICROSECONDS
-    return (end - length) // width * width

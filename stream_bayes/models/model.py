@@ -32,12 +32,24 @@ from stream_bayes.settings import (
 )
 from stream_bayes.stats.priors import Prior
 
+PATTERN_EVENTS = 5
+"""Fewer rejects than this may be accidents."""
+
 
 class FieldUse(NamedTuple):
     field: str
     setting: str
     required: bool = True
     """Whether a source that never has this field must be a mistake."""
+
+
+class Mistake(NamedTuple):
+    """A setting that the events don't bear out."""
+
+    setting: str
+    message: str
+    certain: bool
+    """Whether it can't be explained by a rare event that is yet to come."""
 
 
 class Mirror(Protocol):
@@ -59,6 +71,7 @@ class Past:
     """Events that the model has counted."""
     now: int
     """The clock, in microseconds, for ageing events that have no time of their own."""
+    source: str
     recall: Callable[[pl.Series], pl.DataFrame]
     """The stored state of some keys; see `keyed`. Call it at most once a batch."""
     mirror: Any = None
@@ -90,11 +103,14 @@ class Counts(Protocol):
     def totals(self, table: str) -> pl.DataFrame:
         """`key`, `n` and `total`, over all time."""
 
-    def between(self, table: str, start: int, end: int) -> pl.DataFrame:
-        """The same, for times from `start`, a bucket's edge, through `end`."""
+    def window(self, table: str, end: int, length: int) -> tuple[pl.DataFrame, int, int]:
+        """The same for the whole buckets within `length` before `end`, and their true ends."""
+
+    def after(self, table: str, time: int) -> pl.DataFrame:
+        """The same for the buckets that reach past a time."""
 
     def history(self, table: str, keys: Sequence[str]) -> pl.DataFrame:
-        """`key`, `time` or `nth` (where the bucket starts), and the bucket's `n` and `total`."""
+        """`key`, `time` (a bucket's end) or `nth` (its start), and the bucket's `n` and `total`."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +119,9 @@ class View:
 
     name: str
     end: int
-    """Where a window ends, in microseconds: now, or the newest event."""
+    """Where a window ends, in microseconds: `as_of`, now, or the newest event."""
+    watermarks: Mapping[str, int | None]
+    """By source, the time up to which its events are complete. Empty without event times."""
     prior: Prior | None = None
     """A prior to try in place of the model's own."""
     mirror: Any = None
@@ -126,9 +144,15 @@ class Model(Settings):
     where: Names | None = field(
         default=None, metadata=about("Conditions that an event must meet", shapes_counts=True)
     )
-    lateness: str = field(
-        default="30d",
-        metadata=about("How long ids and unjoined events are kept, back from the newest event"),
+    lateness: str | None = field(
+        default=None,
+        metadata=about(
+            "Forget ids and unjoined events this long behind the newest event. By default they "
+            "stay for good, but a classifier's waiting text only for 30 days"
+        ),
+    )
+    as_of: Any = field(
+        default=None, metadata=about("A time up to which the events are complete, so windows close")
     )
 
     def _check(self) -> None:
@@ -136,7 +160,8 @@ class Model(Settings):
             with setting_named(use.setting):
                 check_field(use.field)
         with setting_named("lateness"):
-            parse_duration(self.lateness)
+            if self.lateness is not None:
+                parse_duration(self.lateness)
 
     def _fields(self) -> list[FieldUse]:
         """The fields to decode."""
@@ -152,15 +177,15 @@ class Model(Settings):
 
     def _needs_time(self) -> str | None:
         """The setting that makes no sense without event times, if one is set."""
-        return None
+        return None if self.as_of is None else "as_of"
 
     def _has_window(self) -> bool:
         """Whether its report changes with the time of looking, though the counts stand still."""
         return False
 
-    def _has_state(self) -> bool:
-        """Whether it keeps per-key state, so that `lateness` matters even without ids."""
-        return False
+    def _state_lifetime(self) -> str | None:
+        """How long unjoined per-key state is kept. None for good, or if there is no such state."""
+        return None
 
     def _wanted(self, events: Events) -> Mask:
         """The events that are meant for this model, or may be."""
@@ -180,9 +205,9 @@ class Model(Settings):
     def _report(self, counts: Counts, view: View) -> ModelReport:
         raise NotImplementedError
 
-    def _mistakes(self, counts: Counts) -> dict[str, str]:
-        """By setting, what the counts suggest was mistyped. It fails a read to the end."""
-        return {}
+    def _mistakes(self, counts: Counts, events: int, rejects: Mapping[str, int]) -> list[Mistake]:
+        """What the counts and the rejects suggest was mistyped. It fails a read to the end."""
+        return []
 
     def _history(self, counts: Counts, view: View, groups: Sequence[Group]) -> list[Curve]:
         """How the figures of these report rows came to be."""
@@ -220,7 +245,7 @@ def group_fields(by: Names | None) -> list[FieldUse]:
 
 
 def fields_in(parsed: Sequence[Condition], setting: str, required: bool = True) -> list[FieldUse]:
-    return [FieldUse(condition.field, setting, required) for condition in parsed]
+    return [FieldUse(one.field, setting, required and one.needs_field) for one in parsed]
 
 
 def all_hold(parsed: Sequence[Condition], events: Events) -> Mask:
@@ -238,3 +263,20 @@ def unclear(parsed: Sequence[Condition], events: Events) -> list[Fault]:
         may_hold = np.logical_or.reduce([condition.holds(events), *unread])
         faults = [Fault(reason, mask & may_hold) for reason, mask in faults]
     return faults
+
+
+def misread_as_yes_or_no(
+    parsed: Sequence[Condition], setting: str, rejects: Mapping[str, int], tolerated: int
+) -> list[Mistake]:
+    """The fields that were taken for yes or no, and too often hold something else."""
+    return [
+        Mistake(
+            setting,
+            f'{others:,} values of "{one.field}" are neither yes nor no, so a rate of the rest '
+            f'would mislead. Write a condition, such as "{one.field}>=4" or "{one.field}=VALUE".',
+            certain=True,
+        )
+        for one in parsed
+        if (others := rejects.get(f"{one.field} is not yes or no", 0)) > tolerated
+        and others >= PATTERN_EVENTS
+    ]

@@ -1,8 +1,8 @@
 """A rate: every event is a trial."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from functools import cached_property
 from typing import Annotated, ClassVar
 
@@ -13,12 +13,13 @@ from stream_bayes.errors import ConfigError
 from stream_bayes.events.conditions import Condition
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Fault
-from stream_bayes.models.buckets import window_start
 from stream_bayes.models.keys import group_key, group_of, key_faults, key_of
 from stream_bayes.models.model import (
+    PATTERN_EVENTS,
     Cap,
     Counts,
     FieldUse,
+    Mistake,
     Model,
     Past,
     Tally,
@@ -27,13 +28,27 @@ from stream_bayes.models.model import (
     conditions,
     fields_in,
     group_fields,
+    misread_as_yes_or_no,
 )
 from stream_bayes.models.rate_rows import RateRow, floats, rate_curve, rate_rows, rate_warnings
 from stream_bayes.report import Curve, Group, ModelReport, Table, figure
-from stream_bayes.settings import MICROSECONDS, Names, about, listed, parse_duration, setting_named
-from stream_bayes.stats.priors import Prior, parse_prior, settled
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+from stream_bayes.settings import (
+    MICROSECONDS,
+    Names,
+    about,
+    datetime_of,
+    listed,
+    parse_duration,
+    setting_named,
+)
+from stream_bayes.stats.priors import (
+    UNINFORMED_PRIOR,
+    BetaPrior,
+    DiscretePrior,
+    groups_prior,
+    parse_prior,
+    settled,
+)
 
 
 class Window(msgspec.Struct):
@@ -63,7 +78,12 @@ class Rate(Model):
         default=None, metadata=about("Conditions that make a trial a success", shapes_counts=True)
     )
     by: Names | None = field(default=None, metadata=about("Fields to group by", shapes_counts=True))
-    prior: str = field(default="beta:2,2", metadata=about("The prior"))
+    prior: str | None = field(
+        default=None,
+        metadata=about(
+            "The prior. By default worth 2 trials, about the rate of all groups; 50% without `by`"
+        ),
+    )
     window: str | None = field(
         default=None, metadata=about("Report only this much of the recent past, 1m or more")
     )
@@ -90,7 +110,8 @@ class Rate(Model):
                 "give trials and successes instead."
             )
         with setting_named("prior"):
-            parse_prior(self.prior)
+            if self.prior is not None:
+                parse_prior(self.prior)
         with setting_named("window"):
             if self.window is not None and parse_duration(self.window) < 60 * MICROSECONDS:
                 raise ConfigError(f'"{self.window}" is too short. The shortest is 1m.')
@@ -108,7 +129,7 @@ class Rate(Model):
         return super()._conditions() | {"success": self._success}
 
     def _needs_time(self) -> str | None:
-        return "window" if self.window else None
+        return "window" if self.window else super()._needs_time()
 
     def _has_window(self) -> bool:
         return self.window is not None
@@ -147,17 +168,17 @@ class Rate(Model):
     def _report(self, counts: Counts, view: View) -> RateReport:
         totals, window = self._totals(counts, view)
         groups = [group_of(listed(self.by), key) for key in totals["key"]]
-        rows = rate_rows(groups, totals["total"], totals["n"], self._prior(view))
+        rows = rate_rows(groups, totals["total"], totals["n"], self._prior(view, totals))
         return RateReport(rows=rows, window=window, warnings=rate_warnings(rows, listed(self.by)))
 
     def _history(self, counts: Counts, view: View, groups: Sequence[Group]) -> list[Curve]:
         totals, window = self._totals(counts, view)
-        prior = settled(self._prior(view), floats(totals["total"]), floats(totals["n"]))
+        prior = self._prior(view, totals)
         keys = [group_key([group.get(name) for name in listed(self.by)]) for group in groups]
         buckets = counts.history("groups", keys)
         if window and "time" in buckets:
-            start = window.start.timestamp() * MICROSECONDS
-            buckets = buckets.filter(pl.col("time").is_between(start, view.end))
+            start, end = (int(one.timestamp()) * MICROSECONDS for one in (window.start, window.end))
+            buckets = buckets.filter(pl.col("time").is_between(start, end + MICROSECONDS - 1))
         return [
             Curve(group=group, columns=rate_curve(buckets.filter(key=key), prior))
             for group, key in zip(groups, keys, strict=True)
@@ -170,14 +191,34 @@ class Rate(Model):
             totals = pl.DataFrame({"key": [""], "n": [0], "total": [0]})
         if self.window is None:
             return totals, None
-        start = window_start(view.end, parse_duration(self.window))
-        recent = counts.between("groups", start, view.end)
+        recent, start, end = counts.window("groups", view.end, parse_duration(self.window))
         totals = totals.select("key").join(recent, on="key", how="left", maintain_order="left")
-        ends = (_EPOCH + timedelta(microseconds=moment) for moment in (start, view.end))
-        return totals.fill_null(0), Window(*ends)
+        return totals.fill_null(0), Window(datetime_of(start), datetime_of(end))
 
-    def _prior(self, view: View) -> Prior:
-        return view.prior or parse_prior(self.prior)
+    def _prior(self, view: View, totals: pl.DataFrame) -> BetaPrior | DiscretePrior:
+        counts = floats(totals["total"]), floats(totals["n"])
+        if given := view.prior or (self.prior and parse_prior(self.prior)):
+            return settled(given, *counts)
+        return groups_prior(*counts) if self.by else UNINFORMED_PRIOR
+
+    def _mistakes(self, counts: Counts, events: int, rejects: Mapping[str, int]) -> list[Mistake]:
+        if not rejects:
+            return []
+        totals = counts.totals("groups")
+        never_fails = events > 0 and totals["n"].sum() == totals["total"].sum()
+        mistakes = misread_as_yes_or_no(
+            self._success, "success", rejects, 0 if never_fails else events
+        )
+        for one in self._success if never_fails else ():
+            if (blanks := rejects.get(f"{one.field} is missing", 0)) >= PATTERN_EVENTS:
+                known = f"not(missing({one.field}))"
+                message = (
+                    f'{blanks:,} events have no "{one.field}" and all others succeed, so 100% '
+                    f'would mislead. If a blank is a failure, write "{known}" as the success. '
+                    "If it is no trial, write that as `where`."
+                )
+                mistakes.append(Mistake("success", message, certain=True))
+        return mistakes
 
     @cached_property
     def _success(self) -> list[Condition]:

@@ -67,6 +67,7 @@ class RateRow(Row, kw_only=True, omit_defaults=True):
             "Share of the MAP estimate that the prior supplies", "weight", heading="prior's weight"
         ),
     ]
+    prior_rate: Annotated[float | None, figure("The MAP before any trial", "rate")]
     prior_pull: Annotated[float | None, figure("MAP less MLE", "difference")]
     trials_to_fade: Annotated[
         int | None, figure("Further trials until the prior's weight is 5% or less", "count")
@@ -96,7 +97,12 @@ def rate_figures(successes: ArrayLike, trials: ArrayLike, prior: Prior) -> list[
     counts = np.array([successes, trials], dtype=np.float64)
     prior = settled(prior, *counts)
     # Many groups means small groups, whose counts repeat.
-    (k, n), places = np.unique(counts, axis=1, return_inverse=True)
+    if isinstance(prior, BetaPrior) and np.ndim(prior.alpha):
+        cases = np.array([*counts, prior.alpha, prior.beta])
+        (k, n, *own), places = np.unique(cases, axis=1, return_inverse=True)
+        prior = BetaPrior(own[0], own[1], prior.fitted)
+    else:
+        (k, n), places = np.unique(counts, axis=1, return_inverse=True)
     columns: dict[str, list[Any]]
     if isinstance(prior, BetaPrior):
         found = beta.estimates(prior, k, n)

@@ -28,10 +28,12 @@ COMMON = {
     "skipped_total": "Events that are not for this model",
     "duplicates_total": "Events whose id had been seen",
     "late_total": "Events later than `lateness`",
+    "model_up": "1 while the model counts, and 0 once it has stopped",
     "series_left_out": "Series that are not exported, since the model is at its limit",
     "source_lag": "Records of a `source`, or bytes of files, that this worker has yet to read",
     "source_up": "1 while this worker reads the `source`, and 0 while it waits or has stopped",
     "store_up": "1 if the store answered this scrape. At 0, no estimate is exported",
+    "store_bytes": "The size of the store",
 }
 """The metrics that don't come from a kind's own figures."""
 
@@ -90,6 +92,7 @@ def metric_of(kind: str, field: str, figure: Figure) -> str:
 def _model_series(model: str, report: ModelReport) -> Iterator[Series]:
     for outcome in ("events", "skipped", "duplicates", "late"):
         yield _common(f"{outcome}_total", getattr(report, outcome), model=model)
+    yield _common("model_up", not report.stopped, model=model)
     for reason, count in report.rejects.items():
         yield _common("rejected_total", count, model=model, reason=reason)
     exported, left_out, seen = 0, 0, set()

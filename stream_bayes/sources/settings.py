@@ -1,5 +1,6 @@
 """A source's settings, and what a source is opened with."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
@@ -27,6 +28,15 @@ class SourceSettings(Reading):
     registry: str | None = field(
         default=None, repr=False, metadata=about("The Schema Registry's URL, for Avro records")
     )
+
+    def _location(self) -> str | None:
+        """The topic or path, by which a source is known after it is renamed."""
+        if self.url.startswith("kafka://"):
+            return f"kafka:{self.url.rpartition('/')[2]}"
+        if self.url in ("-", "http"):
+            return None
+        path = os.path.realpath(os.path.expanduser(self.url))  # noqa: PTH111  Path's raises on ~name.
+        return f"file:{path}[{self.sheet}]" if self.sheet else f"file:{path}"
 
 
 class Mailbox(Protocol):

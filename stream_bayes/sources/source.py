@@ -89,6 +89,10 @@ class Source:
     def committed(self, batches: Sequence[Batch]) -> None:
         """These batches are in the store."""
 
+    def backlog(self) -> Mapping[str, int]:
+        """The offsets that partitions must reach, since events older than the newest may wait."""
+        return {}
+
     def gaps(self, bookmarks: Bookmarks) -> list[Gap]:
         """Where `poll` would raise GapError."""
         return []

@@ -26,6 +26,7 @@ class Estimates(NamedTuple):
 class Influence(NamedTuple):
     """What the prior did to the estimates."""
 
+    prior_rate: Floats
     prior_pull: Floats
     trials_to_fade: Floats
     prior_conflict: Floats
@@ -42,7 +43,7 @@ def estimates(prior: BetaPrior, k: Floats, n: Floats) -> Estimates:
     low, high = betaincinv(alpha, beta, np.array([[TAIL], [1 - TAIL]]))
     return Estimates(
         mle=ratio(k, n),
-        map=mode(alpha, beta),
+        map=mode(prior, k, n),
         mean=alpha / (alpha + beta),
         low=low,
         high=high,
@@ -51,13 +52,15 @@ def estimates(prior: BetaPrior, k: Floats, n: Floats) -> Estimates:
 
 
 def influence(prior: BetaPrior, k: Floats, n: Floats, found: Estimates) -> Influence:
+    successes, failures = prior.pseudo_counts
     log_density = (
-        xlogy(prior.alpha - 1, found.map)
-        + xlog1py(prior.beta - 1, -found.map)
+        xlogy(successes, found.map)
+        + xlog1py(failures, -found.map)
         - betaln(prior.alpha, prior.beta)
     )
     trials_when_faded = np.round(prior.strength * (1 - FADED_WEIGHT) / FADED_WEIGHT, 6)
     return Influence(
+        prior_rate=mode(prior, 0 * k, 0 * n),
         prior_pull=found.map - found.mle,
         trials_to_fade=np.maximum(np.ceil(trials_when_faded) - n, 0),
         prior_conflict=prior_conflict(prior, k, n),
@@ -66,16 +69,17 @@ def influence(prior: BetaPrior, k: Floats, n: Floats, found: Estimates) -> Influ
     )
 
 
-def mode(alpha: Floats, beta: Floats) -> Floats:
-    """Where the density peaks: at an edge if a shape is 1 or less, and nowhere if both are."""
-    toward_one, toward_zero = np.maximum(alpha - 1, 0), np.maximum(beta - 1, 0)
+def mode(prior: BetaPrior, k: Floats, n: Floats) -> Floats:
+    """Where the posterior peaks: at an edge if one side has no weight, and nowhere if neither."""
+    successes, failures = np.add(k, prior.pseudo_counts[0]), np.add(n - k, prior.pseudo_counts[1])
+    toward_one, toward_zero = np.maximum(successes, 0), np.maximum(failures, 0)
     peak = ratio(toward_one, toward_one + toward_zero)
-    peak[(alpha < 1) & (beta == 1)] = 0
-    peak[(alpha == 1) & (beta < 1)] = 1
+    peak[(successes < 0) & (failures == 0)] = 0
+    peak[(successes == 0) & (failures < 0)] = 1
     return peak
 
 
-def prior_weight(strength: float, trials: Floats) -> Floats:
+def prior_weight(strength: Floats, trials: Floats) -> Floats:
     """The share of the MAP estimate that comes from the prior: 1 with no data, then toward 0."""
     return ratio(np.full_like(trials, strength), strength + trials)
 
@@ -101,12 +105,12 @@ def two_sided(at_most: Floats, at_least: Floats) -> Floats:
     return chance
 
 
-def _at_most(alpha: float, beta: float, k: Floats, n: Floats) -> Floats:
+def _at_most(alpha: float | Floats, beta: float | Floats, k: Floats, n: Floats) -> Floats:
     # At most k of n uniform draws fall under the rate just when the next smallest is above it,
     # and that draw is Beta(k + 1, n − k). So the cost is the same for any n.
     chance, some = np.ones_like(k), k < n
-    k, n = k[some], n[some]
-    chance[some] = chance_above(k + 1, n - k, np.full_like(k, alpha), np.full_like(k, beta))
+    shapes = (k + 1, n - k, np.full_like(k, alpha), np.full_like(k, beta))
+    chance[some] = chance_above(*(shape[some] for shape in shapes))
     return chance
 
 

@@ -44,6 +44,7 @@ def influence(prior: DiscretePrior, k: Floats, n: Floats, found: Estimates) -> I
     at_least = _at_least(k[:, None], n[:, None], rates) @ chances
     at_most = _at_least((n - k)[:, None], n[:, None], 1 - rates) @ chances
     return Influence(
+        prior_rate=np.full_like(n, _best(rates, chances[None])[0]),
         prior_pull=found.map - found.mle,
         trials_to_fade=np.full_like(n, np.nan),
         prior_conflict=two_sided(at_most, at_least),

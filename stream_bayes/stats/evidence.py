@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaln, xlogy
+from numpy.typing import NDArray
+from scipy.special import gammaln, logsumexp, xlogy
 
 from stream_bayes.stats.beta import ratio
 from stream_bayes.stats.priors import Floats
@@ -56,8 +57,42 @@ def weigh(
     )
 
 
+def is_harmful(
+    control: tuple[Floats, Floats],
+    arm: tuple[Floats, Floats],
+    expected_lift: float,
+    threshold: float | Floats,
+    higher_is_better: bool,
+) -> NDArray[np.bool_]:
+    """The harm rule: it mixes in evidence tuned to a large effect, so great harm shows at once."""
+    tuned, large = (weigh(control, arm, lift, threshold) for lift in (expected_lift, 1))
+    log_evidence = np.logaddexp(tuned.log_evidence, large.log_evidence) - np.log(2)
+    is_bad = tuned.difference < 0 if higher_is_better else tuned.difference > 0
+    harmful: NDArray[np.bool_] = is_bad & (log_evidence >= threshold)
+    return harmful
+
+
 def split_log_evidence(users: Floats, weights: Floats) -> float:
     """Log evidence that users were not dealt out by `weights`, which are positive and sum to 1."""
     c = _SPLIT_CONCENTRATION
     by_variant = gammaln(c * weights + users) - gammaln(c * weights) - xlogy(users, weights)
     return float(gammaln(c) - gammaln(c + users.sum()) + by_variant.sum())
+
+
+def ramp_log_evidence(users: Floats) -> tuple[float, int]:
+    """Log evidence that the variants' shares changed between two days, and the likeliest first
+    day of the new shares. `users` is day × variant."""
+    days, variants = users.shape
+    if min(days, variants) < 2:
+        return 0.0, 0
+
+    def log_marginal(counts: Floats) -> Floats:
+        """The Dirichlet(1)-multinomial likelihood of each row."""
+        whole = gammaln(variants) - gammaln(variants + counts.sum(axis=1))
+        marginal: Floats = whole + gammaln(1 + counts).sum(axis=1)
+        return marginal
+
+    overall, before = users.sum(axis=0), users.cumsum(axis=0)[:-1]
+    by_cut = log_marginal(before) + log_marginal(overall - before)
+    steady = xlogy(overall, overall / overall.sum()).sum()
+    return float(logsumexp(by_cut) - np.log(days - 1) - steady), int(by_cut.argmax()) + 1

@@ -19,14 +19,24 @@ _FORMS = "5%:100, beta:2,38, flat, jeffreys, pooled or discrete:0.1=0.5,0.2=0.5"
 
 @dataclass(frozen=True)
 class BetaPrior:
-    alpha: float
-    beta: float
+    """Its shapes are numbers, or arrays with a value for each group."""
+
+    alpha: float | Floats
+    beta: float | Floats
+    fitted: bool = False
+    """A fitted prior's MAP is the mode in log odds, since the plain mode is 0 for rare rates."""
 
     @property
-    def strength(self) -> float:
+    def pseudo_counts(self) -> tuple[float | Floats, float | Floats]:
+        """The successes and failures that it adds to the data's in the MAP."""
+        return self.alpha - (not self.fitted), self.beta - (not self.fitted)
+
+    @property
+    def strength(self) -> Floats:
         """How many trials the prior is worth."""
         # Rounded, so that "5%:100" is worth 100 trials and not 100.00000000000001.
-        return max(round(self.alpha + self.beta - 2, 9), 0.0)
+        strength: Floats = np.maximum(np.round(np.add(*self.pseudo_counts), 9), 0.0)
+        return strength
 
 
 @dataclass(frozen=True)
@@ -42,7 +52,7 @@ class PooledPrior:
 
 
 Prior = BetaPrior | DiscretePrior | PooledPrior
-DEFAULT_PRIOR = BetaPrior(2, 2)
+UNINFORMED_PRIOR = BetaPrior(2, 2)
 _NAMED: dict[str, Prior] = {
     "flat": BetaPrior(1, 1),
     "jeffreys": BetaPrior(0.5, 0.5),
@@ -96,6 +106,24 @@ def _discrete(text: str, points: list[tuple[float, float]]) -> DiscretePrior:
     return DiscretePrior(rates, tuple(weight / math.fsum(weights) for weight in weights))
 
 
+def overall_rate(successes: Floats, trials: Floats) -> float:
+    """The centre that default priors borrow. It is never 0 or 1."""
+    return float((successes.sum() + 1) / (trials.sum() + 2))
+
+
+def groups_prior(successes: Floats, trials: Floats) -> BetaPrior:
+    """The default for a rate's groups: about their overall rate, and worth two trials."""
+    rate = overall_rate(successes, trials)
+    return BetaPrior(1 + 2 * rate, 1 + 2 * (1 - rate))
+
+
+def arms_prior(successes: Floats, trials: Floats) -> BetaPrior:
+    """The default for compared arms: their overall rate, worth one of the rarer outcome."""
+    rate = overall_rate(successes, trials)
+    strength = 1 / min(rate, 1 - rate)
+    return BetaPrior(strength * rate, strength * (1 - rate), fitted=True)
+
+
 def settled(prior: Prior, successes: Floats, trials: Floats) -> BetaPrior | DiscretePrior:
     """The prior to use for these groups."""
     return fit_pooled(successes, trials) if isinstance(prior, PooledPrior) else prior
@@ -106,7 +134,7 @@ def fit_pooled(successes: Floats, trials: Floats) -> BetaPrior:
     from scipy.optimize import minimize  # Slow to import, and only this prior needs it.
 
     if not trials.any():
-        return DEFAULT_PRIOR
+        return UNINFORMED_PRIOR
     (k, n), groups = np.unique([successes, trials], axis=1, return_counts=True)
     share = groups / groups.sum()
 
@@ -122,7 +150,7 @@ def fit_pooled(successes: Floats, trials: Floats) -> BetaPrior:
         likelihood = share @ (betaln(k + a, n - k + b) - betaln(a, b))
         return -likelihood, -np.array([(by_a - by_b) * a * b / (a + b), by_a * a + by_b * b])
 
-    largest = math.log(POOLED_STRENGTH_CAP + 2)
+    largest = math.log(POOLED_STRENGTH_CAP)
     overall = logit((successes.sum() + 0.5) / (trials.sum() + 1))
     # The likelihood can have two peaks in the size. The cap comes first, so it wins a tie.
     fits = [
@@ -136,4 +164,5 @@ def fit_pooled(successes: Floats, trials: Floats) -> BetaPrior:
         )
         for size in (largest, math.log(10))
     ]
-    return BetaPrior(*shapes(min(fits, key=lambda fit: round(float(fit.fun), 9)).x))
+    best = min(fits, key=lambda fit: round(float(fit.fun), 9))
+    return BetaPrior(*shapes(best.x), fitted=True)

@@ -12,6 +12,8 @@ class Account(NamedTuple):
     fingerprint: str
     version: int
     """Rises with every commit that changes the model's counts."""
+    stopped: str
+    """Why it no longer counts, or empty."""
 
 
 def store_id(connection: Connection) -> str:
@@ -19,7 +21,7 @@ def store_id(connection: Connection) -> str:
 
 
 def entries(connection: Connection) -> dict[str, Account]:
-    found = connection.run("SELECT name, id, fingerprint, version FROM models")
+    found = connection.run("SELECT name, id, fingerprint, version, stopped FROM models")
     return {name: Account(*account) for name, *account in found}
 
 
@@ -30,12 +32,16 @@ def lock(connection: Connection) -> None:
 
 def add(connection: Connection, name: str, fingerprint: str) -> int:
     [(number,)] = connection.run("UPDATE stream_bayes SET models = models + 1 RETURNING models")
-    connection.run("INSERT INTO models VALUES (?, ?, ?, 0)", name, number, fingerprint)
+    connection.run("INSERT INTO models VALUES (?, ?, ?, 0, '')", name, number, fingerprint)
     return int(number)
 
 
 def amend(connection: Connection, name: str, fingerprint: str) -> None:
     connection.run("UPDATE models SET fingerprint = ? WHERE name = ?", fingerprint, name)
+
+
+def set_stopped(connection: Connection, name: str, reason: str) -> None:
+    connection.run("UPDATE models SET stopped = ? WHERE name = ?", reason, name)
 
 
 def remove(connection: Connection, name: str) -> None:

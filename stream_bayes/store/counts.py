@@ -10,8 +10,9 @@ from stream_bayes.store.positions import PositionMovedError
 _CHANGES_KEPT, _CHANGE_BYTES_KEPT = 256, 32 * 2**20
 _COUNT = {"key": pl.String, "n": pl.Int64, "total": pl.Int64}
 _SUMS = "CAST(SUM(n) AS BIGINT), CAST(SUM(total) AS BIGINT)"
-_ADD_TO_HISTORY = """ON CONFLICT (model, axis, bucket, tab, key)
-    DO UPDATE SET n = history.n + excluded.n, total = history.total + excluded.total"""
+_ADD_TO_BUCKETS = """ON CONFLICT (model, axis, start, width, tab, key)
+    DO UPDATE SET n = buckets.n + excluded.n, total = buckets.total + excluded.total"""
+_TIMED = "FROM buckets WHERE model = ? AND axis = 'time'"
 
 
 class StoredCounts:
@@ -41,11 +42,15 @@ class StoredCounts:
 
     def add_history(self, table: str, axis: str, rows: pl.DataFrame) -> None:
         self._connection.each(
-            f"""INSERT INTO history SELECT ?, ?, column1, ?, column2, column3, column4
-            FROM {{rows}} WHERE true {_ADD_TO_HISTORY}""",
-            _columns(rows.sort("bucket", "key"), "bucket", *_COUNT),
+            f"""INSERT INTO buckets SELECT ?, ?, column1, column2, ?, column3, column4, column5
+            FROM {{rows}} WHERE true {_ADD_TO_BUCKETS}""",
+            _columns(rows.sort("start", "width", "key"), "start", "width", *_COUNT),
             *(self._model, axis, table),
         )
+
+    def clear(self, table: str) -> None:
+        for stored in ("counts", "buckets"):
+            self._run(f"DELETE FROM {stored} WHERE model = ? AND tab = ?", self._model, table)
 
     def log_change(self, version: int, change: bytes) -> None:
         self._run("INSERT INTO changes VALUES (?, ?, ?)", self._model, version, change)
@@ -54,15 +59,20 @@ class StoredCounts:
             "DELETE FROM changes WHERE model = ? AND version <= ?", self._model, version - kept
         )
 
-    def coarsen(self, spans: Sequence[tuple[int, int]]) -> None:
-        """Merge time buckets into wider ones: (edge, width), oldest first."""
+    def coarsen(self, spans: Sequence[tuple[int, int]], nesting: Sequence[int]) -> None:
+        """Merge buckets of the `nesting` widths into wider ones: (edge, width), oldest first."""
         starts = [-(2**62), *(edge for edge, _ in spans)]
         for start, (end, width) in zip(starts, spans, strict=False):
-            too_fine = f"""FROM history WHERE model = ? AND axis = 'time'
-                AND bucket >= ? AND bucket < ? AND bucket & {width - 1} <> 0"""
+            # SQL's remainder is negative before 1970.
+            remainder = f"(start - start / {width} * {width})"
+            past_edge = f"(CASE WHEN {remainder} < 0 THEN {width} ELSE 0 END + {remainder})"
+            finer = ", ".join(str(one) for one in nesting if one < width)
+            too_fine = f"""{_TIMED} AND start >= ? AND start < ? AND width IN ({finer})
+                AND (width > 0 OR {past_edge} > 0)"""
             self._run(
-                f"""INSERT INTO history SELECT model, axis, bucket & ({-width}), tab, key, {_SUMS}
-                {too_fine} GROUP BY 1, 2, 3, 4, 5 {_ADD_TO_HISTORY}""",
+                f"""INSERT INTO buckets
+                SELECT model, axis, start - {past_edge}, {width}, tab, key, {_SUMS}
+                {too_fine} GROUP BY 1, 2, 3, 5, 6 {_ADD_TO_BUCKETS}""",
                 *(self._model, start, end),
             )
             self._run(f"DELETE {too_fine}", self._model, start, end)
@@ -78,22 +88,31 @@ class StoredCounts:
 
     def between(self, table: str, start: int, end: int) -> pl.DataFrame:
         """Totals over the time buckets that start from second `start` through second `end`."""
-        found = self._run(
-            f"""SELECT key, {_SUMS} FROM history
-            WHERE model = ? AND axis = 'time' AND bucket >= ? AND bucket <= ? AND tab = ?
-            GROUP BY key HAVING SUM(n) <> 0 OR SUM(total) <> 0 ORDER BY key""",
-            *(self._model, start, end, table),
+        return self._sums(
+            table, "start >= ? AND start <= ? AND start + width <= ?", start, end, end + 1
         )
-        return _frame(found, _COUNT)
+
+    def after(self, table: str, edge: int) -> pl.DataFrame:
+        """Totals of what happened after the instant of an edge."""
+        return self._sums(table, "start >= ? AND start + width > ?", edge, edge)
+
+    def end_of_buckets_across(self, second: int, widest: int) -> int | None:
+        """Where the buckets end that start before a second and end after it, if there are any."""
+        [(end,)] = self._run(
+            f"""SELECT MAX(start + width) {_TIMED}
+            AND start > ? AND start < ? AND start + width > ?""",
+            *(self._model, second - widest, second, second),
+        )
+        return None if end is None else int(end)
 
     def history(self, table: str, keys: Sequence[str]) -> pl.DataFrame:
         found = self._connection.each(
-            """SELECT axis, bucket, key, n, total FROM history
+            """SELECT axis, start, width, key, n, total FROM buckets
             WHERE model = ? AND tab = ? AND key IN (SELECT column1 FROM {rows})""",
             [sorted(set(keys))],
             *(self._model, table),
         )
-        return _frame(found, {"axis": pl.String, "bucket": pl.Int64, **_COUNT})
+        return _frame(found, {"axis": pl.String, "start": pl.Int64, "width": pl.Int64, **_COUNT})
 
     def size(self, table: str) -> int:
         found = self._run(
@@ -120,6 +139,14 @@ class StoredCounts:
             columns,
             *(self._model, table),
         )
+
+    def _sums(self, table: str, condition: str, *values: int) -> pl.DataFrame:
+        found = self._run(
+            f"""SELECT key, {_SUMS} {_TIMED} AND tab = ? AND {condition}
+            GROUP BY key HAVING SUM(n) <> 0 OR SUM(total) <> 0 ORDER BY key""",
+            *(self._model, table, *values),
+        )
+        return _frame(found, _COUNT)
 
     def _totals(self, table: str) -> Rows:
         return self._run(

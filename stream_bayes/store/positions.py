@@ -15,7 +15,7 @@ class Position(NamedTuple):
     reached: int
     mark: str
     newest: int = NO_TIME
-    """The latest believable event time so far, in microseconds."""
+    """The newest event time so far, capped by the clock, in microseconds."""
     lag: int = 0
     at: int = 0
     """When it was stored."""

@@ -5,6 +5,12 @@ from uuid import uuid4
 from stream_bayes.errors import StoreError
 from stream_bayes.store.connection import Connection
 
+# Format 1 stored no widths. A bucket was 2ᵏ seconds wide, once it was 64 such widths old.
+_FORMAT_1_WIDTHS = " ".join(
+    f"WHEN bucket & {2**k - 1} = 0 AND bucket < ((second >> {k}) - 64) * {2**k} THEN {2**k}"
+    for k in range(36, 0, -1)
+)
+
 MIGRATIONS = [
     """
     CREATE TABLE stream_bayes (format BIGINT NOT NULL, id {text} NOT NULL, models BIGINT NOT NULL);
@@ -39,6 +45,24 @@ MIGRATIONS = [
         name {text}, key {text}, digest {text} NOT NULL, at BIGINT NOT NULL,
         PRIMARY KEY (name, key))
     """,
+    f"""
+    ALTER TABLE models ADD COLUMN stopped {{text}} NOT NULL DEFAULT '';
+    CREATE TABLE watermarks (
+        model BIGINT, source {{text}}, newest BIGINT NOT NULL, watermark BIGINT NOT NULL,
+        PRIMARY KEY (model, source));
+    CREATE TABLE buckets (
+        model BIGINT, axis {{text}}, start BIGINT, width BIGINT, tab {{text}}, key {{text}},
+        n BIGINT NOT NULL, total BIGINT NOT NULL,
+        PRIMARY KEY (model, axis, start, width, tab, key)) {{clustered}};
+    INSERT INTO buckets
+        SELECT model, axis, bucket, CASE WHEN axis <> 'time' THEN 0 {_FORMAT_1_WIDTHS} ELSE 1 END,
+            tab, key, n, total
+        FROM history JOIN (
+            SELECT model, MAX(newest) / 1000000 AS second FROM positions GROUP BY model
+        ) AS progress USING (model);
+    DROP TABLE history;
+    UPDATE positions SET newest = at WHERE newest > at
+    """,
 ]
 FORMAT = len(MIGRATIONS)
 
@@ -47,7 +71,8 @@ PRIMARY_KEYS = {
     "positions": ("model", "part"),
     "states": ("model", "space", "key"),
     "counts": ("model", "tab", "key"),
-    "history": ("model", "axis", "bucket", "tab", "key"),
+    "buckets": ("model", "axis", "start", "width", "tab", "key"),
+    "watermarks": ("model", "source"),
     "changes": ("model", "version"),
     "rejects": ("model", "number"),
     "inboxes": ("name",),

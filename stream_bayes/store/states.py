@@ -1,5 +1,7 @@
 """Per-key state. A space keeps one sort of key apart from another: event ids from users."""
 
+from collections.abc import Iterator
+
 import polars as pl
 
 from stream_bayes.store.connection import Connection
@@ -49,6 +51,17 @@ class States:
             [ordered["key"].to_list(), ordered["facts"].to_list(), since.to_list()],
             *self._place,
         )
+
+    def pages(self) -> Iterator[pl.DataFrame]:
+        """`key` and `facts` of every state."""
+        after = ""
+        while page := self._connection.run(
+            """SELECT key, facts FROM states WHERE model = ? AND space = ? AND key > ?
+            AND facts <> '' ORDER BY key LIMIT ?""",
+            *(*self._place, after, _KEYS_PER_PAGE),
+        ):
+            after = page[-1][0]
+            yield _frame(page)
 
     def older_than(self, horizon: int, after: str) -> list[str]:
         """A page of the keys that have aged since before `horizon`."""

@@ -101,8 +101,9 @@ class Classifier(Model):
     def _fields(self) -> list[FieldUse]:
         return [*super()._fields(), *self._own_fields()]
 
-    def _has_state(self) -> bool:
-        return self.key is not None
+    def _state_lifetime(self) -> str | None:
+        # What waits holds users' text, so it doesn't stay for good.
+        return self.key and (self.lateness or "30d")
 
     def _faults(self, events: Events) -> Iterator[Fault]:
         if self.key is None:

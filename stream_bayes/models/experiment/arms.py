@@ -2,47 +2,53 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 
 from stream_bayes.errors import some_of
 from stream_bayes.models.experiment.figures import Split
+from stream_bayes.models.experiment.maturity import Maturity
 from stream_bayes.models.experiment.plan import Weights
-from stream_bayes.models.experiment.users import ARMS, EXCLUDED, VARIANTS
-from stream_bayes.models.experiment.verdicts import Contest, check_split
+from stream_bayes.models.experiment.splits import check_split, split_warnings, strays_among
+from stream_bayes.models.experiment.users import ARMS, DAYS, EXCLUDED, VARIANTS
+from stream_bayes.models.experiment.verdicts import Contest
 from stream_bayes.models.keys import split_key
-from stream_bayes.models.model import Counts
+from stream_bayes.models.model import Counts, View
 from stream_bayes.report import Group
 
 Segment = tuple[str | None, ...]
+Arm = tuple[str | None, ...]
+"""Experiment, goal, variant and, for one segment, its values."""
 
 
 class Arms:
     def __init__(
         self,
         counts: Counts,
+        view: View,
         *,
-        name: str,
         control: str,
         splits: Mapping[str | None, Weights],
         by: Sequence[str],
+        windows: Mapping[str, int | None],
     ) -> None:
-        """`name` is the experiment's, where the events give none."""
+        """Where the events name no experiment, it has the model's name."""
+        self._counts, self._name = counts, view.name
         self._control, self._splits, self._by = control, splits, by
+        self._any_goal = next(iter(windows))
+        self.maturity = Maturity(counts, view, windows)
         self.seen: dict[str, set[str]] = defaultdict(set)
         for key in counts.totals(VARIANTS)["key"]:
             experiment, variant = split_key(key)
-            self.seen[experiment or name].add(str(variant))
-        self._excluded = {
-            split_key(key)[0] or name: users for key, users, _ in counts.totals(EXCLUDED).rows()
-        }
+            self.seen[experiment or view.name].add(str(variant))
         self._segments: dict[str, set[Segment]] = defaultdict(set)
-        self._users: Counter[tuple[str | None, ...]] = Counter()
-        self._conversions: Counter[tuple[str | None, ...]] = Counter()
-        self.keys: dict[tuple[str | None, ...], list[str]] = defaultdict(list)
-        """The stored keys that add up to (experiment, goal, variant, segment…)."""
+        self._users: Counter[Arm] = Counter()
+        self._conversions: Counter[Arm] = Counter()
+        self.keys: dict[Arm, list[str]] = defaultdict(list)
+        """The stored keys that add up to each arm."""
         for key, users, conversions in counts.totals(ARMS).rows():
             goal, experiment, variant, *segment = split_key(key)
-            self._segments[experiment or name].add(tuple(segment))
-            whole = (experiment or name, goal, variant)
+            self._segments[experiment or view.name].add(tuple(segment))
+            whole = (experiment or view.name, goal, variant)
             for arm in {whole, (*whole, *segment)}:
                 self._users[arm] += users
                 self._conversions[arm] += conversions
@@ -56,55 +62,71 @@ class Arms:
         names = self.seen[experiment].union(self.planned(experiment) or ())
         return sorted(names, key=lambda name: (name != self._control, name))
 
-    def splits(self, any_goal: str) -> list[Split]:
-        return [
-            check_split(
-                name,
-                {variant: self._users[name, any_goal, variant] for variant in self.variants(name)},
-                self._excluded.get(name, 0),
-                self.planned(name),
+    @cached_property
+    def splits(self) -> list[Split]:
+        excluded = {
+            split_key(key)[0] or self._name: users
+            for key, users, _ in self._counts.totals(EXCLUDED).rows()
+        }
+        by_day: dict[str, dict[int, dict[str, int]]] = defaultdict(lambda: defaultdict(dict))
+        for key, count, _ in self._counts.totals(DAYS).rows():
+            experiment, variant, day = split_key(key)
+            by_day[experiment or self._name][int(str(day))][str(variant)] = count
+        splits = []
+        for name in sorted(self.seen):
+            users = {one: self._users[name, self._any_goal, one] for one in self.variants(name)}
+            planned = self.planned(name)
+            strays = strays_among(users, self._control, planned)
+            left_out = excluded.get(name, 0)
+            splits.append(
+                check_split(
+                    name, users, by_day[name], excluded=left_out, strays=strays, planned=planned
+                )
             )
-            for name in sorted(self.seen)
-        ]
+        return splits
 
-    def contests(self, goal: str, splits: Sequence[Split], *, segmented: bool) -> Iterator[Contest]:
-        for split in splits:
-            name, variants = split.experiment, self.variants(split.experiment)
+    def contests(self, goal: str, *, segmented: bool) -> Iterator[Contest]:
+        for split in self.splits:
+            name = split.experiment
+            compared = [variant for variant in self.variants(name) if variant not in split.strays]
+            variants = [*compared, *split.strays]
+            wait = self.maturity.wait(name, goal, compared)
+            cutoff = self.maturity.cutoff(goal, wait)
             segments = self._segments[name] if segmented else {()}
             for segment in sorted(segments, key=lambda values: [value or "" for value in values]):
                 values: Group = dict(zip(self._by, segment, strict=False))
                 arms = [(name, goal, variant, *segment) for variant in variants]
+                everyone = [(self._conversions[arm], self._users[arm]) for arm in arms]
                 yield Contest(
                     groups=[
                         {"experiment": name, "goal": goal, "variant": variant, **values}
                         for variant in variants
                     ],
-                    counts=[(self._conversions[arm], self._users[arm]) for arm in arms],
+                    counts=everyone,
+                    mature=[self._mature(arm, cutoff) for arm in arms] if wait else everyone,
+                    compared=len(compared),
                     has_control=variants[0] == self._control,
-                    comparisons=(len(variants) - 1) * len(segments),
+                    comparisons=(len(compared) - 1) * len(segments),
                     blocked=split.split_mismatch,
+                    wait=wait,
                 )
 
-    def warnings(self, splits: Sequence[Split]) -> Iterator[str]:
-        for split in splits:
+    def warnings(self) -> Iterator[str]:
+        for split in self.splits:
             name, seen = split.experiment, sorted(self.seen[split.experiment])
-            planned = self.planned(name)
             if self._control not in seen:
                 control = f'the control, "{self._control}"'
                 yield f'"{name}" has no user of {control}. Seen: {some_of(seen)}.'
-            strays = [variant for variant in seen if planned and variant not in planned]
-            if strays:
-                yield f'"{name}" has {some_of(strays)}, which its split does not declare.'
-            if split.split_mismatch:
-                advice = (
-                    "Check the names in the split."
-                    if strays
-                    else "Look for a fault in assignment or logging."
-                    if planned
-                    else "If it is uneven on purpose, declare it: --split A=90,B=10, "
-                    'or split = "A=90,B=10".'
-                )
-                plan = "as declared" if planned else "evenly"
-                yield f'The users of "{name}" are not split {plan}, so it has no verdicts. {advice}'
+            yield from split_warnings(split, self.planned(name))
         if self.seen and (unknown := sorted(filter(None, self._splits.keys() - self.seen.keys()))):
             yield f"The split names {some_of(unknown)}, but no such experiment has been seen."
+
+    def _mature(self, arm: Arm, cutoff: int | None) -> tuple[int, int]:
+        if cutoff is None:
+            return 0, 0
+        recent = self.maturity.exposed_after(cutoff)
+        waiting = [recent[key] for key in self.keys.get(arm, ()) if key in recent]
+        return (
+            self._conversions[arm] - sum(conversions for conversions, _ in waiting),
+            self._users[arm] - sum(users for _, users in waiting),
+        )

@@ -1,6 +1,6 @@
 """An experiment's settings, and the way from its events to its report."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Annotated, Any, ClassVar, Literal
@@ -16,16 +16,18 @@ from stream_bayes.events.records import Fault, Mask
 from stream_bayes.events.values import name_of
 from stream_bayes.models.experiment.arms import Arms
 from stream_bayes.models.experiment.curves import arm_curve
-from stream_bayes.models.experiment.figures import ExperimentReport, ExperimentRow, Split
+from stream_bayes.models.experiment.figures import ExperimentReport, ExperimentRow
+from stream_bayes.models.experiment.maturity import MATCHED
 from stream_bayes.models.experiment.plan import Better, Goal, parse_splits
-from stream_bayes.models.experiment.users import ARMS, CONVERSION, EXPOSURE, Users
+from stream_bayes.models.experiment.users import ARMS, CONVERSION, EXPOSURE, VARIANTS, Users
 from stream_bayes.models.experiment.verdicts import Contest, judge
 from stream_bayes.models.keyed import advance
-from stream_bayes.models.keys import group_key, key_faults, key_of
+from stream_bayes.models.keys import group_key, key_faults, key_of, split_key
 from stream_bayes.models.model import (
     Cap,
     Counts,
     FieldUse,
+    Mistake,
     Model,
     Past,
     Tally,
@@ -34,15 +36,21 @@ from stream_bayes.models.model import (
     conditions,
     fields_in,
     group_fields,
+    misread_as_yes_or_no,
     unclear,
 )
 from stream_bayes.models.rate_rows import case_twins, rate_warnings
 from stream_bayes.report import Curve, Group
 from stream_bayes.settings import Names, about, listed, setting_named
 from stream_bayes.stats import evidence
-from stream_bayes.stats.priors import BetaPrior, DiscretePrior, Prior, parse_prior, settled
-
-_MATCHED = "matched"
+from stream_bayes.stats.priors import (
+    BetaPrior,
+    DiscretePrior,
+    Prior,
+    arms_prior,
+    parse_prior,
+    settled,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +78,7 @@ class Experiment(Model):
         default_factory=dict, metadata=about("Goals by name: each a condition, or a table")
     )
     within: str | None = field(default=None, metadata=about("`within`, for goals that set none"))
-    prior: str = field(default="beta:2,2", metadata=about("`prior`, for goals that set none"))
+    prior: str | None = field(default=None, metadata=about("`prior`, for goals that set none"))
     better: Better = field(default="higher", metadata=about("`better`, for goals that set none"))
     crossover: Literal["exclude", "first"] = field(
         default="exclude",
@@ -126,10 +134,12 @@ class Experiment(Model):
         return shaping
 
     def _needs_time(self) -> str | None:
-        return "within" if any(goal.within for goal in self._goals.values()) else None
+        if any(goal.within for goal in self._goals.values()):
+            return "within"
+        return "crossover" if self.crossover == "first" else super()._needs_time()
 
-    def _has_state(self) -> bool:
-        return True
+    def _state_lifetime(self) -> str | None:
+        return self.lateness
 
     def _wanted(self, events: Events) -> Mask:
         wanted = super()._wanted(events)
@@ -161,61 +171,74 @@ class Experiment(Model):
         for goal, mask in zip(goals, converting, strict=True):
             facts.append(users.filter(mask).with_columns(fact=pl.lit(CONVERSION + goal)))
 
-        windows = dict(zip(goals, (goal.window for goal in self._goals.values()), strict=True))
-        rules = Users(windows, timed, self.crossover == "first", bool(self._by))
+        rules = self._rules(timed)
         tally = advance(
             pl.concat(facts), past.recall, rules.merge, rules.count, rules.since(past.now)
         )
-        matched = pl.DataFrame({"key": goals, "n": [int(m.sum()) for m in converting], "total": 0})
-        return Tally({**tally.counts, _MATCHED: matched}, tally.states)
+        keys = [group_key([name, past.source]) for name in self._goals]
+        matched = pl.DataFrame({"key": keys, "n": [int(m.sum()) for m in converting], "total": 0})
+        return Tally({**tally.counts, MATCHED: matched}, tally.states)
+
+    def _rules(self, timed: bool) -> Users:
+        windows = {group_key([name]): goal.window for name, goal in self._goals.items()}
+        return Users(windows, timed, self.crossover == "first", bool(self._by))
 
     def _cap(self) -> Cap:
         fields = ", ".join([*listed(self.experiment), self.variant, *self._by])
         return Cap(ARMS, self.max_groups, f"groups of {fields}. Name fields with fewer values")
 
     def _report(self, counts: Counts, view: View) -> ExperimentReport:
-        arms = self._arms(counts, view.name)
-        splits = arms.splits(next(iter(self._goals)))
-        overall = self._rows(arms, splits, view, segmented=False)
-        rows = self._rows(arms, splits, view, segmented=True) if self._by else overall
-        matched = set(counts.totals(_MATCHED)["key"])
+        arms = self._arms(counts, view)
+        overall = self._rows(arms, view, segmented=False)
+        rows = self._rows(arms, view, segmented=True) if self._by else overall
+        matched = arms.maturity.sources
         warnings = [
-            *arms.warnings(splits),
+            *arms.warnings(),
             *(
                 f'No event has matched the goal "{name}". Check its spelling.'
                 for name in self._goals
-                if splits and group_key([name]) not in matched
+                if arms.splits and name not in matched
             ),
-            *rate_warnings(rows, ["experiment", *self._by]),
+            *rate_warnings([row for row in rows if not row.stray], ["experiment", *self._by]),
             *(twins for name in sorted(arms.seen) for twins in case_twins(arms.seen[name])),
         ]
-        if matched and not splits:
+        if matched and not arms.splits:
             warnings.append("No event has been an exposure, so no user counts.")
         return ExperimentReport(
-            rows=rows, overall=overall if self._by else (), experiments=splits, warnings=warnings
+            rows=rows,
+            overall=overall if self._by else (),
+            experiments=arms.splits,
+            warnings=warnings,
         )
 
-    def _mistakes(self, counts: Counts) -> dict[str, str]:
-        arms = self._arms(counts, "")
-        if not arms.seen or any(self._control in arms.variants(name) for name in arms.seen):
-            return {}
-        seen = some_of(sorted(set().union(*arms.seen.values())))
-        return {"control": f'no event has the variant "{self._control}". Seen: {seen}.'}
+    def _mistakes(self, counts: Counts, events: int, rejects: Mapping[str, int]) -> list[Mistake]:
+        mistakes = [
+            mistake
+            for name, goal in self._goals.items()
+            for mistake in misread_as_yes_or_no(
+                goal.conditions, self._setting_of(name), rejects, events
+            )
+        ]
+        seen = {str(split_key(key)[1]) for key in counts.totals(VARIANTS)["key"]}
+        if seen and self._control not in seen.union(*parse_splits(self.split).values()):
+            message = f'no event has the variant "{self._control}". Seen: {some_of(sorted(seen))}.'
+            mistakes.append(Mistake("control", message, certain=False))
+        return mistakes
 
     def _history(self, counts: Counts, view: View, groups: Sequence[Group]) -> list[Curve]:
-        arms, curves = self._arms(counts, view.name), []
-        splits = arms.splits(next(iter(self._goals)))
+        arms, curves = self._arms(counts, view), []
 
         @cache
         def contests_of(goal: str, segmented: bool) -> dict[frozenset[Any], Contest]:
-            contests = arms.contests(goal, splits, segmented=segmented)
+            contests = arms.contests(goal, segmented=segmented)
             return {frozenset(arm.items()): one for one in contests for arm in one.groups}
 
         @cache
-        def prior_of(goal: str, segmented: bool) -> BetaPrior | DiscretePrior:
-            contests = arms.contests(goal, splits, segmented=segmented)
+        def prior_of(goal: str, segmented: bool) -> BetaPrior | DiscretePrior | None:
+            contests = arms.contests(goal, segmented=segmented)
             k, n = np.array([arm for one in contests for arm in one.counts], dtype=np.float64).T
-            return settled(self._prior(goal, view), k, n)
+            prior = self._prior(goal, view)
+            return None if prior is None else settled(prior, k, n)
 
         for group in groups:
             goal, segmented = str(group.get("goal")), any(name in group for name in self._by)
@@ -223,33 +246,40 @@ class Experiment(Model):
             if not own:
                 curves.append(Curve(group=group, columns={}))
                 continue
-            arm = own.groups[own.groups.index(group)]
-            sides = [arm, own.groups[0]] if own.has_control and arm != own.groups[0] else [arm]
-            buckets = [counts.history(ARMS, arms.keys[*side.values()]) for side in sides]
-            threshold = evidence.log_threshold(own.comparisons)
-            columns = arm_curve(buckets, prior_of(goal, segmented), self.expected_lift, threshold)
+            place = own.groups.index(group)
+            sides = [place, 0] if own.has_control and 0 < place < own.compared else [place]
+            compared = np.array(own.counts[: own.compared], dtype=np.float64).T
+            columns = arm_curve(
+                [counts.history(ARMS, arms.keys[*own.groups[side].values()]) for side in sides],
+                prior_of(goal, segmented) or arms_prior(*compared),
+                self.expected_lift,
+                evidence.log_threshold(own.comparisons),
+                [own.mature[side] for side in sides],
+            )
             curves.append(Curve(group=group, columns=columns))
         return curves
 
-    def _rows(
-        self, arms: Arms, splits: list[Split], view: View, *, segmented: bool
-    ) -> list[ExperimentRow]:
+    def _rows(self, arms: Arms, view: View, *, segmented: bool) -> list[ExperimentRow]:
         contests = [
             rows
             for name, goal in self._goals.items()
             for rows in judge(
-                [*arms.contests(name, splits, segmented=segmented)],
+                [*arms.contests(name, segmented=segmented)],
                 self._prior(name, view),
                 goal.better,
                 self.expected_lift,
+                len(self._goals),
             )
         ]
         contests.sort(key=lambda rows: str(rows[0].group["experiment"]))
         return [row for rows in contests for row in rows]
 
-    def _arms(self, counts: Counts, name: str) -> Arms:
+    def _arms(self, counts: Counts, view: View) -> Arms:
         splits = parse_splits(self.split)
-        return Arms(counts, name=name, control=self._control, splits=splits, by=self._by)
+        windows = {name: goal.window for name, goal in self._goals.items()}
+        return Arms(
+            counts, view, control=self._control, splits=splits, by=self._by, windows=windows
+        )
 
     def _exposed(self, events: Events) -> Mask:
         if self._exposure:
@@ -266,8 +296,9 @@ class Experiment(Model):
         for goal in self._goals.values():
             yield from unclear(goal.conditions, events)
 
-    def _prior(self, goal: str, view: View) -> Prior:
-        return view.prior or parse_prior(self._goals[goal].prior)
+    def _prior(self, goal: str, view: View) -> Prior | None:
+        own = self._goals[goal].prior
+        return view.prior or (None if own is None else parse_prior(own))
 
     def _setting_of(self, goal: str) -> str:
         return "goal" if self.goal else f"goals.{goal}"

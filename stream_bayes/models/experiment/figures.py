@@ -1,11 +1,13 @@
 """What an experiment reports."""
 
 from collections.abc import Sequence
+from datetime import date
 from itertools import groupby
 from typing import Annotated, ClassVar, Literal
 
 from stream_bayes.models.rate_rows import RateRow
-from stream_bayes.report import ModelReport, Part, Table, figure, label
+from stream_bayes.report import Columns, ModelReport, Part, Table, figure, label
+from stream_bayes.settings import format_duration
 
 Verdict = Literal["better", "worse", "undecided", "blocked"]
 
@@ -20,6 +22,14 @@ class ExperimentRow(RateRow, kw_only=True):
         *(("difference_low", "difference_high"), "verdict"),
     )
 
+    mature_trials: Annotated[
+        int, figure("Users whose `wait` is over. Every comparison is of these alone", "count")
+    ]
+    mature_successes: Annotated[int, figure("Mature users who converted", "count")]
+    waiting: Annotated[int, figure("Users who are not mature yet", "count")]
+    wait: Annotated[
+        float, figure("Seconds from a user's exposure until they are mature", metric="wait_seconds")
+    ]
     chance_to_beat_control: Annotated[
         float | None,
         figure("Chance of a better rate than the control's", "chance", heading="beats control"),
@@ -28,18 +38,22 @@ class ExperimentRow(RateRow, kw_only=True):
     expected_loss: Annotated[
         float | None, figure("Rate that choosing this arm is expected to give up", "rate")
     ]
-    difference: Annotated[float | None, figure("Its MLE less the control's", "difference")]
+    difference: Annotated[float | None, figure("Its rate less the control's", "difference")]
     difference_low: Annotated[
         float | None,
         figure("The difference's always-valid interval", "difference", heading="difference"),
     ]
     difference_high: Annotated[float | None, figure("That interval's upper end", "difference")]
-    lift: Annotated[float | None, figure("The difference over the control's MLE", "difference")]
+    lift: Annotated[float | None, figure("The difference over the control's rate", "difference")]
     log_evidence: Annotated[float | None, figure("Log of the always-valid evidence, ln E")]
     log_threshold: Annotated[float | None, figure("The `log_evidence` that decides")]
     verdict: Annotated[
         Verdict | None, figure("`better`, `worse`, `undecided` or `blocked`", "word")
     ]
+    early_warning: Annotated[
+        bool | None, figure("Whether it does great harm as all users stand. It may only be slower")
+    ]
+    stray: Annotated[bool, figure("Whether the variant is a stray, with no verdict", metric=False)]
     better: Annotated[str, figure("Whether a `higher` or a `lower` rate is better", "word")]
     summary: Annotated[str | None, figure("The verdict, as a sentence", metric=False)]
 
@@ -50,6 +64,9 @@ class Split(Part, kw_only=True):
     excluded: Annotated[int, figure("Users left out for being seen in two variants", "count")]
     split_log_evidence: Annotated[float, figure("Log evidence that the split is not as planned")]
     split_mismatch: Annotated[bool, figure("Whether the split is broken, which blocks verdicts")]
+    ramp_log_evidence: Annotated[float, figure("Log evidence that the split changed on some day")]
+    ramp_day: Annotated[date | None, figure("That UTC day, once it breaks the split", metric=False)]
+    strays: Annotated[list[str], figure("Undeclared variants with under 1% of users", metric=False)]
     shares: Annotated[
         dict[str, tuple[float | None, float | None]],
         figure("By variant, the planned and the actual share of users", metric=False),
@@ -74,16 +91,21 @@ class ExperimentReport(ModelReport, kw_only=True):
                 notes = [
                     arm.summary
                     for arm in arms
-                    if arm.summary and (not suffix or arm.verdict in decided)
+                    if arm.summary and (not suffix or arm.verdict in decided or arm.early_warning)
                 ]
+                columns: Columns = ExperimentRow.shown
+                if waiting := sum(arm.waiting for arm in arms):
+                    columns = (*columns[:-3], "waiting", *columns[-3:])
+                    notes.append(
+                        f"Not compared yet, for being exposed in the last "
+                        f"{format_duration(arms[0].wait)} of the events: {waiting:,}."
+                    )
                 if excluded[name] and not suffix:
                     notes.append(f"Excluded for being seen in two variants: {excluded[name]:,}.")
                 if any(_only_looks_decided(arm) for arm in arms):
                     notes.append(_CHANCE_IS_NO_VERDICT + _SEGMENTS_NEED_MORE * bool(suffix))
                 title = f"{name}: {goal}{suffix}"
-                tables.append(
-                    Table(arms, ExperimentRow.shown, title, notes, ("experiment", "goal"))
-                )
+                tables.append(Table(arms, columns, title, notes, ("experiment", "goal")))
         return tables
 
 

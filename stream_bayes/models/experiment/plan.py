@@ -23,7 +23,10 @@ class Goal(Settings):
     within: str | None = field(
         default=None, metadata=about("How soon after the exposure it must happen")
     )
-    prior: str = field(default="beta:2,2", metadata=about("The prior of each arm's rate"))
+    prior: str | None = field(
+        default=None,
+        metadata=about("The prior of each arm's rate. By default it is fitted to the arms"),
+    )
     better: Better = field(
         default="higher", metadata=about("`lower` for a guardrail, such as refunds")
     )
@@ -34,7 +37,8 @@ class Goal(Settings):
         with setting_named("within"):
             _ = self.window
         with setting_named("prior"):
-            parse_prior(self.prior)
+            if self.prior is not None:
+                parse_prior(self.prior)
 
     @cached_property
     def conditions(self) -> list[Condition]:

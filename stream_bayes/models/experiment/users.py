@@ -9,11 +9,22 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from stream_bayes.models.buckets import DAY
+from stream_bayes.settings import MICROSECONDS
+
 ARMS, VARIANTS, EXCLUDED = "arms", "variants", "excluded"
+DAYS = "days"
+"""Users by experiment, variant and UTC day of exposure."""
+DELAYS = "delays"
+"""Conversions by goal, experiment, variant and delay: the next power of two, in seconds, or 0."""
 EXPOSURE, CONVERSION = "e\t", "g\t"
 
 _IS_EXPOSURE = pl.col("fact").str.starts_with(EXPOSURE)
 _TIME = pl.col("time")
+_SECONDS = (pl.col("delay") + MICROSECONDS - 1) // MICROSECONDS
+_DELAY_BUCKET = (
+    2 ** (64 - (_SECONDS - 1).bitwise_leading_zeros().cast(pl.Int64))
+) * _SECONDS.sign()
 
 
 @dataclass(frozen=True)
@@ -58,12 +69,33 @@ class Users:
             "key", "time", "fact", experiment=parts[1], variant=parts[2]
         )
         counted, excluded = self._without_crossovers(exposures)
-        arms = [self._converted(counted, facts, *goal) for goal in self.windows.items()]
-        return {
-            ARMS: pl.concat(arms).rename({} if self.timed else {"time": "nth"}),
-            VARIANTS: _ones(exposures, pl.concat_str("experiment", "variant", separator="\t")),
-            EXCLUDED: _ones(excluded, pl.col("experiment")),
+        by_goal = {
+            goal: self._with_delays(counted, facts, goal, window)
+            for goal, window in self.windows.items()
         }
+        arms = [
+            users.select(
+                "time",
+                key=pl.lit(goal) + pl.col("fact").str.slice(1),
+                n=pl.lit(1, pl.Int64),
+                total=pl.col("delay").is_not_null().cast(pl.Int64),
+            )
+            for goal, users in by_goal.items()
+        ]
+        tables = {
+            ARMS: pl.concat(arms).rename({} if self.timed else {"time": "nth"}),
+            VARIANTS: _rows_by(exposures, "experiment", "variant"),
+            EXCLUDED: _rows_by(excluded, "experiment"),
+        }
+        if self.timed:
+            tables[DAYS] = _rows_by(counted, "experiment", "variant", _TIME // (DAY * MICROSECONDS))
+            tables[DELAYS] = pl.concat(
+                _rows_by(
+                    users.drop_nulls("delay"), "experiment", "variant", _DELAY_BUCKET
+                ).with_columns(key=pl.lit(f"{goal}\t") + pl.col("key"))
+                for goal, users in by_goal.items()
+            )
+        return tables
 
     def since(self, now: int) -> pl.Expr:
         """A user who was never exposed ages. One who was is kept, so as to count only once."""
@@ -79,27 +111,26 @@ class Users:
         first = several.sort(self._order("variant")).unique(user, keep="first")
         return (pl.concat([single, first]), first.clear()) if self.keeps_first else (single, first)
 
-    def _converted(
+    def _with_delays(
         self, exposures: pl.DataFrame, facts: pl.DataFrame, goal: str, window: int | None
     ) -> pl.DataFrame:
+        """Each exposure with its `delay` to the first conversion that counts, or null."""
         conversions = facts.lazy().filter(pl.col("fact") == CONVERSION + goal)
+        conversions = conversions.select("key", converted="time")
+        numbered = exposures.lazy().with_row_index("row")
         delay = pl.col("converted") - _TIME
         in_time = delay >= 0 if window is None else delay.is_between(0, window)
-        hit = in_time.fill_null(False) if self.timed else pl.col("converted").is_not_null()
-        rows = exposures.lazy().join(conversions.select("key", converted="time"), "key", how="left")
-        rows = rows.select("key", "fact", "time", total=hit)
-        if window is not None:
-            rows = rows.group_by("key", "fact", "time").agg(pl.col("total").any())
-        return rows.select(
-            "time",
-            key=pl.lit(goal) + pl.col("fact").str.slice(1),
-            n=pl.lit(1, pl.Int64),
-            total=pl.col("total").cast(pl.Int64),
-        ).collect()
+        delays = numbered.join(conversions, "key").filter(in_time if self.timed else True)
+        firsts = delays.group_by("row").agg(delay=delay.min()).collect()
+        unconverted = pl.repeat(None, len(exposures), dtype=pl.Int64, eager=True)
+        return exposures.with_columns(delay=unconverted.scatter(firsts["row"], firsts["delay"]))
 
     def _order(self, tie_break: str) -> list[str]:
         return ["time", tie_break] if self.timed else [tie_break]
 
 
-def _ones(rows: pl.DataFrame, key: pl.Expr) -> pl.DataFrame:
-    return rows.group_by(key=key).agg(n=pl.len().cast(pl.Int64), total=pl.lit(0, pl.Int64))
+def _rows_by(rows: pl.DataFrame, *parts: str | pl.Expr) -> pl.DataFrame:
+    """How many rows share each key that these parts make."""
+    groups = rows.lazy().group_by(parts).agg(n=pl.len().cast(pl.Int64))
+    key = pl.concat_str(pl.exclude("n"), separator="\t")
+    return groups.select(key.alias("key"), "n", total=pl.lit(0, pl.Int64)).collect()

@@ -1,94 +1,138 @@
 """Judging arms against their control, in figures and in words."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_bayes.models.experiment.figures import ExperimentRow, Split, Verdict
-from stream_bayes.models.experiment.plan import Better, Weights
+from stream_bayes.models.experiment.figures import ExperimentRow, Verdict
+from stream_bayes.models.experiment.plan import Better
 from stream_bayes.models.rate_rows import by_row, nullable, rate_figures
 from stream_bayes.report import NO_VALUE, Group
+from stream_bayes.settings import MICROSECONDS, format_duration
 from stream_bayes.stats import evidence
 from stream_bayes.stats.compare import Comparison, compare_betas, compare_discrete
-from stream_bayes.stats.priors import Floats, Prior
+from stream_bayes.stats.priors import BetaPrior, Floats, Prior, arms_prior
 
 _MOST_ARMS_AT_ONCE = 50
+_NO_CHANCES = dict.fromkeys(("chance_to_beat_control", "chance_best", "expected_loss"))
 
 
 class Contest(NamedTuple):
-    """The arms of one experiment, goal and segment. The control, if there is one, is first."""
+    """The arms of one experiment, goal and segment: the control first, and any strays last."""
 
     groups: list[Group]
     counts: list[tuple[int, int]]
-    """Conversions and users."""
+    """Conversions and users, as they stand."""
+    mature: list[tuple[int, int]]
+    compared: int
+    """How many of the arms are no strays."""
     has_control: bool
     comparisons: int
     """How many of the experiment's comparisons on this goal could each name a winner."""
-    blocked: bool
-
-
-def check_split(
-    experiment: str, users: Mapping[str, int], excluded: int, planned: Weights | None
-) -> Split:
-    weights = planned or dict.fromkeys(users, 1 / len(users))
-    log_evidence = evidence.split_log_evidence(
-        np.array([users[variant] for variant in weights], dtype=np.float64),
-        np.array([*weights.values()]),
-    )
-    everyone = sum(users.values())
-    return Split(
-        experiment=experiment,
-        users=everyone,
-        excluded=excluded,
-        split_log_evidence=log_evidence,
-        split_mismatch=bool(log_evidence >= evidence.SPLIT_ALARM),
-        shares={
-            variant: (weights.get(variant), count / everyone if everyone else None)
-            for variant, count in users.items()
-        },
-    )
+    blocked: bool = False
+    wait: int = 0
+    """In microseconds."""
 
 
 def judge(
-    contests: Sequence[Contest], prior: Prior, better: Better, expected_lift: float
+    contests: Sequence[Contest],
+    prior: Prior | None,
+    better: Better,
+    expected_lift: float,
+    goals: int = 1,
 ) -> list[list[ExperimentRow]]:
-    """The rows of each of one goal's contests."""
+    """The rows of each of one goal's contests. Without a prior, each has one fitted to its arms."""
     if not contests:
         return []
-    k, n = np.array([arm for contest in contests for arm in contest.counts], dtype=np.float64).T
     sizes = [len(contest.groups) for contest in contests]
     firsts = np.cumsum([0, *sizes[:-1]])
     control = np.repeat(firsts, sizes)
     threshold = np.repeat([evidence.log_threshold(one.comparisons) for one in contests], sizes)
+
+    def figures(counts: list[list[tuple[int, int]]]) -> tuple[Floats, Floats, list[dict[str, Any]]]:
+        k, n = np.array([arm for arms in counts for arm in arms], dtype=np.float64).T
+        return k, n, rate_figures(k, n, prior or _fitted(contests, counts))
+
+    k, n, standing = figures([contest.counts for contest in contests])
+    harmful = evidence.is_harmful(
+        (k[control], n[control]),
+        (k, n),
+        expected_lift,
+        threshold + np.log(goals),
+        better == "higher",
+    )
+    mature = standing
+    if any(contest.mature != contest.counts for contest in contests):
+        k, n, mature = figures([contest.mature for contest in contests])
     weighed = evidence.weigh((k[control], n[control]), (k, n), expected_lift, threshold)
-    against = by_row(nullable(weighed._asdict() | {"log_threshold": threshold}))
-    rates = rate_figures(k, n, prior)
+    columns = nullable(weighed._asdict() | {"log_threshold": threshold})
+    against = by_row(columns | {"early_warning": harmful.tolist()})
+    spans = (slice(first, first + size) for first, size in zip(firsts.tolist(), sizes, strict=True))
     return [
-        _rows(contest, rates[first : first + size], against[first : first + size], better)
-        for contest, first, size in zip(contests, firsts.tolist(), sizes, strict=True)
+        _rows(contest, standing[span], mature[span], against[span], better)
+        for contest, span in zip(contests, spans, strict=True)
     ]
 
 
+def _fitted(contests: Sequence[Contest], counts: list[list[tuple[int, int]]]) -> BetaPrior:
+    shapes = []
+    for contest, arms in zip(contests, counts, strict=True):
+        prior = arms_prior(*np.array(arms[: contest.compared], dtype=np.float64).T)
+        shapes += [(prior.alpha, prior.beta)] * len(arms)
+    alpha, beta = np.array(shapes).T
+    return BetaPrior(alpha, beta, fitted=True)
+
+
 def _rows(
-    contest: Contest, rates: list[dict[str, Any]], against: list[dict[str, Any]], better: Better
+    contest: Contest,
+    standing: list[dict[str, Any]],
+    mature: list[dict[str, Any]],
+    against: list[dict[str, Any]],
+    better: Better,
 ) -> list[ExperimentRow]:
     rows: list[ExperimentRow] = []
-    chances = by_row(nullable(_compare(rates, better)._asdict()))
-    for group, rate, weighed, chance in zip(contest.groups, rates, against, chances, strict=True):
-        compared = weighed | {"chance_to_beat_control": chance.pop("chance_to_beat_first")}
-        is_control = contest.has_control and not rows
-        if is_control or not contest.has_control:
-            compared = dict.fromkeys(compared)
+    chances = _chances(mature[: contest.compared], better)
+    for place, (conversions, users) in enumerate(contest.mature):
+        is_control, is_stray = contest.has_control and not place, place >= contest.compared
+        is_judged = contest.has_control and not (is_control or is_stray)
+        chance = dict(chances.get(place, _NO_CHANCES))
+        if not is_judged or 0 not in chances:
+            chance["chance_to_beat_control"] = None
         row = ExperimentRow(
-            group=group, **rate, **compared, **chance, better=better, verdict=None, summary=None
+            group=contest.groups[place],
+            **standing[place],
+            **(against[place] if is_judged else dict.fromkeys(against[place])),
+            **chance,
+            mature_trials=users,
+            mature_successes=conversions,
+            waiting=standing[place]["trials"] - users,
+            wait=contest.wait / MICROSECONDS,
+            stray=is_stray,
+            better=better,
+            verdict=None,
+            summary=None,
         )
-        if not is_control:
+        if row.difference is None:
+            row.log_evidence = None
+        if not (is_control or is_stray):
             row.verdict = "blocked" if contest.blocked else _verdict(row)
             row.summary = _summary(row, rows[0]) if contest.has_control else None
         rows.append(row)
     return rows
+
+
+def _chances(rates: list[dict[str, Any]], better: Better) -> dict[int, dict[str, Any]]:
+    """By place, for the arms with users. Until both outcomes are seen, they'd be all prior."""
+    places = [place for place, rate in enumerate(rates) if rate["trials"]]
+    conversions, users = (sum(rate[name] for rate in rates) for name in ("successes", "trials"))
+    if len(places) < 2 or conversions in (0, users):
+        return {}
+    found = _compare([rates[place] for place in places], better)
+    return dict(
+        zip(places, by_row(nullable(dict(zip(_NO_CHANCES, found, strict=True)))), strict=True)
+    )
 
 
 def _compare(rates: list[dict[str, Any]], better: Better) -> Comparison:
@@ -123,18 +167,37 @@ def _summary(row: ExperimentRow, control: ExperimentRow) -> str:
         if field not in row.own_labels
     )
     among = f" for {segment}" if segment else ""
+    nobody_converted = not (row.successes or control.successes)
     if row.verdict == "blocked":
-        return f"No verdict on {arm}{among}: the split is broken, so any difference may be bias."
-    if row.difference is None or row.difference_low is None or row.difference_high is None:
-        return f"Too early to tell {arm} from {base}{among}: there is nothing to go by yet."
+        also = ", and nobody has converted" * nobody_converted
+        return (
+            f"No verdict on {arm}{among}: the split is broken, so any difference may be bias{also}."
+        )
+    opening = f"Too early to tell {arm} from {base}{among}:"
+    if row.early_warning and row.verdict == "undecided":
+        opening = f"Early warning on {arm}{among}: it does far worse than {base} so far. As yet,"
+    if nobody_converted:
+        return f"{opening} nobody has converted."
+    if row.difference is None and row.trials and control.trials:
+        who = (
+            "one arm has no mature user"
+            if row.mature_trials or control.mature_trials
+            else "nobody is mature"
+        )
+        return (
+            f"{opening} {who}, since a user waits {format_duration(row.wait)} after exposure. "
+            "If the events are complete up to a later time, give it as `as_of` (--as-of TIME)."
+        )
+    if row.difference is None:
+        empty = base if row.trials else arm
+        return f"{opening} {empty} has no users, so nobody has converted there."
+    if row.difference_low is None or row.difference_high is None:
+        return f"{opening} the mature users all have the same outcome."
     if row.difference_high - row.difference_low > 1 and row.verdict == "undecided":
-        return f"Too early to tell {arm} from {base}{among}: there are too few users."
+        return f"{opening} there are too few {'mature ' * bool(row.waiting)}users."
     low, high = (_points(max(min(end, 1), -1)) for end in (row.difference_low, row.difference_high))
     if row.verdict == "undecided":
-        return (
-            f"Too early to tell {arm} from {base}{among}: the difference may be "
-            f"anywhere from {low} to {high} percentage points."
-        )
+        return f"{opening} the difference may be anywhere from {low} to {high} percentage points."
     lift = "" if row.lift is None else f", or {row.lift:+.1%}"
     return (
         f"{arm} is {row.verdict} than {base}{among}: {_points(row.difference)} percentage points"

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,6 +89,14 @@ class FileSource(Source):
     def rewind(self) -> None:
         self._partitions, self._places, self._next_look = None, None, 0.0
         self.caught_up = False
+
+    def backlog(self) -> Mapping[str, int]:
+        # Offsets are of the unzipped text, so all that is known is that the end lies further on.
+        return {
+            task.partition.mark.partition: task.partition.resume + 1
+            for task in self._tasks
+            if task.left and (task.drained is None or task.drained[0] != task.file.stamp)
+        }
 
     def gaps(self, bookmarks: Bookmarks) -> list[Gap]:
         known = self._stored(bookmarks)

@@ -2,7 +2,7 @@
 
 import gc
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from hashlib import sha256
@@ -73,6 +73,15 @@ class KafkaSource(Source):
 
     def committed(self, batches: Sequence[Batch]) -> None:
         self._echo({int(batch.partition.rpartition("/")[2]): batch.end for batch in batches})
+
+    def backlog(self) -> Mapping[str, int]:
+        # Other workers' partitions too: the store knows how far they have come.
+        extents = self._layout.extents.items()
+        return {
+            partition_name(self._topic, p): one.stable
+            for p, one in extents
+            if one.stable > one.first
+        }
 
     def gaps(self, bookmarks: Bookmarks) -> list[Gap]:
         self._look(self._connected(bookmarks))

@@ -38,6 +38,7 @@ export function armsCard(model, arms, subject) {
       (arm) => [h("span.dot", { class: seriesTone(arms.indexOf(arm)) }), arm.group.variant],
     ),
     column("trials", { heading: "users" }),
+    ...(arms.some((arm) => arm.waiting) ? [column("waiting")] : []),
     column("mle"),
     column("map"),
     column("low", { upper: "high", minor: true }),

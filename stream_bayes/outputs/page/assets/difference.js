@@ -21,7 +21,7 @@ export function differenceCard(model, chosen, control, subject) {
   if (!drawn?.columns.difference_low?.some((end) => end !== null)) {
     return card(
       head,
-      noHistory(drawn, "The line starts once both arms have users, and one has converted."),
+      noHistory(drawn, "The line starts once both arms have mature users, and one has converted."),
     );
   }
   const { row, columns } = drawn;

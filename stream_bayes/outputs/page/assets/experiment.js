@@ -11,7 +11,7 @@ import {
   banner,
   experimentsCard,
   goalsCard,
-  isControl,
+  isJudged,
   segmentOf,
   segmentsCard,
 } from "./verdicts.js";
@@ -24,10 +24,10 @@ const wholesOf = ({ overall, rows }) => (overall.length ? overall : rows);
 function chosenRow(figures, model) {
   const wholes = wholesOf(figures);
   let row = [...wholes, ...figures.rows].find((row) => groupKey(row.group) === model.chosen);
-  if (!row || isControl(row)) {
+  if (!row || !isJudged(row)) {
     const [largest] = figures.experiments.toSorted((one, other) => other.users - one.users);
     const own = wholes.filter((one) => one.group.experiment === (row?.group ?? largest).experiment);
-    row = own.find((one) => !isControl(one)) ?? own[0];
+    row = own.find(isJudged) ?? own[0];
   }
   model.chosen = row && groupKey(row.group);
   return row;

@@ -65,7 +65,7 @@ function tabs(model) {
   );
 }
 
-function status() {
+function status(model) {
   const [kind, words] = saved
     ? ["idle", "Saved report"]
     : state.needsToken
@@ -73,7 +73,9 @@ function status() {
       : state.trouble
         ? ["bad", "Not live"]
         : state.report
-          ? ["good", "Live"]
+          ? model?.figures?.stopped
+            ? ["bad", "Stopped"]
+            : ["good", "Live"]
           : ["idle", "Connecting"];
   return h("span.status", { class: kind, role: "status" }, words);
 }

@@ -1,7 +1,7 @@
 // The prior behind a row, and the control that tries another. The server does the sums.
 
 import { h } from "./dom.js";
-import { clamp, count, rounded } from "./format.js";
+import { count, rounded } from "./format.js";
 import { saved } from "./given.js";
 import { ask, choose } from "./state.js";
 import { card, switcher } from "./widgets.js";
@@ -28,11 +28,11 @@ const STRENGTHS = [
 let typing;
 
 /** A Beta prior is the posterior less the counts. Its `rate` is null if it has no single peak. */
-export function priorOf({ alpha, beta, successes, trials }) {
+export function priorOf({ alpha, beta, successes, trials, prior_rate, prior_weight: weight }) {
   if (alpha === undefined) return null;
   const [a, b] = [alpha - successes, beta - (trials - successes)].map((n) => Number(n.toFixed(6)));
-  const strength = Math.max(a + b - 2, 0);
-  return { alpha: a, beta: b, strength, rate: strength ? clamp((a - 1) / strength, 0, 1) : null };
+  const strength = trials ? (trials * weight) / (1 - weight) : Math.max(a + b - 2, 0);
+  return { alpha: a, beta: b, strength, rate: prior_rate };
 }
 
 export function priorCard(model, row, noun, effect = "") {

@@ -13,14 +13,19 @@ const VERDICTS = {
   blocked: { tone: "warn", sign: "!", words: "Blocked" },
 };
 
+const EARLY_WARNING = { tone: "warn", sign: "!", words: "Early warning" };
+
+const lookOf = ({ verdict, early_warning: isHarming }) =>
+  isHarming && verdict === "undecided" ? EARLY_WARNING : VERDICTS[verdict ?? "undecided"];
 const keyOf = (row) => format.groupKey(row.group);
 
-export const isControl = (row) => row.verdict === null;
+export const isControl = (row) => row.verdict === null && !row.stray;
+export const isJudged = (row) => row.verdict !== null;
 export const segmentOf = ({ group: { experiment, goal, variant, ...segment } }) => segment;
-export const toneOf = (row) => VERDICTS[row.verdict ?? "undecided"].tone;
+export const toneOf = (row) => lookOf(row).tone;
 
 export function banner(row, subject, split) {
-  const { tone, sign } = VERDICTS[row.verdict ?? "undecided"];
+  const { tone, sign } = lookOf(row);
   const lone = isControl(row)
     ? "No variant but the control has been seen."
     : "The control has no users.";
@@ -49,7 +54,7 @@ export function experimentsCard(model, wholes, chosen) {
   const byExperiment = Map.groupBy(wholes, (row) => row.group.experiment);
   const rows = model.figures.experiments.filter((split) => byExperiment.has(split.experiment));
   const comparisons = (split) =>
-    byExperiment.get(split.experiment).filter((row) => !isControl(row));
+    byExperiment.get(split.experiment).filter(isJudged);
   const tally = (split) =>
     Object.entries(VERDICTS).flatMap(([verdict, { tone, words }]) => {
       const times = comparisons(split).filter((row) => row.verdict === verdict).length;
@@ -96,14 +101,14 @@ export const segmentsCard = (model, rows) =>
 function comparisonsCard(model, name, fields, rows, head) {
   const contest = (row) => format.groupKey({ ...row.group, variant: null });
   const controls = new Map(rows.filter(isControl).map((row) => [contest(row), row]));
-  const compared = rows.filter((row) => !isControl(row));
+  const compared = rows.filter(isJudged);
   if (!compared.length) return null;
   const decimals = format.decimalsFor(rows);
   const column = (field, options) => figureColumn("ExperimentRow", field, { decimals, ...options });
   const rateColumn = (heading, armOf) => ({
     heading,
     minor: true,
-    value: (row) => armOf(row)?.mle ?? null,
+    value: (row) => matureRate(armOf(row)),
     cell: (row) => observed(armOf(row), decimals),
   });
   const reach = reachOf(compared);
@@ -121,8 +126,8 @@ function comparisonsCard(model, name, fields, rows, head) {
     },
     textColumn(
       "verdict",
-      (row) => VERDICTS[row.verdict].words,
-      (row) => badge(toneOf(row), VERDICTS[row.verdict].words),
+      (row) => lookOf(row).words,
+      (row) => badge(toneOf(row), lookOf(row).words),
     ),
   ];
   return card(
@@ -136,11 +141,19 @@ function comparisonsCard(model, name, fields, rows, head) {
   );
 }
 
+const matureRate = (arm) => (arm?.mature_trials ? arm.mature_successes / arm.mature_trials : null);
+
+/** The users who are compared, and those who are not yet. */
 const observed = (arm, decimals) =>
   arm
     ? [
-        format.rate(arm.mle, decimals),
-        h("div.note", null, `${format.count(arm.successes)} of ${format.count(arm.trials)}`),
+        format.rate(matureRate(arm), decimals),
+        h(
+          "div.note",
+          null,
+          `${format.count(arm.mature_successes)} of ${format.count(arm.mature_trials)}`,
+          arm.waiting > 0 && `, ${format.count(arm.waiting)} waiting`,
+        ),
       ]
     : format.NOTHING;
 

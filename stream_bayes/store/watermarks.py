@@ -1,0 +1,36 @@
+"""For each of a model's sources, the time up to which its events are complete."""
+
+from stream_bayes.store.connection import Connection
+from stream_bayes.store.positions import NO_TIME
+
+
+class Watermarks:
+    def __init__(self, connection: Connection, model: int) -> None:
+        self._run, self._model = connection.run, model
+
+    def all(self) -> dict[str, int]:
+        """In microseconds. A source is left out until it has a watermark."""
+        found = self._run(
+            "SELECT source, watermark FROM watermarks WHERE model = ? AND watermark > ?",
+            *(self._model, NO_TIME),
+        )
+        return dict(found)
+
+    def advance(self, source: str, newest: int, limit: int | None) -> None:
+        """Move toward the source's newest event time, but never past `limit`, nor back.
+
+        Call it under the model's lock.
+        """
+        found = self._run(
+            "SELECT newest, watermark FROM watermarks WHERE model = ? AND source = ?",
+            *(self._model, source),
+        )
+        before = found[0] if found else (NO_TIME, NO_TIME)
+        newest = max(newest, before[0])
+        after = newest, max(before[1], newest if limit is None else min(newest, limit))
+        if after != before:
+            self._run(
+                """INSERT INTO watermarks VALUES (?, ?, ?, ?) ON CONFLICT (model, source)
+                DO UPDATE SET newest = excluded.newest, watermark = excluded.watermark""",
+                *(self._model, source, *after),
+            )
