@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import polars as pl
 
@@ -15,7 +15,7 @@ from stream_bayes.errors import ConfigError, did_you_mean
 from stream_bayes.events.times import times_of
 from stream_bayes.models import KINDS
 from stream_bayes.models.model import FieldUse, Model
-from stream_bayes.settings import setting_named
+from stream_bayes.settings import setting_named, shaping
 from stream_bayes.sources import HTTP, is_path
 from stream_bayes.sources.settings import SourceSettings
 
@@ -77,6 +77,11 @@ class Config:
     def is_timed(self, name: str) -> bool:
         return any(self.sources[source].time for source in self.models[name].sources)
 
+    def decimals_of(self, name: str) -> list[Literal[".", ","] | None]:
+        """The decimal marks that a model's sources name, or else None alone."""
+        marks = (self.sources[source].decimal for source in self.models[name].sources)
+        return [*dict.fromkeys(filter(None, marks))] or [None]
+
     def fingerprint(self, name: str) -> dict[str, Any]:
         """The model's own settings that shape its counts."""
         model = self.model(name)
@@ -96,6 +101,11 @@ class Config:
             )
         return time
 
+    def source_fingerprint(self, source: str) -> dict[str, Any]:
+        settings = self.sources[source]
+        # An inbox's decimal mark follows from the model's other sources.
+        return shaping(replace(settings, decimal=None) if is_lessons(source) else settings)
+
     def place_of(self, name: str, setting: str) -> str:
         """How to point at a model's setting in a message."""
         if self.path is None:
@@ -112,7 +122,8 @@ class Config:
         for name, (model, names) in self.models.items():
             if model._mirror() is not None:
                 time = ARRIVAL_TIME if self.is_timed(name) else None
-                sources[lessons_of(name)] = SourceSettings(url=HTTP, time=time)
+                decimal = self.decimals_of(name)[0]
+                sources[lessons_of(name)] = SourceSettings(url=HTTP, time=time, decimal=decimal)
                 models[name] = Binding(model, (*names, lessons_of(name)))
         return replace(self, sources=sources, models=models)
 

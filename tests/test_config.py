@@ -50,3 +50,13 @@ def test_the_environment_is_read_as_text_and_stays_out_of_the_fingerprint(load, 
 def test_a_wrong_config_says_where_and_what(load, text, complaint):
     with pytest.raises(ConfigError, match=f"shop.toml: .*{complaint}"):
         load(text)
+
+
+def test_the_decimal_mark_of_posted_labels_is_no_part_of_the_fingerprint(tmp_path):
+    (tmp_path / "a.toml").write_text(
+        'sources.s = { url = "http", decimal = "," }\nclassifiers.m = { label = "y", text = "t" }'
+    )
+    config = load_config(tmp_path / "a.toml")
+    assert config.sources["m/learn"].decimal == ","
+    # As format 1 stores hold it.
+    assert config.fingerprint("m")["sources"] == {"s": {"decimal": [","]}, "m/learn": {}}

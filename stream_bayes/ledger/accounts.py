@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from stream_bayes.config import Config
 from stream_bayes.errors import ConfigError, some_of
-from stream_bayes.settings import shaping
 from stream_bayes.store import catalog
 from stream_bayes.store.catalog import Account
 from stream_bayes.store.connection import Connection
@@ -39,7 +38,7 @@ def open_accounts(database: Database, config: Config) -> dict[str, Opened]:
             _warn_of_new_ids(config, name, stored["sources"], keys)
             stored["model"] = config.fingerprint(name)
             for source, key in keys.items():
-                stored["sources"][key] = shaping(config.sources[source])
+                stored["sources"][key] = config.source_fingerprint(source)
                 stored["origins"][key] = [source, config.sources[source]._location()]
             if account:
                 catalog.amend(connection, name, json.dumps(stored))
@@ -121,7 +120,7 @@ def _warn_of_new_ids(
 def _first_change(config: Config, name: str, account: Account) -> tuple[str, Any, Any] | None:
     stored = json.loads(account.fingerprint)
     pairs = [
-        (stored["sources"][key], shaping(config.sources[source]))
+        (stored["sources"][key], config.source_fingerprint(source))
         for source, key in sorted(source_keys(config, name, account).items())
         if key in stored["sources"]
     ]
