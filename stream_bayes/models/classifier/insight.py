@@ -1,6 +1,7 @@
 """What a classifier's tables say about its features."""
 
 import math
+import re
 
 import numpy as np
 from scipy.special import xlogy
@@ -13,6 +14,10 @@ from stream_bayes.stats import naive_bayes as nb
 _MOST_TELLING = 20
 _COMMONEST_WEIGHED = 1_000
 _MOST_DIGITS = 300
+# A rare value may be one person's secret, even in a message that was sent several times.
+_FEWEST_EVENTS_SHOWN = 10
+_FEWEST_EVENTS_OF_A_CODE = 100
+_CODE = re.compile(r"(?![0-9]+-digit$)(?=.*[\d@]).{4}", re.DOTALL)
 
 
 def features(layout: Layout, mirror: ClassifierMirror, smoothing: float) -> list[Feature]:
@@ -51,7 +56,7 @@ def dependence(layout: Layout, mirror: ClassifierMirror) -> list[Dependence]:
     found = [
         Dependence(
             features=[layout.features[table] for table in pair],
-            information=nb.conditional_information(mirror.counts[own].T, *mirror.halves[own].T),
+            information=nb.conditional_information(mirror.counts(own).T, *mirror.halves[own].T),
         )
         for pair, own in zip(layout.pairs, np.split(rows, ends), strict=True)
     ]
@@ -66,8 +71,9 @@ def telling(layout: Layout, mirror: ClassifierMirror, smoothing: float) -> list[
         return []
     floor = np.sort(seen)[-_COMMONEST_WEIGHED - 1] if len(seen) > _COMMONEST_WEIGHED else 0
     rows = np.flatnonzero(seen > floor)
+    rows = rows[[_may_be_shown(layout, mirror, row) for row in rows.tolist()]]
     tables = mirror.tables[rows]
-    counts, totals = mirror.counts[np.ix_(rows, columns)], mirror.totals[np.ix_(tables, columns)]
+    counts, totals = mirror.counts(rows)[:, columns], mirror.totals[np.ix_(tables, columns)]
     expected = seen[rows, None] * totals / totals.sum(axis=1, keepdims=True)
     surprise = (xlogy(counts, counts) - xlogy(counts, expected)).round(6)
     information = surprise.sum(axis=1).round(3).tolist()
@@ -93,3 +99,10 @@ def telling(layout: Layout, mirror: ClassifierMirror, smoothing: float) -> list[
             )
         )
     return found
+
+
+def _may_be_shown(layout: Layout, mirror: ClassifierMirror, row: int) -> bool:
+    """What looks like a password, an account number or an address must be commoner still."""
+    field, value = layout.describe(mirror.names[row])
+    is_code = field not in layout.numbers and _CODE.match(value)
+    return bool(mirror.seen[row] >= (_FEWEST_EVENTS_OF_A_CODE if is_code else _FEWEST_EVENTS_SHOWN))

@@ -62,7 +62,9 @@ class Learning:
             wide[columns] = counts.T
             return wide
 
-        self._counts = widened(mirror.counts[rows])
+        # Measured from the stored counts, what is added brings a negative one back to zero.
+        self._start = widened(mirror.stored[rows])
+        self._counts = np.maximum(self._start, 0)
         self._class_counts = widened(mirror.class_counts)
         self._totals = widened(mirror.totals[: len(layout.features)])
         self._sizes = mirror.sizes[: len(layout.features)].copy()
@@ -70,7 +72,7 @@ class Learning:
         if not admitted.all():
             kept = admitted[found.entries]
             found = found._replace(entries=found.entries[kept], events=found.events[kept])
-        self._found, self._start = found, self._counts.copy(order="F")
+        self._found = found
 
     def tests(self, smoothing: float) -> Iterator[Test]:
         """Learn every lesson, and give how each fared just before."""
@@ -104,9 +106,10 @@ class Learning:
         classes, count, layout = len(self.classes), len(truths), self._layout
         features, alone = len(layout.features), layout.independent
         tables, steps = self._found.tables[entries], signs[events]
+        if (signs < 0).any():
+            held = self._counts[truths[events], entries]
+            steps = _never_below_zero(steps, held, entries * classes + truths[events])
         counts = count_in_turn(self._counts, truths[events], entries, steps)
-        if self._takes_back:
-            counts = np.maximum(counts, 0)
         seen = counts.sum(axis=0)
         cells = tables * count + events
 
@@ -138,10 +141,6 @@ class Learning:
 
         tested = self._lessons.tested[run]
         return Test(truths[tested], class_counts[:, tested] > 0, odds(0), odds(smoothing))
-
-    @property
-    def _takes_back(self) -> bool:
-        return not self._lessons.tested.all()
 
     def _admitted(
         self, found: Occurrences, mirror: ClassifierMirror, new: NDArray[np.bool_], most: int
@@ -177,6 +176,15 @@ def past_class_limit(labels: pl.Series, mirror: ClassifierMirror) -> NDArray[np.
 
 def vocabulary_room(max_values: int, classes: int) -> int:
     return min(max_values, limits.CLASSIFIER_COUNTS // max(classes, 1))
+
+
+def _never_below_zero(steps: Floats, held: Floats, cells: Indices) -> Floats:
+    """The steps, without those that take back what a full vocabulary never let in."""
+    step = pl.col("step")
+    shortfall = (pl.col("held") + step.cum_sum()).cum_min().clip(upper_bound=0)
+    frame = pl.DataFrame({"step": steps, "held": held, "cell": cells})
+    kept = step - shortfall + shortfall.shift(fill_value=0)
+    return frame.select(kept.over("cell")).to_series().to_numpy()
 
 
 def _plain_counts(keys: pl.Series, counts: NDArray[np.float64 | np.intp]) -> pl.DataFrame:

@@ -28,7 +28,8 @@ class ClassifierMirror:
         self.names: list[str] = []
         self.rows: dict[str, int] = {}
         # These four have spare rows past `names`, all zero, so row −1 reads as never seen.
-        self.counts: Floats = np.zeros((1, 0))
+        self.stored: Floats = np.zeros((1, 0))
+        """Entry × class, exactly as in the store. Score with `counts`."""
         self.seen: Floats = np.zeros(1)
         """Each entry's count over all classes."""
         self.tables: Indices = np.zeros(1, dtype=np.intp)
@@ -56,6 +57,13 @@ class ClassifierMirror:
     def held_classes(self) -> list[str]:
         """The classes that have events. Corrections may have emptied others."""
         return list(compress(self.classes, (self.class_counts > 0).tolist()))
+
+    def counts(self, rows: Indices) -> Floats:
+        """Entry × class. A stored count below zero reads as zero.
+
+        Two workers can leave one, by taking back the same count at once. So could format 1.
+        """
+        return np.maximum(self.stored[rows], 0)
 
     def find(self, names: Sequence[str]) -> Indices:
         """The entries' rows: −1 for one that has none."""
@@ -92,11 +100,11 @@ class ClassifierMirror:
         return add
 
     def _add_entries(self, rows: Indices, columns: Indices, added: Indices) -> None:
-        # Taking back what a full vocabulary never held must not leave a negative count.
-        steps = np.maximum(added, -self.counts[rows, columns])
+        before = self.stored[rows, columns]
+        steps = np.maximum(before + added, 0) - np.maximum(before, 0)
         touched = np.flatnonzero(np.bincount(rows))
         was_seen = self.seen[touched] > 0
-        self.counts[rows, columns] += steps
+        self.stored[rows, columns] = before + added
         np.add.at(self.seen, rows, steps)
         np.add.at(self.totals, (self.tables[rows], columns), steps)
         np.add.at(self.sizes, self.tables[touched], 1.0 * (self.seen[touched] > 0) - was_seen)
@@ -105,7 +113,7 @@ class ClassifierMirror:
         start, end = len(self.names), len(self.names) + len(names)
         if end >= len(self.seen):
             spare = end + end // 2 + 1 - len(self.seen)
-            self.counts = np.pad(self.counts, [(0, spare), (0, 0)])
+            self.stored = np.pad(self.stored, [(0, spare), (0, 0)])
             self.halves = np.pad(self.halves, [(0, spare), (0, 0)])
             self.seen, self.tables = np.pad(self.seen, (0, spare)), np.pad(self.tables, (0, spare))
         tables, *halves = names.str.splitn("\t", 3).struct.unnest()
@@ -123,7 +131,7 @@ class ClassifierMirror:
             places = np.searchsorted(np.array(self.classes, dtype=object), new)
             self.classes = sorted([*self.classes, *new])
             self.class_counts = np.insert(self.class_counts, places, 0)
-            self.counts = np.insert(self.counts, places, 0, axis=1)
+            self.stored = np.insert(self.stored, places, 0, axis=1)
             self.totals = np.insert(self.totals, places, 0, axis=1)
         column = {name: place for place, name in enumerate(self.classes)}
         return np.array([column[name] for name in names], dtype=np.intp)

@@ -64,7 +64,7 @@ class Predictor:
         mirror = self._mirror
         rows = mirror.find(entries)
         rows = rows[mirror.seen[rows] > 0]
-        counts, tables = mirror.counts[rows, self._columns[:, None]], mirror.tables[rows]
+        counts, tables = mirror.counts(rows).T[self._columns], mirror.tables[rows]
         terms = nb.log_count(counts[:, None], self._both) - self._log_totals.take(tables, axis=2)
         if self._layout.pairs:
             joint = terms[..., tables < self._layout.independent].sum(axis=2)

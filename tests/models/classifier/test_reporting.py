@@ -174,13 +174,37 @@ def test_learning_curves_end_at_the_reports_scores(taught):
 
 
 def test_the_telling_values_are_those_that_tell_classes_apart(taught):
-    stream = [{"t": "the refund", "y": "billing"}, {"t": "the crash", "y": "bug"}] * 9
+    stream = [{"t": "the refund", "y": "billing"}, {"t": "the crash", "y": "bug"}] * 10
     telling = taught(stream, text="t").report.telling
     assert [(one.value, one.favours) for one in telling] == [
         ("crash", "bug"),
         ("refund", "billing"),
     ]
-    assert telling[0].weight == pytest.approx(math.log(9.1 / 0.1))
+    assert telling[0].weight == pytest.approx(math.log(10.1 / 0.1))
+
+
+@pytest.mark.parametrize("others", [0, 30])
+@pytest.mark.parametrize(
+    ("secret", "times"),
+    [("swordfish", 1), ("swordfish", 9), ("hunter2", 99), ("40128888", 99)],
+)
+def test_a_rare_value_is_in_no_report(taught, secret, times, others):
+    stream = [{"t": f"password {secret}", "c": f"{secret}@x.org", "d": 1, "y": "A"}] * times
+    stream += [{"t": "crash", "c": "pro", "d": 2, "y": "B"}] * (others + 1)
+    report = taught(stream, text="t", category=["c", "d"], pairs=True).report
+    assert secret not in repr(report)
+    assert ("crash" in repr(report)) == bool(others)
+
+
+def test_common_codes_and_bins_are_shown_and_rare_bins_are_not(taught):
+    stream = [{"t": "error404", "y": "A"}] * 100 + [{"t": "1234", "x": 1000, "y": "B"}] * 10
+    report = taught([*stream, {"x": 77_000, "y": "A"}], text="t", number="x").report
+    assert {one.value for one in report.telling} == {
+        "error404",
+        "3-digit",
+        "4-digit",
+        "939 to 1024",
+    }
 
 
 def test_labels_that_differ_by_case_and_costs_of_no_class_are_pointed_out(taught):
