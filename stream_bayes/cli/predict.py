@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
@@ -12,7 +13,8 @@ from stream_bayes.cli.terminal import say
 from stream_bayes.errors import ConfigError, InputError, did_you_mean
 
 if TYPE_CHECKING:
-    from stream_bayes.events.records import Records
+    from stream_bayes.events.events import Events
+    from stream_bayes.events.records import Fault, Records
     from stream_bayes.models.classifier import Classifier
     from stream_bayes.reporter import Reporter
     from stream_bayes.sources.settings import SourceSettings
@@ -48,6 +50,11 @@ def predict(
     classifier = loaded.model(model)
     if not isinstance(classifier, Classifier):
         raise ConfigError(f'"{model}" is not one of the [classifiers], so it doesn\'t predict.')
+    if settings.decimal is None:
+        decimal, *others = loaded.decimals_of(model)
+        if others:
+            raise ConfigError(f'the sources of "{model}" differ in `decimal`, so give --decimal.')
+        settings = replace(settings, decimal=decimal)
     with closing(open_to_read(store or loaded.store)) as database:
         reporter = Reporter(loaded, database)
         reporter.refresh()
@@ -94,7 +101,10 @@ class _Answering:
 
         events = read_events(records, self._model._layout.features, self._settings)
         reasons = np.full(len(events), "", dtype=object)
-        for reason, mask in reversed([*events.faults, *self._model._feature_faults(events)]):
+        misspelt = self._misspelt(records, events)
+        for reason, mask in reversed(
+            [*events.faults, *misspelt, *self._model._feature_faults(events)]
+        ):
             reasons[mask] = reason
         self._unseen = [field for field in self._unseen if not events.has(field).any()]
         if self._unseen and not self._fields_seen:
@@ -116,6 +126,19 @@ class _Answering:
             sys.stdout.buffer.flush()
             self._predicted += len(sound)
         self._reasons.update(filter(None, reasons))
+
+    def _misspelt(self, records: "Records", events: "Events") -> Iterator["Fault"]:
+        from stream_bayes.events.events import read_events
+        from stream_bayes.events.records import Fault
+
+        if all(events.has(field).all() for field in self._model._layout.features):
+            return
+        shapes = {tuple(event) for event in records.sample(len(events))}
+        found = sorted(set(filter(None, map(self._model._misspelling, shapes))))
+        if found:
+            others = read_events(records, [one.given for one in found], self._settings)
+            for one in found:
+                yield Fault(str(one), others.has(one.given) & ~events.has(one.feature))
 
     def sum_up(self) -> None:
         """Say what went wrong, and fail if no line can be of use."""

@@ -16,7 +16,6 @@ from stream_bayes.events.dicts import DictRecords
 from stream_bayes.events.events import read_events
 from stream_bayes.events.paths import flattened
 from stream_bayes.events.reading import Reading
-from stream_bayes.models.classifier import Classifier
 from stream_bayes.models.classifier.prediction import Prediction
 from stream_bayes.server.answers import RefusalError, answer
 from stream_bayes.server.bodies import body_of, check_objects, decoded, items_of, placed
@@ -93,14 +92,14 @@ async def _soon(work: Callable[[], Result], body: bytes) -> Result:
 
 
 def _predicted(service: Service, name: str, body: bytes) -> tuple[Response, list[bytes]]:
-    model, items = service.classifier(name), items_of(body, limits.POSTED_PREDICTIONS)
+    items = items_of(body, limits.POSTED_PREDICTIONS)
     check_objects(items)
     predictions, events = [], []
     for index, text in enumerate(items.texts):
         with placed(items.place(index)):
             question = decoded(text, Question)
             if question.id is not None:
-                events.append(_event(model, question.features, None, question.id))
+                events.append(_event(service, name, question.features, None, question.id))
             prediction = service.reporter.predict(name, question.features)
             predictions.append(msgspec.Raw(msgspec.json.encode(prediction)))
     records = _records(service, name, events) if events else []
@@ -114,17 +113,18 @@ def _taught(service: Service, name: str, body: bytes) -> list[bytes]:
     for index, text in enumerate(items.texts):
         with placed(items.place(index)):
             lesson = decoded(text, Lesson)
-            events.append(_event(model, lesson.features, lesson.label, lesson.id))
-    _check_classes(
-        list(service.reporter.predict(name, {}).map), [event[model.label] for event in events]
-    )
+            events.append(_event(service, name, lesson.features, lesson.label, lesson.id))
+    reading = Reading(decimal=service.config.decimals_of(name)[0])
+    known = list(service.reporter.predict(name, {}).map)
+    _check_classes(known, [event[model.label] for event in events], reading)
     return _records(service, name, events)
 
 
 def _event(
-    model: Classifier, features: dict[str, Any] | None, label: _Name, id: _Name
+    service: Service, name: str, features: dict[str, Any] | None, label: _Name, id: _Name
 ) -> dict[str, Any]:
-    event, fields = model._event(features, label, id), model._layout.features
+    model, decimals = service.classifier(name), service.config.decimals_of(name)
+    event, fields = model._event(features, label, id, decimals), model._layout.features
     if features and all(event[field] is None for field in fields):
         given = flattened(features)
         # Learning from none of what was sent would hide a typing error for good.
@@ -134,11 +134,11 @@ def _event(
     return event
 
 
-def _check_classes(known: Sequence[str], labels: list[_Name]) -> None:
+def _check_classes(known: Sequence[str], labels: list[_Name], reading: Reading) -> None:
     distinct = list({(type(label), label): {"label": label} for label in labels}.values())
     if len(known) + len(distinct) > limits.CLASSES:
-        records = DictRecords(distinct, np.arange(len(distinct)), Reading())
-        classes = {*known, *read_events(records, ["label"], Reading()).text("label")}
+        records = DictRecords(distinct, np.arange(len(distinct)), reading)
+        classes = {*known, *read_events(records, ["label"], reading).text("label")}
         if len(classes) > max(limits.CLASSES, len(known)):
             raise LimitError(
                 f"label: this would make {len(classes):,} classes, "

@@ -63,9 +63,9 @@ def test_it_fails_when_every_event_is_bad(predict):
 
 
 def test_it_fails_when_the_events_have_none_of_the_features(predict):
-    outcome, _ = predict('{"subjcet": "crash"}\n')
+    outcome, _ = predict('{"the_subject": "crash"}\n')
     assert outcome.code == 1
-    assert 'Did you mean "subjcet"?' in outcome.err
+    assert 'Did you mean "the_subject"?' in outcome.err
 
 
 def test_before_any_learning_decisions_are_null_and_no_store_is_made(cli, tmp_path):
@@ -96,3 +96,26 @@ def test_a_topic_is_read_to_its_end_each_time(cli, broker):
     for _ in range(2):
         lines = cli("predict", "app.toml", "team", topic.url).out.splitlines()
         assert [json.loads(line)["decision"] for line in lines] == ["bugs", "billing"]
+
+
+@pytest.mark.parametrize(
+    ("name", "events", "refused"),
+    [
+        ("new.csv", "subjet,seats\ncrash,1\n", [True]),
+        ("new.csv", "subject,subjects,seats\n,crash,1\n", [False]),
+        ("new.jsonl", '{"subject": "a"}\n{"subjet": "a", "seats": 1}\n{"x": 1}\n', [0, 1, 0]),
+    ],
+)
+def test_an_event_with_a_misspelt_feature_is_refused(predict, cli, tmp_path, name, events, refused):
+    (tmp_path / name).write_text(events)
+    lines = map(json.loads, cli("predict", "app.toml", "team", name).out.splitlines())
+    assert ['"subjet" is not a feature' in line.get("error", "") for line in lines] == refused
+
+
+def test_it_reads_numbers_as_the_models_source_does_unless_told_otherwise(cli, tmp_path):
+    (tmp_path / "app.toml").write_text(CONFIG.replace('.csv"', '.csv"\ndecimal = ","'))
+    (tmp_path / "past.csv").write_text("subject;seats;team\na;1.250;many\na;1,25;billing\n")
+    assert cli("run", "app.toml", "--until-end").code == 0
+    for flags, team in [((), "many"), (("--decimal", "."), "billing")]:
+        outcome = cli("predict", "app.toml", "team", "-", *flags, stdin='{"seats": "1.250"}\n')
+        assert outcome.json["decision"] == team

@@ -79,6 +79,10 @@ WRONG = [
     ("predict", b'[{"features": {}, "id": 1}, {"features": {}, "id": ""}]', 422, "[1]: id"),
     ("predict", b'{"features": {}}' * (limits.POSTED_PREDICTIONS + 1), 413, "limit"),
     ("learn", b'{"features": {"subject": "hi"}}', 422, "label"),
+    ("predict", b'{"features": {"subjet": "a", "amount": 1}}', 422, '"subjet"'),
+    ("predict", b'{"features": {"customer": {"pln": "a"}}, "id": 1}', 422, '"customer.pln"'),
+    ("learn", b'{"features": {"subjet": "a", "amount": 1}, "label": 1}', 422, '"subjet"'),
+    ("learn", b'{"features": {"title": "a"}, "label": 1}', 422, "none of these"),
     ("learn", b'{"label": "billing"}', 422, "features"),
     ("learn", b'{"id": 1, "label": null}', 422, "label"),
     ("learn", rb'{"id": 1, "label": "a\u0000"}', 422, "label"),
@@ -110,3 +114,21 @@ def test_an_id_needs_a_key_and_a_name_may_be_any_text(serve):
     path = "/v1/models/%C3%A9%20%3F/predict"
     assert server.post(path, json={"features": REFUND}).status_code == 200
     assert 'key = "FIELD"' in server.post(path, json={"features": {}, "id": 1}).json()["error"]
+
+
+def test_posted_features_are_read_with_the_decimal_mark_of_the_source(serve):
+    server = serve(
+        'sources.t = { url = "http", decimal = "," }\n'
+        'classifiers.routing = { label = "y", number = "x", category = "c" }'
+    )
+    server.post_events("t", json=[{"x": "1.250", "c": "1,5", "y": "A"}, {"x": "1,250", "y": "B"}])
+    server.learn({"features": {"x": "1.250", "c": "1,5"}, "label": "A"}).raise_for_status()
+    server.learn({"features": {"x": "1,250", "c": "2"}, "label": "B"}).raise_for_status()
+    eventually(lambda: server.counted("routing")["events"] == 4)
+    assert [one["values"] for one in server.counted("routing")["features"]] == [2, 2]
+    for field, value in (("x", "1.250"), ("c", "1,5")):
+        assert server.predict({"features": {field: value}}).json()["mle"] == {"A": 1, "B": 0}
+        tensor = {"name": field, "shape": [1], "datatype": "BYTES", "data": [value]}
+        body = {"inputs": [tensor], "outputs": [{"name": "mle"}]}
+        inferred = server.post("/v2/models/routing/infer", json=body).json()
+        assert inferred["outputs"][0]["data"] == [1, 0]

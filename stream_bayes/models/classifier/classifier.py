@@ -1,7 +1,7 @@
 """A classifier: its settings, and how it answers what is asked of every model."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any, ClassVar
@@ -13,10 +13,11 @@ import polars as pl
 from stream_bayes import limits
 from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.events.events import Events
-from stream_bayes.events.paths import check_field, value_at
+from stream_bayes.events.paths import check_field, flattened, value_at
 from stream_bayes.events.records import Fault
 from stream_bayes.models.classifier import late_labels, performance
 from stream_bayes.models.classifier.features import (
+    Decimals,
     check_name,
     feature_faults,
     features_in,
@@ -26,6 +27,7 @@ from stream_bayes.models.classifier.figures import ClassifierReport
 from stream_bayes.models.classifier.layout import Layout
 from stream_bayes.models.classifier.learning import Learning, Lessons, past_class_limit
 from stream_bayes.models.classifier.mirror import ClassifierMirror
+from stream_bayes.models.classifier.misspellings import Misspelling, misspelling
 from stream_bayes.models.classifier.prediction import Prediction, Predictor
 from stream_bayes.models.classifier.reporting import report_of
 from stream_bayes.models.classifier.scoring import BLOCKS, ESTIMATORS, OUTCOMES, SCORES, scored
@@ -156,9 +158,18 @@ class Classifier(Model):
         keys = [f"{name}\t{score}" for name in ESTIMATORS for score in ("hits", "loss")]
         return performance.learning_curves(counts.history(SCORES, keys))
 
-    def _predict(self, mirror: ClassifierMirror, features: Mapping[str, Any]) -> Prediction:
-        """Raises InputError, which names the field, for a wrong value."""
-        return self._prediction(mirror, features_of(self._layout, features))
+    def _values(self, features: Mapping[str, Any], decimals: Decimals) -> Sequence[str | None]:
+        """One event's features. Raises InputError for a wrong value or a misspelt name."""
+        if not isinstance(features, Mapping):
+            raise InputError("features must be an object, with a value for each field.")
+        values = [value_at(features, name) for name in self._layout.features]
+        is_partial = any(value is None for value in values)
+        if is_partial and (misspelt := self._misspelling(flattened(features))):
+            raise InputError(f"features: {misspelt}.")
+        return features_of(self._layout, values, decimals)
+
+    def _misspelling(self, given: Collection[str]) -> Misspelling | None:
+        return misspelling(given, tuple(self._layout.features), self._field_names)
 
     def _predict_many(self, mirror: ClassifierMirror, events: Events) -> list[Prediction]:
         """For events without `_feature_faults`."""
@@ -166,7 +177,11 @@ class Classifier(Model):
         return [self._prediction(mirror, row) for row in rows]
 
     def _event(
-        self, features: Mapping[str, Any] | None, label: Any = None, id: Any = None
+        self,
+        features: Mapping[str, Any] | None,
+        label: Any = None,
+        id: Any = None,
+        decimals: Decimals = (None,),
     ) -> dict[str, Any]:
         """What is posted to `learn`, or to `predict` with an id, as an ordinary event.
 
@@ -174,7 +189,7 @@ class Classifier(Model):
         """
         event: dict[str, Any] = {}
         if features is not None:
-            features_of(self._layout, features)
+            self._values(features, decimals)
             event |= {name: value_at(features, name) for name in self._layout.features}
         if id is not None:
             if self.key is None:
@@ -231,6 +246,10 @@ class Classifier(Model):
             for setting, names in (named | features).items()
             for name in listed(names)
         ]
+
+    @cached_property
+    def _field_names(self) -> list[str]:
+        return [use.field for use in self._fields()]
 
     @cached_property
     def _layout(self) -> Layout:

@@ -2,8 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -12,12 +12,14 @@ from stream_bayes import limits
 from stream_bayes.errors import InputError
 from stream_bayes.events.dicts import DictRecords
 from stream_bayes.events.events import Events, read_events
-from stream_bayes.events.paths import value_at
 from stream_bayes.events.reading import Reading
 from stream_bayes.events.records import Fault
 from stream_bayes.events.values import mask_of
 from stream_bayes.models.classifier.layout import Layout
 from stream_bayes.models.classifier.values import bin_of, bins_in
+
+Decimals = Sequence[Literal[".", ","] | None]
+"""The decimal marks of a model's sources."""
 
 # Decimals have several spellings, and NULs and lone surrogates are mended or refused.
 _DECIMAL = re.compile(r"\s*-?[0-9]+[.,][0-9eE+-]+\s*")
@@ -43,36 +45,43 @@ def features_in(layout: Layout, events: Events) -> pl.DataFrame:
     return pl.DataFrame({str(table): column for table, column in enumerate(columns)})
 
 
-def features_of(layout: Layout, event: Mapping[str, Any]) -> Sequence[str | None]:
-    """One event's row of `features_in`. Only an unusual value takes the slow way, through it."""
-    if not isinstance(event, Mapping):
-        raise InputError("features must be an object, with a value for each field.")
-    texts = [value_at(event, field) for field in layout.texts]
-    names = [value_at(event, field) for field in layout.categories]
-    numbers = [value_at(event, field) for field in layout.numbers]
+def features_of(layout: Layout, values: Sequence[Any], decimals: Decimals) -> Sequence[str | None]:
+    """One event's row of `features_in`, from its value for each feature.
+
+    Building columns costs many times more than predicting, so values that are read alike under
+    every decimal mark, and can't be faults, skip it.
+    """
+    first, last = len(layout.texts), len(layout.texts) + len(layout.categories)
+    texts, names, numbers = values[:first], values[first:last], values[last:]
     if all(
         [*map(_is_plain_text, texts), *map(_is_plain_name, names), *map(_is_plain_number, numbers)]
     ):
         bins = [None if number is None else str(bin_of(number)) for number in numbers]
         return [*texts, *map(_spelled, names), *bins]
-    events = _decoded(dict(zip(layout.features, [*texts, *names, *numbers], strict=True)))
-    _raise_first(feature_faults(layout, events))
-    return features_in(layout, events).row(0)
+    rows = []
+    for decimal in decimals:
+        events = _decoded(dict(zip(layout.features, values, strict=True)), Reading(decimal=decimal))
+        _raise_first(feature_faults(layout, events))
+        rows.append(features_in(layout, events).row(0))
+    for field, *readings in zip(layout.features, *rows, strict=True):
+        if len(set(readings)) > 1:
+            raise InputError(f"{field}: the model's sources differ in `decimal`. Send a number.")
+    return rows[0]
 
 
 def check_name(field: str, value: Any) -> Any:
     """The value, if it can be a label or an id."""
     if not (_is_plain_name(value) and _spelled(value)):
-        events = _decoded({field: value})
+        events = _decoded({field: value}, Reading())
         _raise_first([*events.missing_faults(field), *events.name_faults(field)])
     return value
 
 
-def _decoded(values: dict[str, Any]) -> Events:
+def _decoded(values: dict[str, Any], reading: Reading) -> Events:
     """One event, from its values by field."""
 
     def read(part: dict[str, Any]) -> Events:
-        return read_events(DictRecords([part], np.zeros(1), Reading()), list(part), Reading())
+        return read_events(DictRecords([part], np.zeros(1), reading), list(part), reading)
 
     events = read(values)
     if events.faults:

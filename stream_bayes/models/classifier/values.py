@@ -66,7 +66,8 @@ def bin_of(number: float) -> int:
     """Zero is alone; other bins are 9% wide, so no range need be known."""
     if number == 0:
         return 0
-    step = math.floor(_BINS_PER_DOUBLING * math.log2(abs(number))) + _BIN_OF_ONE
+    # numpy's logarithm, as for a column: math's may differ in the last bit, at a bin's edge.
+    step = math.floor(_BINS_PER_DOUBLING * float(np.log2(abs(float(number))))) + _BIN_OF_ONE
     return step if number > 0 else -step
 
 

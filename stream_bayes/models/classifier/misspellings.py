@@ -1,0 +1,71 @@
+"""Telling a misspelt feature from a field that the model merely doesn't use."""
+
+import re
+from collections.abc import Collection, Iterable
+from functools import lru_cache
+from os.path import commonprefix
+from typing import NamedTuple
+
+from stream_bayes import limits
+
+_SEPARATORS = re.compile(r"[\s_-]")
+# In a shorter name, another first letter makes another word: `age` and `page`.
+_SHORTEST_WITH_ANY_SLIP = 5
+_SHORTEST_WITH_A_SLIP = 3
+
+
+class Misspelling(NamedTuple):
+    given: str
+    feature: str
+
+    def __str__(self) -> str:
+        return (
+            f'"{self.given}" is not a feature. Did you mean "{self.feature}"? '
+            f'If not, give "{self.feature}" too, as null'
+        )
+
+
+def misspelling(
+    given: Collection[str], features: tuple[str, ...], known: Iterable[str]
+) -> Misspelling | None:
+    """The first name that isn't `known`, and looks like a feature that isn't given."""
+    for name in given:
+        if name not in features and len(name) <= limits.NAME_BYTES:
+            for feature in _resembled(name, features):
+                named = {other.strip().lower() for other in given}
+                if feature.lower() not in named and name.lower() not in map(str.lower, known):
+                    return Misspelling(name, feature)
+    return None
+
+
+@lru_cache(maxsize=4_096)
+def _resembled(name: str, features: tuple[str, ...]) -> list[str]:
+    parts = _parts(name)
+    return [
+        feature
+        for feature, own in zip(features, map(_parts, features), strict=True)
+        if "".join(parts) == "".join(own)
+        or (len(parts) == len(own) and all(map(_is_within_a_slip, parts, own)))
+    ]
+
+
+@lru_cache(maxsize=4_096)
+def _parts(name: str) -> list[str]:
+    return _SEPARATORS.sub("", name.casefold()).split(".")
+
+
+def _is_within_a_slip(typed: str, meant: str) -> bool:
+    """Equal, or a letter is added, dropped, changed, or swapped with the next."""
+    if typed == meant:
+        return True
+    if abs(len(typed) - len(meant)) > 1 or len(meant) < _SHORTEST_WITH_A_SLIP:
+        return False
+    same = len(commonprefix([typed, meant]))  # noqa: RUF071  These are no paths.
+    one, other = typed[same:], meant[same:]
+    if one[:2] == other[1::-1] and one[2:] == other[2:]:
+        return True
+    if not same and len(meant) < _SHORTEST_WITH_ANY_SLIP:
+        return False
+    # A digit numbers a field, as in `line1` and `line2`.
+    edits = ((one[:a] + other[:b], one[a:] == other[b:]) for a, b in ((1, 0), (0, 1), (1, 1)))
+    return any(rest_is_equal and not slip.isdigit() for slip, rest_is_equal in edits)

@@ -1,0 +1,107 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from stream_bayes import Classifier, Updater
+from stream_bayes.errors import InputError
+from stream_bayes.events.dicts import DictRecords
+from stream_bayes.events.events import read_events
+from stream_bayes.events.reading import Reading
+from stream_bayes.models.classifier.features import feature_faults, features_in, features_of
+from stream_bayes.models.classifier.layout import Layout
+from stream_bayes.models.classifier.values import bin_of
+
+EDGES = [math.nextafter(2 ** (n / 8), to) for n in range(-80, 240) for to in (0, math.inf)]
+values = st.one_of(
+    st.text("0125.,-+eE \t\0\x1f\xa0\u2003", max_size=7),
+    st.text(st.characters(exclude_categories=["Cs", "Cn"]), max_size=4),
+    st.sampled_from([None, True, "1.250", "1,5", "1.000", "1,00", "e\u0301", "1.2E+17", 2**63]),
+    st.sampled_from(EDGES),
+    st.integers(),
+    st.floats(),
+)
+
+
+@pytest.mark.parametrize("kind", range(3), ids=["text", "category", "number"])
+@settings(max_examples=150)
+@given(value=values, decimal=st.sampled_from([None, ".", ","]))
+def test_one_event_is_read_as_it_is_in_a_batch(kind, value, decimal):
+    layout = Layout(*(["f"] if at == kind else [] for at in range(3)), with_pairs=False)
+    reading = Reading(decimal=decimal)
+    events = read_events(DictRecords([{"f": value}], np.zeros(1), reading), ["f"], reading)
+    try:
+        is_sound = not any(fault.mask.any() for fault in feature_faults(layout, events))
+    except InputError:
+        is_sound = False
+    if is_sound:
+        entries = layout.entries_in(features_in(layout, events)).names
+        assert set(layout.entries_of(features_of(layout, [value], [decimal]))) == set(entries)
+    else:
+        with pytest.raises(InputError):
+            features_of(layout, [value], [decimal])
+
+
+@pytest.mark.parametrize(
+    ("decimal", "kind", "learned", "other"),
+    [
+        (",", "number", "1.250", "1,25"),
+        (",", "number", "1,250", "1250"),
+        (".", "number", "1,250", "1.25"),
+        (",", "category", "1,5", "15"),
+        (",", "category", "1.000", "1"),
+        (",", "text", "1,5", "x"),
+    ],
+)
+def test_a_prediction_reads_a_value_as_it_was_learned(decimal, kind, learned, other):
+    with Updater({"m": Classifier(label="y", **{kind: "f"})}, decimal=decimal) as updater:
+        updater.update([{"f": learned, "y": "A"}, {"f": other, "y": "B"}])
+        assert updater.predict("m", {"f": learned}).mle == {"A": 1, "B": 0}
+
+
+def test_where_sources_differ_in_their_mark_only_what_both_read_alike_is_taken():
+    layout = Layout([], [], ["x"], with_pairs=False)
+    assert list(features_of(layout, ["12"], [",", "."])) == [str(bin_of(12))]
+    with pytest.raises(InputError, match="x: the model's sources differ"):
+        features_of(layout, ["1.250"], [",", "."])
+
+
+@pytest.fixture(scope="module")
+def model(taught):
+    return taught(
+        text="subject", category=["customer.plan", "line1", "age", "c"], label="subjects", key="id"
+    )
+
+
+@pytest.mark.parametrize(
+    ("features", "typed", "meant"),
+    [
+        *(({name: "a"}, name, "subject") for name in ["subjet", "Subjcet", "ubject", "subjectt"]),
+        ({"sibject": "a", "age": 3, "other": 1}, "sibject", "subject"),
+        ({"customer": {"pln": "a"}}, "customer.pln", "customer.plan"),
+        ({"custmer": {"plan": "a"}}, "custmer.plan", "customer.plan"),
+        ({"customer": '{"lpan": "a"}'}, "customer.lpan", "customer.plan"),
+        ({"customer_plan": "a"}, "customer_plan", "customer.plan"),
+        ({"line_1": "a"}, "line_1", "line1"),
+    ],
+)
+def test_a_misspelt_feature_is_refused_by_name(model, features, typed, meant):
+    with pytest.raises(InputError, match=f'"{typed}" is not a feature. Did you mean "{meant}"'):
+        model.predict(**features)
+
+
+@pytest.mark.parametrize(
+    "features",
+    [
+        {"subject": "a", "subjet": "b"},
+        {"Subject": None, "subjet": "b"},
+        {"SUBJECT": "a"},
+        {"subjects": "the label"},
+        {"subject_id": 1, "object": 1, "project": 1, "line2": 1, "page": 1, "d": 1},
+        {"customer": {"name": "a"}, "supplier": {"plan": "a"}},
+    ],
+)
+def test_other_fields_are_ignored(model, features):
+    assert model.predict(**features) == model.predict()
