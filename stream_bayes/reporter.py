@@ -102,8 +102,9 @@ class Reporter:
     def predict(self, name: str, features: Mapping[str, Any]) -> Any:
         """A prediction as of the last look. It doesn't touch the store."""
         model = self._predictor(name)
+        values = model._values(features, self.config.decimals_of(name))
         with self._predicting[name]:
-            return model._predict(self._keepers[name].mirror, features)
+            return model._prediction(self._keepers[name].mirror, values)
 
     def predict_many(self, name: str, events: Events) -> Any:
         model = self._predictor(name)
