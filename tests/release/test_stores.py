@@ -33,7 +33,11 @@ def roughly(leaves):
 
 
 def test_it_reports_what_it_did_then(folder, cli):
-    then = figures(loads((folder / "report.json").read_bytes()))
+    report = loads((folder / "report.json").read_bytes())
+    # Format 1's release also listed rare values, which may be private.
+    routing = report["models"]["routing"]
+    routing["telling"] = [value for value in routing["telling"] if value["events"] >= 10]
+    then = figures(report)
     now = figures(cli("show", "shop.toml", "--json").json)
     assert {place: now.get(place, "gone") for place in then} == roughly(then)
 
