@@ -3,7 +3,8 @@
 import re
 from collections.abc import Collection, Iterable
 from functools import lru_cache
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 from typing import NamedTuple
 
 from stream_bayes import limits
@@ -60,7 +61,7 @@ def _is_within_a_slip(typed: str, meant: str) -> bool:
         return True
     if abs(len(typed) - len(meant)) > 1 or len(meant) < _SHORTEST_WITH_A_SLIP:
         return False
-    same = len(commonprefix([typed, meant]))  # noqa: RUF071  These are no paths.
+    same = sum(takewhile(bool, map(eq, typed, meant)))
     one, other = typed[same:], meant[same:]
     if one[:2] == other[1::-1] and one[2:] == other[2:]:
         return True
