@@ -59,4 +59,4 @@ def test_the_decimal_mark_of_posted_labels_is_no_part_of_the_fingerprint(tmp_pat
     config = load_config(tmp_path / "a.toml")
     assert config.sources["m/learn"].decimal == ","
     # As format 1 stores hold it.
-    assert config.fingerprint("m")["sources"] == {"s": {"decimal": [","]}, "m/learn": {}}
+    assert [*map(config.source_fingerprint, ("s", "m/learn"))] == [{"decimal": [","]}, {}]

@@ -76,7 +76,7 @@ def experiments():
         figures("Users", "Each counts once.", COUNT, Query(test("users"), "{{experiment}}")),
         states(
             "Early warning",
-            "Great harm among all users as they stand. It decides nothing: they may only be slower.",
+            "Great harm among all users as they stand. It decides nothing: it may be slower.",
             [Query(arm("early_warning"), name)],
             {0: ("none", "green"), 1: ("harm", "red")},
             width=12,

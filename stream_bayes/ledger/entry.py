@@ -110,6 +110,13 @@ class Entry:
         counted = np.ones(len(events), dtype=np.bool_)
         self._reject(_first_reasons(self._tally.refused, counted))
         self._outcomes[COUNTED] = int(counted.sum())
+        if events.ids is not None:
+            # Only now, so that a rejected event may be mended and sent again.
+            since = self._now if events.times is None else events.times
+            seen_ids = pl.DataFrame({"key": events.ids, "facts": "seen", "since": since})
+            States(self._connection, self._number, ids_of(source)).remember(
+                seen_ids.filter(counted)
+            )
 
     def write(self, batch: Batch) -> dict[str, pl.DataFrame]:
         """Store what was tallied, and give the change in each table."""
@@ -145,7 +152,7 @@ class Entry:
         ]
 
     def _unseen(self, events: Events, source: str) -> Events:
-        """The events whose id is new. From now on, it isn't."""
+        """Drop the events whose id has been seen."""
         if events.ids is None or not len(events):
             return events
         ids = States(self._connection, self._number, ids_of(source))
@@ -153,9 +160,6 @@ class Entry:
         known = ids.recall(events.ids.filter(first))["key"]
         new = (first & ~events.ids.is_in(known.implode())).to_numpy()
         self._outcomes["duplicates"] = len(events) - int(new.sum())
-        since = self._now if events.times is None else events.times
-        states = pl.DataFrame({"key": events.ids, "facts": "seen", "since": since})
-        ids.remember(states.filter(new))
         return self._narrowed(events, new)
 
     def _note_newest(self, events: Events) -> None:

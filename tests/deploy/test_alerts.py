@@ -63,6 +63,18 @@ FIRING = [
         ARM | {"verdict": "worse"},
         "m: e/refund/B is worse than the control.",
     ),
+    (
+        "EarlyWarning",
+        on_two_workers("experiment_early_warning", "1x20", **ARM),
+        ARM,
+        "m: e/refund/B does far worse than the control so far.",
+    ),
+    (
+        "ModelStopped",
+        on_two_workers("model_up", "0x20", model="m"),
+        {"model": "m"},
+        "m has stopped counting.",
+    ),
     *(
         (
             "PriorConflict",
@@ -100,6 +112,8 @@ QUIET = [
         ("GuardrailWorse", on_two_workers("experiment_verdict", "1x20", **ARM, verdict=verdict))
         for verdict in ("better", "undecided", "blocked")
     ),
+    ("EarlyWarning", on_two_workers("experiment_early_warning", "0x20", **ARM)),
+    ("ModelStopped", on_two_workers("model_up", "1x20", model="m")),
     ("PriorConflict", conflicts("rate", 0.5, 0.0006)),
     ("PriorConflict", conflicts("classifier", 0.5, 0.0004)),
     ("Drift", on_two_workers("classifier_drift", "0x20", model="m")),

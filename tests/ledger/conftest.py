@@ -2,7 +2,7 @@ import pytest
 
 from stream_bayes.config import Binding, Config
 from stream_bayes.events.dicts import DictRecords
-from stream_bayes.ledger.ledger import Ledger
+from stream_bayes.ledger.ledger import NO_BACKLOG, Ledger
 from stream_bayes.reporter import Reporter
 from stream_bayes.sources.settings import SourceSettings
 from stream_bayes.sources.source import BEGINNING, Batch
@@ -24,14 +24,14 @@ class Books:
     def clock(self):
         return self.now * 10**6
 
-    def commit(self, events, start=None, partition="p", lag=0):
+    def commit(self, events, start=None, partition="p", lag=0, backlog=NO_BACKLOG):
         if start is None:
             bookmark = self.ledger.bookmarks("s").get(partition)
             start = bookmark.resume if bookmark else BEGINNING
         first = max(start, 0)
         records = DictRecords(events, range(first, first + len(events)), self.settings)
         return self.ledger.commit(
-            "s", Batch(partition, start, first + len(events), records, lag=lag)
+            "s", Batch(partition, start, first + len(events), records, lag=lag), backlog
         )
 
     def report(self, name="m"):

@@ -10,7 +10,7 @@ def tidy(ledger, **options):
 
 
 def test_a_store_of_rates_stays_bounded_over_a_year(books):
-    ledger, sizes = books(Rate(success="c", window="30d"), time="t", id="t"), []
+    ledger, sizes = books(Rate(success="c", window="30d", lateness="30d"), time="t", id="t"), []
     for _ in range(24):
         times = range(ledger.now, ledger.now + 15 * DAY, 5400)
         ledger.now += 15 * DAY
@@ -19,8 +19,9 @@ def test_a_store_of_rates_stays_bounded_over_a_year(books):
         tidy(ledger)
         ledger.commit([{"t": "never"}])  # Or the report would only be the cached one.
         assert (ledger.report().rows, ledger.reporter.history("m", [{}])) == before
-        sizes.append(sum(map(ledger.rows_in, ("history", "states", "rejects", "counts"))))
-    assert sizes[-1] < 1.1 * sizes[11]
+        sizes.append(sum(map(ledger.rows_in, ("buckets", "states", "rejects", "counts"))))
+    days, rows_a_day = 12 * 15, 2  # A day's bucket, and its midnight.
+    assert sizes[-1] - sizes[11] <= days * rows_a_day
     assert ledger.report().events + ledger.report().rejected == 24 * 241
     assert ledger.rows_in("rejects") < (limits.REJECT_DAYS + 15) * 16 / 6
 

@@ -1,8 +1,10 @@
 import math
 import random
 import time
+from datetime import UTC, date, datetime, timedelta
 
 import duckdb
+import numpy as np
 import polars as pl
 import pytest
 
@@ -25,7 +27,7 @@ def row(k, n, **settings):
     ("k", "n", "prior", "mle", "map_", "weight"),
     [
         (3, 5, "flat", 0.6, 0.6, 0),
-        (3, 5, Rate.prior, 0.6, 4 / 7, 2 / 7),
+        (3, 5, None, 0.6, 4 / 7, 2 / 7),
         (7, 10, "beta:5,5", 0.7, 11 / 18, 8 / 18),
         (700, 1000, "beta:5,5", 0.7, 704 / 1008, 8 / 1008),
         (0, 3, "jeffreys", 0, 0, 0),
@@ -78,8 +80,7 @@ def test_a_prior_that_rules_the_data_out_says_so():
 )
 def test_with_no_success_at_all_the_condition_is_suspected_before_the_prior(success, way_out):
     events = [{"status": "ok"}, {"status": "failed"}] * 200
-    (warning,) = report(events, success=success, prior="95%:100").warnings
-    assert way_out in warning
+    assert way_out in report(events, success=success, prior="95%:100").warnings[-1]
 
 
 def test_a_value_that_is_neither_yes_nor_no_is_rejected_with_its_reason():
@@ -132,7 +133,7 @@ def test_a_window_equals_a_query_over_the_ends_that_it_reports(window, seconds):
     expected = duckdb.from_arrow(table).filter(f"t >= {start}").aggregate("sum(c::int), count(*)")
     assert [(found.rows[0].successes, found.rows[0].trials)] == expected.fetchall()
     assert end == table["t"].max()
-    assert seconds <= end - start <= 1.02 * seconds
+    assert 0.98 * seconds <= end - start < seconds
 
 
 def test_an_event_far_in_the_future_counts_but_moves_no_window():
@@ -177,3 +178,63 @@ def test_too_many_groups_are_refused_and_change_nothing():
 def test_a_wrong_setting_is_named(settings, complaint):
     with pytest.raises(ConfigError, match=complaint):
         Rate(**settings)
+
+
+def test_a_small_group_starts_from_the_rate_of_all_groups():
+    events = [{"g": "big", "k": 40, "n": 20_000}, {"g": "small", "k": 0, "n": 10}]
+    small = report(events, successes="k", trials="n", by="g").rows[1]
+    assert (small.map, small.prior_weight) == pytest.approx((2 * 41 / 20_012 / 12, 2 / 12))
+
+
+def test_a_pooled_prior_leaves_no_rare_rate_at_zero():
+    chance = np.random.default_rng(0)
+    rates, n = chance.beta(0.89, 30, 2_000), chance.integers(1, 40, 2_000)
+    events = pl.DataFrame({"g": range(2_000), "k": chance.binomial(n, rates), "n": n})
+    rows = report(events, successes="k", trials="n", by="g", prior="pooled").rows
+    assert all(0 < row.low < row.map < row.high for row in rows)
+    for row in rows:
+        blend = row.prior_weight * row.prior_rate + (1 - row.prior_weight) * row.mle
+        assert row.map == pytest.approx(blend)
+
+
+@pytest.mark.parametrize("clock", ["", " 12:34:56"])
+@pytest.mark.parametrize(("window", "rows"), [("7d", 7), ("1d", 1), ("40d", 40)])
+def test_a_window_of_days_holds_that_many_daily_rows(window, rows, clock):
+    days = (date(2025, 1, 1) + timedelta(n) for n in range(50))
+    events = [{"t": f"{day}{clock}", "c": 1} for day in days]
+    assert report(events, {"time": "t"}, success="c", window=window).rows[0].trials == rows
+
+
+def test_each_step_of_history_equals_a_recount_at_its_time():
+    times = [datetime(2025, month, day, 9, tzinfo=UTC) for month, day in ((2, 1), (2, 9), (12, 31))]
+    updater = Updater({"r": Rate(success="c")}, time="t")
+    updater.update([{"t": time, "c": 1} for time in times])
+    steps = updater.history("r").select("time", "trials").rows()
+    assert [at.date() for at, _ in steps] == [time.date() for time in times]
+    assert all(trials == sum(time <= at for time in times) for at, trials in steps)
+
+
+def test_an_event_hours_ahead_does_not_carry_the_window_away():
+    now = int(time.time())
+    events = [{"t": now - 5, "c": 1}] * 100 + [{"t": now + 23 * HOUR, "c": 0}]
+    assert report(events, {"time": "t"}, success="c", window="1h").rows[0].trials == 100
+
+
+@pytest.mark.parametrize("setting", ["success", "where"])
+def test_a_value_in_another_letter_case_is_named_beside_the_conditions(setting):
+    events = [{"status": "ok", "c": 1}] * 50 + [{"status": "OK", "c": 1}] * 45
+    (warning,) = report(events, **{"success": "c", setting: "status=ok"}).warnings[:1]
+    assert warning.startswith(f'{setting}: events have "OK", which is not "ok"')
+
+
+@pytest.mark.parametrize(
+    ("values", "mended", "successes"),
+    [(["yes"] * 5 + [""] * 95, "not(missing(v))", 5), ([1, 2, 3, 4, 5] * 20, "v>=4", 40)],
+)
+def test_a_field_that_is_not_yes_or_no_gives_no_figure(cli, tmp_path, values, mended, successes):
+    (tmp_path / "a.csv").write_text("n,v\n" + "".join(f"1,{value}\n" for value in values))
+    refused = cli("rate", "a.csv", "--success", "v")
+    assert (refused.code, refused.out, f'"{mended}"' in refused.err) == (2, "", True)
+    assert mended in report([{"v": value} for value in values], success="v").warnings[0]
+    row = cli("rate", "a.csv", "--success", mended, "--json").json["models"]["rate"]["rows"][0]
+    assert (row["successes"], row["trials"]) == (successes, 100)

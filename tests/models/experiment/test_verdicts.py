@@ -118,8 +118,10 @@ def test_segments_must_clear_a_bar_that_rises_with_their_number():
 
 def test_many_variants_each_meet_the_control():
     counts = {"A": (5, 20)} | {f"v{n:02}": (9, 20) for n in range(60)}
-    pair = report({"A": (5, 20), "B": (9, 20)}).rows[1]
-    assert report(counts).rows[-1].chance_to_beat_control == pair.chance_to_beat_control
+    pair = report({"A": (5, 20), "B": (9, 20)}, prior="flat").rows[1]
+    assert (
+        report(counts, prior="flat").rows[-1].chance_to_beat_control == pair.chance_to_beat_control
+    )
 
 
 def test_an_arms_history_ends_at_its_row():
@@ -188,3 +190,34 @@ def test_a_high_chance_beside_undecided_is_explained():
 
     assert "by luck" in notes({"A": (100, 1_000), "B": (130, 1_000)})
     assert "by luck" not in notes({"A": (100, 1_000), "B": (105, 1_000)})
+
+
+@pytest.mark.parametrize("split", [None, "A=50,B=50"])
+def test_a_stray_variant_is_named_and_blocks_nothing(split):
+    found = report({"A": (200, 2_000), "B": (300, 2_000), "undefined": (0, 2)}, split=split)
+    assert [row.verdict for row in found.rows] == [None, "better", None]
+    assert found.rows[1].log_threshold == pytest.approx(math.log(20))
+    assert (found.rows[2].chance_best, found.experiments[0].strays) == (None, ["undefined"])
+    assert ['"undefined"' in warning for warning in found.warnings] == [True]
+
+
+def test_a_small_arm_without_conversions_does_not_beat_a_rare_control():
+    arm = report({"A": (20, 20_000), "B": (0, 200)}, split="A=100,B=1").rows[1]
+    assert arm.chance_to_beat_control == pytest.approx(0.33, abs=0.01)
+    strength = 20_202 / 21
+    assert arm.prior_weight == pytest.approx(strength / (strength + 200))
+    assert arm.map == pytest.approx(1 / (strength + 200))
+
+
+def test_the_default_prior_is_sure_of_no_small_arm_in_aa_tests():
+    chance = np.random.default_rng(0)
+    for control, small in zip(*chance.binomial([[20_000], [200]], 0.001, (2, 12)), strict=True):
+        arm = report({"A": (control, 20_000), "B": (small, 200)}, split="A=100,B=1").rows[1]
+        assert arm.chance_to_beat_control < 0.95
+
+
+@pytest.mark.parametrize("counts", [{"A": (0, 9_000), "B": (0, 1_000)}, {"A": (1, 9)}])
+def test_with_nothing_to_compare_there_is_no_chance(counts):
+    rows = report(counts, split="A=9,B=1").rows
+    assert {(row.chance_to_beat_control, row.chance_best) for row in rows} == {(None, None)}
+    assert "nobody has converted" in rows[1].summary

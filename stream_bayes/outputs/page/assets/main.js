@@ -14,7 +14,7 @@ function draw() {
   const model = currentModel();
   document.title = model ? `${model.name} · stream-bayes` : "stream-bayes";
   render(document.getElementById("page"), [
-    h("header", null, h("span.brand", null, "stream-bayes"), tabs(model), status()),
+    h("header", null, h("span.brand", null, "stream-bayes"), tabs(model), status(model)),
     h(
       "main",
       { key: model ? addressOf(model.name) : HEALTH },
