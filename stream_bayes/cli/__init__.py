@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from cyclopts import CycloptsError
 
 from stream_bayes.cli.app import app
+from stream_bayes.cli.signals import interruptible
 from stream_bayes.cli.terminal import StderrHandler, say
 from stream_bayes.errors import ConfigError, StreamBayesError
 
@@ -24,7 +25,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace")  # Not every encoding has a table's bars.
     try:
         _check_is_text(sys.argv[1:] if arguments is None else arguments)
-        app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
+        with interruptible():
+            app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
         sys.stdout.flush()
     except CycloptsError as error:
         say(f"stream-bayes: {' '.join(str(error).split())} See --help.")

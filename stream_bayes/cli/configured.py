@@ -3,6 +3,7 @@
 from contextlib import closing
 from dataclasses import replace
 
+from stream_bayes.cli.new_files import check_unclaimed
 from stream_bayes.cli.options import OUTPUT, ConfigArgument, OutputFlags, given
 
 
@@ -51,5 +52,7 @@ def show(
     from stream_bayes.reporter import Reporter
 
     loaded = load_config(config)
-    with closing(open_to_read(store or loaded.store)) as database:
+    loaded = replace(loaded, store=store or loaded.store)
+    check_unclaimed("html", output.html, loaded)
+    with closing(open_to_read(loaded.store)) as database:
         present(Reporter(loaded, database), output, prior)

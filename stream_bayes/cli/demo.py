@@ -1,14 +1,13 @@
 """The command that shows the product at work, with nothing to set up."""
 
-import signal
 import socket
 import sys
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from stream_bayes.cli.options import OUTPUT, OutputFlags
+from stream_bayes.cli.signals import temporary_folder
 from stream_bayes.demo import truth
 from stream_bayes.errors import ConfigError
 
@@ -35,7 +34,7 @@ def demo(
     live = bool(listen) or (sys.stdout.isatty() and output == OUTPUT)
     if live:
         print(truth.in_words(), _WHAT_TO_WATCH, sep="\n", file=sys.stderr)
-    with TemporaryDirectory(prefix="stream-bayes-demo-") as folder:
+    with temporary_folder() as folder:
         events = Path(folder, "shop.jsonl")
         if live:
             _follow(events, listen or _free_address(), output)
@@ -67,12 +66,8 @@ def _count_story(events: Path, output: OutputFlags) -> None:
 def _produce(url: str) -> None:
     from stream_bayes.demo.producer import produce
 
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with suppress(KeyboardInterrupt):
-            produce(url)
-    finally:
-        signal.signal(signal.SIGTERM, before)
+    with suppress(KeyboardInterrupt):
+        produce(url)
 
 
 def _free_address() -> str:

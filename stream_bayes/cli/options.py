@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
 
-from stream_bayes.errors import ConfigError
+from stream_bayes.cli.new_files import check_may_hold_page
 
 if TYPE_CHECKING:
     from stream_bayes.sources.settings import SourceSettings
@@ -74,8 +74,8 @@ class OutputFlags:
     """Also write the report's page to this file."""
 
     def __post_init__(self) -> None:
-        if self.html and (self.html.is_dir() or not self.html.parent.is_dir()):
-            raise ConfigError(f"html: {self.html} must be a file in a folder that exists.")
+        if self.html:
+            check_may_hold_page(self.html)
 
 
 READING, RUNNING, OUTPUT = ReadingFlags(), RunningFlags(), OutputFlags()

@@ -14,19 +14,26 @@ from stream_bayes.reporter import Reporter
 
 def present(reporter: Reporter, output: OutputFlags, prior: str | None = None) -> None:
     report = reporter.report(prior)
-    if output.json:
+    try:
+        _print(report, as_json=output.json)
+    finally:  # The terminal may have closed, and the page be all that is left.
+        if output.html:
+            from stream_bayes.outputs.page import static_page
+
+            _write(output.html, static_page(report, partial(reporter.history, prior=prior)))
+
+
+def _print(report: Report, *, as_json: bool) -> None:
+    if as_json:
         sys.stdout.buffer.write(report.to_json().encode() + b"\n")
     else:
         results().print(ReportTables(report), crop=False)
+    sys.stdout.flush()
     for name, model in report.models.items():
         if model.rejected:
             say(f"{name}: {rejects_of(report, name)}")
-        for warning in model.warnings if output.json else ():
+        for warning in model.warnings if as_json else ():
             say(f"{name}: {warning}")
-    if output.html:
-        from stream_bayes.outputs.page import static_page
-
-        _write(output.html, static_page(report, partial(reporter.history, prior=prior)))
 
 
 def rejects_of(report: Report, name: str) -> str:

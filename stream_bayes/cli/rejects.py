@@ -6,7 +6,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from stream_bayes.cli.new_files import STDOUT, new_file
+from stream_bayes.cli.new_files import STDOUT, check_unclaimed, new_file
 from stream_bayes.cli.options import StoreArgument
 from stream_bayes.cli.terminal import say
 from stream_bayes.errors import ConfigError, did_you_mean
@@ -31,19 +31,20 @@ def rejects(
         json: Print the list as JSON.
     """
     from stream_bayes.cli import set_aside
-    from stream_bayes.cli.stores import open_to_read, store_and_models
+    from stream_bayes.cli.stores import config_at, open_to_read
     from stream_bayes.store import catalog
 
-    store, configured = store_and_models(config)
-    with closing(open_to_read(store)) as database, database.reading() as connection:
+    loaded = config_at(config)
+    check_unclaimed("output", output, loaded)
+    with closing(open_to_read(loaded.store)) as database, database.reading() as connection:
         ids = {name: entry.id for name, entry in sorted(catalog.entries(connection).items())}
-        if model is not None and model not in (known := {*ids, *configured}):
+        if model is not None and model not in (known := {*ids, *loaded.models}):
             raise ConfigError(f'there is no model "{model}".{did_you_mean(model, known)}')
         chosen = {name: number for name, number in ids.items() if model in (None, name)}
         found = set_aside.SetAside(connection, chosen, reason)
         if output is not None:
             is_table = output.suffix.lower() == ".csv"
-            with new_file(output) as file:
+            with new_file(output, private=True) as file:
                 written = found.write_table(file) if is_table else found.write_events(file)
             say(f"Wrote {written:,} rejected event{'s' * (written != 1)}.")
         if output != STDOUT:

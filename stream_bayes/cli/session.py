@@ -1,20 +1,22 @@
 """One run of a config: count, serve and show progress, then report."""
 
+import errno
 import logging
-import signal
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
+from stream_bayes.cli.new_files import check_unclaimed
 from stream_bayes.cli.options import OutputFlags
 from stream_bayes.cli.presenting import present, rejects_of
+from stream_bayes.cli.signals import stopping_on_signals
 from stream_bayes.cli.stores import open_to_count
 from stream_bayes.cli.terminal import say
 from stream_bayes.cli.watching import watching
-from stream_bayes.config import Config
+from stream_bayes.config import Config, is_lessons
 from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.ledger.ledger import Ledger
 from stream_bayes.reporter import Reporter
+from stream_bayes.sources import HTTP
 from stream_bayes.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -24,23 +26,30 @@ _LARGE_BLOCK_BYTES = 16 * 2**20
 
 
 def run_session(config: Config, output: OutputFlags, *, follow: bool) -> None:
+    check_unclaimed("html", output.html, config)
+    posted = any(one.url == HTTP and not is_lessons(name) for name, one in config.sources.items())
+    if posted and config.store is None:
+        raise ConfigError("the source http needs --store FILE, or its posts would be lost at exit.")
     # Once glibc has freed a block this large, it reuses smaller ones from batch to batch, and
     # doesn't have the kernel map each afresh. See M_MMAP_THRESHOLD in mallopt(3).
     bytes(_LARGE_BLOCK_BYTES)
     with open_to_count(config.store) as database:
         worker = Worker(Ledger(config, database), follow=follow)
         reporter = Reporter(config, database, following=follow)
-        with _stopping_on_signals(worker.stopping):
+        with stopping_on_signals(worker.stopping) as signals:
             _work(worker, reporter, output)
+            # Ctrl-C ends a pipe's writer too, perhaps in the middle of an event.
+            if worker.failure and not signals:
+                raise worker.failure
+            if not follow and (signals or not worker.has_read_all()):
+                say("Stopped before the end. The report is of what was read.")
+            elif not follow:
+                _refuse_mistakes(worker, reporter)
+                if config.store:
+                    worker.tidy()
+            present(reporter, output)
         if worker.failure:
             raise worker.failure
-        if not follow and not worker.has_read_all():
-            say("Stopped before the end. The report is of what was read.")
-        elif not follow:
-            _refuse_mistakes(worker, reporter)
-            if config.store:
-                worker.tidy()
-        present(reporter, output)
 
 
 def _work(worker: Worker, reporter: Reporter, output: OutputFlags) -> None:
@@ -53,9 +62,12 @@ def _work(worker: Worker, reporter: Reporter, output: OutputFlags) -> None:
             address = stack.enter_context(serving(listen, reporter, worker))
             log.info("Serving at %s", address)
         stack.enter_context(closing(worker))
+        stack.enter_context(_until_terminal_closes())
         tick = stack.enter_context(watching(worker, reporter, address, tables=not output.json))
         worker.start()
         while not worker.wait(_TICK_SECONDS):
+            if not (listen and worker.follow):  # A server stays up, and its probes say why.
+                reporter.database.check_files()
             tick()
         # A pipe has closed, but someone may still want the page.
         while listen and worker.follow and not worker.stopping.wait(_TICK_SECONDS):
@@ -76,18 +88,10 @@ def _refuse_mistakes(worker: Worker, reporter: Reporter) -> None:
 
 
 @contextmanager
-def _stopping_on_signals(stopping: threading.Event) -> Iterator[None]:
-    """The first signal lets the batch finish. A second one ends the process, which is safe too."""
-
-    def stop(number: int, _: object) -> None:
-        signal.signal(number, signal.SIG_DFL)
-        threading.Thread(target=stopping.set).start()  # This thread may hold the event's lock.
-
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    caught = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
-    before = {number: signal.signal(number, stop) for number in caught}
+def _until_terminal_closes() -> Iterator[None]:
+    """Drawing on a closed terminal fails, and the report may have somewhere else to go."""
     try:
         yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+    except OSError as error:
+        if error.errno != errno.EIO:
+            raise

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
+from stream_bayes.cli.signals import temporary_folder
 from stream_bayes.cli.terminal import say
-from stream_bayes.config import load_config
+from stream_bayes.config import Config, load_config
 from stream_bayes.errors import ConfigError
 from stream_bayes.store.database import IN_MEMORY, Database
 from stream_bayes.store.sqlite import is_sqlite
@@ -20,7 +20,7 @@ def open_to_count(store: str | None) -> Iterator[Database]:
             yield database
         return
     with (
-        TemporaryDirectory(prefix="stream-bayes-") as folder,
+        temporary_folder() as folder,
         closing(Database(f"{folder}/store.db", durable=False)) as database,
     ):
         yield database
@@ -40,13 +40,13 @@ def open_existing(store: str | None) -> Database:
     return Database(store)
 
 
-def store_and_models(place: str) -> tuple[str | None, list[str]]:
-    """From a config, its store and its models' names. From a store itself, no names."""
+def config_at(place: str) -> Config:
+    """The config there or, for a store itself, one that names only that."""
     if "://" in place or is_sqlite(Path(place)):
-        return place, []
-    config = load_config(Path(place))
-    return config.store, list(config.models)
+        return Config(sources={}, models={}, store=place)
+    return load_config(Path(place))
 
 
 def _exists(store: str) -> bool:
-    return "://" in store or Path(store).exists()
+    """Opening an empty file would make a store of it, and hide that one was cut to nothing."""
+    return "://" in store or (Path(store).exists() and Path(store).stat().st_size > 0)

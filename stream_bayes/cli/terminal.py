@@ -18,13 +18,12 @@ def results() -> Console:
 
 def say(message: str) -> None:
     """Write one line to stderr, whatever the events that it quotes may hold."""
-    print(
-        _UNPRINTABLE.sub(lambda found: repr(found[0])[1:-1], message), file=sys.stderr, flush=True
-    )
+    line = _UNPRINTABLE.sub(lambda found: repr(found[0])[1:-1], message)
+    with suppress(OSError):  # The terminal may have closed, or the log's disk be full.
+        print(line, file=sys.stderr, flush=True)
 
 
 class StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created))
-        with suppress(OSError):  # The log may be on the disk that is full.
-            say(f"{when} {record.getMessage()}")
+        say(f"{when} {record.getMessage()}")

@@ -1,25 +1,47 @@
 """The commands that look after a store."""
 
+import time
 from contextlib import closing
+from pathlib import Path
+from uuid import uuid4
 
+from stream_bayes.cli.new_files import check_unclaimed
 from stream_bayes.cli.options import ConfigArgument, StoreArgument
 from stream_bayes.cli.terminal import say
-from stream_bayes.errors import ConfigError, did_you_mean
+from stream_bayes.errors import ConfigError, StoreError, StreamBayesError, did_you_mean
+
+# The partitions of what can't be read again. Posts are kept only for some days.
+_READ_ONCE = ("stdin", "http", "python")
 
 
 def reset(config: StoreArgument, model: str, /) -> None:
     """Forget a model's counts, so that it reads its sources again from the start.
 
+    If it counted events from stdin, HTTP or the library, the store is backed up first.
+
     Args:
         model: The model's name. It may be one that the config no longer has.
     """
-    from stream_bayes.cli.stores import open_existing, store_and_models
+    from stream_bayes.cli.stores import config_at, open_existing
     from stream_bayes.ledger import accounts
+    from stream_bayes.store import catalog
+    from stream_bayes.store.copying import back_up
+    from stream_bayes.store.positions import Positions
 
-    store, configured = store_and_models(config)
-    with closing(open_existing(store)) as database:
-        if model not in (known := {*configured, *accounts.names(database)}):
+    loaded = config_at(config)
+    with closing(open_existing(loaded.store)) as database:
+        if model not in (known := {*loaded.models, *accounts.names(database)}):
             raise ConfigError(f'there is no model "{model}".{did_you_mean(model, known)}')
+        with database.reading() as connection:
+            account = catalog.entries(connection).get(model)
+            partitions = Positions(connection, account.id).all() if account else {}
+        if any(partition.partition(":")[0] in _READ_ONCE for partition in partitions):
+            target = _backup_beside(str(loaded.store))
+            try:
+                back_up(database, target)
+            except StreamBayesError as error:
+                raise StoreError(f"nothing was reset, since the backup failed: {error}") from error
+            say(f"Some of its events can't be read again, so the store is backed up to {target}")
         accounts.reset(database, model)
     say(f'"{model}" is reset. It will count what its sources still hold.')
 
@@ -55,11 +77,17 @@ def backup(config: StoreArgument, target: str, /) -> None:
     Args:
         target: A file that is not there yet, or an empty `postgresql://` database.
     """
-    from stream_bayes.cli.stores import open_existing, store_and_models
-    from stream_bayes.store.copying import copy_store
-    from stream_bayes.store.database import Database
+    from stream_bayes.cli.stores import config_at, open_existing
+    from stream_bayes.store.copying import back_up
 
-    store, _ = store_and_models(config)
-    with closing(open_existing(store)) as source, closing(Database(target)) as copy:
-        copy_store(source, copy)
-    say(f"Copied to {copy.name}.")
+    loaded = config_at(config)
+    check_unclaimed("target", None if "://" in target else Path(target), loaded)
+    with closing(open_existing(loaded.store)) as source:
+        say(f"Copied to {back_up(source, target)}.")
+
+
+def _backup_beside(store: str) -> str:
+    """A new file beside a SQLite store, or for PostgreSQL in the current folder."""
+    path = Path("stream-bayes" if "://" in store else store).absolute()
+    when = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+    return str(path.with_name(f"{path.stem}.before-reset-{when}-{uuid4().hex[:4]}.db"))

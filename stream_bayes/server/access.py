@@ -33,6 +33,8 @@ class Access:
     @classmethod
     def from_environment(cls, listen: str, host: str, *, loopback: bool) -> Self:
         token, waived = os.environ.get(TOKEN, "").strip(), os.environ.get(NO_AUTH) == "1"
+        if TOKEN in os.environ and not token:
+            raise ConfigError(f"{TOKEN} is set but empty. Give it a secret, or unset it.")
         if not (token.isascii() and token.isprintable()):
             raise ConfigError(f"{TOKEN}: a header carries only printable ASCII. Choose another.")
         if not (token or loopback or waived):

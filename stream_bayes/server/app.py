@@ -2,13 +2,14 @@
 
 from functools import cache
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp
 
+from stream_bayes.errors import did_you_mean
 from stream_bayes.server import events, inference, page, predictions, probes, reports
 from stream_bayes.server.access import Access, guarded
-from stream_bayes.server.answers import EXPECTED_ERRORS, answer_error
+from stream_bayes.server.answers import EXPECTED_ERRORS, RefusalError, answer, answer_error
 from stream_bayes.server.openapi import document
 from stream_bayes.server.service import Service
 
@@ -17,20 +18,39 @@ ROUTERS = [part.routes for part in (predictions, events, reports, probes, infere
 
 def app_of(service: Service, access: Access) -> ASGIApp:
     app = FastAPI(
-        docs_url=None,  # FastAPI's two pages load their scripts from other sites.
-        redoc_url=None,
+        openapi_url=None,  # With it come two pages that load their scripts from other sites.
         redirect_slashes=False,
         default_response_class=Response,
         generate_unique_id_function=lambda route: route.name,
         exception_handlers=dict.fromkeys([*EXPECTED_ERRORS, Exception], answer_error),
     )
     app.state.service = service
+    strict = [Depends(_check_query)]
     for router in ROUTERS:
-        app.include_router(router)
+        # A link to the page may have been given a tracking parameter on its way.
+        app.include_router(router, dependencies=None if router is page.routes else strict)
     names = {
         "models": list(service.config.models),
         "classifiers": list(service.classifiers),
         "sources": events.posted_sources(service.config),
     }
-    app.openapi = cache(lambda: document(app, names, token=bool(access.token)))  # type: ignore[method-assign]
+    described = cache(lambda: document(app, names, token=bool(access.token)))
+
+    @app.get("/openapi.json", include_in_schema=False, dependencies=strict)
+    def openapi() -> Response:
+        return answer(described())
+
     return guarded(app, access)
+
+
+async def _check_query(request: Request) -> None:
+    """An answer that ignored a parameter would pass for the one that was asked for."""
+    if not request.scope["query_string"]:
+        return
+    known = [field.alias for field in request.scope["route"].dependant.query_params]
+    for name in request.query_params:
+        if name not in known:
+            hint = did_you_mean(name[:100], known) or " This route takes none."
+            raise RefusalError(400, f'there is no query parameter "{name[:100]}".{hint}')
+        if len(request.query_params.getlist(name)) > 1:
+            raise RefusalError(400, f"{name}: give it only once.")

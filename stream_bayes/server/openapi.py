@@ -15,13 +15,13 @@ from stream_bayes.server.answers import JSON, Problem
 _REFERENCE = "#/components/schemas/{name}"
 _COMPONENTS, _NAMES = "x-components", "x-names"
 _ERRORS = {
-    400: "The body is not JSON",
+    400: "A query parameter is unknown or repeated, or the body is not JSON",
     401: "The token is missing or wrong",
     403: "There is no token, and another site's page or name is behind the request",
     404: "There is no such model, source or file",
     413: "Past a limit of size, length or nesting",
     415: "The Content-Encoding is neither gzip nor deflate",
-    422: "A field is wrong. Nothing was stored",
+    422: "A field is wrong, or a post came to a server with no --store. Nothing was stored",
     429: "Too many posted events are yet to be counted. See Retry-After",
     503: "The store or a source is away. See Retry-After",
 }
@@ -40,11 +40,11 @@ def described(
     extra: dict[str, Any] = {_COMPONENTS: components, _NAMES: names}
     if takes is not None:
         extra["requestBody"] = {"required": True, "content": {JSON: {"schema": schemas[1]}}}
-        errors = [400, 413, 415, 422, *errors]
+        errors = [413, 415, 422, *errors]
     if names is not None:
         errors = [404, 422, *errors]
     fine = {"description": "Success", "content": {media: {"schema": schemas[0]}}}
-    return {"openapi_extra": extra, "responses": {200: fine, **_errors(errors)}}
+    return {"openapi_extra": extra, "responses": {200: fine, **_errors([400, *errors])}}
 
 
 def document(app: FastAPI, names: Mapping[str, Sequence[str]], *, token: bool) -> dict[str, Any]:

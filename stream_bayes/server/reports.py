@@ -30,19 +30,22 @@ class HistoryRequest(msgspec.Struct, forbid_unknown_fields=True):
     prior: Annotated[str | None, msgspec.Meta(description=_PRIOR)] = None
 
 
-@routes.get("/v1/report", **described(Report, errors=[422, 503]))
+@routes.get("/v1/report", **described(Report, errors=[404, 422, 503]))
 async def report(
     request: Request,
+    model: Annotated[str | None, Query(description="Only this model")] = None,
     prior: Annotated[str | None, Query(description=_PRIOR)] = None,
     rows: Annotated[int | None, Query(ge=0, description=_ROWS)] = None,
 ) -> Response:
     """Every model's figures, as `show --json` prints them."""
     service = service_of(request)
+    if model is not None:
+        service.check_model(model)
 
     def look() -> Response:
-        models = service.report(prior or None).models
+        models = service.report(prior or None, model).models
         if rows is not None:
-            models = {name: shortened(model, rows) for name, model in models.items()}
+            models = {name: shortened(one, rows) for name, one in models.items()}
         return answer(Report(models))
 
     return await service.look(look)

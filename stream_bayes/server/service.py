@@ -1,6 +1,7 @@
 """What the routes share: a reporter that is kept fresh, the store's state, and the inbox."""
 
 import asyncio
+import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -18,7 +19,10 @@ from stream_bayes.report import Health, Report
 from stream_bayes.reporter import Reporter
 from stream_bayes.server.answers import RETRY_SOON, RefusalError
 from stream_bayes.sources.inbox import InboxSource
+from stream_bayes.store.database import IN_MEMORY
 from stream_bayes.worker import Worker
+
+log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
@@ -80,8 +84,10 @@ class Service:
                 source.problem = problem
         return health
 
-    def report(self, prior: str | None = None) -> Report:
+    def report(self, prior: str | None = None, model: str | None = None) -> Report:
         self.check_store_answers()
+        if model is not None:
+            return Report({model: self.reporter.model_report(model, prior)})
         return self.reporter.report(prior)
 
     def check_store_answers(self) -> None:
@@ -106,6 +112,13 @@ class Service:
     async def post(self, inbox: str, records: Sequence[bytes], receipt: Receipt) -> bool:
         """Store records durably. False if this request was stored before."""
         worker = self._worker
+        if self.config.store in (None, IN_MEMORY):
+            raise RefusalError(
+                422,
+                "this server keeps nothing once it stops, so it takes no label, event or "
+                "prediction with an id. Start `rate`, `experiment` or `classify` with "
+                "--store FILE, or `run` a config. The demo takes no posts.",
+            )
         if (backlog := worker.inbox.backlog(inbox)) > limits.INBOX_BACKLOG:
             message = f"{backlog:,} posted events are yet to be counted. Try again shortly."
             raise RefusalError(429, message, RETRY_SOON)
@@ -148,6 +161,8 @@ class Service:
             self._worker.ledger.store_id()
             self._store_error = None
         except StreamBayesError as error:
+            if not self._store_error and self._worker.wait(0):  # No source is left to say so.
+                log.error("%s", error)
             self._store_error = str(error)
         self._asked_at = None
 

@@ -27,6 +27,9 @@ class Connection(Protocol):
     def tables(self) -> set[str]:
         """The names of the tables that exist."""
 
+    def size(self) -> int:
+        """The bytes that the store takes, with its indexes and the room that it will reuse."""
+
     def begin(self, *, write: bool) -> None:
         """Start a transaction. One that only reads sees a single snapshot."""
 

@@ -1,11 +1,30 @@
 """Copying a live store: a backup, or a move between SQLite and PostgreSQL."""
 
+import os
+from contextlib import closing, suppress
+from pathlib import Path
+
 from stream_bayes.errors import StoreError
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.database import Database
 from stream_bayes.store.schema import PRIMARY_KEYS
+from stream_bayes.store.sqlite_files import SUFFIXES
 
 _ROWS_PER_PAGE = 2_000
+
+
+def back_up(source: Database, target: str) -> str:
+    """Gives the copy's name. A failure leaves no empty store that could pass for a backup."""
+    is_new_file = "://" not in target and not os.path.lexists(target)
+    try:
+        with closing(Database(target)) as copy:
+            copy_store(source, copy)
+    except BaseException:
+        for suffix in SUFFIXES if is_new_file else ():
+            with suppress(OSError):
+                Path(target + suffix).unlink()
+        raise
+    return copy.name
 
 
 def copy_store(source: Database, target: Database) -> None:

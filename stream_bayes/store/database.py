@@ -3,12 +3,14 @@
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from stream_bayes.errors import ConfigError, StoreError, StreamBayesError, UnavailableError
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.schema import migrate
 from stream_bayes.store.sqlite import SqliteConnection
+from stream_bayes.store.sqlite_files import StoreFiles, create_private, release_deleted
 
 IN_MEMORY = ":memory:"
 _WRITER_WAIT_SECONDS = 30
@@ -27,9 +29,14 @@ class Database:
         self._writers: list[Connection] = []
         self._readers: list[Connection] = []
         self._one_writer, self._closed = threading.RLock(), False
+        self._path = None if is_server(url) or url == IN_MEMORY else Path(url).absolute()
+        if self._path:
+            with suppress(OSError, RuntimeError):  # It is there, or connecting says what is wrong.
+                create_private(self._path.resolve()).close()
         connection = self._connect()
         try:
             migrate(connection, self.name)
+            self._files = self._path and StoreFiles(self._path, url)
         except BaseException:
             connection.close()
             raise
@@ -54,14 +61,21 @@ class Database:
         with self.writing() if private else self._transaction(self._readers) as connection:
             yield connection
 
+    def check_files(self) -> None:
+        """Raise if a SQLite store was deleted, replaced or damaged. Every transaction does."""
+        if self._files and not self._closed:
+            self._files.check()
+
     def close(self) -> None:
         self._closed = True
         for idle in (self._readers, self._writers):
             while idle:
                 idle.pop().close()
+        release_deleted()
 
     @contextmanager
     def _transaction(self, idle: list[Connection], *, write: bool = False) -> Iterator[Connection]:
+        self.check_files()
         connection = self._begun(idle, write=write)
         try:
             yield connection
@@ -70,6 +84,8 @@ class Database:
             _roll_back(connection, idle)
             raise
         idle.append(connection)
+        if write:
+            self.check_files()  # Before anyone is told that it is stored.
 
     def _begun(self, idle: list[Connection], *, write: bool) -> Connection:
         while True:
@@ -79,15 +95,14 @@ class Database:
                 connection, was_idle = self._connect(), False
             try:
                 connection.begin(write=write)
-            except UnavailableError:
-                connection.close()
-                # An idle connection may only have been cut by a restart that is over.
-                if not (was_idle and is_server(self._url)):
+            except BaseException as error:
+                if not (isinstance(error, UnavailableError) and is_server(self._url)):
+                    # Kept, as a database in memory and a file's log go with the last connection.
+                    _roll_back(connection, idle)
                     raise
-            except BaseException:
-                # After a Ctrl-C too: a database in memory would be lost with its connection.
-                _roll_back(connection, idle)
-                raise
+                connection.close()
+                if not was_idle:  # An idle one may only have been cut by a restart that is over.
+                    raise
             else:
                 return connection
 
@@ -95,7 +110,7 @@ class Database:
         if self._closed:
             raise StoreError(f"{self.name} is closed.")
         if not is_server(self._url):
-            return SqliteConnection(self._url, durable=self._durable)
+            return SqliteConnection(self._url, self._path, durable=self._durable)
         try:
             from stream_bayes.store.postgres import PostgresConnection
         except ModuleNotFoundError as error:

@@ -79,6 +79,13 @@ class PostgresConnection:
         found = self.run("SELECT tablename FROM pg_tables WHERE schemaname = 'stream_bayes'")
         return {name for (name,) in found}
 
+    def size(self) -> int:
+        found = self.run(
+            """SELECT COALESCE(SUM(pg_total_relation_size(oid)), 0) FROM pg_class
+            WHERE relnamespace = to_regnamespace('stream_bayes') AND relkind = 'r'"""
+        )
+        return int(found[0][0])
+
     def begin(self, *, write: bool) -> None:
         if write:
             self.run("BEGIN ISOLATION LEVEL READ COMMITTED")

@@ -24,12 +24,14 @@ def is_sqlite(path: Path) -> bool:
 class SqliteConnection:
     locks_rows = False
 
-    def __init__(self, path: str, *, durable: bool) -> None:
+    def __init__(self, name: str, path: Path | None, *, durable: bool) -> None:
+        """To a file that exists, or without one to a new database in memory."""
         self.types = {"text": "TEXT", "bytes": "BLOB", "clustered": "WITHOUT ROWID"}
-        self._path, self._writing = path, False
+        self._name, self._log, self._writing = name, path and Path(f"{path.resolve()}-wal"), False
+        uri = f"{path.as_uri()}?mode=rw" if path else ":memory:"
         with self._translated():
             self._sqlite = sqlite3.connect(
-                path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+                uri, uri=True, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
         self.run(f"PRAGMA synchronous = {'FULL' if durable else 'OFF'}")
 
@@ -51,6 +53,9 @@ class SqliteConnection:
 
     def tables(self) -> set[str]:
         return {name for (name,) in self.run("SELECT name FROM sqlite_master WHERE type = 'table'")}
+
+    def size(self) -> int:
+        return int(self.run("PRAGMA page_count")[0][0] * self.run("PRAGMA page_size")[0][0])
 
     def begin(self, *, write: bool) -> None:
         if write and not self._writing:
@@ -78,12 +83,13 @@ class SqliteConnection:
         self.run("PRAGMA journal_mode = WAL")
         self.run(f"PRAGMA cache_size = -{_CACHE_KIB}")
         self.run("PRAGMA wal_autocheckpoint = 0")
+        # After a crash the log's index reads as if a checkpoint ran, which blinds StoreFiles.
+        self.run("PRAGMA wal_checkpoint(PASSIVE)")
         self._writing = True
 
     def _trim_log(self) -> None:
         """Checkpoint and wait for readers: SQLite's own checkpoints starve under steady scrapes."""
-        log = Path(f"{self._path}-wal")
-        if log.exists() and log.stat().st_size > _WAL_BYTES:
+        if self._log and self._log.exists() and self._log.stat().st_size > _WAL_BYTES:
             self.run("PRAGMA wal_checkpoint(TRUNCATE)")
 
     @contextmanager
@@ -93,9 +99,9 @@ class SqliteConnection:
         except sqlite3.Error as error:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
             if code in _PASSING:
-                raise UnavailableError(f"the store {self._path}: {error}") from error
+                raise UnavailableError(f"the store {self._name}: {error}") from error
             advice = {
                 sqlite3.SQLITE_CANTOPEN: " Check that its folder exists and may be written to.",
                 sqlite3.SQLITE_NOTADB: " Name a stream-bayes store, or a new file.",
             }.get(code, "")
-            raise StoreError(f"the store {self._path}: {error}.{advice}") from error
+            raise StoreError(f"the store {self._name}: {error}.{advice}") from error

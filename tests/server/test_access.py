@@ -34,11 +34,19 @@ def test_only_the_tokens_holder_learns_why_it_is_not_ready(serve, monkeypatch):
 
 @pytest.mark.parametrize("waiver", [None, "0", ""])
 def test_another_address_needs_a_token_or_the_opt_out(serve, monkeypatch, waiver):
-    monkeypatch.setenv("STREAM_BAYES_TOKEN", "")
     if waiver is not None:
         monkeypatch.setenv("STREAM_BAYES_NO_AUTH", waiver)
     with pytest.raises(ConfigError, match=r"STREAM_BAYES_TOKEN.*STREAM_BAYES_NO_AUTH=1"):
         serve(listen="0.0.0.0:0")
+
+
+@pytest.mark.parametrize("token", ["", "  ", "\n"])
+@pytest.mark.parametrize("waiver", ["0", "1"])
+def test_an_empty_token_is_refused(serve, monkeypatch, token, waiver):
+    monkeypatch.setenv("STREAM_BAYES_TOKEN", token)
+    monkeypatch.setenv("STREAM_BAYES_NO_AUTH", waiver)
+    with pytest.raises(ConfigError, match="STREAM_BAYES_TOKEN is set but empty"):
+        serve()
 
 
 @pytest.mark.parametrize("variable", ["STREAM_BAYES_TOKEN", "STREAM_BAYES_NO_AUTH"])

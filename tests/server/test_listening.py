@@ -12,7 +12,7 @@ from stream_bayes.errors import ConfigError
 from stream_bayes.server.interpreter import short_pauses
 from tests.services import eventually
 
-RATE = ("rate", "http", "--success", "paid", "--follow", "--json", "--listen")
+RATE = ("rate", "http", "--success", "paid", "--follow", "--json", "--store", "s.db", "--listen")
 
 
 @pytest.mark.parametrize("listen", ["8420", ":8420", "localhost", "::1:80", "a:b", "[::1]:65536"])

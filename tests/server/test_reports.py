@@ -32,6 +32,39 @@ def test_a_wrong_query_is_named(taught, query):
     assert refused.json()["error"].startswith(query.partition("=")[0])
 
 
+@pytest.mark.parametrize(
+    ("route", "hint"),
+    [
+        ("GET /v1/report?modle=x", '"modle". Did you mean "model"?'),
+        ("GET /v1/report?rows=1&Prior", 'Did you mean "prior"?'),
+        ("GET /v1/report?model=shop&model=payments", "model: give it only once"),
+        ("GET /metrics?model=shop", "takes none"),
+        ("GET /readyz?verbose", "takes none"),
+        ("GET /openapi.json?v=3", "takes none"),
+        ("GET /v2/models/routing/versions/1/ready?name=x", "takes none"),
+        ("POST /v1/models/payments/history?prior=flat", "takes none"),
+        ("POST /v1/sources/orders/events?key=1", "takes none"),
+    ],
+)
+def test_an_unknown_query_parameter_is_refused_on_any_route(taught, route, hint):
+    before, refused = taught.stored(), taught.request(*route.split(), json={"paid": 1})
+    assert (refused.status_code, taught.stored()) == (400, before)
+    assert hint in refused.json()["error"]
+
+
+@pytest.mark.parametrize("path", ["/", "/assets/main.js"])
+def test_the_page_takes_any_query(taught, path):
+    assert taught.get(f"{path}?utm_source=chat").status_code == 200
+
+
+def test_one_model_can_be_asked_for(taught):
+    whole = taught.get("/v1/report").json()["models"]
+    assert taught.get("/v1/report?model=shop").json()["models"] == {"shop": whole["shop"]}
+    refused = taught.get("/v1/report?model=shpo")
+    assert refused.status_code == 404
+    assert 'Did you mean "shop"?' in refused.json()["error"]
+
+
 def test_rows_keeps_the_groups_with_most_trials_and_whole_experiments(taught):
     payments = taught.get("/v1/report?rows=2").json()["models"]["payments"]
     assert [row["group"]["provider"] for row in payments["rows"]] == ["b", "d"]

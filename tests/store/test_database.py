@@ -1,3 +1,4 @@
+import random
 import sqlite3
 import time
 from contextlib import closing, suppress
@@ -52,6 +53,17 @@ def test_a_reader_sees_one_snapshot(store_url):
         with database.writing() as writer:
             writer.run("UPDATE stream_bayes SET models = models + 1")
         assert reader.run("SELECT models FROM stream_bayes") == before
+
+
+def test_the_size_grows_with_what_is_stored(store_url):
+    record = random.Random(0).randbytes(1_000_000)
+    with closing(Database(store_url)) as database:
+        with database.writing() as connection:
+            before = connection.size()
+            connection.run("INSERT INTO inbox VALUES ('a', 0, ?, 0)", record)
+        with database.reading() as connection:
+            assert 0 < before < 500_000
+            assert connection.size() - before == pytest.approx(len(record), rel=0.2)
 
 
 def test_every_table_is_known_to_backups_and_resets(store_url):

@@ -1,0 +1,83 @@
+"""Ctrl-C, SIGTERM and SIGHUP: a run still reports, and no temporary folder outlives a command."""
+
+import os
+import shutil
+import signal
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+_GRACE_SECONDS = 5
+
+_folders: set[str] = set()
+
+
+@contextmanager
+def temporary_folder() -> Iterator[str]:
+    _folders.add(folder := tempfile.mkdtemp(prefix="stream-bayes-"))
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+        _folders.discard(folder)
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Each of the signals raises KeyboardInterrupt."""
+
+    def interrupt() -> None:
+        raise KeyboardInterrupt
+
+    with _on_signal(interrupt):
+        try:
+            yield
+        finally:
+            _remove_folders()  # The signal may have come in the middle of a removal.
+
+
+@contextmanager
+def stopping_on_signals(stopping: threading.Event) -> Iterator[list[int]]:
+    """A signal only sets the event. Gives the signals that have come."""
+    # This thread may hold the event's lock.
+    with _on_signal(threading.Thread(target=stopping.set).start) as received:
+        yield received
+
+
+@contextmanager
+def _on_signal(first: Callable[[], None]) -> Iterator[list[int]]:
+    """A second signal ends the process, but not at once: wrappers and people send two for one."""
+    received: list[int] = []
+    deadline = threading.Timer(_GRACE_SECONDS, lambda: _exit_now(received[-1]))
+
+    def handle(number: int, _: object) -> None:
+        if number == signal.SIGHUP and received:
+            return  # A closing terminal and its shell each send one, and nobody is waiting.
+        received.append(number)
+        if len(received) == 1:
+            first()
+        elif len(received) == 2:
+            deadline.start()
+
+    caught = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
+        caught.append(signal.SIGHUP)
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, handle) for number in caught if on_main_thread}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        deadline.cancel()
+
+
+def _exit_now(number: int) -> None:
+    _remove_folders()
+    os._exit(128 + number)
+
+
+def _remove_folders() -> None:
+    for folder in list(_folders):
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,102 @@
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.services import eventually
+
+RATE = ("rate", "-", "--success", "ok")
+BEFORE = """
+import os, signal, time
+from stream_bayes.cli import session
+def before(*arguments, real=session.{function}, **options):
+    {action}
+    return real(*arguments, **options)
+session.{function} = before
+"""
+CTRL_C = "os.kill(os.getpid(), signal.SIGINT); "
+
+
+@pytest.fixture
+def temporary(tmp_path):
+    """An environment with a folder for temporary files, which must end up empty."""
+    (folder := tmp_path / "tmp").mkdir()
+    yield {"TMPDIR": str(folder)}
+    assert not list(folder.iterdir())
+
+
+def feed(running):
+    """Two events, once they are counted. The pipe stays open."""
+    running.process.stdin.write(b'{"ok": 1}\n{"ok": 0}\n')
+    running.process.stdin.flush()
+    eventually(lambda: running.get("/v1/report").json()["models"]["rate"]["events"] == 2)
+
+
+@pytest.mark.parametrize("names", ["INT", "TERM", "HUP", "INT INT", "HUP TERM HUP"])
+def test_a_signal_gives_the_report_of_what_was_read(product, temporary, names):
+    running = product(*RATE, "--json", "--listen", "{listen}", stdin=subprocess.PIPE, env=temporary)
+    with running.process.stdin:
+        feed(running)
+        for name in names.split():
+            running.process.send_signal(signal.Signals[f"SIG{name}"])
+        assert running.wait() == 0
+    assert running.json["models"]["rate"]["events"] == 2
+
+
+def test_under_nohup_a_hangup_is_ignored(product, temporary):
+    ignoring = "import signal; signal.signal(signal.SIGHUP, signal.SIG_IGN)\n"
+    action = "os.kill(os.getpid(), signal.SIGHUP)"
+    running = product(
+        "demo",
+        "--json",
+        env=temporary,
+        prelude=ignoring + BEFORE.format(function="_work", action=action),
+    )
+    assert running.wait() == 0
+    assert "Stopped" not in running.err
+
+
+@pytest.mark.parametrize(
+    ("function", "action", "code"),
+    [
+        ("Worker", "os.kill(os.getpid(), signal.SIGHUP)", 130),
+        ("present", CTRL_C * 2, 0),
+        ("present", f"{CTRL_C * 2} time.sleep(600)", 130),
+    ],
+    ids=["starting", "reporting", "stuck"],
+)
+def test_the_demo_leaves_no_folder_whenever_it_is_stopped(
+    product, temporary, function, action, code
+):
+    running = product(
+        "demo", "--json", env=temporary, prelude=BEFORE.format(function=function, action=action)
+    )
+    assert running.wait() == code
+    assert "Traceback" not in running.err
+    assert code or running.json["models"]["signups"]["events"]
+
+
+def test_a_closed_terminal_leaves_the_page(tmp_path, temporary):
+    (tmp_path / "e.jsonl").write_text(json.dumps({"ok": 1, "plan": "platinum"}) + "\n")
+    screen, terminal = pty.openpty()
+    adopt = (
+        "import fcntl, termios; fcntl.ioctl(0, termios.TIOCSCTTY, 0); import stream_bayes.__main__"
+    )
+    flags = ["--success", "ok", "--by", "plan", "--follow", "--html", tmp_path / "page.html"]
+    with subprocess.Popen(
+        [sys.executable, "-c", adopt, "rate", tmp_path / "e.jsonl", *flags],
+        env=os.environ | temporary | {"TERM": "xterm"},
+        start_new_session=True,
+        **dict.fromkeys(["stdin", "stdout", "stderr"], terminal),
+    ) as process:
+        os.close(terminal)
+        shown = b""
+        while b"platinum" not in shown:
+            shown += os.read(screen, 65_536)
+        os.close(screen)
+        process.wait(60)
+    assert "platinum" in (tmp_path / "page.html").read_text()
