@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,6 +23,7 @@ from stream_bayes.events.values import (
     presence_of,
     text_of,
     truth_of,
+    without_placeholders,
 )
 
 _T = TypeVar("_T")
@@ -69,6 +71,13 @@ class _Batch:
 
         return self.once("text", field, convert)
 
+    def identifier(self, field: str) -> pl.Series:
+        def convert(column: pl.Series) -> pl.Series:
+            text = self.text(field)
+            return without_placeholders(text) if column.dtype == pl.String else text
+
+        return self.once("identifier", field, convert)
+
     def truth(self, field: str) -> pl.Series:
         return self.once("truth", field, lambda column: truth_of(column).alias(field))
 
@@ -79,6 +88,20 @@ class _Batch:
             return self._settled(field, numbers, _WHICH_NUMBER)
 
         return self.once("number", field, convert)
+
+    def count(self, field: str) -> Parsed:
+        def convert(column: pl.Series) -> Parsed:
+            if column.dtype != pl.String or not column.str.contains(".", literal=True).any():
+                return self.number(field)
+            numbers = number_of(column, self.reading.decimal, points_may_group=True)
+            return self._settled(field, numbers, _WHICH_NUMBER)
+
+        return self.once("count", field, convert)
+
+    @cached_property
+    def total_faults(self) -> list[Fault]:
+        find = self.decoded.totals
+        return [Fault("row is the total of the rows above it", find())] if find else []
 
     def time(self, field: str) -> Parsed:
         def convert(column: pl.Series) -> Parsed:
@@ -151,7 +174,7 @@ class Events:
     @property
     def ids(self) -> pl.Series | None:
         field = self._batch.reading.id
-        return self.text(field) if field else None
+        return self.identifier(field) if field else None
 
     @property
     def faults(self) -> list[Fault]:
@@ -166,7 +189,7 @@ class Events:
             parsed = self._batch.time(reading.time)
             faults += self._unread(reading.time, parsed, "is not a time", _WHICH_DATE)
         if reading.id:
-            faults += self.missing_faults(reading.id) + self.name_faults(reading.id)
+            faults += self.identifier_faults(reading.id)
         return faults
 
     def has(self, field: str) -> Mask:
@@ -177,6 +200,14 @@ class Events:
     def text(self, field: str) -> pl.Series:
         """One spelling for one value: 1, 1.0 and " 1" are "1", and "007" stays. It holds no NUL."""
         return self._column(self._batch.text(field))
+
+    def identifier(self, field: str) -> pl.Series:
+        """Like `text`, but null for a placeholder such as `undefined`."""
+        return self._column(self._batch.identifier(field))
+
+    def count(self, field: str) -> pl.Series:
+        """Like `number`, but 12.000 is in doubt without `decimal`, as 12,000 is."""
+        return self._column(self._batch.count(field).values)
 
     def number(self, field: str) -> pl.Series:
         """Finite numbers, and null for the rest."""
@@ -193,6 +224,22 @@ class Events:
     def name_faults(self, field: str) -> list[Fault]:
         """The values that can't name a group, a user or a class. A missing one is no fault."""
         return self._own(self._batch.name_faults(field))
+
+    def identifier_faults(self, field: str) -> list[Fault]:
+        """The values that are missing or placeholders, and those that can't be a name."""
+        ids = self._batch.identifier(field)
+        missing = [Fault(f"{field} is missing", mask_of(ids.is_null()))] if ids.has_nulls() else []
+        return self._own(missing) + self.name_faults(field)
+
+    def count_faults(self, field: str) -> list[Fault]:
+        """The values that are missing or no count, and a table's rows of totals."""
+        parsed = self._batch.count(field)
+        whole = parsed.values.is_between(0, 1e12) & (parsed.values == parsed.values.floor())
+        uncountable = Fault(f"{field} is not a count from 0 to 1e12", ~mask_of(whole))
+        return [
+            *self._unread(field, parsed, "is not a number", _WHICH_NUMBER),
+            *self._own([uncountable, *self._batch.total_faults]),
+        ]
 
     def nested_faults(self, field: str) -> list[Fault]:
         return self._own(self._batch.nested_faults(field))

@@ -23,7 +23,7 @@ class FrameRecords:
         reading: Reading,
         faults: Sequence[Fault] = (),
     ) -> None:
-        self._frame, self._reading, self._faults = frame, reading, list(faults)
+        self.frame, self._reading, self._faults = frame, reading, list(faults)
         self._offsets = np.asarray(offsets, dtype=np.int64)
 
     @property
@@ -31,7 +31,7 @@ class FrameRecords:
         return self._offsets
 
     def decode(self, fields: Sequence[str]) -> Decoded:
-        readings = {field: readings_of(field, self._frame.columns) for field in fields}
+        readings = {field: readings_of(field, self.frame.columns) for field in fields}
         inside: dict[str, list[str]] = {}
         for found in readings.values():
             for name, rest in found:
@@ -53,18 +53,18 @@ class FrameRecords:
         return Decoded(columns, self._faults + inner_faults)
 
     def raw(self, index: int) -> bytes:
-        lines, _ = json_lines([self._frame.row(index, named=True)])
+        lines, _ = json_lines([self.frame.row(index, named=True)])
         return lines[0]
 
     def sample(self, most: int) -> list[dict[str, Any]]:
-        sound = np.ones(len(self._frame), dtype=np.bool_)
+        sound = np.ones(len(self.frame), dtype=np.bool_)
         for fault in self._faults:
             sound &= ~fault.mask
-        rows = self._frame[np.flatnonzero(sound)[:most]].to_dicts()
+        rows = self.frame[np.flatnonzero(sound)[:most]].to_dicts()
         return [event for _, event in whole_events(*json_lines(rows))]
 
     def _plain(self, name: str) -> pl.Series:
-        column = self._frame.get_column(name)
+        column = self.frame.get_column(name)
         if column.dtype.is_nested() or column.dtype == pl.Object:
             lines, unread = json_lines([{"cell": cell} for cell in column.to_list()])
             return decode_lines(lines, unread, ["cell"], self._reading.decimal).columns["cell"]
@@ -80,7 +80,7 @@ class FrameRecords:
 
     def _inside(self, name: str, fields: list[str]) -> Decoded:
         """Fields of a column of structs, of maps or of JSON held as text."""
-        column = self._frame.get_column(name)
+        column = self.frame.get_column(name)
         if column.dtype == pl.Struct:
             return FrameRecords(column.struct.unnest(), self._offsets, self._reading).decode(fields)
         if column.dtype.is_nested() or column.dtype == pl.Object:

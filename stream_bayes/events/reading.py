@@ -1,12 +1,17 @@
 """The settings that say how a source's events are read."""
 
+import re
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from typing import Literal
 from zoneinfo import available_timezones
 
 from stream_bayes.errors import ConfigError, did_you_mean
 from stream_bayes.events.paths import check_field
 from stream_bayes.settings import Settings, about, setting_named
+
+_OFFSET = re.compile(r"(?:UTC|GMT)? ?([-+−]) ?(0?[0-9]|1[0-4])(?::?([0-5][0-9]))?", re.IGNORECASE)
+_REVERSED = re.compile(r"Etc/GMT[-+]0?[1-9].*", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,13 +65,27 @@ class Reading(Settings):
         return url == "http" or url.startswith("kafka://")
 
 
+def utc_offset(zone: str) -> int | None:
+    """Seconds east of Greenwich for `UTC+2`, `GMT-5` or `+05:30`. None for a zone's name."""
+    if not (found := _OFFSET.fullmatch(zone.strip())):
+        return None
+    return (int(found[2]) * 60 + int(found[3] or 0)) * (60 if found[1] == "+" else -60)
+
+
 def _check_timezone(name: str) -> None:
-    if name == "UTC":
+    if name == "UTC" or utc_offset(name) is not None:
         return
+    if _REVERSED.fullmatch(name):
+        raise ConfigError(
+            f'in "{name}" the sign means the opposite of the usual. Name a zone such as '
+            "Europe/Paris, or write UTC and the offset, with + for east of Greenwich."
+        )
     zones = {zone for zone in available_timezones() if zone not in ("localtime", "Factory")}
+    if name not in zones and re.search(r"[-+−] ?[0-9]", name):
+        raise ConfigError(f'"{name}" is not a zone such as Europe/Paris, nor an offset as ±HH:MM.')
     if name not in zones:
         cities = [zone for zone in zones if zone.casefold().endswith(f"/{name.casefold()}")]
-        hint = did_you_mean(min(cities, default=name), zones)
+        hint = did_you_mean(min(cities, default=name), filterfalse(_REVERSED.fullmatch, zones))
         raise ConfigError(f'"{name}" is not a zone such as Europe/Paris.{hint}')
 
 

@@ -1,6 +1,6 @@
 """What a source hands over: records that are not decoded yet."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -27,6 +27,8 @@ class Decoded(NamedTuple):
     """Records that are unreadable as a whole."""
     points_may_group: bool = False
     """Whether they were saved as is usual where 1.234 is over a thousand."""
+    totals: Callable[[], Mask] | None = None
+    """Finds a table's rows of totals. It is only called where rows are counts."""
 
 
 class Records(Protocol):

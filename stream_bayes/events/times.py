@@ -1,6 +1,7 @@
 """Times as microseconds since 1970, in UTC. Each is read alone, never by its neighbours."""
 
 import re
+import time
 from functools import cache
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.events.layouts import Ints, Layout, layouts_of
-from stream_bayes.events.reading import Reading
+from stream_bayes.events.reading import Reading, utc_offset
 from stream_bayes.events.records import Mask
 from stream_bayes.events.values import Parsed
 from stream_bayes.settings import MICROSECONDS
@@ -35,7 +36,8 @@ _WRITTEN = re.compile(
 )
 _COMPACT = re.compile(
     rf"""\s* (?P<a>0000) (?P<b>00) (?P<c>00)
-    t (?P<hour>00) (?P<minute>00) (?P<second>00) (?:[.,] (?P<fraction>0+))? {_ZONE} \s*""",
+    [t\s_-] (?P<hour>00) :? (?P<minute>00)
+    (?: :? (?P<second>00) (?:[.,] (?P<fraction>0+))? )? {_ZONE} \s*""",
     re.VERBOSE | re.ASCII,
 )
 _EPOCH = re.compile(r"\s*(?P<whole>0{1,19})(?:[.,](?P<fraction>0+))?\s*", re.ASCII)
@@ -115,15 +117,25 @@ def _epoch(whole: Ints, millionths: Ints | int) -> _Read:
         [_NONE, whole * MICROSECONDS + millionths, whole * 1_000 + millionths // 1_000, whole],
         whole // 1_000,
     )
-    # 20250131 and 20250131093000 are dates. As epochs they would be in 1970 and 2611.
-    stamp = np.where(whole < 10**8, whole * 10**6, whole)
-    compact = (stamp >= 1900 * 10**10) & (stamp < 2100 * 10**10)
-    if not compact.any():
-        return _Read(times)
-    month, day, hour, minute, second = (stamp // 10**power % 100 for power in (8, 6, 4, 2, 0))
-    dated = _at(_midnight(stamp // 10**10, month, day), hour, minute, second)
-    compact &= dated != _NONE
-    return _Read(np.where(compact, dated, times), local=compact)
+    local: Mask | bool = False
+    least, most = int(whole.min(initial=10**18)), int(whole.max(initial=0))
+    # Dates without separators. As epochs they would be in 1970, 2034, 1976, 2611 and 2611.
+    for digits in (8, 10, 12, 14, 17):
+        low, high = 1900 * 10 ** (digits - 4), 2100 * 10 ** (digits - 4)
+        if digits == 10:  # Only as long as that epoch is more than a year ahead.
+            low = max(2000 * 10**6, int(time.time()) + 366 * 86_400)
+        if least < high and most >= low:
+            dated = _compact(whole * 10 ** (17 - digits))
+            is_date = (whole >= low) & (whole < high) & (dated != _NONE)
+            times, local = np.where(is_date, dated, times), local | is_date
+    return _Read(times, local)
+
+
+def _compact(stamp: Ints) -> Ints:
+    """The time that 17 digits spell, from the year to the millisecond."""
+    month, day, hour, minute, second = (stamp // 10**power % 100 for power in (11, 9, 7, 5, 3))
+    dated = _at(_midnight(stamp // 10**13, month, day), hour, minute, second)
+    return np.where(dated == _NONE, _NONE, dated + stamp % 1_000 * 1_000)
 
 
 def _written(parts: _Parts, order: str | None) -> _Read:
@@ -193,6 +205,8 @@ def _month_starts() -> Ints:
 
 def _in_utc(local: Ints, timezone: str) -> Ints:
     """An hour that the clocks repeat is its first run, and one that they skip is no time."""
+    if (offset := utc_offset(timezone)) is not None:
+        return local - offset * MICROSECONDS
     walls = pl.Series(local).cast(pl.Datetime("us"))
     zoned = walls.dt.replace_time_zone(timezone, ambiguous="earliest", non_existent="null")
     return zoned.to_physical().fill_null(_NONE).to_numpy()

@@ -14,6 +14,12 @@ _NO = r"^\s*(?i-u:false|no|f|n|0|-?0[.,]0+)\s*$"
 # Text without any of these is in NFC already.
 _MAY_COMPOSE = r"[^\x00-\u02ff]"
 _UNTIDY = rf"^\s|\s$|^$|\x00|[.,]0+$|[eE]\+|{_MAY_COMPOSE}"
+# What programs write for no id. Case is exact where another case is a name: Nan, Nil, Na.
+_PLACEHOLDER = (
+    r"""^(?:["'(<]?(?:(?i-u:undefined|null|none|unknown|anonymous|not set|#?n/a)"""
+    r"""|nil|NIL|NaN|nan|NAN|NA|NaT)["')>]?|\\N|\[object Object\]|-|""|''"""
+    r"|\{?0{8}-?0{4}-?0{4}-?0{4}-?0{12}\}?)$"
+)
 _GLANCE = 200
 _CELL = pl.first()
 
@@ -62,6 +68,12 @@ def text_of(column: pl.Series, decimal: str | None) -> pl.Series:
     if decimal == ",":
         tidy = tidy.str.replace(r"^(-?[0-9]+),([0-9]+|[0-9]+e[+-][0-9]+)$", "$1.$2")
     return _apply(text, pl.when(tidy != "").then(tidy))
+
+
+def without_placeholders(text: pl.Series) -> pl.Series:
+    """Null in place of `undefined` and its like, which would make many users one."""
+    found = text.str.contains(_PLACEHOLDER)
+    return text.clone().scatter(found.arg_true(), None) if found.any() else text
 
 
 def name_of(typed: str) -> str:

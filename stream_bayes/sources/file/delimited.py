@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import polars as pl
@@ -16,12 +16,14 @@ from stream_bayes.events.sizes import TOO_LONG
 from stream_bayes.sources.file.header import Header
 from stream_bayes.sources.file.pieces import Offsets, Piece, as_array, line_spans, sliced
 from stream_bayes.sources.file.rows import RowRecords
+from stream_bayes.sources.file.totals import Above
 from stream_bayes.sources.file.unpacking import wrong_encoding
 
 RAGGED = "row has more or fewer cells than the header"
 STRAY_QUOTE = "row has a stray quote"
 
 _NEWLINE, _RETURN, _QUOTE = b'\n\r"'
+_KEPT_BYTES = 2**20
 
 
 class _Row(NamedTuple):
@@ -35,8 +37,10 @@ class Delimited:
     def __init__(self, header: Header, reading: Reading) -> None:
         self._header, self._reading = header, reading
         self._separator = header.separator.encode()
-        self._above = header.end
+        self._header_left = header.end
         """How much of the title and header is still to be passed."""
+        self._kept, self._is_all_kept = b"", True
+        """The first rows, to check a row of totals against."""
         separator = re.escape(self._separator)
         self._empty_row = re.compile(rb'(?:[\s%b]|"")*' % separator)
         self._quoted = re.compile(rb' *"((?:[^"]++|"")*+)("[ \r]*)?')
@@ -44,14 +48,15 @@ class Delimited:
 
     def split(self, text: bytes, final: bool) -> Piece:
         text = text if final else text[: text.rfind(b"\n") + 1]
-        above = min(self._above, len(text))
-        self._above -= above
-        body = text[above:]
-        piece = self._regular(body, final) or self._irregular(body, final)
-        if not above:
+        skipped = min(self._header_left, len(text))
+        self._header_left -= skipped
+        body = text[skipped:]
+        piece = self._piece(body, final)
+        self._keep(piece)
+        if not skipped:
             return piece
-        starts, ends = piece.starts + above, piece.ends + above
-        return Piece(text[: above + len(piece.text)], starts, ends, piece.records)
+        starts, ends = piece.starts + skipped, piece.ends + skipped
+        return Piece(text[: skipped + len(piece.text)], starts, ends, piece.records)
 
     def is_record(self, line: bytes) -> bool:
         return [row.fault for row in self._rows(line, final=True)] == [None]
@@ -59,7 +64,23 @@ class Delimited:
     def check_end(self) -> None:
         """Rows may end anywhere."""
 
-    def _regular(self, text: bytes, final: bool) -> Piece | None:
+    def _piece(self, text: bytes, final: bool) -> Piece:
+        kept = self._kept
+
+        def rows_above() -> pl.DataFrame:
+            piece = self._piece(kept, final=True)
+            return cast(RowRecords, piece.records(piece.starts)).frame
+
+        above = Above(rows_above, self._is_all_kept)
+        return self._regular(text, final, above) or self._irregular(text, final, above)
+
+    def _keep(self, piece: Piece) -> None:
+        if self._is_all_kept:
+            ends = piece.ends[piece.ends < _KEPT_BYTES - len(self._kept)]
+            self._is_all_kept = len(ends) == len(piece.ends)
+            self._kept += piece.text[: ends[-1]] + b"\n" if len(ends) else b""
+
+    def _regular(self, text: bytes, final: bool, above: Above) -> Piece | None:
         """Without a loop over rows, provided that every quote is where the standard puts it."""
         codes = as_array(text)
         breaks = np.flatnonzero(codes == _NEWLINE)
@@ -86,7 +107,7 @@ class Delimited:
         def records(offsets: Offsets) -> RowRecords:
             is_dense = rows == len(starts) == len(breaks)
             table = text if is_dense else b"\n".join([*sliced(text, starts, ends), b""])
-            return self._records(text, table, offsets, [], {})
+            return self._records(text, table, offsets, above, [], {})
 
         return Piece(text, starts, ends, records)
 
@@ -112,7 +133,7 @@ class Delimited:
             empty[row] = bool(self._empty_row.fullmatch(text, starts[row], ends[row]))
         return empty
 
-    def _irregular(self, text: bytes, final: bool) -> Piece:
+    def _irregular(self, text: bytes, final: bool, above: Above) -> Piece:
         seen = list(self._rows(text, final))
         text = text[: seen[-1].end + 1 if seen else 0]
         rows = [row for row in seen if not self._empty_row.fullmatch(text, row.start, row.end)]
@@ -125,7 +146,7 @@ class Delimited:
                 for at, row in zip(offsets, rows, strict=True)
                 if row.fault
             }
-            return self._records(text, table, offsets, faults, bad)
+            return self._records(text, table, offsets, above, faults, bad)
 
         starts, ends = np.array([row[:2] for row in rows], np.int64).reshape(-1, 2).T
         return Piece(text, starts, ends, records)
@@ -179,6 +200,7 @@ class Delimited:
         text: bytes,
         table: bytes,
         offsets: Offsets,
+        above: Above,
         faults: list[Fault],
         bad: dict[int, bytes],
     ) -> RowRecords:
@@ -191,4 +213,5 @@ class Delimited:
         separator = self._header.separator
         if len(offsets):
             frame = pl.read_csv(table, has_header=False, separator=separator, schema=schema)
-        return RowRecords(frame, self._header.names, offsets, self._reading, faults, bad, separator)
+        names = self._header.names
+        return RowRecords(frame, names, offsets, self._reading, above, faults, bad, separator)

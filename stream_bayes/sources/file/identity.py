@@ -14,6 +14,7 @@ from pathlib import PurePath
 from msgspec.structs import replace
 
 from stream_bayes.errors import InputError
+from stream_bayes.events.reading import Reading
 from stream_bayes.sources.file.cursors import Cursors, file_named
 from stream_bayes.sources.file.listing import (
     File,
@@ -22,7 +23,8 @@ from stream_bayes.sources.file.listing import (
     reading_order,
     unrotated,
 )
-from stream_bayes.sources.file.marks import Mark, digest
+from stream_bayes.sources.file.marks import Mark
+from stream_bayes.sources.file.overlap import Search, gap_of
 from stream_bayes.sources.file.partitions import Claim, Partition, Sighting, claim_of, family
 from stream_bayes.sources.source import BEGINNING, Gap
 
@@ -44,7 +46,7 @@ class Identification:
         known: Iterable[Partition],
         pattern: Pattern,
         cursors: Cursors,
-        sheet: str | None,
+        reading: Reading,
         follow: bool,
     ) -> None:
         self.partitions = [
@@ -53,7 +55,8 @@ class Identification:
         self.gaps: list[Gap] = []
         self.waiting = False
         """Whether some file can't be told yet, because it is still being written."""
-        self._pattern, self._cursors, self._sheet, self._follow = pattern, cursors, sheet, follow
+        self._pattern, self._cursors, self._follow = pattern, cursors, follow
+        self._sheet, self._has_ids = reading.sheet, reading.id is not None
         self._taken: set[tuple[int, int]] = set()
         self._names = {partition.mark.partition for partition in self.partitions}
         self._latest: dict[str, Partition] = {}
@@ -168,36 +171,27 @@ class Identification:
     def _replaces(self, before: Partition, file: File) -> bool:
         """Whether a file holds other events than the one whose place it took, which is gone."""
         content = before.mark.content
+        # Ids drop the repeats, but format 1, whose marks have no cells, let ids expire.
+        if self._has_ids and (content.first_cells or not content.first):
+            return file.stamp.size > 0
         truncated = before.sighting.followed and file.stamp.size < before.mark.stamp.size
         # Records that repeat say nothing by turning up again; a truncation seen to happen does.
-        if not (truncated and not content.is_telling):
-            first, found = self._witnesses_in(file, content.witnesses)
-            if first is None:
-                return False
-            same_start = content.is_telling and first == content.first[0]
-            if same_start or (found and 2 * len(found) >= len(content.witnesses)):
-                if not self._must_wait_for(file):
-                    self.gaps.append(_gap(before.mark, file))
+        if content.is_telling or not truncated:
+            with file_named(file.path):
+                try:
+                    search = Search(file, self._cursors, final=not self._follow)
+                    overlaps = search.suggests(before.mark)
+                except InputError:
+                    if self._must_wait_for(file):
+                        return False
+                    raise
+            if overlaps and not self._must_wait_for(file):
+                what = "has changed where it was already counted, and still holds counted events"
+                self.gaps.append(gap_of(before.mark, file, what))
+            if overlaps or not search.digests:
                 return False
         log.warning("%s was truncated or replaced; what it holds now is counted as new.", file.path)
         return True
-
-    def _witnesses_in(self, file: File, witnesses: set[int]) -> tuple[int | None, set[int]]:
-        """The digest of a file's first record, if it has one, and the witnesses among all."""
-        found: set[int] = set()
-        with file_named(file.path):
-            cursor = self._cursors.at(file, 0)
-            try:
-                while found != witnesses and (read := cursor.read(not self._follow)):
-                    records = map(read[0].record, range(len(read[0].starts)))
-                    found |= witnesses.intersection(map(digest, records))
-            except InputError:
-                if not self._must_wait_for(file):
-                    raise
-                return None, found
-            finally:
-                self._cursors.close(cursor)
-        return next(iter(cursor.content.first), None), found
 
     def _begin(self, file: File, home: str) -> None:
         self._turns[home] += 1
@@ -224,13 +218,3 @@ class Identification:
 def _strength(claim: tuple[Claim, File, Partition]) -> tuple[int, bool, int]:
     reason, file, partition = claim
     return reason, file.stamp.inode != partition.mark.stamp.inode, -partition.furthest
-
-
-def _gap(old: Mark, file: File) -> Gap:
-    description = (
-        f"{file.path} has changed where it was already counted, and still holds some of those "
-        "events. If it was edited or exported again, count it afresh: `stream-bayes reset`, or a "
-        "new store. If all that it holds is new, `stream-bayes skip-gap` counts it from its start."
-    )
-    fresh = Mark(old.partition, old.home, old.turn, old.sheet, file.path, file.stamp)
-    return Gap(old.partition, 0, fresh.encode(), description)

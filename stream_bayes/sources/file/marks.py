@@ -1,5 +1,6 @@
 """What the store remembers of a file, so that it is known again whatever it is called."""
 
+import re
 import string
 import zlib
 from typing import NamedTuple
@@ -7,12 +8,14 @@ from typing import NamedTuple
 import msgspec
 
 from stream_bayes.errors import InputError
-from stream_bayes.sources.file.pieces import Piece
+from stream_bayes.sources.file.pieces import Piece, sliced
 
-WITNESSES = 8
-_FEWEST_TELLING = 5
+WITNESSES = 64
+_FEW, _FEWEST_TELLING, _MOST_CELLS = 8, 5, 200
 # Saving a file again changes its spacing, quotes and separators, not its letters and digits.
 _LAYOUT = (string.whitespace + string.punctuation).encode()
+_SEPARATORS = re.compile(rb"[,;\t|]")
+_LAYOUT_IN_CELLS = _SEPARATORS.sub(b"", _LAYOUT)
 
 
 class Stamp(NamedTuple):
@@ -27,28 +30,37 @@ class Content(msgspec.Struct, frozen=True, array_like=True):
     checksum: int = 0
     first: tuple[int, ...] = ()
     last: tuple[int, ...] = ()
-    """The witnesses: digests of the first records, and of the last among the others."""
+    """The witnesses: digests of the first records, and of the last."""
+    first_cells: tuple[frozenset[int], ...] = ()
+    last_cells: tuple[frozenset[int], ...] = ()
+    """The cells of a few of them, to know them with a column more or less. Not in format 1."""
 
     def then(self, piece: Piece) -> "Content":
-        count = len(piece.starts)
-        early = min(WITNESSES - len(self.first), count)
-        first = [digest(piece.record(n)) for n in range(early)]
-        last = [digest(piece.record(n)) for n in range(max(early, count - WITNESSES), count)]
-        checksum = zlib.crc32(piece.text, self.checksum)
-        return Content(checksum, (*self.first, *first), (*self.last, *last)[-WITNESSES:])
-
-    @property
-    def witnesses(self) -> set[int]:
-        return {*self.first, *self.last}
+        early = sliced(piece.text, piece.starts[:WITNESSES], piece.ends[:WITNESSES])
+        late = sliced(piece.text, piece.starts[-WITNESSES:], piece.ends[-WITNESSES:])
+        return Content(
+            zlib.crc32(piece.text, self.checksum),
+            (*self.first, *map(digest, early[: WITNESSES - len(self.first)])),
+            (*self.last, *map(digest, late))[-WITNESSES:],
+            (*self.first_cells, *map(cell_digests, early[: _FEW - len(self.first_cells)])),
+            (*self.last_cells, *map(cell_digests, late[-_FEW:]))[-_FEW:],
+        )
 
     @property
     def is_telling(self) -> bool:
         """Whether no record repeats, so that meeting one again means meeting the same event."""
-        return _FEWEST_TELLING <= len(self.witnesses) == len(self.first) + len(self.last)
+        ends = self.first[:_FEW], self.last[-_FEW:]
+        return len(ends[0]) >= _FEWEST_TELLING and all(len(set(end)) == len(end) for end in ends)
 
 
 def digest(record: bytes) -> int:
     return zlib.crc32(record.translate(None, _LAYOUT).lower())
+
+
+def cell_digests(record: bytes) -> frozenset[int]:
+    """Of a row's cells or an object's members, in any order. None for a very wide record."""
+    cells = _SEPARATORS.split(record.translate(None, _LAYOUT_IN_CELLS).lower())
+    return frozenset(map(zlib.crc32, filter(None, cells) if len(cells) <= _MOST_CELLS else ()))
 
 
 class Mark(msgspec.Struct, frozen=True, array_like=True):

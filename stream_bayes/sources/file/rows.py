@@ -1,8 +1,7 @@
 """The rows of a table whose header a person may have typed."""
 
-import logging
-import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -14,12 +13,11 @@ from stream_bayes.events.reading import Reading
 from stream_bayes.events.records import Decoded, Fault, Mask
 from stream_bayes.events.values import mask_of
 from stream_bayes.sources.file.pieces import Offsets
-
-log = logging.getLogger(__name__)
+from stream_bayes.sources.file.totals import Above, labelled_as_totals, sums_among
 
 _PADDING = ' \t"\ufeff'
-_TOTAL = re.compile(r"\s*((grand )?totals?|sum):?\s*", re.IGNORECASE)
-_DAY_NUMBER = r"^[3-5][0-9]{4}([.,][0-9]+)?$"  # From 1982 to 2064.
+_DAY_NUMBER = r"^\s*[2-6][0-9]{4}(?:[.,][0-9]+)?\s*$"  # From 1954 to 2091.
+_SMALL_NUMBER = r"^\s*[1-9][0-9]{0,6}(?:[.,][0-9]+)?\s*$"
 
 
 class RowRecords(FrameRecords):
@@ -29,15 +27,15 @@ class RowRecords(FrameRecords):
         names: Sequence[str],
         offsets: Offsets,
         reading: Reading,
+        above: Above,
         faults: Sequence[Fault] = (),
         unread: Mapping[int, bytes] | None = None,
         separator: str | None = None,
     ) -> None:
         """`unread` has the bytes of the rows that `faults` name, by offset."""
         self._names, self._unique = names, _unique(names)
-        self._unread, self._separator = unread or {}, separator
+        self._above, self._unread, self._separator = above, unread or {}, separator
         frame.columns = self._unique
-        _warn_of_totals(frame)
         if (headers := _headers_among(frame, names)).any():
             frame, offsets = frame.filter(~headers), offsets[~headers]
             faults = [Fault(reason, mask[~headers]) for reason, mask in faults]
@@ -48,18 +46,33 @@ class RowRecords(FrameRecords):
             self._check_is_one_column(field)
         decoded = super().decode(fields)
         if self._reading.time in decoded.columns:
-            _warn_of_day_numbers(self._reading.time, decoded.columns[self._reading.time])
+            _refuse_day_numbers(self._reading.time, decoded.columns[self._reading.time])
         # Spreadsheets save with semicolons where the comma is the decimal mark.
-        return decoded._replace(points_may_group=self._separator == ";")
+        in_doubt = self._separator == ";"
+        return decoded._replace(points_may_group=in_doubt, totals=partial(self._totals, fields))
 
     def raw(self, index: int) -> bytes:
         return self._unread.get(self._offsets[index]) or super().raw(index)
+
+    def _totals(self, fields: Sequence[str]) -> Mask:
+        if not (labelled := labelled_as_totals(self.frame)).any():
+            return labelled
+        above = self._above.rows()
+        above.columns = self._unique
+        table = pl.concat([above, self.frame])
+        columns = FrameRecords(table, np.arange(len(table)), self._reading).decode(fields).columns
+        return sums_among(
+            list(columns.values()),
+            np.append(labelled_as_totals(above), labelled),
+            self._reading.decimal,
+            is_whole=self._above.is_whole,
+        )[len(above) :]
 
     def _check_is_one_column(self, field: str) -> None:
         for first, _ in readings_of(field, self._unique):
             pairs = zip(self._names, self._unique, strict=True)
             twins = [unique for name, unique in pairs if name == first]
-            if any(not self._frame[first].equals(self._frame[twin]) for twin in twins):
+            if any(not self.frame[first].equals(self.frame[twin]) for twin in twins):
                 raise InputError(
                     f'{len(twins)} columns are called "{first}", and they differ. '
                     "Rename all but one in the header."
@@ -84,26 +97,14 @@ def _headers_among(frame: pl.DataFrame, names: Sequence[str]) -> Mask:
     return headers
 
 
-def _warn_of_totals(frame: pl.DataFrame) -> None:
-    """Only a warning, since it may as well be an event."""
-    last = zip(frame.columns, frame.row(-1), strict=True) if len(frame) > 1 else ()
-    name, cell = next(((name, cell) for name, cell in last if cell), ("", None))
-    if isinstance(cell, str) and _TOTAL.fullmatch(cell) and (frame[name] == cell).sum() == 1:
-        log.warning(
-            'The row "%s" is read like any other. If it sums up the rest, '
-            "delete it or leave it out with --where.",
-            cell.strip(),
-        )
-
-
-def _warn_of_day_numbers(field: str, times: pl.Series) -> None:
-    """Only a warning, since they may as well be seconds."""
-    first = times.head().drop_nulls().cast(pl.String)
-    if len(first) and first.str.contains(_DAY_NUMBER).all():
-        log.warning(
-            "%s is read as seconds since 1970. If it holds a spreadsheet's day numbers, "
-            "format that column as a date and save it again.",
-            field,
+def _refuse_day_numbers(field: str, times: pl.Series) -> None:
+    """Seconds that count up from 0 pass through the same range, but don't crowd into it."""
+    text = times.cast(pl.String)
+    days = text.filter(text.str.contains(_DAY_NUMBER))
+    if len(days) and len(days) > 0.75 * text.str.contains(_SMALL_NUMBER).sum():
+        raise InputError(
+            f'{field}: "{days[0].strip()[:50]}" looks like a spreadsheet\'s day number. '
+            "Format that column as a date in Excel, and save it again."
         )
 
 

@@ -11,8 +11,10 @@ from stream_bayes import limits
 from stream_bayes.errors import InputError, LimitError, did_you_mean, some_of
 from stream_bayes.events.reading import Reading
 from stream_bayes.sources.file.header import ROWS_SEEN, header_index
+from stream_bayes.sources.file.pieces import Offsets
 from stream_bayes.sources.file.rows import RowRecords
 from stream_bayes.sources.file.tables import Table
+from stream_bayes.sources.file.totals import Above
 
 # It warns of every empty column.
 logging.getLogger("fastexcel").setLevel(logging.ERROR)
@@ -30,7 +32,11 @@ def sheet_table(file: BinaryIO, reading: Reading) -> Table:
         raise InputError(
             "it is not a whole .xlsx workbook. If it is a zip archive, unzip it first."
         ) from None
-    return frame.lazy(), lambda rows, offsets: RowRecords(rows, names, offsets, reading)
+
+    def records(rows: pl.DataFrame, offsets: Offsets) -> RowRecords:
+        return RowRecords(rows, names, offsets, reading, Above(lambda: frame.head(offsets[0])))
+
+    return frame.lazy(), records
 
 
 def _cells(workbook: fastexcel.ExcelReader, name: str | None) -> tuple[list[str], pl.DataFrame]:

@@ -15,6 +15,7 @@ from stream_bayes.sources.file.cursors import Cursor, Cursors, FileChangedError,
 from stream_bayes.sources.file.identity import Identification, is_settled
 from stream_bayes.sources.file.listing import File, Pattern, files_at, is_pipe, reading_order
 from stream_bayes.sources.file.marks import Stamp, decode_mark
+from stream_bayes.sources.file.overlap import overlap_gap
 from stream_bayes.sources.file.partitions import Partition, Sighting
 from stream_bayes.sources.file.pieces import PIECE_BYTES
 from stream_bayes.sources.settings import Opening, SourceSettings
@@ -100,9 +101,10 @@ class FileSource(Source):
 
     def gaps(self, bookmarks: Bookmarks) -> list[Gap]:
         known = self._stored(bookmarks)
-        found = Identification(known, self._pattern, self._cursors, self._sheet, follow=False)
+        found = Identification(known, self._pattern, self._cursors, self._settings, follow=False)
         found.run(self._pattern.files())
-        return found.gaps
+        overlaps = (self._overlap(one, found.partitions, final=True) for one in found.partitions)
+        return [*found.gaps, *filter(None, overlaps)]
 
     def close(self) -> None:
         self._cursors.keep_only([])
@@ -140,7 +142,9 @@ class FileSource(Source):
 
     def _identify(self, partitions: list[Partition], listed: list[File]) -> bool:
         """Whether every file could be told."""
-        found = Identification(partitions, self._pattern, self._cursors, self._sheet, self._follow)
+        found = Identification(
+            partitions, self._pattern, self._cursors, self._settings, self._follow
+        )
         found.run(listed)
         if found.gaps:
             raise GapError(found.gaps[0].description)
@@ -198,7 +202,7 @@ class FileSource(Source):
             try:
                 with file_named(task.file.path):
                     batch = self._next_batch(task, final)
-            except InputError:
+            except (InputError, GapError):
                 if not batches:
                     raise
                 break  # What came before it counts; the next poll meets it again.
@@ -218,6 +222,8 @@ class FileSource(Source):
 
     def _next_batch(self, task: _Task, final: bool) -> Batch | None:
         partition = task.partition
+        if gap := self._overlap(partition, self._partitions or [], final=final):
+            raise GapError(gap.description)
         start = max(partition.resume, 0)
         cursor = self._cursor_of(task, start)
         stop = partition.furthest if start < partition.furthest else None
@@ -244,6 +250,16 @@ class FileSource(Source):
         if partition.moved and partition.resume == partition.furthest:
             return self._batch(task, cursor, JsonRecords([], [], self._settings))
         return None
+
+    def _overlap(self, new: Partition, known: list[Partition], *, final: bool) -> Gap | None:
+        """Checked before a file's first event, unless `skip-gap` has put it at its start."""
+        if self._settings.id or not new.file or new.mark.content.first or new.resume == 0:
+            return None
+        own = (one.mark for one in known if one.file or self._pattern.covers(one.mark.home))
+        try:
+            return overlap_gap(new.mark, new.file, own, self._cursors, final=final)
+        except InputError:
+            return None  # Reading it meets the same error, after the events before that.
 
     def _batch(self, task: _Task, cursor: Cursor, records: Records) -> Batch:
         partition, end = task.partition, cursor.reader.position

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from kafka import KafkaAdminClient, OffsetAndMetadata, OffsetSpec, TopicPartition, errors
 
-from stream_bayes.errors import UnavailableError, did_you_mean
+from stream_bayes.errors import SourceError, UnavailableError, did_you_mean
 from stream_bayes.sources.kafka.access import Access
 from stream_bayes.sources.kafka.failures import explained
 
@@ -25,7 +25,6 @@ class Extent(NamedTuple):
 
 class Layout(NamedTuple):
     topic_id: str
-    """Empty on brokers that don't give topics an id."""
     extents: dict[int, Extent]
 
 
@@ -35,7 +34,7 @@ class Cluster:
         self._admin = access.connect(KafkaAdminClient)
 
     def topic_id(self) -> str:
-        return _id_of(self._patiently(self._described))
+        return str(self._patiently(self._described)["topic_id"])
 
     def layout(self) -> Layout:
         return self._patiently(self._layout)
@@ -56,7 +55,8 @@ class Cluster:
         first = self._offsets(partitions, OffsetSpec.EARLIEST)
         stable = self._offsets(partitions, OffsetSpec.LATEST, committed=True)
         end = self._offsets(partitions, OffsetSpec.LATEST)
-        return Layout(_id_of(topic), {p: Extent(first[p], stable[p], end[p]) for p in partitions})
+        extents = {p: Extent(first[p], stable[p], end[p]) for p in partitions}
+        return Layout(str(topic["topic_id"]), extents)
 
     def _described(self) -> Any:
         name = self._access.topic
@@ -68,6 +68,12 @@ class Cluster:
             raise UnavailableError(f'{self._access.url}: there is no topic "{name}".{advice}')
         if failure is not errors.NoError:
             raise failure()
+        if not str(topic.get("topic_id") or "").strip("0-"):
+            raise SourceError(
+                f"{self._access.url}: the broker gives topics no id, so a topic that is made again "
+                "would lose events unnoticed. Use a broker with topic ids, such as Kafka 2.8 or "
+                "later, or pipe the records in."
+            )
         return topic
 
     def _offsets(self, partitions: list[int], spec: Any, committed: bool = False) -> dict[int, int]:
@@ -101,7 +107,3 @@ def as_commit(topic: str, offsets: dict[int, int]) -> dict[Any, Any]:
         TopicPartition(topic, partition): OffsetAndMetadata(offset, "", -1)
         for partition, offset in offsets.items()
     }
-
-
-def _id_of(topic: Any) -> str:
-    return str(topic.get("topic_id") or "")

@@ -32,7 +32,7 @@ def _gap(
     topic: str, partition: int, topic_id: str, extent: Extent | None, bookmark: Bookmark
 ) -> Gap | None:
     name = partition_name(topic, partition)
-    if topic_id and bookmark.mark and topic_id != bookmark.mark:
+    if bookmark.mark and topic_id != bookmark.mark:
         lost = f'The topic "{topic}" was re-created, or is on another cluster (id {topic_id})'
         return Gap(name, extent.first if extent else 0, topic_id, lost)
     if extent is None:

@@ -1,0 +1,161 @@
+"""Whether a file repeats events that were counted from another, where they have no id.
+
+Equal rows prove nothing in a file with few distinct ones. It takes more shared rows than the
+file's own repeats explain, or a long run of them in the same order.
+"""
+
+import re
+from array import array
+from collections.abc import Iterable, Iterator
+from functools import cached_property, lru_cache
+from itertools import islice, pairwise
+from pathlib import PurePath
+
+import numpy as np
+from scipy.special import bdtrc
+
+from stream_bayes.sources.file.cursors import Cursors
+from stream_bayes.sources.file.listing import File
+from stream_bayes.sources.file.marks import WITNESSES, Content, Mark, cell_digests, digest
+from stream_bayes.sources.file.pieces import sliced
+from stream_bayes.sources.source import Gap
+
+_CHANCE = 1e-6
+_FEWEST_CHANGES = 12
+_MOST_COMPARED = 100
+# How many records are searched: in a replacement or a file named as a copy, and in any other.
+_MOST_RECORDS, _FIRST_RECORDS = 5_000_000, 50_000
+_COPY = re.compile(r"^copy of | ?\([0-9]+\)|[ _-]+copy(?: [0-9]+)?(?=\.|$)", re.IGNORECASE)
+
+
+class Search:
+    """A search of one file for the witnesses of others."""
+
+    def __init__(
+        self, file: File, cursors: Cursors, *, final: bool, most: int = _MOST_RECORDS
+    ) -> None:
+        self._file, self._cursors, self._final, self._most = file, cursors, final, most
+        self.digests = array("I", map(digest, self._records()))
+        self._distinct, self._counts = np.unique(self.digests, return_counts=True)
+
+    def proves(self, old: Content) -> bool:
+        """Whether the file holds so much of the old content that it can't be chance."""
+        witnesses, new = {*old.first, *old.last}, self.digests
+        if not (shared := self._shared(witnesses)):
+            return False
+        # Good-Turing: a row from elsewhere is in the file about as often as its own rows repeat.
+        repeats = (self._counts[self._counts > 1].sum() + 1) / (len(new) + 2)
+        if bdtrc(shared - 1, len(witnesses), repeats) < _CHANCE:
+            return True
+        if len(new) < 2 * WITNESSES:
+            return False
+        if self._counts.max() == 1 and any(
+            old.last[-n:] == tuple(new[:n]) or old.first[:n] == tuple(new[-n:])
+            for n in range(2, WITNESSES)
+        ):
+            return True
+        # A run that is sorted, or that comes round again, is a pattern and no proof.
+        return any(
+            sum(a != b for a, b in pairwise(run)) >= _FEWEST_CHANGES and self._matches(run) == 1
+            for run in (old.first, old.last)
+        )
+
+    def suggests(self, mark: Mark) -> bool:
+        """For a file that took another's place or name: whether it may well be that one again."""
+        old, start = mark.content, tuple(self.digests[:WITNESSES])
+        if not (old.first and start):
+            return False
+        witnesses = {*old.first, *old.last}
+        has_half = 2 * (shared := self._shared(witnesses)) >= len(witnesses)
+        no_repeats = self._counts.max() == 1 and len(set(old.first)) == len(old.first)
+        is_sorted = mark.stamp.size == self._file.stamp.size and (
+            2 * len(set(start)) <= len(set(old.first))
+        )
+        return (
+            self.proves(old)
+            or start == old.first[: len(start)]
+            or (no_repeats and old.is_telling and start[0] == old.first[0])
+            or any(self._matches(run) for run in (old.first, old.last) if run)
+            or (has_half and (no_repeats or is_sorted))
+            or (not shared and self._has_cells_of(old))
+        )
+
+    def _has_cells_of(self, old: Content) -> bool:
+        """Whether it has the old rows with columns added, removed or moved."""
+        rows: dict[frozenset[int], list[int]] = {
+            cells: [] for cells in (*old.first_cells, *old.last_cells) if cells
+        }
+        any_cell, in_place = frozenset().union(*rows), 0
+        for row, cells in enumerate(map(cell_digests, self._records() if rows else ())):
+            for witness, found in rows.items() if not any_cell.isdisjoint(cells) else ():
+                if witness <= cells or cells <= witness:
+                    found += [row] if len(found) < 2 else []
+                    in_place += old.first_cells[row : row + 1] == (witness,)
+        matches = [len(found) for found in rows.values()]
+        is_aligned = 0 < in_place == min(len(old.first_cells), len(self.digests))
+        return is_aligned or matches.count(1) >= 4 + 2 * matches.count(2)
+
+    def _shared(self, witnesses: set[int]) -> int:
+        wanted = np.fromiter(witnesses, np.uint32)
+        if not len(self._distinct):
+            return 0
+        nearest = self._distinct.take(self._distinct.searchsorted(wanted), mode="clip")
+        return int((nearest == wanted).sum())
+
+    def _matches(self, run: tuple[int, ...]) -> int:
+        """How often the file has these records in a row: 0, 1, or 2 for more."""
+        wanted = array("I", run).tobytes()
+        first, last = self._bytes.find(wanted), self._bytes.rfind(wanted)
+        return (first >= 0) + (last > first)
+
+    @cached_property
+    def _bytes(self) -> bytes:
+        return self.digests.tobytes()
+
+    def _records(self) -> Iterator[bytes]:
+        cursor, left = self._cursors.at(self._file, 0), self._most
+        try:
+            while left > 0 and (read := cursor.read(self._final)):
+                piece = read[0]
+                yield from sliced(piece.text, piece.starts[:left], piece.ends[:left])
+                left -= len(piece.starts)
+        finally:
+            self._cursors.close(cursor)
+
+
+def overlap_gap(
+    new: Mark, file: File, others: Iterable[Mark], cursors: Cursors, *, final: bool
+) -> Gap | None:
+    """The gap of a file that is about to be read, if it repeats one at another path."""
+    counted = [mark for mark in others if mark.content.first and mark.path != file.path]
+    if not counted:
+        return None
+    name = _original(file.path)
+    namesakes = [mark for mark in counted if _original(mark.path) == name]
+    search = Search(file, cursors, final=final, most=_MOST_RECORDS if namesakes else _FIRST_RECORDS)
+    found = set(search.digests[:_FIRST_RECORDS])
+    sharing = (
+        mark
+        for mark in counted
+        if not (found.isdisjoint(mark.content.first) and found.isdisjoint(mark.content.last))
+    )
+    old = next(filter(search.suggests, namesakes), None) or next(
+        (mark for mark in islice(sharing, _MOST_COMPARED) if search.proves(mark.content)), None
+    )
+    return old and gap_of(new, file, f"repeats events that were counted from {old.path}")
+
+
+def gap_of(mark: Mark, file: File, what: str) -> Gap:
+    description = (
+        f"{file.path} {what}. To count each event once, name the field with its `id` (--id), or "
+        "keep only one export; then count afresh with `stream-bayes reset` or a new store. "
+        "If all that it holds is new, `stream-bayes skip-gap` counts it from its start."
+    )
+    fresh = Mark(mark.partition, mark.home, mark.turn, mark.sheet, file.path, file.stamp)
+    return Gap(mark.partition, 0, fresh.encode(), description)
+
+
+@lru_cache(maxsize=2**16)
+def _original(path: str) -> str:
+    """The path without what marks a copy: `export.csv` for `export (1).csv`."""
+    return str(PurePath(path).parent / _COPY.sub("", PurePath(path).name))
