@@ -219,6 +219,17 @@ def test_a_file_in_doubt_names_the_flag_that_gives_the_clean_result(cli, clean, 
     assert results(cli, name, flag, value) == clean
 
 
+def test_day_numbers_in_a_sheet_stop_the_run_but_seconds_from_zero_do_not(cli):
+    with xlsxwriter.Workbook("e.xlsx") as book:
+        page = book.add_worksheet()
+        for n, row in enumerate([["t", "paid"], [45720, 1], [45720.4166, 0]]):
+            page.write_row(n, 0, row)
+    flags = ["--success", "paid", "--time", "t"]
+    assert "day number" in cli("rate", "e.xlsx", *flags).err
+    save("e.csv", "t,paid\n" + "".join(f"{second},1\n" for second in range(0, 86_400, 600)))
+    assert cli("rate", "e.csv", *flags).code == 0
+
+
 def test_local_times_take_the_named_zone(cli, clean):
     local = table(time=lambda at: f"{at.astimezone(ZoneInfo('Europe/Paris')):%F %T}")
     assert results(cli, save("e.csv", local), "--timezone", "Europe/Paris") == clean
@@ -264,8 +275,8 @@ def test_a_value_that_a_filter_cannot_read_is_rejected_and_not_skipped(cli, comm
     ("rows", "code", "said"),
     [
         ("", 0, "e.csv holds no events"),
-        ("a,1,ok\nb,2,ok\nTotal,3,2\n", 0, 'The row "Total"'),
-        ("a,45688.6,ok\nb,45690,ok\n", 0, "day numbers"),
+        ("a,45688.6,ok\nb,45690,ok\n", 1, '"45688.6" looks like a spreadsheet\'s day number'),
+        ("a,2025-03-03,ok\n" * 20 + "b,0,ok\nb,45720,ok\n", 1, "day number"),
         ("a,1,ok\ns,t,g\nok,2,b\n", 1, "e.csv: its header comes again"),
     ],
 )

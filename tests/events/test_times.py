@@ -54,6 +54,12 @@ LOCAL = [
     "31-Jan-25 14:30",
     "January 31, 2025 2:30pm",
     20250131143000,
+    202501311430,
+    "202501311430",
+    20250131143000000,
+    "20250131T1430",
+    "20250131_143000",
+    "20250131 14:30",
 ]
 
 
@@ -197,3 +203,34 @@ def test_a_time_is_read_exactly_when_it_exists(times, parts):
 def test_a_wrong_reading_is_named(settings, message):
     with pytest.raises(ConfigError, match=message):
         Reading(**settings)
+
+
+def test_ten_digits_are_an_hour_only_while_that_epoch_is_far_ahead(times, monkeypatch):
+    monkeypatch.setattr(time, "time", MOMENT.timestamp)
+    assert times([2025013114, 1738333800]) == [micros(MOMENT.replace(minute=0)), micros(MOMENT)]
+    monkeypatch.setattr(time, "time", lambda: 2025013114)
+    assert times([2025013114]) == [2025013114 * 10**6]
+
+
+@pytest.mark.parametrize(
+    ("zone", "hours"),
+    [
+        ("GMT+2", 2),
+        ("utc+02", 2),
+        ("+02:00", 2),
+        ("UTC-5", -5),
+        ("-0330", -3.5),
+        ("UTC +5:45", 5.75),
+    ],
+)
+def test_a_zone_may_be_an_offset_east_of_greenwich(times, zone, hours):
+    found = times(["2025-01-31 14:30", "2025-01-31 14:30Z", "soon"], timezone=zone)
+    assert found == [micros(MOMENT - timedelta(hours=hours)), micros(MOMENT), None]
+
+
+@pytest.mark.parametrize("zone", ["Etc/GMT+2", "etc/gmt-5", "GMT+2h", "UTC+25", "GMT2", "CET+1"])
+def test_no_refusal_hints_at_a_zone_whose_sign_is_reversed(zone):
+    with pytest.raises(ConfigError, match="timezone") as refusal:
+        Reading(timezone=zone)
+    assert "Etc/GMT+2" not in str(refusal.value).replace(zone, "")
+    assert "Etc/GMT-" not in str(refusal.value)

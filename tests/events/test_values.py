@@ -167,3 +167,35 @@ def test_filtering_keeps_rows_together(read, reasons):
 
 def test_an_empty_batch_has_empty_columns(column, reasons):
     assert everything(column([], time="x", id="x"), reasons) == []
+
+
+def test_a_placeholder_is_no_id(column, form, reasons):
+    placeholders = [
+        *("undefined", "null", " NULL ", "None", "NaN", "nan", "nil", "<nil>", "N/A", "#N/A"),
+        *("\\N", "[object Object]", "00000000-0000-0000-0000-000000000000", "(not set)", None),
+    ]
+    names = ["Nan", "Nil", "0", "000", "nullable", "00000000-0000-0000-0000-000000000001"]
+    events = column([*placeholders, *names], id="x", form=form)
+    assert events.ids.to_list() == [None] * len(placeholders) + names
+    expected = ["x is missing"] * len(placeholders) + [None] * len(names)
+    assert reasons(events, events.stamp_faults) == expected
+    later = events.filter(np.arange(len(events)) > 1)
+    assert reasons(later, later.identifier_faults("x")) == expected[2:]
+    assert events.text("x")[0] == "undefined"
+
+
+@pytest.mark.parametrize(("text", "thousands"), [("12.000", ","), ("12,000", ".")])
+def test_a_count_that_may_have_thousands_asks_for_the_mark(column, text, thousands):
+    with pytest.raises(InputError, match="--decimal"):
+        column(["7", text], url="e.csv", form="csv").count("x")
+    assert column([text], decimal=thousands).count("x").to_list() == [12_000]
+    assert column([text], decimal=text[2]).count("x").to_list() == [12]
+
+
+def test_what_is_no_count_is_named(column, form, reasons):
+    events = column([12, 12.0, "12.0", "1.200.000", None, "a", -1, 1.5, 1e13, "12.000"], form=form)
+    assert events.count("x").to_list()[:4] == [12, 12, 12, 1_200_000]
+    *found, doubt = reasons(events, events.count_faults("x"))
+    no_count = "x is not a count from 0 to 1e12"
+    assert found == [*[None] * 4, "x is missing", "x is not a number", *[no_count] * 3]
+    assert "--decimal" in doubt

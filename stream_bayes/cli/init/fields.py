@@ -17,7 +17,14 @@ from stream_bayes.events.cells import column_of
 from stream_bayes.events.conditions import parse_condition
 from stream_bayes.events.reading import Reading
 from stream_bayes.events.times import times_of
-from stream_bayes.events.values import Parsed, is_nested, number_of, text_of, truth_of
+from stream_bayes.events.values import (
+    Parsed,
+    is_nested,
+    number_of,
+    text_of,
+    truth_of,
+    without_placeholders,
+)
 
 Kind = Literal["yes or no", "time", "number", "category", "text", "name", "list", "secret"]
 
@@ -133,6 +140,8 @@ def _field(name: str, values: list[Any], events: int, reading: Reading) -> Field
         kind = "yes or no"
     else:
         kind = "time" if is_time else "number" if is_number else _kind_of_text(text)
+    if kind == "name":
+        text = without_placeholders(text).drop_nulls()
     return Field(name, kind, len(text) / events, Counter(text.to_list()), _doubts(times) > 0)
 
 

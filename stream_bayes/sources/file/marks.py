@@ -58,7 +58,7 @@ def digest(record: bytes) -> int:
 
 
 def cell_digests(record: bytes) -> frozenset[int]:
-    """Of a row's cells or an object's members, in any order. None for a very wide record."""
+    """Of a row's cells or an object's members, in any order. Empty for a very wide record."""
     cells = _SEPARATORS.split(record.translate(None, _LAYOUT_IN_CELLS).lower())
     return frozenset(map(zlib.crc32, filter(None, cells) if len(cells) <= _MOST_CELLS else ()))
 

@@ -21,7 +21,7 @@ from stream_bayes.sources.file.pieces import sliced
 from stream_bayes.sources.source import Gap
 
 _CHANCE = 1e-6
-_FEWEST_CHANGES = 12
+_FEWEST_CHANGES, _FEWEST_ROWS = 12, 4
 _MOST_COMPARED = 100
 # How many records are searched: in a replacement or a file named as a copy, and in any other.
 _MOST_RECORDS, _FIRST_RECORDS = 5_000_000, 50_000
@@ -82,18 +82,15 @@ class Search:
 
     def _has_cells_of(self, old: Content) -> bool:
         """Whether it has the old rows with columns added, removed or moved."""
-        rows: dict[frozenset[int], list[int]] = {
-            cells: [] for cells in (*old.first_cells, *old.last_cells) if cells
-        }
-        any_cell, in_place = frozenset().union(*rows), 0
-        for row, cells in enumerate(map(cell_digests, self._records() if rows else ())):
-            for witness, found in rows.items() if not any_cell.isdisjoint(cells) else ():
-                if witness <= cells or cells <= witness:
-                    found += [row] if len(found) < 2 else []
-                    in_place += old.first_cells[row : row + 1] == (witness,)
-        matches = [len(found) for found in rows.values()]
-        is_aligned = 0 < in_place == min(len(old.first_cells), len(self.digests))
-        return is_aligned or matches.count(1) >= 4 + 2 * matches.count(2)
+        witnesses = {cells for cells in (*old.first_cells, *old.last_cells) if cells}
+        any_cell, enough = frozenset().union(*witnesses), min(len(witnesses) / 2, _FEWEST_ROWS)
+        found: dict[frozenset[int], frozenset[int]] = {}
+        for cells in map(cell_digests, self._records() if witnesses else ()):
+            for witness in witnesses if not any_cell.isdisjoint(cells) else ():
+                if witness <= cells or (cells <= witness and 2 * len(cells) > len(witness)):
+                    found.setdefault(witness, cells)
+        # One short row, such as 0,1, may fit many witnesses.
+        return 0 < enough <= len(set(found.values()))
 
     def _shared(self, witnesses: set[int]) -> int:
         wanted = np.fromiter(witnesses, np.uint32)

@@ -212,7 +212,7 @@ def test_an_edit_stops_the_source_and_names_the_ways_on(run, saved, edited):
 
 def test_files_that_start_alike_are_never_one(run, saved, tmp_path):
     saved("a.csv", "n,m\n" + "".join(ROWS))
-    reading = run(tmp_path / "*.csv").read()
+    reading = run(tmp_path / "*.csv", id="n").read()
     saved("b.csv", "n,m\n" + "".join(ROWS))
     saved("c.csv", "n,m\n" + "".join(ROWS) + "7,b\n")
     assert len(reading.read().read().values) == 3 * len(ROWS) + 1

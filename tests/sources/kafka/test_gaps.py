@@ -1,9 +1,10 @@
 from contextlib import closing
+from uuid import UUID
 
 import pytest
-from kafka import KafkaConsumer, TopicPartition
+from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
 
-from stream_bayes.errors import UnavailableError
+from stream_bayes.errors import SourceError, UnavailableError
 from stream_bayes.sources.kafka.access import Access
 from stream_bayes.sources.settings import SourceSettings
 from stream_bayes.sources.source import Bookmark, GapError
@@ -92,3 +93,16 @@ def test_a_client_never_makes_the_broker_create_a_topic(broker):
         consumer.poll(2_000)
     with broker.admin() as admin:
         assert "never-made" not in admin.list_topics()
+
+
+@pytest.mark.parametrize("no_id", [None, UUID(int=0)])
+def test_a_broker_without_topic_ids_is_refused(broker, reader, monkeypatch, no_id):
+    topic, describe = broker.topic(), KafkaAdminClient.describe_topics
+    monkeypatch.setattr(
+        KafkaAdminClient,
+        "describe_topics",
+        lambda *args: [found | {"topic_id": no_id} for found in describe(*args)],
+    )
+    with pytest.raises(SourceError, match="gives topics no id") as refusal:
+        reader(topic.url, follow=True).step()
+    assert not isinstance(refusal.value, UnavailableError)
