@@ -13,7 +13,7 @@ from stream_bayes import limits
 from stream_bayes.errors import InputError
 from stream_bayes.events.reading import Reading
 from stream_bayes.events.records import Decoded, Fault, Mask, Records
-from stream_bayes.events.times import times_of
+from stream_bayes.events.times import are_hours, times_of
 from stream_bayes.events.values import (
     Parsed,
     is_nested,
@@ -29,6 +29,7 @@ from stream_bayes.events.values import (
 _T = TypeVar("_T")
 
 _WHICH_DATE = "may be day-first or month-first: give --date-order day-first or month-first"
+_WHICH_HOUR = "may be a date and hour, or seconds since 1970: add the minutes, as in 202503041000"
 _WHICH_NUMBER = 'may have decimals or thousands: give --decimal "," or --decimal "."'
 # What a spreadsheet or a float makes of a long id. Many ids would be counted as one.
 _ROUNDED = r"^-?[0-9][.,][0-9]+[eE]\+(?:1[1-9]|[2-9][0-9])$"
@@ -105,7 +106,10 @@ class _Batch:
 
     def time(self, field: str) -> Parsed:
         def convert(column: pl.Series) -> Parsed:
-            return self._settled(field, times_of(column, self.reading), _WHICH_DATE)
+            times = times_of(column, self.reading)
+            if are_hours(times.values) and not self.reading._is_stream():
+                raise InputError(f'{field}: "{str(column[0]).strip()}" {_WHICH_HOUR}.')
+            return self._settled(field, times, _WHICH_DATE)
 
         return self.once("time", field, convert)
 

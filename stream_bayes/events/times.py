@@ -1,7 +1,6 @@
 """Times as microseconds since 1970, in UTC. Each is read alone, never by its neighbours."""
 
 import re
-import time
 from functools import cache
 from typing import NamedTuple
 
@@ -65,6 +64,14 @@ def times_of(column: pl.Series, reading: Reading) -> Parsed:
     return Parsed(values.scatter(np.flatnonzero(~sound), None), ~sound & ambiguous)
 
 
+def are_hours(times: pl.Series) -> bool:
+    """Whether three or more epochs all spell hours, as 2025030410 does. Under 1% of epochs do."""
+    if not 2000 * 10**12 <= times[:1].fill_null(0).sum() < 2100 * 10**12:
+        return False
+    seconds = times.drop_nulls().unique().to_numpy() // MICROSECONDS
+    return len(seconds) > 2 and bool((_compact(seconds * 10**7) != _NONE).all())
+
+
 def _read(column: pl.Series, order: str | None) -> _Read:
     if isinstance(column.dtype, pl.Datetime | pl.Date):
         zoned = isinstance(column.dtype, pl.Datetime) and column.dtype.time_zone is not None
@@ -119,11 +126,9 @@ def _epoch(whole: Ints, millionths: Ints | int) -> _Read:
     )
     local: Mask | bool = False
     least, most = int(whole.min(initial=10**18)), int(whole.max(initial=0))
-    # Dates without separators. As epochs they would be in 1970, 2034, 1976, 2611 and 2611.
-    for digits in (8, 10, 12, 14, 17):
+    # Dates without separators. As epochs they would be in 1970, 1976, 2611 and 2611.
+    for digits in (8, 12, 14, 17):
         low, high = 1900 * 10 ** (digits - 4), 2100 * 10 ** (digits - 4)
-        if digits == 10:  # Only as long as that epoch is more than a year ahead.
-            low = max(2000 * 10**6, int(time.time()) + 366 * 86_400)
         if least < high and most >= low:
             dated = _compact(whole * 10 ** (17 - digits))
             is_date = (whole >= low) & (whole < high) & (dated != _NONE)

@@ -205,11 +205,12 @@ def test_a_wrong_reading_is_named(settings, message):
         Reading(**settings)
 
 
-def test_ten_digits_are_an_hour_only_while_that_epoch_is_far_ahead(times, monkeypatch):
-    monkeypatch.setattr(time, "time", MOMENT.timestamp)
-    assert times([2025013114, 1738333800]) == [micros(MOMENT.replace(minute=0)), micros(MOMENT)]
-    monkeypatch.setattr(time, "time", lambda: 2025013114)
-    assert times([2025013114]) == [2025013114 * 10**6]
+def test_ten_digits_that_all_spell_hours_stop_a_file(column):
+    hours = [2025030410, 2025030411, 2025030500]
+    with pytest.raises(InputError, match='"2025030410" may be a date and hour'):
+        column(hours, time="x", url="e.jsonl").times.to_list()
+    seconds = [*hours, 2025030499]
+    assert column(seconds, time="x", url="e.jsonl").times.to_list() == [n * 10**6 for n in seconds]
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ def find_header(head: str, separator: str | None, final: bool) -> Header | None:
             )
     readings = [
         reading
-        for one in separator or SEPARATORS
+        for one in separator or filter(head.__contains__, SEPARATORS)
         if (reading := _read_with(head, skipped, one)) and _is_plausible(reading, bool(separator))
     ]
     is_early = not final and head.count("\n") < _FEW_LINES

@@ -3,6 +3,7 @@
 import re
 import string
 import zlib
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -40,8 +41,8 @@ class Content(msgspec.Struct, frozen=True, array_like=True):
         late = sliced(piece.text, piece.starts[-WITNESSES:], piece.ends[-WITNESSES:])
         return Content(
             zlib.crc32(piece.text, self.checksum),
-            (*self.first, *map(digest, early[: WITNESSES - len(self.first)])),
-            (*self.last, *map(digest, late))[-WITNESSES:],
+            (*self.first, *digests(early[: WITNESSES - len(self.first)])),
+            (*self.last, *digests(late))[-WITNESSES:],
             (*self.first_cells, *map(cell_digests, early[: _FEW - len(self.first_cells)])),
             (*self.last_cells, *map(cell_digests, late[-_FEW:]))[-_FEW:],
         )
@@ -53,8 +54,11 @@ class Content(msgspec.Struct, frozen=True, array_like=True):
         return len(ends[0]) >= _FEWEST_TELLING and all(len(set(end)) == len(end) for end in ends)
 
 
-def digest(record: bytes) -> int:
-    return zlib.crc32(record.translate(None, _LAYOUT).lower())
+def digests(records: list[bytes]) -> Iterator[int]:
+    plain = b"\0".join(records).translate(None, _LAYOUT).lower().split(b"\0")
+    if len(plain) != len(records):  # There are none, or one holds a NUL.
+        plain = [record.translate(None, _LAYOUT).lower() for record in records]
+    return map(zlib.crc32, plain)
 
 
 def cell_digests(record: bytes) -> frozenset[int]:

@@ -8,7 +8,7 @@ import re
 from array import array
 from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from pathlib import PurePath
 
 import numpy as np
@@ -16,7 +16,7 @@ from scipy.special import bdtrc
 
 from stream_bayes.sources.file.cursors import Cursors
 from stream_bayes.sources.file.listing import File
-from stream_bayes.sources.file.marks import WITNESSES, Content, Mark, cell_digests, digest
+from stream_bayes.sources.file.marks import WITNESSES, Content, Mark, cell_digests, digests
 from stream_bayes.sources.file.pieces import sliced
 from stream_bayes.sources.source import Gap
 
@@ -24,7 +24,7 @@ _CHANCE = 1e-6
 _FEWEST_CHANGES, _FEWEST_ROWS = 12, 4
 _MOST_COMPARED = 100
 # How many records are searched: in a replacement or a file named as a copy, and in any other.
-_MOST_RECORDS, _FIRST_RECORDS = 5_000_000, 50_000
+_MOST_RECORDS, _FIRST_RECORDS = 5_000_000, 100_000
 _COPY = re.compile(r"^copy of | ?\([0-9]+\)|[ _-]+copy(?: [0-9]+)?(?=\.|$)", re.IGNORECASE)
 
 
@@ -35,7 +35,7 @@ class Search:
         self, file: File, cursors: Cursors, *, final: bool, most: int = _MOST_RECORDS
     ) -> None:
         self._file, self._cursors, self._final, self._most = file, cursors, final, most
-        self.digests = array("I", map(digest, self._records()))
+        self.digests = array("I", chain.from_iterable(map(digests, self._records())))
         self._distinct, self._counts = np.unique(self.digests, return_counts=True)
 
     def proves(self, old: Content) -> bool:
@@ -85,7 +85,7 @@ class Search:
         witnesses = {cells for cells in (*old.first_cells, *old.last_cells) if cells}
         any_cell, enough = frozenset().union(*witnesses), min(len(witnesses) / 2, _FEWEST_ROWS)
         found: dict[frozenset[int], frozenset[int]] = {}
-        for cells in map(cell_digests, self._records() if witnesses else ()):
+        for cells in map(cell_digests, chain.from_iterable(self._records() if witnesses else ())):
             for witness in witnesses if not any_cell.isdisjoint(cells) else ():
                 if witness <= cells or (cells <= witness and 2 * len(cells) > len(witness)):
                     found.setdefault(witness, cells)
@@ -109,12 +109,12 @@ class Search:
     def _bytes(self) -> bytes:
         return self.digests.tobytes()
 
-    def _records(self) -> Iterator[bytes]:
+    def _records(self) -> Iterator[list[bytes]]:
         cursor, left = self._cursors.at(self._file, 0), self._most
         try:
             while left > 0 and (read := cursor.read(self._final)):
                 piece = read[0]
-                yield from sliced(piece.text, piece.starts[:left], piece.ends[:left])
+                yield sliced(piece.text, piece.starts[:left], piece.ends[:left])
                 left -= len(piece.starts)
         finally:
             self._cursors.close(cursor)
@@ -139,7 +139,7 @@ def overlap_gap(
     old = next(filter(search.suggests, namesakes), None) or next(
         (mark for mark in islice(sharing, _MOST_COMPARED) if search.proves(mark.content)), None
     )
-    return old and gap_of(new, file, f"repeats events that were counted from {old.path}")
+    return gap_of(new, file, f"repeats events that were counted from {old.path}") if old else None
 
 
 def gap_of(mark: Mark, file: File, what: str) -> Gap:

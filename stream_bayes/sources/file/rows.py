@@ -101,7 +101,7 @@ def _refuse_day_numbers(field: str, times: pl.Series) -> None:
     """Seconds that count up from 0 pass through the same range, but don't crowd into it."""
     text = times.cast(pl.String)
     days = text.filter(text.str.contains(_DAY_NUMBER))
-    if len(days) and len(days) > 0.75 * text.str.contains(_SMALL_NUMBER).sum():
+    if len(days) and 4 * len(days) > 3 * text.str.contains(_SMALL_NUMBER).sum():
         raise InputError(
             f'{field}: "{days[0].strip()[:50]}" looks like a spreadsheet\'s day number. '
             "Format that column as a date in Excel, and save it again."
