@@ -47,7 +47,8 @@ async def _check_query(request: Request) -> None:
     """An answer that ignored a parameter would pass for the one that was asked for."""
     if not request.scope["query_string"]:
         return
-    known = [field.alias for field in request.scope["route"].dependant.query_params]
+    declared = {field.alias for field in request.scope["route"].dependant.query_params}
+    known = declared - request.path_params.keys()  # A route doesn't know its prefix's parameters.
     for name in request.query_params:
         if name not in known:
             hint = did_you_mean(name[:100], known) or " This route takes none."
