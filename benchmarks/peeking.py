@@ -6,14 +6,12 @@ from benchmarks.figures import heading, number, row, verdict
 from stream_bayes import Experiment
 from stream_bayes.models.experiment.verdicts import Contest, judge
 from stream_bayes.stats import evidence
-from stream_bayes.stats.priors import parse_prior
 
 _ARMS, _RATES = (2, 4), (0.01, 0.05, 0.5)
 _USERS_PER_ARM = 1_000_000
 _GROWTH_BETWEEN_LOOKS = 1.005
 _LIFT, _SURE = 0.1, 0.95
 _TESTS_AT_ONCE = 50
-_PRIOR = parse_prior(Experiment.prior)
 
 
 def run(bench):
@@ -87,8 +85,10 @@ def _evidence(k, n):
 
 
 def _z_score(k, n):
-    size = n + _PRIOR.alpha + _PRIOR.beta
-    mean = (k + _PRIOR.alpha) / size
+    rate = (k.sum(axis=-1, keepdims=True) + 1) / (n.sum(axis=-1, keepdims=True) + 2)
+    strength = 1 / np.minimum(rate, 1 - rate)
+    size = n + strength
+    mean = (k + strength * rate) / size
     variance = mean * (1 - mean) / (size + 1)
     return (mean[..., 1:] - mean[..., :1]) / np.sqrt(variance[..., 1:] + variance[..., :1])
 
@@ -98,14 +98,13 @@ def _verdict(arm):
 
 
 def _chance(arm):
-    return (arm.chance_to_beat_control > _SURE) - (arm.chance_to_beat_control < 1 - _SURE)
+    chance = 0.5 if arm.chance_to_beat_control is None else arm.chance_to_beat_control
+    return (chance > _SURE) - (chance < 1 - _SURE)
 
 
 def _judged(k, n):
     """The rows that a report would hold for each test."""
     groups = [{"variant": str(arm)} for arm in range(k.shape[1])]
-    contests = [
-        Contest(groups, [*zip(*counts, strict=True)], True, len(groups) - 1, blocked=False)
-        for counts in zip(k, n, strict=True)
-    ]
-    return judge(contests, _PRIOR, "higher", Experiment.expected_lift)
+    tests = ([*zip(*counts, strict=True)] for counts in zip(k, n, strict=True))
+    contests = [Contest(groups, arms, arms, len(groups), True, len(groups) - 1) for arms in tests]
+    return judge(contests, None, "higher", Experiment.expected_lift)

@@ -106,6 +106,17 @@ class Config:
         # An inbox's decimal mark follows from the model's other sources.
         return shaping(replace(settings, decimal=None) if is_lessons(source) else settings)
 
+    def complete_up_to(self, as_of: str | None) -> "Config":
+        """With this `as_of` on every model that has event times."""
+        if as_of is None:
+            return self
+        timed = [name for name in self.models if self.is_timed(name)] or self.models
+        changed = {
+            name: self.models[name]._replace(model=replace(self.model(name), as_of=as_of))
+            for name in timed
+        }
+        return replace(self, models={**self.models, **changed})
+
     def place_of(self, name: str, setting: str) -> str:
         """How to point at a model's setting in a message."""
         if self.path is None:

@@ -125,7 +125,7 @@ class Updater:
 
     def collector(self) -> "Collector":
         """The metrics, for your own registry: `REGISTRY.register(updater.collector())`."""
-        return ReportCollector(self._reporter.report)
+        return ReportCollector(self._reporter.report, self._database.size)
 
     def close(self) -> None:
         """Let go of the store. Counts that were only in memory are gone."""

@@ -14,6 +14,7 @@ def run(
     until_end: bool = False,
     store: str | None = None,
     listen: str | None = None,
+    as_of: str | None = None,
     output: OutputFlags = OUTPUT,
 ) -> None:
     """Follow a config's sources and serve its models, until stopped.
@@ -22,11 +23,12 @@ def run(
         until_end: Read what there is now, print the report and exit.
         store: Use this store in place of the config's.
         listen: Serve at this HOST:PORT in place of the config's.
+        as_of: The events are complete up to this time, so that windows close.
     """
     from stream_bayes.cli.session import run_session
     from stream_bayes.config import load_config
 
-    loaded = replace(load_config(config), **given(store=store, listen=listen))
+    loaded = replace(load_config(config).complete_up_to(as_of), **given(store=store, listen=listen))
     run_session(
         replace(loaded, listen=listen) if until_end else loaded, output, follow=not until_end
     )
@@ -37,6 +39,7 @@ def show(
     /,
     *,
     prior: str | None = None,
+    as_of: str | None = None,
     store: str | None = None,
     output: OutputFlags = OUTPUT,
 ) -> None:
@@ -45,13 +48,14 @@ def show(
     Args:
         prior: Try this prior in place of each model's own. Nothing is read again or changed.
         store: Use this store in place of the config's.
+        as_of: The events are complete up to this time, so that windows close.
     """
     from stream_bayes.cli.presenting import present
     from stream_bayes.cli.stores import open_to_read
     from stream_bayes.config import load_config
     from stream_bayes.reporter import Reporter
 
-    loaded = load_config(config)
+    loaded = load_config(config).complete_up_to(as_of)
     loaded = replace(loaded, store=store or loaded.store)
     check_unclaimed("html", output.html, loaded)
     with closing(open_to_read(loaded.store)) as database:

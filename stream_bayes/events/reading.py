@@ -11,6 +11,7 @@ from stream_bayes.events.paths import check_field
 from stream_bayes.settings import Settings, about, setting_named
 
 _OFFSET = re.compile(r"(?:UTC|GMT)? ?([-+−]) ?(0?[0-9]|1[0-4])(?::?([0-5][0-9]))?", re.IGNORECASE)
+# In these names the sign means the opposite of the usual, so none is ever suggested.
 _REVERSED = re.compile(r"Etc/GMT[-+]0?[1-9].*", re.IGNORECASE)
 
 
@@ -75,11 +76,6 @@ def utc_offset(zone: str) -> int | None:
 def _check_timezone(name: str) -> None:
     if name == "UTC" or utc_offset(name) is not None:
         return
-    if _REVERSED.fullmatch(name):
-        raise ConfigError(
-            f'in "{name}" the sign means the opposite of the usual. Name a zone such as '
-            "Europe/Paris, or write UTC and the offset, with + for east of Greenwich."
-        )
     zones = {zone for zone in available_timezones() if zone not in ("localtime", "Factory")}
     if name not in zones and re.search(r"[-+−] ?[0-9]", name):
         raise ConfigError(f'"{name}" is not a zone such as Europe/Paris, nor an offset as ±HH:MM.')

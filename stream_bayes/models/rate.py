@@ -138,14 +138,8 @@ class Rate(Model):
         for condition in self._success:
             yield from condition.faults(events)
         if self.trials and self.successes:
-            for name in (self.trials, self.successes):
-                yield from events.missing_faults(name) + events.number_faults(name)
-                count = events.number(name)
-                whole = count.is_between(0, 1e12) & (count == count.floor())
-                yield Fault(
-                    f"{name} is not a count from 0 to 1e12", ~whole.fill_null(False).to_numpy()
-                )
-            over = events.number(self.successes) > events.number(self.trials)
+            yield from events.count_faults(self.trials) + events.count_faults(self.successes)
+            over = events.count(self.successes) > events.count(self.trials)
             yield Fault(f"{self.successes} is over {self.trials}", over.fill_null(False).to_numpy())
         yield from key_faults(events, listed(self.by))
 
@@ -153,7 +147,7 @@ class Rate(Model):
         rows = pl.DataFrame([key_of(events, listed(self.by)), past.moments(events)])
         if self.trials and self.successes:
             rows = rows.with_columns(
-                n=events.number(self.trials), total=events.number(self.successes)
+                n=events.count(self.trials), total=events.count(self.successes)
             )
         else:
             rows = rows.with_columns(n=1, total=pl.Series(all_hold(self._success, events)))

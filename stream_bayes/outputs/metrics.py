@@ -49,9 +49,12 @@ class Series(NamedTuple):
 
 class ReportCollector(Collector):
     def __init__(
-        self, report: Callable[[], Report], health: Callable[[], Health] | None = None
+        self,
+        report: Callable[[], Report],
+        size: Callable[[], int],
+        health: Callable[[], Health] | None = None,
     ) -> None:
-        self._report, self._health = report, health
+        self._report, self._size, self._health = report, size, health
         self._latest: dict[str, tuple[ModelReport, list[Series]]] = {}
 
     def describe(self) -> Iterable[Metric]:
@@ -71,6 +74,7 @@ class ReportCollector(Collector):
     def _all_series(self) -> Iterator[Series]:
         try:
             models = self._report().models
+            yield _common("store_bytes", self._size())
         except StreamBayesError:
             models = None
         yield _common("store_up", models is not None)

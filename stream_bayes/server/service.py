@@ -42,7 +42,7 @@ class Receipt(NamedTuple):
 class Service:
     def __init__(self, reporter: Reporter, worker: Worker) -> None:
         self.reporter, self.config, self._worker = reporter, reporter.config, worker
-        self.collector = ReportCollector(self.report, worker.health)
+        self.collector = ReportCollector(self.report, reporter.database.size, worker.health)
         self.classifiers = {
             name: model
             for name, (model, _) in self.config.models.items()

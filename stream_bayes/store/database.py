@@ -61,6 +61,10 @@ class Database:
         with self.writing() if private else self._transaction(self._readers) as connection:
             yield connection
 
+    def size(self) -> int:
+        with self.reading() as connection:
+            return connection.size()
+
     def check_files(self) -> None:
         """Raise if a SQLite store was deleted, replaced or damaged. Every transaction does."""
         if self._files and not self._closed:

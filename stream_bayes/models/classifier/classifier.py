@@ -111,7 +111,7 @@ class Classifier(Model):
         if self.key is None:
             yield from events.missing_faults(self.label)
         else:
-            neither = ~events.has(self.label) & ~events.has(self.key)
+            neither = ~events.has(self.label) & events.identifier(self.key).is_null().to_numpy()
             yield Fault(f"{self.label} and {self.key} are both missing", neither)
             yield from events.name_faults(self.key)
         yield from events.name_faults(self.label)
@@ -220,7 +220,7 @@ class Classifier(Model):
             ones = np.ones(len(kept))
             lessons = Lessons(features, labels, ones, ones > 0, kept)
             return lessons, Tally({}, None, [Fault(_TOO_MANY_CLASSES, refused)])
-        given = events.text(self.key)
+        given = events.identifier(self.key)
         keys = join_key([given], len(events)).set(given.is_null(), None)
         times = events.times
         if times is None:

@@ -150,8 +150,7 @@ class Experiment(Model):
         return wanted
 
     def _faults(self, events: Events) -> Iterator[Fault]:
-        yield from events.name_faults(self.unit)
-        yield from events.missing_faults(self.unit)
+        yield from events.identifier_faults(self.unit)
         exposed = self._exposed(events)
         names = [self.variant, *listed(self.experiment)]
         faults = [*key_faults(events, names + self._by)]

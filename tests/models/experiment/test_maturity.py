@@ -23,7 +23,8 @@ def arm(variant, exposed, delays, goal="bought"):
             "user": users + users[: len(delays)],
             "variant": [variant] * len(users) + [None] * len(delays),
             "t": START + np.concatenate([exposed, converted]),
-        }
+        },
+        schema_overrides={"variant": pl.String},
     )
 
 
