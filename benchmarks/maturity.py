@@ -137,7 +137,7 @@ def on_mature(arms, within=None):
 def decided(counts):
     control, arm = counts.astype(float)
     return (
-        evidence.weigh(control, arm, Experiment.expected_lift, _THRESHOLD).log_evidence
+        evidence.msprt(control, arm, Experiment.expected_lift, _THRESHOLD).log_evidence
         >= _THRESHOLD
     )
 

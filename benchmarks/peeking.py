@@ -4,7 +4,7 @@ import numpy as np
 
 from benchmarks.figures import heading, number, row, verdict
 from stream_bayes import Experiment
-from stream_bayes.models.experiment.verdicts import Contest, judge
+from stream_bayes.models.experiment.verdicts import ArmComparison, analyze
 from stream_bayes.stats import evidence
 
 _ARMS, _RATES = (2, 4), (0.01, 0.05, 0.5)
@@ -80,8 +80,8 @@ def _looks(ends):
 
 def _evidence(k, n):
     control, arms = (k[..., :1], n[..., :1]), (k[..., 1:], n[..., 1:])
-    weighed = evidence.weigh(control, arms, Experiment.expected_lift, threshold=0)
-    return np.sign(np.nan_to_num(weighed.difference)) * weighed.log_evidence.clip(0)
+    tested = evidence.msprt(control, arms, Experiment.expected_lift, threshold=0)
+    return np.sign(np.nan_to_num(tested.difference)) * tested.log_evidence.clip(0)
 
 
 def _z_score(k, n):
@@ -106,5 +106,7 @@ def _judged(k, n):
     """The rows that a report would hold for each test."""
     groups = [{"variant": str(arm)} for arm in range(k.shape[1])]
     tests = ([*zip(*counts, strict=True)] for counts in zip(k, n, strict=True))
-    contests = [Contest(groups, arms, arms, len(groups), True, len(groups) - 1) for arms in tests]
-    return judge(contests, None, "higher", Experiment.expected_lift)
+    arm_comparisons = [
+        ArmComparison(groups, arms, arms, len(groups), True, len(groups) - 1) for arms in tests
+    ]
+    return analyze(arm_comparisons, None, "higher", Experiment.expected_lift)

@@ -23,7 +23,7 @@ from stream_bayes.sources.settings import SourceSettings
 SECTIONS: dict[str, type[Settings]] = {
     "sources.NAME": SourceSettings,
     "sources.NAME.kafka": KafkaOptions,
-    **{f"{section}.NAME": kind for section, kind in KINDS.items()},
+    **{f"{section}.NAME": kind.settings for section, kind in KINDS.items()},
     "experiments.NAME.goals.NAME": Goal,
 }
 
@@ -57,10 +57,10 @@ def reference() -> str:
     for title, part, kind in (("Every model", ModelReport, ""), ("Every row", RateRow, "KIND")):
         parts += [f"### {title}", _figure_table(report_fields(part, kind))]
     shared = {*declarations(ModelReport), *(f"rows.{name}" for name in declarations(RateRow))}
-    for model in KINDS.values():
-        fields = report_fields(model._report_type, model._kind)
+    for _, model in KINDS.values():
+        fields = report_fields(model.report_type, model.kind)
         own = (one for one in fields if one[0] not in shared and not one[0].startswith("overall."))
-        parts += [f"### The kind `{model._kind}`", _figure_table(own)]
+        parts += [f"### The kind `{model.kind}`", _figure_table(own)]
     common = ((f"`{PREFIX}{name}`", meaning) for name, meaning in COMMON.items())
     parts += ["## Other metrics", _table("Metric | Meaning", common)]
     parts += ["## Routes", "[HTTP](http.md) says how to use them."]

@@ -4,8 +4,9 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -13,9 +14,10 @@ import polars as pl
 
 from stream_bayes.errors import ConfigError, did_you_mean
 from stream_bayes.events.times import times_of
-from stream_bayes.models import KINDS
-from stream_bayes.models.model import FieldUse, Model
-from stream_bayes.settings import setting_named, shaping
+from stream_bayes.models import KINDS, section_of
+from stream_bayes.models.operator import FieldUse, Operator, Replicated
+from stream_bayes.models.settings import Model
+from stream_bayes.settings import fingerprint, from_table, setting_named
 from stream_bayes.sources import HTTP, is_path
 from stream_bayes.sources.settings import SourceSettings
 
@@ -41,31 +43,46 @@ class Config:
     listen: str | None = None
     path: Path | None = None
     """The file that it came from, if any."""
+    label_inboxes: Mapping[str, str] = field(default_factory=dict)
+    """By classifier, the source that holds what is posted to its `learn` route."""
 
     def __post_init__(self) -> None:
-        for name in [*self.models, *(source for source in self.sources if not is_lessons(source))]:
+        for name in [*self.models, *self.event_sources]:
             if not (isinstance(name, str) and _NAME.fullmatch(name)):
                 raise ConfigError(f'"{name}": a name has 1 to 50 characters, and no slash.')
         for name in self.models:
             self._check_sources(name)
             self.as_of(name)
 
+    @cached_property
+    def operators(self) -> dict[str, Operator]:
+        return {
+            name: KINDS[section_of(model)].operator(model)
+            for name, (model, _) in self.models.items()
+        }
+
+    @cached_property
+    def event_sources(self) -> dict[str, SourceSettings]:
+        """The sources that the user named, without the label inboxes."""
+        inboxes = self.label_inboxes.values()
+        return {name: source for name, source in self.sources.items() if name not in inboxes}
+
     def models_of(self, source: str) -> list[str]:
         return sorted(name for name, bound in self.models.items() if source in bound.sources)
 
     def fields_of(self, source: str) -> list[str]:
-        models = (self.models[name].model for name in self.models_of(source))
+        models = (self.operators[name] for name in self.models_of(source))
         stamps = filter(None, (self.sources[source].time, self.sources[source].id))
-        return sorted({use.field for model in models for use in model._fields()}.union(stamps))
+        return sorted({use.field for model in models for use in model.fields}.union(stamps))
 
     def fields_used_by(self, name: str) -> list[FieldUse]:
         """A model's own fields, and its sources' times and ids."""
-        model, names = self.models[name]
-        sources = [self.sources[source] for source in names if not is_lessons(source)]
+        names = self.models[name].sources
+        sources = [self.sources[source] for source in names if source in self.event_sources]
         stamps = {(s.time, "time") for s in sources} | {(s.id, "id") for s in sources}
         # Another of its sources may be the only one that has had events.
         required = len(names) == 1
-        return model._fields() + [
+        return self.operators[name].fields + [
             FieldUse(f, key, required) for f, key in sorted(stamps, key=str) if f
         ]
 
@@ -73,6 +90,10 @@ class Config:
         if name not in self.models:
             raise ConfigError(f'there is no model "{name}".{did_you_mean(name, self.models)}')
         return self.models[name].model
+
+    def operator(self, name: str) -> Operator:
+        self.model(name)  # Names the nearest, if there is no such model.
+        return self.operators[name]
 
     def is_timed(self, name: str) -> bool:
         return any(self.sources[source].time for source in self.models[name].sources)
@@ -84,8 +105,8 @@ class Config:
 
     def fingerprint(self, name: str) -> dict[str, Any]:
         """The model's own settings that shape its counts."""
-        model = self.model(name)
-        return {"kind": model._kind, "time": self.is_timed(name), **model._shaping()}
+        operator = self.operator(name)
+        return {"kind": operator.kind, "time": self.is_timed(name), **operator.fingerprint}
 
     def as_of(self, name: str) -> int | None:
         """A model's `as_of`, read as its first source reads a time."""
@@ -104,7 +125,9 @@ class Config:
     def source_fingerprint(self, source: str) -> dict[str, Any]:
         settings = self.sources[source]
         # An inbox's decimal mark follows from the model's other sources.
-        return shaping(replace(settings, decimal=None) if is_lessons(source) else settings)
+        return fingerprint(
+            settings if source in self.event_sources else replace(settings, decimal=None)
+        )
 
     def complete_up_to(self, as_of: str | None) -> "Config":
         """With this `as_of` on every model that has event times."""
@@ -124,22 +147,23 @@ class Config:
         if setting in ("time", "id"):
             stamped = (s for s in self.models[name].sources if getattr(self.sources[s], setting))
             return f"{self.path}: sources.{next(stamped, self.models[name].sources[0])}.{setting}"
-        section = next(key for key, kind in KINDS.items() if isinstance(self.model(name), kind))
-        return f"{self.path}: {section}.{name}.{setting}"
+        return f"{self.path}: {section_of(self.model(name))}.{name}.{setting}"
 
-    def with_lessons(self) -> "Config":
+    def with_label_inboxes(self) -> "Config":
         """Give each model that predicts an inbox of its own, for what is posted to `learn`."""
         sources, models = dict(self.sources), dict(self.models)
+        inboxes = {}
         for name, (model, names) in self.models.items():
-            if model._mirror() is not None:
+            if isinstance(self.operators[name], Replicated):
+                inbox = inboxes[name] = f"{name}/learn"
                 time = ARRIVAL_TIME if self.is_timed(name) else None
                 decimal = self.decimals_of(name)[0]
-                sources[lessons_of(name)] = SourceSettings(url=HTTP, time=time, decimal=decimal)
-                models[name] = Binding(model, (*names, lessons_of(name)))
-        return replace(self, sources=sources, models=models)
+                sources[inbox] = SourceSettings(url=HTTP, time=time, decimal=decimal)
+                models[name] = Binding(model, (*names, inbox))
+        return replace(self, sources=sources, models=models, label_inboxes=inboxes)
 
     def _check_sources(self, name: str) -> None:
-        model, sources = self.models[name]
+        sources = self.models[name].sources
         place = self.place_of(name, "source")
         for source in sources:
             if source not in self.sources:
@@ -152,19 +176,11 @@ class Config:
         topics = [url.rpartition("/")[2] for url in urls if url.startswith("kafka://")]
         if len(set(topics)) < len(topics) or len(set(sources)) < len(sources):
             raise ConfigError(f"{place}: it names one source or topic twice.")
-        if (setting := model._needs_time()) and not self.is_timed(name):
+        if (setting := self.operators[name].needs_time) and not self.is_timed(name):
             raise ConfigError(
                 f"{self.place_of(name, setting)}: needs to know when events happened. "
                 'Name the source\'s time field: --time FIELD, or time = "FIELD".'
             )
-
-
-def lessons_of(model: str) -> str:
-    return f"{model}/learn"
-
-
-def is_lessons(source: str) -> bool:
-    return source.endswith("/learn")
 
 
 def load_config(path: Path) -> Config:
@@ -180,7 +196,7 @@ def load_config(path: Path) -> Config:
                 raise
             raise ConfigError(f"not TOML in UTF-8: {error}.") from None
         parts = _parts(document, path)
-    return Config(path=path, **parts).with_lessons()
+    return Config(path=path, **parts).with_label_inboxes()
 
 
 def _parts(document: dict[str, Any], path: Path) -> dict[str, Any]:
@@ -195,7 +211,7 @@ def _parts(document: dict[str, Any], path: Path) -> dict[str, Any]:
     sources = {}
     for name, table in _tables(document, "sources").items():
         with setting_named(f"sources.{name}", joint="."):
-            source = SourceSettings._from_table(table)
+            source = from_table(SourceSettings, table)
         files = {key: _beside(path, str(source.kafka[key])) for key in _FILES & source.kafka.keys()}
         sources[name] = replace(source, url=_beside(path, source.url), kafka=source.kafka | files)
     models = {}
@@ -204,7 +220,7 @@ def _parts(document: dict[str, Any], path: Path) -> dict[str, Any]:
             if name in models:
                 raise ConfigError(f"{section}.{name}: another model has this name.")
             with setting_named(f"{section}.{name}", joint="."):
-                models[name] = _binding(kind, table, list(sources))
+                models[name] = _binding(kind.settings, table, list(sources))
     if not models:
         raise ConfigError(f"it has no model. Add {' or '.join(f'[{key}.NAME]' for key in KINDS)}.")
     return {"sources": sources, "models": models, "store": _beside(path, store), "listen": listen}
@@ -213,7 +229,7 @@ def _parts(document: dict[str, Any], path: Path) -> dict[str, Any]:
 def _binding(kind: type[Model], table: dict[str, Any], sources: list[str]) -> Binding:
     settings = dict(table)
     named = settings.pop("source", sources if len(sources) == 1 else [])
-    model = kind._from_table(settings, also=["source"])
+    model = from_table(kind, settings, also=["source"])
     names = [named] if isinstance(named, str) else named
     if not (names and isinstance(names, list) and all(isinstance(name, str) for name in names)):
         raise ConfigError('source: name one of the [sources.NAME], or a list: source = "NAME".')

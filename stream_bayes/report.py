@@ -57,6 +57,11 @@ def label(meaning: str, name: str) -> msgspec.Meta:
 class Part(msgspec.Struct, kw_only=True):
     """A piece of a report: declared figures and labels, and further parts."""
 
+    @property
+    def size(self) -> int:
+        """How much data is behind it. Where not all parts fit, the largest are shown."""
+        return 0
+
 
 @cache
 def declarations(part: type[Part]) -> dict[str, Figure | Label]:

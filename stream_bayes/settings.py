@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any, Self, get_type_hints
+from typing import TYPE_CHECKING, Any, TypeVar, get_type_hints
 
 import msgspec
 
@@ -13,6 +13,8 @@ from stream_bayes.errors import ConfigError, did_you_mean
 
 Names = str | list[str]
 """One field or condition, or a list of them."""
+
+_S = TypeVar("_S", bound="Settings")
 
 MICROSECONDS = 1_000_000
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
@@ -33,7 +35,7 @@ class Settings:
 
         def __new__(cls, *_, **given):
             if given:  # Copies and pickles come without any.
-                cls._check_keys(given)
+                _check_keys(cls, given)
             return super().__new__(cls)
 
     def __post_init__(self) -> None:
@@ -47,24 +49,24 @@ class Settings:
     def _check(self) -> None:
         """Raise ConfigError, under `setting_named`, for what the types alone can't catch."""
 
-    @classmethod
-    def _check_keys(cls, given: Collection[str], also: Sequence[str] = ()) -> None:
-        fields = {field.name: field for field in dataclasses.fields(cls)}
-        for key in given:
-            if key not in fields:
-                raise ConfigError(f"{key}: unknown key.{did_you_mean(key, [*fields, *also])}")
-        for name, field in fields.items():
-            if name not in given and field.default is field.default_factory is dataclasses.MISSING:
-                raise ConfigError(f"{name}: missing. {field.metadata['meaning']}.")
 
-    @classmethod
-    def _from_table(cls, table: Mapping[str, Any], also: Sequence[str] = ()) -> Self:
-        """From a config's table, whose keys `also` were read by the caller."""
-        cls._check_keys(table, also)
-        return cls(**table)
+def from_table(kind: type[_S], table: Mapping[str, Any], also: Sequence[str] = ()) -> _S:
+    """Settings from a config's table. The caller has read the keys in `also`."""
+    _check_keys(kind, table, also)
+    return kind(**table)
 
 
-def shaping(settings: Settings) -> dict[str, Any]:
+def _check_keys(kind: type[Settings], given: Collection[str], also: Sequence[str] = ()) -> None:
+    fields = {field.name: field for field in dataclasses.fields(kind)}
+    for key in given:
+        if key not in fields:
+            raise ConfigError(f"{key}: unknown key.{did_you_mean(key, [*fields, *also])}")
+    for name, field in fields.items():
+        if name not in given and field.default is field.default_factory is dataclasses.MISSING:
+            raise ConfigError(f"{name}: missing. {field.metadata['meaning']}.")
+
+
+def fingerprint(settings: Settings) -> dict[str, Any]:
     """The settings that shape counts. Defaults are left out, so a release may add settings."""
     return {
         field.name: [value] if isinstance(value, str) else msgspec.to_builtins(value)

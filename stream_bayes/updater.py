@@ -1,4 +1,4 @@
-"""The library's front: the service's own ledger and reporter, fed from Python."""
+"""The library's front: the service's own committer and reporter, fed from Python."""
 
 import threading
 import time
@@ -11,21 +11,21 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.config import Binding, Config
+from stream_bayes.engine.committer import Committer
+from stream_bayes.engine.maintenance import Maintenance
+from stream_bayes.engine.reporter import Reporter
 from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.events.dicts import DictRecords
 from stream_bayes.events.frames import FrameRecords
 from stream_bayes.events.records import Records
-from stream_bayes.ledger.ledger import Ledger
-from stream_bayes.ledger.tidying import Housekeeper
-from stream_bayes.models.model import Model
+from stream_bayes.models.settings import Model
 from stream_bayes.outputs.frames import history_frame
 from stream_bayes.outputs.metrics import ReportCollector
 from stream_bayes.outputs.notebook import NotebookReport
-from stream_bayes.reporter import Reporter
 from stream_bayes.sources.settings import SourceSettings
 from stream_bayes.sources.source import BEGINNING, Batch
+from stream_bayes.store.checkpoints import CheckpointMovedError
 from stream_bayes.store.database import IN_MEMORY, Database
-from stream_bayes.store.positions import PositionMovedError
 
 if TYPE_CHECKING:
     from prometheus_client.registry import Collector
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from stream_bayes.models.classifier import Prediction
 
 _SOURCE = "events"
-_TIDY_SECONDS = 60
+_MAINTENANCE_SECONDS = 60
 _STALE_SECONDS = 0.25
 _MOST_CURVES = 1_000
 
@@ -75,15 +75,15 @@ class Updater:
         config = Config(sources={_SOURCE: self._reading}, models=bindings)
         self._database = Database(IN_MEMORY if store is None else fspath(store))
         try:
-            self._ledger = Ledger(config, self._database)
+            self._committer = Committer(config, self._database)
         except BaseException:
             self._database.close()
             raise
-        self._reporter = Reporter(config, self._database)
-        self._housekeeper = Housekeeper(self._ledger)
+        self._reporter = Reporter(config, self._database, committer=self._committer)
+        self._maintenance = Maintenance(self._committer)
         self._partition = f"python:{uuid4().hex}"
         self._one_update = threading.Lock()
-        self._tidy_due = self._refresh_due = 0.0
+        self._maintenance_due = self._refresh_due = 0.0
 
     def update(self, events: Any) -> None:
         """Count a dict, an iterable of dicts, or a polars or pandas frame, in one transaction.
@@ -95,7 +95,7 @@ class Updater:
         if not len(table):
             return
         with self._one_update:
-            self._tidy_if_due()
+            self._maintain_if_due()
             while not self._commit(table):
                 pass
             self._refresh_due = 0
@@ -110,7 +110,7 @@ class Updater:
     def history(self, model: str, prior: str | None = None) -> pl.DataFrame:
         """How a model's figures came to be: a row per group and step, for its 1,000 largest."""
         rows = self._reporter.model_report(model, prior).rows
-        largest = sorted(rows, key=lambda row: -getattr(row, "trials", 0))[:_MOST_CURVES]
+        largest = sorted(rows, key=lambda row: -row.size)[:_MOST_CURVES]
         return history_frame(self._reporter.history(model, [row.group for row in largest], prior))
 
     def predict(self, model: str, features: Mapping[str, Any]) -> "Prediction":
@@ -139,12 +139,12 @@ class Updater:
 
     def _commit(self, table: pl.DataFrame | Sequence[Any]) -> bool:
         """False if a model was reset from outside just now."""
-        self._ledger.notice_resets()
-        bookmark = self._ledger.bookmarks(_SOURCE).get(self._partition)
-        if bookmark and bookmark.resume != bookmark.furthest:
+        self._committer.notice_resets()
+        offset_range = self._committer.offset_ranges(_SOURCE).get(self._partition)
+        if offset_range and offset_range.min != offset_range.max:
             # What went before can't be read again, so all models go on from a new start.
-            self._partition, bookmark = f"python:{uuid4().hex}", None
-        start = bookmark.resume if bookmark else BEGINNING
+            self._partition, offset_range = f"python:{uuid4().hex}", None
+        start = offset_range.min if offset_range else BEGINNING
         offsets = np.arange(len(table)) + max(start, 0)
         records: Records = (
             FrameRecords(table, offsets, self._reading)
@@ -152,17 +152,17 @@ class Updater:
             else DictRecords(table, offsets, self._reading)
         )
         try:
-            self._ledger.commit(
+            self._committer.commit(
                 _SOURCE, Batch(self._partition, start, int(offsets[-1]) + 1, records)
             )
-        except PositionMovedError:
+        except CheckpointMovedError:
             return False
         return True
 
-    def _tidy_if_due(self) -> None:
-        if (now := time.monotonic()) >= self._tidy_due:
-            self._tidy_due = now + _TIDY_SECONDS
-            self._housekeeper.tidy()
+    def _maintain_if_due(self) -> None:
+        if (now := time.monotonic()) >= self._maintenance_due:
+            self._maintenance_due = now + _MAINTENANCE_SECONDS
+            self._maintenance.run()
 
 
 def _are_models(models: Iterable[object]) -> bool:

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from stream_bayes import Classifier, ConfigError, InputError, Rate, Report, StoreError, Updater
-from stream_bayes.models.classifier.mirror import ClassifierMirror
+from stream_bayes.models.classifier.replica import ClassifierReplica
 from stream_bayes.store.sqlite import SqliteConnection
 
 EVENTS = [
@@ -121,7 +121,7 @@ def test_a_closed_updater_says_so():
 
 
 @pytest.mark.parametrize(
-    ("owner", "method"), [(SqliteConnection, "begin"), (ClassifierMirror, "_add_entries")]
+    ("owner", "method"), [(SqliteConnection, "begin"), (ClassifierReplica, "_add_entries")]
 )
 def test_ctrl_c_in_a_notebook_loses_nothing_that_was_counted(monkeypatch, owner, method):
     def interrupted(*arguments, **keywords):

@@ -15,10 +15,10 @@ def check(config: ConfigArgument, /, *, sample: int = 20_000, json: bool = False
     """
     import msgspec
 
-    from stream_bayes.cli.rehearsal import print_findings, rehearse
+    from stream_bayes.cli.dry_run import dry_run, print_findings
     from stream_bayes.config import load_config
 
-    findings = rehearse(load_config(config), sample)
+    findings = dry_run(load_config(config), sample)
     if json:
         sys.stdout.buffer.write(msgspec.json.encode(findings) + b"\n")
     else:

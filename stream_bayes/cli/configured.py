@@ -53,7 +53,7 @@ def show(
     from stream_bayes.cli.presenting import present
     from stream_bayes.cli.stores import open_to_read
     from stream_bayes.config import load_config
-    from stream_bayes.reporter import Reporter
+    from stream_bayes.engine.reporter import Reporter
 
     loaded = load_config(config).complete_up_to(as_of)
     loaded = replace(loaded, store=store or loaded.store)

@@ -13,10 +13,10 @@ from stream_bayes.cli.terminal import say
 from stream_bayes.errors import ConfigError, InputError, did_you_mean
 
 if TYPE_CHECKING:
+    from stream_bayes.engine.reporter import Reporter
     from stream_bayes.events.events import Events
-    from stream_bayes.events.records import Fault, Records
-    from stream_bayes.models.classifier import Classifier
-    from stream_bayes.reporter import Reporter
+    from stream_bayes.events.records import Records, Rejection
+    from stream_bayes.models.classifier.operator import ClassifierOperator
     from stream_bayes.sources.settings import SourceSettings
 
 _POLL_SECONDS = 0.25
@@ -43,12 +43,12 @@ def predict(
     """
     from stream_bayes.cli.stores import open_to_read
     from stream_bayes.config import load_config
-    from stream_bayes.models.classifier import Classifier
-    from stream_bayes.reporter import Reporter
+    from stream_bayes.engine.reporter import Reporter
+    from stream_bayes.models.classifier.operator import ClassifierOperator
 
     loaded, settings = load_config(config), reading.settings(source)
-    classifier = loaded.model(model)
-    if not isinstance(classifier, Classifier):
+    classifier = loaded.operator(model)
+    if not isinstance(classifier, ClassifierOperator):
         raise ConfigError(f'"{model}" is not one of the [classifiers], so it doesn\'t predict.')
     if settings.decimal is None:
         decimal, *others = loaded.decimals_of(model)
@@ -66,15 +66,15 @@ def predict(
 
 def _read_to_end(settings: "SourceSettings", reporter: "Reporter") -> Iterator["Records"]:
     from stream_bayes.sources import HTTP, open_source
-    from stream_bayes.sources.settings import Opening
+    from stream_bayes.sources.settings import SourceContext
     from stream_bayes.store.inbox import Inbox
 
     if settings.url == HTTP:
         raise ConfigError("over HTTP, `run` the config and post to /v1/models/MODEL/predict.")
     # An id of its own keeps it out of the workers' consumer group.
     own_id = uuid4().hex
-    opening = Opening(
-        name="predict", follow=False, store_id=lambda: own_id, mailbox=Inbox(reporter.database)
+    opening = SourceContext(
+        name="predict", follow=False, store_id=lambda: own_id, posted=Inbox(reporter.database)
     )
     with closing(open_source(settings, opening)) as source:
         while not (source.caught_up or source.exhausted):
@@ -85,10 +85,14 @@ def _read_to_end(settings: "SourceSettings", reporter: "Reporter") -> Iterator["
 
 class _Answering:
     def __init__(
-        self, reporter: "Reporter", name: str, model: "Classifier", settings: "SourceSettings"
+        self,
+        reporter: "Reporter",
+        name: str,
+        model: "ClassifierOperator",
+        settings: "SourceSettings",
     ) -> None:
         self._reporter, self._name, self._model, self._settings = reporter, name, model, settings
-        self._unseen = list(model._layout.features)
+        self._unseen = list(model.schema.features)
         self._fields_seen: set[str] = set()
         self._predicted = 0
         self._reasons: Counter[str] = Counter()
@@ -99,11 +103,11 @@ class _Answering:
 
         from stream_bayes.events.events import read_events
 
-        events = read_events(records, self._model._layout.features, self._settings)
+        events = read_events(records, self._model.schema.features, self._settings)
         reasons = np.full(len(events), "", dtype=object)
         misspelt = self._misspelt(records, events)
         for reason, mask in reversed(
-            [*events.faults, *misspelt, *self._model._feature_faults(events)]
+            [*events.rejections, *misspelt, *self._model.feature_rejections(events)]
         ):
             reasons[mask] = reason
         self._unseen = [field for field in self._unseen if not events.has(field).any()]
@@ -127,18 +131,18 @@ class _Answering:
             self._predicted += len(sound)
         self._reasons.update(filter(None, reasons))
 
-    def _misspelt(self, records: "Records", events: "Events") -> Iterator["Fault"]:
+    def _misspelt(self, records: "Records", events: "Events") -> Iterator["Rejection"]:
         from stream_bayes.events.events import read_events
-        from stream_bayes.events.records import Fault
+        from stream_bayes.events.records import Rejection
 
-        if all(events.has(field).all() for field in self._model._layout.features):
+        if all(events.has(field).all() for field in self._model.schema.features):
             return
         shapes = {tuple(event) for event in records.sample(len(events))}
-        found = sorted(set(filter(None, map(self._model._misspelling, shapes))))
+        found = sorted(set(filter(None, map(self._model.misspelling, shapes))))
         if found:
             others = read_events(records, [one.given for one in found], self._settings)
             for one in found:
-                yield Fault(str(one), others.has(one.given) & ~events.has(one.feature))
+                yield Rejection(str(one), others.has(one.given) & ~events.has(one.feature))
 
     def sum_up(self) -> None:
         """Say what went wrong, and fail if no line can be of use."""
@@ -150,6 +154,6 @@ class _Answering:
         for field in self._unseen if self._predicted else ():
             hint = did_you_mean(field, self._fields_seen - {field})
             message = f'{self._name}: no event has a field "{field}".{hint}'
-            if self._unseen == self._model._layout.features:
+            if self._unseen == self._model.schema.features:
                 raise InputError(f"{message} With no features, each line is only the prior.")
             say(message)

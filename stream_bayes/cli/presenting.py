@@ -6,10 +6,10 @@ from pathlib import Path
 
 from stream_bayes.cli.options import OutputFlags
 from stream_bayes.cli.terminal import results, say
+from stream_bayes.engine.reporter import Reporter
 from stream_bayes.errors import ConfigError
 from stream_bayes.outputs.table import ReportTables
 from stream_bayes.report import Report
-from stream_bayes.reporter import Reporter
 
 
 def present(reporter: Reporter, output: OutputFlags, prior: str | None = None) -> None:

@@ -156,8 +156,8 @@ def _count(
         raise ConfigError("the source http takes posts only with --follow and --listen HOST:PORT.")
     config = Config(
         sources={SOURCE: reading.settings(source)},
-        models={name: Binding(KINDS[kind](**given(**settings)), (SOURCE,))},
+        models={name: Binding(KINDS[kind].settings(**given(**settings)), (SOURCE,))},
         store=running.store,
         listen=running.listen,
     )
-    run_session(config.with_lessons(), output, follow=running.follow)
+    run_session(config.with_label_inboxes(), output, follow=running.follow)

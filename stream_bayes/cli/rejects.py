@@ -37,7 +37,7 @@ def rejects(
     loaded = config_at(config)
     check_unclaimed("output", output, loaded)
     with closing(open_to_read(loaded.store)) as database, database.reading() as connection:
-        ids = {name: entry.id for name, entry in sorted(catalog.entries(connection).items())}
+        ids = {name: entry.id for name, entry in sorted(catalog.records(connection).items())}
         if model is not None and model not in (known := {*ids, *loaded.models}):
             raise ConfigError(f'there is no model "{model}".{did_you_mean(model, known)}')
         chosen = {name: number for name, number in ids.items() if model in (None, name)}

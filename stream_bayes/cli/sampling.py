@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.sources import open_source
-from stream_bayes.sources.settings import Opening, SourceSettings
+from stream_bayes.sources.settings import SourceContext, SourceSettings
 from stream_bayes.sources.source import Batch
 from stream_bayes.store.database import IN_MEMORY, Database
 from stream_bayes.store.inbox import Inbox
@@ -19,9 +19,9 @@ def first_batches(name: str, settings: SourceSettings, most: int) -> Iterator[Ba
     if most < 1:
         raise ConfigError("sample: give 1 or more events.")
     with closing(Database(IN_MEMORY)) as scratch:
-        opening = Opening(name=name, follow=False, store_id=str, mailbox=Inbox(scratch))
+        context = SourceContext(name=name, follow=False, store_id=str, posted=Inbox(scratch))
         # With a group, a topic's source would publish offsets to it.
-        with closing(open_source(replace(settings, group=None), opening)) as source:
+        with closing(open_source(replace(settings, group=None), context)) as source:
             while most > 0 and not (source.caught_up or source.exhausted):
                 batches = source.poll(dict, _POLL_SECONDS)
                 yield from batches

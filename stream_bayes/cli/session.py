@@ -12,12 +12,12 @@ from stream_bayes.cli.signals import stopping_on_signals
 from stream_bayes.cli.stores import open_to_count
 from stream_bayes.cli.terminal import say
 from stream_bayes.cli.watching import watching
-from stream_bayes.config import Config, is_lessons
+from stream_bayes.config import Config
+from stream_bayes.engine.committer import Committer
+from stream_bayes.engine.reporter import Reporter
+from stream_bayes.engine.worker import Worker
 from stream_bayes.errors import ConfigError, InputError
-from stream_bayes.ledger.ledger import Ledger
-from stream_bayes.reporter import Reporter
 from stream_bayes.sources import HTTP
-from stream_bayes.worker import Worker
 
 log = logging.getLogger(__name__)
 
@@ -27,15 +27,15 @@ _LARGE_BLOCK_BYTES = 16 * 2**20
 
 def run_session(config: Config, output: OutputFlags, *, follow: bool) -> None:
     check_unclaimed("html", output.html, config)
-    posted = any(one.url == HTTP and not is_lessons(name) for name, one in config.sources.items())
+    posted = any(one.url == HTTP for one in config.event_sources.values())
     if posted and config.store is None:
         raise ConfigError("the source http needs --store FILE, or its posts would be lost at exit.")
     # Once glibc has freed a block this large, it reuses smaller ones from batch to batch, and
     # doesn't have the kernel map each afresh. See M_MMAP_THRESHOLD in mallopt(3).
     bytes(_LARGE_BLOCK_BYTES)
     with open_to_count(config.store) as database:
-        worker = Worker(Ledger(config, database), follow=follow)
-        reporter = Reporter(config, database, following=follow)
+        worker = Worker(Committer(config, database), follow=follow)
+        reporter = Reporter(config, database, following=follow, committer=worker.committer)
         with stopping_on_signals(worker.stopping) as signals:
             _work(worker, reporter, output)
             # Ctrl-C ends a pipe's writer too, perhaps in the middle of an event.
@@ -46,7 +46,7 @@ def run_session(config: Config, output: OutputFlags, *, follow: bool) -> None:
             elif not follow:
                 _refuse_mistakes(worker, reporter)
                 if config.store:
-                    worker.tidy()
+                    worker.maintain()
             present(reporter, output)
         if worker.failure:
             raise worker.failure

@@ -23,18 +23,18 @@ def reset(config: StoreArgument, model: str, /) -> None:
         model: The model's name. It may be one that the config no longer has.
     """
     from stream_bayes.cli.stores import config_at, open_existing
-    from stream_bayes.ledger import accounts
+    from stream_bayes.engine import registration
     from stream_bayes.store import catalog
+    from stream_bayes.store.checkpoints import Checkpoints
     from stream_bayes.store.copying import back_up
-    from stream_bayes.store.positions import Positions
 
     loaded = config_at(config)
     with closing(open_existing(loaded.store)) as database:
-        if model not in (known := {*loaded.models, *accounts.names(database)}):
+        if model not in (known := {*loaded.models, *registration.names(database)}):
             raise ConfigError(f'there is no model "{model}".{did_you_mean(model, known)}')
         with database.reading() as connection:
-            account = catalog.entries(connection).get(model)
-            partitions = Positions(connection, account.id).all() if account else {}
+            record = catalog.records(connection).get(model)
+            partitions = Checkpoints(connection, record.id).all() if record else {}
         if any(partition.partition(":")[0] in _READ_ONCE for partition in partitions):
             target = _backup_beside(str(loaded.store))
             try:
@@ -42,7 +42,7 @@ def reset(config: StoreArgument, model: str, /) -> None:
             except StreamBayesError as error:
                 raise StoreError(f"nothing was reset, since the backup failed: {error}") from error
             say(f"Some of its events can't be read again, so the store is backed up to {target}")
-        accounts.reset(database, model)
+        registration.reset(database, model)
     say(f'"{model}" is reset. It will count what its sources still hold.')
 
 
@@ -57,15 +57,17 @@ def skip_gap(
     """
     from stream_bayes.cli.stores import open_existing
     from stream_bayes.config import load_config
-    from stream_bayes.ledger.ledger import Ledger
-    from stream_bayes.worker import Worker
+    from stream_bayes.engine.committer import Committer
+    from stream_bayes.engine.worker import Worker
 
     loaded = load_config(config)
     if source is not None and source not in loaded.sources:
         raise ConfigError(f'there is no source "{source}".{did_you_mean(source, loaded.sources)}')
     with closing(open_existing(store or loaded.store)) as database:
-        feeds = Worker(Ledger(loaded, database), follow=False).feeds
-        gaps = [gap for feed in feeds if source in (None, feed.name) for gap in feed.skip_gaps()]
+        runners = Worker(Committer(loaded, database), follow=False).runners
+        gaps = [
+            gap for runner in runners if source in (None, runner.name) for gap in runner.skip_gaps()
+        ]
     for gap in gaps:
         say(f"Skipped and recorded: {gap.description}")
     say("Start the worker again." if gaps else "There is no gap, and nothing was changed.")

@@ -15,10 +15,10 @@ from rich.text import Text
 
 from stream_bayes.cli.digest import digest
 from stream_bayes.cli.presenting import rejects_of
+from stream_bayes.engine.reporter import Reporter
+from stream_bayes.engine.worker import Worker
 from stream_bayes.errors import UnavailableError
 from stream_bayes.outputs.table import ReportTables
-from stream_bayes.reporter import Reporter
-from stream_bayes.worker import Worker
 
 log = logging.getLogger(__name__)
 
@@ -59,10 +59,10 @@ def _draw(live: Live, reporter: Reporter, address: str | None) -> None:
 
 
 def _progress(bar: Progress, worker: Worker) -> Tick:
-    task, began = bar.add_task("Reading", total=None, visible=False), time.monotonic()
+    task, began = bar.add_task("ParseOptions", total=None, visible=False), time.monotonic()
 
     def advance() -> None:
-        shares = [feed.source.progress for feed in worker.feeds]
+        shares = [runner.source.progress for runner in worker.runners]
         known = [share for share in shares if share is not None]
         is_long = time.monotonic() - began > _A_LONG_READ_SECONDS
         bar.update(task, total=len(known) or None, completed=sum(known), visible=is_long)

@@ -6,8 +6,8 @@ from stream_bayes.config import Binding, Config
 from stream_bayes.demo.truth import LATE_GUESS, SIGNUP_GUESS
 from stream_bayes.models.classifier import Classifier
 from stream_bayes.models.experiment import Experiment
-from stream_bayes.models.model import Model
 from stream_bayes.models.rate import Rate
+from stream_bayes.models.settings import Model
 from stream_bayes.sources.settings import SourceSettings
 
 _SOURCE = "shop"
@@ -50,4 +50,4 @@ def config_for(events: Path, listen: str | None) -> Config:
         sources={_SOURCE: SourceSettings(url=str(events))},
         models={name: Binding(model, (_SOURCE,)) for name, model in MODELS.items()},
         listen=listen,
-    ).with_lessons()
+    ).with_label_inboxes()

@@ -10,7 +10,7 @@ import polars as pl
 from stream_bayes.errors import ConfigError
 from stream_bayes.events.events import Events
 from stream_bayes.events.paths import check_field
-from stream_bayes.events.records import Fault, Mask
+from stream_bayes.events.records import Mask, Rejection
 from stream_bayes.events.values import mask_of, text_of
 
 _OPERATOR = re.compile(r"!=|<=|>=|<>|=<|=>|==?|<|>")
@@ -44,9 +44,9 @@ class Condition:
         """False where the field is missing or unreadable, with `!=` too, unless it is negated."""
         return ~self._plainly_holds(events) if self.negated else self._plainly_holds(events)
 
-    def faults(self, events: Events) -> list[Fault]:
+    def rejections(self, events: Events) -> list[Rejection]:
         """The events of which it can't be said whether it holds."""
-        missing = events.missing_faults(self.field) if self.needs_field else []
+        missing = events.missing_rejections(self.field) if self.needs_field else []
         return missing + self.unread(events)
 
     def other_spellings(self, events: Events) -> list[tuple[str, str]]:
@@ -62,18 +62,18 @@ class Condition:
         found = others.filter(others.str.to_lowercase().is_in(list(wanted)))
         return [(wanted[other.lower()], other) for other in found if other.lower() in wanted]
 
-    def unread(self, events: Events) -> list[Fault]:
+    def unread(self, events: Events) -> list[Rejection]:
         """Those of them that have a value."""
         if self.operator == _MISSING:
             return []
         if self.operator in _ORDERS:
-            return events.number_faults(self.field)
+            return events.number_rejections(self.field)
         if self.operator:
-            return events.nested_faults(self.field)
+            return events.nested_rejections(self.field)
         if not (truth := events.truth(self.field)).has_nulls():
             return []
         neither = mask_of(truth.is_null()) & events.has(self.field)
-        return [Fault(f"{self.field} is not yes or no", neither)] if neither.any() else []
+        return [Rejection(f"{self.field} is not yes or no", neither)] if neither.any() else []
 
     def _plainly_holds(self, events: Events) -> Mask:
         if not self.operator:

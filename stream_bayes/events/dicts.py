@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stream_bayes.events.json_records import JsonRecords
-from stream_bayes.events.reading import Reading
+from stream_bayes.events.parse_options import ParseOptions
 
 
 class DictRecords(JsonRecords):
-    def __init__(self, dicts: Sequence[Any], offsets: ArrayLike, reading: Reading) -> None:
+    def __init__(self, dicts: Sequence[Any], offsets: ArrayLike, reading: ParseOptions) -> None:
         lines, unread = json_lines(dicts)
         super().__init__(lines, offsets, reading, unread)
 

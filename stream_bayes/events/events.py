@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from stream_bayes import limits
 from stream_bayes.errors import InputError
-from stream_bayes.events.reading import Reading
-from stream_bayes.events.records import Decoded, Fault, Mask, Records
+from stream_bayes.events.parse_options import ParseOptions
+from stream_bayes.events.records import Decoded, Mask, Records, Rejection
 from stream_bayes.events.times import are_hours, times_of
 from stream_bayes.events.values import (
     Parsed,
+    is_canonical,
     is_nested,
-    is_tidy,
     mask_of,
     number_of,
     presence_of,
@@ -35,7 +35,7 @@ _WHICH_NUMBER = 'may have decimals or thousands: give --decimal "," or --decimal
 _ROUNDED = r"^-?[0-9][.,][0-9]+[eE]\+(?:1[1-9]|[2-9][0-9])$"
 
 
-def read_events(records: Records, fields: Sequence[str], reading: Reading) -> "Events":
+def read_events(records: Records, fields: Sequence[str], reading: ParseOptions) -> "Events":
     """Decode these fields, and the reading's time and id."""
     stamps = [name for name in (reading.time, reading.id) if name]
     decoded = records.decode(list(dict.fromkeys([*fields, *stamps])))
@@ -46,7 +46,7 @@ def read_events(records: Records, fields: Sequence[str], reading: Reading) -> "E
 class _Batch:
     decoded: Decoded
     offsets: NDArray[np.int64]
-    reading: Reading
+    reading: ParseOptions
     converted: dict[tuple[str, str], Any]
 
     def once(self, kind: str, field: str, convert: Callable[[pl.Series], _T]) -> _T:
@@ -55,19 +55,19 @@ class _Batch:
         result: _T = self.converted[kind, field]
         return result
 
-    def is_tidy(self, field: str) -> bool:
-        return self.once("tidy", field, lambda column: is_tidy(column, self.reading.decimal))
+    def is_canonical(self, field: str) -> bool:
+        return self.once("tidy", field, lambda column: is_canonical(column, self.reading.decimal))
 
     def presence(self, field: str) -> Mask:
         def convert(column: pl.Series) -> Mask:
             # Times are seldom read as text, so asking whether they are tidy would save nothing.
-            return presence_of(column, tidy=field != self.reading.time and self.is_tidy(field))
+            return presence_of(column, tidy=field != self.reading.time and self.is_canonical(field))
 
         return self.once("has", field, convert)
 
     def text(self, field: str) -> pl.Series:
         def convert(column: pl.Series) -> pl.Series:
-            text = column if self.is_tidy(field) else text_of(column, self.reading.decimal)
+            text = column if self.is_canonical(field) else text_of(column, self.reading.decimal)
             return text.alias(field)
 
         return self.once("text", field, convert)
@@ -100,51 +100,47 @@ class _Batch:
         return self.once("count", field, convert)
 
     @cached_property
-    def total_faults(self) -> list[Fault]:
+    def total_rejections(self) -> list[Rejection]:
         find = self.decoded.totals
-        return [Fault("row is the total of the rows above it", find())] if find else []
+        return [Rejection("row is the total of the rows above it", find())] if find else []
 
     def time(self, field: str) -> Parsed:
         def convert(column: pl.Series) -> Parsed:
             times = times_of(column, self.reading)
-            if are_hours(times.values) and not self.reading._is_stream():
+            if are_hours(times.values) and not self.reading.is_stream:
                 raise InputError(f'{field}: "{str(column[0]).strip()}" {_WHICH_HOUR}.')
             return self._settled(field, times, _WHICH_DATE)
 
         return self.once("time", field, convert)
 
-    def nested_faults(self, field: str) -> list[Fault]:
-        def find(column: pl.Series) -> list[Fault]:
-            if column.dtype != pl.String or self.is_tidy(field):
+    def nested_rejections(self, field: str) -> list[Rejection]:
+        def find(column: pl.Series) -> list[Rejection]:
+            if column.dtype != pl.String or self.is_canonical(field):
                 return []
-            return [Fault(f"{field} is an object or a list", mask_of(is_nested(column)))]
+            return [Rejection(f"{field} is an object or a list", mask_of(is_nested(column)))]
 
         return self.once("nested", field, find)
 
-    def name_faults(self, field: str) -> list[Fault]:
-        return self.once("name", field, lambda column: list(self._name_faults(field, column)))
+    def name_rejections(self, field: str) -> list[Rejection]:
+        return self.once("name", field, lambda column: list(self._name_rejections(field, column)))
 
-    def _name_faults(self, field: str, column: pl.Series) -> Iterator[Fault]:
-        if self.is_tidy(field) or not (column.dtype == pl.String or column.dtype.is_float()):
+    def _name_rejections(self, field: str, column: pl.Series) -> Iterator[Rejection]:
+        if self.is_canonical(field) or not (column.dtype == pl.String or column.dtype.is_float()):
             return
         cells = column.cast(pl.String)
         if cells.str.contains_any(["+", "\0"]).any():
-            yield from self.nested_faults(field)
-            yield Fault(f"{field} holds a NUL", mask_of(cells.str.contains("\0", literal=True)))
-            yield Fault(
+            yield from self.nested_rejections(field)
+            yield Rejection(f"{field} holds a NUL", mask_of(cells.str.contains("\0", literal=True)))
+            yield Rejection(
                 f"{field} is a rounded number, like 1.2E+17: export it as text",
                 mask_of(cells.str.contains(_ROUNDED)),
             )
         too_long = mask_of(self.text(field).str.len_bytes() > limits.NAME_BYTES)
-        yield Fault(f"{field} is over {limits.NAME_BYTES:,} bytes", too_long)
+        yield Rejection(f"{field} is over {limits.NAME_BYTES:,} bytes", too_long)
 
     def _settled(self, field: str, parsed: Parsed, doubt: str) -> Parsed:
         """A file has one author, so what is ambiguous in one row is so in many: stop and ask."""
-        if (
-            parsed.ambiguous is not None
-            and parsed.ambiguous.any()
-            and not self.reading._is_stream()
-        ):
+        if parsed.ambiguous is not None and parsed.ambiguous.any() and not self.reading.is_stream:
             example = self.decoded.columns[field][int(parsed.ambiguous.argmax())]
             raise InputError(f'{field}: "{example.strip()[:50]}" {doubt}.')
         return Parsed(parsed.values.alias(field), parsed.ambiguous)
@@ -181,20 +177,20 @@ class Events:
         return self.identifier(field) if field else None
 
     @property
-    def faults(self) -> list[Fault]:
+    def rejections(self) -> list[Rejection]:
         """The records that are unreadable as a whole."""
-        return self._own(self._batch.decoded.faults)
+        return self._own(self._batch.decoded.rejections)
 
     @property
-    def stamp_faults(self) -> list[Fault]:
+    def stamp_rejections(self) -> list[Rejection]:
         """The events whose time or id is missing or unreadable."""
-        faults, reading = [], self._batch.reading
+        rejections, reading = [], self._batch.reading
         if reading.time:
             parsed = self._batch.time(reading.time)
-            faults += self._unread(reading.time, parsed, "is not a time", _WHICH_DATE)
+            rejections += self._unread(reading.time, parsed, "is not a time", _WHICH_DATE)
         if reading.id:
-            faults += self.identifier_faults(reading.id)
-        return faults
+            rejections += self.identifier_rejections(reading.id)
+        return rejections
 
     def has(self, field: str) -> Mask:
         """Where the field has a value: not missing, null or empty."""
@@ -221,50 +217,56 @@ class Events:
         """True, false, and null for what is neither."""
         return self._column(self._batch.truth(field))
 
-    def missing_faults(self, field: str) -> list[Fault]:
+    def missing_rejections(self, field: str) -> list[Rejection]:
         missing = ~self.has(field)
-        return [Fault(f"{field} is missing", missing)] if missing.any() else []
+        return [Rejection(f"{field} is missing", missing)] if missing.any() else []
 
-    def name_faults(self, field: str) -> list[Fault]:
+    def name_rejections(self, field: str) -> list[Rejection]:
         """The values that can't name a group, a user or a class. A missing one is no fault."""
-        return self._own(self._batch.name_faults(field))
+        return self._own(self._batch.name_rejections(field))
 
-    def identifier_faults(self, field: str) -> list[Fault]:
+    def identifier_rejections(self, field: str) -> list[Rejection]:
         """The values that are missing or placeholders, and those that can't be a name."""
         ids = self._batch.identifier(field)
-        missing = [Fault(f"{field} is missing", mask_of(ids.is_null()))] if ids.has_nulls() else []
-        return self._own(missing) + self.name_faults(field)
+        missing = (
+            [Rejection(f"{field} is missing", mask_of(ids.is_null()))] if ids.has_nulls() else []
+        )
+        return self._own(missing) + self.name_rejections(field)
 
-    def count_faults(self, field: str) -> list[Fault]:
+    def count_rejections(self, field: str) -> list[Rejection]:
         """The values that are missing or no count, and a table's rows of totals."""
         parsed = self._batch.count(field)
         whole = parsed.values.is_between(0, 1e12) & (parsed.values == parsed.values.floor())
-        uncountable = Fault(f"{field} is not a count from 0 to 1e12", ~mask_of(whole))
+        uncountable = Rejection(f"{field} is not a count from 0 to 1e12", ~mask_of(whole))
         return [
             *self._unread(field, parsed, "is not a number", _WHICH_NUMBER),
-            *self._own([uncountable, *self._batch.total_faults]),
+            *self._own([uncountable, *self._batch.total_rejections]),
         ]
 
-    def nested_faults(self, field: str) -> list[Fault]:
-        return self._own(self._batch.nested_faults(field))
+    def nested_rejections(self, field: str) -> list[Rejection]:
+        return self._own(self._batch.nested_rejections(field))
 
-    def number_faults(self, field: str) -> list[Fault]:
+    def number_rejections(self, field: str) -> list[Rejection]:
         """The values that are no number. A missing one is no fault."""
-        faults = self._unread(field, self._batch.number(field), "is not a number", _WHICH_NUMBER)
-        return [fault for fault in faults if fault.reason != f"{field} is missing"]
+        rejections = self._unread(
+            field, self._batch.number(field), "is not a number", _WHICH_NUMBER
+        )
+        return [rejection for rejection in rejections if rejection.reason != f"{field} is missing"]
 
-    def _unread(self, field: str, parsed: Parsed, what: str, doubt: str) -> list[Fault]:
+    def _unread(self, field: str, parsed: Parsed, what: str, doubt: str) -> list[Rejection]:
         if not parsed.values.has_nulls():
             return []
         unread = mask_of(self._column(parsed.values).is_null()) & self.has(field)
-        doubts = [] if parsed.ambiguous is None else [Fault(f"{field} {doubt}", parsed.ambiguous)]
-        others = [Fault(f"{field} {what}", unread)] if unread.any() else []
-        return [*self.missing_faults(field), *self._own(doubts), *others]
+        doubts = (
+            [] if parsed.ambiguous is None else [Rejection(f"{field} {doubt}", parsed.ambiguous)]
+        )
+        others = [Rejection(f"{field} {what}", unread)] if unread.any() else []
+        return [*self.missing_rejections(field), *self._own(doubts), *others]
 
     def _column(self, whole: pl.Series) -> pl.Series:
         return whole if self._rows is None else whole[self._rows]
 
-    def _own(self, faults: Iterable[Fault]) -> list[Fault]:
+    def _own(self, rejections: Iterable[Rejection]) -> list[Rejection]:
         if self._rows is not None:
-            faults = (Fault(reason, mask[self._rows]) for reason, mask in faults)
-        return [fault for fault in faults if fault.mask.any()]
+            rejections = (Rejection(reason, mask[self._rows]) for reason, mask in rejections)
+        return [rejection for rejection in rejections if rejection.mask.any()]

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 from stream_bayes.events.cells import column_of, merged, text_or_hex
 from stream_bayes.events.dicts import json_lines
 from stream_bayes.events.json_records import decode_lines, whole_events
+from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.paths import readings_of
-from stream_bayes.events.reading import Reading
-from stream_bayes.events.records import Decoded, Fault
+from stream_bayes.events.records import Decoded, Rejection
 
 
 class FrameRecords:
@@ -20,10 +20,10 @@ class FrameRecords:
         self,
         frame: pl.DataFrame,
         offsets: ArrayLike,
-        reading: Reading,
-        faults: Sequence[Fault] = (),
+        reading: ParseOptions,
+        rejections: Sequence[Rejection] = (),
     ) -> None:
-        self.frame, self._reading, self._faults = frame, reading, list(faults)
+        self.frame, self._reading, self._rejections = frame, reading, list(rejections)
         self._offsets = np.asarray(offsets, dtype=np.int64)
 
     @property
@@ -49,8 +49,10 @@ class FrameRecords:
             )
             for field, found in readings.items()
         }
-        inner_faults = [fault for decoded in nested.values() for fault in decoded.faults]
-        return Decoded(columns, self._faults + inner_faults)
+        inner_rejections = [
+            rejection for decoded in nested.values() for rejection in decoded.rejections
+        ]
+        return Decoded(columns, self._rejections + inner_rejections)
 
     def raw(self, index: int) -> bytes:
         lines, _ = json_lines([self.frame.row(index, named=True)])
@@ -58,8 +60,8 @@ class FrameRecords:
 
     def sample(self, most: int) -> list[dict[str, Any]]:
         sound = np.ones(len(self.frame), dtype=np.bool_)
-        for fault in self._faults:
-            sound &= ~fault.mask
+        for rejection in self._rejections:
+            sound &= ~rejection.mask
         rows = self.frame[np.flatnonzero(sound)[:most]].to_dicts()
         return [event for _, event in whole_events(*json_lines(rows))]
 
@@ -90,7 +92,9 @@ class FrameRecords:
             held = text.zip_with(text.str.contains(r"^\s*\{").fill_null(False), pl.Series(["{}"]))
             lines, unread = held.cast(pl.Binary).to_list(), {}
         inner = decode_lines(lines, unread, fields, self._reading.decimal)
-        return Decoded(inner.columns, [Fault(f"{name}: {why}", mask) for why, mask in inner.faults])
+        return Decoded(
+            inner.columns, [Rejection(f"{name}: {why}", mask) for why, mask in inner.rejections]
+        )
 
 
 def _as_object(cell: Any) -> dict[str, Any]:

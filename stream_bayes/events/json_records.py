@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from stream_bayes.events.envelopes import unwrap_all
 from stream_bayes.events.json_fields import pick_fields
+from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.paths import BAD_JSON, flattened
-from stream_bayes.events.reading import Reading
-from stream_bayes.events.records import Decoded, Fault
+from stream_bayes.events.records import Decoded, Rejection
 from stream_bayes.events.sizes import past_limits
 
 
@@ -23,7 +23,7 @@ class JsonRecords:
         self,
         lines: Sequence[bytes],
         offsets: ArrayLike,
-        reading: Reading,
+        reading: ParseOptions,
         unread: Mapping[int, str] | None = None,
     ) -> None:
         """`unread` gives, by row, why a record is known to be unreadable."""
@@ -79,8 +79,8 @@ def whole_events(
                 yield row, flattened(event)
 
 
-def faults_of(reasons: Mapping[int, str], height: int) -> list[Fault]:
+def faults_of(reasons: Mapping[int, str], height: int) -> list[Rejection]:
     masks = {reason: np.zeros(height, dtype=np.bool_) for reason in sorted(set(reasons.values()))}
     for row, reason in reasons.items():
         masks[reason][row] = True
-    return [Fault(*pair) for pair in masks.items()]
+    return [Rejection(*pair) for pair in masks.items()]

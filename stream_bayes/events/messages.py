@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from stream_bayes.events.avro import AvroValues, is_framed
 from stream_bayes.events.cells import column_of, text_or_hex
 from stream_bayes.events.json_records import JsonRecords, whole_events
+from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.paths import flattened, value_at
-from stream_bayes.events.reading import Reading
 from stream_bayes.events.records import Decoded
 from stream_bayes.events.sizes import past_limits
 
@@ -40,7 +40,7 @@ class MessageRecords(JsonRecords):
         self,
         values: Sequence[bytes | None],
         offsets: ArrayLike,
-        reading: Reading,
+        reading: ParseOptions,
         metadata: Metadata,
         avro: AvroValues | None = None,
     ) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 Mask = NDArray[np.bool_]
 
 
-class Fault(NamedTuple):
+class Rejection(NamedTuple):
     """Why some events of a batch can't be counted.
 
     A reason is a metric label, so it may name a setting's field but never an event's value.
@@ -23,7 +23,7 @@ class Fault(NamedTuple):
 class Decoded(NamedTuple):
     columns: dict[str, pl.Series]
     """A column per field asked for, a row per record, and null where a record lacks the field."""
-    faults: list[Fault]
+    rejections: list[Rejection]
     """Records that are unreadable as a whole."""
     points_may_group: bool = False
     """Whether they were saved as is usual where 1.234 is over a thousand."""

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.events.layouts import Ints, Layout, layouts_of
-from stream_bayes.events.reading import Reading, utc_offset
+from stream_bayes.events.parse_options import ParseOptions, utc_offset
 from stream_bayes.events.records import Mask
 from stream_bayes.events.values import Parsed
 from stream_bayes.settings import MICROSECONDS
@@ -51,7 +51,7 @@ class _Read(NamedTuple):
     ambiguous: Mask | bool = False
 
 
-def times_of(column: pl.Series, reading: Reading) -> Parsed:
+def times_of(column: pl.Series, reading: ParseOptions) -> Parsed:
     """Null where a value is no time, or could be two."""
     times, local, ambiguous = _read(column, reading.date_order)
     sound = (times >= _month_starts()[0] * _DAY) & (times < _month_starts()[-1] * _DAY)

@@ -35,7 +35,7 @@ def mask_of(flags: pl.Series) -> Mask:
     return np.asarray((flags.fill_null(False) if flags.has_nulls() else flags).to_numpy())
 
 
-def is_tidy(column: pl.Series, decimal: str | None) -> bool:
+def is_canonical(column: pl.Series, decimal: str | None) -> bool:
     """Whether it is text that needs no closer look: every value a sound name, as it is spelled."""
     if column.dtype != pl.String or decimal == ",":
         return False

@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping
 
 import polars as pl
 
-from stream_bayes.models.model import Tally
+from stream_bayes.models.operator import Delta
 
 Recall = Callable[[pl.Series], pl.DataFrame]
 Count = Callable[[pl.DataFrame], Mapping[str, pl.DataFrame]]
@@ -24,13 +24,13 @@ _NEWEST = pl.col("time").max()
 
 def advance(
     new: pl.DataFrame,
-    recall: Recall,
+    get_for_update: Recall,
     merge: Callable[[pl.DataFrame], pl.DataFrame],
     count: Count,
     since: pl.Expr = _NEWEST,
-) -> Tally:
+) -> Delta:
     """Merge new facts into their keys' states, and give the change in the counts."""
-    stored = recall(new["key"].unique())
+    stored = get_for_update(new["key"].unique())
     before = unpack(stored)
     after = merge(pl.concat([before, new.select(before.columns)]))
     gained, lost = count(after), count(before)
@@ -38,7 +38,7 @@ def advance(
         table: pl.concat([rows, negated(lost[table])]) if table in lost else rows
         for table, rows in gained.items()
     }
-    return Tally(delta, changed_states(after, stored, since))
+    return Delta(delta, changed_states(after, stored, since))
 
 
 def changed_states(

@@ -8,7 +8,7 @@ import polars as pl
 
 from stream_bayes import limits
 from stream_bayes.events.events import Events
-from stream_bayes.events.records import Fault
+from stream_bayes.events.records import Rejection
 from stream_bayes.report import Group
 from stream_bayes.stats.running import Indices
 
@@ -69,14 +69,14 @@ def key_of(events: Events, fields: Sequence[str]) -> pl.Series:
     return join_key([events.text(field) for field in fields], len(events))
 
 
-def key_faults(events: Events, fields: Sequence[str]) -> Iterator[Fault]:
+def key_rejections(events: Events, fields: Sequence[str]) -> Iterator[Rejection]:
     """The events whose values of these fields can't make a key."""
     for field in fields:
-        yield from events.name_faults(field)
+        yield from events.name_rejections(field)
     if len(fields) > 1:
         longest = (events.text(field).str.len_bytes().to_numpy() for field in fields)
         # Escapes can double a value, so the cheap sum only says when to look closer.
         if sum(np.nanmax(sizes, initial=0) for sizes in longest) > limits.NAME_BYTES:
             too_long = key_of(events, fields).str.len_bytes() > limits.KEY_BYTES
             reason = f"{', '.join(fields)} are over {limits.KEY_BYTES:,} bytes together"
-            yield Fault(reason, too_long.to_numpy())
+            yield Rejection(reason, too_long.to_numpy())

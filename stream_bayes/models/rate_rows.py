@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from stream_bayes.errors import some_of
 from stream_bayes.report import NO_VALUE, Columns, Group, Row, figure
 from stream_bayes.stats import beta, discrete
-from stream_bayes.stats.priors import BetaPrior, DiscretePrior, Floats, Prior, settled
+from stream_bayes.stats.priors import BetaPrior, DiscretePrior, Floats, Prior, resolve_prior
 
 CONFLICT_WORTH_A_WARNING = 0.001
 
@@ -84,6 +84,10 @@ class RateRow(Row, kw_only=True, omit_defaults=True):
         figure("Under a discrete prior, each `rate` with its `probability`", metric=False),
     ] = None
 
+    @property
+    def size(self) -> int:
+        return self.trials
+
 
 def rate_rows(
     groups: Sequence[Group], successes: ArrayLike, trials: ArrayLike, prior: Prior
@@ -95,7 +99,7 @@ def rate_rows(
 def rate_figures(successes: ArrayLike, trials: ArrayLike, prior: Prior) -> list[dict[str, Any]]:
     """The fields of a RateRow for each pair of counts. Equal counts share one dict."""
     counts = np.array([successes, trials], dtype=np.float64)
-    prior = settled(prior, *counts)
+    prior = resolve_prior(prior, *counts)
     # Many groups means small groups, whose counts repeat.
     if isinstance(prior, BetaPrior) and np.ndim(prior.alpha):
         cases = np.array([*counts, prior.alpha, prior.beta])

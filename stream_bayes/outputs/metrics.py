@@ -133,7 +133,7 @@ def _parts(part: Part, labels: Labels) -> Iterator[tuple[Part, Labels]]:
         elif isinstance(value, Part):
             yield from _parts(value, inherited)
         elif isinstance(value, Sequence) and value and isinstance(value[0], Part):
-            for inner in sorted(value, key=lambda inner: -getattr(inner, "trials", 0)):
+            for inner in sorted(value, key=lambda inner: -inner.size):
                 yield from _parts(inner, inherited)
 
 

@@ -12,7 +12,7 @@ def shortened(model: ModelReport, most: int) -> ModelReport:
     together: defaultdict[object, list[int]] = defaultdict(list)
     for place, row in enumerate(model.rows):
         together[row.group["experiment"] if "experiment" in row.own_labels else place].append(place)
-    trials = [getattr(row, "trials", 0) for row in model.rows]
+    trials = [row.size for row in model.rows]
     kept: list[int] = []
     for places in sorted(together.values(), key=lambda places: -sum(trials[at] for at in places)):
         if len(kept) < most:

@@ -81,7 +81,7 @@ def _events(model: ModelReport) -> str:
 
 def largest(parts: Sequence[_Part], most: int) -> list[_Part]:
     """Those with most trials, in their order."""
-    by_size = sorted(range(len(parts)), key=lambda place: -getattr(parts[place], "trials", 0))
+    by_size = sorted(range(len(parts)), key=lambda place: -parts[place].size)
     return [parts[place] for place in sorted(by_size[:most])]
 
 

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Header, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from stream_bayes import limits
-from stream_bayes.config import Config, is_lessons
+from stream_bayes.config import Config
 from stream_bayes.errors import did_you_mean
 from stream_bayes.events.envelopes import unwrap
 from stream_bayes.server.answers import RefusalError, answer
@@ -40,9 +40,7 @@ class Stored(msgspec.Struct):
 
 
 def posted_sources(config: Config) -> list[str]:
-    return [
-        name for name, one in config.sources.items() if one.url == HTTP and not is_lessons(name)
-    ]
+    return [name for name, one in config.event_sources.items() if one.url == HTTP]
 
 
 @routes.post(

@@ -119,7 +119,7 @@ async def model_ready(name: str, request: Request) -> Response:
 @_models.get("", **described(ModelMetadata, names="classifiers"))
 async def model_metadata(name: str, request: Request) -> Response:
     """An input for each of the classifier's fields, and its outputs."""
-    layout = service_of(request).classifier(name)._layout
+    layout = service_of(request).classifier(name).schema
     inputs = [
         TensorMetadata(field, "FP64" if field in layout.numbers else "BYTES", [-1])
         for field in layout.features
@@ -152,7 +152,7 @@ routes.include_router(
 
 def _inferred(service: Service, name: str, body: bytes, json_length: int) -> Response:
     asked = decoded(body[:json_length], InferenceRequest)
-    fields = service.classifier(name)._layout.features
+    fields = service.classifier(name).schema.features
     predictions = []
     for index, row in enumerate(_rows(asked.inputs, fields, io.BytesIO(body[json_length:]))):
         with placed(f"row {index}: "):

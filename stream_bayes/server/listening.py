@@ -10,13 +10,13 @@ from contextlib import closing, contextmanager
 
 import uvicorn
 
+from stream_bayes.engine.reporter import Reporter
+from stream_bayes.engine.worker import Worker
 from stream_bayes.errors import ConfigError
-from stream_bayes.reporter import Reporter
 from stream_bayes.server.access import Access
 from stream_bayes.server.app import app_of
 from stream_bayes.server.interpreter import short_pauses
 from stream_bayes.server.service import Service
-from stream_bayes.worker import Worker
 
 _ADDRESS = re.compile(r"(?:\[(?P<six>[^\]]+)\]|(?P<host>[^:/\s]+)):(?P<port>[0-9]{1,5})")
 _LAST_PORT = 65_535

@@ -50,7 +50,7 @@ def described(
 def document(app: FastAPI, names: Mapping[str, Sequence[str]], *, token: bool) -> dict[str, Any]:
     """Of this very server: its models and sources, and whether it wants a token."""
     whole = get_openapi(title="stream-bayes", version=version("stream-bayes"), routes=app.routes)
-    reports = [kind._report_type for kind in KINDS.values()]
+    reports = [kind.operator.report_type for kind in KINDS.values()]
     (_, *kinds), schemas = msgspec.json.schema_components(
         [Problem, *reports], ref_template=_REFERENCE
     )

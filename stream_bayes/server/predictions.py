@@ -10,12 +10,12 @@ from fastapi import APIRouter, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from stream_bayes import limits
-from stream_bayes.config import ARRIVAL_TIME, lessons_of
+from stream_bayes.config import ARRIVAL_TIME
 from stream_bayes.errors import InputError, LimitError, did_you_mean
 from stream_bayes.events.dicts import DictRecords
 from stream_bayes.events.events import read_events
+from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.paths import flattened
-from stream_bayes.events.reading import Reading
 from stream_bayes.models.classifier.prediction import Prediction
 from stream_bayes.server.answers import RefusalError, answer
 from stream_bayes.server.bodies import body_of, check_objects, decoded, items_of, placed
@@ -65,7 +65,7 @@ async def predict(name: str, request: Request, key: IdempotencyKey = None) -> Re
     if events:
         # The two routes share an inbox, and a caller may well use a ticket's id as both keys.
         receipt = Receipt(f"predict {key}" if key else None, body)
-        await service.post(lessons_of(name), events, receipt)
+        await service.post(_inbox(service, name), events, receipt)
     return response
 
 
@@ -80,7 +80,7 @@ async def learn(name: str, request: Request, key: IdempotencyKey = None) -> Resp
     body = await body_of(request)
     events = await _soon(lambda: _taught(service, name, body), body)
     receipt = Receipt(f"learn {key}" if key else None, body)
-    is_new = await service.post(lessons_of(name), events, receipt)
+    is_new = await service.post(_inbox(service, name), events, receipt)
     return answer(Stored(len(events), repeated=not is_new))
 
 
@@ -114,7 +114,7 @@ def _taught(service: Service, name: str, body: bytes) -> list[bytes]:
         with placed(items.place(index)):
             lesson = decoded(text, Lesson)
             events.append(_event(service, name, lesson.features, lesson.label, lesson.id))
-    reading = Reading(decimal=service.config.decimals_of(name)[0])
+    reading = ParseOptions(decimal=service.config.decimals_of(name)[0])
     known = list(service.reporter.predict(name, {}).map)
     _check_classes(known, [event[model.label] for event in events], reading)
     return _records(service, name, events)
@@ -124,7 +124,7 @@ def _event(
     service: Service, name: str, features: dict[str, Any] | None, label: _Name, id: _Name
 ) -> dict[str, Any]:
     model, decimals = service.classifier(name), service.config.decimals_of(name)
-    event, fields = model._event(features, label, id, decimals), model._layout.features
+    event, fields = model.as_event(features, label, id, decimals), model.schema.features
     if features and all(event[field] is None for field in fields):
         given = flattened(features)
         # Learning from none of what was sent would hide a typing error for good.
@@ -134,7 +134,7 @@ def _event(
     return event
 
 
-def _check_classes(known: Sequence[str], labels: list[_Name], reading: Reading) -> None:
+def _check_classes(known: Sequence[str], labels: list[_Name], reading: ParseOptions) -> None:
     distinct = list({(type(label), label): {"label": label} for label in labels}.values())
     if len(known) + len(distinct) > limits.CLASSES:
         records = DictRecords(distinct, np.arange(len(distinct)), reading)
@@ -146,11 +146,14 @@ def _check_classes(known: Sequence[str], labels: list[_Name], reading: Reading) 
             )
 
 
-def _records(service: Service, name: str, events: list[dict[str, Any]]) -> list[bytes]:
-    inbox = service.config.sources.get(lessons_of(name))
-    if inbox is None:
+def _inbox(service: Service, name: str) -> str:
+    if name not in service.config.label_inboxes:
         raise RefusalError(404, f'"{name}" only reads its source. `run` a config to teach it.')
-    if inbox.time:
+    return service.config.label_inboxes[name]
+
+
+def _records(service: Service, name: str, events: list[dict[str, Any]]) -> list[bytes]:
+    if service.config.sources[_inbox(service, name)].time:
         for event, at in zip(events, service.arrival_times(len(events)), strict=True):
             event[ARRIVAL_TIME] = _EPOCH + timedelta(microseconds=at)
     return list(map(msgspec.json.encode, events))

@@ -12,15 +12,15 @@ import anyio
 from starlette.requests import Request
 
 from stream_bayes import limits
+from stream_bayes.engine.reporter import Reporter
+from stream_bayes.engine.worker import Worker
 from stream_bayes.errors import StreamBayesError, UnavailableError, did_you_mean
-from stream_bayes.models.classifier import Classifier
+from stream_bayes.models.classifier.operator import ClassifierOperator
 from stream_bayes.outputs.metrics import ReportCollector
 from stream_bayes.report import Health, Report
-from stream_bayes.reporter import Reporter
 from stream_bayes.server.answers import RETRY_SOON, RefusalError
 from stream_bayes.sources.inbox import InboxSource
 from stream_bayes.store.database import IN_MEMORY
-from stream_bayes.worker import Worker
 
 log = logging.getLogger(__name__)
 
@@ -44,9 +44,9 @@ class Service:
         self.reporter, self.config, self._worker = reporter, reporter.config, worker
         self.collector = ReportCollector(self.report, reporter.database.size, worker.health)
         self.classifiers = {
-            name: model
-            for name, (model, _) in self.config.models.items()
-            if isinstance(model, Classifier)
+            name: operator
+            for name, operator in self.config.operators.items()
+            if isinstance(operator, ClassifierOperator)
         }
         # Apart, so that a queue of scrapes holds up no post, nor a store that hangs a prediction.
         self._lookers = anyio.CapacityLimiter(_LOOKERS)
@@ -100,7 +100,7 @@ class Service:
             hint = did_you_mean(name[:100], self.config.models)
             raise RefusalError(404, f'there is no model "{name}".{hint}')
 
-    def classifier(self, name: str) -> Classifier:
+    def classifier(self, name: str) -> ClassifierOperator:
         self.check_model(name)
         if name not in self.classifiers:
             raise RefusalError(404, f'"{name}" is no classifier. /v1/report has its estimates.')
@@ -124,14 +124,14 @@ class Service:
             raise RefusalError(429, message, RETRY_SOON)
         self.check_store_answers()
         return await self._in_thread(
-            lambda: worker.inbox.post(inbox, records, worker.ledger.clock(), *receipt),
+            lambda: worker.inbox.post(inbox, records, worker.committer.clock(), *receipt),
             self._posters,
         )
 
     def arrival_times(self, count: int) -> range:
         """Microseconds that never repeat, so that the later of two labels wins."""
         with self._clock:
-            first = max(self._worker.ledger.clock(), self._latest_time + 1)
+            first = max(self._worker.committer.clock(), self._latest_time + 1)
             self._latest_time = first + count - 1
         return range(first, first + count)
 
@@ -158,7 +158,7 @@ class Service:
     def _probe(self) -> None:
         self._asked_at = time.monotonic()
         try:
-            self._worker.ledger.store_id()
+            self._worker.committer.store_id()
             self._store_error = None
         except StreamBayesError as error:
             if not self._store_error and self._worker.wait(0):  # No source is left to say so.
@@ -179,10 +179,10 @@ class Service:
         timer = threading.Timer(_LAST_POSTS_SECONDS, out_of_time.set)
         timer.start()
         try:
-            for feed in worker.feeds:
-                if isinstance(feed.source, InboxSource) and not feed.problem:
-                    feed.source.stop_following()
-                    feed.run(out_of_time)
+            for runner in worker.runners:
+                if isinstance(runner.source, InboxSource) and not runner.problem:
+                    runner.source.stop_following()
+                    runner.run(out_of_time)
         finally:
             timer.cancel()
 

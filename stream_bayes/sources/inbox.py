@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from stream_bayes.events.json_records import JsonRecords
-from stream_bayes.sources.settings import Opening, SourceSettings
-from stream_bayes.sources.source import BEGINNING, Batch, Bookmarks, Source
+from stream_bayes.sources.settings import SourceContext, SourceSettings
+from stream_bayes.sources.source import BEGINNING, Batch, OffsetRanges, Source
 
 _RECORDS_PER_BATCH = 5_000
 _ROUND_SECONDS = 0.1
@@ -20,27 +20,27 @@ def inbox_partition(name: str) -> str:
 class InboxSource(Source):
     turn_seconds = 0.75
 
-    def __init__(self, settings: SourceSettings, opening: Opening) -> None:
-        self._settings, self._name, self._mailbox = settings, opening.name, opening.mailbox
-        self._follow, self._partition = opening.follow, inbox_partition(opening.name)
+    def __init__(self, settings: SourceSettings, context: SourceContext) -> None:
+        self._settings, self._name, self._posted = settings, context.name, context.posted
+        self._follow, self._partition = context.follow, inbox_partition(context.name)
         self._next: int | None = None
         self._rest_until = 0.0
 
-    def poll(self, bookmarks: Bookmarks, timeout: float) -> Sequence[Batch]:
+    def poll(self, offset_ranges: OffsetRanges, timeout: float) -> Sequence[Batch]:
         if self._next is None:
-            bookmark = bookmarks().get(self._partition)
-            self._next = bookmark.resume if bookmark else BEGINNING
+            offset_range = offset_ranges().get(self._partition)
+            self._next = offset_range.min if offset_range else BEGINNING
         elif self._follow:
             time.sleep(max(self._rest_until - time.monotonic(), 0))
             if not self.lag:
-                self._mailbox.wait(self._name, self._next, timeout)
-        start, found = self._next, self._mailbox.read(self._name, self._next, _RECORDS_PER_BATCH)
+                self._posted.wait(self._name, self._next, timeout)
+        start, found = self._next, self._posted.read(self._name, self._next, _RECORDS_PER_BATCH)
         if not found:
             self.lag, self.caught_up, self.exhausted = 0, True, not self._follow
             return []
         offsets, lines = zip(*found, strict=True)
         self._next = end = offsets[-1] + 1
-        self.lag = lag = self._mailbox.end(self._name) - end
+        self.lag = lag = self._posted.end(self._name) - end
         self.caught_up |= not lag
         records = JsonRecords(lines, np.array(offsets, dtype=np.int64), self._settings)
         return [Batch(self._partition, start, end, records, lag=lag)]

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from stream_bayes.events.reading import Reading
+from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.settings import about
 
 
 @dataclass(frozen=True, kw_only=True)
-class SourceSettings(Reading):
+class SourceSettings(ParseOptions):
     """Where events come from, and how to read them."""
 
     url: str = field(metadata=about("A path or glob, `-`, `kafka://host:port/topic` or `http`"))
@@ -29,7 +29,12 @@ class SourceSettings(Reading):
         default=None, repr=False, metadata=about("The Schema Registry's URL, for Avro records")
     )
 
-    def _location(self) -> str | None:
+    @property
+    def is_stream(self) -> bool:
+        return self.url == "http" or self.url.startswith("kafka://")
+
+    @property
+    def location(self) -> str | None:
         """The topic or path, by which a source is known after it is renamed."""
         if self.url.startswith("kafka://"):
             return f"kafka:{self.url.rpartition('/')[2]}"
@@ -39,7 +44,7 @@ class SourceSettings(Reading):
         return f"file:{path}[{self.sheet}]" if self.sheet else f"file:{path}"
 
 
-class Mailbox(Protocol):
+class PostedEvents(Protocol):
     """Where events posted over HTTP wait."""
 
     def read(self, name: str, start: int, most: int) -> list[tuple[int, bytes]]:
@@ -53,14 +58,14 @@ class Mailbox(Protocol):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Opening:
+class SourceContext:
     """What a source needs beside its settings."""
 
     name: str
     follow: bool
     """Whether to wait for more at the end. Otherwise the source reads all its partitions alone."""
     store_id: Callable[[], str]
-    mailbox: Mailbox
+    posted: PostedEvents
     models: Sequence[str] = ()
     """The models that read the source. Only workers with the same ones may share it out."""
     fields: Sequence[str] | None = None

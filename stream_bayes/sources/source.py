@@ -11,21 +11,20 @@ BEGINNING = -1
 """The offset of a model that has read nothing of a partition: the earliest that there is."""
 
 
-class Bookmark(NamedTuple):
-    """What the store knows of a partition. One that no model has read has no bookmark."""
+class OffsetRange(NamedTuple):
+    """The offsets that a source's models have committed for one partition."""
 
-    resume: int
-    """Where to read from: an earlier batch's `end`, or BEGINNING."""
-    furthest: int
-    """The furthest `end` that any model has reached."""
-    mark: str
-    """The `mark` of the batch that reached `furthest`."""
-    hindmost: int | None = None
-    """The least `end` of the models that have read any of it, if that is short of `furthest`."""
+    min: int
+    """The lowest, which is where to read from: an earlier batch's `end`, or BEGINNING."""
+    max: int
+    source_id: str
+    """The `source_id` of the batch that reached `max`."""
+    min_started: int | None = None
+    """The lowest among the models that have read any of it, if that is below `max`."""
 
 
-Bookmarks = Callable[[], Mapping[str, Bookmark]]
-"""Reads the store's bookmarks by partition, those of other sources among them."""
+OffsetRanges = Callable[[], Mapping[str, OffsetRange]]
+"""Reads the committed offsets by partition. A partition that no model has read is absent."""
 
 
 @dataclass(frozen=True)
@@ -35,10 +34,10 @@ class Batch:
     partition: str
     """Unique among all sources, and the same after a source is renamed: `kafka:events/0`."""
     start: int
-    """The previous batch's `end`, or the bookmark's `resume`, BEGINNING included."""
+    """The previous batch's `end`, or the offset range's `min`, BEGINNING included."""
     end: int
     records: Records
-    mark: str = ""
+    source_id: str = ""
     """Lets the source tell later that this is still the same topic or file."""
     lag: int = 0
     """What is left of the partition after this batch."""
@@ -49,7 +48,7 @@ class Gap(NamedTuple):
 
     partition: str
     resume: int
-    mark: str
+    source_id: str
     description: str
 
 
@@ -75,10 +74,10 @@ class Source:
     progress: float | None = None
     """The share that has been read, where the end is known."""
 
-    def poll(self, bookmarks: Bookmarks, timeout: float) -> Sequence[Batch]:
+    def poll(self, offset_ranges: OffsetRanges, timeout: float) -> Sequence[Batch]:
         """The next batches, at most one per partition. Waits up to `timeout` seconds for any.
 
-        It calls `bookmarks` when it takes up a partition, and again after a rewind.
+        It calls `offset_ranges` when it takes up a partition, and again after a rewind.
         """
         raise NotImplementedError
 
@@ -93,7 +92,7 @@ class Source:
         """The offsets that partitions must reach, since events older than the newest may wait."""
         return {}
 
-    def gaps(self, bookmarks: Bookmarks) -> list[Gap]:
+    def gaps(self, offset_ranges: OffsetRanges) -> list[Gap]:
         """Where `poll` would raise GapError."""
         return []
 

@@ -13,16 +13,16 @@ from typing import BinaryIO
 from stream_bayes.errors import InputError, SourceError
 from stream_bayes.sources.file.any_reader import AnyReader
 from stream_bayes.sources.file.cursors import file_named
-from stream_bayes.sources.settings import Opening, SourceSettings
-from stream_bayes.sources.source import BEGINNING, Batch, Bookmark, Bookmarks, Source
+from stream_bayes.sources.settings import SourceContext, SourceSettings
+from stream_bayes.sources.source import BEGINNING, Batch, OffsetRange, OffsetRanges, Source
 
 # A pipe holds 64 KB, so a fast writer is given this long to fill a batch worth a commit.
 _GATHER_SECONDS = 0.1
-_UNREAD = Bookmark(BEGINNING, BEGINNING, "")
+_UNREAD = OffsetRange(BEGINNING, BEGINNING, "")
 
 
 class StdinSource(Source):
-    def __init__(self, settings: SourceSettings, opening: Opening) -> None:
+    def __init__(self, settings: SourceSettings, context: SourceContext) -> None:
         self._path = None if settings.url == "-" else settings.url
         self._name = self._path or "stdin"
         self._partition = _new_partition()
@@ -34,9 +34,9 @@ class StdinSource(Source):
         self._pending: Batch | None = None
         """Kept until it is committed, to be handed over again after a rewind."""
 
-    def poll(self, bookmarks: Bookmarks, timeout: float) -> Sequence[Batch]:
+    def poll(self, offset_ranges: OffsetRanges, timeout: float) -> Sequence[Batch]:
         if self._rewound:
-            self._resume(bookmarks().get(self._partition, _UNREAD))
+            self._resume(offset_ranges().get(self._partition, _UNREAD))
             self._rewound = False
         if self._pending:
             return [self._pending]
@@ -70,10 +70,10 @@ class StdinSource(Source):
         if self._path and self._stream:
             self._stream.close()
 
-    def _resume(self, stored: Bookmark) -> None:
-        if self._pending and stored.furthest >= self._pending.end:
+    def _resume(self, stored: OffsetRange) -> None:
+        if self._pending and stored.max >= self._pending.end:
             self._pending = None
-        if stored.resume != (self._pending.start if self._pending else self._reached):
+        if stored.min != (self._pending.start if self._pending else self._reached):
             # A model was reset. What went before can't be read again, so all start a new partition.
             self._partition = _new_partition()
             if self._pending:

@@ -29,7 +29,7 @@ def log_threshold(comparisons: int) -> float:
     return float(np.log(max(comparisons, 1) / FALSE_WINNER_RATE))
 
 
-def weigh(
+def msprt(
     control: tuple[Floats, Floats],
     arm: tuple[Floats, Floats],
     expected_lift: float,
@@ -65,7 +65,7 @@ def is_harmful(
     higher_is_better: bool,
 ) -> NDArray[np.bool_]:
     """The harm rule: it mixes in evidence tuned to a large effect, so great harm shows at once."""
-    tuned, large = (weigh(control, arm, lift, threshold) for lift in (expected_lift, 1))
+    tuned, large = (msprt(control, arm, lift, threshold) for lift in (expected_lift, 1))
     log_evidence = np.logaddexp(tuned.log_evidence, large.log_evidence) - np.log(2)
     is_bad = tuned.difference < 0 if higher_is_better else tuned.difference > 0
     harmful: NDArray[np.bool_] = is_bad & (log_evidence >= threshold)

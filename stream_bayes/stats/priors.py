@@ -124,7 +124,7 @@ def arms_prior(successes: Floats, trials: Floats) -> BetaPrior:
     return BetaPrior(strength * rate, strength * (1 - rate), fitted=True)
 
 
-def settled(prior: Prior, successes: Floats, trials: Floats) -> BetaPrior | DiscretePrior:
+def resolve_prior(prior: Prior, successes: Floats, trials: Floats) -> BetaPrior | DiscretePrior:
     """The prior to use for these groups."""
     return fit_pooled(successes, trials) if isinstance(prior, PooledPrior) else prior
 

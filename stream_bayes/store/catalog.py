@@ -6,7 +6,7 @@ from stream_bayes.store.connection import Connection
 from stream_bayes.store.schema import PRIMARY_KEYS
 
 
-class Account(NamedTuple):
+class ModelRecord(NamedTuple):
     id: int
     """Never used again after a reset, so a worker that missed the reset can't add to the new."""
     fingerprint: str
@@ -20,9 +20,9 @@ def store_id(connection: Connection) -> str:
     return str(connection.run("SELECT id FROM stream_bayes")[0][0])
 
 
-def entries(connection: Connection) -> dict[str, Account]:
+def records(connection: Connection) -> dict[str, ModelRecord]:
     found = connection.run("SELECT name, id, fingerprint, version, stopped FROM models")
-    return {name: Account(*account) for name, *account in found}
+    return {name: ModelRecord(*record) for name, *record in found}
 
 
 def lock(connection: Connection) -> None:

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
+from stream_bayes.store.checkpoints import CheckpointMovedError
 from stream_bayes.store.connection import Columns, Connection, Rows
-from stream_bayes.store.positions import PositionMovedError
 
 _CHANGES_KEPT, _CHANGE_BYTES_KEPT = 256, 32 * 2**20
 _COUNT = {"key": pl.String, "n": pl.Int64, "total": pl.Int64}
@@ -25,7 +25,7 @@ class StoredCounts:
             "UPDATE models SET version = version + 1 WHERE id = ? RETURNING version", self._model
         )
         if not found:
-            raise PositionMovedError
+            raise CheckpointMovedError
         return int(found[0][0])
 
     def lock(self) -> None:

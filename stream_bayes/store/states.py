@@ -15,7 +15,7 @@ class States:
     def __init__(self, connection: Connection, model: int, space: str) -> None:
         self._connection, self._place = connection, (model, space)
 
-    def recall(self, keys: pl.Series) -> pl.DataFrame:
+    def get_for_update(self, keys: pl.Series) -> pl.DataFrame:
         """Lock these keys, which are distinct, and give `key` and `facts` of those with a state."""
         in_order = [keys.sort().to_list()]
         if self._connection.locks_rows:
@@ -40,7 +40,7 @@ class States:
         )
         return _frame(found)
 
-    def remember(self, states: pl.DataFrame) -> None:
+    def put(self, states: pl.DataFrame) -> None:
         """Store `key`, `facts` and `since` for keys that were recalled."""
         ordered = states.sort("key")
         since = ordered["since"].cast(pl.Int64).fill_null(_FOR_GOOD)
@@ -72,9 +72,9 @@ class States:
         )
         return [key for (key,) in found]
 
-    def forget(self, keys: list[str], horizon: int) -> pl.DataFrame:
+    def delete(self, keys: list[str], horizon: int) -> pl.DataFrame:
         """Drop those of the keys that are still older than `horizon`, and give their states."""
-        self.recall(pl.Series(keys))
+        self.get_for_update(pl.Series(keys))
         found = self._connection.each(
             """DELETE FROM states WHERE model = ? AND space = ? AND since < ?
             AND key IN (SELECT column1 FROM {rows}) RETURNING key, facts""",

@@ -1,7 +1,7 @@
 """For each of a model's sources, the time up to which its events are complete."""
 
+from stream_bayes.store.checkpoints import NO_TIME
 from stream_bayes.store.connection import Connection
-from stream_bayes.store.positions import NO_TIME
 
 
 class Watermarks:

@@ -82,7 +82,7 @@ def test_the_demo_leaves_no_folder_whenever_it_is_stopped(
 
 def test_a_closed_terminal_leaves_the_page(tmp_path, temporary):
     (tmp_path / "e.jsonl").write_text(json.dumps({"ok": 1, "plan": "platinum"}) + "\n")
-    screen, terminal = pty.openpty()
+    validate, terminal = pty.openpty()
     adopt = (
         "import fcntl, termios; fcntl.ioctl(0, termios.TIOCSCTTY, 0); import stream_bayes.__main__"
     )
@@ -96,7 +96,7 @@ def test_a_closed_terminal_leaves_the_page(tmp_path, temporary):
         os.close(terminal)
         shown = b""
         while b"platinum" not in shown:
-            shown += os.read(screen, 65_536)
-        os.close(screen)
+            shown += os.read(validate, 65_536)
+        os.close(validate)
         process.wait(60)
     assert "platinum" in (tmp_path / "page.html").read_text()

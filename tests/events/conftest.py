@@ -67,9 +67,9 @@ def form(request):
 def reasons():
     """The first reason that fits each event, or None."""
 
-    def reasons(events, faults):
+    def reasons(events, rejections):
         return [
-            next((reason for reason, mask in faults if mask[row]), None)
+            next((reason for reason, mask in rejections if mask[row]), None)
             for row in range(len(events))
         ]
 

@@ -13,7 +13,7 @@ def test_a_yes_or_no_field_counts_five_of_seven(column, reasons, form):
     condition = parse_condition("x")
     assert condition.holds(events).tolist() == [True] * 5 + [False] * 4
     expected = [None] * 7 + ["x is not yes or no", "x is missing"]
-    assert reasons(events, condition.faults(events)) == expected
+    assert reasons(events, condition.rejections(events)) == expected
 
 
 @pytest.mark.parametrize(
@@ -49,10 +49,10 @@ def test_a_condition_holds_for_the_right_values_and_never_for_null(
 
 def test_what_a_condition_cannot_judge_has_a_reason(column, reasons):
     events = column([5, "slow", None, [1]])
-    assert reasons(events, parse_condition("x<300").faults(events)) == [
+    assert reasons(events, parse_condition("x<300").rejections(events)) == [
         *(None, "x is not a number", "x is missing", "x is not a number")
     ]
-    assert reasons(events, parse_condition("x=5").faults(events)) == [
+    assert reasons(events, parse_condition("x=5").rejections(events)) == [
         *(None, None, "x is missing", "x is an object or a list")
     ]
 
@@ -95,7 +95,9 @@ def test_any_text_is_a_condition_that_can_be_judged_or_a_config_error(read, text
         return
     events = read([{"other": 1}], condition.field)
     assert condition.holds(events).tolist() == [False]
-    assert [fault.reason for fault in condition.faults(events)] == [f"{condition.field} is missing"]
+    assert [rejection.reason for rejection in condition.rejections(events)] == [
+        f"{condition.field} is missing"
+    ]
 
 
 ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}

@@ -30,7 +30,7 @@ def test_a_path_finds_its_field_however_it_is_held(read, form, event):
 def test_events_of_every_shape_may_share_a_batch(read, form):
     events = read(SAME + WITHOUT, "a.b.c", form=form)
     assert events.text("a.b.c").to_list() == ["1"] * len(SAME) + [None] * len(WITHOUT)
-    assert events.faults == []
+    assert events.rejections == []
 
 
 def test_the_name_as_typed_comes_first(read, form):
@@ -56,7 +56,7 @@ def test_any_text_can_name_a_field(read, form, name):
 def test_broken_json_in_a_cell_is_rejected_with_its_column(read, reasons):
     events = read(pl.DataFrame({"p": ['{"a": 1}', '{"a": ', None, "plain"]}), "p.a")
     assert events.text("p.a").to_list() == ["1", None, None, None]
-    assert reasons(events, events.faults) == [None, "p: not valid JSON", None, None]
+    assert reasons(events, events.rejections) == [None, "p: not valid JSON", None, None]
 
 
 def test_a_parquet_map_is_an_object(read):

@@ -10,7 +10,7 @@ from stream_bayes.events.events import read_events
 from stream_bayes.events.frames import FrameRecords
 from stream_bayes.events.json_records import JsonRecords
 from stream_bayes.events.messages import MessageRecords, Metadata
-from stream_bayes.events.reading import Reading
+from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.sizes import TOO_DEEP, TOO_LONG
 
 
@@ -39,14 +39,14 @@ BAD = {
 def test_a_bad_record_fails_alone(read, reasons, kind):
     line, reason = BAD[kind]
     events = read([line, {"x": 1}, line, line, {"x": 2}, line], "x")
-    assert reasons(events, events.faults) == [reason, None, reason, reason, None, reason]
+    assert reasons(events, events.rejections) == [reason, None, reason, reason, None, reason]
     assert events.text("x").to_list() == [None, "1", None, None, "2", None]
 
 
 def test_records_within_the_limits_are_read(read):
     wide, quoted = {"x": 0, "y": [{}] * 1000}, {"x": 0, "y": '\\"' + "[" * 1000}
     events = read([nested(limits.NESTING), wide, quoted], "x")
-    assert events.faults == []
+    assert events.rejections == []
     assert events.text("x").to_list() == ["0"] * 3
 
 
@@ -60,19 +60,19 @@ def test_a_dict_that_is_no_json_fails_alone(read, reasons):
     circle["x"] = circle
     events = read([{"x": "\ud800"}, {"x": 1}, circle, 5], "x", form="dicts")
     expected = ["not UTF-8", None, "not JSON values", "not a JSON object"]
-    assert reasons(events, events.faults) == expected
+    assert reasons(events, events.rejections) == expected
 
 
 def test_an_envelope_stands_for_its_events():
     inside = [{"x": 2}, "junk", {"x": 3, "context": {"ip": "own"}}]
     envelope = {"batch": inside, "context": {"ip": "shared"}, "writeKey": "secret"}
     lines = [json.dumps(one).encode() for one in ({"x": 1}, envelope, {"batch": []}, {"x": 4})]
-    records = JsonRecords(lines, [10, 20, 30, 40], Reading())
-    events = read_events(records, ["x", "context.ip"], Reading())
+    records = JsonRecords(lines, [10, 20, 30, 40], ParseOptions())
+    events = read_events(records, ["x", "context.ip"], ParseOptions())
     assert events.offsets.tolist() == [10, 20, 20, 20, 40]
     assert events.text("x").to_list() == ["1", "2", None, "3", "4"]
     assert events.text("context.ip").to_list() == [None, "shared", None, "own", None]
-    assert [records.raw(row) for row in events.faults[0].mask.nonzero()[0]] == [b'"junk"']
+    assert [records.raw(row) for row in events.rejections[0].mask.nonzero()[0]] == [b'"junk"']
 
 
 def test_events_from_an_indented_envelope_take_one_line_each():
@@ -89,14 +89,14 @@ def test_an_event_with_a_field_called_batch_is_no_envelope(event):
 def test_a_row_is_written_out_as_json_that_reads_the_same(read):
     frame = pl.DataFrame({"id": ["007"], "p": ['{"a": 1}'], "t": ["2025-01-31"]})
     frame = frame.with_columns(pl.col("t").str.to_datetime())
-    again = read([FrameRecords(frame, [0], Reading()).raw(0)], "id", "p.a", time="t")
+    again = read([FrameRecords(frame, [0], ParseOptions()).raw(0)], "id", "p.a", time="t")
     assert (again.text("id")[0], again.text("p.a")[0]) == ("007", "1")
     assert again.times[0] == read(frame, time="t").times[0]
 
 
 def test_a_sample_has_the_first_readable_events_with_dotted_paths():
     events = [5, {"a": {"b": 1}}, {"a": '{"b": 2}'}, {"a": 3}]
-    assert DictRecords(events, range(4), Reading()).sample(2) == [{"a.b": 1}, {"a.b": 2}]
+    assert DictRecords(events, range(4), ParseOptions()).sample(2) == [{"a.b": 1}, {"a.b": 2}]
 
 
 def test_a_records_key_headers_and_timestamp_are_fields(reasons):
@@ -111,10 +111,10 @@ def test_a_records_key_headers_and_timestamp_are_fields(reasons):
         timestamps=lambda: [1_738_333_800_000, -1, 5, None],
     )
     values = [b'{"batch": [{"x": 1}, {"x": 2}]}', None, b"{}", b"{}"]
-    reading = Reading(time="$timestamp")
+    reading = ParseOptions(time="$timestamp")
     records = MessageRecords(values, range(4), reading, metadata)
     events = read_events(records, ["x", "$key", "$key.id", "$headers.app"], reading)
-    assert reasons(events, events.faults) == [None, None, "tombstone", None, None]
+    assert reasons(events, events.rejections) == [None, None, "tombstone", None, None]
     assert events.text("$key").to_list() == ["u1", "u1", None, '{"id": 7}', "ff"]
     assert events.text("$key.id").to_list() == [None, None, None, "7", None]
     assert events.text("$headers.app").to_list() == ["web", "web", None, "ios", None]
@@ -125,5 +125,5 @@ def test_a_records_key_headers_and_timestamp_are_fields(reasons):
 
 
 def test_a_records_metadata_is_not_touched_unless_asked_for():
-    records = MessageRecords([b'{"x": 1}'], [0], Reading(), Metadata(*[pytest.fail] * 3))
-    assert read_events(records, ["x"], Reading()).text("x").to_list() == ["1"]
+    records = MessageRecords([b'{"x": 1}'], [0], ParseOptions(), Metadata(*[pytest.fail] * 3))
+    assert read_events(records, ["x"], ParseOptions()).text("x").to_list() == ["1"]

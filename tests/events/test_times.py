@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_bayes.errors import ConfigError, InputError
-from stream_bayes.events.reading import Reading
+from stream_bayes.events.parse_options import ParseOptions
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MOMENT = datetime(2025, 1, 31, 14, 30, tzinfo=UTC)
@@ -101,7 +101,7 @@ def test_a_day_alone_is_its_midnight(times):
 def test_what_is_no_time_fails_alone(column, reasons, value):
     events = column([value, "2025-01-31T14:30:00Z", None], time="x")
     assert events.times.to_list() == [None, micros(MOMENT), None]
-    assert reasons(events, events.stamp_faults) == ["x is not a time", None, "x is missing"]
+    assert reasons(events, events.stamp_rejections) == ["x is not a time", None, "x is missing"]
 
 
 @pytest.mark.parametrize("text", ["01/02/2025", "1.2.2025 10:00", "25/01/31", "25-01-31T10:00Z"])
@@ -110,7 +110,7 @@ def test_day_and_month_are_never_guessed(column, reasons, text):
     with pytest.raises(InputError, match="--date-order"):
         _ = column(among_day_first, time="x", url="visits.csv").times
     stream = column(among_day_first, time="x")
-    sound, ambiguous = reasons(stream, stream.stamp_faults)
+    sound, ambiguous = reasons(stream, stream.stamp_rejections)
     assert sound is None
     assert "--date-order" in ambiguous
 
@@ -202,7 +202,7 @@ def test_a_time_is_read_exactly_when_it_exists(times, parts):
 )
 def test_a_wrong_reading_is_named(settings, message):
     with pytest.raises(ConfigError, match=message):
-        Reading(**settings)
+        ParseOptions(**settings)
 
 
 def test_ten_digits_that_all_spell_hours_stop_a_file(column):
@@ -232,6 +232,6 @@ def test_a_zone_may_be_an_offset_east_of_greenwich(times, zone, hours):
 @pytest.mark.parametrize("zone", ["Etc/GMT+2", "etc/gmt-5", "GMT+2h", "UTC+25", "GMT2", "CET+1"])
 def test_no_refusal_hints_at_a_zone_whose_sign_is_reversed(zone):
     with pytest.raises(ConfigError, match="timezone") as refusal:
-        Reading(timezone=zone)
+        ParseOptions(timezone=zone)
     assert "Etc/GMT+2" not in str(refusal.value).replace(zone, "")
     assert "Etc/GMT-" not in str(refusal.value)

@@ -26,9 +26,9 @@ VALUES = st.one_of(
 
 
 def everything(events, reasons):
-    faults = events.name_faults("x"), events.number_faults("x"), events.stamp_faults
+    rejections = events.name_rejections("x"), events.number_rejections("x"), events.stamp_rejections
     columns = events.has("x"), events.text("x"), events.number("x"), events.truth("x"), events.times
-    return list(zip(*columns, *(reasons(events, some) for some in faults), strict=True))
+    return list(zip(*columns, *(reasons(events, some) for some in rejections), strict=True))
 
 
 @settings(derandomize=True, deadline=None, max_examples=150)
@@ -55,7 +55,7 @@ def test_a_long_id_keeps_every_digit(column, form, big):
 def test_an_id_that_was_rounded_is_no_name(column, reasons, form):
     events = column(["1.23457E+17", 1.2345678901234568e17, "12e45", "a+b"], form=form)
     rounded = "x is a rounded number, like 1.2E+17: export it as text"
-    assert reasons(events, events.name_faults("x")) == [rounded, rounded, None, None]
+    assert reasons(events, events.name_rejections("x")) == [rounded, rounded, None, None]
 
 
 def test_what_cannot_be_a_name_has_a_reason(column, reasons):
@@ -63,7 +63,7 @@ def test_what_cannot_be_a_name_has_a_reason(column, reasons):
     events = column([longest, longest + "a", "a\0b", {"a": 1}, [], None, '{"a": 1}'])
     nested = "x is an object or a list"
     expected = [None, "x is over 1,000 bytes", "x holds a NUL", nested, nested, None, None]
-    assert reasons(events, events.name_faults("x")) == expected
+    assert reasons(events, events.name_rejections("x")) == expected
     assert events.text("x")[2] == "a b"
 
 
@@ -115,7 +115,7 @@ def test_a_comma_that_may_be_either_names_the_flag(column, reasons):
     with pytest.raises(InputError, match=r'x: "1,234" may have .* --decimal'):
         column(["2,5", "1,234"], url="prices.csv").number("x")
     stream = column(["2,5", "1,234", "many", None])
-    found = reasons(stream, stream.number_faults("x"))
+    found = reasons(stream, stream.number_rejections("x"))
     assert "--decimal" in found.pop(1)
     assert found == [None, "x is not a number", None]
 
@@ -162,7 +162,10 @@ def test_filtering_keeps_rows_together(read, reasons):
     some = events.filter(np.array([False, True, True, True])).filter(np.array([True, True, False]))
     assert some.offsets.tolist() == [1, 2]
     assert some.text("x").to_list() == [None, "c"]
-    assert reasons(some, some.faults + some.stamp_faults) == ["not valid JSON", "t is not a time"]
+    assert reasons(some, some.rejections + some.stamp_rejections) == [
+        "not valid JSON",
+        "t is not a time",
+    ]
 
 
 def test_an_empty_batch_has_empty_columns(column, reasons):
@@ -178,9 +181,9 @@ def test_a_placeholder_is_no_id(column, form, reasons):
     events = column([*placeholders, *names], id="x", form=form)
     assert events.ids.to_list() == [None] * len(placeholders) + names
     expected = ["x is missing"] * len(placeholders) + [None] * len(names)
-    assert reasons(events, events.stamp_faults) == expected
+    assert reasons(events, events.stamp_rejections) == expected
     later = events.filter(np.arange(len(events)) > 1)
-    assert reasons(later, later.identifier_faults("x")) == expected[2:]
+    assert reasons(later, later.identifier_rejections("x")) == expected[2:]
     assert events.text("x")[0] == "undefined"
 
 
@@ -195,7 +198,7 @@ def test_a_count_that_may_have_thousands_asks_for_the_mark(column, text, thousan
 def test_what_is_no_count_is_named(column, form, reasons):
     events = column([12, 12.0, "12.0", "1.200.000", None, "a", -1, 1.5, 1e13, "12.000"], form=form)
     assert events.count("x").to_list()[:4] == [12, 12, 12, 1_200_000]
-    *found, doubt = reasons(events, events.count_faults("x"))
+    *found, doubt = reasons(events, events.count_rejections("x"))
     no_count = "x is not a count from 0 to 1e12"
     assert found == [*[None] * 4, "x is missing", "x is not a number", *[no_count] * 3]
     assert "--decimal" in doubt

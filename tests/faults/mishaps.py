@@ -7,11 +7,11 @@ import signal
 import sys
 import threading
 
+from stream_bayes.engine.committer import Committer
 from stream_bayes.errors import UnavailableError
-from stream_bayes.ledger.ledger import Ledger
 from stream_bayes.sources.kafka import fetching
 from stream_bayes.store import sqlite
-from stream_bayes.store.positions import Positions
+from stream_bayes.store.checkpoints import Checkpoints
 from stream_bayes.store.postgres import PostgresConnection
 
 _CONNECTIONS = (sqlite.SqliteConnection, PostgresConnection)
@@ -64,12 +64,12 @@ def lose_the_answer(nth_done, nth_undone):
 def freeze_with_a_batch_in_hand():
     freeze = _once(_freeze)
 
-    def commit(commit, ledger, source, batch):
+    def commit(commit, committer, source, batch):
         if len(batch.records.offsets):
             freeze()
-        return commit(ledger, source, batch)
+        return commit(committer, source, batch)
 
-    _wrap(Ledger, "commit", commit)
+    _wrap(Committer, "commit", commit)
 
 
 def freeze_after_reading_the_position():
@@ -81,7 +81,7 @@ def freeze_after_reading_the_position():
         freeze()
         return compare_and_set(positions, *arguments)
 
-    _wrap(Positions, "compare_and_set", compare_and_set)
+    _wrap(Checkpoints, "compare_and_set", compare_and_set)
 
 
 def freeze_holding_locks():
@@ -96,20 +96,20 @@ def fill_the_disk_on_signal():
 
 
 def commit_positions_apart():
-    def move(move, ledger, connection, *arguments):
-        starts = move(ledger, connection, *arguments)
+    def move(move, committer, connection, *arguments):
+        starts = move(committer, connection, *arguments)
         connection.run("COMMIT")
         connection.begin(write=True)
         return starts
 
-    _wrap(Ledger, "_move_positions", move)
+    _wrap(Committer, "_move_positions", move)
 
 
 def drop_the_compare_and_set():
     def overwrite(compare_and_set, positions, partition, expected, new):
-        return compare_and_set(positions, partition, positions.reached(partition) or 0, new)
+        return compare_and_set(positions, partition, positions.offset(partition) or 0, new)
 
-    _wrap(Positions, "compare_and_set", overwrite)
+    _wrap(Checkpoints, "compare_and_set", overwrite)
 
 
 def _at_commit(which, instead):
@@ -127,20 +127,20 @@ def _at_commit(which, instead):
         return commit(connection)
 
     _watch_batches()
-    _wrap(Positions, "compare_and_set", moved)
+    _wrap(Checkpoints, "compare_and_set", moved)
     for kind in _CONNECTIONS:
         _wrap(kind, "commit", commit)
 
 
 def _watch_batches():
-    def commit(commit, ledger, source, batch):
+    def commit(commit, committer, source, batch):
         _counting.batch = len(batch.records.offsets) > 0
         try:
-            return commit(ledger, source, batch)
+            return commit(committer, source, batch)
         finally:
             _counting.batch = _counting.moved = False
 
-    _wrap(Ledger, "commit", commit)
+    _wrap(Committer, "commit", commit)
 
 
 def _wrap(kind, name, wrapper):

@@ -5,11 +5,11 @@ import pytest
 
 from stream_bayes import Rate
 from stream_bayes.config import Binding, Config
-from stream_bayes.ledger.ledger import Ledger
-from stream_bayes.reporter import Reporter
+from stream_bayes.engine.committer import Committer
+from stream_bayes.engine.reporter import Reporter
+from stream_bayes.engine.worker import Worker
 from stream_bayes.sources.settings import SourceSettings
 from stream_bayes.store.database import Database
-from stream_bayes.worker import Worker
 from tests.services import eventually
 
 BACKLOG = 10_000
@@ -28,13 +28,13 @@ def test_the_others_go_on_while_a_new_model_reads_a_topic_from_its_start(
     after = Config(sources=sources, models={"old": binding, "new": binding})
 
     with closing(Database(str(tmp_path / "store.db"))) as database:
-        with closing(Worker(Ledger(before, database), follow=False)) as worker:
+        with closing(Worker(Committer(before, database), follow=False)) as worker:
             worker.start()
             assert worker.wait(120)
         topic.send([b'{"ok": false}'] * 10)
 
-        ledger, order = Ledger(after, database), []
-        commit = ledger.commit
+        committer, order = Committer(after, database), []
+        commit = committer.commit
 
         def slow_commit(source, batch):
             order.append(commit(source, batch))
@@ -45,9 +45,9 @@ def test_the_others_go_on_while_a_new_model_reads_a_topic_from_its_start(
             models = Reporter(after, database).report().models.values()
             return [(model.rows[0].successes, model.rows[0].trials) for model in models]
 
-        monkeypatch.setattr(ledger, "commit", slow_commit)
-        with closing(Worker(ledger, follow=True)) as worker:
-            monkeypatch.setattr(worker.feeds[0].source, "turn_seconds", 0.01)
+        monkeypatch.setattr(committer, "commit", slow_commit)
+        with closing(Worker(committer, follow=True)) as worker:
+            monkeypatch.setattr(worker.runners[0].source, "turn_seconds", 0.01)
             worker.start()
             eventually(lambda: counts() == [(BACKLOG, BACKLOG + 10)] * 2, 120)
     assert ["new"] in order[order.index(["old"]) :]

@@ -6,7 +6,7 @@ import sys
 import time
 
 from stream_bayes.cli import main
-from stream_bayes.ledger.ledger import Ledger
+from stream_bayes.engine.committer import Committer
 
 # Forked from a process that has loaded the product, or imports would take most of a soak.
 PROCESSES = multiprocessing.get_context("forkserver")
@@ -37,7 +37,7 @@ class Worker:
 
 
 def _run(config, log, begun, ended, batch_seconds):
-    commit = Ledger.commit
+    commit = Committer.commit
 
     def watched(*arguments):
         started = time.monotonic()
@@ -48,7 +48,7 @@ def _run(config, log, begun, ended, batch_seconds):
             ended.value += 1
             batch_seconds.value = time.monotonic() - started
 
-    Ledger.commit = watched
+    Committer.commit = watched
     with log.open("a") as output:
         os.dup2(output.fileno(), 1)
         os.dup2(output.fileno(), 2)

@@ -44,7 +44,7 @@ def counted(model, *batches, **options):
 
 
 def test_the_laws_cover_every_kind():
-    assert {type(model) for model in MODELS.values()} == set(KINDS.values())
+    assert {type(model) for model in MODELS.values()} == {kind.settings for kind in KINDS.values()}
 
 
 @every_model

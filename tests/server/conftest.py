@@ -5,11 +5,11 @@ import httpx
 import pytest
 
 from stream_bayes.config import load_config
-from stream_bayes.ledger.ledger import Ledger
-from stream_bayes.reporter import Reporter
+from stream_bayes.engine.committer import Committer
+from stream_bayes.engine.reporter import Reporter
+from stream_bayes.engine.worker import Worker
 from stream_bayes.server import serving
 from stream_bayes.store.database import Database
-from stream_bayes.worker import Worker
 from tests.services import eventually
 
 SHOP = """
@@ -71,7 +71,7 @@ class Server(httpx.Client):
         return self.get("/v1/report").json()["models"][model]
 
     def _reached(self, source):
-        return max([0, *(at.resume for at in self.worker.ledger.bookmarks(source).values())])
+        return max([0, *(at.min for at in self.worker.committer.offset_ranges(source).values())])
 
 
 @contextmanager
@@ -79,8 +79,8 @@ def _served(folder, toml=SHOP, *, listen="127.0.0.1:0", store=None, counting=Tru
     (folder / "shop.toml").write_text(toml)
     config = load_config(folder / "shop.toml")
     with closing(Database(store or config.store, durable=False)) as database:
-        worker = Worker(Ledger(config, database), follow=True)
-        reporter = Reporter(config, database, following=True)
+        worker = Worker(Committer(config, database), follow=True)
+        reporter = Reporter(config, database, following=True, committer=worker.committer)
         with (
             serving(listen, reporter, worker) as url,
             closing(worker),

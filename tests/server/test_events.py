@@ -120,7 +120,7 @@ def test_posts_wait_while_the_inbox_is_far_behind_and_predictions_go_on(server, 
     monkeypatch.setattr(limits, "INBOX_BACKLOG", 5)
     server.post_events("orders", json=ORDERS)
     server.counted("payments")
-    with server.worker.ledger._one_batch:
+    with server.worker.committer._one_batch:
         answers = [server.post_events("orders", json=ORDERS * 2) for _ in range(4)]
         assert server.predict({"features": {}}).status_code == 200
     assert (answers[-1].status_code, answers[-1].headers["Retry-After"]) == (429, "1")

@@ -87,7 +87,7 @@ def test_posts_get_a_turn_after_a_slow_batch_unless_a_full_one_waits(
     monkeypatch.setattr(
         inbox, "time", SimpleNamespace(monotonic=lambda: now[0], sleep=pauses.append)
     )
-    source = next(feed.source for feed in server.worker.feeds if feed.name == "orders")
+    source = next(feed.source for feed in server.worker.runners if feed.name == "orders")
     server.post_events("orders", json=[{}] * (inbox._RECORDS_PER_BATCH + waiting))
     batches = source.poll(dict, 0)
     now[0] += 60

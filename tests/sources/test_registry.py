@@ -14,7 +14,7 @@ from stream_bayes.errors import ConfigError, SourceError, UnavailableError
 from stream_bayes.events.avro import AvroValues
 from stream_bayes.events.events import read_events
 from stream_bayes.events.messages import MessageRecords, Metadata
-from stream_bayes.events.reading import Reading
+from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.sources.registry import Registry
 from tests.services import eventually
 
@@ -86,7 +86,7 @@ NEW = framed(2, {"user": "7", "ok": False, "at": NOON, "plan": {"name": "pro"}})
 
 
 def decoded(registry, values, *fields, keys=None):
-    metadata, reading = Metadata(lambda: keys, list, list), Reading(time="at")
+    metadata, reading = Metadata(lambda: keys, list, list), ParseOptions(time="at")
     avro = AvroValues(registry.schema)
     records = MessageRecords(values, range(len(values)), reading, metadata, avro)
     return read_events(records, fields, reading)
@@ -114,7 +114,7 @@ def test_a_key_may_be_avro_too(server):
 def test_a_bad_record_fails_alone(server):
     unknown, protobuf = (b"\0" + n.to_bytes(4) + b"x" for n in (99, 5))
     events = decoded(Registry(server.url), [OLD[:-2], OLD + b"x", unknown, protobuf, NEW], "user")
-    assert {reason: mask.nonzero()[0].tolist() for reason, mask in events.faults} == {
+    assert {reason: mask.nonzero()[0].tolist() for reason, mask in events.rejections} == {
         "not valid Avro": [0, 1],
         "the registry has no Avro schema with this record's id": [2, 3],
     }
@@ -127,7 +127,7 @@ def test_an_outage_rejects_nothing_and_passes(server, status):
     with pytest.raises(UnavailableError, match=str(status)):
         decoded(registry, [OLD])
     server.failure = None
-    assert decoded(registry, [OLD]).faults == []
+    assert decoded(registry, [OLD]).rejections == []
 
 
 def test_a_registry_that_is_down_is_an_outage(server):

@@ -44,7 +44,7 @@ def init(
     for batch in first_batches("events", settings, sample):
         events += batch.records.sample(sample - len(events))
         if not events:
-            reasons.update(fault.reason for fault in batch.records.decode([]).faults)
+            reasons.update(rejection.reason for rejection in batch.records.decode([]).rejections)
     if not events:
         why = f"no event can be read: {'; '.join(sorted(reasons))}" if reasons else "no events yet"
         raise InputError(f"{source}: {why}.")

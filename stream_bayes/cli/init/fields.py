@@ -15,7 +15,7 @@ from stream_bayes.cli.listing import excerpt, listing
 from stream_bayes.errors import ConfigError
 from stream_bayes.events.cells import column_of
 from stream_bayes.events.conditions import parse_condition
-from stream_bayes.events.reading import Reading
+from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.times import times_of
 from stream_bayes.events.values import (
     Parsed,
@@ -65,7 +65,7 @@ class Sample:
     decimal: str | None
 
     @classmethod
-    def of(cls, events: Sequence[dict[str, Any]], reading: Reading) -> Self:
+    def of(cls, events: Sequence[dict[str, Any]], reading: ParseOptions) -> Self:
         values: defaultdict[str, list[Any]] = defaultdict(list)
         for event in events:
             for name, value in event.items():
@@ -120,7 +120,7 @@ def field_table(sample: Sample) -> Table:
     return listing(["field", "holds", "in", "values", "such as"], rows)
 
 
-def _field(name: str, values: list[Any], events: int, reading: Reading) -> Field:
+def _field(name: str, values: list[Any], events: int, reading: ParseOptions) -> Field:
     column = column_of(values, reading.decimal)
     text = text_of(column, reading.decimal).drop_nulls()
     most = _MOSTLY * len(text)

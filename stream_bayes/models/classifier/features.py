@@ -12,10 +12,10 @@ from stream_bayes import limits
 from stream_bayes.errors import InputError
 from stream_bayes.events.dicts import DictRecords
 from stream_bayes.events.events import Events, read_events
-from stream_bayes.events.reading import Reading
-from stream_bayes.events.records import Fault
+from stream_bayes.events.parse_options import ParseOptions
+from stream_bayes.events.records import Rejection
 from stream_bayes.events.values import mask_of
-from stream_bayes.models.classifier.layout import Layout
+from stream_bayes.models.classifier.schema import FeatureSchema
 from stream_bayes.models.classifier.values import bin_of, bins_in
 
 Decimals = Sequence[Literal[".", ","] | None]
@@ -27,31 +27,33 @@ _UNSOUND = re.compile("[\0\ud800-\udfff]")
 _MOST_BYTES_A_CHARACTER = 4
 
 
-def feature_faults(layout: Layout, events: Events) -> Iterator[Fault]:
-    for field in layout.texts:
-        yield from events.nested_faults(field)
+def feature_rejections(schema: FeatureSchema, events: Events) -> Iterator[Rejection]:
+    for field in schema.texts:
+        yield from events.nested_rejections(field)
         too_long = events.text(field).str.len_bytes() > limits.TEXT_BYTES
-        yield Fault(f"{field} is over {limits.TEXT_BYTES:,} bytes", mask_of(too_long))
-    for field in layout.categories:
-        yield from events.name_faults(field)
-    for field in layout.numbers:
-        yield from events.number_faults(field)
+        yield Rejection(f"{field} is over {limits.TEXT_BYTES:,} bytes", mask_of(too_long))
+    for field in schema.categories:
+        yield from events.name_rejections(field)
+    for field in schema.numbers:
+        yield from events.number_rejections(field)
 
 
-def features_in(layout: Layout, events: Events) -> pl.DataFrame:
+def features_in(schema: FeatureSchema, events: Events) -> pl.DataFrame:
     """A column for each feature, named by its number."""
-    columns = [events.text(field) for field in (*layout.texts, *layout.categories)]
-    columns += [bins_in(events.number(field)) for field in layout.numbers]
+    columns = [events.text(field) for field in (*schema.texts, *schema.categories)]
+    columns += [bins_in(events.number(field)) for field in schema.numbers]
     return pl.DataFrame({str(table): column for table, column in enumerate(columns)})
 
 
-def features_of(layout: Layout, values: Sequence[Any], decimals: Decimals) -> Sequence[str | None]:
+def features_of(
+    schema: FeatureSchema, values: Sequence[Any], decimals: Decimals
+) -> Sequence[str | None]:
     """One event's row of `features_in`, from its value for each feature.
 
     Building columns costs many times more than predicting, so values that are read alike under
     every decimal mark, and can't be faults, skip it.
     """
-    first, last = len(layout.texts), len(layout.texts) + len(layout.categories)
+    first, last = len(schema.texts), len(schema.texts) + len(schema.categories)
     texts, names, numbers = values[:first], values[first:last], values[last:]
     if all(
         [*map(_is_plain_text, texts), *map(_is_plain_name, names), *map(_is_plain_number, numbers)]
@@ -60,10 +62,12 @@ def features_of(layout: Layout, values: Sequence[Any], decimals: Decimals) -> Se
         return [*texts, *map(_spelled, names), *bins]
     rows = []
     for decimal in decimals:
-        events = _decoded(dict(zip(layout.features, values, strict=True)), Reading(decimal=decimal))
-        _raise_first(feature_faults(layout, events))
-        rows.append(features_in(layout, events).row(0))
-    for field, *readings in zip(layout.features, *rows, strict=True):
+        events = _decoded(
+            dict(zip(schema.features, values, strict=True)), ParseOptions(decimal=decimal)
+        )
+        _raise_first(feature_rejections(schema, events))
+        rows.append(features_in(schema, events).row(0))
+    for field, *readings in zip(schema.features, *rows, strict=True):
         if len(set(readings)) > 1:
             raise InputError(f"{field}: the model's sources differ in `decimal`. Send a number.")
     return rows[0]
@@ -72,31 +76,31 @@ def features_of(layout: Layout, values: Sequence[Any], decimals: Decimals) -> Se
 def check_name(field: str, value: Any) -> Any:
     """The value, if it can be a label or an id."""
     if not (_is_plain_name(value) and _spelled(value)):
-        events = _decoded({field: value}, Reading())
-        _raise_first([*events.missing_faults(field), *events.name_faults(field)])
+        events = _decoded({field: value}, ParseOptions())
+        _raise_first([*events.missing_rejections(field), *events.name_rejections(field)])
     return value
 
 
-def _decoded(values: dict[str, Any], reading: Reading) -> Events:
+def _decoded(values: dict[str, Any], reading: ParseOptions) -> Events:
     """One event, from its values by field."""
 
     def read(part: dict[str, Any]) -> Events:
         return read_events(DictRecords([part], np.zeros(1), reading), list(part), reading)
 
     events = read(values)
-    if events.faults:
+    if events.rejections:
         for field, value in values.items():
             _raise_first(
-                Fault(f"{field}: {why}", mask) for why, mask in read({field: value}).faults
+                Rejection(f"{field}: {why}", mask) for why, mask in read({field: value}).rejections
             )
-        _raise_first(events.faults)
+        _raise_first(events.rejections)
     return events
 
 
-def _raise_first(faults: Iterable[Fault]) -> None:
-    for fault in faults:
-        if fault.mask.any():
-            raise InputError(f"{fault.reason}.")
+def _raise_first(rejections: Iterable[Rejection]) -> None:
+    for rejection in rejections:
+        if rejection.mask.any():
+            raise InputError(f"{rejection.reason}.")
 
 
 def _is_plain_name(value: Any) -> bool:

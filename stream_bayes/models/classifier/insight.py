@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import xlogy
 
 from stream_bayes.models.classifier.figures import Dependence, Feature, Parameters, TellingValue
-from stream_bayes.models.classifier.layout import Layout
-from stream_bayes.models.classifier.mirror import ClassifierMirror
+from stream_bayes.models.classifier.replica import ClassifierReplica
+from stream_bayes.models.classifier.schema import FeatureSchema
 from stream_bayes.stats import naive_bayes as nb
 
 _MOST_TELLING = 20
@@ -20,8 +20,8 @@ _FEWEST_EVENTS_OF_A_CODE = 100
 _CODE = re.compile(r"(?![0-9]+-digit$)(?=.*[\d@]).{4}", re.DOTALL)
 
 
-def features(layout: Layout, mirror: ClassifierMirror, smoothing: float) -> list[Feature]:
-    totals = mirror.totals[:, mirror.class_counts > 0]
+def features(schema: FeatureSchema, replica: ClassifierReplica, smoothing: float) -> list[Feature]:
+    totals = replica.totals[:, replica.class_counts > 0]
     return [
         Feature(
             feature=field,
@@ -29,14 +29,14 @@ def features(layout: Layout, mirror: ClassifierMirror, smoothing: float) -> list
             prior_weight=nb.prior_weight(totals[table], values, smoothing),
         )
         for table, (field, values) in enumerate(
-            zip(layout.features, mirror.sizes.tolist(), strict=False)
+            zip(schema.features, replica.sizes.tolist(), strict=False)
         )
     ]
 
 
-def parameters(layout: Layout, mirror: ClassifierMirror) -> Parameters:
-    values = mirror.sizes[: len(layout.features)].astype(int).tolist()
-    classes, texts = int((mirror.class_counts > 0).sum()), len(layout.texts)
+def parameters(schema: FeatureSchema, replica: ClassifierReplica) -> Parameters:
+    values = replica.sizes[: len(schema.features)].astype(int).tolist()
+    classes, texts = int((replica.class_counts > 0).sum()), len(schema.texts)
     joint = nb.joint_parameters(values[texts:], sum(values[:texts]), classes)
     is_huge = joint >= 10**_MOST_DIGITS
     return Parameters(
@@ -46,41 +46,43 @@ def parameters(layout: Layout, mirror: ClassifierMirror) -> Parameters:
     )
 
 
-def dependence(layout: Layout, mirror: ClassifierMirror) -> list[Dependence]:
+def dependence(schema: FeatureSchema, replica: ClassifierReplica) -> list[Dependence]:
     """Strongest first."""
-    if not layout.pairs:
+    if not schema.pairs:
         return []
-    rows = np.flatnonzero((mirror.tables >= len(layout.features)) & (mirror.seen > 0))
-    rows = rows[np.argsort(mirror.tables[rows])]
-    ends = np.searchsorted(mirror.tables[rows], np.arange(len(layout.features) + 1, layout.tables))
+    rows = np.flatnonzero((replica.tables >= len(schema.features)) & (replica.seen > 0))
+    rows = rows[np.argsort(replica.tables[rows])]
+    ends = np.searchsorted(replica.tables[rows], np.arange(len(schema.features) + 1, schema.tables))
     found = [
         Dependence(
-            features=[layout.features[table] for table in pair],
-            information=nb.conditional_information(mirror.counts(own).T, *mirror.halves[own].T),
+            features=[schema.features[table] for table in pair],
+            information=nb.conditional_information(replica.counts(own).T, *replica.halves[own].T),
         )
-        for pair, own in zip(layout.pairs, np.split(rows, ends), strict=True)
+        for pair, own in zip(schema.pairs, np.split(rows, ends), strict=True)
     ]
     return sorted(found, key=lambda pair: -pair.information)
 
 
-def telling(layout: Layout, mirror: ClassifierMirror, smoothing: float) -> list[TellingValue]:
+def telling(
+    schema: FeatureSchema, replica: ClassifierReplica, smoothing: float
+) -> list[TellingValue]:
     """Of the common values, those whose classes differ most from all events' classes."""
-    columns = np.flatnonzero(mirror.class_counts > 0)
-    seen = np.where(mirror.tables < len(layout.features), mirror.seen, 0)
+    columns = np.flatnonzero(replica.class_counts > 0)
+    seen = np.where(replica.tables < len(schema.features), replica.seen, 0)
     if len(columns) < 2:
         return []
     floor = np.sort(seen)[-_COMMONEST_WEIGHED - 1] if len(seen) > _COMMONEST_WEIGHED else 0
     rows = np.flatnonzero(seen > floor)
-    rows = rows[[_may_be_shown(layout, mirror, row) for row in rows.tolist()]]
-    tables = mirror.tables[rows]
-    counts, totals = mirror.counts(rows)[:, columns], mirror.totals[np.ix_(tables, columns)]
+    rows = rows[[_may_be_shown(schema, replica, row) for row in rows.tolist()]]
+    tables = replica.tables[rows]
+    counts, totals = replica.counts(rows)[:, columns], replica.totals[np.ix_(tables, columns)]
     expected = seen[rows, None] * totals / totals.sum(axis=1, keepdims=True)
     surprise = (xlogy(counts, counts) - xlogy(counts, expected)).round(6)
     information = surprise.sum(axis=1).round(3).tolist()
-    ranked = sorted(range(len(rows)), key=lambda at: (-information[at], mirror.names[rows[at]]))
+    ranked = sorted(range(len(rows)), key=lambda at: (-information[at], replica.names[rows[at]]))
     found = []
     for at in (at for at in ranked[:_MOST_TELLING] if information[at] > 0):
-        best, size = surprise[at].argmax(), mirror.sizes[tables[at]]
+        best, size = surprise[at].argmax(), replica.sizes[tables[at]]
         own = nb.log_chance(counts[at, best], totals[at, best], size, smoothing)
         rest = nb.log_chance(
             counts[at].sum() - counts[at, best],
@@ -88,12 +90,12 @@ def telling(layout: Layout, mirror: ClassifierMirror, smoothing: float) -> list[
             size,
             smoothing,
         )
-        feature, value = layout.describe(mirror.names[rows[at]])
+        feature, value = schema.describe(replica.names[rows[at]])
         found.append(
             TellingValue(
                 feature=feature,
                 value=value,
-                favours=mirror.classes[columns[best]],
+                favours=replica.classes[columns[best]],
                 events=int(seen[rows[at]]),
                 weight=round(float(own - rest), 6),
             )
@@ -101,8 +103,10 @@ def telling(layout: Layout, mirror: ClassifierMirror, smoothing: float) -> list[
     return found
 
 
-def _may_be_shown(layout: Layout, mirror: ClassifierMirror, row: int) -> bool:
+def _may_be_shown(schema: FeatureSchema, replica: ClassifierReplica, row: int) -> bool:
     """What looks like a password, an account number or an address must be commoner still."""
-    field, value = layout.describe(mirror.names[row])
-    is_code = field not in layout.numbers and _CODE.match(value)
-    return bool(mirror.seen[row] >= (_FEWEST_EVENTS_OF_A_CODE if is_code else _FEWEST_EVENTS_SHOWN))
+    field, value = schema.describe(replica.names[row])
+    is_code = field not in schema.numbers and _CODE.match(value)
+    return bool(
+        replica.seen[row] >= (_FEWEST_EVENTS_OF_A_CODE if is_code else _FEWEST_EVENTS_SHOWN)
+    )

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from stream_bayes.models.classifier.learning import Lessons
+from stream_bayes.models.classifier.learning import TrainingBatch
 from stream_bayes.models.classifier.scoring import count_rows
 from stream_bayes.models.keyed import changed_states, unpack
 
@@ -19,7 +19,7 @@ _STORED = -1
 
 
 class Joined(NamedTuple):
-    lessons: Lessons
+    training: TrainingBatch
     states: pl.DataFrame
     counts: pl.DataFrame
     """The change in how many keys wait, and how many were corrected."""
@@ -46,11 +46,11 @@ def joined(new: pl.DataFrame, stored: pl.DataFrame, schema: pl.Schema, timed: bo
     has_key = pl.col("key").is_not_null()
     before = steps.filter(pl.col("event") == _STORED).unique("key", keep="last")
     after = steps.filter(has_key).unique("key", keep="last")
-    lessons = _lessons(steps.filter(pl.col("event") != _STORED), schema)
+    training = _training(steps.filter(pl.col("event") != _STORED), schema)
     gained, lost = _waiting(after), _waiting(before)
     counts = [(f"waiting\t{kind}", gained[kind] - lost[kind], 0) for kind in gained]
-    counts.append(("corrected", int((lessons.signs < 0).sum()), 0))
-    return Joined(lessons, changed_states(_as_facts(after), stored), count_rows(counts))
+    counts.append(("corrected", int((training.signs < 0).sum()), 0))
+    return Joined(training, changed_states(_as_facts(after), stored), count_rows(counts))
 
 
 def expired(facts: pl.DataFrame) -> pl.DataFrame:
@@ -90,7 +90,7 @@ def _standings(rows: pl.DataFrame, timed: bool) -> pl.DataFrame:
     return rows
 
 
-def _lessons(steps: pl.DataFrame, schema: pl.Schema) -> Lessons:
+def _training(steps: pl.DataFrame, schema: pl.Schema) -> TrainingBatch:
     features, label = pl.col("features"), pl.col("label")
     old_features, old_label = pl.col("old_features"), pl.col("old_label")
     is_first = old_features.is_null() | old_label.is_null()
@@ -102,13 +102,13 @@ def _lessons(steps: pl.DataFrame, schema: pl.Schema) -> Lessons:
     taken_back = changes.filter(~is_first).select(
         "event", features=old_features, label=old_label, sign=-1.0, tested=False
     )
-    lessons = pl.concat([learned, taken_back]).sort("event", maintain_order=True)
-    return Lessons(
-        lessons["features"].str.json_decode(pl.Struct(schema)).struct.unnest(),
-        lessons["label"],
-        lessons["sign"].to_numpy(),
-        lessons["tested"].to_numpy(),
-        lessons["event"].to_numpy(),
+    training = pl.concat([learned, taken_back]).sort("event", maintain_order=True)
+    return TrainingBatch(
+        training["features"].str.json_decode(pl.Struct(schema)).struct.unnest(),
+        training["label"],
+        training["sign"].to_numpy(),
+        training["tested"].to_numpy(),
+        training["event"].to_numpy(),
     )
 
 

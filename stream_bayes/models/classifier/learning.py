@@ -8,8 +8,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from stream_bayes import limits
-from stream_bayes.models.classifier.layout import Layout, Occurrences
-from stream_bayes.models.classifier.mirror import CLASSES, ENTRIES, ClassifierMirror
+from stream_bayes.models.classifier.replica import CLASSES, ENTRIES, ClassifierReplica
+from stream_bayes.models.classifier.schema import FeatureSchema, Occurrences
 from stream_bayes.models.keys import join_key
 from stream_bayes.stats import naive_bayes as nb
 from stream_bayes.stats.priors import Floats
@@ -19,7 +19,7 @@ from stream_bayes.stats.running import Indices, count_in_turn, radix_order, sum_
 _CELLS_PER_RUN = 2**17
 
 
-class Lessons(NamedTuple):
+class TrainingBatch(NamedTuple):
     """Labelled events, in the order in which they are learned."""
 
     features: pl.DataFrame
@@ -32,7 +32,7 @@ class Lessons(NamedTuple):
     """The event of the batch that brought each lesson about."""
 
 
-class Test(NamedTuple):
+class PrequentialScores(NamedTuple):
     """What the model made of some events before it learned them. Arrays are class × event."""
 
     truths: Indices
@@ -46,15 +46,19 @@ class Learning:
     """A copy of the counts that some lessons touch, which follows them through the batch."""
 
     def __init__(
-        self, layout: Layout, mirror: ClassifierMirror, lessons: Lessons, max_values: int
+        self,
+        schema: FeatureSchema,
+        replica: ClassifierReplica,
+        training: TrainingBatch,
+        max_values: int,
     ) -> None:
-        self._layout, self._lessons = layout, lessons
-        self.classes = sorted({*mirror.classes, *lessons.labels.unique()})
-        labels = lessons.labels.cast(pl.Enum(self.classes)).to_physical()
+        self._schema, self._training = schema, training
+        self.classes = sorted({*replica.classes, *training.labels.unique()})
+        labels = training.labels.cast(pl.Enum(self.classes)).to_physical()
         self._truths = labels.to_numpy().astype(np.intp)
-        found = layout.entries_in(lessons.features)
-        rows = mirror.find(found.names.to_list())
-        columns = np.flatnonzero(pl.Series(self.classes).is_in(mirror.classes).to_numpy())
+        found = schema.entries_in(training.features)
+        rows = replica.find(found.names.to_list())
+        columns = np.flatnonzero(pl.Series(self.classes).is_in(replica.classes).to_numpy())
 
         def widened(counts: Floats) -> Floats:
             # An entry's classes are read together, so they lie together.
@@ -63,21 +67,21 @@ class Learning:
             return wide
 
         # Measured from the stored counts, what is added brings a negative one back to zero.
-        self._start = widened(mirror.stored[rows])
+        self._start = widened(replica.stored[rows])
         self._counts = np.maximum(self._start, 0)
-        self._class_counts = widened(mirror.class_counts)
-        self._totals = widened(mirror.totals[: len(layout.features)])
-        self._sizes = mirror.sizes[: len(layout.features)].copy()
-        admitted = self._admitted(found, mirror, mirror.seen[rows] == 0, max_values)
+        self._class_counts = widened(replica.class_counts)
+        self._totals = widened(replica.totals[: len(schema.features)])
+        self._sizes = replica.sizes[: len(schema.features)].copy()
+        admitted = self._admitted(found, replica, replica.seen[rows] == 0, max_values)
         if not admitted.all():
             kept = admitted[found.entries]
             found = found._replace(entries=found.entries[kept], events=found.events[kept])
         self._found = found
 
-    def tests(self, smoothing: float) -> Iterator[Test]:
+    def tests(self, smoothing: float) -> Iterator[PrequentialScores]:
         """Learn every lesson, and give how each fared just before."""
         found, count = self._found, len(self._truths)
-        cells = len(self.classes) * max(len(found.entries) // count, self._layout.tables)
+        cells = len(self.classes) * max(len(found.entries) // count, self._schema.tables)
         length = max(_CELLS_PER_RUN // cells, 1)
         runs = found.events // length
         order = radix_order(runs * len(found.names) + found.entries)
@@ -94,17 +98,19 @@ class Learning:
         keys = join_key([pl.Series(self.classes)], len(self.classes))
         gained = self._counts - self._start
         classes, entries = np.nonzero(gained)
-        by_class = np.bincount(self._truths, self._lessons.signs, len(self.classes))
+        by_class = np.bincount(self._truths, self._training.signs, len(self.classes))
         entry_keys = self._found.names.gather(entries) + "\t" + keys.gather(classes)
         return {
             ENTRIES: _plain_counts(entry_keys, gained[classes, entries]),
             CLASSES: _plain_counts(keys.filter(by_class != 0), by_class[by_class != 0]),
         }
 
-    def _test(self, run: slice, entries: Indices, events: Indices, smoothing: float) -> Test:
-        truths, signs = self._truths[run], self._lessons.signs[run]
-        classes, count, layout = len(self.classes), len(truths), self._layout
-        features, alone = len(layout.features), layout.independent
+    def _test(
+        self, run: slice, entries: Indices, events: Indices, smoothing: float
+    ) -> PrequentialScores:
+        truths, signs = self._truths[run], self._training.signs[run]
+        classes, count, schema = len(self.classes), len(truths), self._schema
+        features, alone = len(schema.features), schema.independent
         tables, steps = self._found.tables[entries], signs[events]
         if (signs < 0).any():
             held = self._counts[truths[events], entries]
@@ -125,7 +131,7 @@ class Learning:
         # Entries are numbered by table, so those that count on their own come first.
         split = np.searchsorted(tables, alone)
         owners = (np.arange(classes)[:, None] * count + events[:split]).ravel()
-        paired = np.zeros((classes, layout.tables - alone, count))
+        paired = np.zeros((classes, schema.tables - alone, count))
         paired[:, tables[split:] - alone, events[split:]] = counts[:, split:]
 
         def odds(a: float) -> Floats:
@@ -134,19 +140,21 @@ class Learning:
             joint = nb.log_prior(class_counts, a)
             joint += np.bincount(owners, terms.ravel(), joint.size).reshape(joint.shape)
             joint -= (known_values * nb.log_total(totals[:, :alone], sizes[:alone], a)).sum(axis=1)
-            if layout.pairs:
+            if schema.pairs:
                 singles, pairs = np.split(paired, [features - alone], axis=1)
                 joint += nb.log_one_dependence(singles, pairs, totals[:, alone:], sizes[alone:], a)
             return nb.log_odds(joint.compress(tested, axis=1))
 
-        tested = self._lessons.tested[run]
-        return Test(truths[tested], class_counts[:, tested] > 0, odds(0), odds(smoothing))
+        tested = self._training.tested[run]
+        return PrequentialScores(
+            truths[tested], class_counts[:, tested] > 0, odds(0), odds(smoothing)
+        )
 
     def _admitted(
-        self, found: Occurrences, mirror: ClassifierMirror, new: NDArray[np.bool_], most: int
+        self, found: Occurrences, replica: ClassifierReplica, new: NDArray[np.bool_], most: int
     ) -> NDArray[np.bool_]:
         """The entries that the vocabulary has room for, first come first served."""
-        held = int(mirror.sizes.sum())
+        held = int(replica.sizes.sum())
         if held + new.sum() <= vocabulary_room(most, len(self.classes)):
             return np.ones(len(new), dtype=np.bool_)
         firsts = np.full(len(new), len(self._truths))
@@ -157,7 +165,7 @@ class Learning:
             .filter(new)
             .sort("event", "table", "name")
         )
-        labels, known = self._lessons.labels, mirror.held_classes()
+        labels, known = self._training.labels, replica.held_classes()
         opens_class = labels.is_first_distinct() & ~labels.is_in(known)
         classes = len(known) + opens_class.cum_sum().gather(queue["event"]).to_numpy()
         fits = held + np.arange(len(queue)) < np.minimum(most, limits.CLASSIFIER_COUNTS // classes)
@@ -166,9 +174,9 @@ class Learning:
         return admitted
 
 
-def past_class_limit(labels: pl.Series, mirror: ClassifierMirror) -> NDArray[np.bool_]:
+def past_class_limit(labels: pl.Series, replica: ClassifierReplica) -> NDArray[np.bool_]:
     """The labels that would be one class too many."""
-    held = mirror.held_classes()
+    held = replica.held_classes()
     new = labels.unique(maintain_order=True)
     new = new.filter(~new.is_in(held))
     return np.asarray(labels.is_in(new[max(limits.CLASSES - len(held), 0) :].to_list()).to_numpy())

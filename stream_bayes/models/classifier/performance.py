@@ -5,7 +5,7 @@ from typing import Any
 import polars as pl
 
 from stream_bayes.models.classifier.figures import ReliabilityBin, Score
-from stream_bayes.models.classifier.mirror import ClassifierMirror, Sums
+from stream_bayes.models.classifier.replica import ClassifierReplica, Sums
 from stream_bayes.models.classifier.scoring import (
     BLOCK_EVENTS,
     BLOCKS,
@@ -33,9 +33,9 @@ def blocks_of_last(events: int, tested: int) -> range:
     return range(max(tested - events, 0) // BLOCK_EVENTS, -(-tested // BLOCK_EVENTS))
 
 
-def scores(mirror: ClassifierMirror) -> dict[str, Score]:
-    ever, blocks = mirror.sums[SCORES], mirror.sums[BLOCKS]
-    recent = blocks_of_last(RECENT_EVENTS, tested_count(mirror))
+def scores(replica: ClassifierReplica) -> dict[str, Score]:
+    ever, blocks = replica.sums[SCORES], replica.sums[BLOCKS]
+    recent = blocks_of_last(RECENT_EVENTS, tested_count(replica))
     return {
         name: Score(
             accuracy=mean(ever, f"{name}\thits"),
@@ -49,9 +49,9 @@ def scores(mirror: ClassifierMirror) -> dict[str, Score]:
     }
 
 
-def rise_in_errors(mirror: ClassifierMirror) -> Rise | None:
-    watched = blocks_of_last(WATCHED_EVENTS, tested_count(mirror))
-    blocks = (mirror.sums[BLOCKS].get(f"{at}\tserved\thits", NOTHING) for at in watched)
+def rise_in_errors(replica: ClassifierReplica) -> Rise | None:
+    watched = blocks_of_last(WATCHED_EVENTS, tested_count(replica))
+    blocks = (replica.sums[BLOCKS].get(f"{at}\tserved\thits", NOTHING) for at in watched)
     return latest_rise(tuple((events, events - hits) for events, hits in blocks if events))
 
 

@@ -6,8 +6,8 @@ import msgspec
 import numpy as np
 
 from stream_bayes.models.classifier.costs import Costs, cost_matrix
-from stream_bayes.models.classifier.layout import Layout
-from stream_bayes.models.classifier.mirror import ClassifierMirror
+from stream_bayes.models.classifier.replica import ClassifierReplica
+from stream_bayes.models.classifier.schema import FeatureSchema
 from stream_bayes.models.classifier.scoring import OUTCOMES, best_temperature, labels_by_odds
 from stream_bayes.stats import calibration
 from stream_bayes.stats import naive_bayes as nb
@@ -43,17 +43,17 @@ class Predictor:
     """Holds what is the same for every event, until the counts change."""
 
     def __init__(
-        self, layout: Layout, mirror: ClassifierMirror, smoothing: float, costs: Costs
+        self, schema: FeatureSchema, replica: ClassifierReplica, smoothing: float, costs: Costs
     ) -> None:
-        self._layout, self._mirror, self._smoothing = layout, mirror, smoothing
-        self._columns = np.flatnonzero(mirror.class_counts > 0)
-        self._classes = mirror.held_classes()
+        self._schema, self._replica, self._smoothing = schema, replica, smoothing
+        self._columns = np.flatnonzero(replica.class_counts > 0)
+        self._classes = replica.held_classes()
         # Arrays are class × estimator × entry, with the MAP before the MLE.
         self._both = np.array([[smoothing], [0]])
-        self._totals = mirror.totals.T[self._columns, None]
-        self._log_totals = nb.log_total(self._totals, mirror.sizes, self._both)
-        self._log_prior = nb.log_prior(mirror.class_counts[self._columns, None], self._both.T)
-        outcomes = mirror.sums[OUTCOMES]
+        self._totals = replica.totals.T[self._columns, None]
+        self._log_totals = nb.log_total(self._totals, replica.sizes, self._both)
+        self._log_prior = nb.log_prior(replica.class_counts[self._columns, None], self._both.T)
+        outcomes = replica.sums[OUTCOMES]
         self._temperature = best_temperature(outcomes)
         self._labels = labels_by_odds(outcomes, self._classes)
         self._costs = cost_matrix(costs, self._classes)
@@ -61,15 +61,15 @@ class Predictor:
     def predict(self, entries: Sequence[str]) -> Prediction:
         if not self._classes:
             return Prediction(None, {}, {}, None, [])
-        mirror = self._mirror
-        rows = mirror.find(entries)
-        rows = rows[mirror.seen[rows] > 0]
-        counts, tables = mirror.counts(rows).T[self._columns], mirror.tables[rows]
+        replica = self._replica
+        rows = replica.find(entries)
+        rows = rows[replica.seen[rows] > 0]
+        counts, tables = replica.counts(rows).T[self._columns], replica.tables[rows]
         terms = nb.log_count(counts[:, None], self._both) - self._log_totals.take(tables, axis=2)
-        if self._layout.pairs:
-            joint = terms[..., tables < self._layout.independent].sum(axis=2)
+        if self._schema.pairs:
+            joint = terms[..., tables < self._schema.independent].sum(axis=2)
             joint += self._paired(counts, tables)
-            single = tables < len(self._layout.features)
+            single = tables < len(self._schema.features)
             rows, terms = rows[single], terms[..., single]
         else:
             joint = terms.sum(axis=2)
@@ -86,12 +86,12 @@ class Predictor:
         )
 
     def _paired(self, counts: Floats, tables: Indices) -> Floats:
-        layout = self._layout
-        by_table = np.zeros((len(counts), layout.tables, 1))
+        schema = self._schema
+        by_table = np.zeros((len(counts), schema.tables, 1))
         by_table[:, tables, 0] = counts
-        part = slice(layout.independent, len(layout.features))
+        part = slice(schema.independent, len(schema.features))
         singles, pairs = by_table[:, part], by_table[:, part.stop :]
-        totals, sizes = self._totals[:, 0, part, None], self._mirror.sizes[part, None]
+        totals, sizes = self._totals[:, 0, part, None], self._replica.sizes[part, None]
         return np.hstack(
             [nb.log_one_dependence(singles, pairs, totals, sizes, a) for a in (self._smoothing, 0)]
         )
@@ -108,7 +108,7 @@ class Predictor:
         odds[decision] = -np.inf
         weights = (terms[decision] - terms[odds.argmax()]).round(6)
         strongest = (-abs(weights)).argsort(kind="stable")[:_MOST_REASONS]
-        names, describe = self._mirror.names, self._layout.describe
+        names, describe = self._replica.names, self._schema.describe
         return [
             Reason(*describe(names[row]), weight)
             for row, weight in zip(

@@ -6,10 +6,10 @@ from stream_bayes import limits
 from stream_bayes.models.classifier import insight, performance
 from stream_bayes.models.classifier.costs import Costs, cost_warnings
 from stream_bayes.models.classifier.figures import ClassifierReport, ClassRow, LateLabels
-from stream_bayes.models.classifier.layout import Layout
 from stream_bayes.models.classifier.learning import vocabulary_room
-from stream_bayes.models.classifier.mirror import ClassifierMirror, Sums
 from stream_bayes.models.classifier.performance import RECENT_EVENTS, mean
+from stream_bayes.models.classifier.replica import ClassifierReplica, Sums
+from stream_bayes.models.classifier.schema import FeatureSchema
 from stream_bayes.models.classifier.scoring import (
     MILLIONTHS,
     NOTHING,
@@ -23,22 +23,22 @@ from stream_bayes.stats.priors import BetaPrior
 
 
 def report_of(
-    layout: Layout,
-    mirror: ClassifierMirror,
+    schema: FeatureSchema,
+    replica: ClassifierReplica,
     *,
     smoothing: float,
     costs: Costs,
     max_values: int,
     keyed: bool,
 ) -> ClassifierReport:
-    outcomes, tested = mirror.sums[OUTCOMES], tested_count(mirror)
-    bins, rise = performance.reliability(outcomes), performance.rise_in_errors(mirror)
-    vocabulary = int(mirror.sizes.sum())
-    classes = mirror.held_classes()
+    outcomes, tested = replica.sums[OUTCOMES], tested_count(replica)
+    bins, rise = performance.reliability(outcomes), performance.rise_in_errors(replica)
+    vocabulary = int(replica.sizes.sum())
+    classes = replica.held_classes()
     report = ClassifierReport(
-        rows=_class_rows(classes, mirror),
+        rows=_class_rows(classes, replica),
         tested=tested,
-        scores=performance.scores(mirror),
+        scores=performance.scores(replica),
         cost=mean(outcomes, "cost", unit=MILLIONTHS),
         temperature=best_temperature(outcomes),
         calibration_error=performance.calibration_error(bins),
@@ -46,11 +46,11 @@ def report_of(
         drift_at=None if rise is None else tested - rise.events_ago,
         vocabulary=vocabulary,
         vocabulary_full=vocabulary >= vocabulary_room(max_values, len(classes)),
-        features=insight.features(layout, mirror, smoothing),
-        parameters=insight.parameters(layout, mirror),
-        dependence=insight.dependence(layout, mirror),
+        features=insight.features(schema, replica, smoothing),
+        parameters=insight.parameters(schema, replica),
+        dependence=insight.dependence(schema, replica),
         reliability=bins,
-        telling=insight.telling(layout, mirror, smoothing),
+        telling=insight.telling(schema, replica, smoothing),
         late_labels=_late_labels(outcomes) if keyed else None,
         warnings=[*case_twins(classes), *cost_warnings(costs, classes)],
     )
@@ -58,10 +58,10 @@ def report_of(
     return report
 
 
-def _class_rows(classes: list[str], mirror: ClassifierMirror) -> list[ClassRow]:
+def _class_rows(classes: list[str], replica: ClassifierReplica) -> list[ClassRow]:
     if not classes:
         return []
-    counts, outcomes = mirror.class_counts[mirror.class_counts > 0], mirror.sums[OUTCOMES]
+    counts, outcomes = replica.class_counts[replica.class_counts > 0], replica.sums[OUTCOMES]
     # One pseudo-count for each class: one for this, and one for each of the others.
     shares = rate_figures(counts, np.full(len(counts), counts.sum()), BetaPrior(2, len(counts)))
     return [

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 
 from stream_bayes.models.buckets import order_buckets
 from stream_bayes.models.classifier.costs import Costs, cost_matrix
-from stream_bayes.models.classifier.learning import Test
-from stream_bayes.models.classifier.mirror import ClassifierMirror, Sums
+from stream_bayes.models.classifier.learning import PrequentialScores
+from stream_bayes.models.classifier.replica import ClassifierReplica, Sums
 from stream_bayes.models.keys import group_key
 from stream_bayes.stats import calibration
 from stream_bayes.stats import naive_bayes as nb
@@ -34,8 +34,8 @@ RELIABILITY_BINS = 10
 NOTHING = (0, 0)
 
 
-def tested_count(mirror: ClassifierMirror) -> int:
-    return mirror.sums[SCORES].get("served\thits", NOTHING)[0]
+def tested_count(replica: ClassifierReplica) -> int:
+    return replica.sums[SCORES].get("served\thits", NOTHING)[0]
 
 
 def temperature_losses(outcomes: Sums) -> Floats:
@@ -60,13 +60,16 @@ def labels_by_odds(outcomes: Sums, classes: Sequence[str]) -> Floats:
 
 
 def scored(
-    tests: Iterable[Test], mirror: ClassifierMirror, classes: Sequence[str], costs: Costs
+    tests: Iterable[PrequentialScores],
+    replica: ClassifierReplica,
+    classes: Sequence[str],
+    costs: Costs,
 ) -> dict[str, pl.DataFrame]:
-    scoring = _Scoring(mirror.sums[OUTCOMES], classes, costs)
+    scoring = _Scoring(replica.sums[OUTCOMES], classes, costs)
     for test in tests:
         if len(test.truths):
             scoring.take(test)
-    return scoring.counts(tested_count(mirror))
+    return scoring.counts(tested_count(replica))
 
 
 def count_rows(rows: Sequence[tuple[str, int, int]]) -> pl.DataFrame:
@@ -83,7 +86,7 @@ class _Scoring:
         self._losses, self._labels = self._stored_losses.copy(), self._stored_labels.copy()
         self._columns: defaultdict[str, list[ArrayLike]] = defaultdict(list)
 
-    def take(self, test: Test) -> None:
+    def take(self, test: PrequentialScores) -> None:
         events, served = np.arange(len(test.truths)), self._served(test)
         estimates = (nb.probabilities(test.mle), nb.probabilities(test.map), served)
         for name, chances in zip(ESTIMATORS, estimates, strict=True):
@@ -109,7 +112,7 @@ class _Scoring:
             OUTCOMES: count_rows([*self._calibration(len(nth)), *self._decisions(columns)]),
         }
 
-    def _served(self, test: Test) -> Floats:
+    def _served(self, test: PrequentialScores) -> Floats:
         losses = _millionths(calibration.temperature_losses(test.map, test.truths))
         best = sum_in_turn(self._losses, losses).argmin(axis=0)
         served = calibration.tempered(test.map, calibration.TEMPERATURES[best])

@@ -1,5 +1,5 @@
 """An experiment: every user is a trial."""
 
-from stream_bayes.models.experiment.experiment import Experiment
+from stream_bayes.models.experiment.settings import Experiment
 
 __all__ = ["Experiment"]

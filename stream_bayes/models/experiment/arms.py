@@ -10,9 +10,9 @@ from stream_bayes.models.experiment.maturity import Maturity
 from stream_bayes.models.experiment.plan import Weights
 from stream_bayes.models.experiment.splits import check_split, split_warnings, strays_among
 from stream_bayes.models.experiment.users import ARMS, DAYS, EXCLUDED, VARIANTS
-from stream_bayes.models.experiment.verdicts import Contest
+from stream_bayes.models.experiment.verdicts import ArmComparison
 from stream_bayes.models.keys import split_key
-from stream_bayes.models.model import Counts, View
+from stream_bayes.models.operator import Counts, ReportOptions
 from stream_bayes.report import Group
 
 Segment = tuple[str | None, ...]
@@ -24,7 +24,7 @@ class Arms:
     def __init__(
         self,
         counts: Counts,
-        view: View,
+        options: ReportOptions,
         *,
         control: str,
         splits: Mapping[str | None, Weights],
@@ -32,14 +32,14 @@ class Arms:
         windows: Mapping[str, int | None],
     ) -> None:
         """Where the events name no experiment, it has the model's name."""
-        self._counts, self._name = counts, view.name
+        self._counts, self._name = counts, options.name
         self._control, self._splits, self._by = control, splits, by
         self._any_goal = next(iter(windows))
-        self.maturity = Maturity(counts, view, windows)
+        self.maturity = Maturity(counts, options, windows)
         self.seen: dict[str, set[str]] = defaultdict(set)
         for key in counts.totals(VARIANTS)["key"]:
             experiment, variant = split_key(key)
-            self.seen[experiment or view.name].add(str(variant))
+            self.seen[experiment or options.name].add(str(variant))
         self._segments: dict[str, set[Segment]] = defaultdict(set)
         self._users: Counter[Arm] = Counter()
         self._conversions: Counter[Arm] = Counter()
@@ -47,8 +47,8 @@ class Arms:
         """The stored keys that add up to each arm."""
         for key, users, conversions in counts.totals(ARMS).rows():
             goal, experiment, variant, *segment = split_key(key)
-            self._segments[experiment or view.name].add(tuple(segment))
-            whole = (experiment or view.name, goal, variant)
+            self._segments[experiment or options.name].add(tuple(segment))
+            whole = (experiment or options.name, goal, variant)
             for arm in {whole, (*whole, *segment)}:
                 self._users[arm] += users
                 self._conversions[arm] += conversions
@@ -85,7 +85,7 @@ class Arms:
             )
         return splits
 
-    def contests(self, goal: str, *, segmented: bool) -> Iterator[Contest]:
+    def arm_comparisons(self, goal: str, *, segmented: bool) -> Iterator[ArmComparison]:
         for split in self.splits:
             name = split.experiment
             compared = [variant for variant in self.variants(name) if variant not in split.strays]
@@ -97,7 +97,7 @@ class Arms:
                 values: Group = dict(zip(self._by, segment, strict=False))
                 arms = [(name, goal, variant, *segment) for variant in variants]
                 everyone = [(self._conversions[arm], self._users[arm]) for arm in arms]
-                yield Contest(
+                yield ArmComparison(
                     groups=[
                         {"experiment": name, "goal": goal, "variant": variant, **values}
                         for variant in variants

@@ -33,7 +33,7 @@ def arm_curve(
     for control in controls:
         running = [_until_mature(*pair) for pair in zip((arm, control), mature, strict=True)]
         columns |= nullable(
-            evidence.weigh(running[1], running[0], expected_lift, threshold)._asdict()
+            evidence.msprt(running[1], running[0], expected_lift, threshold)._asdict()
         )
     return columns
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from stream_bayes.models.buckets import DAY
 from stream_bayes.models.experiment.users import ARMS, DELAYS
 from stream_bayes.models.keys import split_key
-from stream_bayes.models.model import Counts, View
+from stream_bayes.models.operator import Counts, ReportOptions
 from stream_bayes.settings import MICROSECONDS
 
 MATCHED = "matched"
@@ -33,12 +33,14 @@ def wait_of(arms: Sequence[Delays], within: int | None) -> int:
 
 
 class Maturity:
-    def __init__(self, counts: Counts, view: View, windows: Mapping[str, int | None]) -> None:
-        self._counts, self._watermarks, self._windows = counts, view.watermarks, windows
+    def __init__(
+        self, counts: Counts, options: ReportOptions, windows: Mapping[str, int | None]
+    ) -> None:
+        self._counts, self._watermarks, self._windows = counts, options.watermarks, windows
         self._delays: dict[tuple[str | None, ...], dict[int, int]] = defaultdict(dict)
         for key, conversions, _ in counts.totals(DELAYS).rows():
             goal, experiment, variant, edge = split_key(key)
-            self._delays[experiment or view.name, goal, variant][int(str(edge))] = conversions
+            self._delays[experiment or options.name, goal, variant][int(str(edge))] = conversions
         self.sources: dict[str | None, set[str | None]] = defaultdict(set)
         """By goal, the sources that have given it an event."""
         for goal, *source in map(split_key, counts.totals(MATCHED)["key"]):

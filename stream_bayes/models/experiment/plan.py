@@ -9,7 +9,7 @@ from typing import Any, Literal
 from stream_bayes.errors import ConfigError
 from stream_bayes.events.conditions import Condition
 from stream_bayes.events.values import name_of
-from stream_bayes.models.model import conditions
+from stream_bayes.models.settings import conditions
 from stream_bayes.settings import Names, Settings, about, parse_duration, setting_named
 from stream_bayes.stats.priors import parse_prior
 

@@ -19,7 +19,7 @@ _MOST_ARMS_AT_ONCE = 50
 _NO_CHANCES = dict.fromkeys(("chance_to_beat_control", "chance_best", "expected_loss"))
 
 
-class Contest(NamedTuple):
+class ArmComparison(NamedTuple):
     """The arms of one experiment, goal and segment: the control first, and any strays last."""
 
     groups: list[Group]
@@ -36,26 +36,28 @@ class Contest(NamedTuple):
     """In microseconds."""
 
 
-def judge(
-    contests: Sequence[Contest],
+def analyze(
+    arm_comparisons: Sequence[ArmComparison],
     prior: Prior | None,
     better: Better,
     expected_lift: float,
     goals: int = 1,
 ) -> list[list[ExperimentRow]]:
     """The rows of each of one goal's contests. Without a prior, each has one fitted to its arms."""
-    if not contests:
+    if not arm_comparisons:
         return []
-    sizes = [len(contest.groups) for contest in contests]
+    sizes = [len(comparison.groups) for comparison in arm_comparisons]
     firsts = np.cumsum([0, *sizes[:-1]])
     control = np.repeat(firsts, sizes)
-    threshold = np.repeat([evidence.log_threshold(one.comparisons) for one in contests], sizes)
+    threshold = np.repeat(
+        [evidence.log_threshold(one.comparisons) for one in arm_comparisons], sizes
+    )
 
     def figures(counts: list[list[tuple[int, int]]]) -> tuple[Floats, Floats, list[dict[str, Any]]]:
         k, n = np.array([arm for arms in counts for arm in arms], dtype=np.float64).T
-        return k, n, rate_figures(k, n, prior or _fitted(contests, counts))
+        return k, n, rate_figures(k, n, prior or _fitted(arm_comparisons, counts))
 
-    k, n, standing = figures([contest.counts for contest in contests])
+    k, n, standing = figures([comparison.counts for comparison in arm_comparisons])
     harmful = evidence.is_harmful(
         (k[control], n[control]),
         (k, n),
@@ -64,51 +66,53 @@ def judge(
         better == "higher",
     )
     mature = standing
-    if any(contest.mature != contest.counts for contest in contests):
-        k, n, mature = figures([contest.mature for contest in contests])
-    weighed = evidence.weigh((k[control], n[control]), (k, n), expected_lift, threshold)
-    columns = nullable(weighed._asdict() | {"log_threshold": threshold})
+    if any(comparison.mature != comparison.counts for comparison in arm_comparisons):
+        k, n, mature = figures([comparison.mature for comparison in arm_comparisons])
+    tested = evidence.msprt((k[control], n[control]), (k, n), expected_lift, threshold)
+    columns = nullable(tested._asdict() | {"log_threshold": threshold})
     against = by_row(columns | {"early_warning": harmful.tolist()})
     spans = (slice(first, first + size) for first, size in zip(firsts.tolist(), sizes, strict=True))
     return [
-        _rows(contest, standing[span], mature[span], against[span], better)
-        for contest, span in zip(contests, spans, strict=True)
+        _rows(comparison, standing[span], mature[span], against[span], better)
+        for comparison, span in zip(arm_comparisons, spans, strict=True)
     ]
 
 
-def _fitted(contests: Sequence[Contest], counts: list[list[tuple[int, int]]]) -> BetaPrior:
+def _fitted(
+    arm_comparisons: Sequence[ArmComparison], counts: list[list[tuple[int, int]]]
+) -> BetaPrior:
     shapes = []
-    for contest, arms in zip(contests, counts, strict=True):
-        prior = arms_prior(*np.array(arms[: contest.compared], dtype=np.float64).T)
+    for comparison, arms in zip(arm_comparisons, counts, strict=True):
+        prior = arms_prior(*np.array(arms[: comparison.compared], dtype=np.float64).T)
         shapes += [(prior.alpha, prior.beta)] * len(arms)
     alpha, beta = np.array(shapes).T
     return BetaPrior(alpha, beta, fitted=True)
 
 
 def _rows(
-    contest: Contest,
+    comparison: ArmComparison,
     standing: list[dict[str, Any]],
     mature: list[dict[str, Any]],
     against: list[dict[str, Any]],
     better: Better,
 ) -> list[ExperimentRow]:
     rows: list[ExperimentRow] = []
-    chances = _chances(mature[: contest.compared], better)
-    for place, (conversions, users) in enumerate(contest.mature):
-        is_control, is_stray = contest.has_control and not place, place >= contest.compared
-        is_judged = contest.has_control and not (is_control or is_stray)
+    chances = _chances(mature[: comparison.compared], better)
+    for place, (conversions, users) in enumerate(comparison.mature):
+        is_control, is_stray = comparison.has_control and not place, place >= comparison.compared
+        is_judged = comparison.has_control and not (is_control or is_stray)
         chance = dict(chances.get(place, _NO_CHANCES))
         if not is_judged or 0 not in chances:
             chance["chance_to_beat_control"] = None
         row = ExperimentRow(
-            group=contest.groups[place],
+            group=comparison.groups[place],
             **standing[place],
             **(against[place] if is_judged else dict.fromkeys(against[place])),
             **chance,
             mature_trials=users,
             mature_successes=conversions,
             waiting=standing[place]["trials"] - users,
-            wait=contest.wait / MICROSECONDS,
+            wait=comparison.wait / MICROSECONDS,
             stray=is_stray,
             better=better,
             verdict=None,
@@ -117,8 +121,8 @@ def _rows(
         if row.difference is None:
             row.log_evidence = None
         if not (is_control or is_stray):
-            row.verdict = "blocked" if contest.blocked else _verdict(row)
-            row.summary = _summary(row, rows[0]) if contest.has_control else None
+            row.verdict = "blocked" if comparison.blocked else _verdict(row)
+            row.summary = _summary(row, rows[0]) if comparison.has_control else None
         rows.append(row)
     return rows
 

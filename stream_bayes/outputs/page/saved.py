@@ -18,7 +18,7 @@ _CURVES_IN_FULL = 20
 def saved(report: Report, history: History) -> dict[str, Any]:
     curves = {}
     for name, model in report.models.items():
-        largest = sorted(model.rows, key=lambda row: -getattr(row, "trials", 0))
+        largest = sorted(model.rows, key=lambda row: -row.size)
         rows = [*getattr(model, "overall", ()), *largest][: limits.HISTORY_GROUPS]
         found = history(name, [row.group for row in rows])
         points = min(_POINTS_A_MODEL // max(len(found), 1), _MOST_POINTS_A_CURVE)

@@ -4,7 +4,7 @@ import tempfile
 from typing import BinaryIO
 
 from stream_bayes.errors import InputError
-from stream_bayes.events.reading import Reading
+from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.sources.file.pieces import PIECE_BYTES, Offsets, Piece, Reader
 from stream_bayes.sources.file.sheets import sheet_table
 from stream_bayes.sources.file.tables import TableReader, parquet_table
@@ -25,7 +25,7 @@ class AnyReader:
     """Waits for the first bytes, and then reads as they say."""
 
     def __init__(
-        self, read: Read, name: str, reading: Reading, file: BinaryIO | None = None
+        self, read: Read, name: str, reading: ParseOptions, file: BinaryIO | None = None
     ) -> None:
         """`file` is what `read` reads, if that is a file."""
         self._stream, self._name, self._reading, self._file = Unzipper(read), name, reading, file

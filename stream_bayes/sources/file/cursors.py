@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from stream_bayes.errors import InputError, SourceError
-from stream_bayes.events.reading import Reading
+from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.sources.file.any_reader import AnyReader
 from stream_bayes.sources.file.listing import File, file_of
 from stream_bayes.sources.file.marks import Content
@@ -32,7 +32,7 @@ def file_named(name: str) -> Iterator[None]:
 
 
 class Cursor:
-    def __init__(self, file: File, reading: Reading) -> None:
+    def __init__(self, file: File, reading: ParseOptions) -> None:
         try:
             self._handle = Path(file.path).open("rb", buffering=0)  # noqa: SIM115
         except FileNotFoundError:
@@ -87,7 +87,7 @@ class Cursor:
 class Cursors:
     """Keeps the cursors last used, since getting to a position means reading up to it."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: ParseOptions) -> None:
         self._reading = reading
         self._open: list[Cursor] = []
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from stream_bayes import limits
 from stream_bayes.events.json_records import faults_of
-from stream_bayes.events.reading import Reading
-from stream_bayes.events.records import Fault, Mask
+from stream_bayes.events.parse_options import ParseOptions
+from stream_bayes.events.records import Mask, Rejection
 from stream_bayes.events.sizes import TOO_LONG
 from stream_bayes.sources.file.header import Header
 from stream_bayes.sources.file.pieces import Offsets, Piece, as_array, line_spans, sliced
@@ -30,11 +30,11 @@ class _Row(NamedTuple):
     start: int
     end: int
     cells: list[bytes]
-    fault: str | None
+    rejection: str | None
 
 
 class Delimited:
-    def __init__(self, header: Header, reading: Reading) -> None:
+    def __init__(self, header: Header, reading: ParseOptions) -> None:
         self._header, self._reading = header, reading
         self._separator = header.separator.encode()
         self._header_left = header.end
@@ -59,7 +59,7 @@ class Delimited:
         return Piece(text[: skipped + len(piece.text)], starts, ends, piece.records)
 
     def is_record(self, line: bytes) -> bool:
-        return [row.fault for row in self._rows(line, final=True)] == [None]
+        return [row.rejection for row in self._rows(line, final=True)] == [None]
 
     def check_end(self) -> None:
         """Rows may end anywhere."""
@@ -139,14 +139,16 @@ class Delimited:
         rows = [row for row in seen if not self._empty_row.fullmatch(text, row.start, row.end)]
 
         def records(offsets: Offsets) -> RowRecords:
-            table = b"".join(self._rewritten([] if row.fault else row.cells) for row in rows)
-            faults = faults_of({n: row.fault for n, row in enumerate(rows) if row.fault}, len(rows))
+            table = b"".join(self._rewritten([] if row.rejection else row.cells) for row in rows)
+            rejections = faults_of(
+                {n: row.rejection for n, row in enumerate(rows) if row.rejection}, len(rows)
+            )
             bad = {
                 at: text[row.start : row.end]
                 for at, row in zip(offsets, rows, strict=True)
-                if row.fault
+                if row.rejection
             }
-            return self._records(text, table, offsets, above, faults, bad)
+            return self._records(text, table, offsets, above, rejections, bad)
 
         starts, ends = np.array([row[:2] for row in rows], np.int64).reshape(-1, 2).T
         return Piece(text, starts, ends, records)
@@ -162,10 +164,10 @@ class Delimited:
                 if is_open and not final and reached - start <= limits.RECORD_BYTES:
                     return  # The closing quote may be yet to come.
                 quoted = None if cells is None else self._checked(start, reached, cells)
-                if quoted and (reached == end or not quoted.fault):
+                if quoted and (reached == end or not quoted.rejection):
                     row = quoted
-                elif row.fault or self._separator != b"\t":  # TSV often has no quoting at all.
-                    row = row._replace(fault=STRAY_QUOTE)
+                elif row.rejection or self._separator != b"\t":  # TSV often has no quoting at all.
+                    row = row._replace(rejection=STRAY_QUOTE)
             yield row
             start = row.end + 1
 
@@ -201,7 +203,7 @@ class Delimited:
         table: bytes,
         offsets: Offsets,
         above: Above,
-        faults: list[Fault],
+        rejections: list[Rejection],
         bad: dict[int, bytes],
     ) -> RowRecords:
         try:
@@ -214,4 +216,4 @@ class Delimited:
         if len(offsets):
             frame = pl.read_csv(table, has_header=False, separator=separator, schema=schema)
         names = self._header.names
-        return RowRecords(frame, names, offsets, self._reading, above, faults, bad, separator)
+        return RowRecords(frame, names, offsets, self._reading, above, rejections, bad, separator)

@@ -3,7 +3,7 @@
 import re
 from pathlib import PurePath
 
-from stream_bayes.events.reading import Reading
+from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.sources.file import json_documents
 from stream_bayes.sources.file.delimited import Delimited
 from stream_bayes.sources.file.header import find_header
@@ -19,7 +19,7 @@ _OPENS_OBJECT = re.compile(rb'\{\s*\n\s+"|\{[^\n]*[,\[{]\s*\n\s')
 
 
 def splitter_for(
-    head: bytes, name: str, reading: Reading, *, enough: bool, whole: bool
+    head: bytes, name: str, reading: ParseOptions, *, enough: bool, whole: bool
 ) -> Splitter | None:
     """None while the head is too short to tell, unless it is `enough`. `whole`: it is all."""
     start = head.lstrip()
@@ -51,7 +51,7 @@ def _looks_like_json(start: bytes, form: str | None) -> bool:
 
 
 def _json_splitter(
-    start: bytes, form: str | None, reading: Reading, enough: bool
+    start: bytes, form: str | None, reading: ParseOptions, enough: bool
 ) -> Splitter | None:
     line, newline, later = start.partition(b"\n")
     is_line = bool(newline) and is_json(line)

@@ -14,7 +14,7 @@ from pathlib import PurePath
 from msgspec.structs import replace
 
 from stream_bayes.errors import InputError
-from stream_bayes.events.reading import Reading
+from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.sources.file.cursors import Cursors, file_named
 from stream_bayes.sources.file.listing import (
     File,
@@ -46,11 +46,13 @@ class Identification:
         known: Iterable[Partition],
         pattern: Pattern,
         cursors: Cursors,
-        reading: Reading,
+        reading: ParseOptions,
         follow: bool,
     ) -> None:
         self.partitions = [
-            partition for partition in known if partition.resume != BEGINNING or partition.furthest
+            partition
+            for partition in known
+            if partition.resume != BEGINNING or partition.max_offset
         ]
         self.gaps: list[Gap] = []
         self.waiting = False
@@ -130,11 +132,11 @@ class Identification:
             return True
         with file_named(file.path):
             try:
-                cursor = self._cursors.at(file, partition.furthest)
+                cursor = self._cursors.at(file, partition.max_offset)
             except InputError:
                 return False
         reached = cursor.reader.position, cursor.content.checksum
-        if not (holds := reached == (partition.furthest, partition.mark.content.checksum)):
+        if not (holds := reached == (partition.max_offset, partition.mark.content.checksum)):
             self._cursors.close(cursor)
         return holds
 
@@ -217,4 +219,4 @@ class Identification:
 
 def _strength(claim: tuple[Claim, File, Partition]) -> tuple[int, bool, int]:
     reason, file, partition = claim
-    return reason, file.stamp.inode != partition.mark.stamp.inode, -partition.furthest
+    return reason, file.stamp.inode != partition.mark.stamp.inode, -partition.max_offset

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from stream_bayes.errors import InputError
 from stream_bayes.events.json_records import JsonRecords
-from stream_bayes.events.reading import Reading
+from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.records import Mask
 from stream_bayes.sources.file.pieces import Offsets, Piece, as_array, sliced
 
@@ -54,7 +54,7 @@ def starts_with_batch(head: bytes) -> bool:
 
 
 class JsonDocuments:
-    def __init__(self, level: int, reading: Reading) -> None:
+    def __init__(self, level: int, reading: ParseOptions) -> None:
         self._level, self._reading = level, reading
         self._depth = 0
         """Where the last piece ended: among the events, or outside every bracket."""

@@ -3,12 +3,12 @@
 import msgspec
 
 from stream_bayes.events.json_records import JsonRecords
-from stream_bayes.events.reading import Reading
+from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.sources.file.pieces import Offsets, Piece, line_spans, sliced
 
 
 class JsonLines:
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: ParseOptions) -> None:
         self._reading = reading
 
     def split(self, text: bytes, final: bool) -> Piece:

@@ -25,7 +25,7 @@ class Partition:
     mark: Mark
     sighting: Sighting
     resume: int = BEGINNING
-    furthest: int = 0
+    max_offset: int = 0
     file: File | None = None
     moved: bool = False
     """Whether the store has yet to learn its file's new path."""

@@ -8,9 +8,9 @@ import polars as pl
 
 from stream_bayes.errors import InputError
 from stream_bayes.events.frames import FrameRecords
+from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.paths import readings_of
-from stream_bayes.events.reading import Reading
-from stream_bayes.events.records import Decoded, Fault, Mask
+from stream_bayes.events.records import Decoded, Mask, Rejection
 from stream_bayes.events.values import mask_of
 from stream_bayes.sources.file.pieces import Offsets
 from stream_bayes.sources.file.totals import Above, labelled_as_totals, sums_among
@@ -26,9 +26,9 @@ class RowRecords(FrameRecords):
         frame: pl.DataFrame,
         names: Sequence[str],
         offsets: Offsets,
-        reading: Reading,
+        reading: ParseOptions,
         above: Above,
-        faults: Sequence[Fault] = (),
+        rejections: Sequence[Rejection] = (),
         unread: Mapping[int, bytes] | None = None,
         separator: str | None = None,
     ) -> None:
@@ -38,8 +38,8 @@ class RowRecords(FrameRecords):
         frame.columns = self._unique
         if (headers := _headers_among(frame, names)).any():
             frame, offsets = frame.filter(~headers), offsets[~headers]
-            faults = [Fault(reason, mask[~headers]) for reason, mask in faults]
-        super().__init__(frame, offsets, reading, faults)
+            rejections = [Rejection(reason, mask[~headers]) for reason, mask in rejections]
+        super().__init__(frame, offsets, reading, rejections)
 
     def decode(self, fields: Sequence[str]) -> Decoded:
         for field in fields:

@@ -9,7 +9,7 @@ import polars as pl
 
 from stream_bayes import limits
 from stream_bayes.errors import InputError, LimitError, did_you_mean, some_of
-from stream_bayes.events.reading import Reading
+from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.sources.file.header import ROWS_SEEN, header_index
 from stream_bayes.sources.file.pieces import Offsets
 from stream_bayes.sources.file.rows import RowRecords
@@ -20,7 +20,7 @@ from stream_bayes.sources.file.totals import Above
 logging.getLogger("fastexcel").setLevel(logging.ERROR)
 
 
-def sheet_table(file: BinaryIO, reading: Reading) -> Table:
+def sheet_table(file: BinaryIO, reading: ParseOptions) -> Table:
     try:
         with zipfile.ZipFile(file) as archive:
             if sum(part.file_size for part in archive.infolist()) > limits.WORKBOOK_BYTES:

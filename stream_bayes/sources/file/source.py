@@ -18,8 +18,8 @@ from stream_bayes.sources.file.marks import Stamp, decode_mark
 from stream_bayes.sources.file.overlap import overlap_gap
 from stream_bayes.sources.file.partitions import Partition, Sighting
 from stream_bayes.sources.file.pieces import PIECE_BYTES
-from stream_bayes.sources.settings import Opening, SourceSettings
-from stream_bayes.sources.source import Batch, Bookmarks, Gap, GapError, Source
+from stream_bayes.sources.settings import SourceContext, SourceSettings
+from stream_bayes.sources.source import Batch, Gap, GapError, OffsetRanges, Source
 
 log = logging.getLogger(__name__)
 
@@ -43,22 +43,22 @@ class _Task:
     def is_in_doubt(self, now: File) -> bool:
         """Whether the file has shrunk, or has changed while there is nothing to know it by."""
         old, new = self.file.stamp, now.stamp
-        return new.size < old.size or (new != old and not self.partition.furthest)
+        return new.size < old.size or (new != old and not self.partition.max_offset)
 
 
 class FileSource(Source):
     turn_seconds = 0.75
 
-    def __new__(cls, settings: SourceSettings, opening: Opening) -> Any:
+    def __new__(cls, settings: SourceSettings, context: SourceContext) -> Any:
         """A path may name a pipe, as the shell's <(command) does."""
         if is_pipe(settings.url):
             from stream_bayes.sources.stdin import StdinSource  # It imports this package.
 
-            return StdinSource(settings, opening)
+            return StdinSource(settings, context)
         return super().__new__(cls)
 
-    def __init__(self, settings: SourceSettings, opening: Opening) -> None:
-        self._settings, self._sheet, self._follow = settings, settings.sheet, opening.follow
+    def __init__(self, settings: SourceSettings, context: SourceContext) -> None:
+        self._settings, self._sheet, self._follow = settings, settings.sheet, context.follow
         self._pattern = Pattern(settings.url)
         self._cursors = Cursors(settings)
         self._partitions: list[Partition] | None = None
@@ -71,15 +71,15 @@ class FileSource(Source):
         self._next_look = 0.0
         self._has_looked = False
 
-    def poll(self, bookmarks: Bookmarks, timeout: float) -> Sequence[Batch]:
+    def poll(self, offset_ranges: OffsetRanges, timeout: float) -> Sequence[Batch]:
         deadline = time.monotonic() + timeout
         if self._partitions is None:
-            self._partitions = self._stored(bookmarks)
+            self._partitions = self._stored(offset_ranges)
         while True:
             batches: list[Batch] = []
             try:
                 if time.monotonic() >= self._next_look:
-                    self._look(self._partitions)
+                    self._list_files(self._partitions)
                 self._read(batches)
             except FileChangedError:
                 self._places, self._next_look = None, 0.0
@@ -99,8 +99,8 @@ class FileSource(Source):
             if task.left and (task.drained is None or task.drained[0] != task.file.stamp)
         }
 
-    def gaps(self, bookmarks: Bookmarks) -> list[Gap]:
-        known = self._stored(bookmarks)
+    def gaps(self, offset_ranges: OffsetRanges) -> list[Gap]:
+        known = self._stored(offset_ranges)
         found = Identification(known, self._pattern, self._cursors, self._settings, follow=False)
         found.run(self._pattern.files())
         overlaps = (self._overlap(one, found.partitions, final=True) for one in found.partitions)
@@ -109,15 +109,15 @@ class FileSource(Source):
     def close(self) -> None:
         self._cursors.keep_only([])
 
-    def _stored(self, bookmarks: Bookmarks) -> list[Partition]:
+    def _stored(self, offset_ranges: OffsetRanges) -> list[Partition]:
         known = [
-            Partition(decode_mark(mark), self._sightings.get(name, Sighting()), resume, furthest)
-            for name, (resume, furthest, mark, _) in bookmarks().items()
+            Partition(decode_mark(mark), self._sightings.get(name, Sighting()), resume, max)
+            for name, (resume, max, mark, _) in offset_ranges().items()
             if name.startswith("file:")
         ]
         return [partition for partition in known if partition.mark.sheet == self._sheet]
 
-    def _look(self, partitions: list[Partition]) -> None:
+    def _list_files(self, partitions: list[Partition]) -> None:
         """List the files. Unless they have only grown, tell anew which is which."""
         began = time.thread_time()
         listed = self._pattern.files()
@@ -171,7 +171,7 @@ class FileSource(Source):
     def _add_task(self, partition: Partition, file: File) -> None:
         task, mark = _Task(partition, file, file.stamp.size), partition.mark
         is_unchanged = mark.stamp == file.stamp and not partition.moved
-        if mark.ended and is_unchanged and partition.resume == partition.furthest:
+        if mark.ended and is_unchanged and partition.resume == partition.max_offset:
             task.left, task.drained = 0, (file.stamp, True)
         self._tasks.append(task)
         partition.sighting.followed = self._follow
@@ -226,7 +226,7 @@ class FileSource(Source):
             raise GapError(gap.description)
         start = max(partition.resume, 0)
         cursor = self._cursor_of(task, start)
-        stop = partition.furthest if start < partition.furthest else None
+        stop = partition.max_offset if start < partition.max_offset else None
         task.drained = None
         try:
             with self._cursors.closed_on_error(cursor):
@@ -247,7 +247,7 @@ class FileSource(Source):
                 self._cursors.close(cursor)
         if found:
             return self._batch(task, cursor, found[0].records(found[1]))
-        if partition.moved and partition.resume == partition.furthest:
+        if partition.moved and partition.resume == partition.max_offset:
             return self._batch(task, cursor, JsonRecords([], [], self._settings))
         return None
 
@@ -268,15 +268,15 @@ class FileSource(Source):
         )
         batch = Batch(mark.partition, partition.resume, end, records, mark.encode(), task.left)
         partition.resume = end
-        if end >= partition.furthest:
-            partition.furthest, partition.mark, partition.moved = end, mark, False
+        if end >= partition.max_offset:
+            partition.max_offset, partition.mark, partition.moved = end, mark, False
         return batch
 
     def _cursor_of(self, task: _Task, position: int) -> Cursor:
         cursor = self._cursors.at(task.file, position)
         known = task.partition
         differs = (
-            position == known.furthest and cursor.content.checksum != known.mark.content.checksum
+            position == known.max_offset and cursor.content.checksum != known.mark.content.checksum
         )
         if differs or cursor.reader.position != position:
             self._cursors.close(cursor)
@@ -289,7 +289,7 @@ class FileSource(Source):
         covered = [
             one for one in self._partitions or [] if one.file or self._pattern.covers(one.mark.home)
         ]
-        if not (self._follow or any(one.furthest for one in covered)):
+        if not (self._follow or any(one.max_offset for one in covered)):
             raise InputError(f"{self._pattern.typed}: it is empty.")
         if not (self._follow or any(one.mark.content.first for one in covered)):
             log.warning("%s holds no events.", self._pattern.typed)

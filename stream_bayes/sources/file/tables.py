@@ -9,7 +9,7 @@ import polars as pl
 
 from stream_bayes.errors import InputError
 from stream_bayes.events.frames import FrameRecords
-from stream_bayes.events.reading import Reading
+from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.records import Records
 from stream_bayes.sources.file.pieces import Offsets, Piece, line_spans
 
@@ -48,7 +48,7 @@ class TableReader:
         return Piece(text, *line_spans(text), partial(self._records, frame)), offsets
 
 
-def parquet_table(file: BinaryIO, reading: Reading) -> Table:
+def parquet_table(file: BinaryIO, reading: ParseOptions) -> Table:
     return pl.scan_parquet(file), lambda frame, offsets: FrameRecords(frame, offsets, reading)
 
 

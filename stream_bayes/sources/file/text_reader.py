@@ -5,7 +5,7 @@ from codecs import BOM_UTF8
 
 from stream_bayes import limits
 from stream_bayes.errors import InputError, LimitError
-from stream_bayes.events.reading import Reading
+from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.sources.file.formats import splitter_for
 from stream_bayes.sources.file.json_documents import JsonDocuments
 from stream_bayes.sources.file.pieces import PIECE_BYTES, Offsets, Piece, Splitter
@@ -17,7 +17,7 @@ _HEAD_BYTES = 2**18
 
 
 class TextReader:
-    def __init__(self, stream: Unzipper, name: str, reading: Reading) -> None:
+    def __init__(self, stream: Unzipper, name: str, reading: ParseOptions) -> None:
         self.position = 0
         self._stream, self._name, self._reading = stream, name, reading
         self._transcoder = Transcoder(reading.encoding)

@@ -11,7 +11,7 @@ from kafka.net.compat import KafkaNetClient
 from kafka.net.selector import NetworkSelector
 
 from stream_bayes.errors import ConfigError, UnavailableError
-from stream_bayes.settings import setting_named
+from stream_bayes.settings import from_table, setting_named
 from stream_bayes.sources.kafka.failures import first_contact
 from stream_bayes.sources.kafka.options import LIBRDKAFKA_NAMES, KafkaOptions, uses_sasl, uses_tls
 from stream_bayes.sources.settings import SourceSettings
@@ -43,7 +43,7 @@ class Access:
             for ours, theirs in LIBRDKAFKA_NAMES.items():
                 if theirs in settings.kafka:
                     raise ConfigError(f'{theirs}: write it as "{ours}", for either client.')
-            self.options = KafkaOptions._from_table(settings.kafka)
+            self.options = from_table(KafkaOptions, settings.kafka)
             self._tls = _tls_context(self.options) if uses_tls(self.options) else None
 
     def connect(self, kind: Callable[..., Any], **config: Any) -> Any:

@@ -18,8 +18,8 @@ from stream_bayes.sources.kafka.group import CrewAssignor, Membership
 from stream_bayes.sources.kafka.pacing import Pace
 from stream_bayes.sources.kafka.python_client import PythonFetcher
 from stream_bayes.sources.registry import Registry
-from stream_bayes.sources.settings import Opening, SourceSettings
-from stream_bayes.sources.source import BEGINNING, Batch, Bookmarks, Gap, GapError, Source
+from stream_bayes.sources.settings import SourceContext, SourceSettings
+from stream_bayes.sources.source import BEGINNING, Batch, Gap, GapError, OffsetRanges, Source
 
 _LOOK_SECONDS = 2.0
 _JOINING_SECONDS = 0.05
@@ -30,11 +30,11 @@ class KafkaSource(Source):
 
     turn_seconds = 2.0  # A rewind costs a new connection.
 
-    def __init__(self, settings: SourceSettings, opening: Opening) -> None:
-        self._settings, self._opening = settings, opening
+    def __init__(self, settings: SourceSettings, context: SourceContext) -> None:
+        self._settings, self._context = settings, context
         self._access = Access(settings)
         self._topic = self._access.topic
-        self._new_fetcher = _fetcher_of(settings.client, opening.fields)
+        self._new_fetcher = _fetcher_of(settings.client, context.fields)
         self._avro = AvroValues(Registry(settings.registry).schema) if settings.registry else None
         self._pace = Pace(settings.url, has_faster_client=settings.client != "confluent")
         self._cluster: Cluster | None = None
@@ -49,14 +49,14 @@ class KafkaSource(Source):
         """By partition, where it ended when it was first seen."""
         self._stored: dict[int, int] = {}
 
-    def poll(self, bookmarks: Bookmarks, timeout: float) -> Sequence[Batch]:
+    def poll(self, offset_ranges: OffsetRanges, timeout: float) -> Sequence[Batch]:
         try:
-            cluster = self._connected(bookmarks)
+            cluster = self._connected(offset_ranges)
             if time.monotonic() > self._looked_at + _LOOK_SECONDS:
-                self._look(cluster)
+                self._refresh_metadata(cluster)
             share = self._dealt_share()
             if share != self._share:
-                self._take_up(cluster, share, bookmarks)
+                self._take_up(cluster, share, offset_ranges)
             batches = self._read(cluster, timeout)
         except OutOfRangeError:
             # Taking the partitions up again names the gap, if there is one.
@@ -83,24 +83,24 @@ class KafkaSource(Source):
             if one.stable > one.first
         }
 
-    def gaps(self, bookmarks: Bookmarks) -> list[Gap]:
-        self._look(self._connected(bookmarks))
-        return find_gaps(self._topic, self._layout, bookmarks_of(self._topic, bookmarks()))
+    def gaps(self, offset_ranges: OffsetRanges) -> list[Gap]:
+        self._refresh_metadata(self._connected(offset_ranges))
+        return find_gaps(self._topic, self._layout, bookmarks_of(self._topic, offset_ranges()))
 
     def close(self) -> None:
-        if self._cluster and self._stored and self._settings.group and not self._opening.follow:
+        if self._cluster and self._stored and self._settings.group and not self._context.follow:
             self._cluster.publish(self._settings.group, self._stored)
         self._disconnect()
 
-    def _connected(self, bookmarks: Bookmarks) -> Cluster:
+    def _connected(self, offset_ranges: OffsetRanges) -> Cluster:
         if self._cluster is None:
             # A topic that was never seen is more likely misspelt, or elsewhere, than away.
             self._topic_exists |= (
-                bool(bookmarks_of(self._topic, bookmarks())) and self._opening.follow
+                bool(bookmarks_of(self._topic, offset_ranges())) and self._context.follow
             )
             with self._asking_brokers():
                 self._cluster = Cluster(self._access)
-            self._look(self._cluster)
+            self._refresh_metadata(self._cluster)
         return self._cluster
 
     def _let_go(self) -> None:
@@ -127,7 +127,7 @@ class KafkaSource(Source):
                 raise
             raise SourceError(str(error)) from error
 
-    def _look(self, cluster: Cluster) -> None:
+    def _refresh_metadata(self, cluster: Cluster) -> None:
         with self._asking_brokers():
             layout = cluster.layout()
         if layout.topic_id != self._layout.topic_id:
@@ -137,11 +137,11 @@ class KafkaSource(Source):
             self._goals[partition] = min(self._goals.get(partition, extent.stable), extent.stable)
 
     def _dealt_share(self) -> frozenset[int] | None:
-        if not self._opening.follow:
+        if not self._context.follow:
             return frozenset(self._layout.extents)
         if self._member is None or self._member.has_left():
-            store_id = self._opening.store_id()
-            crew = sha256(repr((store_id, sorted(self._opening.models))).encode()).hexdigest()
+            store_id = self._context.store_id()
+            crew = sha256(repr((store_id, sorted(self._context.models))).encode()).hexdigest()
             group = self._settings.group or f"stream-bayes-{store_id}"
             self._member = Membership(
                 self._access, group, CrewAssignor(crew, len(self._layout.extents))
@@ -151,18 +151,18 @@ class KafkaSource(Source):
         return None if share is None else share.intersection(self._layout.extents)
 
     def _take_up(
-        self, cluster: Cluster, share: frozenset[int] | None, bookmarks: Bookmarks
+        self, cluster: Cluster, share: frozenset[int] | None, offset_ranges: OffsetRanges
     ) -> None:
         self.rewind()
         if share is None:
             return
         # The store first: read later, it could be ahead of what the brokers said.
-        known = bookmarks_of(self._topic, bookmarks())
-        self._look(cluster)
+        known = bookmarks_of(self._topic, offset_ranges())
+        self._refresh_metadata(cluster)
         if gaps := find_gaps(self._topic, self._layout, known):
             raise GapError(f"{self._access.url}: {_told(gaps)}")
         share = share.intersection(self._layout.extents)
-        handed = {p: known[p].resume if p in known else BEGINNING for p in share}
+        handed = {p: known[p].min if p in known else BEGINNING for p in share}
         if share:
             with self._asking_brokers():
                 starts = {p: self._next_offset(p, handed[p]) for p in share}
@@ -194,7 +194,7 @@ class KafkaSource(Source):
         }
         if empty:
             return empty
-        left = self._pace.rest(timeout) if self._opening.follow else timeout
+        left = self._pace.rest(timeout) if self._context.follow else timeout
         started = time.monotonic()
         with self._asking_brokers(), _collector_paused():
             fetched = fetcher.fetch(left)
@@ -211,7 +211,7 @@ class KafkaSource(Source):
     def _note_progress(self) -> None:
         self.lag = sum(map(self._lag_of, self._handed))
         self.caught_up = all(offset >= self._goals[p] for p, offset in self._handed.items())
-        if not self._opening.follow:
+        if not self._context.follow:
             whole = sum(extent.stable - extent.first for extent in self._layout.extents.values())
             self.progress = max(1 - self.lag / whole, 0.0) if whole > 0 else 1.0
 

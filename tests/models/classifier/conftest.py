@@ -32,7 +32,7 @@ class Taught:
     def tables(self, *names):
         """What the store holds: the named tables, or all of the model's own."""
         with self.updater._database.reading() as connection:
-            counts = StoredCounts(connection, self.updater._ledger.ids["model"])
+            counts = StoredCounts(connection, self.updater._committer.ids["model"])
             names = names or [name for name in counts.tables() if not name.startswith("_")]
             return {name: rows for name in names if (rows := counts.totals(name).rows())}
 

@@ -9,9 +9,9 @@ from stream_bayes import Classifier, Updater
 from stream_bayes.errors import InputError
 from stream_bayes.events.dicts import DictRecords
 from stream_bayes.events.events import read_events
-from stream_bayes.events.reading import Reading
-from stream_bayes.models.classifier.features import feature_faults, features_in, features_of
-from stream_bayes.models.classifier.layout import Layout
+from stream_bayes.events.parse_options import ParseOptions
+from stream_bayes.models.classifier.features import feature_rejections, features_in, features_of
+from stream_bayes.models.classifier.schema import FeatureSchema
 from stream_bayes.models.classifier.values import bin_of
 
 EDGES = [math.nextafter(2 ** (n / 8), to) for n in range(-80, 240) for to in (0, math.inf)]
@@ -29,19 +29,19 @@ values = st.one_of(
 @settings(max_examples=150)
 @given(value=values, decimal=st.sampled_from([None, ".", ","]))
 def test_one_event_is_read_as_it_is_in_a_batch(kind, value, decimal):
-    layout = Layout(*(["f"] if at == kind else [] for at in range(3)), with_pairs=False)
-    reading = Reading(decimal=decimal)
+    schema = FeatureSchema(*(["f"] if at == kind else [] for at in range(3)), with_pairs=False)
+    reading = ParseOptions(decimal=decimal)
     events = read_events(DictRecords([{"f": value}], np.zeros(1), reading), ["f"], reading)
     try:
-        is_sound = not any(fault.mask.any() for fault in feature_faults(layout, events))
+        is_sound = not any(rejection.mask.any() for rejection in feature_rejections(schema, events))
     except InputError:
         is_sound = False
     if is_sound:
-        entries = layout.entries_in(features_in(layout, events)).names
-        assert set(layout.entries_of(features_of(layout, [value], [decimal]))) == set(entries)
+        entries = schema.entries_in(features_in(schema, events)).names
+        assert set(schema.entries_of(features_of(schema, [value], [decimal]))) == set(entries)
     else:
         with pytest.raises(InputError):
-            features_of(layout, [value], [decimal])
+            features_of(schema, [value], [decimal])
 
 
 @pytest.mark.parametrize(
@@ -62,10 +62,10 @@ def test_a_prediction_reads_a_value_as_it_was_learned(decimal, kind, learned, ot
 
 
 def test_where_sources_differ_in_their_mark_only_what_both_read_alike_is_taken():
-    layout = Layout([], [], ["x"], with_pairs=False)
-    assert list(features_of(layout, ["12"], [",", "."])) == [str(bin_of(12))]
+    schema = FeatureSchema([], [], ["x"], with_pairs=False)
+    assert list(features_of(schema, ["12"], [",", "."])) == [str(bin_of(12))]
     with pytest.raises(InputError, match="x: the model's sources differ"):
-        features_of(layout, ["1.250"], [",", "."])
+        features_of(schema, ["1.250"], [",", "."])
 
 
 @pytest.fixture(scope="module")

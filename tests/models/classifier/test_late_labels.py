@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from stream_bayes import Classifier
 from stream_bayes.errors import InputError
+from stream_bayes.models.classifier.operator import ClassifierOperator
 
 KEYED = {"text": "t", "key": "id"}
 LEARNED = ("entries", "classes")
@@ -64,9 +65,9 @@ def test_what_waits_too_long_expires_and_is_counted(taught):
     ]
     stream = [event | {"at": START} for event in old] + [{"id": 5, "t": "d", "at": START + 3 * DAY}]
     model = taught(time="at", lateness="2d", **KEYED)
-    model.updater._tidy_due = float("inf")
-    model.updater._housekeeper._expired_at.clear()
-    model.learn(stream).updater._housekeeper.tidy()
+    model.updater._maintenance_due = float("inf")
+    model.updater._maintenance._expired_at.clear()
+    model.learn(stream).updater._maintenance.run()
     late = model.report.late_labels
     assert (late.expired_features, late.expired_labels) == (2, 1)
     assert (late.waiting_features, late.waiting_labels) == (1, 0)
@@ -103,7 +104,7 @@ def test_with_times_any_order_learns_each_keys_first_features_and_last_label(tau
 def test_banking77_posted_with_labels_500_rows_late_ends_as_the_file_does(taught, public_data):
     rows = pl.read_csv(public_data / "banking77.csv.gz")
     posted = taught(label="category", text="text", key="id")
-    event, stream = posted.model._event, []
+    event, stream = ClassifierOperator(posted.model).as_event, []
     for n in range(len(rows) + 500):
         if n < len(rows):
             stream.append(event({"text": rows["text"][n]}, id=n))
@@ -117,8 +118,11 @@ def test_banking77_posted_with_labels_500_rows_late_ends_as_the_file_does(taught
 def test_a_posted_event_holds_only_the_models_own_fields():
     model = Classifier(label="team.name", category="user.plan", key="ticket")
     features = {"user": {"plan": "pro", "password": "x"}, "team.name": "smuggled"}
-    assert model._event(features, id=7) == {"user.plan": "pro", "ticket": 7}
-    assert model._event(None, "billing", 7) == {"team.name": "billing", "ticket": 7}
+    assert ClassifierOperator(model).as_event(features, id=7) == {"user.plan": "pro", "ticket": 7}
+    assert ClassifierOperator(model).as_event(None, "billing", 7) == {
+        "team.name": "billing",
+        "ticket": 7,
+    }
 
 
 @pytest.mark.parametrize(
@@ -136,7 +140,7 @@ def test_a_posted_event_holds_only_the_models_own_fields():
 )
 def test_a_post_that_would_be_rejected_is_refused(key, arguments, message):
     with pytest.raises(InputError, match=message):
-        Classifier(label="y", text="t", key=key)._event(*arguments)
+        ClassifierOperator(Classifier(label="y", text="t", key=key)).as_event(*arguments)
 
 
 def test_features_and_labels_from_two_sources_join(cli, tmp_path):

@@ -157,7 +157,7 @@ def test_a_running_worker_logs_drift_once_and_exports_it(product, tmp_path):
 def test_tidying_drops_old_blocks_and_changes_no_figure(taught):
     model = taught(list(noisy(25_000)), category="a")
     before = model.report
-    model.updater._housekeeper.tidy()
+    model.updater._maintenance.run()
     assert len(model.tables("blocks")["blocks"]) == 200 * 6
     assert model.report == before
 

@@ -5,11 +5,11 @@ import pytest
 from stream_bayes.events.events import read_events
 from stream_bayes.sources import open_source
 from stream_bayes.sources.file import identity, source, text_reader, unpacking
-from stream_bayes.sources.settings import Opening, SourceSettings
-from stream_bayes.sources.source import BEGINNING, Bookmark
+from stream_bayes.sources.settings import SourceContext, SourceSettings
+from stream_bayes.sources.source import BEGINNING, OffsetRange
 
 
-class Tally:
+class Delta:
     """One model's positions, with the values of one field and the rejects that it was given."""
 
     def __init__(self):
@@ -20,13 +20,15 @@ class Tally:
         if not (start == batch.start or batch.start < start < batch.end):
             return False
         events = read_events(batch.records, [field], settings)
-        reasons = {row: why for why, mask in events.faults for row in mask.nonzero()[0].tolist()}
+        reasons = {
+            row: why for why, mask in events.rejections for row in mask.nonzero()[0].tolist()
+        }
         for row, (offset, value) in enumerate(zip(events.offsets, events.text(field), strict=True)):
             if offset >= start and row in reasons:
                 self.rejected.append((reasons[row], batch.records.raw(row)))
             elif offset >= start:
                 self.values.append(value)
-        self.positions[batch.partition] = batch.end, batch.mark
+        self.positions[batch.partition] = batch.end, batch.source_id
         return True
 
 
@@ -35,7 +37,7 @@ class Run:
 
     def __init__(self, url, field="n", follow=False, **settings):
         self.settings, self.field = SourceSettings(url=str(url), **settings), field
-        self.follow, self.tallies, self.source = follow, [Tally()], None
+        self.follow, self.tallies, self.source = follow, [Delta()], None
 
     values = property(lambda self: self.tallies[0].values)
     rejected = property(lambda self: self.tallies[0].rejected)
@@ -43,23 +45,23 @@ class Run:
 
     def add_model(self):
         self.stop()
-        self.tallies.append(Tally())
+        self.tallies.append(Delta())
         return self.tallies[-1]
 
-    def bookmarks(self):
+    def offset_ranges(self):
         found = {}
         for name in {name for tally in self.tallies for name in tally.positions}:
             places = sorted(tally.positions.get(name, (BEGINNING, "")) for tally in self.tallies)
-            found[name] = Bookmark(places[0][0], *places[-1])
+            found[name] = OffsetRange(places[0][0], *places[-1])
         return found
 
     def open(self):
-        opening = Opening(name="events", follow=self.follow, store_id=str, mailbox=None)
-        self.source = self.source or open_source(self.settings, opening)
+        context = SourceContext(name="events", follow=self.follow, store_id=str, posted=None)
+        self.source = self.source or open_source(self.settings, context)
         return self.source
 
     def poll(self, timeout=0):
-        batches = self.open().poll(self.bookmarks, timeout)
+        batches = self.open().poll(self.offset_ranges, timeout)
         for batch in batches:
             assert any([tally.take(batch, self.settings, self.field) for tally in self.tallies])  # noqa: C419
         self.source.committed(batches)

@@ -83,7 +83,7 @@ def test_stopping_after_every_batch_changes_nothing(run, saved, small_pieces, su
 @every_format
 def test_a_dropped_batch_comes_again(run, saved, small_pieces, suffix):
     reading = run(saved(f"e.{suffix}", FORMATS[suffix](12)))
-    while reading.open().poll(reading.bookmarks, 0):
+    while reading.open().poll(reading.offset_ranges, 0):
         reading.source.rewind()
         reading.poll()
     assert reading.numbers == list(range(12))

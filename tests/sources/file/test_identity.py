@@ -205,8 +205,8 @@ def test_an_edit_stops_the_source_and_names_the_ways_on(run, saved, edited):
     with pytest.raises(GapError, match=r"e\.csv has changed.*reset.*skip-gap"):
         reading.read()
     assert len(reading.values) == len(ROWS)
-    [gap] = reading.open().gaps(reading.bookmarks)
-    reading.tallies[0].positions[gap.partition] = gap.resume, gap.mark
+    [gap] = reading.open().gaps(reading.offset_ranges)
+    reading.tallies[0].positions[gap.partition] = gap.resume, gap.source_id
     assert len(reading.read().read().values) == len(ROWS) + len(edited)
 
 

@@ -74,8 +74,8 @@ def test_an_export_that_repeats_events_stops_until_it_is_accepted(
     with pytest.raises(GapError, match="--id"):
         reading.read()
     assert len(reading.values) == len(old)
-    [gap] = reading.open().gaps(reading.bookmarks)
-    reading.tallies[0].positions[gap.partition] = gap.resume, gap.mark
+    [gap] = reading.open().gaps(reading.offset_ranges)
+    reading.tallies[0].positions[gap.partition] = gap.resume, gap.source_id
     assert len(reading.read().read().values) == len(old) + len(new)
 
 

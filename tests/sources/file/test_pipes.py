@@ -67,7 +67,7 @@ def test_a_batch_whose_commit_got_no_answer_counts_once(run, pipe, was_stored):
     reading = run("-")
     pipe.write(b"n\n1\n2\n")
     pipe.close()
-    [batch] = reading.open().poll(reading.bookmarks, 1)
+    [batch] = reading.open().poll(reading.offset_ranges, 1)
     if was_stored:
         reading.tallies[0].take(batch, reading.settings, "n")
     reading.source.rewind()
@@ -97,7 +97,7 @@ def test_a_model_that_is_reset_goes_on_with_what_the_pipe_brings_next(run, pipe,
     reading.keep_up()
     pipe.write(b'{"n":2}\n')
     if in_hand:
-        reading.source.poll(reading.bookmarks, 1)
+        reading.source.poll(reading.offset_ranges, 1)
     last.positions, last.values = {}, []
     reading.source.rewind()
     reading.keep_up()

@@ -13,7 +13,7 @@ def counted(reading):
             events = read_events(batch.records, ["n", "k"], reading.settings)
             left_out = {
                 row
-                for _, mask in events.count_faults("n") + events.count_faults("k")
+                for _, mask in events.count_rejections("n") + events.count_rejections("k")
                 for row in mask.nonzero()[0]
             }
             trials += [n for row, n in enumerate(events.count("n")) if row not in left_out]

@@ -4,8 +4,8 @@ import json
 import time
 
 from stream_bayes.sources import open_source
-from stream_bayes.sources.settings import Opening, SourceSettings
-from stream_bayes.sources.source import BEGINNING, Bookmark
+from stream_bayes.sources.settings import SourceContext, SourceSettings
+from stream_bayes.sources.source import BEGINNING, OffsetRange
 
 PATIENT = {"bootstrap_timeout_ms": 30_000}
 
@@ -18,21 +18,21 @@ class Reader:
     """Keeps each batch that starts at its bookmark, as the store does."""
 
     def __init__(self, url, client, *, follow=False, like=None, store_id="", models=(), **settings):
-        self.bookmarks, self.numbers = (like.bookmarks, like.numbers) if like else ({}, [])
+        self.offset_ranges, self.numbers = (like.offset_ranges, like.numbers) if like else ({}, [])
         self.batches = []
         settings = SourceSettings(url=url, client=client, **{"kafka": PATIENT, **settings})
-        opening = Opening(
-            name="events", follow=follow, store_id=lambda: store_id, mailbox=None, models=models
+        context = SourceContext(
+            name="events", follow=follow, store_id=lambda: store_id, posted=None, models=models
         )
-        self.source = open_source(settings, opening)
+        self.source = open_source(settings, context)
 
     def step(self):
-        for batch in self.source.poll(self.bookmarks.copy, 0.1):
-            bookmark = self.bookmarks.get(batch.partition)
-            if batch.start != (bookmark.resume if bookmark else BEGINNING):
+        for batch in self.source.poll(self.offset_ranges.copy, 0.1):
+            offset_range = self.offset_ranges.get(batch.partition)
+            if batch.start != (offset_range.min if offset_range else BEGINNING):
                 self.source.rewind()
                 break
-            self.bookmarks[batch.partition] = Bookmark(batch.end, batch.end, batch.mark)
+            self.offset_ranges[batch.partition] = OffsetRange(batch.end, batch.end, batch.source_id)
             records = batch.records
             self.numbers += [json.loads(records.raw(i))["n"] for i in range(len(records.offsets))]
             self.batches.append(batch)

@@ -14,7 +14,7 @@ from kafka.admin import (
 )
 
 from stream_bayes.errors import ConfigError, SourceError, UnavailableError
-from stream_bayes.sources.source import Bookmark
+from stream_bayes.sources.source import OffsetRange
 from tests.services import Broker, eventually, free_port, require
 from tests.sources.kafka.reader import PATIENT, Reader, numbered
 
@@ -157,7 +157,7 @@ def test_a_wrong_address_fails_unless_the_store_knows_the_topic_and_leaves_no_th
     url, threads = f"kafka://127.0.0.1:{free_port()}/orders", set(threading.enumerate())
     assert "no broker answers" in failure_of(reader(url, follow=True, kafka=HASTY))
     one = reader(url, follow=True, kafka=HASTY)
-    one.bookmarks["kafka:orders/0"] = Bookmark(5, 5, "")
+    one.offset_ranges["kafka:orders/0"] = OffsetRange(5, 5, "")
     with pytest.raises(UnavailableError, match="no broker answers"):
         one.step()
     eventually(lambda: set(threading.enumerate()) <= threads)

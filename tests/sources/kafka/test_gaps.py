@@ -7,14 +7,16 @@ from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
 from stream_bayes.errors import SourceError, UnavailableError
 from stream_bayes.sources.kafka.access import Access
 from stream_bayes.sources.settings import SourceSettings
-from stream_bayes.sources.source import Bookmark, GapError
+from stream_bayes.sources.source import GapError, OffsetRange
 from tests.services import eventually
 from tests.sources.kafka.reader import PATIENT, numbered
 
 
 def accept(one):
-    gaps = one.source.gaps(one.bookmarks.copy)
-    one.bookmarks |= {gap.partition: Bookmark(gap.resume, gap.resume, gap.mark) for gap in gaps}
+    gaps = one.source.gaps(one.offset_ranges.copy)
+    one.offset_ranges |= {
+        gap.partition: OffsetRange(gap.resume, gap.resume, gap.source_id) for gap in gaps
+    }
     return len(gaps)
 
 
@@ -81,7 +83,7 @@ def test_a_partition_that_ends_before_the_position_is_a_gap(broker, reader):
     topic = broker.topic()
     topic.send(numbered(0, 10))
     one = reader(topic.url)
-    one.bookmarks[f"kafka:{topic.name}/0"] = Bookmark(25, 25, "")
+    one.offset_ranges[f"kafka:{topic.name}/0"] = OffsetRange(25, 25, "")
     with pytest.raises(GapError, match="read to offset 25, but now ends at 10"):
         one.to_the_end()
 

@@ -69,8 +69,8 @@ def test_a_lone_worker_joins_its_group_once(broker, reader, monkeypatch):
     monkeypatch.setattr(CrewAssignor, "assign", lambda *given: dealings.append(1) or assign(*given))
     one = reader(broker.topic(2).url, follow=True)
     one.to_the_end()
-    settled = time.monotonic() + 1.5
-    one.until(lambda: time.monotonic() > settled)
+    resolve_prior = time.monotonic() + 1.5
+    one.until(lambda: time.monotonic() > resolve_prior)
     assert len(dealings) == 1
 
 

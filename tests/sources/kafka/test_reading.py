@@ -1,6 +1,6 @@
 import pytest
 
-from stream_bayes.sources.source import BEGINNING, Bookmark
+from stream_bayes.sources.source import BEGINNING, OffsetRange
 from tests.services import eventually
 from tests.sources.kafka.reader import numbered
 
@@ -11,7 +11,7 @@ def test_every_partition_is_read_to_its_end_in_every_codec(broker, reader):
         topic.send(numbered(place * 600, (place + 1) * 600), codec=codec)
     one = reader(topic.url)
     assert one.to_the_end() == list(range(3000))
-    assert {name: bookmark.resume for name, bookmark in one.bookmarks.items()} == {
+    assert {name: offset_range.min for name, offset_range in one.offset_ranges.items()} == {
         f"kafka:{topic.name}/{partition}": 1000 for partition in range(3)
     }
     one.source.close()
@@ -21,14 +21,14 @@ def test_every_partition_is_read_to_its_end_in_every_codec(broker, reader):
 def test_an_empty_topic_ends_at_once_and_each_partition_gets_a_position(broker, reader):
     one = reader(broker.topic(2).url)
     assert one.to_the_end() == []
-    assert [bookmark.resume for bookmark in one.bookmarks.values()] == [0, 0]
+    assert [offset_range.min for offset_range in one.offset_ranges.values()] == [0, 0]
 
 
 def test_reading_resumes_in_the_middle_of_a_compressed_batch(broker, reader):
     topic = broker.topic()
     topic.send(numbered(0, 500), codec="zstd", **{"linger.ms": 5000})
     one = reader(topic.url)
-    one.bookmarks[f"kafka:{topic.name}/0"] = Bookmark(123, 123, "")
+    one.offset_ranges[f"kafka:{topic.name}/0"] = OffsetRange(123, 123, "")
     assert one.to_the_end() == list(range(123, 500))
 
 
@@ -61,8 +61,8 @@ def test_a_rewind_reads_again_from_the_bookmarks(broker, reader):
     topic.send(numbered(0, 100))
     one = reader(topic.url)
     one.to_the_end()
-    ((name, bookmark),) = one.bookmarks.items()
-    one.bookmarks[name] = bookmark._replace(resume=90)
+    ((name, offset_range),) = one.offset_ranges.items()
+    one.offset_ranges[name] = offset_range._replace(min=90)
     one.source.rewind()
     assert not one.source.caught_up
     assert one.to_the_end() == sorted([*range(100), *range(90, 100)])
@@ -73,7 +73,7 @@ def test_a_model_added_later_starts_at_the_first_offset_that_is_kept(broker, rea
     topic.send(numbered(0, 100))
     topic.expire(0, before=40)
     one = reader(topic.url)
-    one.bookmarks[f"kafka:{topic.name}/0"] = Bookmark(BEGINNING, 100, "")
+    one.offset_ranges[f"kafka:{topic.name}/0"] = OffsetRange(BEGINNING, 100, "")
     assert one.to_the_end() == list(range(40, 100))
 
 
@@ -137,7 +137,7 @@ def test_the_group_gets_only_offsets_that_are_in_the_store(broker, reader, follo
     one = reader(topic.url, follow=follow, group=topic.name)
     one.to_the_end()
     topic.send(numbered(30, 40))
-    eventually(lambda: one.source.poll(one.bookmarks.copy, 0.1))
+    eventually(lambda: one.source.poll(one.offset_ranges.copy, 0.1))
     if follow:  # A commit on leaving is given up quickly, so a busy machine may lose it.
         eventually(committed)
     one.source.close()

@@ -1,0 +1,137 @@
+"""Counting some events into a throwaway store, to see what a config makes of them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+import msgspec
+from rich.text import Text
+
+from stream_bayes.cli.listing import excerpt, listing
+from stream_bayes.cli.sampling import first_batches
+from stream_bayes.cli.stores import open_to_count
+from stream_bayes.cli.terminal import results
+from stream_bayes.config import Config
+from stream_bayes.engine.committer import Committer
+from stream_bayes.engine.reporter import Reporter
+from stream_bayes.errors import did_you_mean, some_of
+from stream_bayes.events.conditions import Condition
+from stream_bayes.events.events import Events, read_events
+from stream_bayes.outputs.table import printable
+from stream_bayes.sources import HTTP
+
+_VALUES_KEPT = 200
+
+
+class Match(msgspec.Struct):
+    setting: str
+    condition: str
+    matches: int
+
+
+class ModelFindings(msgspec.Struct):
+    conditions: list[Match]
+    events: int
+    skipped: int
+    duplicates: int
+    rejects: dict[str, int]
+    warnings: list[str]
+    errors: list[str]
+
+
+class Findings(msgspec.Struct):
+    sources: dict[str, int | None]
+    """The events that were read, and None for a source that can't be sampled."""
+    models: dict[str, ModelFindings]
+
+
+class _Seen:
+    """What the conditions of one model met."""
+
+    def __init__(self, conditions: Sequence[Condition]) -> None:
+        self.matches = dict.fromkeys(conditions, 0)
+        self.values: defaultdict[str, set[str]] = defaultdict(set)
+        self.spellings: defaultdict[Condition, set[str]] = defaultdict(set)
+        self.fields: set[str] = set()
+
+    def add(self, events: Events) -> None:
+        for condition in self.matches:
+            self.matches[condition] += int(condition.holds(events).sum())
+            self.spellings[condition].update(
+                other for _, other in condition.other_spellings(events)
+            )
+            values = events.text(condition.field).drop_nulls().unique(maintain_order=True)
+            self.values[condition.field].update(excerpt(v, 60) for v in values[:_VALUES_KEPT])
+
+
+def dry_run(config: Config, sample: int) -> Findings:
+    seen = {name: _Seen([c for _, c in _conditions(config, name)]) for name in config.models}
+    read: Counter[str] = Counter()
+    named = [name for name in config.event_sources if config.models_of(name)]
+    with open_to_count(None) as database:
+        committer = Committer(config, database)
+        for source in named:
+            settings = config.sources[source]
+            for batch in first_batches(source, settings, sample):
+                committer.commit(source, batch)
+                events = read_events(batch.records, config.fields_of(source), settings)
+                fields = {field for event in batch.records.sample(500) for field in event}
+                read[source] += len(events)
+                for name in config.models_of(source):
+                    seen[name].add(events)
+                    seen[name].fields |= fields
+        reporter = Reporter(config, database)
+        return Findings(
+            {name: None if config.sources[name].url == HTTP else read[name] for name in named},
+            {name: _findings(reporter, name, seen[name]) for name in config.models},
+        )
+
+
+def _conditions(config: Config, name: str) -> Iterator[tuple[str, Condition]]:
+    for setting, conditions in config.operator(name).conditions.items():
+        yield from ((setting, condition) for condition in conditions)
+
+
+def _findings(reporter: Reporter, name: str, seen: _Seen) -> ModelFindings:
+    config, report = reporter.config, reporter.model_report(name)
+    warnings, errors = [], []
+    for setting, message, certain in reporter.mistakes(name, seen.fields):
+        if certain:
+            errors.append(f"{config.place_of(name, setting)}: {message}")
+        else:
+            warnings.append(f"{setting}: {message}")
+    matches = []
+    for setting, condition in _conditions(config, name):
+        matches.append(Match(setting, condition.text, seen.matches[condition]))
+        if not seen.matches[condition] and (values := seen.values[condition.field]):
+            hint = did_you_mean(condition.values[0], values) if condition.operator == "=" else ""
+            warnings.append(f'{setting}: no event meets "{condition.text}".{hint}')
+        elif missed := some_of(sorted(seen.spellings[condition])):
+            warnings.append(f'{setting}: "{condition.text}" takes {missed} for another value.')
+    return ModelFindings(
+        matches, report.events, report.skipped, report.duplicates, report.rejects, warnings, errors
+    )
+
+
+def print_findings(findings: Findings) -> None:
+    console = results()
+    for name, events in findings.sources.items():
+        what = (
+            "takes posts, so there is nothing to read"
+            if events is None
+            else f"{events:,} events read"
+        )
+        console.print(Text(f"Source {printable(name)}: {what}."))
+    for name, model in findings.models.items():
+        rows: list[tuple[int, str]] = [
+            *((one.matches, f"meet {one.setting}: {one.condition}") for one in model.conditions),
+            (model.events, "would count"),
+        ]
+        others = {"are not for it": model.skipped, "repeat an id": model.duplicates}
+        others |= {f"would be rejected: {why}": count for why, count in model.rejects.items()}
+        rows += [(count, what) for what, count in others.items() if count]
+        console.print(Text(f"\n{printable(name)}", "bold"))
+        console.print(listing(["events", ""], rows))
+        for warning in model.warnings:
+            console.print(Text(f"Warning: {printable(warning)}", "yellow"))
+        for error in model.errors:
+            console.print(Text(f"Error: {printable(error)}", "red"))

@@ -1,0 +1,140 @@
+"""Tying a config's models to a store's, and refusing counts that were made under other settings."""
+
+import json
+import logging
+from typing import Any, NamedTuple
+
+from stream_bayes.config import Config
+from stream_bayes.errors import ConfigError, some_of
+from stream_bayes.store import catalog
+from stream_bayes.store.catalog import ModelRecord
+from stream_bayes.store.connection import Connection
+from stream_bayes.store.counts import StoredCounts
+from stream_bayes.store.database import Database
+
+log = logging.getLogger(__name__)
+
+# The tables that every model has beside its own.
+EVENTS, REJECTS, FIELDS, GAPS = "_events", "_rejects", "_fields", "_gaps"
+SPELLINGS = "_spellings"
+COUNTED = "events"
+
+
+class Registration(NamedTuple):
+    id: int
+    sources: dict[str, str]
+    """By name, each source's key in the store: the name that it had when it was first read."""
+
+
+def register_models(database: Database, config: Config) -> dict[str, Registration]:
+    """Each model's place in the store, which gains those that it lacks."""
+    registration = {}
+    with database.writing() as connection:
+        catalog.lock(connection)
+        for name in sorted(config.models):
+            record = record_of(connection, config, name)
+            stored = json.loads(record.fingerprint) if record else {"sources": {}, "origins": {}}
+            keys = source_keys(config, name, record)
+            _warn_of_new_ids(config, name, stored["sources"], keys)
+            stored["model"] = config.fingerprint(name)
+            for source, key in keys.items():
+                stored["sources"][key] = config.source_fingerprint(source)
+                stored["origins"][key] = [source, config.sources[source].location]
+            if record:
+                catalog.amend(connection, name, json.dumps(stored))
+                catalog.set_stopped(connection, name, "")
+                registration[name] = Registration(record.id, keys)
+            else:
+                catalog.remove(connection, name)
+                registration[name] = Registration(
+                    catalog.add(connection, name, json.dumps(stored)), keys
+                )
+    return registration
+
+
+def source_keys(config: Config, name: str, record: ModelRecord | None) -> dict[str, str]:
+    """A source keeps its ids and its watermark while either its name or its location stays."""
+    origins = json.loads(record.fingerprint).get("origins", {}) if record else {}
+    given = {source: config.sources[source].location for source in config.models[name].sources}
+    keys: dict[str, str] = {}
+    for same_name, same_location in ((True, True), (False, True), (True, False)):
+        for source, location in given.items():
+            for key, (old_name, old_location) in origins.items():
+                fits = (old_name == source, location is not None and old_location == location)
+                if fits == (same_name, same_location) and key not in keys.values():
+                    keys.setdefault(source, key)
+    for source in given:
+        key = source
+        while key in origins or key in keys.values():
+            key += "+"
+        keys.setdefault(source, key)
+    return keys
+
+
+def record_of(connection: Connection, config: Config, name: str) -> ModelRecord | None:
+    """A model's account, or None if it has yet to count anything under these settings."""
+    record = catalog.records(connection).get(name)
+    if record is None:
+        return None
+    change = _first_change(config, name, record)
+    if change is None:
+        return record
+    if not StoredCounts(connection, record.id).plain(EVENTS).get(COUNTED):
+        return None
+    setting, was, now = change
+    way_out = "give the model a new name" if config.path else "use another store"
+    raise ConfigError(
+        f'{config.place_of(name, setting)}: "{name}" was counted with {setting} {_shown(was)}, '
+        f"and now has it {_shown(now)}. Change it back, {way_out}, or count afresh after "
+        f"`stream-bayes reset {config.path or 'STORE'} {name}`."
+    )
+
+
+def names(database: Database) -> list[str]:
+    with database.reading() as connection:
+        return list(catalog.records(connection))
+
+
+def reset(database: Database, name: str) -> None:
+    """Forget a model, so that it reads its sources again from the start."""
+    with database.writing() as connection:
+        catalog.remove(connection, name)
+    with database.writing() as connection:
+        catalog.sweep(connection)
+
+
+def _warn_of_new_ids(
+    config: Config, model: str, stored: dict[str, Any], keys: dict[str, str]
+) -> None:
+    """With another name and another location, it may as well hold other events."""
+    gone = sorted(key for key in stored.keys() - keys.values() if "id" in stored[key])
+    new = sorted(
+        name for name, key in keys.items() if key not in stored and config.sources[name].id
+    )
+    if gone and new:
+        log.warning(
+            "%s: the ids that came from %s are not known under %s, so a repeat of one counts "
+            "again. If it is the same source, change its name and its url one at a time.",
+            *(model, some_of(gone), some_of(new)),
+        )
+
+
+def _first_change(config: Config, name: str, record: ModelRecord) -> tuple[str, Any, Any] | None:
+    stored = json.loads(record.fingerprint)
+    pairs = [
+        (stored["sources"][key], config.source_fingerprint(source))
+        for source, key in sorted(source_keys(config, name, record).items())
+        if key in stored["sources"]
+    ]
+    for was, now in [*pairs, (stored["model"], config.fingerprint(name))]:
+        for setting in was | now:
+            if was.get(setting) != now.get(setting):
+                return setting, was.get(setting), now.get(setting)
+    return None
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, bool) or value is None:
+        return "set" if value else "unset"
+    plain = value[0] if isinstance(value, list) and len(value) == 1 else value
+    return f"= {json.dumps(plain, ensure_ascii=False)}"

@@ -1,0 +1,218 @@
+"""Reading a store: reports, history and predictions, each from one snapshot of a model."""
+
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, cast
+
+from stream_bayes.config import Config
+from stream_bayes.engine.committer import Clock, Committer, microseconds_now
+from stream_bayes.engine.registration import (
+    COUNTED,
+    EVENTS,
+    FIELDS,
+    GAPS,
+    REJECTS,
+    SPELLINGS,
+    record_of,
+    source_keys,
+)
+from stream_bayes.engine.replicas import followers_of
+from stream_bayes.engine.snapshot import Snapshot
+from stream_bayes.engine.upgrade import upgrade_models
+from stream_bayes.errors import ConfigError, did_you_mean
+from stream_bayes.events.events import Events
+from stream_bayes.models.classifier.operator import ClassifierOperator
+from stream_bayes.models.classifier.replica import ClassifierReplica
+from stream_bayes.models.keys import split_key
+from stream_bayes.models.operator import (
+    Diagnosing,
+    Mistake,
+    ReportOptions,
+    Windowed,
+    state_lifetime,
+)
+from stream_bayes.report import Curve, Group, ModelReport, Report
+from stream_bayes.settings import MICROSECONDS, datetime_of, setting_named
+from stream_bayes.stats.priors import parse_prior
+from stream_bayes.store.catalog import ModelRecord
+from stream_bayes.store.checkpoints import NO_TIME, Checkpoints
+from stream_bayes.store.connection import Connection
+from stream_bayes.store.counts import StoredCounts
+from stream_bayes.store.database import Database
+from stream_bayes.store.watermarks import Watermarks
+
+_REPORTS_KEPT = 3
+
+
+@dataclass(frozen=True)
+class _Read:
+    stored: StoredCounts
+    counts: Snapshot
+    options: ReportOptions
+    stopped: str
+    stamp: object
+    """Equal for two reads that must give the same report."""
+
+
+class Reporter:
+    """Any number of threads may use it. Once a store is upgraded, it never writes."""
+
+    def __init__(
+        self,
+        config: Config,
+        database: Database,
+        *,
+        following: bool = False,
+        clock: Clock = microseconds_now,
+        committer: Committer | None = None,
+    ) -> None:
+        """Give the process's `committer`, if it has one, so that the two share their replicas."""
+        self.config, self.database = config, database
+        self._following, self._clock = following, clock
+        self._as_of = {name: config.as_of(name) for name in config.models}
+        upgrade_models(database, config)
+        self._followers = committer.followers if committer else followers_of(config)
+        self._locks = {
+            name: self._followers[name].syncing if name in self._followers else threading.Lock()
+            for name in config.models
+        }
+        self._reports: dict[str, dict[object, ModelReport]] = {name: {} for name in config.models}
+
+    def report(self, prior: str | None = None) -> Report:
+        return Report({name: self.model_report(name, prior) for name in self.config.models})
+
+    def model_report(self, name: str, prior: str | None = None) -> ModelReport:
+        """While the counts stand still, this is the same object. Don't change it."""
+        with self._read(name, prior) as read:
+            kept = self._reports[name]
+            report = kept.pop(read.stamp, None) or self._compute(name, read)
+            kept[read.stamp] = report
+            if len(kept) > _REPORTS_KEPT:
+                del kept[next(iter(kept))]
+            return report
+
+    def history(self, name: str, groups: Sequence[Group], prior: str | None = None) -> list[Curve]:
+        with self._read(name, prior) as read:
+            return self.config.operator(name).history(read.counts, read.options, groups)
+
+    def mistakes(self, name: str, known_fields: Iterable[str] = ()) -> list[Mistake]:
+        with self._read(name, replicated=False) as read:
+            return [*self._unseen_fields(name, read, known_fields), *self._misread(name, read)]
+
+    def refresh(self) -> None:
+        """Let predictions take in what has been learned since the last refresh."""
+        for name in self._followers:
+            with self._read(name):
+                pass
+
+    def predict(self, name: str, features: Mapping[str, Any]) -> Any:
+        """A prediction as of the last refresh. It doesn't touch the store."""
+        operator, follower = self._classifier(name), self._followers[name]
+        values = operator.feature_values(features, self.config.decimals_of(name))
+        with follower.changing:
+            return operator.predict(cast(ClassifierReplica, follower.replica), values)
+
+    def predict_many(self, name: str, events: Events) -> Any:
+        operator, follower = self._classifier(name), self._followers[name]
+        with follower.changing:
+            return operator.predict_many(cast(ClassifierReplica, follower.replica), events)
+
+    def _classifier(self, name: str) -> ClassifierOperator:
+        operator = self.config.operator(name)
+        if not isinstance(operator, ClassifierOperator):
+            raise ConfigError(f'"{name}" is of the kind "{operator.kind}", which doesn\'t predict.')
+        return operator
+
+    @contextmanager
+    def _read(
+        self, name: str, prior: str | None = None, *, replicated: bool = True
+    ) -> Iterator[_Read]:
+        operator = self.config.operator(name)
+        with setting_named("prior"):
+            tried = None if prior is None else parse_prior(str(prior))
+        with self._locks[name], self.database.reading() as connection:
+            record, replica = record_of(connection, self.config, name), None
+            if replicated and (follower := self._followers.get(name)):
+                replica = follower.sync(connection, record)
+            number = record.id if record else 0  # No model has this id, so it has no rows.
+            now, newest = self._clock(), Checkpoints(connection, number).max_event_time()
+            end = now if self._following or newest == NO_TIME else newest
+            end = end if (as_of := self._as_of[name]) is None else as_of
+            stored = StoredCounts(connection, number)
+            watermarks = self._watermarks(connection, name, record)
+            stamp = (
+                record,
+                tried,
+                *watermarks.values(),
+                isinstance(operator, Windowed) and operator.window and end // MICROSECONDS,
+            )
+            options = ReportOptions(name, end, watermarks, tried, replica)
+            snapshot = Snapshot(stored, now if newest == NO_TIME else newest)
+            yield _Read(stored, snapshot, options, record.stopped if record else "", stamp)
+
+    def _watermarks(
+        self, connection: Connection, name: str, record: ModelRecord | None
+    ) -> dict[str, int | None]:
+        if not self.config.is_timed(name):
+            return {}
+        stored = Watermarks(connection, record.id).all() if record else {}
+        keys, as_of = source_keys(self.config, name, record), self._as_of[name]
+        return {
+            key: stored.get(key) if as_of is None else as_of
+            for source, key in keys.items()
+            if source in self.config.event_sources
+        }
+
+    def _compute(self, name: str, read: _Read) -> ModelReport:
+        operator = self.config.operator(name)
+        report, outcomes = operator.report(read.counts, read.options), read.stored.plain(EVENTS)
+        report.kind, report.events = operator.kind, outcomes.get(COUNTED, 0)
+        report.skipped, report.late = outcomes.get("skipped", 0), outcomes.get("late", 0)
+        report.duplicates = outcomes.get("duplicates", 0)
+        report.rejects = read.stored.plain(REJECTS)
+        report.rejected = sum(report.rejects.values())
+        times = [time for time in read.options.watermarks.values() if time is not None]
+        if times and len(times) == len(read.options.watermarks):
+            report.as_of = datetime_of(min(times))
+        report.stopped = read.stopped or None
+        warnings = [f"It has stopped counting. {read.stopped}"] if read.stopped else []
+        unseen = self._unseen_fields(name, read, ())
+        misread = (one for one in self._misread(name, read) if one.certain)
+        warnings += [f"{one.setting}: {one.message}" for one in [*unseen, *misread]]
+        warnings += [
+            f'{setting}: events have "{other}", which is not "{wanted}". If both mean the same, '
+            f"write {wanted}|{other}."
+            for setting, wanted, other in map(split_key, read.stored.plain(SPELLINGS))
+        ]
+        warnings += [f"Events are missing: {gap}" for gap in read.stored.plain(GAPS)]
+        if report.skipped and not (report.events or report.rejected or warnings):
+            warnings.append("No event has met this model's conditions.")
+        if ahead := outcomes.get("future"):
+            warnings.append(f"Events dated over a day ahead, which are in no window: {ahead:,}.")
+        if report.late and (lifetime := operator.lateness or state_lifetime(operator)):
+            warnings.append(
+                f"Events over {lifetime} behind the newest: {report.late:,}. They count, "
+                "but what they repeat or belong to may be forgotten. `lateness` keeps it longer."
+            )
+        report.warnings = [*warnings, *report.warnings]
+        return report
+
+    def _misread(self, name: str, read: _Read) -> list[Mistake]:
+        if not isinstance(operator := self.config.operator(name), Diagnosing):
+            return []
+        events, rejects = read.stored.plain(EVENTS).get(COUNTED, 0), read.stored.plain(REJECTS)
+        return operator.mistakes(read.counts, events, rejects)
+
+    def _unseen_fields(self, name: str, read: _Read, known: Iterable[str]) -> Iterator[Mistake]:
+        seen = read.stored.plain(FIELDS)
+        if not seen:
+            return
+        for field, setting, required in self.config.fields_used_by(name):
+            if field not in seen:
+                hint = did_you_mean(field, set(known) - {field})
+                if "," in field:
+                    hint += " To name several, repeat the flag or write a list."
+                absent = f'no event has a field "{field}"{" yet" * self._following}.'
+                yield Mistake(setting, absent + hint, required)

@@ -1,0 +1,62 @@
+"""Stored counts, in the terms that a model reads them in."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from stream_bayes.models.buckets import WIDTHS, bucket_around, widths_at
+from stream_bayes.settings import MICROSECONDS
+from stream_bayes.store.counts import StoredCounts
+
+_SUMS = pl.col("n", "total").sum()
+# Format 1's buckets have edges of their own, and are at most a 64th of their age wide.
+_FORMAT_1_AGE_PER_WIDTH = 32
+
+
+class Snapshot:
+    """Edges follow from the newest event time, so no figure depends on when buckets were merged."""
+
+    def __init__(self, stored: StoredCounts, newest: int) -> None:
+        self._stored, self._newest = stored, newest
+
+    def totals(self, table: str) -> pl.DataFrame:
+        return self._stored.totals(table)
+
+    def window(self, table: str, end: int, length: int) -> tuple[pl.DataFrame, int, int]:
+        last, following = bucket_around(end, self._newest)
+        end = end if following - last == 1 else last * MICROSECONDS
+        first = bucket_around(end - length, self._newest)[1]
+        widest = (self._newest // MICROSECONDS - first) // _FORMAT_1_AGE_PER_WIDTH
+        while (edge := self._stored.end_of_buckets_across(first, widest)) is not None:
+            first = edge
+        return self._stored.between(table, first, last), min(first * MICROSECONDS, end), end
+
+    def after(self, table: str, time: int) -> pl.DataFrame:
+        return self._stored.after(table, bucket_around(time, self._newest)[0])
+
+    def history(self, table: str, keys: Sequence[str]) -> pl.DataFrame:
+        rows = self._stored.history(table, keys)
+        if "time" in rows["axis"]:
+            axis, steps = "time", self._steps_in_time(rows)
+        else:
+            axis, steps = "nth", rows.group_by("key", nth="start").agg(_SUMS)
+        return steps.filter((pl.col("n") != 0) | (pl.col("total") != 0)).sort("key", axis)
+
+    def _steps_in_time(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Each step's `time` is its last microsecond, so its running sum equals a recount then."""
+        starts, stored = rows["start"].to_numpy(), rows["width"].to_numpy()
+        nests = np.isin(stored, WIDTHS)
+        widths = np.where(nests, np.maximum(widths_at(starts, self._newest), stored), stored)
+        starts = starts - starts % widths
+        spans = rows.with_columns(start=pl.Series(starts), end=pl.Series(starts + widths))
+        # Buckets that overlap are one step.
+        offset = pl.col("end").cum_max().shift().over("key")
+        is_first = (pl.col("start") >= offset).fill_null(True)
+        return (
+            spans.sort("key", "start")
+            .with_columns(step=is_first)
+            .group_by("key", pl.col("step").cum_sum())
+            .agg(_SUMS, time=pl.col("end").max() * MICROSECONDS - 1)
+            .select("key", "time", "n", "total")
+        )

@@ -1,0 +1,260 @@
+"""The loop that carries batches from sources into the store, and retries what fails."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+
+from stream_bayes.engine.committer import Backlog, Committer, ModelFullError
+from stream_bayes.engine.maintenance import Maintenance
+from stream_bayes.errors import InputError, SourceError, UnavailableError
+from stream_bayes.events.records import Records
+from stream_bayes.report import Health, SourceHealth
+from stream_bayes.sources import open_source
+from stream_bayes.sources.settings import SourceContext
+from stream_bayes.sources.source import Batch, Gap, OffsetRange, Source
+from stream_bayes.store.checkpoints import CheckpointMovedError
+from stream_bayes.store.inbox import Inbox
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.5
+_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.1, 3.0
+_PATIENCE_SECONDS = 60
+_SPEED_SECONDS = 10
+_MAINTENANCE_SECONDS = 60
+
+
+def source_of(committer: Committer, name: str, inbox: Inbox, *, follow: bool) -> Source:
+    config = committer.config
+    context = SourceContext(
+        name=name,
+        follow=follow,
+        models=config.models_of(name),
+        fields=config.fields_of(name),
+        store_id=committer.store_id,
+        posted=inbox,
+    )
+    return open_source(config.sources[name], context)
+
+
+class SourceRunner:
+    """Polls one source and commits its batches."""
+
+    def __init__(self, name: str, source: Source, committer: Committer, *, follow: bool) -> None:
+        self.name, self.source, self._committer, self._follow = name, source, committer, follow
+        self.problem: str | None = "starting"
+        self.latest: Records | None = None
+        """Some records, from which to suggest a field's name."""
+        self._arrivals: deque[tuple[float, int]] = deque(maxlen=10_000)
+        self._ids = committer.ids
+        self._backlog: Backlog | None = None
+        self._failing_since: float | None = None
+        self._reading_ahead = False
+        self._turn_ends: float | None = None
+
+    def run(self, stop: threading.Event) -> None:
+        while not (stop.is_set() or self._is_finished()):
+            try:
+                self._rewind_after_reset()
+                if not self._committer.models_of(self.name):
+                    self.problem = "every model that reads it has stopped."
+                    stop.wait(_POLL_SECONDS)
+                    continue
+                batches = self.source.poll(self._offset_ranges, _POLL_SECONDS)
+                committed_models = self._commit(batches)
+                self.source.committed(batches)
+                self._record_progress(batches)
+                self._take_turns(committed_models)
+                continue
+            except CheckpointMovedError:
+                stop.wait(0.01)
+            except UnavailableError as error:
+                stop.wait(self._pause_after(error))
+            except ModelFullError as error:
+                self._stop_model(error)
+            self.source.rewind()
+
+    def skip_gaps(self) -> list[Gap]:
+        with closing(self.source):
+            gaps = self.source.gaps(self._offset_ranges)
+        for gap in gaps:
+            self._committer.accept_gap(self.name, gap)
+        return gaps
+
+    def health(self) -> SourceHealth:
+        since = time.monotonic() - _SPEED_SECONDS
+        recent = sum(events for at, events in list(self._arrivals) if at > since)
+        return SourceHealth(
+            models=self._committer.config.models_of(self.name),
+            lag=self.source.lag,
+            events_per_second=recent / _SPEED_SECONDS,
+            problem=self.problem,
+        )
+
+    def _commit(self, batches: Sequence[Batch]) -> list[list[str]]:
+        """Returns the models that counted each batch. Watermarks move with the last one."""
+        backlog = self.source.backlog()
+        committed_models = [
+            self._committer.commit(self.name, batch, backlog if batch is batches[-1] else None)
+            for batch in batches
+        ]
+        if not batches and backlog != self._backlog and not self._reading_ahead:
+            self._committer.advance_watermarks(self.name, backlog)
+        self._backlog = backlog
+        return committed_models
+
+    def _is_finished(self) -> bool:
+        return self.source.exhausted or (self.source.caught_up and not self._follow)
+
+    def _rewind_after_reset(self) -> None:
+        self._committer.notice_resets()
+        if self._ids is not self._committer.ids:
+            self._ids, self._reading_ahead = self._committer.ids, False
+            self.source.rewind()
+
+    def _offset_ranges(self) -> dict[str, OffsetRange]:
+        offset_ranges = self._committer.offset_ranges(self.name)
+        if not self._reading_ahead:
+            return offset_ranges
+        return {name: one._replace(min=one.max) for name, one in offset_ranges.items()}
+
+    def _take_turns(self, committed_models: Sequence[list[str]]) -> None:
+        """While a new model catches up, alternate between its offset and the others'."""
+        if not self._follow or self.source.turn_seconds is None:
+            return
+        now = time.monotonic()
+        if self._turn_ends is None and committed_models:
+            self._turn_ends = now + self.source.turn_seconds
+        time_is_up = self._turn_ends is not None and now > self._turn_ends
+        if self._reading_ahead:
+            turn_is_over = time_is_up or (self.source.caught_up and not self.source.lag)
+        else:
+            everyone = len(self._committer.models_of(self.name))
+            turn_is_over = time_is_up and any(len(names) < everyone for names in committed_models)
+        if turn_is_over:
+            self._reading_ahead, self._turn_ends = not self._reading_ahead, None
+            self.source.rewind()
+
+    def _record_progress(self, batches: Sequence[Batch]) -> None:
+        for batch in batches:
+            if events := len(batch.records.offsets):
+                self.latest = batch.records
+                self._arrivals.append((time.monotonic(), events))
+        if self._failing_since is not None:
+            log.warning("%s: going on.", self.name)
+        self.problem = self._failing_since = None
+
+    def _pause_after(self, error: UnavailableError) -> float:
+        now = time.monotonic()
+        if self._failing_since is None:
+            self._failing_since = now
+            log.warning("%s: waiting, since %s", self.name, error)
+        self.problem, waited = str(error), now - self._failing_since
+        if waited > _PATIENCE_SECONDS and not self._follow:
+            raise error
+        return min(max(waited / 2, _FIRST_RETRY_SECONDS), _LONGEST_RETRY_SECONDS)
+
+    def _stop_model(self, error: ModelFullError) -> None:
+        committer = self._committer
+        with suppress(UnavailableError):  # The log says it all the same.
+            committer.stop(error.model, str(error))
+        # A server goes on, so that its page and its metrics can say what happened.
+        is_last = (
+            len(committer.stopped) == len(committer.config.models) and not committer.config.listen
+        )
+        if is_last or not self._follow:
+            raise error
+        log.error('%s "%s" has stopped, and the other models go on.', error, error.model)
+
+
+class Worker:
+    """Runs a config's sources in the background: to their ends, or following them."""
+
+    def __init__(self, committer: Committer, *, follow: bool) -> None:
+        self.committer, self.follow, self.inbox = committer, follow, Inbox(committer.database)
+        self.runners = [
+            SourceRunner(
+                name,
+                source_of(committer, name, self.inbox, follow=follow),
+                committer,
+                follow=follow,
+            )
+            for name in committer.config.sources
+            if committer.config.models_of(name)
+        ]
+        self.stopping = threading.Event()
+        """Set it, and the worker ends after the batches in hand."""
+        self.failure: BaseException | None = None
+        self._failed: set[str] = set()
+        self._maintenance = Maintenance(committer)
+        # Read to the end, sources go one after another, so that a rerun gives the same order.
+        per_thread = [[runner] for runner in self.runners] if follow else [self.runners]
+        self._readers = [self._thread(self._read, runners) for runners in per_thread]
+        self._maintainer = self._thread(self._maintain_regularly)
+
+    def start(self) -> None:
+        for thread in [*self._readers, self._maintainer]:
+            thread.start()
+
+    def wait(self, timeout: float) -> bool:
+        """Whether reading has ended, after waiting up to `timeout` seconds for that."""
+        if busy := [thread for thread in self._readers if thread.is_alive()]:
+            busy[0].join(timeout)
+        return not any(thread.is_alive() for thread in self._readers)
+
+    def has_read_all(self) -> bool:
+        return all(runner.source.caught_up or runner.source.exhausted for runner in self.runners)
+
+    def close(self) -> None:
+        self.stopping.set()
+        for thread in [*self._readers, self._maintainer]:
+            if thread.is_alive():
+                thread.join()
+
+    def maintain(self) -> None:
+        behind = {runner.name for runner in self.runners if not runner.source.caught_up}
+        with suppress(UnavailableError, CheckpointMovedError):  # The next round will do.
+            self._maintenance.run(behind)
+
+    def health(self) -> Health:
+        sources = {runner.name: runner.health() for runner in self.runners}
+        return Health(ready=not any(one.problem for one in sources.values()), sources=sources)
+
+    def fields_seen(self, model: str) -> set[str]:
+        sources = self.committer.config.models[model].sources
+        samples = (f.latest.sample(500) for f in self.runners if f.latest and f.name in sources)
+        return {field for sample in samples for event in sample for field in event}
+
+    def _read(self, runners: Sequence[SourceRunner]) -> None:
+        for runner in runners:
+            with closing(runner.source):
+                try:
+                    runner.run(self.stopping)
+                except (SourceError, InputError) as error:
+                    runner.problem = str(error)
+                    self._failed.add(runner.name)
+                    named = {
+                        other.name
+                        for other in self.runners
+                        if other.name in self.committer.config.event_sources
+                    }
+                    if not self.follow or named <= self._failed:
+                        raise
+                    log.error("%s has stopped, and the other sources go on: %s", runner.name, error)
+
+    def _maintain_regularly(self) -> None:
+        while not self.stopping.wait(_MAINTENANCE_SECONDS):
+            self.maintain()
+
+    def _thread(self, work: Callable[..., None], *arguments: object) -> threading.Thread:
+        def guarded() -> None:
+            try:
+                work(*arguments)
+            except BaseException as error:
+                self.failure = self.failure or error
+                self.stopping.set()
+
+        return threading.Thread(target=guarded, daemon=True)

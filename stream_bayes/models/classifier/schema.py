@@ -1,0 +1,149 @@
+"""A classifier's tables, one per feature and per pair, and the entries that events have in them.
+
+An entry is named by its table's number and its value, or its two values, with tabs between.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import blake2b
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from stream_bayes.models.classifier.values import bin_range, tokens_in, tokens_of
+from stream_bayes.models.keys import coded, group_key, join_key, split_key
+from stream_bayes.stats.running import Indices
+
+# Two values and a class must fit in one key.
+_LONGEST_VALUE_BYTES = 180
+_START_KEPT = 36
+
+
+class Occurrences(NamedTuple):
+    """Which entries some events have. Each entry's events ascend, and may repeat."""
+
+    names: pl.Series
+    """The distinct entries."""
+    tables: Indices
+    """The table of each distinct entry."""
+    entries: Indices
+    events: Indices
+
+
+@dataclass(frozen=True)
+class FeatureSchema:
+    texts: Sequence[str]
+    categories: Sequence[str]
+    numbers: Sequence[str]
+    with_pairs: bool
+
+    @cached_property
+    def features(self) -> list[str]:
+        """A feature's place here is its table's number. The tables of pairs follow."""
+        return [*self.texts, *self.categories, *self.numbers]
+
+    @cached_property
+    def pairs(self) -> list[tuple[int, int]]:
+        single_valued = range(len(self.texts), len(self.features))
+        return list(combinations(single_valued, 2)) if self.with_pairs else []
+
+    @cached_property
+    def tables(self) -> int:
+        return len(self.features) + len(self.pairs)
+
+    @cached_property
+    def independent(self) -> int:
+        """How many tables, from the first, count on their own and not through pairs."""
+        return len(self.texts) if self.pairs else len(self.features)
+
+    def entries_of(self, values: Sequence[str | None]) -> list[str]:
+        """One event's entries, from its text, category or bin for each feature."""
+        texts = len(self.texts)
+        keys = {
+            table: _fit(group_key([value]))
+            for table, value in enumerate(values[texts:], texts)
+            if value is not None
+        }
+        names = [f"{table}\t{key}" for table, key in keys.items()]
+        for table, text in enumerate(values[:texts]):
+            names += [f"{table}\t{_fit(token)}" for token in sorted(tokens_of(text or ""))]
+        for table, (first, second) in enumerate(self.pairs, len(self.features)):
+            if first in keys and second in keys:
+                names.append(f"{table}\t{keys[first]}\t{keys[second]}")
+        return names
+
+    def entries_in(self, columns: pl.DataFrame) -> Occurrences:
+        """The same for many events, from a column for each feature."""
+        found = [
+            _tokens(column) if table < len(self.texts) else _whole_values(column)
+            for table, column in enumerate(columns)
+        ]
+        found += [_paired(found[i], found[j], len(columns)) for i, j in self.pairs]
+        sizes = [len(table.values) for table in found]
+        tables, starts = np.repeat(np.arange(len(found)), sizes), np.cumsum(sizes) - sizes
+        values = pl.concat([table.values for table in found], rechunk=True)
+        return Occurrences(
+            pl.Series(tables).cast(pl.String) + "\t" + values,
+            tables,
+            np.concatenate([one.codes + start for one, start in zip(found, starts, strict=True)]),
+            np.concatenate([table.events for table in found]),
+        )
+
+    def describe(self, name: str) -> tuple[str, str]:
+        """A feature's entry as people read it: the field and the value."""
+        number, _, value = name.partition("\t")
+        table = int(number)
+        if table >= len(self.texts) + len(self.categories):
+            value = bin_range(int(value))
+        elif table >= len(self.texts):
+            value = split_key(value)[0] or ""
+        return self.features[table], value
+
+
+class _Table(NamedTuple):
+    """The occurrences in one table."""
+
+    values: pl.Series
+    codes: Indices
+    """Each occurrence's place among the values, which are distinct."""
+    events: Indices
+
+
+def _tokens(texts: pl.Series) -> _Table:
+    tokens = tokens_in(texts)
+    values, codes = coded(tokens["value"])
+    return _Table(_fitted(values), codes, tokens["event"].to_numpy().astype(np.intp))
+
+
+def _whole_values(column: pl.Series) -> _Table:
+    values, codes = coded(column.drop_nulls())
+    events = np.flatnonzero(column.is_not_null().to_numpy())
+    return _Table(_fitted(join_key([values], len(values))), codes, events)
+
+
+def _paired(first: _Table, second: _Table, count: int) -> _Table:
+    codes = np.full((2, count), -1)
+    codes[0, first.events], codes[1, second.events] = first.codes, second.codes
+    events = np.flatnonzero(codes.min(axis=0) >= 0)
+    both = codes[0, events] * len(second.values) + codes[1, events]
+    cells, places = np.unique(both, return_inverse=True)
+    firsts, seconds = np.divmod(cells, len(second.values))
+    return _Table(
+        first.values.gather(firsts) + "\t" + second.values.gather(seconds), places, events
+    )
+
+
+def _fitted(values: pl.Series) -> pl.Series:
+    long = (values.str.len_bytes() > _LONGEST_VALUE_BYTES).arg_true()
+    return values.scatter(long, list(map(_fit, values[long]))) if len(long) else values
+
+
+def _fit(value: str) -> str:
+    """A long value keeps its start, and a digest stands for the rest."""
+    encoded = value.encode()
+    if len(encoded) <= _LONGEST_VALUE_BYTES:
+        return value
+    return f"{value[:_START_KEPT]}…{blake2b(encoded, digest_size=12).hexdigest()}"

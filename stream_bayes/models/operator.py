@@ -1,0 +1,256 @@
+"""The seam between models and the engine. Every kind of model has one operator:
+
+    extract(events)         -> facts           what these events say; no state
+    fold(facts, state)      -> signed counts   after minus before, for the keys touched
+    report(counts, options) -> figures
+
+Counts live in named tables. A row has a text `key` and two whole numbers that only ever add:
+`n`, how many, and `total`, the sum of whatever was measured. For a rate, these are the trials
+and the successes.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+import polars as pl
+
+from stream_bayes.events.conditions import Condition
+from stream_bayes.events.events import Events
+from stream_bayes.events.records import Mask, Rejection
+from stream_bayes.models.settings import Model, conditions
+from stream_bayes.report import Curve, Group, ModelReport
+from stream_bayes.settings import Names, fingerprint, listed
+from stream_bayes.stats.priors import Prior
+
+PATTERN_EVENTS = 5
+"""So many rejects for one reason suggest a wrong setting, and not a few bad events."""
+
+
+class FieldUse(NamedTuple):
+    field: str
+    setting: str
+    required: bool = True
+    """Whether a source that never has this field must be a mistake."""
+
+
+class Mistake(NamedTuple):
+    """A setting that seems wrong, given the events."""
+
+    setting: str
+    message: str
+    certain: bool
+    """Whether it can't be explained by a rare event that is yet to come."""
+
+
+class Replica(Protocol):
+    """A model's counts in memory, for one that needs them to learn or to predict."""
+
+    def adding(self, table: str, rows: pl.DataFrame) -> Callable[[], None]:
+        """Prepare to add signed counts, a row per key, and return the step that adds them.
+
+        Predictions wait for that step, so slow work belongs before it. Only steps for other
+        tables may run in between.
+        """
+
+
+@dataclass(frozen=True)
+class BatchContext:
+    """What an operator may know of the stream and the store while it handles a batch."""
+
+    seen: int
+    """Events that the model has counted."""
+    now: int
+    """The clock, in microseconds, for ageing events that have no time of their own."""
+    source: str
+    timed: bool
+    get_for_update: Callable[[pl.Series], pl.DataFrame]
+    """The stored state of some keys; see `keyed`. Call it at most once a batch."""
+    replica: Any = None
+    """The model's replica, up to date. Read it only: the batch may yet be rolled back."""
+
+    def moments(self, events: Events) -> pl.Series:
+        """Where each event falls in history: its `time`, or else that it is the `nth`."""
+        if events.times is not None:
+            return events.times.alias("time")
+        return pl.Series("nth", np.arange(self.seen + 1, self.seen + 1 + len(events)))
+
+
+@dataclass(frozen=True)
+class Delta:
+    """What a batch changes."""
+
+    counts: Mapping[str, pl.DataFrame]
+    """By table: `key`, `n` and `total`, signed, with keys free to repeat. A further column,
+    `time` (microseconds) or `nth` (from 1), keeps the table's history too."""
+    states: pl.DataFrame | None = None
+    """The per-key state that changed, from `keyed.advance`."""
+    refused: Sequence[Rejection] = ()
+    """Events rejected because of the stored state, such as one class too many."""
+
+
+class Counts(Protocol):
+    """One snapshot of a model's counts. Frames come sorted, and without rows of zeros."""
+
+    def totals(self, table: str) -> pl.DataFrame:
+        """`key`, `n` and `total`, over all time."""
+
+    def window(self, table: str, end: int, length: int) -> tuple[pl.DataFrame, int, int]:
+        """The same for the whole buckets within `length` before `end`, and their true ends."""
+
+    def after(self, table: str, time: int) -> pl.DataFrame:
+        """The same for the buckets that reach past a time."""
+
+    def history(self, table: str, keys: Sequence[str]) -> pl.DataFrame:
+        """`key`, `time` (a bucket's end) or `nth` (its start), and the bucket's `n` and `total`."""
+
+
+@dataclass(frozen=True)
+class ReportOptions:
+    """What a report depends on beside the counts."""
+
+    name: str
+    end: int
+    """Where a window ends, in microseconds: `as_of`, now, or the newest event."""
+    watermarks: Mapping[str, int | None]
+    """By source, the time up to which its events are complete. Empty without event times."""
+    prior: Prior | None = None
+    """A prior to try in place of the model's own."""
+    replica: Any = None
+
+
+class GroupLimit(NamedTuple):
+    """The most keys that a table may hold. The model stops at the batch that would pass it."""
+
+    table: str
+    most: int
+    advice: str
+    """Follows "more than 100 " in the error: what the keys are, and how to have fewer."""
+
+
+class Operator(ABC):
+    """A model's behaviour, built once from its settings. It does no I/O."""
+
+    kind: ClassVar[str]
+    report_type: ClassVar[type[ModelReport]]
+
+    def __init__(self, settings: Model) -> None:
+        self.lateness = settings.lateness
+        self.where = conditions(settings.where, "where")
+        self.conditions = {"where": self.where}
+        """By setting, so that `check` can say how many events meet each."""
+        self.fields = fields_in(self.where, "where")
+        """The fields to decode."""
+        self.fingerprint = fingerprint(settings)
+        """The settings that must not change while the counts are kept."""
+        self.needs_time = None if settings.as_of is None else "as_of"
+        """A setting that is in use and needs event times."""
+
+    def select(self, events: Events) -> Mask:
+        """The events that are meant for this model, or may be."""
+        selected = all_hold(self.where, events)
+        for _, mask in unclear(self.where, events):
+            selected |= mask
+        return selected
+
+    @abstractmethod
+    def validate(self, events: Events) -> Iterable[Rejection]:
+        """Why selected events must be rejected. An event gets the first reason that fits it."""
+
+    @abstractmethod
+    def extract(self, events: Events, context: BatchContext) -> pl.DataFrame:
+        """The facts in events that are selected, valid and no duplicates. There is at least one."""
+
+    @abstractmethod
+    def fold(self, facts: pl.DataFrame, context: BatchContext) -> Delta: ...
+
+    @abstractmethod
+    def report(self, counts: Counts, options: ReportOptions) -> ModelReport: ...
+
+    @abstractmethod
+    def history(
+        self, counts: Counts, options: ReportOptions, groups: Sequence[Group]
+    ) -> list[Curve]:
+        """The figures of these report rows over time."""
+
+
+@runtime_checkable
+class Diagnosing(Protocol):
+    def mistakes(self, counts: Counts, events: int, rejects: Mapping[str, int]) -> list[Mistake]:
+        """What the counts and the rejects suggest was mistyped. It fails a read to the end."""
+
+
+@runtime_checkable
+class Windowed(Protocol):
+    window: int | None
+    """In microseconds. With one, the report changes with time though the counts stand still."""
+
+
+@runtime_checkable
+class Limited(Protocol):
+    group_limit: GroupLimit
+
+
+@runtime_checkable
+class Replicated(Protocol):
+    def new_replica(self) -> Replica: ...
+
+    def outdated(self, counts: Counts) -> Mapping[str, pl.DataFrame]:
+        """Rows of `counts.totals` that nothing will read again, to be taken out."""
+
+
+@runtime_checkable
+class Expiring(Protocol):
+    state_lifetime: str | None
+    """How long per-key state that has not been joined is kept. None for good."""
+
+    def expired(self, facts: pl.DataFrame) -> Mapping[str, pl.DataFrame]:
+        """The counts to add when these facts are dropped."""
+
+
+def state_lifetime(operator: Operator) -> str | None:
+    return operator.state_lifetime if isinstance(operator, Expiring) else None
+
+
+def fields_named(**by_setting: Names | None) -> list[FieldUse]:
+    return [FieldUse(name, key) for key, names in by_setting.items() for name in listed(names)]
+
+
+def fields_in(parsed: Sequence[Condition], setting: str, required: bool = True) -> list[FieldUse]:
+    return [FieldUse(one.field, setting, required and one.needs_field) for one in parsed]
+
+
+def all_hold(parsed: Sequence[Condition], events: Events) -> Mask:
+    holds = np.ones(len(events), dtype=np.bool_)
+    for condition in parsed:
+        holds &= condition.holds(events)
+    return holds
+
+
+def unclear(parsed: Sequence[Condition], events: Events) -> list[Rejection]:
+    """The events that might meet every condition, if only their values could be read."""
+    rejections = [rejection for condition in parsed for rejection in condition.unread(events)]
+    for condition in parsed if rejections else ():
+        unread = (rejection.mask for rejection in condition.unread(events))
+        may_hold = np.logical_or.reduce([condition.holds(events), *unread])
+        rejections = [Rejection(reason, mask & may_hold) for reason, mask in rejections]
+    return rejections
+
+
+def misread_as_yes_or_no(
+    parsed: Sequence[Condition], setting: str, rejects: Mapping[str, int], tolerated: int
+) -> list[Mistake]:
+    """The fields that were taken for yes or no, and too often hold something else."""
+    return [
+        Mistake(
+            setting,
+            f'{others:,} values of "{one.field}" are neither yes nor no, so a rate of the rest '
+            f'would mislead. Write a condition, such as "{one.field}>=4" or "{one.field}=VALUE".',
+            certain=True,
+        )
+        for one in parsed
+        if (others := rejects.get(f"{one.field} is not yes or no", 0)) > tolerated
+        and others >= PATTERN_EVENTS
+    ]

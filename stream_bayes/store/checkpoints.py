@@ -1,0 +1,65 @@
+"""How far each model has read each partition."""
+
+from typing import NamedTuple
+
+from stream_bayes.store.connection import Connection
+
+NO_TIME = -(2**62)
+
+
+class CheckpointMovedError(Exception):
+    """Another worker, or a reset, got there first. Drop the batch, and read from the store's."""
+
+
+class Checkpoint(NamedTuple):
+    offset: int
+    source_id: str
+    max_event_time: int = NO_TIME
+    """The newest event time so far, capped by the clock, in microseconds."""
+    lag: int = 0
+    at: int = 0
+    """When it was stored."""
+
+
+class Checkpoints:
+    def __init__(self, connection: Connection, model: int) -> None:
+        self._run, self._model = connection.run, model
+
+    def all(self) -> dict[str, Checkpoint]:
+        found = self._run(
+            "SELECT part, reached, mark, newest, lag, at FROM positions WHERE model = ?",
+            self._model,
+        )
+        return {partition: Checkpoint(*position) for partition, *position in found}
+
+    def offset(self, partition: str) -> int | None:
+        found = self._run(
+            "SELECT reached FROM positions WHERE model = ? AND part = ?", self._model, partition
+        )
+        return found[0][0] if found else None
+
+    def max_event_time(self) -> int:
+        found = self._run("SELECT MAX(newest) FROM positions WHERE model = ?", self._model)[0][0]
+        return NO_TIME if found is None else int(found)
+
+    def compare_and_set(self, partition: str, expected: int, new: Checkpoint) -> None:
+        """Move a position that is still at `expected`, or absent. This fences a stale worker."""
+        moved = self._run(
+            """INSERT INTO positions VALUES (?, ?, ?, ?, ?, ?, ?)
+            ON CONFLICT (model, part) DO UPDATE
+            SET reached = excluded.reached, mark = excluded.mark,
+                lag = excluded.lag, at = excluded.at
+            WHERE positions.reached = ? RETURNING 1""",
+            self._model,
+            partition,
+            *new,
+            expected,
+        )
+        if not moved:
+            raise CheckpointMovedError
+
+    def advance_event_time(self, partition: str, max_event_time: int) -> None:
+        self._run(
+            "UPDATE positions SET newest = ? WHERE model = ? AND part = ? AND newest < ?",
+            *(max_event_time, self._model, partition, max_event_time),
+        )

@@ -1,0 +1,154 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from stream_bayes import Classifier, ConfigError, Experiment, Rate
+from stream_bayes.engine import registration
+from stream_bayes.sources.kafka.cluster import Extent, Layout
+from stream_bayes.sources.kafka.gaps import find_gaps
+from stream_bayes.sources.source import BEGINNING, Gap
+from stream_bayes.store.checkpoints import CheckpointMovedError
+from stream_bayes.store.rejects import Rejects
+
+RATE = Rate(success="c")
+YES, NO = {"c": True}, {"c": False}
+
+
+def test_a_stale_worker_is_fenced_by_its_position(open_rig):
+    stale, other = open_rig(RATE), open_rig(RATE)
+    stale.commit([YES] * 2)
+    other.commit([YES] * 5)
+    with pytest.raises(CheckpointMovedError):
+        stale.commit([YES] * 3, start=2)
+    assert stale.report().events == 7
+
+
+def test_a_batch_that_overlaps_what_was_counted_adds_only_the_rest(open_rig):
+    rig = open_rig(RATE)
+    rig.commit([NO] * 2)
+    rig.commit([NO, NO, YES, {"c": "maybe"}], start=BEGINNING)
+    assert (rig.report().rows[0].successes, rig.report().events) == (1, 3)
+    with rig.database.reading() as connection:
+        (reject,) = Rejects(connection, rig.committer.ids["m"])
+    assert (reject.position, reject.record) == (3, b'{"c":"maybe"}')
+
+
+def test_a_model_added_later_catches_up_without_the_others_counting_twice(open_rig):
+    open_rig({"old": RATE}).commit([YES] * 4)
+    both = open_rig({"old": RATE, "new": RATE})
+    assert both.commit([YES], start=4) == ["old"]
+    assert both.commit([YES] * 3) == ["new"]
+    assert both.commit([YES] * 3) == ["new", "old"]
+    assert (both.report("old").events, both.report("new").events) == (6, 6)
+
+
+def test_a_failure_in_one_model_leaves_every_model_as_it_was(open_rig):
+    rig = open_rig({"a": RATE, "b": Rate(success="c", by="g", max_groups=1)}, id="g")
+    with pytest.raises(ValueError, match="max_groups"):
+        rig.commit([YES | {"g": 1}, YES | {"g": 2}])
+    assert [rig.rows_in(table) for table in ("positions", "counts", "states")] == [0, 0, 0]
+
+
+def test_a_setting_that_shapes_counts_is_refused_by_name(open_rig):
+    open_rig(RATE).commit([YES])
+    with pytest.raises(ConfigError, match=r'counted with by unset, and now has it = "g".*reset'):
+        open_rig(Rate(success="c", by="g"))
+    with pytest.raises(ConfigError, match="counted with id unset"):
+        open_rig(RATE, id="i")
+
+
+def test_priors_and_spellings_of_one_setting_change_freely(open_rig):
+    open_rig(RATE).commit([YES])
+    assert (
+        open_rig(Rate(success=["c"], prior="flat", by=[], lateness="1d")).report().rows[0].map == 1
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "setting"),
+    [({"expected_lift": 0.2}, "expected_lift"), ({"within": "1d"}, "goals.c.within")],
+)
+def test_what_an_experiment_must_fix_beforehand_is_refused(open_rig, change, setting):
+    fixed = {"unit": "u", "variant": "v", "control": "A", "goal": "c"}
+    open_rig(Experiment(**fixed), time="t").commit([{"u": 1, "v": "A", "t": 1_700_000_000}])
+    with pytest.raises(ConfigError, match=f"counted with {setting}"):
+        open_rig(Experiment(**fixed | change), time="t")
+
+
+def test_a_typing_error_that_counted_nothing_needs_no_reset(open_rig):
+    open_rig(Rate(success="cc")).commit([YES])
+    mended = open_rig(RATE)
+    mended.commit([YES], start=BEGINNING)
+    assert (mended.report().events, mended.report().rejected) == (1, 0)
+
+
+def test_a_worker_that_missed_a_reset_adds_nothing_and_then_starts_over(open_rig):
+    rig = open_rig({"m": RATE, "kept": RATE})
+    rig.commit([YES] * 3)
+    registration.reset(rig.database, "m")
+    with pytest.raises(CheckpointMovedError):
+        rig.commit([YES], start=BEGINNING)
+    rig.committer.notice_resets()
+    assert (rig.report().events, rig.report("kept").events) == (0, 3)
+    rig.commit([YES] * 4)
+    assert (rig.report().events, rig.report("kept").events) == (4, 4)
+
+
+def test_an_accepted_gap_moves_only_the_models_before_it_and_is_reported(open_rig):
+    both = open_rig({"behind": RATE, "ahead": RATE})
+    both.commit([YES] * 2)
+    open_rig({"ahead": RATE}).commit([YES] * 7)
+    both.committer.accept_gap("s", Gap("p", 5, "", "2 to 4 expired"))
+    assert both.committer.offset_ranges("s")["p"][:2] == (5, 9)
+    assert both.report("behind").warnings == ["Events are missing: 2 to 4 expired"]
+    assert both.report("ahead").warnings == []
+
+
+def test_workers_that_race_on_the_same_users_lose_no_conversion(open_rig):
+    model = Experiment(unit="u", variant="v", control="A", goal="c")
+
+    def work(rig, partition, event):
+        for user in range(0, 200, 10):
+            rig.commit([event | {"u": user + n} for n in range(10)], partition=partition)
+
+    workers = open_rig(model), open_rig(model)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(work, workers, "pq", ({"v": "A"}, YES)))
+    assert (workers[0].report().rows[0].successes, workers[0].report().rows[0].trials) == (200, 200)
+
+
+@pytest.mark.parametrize("changes_kept", [256, 2])
+def test_a_worker_picks_up_what_another_taught_however_far_behind(
+    open_rig, changes_kept, monkeypatch
+):
+    monkeypatch.setattr("stream_bayes.store.counts._CHANGES_KEPT", changes_kept)
+    model = Classifier(label="y", category="x")
+    teacher, pupil = open_rig(model), open_rig(model)
+    teacher.commit([{"x": "a", "y": "A"}])
+    pupil.reporter.refresh()
+    for _ in range(6):
+        teacher.commit([{"x": "b", "y": "B"}])
+    pupil.reporter.refresh()
+    teacher.reporter.refresh()
+    assert pupil.reporter.predict("m", {"x": "b"}) == teacher.reporter.predict("m", {"x": "b"})
+    assert pupil.reporter.predict("m", {"x": "b"}).decision == "B"
+
+
+def test_a_report_is_reused_while_the_counts_stand_still(open_rig):
+    rig = open_rig(RATE)
+    rig.commit([YES])
+    first = rig.report()
+    assert rig.report() is first
+    rig.commit([NO])
+    assert rig.report().rows[0].mle == 0.5
+
+
+def test_a_new_model_does_not_hide_what_expired_ahead_of_a_slow_one(open_rig):
+    rate, partition = Rate(success="c"), "kafka:t/0"
+    open_rig({"slow": rate, "fast": rate}).commit([{"c": 1}] * 5, partition=partition)
+    open_rig({"fast": rate}).commit([{"c": 1}] * 15, partition=partition)
+    offset_range = open_rig({"slow": rate, "fast": rate, "new": rate}).committer.offset_ranges("s")[
+        partition
+    ]
+    [gap] = find_gaps("t", Layout("", {0: Extent(10, 30, 30)}), {0: offset_range})
+    assert "offsets 5 to 9" in gap.description

@@ -1,0 +1,103 @@
+import threading
+from contextlib import closing
+
+import pytest
+
+from stream_bayes import Rate, SourceError, UnavailableError
+from stream_bayes.config import Binding, Config
+from stream_bayes.engine import worker
+from stream_bayes.engine.committer import Committer
+from stream_bayes.engine.reporter import Reporter
+from stream_bayes.events.dicts import DictRecords
+from stream_bayes.sources.settings import SourceSettings
+from stream_bayes.sources.source import BEGINNING, Batch, Source
+from stream_bayes.store.database import Database
+from tests.services import eventually
+
+SETTINGS, RATE = SourceSettings(url="-"), Rate(success="c")
+
+
+class Scripted(Source):
+    """Ten events a batch, with a failure scripted before some of the polls."""
+
+    turn_seconds = 0.02
+
+    def __init__(self, size, failures=()):
+        self.size, self.failures, self.next = size, list(failures), None
+
+    def poll(self, offset_ranges, timeout):
+        if self.failures and (failure := self.failures.pop(0)):
+            raise failure
+        if self.next is None:
+            self.next = offset_ranges()["p"].min if offset_ranges() else BEGINNING
+        start, offsets = self.next, range(max(self.next, 0), self.size)[:10]
+        self.caught_up = not offsets
+        if not offsets:
+            threading.Event().wait(0.01)
+            return []
+        self.next = offsets.stop
+        events = [{"c": True, "g": offset} for offset in offsets]
+        return [Batch("p", start, offsets.stop, DictRecords(events, offsets, SETTINGS))]
+
+    def rewind(self):
+        self.next, self.caught_up = None, False
+
+
+@pytest.fixture
+def start(tmp_path, monkeypatch):
+    database, started = Database(str(tmp_path / "store.db"), durable=False), []
+
+    def start_worker(sources, models, follow):
+        monkeypatch.setattr(worker, "open_source", lambda _, opening: sources[opening.name])
+        bindings = {name: Binding(model, (source,)) for name, (model, source) in models.items()}
+        config = Config(sources=dict.fromkeys(sources, SETTINGS), models=bindings)
+        started.append(worker.Worker(Committer(config, database), follow=follow))
+        started[-1].start()
+        return started[-1], lambda name: Reporter(config, database).model_report(name).events
+
+    with closing(database):
+        yield start_worker
+        for one in started:
+            one.close()
+
+
+def test_an_outage_is_waited_out_and_said_once(start, caplog):
+    away = UnavailableError("the broker is away")
+    running, events = start({"s": Scripted(35, [None, away, away])}, {"m": (RATE, "s")}, False)
+    assert running.wait(60)
+    assert (running.failure, events("m")) == (None, 35)
+    assert caplog.messages == ["s: waiting, since the broker is away", "s: going on."]
+
+
+def test_a_read_to_the_end_does_not_wait_for_ever(start, monkeypatch):
+    monkeypatch.setattr(worker, "_PATIENCE_SECONDS", 0.05)
+    away = UnavailableError("away")
+    running, _ = start({"s": Scripted(5, [away] * 99)}, {"m": (RATE, "s")}, False)
+    assert running.wait(60)
+    assert running.failure is away
+
+
+def test_a_broken_source_stops_alone_and_health_says_why(start):
+    sources = {"bad": Scripted(5, [SourceError("a gap")]), "good": Scripted(25)}
+    running, events = start(sources, {"a": (RATE, "bad"), "b": (RATE, "good")}, True)
+    eventually(lambda: events("b") == 25 and running.health().sources["bad"].problem == "a gap")
+    assert (running.failure, running.health().ready) == (None, False)
+
+
+def test_a_model_with_too_many_groups_stops_alone(start):
+    models = {"full": (Rate(success="c", by="g", max_groups=15), "s"), "fine": (RATE, "s")}
+    running, events = start({"s": Scripted(50)}, models, True)
+    eventually(lambda: events("fine") == 50)
+    assert events("full") == 10
+    assert "max_groups" in running.health().sources["s"].problem
+
+
+def test_the_other_models_go_on_while_a_new_one_catches_up(start):
+    first, _ = start({"s": Scripted(10)}, {"old": (RATE, "s")}, False)
+    assert first.wait(60)
+    with first.committer.database.writing() as connection:
+        connection.run("UPDATE positions SET reached = ?", 10**9)
+    _, events = start({"s": Scripted(10**9 + 30)}, {"old": (RATE, "s"), "new": (RATE, "s")}, True)
+    eventually(lambda: events("old") == 40)
+    so_far = events("new")
+    eventually(lambda: events("new") > so_far)
