@@ -41,6 +41,10 @@ def pareto(scale):
     return lambda random, size: scale * random.pareto(0.5, size)
 
 
+def some_after(share, late, prompt):
+    return lambda random, size: np.where(random.random(size) < share, late, prompt(random, size))
+
+
 SAME_RATE = {
     "Short: 10 minutes against 1": (exponential(10 * MINUTE), exponential(MINUTE)),
     "Long: 2 days against 12 hours": (exponential(2 * DAY), exponential(12 * HOUR)),
@@ -54,22 +58,23 @@ SAME_RATE = {
         pareto(2 * MINUTE),
     ),
 }
+PAST_THE_WAIT = {
+    "4 days against 1": (exponential(4 * DAY), exponential(DAY)),
+    "7 days against 1": (exponential(7 * DAY), exponential(DAY)),
+    "Log-normal, 1 day against 2 hours": (lognormal(DAY, 2), lognormal(2 * HOUR, 2)),
+    "A minute, but a fifth of one arm after 3 days": (
+        some_after(0.2, 3 * DAY, exponential(MINUTE)),
+        exponential(MINUTE),
+    ),
+}
+"""Delays that a wait learned from the events can't cover: over its cap, or not seen yet."""
 LIFTED = {"Clicks within minutes": exponential(2 * MINUTE), "Orders within days": exponential(DAY)}
 
 
 def run(bench):
     tests, random = bench.size(400), np.random.default_rng(5)
-    heading(
-        f"Winners in {tests:,} tests whose arms both convert 10%",
-        *("Delays", "On everyone", "On mature users", "The same, `within` 7 days"),
-    )
-    for name, delays in SAME_RATE.items():
-        runs = [[draw_arm(random, 0.1, delay) for delay in delays] for _ in range(tests)]
-        rules = (on_everyone, on_mature, lambda arms: on_mature(arms, 7 * DAY))
-        row(
-            name,
-            *(f"{np.mean([decided(rule(arms)).any() for arms in runs]):.1%}" for rule in rules),
-        )
+    winners("whose arms both convert 10%", SAME_RATE, tests, random)
+    winners("whose delays outlast the wait", PAST_THE_WAIT, tests, np.random.default_rng(6))
     heading(
         "The median day of the verdict, for 10% against 14%",
         "Delays",
@@ -95,6 +100,20 @@ def run(bench):
     ):
         shares = np.mean([ramped(random, before, after) for _ in range(tests)], axis=0)
         row(name, *(f"{share:.1%}" for share in shares))
+
+
+def winners(title, cases, tests, random):
+    heading(
+        f"Winners in {tests:,} tests {title}",
+        *("Delays", "On everyone", "On mature users", "The same, `within` 7 days"),
+    )
+    rules = (on_everyone, on_mature, lambda arms: on_mature(arms, 7 * DAY))
+    for name, delays in cases.items():
+        runs = [[draw_arm(random, 0.1, delay) for delay in delays] for _ in range(tests)]
+        row(
+            name,
+            *(f"{np.mean([decided(rule(arms)).any() for arms in runs]):.1%}" for rule in rules),
+        )
 
 
 def draw_arm(random, rate, delay):
