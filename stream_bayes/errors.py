@@ -1,6 +1,7 @@
 """The exceptions that stream-bayes raises. Each message says where, what, and the way out."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -30,6 +31,16 @@ class StoreError(StreamBayesError):
 
 class UnavailableError(StreamBayesError):
     """A broker, registry or database is away or full. The same call may work later."""
+
+
+@contextmanager
+def prefixed(prefix: str, *kinds: type[Exception]) -> Iterator[None]:
+    """Say where an error arose: put `prefix` before the message of any error of these kinds."""
+    try:
+        yield
+    except kinds as error:
+        error.args = (f"{prefix}{error}",)
+        raise
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -2,14 +2,14 @@
 
 import dataclasses
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, TypeVar, get_type_hints
 
 import msgspec
 
-from stream_bayes.errors import ConfigError, did_you_mean
+from stream_bayes.errors import ConfigError, did_you_mean, prefixed
 
 Names = str | list[str]
 """One field or condition, or a list of them."""
@@ -42,7 +42,7 @@ class Settings:
         hints = get_type_hints(type(self), include_extras=True)
         for field in dataclasses.fields(self):
             with setting_named(field.name):
-                value = msgspec.convert(getattr(self, field.name), hints[field.name])
+                value = _converted(getattr(self, field.name), hints[field.name])
             object.__setattr__(self, field.name, value)
         self._check()
 
@@ -76,13 +76,16 @@ def fingerprint(settings: Settings) -> dict[str, Any]:
     }
 
 
-@contextmanager
-def setting_named(name: str, joint: str = ": ") -> Iterator[None]:
-    """Put a setting's name in front of any complaint about it."""
+def setting_named(name: str, joint: str = ": ") -> AbstractContextManager[None]:
+    """Prefix any ConfigError with the setting that it is about."""
+    return prefixed(name + joint, ConfigError)
+
+
+def _converted(value: Any, hint: Any) -> Any:
     try:
-        yield
-    except (ConfigError, msgspec.ValidationError) as error:
-        raise ConfigError(f"{name}{joint}{error}") from None
+        return msgspec.convert(value, hint)
+    except msgspec.ValidationError as error:
+        raise ConfigError(str(error)) from None
 
 
 def listed(names: Names | None) -> list[str]:

@@ -59,7 +59,7 @@ def _draw(live: Live, reporter: Reporter, address: str | None) -> None:
 
 
 def _progress(bar: Progress, worker: Worker) -> Tick:
-    task, began = bar.add_task("ParseOptions", total=None, visible=False), time.monotonic()
+    task, began = bar.add_task("Reading", total=None, visible=False), time.monotonic()
 
     def advance() -> None:
         shares = [runner.source.progress for runner in worker.runners]

@@ -26,11 +26,12 @@ class Problem(msgspec.Struct):
 
 class RefusalError(Exception):
     def __init__(self, status: int, message: str, headers: Mapping[str, str] | None = None) -> None:
-        self.status, self.message, self.headers = status, message, headers
+        super().__init__(message)
+        self.status, self.headers = status, headers
 
     def answer(self) -> Response:
         # A message may quote the request, which may hold anything.
-        text = self.message[:_LONGEST_MESSAGE].encode(errors="replace").decode()
+        text = str(self)[:_LONGEST_MESSAGE].encode(errors="replace").decode()
         return answer(Problem(text), self.status, self.headers)
 
 

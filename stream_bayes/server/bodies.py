@@ -92,17 +92,6 @@ def decoded(text: bytes, shape: type[Shape]) -> Shape:
             raise InputError(f"{place}{message[0].lower()}{message[1:]}.{hint}") from None
 
 
-@contextmanager
-def placed(place: str) -> Iterator[None]:
-    """Put the place in the body in front of any complaint about it."""
-    try:
-        yield
-    except InputError as error:
-        raise type(error)(f"{place}{error}") from None
-    except RefusalError as error:
-        raise RefusalError(error.status, f"{place}{error.message}") from None
-
-
 def _unzipped(packed: bytearray, coding: str) -> bytes:
     try:
         if coding == "gzip":

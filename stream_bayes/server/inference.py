@@ -9,10 +9,10 @@ import msgspec
 from fastapi import APIRouter, Depends, Header, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from stream_bayes.errors import InputError, did_you_mean
+from stream_bayes.errors import InputError, did_you_mean, prefixed
 from stream_bayes.models.classifier.prediction import Prediction
 from stream_bayes.server.answers import NO_SNIFFING, RefusalError, answer
-from stream_bayes.server.bodies import body_of, decoded, placed
+from stream_bayes.server.bodies import body_of, decoded
 from stream_bayes.server.openapi import described
 from stream_bayes.server.service import Service, service_of
 from stream_bayes.server.tensors import Datatype, Tensor, TensorParameters, column_of, packed_data
@@ -155,7 +155,7 @@ def _inferred(service: Service, name: str, body: bytes, json_length: int) -> Res
     fields = service.classifier(name).schema.features
     predictions = []
     for index, row in enumerate(_rows(asked.inputs, fields, io.BytesIO(body[json_length:]))):
-        with placed(f"row {index}: "):
+        with prefixed(f"row {index}: ", InputError, RefusalError):
             predictions.append(service.reporter.predict(name, row))
     outputs, binary = _chosen(_outputs(predictions), asked)
     result = InferenceResponse(name, _VERSION, outputs, asked.id)
@@ -169,7 +169,7 @@ def _inferred(service: Service, name: str, body: bytes, json_length: int) -> Res
 def _rows(inputs: list[Tensor], fields: Sequence[str], binary: io.BytesIO) -> list[dict[str, Any]]:
     columns: dict[str, list[Any]] = {}
     for tensor in inputs:
-        with placed(f'inputs: "{tensor.name}": '):
+        with prefixed(f'inputs: "{tensor.name}": ', InputError, RefusalError):
             if tensor.name not in fields:
                 hint = did_you_mean(tensor.name[:100], fields)
                 raise InputError(f"the model has no such field.{hint}")

@@ -11,14 +11,14 @@ from starlette.concurrency import run_in_threadpool
 
 from stream_bayes import limits
 from stream_bayes.config import ARRIVAL_TIME
-from stream_bayes.errors import InputError, LimitError, did_you_mean
+from stream_bayes.errors import InputError, LimitError, did_you_mean, prefixed
 from stream_bayes.events.dicts import DictRecords
 from stream_bayes.events.events import read_events
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.paths import flattened
 from stream_bayes.models.classifier.prediction import Prediction
 from stream_bayes.server.answers import RefusalError, answer
-from stream_bayes.server.bodies import body_of, check_objects, decoded, items_of, placed
+from stream_bayes.server.bodies import body_of, check_objects, decoded, items_of
 from stream_bayes.server.events import IdempotencyKey, Stored
 from stream_bayes.server.openapi import described
 from stream_bayes.server.service import Receipt, Service, service_of
@@ -96,7 +96,7 @@ def _predicted(service: Service, name: str, body: bytes) -> tuple[Response, list
     check_objects(items)
     predictions, events = [], []
     for index, text in enumerate(items.texts):
-        with placed(items.place(index)):
+        with prefixed(items.place(index), InputError, RefusalError):
             question = decoded(text, Question)
             if question.id is not None:
                 events.append(_event(service, name, question.features, None, question.id))
@@ -111,7 +111,7 @@ def _taught(service: Service, name: str, body: bytes) -> list[bytes]:
     check_objects(items)
     events = []
     for index, text in enumerate(items.texts):
-        with placed(items.place(index)):
+        with prefixed(items.place(index), InputError, RefusalError):
             lesson = decoded(text, Lesson)
             events.append(_event(service, name, lesson.features, lesson.label, lesson.id))
     reading = ParseOptions(decimal=service.config.decimals_of(name)[0])
