@@ -37,7 +37,7 @@ class Condition:
 
     @property
     def needs_field(self) -> bool:
-        """Whether it says nothing of an event that lacks the field."""
+        """Whether an event that lacks the field is rejected."""
         return not self.negated and self.operator != _MISSING
 
     def holds(self, events: Events) -> Mask:
@@ -45,12 +45,12 @@ class Condition:
         return ~self._plainly_holds(events) if self.negated else self._plainly_holds(events)
 
     def rejections(self, events: Events) -> list[Rejection]:
-        """The events of which it can't be said whether it holds."""
+        """The events for which it can't be evaluated."""
         missing = events.missing_rejections(self.field) if self.needs_field else []
         return missing + self.unread(events)
 
     def other_spellings(self, events: Events) -> list[tuple[str, str]]:
-        """Each value that differs from one of its own by letter case alone, after that one."""
+        """Pairs of a value that it wants and an event's value that differs only in letter case."""
         wanted = {one.lower(): one for one in self.values if one.lower() not in ANY_CASE}
         if not wanted:
             return []
@@ -63,7 +63,7 @@ class Condition:
         return [(wanted[other.lower()], other) for other in found if other.lower() in wanted]
 
     def unread(self, events: Events) -> list[Rejection]:
-        """Those of them that have a value."""
+        """The events whose field has a value that it can't evaluate."""
         if self.operator == _MISSING:
             return []
         if self.operator in _ORDERS:

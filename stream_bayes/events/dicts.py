@@ -14,9 +14,9 @@ from stream_bayes.events.parse_options import ParseOptions
 
 
 class DictRecords(JsonRecords):
-    def __init__(self, dicts: Sequence[Any], offsets: ArrayLike, reading: ParseOptions) -> None:
+    def __init__(self, dicts: Sequence[Any], offsets: ArrayLike, options: ParseOptions) -> None:
         lines, unread = json_lines(dicts)
-        super().__init__(lines, offsets, reading, unread)
+        super().__init__(lines, offsets, options, unread)
 
 
 def json_lines(dicts: Sequence[Any]) -> tuple[list[bytes], dict[int, str]]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from stream_bayes import limits
 from stream_bayes.events.paths import BAD_JSON
 
-_MARK = b'"batch"'
+_BATCH_KEY = b'"batch"'
 
 
 class _Envelope(msgspec.Struct, forbid_unknown_fields=True):
@@ -35,7 +35,7 @@ _decode = msgspec.json.Decoder(_Envelope).decode
 
 def unwrap(record: bytes) -> list[bytes] | None:
     """An envelope's events, each on one line and with its `context`. None for any other record."""
-    if _MARK not in record:
+    if _BATCH_KEY not in record:
         return None
     try:
         envelope = _decode(record)
@@ -53,7 +53,7 @@ def unwrap_all(records: Sequence[bytes]) -> tuple[Sequence[bytes], NDArray[np.in
     """The events in these records and, if any was an envelope, the record that each came from."""
     joined = b"".join(records)
     # Quotes are everywhere in JSON, so the search is quicker without them.
-    if joined.rfind(_MARK[1:-1]) < 0 or _MARK not in joined:
+    if joined.rfind(_BATCH_KEY[1:-1]) < 0 or _BATCH_KEY not in joined:
         return records, None
     events: list[bytes] = []
     counts = []

@@ -35,69 +35,73 @@ _WHICH_NUMBER = 'may have decimals or thousands: give --decimal "," or --decimal
 _ROUNDED = r"^-?[0-9][.,][0-9]+[eE]\+(?:1[1-9]|[2-9][0-9])$"
 
 
-def read_events(records: Records, fields: Sequence[str], reading: ParseOptions) -> "Events":
-    """Decode these fields, and the reading's time and id."""
-    stamps = [name for name in (reading.time, reading.id) if name]
-    decoded = records.decode(list(dict.fromkeys([*fields, *stamps])))
-    return Events(_Batch(decoded, records.offsets, reading, {}), None)
+def read_events(records: Records, fields: Sequence[str], options: ParseOptions) -> "Events":
+    """Decode these fields, and the source's time and id."""
+    time_and_id = [name for name in (options.time, options.id) if name]
+    decoded = records.decode(list(dict.fromkeys([*fields, *time_and_id])))
+    return Events(_ColumnCache(decoded, records.offsets, options, {}), None)
 
 
 @dataclass(frozen=True)
-class _Batch:
+class _ColumnCache:
     decoded: Decoded
     offsets: NDArray[np.int64]
-    reading: ParseOptions
+    options: ParseOptions
     converted: dict[tuple[str, str], Any]
 
-    def once(self, kind: str, field: str, convert: Callable[[pl.Series], _T]) -> _T:
+    def cached(self, kind: str, field: str, convert: Callable[[pl.Series], _T]) -> _T:
         if (kind, field) not in self.converted:
             self.converted[kind, field] = convert(self.decoded.columns[field])
         result: _T = self.converted[kind, field]
         return result
 
     def is_canonical(self, field: str) -> bool:
-        return self.once("tidy", field, lambda column: is_canonical(column, self.reading.decimal))
+        return self.cached(
+            "canonical", field, lambda column: is_canonical(column, self.options.decimal)
+        )
 
     def presence(self, field: str) -> Mask:
         def convert(column: pl.Series) -> Mask:
-            # Times are seldom read as text, so asking whether they are tidy would save nothing.
-            return presence_of(column, tidy=field != self.reading.time and self.is_canonical(field))
+            # Times are seldom read as text, so asking whether they are canonical saves nothing.
+            return presence_of(
+                column, canonical=field != self.options.time and self.is_canonical(field)
+            )
 
-        return self.once("has", field, convert)
+        return self.cached("has", field, convert)
 
     def text(self, field: str) -> pl.Series:
         def convert(column: pl.Series) -> pl.Series:
-            text = column if self.is_canonical(field) else text_of(column, self.reading.decimal)
+            text = column if self.is_canonical(field) else text_of(column, self.options.decimal)
             return text.alias(field)
 
-        return self.once("text", field, convert)
+        return self.cached("text", field, convert)
 
     def identifier(self, field: str) -> pl.Series:
         def convert(column: pl.Series) -> pl.Series:
             text = self.text(field)
             return without_placeholders(text) if column.dtype == pl.String else text
 
-        return self.once("identifier", field, convert)
+        return self.cached("identifier", field, convert)
 
     def truth(self, field: str) -> pl.Series:
-        return self.once("truth", field, lambda column: truth_of(column).alias(field))
+        return self.cached("truth", field, lambda column: truth_of(column).alias(field))
 
     def number(self, field: str) -> Parsed:
         def convert(column: pl.Series) -> Parsed:
             in_doubt = self.decoded.points_may_group
-            numbers = number_of(column, self.reading.decimal, points_may_group=in_doubt)
-            return self._settled(field, numbers, _WHICH_NUMBER)
+            numbers = number_of(column, self.options.decimal, points_may_group=in_doubt)
+            return self._unambiguous(field, numbers, _WHICH_NUMBER)
 
-        return self.once("number", field, convert)
+        return self.cached("number", field, convert)
 
     def count(self, field: str) -> Parsed:
         def convert(column: pl.Series) -> Parsed:
             if column.dtype != pl.String or not column.str.contains(".", literal=True).any():
                 return self.number(field)
-            numbers = number_of(column, self.reading.decimal, points_may_group=True)
-            return self._settled(field, numbers, _WHICH_NUMBER)
+            numbers = number_of(column, self.options.decimal, points_may_group=True)
+            return self._unambiguous(field, numbers, _WHICH_NUMBER)
 
-        return self.once("count", field, convert)
+        return self.cached("count", field, convert)
 
     @cached_property
     def total_rejections(self) -> list[Rejection]:
@@ -106,12 +110,12 @@ class _Batch:
 
     def time(self, field: str) -> Parsed:
         def convert(column: pl.Series) -> Parsed:
-            times = times_of(column, self.reading)
-            if are_hours(times.values) and not self.reading.is_stream:
+            times = times_of(column, self.options)
+            if are_hours(times.values) and not self.options.is_stream:
                 raise InputError(f'{field}: "{str(column[0]).strip()}" {_WHICH_HOUR}.')
-            return self._settled(field, times, _WHICH_DATE)
+            return self._unambiguous(field, times, _WHICH_DATE)
 
-        return self.once("time", field, convert)
+        return self.cached("time", field, convert)
 
     def nested_rejections(self, field: str) -> list[Rejection]:
         def find(column: pl.Series) -> list[Rejection]:
@@ -119,10 +123,10 @@ class _Batch:
                 return []
             return [Rejection(f"{field} is an object or a list", mask_of(is_nested(column)))]
 
-        return self.once("nested", field, find)
+        return self.cached("nested", field, find)
 
     def name_rejections(self, field: str) -> list[Rejection]:
-        return self.once("name", field, lambda column: list(self._name_rejections(field, column)))
+        return self.cached("name", field, lambda column: list(self._name_rejections(field, column)))
 
     def _name_rejections(self, field: str, column: pl.Series) -> Iterator[Rejection]:
         if self.is_canonical(field) or not (column.dtype == pl.String or column.dtype.is_float()):
@@ -138,9 +142,9 @@ class _Batch:
         too_long = mask_of(self.text(field).str.len_bytes() > limits.NAME_BYTES)
         yield Rejection(f"{field} is over {limits.NAME_BYTES:,} bytes", too_long)
 
-    def _settled(self, field: str, parsed: Parsed, doubt: str) -> Parsed:
-        """A file has one author, so what is ambiguous in one row is so in many: stop and ask."""
-        if parsed.ambiguous is not None and parsed.ambiguous.any() and not self.reading.is_stream:
+    def _unambiguous(self, field: str, parsed: Parsed, doubt: str) -> Parsed:
+        """Refuse a file with an ambiguous value: it has one author, so many rows will be alike."""
+        if parsed.ambiguous is not None and parsed.ambiguous.any() and not self.options.is_stream:
             example = self.decoded.columns[field][int(parsed.ambiguous.argmax())]
             raise InputError(f'{field}: "{example.strip()[:50]}" {doubt}.')
         return Parsed(parsed.values.alias(field), parsed.ambiguous)
@@ -149,107 +153,107 @@ class _Batch:
 class Events:
     """Some or all of a batch's events. Every mask and column has a row per event."""
 
-    def __init__(self, batch: _Batch, rows: NDArray[np.intp] | None) -> None:
-        self._batch, self._rows = batch, rows
+    def __init__(self, cache: _ColumnCache, rows: NDArray[np.intp] | None) -> None:
+        self._cache, self._rows = cache, rows
 
     def __len__(self) -> int:
-        return len(self._batch.offsets if self._rows is None else self._rows)
+        return len(self._cache.offsets if self._rows is None else self._rows)
 
     def filter(self, mask: Mask) -> "Events":
         if mask.all():
             return self
-        return Events(self._batch, np.flatnonzero(mask) if self._rows is None else self._rows[mask])
+        return Events(self._cache, np.flatnonzero(mask) if self._rows is None else self._rows[mask])
 
     @property
     def offsets(self) -> NDArray[np.int64]:
         """Events that came in one envelope share an offset."""
-        return self._batch.offsets if self._rows is None else self._batch.offsets[self._rows]
+        return self._cache.offsets if self._rows is None else self._cache.offsets[self._rows]
 
     @property
     def times(self) -> pl.Series | None:
         """Microseconds, and null where unreadable. None without a time field."""
-        field = self._batch.reading.time
-        return self._column(self._batch.time(field).values) if field else None
+        field = self._cache.options.time
+        return self._column(self._cache.time(field).values) if field else None
 
     @property
     def ids(self) -> pl.Series | None:
-        field = self._batch.reading.id
+        field = self._cache.options.id
         return self.identifier(field) if field else None
 
     @property
     def rejections(self) -> list[Rejection]:
         """The records that are unreadable as a whole."""
-        return self._own(self._batch.decoded.rejections)
+        return self._selected(self._cache.decoded.rejections)
 
     @property
     def stamp_rejections(self) -> list[Rejection]:
         """The events whose time or id is missing or unreadable."""
-        rejections, reading = [], self._batch.reading
-        if reading.time:
-            parsed = self._batch.time(reading.time)
-            rejections += self._unread(reading.time, parsed, "is not a time", _WHICH_DATE)
-        if reading.id:
-            rejections += self.identifier_rejections(reading.id)
+        rejections, options = [], self._cache.options
+        if options.time:
+            parsed = self._cache.time(options.time)
+            rejections += self._unread(options.time, parsed, "is not a time", _WHICH_DATE)
+        if options.id:
+            rejections += self.identifier_rejections(options.id)
         return rejections
 
     def has(self, field: str) -> Mask:
         """Where the field has a value: not missing, null or empty."""
-        present = self._batch.presence(field)
+        present = self._cache.presence(field)
         return present.copy() if self._rows is None else present[self._rows]
 
     def text(self, field: str) -> pl.Series:
         """One spelling for one value: 1, 1.0 and " 1" are "1", and "007" stays. It holds no NUL."""
-        return self._column(self._batch.text(field))
+        return self._column(self._cache.text(field))
 
     def identifier(self, field: str) -> pl.Series:
         """Like `text`, but null for a placeholder such as `undefined`."""
-        return self._column(self._batch.identifier(field))
+        return self._column(self._cache.identifier(field))
 
     def count(self, field: str) -> pl.Series:
         """Like `number`, but 12.000 is in doubt without `decimal`, as 12,000 is."""
-        return self._column(self._batch.count(field).values)
+        return self._column(self._cache.count(field).values)
 
     def number(self, field: str) -> pl.Series:
         """Finite numbers, and null for the rest."""
-        return self._column(self._batch.number(field).values)
+        return self._column(self._cache.number(field).values)
 
     def truth(self, field: str) -> pl.Series:
         """True, false, and null for what is neither."""
-        return self._column(self._batch.truth(field))
+        return self._column(self._cache.truth(field))
 
     def missing_rejections(self, field: str) -> list[Rejection]:
         missing = ~self.has(field)
         return [Rejection(f"{field} is missing", missing)] if missing.any() else []
 
     def name_rejections(self, field: str) -> list[Rejection]:
-        """The values that can't name a group, a user or a class. A missing one is no fault."""
-        return self._own(self._batch.name_rejections(field))
+        """The values that can't name a group, a user or a class. A missing one passes."""
+        return self._selected(self._cache.name_rejections(field))
 
     def identifier_rejections(self, field: str) -> list[Rejection]:
         """The values that are missing or placeholders, and those that can't be a name."""
-        ids = self._batch.identifier(field)
+        ids = self._cache.identifier(field)
         missing = (
             [Rejection(f"{field} is missing", mask_of(ids.is_null()))] if ids.has_nulls() else []
         )
-        return self._own(missing) + self.name_rejections(field)
+        return self._selected(missing) + self.name_rejections(field)
 
     def count_rejections(self, field: str) -> list[Rejection]:
         """The values that are missing or no count, and a table's rows of totals."""
-        parsed = self._batch.count(field)
+        parsed = self._cache.count(field)
         whole = parsed.values.is_between(0, 1e12) & (parsed.values == parsed.values.floor())
         uncountable = Rejection(f"{field} is not a count from 0 to 1e12", ~mask_of(whole))
         return [
             *self._unread(field, parsed, "is not a number", _WHICH_NUMBER),
-            *self._own([uncountable, *self._batch.total_rejections]),
+            *self._selected([uncountable, *self._cache.total_rejections]),
         ]
 
     def nested_rejections(self, field: str) -> list[Rejection]:
-        return self._own(self._batch.nested_rejections(field))
+        return self._selected(self._cache.nested_rejections(field))
 
     def number_rejections(self, field: str) -> list[Rejection]:
-        """The values that are no number. A missing one is no fault."""
+        """The values that are no number. A missing one passes."""
         rejections = self._unread(
-            field, self._batch.number(field), "is not a number", _WHICH_NUMBER
+            field, self._cache.number(field), "is not a number", _WHICH_NUMBER
         )
         return [rejection for rejection in rejections if rejection.reason != f"{field} is missing"]
 
@@ -261,12 +265,12 @@ class Events:
             [] if parsed.ambiguous is None else [Rejection(f"{field} {doubt}", parsed.ambiguous)]
         )
         others = [Rejection(f"{field} {what}", unread)] if unread.any() else []
-        return [*self.missing_rejections(field), *self._own(doubts), *others]
+        return [*self.missing_rejections(field), *self._selected(doubts), *others]
 
     def _column(self, whole: pl.Series) -> pl.Series:
         return whole if self._rows is None else whole[self._rows]
 
-    def _own(self, rejections: Iterable[Rejection]) -> list[Rejection]:
+    def _selected(self, rejections: Iterable[Rejection]) -> list[Rejection]:
         if self._rows is not None:
             rejections = (Rejection(reason, mask[self._rows]) for reason, mask in rejections)
         return [rejection for rejection in rejections if rejection.mask.any()]

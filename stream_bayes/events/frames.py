@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from stream_bayes.events.cells import column_of, merged, text_or_hex
 from stream_bayes.events.dicts import json_lines
-from stream_bayes.events.json_records import decode_lines, whole_events
+from stream_bayes.events.json_records import decode_lines, flattened_events
 from stream_bayes.events.parse_options import ParseOptions
-from stream_bayes.events.paths import readings_of
+from stream_bayes.events.paths import candidate_names
 from stream_bayes.events.records import Decoded, Rejection
 
 
@@ -20,10 +20,10 @@ class FrameRecords:
         self,
         frame: pl.DataFrame,
         offsets: ArrayLike,
-        reading: ParseOptions,
+        options: ParseOptions,
         rejections: Sequence[Rejection] = (),
     ) -> None:
-        self.frame, self._reading, self._rejections = frame, reading, list(rejections)
+        self.frame, self._options, self._rejections = frame, options, list(rejections)
         self._offsets = np.asarray(offsets, dtype=np.int64)
 
     @property
@@ -31,9 +31,9 @@ class FrameRecords:
         return self._offsets
 
     def decode(self, fields: Sequence[str]) -> Decoded:
-        readings = {field: readings_of(field, self.frame.columns) for field in fields}
+        candidates = {field: candidate_names(field, self.frame.columns) for field in fields}
         inside: dict[str, list[str]] = {}
-        for found in readings.values():
+        for found in candidates.values():
             for name, rest in found:
                 if rest is not None:
                     inside.setdefault(name, []).append(rest)
@@ -45,9 +45,9 @@ class FrameRecords:
                     for name, rest in found
                 ],
                 len(self._offsets),
-                self._reading.decimal,
+                self._options.decimal,
             )
-            for field, found in readings.items()
+            for field, found in candidates.items()
         }
         inner_rejections = [
             rejection for decoded in nested.values() for rejection in decoded.rejections
@@ -59,24 +59,24 @@ class FrameRecords:
         return lines[0]
 
     def sample(self, most: int) -> list[dict[str, Any]]:
-        sound = np.ones(len(self.frame), dtype=np.bool_)
+        valid = np.ones(len(self.frame), dtype=np.bool_)
         for rejection in self._rejections:
-            sound &= ~rejection.mask
-        rows = self.frame[np.flatnonzero(sound)[:most]].to_dicts()
-        return [event for _, event in whole_events(*json_lines(rows))]
+            valid &= ~rejection.mask
+        rows = self.frame[np.flatnonzero(valid)[:most]].to_dicts()
+        return [event for _, event in flattened_events(*json_lines(rows))]
 
     def _plain(self, name: str) -> pl.Series:
         column = self.frame.get_column(name)
         if column.dtype.is_nested() or column.dtype == pl.Object:
             lines, unread = json_lines([{"cell": cell} for cell in column.to_list()])
-            return decode_lines(lines, unread, ["cell"], self._reading.decimal).columns["cell"]
+            return decode_lines(lines, unread, ["cell"], self._options.decimal).columns["cell"]
         if column.dtype == pl.Binary:
             return column_of([text_or_hex(cell) for cell in column], None)
         if column.dtype == pl.Duration:
             return column.dt.total_seconds(fractional=True)
         if column.dtype.is_decimal():
             text = column.cast(pl.String).str.replace(r"(\.[0-9]+?)0+$", "$1")
-            return text.str.replace(".", self._reading.decimal or ".", literal=True)
+            return text.str.replace(".", self._options.decimal or ".", literal=True)
         typed = column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Datetime, pl.Date)
         return column if typed else column.cast(pl.String)
 
@@ -84,14 +84,14 @@ class FrameRecords:
         """Fields of a column of structs, of maps or of JSON held as text."""
         column = self.frame.get_column(name)
         if column.dtype == pl.Struct:
-            return FrameRecords(column.struct.unnest(), self._offsets, self._reading).decode(fields)
+            return FrameRecords(column.struct.unnest(), self._offsets, self._options).decode(fields)
         if column.dtype.is_nested() or column.dtype == pl.Object:
             lines, unread = json_lines([_as_object(cell) for cell in column.to_list()])
         else:
             text = self._plain(name).cast(pl.String)
             held = text.zip_with(text.str.contains(r"^\s*\{").fill_null(False), pl.Series(["{}"]))
             lines, unread = held.cast(pl.Binary).to_list(), {}
-        inner = decode_lines(lines, unread, fields, self._reading.decimal)
+        inner = decode_lines(lines, unread, fields, self._options.decimal)
         return Decoded(
             inner.columns, [Rejection(f"{name}: {why}", mask) for why, mask in inner.rejections]
         )

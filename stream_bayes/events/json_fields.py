@@ -26,19 +26,19 @@ _LINES_AT_ONCE = 4_000
 Path = tuple[str, ...]
 
 
-class Picked(NamedTuple):
+class PickedFields(NamedTuple):
     columns: dict[str, pl.Series]
     unread: dict[int, str]
-    """Why, by row."""
+    """By row, the reason for rejecting it."""
 
 
-class _Plan(NamedTuple):
+class _StructDecoder(NamedTuple):
     decode: Callable[[bytes], Any]
     empty: Any
     getters: dict[Path, Callable[[Any], Any]]
 
 
-def pick_fields(lines: Sequence[bytes], fields: Sequence[str], decimal: str | None) -> Picked:
+def pick_fields(lines: Sequence[bytes], fields: Sequence[str], decimal: str | None) -> PickedFields:
     """What `value_at` gives for each line and field.
 
     A struct reads the fields that are where their names say. The few records in which a field
@@ -46,7 +46,7 @@ def pick_fields(lines: Sequence[bytes], fields: Sequence[str], decimal: str | No
     """
     starts = range(0, len(lines) or 1, _LINES_AT_ONCE)
     parts = [_pick_some(lines[start : start + _LINES_AT_ONCE], fields, decimal) for start in starts]
-    return Picked(
+    return PickedFields(
         {field: chained([part.columns[field] for part in parts], decimal) for field in fields},
         {
             start + row: reason
@@ -56,16 +56,16 @@ def pick_fields(lines: Sequence[bytes], fields: Sequence[str], decimal: str | No
     )
 
 
-def _pick_some(lines: Sequence[bytes], fields: Sequence[str], decimal: str | None) -> Picked:
+def _pick_some(lines: Sequence[bytes], fields: Sequence[str], decimal: str | None) -> PickedFields:
     plan = _plan(tuple(fields))
-    rows, misfits = _decode_each(plan, lines)
-    whole = _Whole(lines)
-    for row in misfits:
+    rows, mismatches = _decode_each(plan, lines)
+    whole = _FullDecoder(lines)
+    for row in mismatches:
         whole.event(row)
     columns = {}
     for field in fields:
         values = _declared_values(plan, rows, field)
-        for row in misfits:
+        for row in mismatches:
             values[row] = value_at(whole.event(row), field)
         columns[field] = column_of(values, decimal)
         if columns[field].null_count() > len(whole.unread):
@@ -74,10 +74,12 @@ def _pick_some(lines: Sequence[bytes], fields: Sequence[str], decimal: str | Non
                 values[row] = value_at(whole.event(row), field)
             if others:
                 columns[field] = column_of(values, decimal)
-    return Picked(columns, {row: whole.unread[row] for row in misfits if row in whole.unread})
+    return PickedFields(
+        columns, {row: whole.unread[row] for row in mismatches if row in whole.unread}
+    )
 
 
-class _Whole:
+class _FullDecoder:
     """Decodes a record whole, once."""
 
     def __init__(self, lines: Sequence[bytes]) -> None:
@@ -91,7 +93,7 @@ class _Whole:
             try:
                 event = msgspec.json.decode(self._lines[row])
             except BAD_JSON:
-                self.unread[row] = _why(self._lines[row])
+                self.unread[row] = _rejection_reason(self._lines[row])
             else:
                 if isinstance(event, dict):
                     self._events[row] = event
@@ -111,7 +113,7 @@ class _Whole:
         return list(rows[mask_of(texts.str.contains(key))].tolist())
 
 
-def _why(line: bytes) -> str:
+def _rejection_reason(line: bytes) -> str:
     if not line.strip():
         return "empty record"
     if line.startswith(b"\0"):
@@ -123,20 +125,20 @@ def _why(line: bytes) -> str:
     return "not valid JSON"
 
 
-def _decode_each(plan: _Plan, lines: Sequence[bytes]) -> tuple[list[Any], list[int]]:
+def _decode_each(plan: _StructDecoder, lines: Sequence[bytes]) -> tuple[list[Any], list[int]]:
     """A struct per line, and the rows that don't fit one."""
     rows: list[Any] = []
-    misfits, left = [], iter(lines)
+    mismatches, left = [], iter(lines)
     while len(rows) < len(lines):
         try:
             rows.extend(map(plan.decode, left))
         except BAD_JSON:
-            misfits.append(len(rows))
+            mismatches.append(len(rows))
             rows.append(plan.empty)
-    return rows, misfits
+    return rows, mismatches
 
 
-def _declared_values(plan: _Plan, rows: list[Any], field: str) -> list[Any]:
+def _declared_values(plan: _StructDecoder, rows: list[Any], field: str) -> list[Any]:
     found = [list(map(plan.getters[path], rows)) for path in _paths(field) if path in plan.getters]
     if len(found) == 2 and found[0].count(None) < len(rows):
         return [inner if whole is None else whole for whole, inner in zip(*found, strict=True)]
@@ -148,14 +150,14 @@ def _paths(field: str) -> list[Path]:
 
 
 @lru_cache(maxsize=256)
-def _plan(fields: tuple[str, ...]) -> _Plan:
+def _plan(fields: tuple[str, ...]) -> _StructDecoder:
     paths = {path for field in fields if _DECLARABLE.fullmatch(field) for path in _paths(field)}
     # What is asked for whole can't be a struct too, so the fields inside it go undeclared.
     paths = {path for path in paths if not any(path[:n] in paths for n in range(1, len(path)))}
     names = {key: f"f{n}" for n, key in enumerate(sorted({key for path in paths for key in path}))}
     struct = _struct(paths, names)
     getters = {path: attrgetter(".".join(names[key] for key in path)) for path in paths}
-    return _Plan(msgspec.json.Decoder(struct).decode, struct(), dict(getters))
+    return _StructDecoder(msgspec.json.Decoder(struct).decode, struct(), dict(getters))
 
 
 def _struct(paths: Iterable[Path], names: dict[str, str]) -> type[msgspec.Struct]:

@@ -23,11 +23,11 @@ class JsonRecords:
         self,
         lines: Sequence[bytes],
         offsets: ArrayLike,
-        reading: ParseOptions,
+        options: ParseOptions,
         unread: Mapping[int, str] | None = None,
     ) -> None:
         """`unread` gives, by row, why a record is known to be unreadable."""
-        self._reading = reading
+        self._options = options
         self._lines, self._origins = unwrap_all(lines)
         self._offsets = np.asarray(offsets, dtype=np.int64)
         self._unread = dict(unread or {})
@@ -44,13 +44,13 @@ class JsonRecords:
         return self._offsets
 
     def decode(self, fields: Sequence[str]) -> Decoded:
-        return decode_lines(self._lines, self._unread, fields, self._reading.decimal)
+        return decode_lines(self._lines, self._unread, fields, self._options.decimal)
 
     def raw(self, index: int) -> bytes:
         return self._lines[index]
 
     def sample(self, most: int) -> list[dict[str, Any]]:
-        return [event for _, event in islice(whole_events(self._lines, self._unread), most)]
+        return [event for _, event in islice(flattened_events(self._lines, self._unread), most)]
 
 
 def decode_lines(
@@ -61,10 +61,10 @@ def decode_lines(
         for row in refused:
             lines[row] = b"{}"
     columns, broken = pick_fields(lines, fields, decimal)
-    return Decoded(columns, faults_of(broken | refused, len(lines)))
+    return Decoded(columns, rejections_of(broken | refused, len(lines)))
 
 
-def whole_events(
+def flattened_events(
     lines: Sequence[bytes], unread: Container[int]
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each readable row, and its event with nested fields under their dotted paths."""
@@ -79,7 +79,7 @@ def whole_events(
                 yield row, flattened(event)
 
 
-def faults_of(reasons: Mapping[int, str], height: int) -> list[Rejection]:
+def rejections_of(reasons: Mapping[int, str], height: int) -> list[Rejection]:
     masks = {reason: np.zeros(height, dtype=np.bool_) for reason in sorted(set(reasons.values()))}
     for row, reason in reasons.items():
         masks[reason][row] = True

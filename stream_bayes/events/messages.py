@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from stream_bayes.events.avro import AvroValues, is_framed
 from stream_bayes.events.cells import column_of, text_or_hex
-from stream_bayes.events.json_records import JsonRecords, whole_events
+from stream_bayes.events.json_records import JsonRecords, flattened_events
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.paths import flattened, value_at
 from stream_bayes.events.records import Decoded
@@ -22,7 +22,7 @@ _METADATA = (KEY, HEADERS, TIMESTAMP)
 Headers = Iterable[tuple[str, bytes | None]] | None
 
 
-class Metadata(NamedTuple):
+class RecordMetadata(NamedTuple):
     """Each gives an item per record, and is called only if a field needs it."""
 
     message_keys: Callable[[], Sequence[bytes | None]]
@@ -40,11 +40,11 @@ class MessageRecords(JsonRecords):
         self,
         values: Sequence[bytes | None],
         offsets: ArrayLike,
-        reading: ParseOptions,
-        metadata: Metadata,
+        options: ParseOptions,
+        metadata: RecordMetadata,
         avro: AvroValues | None = None,
     ) -> None:
-        """With `avro`, this and `decode` raise UnavailableError while the registry is away."""
+        """With `avro`, this and `decode` raise UnavailableError while the registry is down."""
         self._metadata, self._avro = metadata, avro
         lines = cast("Sequence[bytes]", values)
         unread: dict[int, str] = {}
@@ -54,7 +54,7 @@ class MessageRecords(JsonRecords):
         if avro is not None:
             lines, not_avro = avro.as_json(lines)
             unread |= not_avro
-        super().__init__(lines, offsets, reading, unread)
+        super().__init__(lines, offsets, options, unread)
 
     def decode(self, fields: Sequence[str]) -> Decoded:
         outside = [field for field in fields if is_metadata(field)]
@@ -64,7 +64,7 @@ class MessageRecords(JsonRecords):
             values = self._metadata_of(part)
             if field != part:
                 values = [value_at({part: value}, field) for value in values]
-            column = column_of(values, self._reading.decimal)
+            column = column_of(values, self._options.decimal)
             if field == TIMESTAMP:
                 column = column.cast(pl.Int64).cast(pl.Datetime("ms", "UTC"))
             decoded.columns[field] = column if self._origins is None else column[self._origins]
@@ -73,7 +73,7 @@ class MessageRecords(JsonRecords):
     def sample(self, most: int) -> list[dict[str, Any]]:
         parts = {part: self._metadata_of(part) for part in _METADATA}
         events = []
-        for row, event in islice(whole_events(self._lines, self._unread), most):
+        for row, event in islice(flattened_events(self._lines, self._unread), most):
             origin = row if self._origins is None else self._origins[row]
             own = {part: values[origin] for part, values in parts.items() if values[origin]}
             events.append(event | flattened(own))

@@ -34,7 +34,7 @@ def value_at(event: Mapping[str, Any], field: str) -> Any:
     return _loosely_at(event, field) if value is None else value
 
 
-def readings_of(field: str, names: Iterable[str]) -> list[tuple[str, str | None]]:
+def candidate_names(field: str, names: Iterable[str]) -> list[tuple[str, str | None]]:
     """The names that may hold a field, best first, each with the path that is left inside it.
 
     A name as it was typed hides its other spellings: `Plan` never fills a gap in `plan`.
@@ -65,7 +65,7 @@ def _leaves(event: Mapping[str, Any], prefix: str, levels: int) -> Iterator[tupl
 
 
 def _loosely_at(event: Mapping[str, Any], field: str) -> Any:
-    for name, rest in readings_of(field, event):
+    for name, rest in candidate_names(field, event):
         value = event[name]
         if rest is not None:
             inner = _object_in(value)

@@ -26,7 +26,7 @@ class Decoded(NamedTuple):
     rejections: list[Rejection]
     """Records that are unreadable as a whole."""
     points_may_group: bool = False
-    """Whether they were saved as is usual where 1.234 is over a thousand."""
+    """Whether the file's style suggests that a point may separate thousands, as in 1.234."""
     totals: Callable[[], Mask] | None = None
     """Finds a table's rows of totals. It is only called where rows are counts."""
 

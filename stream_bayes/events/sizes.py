@@ -14,7 +14,7 @@ _CURLY = 0x20
 
 
 def past_limits(lines: Sequence[bytes]) -> dict[int, str]:
-    """Why, by row."""
+    """By row, which limit the record exceeds."""
     # Each level takes two brackets, so most records are too short to be too deep.
     if len(max(lines, key=len, default=b"")) <= 2 * limits.NESTING:
         return {}

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from stream_bayes.events.layouts import Ints, Layout, layouts_of
 from stream_bayes.events.parse_options import ParseOptions, utc_offset
 from stream_bayes.events.records import Mask
+from stream_bayes.events.time_patterns import Ints, TimePattern, patterns_of
 from stream_bayes.events.values import Parsed
 from stream_bayes.settings import MICROSECONDS
 
@@ -22,7 +22,7 @@ _MONTHS = (
     *("august", "september", "october", "november", "december"),
 )
 
-# These match layouts, in which every digit is 0.
+# These match time patterns, in which every digit is 0.
 _ZONE = r"""\s* (?P<half>[ap]m)? \s* (?P<utc>z|utc|gmt)?
     (?: (?P<sign>[+-]) (?P<east>00?) (?: :? (?P<east_minutes>00))? (?:\sutc)? )?"""
 _WRITTEN = re.compile(
@@ -43,25 +43,25 @@ _EPOCH = re.compile(r"\s*(?P<whole>0{1,19})(?:[.,](?P<fraction>0+))?\s*", re.ASC
 _FLOAT_EPOCH = re.compile(r"\s*(?P<whole>0)(?:[.,](?P<fraction>0{9,16}))e\+(?P<power>00)\s*")
 
 
-class _Read(NamedTuple):
+class _ParsedTimes(NamedTuple):
     times: Ints
     """_NONE where there is none."""
     local: Mask | bool = False
-    """Where the time is on the wall clock of the reading's zone."""
+    """Where the time is on the wall clock of the source's zone."""
     ambiguous: Mask | bool = False
 
 
-def times_of(column: pl.Series, reading: ParseOptions) -> Parsed:
+def times_of(column: pl.Series, options: ParseOptions) -> Parsed:
     """Null where a value is no time, or could be two."""
-    times, local, ambiguous = _read(column, reading.date_order)
-    sound = (times >= _month_starts()[0] * _DAY) & (times < _month_starts()[-1] * _DAY)
-    if reading.timezone != "UTC" and np.any(local & sound):
-        times = np.where(local & sound, _in_utc(times * sound, reading.timezone), times)
-        sound &= times != _NONE
+    times, local, ambiguous = _read(column, options.date_order)
+    valid = (times >= _month_starts()[0] * _DAY) & (times < _month_starts()[-1] * _DAY)
+    if options.timezone != "UTC" and np.any(local & valid):
+        times = np.where(local & valid, _in_utc(times * valid, options.timezone), times)
+        valid &= times != _NONE
     values = pl.Series(times)
-    if sound.all():
+    if valid.all():
         return Parsed(values)
-    return Parsed(values.scatter(np.flatnonzero(~sound), None), ~sound & ambiguous)
+    return Parsed(values.scatter(np.flatnonzero(~valid), None), ~valid & ambiguous)
 
 
 def are_hours(times: pl.Series) -> bool:
@@ -72,44 +72,44 @@ def are_hours(times: pl.Series) -> bool:
     return len(seconds) > 2 and bool((_compact(seconds * 10**7) != _NONE).all())
 
 
-def _read(column: pl.Series, order: str | None) -> _Read:
+def _read(column: pl.Series, order: str | None) -> _ParsedTimes:
     if isinstance(column.dtype, pl.Datetime | pl.Date):
         zoned = isinstance(column.dtype, pl.Datetime) and column.dtype.time_zone is not None
-        return _Read(column.dt.epoch("us").fill_null(_NONE).to_numpy(), local=not zoned)
+        return _ParsedTimes(column.dt.epoch("us").fill_null(_NONE).to_numpy(), local=not zoned)
     if column.dtype == pl.Int64:
         return _epoch((column.fill_null(-1) if column.has_nulls() else column).to_numpy(), 0)
     times = np.full(len(column), _NONE)
     local, ambiguous = np.zeros((2, len(column)), dtype=np.bool_)
-    for layout in layouts_of(column.cast(pl.String)) if len(column) else ():
-        if read := _read_layout(layout, order):
-            times[layout.rows], local[layout.rows], ambiguous[layout.rows] = read
-    return _Read(times, local, ambiguous)
+    for pattern in patterns_of(column.cast(pl.String)) if len(column) else ():
+        if read := _read_pattern(pattern, order):
+            times[pattern.rows], local[pattern.rows], ambiguous[pattern.rows] = read
+    return _ParsedTimes(times, local, ambiguous)
 
 
 class _Parts(NamedTuple):
-    layout: Layout
+    pattern: TimePattern
     match: re.Match[str]
 
     def number(self, part: str) -> Ints:
-        """0 for a part that the layout doesn't have."""
-        return self.layout.number(*self.match.span(part))
+        """0 for a part that the pattern doesn't have."""
+        return self.pattern.number(*self.match.span(part))
 
     def millionths(self) -> Ints:
         start, end = self.match.span("fraction")
         digits = min(end - start, 6)
-        return self.layout.number(start, start + digits) * np.int64(10 ** (6 - digits))
+        return self.pattern.number(start, start + digits) * np.int64(10 ** (6 - digits))
 
 
-def _read_layout(layout: Layout, order: str | None) -> _Read | None:
+def _read_pattern(pattern: TimePattern, order: str | None) -> _ParsedTimes | None:
     # Some systems put a no-break space before AM and PM. Its bytes keep their columns.
-    text = layout.text.replace("\xe2\x80\xaf", "   ").replace("\xc2\xa0", "  ").lower()
+    text = pattern.text.replace("\xe2\x80\xaf", "   ").replace("\xc2\xa0", "  ").lower()
     if match := _WRITTEN.fullmatch(text) or _COMPACT.fullmatch(text):
-        return _written(_Parts(layout, match), order)
+        return _written(_Parts(pattern, match), order)
     if match := _EPOCH.fullmatch(text):
-        parts = _Parts(layout, match)
+        parts = _Parts(pattern, match)
         return _epoch(parts.number("whole"), parts.millionths())
     if match := _FLOAT_EPOCH.fullmatch(text):
-        parts, places = _Parts(layout, match), len(match["fraction"])
+        parts, places = _Parts(pattern, match), len(match["fraction"])
         digits = parts.number("whole") * 10**places + parts.number("fraction")
         power = parts.number("power")
         whole = digits * 10 ** np.clip(power - places, 0, 18)
@@ -117,7 +117,7 @@ def _read_layout(layout: Layout, order: str | None) -> _Read | None:
     return None
 
 
-def _epoch(whole: Ints, millionths: Ints | int) -> _Read:
+def _epoch(whole: Ints, millionths: Ints | int) -> _ParsedTimes:
     """The size tells the unit: seconds reach 1e11 in the year 5138, milliseconds in 1973."""
     times = np.select(
         [whole < 0, whole < 10**11, whole < 10**14, whole < 10**17],
@@ -133,7 +133,7 @@ def _epoch(whole: Ints, millionths: Ints | int) -> _Read:
             dated = _compact(whole * 10 ** (17 - digits))
             is_date = (whole >= low) & (whole < high) & (dated != _NONE)
             times, local = np.where(is_date, dated, times), local | is_date
-    return _Read(times, local)
+    return _ParsedTimes(times, local)
 
 
 def _compact(stamp: Ints) -> Ints:
@@ -143,18 +143,20 @@ def _compact(stamp: Ints) -> Ints:
     return np.where(dated == _NONE, _NONE, dated + stamp % 1_000 * 1_000)
 
 
-def _written(parts: _Parts, order: str | None) -> _Read:
+def _written(parts: _Parts, order: str | None) -> _ParsedTimes:
     midnight, ambiguous = _date(parts, order)
     hour, half = parts.number("hour"), parts.match["half"]
     if half:
         hour = np.where((hour >= 1) & (hour <= 12), hour % 12 + 12 * (half == "pm"), 24)
     times = _at(midnight, hour, parts.number("minute"), parts.number("second"))
-    sound, shift = times != _NONE, parts.millionths()
+    valid, shift = times != _NONE, parts.millionths()
     if sign := parts.match["sign"]:
         hours, minutes = parts.number("east"), parts.number("east_minutes")
-        sound &= (hours < 24) & (minutes < 60)
+        valid &= (hours < 24) & (minutes < 60)
         shift += (hours * 60 + minutes) * (60 if sign == "-" else -60) * MICROSECONDS
-    return _Read(np.where(sound, times + shift, _NONE), not (sign or parts.match["utc"]), ambiguous)
+    return _ParsedTimes(
+        np.where(valid, times + shift, _NONE), not (sign or parts.match["utc"]), ambiguous
+    )
 
 
 def _date(parts: _Parts, order: str | None) -> tuple[Ints, Mask | bool]:
@@ -185,20 +187,20 @@ def _month(parts: _Parts, part: str) -> Ints:
     if spelled.isdigit():
         return parts.number(part)
     named = (number for number, name in enumerate(_MONTHS, 1) if name.startswith(spelled))
-    return np.full(len(parts.layout.chars), next(named, 0))
+    return np.full(len(parts.pattern.chars), next(named, 0))
 
 
 def _midnight(year: Ints, month: Ints, day: Ints) -> Ints:
     starts = _month_starts()
     index = (year - _FIRST_YEAR) * 12 + month - 1
     days = starts.take(index, mode="clip") + day - 1
-    sound = (month >= 1) & (month <= 12) & (day >= 1) & (days < starts.take(index + 1, mode="clip"))
-    return np.where(sound, days * _DAY, _NONE)
+    valid = (month >= 1) & (month <= 12) & (day >= 1) & (days < starts.take(index + 1, mode="clip"))
+    return np.where(valid, days * _DAY, _NONE)
 
 
 def _at(midnight: Ints, hour: Ints, minute: Ints, second: Ints) -> Ints:
-    sound = (midnight != _NONE) & (hour < 24) & (minute < 60) & (second <= 60)
-    return np.where(sound, midnight + ((hour * 60 + minute) * 60 + second) * MICROSECONDS, _NONE)
+    valid = (midnight != _NONE) & (hour < 24) & (minute < 60) & (second <= 60)
+    return np.where(valid, midnight + ((hour * 60 + minute) * 60 + second) * MICROSECONDS, _NONE)
 
 
 @cache
@@ -209,7 +211,7 @@ def _month_starts() -> Ints:
 
 
 def _in_utc(local: Ints, timezone: str) -> Ints:
-    """An hour that the clocks repeat is its first run, and one that they skip is no time."""
+    """An hour that the clocks repeat is read as the earlier; one that they skip is invalid."""
     if (offset := utc_offset(timezone)) is not None:
         return local - offset * MICROSECONDS
     walls = pl.Series(local).cast(pl.Datetime("us"))

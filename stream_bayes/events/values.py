@@ -13,14 +13,14 @@ _YES = r"^\s*(?i-u:true|yes|t|y|1|1[.,]00?|1\.0+)\s*$"
 _NO = r"^\s*(?i-u:false|no|f|n|0|-?0[.,]0+)\s*$"
 # Text without any of these is in NFC already.
 _MAY_COMPOSE = r"[^\x00-\u02ff]"
-_UNTIDY = rf"^\s|\s$|^$|\x00|[.,]0+$|[eE]\+|{_MAY_COMPOSE}"
+_NOT_CANONICAL = rf"^\s|\s$|^$|\x00|[.,]0+$|[eE]\+|{_MAY_COMPOSE}"
 # What programs write for no id. Case is exact where another case is a name: Nan, Nil, Na.
 _PLACEHOLDER = (
     r"""^(?:["'(<]?(?:(?i-u:undefined|null|none|unknown|anonymous|not set|#?n/a)"""
     r"""|nil|NIL|NaN|nan|NAN|NA|NaT)["')>]?|\\N|\[object Object\]|-|""|''"""
     r"|\{?0{8}-?0{4}-?0{4}-?0{4}-?0{12}\}?)$"
 )
-_GLANCE = 200
+_SAMPLE_ROWS = 200
 _CELL = pl.first()
 
 
@@ -36,18 +36,20 @@ def mask_of(flags: pl.Series) -> Mask:
 
 
 def is_canonical(column: pl.Series, decimal: str | None) -> bool:
-    """Whether it is text that needs no closer look: every value a sound name, as it is spelled."""
+    """Whether it is text that needs no normalising, and every value is a valid name."""
     if column.dtype != pl.String or decimal == ",":
         return False
-    repeats = len(column) > 10 * _GLANCE and 2 * column.head(_GLANCE).n_unique() < _GLANCE
+    repeats = (
+        len(column) > 10 * _SAMPLE_ROWS and 2 * column.head(_SAMPLE_ROWS).n_unique() < _SAMPLE_ROWS
+    )
     values = column.unique() if repeats else column
-    odd = _CELL.str.contains(_UNTIDY) | (_CELL.str.len_bytes() > limits.NAME_BYTES)
+    odd = _CELL.str.contains(_NOT_CANONICAL) | (_CELL.str.len_bytes() > limits.NAME_BYTES)
     return not _apply(values, odd).any()
 
 
-def presence_of(column: pl.Series, *, tidy: bool) -> Mask:
+def presence_of(column: pl.Series, *, canonical: bool) -> Mask:
     """Where `text_of` is not null."""
-    if column.dtype == pl.String and not tidy:
+    if column.dtype == pl.String and not canonical:
         return mask_of(column.str.contains(r"[^\s\x00]"))
     if column.dtype.is_float():
         return mask_of(column.is_not_nan())
@@ -61,13 +63,13 @@ def text_of(column: pl.Series, decimal: str | None) -> pl.Series:
     if column.dtype.is_float():
         column, decimal = column.fill_nan(None).cast(pl.String), "."
     text = _composed(column.cast(pl.String))
-    tidy = _CELL.str.replace_all("\0", " ", literal=True).str.strip_chars()
+    canonical = _CELL.str.replace_all("\0", " ", literal=True).str.strip_chars()
     # After the other mark, three zeros may make a thousand.
     zeros = r",0+|\.00?" if decimal == "," else r"\.0+|,00?"
-    tidy = tidy.str.replace(rf"^(?:-?(0)|(-?[1-9][0-9]*))(?:{zeros})$", "$1$2")
+    canonical = canonical.str.replace(rf"^(?:-?(0)|(-?[1-9][0-9]*))(?:{zeros})$", "$1$2")
     if decimal == ",":
-        tidy = tidy.str.replace(r"^(-?[0-9]+),([0-9]+|[0-9]+e[+-][0-9]+)$", "$1.$2")
-    return _apply(text, pl.when(tidy != "").then(tidy))
+        canonical = canonical.str.replace(r"^(-?[0-9]+),([0-9]+|[0-9]+e[+-][0-9]+)$", "$1.$2")
+    return _apply(text, pl.when(canonical != "").then(canonical))
 
 
 def without_placeholders(text: pl.Series) -> pl.Series:

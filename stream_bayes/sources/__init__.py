@@ -1,4 +1,4 @@
-"""Where events come from: batches of records, each with a position to resume from."""
+"""Where events come from: batches of records, each with an offset to resume from."""
 
 from importlib import import_module
 

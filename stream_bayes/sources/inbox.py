@@ -10,7 +10,7 @@ from stream_bayes.sources.settings import SourceContext, SourceSettings
 from stream_bayes.sources.source import BEGINNING, Batch, OffsetRanges, Source
 
 _RECORDS_PER_BATCH = 5_000
-_ROUND_SECONDS = 0.1
+_LINGER_SECONDS = 0.1
 
 
 def inbox_partition(name: str) -> str:
@@ -24,14 +24,14 @@ class InboxSource(Source):
         self._settings, self._name, self._posted = settings, context.name, context.posted
         self._follow, self._partition = context.follow, inbox_partition(context.name)
         self._next: int | None = None
-        self._rest_until = 0.0
+        self._linger_until = 0.0
 
     def poll(self, offset_ranges: OffsetRanges, timeout: float) -> Sequence[Batch]:
         if self._next is None:
             offset_range = offset_ranges().get(self._partition)
             self._next = offset_range.min if offset_range else BEGINNING
         elif self._follow:
-            time.sleep(max(self._rest_until - time.monotonic(), 0))
+            time.sleep(max(self._linger_until - time.monotonic(), 0))
             if not self.lag:
                 self._posted.wait(self._name, self._next, timeout)
         start, found = self._next, self._posted.read(self._name, self._next, _RECORDS_PER_BATCH)
@@ -46,9 +46,9 @@ class InboxSource(Source):
         return [Batch(self._partition, start, end, records, lag=lag)]
 
     def committed(self, batches: Sequence[Batch]) -> None:
-        # Let a trickle gather: each batch costs a transaction, for which posts must wait.
+        # Linger while traffic is light: each batch costs a transaction, which blocks posts.
         if batches and (self.lag or 0) < _RECORDS_PER_BATCH:
-            self._rest_until = time.monotonic() + _ROUND_SECONDS
+            self._linger_until = time.monotonic() + _LINGER_SECONDS
 
     def rewind(self) -> None:
         self._next, self.caught_up = None, False

@@ -21,10 +21,10 @@ class Registry:
     def __init__(self, url: str) -> None:
         try:
             parts = urlsplit(url)
-            sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
         except ValueError:
-            sound = False
-        if not sound:
+            valid = False
+        if not valid:
             raise ConfigError("registry: write it as http://host:8081 or https://KEY:SECRET@host.")
         host = parts.netloc.rpartition("@")[2]
         self._url = f"{parts.scheme}://{host}{quote(parts.path.rstrip('/'), safe='/%')}"
@@ -88,7 +88,7 @@ class Registry:
             )
         if status == HTTPStatus.OK and isinstance(body.get("schema"), str):
             return body
-        # Only the registry's own word rejects a record: any server can say 404.
+        # Any server can answer 404, so only the registry's own error code rejects a record.
         if status == HTTPStatus.NOT_FOUND and body.get("error_code") == _SCHEMA_NOT_FOUND:
             return None
         raise SourceError(

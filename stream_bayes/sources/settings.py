@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.settings import about
+
+_KAFKA_FILES = {"ssl_cafile", "ssl_certfile", "ssl_keyfile"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,18 +32,27 @@ class SourceSettings(ParseOptions):
     )
 
     @property
+    def topic(self) -> str | None:
+        return self.url.rpartition("/")[2] if self.url.startswith("kafka://") else None
+
+    @property
     def is_stream(self) -> bool:
-        return self.url == "http" or self.url.startswith("kafka://")
+        return self.url == "http" or self.topic is not None
 
     @property
     def location(self) -> str | None:
         """The topic or path, by which a source is known after it is renamed."""
-        if self.url.startswith("kafka://"):
-            return f"kafka:{self.url.rpartition('/')[2]}"
+        if self.topic is not None:
+            return f"kafka:{self.topic}"
         if self.url in ("-", "http"):
             return None
         path = os.path.realpath(os.path.expanduser(self.url))  # noqa: PTH111  Path's raises on ~name.
         return f"file:{path}[{self.sheet}]" if self.sheet else f"file:{path}"
+
+    def with_paths(self, resolve: Callable[[str], str]) -> "SourceSettings":
+        """With `resolve` applied to the URL and to each Kafka setting that names a file."""
+        files = {key: resolve(str(self.kafka[key])) for key in _KAFKA_FILES & self.kafka.keys()}
+        return replace(self, url=resolve(self.url), kafka=self.kafka | files)
 
 
 class PostedEvents(Protocol):
@@ -67,6 +78,6 @@ class SourceContext:
     store_id: Callable[[], str]
     posted: PostedEvents
     models: Sequence[str] = ()
-    """The models that read the source. Only workers with the same ones may share it out."""
+    """The models that read the source. Workers with the same ones split its partitions."""
     fields: Sequence[str] | None = None
-    """All that will be decoded, if that is known. A source may drop the rest."""
+    """The fields that will be decoded, if known. A source may drop the rest."""

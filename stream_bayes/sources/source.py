@@ -1,4 +1,4 @@
-"""What every source is: batches of records, each with the position that it reaches."""
+"""The interface of every source: batches of records, each with the offset that it ends at."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from stream_bayes.errors import SourceError
 from stream_bayes.events.records import Records
 
 BEGINNING = -1
-"""The offset of a model that has read nothing of a partition: the earliest that there is."""
+"""The offset of a model that has read nothing of a partition: start at the earliest."""
 
 
 class OffsetRange(NamedTuple):
@@ -44,7 +44,7 @@ class Batch:
 
 
 class Gap(NamedTuple):
-    """Events that are gone for good, and where reading can go on."""
+    """Events that are lost for good, and the offset at which reading can resume."""
 
     partition: str
     resume: int
@@ -53,31 +53,31 @@ class Gap(NamedTuple):
 
 
 class GapError(SourceError):
-    """The source no longer holds the events at a stored position."""
+    """The source no longer holds the events at a committed offset."""
 
 
 class Source:
     """A resumable stream. One thread uses it; only `lag` and `progress` are read from others.
 
-    It raises UnavailableError for what may pass, and is then rewound and polled again.
+    It raises UnavailableError for a transient failure, and is then rewound and polled again.
     """
 
     turn_seconds: ClassVar[float | None] = None
-    """Models at different positions take turns this long, with a rewind for each. None: never."""
+    """While a model catches up, how long to read at each offset before switching. None: never."""
 
     caught_up: bool = False
-    """Set once all has been handed over that there was at the start. A rewind clears it."""
+    """Set once every record that existed at the start has been polled. A rewind clears it."""
     exhausted: bool = False
-    """Set when even a followed source can give no more, as a closed pipe can't."""
+    """Set when even a followed source has ended for good, such as a closed pipe."""
     lag: int | None = None
-    """Records, or bytes of files, not handed over yet."""
+    """Records, or bytes of files, not polled yet."""
     progress: float | None = None
-    """The share that has been read, where the end is known."""
+    """The fraction that has been read, where the end is known."""
 
     def poll(self, offset_ranges: OffsetRanges, timeout: float) -> Sequence[Batch]:
         """The next batches, at most one per partition. Waits up to `timeout` seconds for any.
 
-        It calls `offset_ranges` when it takes up a partition, and again after a rewind.
+        It calls `offset_ranges` when it is assigned a partition, and again after a rewind.
         """
         raise NotImplementedError
 
@@ -89,7 +89,7 @@ class Source:
         """These batches are in the store."""
 
     def backlog(self) -> Mapping[str, int]:
-        """The offsets that partitions must reach, since events older than the newest may wait."""
+        """The offset that each partition must reach before the watermark may pass its events."""
         return {}
 
     def gaps(self, offset_ranges: OffsetRanges) -> list[Gap]:
@@ -97,4 +97,4 @@ class Source:
         return []
 
     def close(self) -> None:
-        """Let go of files and connections."""
+        """Close files and connections."""

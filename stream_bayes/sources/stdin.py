@@ -17,7 +17,7 @@ from stream_bayes.sources.settings import SourceContext, SourceSettings
 from stream_bayes.sources.source import BEGINNING, Batch, OffsetRange, OffsetRanges, Source
 
 # A pipe holds 64 KB, so a fast writer is given this long to fill a batch worth a commit.
-_GATHER_SECONDS = 0.1
+_LINGER_SECONDS = 0.1
 _UNREAD = OffsetRange(BEGINNING, BEGINNING, "")
 
 
@@ -30,9 +30,9 @@ class StdinSource(Source):
         self._stream: BinaryIO | None = None
         self._closed = self._is_idle = self._rewound = False
         self._wait_until = 0.0
-        self._reached = BEGINNING
+        self._offset = BEGINNING
         self._pending: Batch | None = None
-        """Kept until it is committed, to be handed over again after a rewind."""
+        """Kept until it is committed, to be polled again after a rewind."""
 
     def poll(self, offset_ranges: OffsetRanges, timeout: float) -> Sequence[Batch]:
         if self._rewound:
@@ -42,15 +42,15 @@ class StdinSource(Source):
             return [self._pending]
         with file_named(self._name):
             self._is_readable(timeout if self._is_idle else 0)
-            self._wait_until = time.monotonic() + _GATHER_SECONDS
+            self._wait_until = time.monotonic() + _LINGER_SECONDS
             found = self._reader.read(final=False) or (
                 self._closed and self._reader.read(final=True)
             )
             self._is_idle = not found
             if found:
-                piece, offsets = found
-                start, self._reached = self._reached, self._reader.position
-                self._pending = Batch(self._partition, start, self._reached, piece.records(offsets))
+                chunk, offsets = found
+                start, self._offset = self._offset, self._reader.position
+                self._pending = Batch(self._partition, start, self._offset, chunk.records(offsets))
                 return [self._pending]
             if self._closed and not self._reader.position:
                 raise InputError("it is empty.")
@@ -73,17 +73,17 @@ class StdinSource(Source):
     def _resume(self, stored: OffsetRange) -> None:
         if self._pending and stored.max >= self._pending.end:
             self._pending = None
-        if stored.min != (self._pending.start if self._pending else self._reached):
+        if stored.min != (self._pending.start if self._pending else self._offset):
             # A model was reset. What went before can't be read again, so all start a new partition.
             self._partition = _new_partition()
             if self._pending:
                 self._pending = replace(self._pending, partition=self._partition, start=BEGINNING)
             else:
-                self._reached = BEGINNING
+                self._offset = BEGINNING
 
     def _opened(self) -> BinaryIO:
         if self._stream is None and self._path:
-            # Without this flag, opening waits for a writer, deaf to any request to stop.
+            # Without this flag, opening waits for a writer, and ignores any request to stop.
             self._stream = io.FileIO(os.open(self._path, os.O_RDONLY | os.O_NONBLOCK))
         elif self._stream is None:
             if sys.stdin is None:
@@ -98,8 +98,8 @@ class StdinSource(Source):
             return True  # It is in memory.
 
     def _bytes(self, most: int) -> bytes:
-        patience = self._wait_until - time.monotonic()
-        if self._closed or not self._is_readable(max(patience, 0)):
+        timeout = self._wait_until - time.monotonic()
+        if self._closed or not self._is_readable(max(timeout, 0)):
             return b""
         data = self._opened().read(most)
         self._closed = data == b""

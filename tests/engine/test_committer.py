@@ -4,7 +4,7 @@ import pytest
 
 from stream_bayes import Classifier, ConfigError, Experiment, Rate
 from stream_bayes.engine import registration
-from stream_bayes.sources.kafka.cluster import Extent, Layout
+from stream_bayes.sources.kafka.admin import PartitionOffsets, TopicMetadata
 from stream_bayes.sources.kafka.gaps import find_gaps
 from stream_bayes.sources.source import BEGINNING, Gap
 from stream_bayes.store.checkpoints import CheckpointMovedError
@@ -150,5 +150,5 @@ def test_a_new_model_does_not_hide_what_expired_ahead_of_a_slow_one(open_rig):
     offset_range = open_rig({"slow": rate, "fast": rate, "new": rate}).committer.offset_ranges("s")[
         partition
     ]
-    [gap] = find_gaps("t", Layout("", {0: Extent(10, 30, 30)}), {0: offset_range})
+    [gap] = find_gaps("t", TopicMetadata("", {0: PartitionOffsets(10, 30, 30)}), {0: offset_range})
     assert "offsets 5 to 9" in gap.description

@@ -12,16 +12,16 @@ from stream_bayes.events.json_records import JsonRecords
 from stream_bayes.sources.settings import SourceSettings
 
 
-def _json(events, reading):
+def _json(events, options):
     lines = [one if isinstance(one, bytes) else json.dumps(one).encode() for one in events]
-    return JsonRecords(lines, range(len(events)), reading)
+    return JsonRecords(lines, range(len(events)), options)
 
 
-def _dicts(events, reading):
-    return DictRecords(events, range(len(events)), reading)
+def _dicts(events, options):
+    return DictRecords(events, range(len(events)), options)
 
 
-def _csv(events, reading):
+def _csv(events, options):
     out = io.StringIO()
     writer = csv.DictWriter(out, list({name: 0 for event in events for name in event}))
     writer.writeheader()
@@ -31,12 +31,12 @@ def _csv(events, reading):
         )
     return _frame(
         pl.read_csv(out.getvalue().encode(), infer_schema=False, new_columns=writer.fieldnames),
-        reading,
+        options,
     )
 
 
-def _frame(frame, reading):
-    return FrameRecords(frame, range(len(frame)), reading)
+def _frame(frame, options):
+    return FrameRecords(frame, range(len(frame)), options)
 
 
 @pytest.fixture(scope="session")
@@ -44,10 +44,10 @@ def read():
     """Events from dicts, lines or a frame. By default they come from a stream, as JSON."""
 
     def read(events, *fields, form="json", url="http", **settings):
-        reading = SourceSettings(url=url, **settings)
+        options = SourceSettings(url=url, **settings)
         forms = {"json": _json, "dicts": _dicts, "csv": _csv}
         make = _frame if isinstance(events, pl.DataFrame) else forms[form]
-        return read_events(make(events, reading), fields, reading)
+        return read_events(make(events, options), fields, options)
 
     return read
 

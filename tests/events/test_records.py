@@ -9,7 +9,7 @@ from stream_bayes.events.envelopes import unwrap
 from stream_bayes.events.events import read_events
 from stream_bayes.events.frames import FrameRecords
 from stream_bayes.events.json_records import JsonRecords
-from stream_bayes.events.messages import MessageRecords, Metadata
+from stream_bayes.events.messages import MessageRecords, RecordMetadata
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.sizes import TOO_DEEP, TOO_LONG
 
@@ -100,7 +100,7 @@ def test_a_sample_has_the_first_readable_events_with_dotted_paths():
 
 
 def test_a_records_key_headers_and_timestamp_are_fields(reasons):
-    metadata = Metadata(
+    metadata = RecordMetadata(
         message_keys=lambda: [b"u1", None, b'{"id": 7}', b"\xff"],
         headers=lambda: [
             [("app", b"old"), ("app", b"web")],
@@ -111,9 +111,9 @@ def test_a_records_key_headers_and_timestamp_are_fields(reasons):
         timestamps=lambda: [1_738_333_800_000, -1, 5, None],
     )
     values = [b'{"batch": [{"x": 1}, {"x": 2}]}', None, b"{}", b"{}"]
-    reading = ParseOptions(time="$timestamp")
-    records = MessageRecords(values, range(4), reading, metadata)
-    events = read_events(records, ["x", "$key", "$key.id", "$headers.app"], reading)
+    options = ParseOptions(time="$timestamp")
+    records = MessageRecords(values, range(4), options, metadata)
+    events = read_events(records, ["x", "$key", "$key.id", "$headers.app"], options)
     assert reasons(events, events.rejections) == [None, None, "tombstone", None, None]
     assert events.text("$key").to_list() == ["u1", "u1", None, '{"id": 7}', "ff"]
     assert events.text("$key.id").to_list() == [None, None, None, "7", None]
@@ -125,5 +125,5 @@ def test_a_records_key_headers_and_timestamp_are_fields(reasons):
 
 
 def test_a_records_metadata_is_not_touched_unless_asked_for():
-    records = MessageRecords([b'{"x": 1}'], [0], ParseOptions(), Metadata(*[pytest.fail] * 3))
+    records = MessageRecords([b'{"x": 1}'], [0], ParseOptions(), RecordMetadata(*[pytest.fail] * 3))
     assert read_events(records, ["x"], ParseOptions()).text("x").to_list() == ["1"]

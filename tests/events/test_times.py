@@ -110,8 +110,8 @@ def test_day_and_month_are_never_guessed(column, reasons, text):
     with pytest.raises(InputError, match="--date-order"):
         _ = column(among_day_first, time="x", url="visits.csv").times
     stream = column(among_day_first, time="x")
-    sound, ambiguous = reasons(stream, stream.stamp_rejections)
-    assert sound is None
+    valid, ambiguous = reasons(stream, stream.stamp_rejections)
+    assert valid is None
     assert "--date-order" in ambiguous
 
 
@@ -222,6 +222,7 @@ def test_ten_digits_that_all_spell_hours_stop_a_file(column):
         ("UTC-5", -5),
         ("-0330", -3.5),
         ("UTC +5:45", 5.75),
+        ("Etc/GMT+2", -2),  # A real IANA name keeps IANA's reversed sign.
     ],
 )
 def test_a_zone_may_be_an_offset_east_of_greenwich(times, zone, hours):
@@ -229,7 +230,7 @@ def test_a_zone_may_be_an_offset_east_of_greenwich(times, zone, hours):
     assert found == [micros(MOMENT - timedelta(hours=hours)), micros(MOMENT), None]
 
 
-@pytest.mark.parametrize("zone", ["Etc/GMT+2", "etc/gmt-5", "GMT+2h", "UTC+25", "GMT2", "CET+1"])
+@pytest.mark.parametrize("zone", ["etc/gmt+2", "etc/gmt-5", "GMT+2h", "UTC+25", "GMT2", "CET+1"])
 def test_no_refusal_hints_at_a_zone_whose_sign_is_reversed(zone):
     with pytest.raises(ConfigError, match="timezone") as refusal:
         ParseOptions(timezone=zone)

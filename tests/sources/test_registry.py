@@ -13,7 +13,7 @@ import pytest
 from stream_bayes.errors import ConfigError, SourceError, UnavailableError
 from stream_bayes.events.avro import AvroValues
 from stream_bayes.events.events import read_events
-from stream_bayes.events.messages import MessageRecords, Metadata
+from stream_bayes.events.messages import MessageRecords, RecordMetadata
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.sources.registry import Registry
 from tests.services import eventually
@@ -86,7 +86,7 @@ NEW = framed(2, {"user": "7", "ok": False, "at": NOON, "plan": {"name": "pro"}})
 
 
 def decoded(registry, values, *fields, keys=None):
-    metadata, reading = Metadata(lambda: keys, list, list), ParseOptions(time="at")
+    metadata, reading = RecordMetadata(lambda: keys, list, list), ParseOptions(time="at")
     avro = AvroValues(registry.schema)
     records = MessageRecords(values, range(len(values)), reading, metadata, avro)
     return read_events(records, fields, reading)

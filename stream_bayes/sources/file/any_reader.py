@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 from stream_bayes.errors import InputError
 from stream_bayes.events.parse_options import ParseOptions
-from stream_bayes.sources.file.pieces import PIECE_BYTES, Offsets, Piece, Reader
+from stream_bayes.sources.file.chunks import CHUNK_BYTES, Chunk, Offsets, Reader
 from stream_bayes.sources.file.sheets import sheet_table
 from stream_bayes.sources.file.tables import TableReader, parquet_table
 from stream_bayes.sources.file.text_reader import TextReader
@@ -22,13 +22,13 @@ _UNREAD = {
 
 
 class AnyReader:
-    """Waits for the first bytes, and then reads as they say."""
+    """Waits for the first bytes, and picks a reader for the format that they show."""
 
     def __init__(
-        self, read: Read, name: str, reading: ParseOptions, file: BinaryIO | None = None
+        self, read: Read, name: str, options: ParseOptions, file: BinaryIO | None = None
     ) -> None:
         """`file` is what `read` reads, if that is a file."""
-        self._stream, self._name, self._reading, self._file = Unzipper(read), name, reading, file
+        self._stream, self._name, self._options, self._file = Unzipper(read), name, options, file
         self._reader: Reader | None = None
         self._copy: BinaryIO | None = None
         self._start = b""
@@ -45,7 +45,7 @@ class AnyReader:
     def left(self, size: int) -> int:
         return self._reader.left(size) if self._reader else size
 
-    def read(self, final: bool, stop: int | None = None) -> tuple[Piece, Offsets] | None:
+    def read(self, final: bool, stop: int | None = None) -> tuple[Chunk, Offsets] | None:
         self._reader = self._reader or self._open(final)
         return self._reader.read(final, stop) if self._reader else None
 
@@ -59,18 +59,18 @@ class AnyReader:
             return None
         if start in _UNREAD:
             raise InputError(_UNREAD[start])
-        table = _TABLES.get(_STARTS.get(start) or self._reading.format or "")
+        table = _TABLES.get(_STARTS.get(start) or self._options.format or "")
         if table is None:
-            return TextReader(self._stream, self._name, self._reading)
+            return TextReader(self._stream, self._name, self._options)
         self.is_table = True
         if self._file and not self._stream.zipped:
             self._file.seek(0)
-            return TableReader(table(self._file, self._reading))
+            return TableReader(table(self._file, self._options))
         # These formats are read from their end, so they have to be on disk first.
         self._copy = self._copy or tempfile.TemporaryFile()  # noqa: SIM115
-        while data := self._stream.read(PIECE_BYTES):
+        while data := self._stream.read(CHUNK_BYTES):
             self._copy.write(data)
         if not (final or self._file):
             return None
         self._copy.seek(0)
-        return TableReader(table(self._copy, self._reading))
+        return TableReader(table(self._copy, self._options))

@@ -8,9 +8,9 @@ from pathlib import Path
 from stream_bayes.errors import InputError, SourceError
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.sources.file.any_reader import AnyReader
+from stream_bayes.sources.file.chunks import Chunk, Offsets
+from stream_bayes.sources.file.identity import ContentDigest
 from stream_bayes.sources.file.listing import File, file_of
-from stream_bayes.sources.file.marks import Content
-from stream_bayes.sources.file.pieces import Offsets, Piece
 
 _MOST_OPEN = 128
 _OVERLAP_BYTES = 4096
@@ -32,7 +32,7 @@ def file_named(name: str) -> Iterator[None]:
 
 
 class Cursor:
-    def __init__(self, file: File, reading: ParseOptions) -> None:
+    def __init__(self, file: File, options: ParseOptions) -> None:
         try:
             self._handle = Path(file.path).open("rb", buffering=0)  # noqa: SIM115
         except FileNotFoundError:
@@ -42,23 +42,23 @@ class Cursor:
         if self.file.key != file.key:
             self._handle.close()
             raise FileChangedError
-        self.content = Content()
-        self.reader = AnyReader(self._bytes, file.path, reading, self._handle)
+        self.content = ContentDigest()
+        self.reader = AnyReader(self._bytes, file.path, options, self._handle)
         self._taken, self._overlap = 0, b""
 
     def now(self) -> File:
         return file_of(self.file.path, os.fstat(self._handle.fileno()))
 
     def is_intact(self) -> bool:
-        """Whether the file has at most grown, as far as a glance can tell."""
-        old, new = self.file.stamp, self.now().stamp
+        """Whether the file has at most grown, judging by its stat and the last bytes read."""
+        old, new = self.file.stat, self.now().stat
         if old == new:
             return True
         if new.size <= old.size or self.reader.is_table:
             return False
         return self._at_overlap(0) == self._overlap
 
-    def read(self, final: bool, stop: int | None = None) -> tuple[Piece, Offsets] | None:
+    def read(self, final: bool, stop: int | None = None) -> tuple[Chunk, Offsets] | None:
         if not self.is_intact():
             raise FileChangedError
         self.file = self.now()
@@ -71,7 +71,7 @@ class Cursor:
         self._handle.close()
 
     def _bytes(self, most: int) -> bytes:
-        """Reading the last bytes again, in the same call, shows a truncation however brief."""
+        """Also reads the previous bytes again, to detect a file truncated and since regrown."""
         data = self._at_overlap(most)
         if not data.startswith(self._overlap):
             raise FileChangedError
@@ -87,8 +87,8 @@ class Cursor:
 class Cursors:
     """Keeps the cursors last used, since getting to a position means reading up to it."""
 
-    def __init__(self, reading: ParseOptions) -> None:
-        self._reading = reading
+    def __init__(self, options: ParseOptions) -> None:
+        self._options = options
         self._open: list[Cursor] = []
 
     def at(self, file: File, position: int) -> Cursor:
@@ -101,7 +101,7 @@ class Cursors:
             cursor = max(behind, key=lambda cursor: cursor.reader.position)
             self._open.remove(cursor)
         else:
-            cursor = Cursor(file, self._reading)
+            cursor = Cursor(file, self._options)
         self._open.append(cursor)
         if len(self._open) > _MOST_OPEN:
             self.close(self._open[0])

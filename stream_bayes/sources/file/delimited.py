@@ -9,14 +9,14 @@ import polars as pl
 from numpy.typing import NDArray
 
 from stream_bayes import limits
-from stream_bayes.events.json_records import faults_of
+from stream_bayes.events.json_records import rejections_of
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.records import Mask, Rejection
 from stream_bayes.events.sizes import TOO_LONG
+from stream_bayes.sources.file.chunks import Chunk, Offsets, as_array, line_spans, sliced
 from stream_bayes.sources.file.header import Header
-from stream_bayes.sources.file.pieces import Offsets, Piece, as_array, line_spans, sliced
 from stream_bayes.sources.file.rows import RowRecords
-from stream_bayes.sources.file.totals import Above
+from stream_bayes.sources.file.totals import PrecedingRows
 from stream_bayes.sources.file.unpacking import wrong_encoding
 
 RAGGED = "row has more or fewer cells than the header"
@@ -34,8 +34,8 @@ class _Row(NamedTuple):
 
 
 class Delimited:
-    def __init__(self, header: Header, reading: ParseOptions) -> None:
-        self._header, self._reading = header, reading
+    def __init__(self, header: Header, options: ParseOptions) -> None:
+        self._header, self._options = header, options
         self._separator = header.separator.encode()
         self._header_left = header.end
         """How much of the title and header is still to be passed."""
@@ -46,17 +46,17 @@ class Delimited:
         self._quoted = re.compile(rb' *"((?:[^"]++|"")*+)("[ \r]*)?')
         self._bare = re.compile(rb"[^%b\n]*" % separator)
 
-    def split(self, text: bytes, final: bool) -> Piece:
+    def split(self, text: bytes, final: bool) -> Chunk:
         text = text if final else text[: text.rfind(b"\n") + 1]
         skipped = min(self._header_left, len(text))
         self._header_left -= skipped
         body = text[skipped:]
-        piece = self._piece(body, final)
-        self._keep(piece)
+        chunk = self._chunk(body, final)
+        self._keep(chunk)
         if not skipped:
-            return piece
-        starts, ends = piece.starts + skipped, piece.ends + skipped
-        return Piece(text[: skipped + len(piece.text)], starts, ends, piece.records)
+            return chunk
+        starts, ends = chunk.starts + skipped, chunk.ends + skipped
+        return Chunk(text[: skipped + len(chunk.text)], starts, ends, chunk.records)
 
     def is_record(self, line: bytes) -> bool:
         return [row.rejection for row in self._rows(line, final=True)] == [None]
@@ -64,23 +64,23 @@ class Delimited:
     def check_end(self) -> None:
         """Rows may end anywhere."""
 
-    def _piece(self, text: bytes, final: bool) -> Piece:
+    def _chunk(self, text: bytes, final: bool) -> Chunk:
         kept = self._kept
 
         def rows_above() -> pl.DataFrame:
-            piece = self._piece(kept, final=True)
-            return cast(RowRecords, piece.records(piece.starts)).frame
+            chunk = self._chunk(kept, final=True)
+            return cast(RowRecords, chunk.records(chunk.starts)).frame
 
-        above = Above(rows_above, self._is_all_kept)
+        above = PrecedingRows(rows_above, self._is_all_kept)
         return self._regular(text, final, above) or self._irregular(text, final, above)
 
-    def _keep(self, piece: Piece) -> None:
+    def _keep(self, chunk: Chunk) -> None:
         if self._is_all_kept:
-            ends = piece.ends[piece.ends < _KEPT_BYTES - len(self._kept)]
-            self._is_all_kept = len(ends) == len(piece.ends)
-            self._kept += piece.text[: ends[-1]] + b"\n" if len(ends) else b""
+            ends = chunk.ends[chunk.ends < _KEPT_BYTES - len(self._kept)]
+            self._is_all_kept = len(ends) == len(chunk.ends)
+            self._kept += chunk.text[: ends[-1]] + b"\n" if len(ends) else b""
 
-    def _regular(self, text: bytes, final: bool, above: Above) -> Piece | None:
+    def _regular(self, text: bytes, final: bool, above: PrecedingRows) -> Chunk | None:
         """Without a loop over rows, provided that every quote is where the standard puts it."""
         codes = as_array(text)
         breaks = np.flatnonzero(codes == _NEWLINE)
@@ -109,7 +109,7 @@ class Delimited:
             table = text if is_dense else b"\n".join([*sliced(text, starts, ends), b""])
             return self._records(text, table, offsets, above, [], {})
 
-        return Piece(text, starts, ends, records)
+        return Chunk(text, starts, ends, records)
 
     def _are_regular(self, codes: NDArray[np.uint8], quotes: Offsets) -> bool:
         """Whether quotes only open cells, close them, or come doubled."""
@@ -133,14 +133,14 @@ class Delimited:
             empty[row] = bool(self._empty_row.fullmatch(text, starts[row], ends[row]))
         return empty
 
-    def _irregular(self, text: bytes, final: bool, above: Above) -> Piece:
+    def _irregular(self, text: bytes, final: bool, above: PrecedingRows) -> Chunk:
         seen = list(self._rows(text, final))
         text = text[: seen[-1].end + 1 if seen else 0]
         rows = [row for row in seen if not self._empty_row.fullmatch(text, row.start, row.end)]
 
         def records(offsets: Offsets) -> RowRecords:
             table = b"".join(self._rewritten([] if row.rejection else row.cells) for row in rows)
-            rejections = faults_of(
+            rejections = rejections_of(
                 {n: row.rejection for n, row in enumerate(rows) if row.rejection}, len(rows)
             )
             bad = {
@@ -151,7 +151,7 @@ class Delimited:
             return self._records(text, table, offsets, above, rejections, bad)
 
         starts, ends = np.array([row[:2] for row in rows], np.int64).reshape(-1, 2).T
-        return Piece(text, starts, ends, records)
+        return Chunk(text, starts, ends, records)
 
     def _rows(self, text: bytes, final: bool) -> Iterator[_Row]:
         start = 0
@@ -202,18 +202,18 @@ class Delimited:
         text: bytes,
         table: bytes,
         offsets: Offsets,
-        above: Above,
+        above: PrecedingRows,
         rejections: list[Rejection],
         bad: dict[int, bytes],
     ) -> RowRecords:
         try:
             text.decode()
         except UnicodeDecodeError as error:
-            raise wrong_encoding(self._reading.encoding, error) from None
+            raise wrong_encoding(self._options.encoding, error) from None
         schema = {str(column): pl.String for column in range(len(self._header.names))}
         frame = pl.DataFrame(schema=schema)
         separator = self._header.separator
         if len(offsets):
             frame = pl.read_csv(table, has_header=False, separator=separator, schema=schema)
         names = self._header.names
-        return RowRecords(frame, names, offsets, self._reading, above, rejections, bad, separator)
+        return RowRecords(frame, names, offsets, self._options, above, rejections, bad, separator)

@@ -36,8 +36,8 @@ class _Row(NamedTuple):
     end: int
 
 
-class _Reading(NamedTuple):
-    """A table as one separator would have it."""
+class _Candidate(NamedTuple):
+    """The table that one candidate separator gives."""
 
     separator: str
     header: _Row
@@ -51,7 +51,7 @@ class _Reading(NamedTuple):
         ]
 
     @property
-    def merit(self) -> tuple[int, int]:
+    def score(self) -> tuple[int, int]:
         return len(self.fitting), -self.header.start
 
 
@@ -64,15 +64,16 @@ def find_header(head: str, separator: str | None, final: bool) -> Header | None:
             raise InputError(
                 f"its separator is {separator!r}. Save it with one ASCII character, such as ';'."
             )
-    readings = [
-        reading
+    candidates = [
+        candidate
         for one in separator or filter(head.__contains__, SEPARATORS)
-        if (reading := _read_with(head, skipped, one)) and _is_plausible(reading, bool(separator))
+        if (candidate := _read_with(head, skipped, one))
+        and _is_plausible(candidate, bool(separator))
     ]
     is_early = not final and head.count("\n") < _FEW_LINES
-    if is_early and (head.count('"') % 2 or (not readings and set(head) & set(SEPARATORS))):
+    if is_early and (head.count('"') % 2 or (not candidates and set(head) & set(SEPARATORS))):
         return None
-    best = _best(readings) or _read_with(head, skipped, _NO_SEPARATOR)
+    best = _best(candidates) or _read_with(head, skipped, _NO_SEPARATOR)
     if best is None or not (best.below or final):
         return None
     cells = best.header.cells
@@ -121,14 +122,14 @@ def _has_figure(cells: Sequence[str]) -> bool:
     return any(_FIGURE.fullmatch(cell.strip()) for cell in cells)
 
 
-def _read_with(head: str, skipped: int, separator: str) -> _Reading | None:
+def _read_with(head: str, skipped: int, separator: str) -> _Candidate | None:
     rows = dropwhile(lambda row: not filled_width(row.cells), _rows(head, skipped, separator))
     seen = list(islice(rows, ROWS_SEEN))
     filled = [index for index, row in enumerate(seen) if filled_width(row.cells)]
     if not filled:
         return None
     header = header_index([row.cells for row in seen])
-    return _Reading(separator, seen[header], [seen[index] for index in filled if index > header])
+    return _Candidate(separator, seen[header], [seen[index] for index in filled if index > header])
 
 
 def _rows(head: str, start: int, separator: str) -> Iterator[_Row]:
@@ -150,21 +151,21 @@ def _rows(head: str, start: int, separator: str) -> Iterator[_Row]:
         yield _Row(cells, begun, end)
 
 
-def _is_plausible(reading: _Reading, named: bool) -> bool:
+def _is_plausible(candidate: _Candidate, named: bool) -> bool:
     if named:
         return True
-    cells = reading.header.cells
-    if len(cells) < 2 or not reading.header.start:
+    cells = candidate.header.cells
+    if len(cells) < 2 or not candidate.header.start:
         return len(cells) > 1
     if all(_has_figure([cell]) for cell in cells):
         return False  # One column of numbers with decimal commas.
-    return 2 * len(reading.fitting) >= max(len(reading.below), 1)
+    return 2 * len(candidate.fitting) >= max(len(candidate.below), 1)
 
 
-def _best(readings: list[_Reading]) -> _Reading | None:
-    ranked = sorted(readings, key=lambda reading: reading.merit, reverse=True)
-    if len(ranked) > 1 and ranked[0].merit == ranked[1].merit and ranked[0].below:
-        one, other = (repr(reading.separator) for reading in ranked[:2])
+def _best(candidates: list[_Candidate]) -> _Candidate | None:
+    ranked = sorted(candidates, key=lambda candidate: candidate.score, reverse=True)
+    if len(ranked) > 1 and ranked[0].score == ranked[1].score and ranked[0].below:
+        one, other = (repr(candidate.separator) for candidate in ranked[:2])
         raise InputError(
             f"both {one} and {other} could separate its columns. Say which: --separator {one}."
         )

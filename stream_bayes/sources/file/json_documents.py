@@ -10,7 +10,7 @@ from stream_bayes.errors import InputError
 from stream_bayes.events.json_records import JsonRecords
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.records import Mask
-from stream_bayes.sources.file.pieces import Offsets, Piece, as_array, sliced
+from stream_bayes.sources.file.chunks import Chunk, Offsets, as_array, sliced
 
 # How deep the events lie: {…} {…}, or [{…}, {…}], or {"batch": [{…}, {…}]}.
 OBJECTS, ARRAY, BATCH = 0, 1, 2
@@ -23,30 +23,30 @@ _BATCH_START = re.compile(rb'"batch"\s*:\s*(\[)\s*[{\]]')
 _KEY_BYTES = 200
 
 
-class _Marks(NamedTuple):
+class _Delimiters(NamedTuple):
     """The brackets and commas that aren't in a string."""
 
     places: Offsets
     codes: NDArray[np.uint8]
     depths: Offsets
-    """After each."""
+    """The nesting depth after each."""
 
 
-def _marks(text: bytes, depth: int) -> _Marks:
+def _delimiters(text: bytes, depth: int) -> _Delimiters:
     plain = text.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in text else text
     places = np.flatnonzero(np.frombuffer(plain.translate(_MATTERS), np.bool_))
     codes = as_array(plain)[places]
     quotes = codes == _QUOTE
     outside = ~(np.logical_xor.accumulate(quotes) | quotes)
     places, codes = places[outside], codes[outside]
-    return _Marks(places, codes, depth + np.cumsum(_STEP[codes], dtype=np.int64))
+    return _Delimiters(places, codes, depth + np.cumsum(_STEP[codes], dtype=np.int64))
 
 
 def starts_with_batch(head: bytes) -> bool:
     """Whether the first object has its events in a list called "batch"."""
     if not (found := list(_BATCH_START.finditer(head))):
         return False
-    places, _, depths = _marks(head, 0)
+    places, _, depths = _delimiters(head, 0)
     in_first = np.logical_and.accumulate(depths > 0)
     return bool(
         np.isin([one.start(1) for one in found], places[in_first & (depths == BATCH)]).any()
@@ -54,29 +54,29 @@ def starts_with_batch(head: bytes) -> bool:
 
 
 class JsonDocuments:
-    def __init__(self, level: int, reading: ParseOptions) -> None:
-        self._level, self._reading = level, reading
+    def __init__(self, level: int, options: ParseOptions) -> None:
+        self._level, self._options = level, options
         self._depth = 0
-        """Where the last piece ended: among the events, or outside every bracket."""
+        """Where the last chunk ended: among the events, or outside every bracket."""
         self._closed = False
 
-    def split(self, text: bytes, final: bool) -> Piece:
-        marks = _marks(text, self._depth)
-        if (marks.depths < 0).any():
+    def split(self, text: bytes, final: bool) -> Chunk:
+        delimiters = _delimiters(text, self._depth)
+        if (delimiters.depths < 0).any():
             raise InputError("it is not JSON: it closes a bracket that it never opened.")
         find = self._objects if self._level == OBJECTS else self._elements
-        starts, ends = _trimmed(text, *find(text, marks, final))
-        closed = (marks.depths[-1] if len(marks.depths) else self._depth) == 0
+        starts, ends = _trimmed(text, *find(text, delimiters, final))
+        closed = (delimiters.depths[-1] if len(delimiters.depths) else self._depth) == 0
         # Stop at the last event, not the bracket, so that an array written again can be longer.
         length = int(ends[-1]) if len(ends) else 0
         if len(ends):
             self._depth = self._level
         self._closed = closed and (not text.strip() or text.rstrip()[-1:] in b"]}")
-        return Piece(
+        return Chunk(
             text[:length],
             starts,
             ends,
-            lambda offsets: JsonRecords(sliced(text, starts, ends), offsets, self._reading),
+            lambda offsets: JsonRecords(sliced(text, starts, ends), offsets, self._options),
         )
 
     def is_record(self, line: bytes) -> bool:
@@ -88,35 +88,39 @@ class JsonDocuments:
                 "its JSON is cut short, or a quote or bracket is missing. Mend or export it again."
             )
 
-    def _objects(self, text: bytes, marks: _Marks, final: bool) -> tuple[Offsets, Offsets]:
-        outermost = marks.depths == 0
-        bounds = marks.places[outermost] + 1
-        is_object = marks.codes[outermost] != _COMMA
+    def _objects(
+        self, text: bytes, delimiters: _Delimiters, final: bool
+    ) -> tuple[Offsets, Offsets]:
+        outermost = delimiters.depths == 0
+        bounds = delimiters.places[outermost] + 1
+        is_object = delimiters.codes[outermost] != _COMMA
         return np.append(0, bounds)[:-1][is_object], bounds[is_object]
 
-    def _elements(self, text: bytes, marks: _Marks, final: bool) -> tuple[Offsets, Offsets]:
-        places, codes, depths = marks
+    def _elements(
+        self, text: bytes, delimiters: _Delimiters, final: bool
+    ) -> tuple[Offsets, Offsets]:
+        places, codes, depths = delimiters
         steps = _STEP[codes]
         opens = (depths == self._level) & (steps > 0)
         closes = (depths == self._level - 1) & (steps < 0)
         bounds = opens | closes | ((depths == self._level) & (steps == 0))
-        wanted = self._event_lists(text, marks, opens)
+        wanted = self._event_lists(text, delimiters, opens)
         # Whether what follows each bound is in a list of events; the first is the text's start.
         within = np.append(self._depth > 0, wanted)[np.append(0, np.cumsum(opens[bounds]))]
         within &= np.append(True, ~closes[bounds])
         starts, ends = np.append(0, places[bounds] + 1), np.append(places[bounds], len(text))
-        within[-1] &= final and _ends_element(text, marks, self._level)
+        within[-1] &= final and _ends_element(text, delimiters, self._level)
         return starts[within], ends[within]
 
-    def _event_lists(self, text: bytes, marks: _Marks, opens: Mask) -> Mask:
+    def _event_lists(self, text: bytes, delimiters: _Delimiters, opens: Mask) -> Mask:
         """Which of the opened brackets hold events. No document may be without one."""
-        wanted: Mask = marks.codes[opens] == _BRACKET
+        wanted: Mask = delimiters.codes[opens] == _BRACKET
         if self._level == BATCH:
-            places = marks.places[opens].tolist()
+            places = delimiters.places[opens].tolist()
             keys = (_BATCH_KEY.search(text, max(at - _KEY_BYTES, 0), at) for at in places)
             wanted &= np.array([bool(key) for key in keys], np.bool_)
-        ends = marks.places[(marks.depths == 0) & (marks.codes != _COMMA)]
-        lists = np.searchsorted(marks.places[opens][wanted], ends) + (self._depth > 0)
+        ends = delimiters.places[(delimiters.depths == 0) & (delimiters.codes != _COMMA)]
+        lists = np.searchsorted(delimiters.places[opens][wanted], ends) + (self._depth > 0)
         if (np.diff(lists, prepend=0) == 0).any():
             raise InputError(
                 "it holds lists of events, and other JSON beside them. "
@@ -125,9 +129,9 @@ class JsonDocuments:
         return wanted
 
 
-def _ends_element(text: bytes, marks: _Marks, level: int) -> bool:
+def _ends_element(text: bytes, delimiters: _Delimiters, level: int) -> bool:
     """Whether the text stops right after an element, as it does at a stored position."""
-    if len(marks.places) and marks.depths[-1] != level:
+    if len(delimiters.places) and delimiters.depths[-1] != level:
         return False
     return not text[-1:].isspace()
 

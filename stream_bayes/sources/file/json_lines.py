@@ -4,14 +4,14 @@ import msgspec
 
 from stream_bayes.events.json_records import JsonRecords
 from stream_bayes.events.parse_options import ParseOptions
-from stream_bayes.sources.file.pieces import Offsets, Piece, line_spans, sliced
+from stream_bayes.sources.file.chunks import Chunk, Offsets, line_spans, sliced
 
 
 class JsonLines:
-    def __init__(self, reading: ParseOptions) -> None:
-        self._reading = reading
+    def __init__(self, options: ParseOptions) -> None:
+        self._options = options
 
-    def split(self, text: bytes, final: bool) -> Piece:
+    def split(self, text: bytes, final: bool) -> Chunk:
         text = text if final else text[: text.rfind(b"\n") + 1]
         starts, ends = line_spans(text)
 
@@ -21,9 +21,9 @@ class JsonLines:
                 lines.pop()
             if len(lines) != len(starts):
                 lines = sliced(text, starts, ends)
-            return JsonRecords(lines, offsets, self._reading)
+            return JsonRecords(lines, offsets, self._options)
 
-        return Piece(text, starts, ends, records)
+        return Chunk(text, starts, ends, records)
 
     def is_record(self, line: bytes) -> bool:
         return is_json(line)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stream_bayes.errors import SourceError, did_you_mean
-from stream_bayes.sources.file.marks import Stamp
+from stream_bayes.sources.file.identity import FileStat
 
 _WILDCARD = re.compile(r"[*?[]")
 _ROTATED = re.compile(r"(.+?)([._-][0-9][0-9_.T-]*|\.old)?(\.gz)?", re.DOTALL)
@@ -20,15 +20,15 @@ _DIGITS = re.compile(r"([0-9]+)")
 class File(NamedTuple):
     path: str
     device: int
-    stamp: Stamp
+    stat: FileStat
 
     @property
     def key(self) -> tuple[int, int]:
-        return self.device, self.stamp.inode
+        return self.device, self.stat.inode
 
 
 def file_of(path: str, status: os.stat_result) -> File:
-    return File(path, status.st_dev, Stamp(status.st_ino, status.st_size, status.st_mtime_ns))
+    return File(path, status.st_dev, FileStat(status.st_ino, status.st_size, status.st_mtime_ns))
 
 
 def files_at(paths: Iterable[str]) -> list[File]:
@@ -68,10 +68,10 @@ def unrotated(path: str) -> str:
     return f"{folder}{os.sep}{base}"
 
 
-def reading_order(file: File) -> tuple[list[str | int], int]:
+def read_order(file: File) -> tuple[list[str | int], int]:
     """By name, with 2 before 10; and a log's rotated files oldest first."""
     parts = _DIGITS.split(unrotated(file.path))
-    return [int(part) if n % 2 else part for n, part in enumerate(parts)], file.stamp.modified
+    return [int(part) if n % 2 else part for n, part in enumerate(parts)], file.stat.modified
 
 
 class Pattern:

@@ -14,10 +14,16 @@ from pathlib import PurePath
 import numpy as np
 from scipy.special import bdtrc
 
+from stream_bayes.sources.file.chunks import sliced
 from stream_bayes.sources.file.cursors import Cursors
+from stream_bayes.sources.file.identity import (
+    SAMPLE_RECORDS,
+    ContentDigest,
+    FileIdentity,
+    cell_digests,
+    digests,
+)
 from stream_bayes.sources.file.listing import File
-from stream_bayes.sources.file.marks import WITNESSES, Content, Mark, cell_digests, digests
-from stream_bayes.sources.file.pieces import sliced
 from stream_bayes.sources.source import Gap
 
 _CHANCE = 1e-6
@@ -28,8 +34,8 @@ _MOST_RECORDS, _FIRST_RECORDS = 5_000_000, 100_000
 _COPY = re.compile(r"^copy of | ?\([0-9]+\)|[ _-]+copy(?: [0-9]+)?(?=\.|$)", re.IGNORECASE)
 
 
-class Search:
-    """A search of one file for the witnesses of others."""
+class OverlapSearch:
+    """A search of one file for the sampled records of others."""
 
     def __init__(
         self, file: File, cursors: Cursors, *, final: bool, most: int = _MOST_RECORDS
@@ -38,20 +44,20 @@ class Search:
         self.digests = array("I", chain.from_iterable(map(digests, self._records())))
         self._distinct, self._counts = np.unique(self.digests, return_counts=True)
 
-    def proves(self, old: Content) -> bool:
+    def proves(self, old: ContentDigest) -> bool:
         """Whether the file holds so much of the old content that it can't be chance."""
-        witnesses, new = {*old.first, *old.last}, self.digests
-        if not (shared := self._shared(witnesses)):
+        samples, new = {*old.first, *old.last}, self.digests
+        if not (shared := self._shared(samples)):
             return False
         # Good-Turing: a row from elsewhere is in the file about as often as its own rows repeat.
         repeats = (self._counts[self._counts > 1].sum() + 1) / (len(new) + 2)
-        if bdtrc(shared - 1, len(witnesses), repeats) < _CHANCE:
+        if bdtrc(shared - 1, len(samples), repeats) < _CHANCE:
             return True
-        if len(new) < 2 * WITNESSES:
+        if len(new) < 2 * SAMPLE_RECORDS:
             return False
         if self._counts.max() == 1 and any(
             old.last[-n:] == tuple(new[:n]) or old.first[:n] == tuple(new[-n:])
-            for n in range(2, WITNESSES)
+            for n in range(2, SAMPLE_RECORDS)
         ):
             return True
         # A run that is sorted, or that comes round again, is a pattern and no proof.
@@ -60,40 +66,40 @@ class Search:
             for run in (old.first, old.last)
         )
 
-    def suggests(self, mark: Mark) -> bool:
+    def suggests(self, identity: FileIdentity) -> bool:
         """For a file that took another's place or name: whether it may well be that one again."""
-        old, start = mark.content, tuple(self.digests[:WITNESSES])
+        old, start = identity.content, tuple(self.digests[:SAMPLE_RECORDS])
         if not (old.first and start):
             return False
-        witnesses = {*old.first, *old.last}
-        has_half = 2 * (shared := self._shared(witnesses)) >= len(witnesses)
+        samples = {*old.first, *old.last}
+        has_half = 2 * (shared := self._shared(samples)) >= len(samples)
         no_repeats = self._counts.max() == 1 and len(set(old.first)) == len(old.first)
-        is_sorted = mark.stamp.size == self._file.stamp.size and (
+        is_sorted = identity.stat.size == self._file.stat.size and (
             2 * len(set(start)) <= len(set(old.first))
         )
         return (
             self.proves(old)
             or start == old.first[: len(start)]
-            or (no_repeats and old.is_telling and start[0] == old.first[0])
+            or (no_repeats and old.has_distinct_records and start[0] == old.first[0])
             or any(self._matches(run) for run in (old.first, old.last) if run)
             or (has_half and (no_repeats or is_sorted))
             or (not shared and self._has_cells_of(old))
         )
 
-    def _has_cells_of(self, old: Content) -> bool:
+    def _has_cells_of(self, old: ContentDigest) -> bool:
         """Whether it has the old rows with columns added, removed or moved."""
-        witnesses = {cells for cells in (*old.first_cells, *old.last_cells) if cells}
-        any_cell, enough = frozenset().union(*witnesses), min(len(witnesses) / 2, _FEWEST_ROWS)
+        samples = {cells for cells in (*old.first_cells, *old.last_cells) if cells}
+        any_cell, enough = frozenset().union(*samples), min(len(samples) / 2, _FEWEST_ROWS)
         found: dict[frozenset[int], frozenset[int]] = {}
-        for cells in map(cell_digests, chain.from_iterable(self._records() if witnesses else ())):
-            for witness in witnesses if not any_cell.isdisjoint(cells) else ():
-                if witness <= cells or (cells <= witness and 2 * len(cells) > len(witness)):
-                    found.setdefault(witness, cells)
-        # One short row, such as 0,1, may fit many witnesses.
+        for cells in map(cell_digests, chain.from_iterable(self._records() if samples else ())):
+            for sample in samples if not any_cell.isdisjoint(cells) else ():
+                if sample <= cells or (cells <= sample and 2 * len(cells) > len(sample)):
+                    found.setdefault(sample, cells)
+        # One short row, such as 0,1, may fit many samples.
         return 0 < enough <= len(set(found.values()))
 
-    def _shared(self, witnesses: set[int]) -> int:
-        wanted = np.fromiter(witnesses, np.uint32)
+    def _shared(self, samples: set[int]) -> int:
+        wanted = np.fromiter(samples, np.uint32)
         if not len(self._distinct):
             return 0
         nearest = self._distinct.take(self._distinct.searchsorted(wanted), mode="clip")
@@ -113,43 +119,61 @@ class Search:
         cursor, left = self._cursors.at(self._file, 0), self._most
         try:
             while left > 0 and (read := cursor.read(self._final)):
-                piece = read[0]
-                yield sliced(piece.text, piece.starts[:left], piece.ends[:left])
-                left -= len(piece.starts)
+                chunk = read[0]
+                yield sliced(chunk.text, chunk.starts[:left], chunk.ends[:left])
+                left -= len(chunk.starts)
         finally:
             self._cursors.close(cursor)
 
 
 def overlap_gap(
-    new: Mark, file: File, others: Iterable[Mark], cursors: Cursors, *, final: bool
+    new: FileIdentity, file: File, others: Iterable[FileIdentity], cursors: Cursors, *, final: bool
 ) -> Gap | None:
     """The gap of a file that is about to be read, if it repeats one at another path."""
-    counted = [mark for mark in others if mark.content.first and mark.path != file.path]
+    counted = [
+        identity for identity in others if identity.content.first and identity.path != file.path
+    ]
     if not counted:
         return None
     name = _original(file.path)
-    namesakes = [mark for mark in counted if _original(mark.path) == name]
-    search = Search(file, cursors, final=final, most=_MOST_RECORDS if namesakes else _FIRST_RECORDS)
+    namesakes = [identity for identity in counted if _original(identity.path) == name]
+    search = OverlapSearch(
+        file, cursors, final=final, most=_MOST_RECORDS if namesakes else _FIRST_RECORDS
+    )
     found = set(search.digests[:_FIRST_RECORDS])
     sharing = (
-        mark
-        for mark in counted
-        if not (found.isdisjoint(mark.content.first) and found.isdisjoint(mark.content.last))
+        identity
+        for identity in counted
+        if not (
+            found.isdisjoint(identity.content.first) and found.isdisjoint(identity.content.last)
+        )
     )
     old = next(filter(search.suggests, namesakes), None) or next(
-        (mark for mark in islice(sharing, _MOST_COMPARED) if search.proves(mark.content)), None
+        (
+            identity
+            for identity in islice(sharing, _MOST_COMPARED)
+            if search.proves(identity.content)
+        ),
+        None,
     )
     return gap_of(new, file, f"repeats events that were counted from {old.path}") if old else None
 
 
-def gap_of(mark: Mark, file: File, what: str) -> Gap:
+def gap_of(identity: FileIdentity, file: File, what: str) -> Gap:
     description = (
         f"{file.path} {what}. To count each event once, name the field with its `id` (--id), or "
         "keep only one export; then count afresh with `stream-bayes reset` or a new store. "
         "If all that it holds is new, `stream-bayes skip-gap` counts it from its start."
     )
-    fresh = Mark(mark.partition, mark.home, mark.turn, mark.sheet, file.path, file.stamp)
-    return Gap(mark.partition, 0, fresh.encode(), description)
+    fresh = FileIdentity(
+        identity.partition,
+        identity.origin,
+        identity.generation,
+        identity.sheet,
+        file.path,
+        file.stat,
+    )
+    return Gap(identity.partition, 0, fresh.encode(), description)
 
 
 @lru_cache(maxsize=2**16)

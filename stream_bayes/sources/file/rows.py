@@ -9,11 +9,11 @@ import polars as pl
 from stream_bayes.errors import InputError
 from stream_bayes.events.frames import FrameRecords
 from stream_bayes.events.parse_options import ParseOptions
-from stream_bayes.events.paths import readings_of
+from stream_bayes.events.paths import candidate_names
 from stream_bayes.events.records import Decoded, Mask, Rejection
 from stream_bayes.events.values import mask_of
-from stream_bayes.sources.file.pieces import Offsets
-from stream_bayes.sources.file.totals import Above, labelled_as_totals, sums_among
+from stream_bayes.sources.file.chunks import Offsets
+from stream_bayes.sources.file.totals import PrecedingRows, labelled_as_totals, sums_among
 
 _PADDING = ' \t"\ufeff'
 _DAY_NUMBER = r"^\s*[2-6][0-9]{4}(?:[.,][0-9]+)?\s*$"  # From 1954 to 2091.
@@ -26,27 +26,27 @@ class RowRecords(FrameRecords):
         frame: pl.DataFrame,
         names: Sequence[str],
         offsets: Offsets,
-        reading: ParseOptions,
-        above: Above,
+        options: ParseOptions,
+        above: PrecedingRows,
         rejections: Sequence[Rejection] = (),
         unread: Mapping[int, bytes] | None = None,
         separator: str | None = None,
     ) -> None:
-        """`unread` has the bytes of the rows that `faults` name, by offset."""
+        """`unread` has the bytes of the rows that `rejections` name, by offset."""
         self._names, self._unique = names, _unique(names)
         self._above, self._unread, self._separator = above, unread or {}, separator
         frame.columns = self._unique
         if (headers := _headers_among(frame, names)).any():
             frame, offsets = frame.filter(~headers), offsets[~headers]
             rejections = [Rejection(reason, mask[~headers]) for reason, mask in rejections]
-        super().__init__(frame, offsets, reading, rejections)
+        super().__init__(frame, offsets, options, rejections)
 
     def decode(self, fields: Sequence[str]) -> Decoded:
         for field in fields:
             self._check_is_one_column(field)
         decoded = super().decode(fields)
-        if self._reading.time in decoded.columns:
-            _refuse_day_numbers(self._reading.time, decoded.columns[self._reading.time])
+        if self._options.time in decoded.columns:
+            _refuse_day_numbers(self._options.time, decoded.columns[self._options.time])
         # Spreadsheets save with semicolons where the comma is the decimal mark.
         in_doubt = self._separator == ";"
         return decoded._replace(points_may_group=in_doubt, totals=partial(self._totals, fields))
@@ -60,16 +60,16 @@ class RowRecords(FrameRecords):
         above = self._above.rows()
         above.columns = self._unique
         table = pl.concat([above, self.frame])
-        columns = FrameRecords(table, np.arange(len(table)), self._reading).decode(fields).columns
+        columns = FrameRecords(table, np.arange(len(table)), self._options).decode(fields).columns
         return sums_among(
             list(columns.values()),
             np.append(labelled_as_totals(above), labelled),
-            self._reading.decimal,
+            self._options.decimal,
             is_whole=self._above.is_whole,
         )[len(above) :]
 
     def _check_is_one_column(self, field: str) -> None:
-        for first, _ in readings_of(field, self._unique):
+        for first, _ in candidate_names(field, self._unique):
             pairs = zip(self._names, self._unique, strict=True)
             twins = [unique for name, unique in pairs if name == first]
             if any(not self.frame[first].equals(self.frame[twin]) for twin in twins):

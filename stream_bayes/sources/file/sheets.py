@@ -10,31 +10,33 @@ import polars as pl
 from stream_bayes import limits
 from stream_bayes.errors import InputError, LimitError, did_you_mean, some_of
 from stream_bayes.events.parse_options import ParseOptions
+from stream_bayes.sources.file.chunks import Offsets
 from stream_bayes.sources.file.header import ROWS_SEEN, header_index
-from stream_bayes.sources.file.pieces import Offsets
 from stream_bayes.sources.file.rows import RowRecords
 from stream_bayes.sources.file.tables import Table
-from stream_bayes.sources.file.totals import Above
+from stream_bayes.sources.file.totals import PrecedingRows
 
 # It warns of every empty column.
 logging.getLogger("fastexcel").setLevel(logging.ERROR)
 
 
-def sheet_table(file: BinaryIO, reading: ParseOptions) -> Table:
+def sheet_table(file: BinaryIO, options: ParseOptions) -> Table:
     try:
         with zipfile.ZipFile(file) as archive:
             if sum(part.file_size for part in archive.infolist()) > limits.WORKBOOK_BYTES:
                 most = limits.WORKBOOK_BYTES // 2**20
                 raise LimitError(f"it unzips to over {most} MiB. Save it as CSV.")
         file.seek(0)
-        names, frame = _cells(fastexcel.read_excel(file.read()), reading.sheet)
+        names, frame = _cells(fastexcel.read_excel(file.read()), options.sheet)
     except (zipfile.BadZipFile, fastexcel.FastExcelError):
         raise InputError(
             "it is not a whole .xlsx workbook. If it is a zip archive, unzip it first."
         ) from None
 
     def records(rows: pl.DataFrame, offsets: Offsets) -> RowRecords:
-        return RowRecords(rows, names, offsets, reading, Above(lambda: frame.head(offsets[0])))
+        return RowRecords(
+            rows, names, offsets, options, PrecedingRows(lambda: frame.head(offsets[0]))
+        )
 
     return frame.lazy(), records
 

@@ -11,10 +11,10 @@ from stream_bayes.errors import InputError
 from stream_bayes.events.frames import FrameRecords
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.records import Records
-from stream_bayes.sources.file.pieces import Offsets, Piece, line_spans
+from stream_bayes.sources.file.chunks import Chunk, Offsets, line_spans
 
 _FIRST_ROWS, _MOST_ROWS = 1_000, 250_000
-_PIECE_BYTES = 2**24
+_CHUNK_BYTES = 2**24
 _UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 
 Table = tuple[pl.LazyFrame, Callable[[pl.DataFrame, Offsets], Records]]
@@ -34,7 +34,7 @@ class TableReader:
     def left(self, size: int) -> int:
         return size * (self._rows - self.position) // max(self._rows, 1)
 
-    def read(self, final: bool, stop: int | None = None) -> tuple[Piece, Offsets] | None:
+    def read(self, final: bool, stop: int | None = None) -> tuple[Chunk, Offsets] | None:
         if self.ended:
             return None
         step = self._step if stop is None else min(self._step, stop - self.position)
@@ -42,14 +42,14 @@ class TableReader:
         # The same rows may be saved in other bytes, so it is the rows that are remembered.
         printable = [name for name, dtype in frame.schema.items() if "Binary" not in str(dtype)]
         text = frame.select(printable).write_ndjson().encode() or b"{}\n" * len(frame)
-        self._step = min(max(_PIECE_BYTES * len(frame) // len(text), 1), _MOST_ROWS)
+        self._step = min(max(_CHUNK_BYTES * len(frame) // len(text), 1), _MOST_ROWS)
         offsets = np.arange(self.position, self.position + len(frame))
         self.position += len(frame)
-        return Piece(text, *line_spans(text), partial(self._records, frame)), offsets
+        return Chunk(text, *line_spans(text), partial(self._records, frame)), offsets
 
 
-def parquet_table(file: BinaryIO, reading: ParseOptions) -> Table:
-    return pl.scan_parquet(file), lambda frame, offsets: FrameRecords(frame, offsets, reading)
+def parquet_table(file: BinaryIO, options: ParseOptions) -> Table:
+    return pl.scan_parquet(file), lambda frame, offsets: FrameRecords(frame, offsets, options)
 
 
 def _collected(rows: pl.LazyFrame) -> pl.DataFrame:

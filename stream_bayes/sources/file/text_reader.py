@@ -1,4 +1,4 @@
-"""Reading any text format, piece by piece, from a file or pipe that may grow."""
+"""Reading any text format, chunk by chunk, from a file or pipe that may grow."""
 
 import logging
 from codecs import BOM_UTF8
@@ -6,9 +6,9 @@ from codecs import BOM_UTF8
 from stream_bayes import limits
 from stream_bayes.errors import InputError, LimitError
 from stream_bayes.events.parse_options import ParseOptions
+from stream_bayes.sources.file.chunks import CHUNK_BYTES, Chunk, Offsets, Splitter
 from stream_bayes.sources.file.formats import splitter_for
 from stream_bayes.sources.file.json_documents import JsonDocuments
-from stream_bayes.sources.file.pieces import PIECE_BYTES, Offsets, Piece, Splitter
 from stream_bayes.sources.file.unpacking import Transcoder, Unzipper
 
 log = logging.getLogger(__name__)
@@ -17,14 +17,14 @@ _HEAD_BYTES = 2**18
 
 
 class TextReader:
-    def __init__(self, stream: Unzipper, name: str, reading: ParseOptions) -> None:
+    def __init__(self, stream: Unzipper, name: str, options: ParseOptions) -> None:
         self.position = 0
-        self._stream, self._name, self._reading = stream, name, reading
-        self._transcoder = Transcoder(reading.encoding)
+        self._stream, self._name, self._options = stream, name, options
+        self._transcoder = Transcoder(options.encoding)
         self._splitter: Splitter | None = None
         self._text = b""
         """What has been read past `position`."""
-        self._dry = False
+        self._no_more_bytes = False
         self._returns_end_lines = False
         self._unfinished = b""
         """The last line, if it was handed over without a newline."""
@@ -32,18 +32,22 @@ class TextReader:
     @property
     def ended(self) -> bool:
         is_open = isinstance(self._splitter, JsonDocuments) or self._stream.is_cut
-        return self._dry and not self._text and not is_open
+        return self._no_more_bytes and not self._text and not is_open
 
     def left(self, size: int) -> int:
         held = 0 if self._stream.zipped else len(self._text)
         return max(size - self._stream.taken, 0) + held
 
-    def read(self, final: bool, stop: int | None = None) -> tuple[Piece, Offsets] | None:
-        wanted = PIECE_BYTES
+    def read(self, final: bool, stop: int | None = None) -> tuple[Chunk, Offsets] | None:
+        wanted = CHUNK_BYTES
         while True:
             self._fill(wanted)
             # A whole gzip member is a file that somebody finished.
-            at_end = self._dry and not self._stream.is_cut and (final or bool(self._stream.zipped))
+            at_end = (
+                self._no_more_bytes
+                and not self._stream.is_cut
+                and (final or bool(self._stream.zipped))
+            )
             if found := self._take(at_end, stop):
                 return found
             if len(self._text) > limits.SEARCH_BYTES:
@@ -52,7 +56,7 @@ class TextReader:
                     f"{limits.SEARCH_BYTES // 2**20} MiB, and a record may have "
                     f"{limits.RECORD_BYTES // 2**20} MiB. Is this a file of events?"
                 )
-            if self._dry:
+            if self._no_more_bytes:
                 break
             wanted = min(2 * len(self._text), limits.SEARCH_BYTES + 1)
         if final:
@@ -61,35 +65,35 @@ class TextReader:
 
     def _fill(self, wanted: int) -> None:
         parts, size = [self._text], len(self._text)
-        self._dry = False
-        while size < wanted and not self._dry:
-            data = self._stream.read(wanted - size + PIECE_BYTES // 8)
+        self._no_more_bytes = False
+        while size < wanted and not self._no_more_bytes:
+            data = self._stream.read(wanted - size + CHUNK_BYTES // 8)
             text = self._transcoder.to_utf8(data)
             parts.append(text.replace(b"\r", b"\n") if self._returns_end_lines else text)
-            size, self._dry = size + len(text), not data
+            size, self._no_more_bytes = size + len(text), not data
         self._text = b"".join(parts)
 
-    def _take(self, at_end: bool, stop: int | None) -> tuple[Piece, Offsets] | None:
+    def _take(self, at_end: bool, stop: int | None) -> tuple[Chunk, Offsets] | None:
         if not (splitter := self._splitter or self._choose_splitter(at_end)):
             return None
         text = self._text
         if stop is not None and self.position + len(text) >= stop:
             text, at_end = text[: stop - self.position], True
         if self._unfinished:
-            piece = self._resume_line(splitter, text, at_end)
+            chunk = self._resume_line(splitter, text, at_end)
         else:
-            piece = splitter.split(text, at_end)
-        if not piece.text:
+            chunk = splitter.split(text, at_end)
+        if not chunk.text:
             return None
-        offsets = self.position + piece.starts
-        self._text = self._text[len(piece.text) :]
-        self.position += len(piece.text)
-        _, newline, last = piece.text.rpartition(b"\n")
+        offsets = self.position + chunk.starts
+        self._text = self._text[len(chunk.text) :]
+        self.position += len(chunk.text)
+        _, newline, last = chunk.text.rpartition(b"\n")
         if not isinstance(splitter, JsonDocuments):
             self._unfinished = last if newline else self._unfinished + last
-        return piece, offsets
+        return chunk, offsets
 
-    def _resume_line(self, splitter: Splitter, text: bytes, at_end: bool) -> Piece:
+    def _resume_line(self, splitter: Splitter, text: bytes, at_end: bool) -> Chunk:
         """Split what the file has gained since a last line that had no newline."""
         rest, newline, _ = text.partition(b"\n")
         begun = self._unfinished
@@ -100,12 +104,12 @@ class TextReader:
                 "%s: the line that ends at byte %d was counted before it was whole.",
                 *(self._name, self.position + len(rest)),
             )
-            piece = splitter.split(b"\n" * len(rest) + text[len(rest) :], at_end)
-            return piece._replace(text=text[: len(piece.text)])
+            chunk = splitter.split(b"\n" * len(rest) + text[len(rest) :], at_end)
+            return chunk._replace(text=text[: len(chunk.text)])
         # Its first part was rejected, so the whole line is still to be counted.
-        piece = splitter.split(begun + text, at_end)
-        starts = (piece.starts - len(begun)).clip(0)
-        return Piece(piece.text[len(begun) :], starts, piece.ends - len(begun), piece.records)
+        chunk = splitter.split(begun + text, at_end)
+        starts = (chunk.starts - len(begun)).clip(0)
+        return Chunk(chunk.text[len(begun) :], starts, chunk.ends - len(begun), chunk.records)
 
     def _choose_splitter(self, at_end: bool) -> Splitter | None:
         self._text = self._text.removeprefix(BOM_UTF8)
@@ -116,7 +120,7 @@ class TextReader:
         enough = at_end or len(self._text) > _HEAD_BYTES
         whole = at_end and len(self._text) <= _HEAD_BYTES
         head = self._text[:_HEAD_BYTES]
-        self._splitter = splitter_for(head, self._name, self._reading, enough=enough, whole=whole)
+        self._splitter = splitter_for(head, self._name, self._options, enough=enough, whole=whole)
         return self._splitter
 
     def _check_end(self) -> None:

@@ -12,7 +12,7 @@ from stream_bayes.events.values import mask_of, number_of
 _LABEL = r"(?i)total|\b(?:sum|summe|all|overall)\b|gesamt"
 
 
-class Above(NamedTuple):
+class PrecedingRows(NamedTuple):
     """A table's rows before some batch, parsed on demand."""
 
     rows: Callable[[], pl.DataFrame]

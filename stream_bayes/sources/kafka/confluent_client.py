@@ -9,22 +9,22 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from stream_bayes.errors import SourceError, UnavailableError
-from stream_bayes.sources.kafka.access import Access
+from stream_bayes.sources.kafka.endpoint import TopicEndpoint
 from stream_bayes.sources.kafka.failures import MAY_NOT_READ
 from stream_bayes.sources.kafka.fetching import (
     FETCH_WAIT_MS,
     MOST_RECORDS,
-    Gathered,
-    Getters,
+    FetchBuffer,
+    FetchResult,
     OutOfRangeError,
-    Run,
-    handfuls,
+    RecordGetters,
+    poll_sizes,
 )
 from stream_bayes.sources.kafka.options import LIBRDKAFKA_NAMES, uses_sasl
 
 # How long a fetch waits for more after its first record.
-_GATHER_SECONDS = 0.1
-_GETTERS = Getters(
+_LINGER_SECONDS = 0.1
+_GETTERS = RecordGetters(
     Message.offset, Message.value, Message.key, Message.headers, lambda one: one.timestamp()[1]
 )
 _FIXED = {
@@ -46,7 +46,7 @@ _FIXED = {
     "message.max.bytes": 1_000_000,
     "log_level": 0,
 }
-_LASTING = {
+_FATAL = {
     KafkaError._AUTHENTICATION,
     KafkaError._BAD_COMPRESSION,
     KafkaError._BAD_MSG,
@@ -54,9 +54,11 @@ _LASTING = {
 
 
 class ConfluentFetcher:
-    def __init__(self, access: Access, starts: dict[int, int], *, with_metadata: bool) -> None:
-        self._url, options, self._with_metadata = access.url, access.options, with_metadata
-        config: dict[str, Any] = {"bootstrap.servers": access.brokers, **_FIXED}
+    def __init__(
+        self, endpoint: TopicEndpoint, starts: dict[int, int], *, with_metadata: bool
+    ) -> None:
+        self._url, options, self._with_metadata = endpoint.url, endpoint.options, with_metadata
+        config: dict[str, Any] = {"bootstrap.servers": endpoint.brokers, **_FIXED}
         config |= {
             theirs: value
             for ours, theirs in LIBRDKAFKA_NAMES.items()
@@ -74,33 +76,35 @@ class ConfluentFetcher:
             self._consumer = Consumer(config)
         except KafkaException as error:
             raise SourceError(f"{self._url}: {error.args[0].str()}") from None
-        self._consumer.assign([TopicPartition(access.topic, *start) for start in starts.items()])
+        self._consumer.assign([TopicPartition(endpoint.topic, *start) for start in starts.items()])
 
-    def fetch(self, timeout: float) -> dict[int, Run]:
-        gathered: dict[Any, Gathered] = defaultdict(lambda: Gathered(_GETTERS, self._with_metadata))
-        for messages in self._handfuls(timeout):
+    def fetch(self, timeout: float) -> dict[int, FetchResult]:
+        buffers: dict[Any, FetchBuffer] = defaultdict(
+            lambda: FetchBuffer(_GETTERS, self._with_metadata)
+        )
+        for messages in self._polls(timeout):
             if notices := list(filter(Message.error, messages)):
                 for ended, end in self._ends(notices).items():
-                    gathered[ended].end = end
+                    buffers[ended].end = end
                 messages = [message for message in messages if message.error() is None]
             for partition, some in groupby(messages, Message.partition):
-                gathered[partition].add(list(some))
-        return {partition: records.run() for partition, records in gathered.items()}
+                buffers[partition].add(list(some))
+        return {partition: records.result() for partition, records in buffers.items()}
 
     def close(self) -> None:
         self._consumer.close()
 
-    def _handfuls(self, timeout: float) -> Iterator[list[Message]]:
+    def _polls(self, timeout: float) -> Iterator[list[Message]]:
         try:
             if not (first := self._consumer.consume(1, timeout)):
                 return
             yield first
-            deadline = time.monotonic() + _GATHER_SECONDS
-            for handful in handfuls(len(first)):
+            deadline = time.monotonic() + _LINGER_SECONDS
+            for poll_size in poll_sizes(len(first)):
                 # Once the time is up, only what is there already is taken.
-                messages = self._consumer.consume(handful, max(deadline - time.monotonic(), 0))
+                messages = self._consumer.consume(poll_size, max(deadline - time.monotonic(), 0))
                 yield messages
-                if len(messages) < handful:
+                if len(messages) < poll_size:
                     return
         except KafkaException as error:
             raise UnavailableError(f"{self._url}: {error.args[0].str()}") from error
@@ -117,6 +121,6 @@ class ConfluentFetcher:
             elif code == KafkaError.TOPIC_AUTHORIZATION_FAILED:
                 raise SourceError(f"{self._url}: {MAY_NOT_READ}.")
             elif code != KafkaError.GROUP_AUTHORIZATION_FAILED:
-                kind = SourceError if code in _LASTING else UnavailableError
+                kind = SourceError if code in _FATAL else UnavailableError
                 raise kind(f"{self._url}: {notice.error().str()}")
         return ends

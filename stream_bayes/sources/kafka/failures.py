@@ -11,7 +11,7 @@ from stream_bayes.errors import SourceError, UnavailableError
 
 MAY_NOT_READ = "this user may not read the topic. Grant Describe and Read on it"
 _LOGIN = "sasl_plain_username, sasl_plain_password and sasl_mechanism"
-_LASTING = {
+_FATAL = {
     errors.SaslAuthenticationFailedError: f"the broker refused the login. Check {_LOGIN}",
     errors.UnsupportedSaslMechanismError: "the broker lacks this sasl_mechanism. Set another",
     errors.IllegalSaslStateError: "this port takes no login. Check security_protocol",
@@ -32,19 +32,19 @@ _UNTRUSTED = "CERTIFICATE_VERIFY_FAILED"
 
 
 def explained(url: str, error: BaseException) -> SourceError | UnavailableError:
-    for kind, advice in _LASTING.items():
+    for kind, advice in _FATAL.items():
         if isinstance(error, kind):
             return SourceError(f"{url}: {advice}.")
     if _UNTRUSTED in str(error):
         why = str(error).partition(f"{_UNTRUSTED}] ")[2].partition(" (_ssl")[0]
         return SourceError(f"{url}: {why}. Check ssl_cafile, and the broker's host name.")
-    return UnavailableError(f"{url}: {_words(error)}")
+    return UnavailableError(f"{url}: {_message_of(error)}")
 
 
 @contextmanager
-def first_contact(url: str, thread_name: str, *, logs_in: bool) -> Iterator[None]:
+def bootstrap_errors(url: str, thread_name: str, *, logs_in: bool) -> Iterator[None]:
     """Explain why the client that runs on this thread can't start."""
-    log = _Causes(thread_name)
+    log = _CauseCollector(thread_name)
     logger = logging.getLogger("kafka.net.manager")
     logger.addHandler(log)
     try:
@@ -55,17 +55,17 @@ def first_contact(url: str, thread_name: str, *, logs_in: bool) -> Iterator[None
             if isinstance(failure := explained(url, cause), SourceError):
                 raise failure from None
         # The client loses a refusal when the broker hangs up right after it.
-        maybe_refused = logs_in and not _words(causes[0]).endswith(("REFUSED", "refused"))
+        maybe_refused = logs_in and not _message_of(causes[0]).endswith(("REFUSED", "refused"))
         suspects = f", {_LOGIN}" if maybe_refused else " if the port needs TLS or a login"
         raise UnavailableError(
-            f"{url}: no broker answers ({_words(causes[0])}). "
+            f"{url}: no broker answers ({_message_of(causes[0])}). "
             f"Check the address, and kafka.security_protocol{suspects}."
         ) from None
     finally:
         logger.removeHandler(log)
 
 
-class _Causes(logging.Handler):
+class _CauseCollector(logging.Handler):
     """A client that can't start raises a bare timeout, and gives the causes only to its log."""
 
     def __init__(self, thread_name: str) -> None:
@@ -78,6 +78,6 @@ class _Causes(logging.Handler):
             self.causes += [given for given in record.args or () if isinstance(given, Exception)]
 
 
-def _words(error: BaseException) -> str:
+def _message_of(error: BaseException) -> str:
     cause = error.args[0] if len(error.args) == 1 else None
-    return _words(cause) if isinstance(cause, Exception) else str(cause or error)
+    return _message_of(cause) if isinstance(cause, Exception) else str(cause or error)

@@ -3,26 +3,26 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from stream_bayes.events.messages import Metadata
+from stream_bayes.events.messages import RecordMetadata
 
 MOST_RECORDS = 100_000
 # Records are taken a few at a time, so that each is used and freed while in the CPU's cache.
-HANDFUL = 2_000
+POLL_RECORDS = 2_000
 FETCH_WAIT_MS = 500
-NO_METADATA = Metadata(list, list, list)
+NO_METADATA = RecordMetadata(list, list, list)
 
 
-class Run(NamedTuple):
-    """What one fetch brought of one partition."""
+class FetchResult(NamedTuple):
+    """The records that one fetch returned for one partition."""
 
     end: int
-    """The offset to go on from. Markers and aborted records move it too."""
+    """The next offset to fetch. Transaction markers and aborted records move it too."""
     offsets: Sequence[int]
     values: Sequence[bytes | None]
-    metadata: Metadata
+    metadata: RecordMetadata
 
 
-class Getters(NamedTuple):
+class RecordGetters(NamedTuple):
     """How to read one client's records."""
 
     offset: Callable[[Any], Any]
@@ -32,10 +32,10 @@ class Getters(NamedTuple):
     timestamp: Callable[[Any], Any]
 
 
-class Gathered:
-    """One partition's share of a fetch."""
+class FetchBuffer:
+    """Collects one partition's records during a fetch."""
 
-    def __init__(self, getters: Getters, with_metadata: bool) -> None:
+    def __init__(self, getters: RecordGetters, with_metadata: bool) -> None:
         self.end = 0
         self._getters, self._with_metadata = getters, with_metadata
         self._offsets: list[int] = []
@@ -49,18 +49,18 @@ class Gathered:
         if self._with_metadata:
             self._records += records
 
-    def run(self) -> Run:
+    def result(self) -> FetchResult:
         def each(read: Callable[[Any], Any]) -> Callable[[], list[Any]]:
             return lambda: list(map(read, self._records)) or [None] * len(self._values)
 
         get = self._getters
-        metadata = Metadata(each(get.key), each(get.headers), each(get.timestamp))
-        return Run(self.end, self._offsets, self._values, metadata)
+        metadata = RecordMetadata(each(get.key), each(get.headers), each(get.timestamp))
+        return FetchResult(self.end, self._offsets, self._values, metadata)
 
 
-def handfuls(taken: int = 0) -> list[int]:
-    """The sizes of the handfuls that fill a fetch, which has `taken` records already."""
-    return [min(HANDFUL, left) for left in range(MOST_RECORDS - taken, 0, -HANDFUL)]
+def poll_sizes(taken: int = 0) -> list[int]:
+    """The sizes of the polls that fill a fetch, which has `taken` records already."""
+    return [min(POLL_RECORDS, left) for left in range(MOST_RECORDS - taken, 0, -POLL_RECORDS)]
 
 
 class OutOfRangeError(Exception):
@@ -70,7 +70,7 @@ class OutOfRangeError(Exception):
 class Fetcher(Protocol):
     """It never seeks. To read from elsewhere make another, which holds no stale records."""
 
-    def fetch(self, timeout: float) -> dict[int, Run]:
+    def fetch(self, timeout: float) -> dict[int, FetchResult]:
         """By partition. After an error it can only be closed."""
 
     def close(self) -> None: ...

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from stream_bayes.sources.kafka.cluster import Extent, Layout
+from stream_bayes.sources.kafka.admin import PartitionOffsets, TopicMetadata
 from stream_bayes.sources.source import BEGINNING, Gap, OffsetRange
 
 
@@ -10,8 +10,10 @@ def partition_name(topic: str, partition: int) -> str:
     return f"kafka:{topic}/{partition}"
 
 
-def bookmarks_of(topic: str, offset_ranges: Mapping[str, OffsetRange]) -> dict[int, OffsetRange]:
-    """A topic's bookmarks, by partition."""
+def topic_offset_ranges(
+    topic: str, offset_ranges: Mapping[str, OffsetRange]
+) -> dict[int, OffsetRange]:
+    """A topic's committed offsets, by partition number."""
     return {
         int(name.rpartition("/")[2]): offset_range
         for name, offset_range in offset_ranges.items()
@@ -19,32 +21,38 @@ def bookmarks_of(topic: str, offset_ranges: Mapping[str, OffsetRange]) -> dict[i
     }
 
 
-def find_gaps(topic: str, layout: Layout, offset_ranges: Mapping[int, OffsetRange]) -> list[Gap]:
+def find_gaps(
+    topic: str, metadata: TopicMetadata, offset_ranges: Mapping[int, OffsetRange]
+) -> list[Gap]:
     # A topic may come back with fewer partitions, and regain the others later.
     found = (
-        _gap(topic, partition, layout.topic_id, layout.extents.get(partition), offset_range)
+        _gap(topic, partition, metadata.topic_id, metadata.partitions.get(partition), offset_range)
         for partition, offset_range in sorted(offset_ranges.items())
     )
     return [gap for gap in found if gap]
 
 
 def _gap(
-    topic: str, partition: int, topic_id: str, extent: Extent | None, offset_range: OffsetRange
+    topic: str,
+    partition: int,
+    topic_id: str,
+    bounds: PartitionOffsets | None,
+    offset_range: OffsetRange,
 ) -> Gap | None:
     name = partition_name(topic, partition)
     if offset_range.source_id and topic_id != offset_range.source_id:
         lost = f'The topic "{topic}" was re-created, or is on another cluster (id {topic_id})'
-        return Gap(name, extent.first if extent else 0, topic_id, lost)
-    if extent is None:
+        return Gap(name, bounds.first if bounds else 0, topic_id, lost)
+    if bounds is None:
         return None
     # A model that has read nothing has missed nothing: it starts at the first offset there is.
     wanted = offset_range.min
     if wanted == BEGINNING:
         wanted = offset_range.max if offset_range.min_started is None else offset_range.min_started
-    if wanted < extent.first:
-        lost = f"Retention removed offsets {wanted} to {extent.first - 1} of {name} unread"
-        return Gap(name, extent.first, topic_id, lost)
-    if offset_range.max > extent.end:
-        lost = f"{name} was read to offset {offset_range.max}, but now ends at {extent.end}"
-        return Gap(name, extent.end, topic_id, lost)
+    if wanted < bounds.first:
+        lost = f"Retention removed offsets {wanted} to {bounds.first - 1} of {name} unread"
+        return Gap(name, bounds.first, topic_id, lost)
+    if offset_range.max > bounds.end:
+        lost = f"{name} was read to offset {offset_range.max}, but now ends at {bounds.end}"
+        return Gap(name, bounds.end, topic_id, lost)
     return None

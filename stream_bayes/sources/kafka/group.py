@@ -1,4 +1,4 @@
-"""Membership of a consumer group, which only says who should read what.
+"""Membership of a consumer group, used only to assign partitions to workers.
 
 It fetches nothing and has a thread of its own, so a long transaction never holds up a rebalance,
 and a rebalance never holds up reading. Two workers may overlap for a moment; the store fences one.
@@ -19,77 +19,77 @@ from kafka.coordinator.assignors.abstract import (
     ConsumerProtocolSubscription,
 )
 
-from stream_bayes.sources.kafka.access import Access
-from stream_bayes.sources.kafka.cluster import as_commit
+from stream_bayes.sources.kafka.admin import as_commit
+from stream_bayes.sources.kafka.endpoint import TopicEndpoint
 from stream_bayes.sources.kafka.failures import explained
 
-_TURN_MS = 500
+_POLL_MS = 500
 _NEW_PARTITIONS_MS = 5_000
 _STUCK_SECONDS = 30
 
 
-class CrewAssignor(AbstractPartitionAssignor):  # type: ignore[misc]
-    """Deals a topic's partitions to each crew: the workers that feed the same models.
+class WorkerPoolAssignor(AbstractPartitionAssignor):  # type: ignore[misc]
+    """Assigns all of a topic's partitions to each pool: the workers that feed the same models.
 
     Kafka's own assignors would give two configs that share a group half of the events each.
     """
 
     name = "stream-bayes"
 
-    def __init__(self, crew: str, partitions: int) -> None:
-        # The member that deals may not have heard of this topic yet, so it is told the size.
-        self._introduction = f"{crew} {partitions}".encode()
+    def __init__(self, worker_pool: str, partitions: int) -> None:
+        # The group's leader may have no metadata for this topic yet, so send the partition count.
+        self._user_data = f"{worker_pool} {partitions}".encode()
 
     def metadata(self, topics: Iterable[str]) -> Any:
-        return ConsumerProtocolSubscription(0, list(topics), self._introduction)
+        return ConsumerProtocolSubscription(0, list(topics), self._user_data)
 
     def assign(self, cluster: Any, members: list[Any]) -> dict[str, Any]:
-        crews: dict[tuple[str, bytes], list[str]] = defaultdict(list)
+        pools: dict[tuple[str, bytes], list[str]] = defaultdict(list)
         sizes: dict[str, int] = defaultdict(int)
         for member in members:
             (topic,) = member.metadata.topics
             name, size = bytes(member.metadata.user_data).split()[:2]
-            crews[topic, name].append(member.member_id)
+            pools[topic, name].append(member.member_id)
             sizes[topic] = max(
                 sizes[topic], int(size), len(cluster.partitions_for_topic(topic) or ())
             )
-        shares = {}
-        for (topic, _), crew in crews.items():
-            for rank, member_id in enumerate(sorted(crew)):
-                share = [(topic, list(range(rank, sizes[topic], len(crew))))]
-                shares[member_id] = ConsumerProtocolAssignment(0, share, b"")
-        return shares
+        assignments = {}
+        for (topic, _), worker_pool in pools.items():
+            for rank, member_id in enumerate(sorted(worker_pool)):
+                assignment = [(topic, list(range(rank, sizes[topic], len(worker_pool))))]
+                assignments[member_id] = ConsumerProtocolAssignment(0, assignment, b"")
+        return assignments
 
     def on_assignment(self, assignment: Any, generation: int) -> None:
         """Nothing is carried from one generation to the next."""
 
 
-class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(self, access: Access, group: str, assignor: CrewAssignor) -> None:
-        self._access, self._group, self._assignor = access, group, assignor
-        self._share: frozenset[int] | None = None
+class GroupMember(ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(self, endpoint: TopicEndpoint, group: str, assignor: WorkerPoolAssignor) -> None:
+        self._endpoint, self._group, self._assignor = endpoint, group, assignor
+        self._assignment: frozenset[int] | None = None
         self._join_by = math.inf
         self._stored: dict[int, int] = {}
-        self._published: dict[int, int] = {}
+        self._committed: dict[int, int] = {}
         self._failure: Exception | None = None
         self._leave_at = time.monotonic() + _STUCK_SECONDS
         self._thread = threading.Thread(target=self._run, name="kafka-group", daemon=True)
         self._thread.start()
 
-    def share(self) -> frozenset[int] | None:
-        """This worker's partitions, or None until the group has dealt them."""
+    def assignment(self) -> frozenset[int] | None:
+        """This worker's partitions, or None until the group has assigned them."""
         if self._failure:
-            raise explained(self._access.url, self._failure) from self._failure
-        return self._share
+            raise explained(self._endpoint.url, self._failure) from self._failure
+        return self._assignment
 
     def has_left(self) -> bool:
         return not self._thread.is_alive() and not self._failure
 
-    def stay(self) -> None:
-        """Say that reading goes on. A worker that is stuck leaves its partitions to the others."""
+    def keep_alive(self) -> None:
+        """Note that the worker still polls. A stuck one leaves the group, freeing its partitions."""
         self._leave_at = time.monotonic() + _STUCK_SECONDS
 
-    def publish(self, offsets: dict[int, int]) -> None:
+    def commit_group_offsets(self, offsets: dict[int, int]) -> None:
         """Commit these offsets soon. Only lag monitors depend on them."""
         self._stored = self._stored | offsets
 
@@ -102,45 +102,45 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def on_partitions_lost(self, lost: Iterable[Any]) -> None:
         self._begin_joining()
-        self._share = None
+        self._assignment = None
 
     def on_partitions_assigned(self, assigned: Iterable[Any]) -> None:
-        for place in assigned:
-            self._consumer.seek(place, 0)
-            self._consumer.pause(place)
-        share = frozenset(place.partition for place in assigned)
-        self._stored = {p: offset for p, offset in self._stored.items() if p in share}
-        self._share, self._published = share, {}
+        for topic_partition in assigned:
+            self._consumer.seek(topic_partition, 0)
+            self._consumer.pause(topic_partition)
+        assignment = frozenset(topic_partition.partition for topic_partition in assigned)
+        self._stored = {p: offset for p, offset in self._stored.items() if p in assignment}
+        self._assignment, self._committed = assignment, {}
         self._join_by = math.inf
 
     def _begin_joining(self) -> None:
-        """A join that overruns ends this membership, and the source makes another.
+        """A join that times out ends this membership, and the source makes another.
 
         When kafka-python 3.0 rejoins because a topic's metadata changed, and a poll ends halfway,
-        it never finishes: it sends no heartbeats and spins. A sound join takes a session at most.
+        it never finishes: it sends no heartbeats and spins. A normal join takes a session at most.
         """
-        session_seconds = self._access.options.session_timeout_ms / 1000
+        session_seconds = self._endpoint.options.session_timeout_ms / 1000
         self._join_by = time.monotonic() + 2 * session_seconds
 
     def _run(self) -> None:
         try:
             self._consumer = self._connect()
             try:
-                self._consumer.subscribe([self._access.topic], listener=self)
+                self._consumer.subscribe([self._endpoint.topic], listener=self)
                 # A member that joins before it has heard of the topic must join a second time.
-                self._consumer.bootstrap(self._access.options.bootstrap_timeout_ms, refresh=True)
+                self._consumer.bootstrap(self._endpoint.options.bootstrap_timeout_ms, refresh=True)
                 while time.monotonic() < min(self._leave_at, self._join_by):
-                    self._consumer.poll(_TURN_MS)
+                    self._consumer.poll(_POLL_MS)
                     self._commit()
                 self._commit()
             finally:
-                self._consumer.close(autocommit=False, timeout_ms=2 * _TURN_MS)
+                self._consumer.close(autocommit=False, timeout_ms=2 * _POLL_MS)
         except Exception as error:
             self._failure = error
 
     def _connect(self) -> Any:
-        session = self._access.options.session_timeout_ms
-        return self._access.connect(
+        session = self._endpoint.options.session_timeout_ms
+        return self._endpoint.connect(
             KafkaConsumer,
             group_id=self._group,
             partition_assignment_strategy=[self._assignor],
@@ -151,13 +151,13 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             max_poll_interval_ms=session,
             metadata_max_age_ms=_NEW_PARTITIONS_MS,
             # With nothing to fetch, this is how long a poll sleeps.
-            retry_backoff_ms=_TURN_MS,
+            retry_backoff_ms=_POLL_MS,
         )
 
     def _commit(self) -> None:
-        due = {p: offset for p, offset in self._stored.items() if p in (self._share or ())}
+        due = {p: offset for p, offset in self._stored.items() if p in (self._assignment or ())}
         joining = self._join_by < math.inf
-        if not joining and due and due != self._published:
+        if not joining and due and due != self._committed:
             with suppress(errors.KafkaError):
-                self._consumer.commit(as_commit(self._access.topic, due), timeout_ms=2 * _TURN_MS)
-                self._published = due
+                self._consumer.commit(as_commit(self._endpoint.topic, due), timeout_ms=2 * _POLL_MS)
+                self._committed = due

@@ -4,24 +4,26 @@ from operator import attrgetter
 
 from kafka import KafkaConsumer, TopicPartition, errors
 
-from stream_bayes.sources.kafka.access import Access
+from stream_bayes.sources.kafka.endpoint import TopicEndpoint
 from stream_bayes.sources.kafka.failures import explained
 from stream_bayes.sources.kafka.fetching import (
     FETCH_WAIT_MS,
-    Gathered,
-    Getters,
+    FetchBuffer,
+    FetchResult,
     OutOfRangeError,
-    Run,
-    handfuls,
+    RecordGetters,
+    poll_sizes,
 )
 
-_GETTERS = Getters(*map(attrgetter, Getters._fields))
+_GETTERS = RecordGetters(*map(attrgetter, RecordGetters._fields))
 
 
 class PythonFetcher:
-    def __init__(self, access: Access, starts: dict[int, int], *, with_metadata: bool) -> None:
-        self._access, options, self._with_metadata = access, access.options, with_metadata
-        self._consumer = access.connect(
+    def __init__(
+        self, endpoint: TopicEndpoint, starts: dict[int, int], *, with_metadata: bool
+    ) -> None:
+        self._endpoint, options, self._with_metadata = endpoint, endpoint.options, with_metadata
+        self._consumer = endpoint.connect(
             KafkaConsumer,
             isolation_level="read_committed",
             auto_offset_reset="none",
@@ -32,28 +34,34 @@ class PythonFetcher:
             fetch_max_bytes=options.fetch_max_bytes,
             max_partition_fetch_bytes=options.max_partition_fetch_bytes,
         )
-        self._places = [TopicPartition(access.topic, partition) for partition in starts]
-        self._consumer.assign(self._places)
-        for place in self._places:
-            self._consumer.seek(place, starts[place.partition])
+        self._topic_partitions = [TopicPartition(endpoint.topic, partition) for partition in starts]
+        self._consumer.assign(self._topic_partitions)
+        for topic_partition in self._topic_partitions:
+            self._consumer.seek(topic_partition, starts[topic_partition.partition])
 
-    def fetch(self, timeout: float) -> dict[int, Run]:
-        gathered = {place: Gathered(_GETTERS, self._with_metadata) for place in self._places}
+    def fetch(self, timeout: float) -> dict[int, FetchResult]:
+        buffers = {
+            topic_partition: FetchBuffer(_GETTERS, self._with_metadata)
+            for topic_partition in self._topic_partitions
+        }
         try:
-            for handful in handfuls():
-                polled = self._consumer.poll(timeout * 1000, handful)
-                for place, records in polled.items():
-                    gathered[place].add(records)
-                if sum(map(len, polled.values())) < handful:
+            for poll_size in poll_sizes():
+                polled = self._consumer.poll(timeout * 1000, poll_size)
+                for topic_partition, records in polled.items():
+                    buffers[topic_partition].add(records)
+                if sum(map(len, polled.values())) < poll_size:
                     break
                 timeout = 0
-            for place, share in gathered.items():
-                share.end = self._consumer.position(place, 0)
+            for topic_partition, buffer in buffers.items():
+                buffer.end = self._consumer.position(topic_partition, 0)
         except (errors.OffsetOutOfRangeError, errors.LogTruncationError) as error:
             raise OutOfRangeError from error
         except Exception as error:  # Each codec has exceptions of its own.
-            raise explained(self._access.url, error) from error
-        return {place.partition: share.run() for place, share in gathered.items()}
+            raise explained(self._endpoint.url, error) from error
+        return {
+            topic_partition.partition: buffer.result()
+            for topic_partition, buffer in buffers.items()
+        }
 
     def close(self) -> None:
         self._consumer.close(autocommit=False)

@@ -1,4 +1,4 @@
-"""A topic as a source. The store says where to read from; Kafka's own offsets only echo it."""
+"""A topic as a source. It resumes from the store's offsets; the group's are only a copy."""
 
 import gc
 import time
@@ -10,18 +10,18 @@ from hashlib import sha256
 from stream_bayes.errors import ConfigError, SourceError, UnavailableError
 from stream_bayes.events.avro import AvroValues
 from stream_bayes.events.messages import MessageRecords, is_metadata
-from stream_bayes.sources.kafka.access import Access
-from stream_bayes.sources.kafka.cluster import Cluster, Layout
-from stream_bayes.sources.kafka.fetching import NO_METADATA, Fetcher, OutOfRangeError, Run
-from stream_bayes.sources.kafka.gaps import bookmarks_of, find_gaps, partition_name
-from stream_bayes.sources.kafka.group import CrewAssignor, Membership
-from stream_bayes.sources.kafka.pacing import Pace
+from stream_bayes.sources.kafka.admin import TopicAdmin, TopicMetadata
+from stream_bayes.sources.kafka.endpoint import TopicEndpoint
+from stream_bayes.sources.kafka.fetching import NO_METADATA, Fetcher, FetchResult, OutOfRangeError
+from stream_bayes.sources.kafka.gaps import find_gaps, partition_name, topic_offset_ranges
+from stream_bayes.sources.kafka.group import GroupMember, WorkerPoolAssignor
+from stream_bayes.sources.kafka.pacing import FetchPacer
 from stream_bayes.sources.kafka.python_client import PythonFetcher
 from stream_bayes.sources.registry import Registry
 from stream_bayes.sources.settings import SourceContext, SourceSettings
 from stream_bayes.sources.source import BEGINNING, Batch, Gap, GapError, OffsetRanges, Source
 
-_LOOK_SECONDS = 2.0
+_METADATA_SECONDS = 2.0
 _JOINING_SECONDS = 0.05
 
 
@@ -32,92 +32,96 @@ class KafkaSource(Source):
 
     def __init__(self, settings: SourceSettings, context: SourceContext) -> None:
         self._settings, self._context = settings, context
-        self._access = Access(settings)
-        self._topic = self._access.topic
+        self._endpoint = TopicEndpoint(settings)
+        self._topic = self._endpoint.topic
         self._new_fetcher = _fetcher_of(settings.client, context.fields)
         self._avro = AvroValues(Registry(settings.registry).schema) if settings.registry else None
-        self._pace = Pace(settings.url, has_faster_client=settings.client != "confluent")
-        self._cluster: Cluster | None = None
-        self._member: Membership | None = None
+        self._pacer = FetchPacer(settings.url, has_faster_client=settings.client != "confluent")
+        self._admin: TopicAdmin | None = None
+        self._member: GroupMember | None = None
         self._fetcher: Fetcher | None = None
-        self._layout, self._looked_at = Layout("", {}), 0.0
+        self._metadata, self._refreshed_at = TopicMetadata("", {}), 0.0
         self._topic_exists = False
-        self._share: frozenset[int] | None = None
-        self._handed: dict[int, int] = {}
-        """By partition, the end of the last batch, or the bookmark to resume from."""
-        self._goals: dict[int, int] = {}
+        self._assignment: frozenset[int] | None = None
+        self._positions: dict[int, int] = {}
+        """By partition, the end of the last batch, or the committed offset to resume from."""
+        self._initial_ends: dict[int, int] = {}
         """By partition, where it ended when it was first seen."""
         self._stored: dict[int, int] = {}
 
     def poll(self, offset_ranges: OffsetRanges, timeout: float) -> Sequence[Batch]:
         try:
-            cluster = self._connected(offset_ranges)
-            if time.monotonic() > self._looked_at + _LOOK_SECONDS:
-                self._refresh_metadata(cluster)
-            share = self._dealt_share()
-            if share != self._share:
-                self._take_up(cluster, share, offset_ranges)
-            batches = self._read(cluster, timeout)
+            admin = self._connected(offset_ranges)
+            if time.monotonic() > self._refreshed_at + _METADATA_SECONDS:
+                self._refresh_metadata(admin)
+            assignment = self._current_assignment()
+            if assignment != self._assignment:
+                self._assign(admin, assignment, offset_ranges)
+            batches = self._read(admin, timeout)
         except OutOfRangeError:
-            # Taking the partitions up again names the gap, if there is one.
+            # Assigning the partitions again reports the gap, if there is one.
             self.rewind()
             time.sleep(min(timeout, _JOINING_SECONDS))
             return []
         if self._member:
-            self._member.stay()
+            self._member.keep_alive()
         return batches
 
     def rewind(self) -> None:
         self.caught_up = False
-        self._let_go()
+        self._unassign()
 
     def committed(self, batches: Sequence[Batch]) -> None:
-        self._echo({int(batch.partition.rpartition("/")[2]): batch.end for batch in batches})
+        self._commit_group_offsets(
+            {int(batch.partition.rpartition("/")[2]): batch.end for batch in batches}
+        )
 
     def backlog(self) -> Mapping[str, int]:
         # Other workers' partitions too: the store knows how far they have come.
-        extents = self._layout.extents.items()
+        partitions = self._metadata.partitions.items()
         return {
             partition_name(self._topic, p): one.stable
-            for p, one in extents
+            for p, one in partitions
             if one.stable > one.first
         }
 
     def gaps(self, offset_ranges: OffsetRanges) -> list[Gap]:
         self._refresh_metadata(self._connected(offset_ranges))
-        return find_gaps(self._topic, self._layout, bookmarks_of(self._topic, offset_ranges()))
+        return find_gaps(
+            self._topic, self._metadata, topic_offset_ranges(self._topic, offset_ranges())
+        )
 
     def close(self) -> None:
-        if self._cluster and self._stored and self._settings.group and not self._context.follow:
-            self._cluster.publish(self._settings.group, self._stored)
+        if self._admin and self._stored and self._settings.group and not self._context.follow:
+            self._admin.commit_group_offsets(self._settings.group, self._stored)
         self._disconnect()
 
-    def _connected(self, offset_ranges: OffsetRanges) -> Cluster:
-        if self._cluster is None:
-            # A topic that was never seen is more likely misspelt, or elsewhere, than away.
+    def _connected(self, offset_ranges: OffsetRanges) -> TopicAdmin:
+        if self._admin is None:
+            # If a topic was never read, a failure more likely means a wrong URL than an outage.
             self._topic_exists |= (
-                bool(bookmarks_of(self._topic, offset_ranges())) and self._context.follow
+                bool(topic_offset_ranges(self._topic, offset_ranges())) and self._context.follow
             )
-            with self._asking_brokers():
-                self._cluster = Cluster(self._access)
-            self._refresh_metadata(self._cluster)
-        return self._cluster
+            with self._disconnect_on_outage():
+                self._admin = TopicAdmin(self._endpoint)
+            self._refresh_metadata(self._admin)
+        return self._admin
 
-    def _let_go(self) -> None:
+    def _unassign(self) -> None:
         if self._fetcher:
             self._fetcher.close()
-        self._fetcher, self._share, self._handed = None, None, {}
+        self._fetcher, self._assignment, self._positions = None, None, {}
 
     def _disconnect(self) -> None:
-        self._let_go()
+        self._unassign()
         if self._member:
             self._member.leave()
-        if self._cluster:
-            self._cluster.close()
-        self._member = self._cluster = None
+        if self._admin:
+            self._admin.close()
+        self._member = self._admin = None
 
     @contextmanager
-    def _asking_brokers(self) -> Iterator[None]:
+    def _disconnect_on_outage(self) -> Iterator[None]:
         """After an outage everything starts afresh: the brokers may have moved."""
         try:
             yield
@@ -127,109 +131,125 @@ class KafkaSource(Source):
                 raise
             raise SourceError(str(error)) from error
 
-    def _refresh_metadata(self, cluster: Cluster) -> None:
-        with self._asking_brokers():
-            layout = cluster.layout()
-        if layout.topic_id != self._layout.topic_id:
+    def _refresh_metadata(self, admin: TopicAdmin) -> None:
+        with self._disconnect_on_outage():
+            metadata = admin.metadata()
+        if metadata.topic_id != self._metadata.topic_id:
             self.rewind()
-        self._layout, self._looked_at, self._topic_exists = layout, time.monotonic(), True
-        for partition, extent in layout.extents.items():
-            self._goals[partition] = min(self._goals.get(partition, extent.stable), extent.stable)
+        self._metadata, self._refreshed_at, self._topic_exists = metadata, time.monotonic(), True
+        for partition, bounds in metadata.partitions.items():
+            self._initial_ends[partition] = min(
+                self._initial_ends.get(partition, bounds.stable), bounds.stable
+            )
 
-    def _dealt_share(self) -> frozenset[int] | None:
+    def _current_assignment(self) -> frozenset[int] | None:
         if not self._context.follow:
-            return frozenset(self._layout.extents)
+            return frozenset(self._metadata.partitions)
         if self._member is None or self._member.has_left():
             store_id = self._context.store_id()
-            crew = sha256(repr((store_id, sorted(self._context.models))).encode()).hexdigest()
+            worker_pool = sha256(
+                repr((store_id, sorted(self._context.models))).encode()
+            ).hexdigest()
             group = self._settings.group or f"stream-bayes-{store_id}"
-            self._member = Membership(
-                self._access, group, CrewAssignor(crew, len(self._layout.extents))
+            self._member = GroupMember(
+                self._endpoint,
+                group,
+                WorkerPoolAssignor(worker_pool, len(self._metadata.partitions)),
             )
-        with self._asking_brokers():
-            share = self._member.share()
-        return None if share is None else share.intersection(self._layout.extents)
+        with self._disconnect_on_outage():
+            assignment = self._member.assignment()
+        return None if assignment is None else assignment.intersection(self._metadata.partitions)
 
-    def _take_up(
-        self, cluster: Cluster, share: frozenset[int] | None, offset_ranges: OffsetRanges
+    def _assign(
+        self, admin: TopicAdmin, assignment: frozenset[int] | None, offset_ranges: OffsetRanges
     ) -> None:
         self.rewind()
-        if share is None:
+        if assignment is None:
             return
-        # The store first: read later, it could be ahead of what the brokers said.
-        known = bookmarks_of(self._topic, offset_ranges())
-        self._refresh_metadata(cluster)
-        if gaps := find_gaps(self._topic, self._layout, known):
-            raise GapError(f"{self._access.url}: {_told(gaps)}")
-        share = share.intersection(self._layout.extents)
-        handed = {p: known[p].min if p in known else BEGINNING for p in share}
-        if share:
-            with self._asking_brokers():
-                starts = {p: self._next_offset(p, handed[p]) for p in share}
-                self._fetcher = self._new_fetcher(self._access, starts)
-        self._share, self._handed = share, handed
-        self._echo({p: offset for p, offset in handed.items() if offset != BEGINNING})
+        # Read the store before the brokers, or its offsets could look past the topic's end.
+        known = topic_offset_ranges(self._topic, offset_ranges())
+        self._refresh_metadata(admin)
+        if gaps := find_gaps(self._topic, self._metadata, known):
+            raise GapError(f"{self._endpoint.url}: {_gap_message(gaps)}")
+        assignment = assignment.intersection(self._metadata.partitions)
+        positions = {p: known[p].min if p in known else BEGINNING for p in assignment}
+        if assignment:
+            with self._disconnect_on_outage():
+                starts = {p: self._next_offset(p, positions[p]) for p in assignment}
+                self._fetcher = self._new_fetcher(self._endpoint, starts)
+        self._assignment, self._positions = assignment, positions
+        self._commit_group_offsets(
+            {p: offset for p, offset in positions.items() if offset != BEGINNING}
+        )
 
-    def _read(self, cluster: Cluster, timeout: float) -> list[Batch]:
+    def _read(self, admin: TopicAdmin, timeout: float) -> list[Batch]:
         batches = []
         if self._fetcher:
-            runs = self._fetch(self._fetcher, timeout)
+            results = self._fetch(self._fetcher, timeout)
             # Clients fetch by name, so these could be records of a topic that was just re-created.
-            with self._asking_brokers():
-                if runs and cluster.topic_id() != self._layout.topic_id:
+            with self._disconnect_on_outage():
+                if results and admin.topic_id() != self._metadata.topic_id:
                     raise OutOfRangeError
-            batches = [self._batch(partition, run) for partition, run in runs.items()]
+            batches = [self._batch(partition, result) for partition, result in results.items()]
         else:
-            time.sleep(min(timeout, _JOINING_SECONDS) if self._share is None else timeout)
-        if self._share is not None:
+            time.sleep(min(timeout, _JOINING_SECONDS) if self._assignment is None else timeout)
+        if self._assignment is not None:
             self._note_progress()
         return batches
 
-    def _fetch(self, fetcher: Fetcher, timeout: float) -> dict[int, Run]:
-        # An empty partition gets a position too, or what expires unread later would go unnoticed.
+    def _fetch(self, fetcher: Fetcher, timeout: float) -> dict[int, FetchResult]:
+        # Checkpoint an empty partition too, so that records that later expire unread are noticed.
         empty = {
-            partition: Run(extent.first, [], [], NO_METADATA)
-            for partition, extent in self._layout.extents.items()
-            if self._handed.get(partition) == BEGINNING and extent.first >= extent.stable
+            partition: FetchResult(bounds.first, [], [], NO_METADATA)
+            for partition, bounds in self._metadata.partitions.items()
+            if self._positions.get(partition) == BEGINNING and bounds.first >= bounds.stable
         }
         if empty:
             return empty
-        left = self._pace.rest(timeout) if self._context.follow else timeout
+        left = self._pacer.linger(timeout) if self._context.follow else timeout
         started = time.monotonic()
-        with self._asking_brokers(), _collector_paused():
+        with self._disconnect_on_outage(), _gc_paused():
             fetched = fetcher.fetch(left)
-            runs = {p: run for p, run in fetched.items() if run.end > self._next_offset(p)}
-            self._pace.fetched(runs.values(), time.monotonic() - started, self.lag or 0)
-        return runs
+            results = {
+                p: result for p, result in fetched.items() if result.end > self._next_offset(p)
+            }
+            self._pacer.fetched(results.values(), time.monotonic() - started, self.lag or 0)
+        return results
 
-    def _batch(self, partition: int, run: Run) -> Batch:
-        records = MessageRecords(run.values, run.offsets, self._settings, run.metadata, self._avro)
-        start, self._handed[partition] = self._handed[partition], run.end
-        name, mark = partition_name(self._topic, partition), self._layout.topic_id
-        return Batch(name, start, run.end, records, mark, self._lag_of(partition))
+    def _batch(self, partition: int, result: FetchResult) -> Batch:
+        records = MessageRecords(
+            result.values, result.offsets, self._settings, result.metadata, self._avro
+        )
+        start, self._positions[partition] = self._positions[partition], result.end
+        name, topic_id = partition_name(self._topic, partition), self._metadata.topic_id
+        return Batch(name, start, result.end, records, topic_id, self._lag_of(partition))
 
     def _note_progress(self) -> None:
-        self.lag = sum(map(self._lag_of, self._handed))
-        self.caught_up = all(offset >= self._goals[p] for p, offset in self._handed.items())
+        self.lag = sum(map(self._lag_of, self._positions))
+        self.caught_up = all(
+            offset >= self._initial_ends[p] for p, offset in self._positions.items()
+        )
         if not self._context.follow:
-            whole = sum(extent.stable - extent.first for extent in self._layout.extents.values())
+            whole = sum(
+                bounds.stable - bounds.first for bounds in self._metadata.partitions.values()
+            )
             self.progress = max(1 - self.lag / whole, 0.0) if whole > 0 else 1.0
 
     def _lag_of(self, partition: int) -> int:
-        return max(self._layout.extents[partition].stable - self._next_offset(partition), 0)
+        return max(self._metadata.partitions[partition].stable - self._next_offset(partition), 0)
 
-    def _next_offset(self, partition: int, handed: int | None = None) -> int:
-        handed = self._handed[partition] if handed is None else handed
-        return self._layout.extents[partition].first if handed == BEGINNING else handed
+    def _next_offset(self, partition: int, positions: int | None = None) -> int:
+        positions = self._positions[partition] if positions is None else positions
+        return self._metadata.partitions[partition].first if positions == BEGINNING else positions
 
-    def _echo(self, offsets: dict[int, int]) -> None:
+    def _commit_group_offsets(self, offsets: dict[int, int]) -> None:
         self._stored |= offsets
         if self._member:
-            self._member.publish(offsets)
+            self._member.commit_group_offsets(offsets)
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def _gc_paused() -> Iterator[None]:
     """A client makes an object per record, which the garbage collector would scan many times."""
     gc.disable()
     try:
@@ -238,7 +258,7 @@ def _collector_paused() -> Iterator[None]:
         gc.enable()
 
 
-def _told(gaps: list[Gap]) -> str:
+def _gap_message(gaps: list[Gap]) -> str:
     descriptions = list(dict.fromkeys(gap.description for gap in gaps))
     others = f", and {len(descriptions) - 1} more like it" if descriptions[1:] else ""
     way_on = "To accept the loss and go on, run `stream-bayes skip-gap CONFIG`"
@@ -247,7 +267,7 @@ def _told(gaps: list[Gap]) -> str:
 
 def _fetcher_of(
     client: str, fields: Sequence[str] | None
-) -> Callable[[Access, dict[int, int]], Fetcher]:
+) -> Callable[[TopicEndpoint, dict[int, int]], Fetcher]:
     with_metadata = fields is None or any(map(is_metadata, fields))
     if client != "confluent":
         return partial(PythonFetcher, with_metadata=with_metadata)

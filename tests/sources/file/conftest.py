@@ -4,12 +4,12 @@ import pytest
 
 from stream_bayes.events.events import read_events
 from stream_bayes.sources import open_source
-from stream_bayes.sources.file import identity, source, text_reader, unpacking
+from stream_bayes.sources.file import matching, source, text_reader, unpacking
 from stream_bayes.sources.settings import SourceContext, SourceSettings
 from stream_bayes.sources.source import BEGINNING, OffsetRange
 
 
-class Delta:
+class FakeModel:
     """One model's positions, with the values of one field and the rejects that it was given."""
 
     def __init__(self):
@@ -37,21 +37,21 @@ class Run:
 
     def __init__(self, url, field="n", follow=False, **settings):
         self.settings, self.field = SourceSettings(url=str(url), **settings), field
-        self.follow, self.tallies, self.source = follow, [Delta()], None
+        self.follow, self.models, self.source = follow, [FakeModel()], None
 
-    values = property(lambda self: self.tallies[0].values)
-    rejected = property(lambda self: self.tallies[0].rejected)
+    values = property(lambda self: self.models[0].values)
+    rejected = property(lambda self: self.models[0].rejected)
     numbers = property(lambda self: [int(value) for value in self.values])
 
     def add_model(self):
         self.stop()
-        self.tallies.append(Delta())
-        return self.tallies[-1]
+        self.models.append(FakeModel())
+        return self.models[-1]
 
     def offset_ranges(self):
         found = {}
-        for name in {name for tally in self.tallies for name in tally.positions}:
-            places = sorted(tally.positions.get(name, (BEGINNING, "")) for tally in self.tallies)
+        for name in {name for model in self.models for name in model.positions}:
+            places = sorted(model.positions.get(name, (BEGINNING, "")) for model in self.models)
             found[name] = OffsetRange(places[0][0], *places[-1])
         return found
 
@@ -63,7 +63,7 @@ class Run:
     def poll(self, timeout=0):
         batches = self.open().poll(self.offset_ranges, timeout)
         for batch in batches:
-            assert any([tally.take(batch, self.settings, self.field) for tally in self.tallies])  # noqa: C419
+            assert any([model.take(batch, self.settings, self.field) for model in self.models])  # noqa: C419
         self.source.committed(batches)
         return batches
 
@@ -83,7 +83,7 @@ class Run:
         return self
 
     def settle(self):
-        time.sleep(1.2 * identity.SETTLE_SECONDS)
+        time.sleep(1.2 * matching.QUIESCENT_SECONDS)
         return self.keep_up()
 
     def stop(self):
@@ -94,9 +94,9 @@ class Run:
 
 @pytest.fixture
 def run(monkeypatch):
-    monkeypatch.setattr(source, "_LOOK_SECONDS", 0)
-    monkeypatch.setattr(source, "_SHARE_SPENT_LOOKING", float("inf"))
-    monkeypatch.setattr(identity, "SETTLE_SECONDS", 0.3)
+    monkeypatch.setattr(source, "_LIST_SECONDS", 0)
+    monkeypatch.setattr(source, "_LISTING_CPU_FRACTION", float("inf"))
+    monkeypatch.setattr(matching, "QUIESCENT_SECONDS", 0.3)
     runs = []
     yield lambda *args, **settings: runs.append(Run(*args, **settings)) or runs[-1]
     for one in runs:
@@ -104,9 +104,9 @@ def run(monkeypatch):
 
 
 @pytest.fixture
-def small_pieces(monkeypatch):
+def small_chunks(monkeypatch):
     """Makes a few records span several batches."""
-    monkeypatch.setattr(text_reader, "PIECE_BYTES", 64)
+    monkeypatch.setattr(text_reader, "CHUNK_BYTES", 64)
     monkeypatch.setattr(unpacking, "_PACKED_BYTES", 16)
 
 

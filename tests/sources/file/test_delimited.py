@@ -46,8 +46,8 @@ SAVED = {
 @pytest.mark.parametrize("how", SAVED)
 @pytest.mark.parametrize("name", ["e.csv", "e"])
 def test_a_table_reads_alike_however_it_was_saved(run, saved, name, how):
-    reading = run(saved(name, SAVED[how])).read().read()
-    assert (reading.values, reading.rejected) == (["1", "2"], [])
+    reader = run(saved(name, SAVED[how])).read().read()
+    assert (reader.values, reader.rejected) == (["1", "2"], [])
 
 
 def test_one_column_may_hold_decimal_commas(run, saved):
@@ -72,13 +72,13 @@ def test_ids_survive(run, saved):
 )
 @pytest.mark.parametrize("last", ["2,b", '2,"b"', '"2",b'])
 def test_a_bad_row_is_rejected_alone_with_its_bytes(run, saved, row, reason, last):
-    reading = run(saved("e.csv", f"n,m\n1,a\n{row}\n{last}\n3,c\n")).read()
-    assert (reading.numbers, reading.rejected) == ([1, 2, 3], [(reason, row.encode())])
+    reader = run(saved("e.csv", f"n,m\n1,a\n{row}\n{last}\n3,c\n")).read()
+    assert (reader.numbers, reader.rejected) == ([1, 2, 3], [(reason, row.encode())])
 
 
 def test_a_bad_first_row_does_not_hide_the_header(run, saved):
-    reading = run(saved("e.csv", "n,m\n9,a,b,c\n1,a\n")).read()
-    assert (reading.numbers, len(reading.rejected)) == ([1], 1)
+    reader = run(saved("e.csv", "n,m\n9,a,b,c\n1,a\n")).read()
+    assert (reader.numbers, len(reader.rejected)) == ([1], 1)
 
 
 def test_two_separators_that_both_fit_are_settled_by_the_flag(run, saved):
@@ -124,13 +124,13 @@ cells = st.text('ab,"\n é', max_size=6)
     ragged=st.booleans(),
 )
 def test_what_the_csv_module_writes_comes_back(
-    run, saved, small_pieces, rows, quoting, ending, ragged
+    run, saved, small_chunks, rows, quoting, ending, ragged
 ):
     text = io.StringIO()
     writer = csv.writer(text, quoting=quoting, lineterminator=ending)
     writer.writerows([("m", "n", "o"), *((m, f"<{n}>", m) for m, n in rows), *[("x",)] * ragged])
-    reading = run(saved("e.csv", text.getvalue())).read()
-    assert (reading.values, len(reading.rejected)) == ([f"<{n}>" for _, n in rows], ragged)
+    reader = run(saved("e.csv", text.getvalue())).read()
+    assert (reader.values, len(reader.rejected)) == ([f"<{n}>" for _, n in rows], ragged)
 
 
 def test_the_only_column_may_hold_its_own_name(run, saved):
@@ -138,8 +138,8 @@ def test_the_only_column_may_hold_its_own_name(run, saved):
 
 
 def test_a_bad_row_below_a_second_header_keeps_its_bytes(run, saved):
-    reading = run(saved("e.csv", "n,m\n1,a\n n , m\n2,b,c\n3,c\n")).read()
-    assert (reading.numbers, [row for _, row in reading.rejected]) == ([1, 3], [b"2,b,c"])
+    reader = run(saved("e.csv", "n,m\n1,a\n n , m\n2,b,c\n3,c\n")).read()
+    assert (reader.numbers, [row for _, row in reader.rejected]) == ([1, 3], [b"2,b,c"])
 
 
 @pytest.mark.parametrize("separator", ["§", '"'])

@@ -11,7 +11,7 @@ import xlsxwriter
 
 from stream_bayes import limits
 from stream_bayes.errors import InputError, LimitError, SourceError
-from stream_bayes.sources.file.pieces import PIECE_BYTES
+from stream_bayes.sources.file.chunks import CHUNK_BYTES
 
 
 def events(count):
@@ -48,13 +48,13 @@ zipped_or_not = pytest.mark.parametrize("pack", [bytes, gzip.compress], ids=["pl
 @every_format
 @zipped_or_not
 def test_a_file_written_again_with_more_rows_adds_only_those(
-    run, saved, small_pieces, suffix, pack
+    run, saved, small_chunks, suffix, pack
 ):
-    reading = run(saved(f"e.{suffix}", pack(FORMATS[suffix](20))))
-    assert reading.read().read().numbers == list(range(20))
+    reader = run(saved(f"e.{suffix}", pack(FORMATS[suffix](20))))
+    assert reader.read().read().numbers == list(range(20))
     saved(f"e.{suffix}", pack(FORMATS[suffix](33)))
-    assert reading.read().read().numbers == list(range(33))
-    assert reading.rejected == []
+    assert reader.read().read().numbers == list(range(33))
+    assert reader.rejected == []
 
 
 @every_format
@@ -64,54 +64,54 @@ def test_a_format_is_known_without_its_suffix(run, saved, suffix):
 
 @every_format
 @zipped_or_not
-def test_a_model_added_later_catches_up(run, saved, small_pieces, suffix, pack):
-    reading = run(saved(f"e.{suffix}", pack(FORMATS[suffix](7)))).read()
-    later = reading.add_model()
+def test_a_model_added_later_catches_up(run, saved, small_chunks, suffix, pack):
+    reader = run(saved(f"e.{suffix}", pack(FORMATS[suffix](7)))).read()
+    later = reader.add_model()
     saved(f"e.{suffix}", pack(FORMATS[suffix](20)))
-    assert reading.read().numbers == [int(value) for value in later.values] == list(range(20))
+    assert reader.read().numbers == [int(value) for value in later.values] == list(range(20))
 
 
 @every_format
 @zipped_or_not
-def test_stopping_after_every_batch_changes_nothing(run, saved, small_pieces, suffix, pack):
-    reading = run(saved(f"e.{suffix}", pack(FORMATS[suffix](12))))
-    while reading.poll():
-        reading.stop()
-    assert reading.numbers == list(range(12))
+def test_stopping_after_every_batch_changes_nothing(run, saved, small_chunks, suffix, pack):
+    reader = run(saved(f"e.{suffix}", pack(FORMATS[suffix](12))))
+    while reader.poll():
+        reader.stop()
+    assert reader.numbers == list(range(12))
 
 
 @every_format
-def test_a_dropped_batch_comes_again(run, saved, small_pieces, suffix):
-    reading = run(saved(f"e.{suffix}", FORMATS[suffix](12)))
-    while reading.open().poll(reading.offset_ranges, 0):
-        reading.source.rewind()
-        reading.poll()
-    assert reading.numbers == list(range(12))
+def test_a_dropped_batch_comes_again(run, saved, small_chunks, suffix):
+    reader = run(saved(f"e.{suffix}", FORMATS[suffix](12)))
+    while reader.open().poll(reader.offset_ranges, 0):
+        reader.source.rewind()
+        reader.poll()
+    assert reader.numbers == list(range(12))
 
 
 def test_a_bad_line_fails_alone_and_blank_ones_are_no_events(run, saved):
-    reading = run(saved("e.jsonl", '[1]\n{"n":1}\r\n\n  \r\n{"n":\n{"n":2}\n{"n"')).read()
-    assert reading.numbers == [1, 2]
-    assert [record for _, record in reading.rejected] == [b"[1]", b'{"n":', b'{"n"']
+    reader = run(saved("e.jsonl", '[1]\n{"n":1}\r\n\n  \r\n{"n":\n{"n":2}\n{"n"')).read()
+    assert reader.numbers == [1, 2]
+    assert [record for _, record in reader.rejected] == [b"[1]", b'{"n":', b'{"n"']
 
 
 @pytest.mark.parametrize("first", ['{"n":', '{"n":1,', "{", "oops", "[1,", "[]"])
 def test_a_broken_first_line_does_not_hide_json_lines(run, saved, first):
-    reading = run(saved("e", first + '\n{"n":1}\n{"n":2}\n')).read()
-    assert (reading.numbers, len(reading.rejected)) == ([1, 2], 1)
+    reader = run(saved("e", first + '\n{"n":1}\n{"n":2}\n')).read()
+    assert (reader.numbers, len(reader.rejected)) == ([1, 2], 1)
 
 
 def test_a_bad_element_of_an_array_fails_alone(run, saved):
-    reading = run(saved("e.json", '[{"n":1}, 7, {"n": nope}, {"n":2},]\n[{"n":3}]')).read()
-    assert reading.numbers == [1, 2, 3]
-    assert [record for _, record in reading.rejected] == [b"7", b'{"n": nope}']
+    reader = run(saved("e.json", '[{"n":1}, 7, {"n": nope}, {"n":2},]\n[{"n":3}]')).read()
+    assert reader.numbers == [1, 2, 3]
+    assert [record for _, record in reader.rejected] == [b"7", b'{"n": nope}']
 
 
 def test_a_batch_on_one_long_line_is_streamed(run, saved):
-    count = PIECE_BYTES // 40
-    reading = run(saved("e.json", json.dumps({"batch": events(count)})))
-    assert len(reading.poll()[0].records.offsets) < count
-    assert reading.read().numbers == list(range(count))
+    count = CHUNK_BYTES // 40
+    reader = run(saved("e.json", json.dumps({"batch": events(count)})))
+    assert len(reader.poll()[0].records.offsets) < count
+    assert reader.read().numbers == list(range(count))
 
 
 def test_gzip_members_are_read_one_after_another(run, saved):
@@ -174,19 +174,19 @@ def test_a_gzipped_line_without_an_end_is_refused_in_bounded_memory(run, saved, 
     ['{"n":1}\n{"n":"%s"}\n{"n":2}\n', '[{"n":1},{"n":"%s"},{"n":2}]', "n,m\n1,a\n%s,b\n2,c\n"],
 )
 def test_a_record_past_the_limit_fails_alone(run, saved, shape):
-    reading = run(saved("e", shape % ("a" * limits.RECORD_BYTES))).read()
-    assert reading.numbers == [1, 2]
-    assert [reason for reason, _ in reading.rejected] == ["record is over 4 MiB"]
+    reader = run(saved("e", shape % ("a" * limits.RECORD_BYTES))).read()
+    assert reader.numbers == [1, 2]
+    assert [reason for reason, _ in reader.rejected] == ["record is over 4 MiB"]
 
 
-def test_lag_falls_and_progress_rises(run, saved, small_pieces):
+def test_lag_falls_and_progress_rises(run, saved, small_chunks):
     path = saved("e.jsonl", FORMATS["jsonl"](10))
-    reading = run(path)
-    first = reading.poll()[0]
-    assert reading.source.lag == first.lag == path.stat().st_size - first.end
-    assert reading.source.progress == pytest.approx(first.end / path.stat().st_size)
-    reading.keep_up()
-    assert (reading.source.lag, reading.source.progress) == (0, 1)
+    reader = run(path)
+    first = reader.poll()[0]
+    assert reader.source.lag == first.lag == path.stat().st_size - first.end
+    assert reader.source.progress == pytest.approx(first.end / path.stat().st_size)
+    reader.keep_up()
+    assert (reader.source.lag, reader.source.progress) == (0, 1)
 
 
 def test_parquet_keeps_its_types_and_nesting(run, tmp_path):
@@ -236,5 +236,5 @@ def test_of_several_sheets_one_must_be_named(run, tmp_path):
     with pytest.raises(InputError, match='Did you mean "June"'):
         run(path, sheet="Jun").read()
     may, june = run(path, sheet="May").read(), run(path, sheet="June")
-    june.tallies = may.tallies
+    june.models = may.models
     assert june.read().numbers == [5, 6]

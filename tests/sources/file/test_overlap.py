@@ -66,27 +66,27 @@ def test_an_export_that_repeats_events_stops_until_it_is_accepted(
 ):
     old, new = AGAIN[case]
     saved("export.txt", save(old))
-    reading = run(tmp_path / "*.txt").read()
+    reader = run(tmp_path / "*.txt").read()
     saved(name, save(new))
     if name == "export.txt" and save(old) == save(new):
-        assert len(reading.read().values) == len(old)
+        assert len(reader.read().values) == len(old)
         return
     with pytest.raises(GapError, match="--id"):
-        reading.read()
-    assert len(reading.values) == len(old)
-    [gap] = reading.open().gaps(reading.offset_ranges)
-    reading.tallies[0].positions[gap.partition] = gap.resume, gap.source_id
-    assert len(reading.read().read().values) == len(old) + len(new)
+        reader.read()
+    assert len(reader.values) == len(old)
+    [gap] = reader.open().gaps(reader.offset_ranges)
+    reader.models[0].positions[gap.partition] = gap.resume, gap.source_id
+    assert len(reader.read().read().values) == len(old) + len(new)
 
 
 @pytest.mark.parametrize("follow", [False, True])
 def test_a_copy_stops_the_run_that_reads_the_original(run, saved, tmp_path, follow):
     saved("export.csv", table(OLD))
     saved("export (1).csv", table(OLD))
-    reading = run(tmp_path / "*.csv", follow=follow)
+    reader = run(tmp_path / "*.csv", follow=follow)
     with pytest.raises(GapError, match=r"export\.csv repeats .* from .*export \(1\)\.csv"):
-        reading.keep_up()
-    assert len(reading.values) == len(OLD)
+        reader.keep_up()
+    assert len(reader.values) == len(OLD)
 
 
 @pytest.mark.parametrize("name", ["e.csv", "e (1).csv", "f.csv"])
@@ -94,12 +94,12 @@ def test_a_copy_stops_the_run_that_reads_the_original(run, saved, tmp_path, foll
     "fields", [("n",), ("variant", "n"), ("city", "variant", "n"), ("user", "n")], ids=str
 )
 def test_other_events_count_however_few_their_distinct_rows(run, saved, tmp_path, name, fields):
-    reading = run(tmp_path / "*/*.csv")
+    reader = run(tmp_path / "*/*.csv")
     for seed in range(8):
         saved(f"{seed}/e.csv", table(rows(700, 2 * seed, fields)))
-        reading.read()
+        reader.read()
         saved(f"{seed}/{name}", table(rows(700, 2 * seed + 1, fields)))
-    assert len(reading.read().values) == 16 * 700
+    assert len(reader.read().values) == 16 * 700
 
 
 @pytest.mark.parametrize(
@@ -123,19 +123,19 @@ def test_with_an_id_each_event_counts_once(cli, saved, tmp_path, name, new):
 
 
 @pytest.mark.parametrize("settings", [{}, {"id": "user"}])
-def test_a_mark_of_format_1_goes_on_and_still_stops_an_overlap(run, saved, settings):
+def test_a_file_identity_of_format_1_goes_on_and_still_stops_an_overlap(run, saved, settings):
     def as_in_format_1():
-        for name, (end, text) in reading.tallies[0].positions.items():
-            mark = json.loads(text)
-            checksum, first, last, *_ = mark[6]
-            mark[6] = [checksum, first[:8], last[-8:]]
-            reading.tallies[0].positions[name] = end, json.dumps(mark)
+        for name, (end, text) in reader.models[0].positions.items():
+            identity = json.loads(text)
+            checksum, first, last, *_ = identity[6]
+            identity[6] = [checksum, first[:8], last[-8:]]
+            reader.models[0].positions[name] = end, json.dumps(identity)
 
-    reading = run(saved("e.csv", table(OLD)), **settings).read()
+    reader = run(saved("e.csv", table(OLD)), **settings).read()
     as_in_format_1()
     saved("e.csv", table(ALL[:710]))
-    assert len(reading.read().values) == 710
+    assert len(reader.read().values) == 710
     as_in_format_1()
     saved("e.csv", table(ALL[10:720]))
     with pytest.raises(GapError):
-        reading.read()
+        reader.read()

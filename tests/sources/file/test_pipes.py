@@ -36,50 +36,50 @@ def parquet():
     ids=["lines", "array", "batch", "csv", "parquet"],
 )
 def test_a_pipe_carries_every_format_in_any_portions(run, pipe, content, pack):
-    reading, packed = run("-"), pack(content)
+    reader, packed = run("-"), pack(content)
     for part in (packed[:1], packed[1:20], packed[20:]):
         pipe.write(part)
-        reading.poll()
+        reader.poll()
     pipe.close()
-    assert (reading.read().numbers, reading.rejected) == ([1, 2], [])
+    assert (reader.read().numbers, reader.rejected) == ([1, 2], [])
 
 
 @pytest.mark.parametrize("first", [b'{"n":1}\n', b"n,m\n1,a\n"])
 def test_a_line_arrives_while_the_pipe_stays_open(run, pipe, first):
-    reading = run("-", follow=True)
+    reader = run("-", follow=True)
     pipe.write(first)
-    assert reading.keep_up().numbers == [1]
-    assert not reading.source.exhausted
+    assert reader.keep_up().numbers == [1]
+    assert not reader.source.exhausted
     pipe.close()
-    assert reading.keep_up().source.exhausted
+    assert reader.keep_up().source.exhausted
 
 
 def test_each_run_of_stdin_is_new_events(run, monkeypatch):
-    reading = run("-")
+    reader = run("-")
     for _ in range(2):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"n\n1\n")))
-        reading.read()
-    assert reading.numbers == [1, 1]
+        reader.read()
+    assert reader.numbers == [1, 1]
 
 
 @pytest.mark.parametrize("was_stored", [False, True])
 def test_a_batch_whose_commit_got_no_answer_counts_once(run, pipe, was_stored):
-    reading = run("-")
+    reader = run("-")
     pipe.write(b"n\n1\n2\n")
     pipe.close()
-    [batch] = reading.open().poll(reading.offset_ranges, 1)
+    [batch] = reader.open().poll(reader.offset_ranges, 1)
     if was_stored:
-        reading.tallies[0].take(batch, reading.settings, "n")
-    reading.source.rewind()
-    assert reading.read().numbers == [1, 2]
+        reader.models[0].take(batch, reader.settings, "n")
+    reader.source.rewind()
+    assert reader.read().numbers == [1, 2]
 
 
 def test_a_path_may_name_a_pipe(run, tmp_path):
     os.mkfifo(tmp_path / "pipe")
-    reading = run(tmp_path / "pipe")
-    reading.poll()
+    reader = run(tmp_path / "pipe")
+    reader.poll()
     (tmp_path / "pipe").write_text("n\n1\n")
-    assert reading.read().numbers == [1]
+    assert reader.read().numbers == [1]
 
 
 def test_an_empty_pipe_says_so(run, pipe):
@@ -91,17 +91,17 @@ def test_an_empty_pipe_says_so(run, pipe):
 @pytest.mark.parametrize("in_hand", [False, True])
 @pytest.mark.parametrize("models", [1, 2])
 def test_a_model_that_is_reset_goes_on_with_what_the_pipe_brings_next(run, pipe, models, in_hand):
-    reading = run("-", follow=True)
-    last = reading.add_model() if models == 2 else reading.tallies[0]
+    reader = run("-", follow=True)
+    last = reader.add_model() if models == 2 else reader.models[0]
     pipe.write(b'{"n":1}\n')
-    reading.keep_up()
+    reader.keep_up()
     pipe.write(b'{"n":2}\n')
     if in_hand:
-        reading.source.poll(reading.offset_ranges, 1)
+        reader.source.poll(reader.offset_ranges, 1)
     last.positions, last.values = {}, []
-    reading.source.rewind()
-    reading.keep_up()
+    reader.source.rewind()
+    reader.keep_up()
     pipe.write(b'{"n":3}\n')
     pipe.close()
-    assert reading.read().numbers == [1, 2, 3][-1 - models :]
+    assert reader.read().numbers == [1, 2, 3][-1 - models :]
     assert last.values == ["2", "3"]

@@ -5,23 +5,23 @@ from stream_bayes.events.events import read_events
 from stream_bayes.sources.file import delimited, text_reader
 
 
-def counted(reading):
+def counted(reader):
     """The trials of the rows that count, from where the reading stands."""
     trials = []
-    while batches := reading.poll():
+    while batches := reader.poll():
         for batch in batches:
-            events = read_events(batch.records, ["n", "k"], reading.settings)
+            events = read_events(batch.records, ["n", "k"], reader.settings)
             left_out = {
                 row
                 for _, mask in events.count_rejections("n") + events.count_rejections("k")
                 for row in mask.nonzero()[0]
             }
             trials += [n for row, n in enumerate(events.count("n")) if row not in left_out]
-    reading.stop()
+    reader.stop()
     return trials
 
 
-@pytest.mark.parametrize("piece_bytes", [8, 24, 2**20])
+@pytest.mark.parametrize("chunk_bytes", [8, 24, 2**20])
 @pytest.mark.parametrize(
     ("rows", "trials"),
     [
@@ -37,20 +37,20 @@ def counted(reading):
         ("a,1,0\nb,2,1\nX Total,3,1\nc,4,1\nd,5,2\nSubtotal,9,3\nTotal,12,4\n", [1, 2, 4, 5]),
     ],
 )
-def test_a_row_is_left_out_if_it_is_a_total(run, saved, monkeypatch, piece_bytes, rows, trials):
-    monkeypatch.setattr(text_reader, "PIECE_BYTES", piece_bytes)
+def test_a_row_is_left_out_if_it_is_a_total(run, saved, monkeypatch, chunk_bytes, rows, trials):
+    monkeypatch.setattr(text_reader, "CHUNK_BYTES", chunk_bytes)
     assert counted(run(saved("e.csv", "g,n,k\n" + rows))) == trials
 
 
 def test_a_total_may_come_in_a_later_run(run, saved):
-    reading = run(saved("e.csv", "g,n,k\nA,100,5\nB,200,7\n"))
-    assert counted(reading) == [100, 200]
+    reader = run(saved("e.csv", "g,n,k\nA,100,5\nB,200,7\n"))
+    assert counted(reader) == [100, 200]
     saved("e.csv", "g,n,k\nA,100,5\nB,200,7\nTotal,300,12\n")
-    assert counted(reading) == []
+    assert counted(reader) == []
 
 
 @pytest.mark.parametrize(("last", "rows"), [("Total,2000,200", 200), ("Total,30,2", 201)])
-def test_a_file_may_be_longer_than_what_is_kept(run, saved, monkeypatch, small_pieces, last, rows):
+def test_a_file_may_be_longer_than_what_is_kept(run, saved, monkeypatch, small_chunks, last, rows):
     monkeypatch.setattr(delimited, "_KEPT_BYTES", 300)
     assert len(counted(run(saved("e.csv", "g,n,k\n" + "A,10,1\n" * 200 + last)))) == rows
 

@@ -15,7 +15,7 @@ def numbered(start, stop):
 
 
 class Reader:
-    """Keeps each batch that starts at its bookmark, as the store does."""
+    """Keeps each batch that starts at its committed offset, as the store does."""
 
     def __init__(self, url, client, *, follow=False, like=None, store_id="", models=(), **settings):
         self.offset_ranges, self.numbers = (like.offset_ranges, like.numbers) if like else ({}, [])

@@ -5,7 +5,7 @@ import pytest
 from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
 
 from stream_bayes.errors import SourceError, UnavailableError
-from stream_bayes.sources.kafka.access import Access
+from stream_bayes.sources.kafka.endpoint import TopicEndpoint
 from stream_bayes.sources.settings import SourceSettings
 from stream_bayes.sources.source import GapError, OffsetRange
 from tests.services import eventually
@@ -89,8 +89,10 @@ def test_a_partition_that_ends_before_the_position_is_a_gap(broker, reader):
 
 
 def test_a_client_never_makes_the_broker_create_a_topic(broker):
-    access = Access(SourceSettings(url=f"kafka://{broker.address}/never-made", kafka=PATIENT))
-    with closing(access.connect(KafkaConsumer)) as consumer:
+    endpoint = TopicEndpoint(
+        SourceSettings(url=f"kafka://{broker.address}/never-made", kafka=PATIENT)
+    )
+    with closing(endpoint.connect(KafkaConsumer)) as consumer:
         consumer.assign([TopicPartition("never-made", 0)])
         consumer.poll(2_000)
     with broker.admin() as admin:

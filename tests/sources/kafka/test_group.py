@@ -4,12 +4,12 @@ import pytest
 from kafka import KafkaConsumer
 
 from stream_bayes.errors import SourceError
-from stream_bayes.sources.kafka.group import CrewAssignor
+from stream_bayes.sources.kafka.group import WorkerPoolAssignor
 from tests.services import eventually
 from tests.sources.kafka.reader import PATIENT, numbered
 
 
-def shares(broker, group):
+def assignments(broker, group):
     """How many partitions each member has, as a lag monitor sees it."""
     with broker.admin() as admin:
         described = admin.describe_groups([group])[group]
@@ -25,7 +25,7 @@ def test_workers_of_one_store_share_the_partitions_and_take_over_from_each_other
     topic = broker.topic(4)
     first = reader(topic.url, follow=True)
     second = reader(topic.url, follow=True, like=first, client="kafka-python")
-    first.until(lambda: shares(broker, f"stream-bayes-{reader.store_id}") == [2, 2], second)
+    first.until(lambda: assignments(broker, f"stream-bayes-{reader.store_id}") == [2, 2], second)
     topic.send(numbered(0, 100))
     first.until(lambda: len(first.numbers) >= 100, second)
     second.source.close()
@@ -43,7 +43,7 @@ def test_workers_with_other_models_stores_or_topics_each_get_every_partition(bro
         reader(topic.url, models=["a"], store_id="another", **options),
         reader(other.url, models=["a"], **options),
     ]
-    readers[0].until(lambda: shares(broker, topic.name) == [2, 2, 2, 3], *readers[1:])
+    readers[0].until(lambda: assignments(broker, topic.name) == [2, 2, 2, 3], *readers[1:])
     topic.send(numbered(0, 30))
     other.send(numbered(0, 30))
     readers[0].until(lambda: all(len(each.numbers) >= 30 for each in readers), *readers[1:])
@@ -59,23 +59,27 @@ def test_a_worker_that_stops_reading_leaves_the_group_and_can_come_back(
     with monkeypatch.context() as patch:
         patch.setattr("stream_bayes.sources.kafka.group._STUCK_SECONDS", 0)
         one.step()
-    eventually(lambda: not shares(broker, topic.name))
+    eventually(lambda: not assignments(broker, topic.name))
     topic.send(numbered(0, 10))
-    one.until(lambda: len(one.numbers) == 10 and shares(broker, topic.name) == [2])
+    one.until(lambda: len(one.numbers) == 10 and assignments(broker, topic.name) == [2])
 
 
 def test_a_lone_worker_joins_its_group_once(broker, reader, monkeypatch):
-    dealings, assign = [], CrewAssignor.assign
-    monkeypatch.setattr(CrewAssignor, "assign", lambda *given: dealings.append(1) or assign(*given))
+    rebalances, assign = [], WorkerPoolAssignor.assign
+    monkeypatch.setattr(
+        WorkerPoolAssignor, "assign", lambda *given: rebalances.append(1) or assign(*given)
+    )
     one = reader(broker.topic(2).url, follow=True)
     one.to_the_end()
     resolve_prior = time.monotonic() + 1.5
     one.until(lambda: time.monotonic() > resolve_prior)
-    assert len(dealings) == 1
+    assert len(rebalances) == 1
 
 
-def test_new_partitions_are_read_though_their_dealing_outlasts_a_poll(broker, reader, monkeypatch):
-    topic, assign = broker.topic(1), CrewAssignor.assign
+def test_new_partitions_are_read_though_their_rebalance_outlasts_a_poll(
+    broker, reader, monkeypatch
+):
+    topic, assign = broker.topic(1), WorkerPoolAssignor.assign
     one = reader(topic.url, follow=True, kafka=PATIENT | {"session_timeout_ms": 2_000})
     one.to_the_end()
 
@@ -85,11 +89,11 @@ def test_new_partitions_are_read_though_their_dealing_outlasts_a_poll(broker, re
             time.sleep(0.7)
         return assign(self, cluster, members)
 
-    monkeypatch.setattr(CrewAssignor, "assign", assign_slowly_once)
+    monkeypatch.setattr(WorkerPoolAssignor, "assign", assign_slowly_once)
     topic.grow(2)
     topic.send(numbered(0, 10), partition=1)
     one.until(lambda: len(one.numbers) == 10)
-    assert CrewAssignor.assign is assign
+    assert WorkerPoolAssignor.assign is assign
 
 
 def test_another_programs_group_is_refused_rather_than_robbed(broker, reader):

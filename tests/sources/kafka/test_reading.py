@@ -7,8 +7,8 @@ from tests.sources.kafka.reader import numbered
 
 def test_every_partition_is_read_to_its_end_in_every_codec(broker, reader):
     topic = broker.topic(3)
-    for place, codec in enumerate(["none", "gzip", "snappy", "lz4", "zstd"]):
-        topic.send(numbered(place * 600, (place + 1) * 600), codec=codec)
+    for topic_partition, codec in enumerate(["none", "gzip", "snappy", "lz4", "zstd"]):
+        topic.send(numbered(topic_partition * 600, (topic_partition + 1) * 600), codec=codec)
     one = reader(topic.url)
     assert one.to_the_end() == list(range(3000))
     assert {name: offset_range.min for name, offset_range in one.offset_ranges.items()} == {
@@ -56,7 +56,7 @@ def test_an_open_transaction_holds_back_what_follows_it_but_not_the_end(broker, 
     assert one.numbers == list(range(15))
 
 
-def test_a_rewind_reads_again_from_the_bookmarks(broker, reader):
+def test_a_rewind_reads_again_from_the_committed_offsets(broker, reader):
     topic = broker.topic()
     topic.send(numbered(0, 100))
     one = reader(topic.url)

@@ -1,4 +1,4 @@
-"""Where a topic is, and how a client gets to it."""
+"""A topic's URL and connection settings, and the clients that connect with them."""
 
 import re
 import ssl
@@ -12,7 +12,7 @@ from kafka.net.selector import NetworkSelector
 
 from stream_bayes.errors import ConfigError, UnavailableError
 from stream_bayes.settings import from_table, setting_named
-from stream_bayes.sources.kafka.failures import first_contact
+from stream_bayes.sources.kafka.failures import bootstrap_errors
 from stream_bayes.sources.kafka.options import LIBRDKAFKA_NAMES, KafkaOptions, uses_sasl, uses_tls
 from stream_bayes.sources.settings import SourceSettings
 
@@ -29,7 +29,7 @@ _SHARED_OPTIONS = (
 )
 
 
-class Access:
+class TopicEndpoint:
     def __init__(self, settings: SourceSettings) -> None:
         found = _URL.fullmatch(settings.url)
         if not found or any(int(port) > 65_535 for port in re.findall(r":(\d+)[,/]", found[0])):
@@ -66,7 +66,7 @@ class Access:
             return networks[0]
 
         try:
-            with first_contact(self.url, thread_name, logs_in=uses_sasl(self.options)):
+            with bootstrap_errors(self.url, thread_name, logs_in=uses_sasl(self.options)):
                 return kind(
                     bootstrap_servers=self.brokers.split(","),
                     ssl_context=self._tls,

@@ -1,4 +1,4 @@
-"""What every format is cut into: runs of whole records."""
+"""Chunks of whole records, and the interfaces that cut every format into them."""
 
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
@@ -10,11 +10,11 @@ from stream_bayes.events.records import Records
 
 Offsets = NDArray[np.int64]
 
-PIECE_BYTES = 2**23
+CHUNK_BYTES = 2**23
 _NEWLINE, _SPACE = b"\n "
 
 
-class Piece(NamedTuple):
+class Chunk(NamedTuple):
     """A stretch of text that ends where a record ends."""
 
     text: bytes
@@ -31,7 +31,7 @@ class Piece(NamedTuple):
 class Splitter(Protocol):
     """Finds the records in one format's text."""
 
-    def split(self, text: bytes, final: bool) -> Piece:
+    def split(self, text: bytes, final: bool) -> Chunk:
         """The whole records at the start of `text`. With `final`, its end also ends a record."""
 
     def is_record(self, line: bytes) -> bool:
@@ -47,7 +47,7 @@ class Reader(Protocol):
     position: int
     """Bytes of text, or rows of a table."""
 
-    def read(self, final: bool, stop: int | None = None) -> tuple[Piece, Offsets] | None:
+    def read(self, final: bool, stop: int | None = None) -> tuple[Chunk, Offsets] | None:
         """The next records and their offsets, up to `stop`. With `final`, no more will come."""
 
     @property

@@ -1,0 +1,247 @@
+"""Matches the files on disk to the partitions in the store.
+
+A file continues a partition only if it starts with every byte that was counted of it. That alone
+is not enough, since two files may start alike: its path, inode or time must agree as well.
+"""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from itertools import count
+from pathlib import PurePath
+
+from msgspec.structs import replace
+
+from stream_bayes.errors import InputError
+from stream_bayes.events.parse_options import ParseOptions
+from stream_bayes.sources.file.cursors import Cursors, file_named
+from stream_bayes.sources.file.identity import FileIdentity
+from stream_bayes.sources.file.listing import (
+    File,
+    Pattern,
+    files_beside,
+    read_order,
+    unrotated,
+)
+from stream_bayes.sources.file.overlap import OverlapSearch, gap_of
+from stream_bayes.sources.file.partitions import (
+    FileHistory,
+    MatchReason,
+    Partition,
+    base_name,
+    match_reason,
+)
+from stream_bayes.sources.source import BEGINNING, Gap
+
+log = logging.getLogger(__name__)
+
+QUIESCENT_SECONDS = 2.0
+"""How long a file must be left alone before it is taken for finished."""
+
+
+def is_quiescent(file: File) -> bool:
+    return abs(time.time() - file.stat.modified / 1e9) >= QUIESCENT_SECONDS
+
+
+class FileMatcher:
+    """One attempt to give each file its partition. It sets `file` on those that have one."""
+
+    def __init__(
+        self,
+        known: Iterable[Partition],
+        pattern: Pattern,
+        cursors: Cursors,
+        options: ParseOptions,
+        follow: bool,
+    ) -> None:
+        self.partitions = [
+            partition
+            for partition in known
+            if partition.min_offset != BEGINNING or partition.max_offset
+        ]
+        self.gaps: list[Gap] = []
+        self.waiting = False
+        """Whether some file can't be matched yet, because it is still being written."""
+        self._pattern, self._cursors, self._follow = pattern, cursors, follow
+        self._sheet, self._has_ids = options.sheet, options.id is not None
+        self._taken: set[tuple[int, int]] = set()
+        self._names = {partition.identity.partition for partition in self.partitions}
+        self._latest: dict[str, Partition] = {}
+        self._generations: dict[str, int] = defaultdict(int)
+        for partition in sorted(self.partitions, key=lambda one: one.identity.stat.modified):
+            partition.file = None
+            self._latest[partition.identity.path] = partition
+        for partition in sorted(self.partitions, key=lambda one: one.identity.generation):
+            self._generations[partition.identity.origin] = partition.identity.generation
+            self._latest[partition.identity.origin] = partition
+
+    def run(self, files: Collection[File]) -> None:
+        for file in files:
+            before = self._expected_at(file.path)
+            if before and before.identity.stat.inode == file.stat.inode:
+                self._try_match(before, file)
+        unmatched = [one for one in self.partitions if one.file is None]
+        origins = {
+            one.identity.origin for one in unmatched if self._pattern.covers(one.identity.origin)
+        }
+        folders = {str(PurePath(origin).parent): origin for origin in origins}
+        beside = [file for origin in folders.values() for file in files_beside(origin)]
+        self._match_files(unmatched, files, beside)
+        rotated: dict[str, list[File]] = defaultdict(list)
+        for file in sorted(self._unmatched(beside), key=read_order):
+            rotated[unrotated(file.path)].append(file)
+        held_back = {
+            origin for origin in origins if not self._add_missed_rotations(origin, rotated[origin])
+        }
+        for file in sorted(self._unmatched(files), key=read_order):
+            if file.path not in held_back and self._is_new(file):
+                self._add_partition(file, file.path)
+
+    def _expected_at(self, path: str) -> Partition | None:
+        """The partition whose file should be at this path, as far as is known."""
+        latest = self._latest.get(path)
+        return (
+            latest
+            if latest and latest.identity.path == path and not latest.history.replaced
+            else None
+        )
+
+    def _match_files(
+        self, unmatched: list[Partition], files: Collection[File], beside: list[File]
+    ) -> None:
+        listed = {file.key for file in files}
+        by_key: dict[object, list[Partition]] = defaultdict(list)
+        for partition in unmatched:
+            identity = partition.identity
+            for key in {identity.stat.inode, base_name(identity.origin), base_name(identity.path)}:
+                by_key[key].append(partition)
+        matches = [
+            (match, file, partition)
+            for file in self._unmatched([*files, *beside])
+            for key in (file.stat.inode, base_name(file.path))
+            for partition in by_key.get(key, [])
+            if file.key in listed or self._pattern.covers(partition.identity.origin)
+            if (
+                match := match_reason(
+                    partition, file, self._pattern, self._expected_at(file.path) is partition
+                )
+            )
+        ]
+        for _, file, partition in sorted(matches, key=_match_rank):
+            if partition.file is None and file.key not in self._taken:
+                self._try_match(partition, file)
+
+    def _try_match(self, partition: Partition, file: File) -> None:
+        if self._starts_with_counted(partition, file):
+            partition.file = file
+            self._taken.add(file.key)
+            if file.path != (identity := partition.identity).path:
+                origin = identity.origin if self._pattern.covers(identity.origin) else file.path
+                partition.identity, partition.moved = (
+                    replace(identity, origin=origin, path=file.path),
+                    True,
+                )
+                self._generations[origin] = max(self._generations[origin], identity.generation)
+
+    def _starts_with_counted(self, partition: Partition, file: File) -> bool:
+        if file.stat == partition.identity.stat and not partition.stat_untrusted:
+            return True
+        with file_named(file.path):
+            try:
+                cursor = self._cursors.at(file, partition.max_offset)
+            except InputError:
+                return False
+        reached = cursor.reader.position, cursor.content.checksum
+        if not (holds := reached == (partition.max_offset, partition.identity.content.checksum)):
+            self._cursors.close(cursor)
+        return holds
+
+    def _add_missed_rotations(self, origin: str, rotated: list[File]) -> bool:
+        """Add the files rotated away from a path since it was read. False if one is still busy."""
+        before = self._latest[origin]
+        if before.file and before.file.path == origin:
+            return True
+        since = (before.file or before.identity).stat.modified
+        for file in rotated:
+            if file.stat.modified < since or self._pattern.covers(file.path):
+                continue
+            if self._must_wait_for(file):
+                return False
+            if not self._starts_with_counted(before, file):
+                self._add_partition(file, origin)
+        return True
+
+    def _is_new(self, file: File) -> bool:
+        """Whether it is safe to count all of a file that matches no partition."""
+        before = self._expected_at(file.path)
+        if before and before.file is None:
+            before.history.replaced = self._replaces(before, file)
+            return before.history.replaced
+        # Rotation may copy or compress a file that is counted, and then remove the original.
+        is_rotated = file.path != unrotated(file.path) in self._generations
+        return not (is_rotated and self._must_wait_for(file))
+
+    def _must_wait_for(self, file: File) -> bool:
+        is_busy = self._follow and not is_quiescent(file)
+        self.waiting |= is_busy
+        return is_busy
+
+    def _replaces(self, before: Partition, file: File) -> bool:
+        """Whether a file holds other events than the one whose place it took, which is gone."""
+        content = before.identity.content
+        # Ids drop the repeats, unless format 1 (which stored no cells) let them expire.
+        if self._has_ids and (content.first_cells or not content.first):
+            return file.stat.size > 0
+        truncated = before.history.followed and file.stat.size < before.identity.stat.size
+        # Where records repeat anyway, a match proves nothing: trust an observed truncation.
+        if content.has_distinct_records or not truncated:
+            with file_named(file.path):
+                try:
+                    search = OverlapSearch(file, self._cursors, final=not self._follow)
+                    overlaps = search.suggests(before.identity)
+                except InputError:
+                    if self._must_wait_for(file):
+                        return False
+                    raise
+            if overlaps and not self._must_wait_for(file):
+                what = "has changed where it was already counted, and still holds counted events"
+                self.gaps.append(gap_of(before.identity, file, what))
+            if overlaps or not search.digests:
+                return False
+        log.warning("%s was truncated or replaced; what it holds now is counted as new.", file.path)
+        return True
+
+    def _add_partition(self, file: File, origin: str) -> None:
+        self._generations[origin] += 1
+        identity = FileIdentity(
+            self._unused_name(origin),
+            origin,
+            self._generations[origin],
+            self._sheet,
+            file.path,
+            file.stat,
+        )
+        self.partitions.append(Partition(identity, FileHistory(), file=file))
+        self._names.add(identity.partition)
+        self._taken.add(file.key)
+
+    def _unused_name(self, origin: str) -> str:
+        name = f"file:{origin}[{self._sheet}]" if self._sheet else f"file:{origin}"
+        names = (
+            name if generation == 1 else f"{name}#{generation}"
+            for generation in count(self._generations[origin])
+        )
+        return next(name for name in names if name not in self._names)
+
+    def _unmatched(self, files: Iterable[File]) -> list[File]:
+        free: dict[tuple[int, int], File] = {}
+        for file in files:
+            if file.key not in self._taken:
+                free.setdefault(file.key, file)
+        return list(free.values())
+
+
+def _match_rank(match: tuple[MatchReason, File, Partition]) -> tuple[int, bool, int]:
+    reason, file, partition = match
+    return reason, file.stat.inode != partition.identity.stat.inode, -partition.max_offset

@@ -1,0 +1,111 @@
+"""A topic's id and each partition's offsets, from the brokers' admin API."""
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from kafka import KafkaAdminClient, OffsetAndMetadata, OffsetSpec, TopicPartition, errors
+
+from stream_bayes.errors import SourceError, UnavailableError, did_you_mean
+from stream_bayes.sources.kafka.endpoint import TopicEndpoint
+from stream_bayes.sources.kafka.failures import explained
+
+_RETRY_SECONDS = 0.2
+Answer = TypeVar("Answer")
+
+
+class PartitionOffsets(NamedTuple):
+    """The log start offset, the last stable offset and the high watermark."""
+
+    first: int
+    stable: int
+    """Where reading ends for now: at `end`, or at the first transaction that is still open."""
+    end: int
+
+
+class TopicMetadata(NamedTuple):
+    topic_id: str
+    partitions: dict[int, PartitionOffsets]
+
+
+class TopicAdmin:
+    def __init__(self, endpoint: TopicEndpoint) -> None:
+        self._endpoint = endpoint
+        self._admin = endpoint.connect(KafkaAdminClient)
+
+    def topic_id(self) -> str:
+        return str(self._with_retries(self._described)["topic_id"])
+
+    def metadata(self) -> TopicMetadata:
+        return self._with_retries(self._fetch_metadata)
+
+    def commit_group_offsets(self, group: str, offsets: dict[int, int]) -> None:
+        """Set the offsets of a group that has no members. Only lag monitors depend on it."""
+        try:
+            self._admin.alter_group_offsets(group, as_commit(self._endpoint.topic, offsets))
+        except errors.KafkaError:
+            return
+
+    def close(self) -> None:
+        self._admin.close()
+
+    def _fetch_metadata(self) -> TopicMetadata:
+        topic = self._described()
+        numbers = sorted(partition["partition_index"] for partition in topic["partitions"])
+        first = self._offsets(numbers, OffsetSpec.EARLIEST)
+        stable = self._offsets(numbers, OffsetSpec.LATEST, committed=True)
+        end = self._offsets(numbers, OffsetSpec.LATEST)
+        partitions = {p: PartitionOffsets(first[p], stable[p], end[p]) for p in numbers}
+        return TopicMetadata(str(topic["topic_id"]), partitions)
+
+    def _described(self) -> Any:
+        name = self._endpoint.topic
+        (topic,) = self._admin.describe_topics([name])
+        failure = errors.for_code(topic["error_code"])
+        if failure in (errors.UnknownTopicOrPartitionError, errors.InvalidTopicError):
+            others = [other for other in self._admin.list_topics() if not other.startswith("__")]
+            advice = did_you_mean(name, others) or " Create it first."
+            raise UnavailableError(f'{self._endpoint.url}: there is no topic "{name}".{advice}')
+        if failure is not errors.NoError:
+            raise failure()
+        if not str(topic.get("topic_id") or "").strip("0-"):
+            raise SourceError(
+                f"{self._endpoint.url}: the broker gives topics no id, so a topic that is made "
+                "again would lose events unnoticed. Use a broker with topic ids, such as Kafka 2.8 "
+                "or later, or pipe the records in."
+            )
+        return topic
+
+    def _offsets(self, numbers: list[int], spec: Any, committed: bool = False) -> dict[int, int]:
+        found = self._admin.list_partition_offsets(
+            {TopicPartition(self._endpoint.topic, partition): spec for partition in numbers},
+            "read_committed" if committed else "read_uncommitted",
+        )
+        return {
+            topic_partition.partition: answer.offset for topic_partition, answer in found.items()
+        }
+
+    def _with_retries(self, ask: Callable[[], Answer]) -> Answer:
+        """Retry until the bootstrap timeout, since a change of leader is not an outage."""
+        deadline = time.monotonic() + self._endpoint.options.bootstrap_timeout_ms / 1000
+        while True:
+            try:
+                return ask()
+            except errors.KafkaError as error:
+                failure = explained(self._endpoint.url, error)
+                if not isinstance(failure, UnavailableError):
+                    raise failure from None
+                if time.monotonic() > deadline:
+                    raise UnavailableError(
+                        f"{self._endpoint.url}: the topic's brokers don't answer "
+                        f"({type(error).__name__}). If they are running, check that their "
+                        "advertised.listeners can be reached from here."
+                    ) from None
+            time.sleep(_RETRY_SECONDS)
+
+
+def as_commit(topic: str, offsets: dict[int, int]) -> dict[Any, Any]:
+    return {
+        TopicPartition(topic, partition): OffsetAndMetadata(offset, "", -1)
+        for partition, offset in offsets.items()
+    }
