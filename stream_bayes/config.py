@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -25,7 +25,6 @@ DEFAULT_LISTEN = "127.0.0.1:8420"
 ARRIVAL_TIME = "$arrival"
 """The time field of what is posted to `learn`, for a model whose other sources have times."""
 
-_FILES = {"ssl_cafile", "ssl_certfile", "ssl_keyfile"}
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _NAME = re.compile(r"[^/\x00-\x1f]{1,50}")
 
@@ -171,9 +170,8 @@ class Config:
                 raise ConfigError(f'{place}: there is no source "{source}".{hint}')
         if len({bool(self.sources[source].time) for source in sources}) > 1:
             raise ConfigError(f"{place}: give all of its sources a time field, or none of them.")
-        # Positions are kept by topic name, so that a source may be renamed or change brokers.
-        urls = (self.sources[source].url for source in sources)
-        topics = [url.rpartition("/")[2] for url in urls if url.startswith("kafka://")]
+        # Checkpoints are kept by topic name, so that a source may be renamed or change brokers.
+        topics = [topic for source in sources if (topic := self.sources[source].topic) is not None]
         if len(set(topics)) < len(topics) or len(set(sources)) < len(sources):
             raise ConfigError(f"{place}: it names one source or topic twice.")
         if (setting := self.operators[name].needs_time) and not self.is_timed(name):
@@ -212,8 +210,7 @@ def _parts(document: dict[str, Any], path: Path) -> dict[str, Any]:
     for name, table in _tables(document, "sources").items():
         with setting_named(f"sources.{name}", joint="."):
             source = from_table(SourceSettings, table)
-        files = {key: _beside(path, str(source.kafka[key])) for key in _FILES & source.kafka.keys()}
-        sources[name] = replace(source, url=_beside(path, source.url), kafka=source.kafka | files)
+        sources[name] = source.with_paths(partial(_beside, path))
     models = {}
     for section, kind in KINDS.items():
         for name, table in _tables(document, section).items():

@@ -1,4 +1,7 @@
-"""Records that are Python dicts. They are read as their JSON, so both give the same counts."""
+"""Records that are Python dicts. They are read as their JSON, so both give the same counts.
+
+Reading them directly would need a second copy of the size limits, envelopes and type rules.
+"""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime

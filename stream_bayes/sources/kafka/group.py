@@ -86,7 +86,7 @@ class GroupMember(ConsumerRebalanceListener):  # type: ignore[misc]
         return not self._thread.is_alive() and not self._failure
 
     def keep_alive(self) -> None:
-        """Note that the worker still polls. A stuck one leaves the group, freeing its partitions."""
+        """Note that the worker still polls. A stuck one leaves, freeing its partitions."""
         self._leave_at = time.monotonic() + _STUCK_SECONDS
 
     def commit_group_offsets(self, offsets: dict[int, int]) -> None:
