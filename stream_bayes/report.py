@@ -50,7 +50,7 @@ def figure(
 
 
 def label(meaning: str, name: str) -> msgspec.Meta:
-    """Declare what tells parts apart: a text, a list of texts, or the keys of a dict of parts."""
+    """Declare a metric label: a text, a list of texts, or the keys of a dict of parts."""
     return msgspec.Meta(description=meaning, extra={"declared": Label(meaning, name)})
 
 
@@ -98,7 +98,7 @@ class Table:
 
 
 class Curve(msgspec.Struct, kw_only=True):
-    """How a group's figures came to be: columns of equal length, oldest point first."""
+    """The history of a group's figures: columns of equal length, oldest point first."""
 
     group: Group
     columns: dict[str, list[Any]]

@@ -23,7 +23,7 @@ _LONGEST_SECONDS = 100 * 365 * 86_400
 
 
 def about(meaning: str, *, shapes_counts: bool = False) -> dict[str, Any]:
-    """A setting's metadata. One that shapes counts is fingerprinted in the store."""
+    """A setting's help text, and whether it affects the counts, and so the fingerprint."""
     return {"meaning": meaning, "shapes_counts": shapes_counts}
 
 

@@ -1,4 +1,4 @@
-"""The commands. Each imports what is slow to load only when it runs, so `--help` is instant."""
+"""The commands. What is slow to import is loaded only for the command that needs it."""
 
 import io
 import logging

@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 from cyclopts import App, Group, Parameter
 
-from stream_bayes.cli import check, configured, demo, init, predict, quick, rejects, upkeep
+from stream_bayes.cli import admin, check, configured, demo, init, predict, rejects
 
 app = App(
     name="stream-bayes",
@@ -14,19 +14,30 @@ app = App(
 )
 _QUICK = Group.create_ordered("Without a config")
 _CONFIGURED = Group.create_ordered("With a config")
-_UPKEEP = Group.create_ordered("Looking after a store")
+_ADMIN = Group.create_ordered("Looking after a store")
+_MODEL_COMMANDS = {
+    "rate": "Estimate the share of events that succeed.\n\n"
+    "A condition is `converted`, `status=ok` or `latency_ms<300`. The prior `5%:100` is about 5%, "
+    "worth 100 trials; others are `beta:2,38`, `flat`, `jeffreys`, `pooled` and "
+    "`discrete:0.1=0.5,0.2=0.5`. `--window` needs `--time`. Repeat a flag for more values.",
+    "experiment": "Judge an A/B test, counting each user once.\n\n"
+    "A condition is `converted` or `event=Order Completed`, and a duration is `7d`. The prior "
+    "`5%:100` is about 5%, worth 100 users. Set `--expected-lift` before the test starts.",
+    "classify": "Learn a naive-Bayes classifier, scoring each event before learning it.\n\n"
+    "Repeat `--text`, `--category` or `--number` for more fields.",
+}
 
 app.command(demo.demo, group=_QUICK)
-app.command(quick.rate, group=_QUICK)
-app.command(quick.experiment, group=_QUICK)
-app.command(quick.classify, group=_QUICK)
+# By name, since their flags come from the models, which are slow to import.
+for _name, _help in _MODEL_COMMANDS.items():
+    app.command(f"stream_bayes.cli.quick:{_name}", name=_name, help=_help, group=_QUICK)
 app.command(init.init, group=_CONFIGURED)
 app.command(check.check, group=_CONFIGURED)
 app.command(configured.run, group=_CONFIGURED)
 app.command(configured.show, group=_CONFIGURED)
 app.command(predict.predict, group=_CONFIGURED)
-app.command(rejects.rejects, group=_UPKEEP)
-app.command(upkeep.reset, group=_UPKEEP)
-app.command(upkeep.skip_gap, group=_UPKEEP)
-app.command(upkeep.backup, group=_UPKEEP)
+app.command(rejects.rejects, group=_ADMIN)
+app.command(admin.reset, group=_ADMIN)
+app.command(admin.skip_gap, group=_ADMIN)
+app.command(admin.backup, group=_ADMIN)
 app.register_install_completion_command()

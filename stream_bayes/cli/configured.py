@@ -3,7 +3,7 @@
 from contextlib import closing
 from dataclasses import replace
 
-from stream_bayes.cli.new_files import check_unclaimed
+from stream_bayes.cli.new_files import check_not_store_or_input
 from stream_bayes.cli.options import OUTPUT, ConfigArgument, OutputFlags, given
 
 
@@ -50,13 +50,13 @@ def show(
         store: Use this store in place of the config's.
         as_of: The events are complete up to this time, so that windows close.
     """
-    from stream_bayes.cli.presenting import present
+    from stream_bayes.cli.report_output import write_report
     from stream_bayes.cli.stores import open_to_read
     from stream_bayes.config import load_config
     from stream_bayes.engine.reporter import Reporter
 
     loaded = load_config(config).complete_up_to(as_of)
     loaded = replace(loaded, store=store or loaded.store)
-    check_unclaimed("html", output.html, loaded)
+    check_not_store_or_input("html", output.html, loaded)
     with closing(open_to_read(loaded.store)) as database:
-        present(Reporter(loaded, database), output, prior)
+        write_report(Reporter(loaded, database), output, prior)

@@ -39,7 +39,7 @@ def demo(
         if live:
             _follow(events, listen or _free_address(), output)
         else:
-            _count_story(events, output)
+            _count_at_once(events, output)
     print(f"\n{truth.in_words()}", file=sys.stderr if output.json else sys.stdout)
 
 
@@ -54,7 +54,7 @@ def _follow(events: Path, listen: str, output: OutputFlags) -> None:
         run_session(config_for(events, listen), output, follow=True)
 
 
-def _count_story(events: Path, output: OutputFlags) -> None:
+def _count_at_once(events: Path, output: OutputFlags) -> None:
     from stream_bayes.cli.session import run_session
     from stream_bayes.demo.models import config_for
     from stream_bayes.demo.pacing import write_story

@@ -22,14 +22,14 @@ from stream_bayes.sources import HTTP
 _VALUES_KEPT = 200
 
 
-class Match(msgspec.Struct):
+class ConditionMatches(msgspec.Struct):
     setting: str
     condition: str
     matches: int
 
 
 class ModelFindings(msgspec.Struct):
-    conditions: list[Match]
+    conditions: list[ConditionMatches]
     events: int
     skipped: int
     duplicates: int
@@ -44,8 +44,8 @@ class Findings(msgspec.Struct):
     models: dict[str, ModelFindings]
 
 
-class _Seen:
-    """What the conditions of one model met."""
+class _ConditionStats:
+    """How often each condition of a model held, and the values that it was tested on."""
 
     def __init__(self, conditions: Sequence[Condition]) -> None:
         self.matches = dict.fromkeys(conditions, 0)
@@ -64,7 +64,9 @@ class _Seen:
 
 
 def dry_run(config: Config, sample: int) -> Findings:
-    seen = {name: _Seen([c for _, c in _conditions(config, name)]) for name in config.models}
+    seen = {
+        name: _ConditionStats([c for _, c in _conditions(config, name)]) for name in config.models
+    }
     read: Counter[str] = Counter()
     named = [name for name in config.event_sources if config.models_of(name)]
     with open_to_count(None) as database:
@@ -91,7 +93,7 @@ def _conditions(config: Config, name: str) -> Iterator[tuple[str, Condition]]:
         yield from ((setting, condition) for condition in conditions)
 
 
-def _findings(reporter: Reporter, name: str, seen: _Seen) -> ModelFindings:
+def _findings(reporter: Reporter, name: str, seen: _ConditionStats) -> ModelFindings:
     config, report = reporter.config, reporter.model_report(name)
     warnings, errors = [], []
     for setting, message, certain in reporter.mistakes(name, seen.fields):
@@ -101,7 +103,7 @@ def _findings(reporter: Reporter, name: str, seen: _Seen) -> ModelFindings:
             warnings.append(f"{setting}: {message}")
     matches = []
     for setting, condition in _conditions(config, name):
-        matches.append(Match(setting, condition.text, seen.matches[condition]))
+        matches.append(ConditionMatches(setting, condition.text, seen.matches[condition]))
         if not seen.matches[condition] and (values := seen.values[condition.field]):
             hint = did_you_mean(condition.values[0], values) if condition.operator == "=" else ""
             warnings.append(f'{setting}: no event meets "{condition.text}".{hint}')

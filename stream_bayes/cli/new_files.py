@@ -1,4 +1,4 @@
-"""Writing what a command made, never over something that is there."""
+"""Writing a command's output files without overwriting existing ones."""
 
 import os
 import sys
@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 STDOUT = Path("-")
 
 
-def check_unclaimed(flag: str, path: Path | None, config: "Config") -> None:
-    """Refuse to write to the config's store or input, even where that is yet to be made."""
+def check_not_store_or_input(flag: str, path: Path | None, config: "Config") -> None:
+    """Refuse to write to the config's store or input, even if that file does not exist yet."""
     from stream_bayes.sources import is_path
     from stream_bayes.sources.file.listing import Pattern
 

@@ -82,5 +82,5 @@ READING, RUNNING, OUTPUT = ReadingFlags(), RunningFlags(), OutputFlags()
 
 
 def given(**flags: Any) -> dict[str, Any]:
-    """The flags that were given, so that each default stands only with its setting."""
+    """Drop the flags that were not given, so that the settings' own defaults apply."""
     return {name: value for name, value in flags.items() if value is not None}

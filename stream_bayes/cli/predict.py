@@ -58,10 +58,10 @@ def predict(
     with closing(open_to_read(store or loaded.store)) as database:
         reporter = Reporter(loaded, database)
         reporter.refresh()
-        answering = _Answering(reporter, model, classifier, settings)
+        writer = _PredictionWriter(reporter, model, classifier, settings)
         for records in _read_to_end(settings, reporter):
-            answering.answer(records)
-    answering.sum_up()
+            writer.write(records)
+    writer.report_problems()
 
 
 def _read_to_end(settings: "SourceSettings", reporter: "Reporter") -> Iterator["Records"]:
@@ -73,17 +73,17 @@ def _read_to_end(settings: "SourceSettings", reporter: "Reporter") -> Iterator["
         raise ConfigError("over HTTP, `run` the config and post to /v1/models/MODEL/predict.")
     # An id of its own keeps it out of the workers' consumer group.
     own_id = uuid4().hex
-    opening = SourceContext(
+    context = SourceContext(
         name="predict", follow=False, store_id=lambda: own_id, posted=Inbox(reporter.database)
     )
-    with closing(open_source(settings, opening)) as source:
+    with closing(open_source(settings, context)) as source:
         while not (source.caught_up or source.exhausted):
             batches = source.poll(dict, _POLL_SECONDS)
             yield from (batch.records for batch in batches)
-            source.committed(batches)  # Until then, a pipe hands the same batch over again.
+            source.committed(batches)  # A pipe repeats a batch until it is committed.
 
 
-class _Answering:
+class _PredictionWriter:
     def __init__(
         self,
         reporter: "Reporter",
@@ -92,12 +92,12 @@ class _Answering:
         settings: "SourceSettings",
     ) -> None:
         self._reporter, self._name, self._model, self._settings = reporter, name, model, settings
-        self._unseen = list(model.schema.features)
+        self._absent_features = list(model.schema.features)
         self._fields_seen: set[str] = set()
         self._predicted = 0
         self._reasons: Counter[str] = Counter()
 
-    def answer(self, records: "Records") -> None:
+    def write(self, records: "Records") -> None:
         import msgspec
         import numpy as np
 
@@ -110,14 +110,16 @@ class _Answering:
             [*events.rejections, *misspelt, *self._model.feature_rejections(events)]
         ):
             reasons[mask] = reason
-        self._unseen = [field for field in self._unseen if not events.has(field).any()]
-        if self._unseen and not self._fields_seen:
+        self._absent_features = [
+            field for field in self._absent_features if not events.has(field).any()
+        ]
+        if self._absent_features and not self._fields_seen:
             self._fields_seen = {field for event in records.sample(_SAMPLED) for field in event}
         ids, places = events.ids, np.arange(len(events))
         for start in range(0, len(events), _EVENTS_PER_WRITE):
             part = places // _EVENTS_PER_WRITE == start // _EVENTS_PER_WRITE
-            sound = events.filter(part & (reasons == ""))
-            predictions = iter(self._reporter.predict_many(self._name, sound))
+            valid = events.filter(part & (reasons == ""))
+            predictions = iter(self._reporter.predict_many(self._name, valid))
             lines: list[dict[str, Any]] = [
                 {"error": reason} if reason else msgspec.structs.asdict(next(predictions))
                 for reason in reasons[part]
@@ -128,7 +130,7 @@ class _Answering:
                 ]
             sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(lines))
             sys.stdout.buffer.flush()
-            self._predicted += len(sound)
+            self._predicted += len(valid)
         self._reasons.update(filter(None, reasons))
 
     def _misspelt(self, records: "Records", events: "Events") -> Iterator["Rejection"]:
@@ -144,16 +146,16 @@ class _Answering:
             for one in found:
                 yield Rejection(str(one), others.has(one.given) & ~events.has(one.feature))
 
-    def sum_up(self) -> None:
+    def report_problems(self) -> None:
         """Say what went wrong, and fail if no line can be of use."""
         if self._reasons:
             reasons = "; ".join(f"{why} ({n:,})" for why, n in self._reasons.most_common())
             if not self._predicted:
                 raise InputError(f"nothing could be predicted: {reasons}")
             say(f"{self._name}: no prediction for {self._reasons.total():,}: {reasons}")
-        for field in self._unseen if self._predicted else ():
+        for field in self._absent_features if self._predicted else ():
             hint = did_you_mean(field, self._fields_seen - {field})
             message = f'{self._name}: no event has a field "{field}".{hint}'
-            if self._unseen == self._model.schema.features:
+            if self._absent_features == self._model.schema.features:
                 raise InputError(f"{message} With no features, each line is only the prior.")
             say(message)

@@ -1,4 +1,4 @@
-"""The first events of a source, read without leaving a trace in it."""
+"""The first events of a source, read without committing any offset."""
 
 from collections.abc import Iterator
 from contextlib import closing

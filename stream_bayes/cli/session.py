@@ -5,13 +5,13 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
-from stream_bayes.cli.new_files import check_unclaimed
+from stream_bayes.cli.new_files import check_not_store_or_input
 from stream_bayes.cli.options import OutputFlags
-from stream_bayes.cli.presenting import present, rejects_of
+from stream_bayes.cli.progress import showing_progress
+from stream_bayes.cli.report_output import rejects_of, write_report
 from stream_bayes.cli.signals import stopping_on_signals
 from stream_bayes.cli.stores import open_to_count
 from stream_bayes.cli.terminal import say
-from stream_bayes.cli.watching import watching
 from stream_bayes.config import Config
 from stream_bayes.engine.committer import Committer
 from stream_bayes.engine.reporter import Reporter
@@ -26,7 +26,7 @@ _LARGE_BLOCK_BYTES = 16 * 2**20
 
 
 def run_session(config: Config, output: OutputFlags, *, follow: bool) -> None:
-    check_unclaimed("html", output.html, config)
+    check_not_store_or_input("html", output.html, config)
     posted = any(one.url == HTTP for one in config.event_sources.values())
     if posted and config.store is None:
         raise ConfigError("the source http needs --store FILE, or its posts would be lost at exit.")
@@ -44,10 +44,10 @@ def run_session(config: Config, output: OutputFlags, *, follow: bool) -> None:
             if not follow and (signals or not worker.has_read_all()):
                 say("Stopped before the end. The report is of what was read.")
             elif not follow:
-                _refuse_mistakes(worker, reporter)
+                _fail_on_mistakes(worker, reporter)
                 if config.store:
                     worker.maintain()
-            present(reporter, output)
+            write_report(reporter, output)
         if worker.failure:
             raise worker.failure
 
@@ -63,7 +63,9 @@ def _work(worker: Worker, reporter: Reporter, output: OutputFlags) -> None:
             log.info("Serving at %s", address)
         stack.enter_context(closing(worker))
         stack.enter_context(_until_terminal_closes())
-        tick = stack.enter_context(watching(worker, reporter, address, tables=not output.json))
+        tick = stack.enter_context(
+            showing_progress(worker, reporter, address, tables=not output.json)
+        )
         worker.start()
         while not worker.wait(_TICK_SECONDS):
             if not (listen and worker.follow):  # A server stays up, and its probes say why.
@@ -74,8 +76,8 @@ def _work(worker: Worker, reporter: Reporter, output: OutputFlags) -> None:
             tick()
 
 
-def _refuse_mistakes(worker: Worker, reporter: Reporter) -> None:
-    """Fail where a report would only be the picture of a typing error."""
+def _fail_on_mistakes(worker: Worker, reporter: Reporter) -> None:
+    """Fail rather than print a report that a misspelt field or value has left empty."""
     config, report = reporter.config, reporter.report()
     for name, model in report.models.items():
         if reporter.mistakes(name):
@@ -89,7 +91,7 @@ def _refuse_mistakes(worker: Worker, reporter: Reporter) -> None:
 
 @contextmanager
 def _until_terminal_closes() -> Iterator[None]:
-    """Drawing on a closed terminal fails, and the report may have somewhere else to go."""
+    """Ignore the error of drawing on a closed terminal, so that the report is still written."""
     try:
         yield
     except OSError as error:

@@ -40,14 +40,14 @@ def interruptible() -> Iterator[None]:
 @contextmanager
 def stopping_on_signals(stopping: threading.Event) -> Iterator[list[int]]:
     """A signal only sets the event. Gives the signals that have come."""
-    # This thread may hold the event's lock.
+    # Set it from another thread, since the interrupted one may hold the event's lock.
     with _on_signal(threading.Thread(target=stopping.set).start) as received:
         yield received
 
 
 @contextmanager
 def _on_signal(first: Callable[[], None]) -> Iterator[list[int]]:
-    """A second signal ends the process, but not at once: wrappers and people send two for one."""
+    """A second signal exits only after a grace period, since one is often sent twice."""
     received: list[int] = []
     deadline = threading.Timer(_GRACE_SECONDS, lambda: _exit_now(received[-1]))
 

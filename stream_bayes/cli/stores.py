@@ -27,7 +27,7 @@ def open_to_count(store: str | None) -> Iterator[Database]:
 
 
 def open_to_read(store: str | None) -> Database:
-    """A store that isn't there yet is an empty one, and looking doesn't make it."""
+    """A store that doesn't exist yet reads as empty, and is not created."""
     if store is not None and _exists(store):
         return Database(store)
     say(f"There is no store at {store} yet, so nothing has been counted.")
@@ -41,12 +41,12 @@ def open_existing(store: str | None) -> Database:
 
 
 def config_at(place: str) -> Config:
-    """The config there or, for a store itself, one that names only that."""
+    """Load a config file or, given a store, make a config with only that store."""
     if "://" in place or is_sqlite(Path(place)):
         return Config(sources={}, models={}, store=place)
     return load_config(Path(place))
 
 
 def _exists(store: str) -> bool:
-    """Opening an empty file would make a store of it, and hide that one was cut to nothing."""
+    """An empty file doesn't count: opening it would hide that a store was truncated."""
     return "://" in store or (Path(store).exists() and Path(store).stat().st_size > 0)

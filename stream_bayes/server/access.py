@@ -10,12 +10,12 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stream_bayes.errors import ConfigError
-from stream_bayes.server.answers import RefusalError
+from stream_bayes.server.responses import HttpError
 
 TOKEN, NO_AUTH = "STREAM_BAYES_TOKEN", "STREAM_BAYES_NO_AUTH"
 
 _OPEN = re.compile(r"/|/assets/.*|/healthz|/readyz|/v2/health/(live|ready)")
-# No site can point these at this machine, as it can a name of its own.
+# Host names that DNS rebinding can't abuse, since no other site controls them.
 _LOCAL_HOST = re.compile(r"[0-9.]+|\[.*\]|(.+\.)?localhost\.?|host\.docker\.internal|")
 
 
@@ -25,10 +25,10 @@ def is_open(path: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Access:
+class AccessPolicy:
     token: bytes = field(repr=False)
     only_host: str | None
-    """The one name, beside local ones, by which it may be called. None allows any."""
+    """The one Host header allowed beside local names. None allows any."""
 
     @classmethod
     def from_environment(cls, listen: str, host: str, *, loopback: bool) -> Self:
@@ -44,7 +44,7 @@ class Access:
             )
         return cls(token.encode(), None if waived else host.lower())
 
-    def refusal(self, headers: Headers) -> RefusalError | None:
+    def refusal(self, headers: Headers) -> HttpError | None:
         if self.token:
             scheme, _, given = headers.get("authorization", "").partition(" ")
             matches = hmac.compare_digest(given.strip().encode(), self.token)
@@ -52,24 +52,24 @@ class Access:
                 return None
             message = f"the token is {'wrong' if given else 'missing'}. Send the server's {TOKEN}"
             challenge = {"WWW-Authenticate": "Bearer"}
-            return RefusalError(401, f'{message} as "Authorization: Bearer TOKEN".', challenge)
+            return HttpError(401, f'{message} as "Authorization: Bearer TOKEN".', challenge)
         host = re.sub(r":[0-9]*$", "", headers.get("host", "").lower())
         if self.only_host not in (None, host) and not _LOCAL_HOST.fullmatch(host):
-            return RefusalError(
+            return HttpError(
                 403,
                 f'Host: without a token, it answers to localhost and not to "{host}". '
                 f"Behind a proxy, set {TOKEN} or {NO_AUTH}=1.",
             )
         if _is_from_another_site(headers):
-            return RefusalError(403, "Origin: a page of another site may not call this server.")
+            return HttpError(403, "Origin: a page of another site may not call this server.")
         return None
 
 
-def guarded(app: ASGIApp, access: Access) -> ASGIApp:
+def guarded(app: ASGIApp, access: AccessPolicy) -> ASGIApp:
     async def guard(scope: Scope, receive: Receive, send: Send) -> None:
         refusal = access.refusal(Headers(scope=scope))
         scope["trusted"] = refusal is None
-        await (refusal.answer() if refusal and not is_open(scope["path"]) else app)(
+        await (refusal.response() if refusal and not is_open(scope["path"]) else app)(
             scope, receive, send
         )
 
@@ -77,7 +77,7 @@ def guarded(app: ASGIApp, access: Access) -> ASGIApp:
 
 
 def _is_from_another_site(headers: Headers) -> bool:
-    """Browsers say so, and a page can't stop them. Other clients send none of these headers."""
+    """Browsers set these headers, and a page can't forge them. Other clients send none."""
     origin, site = headers.get("origin"), headers.get("sec-fetch-site")
     if site is not None:
         followed_a_link = origin is None and headers.get("sec-fetch-dest") == "document"

@@ -8,21 +8,21 @@ from starlette.types import ASGIApp
 
 from stream_bayes.errors import did_you_mean
 from stream_bayes.server import events, inference, page, predictions, probes, reports
-from stream_bayes.server.access import Access, guarded
-from stream_bayes.server.answers import EXPECTED_ERRORS, RefusalError, answer, answer_error
+from stream_bayes.server.access import AccessPolicy, guarded
 from stream_bayes.server.openapi import document
+from stream_bayes.server.responses import EXPECTED_ERRORS, HttpError, error_response, json_response
 from stream_bayes.server.service import Service
 
 ROUTERS = [part.routes for part in (predictions, events, reports, probes, inference, page)]
 
 
-def app_of(service: Service, access: Access) -> ASGIApp:
+def app_of(service: Service, access: AccessPolicy) -> ASGIApp:
     app = FastAPI(
         openapi_url=None,  # With it come two pages that load their scripts from other sites.
         redirect_slashes=False,
         default_response_class=Response,
         generate_unique_id_function=lambda route: route.name,
-        exception_handlers=dict.fromkeys([*EXPECTED_ERRORS, Exception], answer_error),
+        exception_handlers=dict.fromkeys([*EXPECTED_ERRORS, Exception], error_response),
     )
     app.state.service = service
     strict = [Depends(_check_query)]
@@ -38,13 +38,13 @@ def app_of(service: Service, access: Access) -> ASGIApp:
 
     @app.get("/openapi.json", include_in_schema=False, dependencies=strict)
     def openapi() -> Response:
-        return answer(described())
+        return json_response(described())
 
     return guarded(app, access)
 
 
 async def _check_query(request: Request) -> None:
-    """An answer that ignored a parameter would pass for the one that was asked for."""
+    """Refuse unknown or repeated query parameters, rather than silently ignore them."""
     if not request.scope["query_string"]:
         return
     declared = {field.alias for field in request.scope["route"].dependant.query_params}
@@ -52,6 +52,6 @@ async def _check_query(request: Request) -> None:
     for name in request.query_params:
         if name not in known:
             hint = did_you_mean(name[:100], known) or " This route takes none."
-            raise RefusalError(400, f'there is no query parameter "{name[:100]}".{hint}')
+            raise HttpError(400, f'there is no query parameter "{name[:100]}".{hint}')
         if len(request.query_params.getlist(name)) > 1:
-            raise RefusalError(400, f"{name}: give it only once.")
+            raise HttpError(400, f"{name}: give it only once.")

@@ -16,7 +16,7 @@ from starlette.requests import Request
 from stream_bayes import limits
 from stream_bayes.errors import InputError, LimitError, did_you_mean
 from stream_bayes.events.sizes import TOO_DEEP, past_limits
-from stream_bayes.server.answers import RefusalError
+from stream_bayes.server.responses import HttpError
 
 Shape = TypeVar("Shape", bound=msgspec.Struct)
 
@@ -26,7 +26,7 @@ _values_in = msgspec.json.Decoder(msgspec.Raw).decode_lines
 _elements_of = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
-class Items(NamedTuple):
+class JsonItems(NamedTuple):
     """The objects in a body, each still in JSON."""
 
     texts: list[bytes]
@@ -51,7 +51,7 @@ async def body_of(request: Request) -> bytes:
     return await run_in_threadpool(_unzipped, body, coding)
 
 
-def items_of(body: bytes, most: int) -> Items:
+def items_of(body: bytes, most: int) -> JsonItems:
     """From an object, an array of objects or JSON Lines."""
     body = body.removeprefix(codecs.BOM_UTF8)
     with _as_json(body):
@@ -60,11 +60,11 @@ def items_of(body: bytes, most: int) -> Items:
         is_array = len(values) == 1 and body.lstrip().startswith(b"[")
         values = _elements_of(body) if is_array else values
     if not (values or is_array):
-        raise RefusalError(400, "the body is empty. Send a JSON object, an array or JSON Lines.")
+        raise HttpError(400, "the body is empty. Send a JSON object, an array or JSON Lines.")
     check_count(len(values), most)
-    # JSON's strings hold no raw line break, so these are all mere layout.
+    # JSON's strings hold no raw line break, so these are only whitespace.
     texts = [bytes(value).translate(None, b"\r\n") for value in values]
-    return Items(texts, single=len(values) == 1 and not is_array)
+    return JsonItems(texts, single=len(values) == 1 and not is_array)
 
 
 def check_count(count: int, most: int) -> None:
@@ -72,7 +72,7 @@ def check_count(count: int, most: int) -> None:
         raise LimitError(f"the list has {count:,} items, and the limit is {most:,}. Split it.")
 
 
-def check_objects(items: Items) -> None:
+def check_objects(items: JsonItems) -> None:
     for index, text in enumerate(items.texts):
         if not text.startswith(b"{"):
             raise InputError(f"{items.place(index)}expected a JSON object, got {_shown(text)}")
@@ -102,9 +102,9 @@ def _unzipped(packed: bytearray, coding: str) -> bytes:
             if len(body) <= limits.BODY_BYTES and (stream.unused_data or not stream.eof):
                 raise EOFError("it is cut short, or goes on past its end")
         else:
-            raise RefusalError(415, f'Content-Encoding: use gzip or deflate, not "{coding}".')
+            raise HttpError(415, f'Content-Encoding: use gzip or deflate, not "{coding}".')
     except (OSError, EOFError, zlib.error) as error:
-        raise RefusalError(400, f"Content-Encoding: the body is not {coding}: {error}.") from None
+        raise HttpError(400, f"Content-Encoding: the body is not {coding}: {error}.") from None
     if len(body) > limits.BODY_BYTES:
         raise LimitError(f"unzipped, {_TOO_LARGE}")
     return body
@@ -118,13 +118,13 @@ def _as_json(body: bytes) -> Iterator[None]:
         raise LimitError(f"a {TOO_DEEP}.") from None
     except UnicodeError:
         advice = "Send it in UTF-8 and, if it is zipped, with its Content-Encoding."
-        raise RefusalError(400, f"the body is not UTF-8. {advice}") from None
+        raise HttpError(400, f"the body is not UTF-8. {advice}") from None
     except msgspec.DecodeError as error:
         what, _, at = str(error).removeprefix("JSON is malformed: ").partition(" (byte ")
         end = int(at[:-1]) if at else len(body)
         line, near = body.count(b"\n", 0, end) + 1, body[max(end - _EXCERPT_BYTES // 2, 0) :]
         message = f"line {line} is not JSON: {what.lower()}, near {_shown(near)}"
-        raise RefusalError(400, message) from None
+        raise HttpError(400, message) from None
 
 
 def _shown(text: bytes) -> str:

@@ -10,10 +10,10 @@ from stream_bayes import limits
 from stream_bayes.config import Config
 from stream_bayes.errors import did_you_mean
 from stream_bayes.events.envelopes import unwrap
-from stream_bayes.server.answers import RefusalError, answer
-from stream_bayes.server.bodies import Items, body_of, check_count, check_objects, items_of
+from stream_bayes.server.bodies import JsonItems, body_of, check_count, check_objects, items_of
 from stream_bayes.server.openapi import described
-from stream_bayes.server.service import Receipt, service_of
+from stream_bayes.server.responses import HttpError, json_response
+from stream_bayes.server.service import Idempotency, service_of
 from stream_bayes.sources import HTTP
 
 routes = APIRouter()
@@ -55,11 +55,11 @@ async def post_events(name: str, request: Request, key: IdempotencyKey = None) -
     service = service_of(request)
     if name not in (known := posted_sources(service.config)):
         hint = did_you_mean(name[:100], known)
-        raise RefusalError(404, f'there is no source "{name}" with url = "http".{hint}')
+        raise HttpError(404, f'there is no source "{name}" with url = "http".{hint}')
     body = await body_of(request)
     events = await run_in_threadpool(_events_in, body)
-    is_new = await service.post(name, events, Receipt(key or None, body))
-    return answer(Stored(len(events), repeated=not is_new))
+    is_new = await service.post(name, events, Idempotency(key or None, body))
+    return json_response(Stored(len(events), repeated=not is_new))
 
 
 def _events_in(body: bytes) -> list[bytes]:
@@ -69,5 +69,5 @@ def _events_in(body: bytes) -> list[bytes]:
         inside = unwrap(text)
         events += [text] if inside is None else inside
     check_count(len(events), limits.POSTED_EVENTS)
-    check_objects(Items(events, items.single and len(events) == 1))
+    check_objects(JsonItems(events, items.single and len(events) == 1))
     return events

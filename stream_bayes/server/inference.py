@@ -11,9 +11,9 @@ from starlette.concurrency import run_in_threadpool
 
 from stream_bayes.errors import InputError, did_you_mean, prefixed
 from stream_bayes.models.classifier.prediction import Prediction
-from stream_bayes.server.answers import NO_SNIFFING, RefusalError, answer
 from stream_bayes.server.bodies import body_of, decoded
 from stream_bayes.server.openapi import described
+from stream_bayes.server.responses import NO_SNIFFING, HttpError, json_response
 from stream_bayes.server.service import Service, service_of
 from stream_bayes.server.tensors import Datatype, Tensor, TensorParameters, column_of, packed_data
 
@@ -89,7 +89,7 @@ _OUTPUTS = [
 @routes.get("", **described(ServerMetadata))
 async def server_metadata() -> Response:
     """The server's name and version."""
-    return answer(
+    return json_response(
         ServerMetadata("stream-bayes", metadata.version("stream-bayes"), ["binary_tensor_data"])
     )
 
@@ -97,13 +97,13 @@ async def server_metadata() -> Response:
 @routes.get("/health/live", **described(Live))
 async def server_live() -> Response:
     """Succeeds while the process answers."""
-    return answer(Live(True))
+    return json_response(Live(True))
 
 
 @routes.get("/health/ready", **described(Ready))
 async def server_ready() -> Response:
     """Models are loaded before the first answer, and predict even while the store is down."""
-    return answer(Ready(True))
+    return json_response(Ready(True))
 
 
 _models = APIRouter()
@@ -113,18 +113,18 @@ _models = APIRouter()
 async def model_ready(name: str, request: Request) -> Response:
     """Succeeds for every classifier."""
     service_of(request).classifier(name)
-    return answer(ModelReady(True, name))
+    return json_response(ModelReady(True, name))
 
 
 @_models.get("", **described(ModelMetadata, names="classifiers"))
 async def model_metadata(name: str, request: Request) -> Response:
     """An input for each of the classifier's fields, and its outputs."""
-    layout = service_of(request).classifier(name).schema
+    schema = service_of(request).classifier(name).schema
     inputs = [
-        TensorMetadata(field, "FP64" if field in layout.numbers else "BYTES", [-1])
-        for field in layout.features
+        TensorMetadata(field, "FP64" if field in schema.numbers else "BYTES", [-1])
+        for field in schema.features
     ]
-    return answer(ModelMetadata(name, [_VERSION], "stream-bayes", inputs, _OUTPUTS))
+    return json_response(ModelMetadata(name, [_VERSION], "stream-bayes", inputs, _OUTPUTS))
 
 
 @_models.post("/infer", **described(InferenceResponse, takes=InferenceRequest, names="classifiers"))
@@ -138,7 +138,7 @@ async def infer(name: str, request: Request, json_length: _JsonLength = None) ->
 
 async def _known_version(version: str) -> None:
     if version != _VERSION:
-        raise RefusalError(404, f'a model keeps learning, so its only version is "{_VERSION}".')
+        raise HttpError(404, f'a model keeps learning, so its only version is "{_VERSION}".')
 
 
 routes.include_router(_models, prefix="/models/{name}")
@@ -155,12 +155,12 @@ def _inferred(service: Service, name: str, body: bytes, json_length: int) -> Res
     fields = service.classifier(name).schema.features
     predictions = []
     for index, row in enumerate(_rows(asked.inputs, fields, io.BytesIO(body[json_length:]))):
-        with prefixed(f"row {index}: ", InputError, RefusalError):
+        with prefixed(f"row {index}: ", InputError, HttpError):
             predictions.append(service.reporter.predict(name, row))
     outputs, binary = _chosen(_outputs(predictions), asked)
     result = InferenceResponse(name, _VERSION, outputs, asked.id)
     if not binary:
-        return answer(result)
+        return json_response(result)
     head = msgspec.json.encode(result)
     headers = NO_SNIFFING | {_JSON_LENGTH: str(len(head))}
     return Response(b"".join([head, *binary]), 200, headers, "application/octet-stream")
@@ -169,7 +169,7 @@ def _inferred(service: Service, name: str, body: bytes, json_length: int) -> Res
 def _rows(inputs: list[Tensor], fields: Sequence[str], binary: io.BytesIO) -> list[dict[str, Any]]:
     columns: dict[str, list[Any]] = {}
     for tensor in inputs:
-        with prefixed(f'inputs: "{tensor.name}": ', InputError, RefusalError):
+        with prefixed(f'inputs: "{tensor.name}": ', InputError, HttpError):
             if tensor.name not in fields:
                 hint = did_you_mean(tensor.name[:100], fields)
                 raise InputError(f"the model has no such field.{hint}")

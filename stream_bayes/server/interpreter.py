@@ -1,4 +1,4 @@
-"""Settings that keep a request from waiting long for the threads that count."""
+"""GIL and garbage collector settings that keep request latency low beside the worker."""
 
 import gc
 import sys

@@ -13,7 +13,7 @@ import uvicorn
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.engine.worker import Worker
 from stream_bayes.errors import ConfigError
-from stream_bayes.server.access import Access
+from stream_bayes.server.access import AccessPolicy
 from stream_bayes.server.app import app_of
 from stream_bayes.server.interpreter import short_pauses
 from stream_bayes.server.service import Service
@@ -30,7 +30,7 @@ def serving(listen: str, reporter: Reporter, worker: Worker) -> Iterator[str]:
     """Serve at HOST:PORT, and give the URL. Signals are left to the caller."""
     host, port = _host_and_port(listen)
     ip = ipaddress.ip_address(_resolved(host, port))
-    access = Access.from_environment(listen, host, loopback=ip.is_loopback)
+    access = AccessPolicy.from_environment(listen, host, loopback=ip.is_loopback)
     with closing(_bound(listen, str(ip), port)) as listener, Service(reporter, worker) as service:
         config = uvicorn.Config(
             app_of(service, access),

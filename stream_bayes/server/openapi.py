@@ -10,7 +10,7 @@ from fastapi.openapi.utils import get_openapi
 
 from stream_bayes.models import KINDS
 from stream_bayes.server.access import is_open
-from stream_bayes.server.answers import JSON, Problem
+from stream_bayes.server.responses import JSON, Problem
 
 _REFERENCE = "#/components/schemas/{name}"
 _COMPONENTS, _NAMES = "x-components", "x-names"
@@ -43,12 +43,12 @@ def described(
         errors = [413, 415, 422, *errors]
     if names is not None:
         errors = [404, 422, *errors]
-    fine = {"description": "Success", "content": {media: {"schema": schemas[0]}}}
-    return {"openapi_extra": extra, "responses": {200: fine, **_errors([400, *errors])}}
+    success = {"description": "Success", "content": {media: {"schema": schemas[0]}}}
+    return {"openapi_extra": extra, "responses": {200: success, **_errors([400, *errors])}}
 
 
 def document(app: FastAPI, names: Mapping[str, Sequence[str]], *, token: bool) -> dict[str, Any]:
-    """Of this very server: its models and sources, and whether it wants a token."""
+    """The document, with this server's model and source names, and its token if it has one."""
     whole = get_openapi(title="stream-bayes", version=version("stream-bayes"), routes=app.routes)
     reports = [kind.operator.report_type for kind in KINDS.values()]
     (_, *kinds), schemas = msgspec.json.schema_components(

@@ -7,7 +7,7 @@ from functools import cache
 from fastapi import APIRouter, Request, Response
 
 from stream_bayes.outputs import page
-from stream_bayes.server.answers import NO_SNIFFING, RefusalError
+from stream_bayes.server.responses import NO_SNIFFING, HttpError
 
 routes = APIRouter(include_in_schema=False)
 
@@ -20,7 +20,7 @@ def live_page() -> Response:
 @routes.get("/assets/{name}")
 def asset(name: str, request: Request) -> Response:
     if (found := page.asset(name)) is None:
-        raise RefusalError(404, f'there is no file "{name}".')
+        raise HttpError(404, f'there is no file "{name}".')
     content, media_type = found
     tag = f'W/"{zlib.crc32(content):x}"'
     headers = NO_SNIFFING | {"ETag": tag, "Cache-Control": "no-cache", "Vary": "Accept-Encoding"}

@@ -1,4 +1,4 @@
-"""Asking a classifier, and teaching it."""
+"""A classifier's routes: predict and learn."""
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
@@ -17,11 +17,11 @@ from stream_bayes.events.events import read_events
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.paths import flattened
 from stream_bayes.models.classifier.prediction import Prediction
-from stream_bayes.server.answers import RefusalError, answer
 from stream_bayes.server.bodies import body_of, check_objects, decoded, items_of
 from stream_bayes.server.events import IdempotencyKey, Stored
 from stream_bayes.server.openapi import described
-from stream_bayes.server.service import Receipt, Service, service_of
+from stream_bayes.server.responses import HttpError, json_response
+from stream_bayes.server.service import Idempotency, Service, service_of
 
 routes = APIRouter()
 
@@ -32,26 +32,28 @@ _SMALL_BODY_BYTES = 2_048
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
-class Question(msgspec.Struct, forbid_unknown_fields=True):
+class PredictRequest(msgspec.Struct, forbid_unknown_fields=True):
     features: Annotated[dict[str, Any], msgspec.Meta(description="Values by field")]
     id: Annotated[_Name, msgspec.Meta(description="Keeps the features for a late label")] = None
 
 
-class Lesson(msgspec.Struct, forbid_unknown_fields=True):
+class LearnRequest(msgspec.Struct, forbid_unknown_fields=True):
     label: Annotated[str | int | float | bool, msgspec.Meta(description="The true class")]
     features: Annotated[dict[str, Any] | None, msgspec.Meta(description="Values by field")] = None
     id: Annotated[_Name, msgspec.Meta(description="The id that the features came with")] = None
 
 
-_Questions = Annotated[list[Question], msgspec.Meta(max_length=limits.POSTED_PREDICTIONS)]
-_Lessons = Annotated[list[Lesson], msgspec.Meta(max_length=limits.POSTED_EVENTS)]
+_PredictRequests = Annotated[
+    list[PredictRequest], msgspec.Meta(max_length=limits.POSTED_PREDICTIONS)
+]
+_LearnRequests = Annotated[list[LearnRequest], msgspec.Meta(max_length=limits.POSTED_EVENTS)]
 
 
 @routes.post(
     "/v1/models/{name}/predict",
     **described(
         Prediction | list[Prediction],
-        takes=Question | _Questions,
+        takes=PredictRequest | _PredictRequests,
         names="classifiers",
         errors=[429, 503],
     ),
@@ -61,30 +63,32 @@ async def predict(name: str, request: Request, key: IdempotencyKey = None) -> Re
     service = service_of(request)
     service.classifier(name)
     body = await body_of(request)
-    response, events = await _soon(lambda: _predicted(service, name, body), body)
+    response, events = await _inline_or_in_thread(lambda: _predicted(service, name, body), body)
     if events:
         # The two routes share an inbox, and a caller may well use a ticket's id as both keys.
-        receipt = Receipt(f"predict {key}" if key else None, body)
-        await service.post(_inbox(service, name), events, receipt)
+        idempotency = Idempotency(f"predict {key}" if key else None, body)
+        await service.post(_inbox(service, name), events, idempotency)
     return response
 
 
 @routes.post(
     "/v1/models/{name}/learn",
-    **described(Stored, takes=Lesson | _Lessons, names="classifiers", errors=[429, 503]),
+    **described(
+        Stored, takes=LearnRequest | _LearnRequests, names="classifiers", errors=[429, 503]
+    ),
 )
 async def learn(name: str, request: Request, key: IdempotencyKey = None) -> Response:
     """Store a label with its features or their id, or a list of them: all of it, or none."""
     service = service_of(request)
     service.classifier(name)
     body = await body_of(request)
-    events = await _soon(lambda: _taught(service, name, body), body)
-    receipt = Receipt(f"learn {key}" if key else None, body)
-    is_new = await service.post(_inbox(service, name), events, receipt)
-    return answer(Stored(len(events), repeated=not is_new))
+    events = await _inline_or_in_thread(lambda: _training_records(service, name, body), body)
+    idempotency = Idempotency(f"learn {key}" if key else None, body)
+    is_new = await service.post(_inbox(service, name), events, idempotency)
+    return json_response(Stored(len(events), repeated=not is_new))
 
 
-async def _soon(work: Callable[[], Result], body: bytes) -> Result:
+async def _inline_or_in_thread(work: Callable[[], Result], body: bytes) -> Result:
     """For one short item, handing over to a thread and back would cost more than the work."""
     if len(body) <= _SMALL_BODY_BYTES and body.count(b'"features"') <= 1:
         return work()
@@ -96,27 +100,27 @@ def _predicted(service: Service, name: str, body: bytes) -> tuple[Response, list
     check_objects(items)
     predictions, events = [], []
     for index, text in enumerate(items.texts):
-        with prefixed(items.place(index), InputError, RefusalError):
-            question = decoded(text, Question)
-            if question.id is not None:
-                events.append(_event(service, name, question.features, None, question.id))
-            prediction = service.reporter.predict(name, question.features)
+        with prefixed(items.place(index), InputError, HttpError):
+            item = decoded(text, PredictRequest)
+            if item.id is not None:
+                events.append(_event(service, name, item.features, None, item.id))
+            prediction = service.reporter.predict(name, item.features)
             predictions.append(msgspec.Raw(msgspec.json.encode(prediction)))
     records = _records(service, name, events) if events else []
-    return answer(predictions[0] if items.single else predictions), records
+    return json_response(predictions[0] if items.single else predictions), records
 
 
-def _taught(service: Service, name: str, body: bytes) -> list[bytes]:
+def _training_records(service: Service, name: str, body: bytes) -> list[bytes]:
     model, items = service.classifier(name), items_of(body, limits.POSTED_EVENTS)
     check_objects(items)
     events = []
     for index, text in enumerate(items.texts):
-        with prefixed(items.place(index), InputError, RefusalError):
-            lesson = decoded(text, Lesson)
-            events.append(_event(service, name, lesson.features, lesson.label, lesson.id))
-    reading = ParseOptions(decimal=service.config.decimals_of(name)[0])
+        with prefixed(items.place(index), InputError, HttpError):
+            item = decoded(text, LearnRequest)
+            events.append(_event(service, name, item.features, item.label, item.id))
+    options = ParseOptions(decimal=service.config.decimals_of(name)[0])
     known = list(service.reporter.predict(name, {}).map)
-    _check_classes(known, [event[model.label] for event in events], reading)
+    _check_classes(known, [event[model.label] for event in events], options)
     return _records(service, name, events)
 
 
@@ -134,11 +138,11 @@ def _event(
     return event
 
 
-def _check_classes(known: Sequence[str], labels: list[_Name], reading: ParseOptions) -> None:
+def _check_classes(known: Sequence[str], labels: list[_Name], options: ParseOptions) -> None:
     distinct = list({(type(label), label): {"label": label} for label in labels}.values())
     if len(known) + len(distinct) > limits.CLASSES:
-        records = DictRecords(distinct, np.arange(len(distinct)), reading)
-        classes = {*known, *read_events(records, ["label"], reading).text("label")}
+        records = DictRecords(distinct, np.arange(len(distinct)), options)
+        classes = {*known, *read_events(records, ["label"], options).text("label")}
         if len(classes) > max(limits.CLASSES, len(known)):
             raise LimitError(
                 f"label: this would make {len(classes):,} classes, "
@@ -148,7 +152,7 @@ def _check_classes(known: Sequence[str], labels: list[_Name], reading: ParseOpti
 
 def _inbox(service: Service, name: str) -> str:
     if name not in service.config.label_inboxes:
-        raise RefusalError(404, f'"{name}" only reads its source. `run` a config to teach it.')
+        raise HttpError(404, f'"{name}" only reads its source. `run` a config to teach it.')
     return service.config.label_inboxes[name]
 
 

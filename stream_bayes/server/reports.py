@@ -1,4 +1,4 @@
-"""Looking at the models: the report, a group's history, and the metrics."""
+"""The routes that read: the report, a group's history, and the metrics."""
 
 from functools import partial
 from typing import Annotated
@@ -11,9 +11,9 @@ from stream_bayes import limits
 from stream_bayes.errors import UnavailableError
 from stream_bayes.outputs.shortening import shortened
 from stream_bayes.report import Curve, Group, Report
-from stream_bayes.server.answers import NO_SNIFFING, answer
 from stream_bayes.server.bodies import body_of, decoded
 from stream_bayes.server.openapi import described
+from stream_bayes.server.responses import NO_SNIFFING, json_response
 from stream_bayes.server.service import service_of
 
 routes = APIRouter()
@@ -42,13 +42,13 @@ async def report(
     if model is not None:
         service.check_model(model)
 
-    def look() -> Response:
+    def respond() -> Response:
         models = service.report(prior or None, model).models
         if rows is not None:
             models = {name: shortened(one, rows) for name, one in models.items()}
-        return answer(Report(models))
+        return json_response(Report(models))
 
-    return await service.look(look)
+    return await service.read(respond)
 
 
 @routes.post(
@@ -61,12 +61,12 @@ async def history(name: str, request: Request) -> Response:
     service.check_model(name)
     body = await body_of(request)
 
-    def look() -> Response:
+    def respond() -> Response:
         asked = decoded(body, HistoryRequest)
         service.check_store_answers()
-        return answer(service.reporter.history(name, asked.groups, asked.prior or None))
+        return json_response(service.reporter.history(name, asked.groups, asked.prior or None))
 
-    return await service.look(look)
+    return await service.read(respond)
 
 
 @routes.get("/metrics", **described(str, media="text/plain"))
@@ -75,7 +75,7 @@ async def metrics(request: Request) -> Response:
     service = service_of(request)
     render = partial(generate_latest, service.collector)
     try:
-        text = await service.look(render)
-    except UnavailableError:  # The store fell silent meanwhile, so now it isn't asked.
+        text = await service.read(render)
+    except UnavailableError:  # The store hung. The collector now knows, and skips it.
         text = render()
     return Response(text, headers=NO_SNIFFING, media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -18,7 +18,7 @@ from stream_bayes.errors import StreamBayesError, UnavailableError, did_you_mean
 from stream_bayes.models.classifier.operator import ClassifierOperator
 from stream_bayes.outputs.metrics import ReportCollector
 from stream_bayes.report import Health, Report
-from stream_bayes.server.answers import RETRY_SOON, RefusalError
+from stream_bayes.server.responses import RETRY_SOON, HttpError
 from stream_bayes.sources.inbox import InboxSource
 from stream_bayes.store.database import IN_MEMORY
 
@@ -27,13 +27,13 @@ log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 _REFRESH_SECONDS, _PROBE_SECONDS = 0.25, 0.5
-_SILENT_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 _LAST_POSTS_SECONDS = 5
-_LOOKERS, _POSTERS = 4, 32
+_READ_THREADS, _WRITE_THREADS = 4, 32
 
 
-class Receipt(NamedTuple):
-    """What tells a retry from a new request."""
+class Idempotency(NamedTuple):
+    """A request's Idempotency-Key and body, which tell a retry from a new request."""
 
     key: str | None
     body: bytes
@@ -48,12 +48,12 @@ class Service:
             for name, operator in self.config.operators.items()
             if isinstance(operator, ClassifierOperator)
         }
-        # Apart, so that a queue of scrapes holds up no post, nor a store that hangs a prediction.
-        self._lookers = anyio.CapacityLimiter(_LOOKERS)
-        self._posters = anyio.CapacityLimiter(_POSTERS)
+        # Separate thread pools: slow scrapes can't block posts, and neither blocks predictions.
+        self._read_threads = anyio.CapacityLimiter(_READ_THREADS)
+        self._write_threads = anyio.CapacityLimiter(_WRITE_THREADS)
         self._closed = threading.Event()
         self._store_error: str | None = None
-        self._asked_at: float | None = None
+        self._probe_started: float | None = None
         self._threads = [
             threading.Thread(target=self._repeat, args=job, daemon=True)
             for job in ((reporter.refresh, _REFRESH_SECONDS), (self._probe, _PROBE_SECONDS))
@@ -70,11 +70,11 @@ class Service:
         self._closed.set()
         if not self.store_problem():
             for thread in self._threads:
-                thread.join(_SILENT_SECONDS)
+                thread.join(_TIMEOUT_SECONDS)
             self._count_last_posts()
 
     def store_problem(self) -> str | None:
-        return self._silence() or self._store_error
+        return self._probe_timeout() or self._store_error
 
     def health(self) -> Health:
         health = self._worker.health()
@@ -91,29 +91,29 @@ class Service:
         return self.reporter.report(prior)
 
     def check_store_answers(self) -> None:
-        """A store that is down refuses at once, but one that hangs would hold the caller."""
-        if silence := self._silence():
-            raise UnavailableError(silence)
+        """Raise if the store hangs, since a query would then block the caller."""
+        if problem := self._probe_timeout():
+            raise UnavailableError(problem)
 
     def check_model(self, name: str) -> None:
         if name not in self.config.models:
             hint = did_you_mean(name[:100], self.config.models)
-            raise RefusalError(404, f'there is no model "{name}".{hint}')
+            raise HttpError(404, f'there is no model "{name}".{hint}')
 
     def classifier(self, name: str) -> ClassifierOperator:
         self.check_model(name)
         if name not in self.classifiers:
-            raise RefusalError(404, f'"{name}" is no classifier. /v1/report has its estimates.')
+            raise HttpError(404, f'"{name}" is no classifier. /v1/report has its estimates.')
         return self.classifiers[name]
 
-    async def look(self, work: Callable[[], Result]) -> Result:
-        return await self._in_thread(work, self._lookers)
+    async def read(self, work: Callable[[], Result]) -> Result:
+        return await self._in_thread(work, self._read_threads)
 
-    async def post(self, inbox: str, records: Sequence[bytes], receipt: Receipt) -> bool:
+    async def post(self, inbox: str, records: Sequence[bytes], idempotency: Idempotency) -> bool:
         """Store records durably. False if this request was stored before."""
         worker = self._worker
         if self.config.store in (None, IN_MEMORY):
-            raise RefusalError(
+            raise HttpError(
                 422,
                 "this server keeps nothing once it stops, so it takes no label, event or "
                 "prediction with an id. Start `rate`, `experiment` or `classify` with "
@@ -121,11 +121,11 @@ class Service:
             )
         if (backlog := worker.inbox.backlog(inbox)) > limits.INBOX_BACKLOG:
             message = f"{backlog:,} posted events are yet to be counted. Try again shortly."
-            raise RefusalError(429, message, RETRY_SOON)
+            raise HttpError(429, message, RETRY_SOON)
         self.check_store_answers()
         return await self._in_thread(
-            lambda: worker.inbox.post(inbox, records, worker.committer.clock(), *receipt),
-            self._posters,
+            lambda: worker.inbox.post(inbox, records, worker.committer.clock(), *idempotency),
+            self._write_threads,
         )
 
     def arrival_times(self, count: int) -> range:
@@ -138,7 +138,7 @@ class Service:
     async def _in_thread(
         self, work: Callable[[], Result], threads: anyio.CapacityLimiter
     ) -> Result:
-        """However long it takes, unless the store falls silent."""
+        """Wait for the work without a time limit, unless the store stops responding."""
         running = asyncio.ensure_future(
             anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=threads)
         )
@@ -149,22 +149,22 @@ class Service:
         finally:
             running.cancel()
 
-    def _silence(self) -> str | None:
-        asked_at = self._asked_at
-        if asked_at is not None and time.monotonic() - asked_at > _SILENT_SECONDS:
-            return f"{self.reporter.database.name} has not answered for {_SILENT_SECONDS} seconds"
+    def _probe_timeout(self) -> str | None:
+        started = self._probe_started
+        if started is not None and time.monotonic() - started > _TIMEOUT_SECONDS:
+            return f"{self.reporter.database.name} has not answered for {_TIMEOUT_SECONDS} seconds"
         return None
 
     def _probe(self) -> None:
-        self._asked_at = time.monotonic()
+        self._probe_started = time.monotonic()
         try:
             self._worker.committer.store_id()
             self._store_error = None
         except StreamBayesError as error:
-            if not self._store_error and self._worker.wait(0):  # No source is left to say so.
+            if not self._store_error and self._worker.wait(0):  # Else a running source logs it.
                 log.error("%s", error)
             self._store_error = str(error)
-        self._asked_at = None
+        self._probe_started = None
 
     def _repeat(self, work: Callable[[], None], seconds: float) -> None:
         while not self._closed.wait(seconds):
@@ -172,7 +172,7 @@ class Service:
                 work()
 
     def _count_last_posts(self) -> None:
-        """So that the closing report holds every post that was answered."""
+        """Drain the inboxes, so that the final report holds every acknowledged post."""
         worker, out_of_time = self._worker, threading.Event()
         if worker.failure or not worker.wait(0):
             return

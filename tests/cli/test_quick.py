@@ -2,12 +2,17 @@ import io
 import json
 import subprocess
 import sys
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+from cyclopts import App
 
+from stream_bayes import Rate
 from stream_bayes.cli import main
+from stream_bayes.cli.setting_flags import flags_of
+from stream_bayes.settings import Names, about
 
 EVENTS = "user,variant,status\n1,A,ok\n2,A,failed\n3,B,ok\n4,B,\n"
 RATE = ("rate", "events.csv", "--success", "status=ok")
@@ -103,7 +108,7 @@ def test_the_version_and_shell_completion(cli):
     assert offered.split() == [b"--prior"]
 
 
-@pytest.mark.parametrize("call", [["--help"], ["classify", "--help"]])
+@pytest.mark.parametrize("call", [["--help"], ["run", "--help"], ["predict", "--help"]])
 def test_help_imports_nothing_slow(call):
     code = (
         f"import json, sys; from stream_bayes.cli import main; main({call}); "
@@ -144,3 +149,20 @@ def test_fields_joined_by_a_comma_are_told_to_repeat_the_flag(cli):
     outcome = cli("rate", "-", "--success", "ok", "--by", "a,b", stdin='{"ok": 1, "a": 1, "b": 2}')
     assert outcome.code == 2
     assert "repeat the flag" in outcome.err
+
+
+def test_a_new_setting_is_a_flag(capsys):
+    @dataclass(frozen=True, kw_only=True)
+    class Tagged(Rate):
+        tag: Names | None = field(default=None, metadata=about("Words to file it under"))
+
+    app, flags = App(result_action="return_value"), flags_of(Tagged)
+
+    @app.default
+    def command(*, model: flags = None):
+        return model
+
+    parsed = app(["--tag", "a", "--tag", "b", "--max-groups", "7"])
+    assert (parsed.tag, parsed.max_groups, parsed.by) == (["a", "b"], 7, None)
+    app(["--help"])
+    assert "Words to file it under." in capsys.readouterr().out

@@ -9,6 +9,7 @@ from stream_bayes.engine.committer import Committer
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.engine.worker import Worker
 from stream_bayes.server import serving
+from stream_bayes.sources.inbox import inbox_partition
 from stream_bayes.store.database import Database
 from tests.services import eventually
 
@@ -65,13 +66,15 @@ class Server(httpx.Client):
     def counted(self, model):
         """The model's report, once everything posted is counted."""
         for source in self.reporter.config.models[model].sources:
-            while self._reached(source) < self.worker.inbox.end(source):
+            while self._committed_offset(source) < self.worker.inbox.end(source):
                 assert not self.worker.failure
                 time.sleep(0.02)
         return self.get("/v1/report").json()["models"][model]
 
-    def _reached(self, source):
-        return max([0, *(at.min for at in self.worker.committer.offset_ranges(source).values())])
+    def _committed_offset(self, source):
+        # A model with two inboxes has checkpoints in both, so ask for this one's partition.
+        offsets = self.worker.committer.offset_ranges(source).get(inbox_partition(source))
+        return offsets.min if offsets else 0
 
 
 @contextmanager
@@ -104,11 +107,14 @@ def server(serve):
 
 
 @pytest.fixture(scope="module")
-def taught(tmp_path_factory):
+def populated(tmp_path_factory):
     """One server for a module's tests, with something in every model."""
-    lessons = [("refund my card", "pro", 0.1, "billing"), ("password stolen", "free", 90, "safety")]
-    with _served(tmp_path_factory.mktemp("taught")) as server:
-        for subject, plan, amount, team in lessons:
+    examples = [
+        ("refund my card", "pro", 0.1, "billing"),
+        ("password stolen", "free", 90, "safety"),
+    ]
+    with _served(tmp_path_factory.mktemp("populated")) as server:
+        for subject, plan, amount, team in examples:
             features = {"subject": subject, "customer": {"plan": plan}, "amount": amount}
             server.learn([{"features": features, "label": team}] * 3).raise_for_status()
         orders = [{"provider": name, "paid": True} for name in "abbbccdddd"]

@@ -1,7 +1,7 @@
 import pytest
 
 from stream_bayes.errors import ConfigError
-from stream_bayes.server.access import Access
+from stream_bayes.server.access import AccessPolicy
 
 OPEN = ["/", "/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"]
 ORDER = {"provider": "acme", "paid": True}
@@ -52,7 +52,7 @@ def test_an_empty_token_is_refused(serve, monkeypatch, token, waiver):
 @pytest.mark.parametrize("variable", ["STREAM_BAYES_TOKEN", "STREAM_BAYES_NO_AUTH"])
 def test_either_variable_allows_another_address(monkeypatch, variable):
     monkeypatch.setenv(variable, "1")
-    access = Access.from_environment("0.0.0.0:8420", "0.0.0.0", loopback=False)
+    access = AccessPolicy.from_environment("0.0.0.0:8420", "0.0.0.0", loopback=False)
     assert access.refusal({"host": "bayes:8420", "authorization": "Bearer 1"}) is None
     assert access.refusal({"host": "bayes:8420", "origin": "https://other.example"})
 
@@ -73,23 +73,23 @@ def test_either_variable_allows_another_address(monkeypatch, variable):
         {"Host": "localhost.other.example:8420"},
     ],
 )
-def test_without_a_token_another_sites_page_can_neither_post_nor_read(taught, headers):
-    before = taught.stored()
+def test_without_a_token_another_sites_page_can_neither_post_nor_read(populated, headers):
+    before = populated.stored()
     for refused in (
-        taught.post_events("orders", json=ORDER, headers=headers),
-        taught.get("/v1/report", headers=headers),
+        populated.post_events("orders", json=ORDER, headers=headers),
+        populated.get("/v1/report", headers=headers),
     ):
         assert refused.status_code == 403
         assert "access-control-allow-origin" not in refused.headers
-    assert taught.stored() == before
+    assert populated.stored() == before
 
 
-def test_its_own_page_a_link_and_a_plain_client_get_through(taught):
+def test_its_own_page_a_link_and_a_plain_client_get_through(populated):
     for headers in (
-        {"Origin": taught.url},
-        {"Origin": taught.url, "Sec-Fetch-Site": "same-origin"},
+        {"Origin": populated.url},
+        {"Origin": populated.url, "Sec-Fetch-Site": "same-origin"},
         {"Content-Type": "application/x-www-form-urlencoded", "Host": "localhost:8420"},
     ):
-        assert taught.predict({"features": {}}, headers=headers).status_code == 200
+        assert populated.predict({"features": {}}, headers=headers).status_code == 200
     link = {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "document"}
-    assert taught.get("/v1/report", headers=link).status_code == 200
+    assert populated.get("/v1/report", headers=link).status_code == 200

@@ -94,26 +94,26 @@ WRONG = {
 
 
 @pytest.mark.parametrize("case", WRONG)
-def test_a_wrong_body_is_refused_whole_and_says_where(taught, case):
-    (request, status, words), before = WRONG[case], taught.stored()
-    refused = taught.post_events("orders", **request)
+def test_a_wrong_body_is_refused_whole_and_says_where(populated, case):
+    (request, status, words), before = WRONG[case], populated.stored()
+    refused = populated.post_events("orders", **request)
     assert refused.status_code == status
     assert words in refused.json()["error"]
-    assert taught.stored() == before
+    assert populated.stored() == before
 
 
-def test_a_body_announced_as_too_large_is_refused_before_it_is_sent(taught):
-    with socket.create_connection((taught.base_url.host, taught.base_url.port), 30) as client:
+def test_a_body_announced_as_too_large_is_refused_before_it_is_sent(populated):
+    with socket.create_connection((populated.base_url.host, populated.base_url.port), 30) as client:
         head = "POST /v1/sources/orders/events HTTP/1.1\r\nHost: localhost\r\nContent-Length: "
         client.sendall(f"{head}{10**10}\r\n\r\n".encode())
         assert client.recv(12) == b"HTTP/1.1 413"
 
 
-def test_an_unknown_source_suggests_the_nearest(taught):
-    refused = taught.post_events("order", content=GOOD)
+def test_an_unknown_source_suggests_the_nearest(populated):
+    refused = populated.post_events("order", content=GOOD)
     assert refused.status_code == 404
     assert 'Did you mean "orders"?' in refused.json()["error"]
-    assert taught.post_events("routing%2Flearn", content=GOOD).status_code == 404
+    assert populated.post_events("routing%2Flearn", content=GOOD).status_code == 404
 
 
 def test_posts_wait_while_the_inbox_is_far_behind_and_predictions_go_on(server, monkeypatch):

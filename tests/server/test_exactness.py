@@ -27,10 +27,10 @@ def test_8_clients_with_1000_learns_each_make_8000(product, tmp_path):
     server = product("run", "tickets.toml").ready()
 
     def teach(client):
-        lesson = json.dumps({"features": {"text": "same words"}, "label": client}).encode()
+        example = json.dumps({"features": {"text": "same words"}, "label": client}).encode()
         with closing(http.client.HTTPConnection(server.listen, timeout=60)) as connection:
             for _ in range(1_000):
-                connection.request("POST", "/v1/models/routing/learn", lesson)
+                connection.request("POST", "/v1/models/routing/learn", example)
                 answer = connection.getresponse()
                 assert (answer.status, json.load(answer)["stored"]) == (200, 1)
 

@@ -14,8 +14,8 @@ ROWS = [
 
 
 @pytest.fixture
-def triton(taught):
-    with closing(InferenceServerClient(taught.url.removeprefix("http://"))) as client:
+def triton(populated):
+    with closing(InferenceServerClient(populated.url.removeprefix("http://"))) as client:
         yield client
 
 
@@ -35,7 +35,7 @@ def test_a_real_client_finds_the_server_and_its_models(triton):
 
 
 @pytest.mark.parametrize("compression", [None, "gzip", "deflate"])
-def test_with_its_defaults_a_real_client_gets_what_predict_gives(taught, triton, compression):
+def test_with_its_defaults_a_real_client_gets_what_predict_gives(populated, triton, compression):
     inputs = [
         tensor("subject", "BYTES", np.array([[row["subject"]] for row in ROWS], object)),
         tensor("amount", "FP32", np.array([row["amount"] for row in ROWS], np.float32)),
@@ -43,7 +43,7 @@ def test_with_its_defaults_a_real_client_gets_what_predict_gives(taught, triton,
     result = triton.infer(
         "routing", inputs, request_id="r1", request_compression_algorithm=compression
     )
-    expected = taught.predict([{"features": row} for row in ROWS]).json()
+    expected = populated.predict([{"features": row} for row in ROWS]).json()
     classes = [name.decode() for name in result.as_numpy("classes")]
     assert result.get_response()["id"] == "r1"
     assert [name.decode() for name in result.as_numpy("decision")] == [
@@ -92,7 +92,7 @@ AMOUNT = {"name": "amount", "shape": [2], "datatype": "FP64", "data": [1, 2]}
         ([AMOUNT, AMOUNT | {"name": "subject", "shape": [1], "data": ["a"]}], "same number"),
     ],
 )
-def test_wrong_tensors_are_named(taught, inputs, words):
-    refused = taught.post("/v2/models/routing/infer", json={"inputs": inputs})
+def test_wrong_tensors_are_named(populated, inputs, words):
+    refused = populated.post("/v2/models/routing/infer", json={"inputs": inputs})
     assert refused.is_client_error
     assert words in refused.json()["error"]

@@ -8,16 +8,16 @@ import pytest
 
 from tests.services import eventually
 
-LESSON = {"features": {"subject": "refund"}, "label": "billing"}
+EXAMPLE = {"features": {"subject": "refund"}, "label": "billing"}
 
 
 @pytest.mark.parametrize("name", ["shop.db", "shop.db-wal"])
 @pytest.mark.parametrize("mishap", [Path.unlink, lambda file: shutil.copyfile(__file__, file)])
 def test_a_lost_store_takes_no_post_and_says_why(server, tmp_path, caplog, mishap, name):
-    server.learn(LESSON).raise_for_status()
+    server.learn(EXAMPLE).raise_for_status()
     server.counted("routing")
     mishap(tmp_path / name)
-    for refused in (server.learn(LESSON), server.post_events("orders", json={"paid": 1})):
+    for refused in (server.learn(EXAMPLE), server.post_events("orders", json={"paid": 1})):
         assert refused.status_code == 503
     eventually(lambda: f"{name} was" in server.get("/readyz").text)
     eventually(lambda: f"{name} was" in caplog.text)
@@ -39,8 +39,8 @@ def test_without_a_store_only_predictions_without_an_id_are_answered(product, tm
     (tmp_path / "t.csv").write_text("n,subject,team\n1,refund,billing\n")
     flags = ("--label", "team", "--text", "subject", "--key", "n", "--follow", *store)
     running = product("classify", "t.csv", *flags, "--listen", "{listen}").ready()
-    question = {"features": LESSON["features"]}
-    for route, body in (("learn", LESSON), ("predict", question | {"id": 2})):
+    question = {"features": EXAMPLE["features"]}
+    for route, body in (("learn", EXAMPLE), ("predict", question | {"id": 2})):
         refused = running.post(f"/v1/models/classify/{route}", json=body)
         assert refused.status_code == 422
         assert "--store" in refused.json()["error"]
@@ -54,7 +54,7 @@ def test_the_source_http_needs_a_store(cli):
 
 
 def test_posted_labels_are_backed_up_before_a_reset(server, cli):
-    server.learn(LESSON).raise_for_status()
+    server.learn(EXAMPLE).raise_for_status()
     server.counted("routing")
     backup = re.search(r"backed up to (.+)", cli("reset", "shop.toml", "routing").err)[1]
     assert (

@@ -8,21 +8,21 @@ CHECKS = (
 )
 
 
-def test_every_route_is_described_for_this_very_config(taught):
-    document = taught.get("/openapi.json").json()
+def test_every_route_is_described_for_this_very_config(populated):
+    document = populated.get("/openapi.json").json()
     learn = document["paths"]["/v1/models/{name}/learn"]["post"]
     assert learn["parameters"][0]["schema"]["enum"] == ["routing"]
     schemas = document["components"]["schemas"]
-    assert schemas["Lesson"]["required"] == ["label"]
-    for model in taught.get("/v1/report").json()["models"].values():
+    assert schemas["LearnRequest"]["required"] == ["label"]
+    for model in populated.get("/v1/report").json()["models"].values():
         kind = model["kind"].title()
         assert model.keys() == schemas[f"{kind}Report"]["properties"].keys()
 
 
-def test_schemathesis_finds_the_document_true(taught, tmp_path):
+def test_schemathesis_finds_the_document_true(populated, tmp_path):
     run = subprocess.run(
         [
-            *(sys.executable, "-m", "schemathesis.cli", "run", f"{taught.url}/openapi.json"),
+            *(sys.executable, "-m", "schemathesis.cli", "run", f"{populated.url}/openapi.json"),
             *("--checks", CHECKS, "--phases", "fuzzing", "--max-examples", "12", "--seed", "1"),
             *("--generation-database", "none", "--suppress-health-check", "all"),
         ],

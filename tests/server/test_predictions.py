@@ -23,19 +23,19 @@ def test_it_predicts_from_nothing_and_then_from_what_it_is_taught(server):
         eventually(lambda ask=ask, team=team: server.predict(ask).json()["decision"] == team)
 
 
-def test_a_list_gets_the_list_of_its_single_answers(taught):
+def test_a_list_gets_the_list_of_its_single_answers(populated):
     questions = [{"features": one} for one in (REFUND, THEFT, {"new": 1}, {"amount": "90"})]
-    singly = [taught.predict(question).json() for question in questions]
+    singly = [populated.predict(question).json() for question in questions]
     assert [one["decision"] for one in singly] == ["billing", "safety", "billing", "safety"]
     assert singly[2]["map"] == {"billing": 0.5, "safety": 0.5}
-    assert taught.predict(questions).json() == singly
-    assert taught.predict(questions[:1]).json() == singly[:1]
-    assert taught.predict([]).json() == []
+    assert populated.predict(questions).json() == singly
+    assert populated.predict(questions[:1]).json() == singly[:1]
+    assert populated.predict([]).json() == []
 
 
 def test_labels_learned_singly_and_in_a_list_are_the_same_classes(server):
-    lessons = [{"features": REFUND, "label": label} for label in (0, 1, 1.0, "1")]
-    for body in (lessons, *lessons):
+    examples = [{"features": REFUND, "label": label} for label in (0, 1, 1.0, "1")]
+    for body in (examples, *examples):
         server.learn(body).raise_for_status()
     assert classes(server.counted("routing")) == {"0": 2, "1": 6}
 
@@ -54,12 +54,12 @@ def test_a_late_label_joins_in_either_order_once_and_the_last_one_wins(serve, co
 
 
 def test_one_key_may_serve_a_prediction_and_its_label_but_not_another_body(server):
-    key, lesson = {"Idempotency-Key": "7"}, {"features": REFUND, "label": "billing"}
+    key, example = {"Idempotency-Key": "7"}, {"features": REFUND, "label": "billing"}
     for repeated in (False, True):
         assert "decision" in server.predict({"features": THEFT, "id": 7}, headers=key).json()
-        assert server.learn(lesson, headers=key).json() == {"stored": 1, "repeated": repeated}
+        assert server.learn(example, headers=key).json() == {"stored": 1, "repeated": repeated}
     assert server.predict({"features": REFUND, "id": 7}, headers=key).status_code == 422
-    assert server.learn(lesson | {"label": "safety"}, headers=key).status_code == 422
+    assert server.learn(example | {"label": "safety"}, headers=key).status_code == 422
     assert server.stored() == 2
 
 
@@ -95,17 +95,20 @@ WRONG = [
 
 
 @pytest.mark.parametrize(("route", "body", "status", "words"), WRONG, ids=lambda v: str(v)[:50])
-def test_a_wrong_body_names_the_field_and_changes_nothing(taught, route, body, status, words):
-    before, refused = taught.stored(), taught.post(f"/v1/models/routing/{route}", content=body)
+def test_a_wrong_body_names_the_field_and_changes_nothing(populated, route, body, status, words):
+    before, refused = (
+        populated.stored(),
+        populated.post(f"/v1/models/routing/{route}", content=body),
+    )
     assert refused.status_code == status
     assert words in refused.json()["error"]
-    assert taught.stored() == before
+    assert populated.stored() == before
 
 
 @pytest.mark.parametrize("name", ["payments", "rou", "%00", "%ED%A0%80", "a%2Fb", "x" * 9_000])
-def test_what_is_no_classifier_is_not_found(taught, name):
+def test_what_is_no_classifier_is_not_found(populated, name):
     for route in ("v1/models/{}/predict", "v1/models/{}/learn", "v2/models/{}/infer"):
-        refused = taught.post(route.format(name), content=GOOD)
+        refused = populated.post(route.format(name), content=GOOD)
         assert (refused.status_code, list(refused.json())) == (404, ["error"])
 
 

@@ -5,29 +5,29 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 
-def test_the_report_and_the_metrics_are_the_reporters(taught):
-    report = taught.get("/v1/report").json()
-    assert report == taught.reporter.report().to_dict()
+def test_the_report_and_the_metrics_are_the_reporters(populated):
+    report = populated.get("/v1/report").json()
+    assert report == populated.reporter.report().to_dict()
     estimates = {
         sample.labels["group"]: sample.value
-        for family in text_string_to_metric_families(taught.get("/metrics").text)
+        for family in text_string_to_metric_families(populated.get("/metrics").text)
         for sample in family.samples
         if sample.name == "stream_bayes_rate_estimate" and sample.labels["estimator"] == "map"
     }
     assert estimates == pytest.approx({"a": 2 / 3, "b": 4 / 5, "c": 3 / 4, "d": 5 / 6})
 
 
-def test_another_prior_is_tried_and_not_kept(taught):
+def test_another_prior_is_tried_and_not_kept(populated):
     def first_map(query):
-        return taught.get(f"/v1/report{query}").json()["models"]["payments"]["rows"][0]["map"]
+        return populated.get(f"/v1/report{query}").json()["models"]["payments"]["rows"][0]["map"]
 
     assert first_map("?prior=5%25:100") == first_map("?prior=5%:100") == pytest.approx(6 / 101)
     assert first_map("") == pytest.approx(2 / 3)
 
 
 @pytest.mark.parametrize("query", ["prior=often", "prior=%00", "prior=nan:1", "rows=-1", "rows=x"])
-def test_a_wrong_query_is_named(taught, query):
-    refused = taught.get(f"/v1/report?{query}")
+def test_a_wrong_query_is_named(populated, query):
+    refused = populated.get(f"/v1/report?{query}")
     assert refused.status_code == 422
     assert refused.json()["error"].startswith(query.partition("=")[0])
 
@@ -46,45 +46,45 @@ def test_a_wrong_query_is_named(taught, query):
         ("POST /v1/sources/orders/events?key=1", "takes none"),
     ],
 )
-def test_an_unknown_query_parameter_is_refused_on_any_route(taught, route, hint):
-    before, refused = taught.stored(), taught.request(*route.split(), json={"paid": 1})
-    assert (refused.status_code, taught.stored()) == (400, before)
+def test_an_unknown_query_parameter_is_refused_on_any_route(populated, route, hint):
+    before, refused = populated.stored(), populated.request(*route.split(), json={"paid": 1})
+    assert (refused.status_code, populated.stored()) == (400, before)
     assert hint in refused.json()["error"]
 
 
 @pytest.mark.parametrize("path", ["/", "/assets/main.js"])
-def test_the_page_takes_any_query(taught, path):
-    assert taught.get(f"{path}?utm_source=chat").status_code == 200
+def test_the_page_takes_any_query(populated, path):
+    assert populated.get(f"{path}?utm_source=chat").status_code == 200
 
 
-def test_one_model_can_be_asked_for(taught):
-    whole = taught.get("/v1/report").json()["models"]
-    assert taught.get("/v1/report?model=shop").json()["models"] == {"shop": whole["shop"]}
-    refused = taught.get("/v1/report?model=shpo")
+def test_one_model_can_be_asked_for(populated):
+    whole = populated.get("/v1/report").json()["models"]
+    assert populated.get("/v1/report?model=shop").json()["models"] == {"shop": whole["shop"]}
+    refused = populated.get("/v1/report?model=shpo")
     assert refused.status_code == 404
     assert 'Did you mean "shop"?' in refused.json()["error"]
 
 
-def test_rows_keeps_the_groups_with_most_trials_and_whole_experiments(taught):
-    payments = taught.get("/v1/report?rows=2").json()["models"]["payments"]
+def test_rows_keeps_the_groups_with_most_trials_and_whole_experiments(populated):
+    payments = populated.get("/v1/report?rows=2").json()["models"]["payments"]
     assert [row["group"]["provider"] for row in payments["rows"]] == ["b", "d"]
     assert "Of 4 rows, these are the 2 with most trials." in payments["warnings"]
-    rows = taught.get("/v1/report?rows=1").json()["models"]["shop"]["rows"]
+    rows = populated.get("/v1/report?rows=1").json()["models"]["shop"]["rows"]
     assert [(row["group"]["experiment"], row["trials"]) for row in rows] == [("large", 5)] * 2
-    assert len(taught.get("/v1/report").json()["models"]["payments"]["rows"]) == 4
+    assert len(populated.get("/v1/report").json()["models"]["payments"]["rows"]) == 4
 
 
-def test_history_ends_at_the_reports_figures(taught):
+def test_history_ends_at_the_reports_figures(populated):
     asked = {"groups": [{"provider": "d"}], "prior": "flat"}
-    (curve,) = taught.post("/v1/models/payments/history", json=asked).json()
+    (curve,) = populated.post("/v1/models/payments/history", json=asked).json()
     assert (curve["columns"]["trials"][-1], curve["columns"]["map"][-1]) == (4, 1)
 
 
 @pytest.mark.parametrize("model", ["payments", "shop", "routing"])
 @pytest.mark.parametrize("text", [None, "", "\0", "a\tb", "x" * 5_000], ids=lambda t: repr(t)[:9])
-def test_history_of_a_group_that_does_not_exist_is_no_failure(taught, model, text):
+def test_history_of_a_group_that_does_not_exist_is_no_failure(populated, model, text):
     groups = [{}, dict.fromkeys(["provider", "experiment", "goal", "variant"], text)]
-    assert taught.post(f"/v1/models/{model}/history", json={"groups": groups}).status_code == 200
+    assert populated.post(f"/v1/models/{model}/history", json={"groups": groups}).status_code == 200
 
 
 def test_slow_scrapes_hold_up_neither_predictions_nor_posts(server, monkeypatch):
@@ -107,15 +107,15 @@ def test_slow_scrapes_hold_up_neither_predictions_nor_posts(server, monkeypatch)
     assert {scrape.status_code for scrape in scrapes} == {200}
 
 
-def test_the_page_and_its_files_are_served(taught):
-    assert taught.get("/").headers["Content-Type"] == "text/html; charset=utf-8"
-    chart_library = taught.get("/assets/plotly.min.js")
+def test_the_page_and_its_files_are_served(populated):
+    assert populated.get("/").headers["Content-Type"] == "text/html; charset=utf-8"
+    chart_library = populated.get("/assets/plotly.min.js")
     assert chart_library.num_bytes_downloaded < len(chart_library.content) / 2
     known = {"If-None-Match": chart_library.headers["ETag"]}
-    assert taught.get("/assets/plotly.min.js", headers=known).status_code == 304
+    assert populated.get("/assets/plotly.min.js", headers=known).status_code == 304
 
 
 @pytest.mark.parametrize("path", ["/docs", "/redoc", "/assets/%00", "/assets/..%2Fsaved.py"])
-def test_there_is_no_other_page(taught, path):
-    refused = taught.get(path)
+def test_there_is_no_other_page(populated, path):
+    refused = populated.get(path)
     assert (refused.status_code, list(refused.json())) == (404, ["error"])

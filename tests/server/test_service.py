@@ -9,7 +9,7 @@ from stream_bayes.sources import inbox
 from stream_bayes.store.sqlite import SqliteConnection
 from tests.services import eventually
 
-LESSON = {"features": {"subject": "refund"}, "label": "billing"}
+EXAMPLE = {"features": {"subject": "refund"}, "label": "billing"}
 QUESTION = {"features": {"subject": "refund"}}
 
 
@@ -17,14 +17,14 @@ def refuse(*_, **__):
     raise UnavailableError("the store is away")
 
 
-def teach(server):
-    server.learn(LESSON).raise_for_status()
+def learn_one(server):
+    server.learn(EXAMPLE).raise_for_status()
     eventually(lambda: server.predict(QUESTION).json()["decision"] == "billing")
 
 
 def assert_only_predictions_go_on(server, reason):
     for refused in (
-        server.learn(LESSON, headers={"Idempotency-Key": "again"}),
+        server.learn(EXAMPLE, headers={"Idempotency-Key": "again"}),
         server.predict(QUESTION | {"id": 1}),
         server.post_events("orders", json={"paid": 1}),
         server.get("/v1/report"),
@@ -42,12 +42,12 @@ def assert_only_predictions_go_on(server, reason):
 
 def assert_it_recovers(server):
     eventually(lambda: server.get("/readyz").is_success)
-    server.learn(LESSON, headers={"Idempotency-Key": "again"}).raise_for_status()
+    server.learn(EXAMPLE, headers={"Idempotency-Key": "again"}).raise_for_status()
     assert server.counted("routing")["events"] == 2
 
 
 def test_while_the_store_is_down_predictions_go_on(server, monkeypatch):
-    teach(server)
+    learn_one(server)
     with monkeypatch.context() as patch:
         patch.setattr(SqliteConnection, "begin", refuse)
         assert_only_predictions_go_on(server, "the store is away")
@@ -56,8 +56,8 @@ def test_while_the_store_is_down_predictions_go_on(server, monkeypatch):
 
 def test_a_store_that_hangs_holds_no_caller(server, monkeypatch):
     thawed, begin = threading.Event(), SqliteConnection.begin
-    teach(server)
-    monkeypatch.setattr(service, "_SILENT_SECONDS", 0.5)
+    learn_one(server)
+    monkeypatch.setattr(service, "_STORE_TIMEOUT_SECONDS", 0.5)
     monkeypatch.setattr(SqliteConnection, "begin", lambda *a, **k: thawed.wait() and begin(*a, **k))
     try:
         assert "stream_bayes_store_up 0.0" in server.get("/metrics").text
@@ -75,7 +75,7 @@ def test_readiness_notices_the_store_though_no_source_asks_it(serve, monkeypatch
 
 
 def test_a_second_server_on_the_store_knows_everything_from_its_first_answer(serve):
-    teach(serve())
+    learn_one(serve())
     assert serve(counting=False).predict(QUESTION).json()["decision"] == "billing"
 
 
@@ -87,7 +87,7 @@ def test_posts_get_a_turn_after_a_slow_batch_unless_a_full_one_waits(
     monkeypatch.setattr(
         inbox, "time", SimpleNamespace(monotonic=lambda: now[0], sleep=pauses.append)
     )
-    source = next(feed.source for feed in server.worker.runners if feed.name == "orders")
+    source = next(one.source for one in server.worker.runners if one.name == "orders")
     server.post_events("orders", json=[{}] * (inbox._RECORDS_PER_BATCH + waiting))
     batches = source.poll(dict, 0)
     now[0] += 60

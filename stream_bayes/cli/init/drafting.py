@@ -62,7 +62,7 @@ def _stamps(sample: Sample, flags: Mapping[str, str]) -> Iterator[Setting]:
             yield Setting("time", time.name, f"When each event happened.{zone}")
     names = (field for field in sample.usable("name", "number", "category") if field.is_usual)
     if "id" not in flags and (event_id := _first(names, _ID_NAME)):
-        # Events without it would be rejected. One that many share may name, say, a concert.
+        # Events with no id would be rejected, and a much-repeated id may name, say, a concert.
         is_own = event_id.share > 0.99 and 2 * len(event_id.values) > event_id.values.total()
         yield Setting("id", event_id.name, "An event whose id was seen before counts once.", is_own)
 

@@ -41,7 +41,7 @@ class Field:
     name: str
     kind: Kind
     share: float
-    """Of the events, how many have it."""
+    """The share of events that have this field."""
     values: Counter[str]
     needs_date_order: bool = False
 
@@ -53,7 +53,7 @@ class Field:
         return [value for value, _ in self.values.most_common(most)]
 
     def is_called(self, pattern: str) -> bool:
-        """By the last part of its name, in lower case and without what is between words."""
+        """Match the last part of its name, ignoring case and separators."""
         last = self.name.rpartition(".")[2]
         return bool(re.fullmatch(pattern, re.sub(r"[\s_-]", "", last.lower())))
 
@@ -89,7 +89,7 @@ class Sample:
 
 
 def condition(field: str, sign: str = "", values: Sequence[str] = ()) -> str | None:
-    """The plainest text that means just this in a config, if any does."""
+    """The simplest way to write exactly this in a config, or None if there is none."""
     for name in (field.strip(), f'"{field}"'):
         for quote in ("", '"', "'"):
             text = name + sign + "|".join(quote + value + quote for value in values)

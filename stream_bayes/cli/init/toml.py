@@ -1,4 +1,4 @@
-"""A commented config as text, in which nothing from an event can be anything but a value."""
+"""Rendering a commented TOML config. Text from events is always escaped."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,7 @@ class Setting(NamedTuple):
     value: str | list[str]
     comment: str = ""
     is_on: bool = True
-    """One that is off is written as a comment, for the user to take up."""
+    """A setting that is off is written commented out, as a suggestion."""
 
 
 class Section(NamedTuple):

@@ -1,4 +1,4 @@
-"""A whole report on one screen, a line to a row, for when its tables would not fit."""
+"""A one-screen summary of a report, shown live when its full tables would not fit."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,7 +6,7 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from stream_bayes.cli.presenting import rejects_of
+from stream_bayes.cli.report_output import rejects_of
 from stream_bayes.models.classifier.figures import ClassifierReport
 from stream_bayes.models.experiment.figures import ExperimentRow
 from stream_bayes.models.rate_rows import RateRow
@@ -18,13 +18,13 @@ _WIDTH_OF_FIGURES = 54
 _LEAST_NAME_WIDTH = 12
 
 
-def digest(report: Report, height: int, width: int) -> Group:
+def summary(report: Report, height: int, width: int) -> Group:
     rates = {
         name: [row for row in model.rows if isinstance(row, RateRow)]
         for name, model in report.models.items()
         if not isinstance(model, ClassifierReport)
     }
-    notes = [*_accuracies(report), *_troubles(report)][: height // 3]
+    notes = [*_accuracies(report), *_warnings(report)][: height // 3]
     if not rates:
         return Group(*notes)
     # The headings, a blank line, and the count of what is left out.
@@ -71,7 +71,7 @@ def _accuracies(report: Report) -> Iterator[Text]:
             yield line
 
 
-def _troubles(report: Report) -> Iterator[Text]:
+def _warnings(report: Report) -> Iterator[Text]:
     for name, model in report.models.items():
         rejects = [rejects_of(report, name)] if model.rejected else []
         yield from (_line(f"{name}: {one}", "yellow") for one in [*rejects, *model.warnings])

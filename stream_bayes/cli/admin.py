@@ -5,13 +5,13 @@ from contextlib import closing
 from pathlib import Path
 from uuid import uuid4
 
-from stream_bayes.cli.new_files import check_unclaimed
+from stream_bayes.cli.new_files import check_not_store_or_input
 from stream_bayes.cli.options import ConfigArgument, StoreArgument
 from stream_bayes.cli.terminal import say
 from stream_bayes.errors import ConfigError, StoreError, StreamBayesError, did_you_mean
 
-# The partitions of what can't be read again. Posts are kept only for some days.
-_READ_ONCE = ("stdin", "http", "python")
+# Partitions that can't be replayed. Posted events are kept only for some days.
+_NOT_REPLAYABLE = ("stdin", "http", "python")
 
 
 def reset(config: StoreArgument, model: str, /) -> None:
@@ -35,7 +35,7 @@ def reset(config: StoreArgument, model: str, /) -> None:
         with database.reading() as connection:
             record = catalog.records(connection).get(model)
             partitions = Checkpoints(connection, record.id).all() if record else {}
-        if any(partition.partition(":")[0] in _READ_ONCE for partition in partitions):
+        if any(partition.partition(":")[0] in _NOT_REPLAYABLE for partition in partitions):
             target = _backup_beside(str(loaded.store))
             try:
                 back_up(database, target)
@@ -83,7 +83,7 @@ def backup(config: StoreArgument, target: str, /) -> None:
     from stream_bayes.store.copying import back_up
 
     loaded = config_at(config)
-    check_unclaimed("target", None if "://" in target else Path(target), loaded)
+    check_not_store_or_input("target", None if "://" in target else Path(target), loaded)
     with closing(open_existing(loaded.store)) as source:
         say(f"Copied to {back_up(source, target)}.")
 

@@ -13,8 +13,8 @@ from rich.live import Live
 from rich.progress import Progress
 from rich.text import Text
 
-from stream_bayes.cli.digest import digest
-from stream_bayes.cli.presenting import rejects_of
+from stream_bayes.cli.report_output import rejects_of
+from stream_bayes.cli.summary import summary
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.engine.worker import Worker
 from stream_bayes.errors import UnavailableError
@@ -31,15 +31,15 @@ _A_LONG_READ_SECONDS = 0.5
 
 
 @contextmanager
-def watching(
+def showing_progress(
     worker: Worker, reporter: Reporter, address: str | None, *, tables: bool
 ) -> Iterator[Tick]:
     """Gives a function to call a few times a second."""
     if worker.follow and tables and sys.stdout.isatty():
         with Live(auto_refresh=False, transient=True) as live:
-            yield _now_and_then(partial(_draw, live, reporter, address), 0.5)
+            yield _throttled(partial(_draw, live, reporter, address), 0.5)
     elif worker.follow:
-        yield _now_and_then(_Warner(worker, reporter).log_news, 5)
+        yield _throttled(_WarningLogger(worker, reporter).log_new_warnings, 5)
     elif sys.stderr.isatty():
         with Progress(console=Console(stderr=True), auto_refresh=False, transient=True) as bar:
             yield _progress(bar, worker)
@@ -54,7 +54,7 @@ def _draw(live: Live, reporter: Reporter, address: str | None) -> None:
     body: RenderableType = ReportTables(report, _LIVE_ROWS)
     room = console.height - _HEADER_LINES
     if len(report.models) > 1 or len(console.render_lines(body)) > room:
-        body = digest(report, room, console.width)
+        body = summary(report, room, console.width)
     live.update(Group(header, Text(), body), refresh=True)
 
 
@@ -71,27 +71,27 @@ def _progress(bar: Progress, worker: Worker) -> Tick:
     return advance
 
 
-def _now_and_then(action: Tick, seconds: float) -> Tick:
-    """The action, but no more often than this, and less often if it is slow."""
+def _throttled(action: Tick, seconds: float) -> Tick:
+    """Run the action at most once in `seconds`, and less often if it is slow."""
     due = time.monotonic() + min(seconds, 1)
 
     def when_due() -> None:
         nonlocal due
         if (began := time.monotonic()) >= due:
             working = time.thread_time()
-            with suppress(UnavailableError):  # The worker says so.
+            with suppress(UnavailableError):  # The worker logs that itself.
                 action()
             due = began + max(seconds, (time.thread_time() - working) / _SHARE_OF_TIME)
 
     return when_due
 
 
-class _Warner:
+class _WarningLogger:
     def __init__(self, worker: Worker, reporter: Reporter) -> None:
         self._worker, self._reporter = worker, reporter
         self._said: dict[str, set[object]] = {}
 
-    def log_news(self) -> None:
+    def log_new_warnings(self) -> None:
         """Log each warning when it arises, and not again for as long as it holds."""
         report = self._reporter.report()
         for name, model in report.models.items():
@@ -101,9 +101,9 @@ class _Warner:
             if model.rejected:
                 lines[len(model.rejects), len(str(model.rejected))] = rejects_of(report, name)
             said, self._said[name] = self._said.get(name, set()), set(lines)
-            if news := [line for gist, line in lines.items() if gist not in said]:
+            if new := [line for key, line in lines.items() if key not in said]:
                 mistakes = self._reporter.mistakes(name, self._worker.fields_seen(name))
                 helpful = [f"{setting}: {message}" for setting, message, _ in mistakes]
-                for line in news:
+                for line in new:
                     fuller = next((one for one in helpful if one.startswith(line)), line)
                     log.warning("%s: %s", name, fuller)

@@ -1,4 +1,4 @@
-"""Handing a report to whoever asked for it."""
+"""Writing a report: as tables or JSON to stdout, and as a page to a file."""
 
 import sys
 from functools import partial
@@ -12,7 +12,7 @@ from stream_bayes.outputs.table import ReportTables
 from stream_bayes.report import Report
 
 
-def present(reporter: Reporter, output: OutputFlags, prior: str | None = None) -> None:
+def write_report(reporter: Reporter, output: OutputFlags, prior: str | None = None) -> None:
     report = reporter.report(prior)
     try:
         _print(report, as_json=output.json)

@@ -1,4 +1,4 @@
-"""Answers in JSON, and the one shape of every error."""
+"""JSON responses, and the mapping of errors to HTTP statuses."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -24,49 +24,51 @@ class Problem(msgspec.Struct):
     error: Annotated[str, msgspec.Meta(description="Where, what, and the way out")]
 
 
-class RefusalError(Exception):
+class HttpError(Exception):
     def __init__(self, status: int, message: str, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(message)
         self.status, self.headers = status, headers
 
-    def answer(self) -> Response:
+    def response(self) -> Response:
         # A message may quote the request, which may hold anything.
         text = str(self)[:_LONGEST_MESSAGE].encode(errors="replace").decode()
-        return answer(Problem(text), self.status, self.headers)
+        return json_response(Problem(text), self.status, self.headers)
 
 
-def answer(content: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+def json_response(
+    content: Any, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
     return Response(msgspec.json.encode(content), status, {**NO_SNIFFING, **(headers or {})}, JSON)
 
 
-async def answer_error(request: Request, error: Exception) -> Response:
-    return _refusal_of(request, error).answer()
+async def error_response(request: Request, error: Exception) -> Response:
+    return _http_error_of(request, error).response()
 
 
 EXPECTED_ERRORS = (
-    *(RefusalError, StreamBayesError),
+    *(HttpError, StreamBayesError),
     *(HTTPException, RequestValidationError, ClientDisconnect),
 )
 
 
-def _refusal_of(request: Request, error: Exception) -> RefusalError:
+def _http_error_of(request: Request, error: Exception) -> HttpError:
     match error:
-        case RefusalError():
+        case HttpError():
             return error
         case LimitError():
-            return RefusalError(413, str(error))
+            return HttpError(413, str(error))
         case InputError() | ConfigError():
-            return RefusalError(422, str(error))
+            return HttpError(422, str(error))
         case StreamBayesError():
-            return RefusalError(503, str(error), RETRY_SOON)
+            return HttpError(503, str(error), RETRY_SOON)
         case RequestValidationError():
             first = error.errors()[0]
-            return RefusalError(422, f"{first['loc'][-1]}: {first['msg']}.")
+            return HttpError(422, f"{first['loc'][-1]}: {first['msg']}.")
         case HTTPException():
             what = f"{request.method} {request.scope['path']}: {error.detail.lower()}"
-            return RefusalError(
+            return HttpError(
                 error.status_code, f"{what}. /openapi.json lists the routes.", error.headers
             )
         case ClientDisconnect():
-            return RefusalError(400, "the body ended early.")
-    return RefusalError(500, "the server failed. Its log says why.")
+            return HttpError(400, "the body ended early.")
+    return HttpError(500, "the server failed. Its log says why.")

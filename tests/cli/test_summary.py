@@ -2,14 +2,14 @@ import pytest
 from rich.console import Console
 
 from stream_bayes import Classifier, Rate, Updater
-from stream_bayes.cli.digest import digest
+from stream_bayes.cli.summary import summary
 
 
 def lines(models, events, height=22, width=80):
     updater = Updater(models)
     updater.update(events)
     console = Console(width=width)
-    rendered = console.render_lines(digest(updater.report(), height, width), pad=False)
+    rendered = console.render_lines(summary(updater.report(), height, width), pad=False)
     return ["".join(piece.text for piece in line).rstrip() for line in rendered]
 
 

@@ -21,28 +21,28 @@ _ON_ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-class Reason(msgspec.Struct):
+class RejectSummary(msgspec.Struct):
     model: str
     reason: str
     events: int
     kept: int
-    """Old rejects are dropped, and their counts stay."""
+    """How many of the events are still stored. Old ones are dropped, but stay counted."""
     partition: str | None = None
     position: int | None = None
     example: str | None = None
 
 
 @dataclass(frozen=True)
-class SetAside:
+class RejectedEvents:
     connection: Connection
     models: Mapping[str, int]
     """Each model's id in the store."""
     reason: str
     """Text that a reason must hold."""
 
-    def reasons(self) -> list[Reason]:
+    def reasons(self) -> list[RejectSummary]:
         reasons = {
-            (name, reason): Reason(name, reason, events, kept=0)
+            (name, reason): RejectSummary(name, reason, events, kept=0)
             for name, number in self.models.items()
             for reason, events in StoredCounts(self.connection, number).plain(REJECTS).items()
             if self.reason in reason
@@ -83,7 +83,7 @@ class SetAside:
             yield from ((name, reject) for reject in kept if self.reason in reject.reason)
 
 
-def print_reasons(reasons: list[Reason], *, as_json: bool) -> None:
+def print_reasons(reasons: list[RejectSummary], *, as_json: bool) -> None:
     if as_json:
         sys.stdout.buffer.write(msgspec.json.encode({"rejects": reasons}) + b"\n")
     elif reasons:
