@@ -54,8 +54,15 @@ def test_a_field_that_no_event_has_is_a_wrong_config(check):
 
 
 def test_rejecting_every_event_is_a_failure(check):
-    outcome = check('success = "status"')
+    outcome = check('success = "status>3"')
     assert outcome.code == 1
+    assert "would be rejected: status is not a number" in outcome.out
+
+
+def test_a_field_that_is_never_yes_or_no_is_a_wrong_config(check):
+    outcome = check('success = "status"')
+    assert outcome.code == 2
+    assert '8 values of "status" are neither yes nor no' in outcome.err
     assert "would be rejected: status is not yes or no" in outcome.out
 
 

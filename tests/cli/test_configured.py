@@ -104,16 +104,18 @@ def test_a_running_worker_counts_again_after_a_reset_and_can_be_backed_up(cli, s
     assert worker.stop() == 0
 
 
-def test_renaming_a_source_warns_once_that_its_ids_stay_behind(cli, tmp_path):
-    def errors_under(name):
-        config = f'[sources.{name}]\nurl = "a.jsonl"\nid = "id"\n[rates.r]\nsuccess = "paid"'
+def test_renaming_and_moving_a_source_at_once_warns_that_its_ids_stay_behind(cli, tmp_path):
+    def errors_under(name, url):
+        config = f'[sources.{name}]\nurl = "{url}"\nid = "id"\n[rates.r]\nsuccess = "paid"'
         (tmp_path / "a.toml").write_text(config)
         return cli("run", "a.toml", "--until-end").err
 
     append(tmp_path / "a.jsonl", [{"id": 1, "paid": True}])
-    assert errors_under("old") == ""
-    assert 'r: the ids that came from "old" are not known under "new"' in errors_under("new")
-    assert errors_under("new") == errors_under("old") == ""
+    append(tmp_path / "b.jsonl", [{"id": 2, "paid": True}])
+    assert errors_under("old", "a.jsonl") == errors_under("renamed", "a.jsonl") == ""
+    warning = errors_under("new", "b.jsonl")
+    assert 'r: the ids that came from "old" are not known under "new"' in warning
+    assert errors_under("new", "b.jsonl") == errors_under("old", "a.jsonl") == ""
 
 
 def test_a_store_given_as_a_config_is_not_echoed(cli):

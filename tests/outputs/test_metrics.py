@@ -84,6 +84,6 @@ def test_a_store_that_is_down_gives_no_stale_estimate():
             raise UnavailableError("down")
         return answers.pop()
 
-    collector = ReportCollector(report)
+    collector = ReportCollector(report, size=lambda: 0)
     assert "rate_estimate" in scrape(collector)
     assert scrape(collector).splitlines()[2:] == ["stream_bayes_store_up 0.0"]
