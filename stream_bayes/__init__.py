@@ -35,7 +35,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that the command line starts without polars and scipy.
-_HOMES = {
+_LAZY_IMPORTS = {
     "Classifier": "models.classifier:Classifier",
     "Experiment": "models.experiment:Experiment",
     "Prediction": "models.classifier:Prediction",
@@ -46,9 +46,9 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _LAZY_IMPORTS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return resolve_name(f"{__name__}.{_HOMES[name]}")
+    return resolve_name(f"{__name__}.{_LAZY_IMPORTS[name]}")
 
 
 def __dir__() -> list[str]:

@@ -13,7 +13,7 @@ from stream_bayes.stats import naive_bayes as nb
 
 __all__ = ["NaiveBayes"]
 
-# Up to here each whole number has a bin to itself, so it can be a category and equal its float.
+# Small integers each have their own bin. Keying them by it makes 3 and 3.0 the same value.
 _OWN_BINS = {whole: (None, bin_of(whole)) for whole in range(-16, 17)}
 
 
@@ -51,6 +51,13 @@ class NaiveBayes(base.Classifier):
         self._totals: dict[Hashable, list[int]] = {}
 
     def learn_one(self, x: dict[Any, Any], y: Any) -> None:
+        """Count one labelled event.
+
+        >>> model = NaiveBayes()
+        >>> model.learn_one({"plan": "pro"}, "stays")
+        >>> model.predict_one({"plan": "pro"})
+        'stays'
+        """
         features = self._values(x)
         column = self._column(y)
         self._class_counts[column] += 1
@@ -65,6 +72,14 @@ class NaiveBayes(base.Classifier):
                 table[value][column] += 1
 
     def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
+        """Each class's probability under the MAP.
+
+        >>> model = NaiveBayes(smoothing=1)
+        >>> model.learn_one({"plan": "pro"}, "stays")
+        >>> model.learn_one({"plan": "free"}, "leaves")
+        >>> round(model.predict_proba_one({"plan": "pro"})["stays"], 3)
+        0.667
+        """
         counts, totals, sizes = [], [], []
         for name, values in self._values(x):
             table = self._counts.get(name, {})

@@ -1,4 +1,4 @@
-"""The library's front: the service's own committer and reporter, fed from Python."""
+"""The library's entry point: the service's committer and reporter, fed from Python."""
 
 import threading
 import time
@@ -41,6 +41,13 @@ _MOST_CURVES = 1_000
 class Updater:
     """Keeps models up to date with the events that you hand it. Threads may share one.
 
+    >>> from stream_bayes import Rate
+    >>> with Updater({"signup": Rate(success="converted")}, id="id") as updater:
+    ...     updater.update([{"id": 1, "converted": True}, {"id": 2, "converted": False}])
+    ...     updater.update({"id": 1, "converted": True})
+    ...     updater.report()["signup"].rows[0].trials
+    2
+
     Args:
         models: `Rate`, `Experiment` and `Classifier` objects, by name.
         store: A SQLite file or a `postgresql://` URL. Without one, counts stay in memory.
@@ -68,11 +75,11 @@ class Updater:
             )
         if not isinstance(store, str | PathLike | None):
             raise ConfigError("store: give a path or a postgresql:// URL.")
-        self._reading = SourceSettings(
+        self._source = SourceSettings(
             url="-", time=time, id=id, timezone=timezone, date_order=date_order, decimal=decimal
         )
         bindings = {name: Binding(model, (_SOURCE,)) for name, model in models.items()}
-        config = Config(sources={_SOURCE: self._reading}, models=bindings)
+        config = Config(sources={_SOURCE: self._source}, models=bindings)
         self._database = Database(IN_MEMORY if store is None else fspath(store))
         try:
             self._committer = Committer(config, self._database)
@@ -82,39 +89,68 @@ class Updater:
         self._reporter = Reporter(config, self._database, committer=self._committer)
         self._maintenance = Maintenance(self._committer)
         self._partition = f"python:{uuid4().hex}"
-        self._one_update = threading.Lock()
+        self._update_lock = threading.Lock()
         self._maintenance_due = self._refresh_due = 0.0
 
     def update(self, events: Any) -> None:
         """Count a dict, an iterable of dicts, or a polars or pandas frame, in one transaction.
 
-        A bad event is set aside, and the report's `rejects` says why. If this raises, nothing
-        was counted, save that after UnavailableError a PostgreSQL commit may have gone through.
+        >>> from stream_bayes import Rate
+        >>> updater = Updater({"signup": Rate(success="converted")})
+        >>> updater.update([{"converted": "yes"}, {"converted": "maybe"}])
+        >>> updater.report()["signup"].rejects
+        {'converted is not yes or no': 1}
+
+        A bad event is rejected, and the rest are counted. If this raises, nothing was counted,
+        except that after UnavailableError a PostgreSQL commit may have gone through.
         """
         table = _table_of(events)
         if not len(table):
             return
-        with self._one_update:
+        with self._update_lock:
             self._maintain_if_due()
             while not self._commit(table):
                 pass
             self._refresh_due = 0
 
     def report(self, prior: str | None = None) -> NotebookReport:
-        """Every model's figures. `prior` tries another prior, and changes nothing."""
+        """Every model's figures. `prior` tries another prior, and changes nothing.
+
+        >>> from stream_bayes import Rate
+        >>> updater = Updater({"signup": Rate(success="converted")})
+        >>> updater.update([{"converted": True}] * 2)
+        >>> updater.report()["signup"].rows[0].map
+        0.75
+        >>> updater.report(prior="10%:10")["signup"].rows[0].map
+        0.25
+        """
         return NotebookReport.of(
             self._reporter.report(prior),
             lambda name, groups: self._reporter.history(name, groups, prior),
         )
 
     def history(self, model: str, prior: str | None = None) -> pl.DataFrame:
-        """How a model's figures came to be: a row per group and step, for its 1,000 largest."""
+        """A model's figures over time: a row per group and step, for its 1,000 largest groups.
+
+        >>> from stream_bayes import Rate
+        >>> updater = Updater({"signup": Rate(success="converted")})
+        >>> updater.update([{"converted": True}, {"converted": False}])
+        >>> updater.history("signup").select("trials", "mle").rows()
+        [(1, 1.0), (2, 0.5)]
+        """
         rows = self._reporter.model_report(model, prior).rows
         largest = sorted(rows, key=lambda row: -row.size)[:_MOST_CURVES]
         return history_frame(self._reporter.history(model, [row.group for row in largest], prior))
 
     def predict(self, model: str, features: Mapping[str, Any]) -> "Prediction":
-        """A classifier's decision on one event. It learns nothing."""
+        """A classifier's decision on one event. It learns nothing.
+
+        >>> from stream_bayes import Classifier
+        >>> updater = Updater({"kind": Classifier(label="kind", text="body")})
+        >>> updater.update([{"body": "prize", "kind": "spam"}, {"body": "lunch", "kind": "ham"}])
+        >>> updater.predict("kind", {"body": "Lunch today?"}).decision
+        'ham'
+        """
         if not isinstance(features, Mapping):
             raise InputError(f"features: give a dict, not {type(features).__name__}.")
         if (now := time.monotonic()) >= self._refresh_due:
@@ -124,11 +160,29 @@ class Updater:
         return prediction
 
     def collector(self) -> "Collector":
-        """The metrics, for your own registry: `REGISTRY.register(updater.collector())`."""
+        """The metrics, for your own Prometheus registry.
+
+        >>> from prometheus_client import CollectorRegistry
+        >>> from stream_bayes import Rate
+        >>> updater = Updater({"signup": Rate(success="converted")})
+        >>> updater.update({"converted": True})
+        >>> registry = CollectorRegistry()
+        >>> registry.register(updater.collector())
+        >>> registry.get_sample_value("stream_bayes_rate_trials", {"model": "signup"})
+        1.0
+        """
         return ReportCollector(self._reporter.report, self._database.size)
 
     def close(self) -> None:
-        """Let go of the store. Counts that were only in memory are gone."""
+        """Close the store, as leaving a `with` block does. Counts only in memory are lost.
+
+        >>> from stream_bayes import Rate
+        >>> updater = Updater({"signup": Rate(success="converted")})
+        >>> updater.close()
+        >>> updater.report()
+        Traceback (most recent call last):
+        stream_bayes.errors.StoreError: ... is closed...
+        """
         self._database.close()
 
     def __enter__(self) -> Self:
@@ -138,18 +192,18 @@ class Updater:
         self.close()
 
     def _commit(self, table: pl.DataFrame | Sequence[Any]) -> bool:
-        """False if a model was reset from outside just now."""
+        """False if another process reset a model meanwhile, so that the commit must be retried."""
         self._committer.notice_resets()
         offset_range = self._committer.offset_ranges(_SOURCE).get(self._partition)
         if offset_range and offset_range.min != offset_range.max:
-            # What went before can't be read again, so all models go on from a new start.
+            # Earlier updates can't be replayed for a reset model, so all start a new partition.
             self._partition, offset_range = f"python:{uuid4().hex}", None
         start = offset_range.min if offset_range else BEGINNING
         offsets = np.arange(len(table)) + max(start, 0)
         records: Records = (
-            FrameRecords(table, offsets, self._reading)
+            FrameRecords(table, offsets, self._source)
             if isinstance(table, pl.DataFrame)
-            else DictRecords(table, offsets, self._reading)
+            else DictRecords(table, offsets, self._source)
         )
         try:
             self._committer.commit(

@@ -49,8 +49,25 @@ def test_the_examples_run_and_print_what_is_shown(page, tmp_path, monkeypatch, c
         elif name := re.match(r"# (\S+\.toml)\n", body):
             Path(name[1]).write_text(body, encoding="utf-8")
         printed = "".join(capfd.readouterr())
-        for line in (step["output"] or "").splitlines():
-            assert all(part in printed for part in line.rstrip().split("…")), step["body"]
+        missing = first_missing(step["output"] or "", printed)
+        assert missing is None, f"{body}\nprinted:\n{printed}"
+
+
+def first_missing(shown, printed):
+    """The first fragment of the shown output that isn't printed after the one before it."""
+    for line in shown.splitlines():
+        for fragment in line.rstrip().split("…"):
+            if fragment not in printed:
+                return fragment
+            printed = printed[printed.index(fragment) + len(fragment) :]
+    return None
+
+
+@pytest.mark.parametrize(
+    ("shown", "missing"), [("a … 1\n…\nb", None), ("b\na", "a"), ("1…a", "a"), ("b\nb", "b")]
+)
+def test_shown_output_must_come_in_order(shown, missing):
+    assert first_missing(shown, "a is 1\nb is 2\n") == missing
 
 
 @by_name(PAGES)

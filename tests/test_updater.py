@@ -1,6 +1,6 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pandas as pd
 import polars as pl
@@ -50,13 +50,17 @@ def test_a_report_comes_as_objects_json_and_frames():
     assert report.frame().select("variant", "map").rows() == [("1", 0.5), ("2", 1)]
     history = updater.history("signup").filter(variant="1")
     assert history["mle"].to_list() == [1, 0.5]
-    assert history["time"][0] <= EVENTS[0]["at"] < history["time"][1]
+    # A row stands at the last microsecond of its bucket.
+    ends = [event["at"] + timedelta(minutes=1, microseconds=-1) for event in EVENTS[:2]]
+    assert history["time"].to_list() == ends
 
 
 def test_a_group_with_a_figures_name_keeps_both():
     updater = Updater({"r": Rate(success="won", by="map")})
     updater.update({"won": True, "map": "desert"})
-    assert updater.report().frame().select("by_map", "map").row(0) == ("desert", 2 / 3)
+    # The prior is worth 2 trials at the overall rate, (1 + 1) / (1 + 2).
+    expected = ("desert", pytest.approx((1 + 2 * 2 / 3) / (1 + 2)))
+    assert updater.report().frame().select("by_map", "map").row(0) == expected
 
 
 def test_updaters_and_threads_share_a_store(store_url):

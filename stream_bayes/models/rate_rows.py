@@ -137,7 +137,7 @@ def rate_curve(buckets: pl.DataFrame, prior: BetaPrior | DiscretePrior) -> dict[
 
 
 def rate_warnings(rows: Sequence[RateRow], fields: Iterable[str]) -> list[str]:
-    """What is odd about the prior, or about the names of the groups."""
+    """Warn of a prior that conflicts with the data, and of groups that differ only by case."""
     warnings = []
     if ruled_out := [_name(row) for row in rows if row.mean is None]:
         warnings.append(f"The prior rules the data out{_among(ruled_out)}: there is no posterior.")

@@ -1,4 +1,4 @@
-"""What k successes in n trials say under a Beta prior. NaN marks a figure that doesn't exist."""
+"""The Beta-binomial posterior after k successes in n trials. NaN marks an undefined figure."""
 
 from typing import NamedTuple
 

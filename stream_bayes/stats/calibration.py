@@ -1,7 +1,7 @@
-"""Probabilities that can be trusted, from naive Bayes' overconfident ones.
+"""Calibration of naive Bayes' overconfident probabilities.
 
-The log odds are divided by the temperature that has lost least so far. With two classes, the
-labels that earlier events with like odds turned out to have correct what is left.
+Temperature scaling divides the log odds by the temperature with the lowest log loss so far. With
+two classes, histogram binning follows: the labels of earlier events with similar odds adjust it.
 """
 
 import numpy as np

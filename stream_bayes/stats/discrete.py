@@ -1,4 +1,4 @@
-"""What k successes in n trials say when the rate is one of a few points."""
+"""The posterior after k successes in n trials, under a discrete prior on the rate."""
 
 import numpy as np
 from scipy.special import betainc, xlogy

@@ -1,4 +1,4 @@
-"""Has the share of wrong answers risen? river's ADWIN decides, from counts per block of events."""
+"""Concept drift: river's ADWIN looks for a rise in the error rate, from counts per block."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -9,7 +9,7 @@ Blocks = tuple[tuple[int, int], ...]
 """Events and errors, oldest first."""
 
 
-class Rise(NamedTuple):
+class ErrorRise(NamedTuple):
     events_ago: int
     before: float
     """The share of errors until then."""
@@ -18,7 +18,7 @@ class Rise(NamedTuple):
 
 
 @lru_cache(maxsize=16)
-def latest_rise(blocks: Blocks) -> Rise | None:
+def latest_rise(blocks: Blocks) -> ErrorRise | None:
     if not _may_have_risen(blocks):
         return None
     from river.drift import ADWIN  # It takes seconds to import.
@@ -30,7 +30,7 @@ def latest_rise(blocks: Blocks) -> Rise | None:
         detector.update(loss)
         if detector.drift_detected:
             if detector.estimation > level:
-                rise = Rise(ago, rise.before if rise and rise.lasting else level, lasting=True)
+                rise = ErrorRise(ago, rise.before if rise and rise.lasting else level, lasting=True)
             elif rise:
                 rise = rise._replace(lasting=False)
         level = detector.estimation
@@ -38,8 +38,11 @@ def latest_rise(blocks: Blocks) -> Rise | None:
 
 
 def _may_have_risen(blocks: Blocks) -> bool:
-    """Whether some span's errors pass those of the span before by well under ADWIN's bound,
-    which is at least 4 standard errors plus 5 / the spans' harmonic size."""
+    """A cheap filter before ADWIN: does any span's error rate exceed the previous span's?
+
+    Its bound is well under ADWIN's, which is at least 4 standard errors plus 5 / the spans'
+    harmonic size.
+    """
     if len(blocks) < 2:
         return False
     events, errors = np.cumsum([(0, 0), *blocks], axis=0).T

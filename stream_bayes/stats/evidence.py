@@ -1,4 +1,4 @@
-"""Evidence that stays valid however often it is looked at. docs/maths.md has the formulas."""
+"""Always-valid sequential tests: mSPRT and sample ratio mismatch. See docs/maths.md."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ _SPLIT_CONCENTRATION = 100
 
 
 class Evidence(NamedTuple):
-    """An arm against its control. The interval is NaN while there is nothing to go by."""
+    """An arm against its control. The interval is NaN until there is data."""
 
     difference: Floats
     difference_low: Floats
@@ -35,7 +35,7 @@ def msprt(
     expected_lift: float,
     threshold: float | Floats,
 ) -> Evidence:
-    """Weigh an arm's (successes, trials) against its control's, under a log `threshold`."""
+    """Mixture SPRT of an arm's (successes, trials) against its control's. `threshold` is a log."""
     (k_a, n_a), (k_b, n_b) = control, arm
     p_a, p_b, p = ratio(k_a, n_a), ratio(k_b, n_b), ratio(k_a + k_b, n_a + n_b)
     difference = p_b - p_a
@@ -73,7 +73,7 @@ def is_harmful(
 
 
 def split_log_evidence(users: Floats, weights: Floats) -> float:
-    """Log evidence that users were not dealt out by `weights`, which are positive and sum to 1."""
+    """Log Bayes factor for a sample ratio mismatch. `weights` are positive and sum to 1."""
     c = _SPLIT_CONCENTRATION
     by_variant = gammaln(c * weights + users) - gammaln(c * weights) - xlogy(users, weights)
     return float(gammaln(c) - gammaln(c + users.sum()) + by_variant.sum())

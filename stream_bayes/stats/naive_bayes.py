@@ -18,7 +18,7 @@ _DECIMALS = 9
 
 
 def log_count(counts: Floats, pseudo_counts: Floats | float) -> Floats:
-    """A count of zero without smoothing gives −∞: a veto."""
+    """A count of zero without smoothing gives −∞, which rules the class out."""
     with np.errstate(divide="ignore"):
         return np.log(counts + pseudo_counts)
 
@@ -41,7 +41,7 @@ def log_prior(class_counts: Floats, smoothing: Floats | float) -> Floats:
 def log_one_dependence(
     singles: Floats, pairs: Floats, totals: Floats, values: Floats, smoothing: float
 ) -> Floats:
-    """ln of the sum, over parents i, of P(xᵢ | class) · Πⱼ P(xⱼ | xᵢ, class).
+    """AODE: ln of the sum, over parents i, of P(xᵢ | class) · Πⱼ P(xⱼ | xᵢ, class).
 
     `singles` and `totals` are class × feature × event, and `values` feature × event. `pairs`
     has a pair of features in place of a feature, in the order of `np.triu_indices`.
@@ -66,14 +66,14 @@ def _pair_places(features: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
 
 
 def log_odds(log_joint: Floats) -> Floats:
-    """Each class against the most probable: 0 for that, and −∞ throughout if all are vetoed."""
+    """Each class against the most probable: 0 for that, and −∞ throughout if all are ruled out."""
     best = np.maximum(log_joint.max(axis=0), np.finfo(np.float64).min)
     odds: Floats = (log_joint - best).round(_DECIMALS)
     return odds
 
 
 def probabilities(odds: Floats) -> Floats:
-    """From `log_odds`. They sum to 1, or to 0 if every class is vetoed."""
+    """From `log_odds`. They sum to 1, or to 0 if every class is ruled out."""
     weights = np.exp(odds)
     shares: Floats = weights / np.maximum(weights.sum(axis=0), 1)
     return shares

@@ -1,4 +1,4 @@
-"""What each event of a batch would see, had the events before it been counted one by one."""
+"""Exclusive prefix sums: the counts just before each event of a batch, without a loop."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +15,9 @@ def radix_order(keys: Indices) -> Indices:
     return order
 
 
-def count_in_turn(table: Floats, classes: Indices, values: Indices, signs: Floats) -> Floats:
+def running_counts(table: Floats, classes: Indices, values: Indices, signs: Floats) -> Floats:
     """Add occurrences to a table of class × value, and give class × occurrence: the counts of
-    each one's value just before it. They come sorted by value, and in turn within a value."""
+    each one's value just before it. They come sorted by value, and by event within a value."""
     opens = np.diff(values, prepend=-1) != 0
     starts, runs = np.flatnonzero(opens), np.cumsum(opens) - 1
     stored = table[:, values[starts]]
@@ -31,7 +31,7 @@ def count_in_turn(table: Floats, classes: Indices, values: Indices, signs: Float
     return np.cumsum(steps[:, :-1], axis=1)
 
 
-def sum_in_turn(totals: Floats, steps: Floats) -> Floats:
+def running_sums(totals: Floats, steps: Floats) -> Floats:
     """Add steps, along their last axis, to totals, and give the totals just before each step."""
     before: Floats = np.cumsum(steps, axis=-1) - steps + totals[..., None]
     totals += steps.sum(axis=-1)

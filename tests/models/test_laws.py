@@ -14,24 +14,27 @@ MODELS = {
     "late labels": Classifier(label="won", category=["arm", "note"], key="user", pairs=True),
 }
 # What depends on order by nature: scores from before each event was learned.
-ORDER_FREE = ["events", "rejects", "experiments", "features", "parameters", "dependence"]
+PREQUENTIAL = ["scores", "cost", "temperature", "calibration_error", "reliability"]
+
+OUTCOMES = ["events", "rejected", "skipped", "duplicates", "late"]
+START = 1_699_999_200
 
 events = st.lists(
     st.fixed_dictionaries(
         {
-            "t": st.integers(1_700_000_000, 1_700_020_000),
-            "user": st.integers(0, 9),
+            # Ties, and both sides of a bucket's, `within`'s and the window's edge.
+            "t": st.sampled_from([START + s for s in (0, 1, 60, 3599, 3600, 3601, 7200, 20_000)]),
+            "user": st.sampled_from([0, 1, "1", 2, 3]),
             "arm": st.sampled_from(["a", "b", 1, "1", None]),
             "won": st.sampled_from([True, False, "yes", 0, "maybe", None]),
             "note": st.sampled_from(["red fox", "red", "blue 42", ""]),
             "size": st.sampled_from([0, 1.5, "7", -20, None]),
         }
     ),
-    min_size=1,
+    min_size=8,
     max_size=25,
-    unique_by=lambda event: event["t"],
 )
-cuts = st.integers(0, 25)
+cuts = st.integers(0, 12)
 every_model = pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 quick = settings(max_examples=20)
 
@@ -59,8 +62,14 @@ def test_no_figure_depends_on_where_a_batch_ends(model, events, cut):
 @given(events=events, chance=st.randoms(use_true_random=True), cut=cuts)
 def test_counts_do_not_depend_on_order(model, events, chance, cut):
     def order_free(report):
-        rows = [(row["group"], row["successes"], row["trials"]) for row in report["rows"]]
-        return rows, [report.get(name) for name in ORDER_FREE]
+        if isinstance(model, Classifier):
+            for name in PREQUENTIAL:
+                del report[name]
+            for row in report["rows"]:
+                del row["precision"], row["recall"]
+            if model.key:  # A label is a correction only if it comes after the one it replaces.
+                del report["late_labels"]["corrected"]
+        return report
 
     shuffled = chance.sample(events, len(events))
     expected = order_free(counted(model, events))
@@ -78,10 +87,24 @@ def test_stopping_and_resuming_changes_nothing(model, tmp_path_factory, events, 
 
 @every_model
 @quick
-@given(events=events, cut=cuts)
-def test_a_repeated_id_counts_once(model, events, cut):
-    once, twice = counted(model, events), counted(model, events + events[cut:], events, id="t")
-    assert (twice["events"], twice["rows"]) == (once["events"], once["rows"])
+@given(events=events, picks=st.lists(st.integers(0, 7), min_size=8, max_size=20), cut=cuts)
+def test_a_repeated_id_counts_once(model, events, picks, cut):
+    sent = [events[pick] | {"id": pick} for pick in picks]
+    once = counted(model, [events[pick] for pick in dict.fromkeys(picks)])
+    repeated = counted(model, sent[:cut], sent[cut:], sent, id="id")
+    assert sum(repeated[name] for name in OUTCOMES) == 2 * len(sent)
+    assert repeated["duplicates"] >= once["events"]
+    assert (repeated["events"], repeated["rows"]) == (once["events"], once["rows"])
+
+
+@every_model
+@quick
+@given(events=events, ids=st.lists(st.sampled_from([1, "1", 2, 3, 4]), min_size=25), cut=cuts)
+def test_events_that_share_an_id_count_alike_wherever_a_batch_ends(model, events, ids, cut):
+    sent = [event | {"id": id} for event, id in zip(events, ids, strict=False)]
+    whole = counted(model, sent, id="id")
+    assert whole["events"] <= 4
+    assert counted(model, sent[:cut], sent[cut:], id="id") == whole
 
 
 @every_model

@@ -1,4 +1,4 @@
-"""What mistakes cost."""
+"""Misclassification costs."""
 
 from collections.abc import Mapping, Sequence
 

@@ -1,4 +1,4 @@
-"""An event's features, as a text, a category or a bin for each of a layout's fields."""
+"""An event's features, as a text, a category or a bin for each field of the schema."""
 
 import re
 import unicodedata
@@ -21,9 +21,9 @@ from stream_bayes.models.classifier.values import bin_of, bins_in
 Decimals = Sequence[Literal[".", ","] | None]
 """The decimal marks of a model's sources."""
 
-# Decimals have several spellings, and NULs and lone surrogates are mended or refused.
+# These need the full parser: it normalises decimals, NULs and lone surrogates, or rejects them.
 _DECIMAL = re.compile(r"\s*-?[0-9]+[.,][0-9eE+-]+\s*")
-_UNSOUND = re.compile("[\0\ud800-\udfff]")
+_INVALID_CHARACTER = re.compile("[\0\ud800-\udfff]")
 _MOST_BYTES_A_CHARACTER = 4
 
 
@@ -50,8 +50,8 @@ def features_of(
 ) -> Sequence[str | None]:
     """One event's row of `features_in`, from its value for each feature.
 
-    Building columns costs many times more than predicting, so values that are read alike under
-    every decimal mark, and can't be faults, skip it.
+    Building columns costs ten times more than predicting. So it is skipped when every value is
+    plain: sure to be valid, and the same under every decimal mark.
     """
     first, last = len(schema.texts), len(schema.texts) + len(schema.categories)
     texts, names, numbers = values[:first], values[first:last], values[last:]
@@ -59,7 +59,7 @@ def features_of(
         [*map(_is_plain_text, texts), *map(_is_plain_name, names), *map(_is_plain_number, numbers)]
     ):
         bins = [None if number is None else str(bin_of(number)) for number in numbers]
-        return [*texts, *map(_spelled, names), *bins]
+        return [*texts, *map(_canonical, names), *bins]
     rows = []
     for decimal in decimals:
         events = _decoded(
@@ -67,25 +67,25 @@ def features_of(
         )
         _raise_first(feature_rejections(schema, events))
         rows.append(features_in(schema, events).row(0))
-    for field, *readings in zip(schema.features, *rows, strict=True):
-        if len(set(readings)) > 1:
+    for field, *parsed in zip(schema.features, *rows, strict=True):
+        if len(set(parsed)) > 1:
             raise InputError(f"{field}: the model's sources differ in `decimal`. Send a number.")
     return rows[0]
 
 
 def check_name(field: str, value: Any) -> Any:
     """The value, if it can be a label or an id."""
-    if not (_is_plain_name(value) and _spelled(value)):
+    if not (_is_plain_name(value) and _canonical(value)):
         events = _decoded({field: value}, ParseOptions())
         _raise_first([*events.missing_rejections(field), *events.name_rejections(field)])
     return value
 
 
-def _decoded(values: dict[str, Any], reading: ParseOptions) -> Events:
+def _decoded(values: dict[str, Any], options: ParseOptions) -> Events:
     """One event, from its values by field."""
 
     def read(part: dict[str, Any]) -> Events:
-        return read_events(DictRecords([part], np.zeros(1), reading), list(part), reading)
+        return read_events(DictRecords([part], np.zeros(1), options), list(part), options)
 
     events = read(values)
     if events.rejections:
@@ -106,15 +106,15 @@ def _raise_first(rejections: Iterable[Rejection]) -> None:
 def _is_plain_name(value: Any) -> bool:
     if type(value) is str:
         short = len(value) <= limits.NAME_BYTES // _MOST_BYTES_A_CHARACTER
-        sound = short and value.isprintable() and unicodedata.is_normalized("NFC", value)
-        return sound and not _DECIMAL.fullmatch(value)
+        valid = short and value.isprintable() and unicodedata.is_normalized("NFC", value)
+        return valid and not _DECIMAL.fullmatch(value)
     return value is None or (type(value) in (int, bool) and abs(value) < 2**63)
 
 
 def _is_plain_text(value: Any) -> bool:
     if type(value) is str:
         short = len(value) <= limits.TEXT_BYTES // _MOST_BYTES_A_CHARACTER
-        return short and not (_UNSOUND.search(value) or _DECIMAL.fullmatch(value))
+        return short and not (_INVALID_CHARACTER.search(value) or _DECIMAL.fullmatch(value))
     return value is None
 
 
@@ -122,7 +122,7 @@ def _is_plain_number(value: Any) -> bool:
     return value is None or (type(value) in (int, float) and abs(value) < 1e300)
 
 
-def _spelled(name: str | int | None) -> str | None:
+def _canonical(name: str | int | None) -> str | None:
     if isinstance(name, str):
         return name.strip() or None
     return None if name is None else str(name).lower()

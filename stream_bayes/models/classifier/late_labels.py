@@ -1,7 +1,7 @@
-"""Labels that come apart from their features, and find them by a key.
+"""Delayed labels: a stream-stream join of features and labels on a key.
 
-A key remembers its earliest features and its latest label. Whenever that pair changes, the old
-one is taken back and the new one is learned.
+A key's state is its earliest features and its latest label. Whenever that pair changes, the old
+example is retracted and the new one is learned.
 """
 
 from typing import NamedTuple
@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from stream_bayes.models.classifier.learning import TrainingBatch
 from stream_bayes.models.classifier.scoring import count_rows
+from stream_bayes.models.classifier.training import TrainingBatch
 from stream_bayes.models.keyed import changed_states, unpack
 
 _FEATURES, _LABEL = "F", "L"
@@ -18,7 +18,7 @@ _NO_FEATURES = "{}"
 _STORED = -1
 
 
-class Joined(NamedTuple):
+class JoinResult(NamedTuple):
     training: TrainingBatch
     states: pl.DataFrame
     counts: pl.DataFrame
@@ -28,7 +28,7 @@ class Joined(NamedTuple):
 def arrivals(
     keys: pl.Series, times: pl.Series, features: pl.DataFrame, labels: pl.Series
 ) -> pl.DataFrame:
-    """What each event brings. One with a key, a label and no feature is a label alone."""
+    """The join's input, a row per event. One with a key, a label and no feature is only a label."""
     is_blank = pl.all_horizontal(pl.all().is_null())
     packed = features.select(
         pl.when(~is_blank)
@@ -40,9 +40,9 @@ def arrivals(
     return pl.DataFrame(columns).with_columns(event=pl.int_range(pl.len()))
 
 
-def joined(new: pl.DataFrame, stored: pl.DataFrame, schema: pl.Schema, timed: bool) -> Joined:
-    """Follow each key from its stored state through these arrivals."""
-    steps = _standings(pl.concat([_as_arrivals(unpack(stored)), new]), timed)
+def join(new: pl.DataFrame, stored: pl.DataFrame, schema: pl.Schema, timed: bool) -> JoinResult:
+    """Apply the new rows to each key's stored state, in order."""
+    steps = _running_states(pl.concat([_as_arrivals(unpack(stored)), new]), timed)
     has_key = pl.col("key").is_not_null()
     before = steps.filter(pl.col("event") == _STORED).unique("key", keep="last")
     after = steps.filter(has_key).unique("key", keep="last")
@@ -50,11 +50,11 @@ def joined(new: pl.DataFrame, stored: pl.DataFrame, schema: pl.Schema, timed: bo
     gained, lost = _waiting(after), _waiting(before)
     counts = [(f"waiting\t{kind}", gained[kind] - lost[kind], 0) for kind in gained]
     counts.append(("corrected", int((training.signs < 0).sum()), 0))
-    return Joined(training, changed_states(_as_facts(after), stored), count_rows(counts))
+    return JoinResult(training, changed_states(_as_facts(after), stored), count_rows(counts))
 
 
 def expired(facts: pl.DataFrame) -> pl.DataFrame:
-    """The change in the counts when these keys are forgotten."""
+    """The change in the counts when these keys expire."""
     waiting = _waiting(_as_arrivals(facts).group_by("key").agg(pl.col("features", "label").max()))
     moves = (("waiting", -1), ("expired", 1))
     return count_rows(
@@ -62,9 +62,9 @@ def expired(facts: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _standings(rows: pl.DataFrame, timed: bool) -> pl.DataFrame:
+def _running_states(rows: pl.DataFrame, timed: bool) -> pl.DataFrame:
     """Each row with the features and label that its key holds after it, and held before it."""
-    # Rows without a key stand alone. Equal times are settled by the values, in any order.
+    # A row without a key joins nothing. Values break ties in time, so order doesn't matter.
     rows = rows.with_columns(owner=pl.col("key").fill_null(pl.format("\t{}", "event")))
     rows = rows.sort("owner", "event")
     owners = rows["owner"].rle_id().to_numpy().astype(np.int64)
@@ -99,10 +99,10 @@ def _training(steps: pl.DataFrame, schema: pl.Schema) -> TrainingBatch:
         is_first | (features != old_features) | (label != old_label),
     )
     learned = changes.select("event", features, label, sign=1.0, tested=is_first)
-    taken_back = changes.filter(~is_first).select(
+    retracted = changes.filter(~is_first).select(
         "event", features=old_features, label=old_label, sign=-1.0, tested=False
     )
-    training = pl.concat([learned, taken_back]).sort("event", maintain_order=True)
+    training = pl.concat([learned, retracted]).sort("event", maintain_order=True)
     return TrainingBatch(
         training["features"].str.json_decode(pl.Struct(schema)).struct.unnest(),
         training["label"],

@@ -11,8 +11,8 @@ from stream_bayes import limits
 
 _SEPARATORS = re.compile(r"[\s_-]")
 # In a shorter name, another first letter makes another word: `age` and `page`.
-_SHORTEST_WITH_ANY_SLIP = 5
-_SHORTEST_WITH_A_SLIP = 3
+_SHORTEST_WITH_ANY_EDIT = 5
+_SHORTEST_WITH_AN_EDIT = 3
 
 
 class Misspelling(NamedTuple):
@@ -46,7 +46,7 @@ def _resembled(name: str, features: tuple[str, ...]) -> list[str]:
         feature
         for feature, own in zip(features, map(_parts, features), strict=True)
         if "".join(parts) == "".join(own)
-        or (len(parts) == len(own) and all(map(_is_within_a_slip, parts, own)))
+        or (len(parts) == len(own) and all(map(_is_within_one_edit, parts, own)))
     ]
 
 
@@ -55,18 +55,18 @@ def _parts(name: str) -> list[str]:
     return _SEPARATORS.sub("", name.casefold()).split(".")
 
 
-def _is_within_a_slip(typed: str, meant: str) -> bool:
+def _is_within_one_edit(typed: str, meant: str) -> bool:
     """Equal, or a letter is added, dropped, changed, or swapped with the next."""
     if typed == meant:
         return True
-    if abs(len(typed) - len(meant)) > 1 or len(meant) < _SHORTEST_WITH_A_SLIP:
+    if abs(len(typed) - len(meant)) > 1 or len(meant) < _SHORTEST_WITH_AN_EDIT:
         return False
     same = sum(takewhile(bool, map(eq, typed, meant)))
     one, other = typed[same:], meant[same:]
     if one[:2] == other[1::-1] and one[2:] == other[2:]:
         return True
-    if not same and len(meant) < _SHORTEST_WITH_ANY_SLIP:
+    if not same and len(meant) < _SHORTEST_WITH_ANY_EDIT:
         return False
     # A digit numbers a field, as in `line1` and `line2`.
     edits = ((one[:a] + other[:b], one[a:] == other[b:]) for a, b in ((1, 0), (0, 1), (1, 1)))
-    return any(rest_is_equal and not slip.isdigit() for slip, rest_is_equal in edits)
+    return any(rest_is_equal and not edit.isdigit() for edit, rest_is_equal in edits)

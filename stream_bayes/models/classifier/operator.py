@@ -11,7 +11,7 @@ from stream_bayes.errors import InputError
 from stream_bayes.events.events import Events
 from stream_bayes.events.paths import flattened, value_at
 from stream_bayes.events.records import Rejection
-from stream_bayes.models.classifier import late_labels, performance
+from stream_bayes.models.classifier import evaluation, late_labels
 from stream_bayes.models.classifier.features import (
     Decimals,
     check_name,
@@ -20,14 +20,24 @@ from stream_bayes.models.classifier.features import (
     features_of,
 )
 from stream_bayes.models.classifier.figures import ClassifierReport
-from stream_bayes.models.classifier.learning import Learning, TrainingBatch, past_class_limit
 from stream_bayes.models.classifier.misspellings import Misspelling, misspelling
 from stream_bayes.models.classifier.prediction import Prediction, Predictor
 from stream_bayes.models.classifier.replica import ClassifierReplica
 from stream_bayes.models.classifier.reporting import report_of
 from stream_bayes.models.classifier.schema import FeatureSchema
-from stream_bayes.models.classifier.scoring import BLOCKS, ESTIMATORS, OUTCOMES, SCORES, scored
+from stream_bayes.models.classifier.scoring import (
+    BLOCKS,
+    ESTIMATORS,
+    OUTCOMES,
+    SCORES,
+    score_counts,
+)
 from stream_bayes.models.classifier.settings import Classifier, fields_by_setting
+from stream_bayes.models.classifier.training import (
+    PrequentialTrainer,
+    TrainingBatch,
+    past_class_limit,
+)
 from stream_bayes.models.keys import join_key
 from stream_bayes.models.operator import (
     BatchContext,
@@ -62,7 +72,7 @@ class ClassifierOperator(Operator):
             for name in listed(names)
         ]
         self._field_names = [use.field for use in self.fields]
-        # What waits holds users' text, so it doesn't stay for good.
+        # Features that await a label hold users' text, so they expire by default.
         self.state_lifetime = self.key and (settings.lateness or "30d")
 
     def validate(self, events: Events) -> Iterator[Rejection]:
@@ -76,7 +86,7 @@ class ClassifierOperator(Operator):
         yield from self.feature_rejections(events)
 
     def feature_rejections(self, events: Events) -> Iterator[Rejection]:
-        """Why events can't be predicted."""
+        """The events whose features are invalid, with the reasons."""
         return feature_rejections(self.schema, events)
 
     def new_replica(self) -> ClassifierReplica:
@@ -94,24 +104,26 @@ class ClassifierOperator(Operator):
         )
 
     def fold(self, facts: pl.DataFrame, context: BatchContext) -> Delta:
-        training, waiting = self._training(facts, context)
-        counts = dict(waiting.counts)
+        training, join = self._training(facts, context)
+        counts = dict(join.counts)
         if len(training.labels):
-            learning = Learning(self.schema, context.replica, training, self.settings.max_values)
-            tests = learning.tests(self.settings.smoothing)
-            for table, rows in scored(
-                tests, context.replica, learning.classes, self.settings.costs
+            trainer = PrequentialTrainer(
+                self.schema, context.replica, training, self.settings.max_values
+            )
+            scores = trainer.test_then_train(self.settings.smoothing)
+            for table, rows in score_counts(
+                scores, context.replica, trainer.classes, self.settings.costs
             ).items():
                 counts[table] = pl.concat([counts[table], rows]) if table in counts else rows
-            counts |= learning.counts()
-        return Delta(counts, waiting.states, waiting.refused)
+            counts |= trainer.counts()
+        return Delta(counts, join.states, join.refused)
 
     def expired(self, facts: pl.DataFrame) -> dict[str, pl.DataFrame]:
         return {OUTCOMES: late_labels.expired(facts)}
 
     def outdated(self, counts: Counts) -> dict[str, pl.DataFrame]:
         tested = max(counts.totals(SCORES)["n"], default=0)
-        outdated = performance.outdated_blocks(counts.totals(BLOCKS), tested)
+        outdated = evaluation.outdated_blocks(counts.totals(BLOCKS), tested)
         return {BLOCKS: outdated} if len(outdated) else {}
 
     def report(self, counts: Counts, options: ReportOptions) -> ClassifierReport:
@@ -129,7 +141,7 @@ class ClassifierOperator(Operator):
     ) -> list[Curve]:
         """The learning curves, whichever rows are asked for."""
         keys = [f"{name}\t{score}" for name in ESTIMATORS for score in ("hits", "loss")]
-        return performance.learning_curves(counts.history(SCORES, keys))
+        return evaluation.learning_curves(counts.history(SCORES, keys))
 
     def feature_values(
         self, features: Mapping[str, Any], decimals: Decimals
@@ -158,7 +170,7 @@ class ClassifierOperator(Operator):
         id: Any = None,
         decimals: Decimals = (None,),
     ) -> dict[str, Any]:
-        """What is posted to `learn`, or to `predict` with an id, as an ordinary event.
+        """Turn a request to `learn`, or to `predict` with an id, into an ordinary event.
 
         Raises InputError, which names the field, if the event would be rejected.
         """
@@ -187,7 +199,7 @@ class ClassifierOperator(Operator):
         return predictor.predict(self.schema.entries_of(values))
 
     def _training(self, facts: pl.DataFrame, context: BatchContext) -> tuple[TrainingBatch, Delta]:
-        """The labelled examples that these facts complete, and the change in what waits."""
+        """The labelled examples that these facts complete, and the change in the join's state."""
         features, labels = facts.drop("label", "key", "time", strict=False), facts["label"]
         if self.key is None:
             refused = past_class_limit(labels, context.replica)
@@ -204,7 +216,7 @@ class ClassifierOperator(Operator):
             np.zeros(len(facts), np.bool_),
         )
         while True:
-            training, states, counts = late_labels.joined(
+            training, states, counts = late_labels.join(
                 new.filter(~refused), stored, features.schema, timed=context.timed
             )
             if not (over := past_class_limit(training.labels, context.replica)).any():

@@ -1,4 +1,4 @@
-"""What the classifier makes of one event."""
+"""The prediction for one event."""
 
 from collections.abc import Sequence
 
@@ -27,7 +27,15 @@ class Reason(msgspec.Struct):
 
 
 class Prediction(msgspec.Struct):
-    """A decision, and the probability of each class."""
+    """A decision, and the probability of each class.
+
+    >>> from stream_bayes import Classifier, Updater
+    >>> updater = Updater({"kind": Classifier(label="kind", text="body", smoothing=1)})
+    >>> updater.update([{"body": "prize", "kind": "spam"}, {"body": "lunch", "kind": "ham"}])
+    >>> prediction = updater.predict("kind", {"body": "A prize!"})
+    >>> prediction.decision, round(prediction.map["spam"], 3), prediction.mle["spam"]
+    ('spam', 0.667, 1.0)
+    """
 
     decision: str | None
     """The class whose expected cost is least, or null before anything is learned."""
@@ -40,14 +48,14 @@ class Prediction(msgspec.Struct):
 
 
 class Predictor:
-    """Holds what is the same for every event, until the counts change."""
+    """Caches the terms that all events share. Valid until the counts change."""
 
     def __init__(
         self, schema: FeatureSchema, replica: ClassifierReplica, smoothing: float, costs: Costs
     ) -> None:
         self._schema, self._replica, self._smoothing = schema, replica, smoothing
         self._columns = np.flatnonzero(replica.class_counts > 0)
-        self._classes = replica.held_classes()
+        self._classes = replica.active_classes()
         # Arrays are class × estimator × entry, with the MAP before the MLE.
         self._both = np.array([[smoothing], [0]])
         self._totals = replica.totals.T[self._columns, None]

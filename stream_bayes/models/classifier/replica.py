@@ -33,16 +33,16 @@ class ClassifierReplica:
         self.seen: Floats = np.zeros(1)
         """Each entry's count over all classes."""
         self.tables: Indices = np.zeros(1, dtype=np.intp)
-        self.halves: Indices = np.zeros((1, 2), dtype=np.intp)
-        """For an entry that is a pair, a number for each of its two values."""
-        self._numbers: defaultdict[str, int] = defaultdict(count().__next__)
+        self.pair_codes: Indices = np.zeros((1, 2), dtype=np.intp)
+        """For an entry that is a pair, the integer codes of its two values."""
+        self._codes: defaultdict[str, int] = defaultdict(count().__next__)
         self.totals: Floats = np.zeros((tables, 0))
         self.sizes: Floats = np.zeros(tables)
         """How many of each table's entries have been seen."""
         self.sums: defaultdict[str, Sums] = defaultdict(dict)
         """Every other table: `n` and `total` by key."""
         self.predictor: Any = None
-        """Kept here by whoever predicts, and dropped when the counts change."""
+        """The operator's cached `Predictor`, dropped when the counts change."""
 
     def adding(self, table: str, rows: pl.DataFrame) -> Callable[[], None]:
         keys, added = rows["key"], rows["n"].to_numpy()
@@ -54,14 +54,14 @@ class ClassifierReplica:
             return partial(self._add_classes, keys, added)
         return partial(self._add_sums, table, rows.select("key", "n", "total").rows())
 
-    def held_classes(self) -> list[str]:
+    def active_classes(self) -> list[str]:
         """The classes that have events. Corrections may have emptied others."""
         return list(compress(self.classes, (self.class_counts > 0).tolist()))
 
     def counts(self, rows: Indices) -> Floats:
         """Entry × class. A stored count below zero reads as zero.
 
-        Two workers can leave one, by taking back the same count at once. So could format 1.
+        Two workers that retract the same count at once can leave one, and so could format 1.
         """
         return np.maximum(self.stored[rows], 0)
 
@@ -114,13 +114,13 @@ class ClassifierReplica:
         if end >= len(self.seen):
             spare = end + end // 2 + 1 - len(self.seen)
             self.stored = np.pad(self.stored, [(0, spare), (0, 0)])
-            self.halves = np.pad(self.halves, [(0, spare), (0, 0)])
+            self.pair_codes = np.pad(self.pair_codes, [(0, spare), (0, 0)])
             self.seen, self.tables = np.pad(self.seen, (0, spare)), np.pad(self.tables, (0, spare))
-        tables, *halves = names.str.splitn("\t", 3).struct.unnest()
+        tables, *pair_codes = names.str.splitn("\t", 3).struct.unnest()
         self.tables[start:end] = tables.cast(pl.Int64).to_numpy()
-        if len(pairs := halves[1].is_not_null().arg_true()):
-            numbers = [list(map(self._numbers.__getitem__, half[pairs])) for half in halves]
-            self.halves[start + pairs.to_numpy()] = np.transpose(numbers)
+        if len(pairs := pair_codes[1].is_not_null().arg_true()):
+            numbers = [list(map(self._codes.__getitem__, half[pairs])) for half in pair_codes]
+            self.pair_codes[start + pairs.to_numpy()] = np.transpose(numbers)
         self.names += names.to_list()
         self.rows.update(zip(self.names[start:], range(start, end), strict=True))
 

@@ -3,20 +3,20 @@
 import numpy as np
 
 from stream_bayes import limits
-from stream_bayes.models.classifier import insight, performance
+from stream_bayes.models.classifier import evaluation, feature_stats
 from stream_bayes.models.classifier.costs import Costs, cost_warnings
+from stream_bayes.models.classifier.evaluation import RECENT_EVENTS, mean
 from stream_bayes.models.classifier.figures import ClassifierReport, ClassRow, LateLabels
-from stream_bayes.models.classifier.learning import vocabulary_room
-from stream_bayes.models.classifier.performance import RECENT_EVENTS, mean
 from stream_bayes.models.classifier.replica import ClassifierReplica, Sums
 from stream_bayes.models.classifier.schema import FeatureSchema
 from stream_bayes.models.classifier.scoring import (
     MILLIONTHS,
-    NOTHING,
     OUTCOMES,
+    ZERO_SUMS,
     best_temperature,
     tested_count,
 )
+from stream_bayes.models.classifier.training import vocabulary_limit
 from stream_bayes.models.keys import group_key
 from stream_bayes.models.rate_rows import case_twins, rate_figures
 from stream_bayes.stats.priors import BetaPrior
@@ -32,25 +32,25 @@ def report_of(
     keyed: bool,
 ) -> ClassifierReport:
     outcomes, tested = replica.sums[OUTCOMES], tested_count(replica)
-    bins, rise = performance.reliability(outcomes), performance.rise_in_errors(replica)
+    bins, rise = evaluation.reliability(outcomes), evaluation.rise_in_errors(replica)
     vocabulary = int(replica.sizes.sum())
-    classes = replica.held_classes()
+    classes = replica.active_classes()
     report = ClassifierReport(
         rows=_class_rows(classes, replica),
         tested=tested,
-        scores=performance.scores(replica),
+        scores=evaluation.scores(replica),
         cost=mean(outcomes, "cost", unit=MILLIONTHS),
         temperature=best_temperature(outcomes),
-        calibration_error=performance.calibration_error(bins),
+        calibration_error=evaluation.calibration_error(bins),
         drift=rise is not None and (rise.lasting or rise.events_ago < RECENT_EVENTS),
         drift_at=None if rise is None else tested - rise.events_ago,
         vocabulary=vocabulary,
-        vocabulary_full=vocabulary >= vocabulary_room(max_values, len(classes)),
-        features=insight.features(schema, replica, smoothing),
-        parameters=insight.parameters(schema, replica),
-        dependence=insight.dependence(schema, replica),
+        vocabulary_full=vocabulary >= vocabulary_limit(max_values, len(classes)),
+        features=feature_stats.features(schema, replica, smoothing),
+        parameters=feature_stats.parameters(schema, replica),
+        dependence=feature_stats.dependence(schema, replica),
         reliability=bins,
-        telling=insight.telling(schema, replica, smoothing),
+        telling=feature_stats.telling(schema, replica, smoothing),
         late_labels=_late_labels(outcomes) if keyed else None,
         warnings=[*case_twins(classes), *cost_warnings(costs, classes)],
     )
@@ -77,11 +77,11 @@ def _class_rows(classes: list[str], replica: ClassifierReplica) -> list[ClassRow
 
 def _late_labels(outcomes: Sums) -> LateLabels:
     keys = {name: name.replace("_", "\t") for name in LateLabels.__struct_fields__}
-    return LateLabels(**{name: outcomes.get(key, NOTHING)[0] for name, key in keys.items()})
+    return LateLabels(**{name: outcomes.get(key, ZERO_SUMS)[0] for name, key in keys.items()})
 
 
 def _warnings(report: ClassifierReport, max_values: int) -> list[str]:
-    """Their words stay the same as counts grow, so that a log need say each only once."""
+    """Their text doesn't change as counts grow, so that the log can show each only once."""
     warnings = []
     if report.drift:
         warnings.append(

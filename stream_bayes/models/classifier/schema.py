@@ -19,7 +19,7 @@ from stream_bayes.stats.running import Indices
 
 # Two values and a class must fit in one key.
 _LONGEST_VALUE_BYTES = 180
-_START_KEPT = 36
+_PREFIX_LENGTH = 36
 
 
 class Occurrences(NamedTuple):
@@ -56,27 +56,27 @@ class FeatureSchema:
 
     @cached_property
     def independent(self) -> int:
-        """How many tables, from the first, count on their own and not through pairs."""
+        """How many of the first tables are scored as plain naive Bayes, and not through pairs."""
         return len(self.texts) if self.pairs else len(self.features)
 
     def entries_of(self, values: Sequence[str | None]) -> list[str]:
         """One event's entries, from its text, category or bin for each feature."""
         texts = len(self.texts)
         keys = {
-            table: _fit(group_key([value]))
+            table: _shorten(group_key([value]))
             for table, value in enumerate(values[texts:], texts)
             if value is not None
         }
         names = [f"{table}\t{key}" for table, key in keys.items()]
         for table, text in enumerate(values[:texts]):
-            names += [f"{table}\t{_fit(token)}" for token in sorted(tokens_of(text or ""))]
+            names += [f"{table}\t{_shorten(token)}" for token in sorted(tokens_of(text or ""))]
         for table, (first, second) in enumerate(self.pairs, len(self.features)):
             if first in keys and second in keys:
                 names.append(f"{table}\t{keys[first]}\t{keys[second]}")
         return names
 
     def entries_in(self, columns: pl.DataFrame) -> Occurrences:
-        """The same for many events, from a column for each feature."""
+        """`entries_of` for a batch, from a column for each feature. Row by row is too slow."""
         found = [
             _tokens(column) if table < len(self.texts) else _whole_values(column)
             for table, column in enumerate(columns)
@@ -115,13 +115,13 @@ class _Table(NamedTuple):
 def _tokens(texts: pl.Series) -> _Table:
     tokens = tokens_in(texts)
     values, codes = coded(tokens["value"])
-    return _Table(_fitted(values), codes, tokens["event"].to_numpy().astype(np.intp))
+    return _Table(_shortened(values), codes, tokens["event"].to_numpy().astype(np.intp))
 
 
 def _whole_values(column: pl.Series) -> _Table:
     values, codes = coded(column.drop_nulls())
     events = np.flatnonzero(column.is_not_null().to_numpy())
-    return _Table(_fitted(join_key([values], len(values))), codes, events)
+    return _Table(_shortened(join_key([values], len(values))), codes, events)
 
 
 def _paired(first: _Table, second: _Table, count: int) -> _Table:
@@ -136,14 +136,14 @@ def _paired(first: _Table, second: _Table, count: int) -> _Table:
     )
 
 
-def _fitted(values: pl.Series) -> pl.Series:
+def _shortened(values: pl.Series) -> pl.Series:
     long = (values.str.len_bytes() > _LONGEST_VALUE_BYTES).arg_true()
-    return values.scatter(long, list(map(_fit, values[long]))) if len(long) else values
+    return values.scatter(long, list(map(_shorten, values[long]))) if len(long) else values
 
 
-def _fit(value: str) -> str:
-    """A long value keeps its start, and a digest stands for the rest."""
+def _shorten(value: str) -> str:
+    """Replace a long value by its prefix and a hash."""
     encoded = value.encode()
     if len(encoded) <= _LONGEST_VALUE_BYTES:
         return value
-    return f"{value[:_START_KEPT]}…{blake2b(encoded, digest_size=12).hexdigest()}"
+    return f"{value[:_PREFIX_LENGTH]}…{blake2b(encoded, digest_size=12).hexdigest()}"

@@ -1,4 +1,4 @@
-"""How the model fared on events before it learned them, kept as counts.
+"""Prequential scores (accuracy, log loss, calibration), stored as counts.
 
 A key's `n` is events. Its `total` is a count of right answers, or a sum in millionths.
 """
@@ -12,35 +12,35 @@ from numpy.typing import ArrayLike
 
 from stream_bayes.models.buckets import order_buckets
 from stream_bayes.models.classifier.costs import Costs, cost_matrix
-from stream_bayes.models.classifier.learning import PrequentialScores
 from stream_bayes.models.classifier.replica import ClassifierReplica, Sums
+from stream_bayes.models.classifier.training import PrequentialScores
 from stream_bayes.models.keys import group_key
 from stream_bayes.stats import calibration
 from stream_bayes.stats import naive_bayes as nb
 from stream_bayes.stats.priors import Floats
-from stream_bayes.stats.running import Indices, count_in_turn, radix_order, sum_in_turn
+from stream_bayes.stats.running import Indices, radix_order, running_counts, running_sums
 
 SCORES = "scores"
 """By estimator and `hits` or `loss`, with history."""
 BLOCKS = "blocks"
 """The same, for each block of events."""
 OUTCOMES = "outcomes"
-"""What calibration, decisions and late labels need, by a word and its particulars."""
+"""What calibration, decisions and late labels need, keyed by a prefix and its arguments."""
 
 ESTIMATORS = ("mle", "map", "served")
 MILLIONTHS = 1_000_000
 BLOCK_EVENTS = 100
 RELIABILITY_BINS = 10
-NOTHING = (0, 0)
+ZERO_SUMS = (0, 0)
 
 
 def tested_count(replica: ClassifierReplica) -> int:
-    return replica.sums[SCORES].get("served\thits", NOTHING)[0]
+    return replica.sums[SCORES].get("served\thits", ZERO_SUMS)[0]
 
 
 def temperature_losses(outcomes: Sums) -> Floats:
     places = range(len(calibration.TEMPERATURES))
-    return np.array([outcomes.get(f"temperature\t{at}", NOTHING)[1] for at in places], np.float64)
+    return np.array([outcomes.get(f"temperature\t{at}", ZERO_SUMS)[1] for at in places], np.float64)
 
 
 def best_temperature(outcomes: Sums) -> float:
@@ -59,16 +59,16 @@ def labels_by_odds(outcomes: Sums, classes: Sequence[str]) -> Floats:
     return labels
 
 
-def scored(
-    tests: Iterable[PrequentialScores],
+def score_counts(
+    chunks: Iterable[PrequentialScores],
     replica: ClassifierReplica,
     classes: Sequence[str],
     costs: Costs,
 ) -> dict[str, pl.DataFrame]:
-    scoring = _Scoring(replica.sums[OUTCOMES], classes, costs)
-    for test in tests:
-        if len(test.truths):
-            scoring.take(test)
+    scoring = _ScoreAccumulator(replica.sums[OUTCOMES], classes, costs)
+    for scores in chunks:
+        if len(scores.truths):
+            scoring.add(scores)
     return scoring.counts(tested_count(replica))
 
 
@@ -77,7 +77,7 @@ def count_rows(rows: Sequence[tuple[str, int, int]]) -> pl.DataFrame:
     return pl.DataFrame(rows, schema=schema, orient="row")
 
 
-class _Scoring:
+class _ScoreAccumulator:
     def __init__(self, outcomes: Sums, classes: Sequence[str], costs: Costs) -> None:
         self._keys = [group_key([name]) for name in classes]
         self._costs = cost_matrix(costs, classes)
@@ -86,17 +86,17 @@ class _Scoring:
         self._losses, self._labels = self._stored_losses.copy(), self._stored_labels.copy()
         self._columns: defaultdict[str, list[ArrayLike]] = defaultdict(list)
 
-    def take(self, test: PrequentialScores) -> None:
-        events, served = np.arange(len(test.truths)), self._served(test)
-        estimates = (nb.probabilities(test.mle), nb.probabilities(test.map), served)
+    def add(self, scores: PrequentialScores) -> None:
+        events, served = np.arange(len(scores.truths)), self._served(scores)
+        estimates = (nb.probabilities(scores.mle), nb.probabilities(scores.map), served)
         for name, chances in zip(ESTIMATORS, estimates, strict=True):
-            of_truth = chances[test.truths, events]
-            hits = (nb.least_risk(chances) == test.truths) & (of_truth > 0)
+            of_truth = chances[scores.truths, events]
+            hits = (nb.least_risk(chances) == scores.truths) & (of_truth > 0)
             self._columns[f"{name}\thits"].append(hits)
             self._columns[f"{name}\tloss"].append(_millionths(nb.log_loss(of_truth)))
-        decisions = nb.least_risk(served, self._costs, test.known)
-        self._columns["truth"].append(test.truths)
-        self._columns["decision"].append(np.where(test.known.any(axis=0), decisions, -1))
+        decisions = nb.least_risk(served, self._costs, scores.known)
+        self._columns["truth"].append(scores.truths)
+        self._columns["decision"].append(np.where(scores.known.any(axis=0), decisions, -1))
         self._columns["confidence"].append(_millionths(served.max(axis=0)))
 
     def counts(self, earlier: int) -> dict[str, pl.DataFrame]:
@@ -104,25 +104,25 @@ class _Scoring:
             return {}
         columns = {name: np.concatenate(parts) for name, parts in self._columns.items()}
         nth = earlier + 1 + np.arange(len(columns["truth"]))
-        scores = {name: column for name, column in columns.items() if "\t" in name}
-        blocks = _sums_by((nth - 1) // BLOCK_EVENTS, scores)
+        by_name = {name: column for name, column in columns.items() if "\t" in name}
+        blocks = _sums_by((nth - 1) // BLOCK_EVENTS, by_name)
         return {
-            SCORES: _sums_by(order_buckets(nth), scores),
+            SCORES: _sums_by(order_buckets(nth), by_name),
             BLOCKS: blocks.select(pl.format("{}\t{}", "nth", "key").alias("key"), "n", "total"),
             OUTCOMES: count_rows([*self._calibration(len(nth)), *self._decisions(columns)]),
         }
 
-    def _served(self, test: PrequentialScores) -> Floats:
-        losses = _millionths(calibration.temperature_losses(test.map, test.truths))
-        best = sum_in_turn(self._losses, losses).argmin(axis=0)
-        served = calibration.tempered(test.map, calibration.TEMPERATURES[best])
-        events = np.flatnonzero(test.known.sum(axis=0) == 2)
+    def _served(self, scores: PrequentialScores) -> Floats:
+        losses = _millionths(calibration.temperature_losses(scores.map, scores.truths))
+        best = running_sums(self._losses, losses).argmin(axis=0)
+        served = calibration.tempered(scores.map, calibration.TEMPERATURES[best])
+        events = np.flatnonzero(scores.known.sum(axis=0) == 2)
         if len(events):
-            two = np.nonzero(test.known[:, events].T)[1].reshape(-1, 2).T
-            bins = calibration.odds_bin(test.map[two[1], events] - test.map[two[0], events])
+            two = np.nonzero(scores.known[:, events].T)[1].reshape(-1, 2).T
+            bins = calibration.odds_bin(scores.map[two[1], events] - scores.map[two[0], events])
             order = radix_order(bins)
             events, two, ones = events[order], two[:, order], np.ones(len(order))
-            labels = count_in_turn(self._labels, test.truths[events], bins[order], ones)
+            labels = running_counts(self._labels, scores.truths[events], bins[order], ones)
             labels = np.take_along_axis(labels, two, axis=0)
             served[two, events] = calibration.corrected(served[two, events], labels)
         return served
@@ -155,11 +155,11 @@ def _millionths(amounts: Floats) -> Floats:
 
 
 def _grouped(
-    word: str, names: Sequence[str], groups: Indices, amounts: ArrayLike
+    prefix: str, names: Sequence[str], groups: Indices, amounts: ArrayLike
 ) -> Iterable[tuple[str, int, int]]:
     events, totals = np.bincount(groups), np.bincount(groups, np.asarray(amounts))
     for group in np.flatnonzero(events).tolist():
-        yield f"{word}\t{names[group]}", int(events[group]), int(totals[group])
+        yield f"{prefix}\t{names[group]}", int(events[group]), int(totals[group])
 
 
 def _sums_by(buckets: Indices, columns: dict[str, Indices]) -> pl.DataFrame:

@@ -8,18 +8,22 @@ import msgspec
 from stream_bayes import limits
 from stream_bayes.errors import ConfigError
 from stream_bayes.models.settings import Model, check_fields
-from stream_bayes.settings import (
-    Names,
-    about,
-    listed,
-)
+from stream_bayes.settings import Names, about, listed
 
 Cost = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Classifier(Model):
-    """Naive Bayes over texts, categories and numbers, which keeps learning."""
+    """Naive Bayes over texts, categories and numbers, which keeps learning.
+
+    >>> from stream_bayes import Updater
+    >>> updater = Updater({"team": Classifier(label="team", text="subject")})
+    >>> updater.update({"subject": "Refund my invoice", "team": "billing"})
+    >>> updater.update({"subject": "Reset my password", "team": "security"})
+    >>> updater.predict("team", {"subject": "Wrong invoice"}).decision
+    'billing'
+    """
 
     label: str = field(metadata=about("The field with the true class", shapes_counts=True))
     text: Names | None = field(

@@ -6,6 +6,7 @@ Stored counts are keyed by these values, so what they are must never change.
 import math
 import re
 import unicodedata
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -48,7 +49,8 @@ def tokens_of(text: str) -> set[str]:
 def tokens_in(texts: pl.Series) -> pl.DataFrame:
     """`event` and `value`: what `tokens_of` gives for each text, but with repeats.
 
-    Each value's events ascend.
+    Each value's events ascend. Calling `tokens_of` on each text would slow learning too much;
+    a property test keeps the two equal.
     """
     lowered = texts.str.to_lowercase()
     events = (texts.str.len_bytes() != texts.str.len_chars()).arg_true()
@@ -63,20 +65,17 @@ def tokens_in(texts: pl.Series) -> pl.DataFrame:
 
 
 def bin_of(number: float) -> int:
-    """Zero is alone; other bins are 9% wide, so no range need be known."""
-    if number == 0:
-        return 0
-    # numpy's logarithm, as for a column: math's may differ in the last bit, at a bin's edge.
-    step = math.floor(_BINS_PER_DOUBLING * float(np.log2(abs(float(number))))) + _BIN_OF_ONE
-    return step if number > 0 else -step
+    return int(_bins(float(number)))
 
 
 def bins_in(numbers: pl.Series) -> pl.Series:
-    """What `bin_of` gives for each number, as text."""
-    values = numbers.to_numpy()
-    steps = np.floor(_BINS_PER_DOUBLING * np.log2(np.where(values == 0, 1, abs(values))))
-    bins = pl.Series(np.sign(values) * (steps + _BIN_OF_ONE), nan_to_null=True)
-    return bins.cast(pl.Int64).cast(pl.String)
+    """Each number's bin, as text."""
+    return pl.Series(_bins(numbers.to_numpy()), nan_to_null=True).cast(pl.Int64).cast(pl.String)
+
+
+def _bins(x: Any) -> Any:
+    """For a float or an array. Zero has its own bin; the rest are 9% wide, so any range fits."""
+    return np.sign(x) * (np.floor(_BINS_PER_DOUBLING * np.log2(abs(x) + (x == 0))) + _BIN_OF_ONE)
 
 
 def bin_range(bin_: int) -> str:

@@ -28,12 +28,7 @@ from stream_bayes.models.rate.settings import Rate
 from stream_bayes.models.rate_rows import RateRow, floats, rate_curve, rate_rows, rate_warnings
 from stream_bayes.models.settings import conditions
 from stream_bayes.report import Curve, Group, ModelReport, Table, figure
-from stream_bayes.settings import (
-    MICROSECONDS,
-    datetime_of,
-    listed,
-    parse_duration,
-)
+from stream_bayes.settings import MICROSECONDS, datetime_of, listed, parse_duration
 from stream_bayes.stats.priors import (
     UNINFORMED_PRIOR,
     BetaPrior,
@@ -81,9 +76,8 @@ class RateOperator(Operator):
         for condition in self._success:
             yield from condition.rejections(events)
         if self._trials and self._successes:
-            yield from events.count_rejections(self._trials) + events.count_rejections(
-                self._successes
-            )
+            yield from events.count_rejections(self._trials)
+            yield from events.count_rejections(self._successes)
             over = events.count(self._successes) > events.count(self._trials)
             yield Rejection(
                 f"{self._successes} is over {self._trials}", over.fill_null(False).to_numpy()

@@ -7,19 +7,21 @@ import msgspec
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.models.settings import Model, check_fields, conditions
-from stream_bayes.settings import (
-    MICROSECONDS,
-    Names,
-    about,
-    parse_duration,
-    setting_named,
-)
+from stream_bayes.settings import MICROSECONDS, Names, about, parse_duration, setting_named
 from stream_bayes.stats.priors import parse_prior
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rate(Model):
-    """The share of events that succeed, by group."""
+    """The share of events that succeed, by group.
+
+    >>> from stream_bayes import Updater
+    >>> updater = Updater({"paid": Rate(success="status=paid", by="shop", prior="50%:2")})
+    >>> updater.update([{"shop": "north", "status": "paid"}] * 3)
+    >>> row = updater.report()["paid"].rows[0]
+    >>> row.group, row.mle, row.map, row.prior_weight
+    ({'shop': 'north'}, 1.0, 0.8, 0.4)
+    """
 
     success: Names | None = field(
         default=None, metadata=about("Conditions that make a trial a success", shapes_counts=True)

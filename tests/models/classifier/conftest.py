@@ -4,7 +4,7 @@ from stream_bayes import Classifier, Updater
 from stream_bayes.store.counts import StoredCounts
 
 
-class Taught:
+class Trained:
     """A classifier on a store of its own."""
 
     def __init__(self, events, batch, time, settings):
@@ -38,8 +38,8 @@ class Taught:
 
 
 @pytest.fixture(scope="session")
-def taught():
-    def teach(events=(), *, batch=None, time=None, **settings):
-        return Taught(events, batch, time, settings)
+def trained():
+    def train(events=(), *, batch=None, time=None, **settings):
+        return Trained(events, batch, time, settings)
 
-    return teach
+    return train

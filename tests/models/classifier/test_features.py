@@ -69,8 +69,8 @@ def test_where_sources_differ_in_their_mark_only_what_both_read_alike_is_taken()
 
 
 @pytest.fixture(scope="module")
-def model(taught):
-    return taught(
+def model(trained):
+    return trained(
         text="subject", category=["customer.plan", "line1", "age", "c"], label="subjects", key="id"
     )
 

@@ -23,40 +23,40 @@ arrivals = st.fixed_dictionaries(
 
 
 @pytest.mark.parametrize("batch", [1, None])
-def test_a_label_is_learned_once_and_another_moves_the_counts(taught, batch):
+def test_a_label_is_learned_once_and_another_moves_the_counts(trained, batch):
     stream = [{"id": 1, "t": "a"}, {"id": 1, "y": "A"}, {"id": 1, "y": "A"}]
-    assert taught(stream, batch=batch, **KEYED).classes == {"A": 1}
-    moved = taught([*stream, {"id": 1, "y": "B"}], batch=batch, **KEYED)
-    assert moved.tables(*LEARNED) == taught([{"t": "a", "y": "B"}], text="t").tables(*LEARNED)
+    assert trained(stream, batch=batch, **KEYED).classes == {"A": 1}
+    moved = trained([*stream, {"id": 1, "y": "B"}], batch=batch, **KEYED)
+    assert moved.tables(*LEARNED) == trained([{"t": "a", "y": "B"}], text="t").tables(*LEARNED)
     assert (moved.report.tested, moved.report.late_labels.corrected) == (1, 1)
     assert moved.predict(t="a").probabilities == {"B": 1}
 
 
-def test_a_label_waits_for_its_features(taught):
-    model = taught([{"id": 1, "y": "A"}], **KEYED)
+def test_a_label_waits_for_its_features(trained):
+    model = trained([{"id": 1, "y": "A"}], **KEYED)
     assert (model.classes, model.report.late_labels.waiting_labels) == ({}, 1)
     model.learn([{"id": 1, "t": "a"}])
     assert (model.classes, model.report.late_labels.waiting_labels) == ({"A": 1}, 0)
 
 
-def test_the_later_time_wins_though_it_arrives_first(taught):
+def test_the_later_time_wins_though_it_arrives_first(trained):
     stream = [{"id": 1, "y": "new", "at": START + 9}, {"id": 1, "t": "a", "y": "old", "at": START}]
-    assert taught(stream, batch=1, time="at", **KEYED).classes == {"new": 1}
+    assert trained(stream, batch=1, time="at", **KEYED).classes == {"new": 1}
 
 
-def test_the_features_that_came_first_are_the_ones_learned(taught):
+def test_the_features_that_came_first_are_the_ones_learned(trained):
     stream = [{"id": 1}, {"id": 1, "t": "asked"}, {"id": 1, "t": "resolved", "y": "A"}]
-    learned = taught(stream, **KEYED).tables(*LEARNED)
-    assert learned == taught([{"t": "asked", "y": "A"}], text="t").tables(*LEARNED)
+    learned = trained(stream, **KEYED).tables(*LEARNED)
+    assert learned == trained([{"t": "asked", "y": "A"}], text="t").tables(*LEARNED)
 
 
-def test_events_without_a_key_are_learned_at_once(taught):
-    model = taught([{"t": "a", "y": "A"}, {"y": "A"}, {"t": "a"}], **KEYED)
+def test_events_without_a_key_are_learned_at_once(trained):
+    model = trained([{"t": "a", "y": "A"}, {"y": "A"}, {"t": "a"}], **KEYED)
     assert model.classes == {"A": 2}
     assert model.report.rejects == {"y and id are both missing": 1}
 
 
-def test_what_waits_too_long_expires_and_is_counted(taught):
+def test_what_waits_too_long_expires_and_is_counted(trained):
     old = [
         {"id": 1, "t": "a"},
         {"id": 2, "t": "b"},
@@ -64,7 +64,7 @@ def test_what_waits_too_long_expires_and_is_counted(taught):
         {"id": 4, "t": "c", "y": "A"},
     ]
     stream = [event | {"at": START} for event in old] + [{"id": 5, "t": "d", "at": START + 3 * DAY}]
-    model = taught(time="at", lateness="2d", **KEYED)
+    model = trained(time="at", lateness="2d", **KEYED)
     model.updater._maintenance_due = float("inf")
     model.updater._maintenance._expired_at.clear()
     model.learn(stream).updater._maintenance.run()
@@ -78,14 +78,14 @@ def test_what_waits_too_long_expires_and_is_counted(taught):
 @given(
     st.lists(arrivals, min_size=1, max_size=15), st.sampled_from([None, "at"]), st.integers(1, 4)
 )
-def test_joins_and_their_scores_are_the_same_at_any_batch_size(taught, stream, time, batch):
-    whole, cut = (taught(stream, batch=size, time=time, **KEYED) for size in (None, batch))
+def test_joins_and_their_scores_are_the_same_at_any_batch_size(trained, stream, time, batch):
+    whole, cut = (trained(stream, batch=size, time=time, **KEYED) for size in (None, batch))
     assert cut.tables() == whole.tables()
 
 
 @settings(max_examples=40)
 @given(st.lists(arrivals, min_size=1, max_size=15), st.data())
-def test_with_times_any_order_learns_each_keys_first_features_and_last_label(taught, stream, data):
+def test_with_times_any_order_learns_each_keys_first_features_and_last_label(trained, stream, data):
     final = [event for event in stream if "id" not in event]
     for key in {event["id"] for event in stream if "id" in event}:
         own = [event for event in stream if event.get("id") == key]
@@ -97,13 +97,13 @@ def test_with_times_any_order_learns_each_keys_first_features_and_last_label(tau
             # Of two texts at one time, the one whose JSON sorts first is kept.
             first = min(texts, key=lambda text: (*text[:2], text[2] + '"'))
             final.append({"t": first[2], "y": max(labels)[1]})
-    shuffled = taught(data.draw(st.permutations(stream)), batch=3, time="at", **KEYED)
-    assert shuffled.tables(*LEARNED) == taught(final, text="t").tables(*LEARNED)
+    shuffled = trained(data.draw(st.permutations(stream)), batch=3, time="at", **KEYED)
+    assert shuffled.tables(*LEARNED) == trained(final, text="t").tables(*LEARNED)
 
 
-def test_banking77_posted_with_labels_500_rows_late_ends_as_the_file_does(taught, public_data):
+def test_banking77_posted_with_labels_500_rows_late_ends_as_the_file_does(trained, public_data):
     rows = pl.read_csv(public_data / "banking77.csv.gz")
-    posted = taught(label="category", text="text", key="id")
+    posted = trained(label="category", text="text", key="id")
     event, stream = ClassifierOperator(posted.model).as_event, []
     for n in range(len(rows) + 500):
         if n < len(rows):
@@ -112,7 +112,7 @@ def test_banking77_posted_with_labels_500_rows_late_ends_as_the_file_does(taught
             stream.append(event(None, rows["category"][n - 500], n - 500))
     half = len(stream) // 2
     posted.learn(stream[:half], batch=3_000).learn(stream[half - 700 :], batch=3_000)
-    assert posted.tables() == taught(rows, label="category", text="text").tables()
+    assert posted.tables() == trained(rows, label="category", text="text").tables()
 
 
 def test_a_posted_event_holds_only_the_models_own_fields():

@@ -33,16 +33,16 @@ variants = st.fixed_dictionaries(
 
 @settings(max_examples=30)
 @given(st.lists(events, min_size=1, max_size=25), variants, st.integers(1, 9))
-def test_every_count_and_figure_is_the_same_at_any_batch_size(taught, stream, variant, batch):
-    whole, cut = (taught(stream, batch=size, **FEATURES, **variant) for size in (None, batch))
+def test_every_count_and_figure_is_the_same_at_any_batch_size(trained, stream, variant, batch):
+    whole, cut = (trained(stream, batch=size, **FEATURES, **variant) for size in (None, batch))
     assert cut.tables() == whole.tables()
     assert cut.report == whole.report
 
 
 @settings(max_examples=30)
 @given(st.lists(events, min_size=1, max_size=15), variants)
-def test_a_batch_is_scored_as_single_predictions_would_be(taught, stream, variant):
-    single, losses, cost = taught(**FEATURES, **variant), {"mle": 0, "map": 0, "served": 0}, 0
+def test_a_batch_is_scored_as_single_predictions_would_be(trained, stream, variant):
+    single, losses, cost = trained(**FEATURES, **variant), {"mle": 0, "map": 0, "served": 0}, 0
     for event in stream:
         truth, prediction = str(event["y"]).removesuffix(".0"), single.predict(**event)
         estimates = (prediction.mle or {}, prediction.map, prediction.probabilities)
@@ -51,7 +51,7 @@ def test_a_batch_is_scored_as_single_predictions_would_be(taught, stream, varian
         mistake = variant["costs"].get(truth, {}).get(prediction.decision, 1)
         cost += mistake * (prediction.decision != truth) / len(stream)
         single.learn([event])
-    report = taught(stream, **FEATURES, **variant).report
+    report = trained(stream, **FEATURES, **variant).report
     assert {name: one.log_loss for name, one in report.scores.items()} == pytest.approx(
         losses, abs=1e-6
     )
@@ -60,42 +60,42 @@ def test_a_batch_is_scored_as_single_predictions_would_be(taught, stream, varian
 
 @settings(max_examples=20)
 @given(st.lists(events, min_size=1, max_size=25), st.data())
-def test_what_is_learned_does_not_depend_on_order(taught, stream, data):
+def test_what_is_learned_does_not_depend_on_order(trained, stream, data):
     orders = (stream, data.draw(st.permutations(stream)))
-    first, second = (taught(order, pairs=True, **FEATURES) for order in orders)
+    first, second = (trained(order, pairs=True, **FEATURES) for order in orders)
     assert first.tables("entries", "classes") == second.tables("entries", "classes")
 
 
 @settings(max_examples=15)
 @given(st.lists(events, min_size=1, max_size=25), variants)
-def test_the_runs_that_a_batch_is_cut_into_change_nothing(taught, stream, variant):
-    whole = taught(stream, **FEATURES, **variant).tables()
+def test_the_runs_that_a_batch_is_cut_into_change_nothing(trained, stream, variant):
+    whole = trained(stream, **FEATURES, **variant).tables()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(learning, "_CELLS_PER_RUN", 60)
-        assert taught(stream, **FEATURES, **variant).tables() == whole
+        assert trained(stream, **FEATURES, **variant).tables() == whole
 
 
 @pytest.mark.parametrize("batch", [1, None])
-def test_labels_0_and_1_are_two_classes_however_they_come(taught, batch):
+def test_labels_0_and_1_are_two_classes_however_they_come(trained, batch):
     stream = [{"t": "x", "y": y} for y in (0, 1, 1.0, "0", "1")]
-    assert taught(stream, batch=batch, text="t").classes == {"0": 2, "1": 3}
+    assert trained(stream, batch=batch, text="t").classes == {"0": 2, "1": 3}
 
 
-def test_an_event_without_a_label_is_rejected(taught):
-    report = taught([{"t": "x", "y": "A"}, {"t": "x"}, {"t": "x", "y": ""}], text="t").report
+def test_an_event_without_a_label_is_rejected(trained):
+    report = trained([{"t": "x", "y": "A"}, {"t": "x"}, {"t": "x", "y": ""}], text="t").report
     assert (report.events, report.rejects) == (1, {"y is missing": 2})
 
 
-def test_the_longest_text_is_learned_and_a_longer_one_is_rejected_alone(taught):
+def test_the_longest_text_is_learned_and_a_longer_one_is_rejected_alone(trained):
     longest = "é" * (limits.TEXT_BYTES // 2)
     stream = [{"t": longest, "y": "B"}, {"t": longest + "!", "y": "C"}, {"t": "x", "y": "A"}]
-    model = taught(stream, text="t")
+    model = trained(stream, text="t")
     assert model.report.rejects == {"t is over 1,048,576 bytes": 1}
     assert (model.classes, model.predict(t=longest).decision) == ({"A": 1, "B": 1}, "B")
 
 
-def test_a_full_vocabulary_says_so_and_learning_goes_on(taught):
-    model = taught([{"t": "a b", "y": "A"}, {"t": "c d e", "y": "B"}], text="t", max_values=3)
+def test_a_full_vocabulary_says_so_and_learning_goes_on(trained):
+    model = trained([{"t": "a b", "y": "A"}, {"t": "c d e", "y": "B"}], text="t", max_values=3)
     model.learn([{"t": "a f", "y": "C"}] * 5)
     assert (model.report.vocabulary, model.report.vocabulary_full) == (3, True)
     assert "raise max_values" in model.report.warnings[0]
@@ -104,19 +104,19 @@ def test_a_full_vocabulary_says_so_and_learning_goes_on(taught):
 
 
 @pytest.mark.parametrize("batch", [1, 4, None])
-def test_more_classes_leave_room_for_fewer_values(taught, monkeypatch, batch):
+def test_more_classes_leave_room_for_fewer_values(trained, monkeypatch, batch):
     monkeypatch.setattr(limits, "CLASSIFIER_COUNTS", 12)
     stream = [{"c": n, "y": label} for n, label in enumerate("AAABBCCCC")]
-    report = taught(stream, batch=batch, category="c").report
+    report = trained(stream, batch=batch, category="c").report
     assert (report.vocabulary, report.vocabulary_full) == (5, True)
 
 
 @pytest.mark.parametrize("batch", [600, None])
 @pytest.mark.parametrize("key", [None, "id"])
-def test_a_class_past_the_limit_is_rejected_and_the_rest_learn_on(taught, batch, key):
+def test_a_class_past_the_limit_is_rejected_and_the_rest_learn_on(trained, batch, key):
     labels = [*range(limits.CLASSES + 2), 0]
     stream = [{"id": n, "t": "x", "y": y} for n, y in enumerate(labels)]
-    model = taught(stream, batch=batch, text="t", key=key)
+    model = trained(stream, batch=batch, text="t", key=key)
     assert (len(model.classes), model.classes["0"]) == (limits.CLASSES, 2)
     assert model.report.rejects == {"a new label, past the limit of 1,000 classes": 2}
 
@@ -143,12 +143,12 @@ TARGETS = {
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_served_meets_its_target_at_any_batch_size_as_the_manual_says(taught, public_data, target):
+def test_served_meets_its_target_at_any_batch_size_as_the_manual_says(trained, public_data, target):
     name, options, accuracy, log_loss = TARGETS[target]
     rows = pl.read_csv(public_data / f"{name}.csv.gz", infer_schema=False)
     if "text" not in options:
         options = options | {"category": rows.columns[1:]}
-    whole, *cut = (taught(rows, batch=size, **options) for size in (None, 2_500, 397))
+    whole, *cut = (trained(rows, batch=size, **options) for size in (None, 2_500, 397))
     assert whole.report.scores["served"].accuracy >= accuracy
     assert whole.report.scores["served"].log_loss <= log_loss
     for model in cut:

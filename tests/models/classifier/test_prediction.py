@@ -13,81 +13,83 @@ from stream_bayes.errors import InputError
 HAM_AND_SPAM = [{"t": "a a a a", "y": "ham"}, {"t": "b", "y": "spam"}]
 
 
-def test_before_any_learning_the_decision_is_null(taught):
-    prediction = taught(text="t").predict(t="hello")
+def test_before_any_learning_the_decision_is_null(trained):
+    prediction = trained(text="t").predict(t="hello")
     assert (prediction.decision, prediction.probabilities, prediction.mle) == (None, {}, None)
 
 
-def test_the_only_class_is_certain(taught):
-    prediction = taught([{"t": "x", "y": "A"}], text="t").predict(t="x")
+def test_the_only_class_is_certain(trained):
+    prediction = trained([{"t": "x", "y": "A"}], text="t").predict(t="x")
     assert prediction.decision == "A"
     assert prediction.probabilities == prediction.map == prediction.mle == {"A": 1}
     assert prediction.reasons == []
 
 
-def test_a_new_feature_or_value_is_ignored_and_changes_nothing(taught):
-    model = taught(HAM_AND_SPAM, text="t", category="c")
+def test_a_new_feature_or_value_is_ignored_and_changes_nothing(trained):
+    model = trained(HAM_AND_SPAM, text="t", category="c")
     before = model.tables()
     assert model.predict(t="b new", c="new", other=1) == model.predict(t="b")
     assert model.tables() == before
 
 
-def test_unseen_words_favour_no_class(taught):
-    assert taught(HAM_AND_SPAM, text="t").predict(t="z z z").map == {"ham": 0.5, "spam": 0.5}
+def test_unseen_words_favour_no_class(trained):
+    assert trained(HAM_AND_SPAM, text="t").predict(t="z z z").map == {"ham": 0.5, "spam": 0.5}
 
 
-def test_empty_texts_leave_the_class_prior(taught):
-    prediction = taught([{"t": "", "y": y} for y in "AAAB"], text="t").predict(t="")
+def test_empty_texts_leave_the_class_prior(trained):
+    prediction = trained([{"t": "", "y": y} for y in "AAAB"], text="t").predict(t="")
     assert prediction.map == pytest.approx({"A": 4 / 6, "B": 2 / 6})
     assert prediction.mle == pytest.approx({"A": 0.75, "B": 0.25})
 
 
-def test_a_class_whose_numbers_never_vary_is_no_trouble(taught):
+def test_a_class_whose_numbers_never_vary_is_no_trouble(trained):
     events = [{"x": x, "y": y} for x, y in zip([0, 0, 0, 1, 3], "AAABB", strict=True)]
-    assert taught(events, number="x").predict(x=0).decision == "A"
+    assert trained(events, number="x").predict(x=0).decision == "A"
 
 
-def test_values_that_veto_every_class_leave_no_mle_but_a_map(taught):
-    prediction = taught(HAM_AND_SPAM, text="t").predict(t="a b")
+def test_values_that_veto_every_class_leave_no_mle_but_a_map(trained):
+    prediction = trained(HAM_AND_SPAM, text="t").predict(t="a b")
     assert prediction.mle is None
     assert prediction.map == {"ham": 0.5, "spam": 0.5}
 
 
-def test_a_text_of_100_000_tokens_has_finite_probabilities(taught):
+def test_a_text_of_100_000_tokens_has_finite_probabilities(trained):
     words = [f"w{n}" for n in range(100_000)]
     events = [{"t": " ".join(words), "y": "long"}, {"t": "w1 short", "y": "short"}]
-    prediction = taught(events, text="t").predict(t=" ".join(words))
+    prediction = trained(events, text="t").predict(t=" ".join(words))
     assert prediction.decision == "long"
     for chances in (prediction.probabilities, prediction.map, prediction.mle):
         assert sum(chances.values()) == pytest.approx(1)
 
 
 @pytest.mark.parametrize(("missing_costs", "decision"), [(20, "fraud"), (5, "fine")])
-def test_the_decision_has_the_least_expected_cost(taught, missing_costs, decision):
+def test_the_decision_has_the_least_expected_cost(trained, missing_costs, decision):
     events = [{"c": "same", "y": "fraud" if n % 10 == 5 else "fine"} for n in range(1_000)]
-    model = taught(events, category="c", costs={"fraud": {"fine": missing_costs}})
+    model = trained(events, category="c", costs={"fraud": {"fine": missing_costs}})
     prediction = model.predict(c="same")
     assert prediction.probabilities["fraud"] == pytest.approx(0.1, abs=0.01)
     assert prediction.decision == decision
 
 
-def test_reasons_are_the_log_odds_that_each_value_adds(taught):
+def test_reasons_are_the_log_odds_that_each_value_adds(trained):
     events = [{"c": "a\tb", "x": 100, "y": "A"}] * 3 + [{"c": "other", "x": 1, "y": "B"}]
-    reasons = taught(events, category="c", number="x", smoothing=1).predict(c="a\tb", x=101).reasons
+    reasons = (
+        trained(events, category="c", number="x", smoothing=1).predict(c="a\tb", x=101).reasons
+    )
     assert [(one.feature, one.value) for one in reasons] == [("c", "a\tb"), ("x", "98.7 to 107.6")]
     assert reasons[0].weight == pytest.approx(math.log((4 / 5) / (1 / 3)), abs=1e-6)
 
 
-def test_a_dotted_field_may_come_nested_or_flat(taught):
+def test_a_dotted_field_may_come_nested_or_flat(trained):
     events = [{"user": {"plan": plan}, "y": plan} for plan in ("free", "pro")]
-    model = taught(events, category="user.plan")
+    model = trained(events, category="user.plan")
     assert model.predict(user={"plan": "pro"}) == model.predict(**{"user.plan": "pro"})
     assert model.predict(user={"plan": "pro"}).decision == "pro"
 
 
 @pytest.mark.parametrize("spelling", [1, 1.0, "1", " 1 ", "1.0", np.int8(1)])
-def test_one_value_has_many_spellings(taught, spelling):
-    model = taught(
+def test_one_value_has_many_spellings(trained, spelling):
+    model = trained(
         [{"c": 0, "x": 5, "y": "A"}, {"c": 1, "x": 1, "y": "B"}], category="c", number="x"
     )
     assert len(model.predict(c=spelling, x=spelling).reasons) == 2
@@ -96,8 +98,8 @@ def test_one_value_has_many_spellings(taught, spelling):
 
 @pytest.mark.parametrize("learned", ["café", "cafe\u0301"])
 @pytest.mark.parametrize("asked", ["café", "cafe\u0301"])
-def test_an_accent_may_be_a_character_of_its_own(taught, learned, asked):
-    model = taught([{"c": "tea", "y": "A"}, {"c": learned, "y": "B"}], category="c")
+def test_an_accent_may_be_a_character_of_its_own(trained, learned, asked):
+    model = trained([{"c": "tea", "y": "A"}, {"c": learned, "y": "B"}], category="c")
     assert model.predict(c=asked).decision == "B"
 
 
@@ -113,8 +115,8 @@ def test_an_accent_may_be_a_character_of_its_own(taught, learned, asked):
         ({"t": "\ud800"}, "t: not UTF-8"),
     ],
 )
-def test_a_wrong_value_is_refused_by_name(taught, features, message):
-    model = taught(text="t", category="c", number="x")
+def test_a_wrong_value_is_refused_by_name(trained, features, message):
+    model = trained(text="t", category="c", number="x")
     with pytest.raises(InputError, match=message):
         model.predict(**features)
     assert model.learn([features | {"y": "A"}]).report.rejected == 1
@@ -129,34 +131,34 @@ def _messages():
     ]
 
 
-def test_the_map_of_a_text_is_scikit_learns(taught):
+def test_the_map_of_a_text_is_scikit_learns(trained):
     events, words = _messages(), CountVectorizer(binary=True)
     labels = [event["y"] for event in events]
     prior = (np.unique(labels, return_counts=True)[1] + 1) / (len(labels) + 3)
     counts = words.fit_transform(event["t"] for event in events)
     oracle = MultinomialNB(alpha=0.1, class_prior=prior).fit(counts, labels)
-    model = taught(events, text="t")
+    model = trained(events, text="t")
     ours = [list(model.predict(**event).map.values()) for event in events]
     assert ours == pytest.approx(oracle.predict_proba(counts), abs=1e-8)
 
 
-def test_the_map_of_categories_is_scikit_learns(taught):
+def test_the_map_of_categories_is_scikit_learns(trained):
     chance = np.random.default_rng(2)
     labels = chance.integers(3, size=200)
     values = (chance.integers(3, size=(200, 2)) * (labels[:, None] + 1)) % [3, 5]
     events = [{"a": a, "b": b, "y": y} for (a, b), y in zip(values, labels, strict=True)]
     prior = (np.bincount(labels) + 1) / 203
     oracle = CategoricalNB(alpha=2, class_prior=prior).fit(values, labels)
-    model = taught(events, category=["a", "b"], smoothing=2)
+    model = trained(events, category=["a", "b"], smoothing=2)
     ours = [list(model.predict(**event).map.values()) for event in events]
     assert ours == pytest.approx(oracle.predict_proba(values), abs=1e-8)
 
 
-def test_the_map_of_a_text_is_rivers_but_for_the_class_prior(taught):
+def test_the_map_of_a_text_is_rivers_but_for_the_class_prior(trained):
     events, oracle = _messages(), RiverNB(alpha=0.1)
     for event in events:
         oracle.learn_one(dict.fromkeys(event["t"].split(), 1), event["y"])
-    model = taught(events, text="t")
+    model = trained(events, text="t")
     for event in events[:20]:
         theirs = oracle.predict_proba_one(dict.fromkeys(event["t"].split(), 1))
         weights = {name: theirs[name] * (n + 1) / n for name, n in model.classes.items()}
@@ -164,7 +166,7 @@ def test_the_map_of_a_text_is_rivers_but_for_the_class_prior(taught):
         assert model.predict(**event).map == pytest.approx(expected, abs=1e-8)
 
 
-def test_pairs_average_the_one_dependence_estimators(taught):
+def test_pairs_average_the_one_dependence_estimators(trained):
     chance = random.Random(3)
     events = [{name: chance.choice("pqr") for name in "abcy"} for _ in range(150)]
     query = {"a": "p", "b": "q", "c": "r"}
@@ -182,5 +184,5 @@ def test_pairs_average_the_one_dependence_estimators(taught):
 
     joint = {y: sum(with_parent(y, parent) for parent in query) for y in "pqr"}
     expected = {y: weight / sum(joint.values()) for y, weight in joint.items()}
-    model = taught(events, category=list(query), pairs=True)
+    model = trained(events, category=list(query), pairs=True)
     assert model.predict(**query).map == pytest.approx(expected)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from stream_bayes import Classifier, Updater
 from stream_bayes.engine.deltas import apply_delta
-from stream_bayes.models.classifier.learning import _never_below_zero
+from stream_bayes.models.classifier.training import _never_below_zero
 from stream_bayes.store.counts import StoredCounts
 
 WORDS = "abcde"

@@ -20,45 +20,45 @@ def noisy(count, right=0.9, seed=0):
         yield {"a": clue, "b": clue, "c": clue, "y": label}
 
 
-def test_an_empty_model_reports_no_figure_that_does_not_exist(taught):
-    report = taught(text="t").report
+def test_an_empty_model_reports_no_figure_that_does_not_exist(trained):
+    report = trained(text="t").report
     assert (report.rows, report.cost, report.scores["served"].accuracy) == ([], None, None)
     assert report.features[0].prior_weight == 1
 
 
-def test_each_class_has_one_pseudo_count(taught):
-    no, yes = taught(
+def test_each_class_has_one_pseudo_count(trained):
+    no, yes = trained(
         [{"c": 1, "y": y} for y in ("yes", "no", "yes", "yes")], category="c"
     ).report.rows
     assert (yes.successes, yes.trials, yes.mle, no.mle) == (3, 4, 0.75, 0.25)
     assert (yes.map, yes.prior_weight) == pytest.approx((4 / 6, 2 / 6))
 
 
-def test_six_binary_features_need_13_parameters_in_place_of_127(taught):
+def test_six_binary_features_need_13_parameters_in_place_of_127(trained):
     stream = [dict.fromkeys("abcdefy", bit) for bit in (0, 1)]
-    parameters = taught(stream, category=list("abcdef")).report.parameters
+    parameters = trained(stream, category=list("abcdef")).report.parameters
     assert (parameters.naive, parameters.joint, parameters.joint_digits) == (13, 127, 3)
 
 
-def test_a_joint_table_too_large_to_write_is_told_by_its_digits(taught):
+def test_a_joint_table_too_large_to_write_is_told_by_its_digits(trained):
     words = " ".join(map("".join, itertools.islice(itertools.product("abcdefg", repeat=4), 2_000)))
-    parameters = taught([{"t": words, "y": "A"}], text="t").report.parameters
+    parameters = trained([{"t": words, "y": "A"}], text="t").report.parameters
     assert (parameters.joint, parameters.joint_digits) == (None, len(str(2**2_000)))
 
 
-def test_a_features_prior_weight_fades(taught):
+def test_a_features_prior_weight_fades(trained):
     stream = [{"c": n % 4, "y": n % 2} for n in range(20)]
-    model = taught(stream, category="c", smoothing=1)
+    model = trained(stream, category="c", smoothing=1)
     assert model.report.features[0].prior_weight == pytest.approx(4 / 14)
     assert model.learn(stream).report.features[0].prior_weight == pytest.approx(4 / 24)
 
 
-def test_a_copied_column_leads_dependence(taught):
+def test_a_copied_column_leads_dependence(trained):
     chance = np.random.default_rng(0)
     columns = dict(zip("aby", chance.integers(3, size=(3, 300)), strict=True))
     columns["copy"] = columns["b"]
     stream = [{name: column[n] for name, column in columns.items()} for n in range(300)]
-    found = taught(stream, category=["a", "b", "copy"], pairs=True).report.dependence
+    found = trained(stream, category=["a", "b", "copy"], pairs=True).report.dependence
     assert found[0].features == ["b", "copy"]
     for pair in found:
         first, second = (columns[name] for name in pair.features)
@@ -72,9 +72,9 @@ def _xor(seed):
     return [{"a": a, "b": b, "y": a ^ b} for a, b in bits.tolist()]
 
 
-def test_without_pairs_xor_is_a_coin_toss(taught):
+def test_without_pairs_xor_is_a_coin_toss(trained):
     # Sampling noise tips each of the four cells for long stretches, so one run scores 25% to 75%.
-    models = [taught(_xor(seed), category=["a", "b"]) for seed in range(20)]
+    models = [trained(_xor(seed), category=["a", "b"]) for seed in range(20)]
     accuracies = [model.report.scores["map"].accuracy for model in models]
     assert np.mean(accuracies) == pytest.approx(0.5, abs=0.1)
     for a, b in itertools.product((0, 1), repeat=2):
@@ -82,13 +82,13 @@ def test_without_pairs_xor_is_a_coin_toss(taught):
         assert np.mean(chances) == pytest.approx(0.5, abs=0.03)
 
 
-def test_pairs_learn_xor(taught):
-    assert taught(_xor(0), category=["a", "b"], pairs=True).report.scores["map"].accuracy > 0.95
+def test_pairs_learn_xor(trained):
+    assert trained(_xor(0), category=["a", "b"], pairs=True).report.scores["map"].accuracy > 0.95
 
 
-def test_precision_recall_and_accuracy_are_those_of_the_decisions_made(taught):
+def test_precision_recall_and_accuracy_are_those_of_the_decisions_made(trained):
     stream, options = list(noisy(80, right=0.7)), {"category": "a", "costs": {"true": {"false": 2}}}
-    single, decisions, likeliest = taught(**options), [], []
+    single, decisions, likeliest = trained(**options), [], []
     for event in stream:
         prediction = single.predict(**event)
         decisions.append(prediction.decision or "none")
@@ -100,14 +100,14 @@ def test_precision_recall_and_accuracy_are_those_of_the_decisions_made(taught):
     precision, recall, *_ = precision_recall_fscore_support(
         truths, decisions, labels=["false", "true"]
     )
-    report = taught(stream, **options).report
+    report = trained(stream, **options).report
     assert [row.precision for row in report.rows] == pytest.approx(precision)
     assert [row.recall for row in report.rows] == pytest.approx(recall)
     assert report.scores["served"].accuracy == np.equal(truths, likeliest).mean()
 
 
-def test_calibration_undoes_evidence_that_was_counted_three_times(taught):
-    model = taught(list(noisy(5_000)), category=list("abc"))
+def test_calibration_undoes_evidence_that_was_counted_three_times(trained):
+    model = trained(list(noisy(5_000)), category=list("abc"))
     prediction, report = model.predict(a=True, b=True, c=True), model.report
     assert prediction.map["true"] > 0.99
     assert prediction.probabilities["true"] == pytest.approx(0.9, abs=0.02)
@@ -118,13 +118,13 @@ def test_calibration_undoes_evidence_that_was_counted_three_times(taught):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_steady_stream_does_not_drift(taught, seed):
-    report = taught(list(noisy(10_000, seed=seed)), category="a").report
+def test_a_steady_stream_does_not_drift(trained, seed):
+    report = trained(list(noisy(10_000, seed=seed)), category="a").report
     assert (report.drift, report.drift_at, report.warnings) == (False, None, [])
 
 
-def test_a_rise_in_errors_is_drift_until_they_fall_again(taught):
-    model = taught([*noisy(5_000), *noisy(1_000, right=0.6)], category="a")
+def test_a_rise_in_errors_is_drift_until_they_fall_again(trained):
+    model = trained([*noisy(5_000), *noisy(1_000, right=0.6)], category="a")
     served = model.report.scores["served"]
     assert model.report.drift
     assert 5_000 < model.report.drift_at < 5_400
@@ -154,16 +154,16 @@ def test_a_running_worker_logs_drift_once_and_exports_it(product, tmp_path):
     assert running.err.count(line) == 1
 
 
-def test_tidying_drops_old_blocks_and_changes_no_figure(taught):
-    model = taught(list(noisy(25_000)), category="a")
+def test_tidying_drops_old_blocks_and_changes_no_figure(trained):
+    model = trained(list(noisy(25_000)), category="a")
     before = model.report
     model.updater._maintenance.run()
     assert len(model.tables("blocks")["blocks"]) == 200 * 6
     assert model.report == before
 
 
-def test_learning_curves_end_at_the_reports_scores(taught):
-    model = taught(list(noisy(500)), batch=70, category="a")
+def test_learning_curves_end_at_the_reports_scores(trained):
+    model = trained(list(noisy(500)), batch=70, category="a")
     curves = model.updater.history("model")
     for name, score in model.report.scores.items():
         curve = curves.filter(estimator=name)
@@ -173,9 +173,9 @@ def test_learning_curves_end_at_the_reports_scores(taught):
         assert curve["accuracy"][-1] == pytest.approx(score.accuracy)
 
 
-def test_the_telling_values_are_those_that_tell_classes_apart(taught):
+def test_the_telling_values_are_those_that_tell_classes_apart(trained):
     stream = [{"t": "the refund", "y": "billing"}, {"t": "the crash", "y": "bug"}] * 10
-    telling = taught(stream, text="t").report.telling
+    telling = trained(stream, text="t").report.telling
     assert [(one.value, one.favours) for one in telling] == [
         ("crash", "bug"),
         ("refund", "billing"),
@@ -188,17 +188,17 @@ def test_the_telling_values_are_those_that_tell_classes_apart(taught):
     ("secret", "times"),
     [("swordfish", 1), ("swordfish", 9), ("hunter2", 99), ("40128888", 99)],
 )
-def test_a_rare_value_is_in_no_report(taught, secret, times, others):
+def test_a_rare_value_is_in_no_report(trained, secret, times, others):
     stream = [{"t": f"password {secret}", "c": f"{secret}@x.org", "d": 1, "y": "A"}] * times
     stream += [{"t": "crash", "c": "pro", "d": 2, "y": "B"}] * (others + 1)
-    report = taught(stream, text="t", category=["c", "d"], pairs=True).report
+    report = trained(stream, text="t", category=["c", "d"], pairs=True).report
     assert secret not in repr(report)
     assert ("crash" in repr(report)) == bool(others)
 
 
-def test_common_codes_and_bins_are_shown_and_rare_bins_are_not(taught):
+def test_common_codes_and_bins_are_shown_and_rare_bins_are_not(trained):
     stream = [{"t": "error404", "y": "A"}] * 100 + [{"t": "1234", "x": 1000, "y": "B"}] * 10
-    report = taught([*stream, {"x": 77_000, "y": "A"}], text="t", number="x").report
+    report = trained([*stream, {"x": 77_000, "y": "A"}], text="t", number="x").report
     assert {one.value for one in report.telling} == {
         "error404",
         "3-digit",
@@ -207,9 +207,9 @@ def test_common_codes_and_bins_are_shown_and_rare_bins_are_not(taught):
     }
 
 
-def test_labels_that_differ_by_case_and_costs_of_no_class_are_pointed_out(taught):
+def test_labels_that_differ_by_case_and_costs_of_no_class_are_pointed_out(trained):
     stream = [{"c": 1, "y": y} for y in ("Spam", "spam", "ham")]
-    twins, costs = taught(stream, category="c", costs={"spam": {"hamm": 2}}).report.warnings
+    twins, costs = trained(stream, category="c", costs={"spam": {"hamm": 2}}).report.warnings
     assert '"Spam", "spam" differ only by case' in twins
     assert '"hamm"' in costs
     assert 'Did you mean "ham"?' in costs

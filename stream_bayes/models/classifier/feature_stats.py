@@ -1,4 +1,4 @@
-"""What a classifier's tables say about its features."""
+"""Statistics of the features: vocabulary, parameters, dependence and most informative values."""
 
 import math
 import re
@@ -12,7 +12,7 @@ from stream_bayes.models.classifier.schema import FeatureSchema
 from stream_bayes.stats import naive_bayes as nb
 
 _MOST_TELLING = 20
-_COMMONEST_WEIGHED = 1_000
+_MOST_CANDIDATES = 1_000
 _MOST_DIGITS = 300
 # A rare value may be one person's secret, even in a message that was sent several times.
 _FEWEST_EVENTS_SHOWN = 10
@@ -47,7 +47,7 @@ def parameters(schema: FeatureSchema, replica: ClassifierReplica) -> Parameters:
 
 
 def dependence(schema: FeatureSchema, replica: ClassifierReplica) -> list[Dependence]:
-    """Strongest first."""
+    """Each pair's mutual information given the class, highest first."""
     if not schema.pairs:
         return []
     rows = np.flatnonzero((replica.tables >= len(schema.features)) & (replica.seen > 0))
@@ -56,7 +56,9 @@ def dependence(schema: FeatureSchema, replica: ClassifierReplica) -> list[Depend
     found = [
         Dependence(
             features=[schema.features[table] for table in pair],
-            information=nb.conditional_information(replica.counts(own).T, *replica.halves[own].T),
+            information=nb.conditional_information(
+                replica.counts(own).T, *replica.pair_codes[own].T
+            ),
         )
         for pair, own in zip(schema.pairs, np.split(rows, ends), strict=True)
     ]
@@ -66,23 +68,23 @@ def dependence(schema: FeatureSchema, replica: ClassifierReplica) -> list[Depend
 def telling(
     schema: FeatureSchema, replica: ClassifierReplica, smoothing: float
 ) -> list[TellingValue]:
-    """Of the common values, those whose classes differ most from all events' classes."""
+    """The common values whose class distribution differs most from the overall one (G-test)."""
     columns = np.flatnonzero(replica.class_counts > 0)
     seen = np.where(replica.tables < len(schema.features), replica.seen, 0)
     if len(columns) < 2:
         return []
-    floor = np.sort(seen)[-_COMMONEST_WEIGHED - 1] if len(seen) > _COMMONEST_WEIGHED else 0
+    floor = np.sort(seen)[-_MOST_CANDIDATES - 1] if len(seen) > _MOST_CANDIDATES else 0
     rows = np.flatnonzero(seen > floor)
     rows = rows[[_may_be_shown(schema, replica, row) for row in rows.tolist()]]
     tables = replica.tables[rows]
     counts, totals = replica.counts(rows)[:, columns], replica.totals[np.ix_(tables, columns)]
     expected = seen[rows, None] * totals / totals.sum(axis=1, keepdims=True)
-    surprise = (xlogy(counts, counts) - xlogy(counts, expected)).round(6)
-    information = surprise.sum(axis=1).round(3).tolist()
+    g_terms = (xlogy(counts, counts) - xlogy(counts, expected)).round(6)
+    information = g_terms.sum(axis=1).round(3).tolist()
     ranked = sorted(range(len(rows)), key=lambda at: (-information[at], replica.names[rows[at]]))
     found = []
     for at in (at for at in ranked[:_MOST_TELLING] if information[at] > 0):
-        best, size = surprise[at].argmax(), replica.sizes[tables[at]]
+        best, size = g_terms[at].argmax(), replica.sizes[tables[at]]
         own = nb.log_chance(counts[at, best], totals[at, best], size, smoothing)
         rest = nb.log_chance(
             counts[at].sum() - counts[at, best],
@@ -104,7 +106,7 @@ def telling(
 
 
 def _may_be_shown(schema: FeatureSchema, replica: ClassifierReplica, row: int) -> bool:
-    """What looks like a password, an account number or an address must be commoner still."""
+    """Hide rare values. One like a password, account number or address needs more events."""
     field, value = schema.describe(replica.names[row])
     is_code = field not in schema.numbers and _CODE.match(value)
     return bool(

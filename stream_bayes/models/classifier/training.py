@@ -1,4 +1,4 @@
-"""Test, then train, on a batch of lessons, exactly as if they came one at a time."""
+"""Prequential training: score each example, then learn it, for a whole batch at once."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -13,10 +13,10 @@ from stream_bayes.models.classifier.schema import FeatureSchema, Occurrences
 from stream_bayes.models.keys import join_key
 from stream_bayes.stats import naive_bayes as nb
 from stream_bayes.stats.priors import Floats
-from stream_bayes.stats.running import Indices, count_in_turn, radix_order, sum_in_turn
+from stream_bayes.stats.running import Indices, radix_order, running_counts, running_sums
 
-# Lessons are taken in runs whose arrays, of class × occurrence, stay in the processor's cache.
-_CELLS_PER_RUN = 2**17
+# A batch is cut into chunks whose arrays, of class × occurrence, fit the processor's cache.
+_CELLS_PER_CHUNK = 2**17
 
 
 class TrainingBatch(NamedTuple):
@@ -25,15 +25,15 @@ class TrainingBatch(NamedTuple):
     features: pl.DataFrame
     labels: pl.Series
     signs: Floats
-    """−1 takes a lesson back."""
+    """+1 learns an example, and −1 retracts it."""
     tested: NDArray[np.bool_]
-    """False for a correction, whose event has had its test."""
+    """False for a correction, whose event has been scored already."""
     events: Indices
-    """The event of the batch that brought each lesson about."""
+    """For each example, the index of the event that produced it."""
 
 
 class PrequentialScores(NamedTuple):
-    """What the model made of some events before it learned them. Arrays are class × event."""
+    """Each event's scores from just before it was learned. Arrays are class × event."""
 
     truths: Indices
     known: NDArray[np.bool_]
@@ -42,8 +42,8 @@ class PrequentialScores(NamedTuple):
     """Log odds, as `mle` is."""
 
 
-class Learning:
-    """A copy of the counts that some lessons touch, which follows them through the batch."""
+class PrequentialTrainer:
+    """Trains on a copy of the counts that a batch touches. The replica is left unchanged."""
 
     def __init__(
         self,
@@ -61,12 +61,12 @@ class Learning:
         columns = np.flatnonzero(pl.Series(self.classes).is_in(replica.classes).to_numpy())
 
         def widened(counts: Floats) -> Floats:
-            # An entry's classes are read together, so they lie together.
+            # Column-major, because an entry's classes are read together.
             wide = np.zeros((len(self.classes), *counts.shape[:-1]), order="F")
             wide[columns] = counts.T
             return wide
 
-        # Measured from the stored counts, what is added brings a negative one back to zero.
+        # The delta is measured from the stored counts, so it also resets a negative one to zero.
         self._start = widened(replica.stored[rows])
         self._counts = np.maximum(self._start, 0)
         self._class_counts = widened(replica.class_counts)
@@ -78,23 +78,25 @@ class Learning:
             found = found._replace(entries=found.entries[kept], events=found.events[kept])
         self._found = found
 
-    def tests(self, smoothing: float) -> Iterator[PrequentialScores]:
-        """Learn every lesson, and give how each fared just before."""
+    def test_then_train(self, smoothing: float) -> Iterator[PrequentialScores]:
+        """Learn every example, and yield the scores that each had just before."""
         found, count = self._found, len(self._truths)
         cells = len(self.classes) * max(len(found.entries) // count, self._schema.tables)
-        length = max(_CELLS_PER_RUN // cells, 1)
-        runs = found.events // length
-        order = radix_order(runs * len(found.names) + found.entries)
+        length = max(_CELLS_PER_CHUNK // cells, 1)
+        chunks = found.events // length
+        order = radix_order(chunks * len(found.names) + found.entries)
         starts = range(0, count, length)
-        parts = np.split(order, np.cumsum(np.bincount(runs, minlength=len(starts)))[:-1])
+        parts = np.split(order, np.cumsum(np.bincount(chunks, minlength=len(starts)))[:-1])
         for start, part in zip(starts, parts, strict=True):
             entries, events = found.entries[part], found.events[part] - start
             # A token counts once in a text.
             first = np.diff(entries * length + events, prepend=-1) != 0
-            yield self._test(slice(start, start + length), entries[first], events[first], smoothing)
+            yield self._train_chunk(
+                slice(start, start + length), entries[first], events[first], smoothing
+            )
 
     def counts(self) -> dict[str, pl.DataFrame]:
-        """What the lessons added, once `tests` has run."""
+        """The signed counts that the batch adds. Call it after `test_then_train`."""
         keys = join_key([pl.Series(self.classes)], len(self.classes))
         gained = self._counts - self._start
         classes, entries = np.nonzero(gained)
@@ -105,17 +107,17 @@ class Learning:
             CLASSES: _plain_counts(keys.filter(by_class != 0), by_class[by_class != 0]),
         }
 
-    def _test(
-        self, run: slice, entries: Indices, events: Indices, smoothing: float
+    def _train_chunk(
+        self, chunk: slice, entries: Indices, events: Indices, smoothing: float
     ) -> PrequentialScores:
-        truths, signs = self._truths[run], self._training.signs[run]
+        truths, signs = self._truths[chunk], self._training.signs[chunk]
         classes, count, schema = len(self.classes), len(truths), self._schema
         features, alone = len(schema.features), schema.independent
         tables, steps = self._found.tables[entries], signs[events]
         if (signs < 0).any():
             held = self._counts[truths[events], entries]
             steps = _never_below_zero(steps, held, entries * classes + truths[events])
-        counts = count_in_turn(self._counts, truths[events], entries, steps)
+        counts = running_counts(self._counts, truths[events], entries, steps)
         seen = counts.sum(axis=0)
         cells = tables * count + events
 
@@ -124,11 +126,11 @@ class Learning:
             return sums.reshape(features, count).astype(np.float64, copy=False)
 
         is_truth = np.arange(classes)[:, None] == truths
-        class_counts = sum_in_turn(self._class_counts, is_truth * signs)
-        totals = sum_in_turn(self._totals, is_truth[:, None] * by_feature(steps))
-        sizes = sum_in_turn(self._sizes, by_feature(1.0 * (seen + steps > 0) - (seen > 0)))
+        class_counts = running_sums(self._class_counts, is_truth * signs)
+        totals = running_sums(self._totals, is_truth[:, None] * by_feature(steps))
+        sizes = running_sums(self._sizes, by_feature(1.0 * (seen + steps > 0) - (seen > 0)))
         known_values = by_feature(seen > 0)[:alone]
-        # Entries are numbered by table, so those that count on their own come first.
+        # Entries are numbered by table, so those outside pairs come first.
         split = np.searchsorted(tables, alone)
         owners = (np.arange(classes)[:, None] * count + events[:split]).ravel()
         paired = np.zeros((classes, schema.tables - alone, count))
@@ -145,7 +147,7 @@ class Learning:
                 joint += nb.log_one_dependence(singles, pairs, totals[:, alone:], sizes[alone:], a)
             return nb.log_odds(joint.compress(tested, axis=1))
 
-        tested = self._training.tested[run]
+        tested = self._training.tested[chunk]
         return PrequentialScores(
             truths[tested], class_counts[:, tested] > 0, odds(0), odds(smoothing)
         )
@@ -155,7 +157,7 @@ class Learning:
     ) -> NDArray[np.bool_]:
         """The entries that the vocabulary has room for, first come first served."""
         held = int(replica.sizes.sum())
-        if held + new.sum() <= vocabulary_room(most, len(self.classes)):
+        if held + new.sum() <= vocabulary_limit(most, len(self.classes)):
             return np.ones(len(new), dtype=np.bool_)
         firsts = np.full(len(new), len(self._truths))
         np.minimum.at(firsts, found.entries, found.events)
@@ -165,7 +167,7 @@ class Learning:
             .filter(new)
             .sort("event", "table", "name")
         )
-        labels, known = self._training.labels, replica.held_classes()
+        labels, known = self._training.labels, replica.active_classes()
         opens_class = labels.is_first_distinct() & ~labels.is_in(known)
         classes = len(known) + opens_class.cum_sum().gather(queue["event"]).to_numpy()
         fits = held + np.arange(len(queue)) < np.minimum(most, limits.CLASSIFIER_COUNTS // classes)
@@ -176,18 +178,18 @@ class Learning:
 
 def past_class_limit(labels: pl.Series, replica: ClassifierReplica) -> NDArray[np.bool_]:
     """The labels that would be one class too many."""
-    held = replica.held_classes()
+    held = replica.active_classes()
     new = labels.unique(maintain_order=True)
     new = new.filter(~new.is_in(held))
     return np.asarray(labels.is_in(new[max(limits.CLASSES - len(held), 0) :].to_list()).to_numpy())
 
 
-def vocabulary_room(max_values: int, classes: int) -> int:
+def vocabulary_limit(max_values: int, classes: int) -> int:
     return min(max_values, limits.CLASSIFIER_COUNTS // max(classes, 1))
 
 
 def _never_below_zero(steps: Floats, held: Floats, cells: Indices) -> Floats:
-    """The steps, without those that take back what a full vocabulary never let in."""
+    """Drop the retractions of counts that were never added because the vocabulary was full."""
     step = pl.col("step")
     shortfall = (pl.col("held") + step.cum_sum()).cum_min().clip(upper_bound=0)
     frame = pl.DataFrame({"step": steps, "held": held, "cell": cells})

@@ -1,4 +1,4 @@
-"""How well the classifier has done, from the counts that scoring keeps."""
+"""Prequential accuracy, log loss, calibration and drift, from the counts that `scoring` keeps."""
 
 from typing import Any
 
@@ -11,20 +11,20 @@ from stream_bayes.models.classifier.scoring import (
     BLOCKS,
     ESTIMATORS,
     MILLIONTHS,
-    NOTHING,
     RELIABILITY_BINS,
     SCORES,
+    ZERO_SUMS,
     tested_count,
 )
 from stream_bayes.report import Curve
-from stream_bayes.stats.drift import Rise, latest_rise
+from stream_bayes.stats.drift import ErrorRise, latest_rise
 
 RECENT_EVENTS = 1_000
 WATCHED_EVENTS = 20_000
 
 
 def mean(sums: Sums, *keys: str, unit: int = 1) -> float | None:
-    found = [sums.get(key, NOTHING) for key in keys]
+    found = [sums.get(key, ZERO_SUMS) for key in keys]
     events = sum(n for n, _ in found)
     return sum(total for _, total in found) / unit / events if events else None
 
@@ -49,9 +49,9 @@ def scores(replica: ClassifierReplica) -> dict[str, Score]:
     }
 
 
-def rise_in_errors(replica: ClassifierReplica) -> Rise | None:
+def rise_in_errors(replica: ClassifierReplica) -> ErrorRise | None:
     watched = blocks_of_last(WATCHED_EVENTS, tested_count(replica))
-    blocks = (replica.sums[BLOCKS].get(f"{at}\tserved\thits", NOTHING) for at in watched)
+    blocks = (replica.sums[BLOCKS].get(f"{at}\tserved\thits", ZERO_SUMS) for at in watched)
     return latest_rise(tuple((events, events - hits) for events, hits in blocks if events))
 
 
