@@ -168,7 +168,7 @@ class Updater:
         >>> updater.update({"converted": True})
         >>> registry = CollectorRegistry()
         >>> registry.register(updater.collector())
-        >>> registry.get_sample_value("stream_bayes_rate_trials", {"model": "signup"})
+        >>> registry.get_sample_value("stream_bayes_events_total", {"model": "signup"})
         1.0
         """
         return ReportCollector(self._reporter.report, self._database.size)

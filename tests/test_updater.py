@@ -1,6 +1,6 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import pandas as pd
 import polars as pl
@@ -50,8 +50,12 @@ def test_a_report_comes_as_objects_json_and_frames():
     assert report.frame().select("variant", "map").rows() == [("1", 0.5), ("2", 1)]
     history = updater.history("signup").filter(variant="1")
     assert history["mle"].to_list() == [1, 0.5]
-    # A row stands at the last microsecond of its bucket.
-    ends = [event["at"] + timedelta(minutes=1, microseconds=-1) for event in EVENTS[:2]]
+    # A row stands at its bucket's last microsecond. At 72 hours behind the newest event a bucket
+    # is an hour wide, and at 48 hours it is 5 minutes wide.
+    ends = [
+        datetime(2025, 1, 1, 0, 59, 59, 999_999, tzinfo=UTC),
+        datetime(2025, 1, 2, 0, 4, 59, 999_999, tzinfo=UTC),
+    ]
     assert history["time"].to_list() == ends
 
 

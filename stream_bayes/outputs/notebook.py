@@ -15,6 +15,20 @@ from stream_bayes.report import Report
 
 
 class NotebookReport(Report, dict=True):
+    """Every model's figures, by the model's name: as objects, dicts, JSON, frames or a page.
+
+    >>> from stream_bayes import Rate, Updater
+    >>> updater = Updater({"signup": Rate(success="converted")})
+    >>> updater.update([{"converted": True}, {"converted": False}])
+    >>> report = updater.report()
+    >>> report["signup"].rows[0].mle
+    0.5
+    >>> report.to_dict()["models"]["signup"]["events"]
+    2
+    >>> report.to_json()
+    '{"models":{"signup":{"kind":"rate","events":2,...}}}'
+    """
+
     @classmethod
     def of(cls, report: Report, history: History) -> Self:
         made = cls(report.models)
@@ -22,13 +36,27 @@ class NotebookReport(Report, dict=True):
         return made
 
     def frame(self, model: str | None = None) -> pl.DataFrame:
-        """A model's rows. Its name may be left out where there is only one."""
+        """A model's rows. Its name may be left out where there is only one.
+
+        >>> from stream_bayes import Rate, Updater
+        >>> updater = Updater({"signup": Rate(success="converted")})
+        >>> updater.update([{"converted": True}, {"converted": False}])
+        >>> updater.report().frame().select("trials", "mle").row(0)
+        (2, 0.5)
+        """
         if model is None and len(self.models) > 1:
             raise ConfigError(f"frame: name one of the models: {', '.join(self.models)}.")
         return rows_frame(self[model or next(iter(self.models))].rows)
 
     def to_html(self) -> str:
-        """The page, with its charts, as one file."""
+        """The page, with its charts, as one file.
+
+        >>> from stream_bayes import Rate, Updater
+        >>> updater = Updater({"signup": Rate(success="converted")})
+        >>> updater.update([{"converted": True}, {"converted": False}])
+        >>> updater.report().to_html().lower()
+        '<!doctype html>...'
+        """
         return static_page(self, self.__dict__["history"])
 
     def __str__(self) -> str:

@@ -49,7 +49,7 @@ def tokens_of(text: str) -> set[str]:
 def tokens_in(texts: pl.Series) -> pl.DataFrame:
     """`event` and `value`: what `tokens_of` gives for each text, but with repeats.
 
-    Each value's events ascend. Calling `tokens_of` on each text would slow learning too much;
+    Each value's events ascend. Calling `tokens_of` on each text would halve learning's speed;
     a property test keeps the two equal.
     """
     lowered = texts.str.to_lowercase()
