@@ -68,10 +68,10 @@ def test_what_is_learned_does_not_depend_on_order(trained, stream, data):
 
 @settings(max_examples=15)
 @given(st.lists(events, min_size=1, max_size=25), variants)
-def test_the_runs_that_a_batch_is_cut_into_change_nothing(trained, stream, variant):
+def test_the_chunks_that_a_batch_is_cut_into_change_nothing(trained, stream, variant):
     whole = trained(stream, **FEATURES, **variant).tables()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(learning, "_CELLS_PER_RUN", 60)
+        patch.setattr(learning, "_CELLS_PER_CHUNK", 60)
         assert trained(stream, **FEATURES, **variant).tables() == whole
 
 
