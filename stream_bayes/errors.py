@@ -10,11 +10,23 @@ class StreamBayesError(Exception):
 
 
 class ConfigError(StreamBayesError, ValueError):
-    """A flag, key or argument is wrong."""
+    """A flag, key or argument is wrong.
+
+    >>> from stream_bayes import Rate
+    >>> Rate(sucess="converted")
+    Traceback (most recent call last):
+    stream_bayes.errors.ConfigError: sucess: ... Did you mean "success"?
+    """
 
 
 class InputError(StreamBayesError, ValueError):
-    """The events can't be read as they are. Nothing of the batch was counted."""
+    """The events can't be read as they are. Nothing of the batch was counted.
+
+    >>> from stream_bayes import Rate, Updater
+    >>> Updater({"signup": Rate(success="converted")}).update("events.csv")
+    Traceback (most recent call last):
+    stream_bayes.errors.InputError: events: give dicts or a frame, not str.
+    """
 
 
 class LimitError(InputError):

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_bayes import limits
-from stream_bayes.models.classifier import learning
+from stream_bayes.models.classifier import training
 
 FEATURES = {"text": "t", "category": ["c", "d"], "number": "x"}
 texts = st.lists(
@@ -71,7 +71,7 @@ def test_what_is_learned_does_not_depend_on_order(trained, stream, data):
 def test_the_chunks_that_a_batch_is_cut_into_change_nothing(trained, stream, variant):
     whole = trained(stream, **FEATURES, **variant).tables()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(learning, "_CELLS_PER_CHUNK", 60)
+        patch.setattr(training, "_CELLS_PER_CHUNK", 60)
         assert trained(stream, **FEATURES, **variant).tables() == whole
 
 
