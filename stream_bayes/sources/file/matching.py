@@ -17,13 +17,7 @@ from stream_bayes.errors import InputError
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.sources.file.cursors import Cursors, file_named
 from stream_bayes.sources.file.identity import FileIdentity
-from stream_bayes.sources.file.listing import (
-    File,
-    Pattern,
-    files_beside,
-    read_order,
-    unrotated,
-)
+from stream_bayes.sources.file.listing import File, Pattern, files_beside, read_order, unrotated
 from stream_bayes.sources.file.overlap import OverlapSearch, gap_of
 from stream_bayes.sources.file.partitions import (
     FileHistory,
@@ -55,11 +49,7 @@ class FileMatcher:
         options: ParseOptions,
         follow: bool,
     ) -> None:
-        self.partitions = [
-            partition
-            for partition in known
-            if partition.min_offset != BEGINNING or partition.max_offset
-        ]
+        self.partitions = [p for p in known if p.min_offset != BEGINNING or p.max_offset]
         self.gaps: list[Gap] = []
         self.waiting = False
         """Whether some file can't be matched yet, because it is still being written."""
@@ -82,17 +72,15 @@ class FileMatcher:
             if before and before.identity.stat.inode == file.stat.inode:
                 self._try_match(before, file)
         unmatched = [one for one in self.partitions if one.file is None]
-        origins = {
-            one.identity.origin for one in unmatched if self._pattern.covers(one.identity.origin)
-        }
+        origins = set(filter(self._pattern.covers, (one.identity.origin for one in unmatched)))
         folders = {str(PurePath(origin).parent): origin for origin in origins}
         beside = [file for origin in folders.values() for file in files_beside(origin)]
-        self._match_files(unmatched, files, beside)
+        self._match(unmatched, files, beside)
         rotated: dict[str, list[File]] = defaultdict(list)
         for file in sorted(self._unmatched(beside), key=read_order):
             rotated[unrotated(file.path)].append(file)
         held_back = {
-            origin for origin in origins if not self._add_missed_rotations(origin, rotated[origin])
+            path for path in origins if not self._add_missed_rotations(path, rotated[path])
         }
         for file in sorted(self._unmatched(files), key=read_order):
             if file.path not in held_back and self._is_new(file):
@@ -101,18 +89,13 @@ class FileMatcher:
     def _expected_at(self, path: str) -> Partition | None:
         """The partition whose file should be at this path, as far as is known."""
         latest = self._latest.get(path)
-        return (
-            latest
-            if latest and latest.identity.path == path and not latest.history.replaced
-            else None
-        )
+        is_there = latest and latest.identity.path == path and not latest.history.replaced
+        return latest if is_there else None
 
-    def _match_files(
-        self, unmatched: list[Partition], files: Collection[File], beside: list[File]
-    ) -> None:
+    def _match(self, orphans: list[Partition], files: Collection[File], beside: list[File]) -> None:
         listed = {file.key for file in files}
         by_key: dict[object, list[Partition]] = defaultdict(list)
-        for partition in unmatched:
+        for partition in orphans:
             identity = partition.identity
             for key in {identity.stat.inode, base_name(identity.origin), base_name(identity.path)}:
                 by_key[key].append(partition)
@@ -122,11 +105,7 @@ class FileMatcher:
             for key in (file.stat.inode, base_name(file.path))
             for partition in by_key.get(key, [])
             if file.key in listed or self._pattern.covers(partition.identity.origin)
-            if (
-                match := match_reason(
-                    partition, file, self._pattern, self._expected_at(file.path) is partition
-                )
-            )
+            if (match := match_reason(partition, file, self._pattern, self._expected_at(file.path)))
         ]
         for _, file, partition in sorted(matches, key=_match_rank):
             if partition.file is None and file.key not in self._taken:
@@ -138,10 +117,8 @@ class FileMatcher:
             self._taken.add(file.key)
             if file.path != (identity := partition.identity).path:
                 origin = identity.origin if self._pattern.covers(identity.origin) else file.path
-                partition.identity, partition.moved = (
-                    replace(identity, origin=origin, path=file.path),
-                    True,
-                )
+                partition.identity = replace(identity, origin=origin, path=file.path)
+                partition.moved = True
                 self._generations[origin] = max(self._generations[origin], identity.generation)
 
     def _starts_with_counted(self, partition: Partition, file: File) -> bool:
@@ -214,24 +191,15 @@ class FileMatcher:
 
     def _add_partition(self, file: File, origin: str) -> None:
         self._generations[origin] += 1
-        identity = FileIdentity(
-            self._unused_name(origin),
-            origin,
-            self._generations[origin],
-            self._sheet,
-            file.path,
-            file.stat,
-        )
+        name, generation = self._unused_name(origin), self._generations[origin]
+        identity = FileIdentity(name, origin, generation, self._sheet, file.path, file.stat)
         self.partitions.append(Partition(identity, FileHistory(), file=file))
         self._names.add(identity.partition)
         self._taken.add(file.key)
 
     def _unused_name(self, origin: str) -> str:
         name = f"file:{origin}[{self._sheet}]" if self._sheet else f"file:{origin}"
-        names = (
-            name if generation == 1 else f"{name}#{generation}"
-            for generation in count(self._generations[origin])
-        )
+        names = (name if n == 1 else f"{name}#{n}" for n in count(self._generations[origin]))
         return next(name for name in names if name not in self._names)
 
     def _unmatched(self, files: Iterable[File]) -> list[File]:

@@ -12,6 +12,7 @@ from itertools import chain, islice, pairwise
 from pathlib import PurePath
 
 import numpy as np
+from msgspec.structs import replace
 from scipy.special import bdtrc
 
 from stream_bayes.sources.file.chunks import sliced
@@ -130,32 +131,17 @@ def overlap_gap(
     new: FileIdentity, file: File, others: Iterable[FileIdentity], cursors: Cursors, *, final: bool
 ) -> Gap | None:
     """The gap of a file that is about to be read, if it repeats one at another path."""
-    counted = [
-        identity for identity in others if identity.content.first and identity.path != file.path
-    ]
+    counted = [other for other in others if other.content.first and other.path != file.path]
     if not counted:
         return None
     name = _original(file.path)
     namesakes = [identity for identity in counted if _original(identity.path) == name]
-    search = OverlapSearch(
-        file, cursors, final=final, most=_MOST_RECORDS if namesakes else _FIRST_RECORDS
-    )
+    most = _MOST_RECORDS if namesakes else _FIRST_RECORDS
+    search = OverlapSearch(file, cursors, final=final, most=most)
     found = set(search.digests[:_FIRST_RECORDS])
-    sharing = (
-        identity
-        for identity in counted
-        if not (
-            found.isdisjoint(identity.content.first) and found.isdisjoint(identity.content.last)
-        )
-    )
-    old = next(filter(search.suggests, namesakes), None) or next(
-        (
-            identity
-            for identity in islice(sharing, _MOST_COMPARED)
-            if search.proves(identity.content)
-        ),
-        None,
-    )
+    sharing = (one for one in counted if not found.isdisjoint(one.content.first + one.content.last))
+    proven = (other for other in islice(sharing, _MOST_COMPARED) if search.proves(other.content))
+    old = next(chain(filter(search.suggests, namesakes), proven), None)
     return gap_of(new, file, f"repeats events that were counted from {old.path}") if old else None
 
 
@@ -165,14 +151,7 @@ def gap_of(identity: FileIdentity, file: File, what: str) -> Gap:
         "keep only one export; then count afresh with `stream-bayes reset` or a new store. "
         "If all that it holds is new, `stream-bayes skip-gap` counts it from its start."
     )
-    fresh = FileIdentity(
-        identity.partition,
-        identity.origin,
-        identity.generation,
-        identity.sheet,
-        file.path,
-        file.stat,
-    )
+    fresh = replace(identity, path=file.path, stat=file.stat, content=ContentDigest(), ended=False)
     return Gap(identity.partition, 0, fresh.encode(), description)
 
 

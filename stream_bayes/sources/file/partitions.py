@@ -42,33 +42,27 @@ class MatchReason(IntEnum):
 
 
 def match_reason(
-    partition: Partition, file: File, pattern: Pattern, is_latest: bool
+    partition: Partition, file: File, pattern: Pattern, latest: Partition | None
 ) -> MatchReason | None:
-    """Why this may be the partition's file. `is_latest`: no other was read at this path since."""
+    """Why this may be the partition's file. `latest` is the one last read at the file's path."""
     identity, distinct = partition.identity, partition.identity.content.has_distinct_records
     same_time = identity.stat.modified == file.stat.modified
     if file.path.endswith(_BACKUPS) and file.path != identity.path:
         return None  # An editor moved the old file aside.
-    if file.path in (identity.origin, identity.path) and (is_latest or distinct or same_time):
+    if file.path in (identity.origin, identity.path) and (
+        latest is partition or distinct or same_time
+    ):
         return MatchReason.WRITTEN_AGAIN
     if file.path == identity.origin:
         return None
     rotated = unrotated(file.path) in (unrotated(identity.origin), unrotated(identity.path))
     # An inode is used again once its file is deleted, so it proves little by itself.
-    corroborated = (
-        rotated
-        or same_time
-        or distinct
-        or partition.history.followed
-        or _extends_name(file, identity)
-    )
-    if identity.stat.inode == file.stat.inode and corroborated:
+    corroborated = rotated or same_time or distinct or partition.history.followed
+    if identity.stat.inode == file.stat.inode and (corroborated or _extends_name(file, identity)):
         return MatchReason.RENAMED
     if rotated:
-        is_newer = file.stat.modified >= identity.stat.modified
-        return (
-            MatchReason.RENAMED if same_time or (is_newer and not distinct) else MatchReason.COPIED
-        )
+        renamed = same_time or (file.stat.modified >= identity.stat.modified and not distinct)
+        return MatchReason.RENAMED if renamed else MatchReason.COPIED
     if base_name(file.path) != base_name(identity.origin):
         return None
     folder_copied = same_time and not pattern.covers(identity.origin)

@@ -111,10 +111,8 @@ class FileSource(Source):
 
     def _stored(self, offset_ranges: OffsetRanges) -> list[Partition]:
         known = [
-            Partition(
-                decode_identity(identity), self._histories.get(name, FileHistory()), min_offset, max
-            )
-            for name, (min_offset, max, identity, _) in offset_ranges().items()
+            Partition(decode_identity(stored), self._histories.get(name, FileHistory()), low, high)
+            for name, (low, high, stored, _) in offset_ranges().items()
             if name.startswith("file:")
         ]
         return [partition for partition in known if partition.identity.sheet == self._sheet]
@@ -255,9 +253,7 @@ class FileSource(Source):
         """Checked before a file's first event, unless `skip-gap` has put it at its start."""
         if self._settings.id or not new.file or new.identity.content.first or new.min_offset == 0:
             return None
-        own = (
-            one.identity for one in known if one.file or self._pattern.covers(one.identity.origin)
-        )
+        own = (one.identity for one in known if self._is_own(one))
         try:
             return overlap_gap(new.identity, new.file, own, self._cursors, final=final)
         except InputError:
@@ -265,15 +261,9 @@ class FileSource(Source):
 
     def _batch(self, task: _ReadTask, cursor: Cursor, records: Records) -> Batch:
         partition, end = task.partition, cursor.reader.position
-        identity = replace(
-            partition.identity,
-            stat=task.file.stat,
-            content=cursor.content,
-            ended=cursor.reader.ended,
-        )
-        batch = Batch(
-            identity.partition, partition.min_offset, end, records, identity.encode(), task.left
-        )
+        start, stat, ended = partition.min_offset, task.file.stat, cursor.reader.ended
+        identity = replace(partition.identity, stat=stat, content=cursor.content, ended=ended)
+        batch = Batch(identity.partition, start, end, records, identity.encode(), task.left)
         partition.min_offset = end
         if end >= partition.max_offset:
             partition.max_offset, partition.identity, partition.moved = end, identity, False
@@ -281,24 +271,20 @@ class FileSource(Source):
 
     def _cursor_of(self, task: _ReadTask, position: int) -> Cursor:
         cursor = self._cursors.at(task.file, position)
-        known = task.partition
-        differs = (
-            position == known.max_offset
-            and cursor.content.checksum != known.identity.content.checksum
-        )
+        known, checksum = task.partition, cursor.content.checksum
+        differs = position == known.max_offset and checksum != known.identity.content.checksum
         if differs or cursor.reader.position != position:
             self._cursors.close(cursor)
             known.stat_untrusted = True
             raise FileChangedError
         return cursor
 
+    def _is_own(self, partition: Partition) -> bool:
+        return bool(partition.file) or self._pattern.covers(partition.identity.origin)
+
     def _reach_end(self) -> None:
         self.caught_up = True
-        covered = [
-            one
-            for one in self._partitions or []
-            if one.file or self._pattern.covers(one.identity.origin)
-        ]
+        covered = list(filter(self._is_own, self._partitions or []))
         if not (self._follow or any(one.max_offset for one in covered)):
             raise InputError(f"{self._pattern.typed}: it is empty.")
         if not (self._follow or any(one.identity.content.first for one in covered)):

@@ -46,11 +46,7 @@ _FIXED = {
     "message.max.bytes": 1_000_000,
     "log_level": 0,
 }
-_FATAL = {
-    KafkaError._AUTHENTICATION,
-    KafkaError._BAD_COMPRESSION,
-    KafkaError._BAD_MSG,
-}
+_FATAL = {KafkaError._AUTHENTICATION, KafkaError._BAD_COMPRESSION, KafkaError._BAD_MSG}
 
 
 class ConfluentFetcher:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from stream_bayes.sources.kafka.admin import PartitionOffsets, TopicMetadata
+from stream_bayes.sources.kafka.admin import TopicMetadata
 from stream_bayes.sources.source import BEGINNING, Gap, OffsetRange
 
 
@@ -10,35 +10,25 @@ def partition_name(topic: str, partition: int) -> str:
     return f"kafka:{topic}/{partition}"
 
 
-def topic_offset_ranges(
-    topic: str, offset_ranges: Mapping[str, OffsetRange]
-) -> dict[int, OffsetRange]:
+def partition_number(name: str) -> int:
+    return int(name.rpartition("/")[2])
+
+
+def ranges_of(topic: str, offset_ranges: Mapping[str, OffsetRange]) -> dict[int, OffsetRange]:
     """A topic's committed offsets, by partition number."""
-    return {
-        int(name.rpartition("/")[2]): offset_range
-        for name, offset_range in offset_ranges.items()
-        if name.startswith(f"kafka:{topic}/")
-    }
+    names = (name for name in offset_ranges if name.startswith(f"kafka:{topic}/"))
+    return {partition_number(name): offset_ranges[name] for name in names}
 
 
-def find_gaps(
-    topic: str, metadata: TopicMetadata, offset_ranges: Mapping[int, OffsetRange]
-) -> list[Gap]:
+def find_gaps(topic: str, metadata: TopicMetadata, ranges: Mapping[int, OffsetRange]) -> list[Gap]:
     # A topic may come back with fewer partitions, and regain the others later.
-    found = (
-        _gap(topic, partition, metadata.topic_id, metadata.partitions.get(partition), offset_range)
-        for partition, offset_range in sorted(offset_ranges.items())
-    )
-    return [gap for gap in found if gap]
+    return [gap for p in sorted(ranges) if (gap := _gap(topic, p, metadata, ranges[p]))]
 
 
 def _gap(
-    topic: str,
-    partition: int,
-    topic_id: str,
-    bounds: PartitionOffsets | None,
-    offset_range: OffsetRange,
+    topic: str, partition: int, metadata: TopicMetadata, offset_range: OffsetRange
 ) -> Gap | None:
+    topic_id, bounds = metadata.topic_id, metadata.partitions.get(partition)
     name = partition_name(topic, partition)
     if offset_range.source_id and topic_id != offset_range.source_id:
         lost = f'The topic "{topic}" was re-created, or is on another cluster (id {topic_id})'

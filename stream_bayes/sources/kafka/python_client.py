@@ -34,34 +34,28 @@ class PythonFetcher:
             fetch_max_bytes=options.fetch_max_bytes,
             max_partition_fetch_bytes=options.max_partition_fetch_bytes,
         )
-        self._topic_partitions = [TopicPartition(endpoint.topic, partition) for partition in starts]
-        self._consumer.assign(self._topic_partitions)
-        for topic_partition in self._topic_partitions:
-            self._consumer.seek(topic_partition, starts[topic_partition.partition])
+        self._assigned = [TopicPartition(endpoint.topic, partition) for partition in starts]
+        self._consumer.assign(self._assigned)
+        for tp in self._assigned:
+            self._consumer.seek(tp, starts[tp.partition])
 
     def fetch(self, timeout: float) -> dict[int, FetchResult]:
-        buffers = {
-            topic_partition: FetchBuffer(_GETTERS, self._with_metadata)
-            for topic_partition in self._topic_partitions
-        }
+        buffers = {tp: FetchBuffer(_GETTERS, self._with_metadata) for tp in self._assigned}
         try:
             for poll_size in poll_sizes():
                 polled = self._consumer.poll(timeout * 1000, poll_size)
-                for topic_partition, records in polled.items():
-                    buffers[topic_partition].add(records)
+                for tp, records in polled.items():
+                    buffers[tp].add(records)
                 if sum(map(len, polled.values())) < poll_size:
                     break
                 timeout = 0
-            for topic_partition, buffer in buffers.items():
-                buffer.end = self._consumer.position(topic_partition, 0)
+            for tp, buffer in buffers.items():
+                buffer.end = self._consumer.position(tp, 0)
         except (errors.OffsetOutOfRangeError, errors.LogTruncationError) as error:
             raise OutOfRangeError from error
         except Exception as error:  # Each codec has exceptions of its own.
             raise explained(self._endpoint.url, error) from error
-        return {
-            topic_partition.partition: buffer.result()
-            for topic_partition, buffer in buffers.items()
-        }
+        return {tp.partition: buffer.result() for tp, buffer in buffers.items()}
 
     def close(self) -> None:
         self._consumer.close(autocommit=False)

@@ -13,7 +13,7 @@ from stream_bayes.events.messages import MessageRecords, is_metadata
 from stream_bayes.sources.kafka.admin import TopicAdmin, TopicMetadata
 from stream_bayes.sources.kafka.endpoint import TopicEndpoint
 from stream_bayes.sources.kafka.fetching import NO_METADATA, Fetcher, FetchResult, OutOfRangeError
-from stream_bayes.sources.kafka.gaps import find_gaps, partition_name, topic_offset_ranges
+from stream_bayes.sources.kafka.gaps import find_gaps, partition_name, partition_number, ranges_of
 from stream_bayes.sources.kafka.group import GroupMember, WorkerPoolAssignor
 from stream_bayes.sources.kafka.pacing import FetchPacer
 from stream_bayes.sources.kafka.python_client import PythonFetcher
@@ -72,24 +72,16 @@ class KafkaSource(Source):
         self._unassign()
 
     def committed(self, batches: Sequence[Batch]) -> None:
-        self._commit_group_offsets(
-            {int(batch.partition.rpartition("/")[2]): batch.end for batch in batches}
-        )
+        self._commit_group_offsets({partition_number(one.partition): one.end for one in batches})
 
     def backlog(self) -> Mapping[str, int]:
         # Other workers' partitions too: the store knows how far they have come.
-        partitions = self._metadata.partitions.items()
-        return {
-            partition_name(self._topic, p): one.stable
-            for p, one in partitions
-            if one.stable > one.first
-        }
+        filled = {p: one for p, one in self._metadata.partitions.items() if one.stable > one.first}
+        return {partition_name(self._topic, p): one.stable for p, one in filled.items()}
 
     def gaps(self, offset_ranges: OffsetRanges) -> list[Gap]:
         self._refresh_metadata(self._connected(offset_ranges))
-        return find_gaps(
-            self._topic, self._metadata, topic_offset_ranges(self._topic, offset_ranges())
-        )
+        return find_gaps(self._topic, self._metadata, ranges_of(self._topic, offset_ranges()))
 
     def close(self) -> None:
         if self._admin and self._stored and self._settings.group and not self._context.follow:
@@ -99,9 +91,8 @@ class KafkaSource(Source):
     def _connected(self, offset_ranges: OffsetRanges) -> TopicAdmin:
         if self._admin is None:
             # If a topic was never read, a failure more likely means a wrong URL than an outage.
-            self._topic_exists |= (
-                bool(topic_offset_ranges(self._topic, offset_ranges())) and self._context.follow
-            )
+            was_read = bool(ranges_of(self._topic, offset_ranges()))
+            self._topic_exists |= was_read and self._context.follow
             with self._disconnect_on_outage():
                 self._admin = TopicAdmin(self._endpoint)
             self._refresh_metadata(self._admin)
@@ -137,25 +128,18 @@ class KafkaSource(Source):
         if metadata.topic_id != self._metadata.topic_id:
             self.rewind()
         self._metadata, self._refreshed_at, self._topic_exists = metadata, time.monotonic(), True
-        for partition, bounds in metadata.partitions.items():
-            self._initial_ends[partition] = min(
-                self._initial_ends.get(partition, bounds.stable), bounds.stable
-            )
+        for p, bounds in metadata.partitions.items():
+            self._initial_ends[p] = min(self._initial_ends.get(p, bounds.stable), bounds.stable)
 
     def _current_assignment(self) -> frozenset[int] | None:
         if not self._context.follow:
             return frozenset(self._metadata.partitions)
         if self._member is None or self._member.has_left():
             store_id = self._context.store_id()
-            worker_pool = sha256(
-                repr((store_id, sorted(self._context.models))).encode()
-            ).hexdigest()
+            pool = sha256(repr((store_id, sorted(self._context.models))).encode()).hexdigest()
             group = self._settings.group or f"stream-bayes-{store_id}"
-            self._member = GroupMember(
-                self._endpoint,
-                group,
-                WorkerPoolAssignor(worker_pool, len(self._metadata.partitions)),
-            )
+            assignor = WorkerPoolAssignor(pool, len(self._metadata.partitions))
+            self._member = GroupMember(self._endpoint, group, assignor)
         with self._disconnect_on_outage():
             assignment = self._member.assignment()
         return None if assignment is None else assignment.intersection(self._metadata.partitions)
@@ -167,7 +151,7 @@ class KafkaSource(Source):
         if assignment is None:
             return
         # Read the store before the brokers, or its offsets could look past the topic's end.
-        known = topic_offset_ranges(self._topic, offset_ranges())
+        known = ranges_of(self._topic, offset_ranges())
         self._refresh_metadata(admin)
         if gaps := find_gaps(self._topic, self._metadata, known):
             raise GapError(f"{self._endpoint.url}: {_gap_message(gaps)}")
@@ -178,9 +162,7 @@ class KafkaSource(Source):
                 starts = {p: self._next_offset(p, positions[p]) for p in assignment}
                 self._fetcher = self._new_fetcher(self._endpoint, starts)
         self._assignment, self._positions = assignment, positions
-        self._commit_group_offsets(
-            {p: offset for p, offset in positions.items() if offset != BEGINNING}
-        )
+        self._commit_group_offsets({p: at for p, at in positions.items() if at != BEGINNING})
 
     def _read(self, admin: TopicAdmin, timeout: float) -> list[Batch]:
         batches = []
@@ -210,37 +192,30 @@ class KafkaSource(Source):
         started = time.monotonic()
         with self._disconnect_on_outage(), _gc_paused():
             fetched = fetcher.fetch(left)
-            results = {
-                p: result for p, result in fetched.items() if result.end > self._next_offset(p)
-            }
+            results = {p: one for p, one in fetched.items() if one.end > self._next_offset(p)}
             self._pacer.fetched(results.values(), time.monotonic() - started, self.lag or 0)
         return results
 
     def _batch(self, partition: int, result: FetchResult) -> Batch:
-        records = MessageRecords(
-            result.values, result.offsets, self._settings, result.metadata, self._avro
-        )
-        start, self._positions[partition] = self._positions[partition], result.end
+        end, offsets, values, metadata = result
+        records = MessageRecords(values, offsets, self._settings, metadata, self._avro)
+        start, self._positions[partition] = self._positions[partition], end
         name, topic_id = partition_name(self._topic, partition), self._metadata.topic_id
-        return Batch(name, start, result.end, records, topic_id, self._lag_of(partition))
+        return Batch(name, start, end, records, topic_id, self._lag_of(partition))
 
     def _note_progress(self) -> None:
         self.lag = sum(map(self._lag_of, self._positions))
-        self.caught_up = all(
-            offset >= self._initial_ends[p] for p, offset in self._positions.items()
-        )
+        self.caught_up = all(at >= self._initial_ends[p] for p, at in self._positions.items())
         if not self._context.follow:
-            whole = sum(
-                bounds.stable - bounds.first for bounds in self._metadata.partitions.values()
-            )
+            whole = sum(one.stable - one.first for one in self._metadata.partitions.values())
             self.progress = max(1 - self.lag / whole, 0.0) if whole > 0 else 1.0
 
     def _lag_of(self, partition: int) -> int:
         return max(self._metadata.partitions[partition].stable - self._next_offset(partition), 0)
 
-    def _next_offset(self, partition: int, positions: int | None = None) -> int:
-        positions = self._positions[partition] if positions is None else positions
-        return self._metadata.partitions[partition].first if positions == BEGINNING else positions
+    def _next_offset(self, partition: int, position: int | None = None) -> int:
+        position = self._positions[partition] if position is None else position
+        return self._metadata.partitions[partition].first if position == BEGINNING else position
 
     def _commit_group_offsets(self, offsets: dict[int, int]) -> None:
         self._stored |= offsets

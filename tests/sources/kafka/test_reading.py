@@ -7,8 +7,8 @@ from tests.sources.kafka.reader import numbered
 
 def test_every_partition_is_read_to_its_end_in_every_codec(broker, reader):
     topic = broker.topic(3)
-    for topic_partition, codec in enumerate(["none", "gzip", "snappy", "lz4", "zstd"]):
-        topic.send(numbered(topic_partition * 600, (topic_partition + 1) * 600), codec=codec)
+    for n, codec in enumerate(["none", "gzip", "snappy", "lz4", "zstd"]):
+        topic.send(numbered(n * 600, (n + 1) * 600), codec=codec)
     one = reader(topic.url)
     assert one.to_the_end() == list(range(3000))
     assert {name: offset_range.min for name, offset_range in one.offset_ranges.items()} == {
