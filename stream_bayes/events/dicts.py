@@ -30,9 +30,8 @@ def json_lines(dicts: Sequence[Any]) -> tuple[list[bytes], dict[int, str]]:
         try:
             lines.extend(map(as_json, left))
         except (TypeError, ValueError, OverflowError, RecursionError) as error:
-            unread[len(lines)] = (
-                "not UTF-8" if isinstance(error, UnicodeError) else "not JSON values"
-            )
+            reason = "not UTF-8" if isinstance(error, UnicodeError) else "not JSON values"
+            unread[len(lines)] = reason
             lines.append(_shown(dicts[len(lines)]))
     return lines, unread
 

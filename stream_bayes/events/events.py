@@ -252,18 +252,16 @@ class Events:
 
     def number_rejections(self, field: str) -> list[Rejection]:
         """The values that are no number. A missing one passes."""
-        rejections = self._unread(
-            field, self._cache.number(field), "is not a number", _WHICH_NUMBER
-        )
+        parsed = self._cache.number(field)
+        rejections = self._unread(field, parsed, "is not a number", _WHICH_NUMBER)
         return [rejection for rejection in rejections if rejection.reason != f"{field} is missing"]
 
     def _unread(self, field: str, parsed: Parsed, what: str, doubt: str) -> list[Rejection]:
         if not parsed.values.has_nulls():
             return []
         unread = mask_of(self._column(parsed.values).is_null()) & self.has(field)
-        doubts = (
-            [] if parsed.ambiguous is None else [Rejection(f"{field} {doubt}", parsed.ambiguous)]
-        )
+        ambiguous = parsed.ambiguous
+        doubts = [] if ambiguous is None else [Rejection(f"{field} {doubt}", ambiguous)]
         others = [Rejection(f"{field} {what}", unread)] if unread.any() else []
         return [*self.missing_rejections(field), *self._selected(doubts), *others]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from stream_bayes.events.cells import column_of, merged, text_or_hex
 from stream_bayes.events.dicts import json_lines
@@ -24,11 +24,7 @@ class FrameRecords:
         rejections: Sequence[Rejection] = (),
     ) -> None:
         self.frame, self._options, self._rejections = frame, options, list(rejections)
-        self._offsets = np.asarray(offsets, dtype=np.int64)
-
-    @property
-    def offsets(self) -> NDArray[np.int64]:
-        return self._offsets
+        self.offsets = np.asarray(offsets, dtype=np.int64)
 
     def decode(self, fields: Sequence[str]) -> Decoded:
         candidates = {field: candidate_names(field, self.frame.columns) for field in fields}
@@ -44,14 +40,12 @@ class FrameRecords:
                     self._plain(name) if rest is None else nested[name].columns[rest]
                     for name, rest in found
                 ],
-                len(self._offsets),
+                len(self.offsets),
                 self._options.decimal,
             )
             for field, found in candidates.items()
         }
-        inner_rejections = [
-            rejection for decoded in nested.values() for rejection in decoded.rejections
-        ]
+        inner_rejections = [one for decoded in nested.values() for one in decoded.rejections]
         return Decoded(columns, self._rejections + inner_rejections)
 
     def raw(self, index: int) -> bytes:
@@ -84,7 +78,7 @@ class FrameRecords:
         """Fields of a column of structs, of maps or of JSON held as text."""
         column = self.frame.get_column(name)
         if column.dtype == pl.Struct:
-            return FrameRecords(column.struct.unnest(), self._offsets, self._options).decode(fields)
+            return FrameRecords(column.struct.unnest(), self.offsets, self._options).decode(fields)
         if column.dtype.is_nested() or column.dtype == pl.Object:
             lines, unread = json_lines([_as_object(cell) for cell in column.to_list()])
         else:
@@ -92,16 +86,13 @@ class FrameRecords:
             held = text.zip_with(text.str.contains(r"^\s*\{").fill_null(False), pl.Series(["{}"]))
             lines, unread = held.cast(pl.Binary).to_list(), {}
         inner = decode_lines(lines, unread, fields, self._options.decimal)
-        return Decoded(
-            inner.columns, [Rejection(f"{name}: {why}", mask) for why, mask in inner.rejections]
-        )
+        rejections = [Rejection(f"{name}: {why}", mask) for why, mask in inner.rejections]
+        return Decoded(inner.columns, rejections)
 
 
 def _as_object(cell: Any) -> dict[str, Any]:
     """Parquet writes a map as a list of keys and values."""
     if isinstance(cell, list):
-        pairs = (
-            item for item in cell if isinstance(item, dict) and item.keys() == {"key", "value"}
-        )
+        pairs = (one for one in cell if isinstance(one, dict) and one.keys() == {"key", "value"})
         return {str(pair["key"]): pair["value"] for pair in pairs}
     return cell if isinstance(cell, dict) else {}

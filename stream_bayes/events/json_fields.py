@@ -46,14 +46,10 @@ def pick_fields(lines: Sequence[bytes], fields: Sequence[str], decimal: str | No
     """
     starts = range(0, len(lines) or 1, _LINES_AT_ONCE)
     parts = [_pick_some(lines[start : start + _LINES_AT_ONCE], fields, decimal) for start in starts]
-    return PickedFields(
-        {field: chained([part.columns[field] for part in parts], decimal) for field in fields},
-        {
-            start + row: reason
-            for start, part in zip(starts, parts, strict=True)
-            for row, reason in part.unread.items()
-        },
-    )
+    columns = {field: chained([one.columns[field] for one in parts], decimal) for field in fields}
+    located = zip(starts, parts, strict=True)
+    unread = {start + row: why for start, part in located for row, why in part.unread.items()}
+    return PickedFields(columns, unread)
 
 
 def _pick_some(lines: Sequence[bytes], fields: Sequence[str], decimal: str | None) -> PickedFields:

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from stream_bayes.events.envelopes import unwrap_all
 from stream_bayes.events.json_fields import pick_fields
@@ -29,19 +29,12 @@ class JsonRecords:
         """`unread` gives, by row, why a record is known to be unreadable."""
         self._options = options
         self._lines, self._origins = unwrap_all(lines)
-        self._offsets = np.asarray(offsets, dtype=np.int64)
+        self.offsets = np.asarray(offsets, dtype=np.int64)
         self._unread = dict(unread or {})
         if self._origins is not None:
-            self._offsets = self._offsets[self._origins]
-            self._unread = {
-                row: self._unread[origin]
-                for row, origin in enumerate(self._origins.tolist())
-                if origin in self._unread
-            }
-
-    @property
-    def offsets(self) -> NDArray[np.int64]:
-        return self._offsets
+            self.offsets = self.offsets[self._origins]
+            origins = enumerate(self._origins.tolist())
+            self._unread = {row: self._unread[at] for row, at in origins if at in self._unread}
 
     def decode(self, fields: Sequence[str]) -> Decoded:
         return decode_lines(self._lines, self._unread, fields, self._options.decimal)

@@ -24,9 +24,6 @@ class Chunk(NamedTuple):
     records: Callable[[Offsets], Records]
     """Given their offsets in the partition. It is not called for text that is only passed over."""
 
-    def record(self, index: int) -> bytes:
-        return self.text[self.starts[index] : self.ends[index]]
-
 
 class Splitter(Protocol):
     """Finds the records in one format's text."""

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from stream_bayes.errors import InputError, SourceError
+from stream_bayes.errors import InputError, SourceError, prefixed
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.sources.file.any_reader import AnyReader
 from stream_bayes.sources.file.chunks import Chunk, Offsets
@@ -24,9 +24,8 @@ class FileChangedError(Exception):
 def file_named(name: str) -> Iterator[None]:
     """Put a file's name in front of any complaint about it."""
     try:
-        yield
-    except InputError as error:
-        raise type(error)(f"{name}: {error}") from None
+        with prefixed(f"{name}: ", InputError):
+            yield
     except OSError as error:
         raise SourceError(f"{name}: {error.strerror}.") from None
 

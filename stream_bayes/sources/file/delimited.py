@@ -117,11 +117,8 @@ class Delimited:
             [[_NEWLINE], codes, [_NEWLINE, _NEWLINE]], dtype=np.uint8, casting="unsafe"
         )
         borders = [self._separator[0], _NEWLINE, _QUOTE]
-        before, after, later = (
-            padded[quotes[::2]],
-            padded[quotes[1::2] + 2],
-            padded[quotes[1::2] + 3],
-        )
+        opening, closing = quotes[::2], quotes[1::2]
+        before, after, later = padded[opening], padded[closing + 2], padded[closing + 3]
         closed = np.isin(after, borders) | ((after == _RETURN) & (later == _NEWLINE))
         return bool(np.isin(before, borders).all() and closed.all())
 
@@ -140,14 +137,10 @@ class Delimited:
 
         def records(offsets: Offsets) -> RowRecords:
             table = b"".join(self._rewritten([] if row.rejection else row.cells) for row in rows)
-            rejections = rejections_of(
-                {n: row.rejection for n, row in enumerate(rows) if row.rejection}, len(rows)
-            )
-            bad = {
-                at: text[row.start : row.end]
-                for at, row in zip(offsets, rows, strict=True)
-                if row.rejection
-            }
+            reasons = {n: row.rejection for n, row in enumerate(rows) if row.rejection}
+            rejections = rejections_of(reasons, len(rows))
+            located = zip(offsets, rows, strict=True)
+            bad = {at: text[row.start : row.end] for at, row in located if row.rejection}
             return self._records(text, table, offsets, above, rejections, bad)
 
         starts, ends = np.array([row[:2] for row in rows], np.int64).reshape(-1, 2).T

@@ -52,7 +52,7 @@ class RowRecords(FrameRecords):
         return decoded._replace(points_may_group=in_doubt, totals=partial(self._totals, fields))
 
     def raw(self, index: int) -> bytes:
-        return self._unread.get(self._offsets[index]) or super().raw(index)
+        return self._unread.get(self.offsets[index]) or super().raw(index)
 
     def _totals(self, fields: Sequence[str]) -> Mask:
         if not (labelled := labelled_as_totals(self.frame)).any():
