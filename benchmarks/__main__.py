@@ -17,7 +17,7 @@ def main(arguments=None):
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     known = SUBJECTS + ONLY_BY_NAME
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(known))
-    parser.add_argument("--rounds", type=int, default=3, help="runs of each contender")
+    parser.add_argument("--rounds", type=int, default=3, help="runs of each system")
     parser.add_argument("--scale", type=float, default=1.0, help="share of the full sizes")
     options = parser.parse_args(arguments)
     if unknown := set(options.names) - set(known):
@@ -28,12 +28,12 @@ def main(arguments=None):
     # What is timed in this process gets one thread, as the command gives itself.
     for library in ("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(library, "1")
-    from benchmarks.bench import Bench
+    from benchmarks.harness import Harness
 
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores, {options.rounds} rounds")
     started = time.monotonic()
     for name in options.names or SUBJECTS:
-        with Bench(options.rounds, options.scale) as bench:
+        with Harness(options.rounds, options.scale) as bench:
             importlib.import_module(f"benchmarks.{name}").run(bench)
     print(f"\nThat took {(time.monotonic() - started) / 60:.1f} minutes.")
 

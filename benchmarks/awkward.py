@@ -1,9 +1,9 @@
-"""Kafka to rates where nobody is flattered. Our /metrics is scraped every second throughout."""
+"""Kafka to rates on unfavourable input. Our /metrics is scraped every second throughout."""
 
 from benchmarks import events
-from benchmarks.contenders import Work, kafka_streams, ours
 from benchmarks.figures import figure, heading, speeds
 from benchmarks.kafka_rates import CONFLUENT, PYTHON, TUNED
+from benchmarks.systems import Work, kafka_streams, ours
 
 # Without idempotence, more than five such requests may be under way at once.
 _ONE_RECORD = {"batch.num.messages": 1, "linger.ms": 0, "enable.idempotence": False}

@@ -1,8 +1,8 @@
 """JSON Lines to rates, against a plain loop and DuckDB, and what further models cost."""
 
 from benchmarks import events
-from benchmarks.contenders import RATE, Work, ours, peer
 from benchmarks.figures import figure, heading, ratios, speeds
+from benchmarks.systems import RATE, Work, ours, peer
 
 ONE, TEN, LOOP, DUCKDB = "stream-bayes", "stream-bayes, ten models", "The loop", "DuckDB"
 NINE_MORE = {

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks import events
-from benchmarks.bench import FULL_BATCHES, PARTITIONS
-from benchmarks.contenders import RATE, Work, check, counts_in, ours, write_config
 from benchmarks.figures import figure, heading
+from benchmarks.harness import FULL_BATCHES, PARTITIONS
 from benchmarks.processes import cpu_seconds, machine_seconds
+from benchmarks.systems import RATE, Work, check, counts_in, ours, write_config
 from tests.services import Product, eventually
 
 _BACKLOGS = {"kafka-python": 300_000, "confluent": 1_500_000}

@@ -3,8 +3,8 @@
 import time
 
 from benchmarks import events
-from benchmarks.contenders import RATE, Work, ours
 from benchmarks.figures import figure, heading, ratios
+from benchmarks.systems import RATE, Work, ours
 from stream_bayes import Rate, Updater
 
 
@@ -34,8 +34,8 @@ def compare(
     with bench.file(small) as small_path, bench.file(large) as large_path:
         less = Work(small_path, len(small), recount(small))
         more = Work(large_path, len(large), recount(large))
-        contenders = {few: lambda: ours(less, models), many: lambda: ours(more, models)}
-        results = bench.race(contenders, rounds)
+        systems = {few: lambda: ours(less, models), many: lambda: ours(more, models)}
+        results = bench.race(systems, rounds)
     heading(f"Ten times the {what}")
     for size, runs in results.items():
         figure(f"{size:,} {what}, events per CPU-second", [run.speed for run in runs])

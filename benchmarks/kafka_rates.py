@@ -3,8 +3,8 @@
 from contextlib import ExitStack
 
 from benchmarks import events
-from benchmarks.contenders import Work, kafka_streams, ours, peer
 from benchmarks.figures import figure, heading, ratios, speeds
+from benchmarks.systems import Work, kafka_streams, ours, peer
 
 CONFLUENT, PYTHON = "stream-bayes, `confluent`", "stream-bayes, kafka-python"
 TUNED, LOOP = "Kafka Streams, tuned by hand", "The loop"
@@ -15,7 +15,7 @@ def run(bench):
     with ExitStack() as topics:
 
         def work(share):
-            """Slower contenders read only the first events."""
+            """Slower systems read only the first events."""
             some = trials.head(int(len(trials) * share))
             topic = topics.enter_context(bench.topic(events.json_lines(some)))
             return Work(topic.url, len(some), events.rate_counts(some))

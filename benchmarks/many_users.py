@@ -1,8 +1,8 @@
 """From one million users to ten million, read from files. It runs once, and only when named."""
 
 from benchmarks import events
-from benchmarks.contenders import EXPERIMENT
 from benchmarks.growth import compare
+from benchmarks.systems import EXPERIMENT
 
 
 def run(bench):

@@ -1,4 +1,4 @@
-"""The stopwatch inside every contender's process. Streams.java has the same one."""
+"""The timer inside every system's process. Streams.java has the same one."""
 
 import json
 import re

@@ -19,7 +19,7 @@ from contextlib import closing
 from pathlib import Path
 
 from stream_bayes.store.database import Database
-from tests.faults.watched import PROCESSES, Worker
+from tests.faults.instrumented import PROCESSES, Worker
 from tests.faults.workload import Workload, counted, write_config
 from tests.services import Broker, Postgres, eventually
 
@@ -42,7 +42,7 @@ class Soak:
         ]
         self.batch_seconds = PROCESSES.RawValue("d")
         self.workers = [self._start(config) for config in self.configs]
-        self.tally, self.recoveries = Counter(), defaultdict(list)
+        self.counts, self.recoveries = Counter(), defaultdict(list)
         self.enough = threading.Event()
 
     def run(self, faults):
@@ -52,9 +52,9 @@ class Soak:
             self._recover()
             for fault in faults:
                 getattr(self, fault.replace(" ", "_"))()
-                self.tally[fault] += 1
-                if fault == "kill" and self.tally[fault] % 50 == 0:
-                    print(f"{self.tally[fault]} kills, {self.workload.made:,} events", flush=True)
+                self.counts[fault] += 1
+                if fault == "kill" and self.counts[fault] % 50 == 0:
+                    print(f"{self.counts[fault]} kills, {self.workload.made:,} events", flush=True)
             self.enough.set()
             producer.join()
             recount = self.workload.recount()
@@ -67,9 +67,9 @@ class Soak:
     def kill(self):
         victim = self._busy_worker()
         victim.kill()
-        self.tally["kills in the middle of a batch"] += victim.in_a_batch
+        self.counts["kills in the middle of a batch"] += victim.in_a_batch
         self.workers[self.workers.index(victim)] = self._start(victim.config)
-        if self.tally["kill"] % 10 == 0:
+        if self.counts["kill"] % 10 == 0:
             self.recoveries["kill"].append(self._recover())
 
     def freeze(self):
@@ -120,16 +120,16 @@ class Soak:
     def _recover(self):
         """Seconds until every partition has moved again."""
         since = time.time()
-        self._await_positions(lambda places: all(at / 1e6 > since for _, _, at in places))
+        self._await_checkpoints(lambda places: all(at / 1e6 > since for _, _, at in places))
         return time.time() - since
 
     def _drain(self):
         ends = self.topic.ends()
-        self._await_positions(
+        self._await_checkpoints(
             lambda places: all(reached >= ends[int(part[-1])] for part, reached, _ in places)
         )
 
-    def _await_positions(self, suffice):
+    def _await_checkpoints(self, suffice):
         def check():
             self._replace_the_dead()
             with database.reading() as connection:
@@ -169,7 +169,7 @@ def soak(broker, postgres, kills, seed=0, session_ms=1_500):
     deadlocks = postgres.log.read_text()[log_start:].count("deadlock detected")
     print(f"Seed {seed}, session timeout {session_ms} ms, {time.monotonic() - started:,.0f} s")
     others = {"events": run.workload.made, "deadlocks": deadlocks, "tracebacks": tracebacks}
-    for name, number in {**dict(sorted(run.tally.items())), **others}.items():
+    for name, number in {**dict(sorted(run.counts.items())), **others}.items():
         print(f"{number:>12,}  {name}")
     for fault, seconds in sorted(run.recoveries.items()):
         print(

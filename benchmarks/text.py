@@ -1,8 +1,8 @@
 """Test-then-train on text, from JSON Lines, against river and Vowpal Wabbit."""
 
-from benchmarks.contenders import Work, ours, peer
 from benchmarks.figures import figure, heading, ratios, speeds
 from benchmarks.messages import CLASSES, class_counts, messages
+from benchmarks.systems import Work, ours, peer
 
 OURS, RIVER, WABBIT = "stream-bayes", "river", "Vowpal Wabbit"
 CLASSIFIER = {"classifiers.text": {"label": "label", "text": "text"}}

@@ -5,8 +5,8 @@ import time
 import polars as pl
 
 from benchmarks import events
-from benchmarks.contenders import EXPERIMENT, Work, ours, peer
 from benchmarks.figures import figure, heading, ratios, speeds
+from benchmarks.systems import EXPERIMENT, Work, ours, peer
 from stream_bayes import Experiment, Updater
 
 OURS, QUIX = "stream-bayes, `confluent`", "Quix Streams, state per user"

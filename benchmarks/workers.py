@@ -6,10 +6,10 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from benchmarks import events
-from benchmarks.bench import FULL_BATCHES
-from benchmarks.contenders import EXPERIMENT, RATE, check, counts_in, write_config
 from benchmarks.figures import figure, heading, ratios
+from benchmarks.harness import FULL_BATCHES
 from benchmarks.processes import cpu_seconds
+from benchmarks.systems import EXPERIMENT, RATE, check, counts_in, write_config
 from stream_bayes import Rate, Updater
 from tests.services import Postgres, Product, eventually
 
@@ -43,10 +43,10 @@ def run(bench):
 
 
 def _race(bench, postgres, title, models, frame, right):
-    def crew(size):
+    def worker_pool(size):
         return lambda: _read(bench, postgres, size, models, frame, right)
 
-    one, four = bench.race({1: crew(1), 4: crew(4)}).values()
+    one, four = bench.race({1: worker_pool(1), 4: worker_pool(4)}).values()
     heading(title)
     figure("One worker", [run.speed for run in one])
     figure("Four workers", [run.speed for run in four])

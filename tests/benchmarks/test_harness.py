@@ -1,13 +1,13 @@
 import pytest
 
 from benchmarks import events, peeking
-from benchmarks.bench import Bench
-from benchmarks.contenders import Work, ours, peer
+from benchmarks.harness import Harness
+from benchmarks.systems import Work, ours, peer
 
 
-def test_a_race_times_its_contenders_and_refuses_wrong_counts():
+def test_a_race_times_its_systems_and_refuses_wrong_counts():
     trials = events.trials(5_000)
-    with Bench(rounds=1) as bench, bench.file(trials) as path:
+    with Harness(rounds=1) as bench, bench.file(trials) as path:
         work = Work(path, len(trials), events.rate_counts(trials))
         results = bench.race({"ours": lambda: ours(work), "loop": lambda: peer("file_loop", work)})
         with pytest.raises(RuntimeError, match=r"stream-bayes counted .* and the events hold"):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.faults.rig import Rig
+from tests.faults.deployment import Deployment
 
 
 @pytest.fixture(params=["kafka-python sqlite", "confluent postgres"])
@@ -10,7 +10,7 @@ def setup(request):
 
 
 @pytest.fixture
-def rig(request, setup, broker, product, tmp_path):
+def deployment(request, setup, broker, product, tmp_path):
     client, database = setup.split()
     store = request.getfixturevalue("postgres_url") if database == "postgres" else tmp_path / "s.db"
-    return Rig(tmp_path, broker.topic(2), str(store), client, product)
+    return Deployment(tmp_path, broker.topic(2), str(store), client, product)

@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from tests.faults.rig import PATIENCE_SECONDS, scrape
+from tests.faults.deployment import PATIENCE_SECONDS, scrape
 from tests.services import eventually
 
 
@@ -12,20 +12,20 @@ def await_waiting(worker):
     assert worker.get("/healthz").status_code == 200
 
 
-def assert_it_went_on(rig, worker):
-    rig.send(200)
-    rig.assert_exact()
+def assert_it_went_on(deployment, worker):
+    deployment.send(200)
+    deployment.assert_exact()
     worker.ready()
     assert "going on" in worker.err
     assert "Traceback" not in worker.err
 
 
-def test_a_worker_waits_for_a_broker_that_restarts_and_says_so(rig, broker):
-    rig.send(400)
-    rig.run_to_end()
-    worker = rig.follow(bootstrap_ms=2_000).ready()
-    with rig.under_load():
-        eventually(lambda: sum(rig.positions().values()) > 400, PATIENCE_SECONDS)
+def test_a_worker_waits_for_a_broker_that_restarts_and_says_so(deployment, broker):
+    deployment.send(400)
+    deployment.run_to_end()
+    worker = deployment.follow(bootstrap_ms=2_000).ready()
+    with deployment.under_load():
+        eventually(lambda: sum(deployment.offsets().values()) > 400, PATIENCE_SECONDS)
         broker.stop()
         try:
             await_waiting(worker)
@@ -33,15 +33,15 @@ def test_a_worker_waits_for_a_broker_that_restarts_and_says_so(rig, broker):
             assert {up[labels] for labels in up if ("source", "events") in labels} == {0}
         finally:
             broker.start()
-    assert_it_went_on(rig, worker)
+    assert_it_went_on(deployment, worker)
 
 
 @pytest.mark.parametrize("setup", ["kafka-python postgres", "confluent postgres"])
-def test_while_the_database_is_down_a_worker_waits_and_exports_no_estimate(rig, postgres):
-    rig.send(400)
-    worker = rig.follow().ready()
+def test_while_the_database_is_down_a_worker_waits_and_exports_no_estimate(deployment, postgres):
+    deployment.send(400)
+    worker = deployment.follow().ready()
     eventually(lambda: scrape(worker).get("rate_estimate"), PATIENCE_SECONDS)
-    with rig.under_load():
+    with deployment.under_load():
         postgres.stop(crash=True)
         try:
             await_waiting(worker)
@@ -50,31 +50,31 @@ def test_while_the_database_is_down_a_worker_waits_and_exports_no_estimate(rig, 
             assert not [name for name in metrics if name.startswith(("rate", "exp", "class"))]
         finally:
             postgres.start()
-    assert_it_went_on(rig, worker)
+    assert_it_went_on(deployment, worker)
     assert scrape(worker)["store_up"] == {(): 1}
     assert postgres.password not in worker.err
 
 
 @pytest.mark.parametrize("setup", ["kafka-python sqlite", "confluent sqlite"])
-def test_a_full_disk_is_answered_with_503_and_the_counts_are_exact_once_it_is_freed(rig):
+def test_a_full_disk_is_answered_with_503_and_the_counts_are_exact_once_it_is_freed(deployment):
     def learn():
         lesson = {"features": {"plan": "pro"}, "label": "posted"}
         status = worker.post("/v1/models/routing/learn", json=lesson).status_code
         statuses.append(status)
         return status
 
-    statuses, worker = [], rig.follow("fill_the_disk_on_signal()").ready()
-    rig.send(400)
-    rig.assert_exact()
+    statuses, worker = [], deployment.follow("fill_the_disk_on_signal()").ready()
+    deployment.send(400)
+    deployment.assert_exact()
     worker.process.send_signal(signal.SIGUSR1)
     eventually(lambda: learn() == 503)
-    rig.send(400)
+    deployment.send(400)
     eventually(lambda: worker.get("/readyz").status_code == 503)
     worker.process.send_signal(signal.SIGUSR2)
     eventually(lambda: learn() == 200)
 
     def is_exact():
-        stored, recount = rig.counted(), rig.workload.recount()
+        stored, recount = deployment.counted(), deployment.workload.recount()
         assert (stored["payments"], stored["shop"]) == (recount["payments"], recount["shop"])
         classes = {name: events for name, _, events in recount["routing"]}
         posted = {"posted": statuses.count(200)}

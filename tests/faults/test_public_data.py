@@ -3,7 +3,7 @@ import signal
 import polars as pl
 import pytest
 
-from tests.faults.rig import prelude_of
+from tests.faults.deployment import prelude_of
 
 pytestmark = pytest.mark.parametrize("client", ["kafka-python", "confluent"])
 
@@ -22,8 +22,8 @@ def test_cookie_cats_is_exact_with_an_aborted_transaction_and_a_kill(
     topic.send(rows[30_000:])
     options = "--success retention_7 --by version --prior 20%:1000 --store cats.db --json"
     command = ["rate", topic.url, "--client", client, *options.split()]
-    mishaps = prelude_of("small_batches(10_000)", "die_before_commit(4)")
-    assert product(*command, prelude=mishaps).wait() == -signal.SIGKILL
+    faults = prelude_of("small_batches(10_000)", "die_before_commit(4)")
+    assert product(*command, prelude=faults).wait() == -signal.SIGKILL
     assert (again := product(*command)).wait() == 0
     assert counts(again.json["models"]["rate"], "version") == {
         "gate_30": (8_502, 44_700),

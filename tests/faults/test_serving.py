@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.faults.rig import PATIENCE_SECONDS, prelude_of, scrape
+from tests.faults.deployment import PATIENCE_SECONDS, prelude_of, scrape
 from tests.services import eventually
 
 POSTED = """

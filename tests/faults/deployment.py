@@ -12,7 +12,7 @@ from tests.services import eventually
 PATIENCE_SECONDS = 180
 
 
-class Rig:
+class Deployment:
     def __init__(self, folder, topic, store, client, product):
         self.topic, self.store, self.client = topic, store, client
         self._folder, self._product = folder, product
@@ -41,24 +41,24 @@ class Rig:
             enough.set()
             thread.join()
 
-    def follow(self, *mishaps, client=None, **settings):
-        """A worker that serves. Each mishap is a call of a function of that module."""
+    def follow(self, *faults, client=None, **settings):
+        """A worker that serves. Each fault is a call of a function in `injection`."""
         config = self.config(client, listen="${LISTEN}", **settings)
-        return self._product("run", config, "--json", prelude=prelude_of(*mishaps))
+        return self._product("run", config, "--json", prelude=prelude_of(*faults))
 
-    def run_to_end(self, *mishaps, client=None, code=0):
+    def run_to_end(self, *faults, client=None, code=0):
         config = self.config(client)
-        worker = self._product("run", config, "--until-end", "--json", prelude=prelude_of(*mishaps))
+        worker = self._product("run", config, "--until-end", "--json", prelude=prelude_of(*faults))
         assert worker.wait() == code
         return worker
 
-    def positions(self):
+    def offsets(self):
         with closing(Database(self.store)) as database, database.reading() as connection:
             found = connection.run("SELECT part, MIN(reached) FROM positions GROUP BY part")
         return {int(name.rpartition("/")[2]): reached for name, reached in found}
 
     def await_the_end(self):
-        eventually(lambda: self.positions() == self.topic.ends(), PATIENCE_SECONDS, every=0.2)
+        eventually(lambda: self.offsets() == self.topic.ends(), PATIENCE_SECONDS, every=0.2)
 
     def counted(self):
         path = self._folder / "reading.toml"
@@ -69,9 +69,9 @@ class Rig:
         assert self.counted() == self.workload.recount()
 
 
-def prelude_of(*mishaps):
-    calls = "".join(f"mishaps.{mishap}\n" for mishap in mishaps)
-    return calls and f"from tests.faults import mishaps\n{calls}"
+def prelude_of(*faults):
+    calls = "".join(f"injection.{fault}\n" for fault in faults)
+    return calls and f"from tests.faults import injection\n{calls}"
 
 
 def scrape(worker):

@@ -1,4 +1,4 @@
-"""Faults and sabotage, planted in a worker's own process before it starts."""
+"""Faults and bugs, injected into a worker's own process before it starts."""
 
 import itertools
 import os
@@ -64,22 +64,22 @@ def lose_the_answer(nth_done, nth_undone):
 def freeze_with_a_batch_in_hand():
     freeze = _once(_freeze)
 
-    def commit(commit, committer, source, batch):
+    def commit(commit, committer, source, batch, *backlog):
         if len(batch.records.offsets):
             freeze()
-        return commit(committer, source, batch)
+        return commit(committer, source, batch, *backlog)
 
     _wrap(Committer, "commit", commit)
 
 
-def freeze_after_reading_the_position():
+def freeze_after_reading_the_checkpoint():
     freeze = _once(_freeze)
 
-    def compare_and_set(compare_and_set, positions, *arguments):
+    def compare_and_set(compare_and_set, checkpoints, *arguments):
         # Or the server might end the transaction, and no compare-and-set would be needed.
-        positions._run("SET LOCAL idle_in_transaction_session_timeout = 0")
+        checkpoints._run("SET LOCAL idle_in_transaction_session_timeout = 0")
         freeze()
-        return compare_and_set(positions, *arguments)
+        return compare_and_set(checkpoints, *arguments)
 
     _wrap(Checkpoints, "compare_and_set", compare_and_set)
 
@@ -95,19 +95,19 @@ def fill_the_disk_on_signal():
         signal.signal(number, lambda *_, to=limits: resource.setrlimit(resource.RLIMIT_FSIZE, to))
 
 
-def commit_positions_apart():
+def commit_checkpoints_apart():
     def move(move, committer, connection, *arguments):
         starts = move(committer, connection, *arguments)
         connection.run("COMMIT")
         connection.begin(write=True)
         return starts
 
-    _wrap(Committer, "_move_positions", move)
+    _wrap(Committer, "_move_checkpoints", move)
 
 
 def drop_the_compare_and_set():
-    def overwrite(compare_and_set, positions, partition, expected, new):
-        return compare_and_set(positions, partition, positions.offset(partition) or 0, new)
+    def overwrite(compare_and_set, checkpoints, partition, expected, new):
+        return compare_and_set(checkpoints, partition, checkpoints.offset(partition) or 0, new)
 
     _wrap(Checkpoints, "compare_and_set", overwrite)
 
@@ -133,10 +133,10 @@ def _at_commit(which, instead):
 
 
 def _watch_batches():
-    def commit(commit, committer, source, batch):
+    def commit(commit, committer, source, batch, *backlog):
         _counting.batch = len(batch.records.offsets) > 0
         try:
-            return commit(committer, source, batch)
+            return commit(committer, source, batch, *backlog)
         finally:
             _counting.batch = _counting.moved = False
 

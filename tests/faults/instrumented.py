@@ -39,7 +39,7 @@ class Worker:
 def _run(config, log, begun, ended, batch_seconds):
     commit = Committer.commit
 
-    def watched(*arguments):
+    def timed_commit(*arguments):
         started = time.monotonic()
         begun.value += 1
         try:
@@ -48,7 +48,7 @@ def _run(config, log, begun, ended, batch_seconds):
             ended.value += 1
             batch_seconds.value = time.monotonic() - started
 
-    Committer.commit = watched
+    Committer.commit = timed_commit
     with log.open("a") as output:
         os.dup2(output.fileno(), 1)
         os.dup2(output.fileno(), 2)

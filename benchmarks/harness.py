@@ -1,4 +1,4 @@
-"""What every subject is handed: the sizes, a broker, a folder, and a way to race contenders."""
+"""What every benchmark is given: the sizes, a broker, a folder, and a way to race systems."""
 
 import shutil
 import tempfile
@@ -14,7 +14,7 @@ PARTITIONS = 4
 FULL_BATCHES = {"batch.size": 16_384, "linger.ms": 100}
 
 
-class Bench(ExitStack):
+class Harness(ExitStack):
     def __init__(self, rounds, scale=1.0):
         super().__init__()
         self.rounds, self._scale = rounds, scale
@@ -51,10 +51,10 @@ class Bench(ExitStack):
         with tempfile.TemporaryDirectory(dir=self.folder) as folder:
             yield write_json_lines(events, Path(folder, "events.jsonl"))
 
-    def race(self, contenders, rounds=None):
-        """Each contender's results, from running them in turn, round after round."""
-        results = {name: [] for name in contenders}
+    def race(self, systems, rounds=None):
+        """Each system's results, from running them in turn, round after round."""
+        results = {name: [] for name in systems}
         for _ in range(rounds or self.rounds):
-            for name, run in contenders.items():
+            for name, run in systems.items():
                 results[name].append(run())
         return results
