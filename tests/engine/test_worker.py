@@ -48,12 +48,12 @@ def start(tmp_path, monkeypatch):
     database, started = Database(str(tmp_path / "store.db"), durable=False), []
 
     def start_worker(sources, models, follow):
-        monkeypatch.setattr(worker, "open_source", lambda _, opening: sources[opening.name])
+        monkeypatch.setattr(worker, "open_source", lambda _, context: sources[context.name])
         bindings = {name: Binding(model, (source,)) for name, (model, source) in models.items()}
         config = Config(sources=dict.fromkeys(sources, SETTINGS), models=bindings)
         started.append(worker.Worker(Committer(config, database), follow=follow))
         started[-1].start()
-        return started[-1], lambda name: Reporter(config, database).model_report(name).events
+        return started[-1], lambda name: Reporter(config, database).model_report(name)
 
     with closing(database):
         yield start_worker
@@ -63,9 +63,9 @@ def start(tmp_path, monkeypatch):
 
 def test_an_outage_is_waited_out_and_said_once(start, caplog):
     away = UnavailableError("the broker is away")
-    running, events = start({"s": Scripted(35, [None, away, away])}, {"m": (RATE, "s")}, False)
+    running, report = start({"s": Scripted(35, [None, away, away])}, {"m": (RATE, "s")}, False)
     assert running.wait(60)
-    assert (running.failure, events("m")) == (None, 35)
+    assert (running.failure, report("m").events) == (None, 35)
     assert caplog.messages == ["s: waiting, since the broker is away", "s: going on."]
 
 
@@ -79,17 +79,20 @@ def test_a_read_to_the_end_does_not_wait_for_ever(start, monkeypatch):
 
 def test_a_broken_source_stops_alone_and_health_says_why(start):
     sources = {"bad": Scripted(5, [SourceError("a gap")]), "good": Scripted(25)}
-    running, events = start(sources, {"a": (RATE, "bad"), "b": (RATE, "good")}, True)
-    eventually(lambda: events("b") == 25 and running.health().sources["bad"].problem == "a gap")
+    running, report = start(sources, {"a": (RATE, "bad"), "b": (RATE, "good")}, True)
+    eventually(
+        lambda: report("b").events == 25 and running.health().sources["bad"].problem == "a gap"
+    )
     assert (running.failure, running.health().ready) == (None, False)
 
 
 def test_a_model_with_too_many_groups_stops_alone(start):
     models = {"full": (Rate(success="c", by="g", max_groups=15), "s"), "fine": (RATE, "s")}
-    running, events = start({"s": Scripted(50)}, models, True)
-    eventually(lambda: events("fine") == 50)
-    assert events("full") == 10
-    assert "max_groups" in running.health().sources["s"].problem
+    running, report = start({"s": Scripted(50)}, models, True)
+    eventually(lambda: report("fine").events == 50)
+    assert report("full").events == 10
+    assert "max_groups" in report("full").stopped
+    assert (report("fine").stopped, running.health().sources["s"].problem) == (None, None)
 
 
 def test_the_other_models_go_on_while_a_new_one_catches_up(start):
@@ -97,7 +100,7 @@ def test_the_other_models_go_on_while_a_new_one_catches_up(start):
     assert first.wait(60)
     with first.committer.database.writing() as connection:
         connection.run("UPDATE positions SET reached = ?", 10**9)
-    _, events = start({"s": Scripted(10**9 + 30)}, {"old": (RATE, "s"), "new": (RATE, "s")}, True)
-    eventually(lambda: events("old") == 40)
-    so_far = events("new")
-    eventually(lambda: events("new") > so_far)
+    _, report = start({"s": Scripted(10**9 + 30)}, {"old": (RATE, "s"), "new": (RATE, "s")}, True)
+    eventually(lambda: report("old").events == 40)
+    so_far = report("new").events
+    eventually(lambda: report("new").events > so_far)

@@ -36,7 +36,8 @@ def git_url(folder):
 
 
 @pytest.mark.parametrize("package", [wheel, git_url])
-def test_the_demo_runs_and_the_page_has_its_assets(package, tmp_path):
+def test_the_demo_runs_and_the_page_has_its_assets(package, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)  # It could lead back to the checkout.
     python = tmp_path / "env" / "bin" / "python"
     run(UV, "venv", "--python", sys.executable, "env", cwd=tmp_path)
     pinned = ("--python", python, "--constraint", ROOT / "constraints.txt")

@@ -1,5 +1,6 @@
 """What an earlier release stored opens whole: its figures, and the state that they go on from."""
 
+import re
 import shutil
 from contextlib import closing
 from json import loads
@@ -12,6 +13,7 @@ from stream_bayes.store.inbox import Inbox
 from stream_bayes.store.schema import FORMAT, PRIMARY_KEYS
 
 STORES = Path(__file__).with_name("stores")
+COUNTS = {"events", "rejected", "duplicates", "trials", "successes", "users", "excluded"}
 
 
 @pytest.fixture(params=range(1, FORMAT + 1), ids="format-{}".format)
@@ -32,13 +34,34 @@ def roughly(leaves):
     return {at: pytest.approx(leaf) if type(leaf) is float else leaf for at, leaf in leaves.items()}
 
 
-def test_it_reports_what_it_did_then(folder, cli):
-    report = loads((folder / "report.json").read_bytes())
-    # Format 1's release also listed rare values, which may be private.
+def under_format_1_defaults(report, folder, cli):
+    """Today's report under that release's defaults. Changes `report` where the changelog says."""
+    config = folder / "shop.toml"
+    header = r"(?m)^\[(rates|experiments)\..+\]$"
+    config.write_text(re.sub(header, '\\g<0>\nprior = "beta:2,2"', config.read_text()))
+    now = cli("show", "shop.toml", "--json").json
+    # It compared all users, as today's does once they are all mature.
+    matured = cli("show", "shop.toml", "--json", "--as-of", "2024-01-01").json
+    now["models"]["shop"] = matured["models"]["shop"]
+    # It also listed rare values, which may be private.
     routing = report["models"]["routing"]
     routing["telling"] = [value for value in routing["telling"] if value["events"] >= 10]
-    then = figures(report)
-    now = figures(cli("show", "shop.toml", "--json").json)
+    # Its window began before 16:05:37, a day before the end. Today's begins at the next bucket.
+    report["models"]["paid_last_day"]["window"]["start"] = "2023-11-19T16:10:00Z"
+    return now
+
+
+def test_it_reports_what_it_did_then(folder, cli, request):
+    report = loads((folder / "report.json").read_bytes())
+    now = cli("show", "shop.toml", "--json").json
+    counts = {place: leaf for place, leaf in figures(report).items() if place[-1] in COUNTS}
+    counts = {place: count for place, count in counts.items() if "telling" not in place}
+    assert counts.items() <= figures(now).items()
+    assert {place[-1] for place in counts} == COUNTS
+
+    if request.node.callspec.params["folder"] == 1:
+        now = under_format_1_defaults(report, folder, cli)
+    then, now = figures(report), figures(now)
     assert {place: now.get(place, "gone") for place in then} == roughly(then)
 
 
