@@ -25,7 +25,7 @@ def visit(browser):
 
     `refused` are parts of the errors that the browser is expected to log.
     """
-    rejections = []
+    errors = []
     with ExitStack() as stack:
 
         def open_(address, *, refused=(), **options):
@@ -34,23 +34,23 @@ def visit(browser):
 
             def logged(message):
                 if message.type == "error" and not any(why in message.text for why in refused):
-                    rejections.append(message.text)
+                    errors.append(message.text)
 
             def requested(request):
                 own = urlsplit(address)
                 allowed = address if own.scheme == "file" else f"http://{own.netloc}/"
                 if not request.url.startswith((allowed.partition("#")[0], "data:")):
-                    rejections.append(request.url)
+                    errors.append(request.url)
 
             page.on("console", logged)
             page.on("request", requested)
-            page.on("pageerror", lambda error: rejections.append(error.stack))
-            page.on("dialog", lambda dialog: (rejections.append(dialog.message), dialog.dismiss()))
+            page.on("pageerror", lambda error: errors.append(error.stack))
+            page.on("dialog", lambda dialog: (errors.append(dialog.message), dialog.dismiss()))
             page.goto(address)
             return page
 
         yield open_
-    assert rejections == []
+    assert errors == []
 
 
 @pytest.fixture

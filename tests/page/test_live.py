@@ -3,7 +3,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.page.looking import card, row, tab, tile, traces
+from tests.page.locators import card, row, tab, tile, traces
 from tests.page.shop import Shop, orders, tickets, visits
 
 FADING = "MLE, MAP and the prior's weight"

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.page.looking import card, row, tab
+from tests.page.locators import card, row, tab
 from tests.page.shop import Shop, orders, tickets, visits
 from tests.services import Product, eventually
 

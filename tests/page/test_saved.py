@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from stream_bayes import Classifier, Rate, Updater, limits
-from tests.page.looking import card, row, tab, tile, traces
+from tests.page.locators import card, row, tab, tile, traces
 from tests.page.shop import orders, tickets
 
 MODELS = {

@@ -19,7 +19,9 @@ export function posteriorsCard(arms, subject) {
   const note =
     shown.length < beliefs.length
       ? `The ${shown.length} that matter most, of ${beliefs.length}.`
-      : "The less they overlap, the surer the difference.";
+      : arms.some((arm) => arm.waiting)
+        ? "So far, with waiting users. An arm that converts sooner lies higher."
+        : "The less they overlap, the surer the difference.";
   return card(
     { title: "Where each arm's rate may be", note: `${subject}. ${note}` },
     shown.length
@@ -54,12 +56,13 @@ export function armsCard(model, arms, subject) {
   );
 }
 
-export function splitCard({ shares, excluded, split_mismatch: isBroken }) {
+export function splitCard({ shares, excluded, split_mismatch: isBroken, ramp_day: rampDay }) {
+  const why = rampDay ? `It changed on ${rampDay} (UTC).` : "Too far from the plan to be chance.";
   const most = Math.max(...Object.values(shares).flat());
   return card(
     {
       title: "Split check",
-      note: isBroken ? "Too far from the plan to be chance." : "No sign of a fault in assignment.",
+      note: isBroken ? why : "No sign of a fault in assignment.",
       tools: isBroken ? badge("bad", "Broken") : badge("good", "As planned"),
     },
     h(

@@ -10,12 +10,16 @@ const HEIGHT = 300;
 const MARGINS_SHOWN = 2.5;
 
 export function differenceCard(model, chosen, control, subject) {
+  const trust =
+    chosen.verdict === "blocked"
+      ? "The split is broken, so this may be bias."
+      : "The band holds however often you look.";
   const head = {
     title:
       isControl(control) && control !== chosen
         ? `${chosen.group.variant} minus ${control.group.variant}, as users arrive`
         : "The difference, as users arrive",
-    note: `${subject}, in percentage points. The band holds however often you look.`,
+    note: `${subject}, in percentage points. ${trust}`,
   };
   const drawn = historyOf(model, chosen);
   if (!drawn?.columns.difference_low?.some((end) => end !== null)) {

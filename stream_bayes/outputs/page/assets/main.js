@@ -44,6 +44,9 @@ function content(model) {
   ];
 }
 
+const needsALook = ({ warnings, rows, overall = [] }) =>
+  warnings.length > 0 || [...overall, ...rows].some((row) => row.early_warning);
+
 function tabs(model) {
   const tab = (href, open, name, warned) =>
     link(
@@ -57,8 +60,8 @@ function tabs(model) {
   return h(
     "nav",
     { "aria-label": "Models" },
-    models.map(([name, { warnings }]) =>
-      tab(addressOf(name), name === model?.name, name, warnings.length > 0),
+    models.map(([name, figures]) =>
+      tab(addressOf(name), name === model?.name, name, needsALook(figures)),
     ),
     (state.report || state.health) &&
       tab(HEALTH, location.hash === HEALTH, "Health", troubled || rejectsIn(models) > 0),

@@ -55,10 +55,10 @@ export function experimentsCard(model, wholes, chosen) {
   const rows = model.figures.experiments.filter((split) => byExperiment.has(split.experiment));
   const comparisons = (split) =>
     byExperiment.get(split.experiment).filter(isJudged);
-  const tally = (split) =>
-    Object.entries(VERDICTS).flatMap(([verdict, { tone, words }]) => {
-      const times = comparisons(split).filter((row) => row.verdict === verdict).length;
-      return times ? [{ tone, words: `${times} ${words.toLowerCase()}` }] : [];
+  const verdictCounts = (split) =>
+    [EARLY_WARNING, ...Object.values(VERDICTS)].flatMap((look) => {
+      const times = comparisons(split).filter((row) => lookOf(row) === look).length;
+      return times ? [{ tone: look.tone, words: `${times} ${look.words.toLowerCase()}` }] : [];
     });
   const columns = [
     textColumn("experiment", (split) => split.experiment),
@@ -66,10 +66,10 @@ export function experimentsCard(model, wholes, chosen) {
     textColumn(
       "verdicts",
       (split) =>
-        tally(split)
+        verdictCounts(split)
           .map(({ words }) => words)
           .join(),
-      (split) => tally(split).map(({ tone, words }) => badge(tone, words)),
+      (split) => verdictCounts(split).map(({ tone, words }) => badge(tone, words)),
     ),
   ];
   return card(
@@ -151,8 +151,13 @@ const observed = (arm, decimals) =>
         h(
           "div.note",
           null,
-          `${format.count(arm.mature_successes)} of ${format.count(arm.mature_trials)}`,
-          arm.waiting > 0 && `, ${format.count(arm.waiting)} waiting`,
+          [
+            (arm.mature_trials || !arm.waiting) &&
+              `${format.count(arm.mature_successes)} of ${format.count(arm.mature_trials)}`,
+            arm.waiting && `${format.count(arm.waiting)} waiting`,
+          ]
+            .filter(Boolean)
+            .join(", "),
         ),
       ]
     : format.NOTHING;
