@@ -8,7 +8,7 @@ from stream_bayes.cli import main
 
 
 def meter_sources(meter):
-    from stream_bayes import worker
+    from stream_bayes.engine import worker
 
     open_source = worker.open_source
 

@@ -20,10 +20,10 @@ goals.refund = { when = "event=refund", within = "7d", better = "lower" }
 
 
 def users(test, arm, day, count, refunds=0):
-    common = {"test": test, "arm": arm, "time": START + day * DAY}
+    common, seen = {"test": test, "arm": arm}, START + day * DAY
     return [
-        {"user": f"{test} {arm} {day} {at}", "event": event, **common}
-        for event, many in (("view", count), ("refund", refunds))
+        {"user": f"{test} {arm} {day} {at}", "event": event, "time": time, **common}
+        for event, many, time in (("view", count, seen), ("refund", refunds, seen + 60))
         for at in range(many)
     ]
 
