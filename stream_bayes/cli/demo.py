@@ -57,9 +57,9 @@ def _follow(events: Path, listen: str, output: OutputFlags) -> None:
 def _count_at_once(events: Path, output: OutputFlags) -> None:
     from stream_bayes.cli.session import run_session
     from stream_bayes.demo.models import config_for
-    from stream_bayes.demo.pacing import write_story
+    from stream_bayes.demo.pacing import write_at_once
 
-    write_story(events)
+    write_at_once(events)
     run_session(config_for(events, None), output, follow=False)
 
 

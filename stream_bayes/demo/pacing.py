@@ -1,4 +1,4 @@
-"""The shop's events as JSON: all of the story at once, or each when it is due."""
+"""The shop's events as JSON: the first two minutes at once, or each when it is due."""
 
 import threading
 import time
@@ -12,9 +12,9 @@ import msgspec
 from stream_bayes.demo import shop
 
 
-def write_story(path: Path) -> None:
-    story = takewhile(lambda due: due.second < shop.STORY_SECONDS, shop.events())
-    path.write_bytes(msgspec.json.Encoder().encode_lines(due.event for due in story))
+def write_at_once(path: Path) -> None:
+    first = takewhile(lambda due: due.second < shop.FULL_SPEED_SECONDS, shop.events())
+    path.write_bytes(msgspec.json.Encoder().encode_lines(due.event for due in first))
 
 
 def paced(stopping: threading.Event, skip: int = 0) -> Iterator[bytes]:

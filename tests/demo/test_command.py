@@ -28,11 +28,13 @@ def test_without_a_terminal_it_prints_the_report_and_then_the_true_rates(cli, tm
 
 def test_its_json_equals_a_recount_and_its_page_is_written(cli, tmp_path):
     result = cli("demo", "--json", "--html", "demo.html")
-    story = [due.event for due in takewhile(lambda d: d.second < shop.STORY_SECONDS, shop.events())]
-    kinds, models = Counter(event["event"] for event in story), result.json["models"]
+    first = [
+        due.event for due in takewhile(lambda d: d.second < shop.FULL_SPEED_SECONDS, shop.events())
+    ]
+    kinds, models = Counter(event["event"] for event in first), result.json["models"]
     (parcels,) = models["late_parcels"]["rows"]
     assert parcels["trials"] == kinds["Delivery"]
-    assert parcels["successes"] == sum(event.get("late", 0) for event in story)
+    assert parcels["successes"] == sum(event.get("late", 0) for event in first)
     purchases = [row for row in models["checkout"]["rows"] if row["group"]["goal"] == "purchase"]
     assert sum(row["trials"] for row in purchases) == kinds["Checkout"]
     assert sum(row["successes"] for row in purchases) == kinds["Purchase"]

@@ -22,7 +22,7 @@ def test_every_run_has_the_same_events_in_the_order_that_they_are_due():
     assert first == second
     seconds = [due.second for due in first]
     assert seconds == sorted(seconds)
-    assert seconds[-1] > shop.STORY_SECONDS
+    assert seconds[-1] > shop.FULL_SPEED_SECONDS
 
 
 def test_priors_fade_within_half_a_minute():
@@ -38,7 +38,7 @@ def test_the_verdict_comes_within_a_minute():
 
 
 def test_the_estimates_end_near_the_true_rates():
-    report = report_at(shop.STORY_SECONDS)
+    report = report_at(shop.FULL_SPEED_SECONDS)
     rows = [row for name in ("signups", "late_parcels", "checkout") for row in report[name].rows]
     true_rates = [
         *truth.SIGNUP_RATES.values(),
@@ -54,4 +54,4 @@ def test_the_estimates_end_near_the_true_rates():
 def test_each_web_page_comes_once_however_long_it_runs():
     pages = [due for due in islice(shop.events(), 30_000) if due.event["event"] == "Page"]
     assert len(pages) == 1_250
-    assert pages[-1].second < shop.STORY_SECONDS
+    assert pages[-1].second < shop.FULL_SPEED_SECONDS

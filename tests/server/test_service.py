@@ -57,7 +57,7 @@ def test_while_the_store_is_down_predictions_go_on(server, monkeypatch):
 def test_a_store_that_hangs_holds_no_caller(server, monkeypatch):
     thawed, begin = threading.Event(), SqliteConnection.begin
     learn_one(server)
-    monkeypatch.setattr(service, "_STORE_TIMEOUT_SECONDS", 0.5)
+    monkeypatch.setattr(service, "_TIMEOUT_SECONDS", 0.5)
     monkeypatch.setattr(SqliteConnection, "begin", lambda *a, **k: thawed.wait() and begin(*a, **k))
     try:
         assert "stream_bayes_store_up 0.0" in server.get("/metrics").text
