@@ -64,8 +64,8 @@ def test_under_nohup_a_hangup_is_ignored(product, temporary):
     ("function", "action", "code"),
     [
         ("Worker", "os.kill(os.getpid(), signal.SIGHUP)", 130),
-        ("present", CTRL_C * 2, 0),
-        ("present", f"{CTRL_C * 2} time.sleep(600)", 130),
+        ("write_report", CTRL_C * 2, 0),
+        ("write_report", f"{CTRL_C * 2} time.sleep(600)", 130),
     ],
     ids=["starting", "reporting", "stuck"],
 )
