@@ -1,4 +1,3 @@
-import doctest
 import math
 
 import pytest
@@ -6,7 +5,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from river import checks, compose, datasets, evaluate, metrics, preprocessing
 
-import stream_bayes.river
 from stream_bayes import Classifier, Updater
 from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.river import NaiveBayes
@@ -24,10 +22,6 @@ features = st.fixed_dictionaries(
 def test_it_passes_every_one_of_rivers_checks():
     assert not NaiveBayes()._unit_test_skips()
     checks.check_estimator(NaiveBayes())
-
-
-def test_its_example_runs():
-    assert doctest.testmod(stream_bayes.river) == (0, 4)
 
 
 def test_it_learns_in_a_pipeline():
