@@ -36,8 +36,8 @@ def test_the_others_go_on_while_a_new_model_reads_a_topic_from_its_start(
         committer, order = Committer(after, database), []
         commit = committer.commit
 
-        def slow_commit(source, batch):
-            order.append(commit(source, batch))
+        def slow_commit(*arguments):
+            order.append(commit(*arguments))
             time.sleep(0.02)
             return order[-1]
 
