@@ -16,6 +16,7 @@ from stream_bayes.models.rate_rows import RateRow
 from stream_bayes.outputs.metrics import COMMON, PREFIX, metric_of
 from stream_bayes.report import Figure, Label, ModelReport, Part, declarations
 from stream_bayes.server.app import ROUTERS
+from stream_bayes.server.own_metrics import OWN
 from stream_bayes.settings import Settings
 from stream_bayes.sources.kafka.options import KafkaOptions
 from stream_bayes.sources.settings import SourceSettings
@@ -61,7 +62,7 @@ def reference() -> str:
         fields = report_fields(model.report_type, model.kind)
         own = (one for one in fields if one[0] not in shared and not one[0].startswith("overall."))
         parts += [f"### The kind `{model.kind}`", _figure_table(own)]
-    common = ((f"`{PREFIX}{name}`", meaning) for name, meaning in COMMON.items())
+    common = ((f"`{PREFIX}{name}`", meaning) for name, meaning in (COMMON | OWN).items())
     parts += ["## Other metrics", _table("Metric | Meaning", common)]
     parts += ["## Routes", "[HTTP](http.md) says how to use them."]
     parts += [_table("Route | Job", ((f"`{route}`", job) for route, job in routes()))]

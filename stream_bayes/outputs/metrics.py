@@ -1,8 +1,12 @@
 """A report as Prometheus metrics, read at scrape time."""
 
+import json
 import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from functools import cache
+from itertools import chain, starmap
+from typing import NamedTuple
 
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
@@ -37,14 +41,20 @@ COMMON = {
 }
 """The metrics that don't come from a kind's own figures."""
 
+_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+
 Labels = dict[str, str]
 
 
-class Series(NamedTuple):
+class _Family(NamedTuple):
     name: str
     meaning: str
-    labels: Labels
-    value: float
+
+
+_Sample = tuple[_Family, Mapping[str, str], float]
+"""With the labels that tell it from the other samples of its part."""
+_Exported = tuple[Labels, list[_Sample]]
+"""One part's samples, and the labels that they share."""
 
 
 class ReportCollector(Collector):
@@ -55,65 +65,74 @@ class ReportCollector(Collector):
         health: Callable[[], Health] | None = None,
     ) -> None:
         self._report, self._size, self._health = report, size, health
-        self._latest: dict[str, tuple[ModelReport, list[Series]]] = {}
+        self._texts: dict[str, tuple[ModelReport, dict[_Family, str]]] = {}
 
     def describe(self) -> Iterable[Metric]:
         """Keeps a registry from reading the store just to learn the names."""
         return []
 
     def collect(self) -> Iterable[Metric]:
+        models, others = self._read()
         families: dict[str, Metric] = {}
-        for name, meaning, labels, value in self._all_series():
-            if name not in families:
-                stem = name.removesuffix("_total")
-                kind = "gauge" if stem == name else "counter"
-                families[name] = Metric(PREFIX + stem, meaning, kind)
-            families[name].add_sample(PREFIX + name, labels, value)
+        for labels, samples in chain(others, *starmap(_model_samples, models.items())):
+            for (name, meaning), own, value in samples:
+                if name not in families:
+                    families[name] = Metric(name.removesuffix("_total"), meaning, _type_of(name))
+                families[name].add_sample(name, labels | dict(own), value)
         return families.values()
 
-    def _all_series(self) -> Iterator[Series]:
+    def text(self) -> bytes:
+        """What `generate_latest` makes of `collect`. It escapes each row's labels only once."""
+        models, others = self._read()
+        texts = [_texts(others)]
+        for name, report in models.items():
+            kept = self._texts.get(name)
+            if kept is None or kept[0] is not report:
+                kept = self._texts[name] = report, _texts(_model_samples(name, report))
+            texts.append(kept[1])
+        families: dict[str, list[str]] = {}
+        for (name, meaning), lines in chain.from_iterable(map(dict.items, texts)):
+            head = f"# HELP {name} {meaning}\n# TYPE {name} {_type_of(name)}\n"
+            families.setdefault(name, [head]).append(lines)
+        return "".join(chain.from_iterable(families.values())).encode()
+
+    def _read(self) -> tuple[dict[str, ModelReport], list[_Exported]]:
+        """The models' reports, and the samples that are in no report."""
         try:
             models = self._report().models
-            yield _common("store_bytes", self._size())
+            others = [_common("store_bytes", self._size()), _common("store_up", True)]
         except StreamBayesError:
-            models = None
-        yield _common("store_up", models is not None)
-        for name, report in (models or {}).items():
-            if name not in self._latest or self._latest[name][0] is not report:
-                self._latest[name] = report, list(_model_series(name, report))
-            yield from self._latest[name][1]
+            models, others = {}, [_common("store_up", False)]
         for source, health in (self._health().sources if self._health else {}).items():
             for model in health.models:
-                yield _common("source_up", not health.problem, model=model, source=source)
+                others.append(_common("source_up", not health.problem, model=model, source=source))
                 if health.lag is not None:
-                    yield _common("source_lag", health.lag, model=model, source=source)
+                    others.append(_common("source_lag", health.lag, model=model, source=source))
+        return models, others
 
 
 def metric_of(kind: str, field: str, figure: Figure) -> str:
     return f"{kind}_{field if figure.metric is True else figure.metric}"
 
 
-def _model_series(model: str, report: ModelReport) -> Iterator[Series]:
+def _model_samples(model: str, report: ModelReport) -> Iterator[_Exported]:
     for outcome in ("events", "skipped", "duplicates", "late"):
         yield _common(f"{outcome}_total", getattr(report, outcome), model=model)
     yield _common("model_up", not report.stopped, model=model)
     for reason, count in report.rejects.items():
         yield _common("rejected_total", count, model=model, reason=reason)
-    exported, left_out, seen = 0, 0, set()
+    exported: dict[object, _Exported] = {}
+    room, left_out = limits.SERIES, 0
     for part, labels in _parts(report, {"model": model}):
-        figures = _figures(part)
-        if left_out or exported + len(figures) > limits.SERIES:
-            left_out += len(figures)
+        samples = _samples(report.kind, part)
+        if left_out or len(samples) > room:
+            left_out += len(samples)
             continue
         labels |= _labels(part)
-        identity = (type(part), *labels.items())
-        if identity not in seen:
-            seen.add(identity)
-            exported += len(figures)
-            for field, figure, value in figures:
-                word = {field: value} if isinstance(value, str) else {}
-                name, own = metric_of(report.kind, field, figure), labels | dict(figure.labels)
-                yield Series(name, figure.meaning, own | word, 1 if word else float(value))
+        exported.setdefault((type(part), *labels.items()), (labels, samples))
+        room -= len(samples)
+    _tell_groups_apart([labels for labels, _ in exported.values() if "group" in labels])
+    yield from exported.values()
     yield _common("series_left_out", left_out, model=model)
 
 
@@ -137,14 +156,28 @@ def _parts(part: Part, labels: Labels) -> Iterator[tuple[Part, Labels]]:
                 yield from _parts(inner, inherited)
 
 
-def _figures(part: Part) -> list[tuple[str, Figure, Any]]:
-    return [
-        (field, figure, value)
-        for field, figure in declarations(type(part)).items()
-        if isinstance(figure, Figure)
-        and figure.metric
-        and isinstance(value := getattr(part, field), int | float | str)
-    ]
+def _samples(kind: str, part: Part) -> list[_Sample]:
+    samples: list[_Sample] = []
+    for field, family, own in _figures(kind, type(part)):
+        value = getattr(part, field)
+        if isinstance(value, float | int):
+            samples.append((family, own, float(value)))
+        elif isinstance(value, str):
+            samples.append((family, {**own, field: value}, 1.0))
+    return samples
+
+
+@cache
+def _figures(kind: str, part: type[Part]) -> list[tuple[str, _Family, Mapping[str, str]]]:
+    """Figures that share a metric share the first one's meaning."""
+    families: dict[str, _Family] = {}
+    figures = []
+    for field, figure in declarations(part).items():
+        if isinstance(figure, Figure) and figure.metric:
+            name = PREFIX + metric_of(kind, field, figure)
+            family = families.setdefault(name, _Family(name, figure.meaning))
+            figures.append((field, family, figure.labels))
+    return figures
 
 
 def _labels(part: Part) -> Labels:
@@ -166,5 +199,34 @@ def _labels(part: Part) -> Labels:
     return labels
 
 
-def _common(name: str, value: float, **labels: str) -> Series:
-    return Series(name, COMMON[name], labels, float(value))
+def _tell_groups_apart(rows: Sequence[Labels]) -> None:
+    """Queries go by `group`, which would be "a/b/c" for both ("a/b", "c") and ("a", "b/c")."""
+    alike = Counter(labels["group"] for labels in rows)
+    for labels in rows:
+        if alike[labels["group"]] > 1:
+            values = [value for name, value in labels.items() if name not in ("model", "group")]
+            labels["group"] = json.dumps(values, ensure_ascii=False)
+
+
+def _common(name: str, value: float, **labels: str) -> _Exported:
+    return labels, [(_Family(PREFIX + name, COMMON[name]), {}, float(value))]
+
+
+def _type_of(name: str) -> str:
+    return "counter" if name.endswith("_total") else "gauge"
+
+
+def _texts(parts: Iterable[_Exported]) -> dict[_Family, str]:
+    """Each family's lines, in Prometheus's text format."""
+    lines = defaultdict(list)
+    for labels, samples in parts:
+        pairs = _pairs(labels)
+        shared = f"{{{','.join(sorted(pairs))}}}" if pairs else ""
+        for family, own, value in samples:
+            braces = f"{{{','.join(sorted(pairs + _pairs(own)))}}}" if own else shared
+            lines[family].append(f"{family.name}{braces} {value!r}\n")
+    return {family: "".join(some) for family, some in lines.items()}
+
+
+def _pairs(labels: Mapping[str, str]) -> list[str]:
+    return [f'{name}="{value.translate(_ESCAPES)}"' for name, value in labels.items()]

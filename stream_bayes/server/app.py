@@ -40,7 +40,7 @@ def app_of(service: Service, access: AccessPolicy) -> ASGIApp:
     def openapi() -> Response:
         return json_response(described())
 
-    return guarded(app, access)
+    return service.own_metrics.measured(guarded(app, access), routes_of=app)
 
 
 async def _check_query(request: Request) -> None:

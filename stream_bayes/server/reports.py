@@ -1,6 +1,5 @@
 """The routes that read: the report, a group's history, and the metrics."""
 
-from functools import partial
 from typing import Annotated
 
 import msgspec
@@ -73,7 +72,10 @@ async def history(name: str, request: Request) -> Response:
 async def metrics(request: Request) -> Response:
     """The report for Prometheus. While the store is down, it has no estimates."""
     service = service_of(request)
-    render = partial(generate_latest, service.collector)
+
+    def render() -> bytes:
+        return service.collector.text() + generate_latest(service.own_metrics.registry)
+
     try:
         text = await service.read(render)
     except UnavailableError:  # The store hung. The collector now knows, and skips it.

@@ -18,6 +18,7 @@ from stream_bayes.errors import StreamBayesError, UnavailableError, did_you_mean
 from stream_bayes.models.classifier.operator import ClassifierOperator
 from stream_bayes.outputs.metrics import ReportCollector
 from stream_bayes.report import Health, Report
+from stream_bayes.server.own_metrics import OwnMetrics
 from stream_bayes.server.responses import RETRY_SOON, HttpError
 from stream_bayes.sources.inbox import InboxSource
 from stream_bayes.store.database import IN_MEMORY
@@ -43,6 +44,7 @@ class Service:
     def __init__(self, reporter: Reporter, worker: Worker) -> None:
         self.reporter, self.config, self._worker = reporter, reporter.config, worker
         self.collector = ReportCollector(self.report, reporter.database.size, worker.health)
+        self.own_metrics = OwnMetrics()
         self.classifiers = {
             name: operator
             for name, operator in self.config.operators.items()

@@ -54,12 +54,17 @@ def test_any_names_give_a_clean_scrape_without_a_duplicate_series():
     updater = updater_of(models, events)
     found = series(updater)
     assert len({(s.name, *sorted(s.labels.items())) for s in found}) == len(found)
+    served = text_string_to_metric_families(updater.collector().text().decode())
+    assert sorted(map(repr, (s for family in served for s in family.samples))) == sorted(
+        map(repr, found)
+    )
     trials = series(updater, "stream_bayes_rate_trials")
     assert {s.labels["by_x_y"] for s in trials} == {name or "" for name in NAMES}
-    assert len(trials) == len(pairs)
+    assert len({s.labels["group"] for s in trials}) == len(trials) == len(pairs)
+    assert "a/<script>" in {s.labels["group"] for s in trials}
     checked = subprocess.run(
         [require("promtool"), "check", "metrics"],
-        input=scrape(updater.collector()).encode(),
+        input=updater.collector().text(),
         capture_output=True,
     )
     assert (checked.returncode, checked.stderr) == (0, b"")
