@@ -69,7 +69,7 @@ def user_counts(events):
 
 def json_lines(events):
     for chunk in events.iter_slices(_CHUNK):
-        yield from _stamped(chunk).write_ndjson().encode().splitlines()
+        yield from stamped(chunk).write_ndjson().encode().splitlines()
 
 
 def spoiled(events, every):
@@ -86,7 +86,7 @@ def spoiled(events, every):
 def write_json_lines(events, path):
     with path.open("wb") as file:
         for chunk in events.iter_slices(_CHUNK):
-            _stamped(chunk).write_ndjson(file)
+            stamped(chunk).write_ndjson(file)
     return path
 
 
@@ -99,7 +99,7 @@ def _times(count, milliseconds_apart):
     return pl.Series(moments)
 
 
-def _stamped(events):
+def stamped(events):
     return events.with_columns(pl.col("timestamp").dt.strftime("%FT%T%.3fZ"))
 
 

@@ -22,10 +22,11 @@ _PLUS = re.compile(r"e(?=[0-9])")
 def column_of(values: Sequence[Any], decimal: str | None) -> pl.Series:
     """JSON values, None among them, as a column."""
     # polars refuses anything else in these two types, which saves a look at every value.
-    if values and type(values[0]) in (str, bool):
+    first = next((value for value in values if value is not None), "")
+    if type(first) in (str, bool):
         with suppress(TypeError):
-            return pl.Series(values, dtype=_DTYPES[type(values[0])])
-    kinds = set(map(type, values)) - {NoneType} or {str}
+            return pl.Series(values, dtype=_DTYPES[type(first)])
+    kinds = set(map(type, values)) - {NoneType}
     if len(kinds) == 1 and (dtype := _DTYPES.get(kinds.pop())):
         with suppress(OverflowError, TypeError):  # Past 64 bits, digits are kept as text.
             return pl.Series(values, dtype=dtype)
@@ -41,8 +42,14 @@ def column_of(values: Sequence[Any], decimal: str | None) -> pl.Series:
 
 def chained(columns: Sequence[pl.Series], decimal: str | None) -> pl.Series:
     """What `column_of` gives for the values of these columns, one after another."""
-    if len({column.dtype for column in columns}) == 1:
-        return pl.concat(columns, rechunk=True)
+    filled = [column for column in columns if column.null_count() < len(column)] or columns
+    if len({column.dtype for column in filled}) == 1:
+        dtype = filled[0].dtype
+        alike = [
+            one if one.dtype == dtype else pl.Series([None] * len(one), dtype=dtype)
+            for one in columns
+        ]
+        return pl.concat(alike, rechunk=True)
     return column_of([value for column in columns for value in column.to_list()], decimal)
 
 

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from stream_bayes.events.envelopes import unwrap_all
 from stream_bayes.events.json_fields import pick_fields
+from stream_bayes.events.lines import Lines, lines_of
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.paths import BAD_JSON, flattened
 from stream_bayes.events.records import Decoded, Rejection
@@ -21,14 +22,14 @@ class JsonRecords:
 
     def __init__(
         self,
-        lines: Sequence[bytes],
+        lines: Lines | Sequence[bytes],
         offsets: ArrayLike,
         options: ParseOptions,
         unread: Mapping[int, str] | None = None,
     ) -> None:
         """`unread` gives, by row, why a record is known to be unreadable."""
         self._options = options
-        self._lines, self._origins = unwrap_all(lines)
+        self._lines, self._origins = unwrap_all(lines_of(lines))
         self.offsets = np.asarray(offsets, dtype=np.int64)
         self._unread = dict(unread or {})
         if self._origins is not None:
@@ -47,18 +48,20 @@ class JsonRecords:
 
 
 def decode_lines(
-    lines: Sequence[bytes], unread: Mapping[int, str], fields: Sequence[str], decimal: str | None
+    records: Lines | Sequence[bytes],
+    unread: Mapping[int, str],
+    fields: Sequence[str],
+    decimal: str | None,
 ) -> Decoded:
+    lines = lines_of(records)
     if refused := {**past_limits(lines), **unread}:
-        lines = list(lines)
-        for row in refused:
-            lines[row] = b"{}"
+        lines = lines_of(b"{}" if row in refused else line for row, line in enumerate(lines))
     columns, broken = pick_fields(lines, fields, decimal)
     return Decoded(columns, rejections_of(broken | refused, len(lines)))
 
 
 def flattened_events(
-    lines: Sequence[bytes], unread: Container[int]
+    lines: Lines | Sequence[bytes], unread: Container[int]
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each readable row, and its event with nested fields under their dotted paths."""
     refused = past_limits(lines)

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -40,10 +41,9 @@ def candidate_names(field: str, names: Iterable[str]) -> list[tuple[str, str | N
     A name as it was typed hides its other spellings: `Plan` never fills a gap in `plan`.
     """
     names = list(names)
-    folded = [_folded(name) for name in names]
-    cuts = [(field[:at], field[at + 1 :]) for at, char in enumerate(field) if char == "."]
+    folded = list(map(_folded, names))
     found: list[tuple[str, str | None]] = []
-    for head, rest in [(field, None), *cuts]:
+    for head, rest in _cuts(field):
         if head in names:
             found.append((head, rest))
         elif (spelling := _folded(head)) in folded:
@@ -73,6 +73,12 @@ def _loosely_at(event: Mapping[str, Any], field: str) -> Any:
         if value is not None:
             return value
     return None
+
+
+@lru_cache(maxsize=1_024)
+def _cuts(field: str) -> list[tuple[str, str | None]]:
+    dots = (at for at, char in enumerate(field) if char == ".")
+    return [(field, None), *((field[:at], field[at + 1 :]) for at in dots)]
 
 
 def _object_in(value: Any) -> dict[str, Any] | None:

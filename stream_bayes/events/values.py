@@ -49,7 +49,9 @@ def is_canonical(column: pl.Series, decimal: str | None) -> bool:
 
 def presence_of(column: pl.Series, *, canonical: bool) -> Mask:
     """Where `text_of` is not null."""
-    if column.dtype == pl.String and not canonical:
+    may_be_blank = column.dtype == pl.String and not canonical
+    # Most texts start with visible ASCII, which is quicker to see.
+    if may_be_blank and not ((column >= "!") & (column < "\x7f")).all():
         return mask_of(column.str.contains(r"[^\s\x00]"))
     if column.dtype.is_float():
         return mask_of(column.is_not_nan())

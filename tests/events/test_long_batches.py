@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_bayes.events import json_fields
+from stream_bayes.events.lines import lines_of
 
 VALUES = st.sampled_from([None, True, False, 1, 2**70, 1.0, 2.5, 1e30, "", "a", [1], {"b": 1}])
 LINES = VALUES.map(lambda value: json.dumps({"a": value}).encode()) | st.just(b"{cut")
@@ -15,7 +16,8 @@ def test_a_batch_decoded_in_parts_is_the_batch_decoded_whole(runs):
     lines = [line for line, times in runs for _ in range(times)]
 
     parts, whole = (
-        pick(lines, ["a"], ",") for pick in (json_fields.pick_fields, json_fields._pick_some)
+        pick(lines_of(lines), ["a"], ",")
+        for pick in (json_fields.pick_fields, json_fields._pick_some)
     )
 
     assert parts.columns["a"].equals(whole.columns["a"], check_dtypes=True)

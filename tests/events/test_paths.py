@@ -78,6 +78,14 @@ OBJECTS = st.recursive(
 FIELDS = st.lists(NAMES, min_size=1, max_size=3).map(".".join)
 
 
+@pytest.mark.parametrize("event", SAME)
+def test_a_rare_spelling_is_found_however_many_events_lack_the_field(read, event):
+    usual = [{"a": {"b": {"d": 0}}, "c": 0, f"key {n}": 0} for n in range(400)]
+    for events in (usual[:5], [*usual[:5], event], [event], usual, [*usual, event], [event]):
+        found = read(events, "a.b.c", "z").text("a.b.c").to_list()
+        assert found == ["1" if one is event else None for one in events]
+
+
 @settings(derandomize=True, deadline=None, max_examples=300)
 @given(st.lists(OBJECTS, max_size=5), st.lists(FIELDS, min_size=1, max_size=4))
 def test_decoding_a_few_fields_agrees_with_decoding_the_whole(read, objects, fields):

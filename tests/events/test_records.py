@@ -43,6 +43,22 @@ def test_a_bad_record_fails_alone(read, reasons, kind):
     assert events.text("x").to_list() == [None, "1", None, None, "2", None]
 
 
+@pytest.mark.parametrize(
+    "halves", [(b'{"x":', b"1}"), (b'{"y": {}', b', "x": 1}'), (b'{"y": "}', b'{"}'), (b"{}", b" ")]
+)
+def test_bad_records_never_make_up_for_each_other(read, halves):
+    events = read([b'{"x": 1} {"x": 1}', *halves, {"x": 2}], "x")
+    assert events.text("x").to_list() == [None, None, None, "2"]
+
+
+@pytest.mark.parametrize("before", [*range(8), 60, 2**18 - 20, 2**18 - 14, 2**18 - 12])
+def test_depth_and_envelopes_are_seen_wherever_a_record_lies(read, reasons, before):
+    first = b'{"y": "' + b"a" * before + b'"}'
+    events = read([first, {"batch": [{"x": 1}]}, nested(limits.NESTING + 1)], "x")
+    assert events.text("x").to_list() == [None, "1", None]
+    assert reasons(events, events.rejections) == [None, None, TOO_DEEP]
+
+
 def test_records_within_the_limits_are_read(read):
     wide, quoted = {"x": 0, "y": [{}] * 1000}, {"x": 0, "y": '\\"' + "[" * 1000}
     events = read([nested(limits.NESTING), wide, quoted], "x")

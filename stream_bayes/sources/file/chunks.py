@@ -6,11 +6,12 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_bayes.events.lines import places_in
 from stream_bayes.events.records import Records
 
 Offsets = NDArray[np.int64]
 
-CHUNK_BYTES = 2**23
+CHUNK_BYTES = 2**24
 _NEWLINE, _SPACE = b"\n "
 
 
@@ -62,12 +63,13 @@ def as_array(text: bytes) -> NDArray[np.uint8]:
 def line_spans(text: bytes, breaks: Offsets | None = None) -> tuple[Offsets, Offsets]:
     """Where the lines that aren't blank start and end. `breaks` are the newlines that count."""
     codes = as_array(text)
-    ends = np.flatnonzero(codes == _NEWLINE) if breaks is None else breaks
+    ends = places_in(codes, lambda some: some == _NEWLINE) if breaks is None else breaks
     ends = np.append(ends, len(text))
     starts = np.append(0, ends[:-1] + 1)
     filled = starts < ends
     starts, ends = starts[filled], ends[filled]
-    suspects = np.flatnonzero((codes[starts] <= _SPACE) & (codes[ends - 1] <= _SPACE))
+    suspects = np.flatnonzero(codes[starts] <= _SPACE)
+    suspects = suspects[codes[ends[suspects] - 1] <= _SPACE]
     blank = [line for line in suspects.tolist() if text[starts[line] : ends[line]].isspace()]
     return np.delete(starts, blank), np.delete(ends, blank)
 

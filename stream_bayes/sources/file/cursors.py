@@ -13,6 +13,7 @@ from stream_bayes.sources.file.identity import ContentDigest
 from stream_bayes.sources.file.listing import File, file_of
 
 _MOST_OPEN = 128
+_LINE_BYTES = 2**16
 _OVERLAP_BYTES = 4096
 
 
@@ -55,7 +56,7 @@ class Cursor:
             return True
         if new.size <= old.size or self.reader.is_table:
             return False
-        return self._at_overlap(0) == self._overlap
+        return self._has_overlap()
 
     def read(self, final: bool, stop: int | None = None) -> tuple[Chunk, Offsets] | None:
         if not self.is_intact():
@@ -71,16 +72,23 @@ class Cursor:
 
     def _bytes(self, most: int) -> bytes:
         """Also reads the previous bytes again, to detect a file truncated and since regrown."""
-        data = self._at_overlap(most)
-        if not data.startswith(self._overlap):
+        # A read that ends where a line ends needn't be copied to cut it, or to join its rest.
+        if most > _LINE_BYTES:
+            tail = self._at(self._taken + most - _LINE_BYTES, _LINE_BYTES)
+            most -= len(tail) - tail.rfind(b"\n") - 1 if b"\n" in tail else 0
+        new = self._at(self._taken, most)
+        if not self._has_overlap():
             raise FileChangedError
-        new = data[len(self._overlap) :]
-        self._taken, self._overlap = self._taken + len(new), data[-_OVERLAP_BYTES:]
+        self._taken += len(new)
+        self._overlap = (self._overlap + new[-_OVERLAP_BYTES:])[-_OVERLAP_BYTES:]
         return new
 
-    def _at_overlap(self, more: int) -> bytes:
-        self._handle.seek(self._taken - len(self._overlap))
-        return self._handle.read(len(self._overlap) + more)
+    def _has_overlap(self) -> bool:
+        return self._at(self._taken - len(self._overlap), len(self._overlap)) == self._overlap
+
+    def _at(self, start: int, most: int) -> bytes:
+        self._handle.seek(start)
+        return self._handle.read(most)
 
 
 class Cursors:

@@ -2,11 +2,11 @@
 
 import re
 import string
-import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
+from zlib_ng.zlib_ng import crc32
 
 from stream_bayes.errors import InputError
 from stream_bayes.sources.file.chunks import Chunk, sliced
@@ -40,7 +40,7 @@ class ContentDigest(msgspec.Struct, frozen=True, array_like=True):
         early = sliced(chunk.text, chunk.starts[:SAMPLE_RECORDS], chunk.ends[:SAMPLE_RECORDS])
         late = sliced(chunk.text, chunk.starts[-SAMPLE_RECORDS:], chunk.ends[-SAMPLE_RECORDS:])
         return ContentDigest(
-            zlib.crc32(chunk.text, self.checksum),
+            crc32(chunk.text, self.checksum),
             (*self.first, *digests(early[: SAMPLE_RECORDS - len(self.first)])),
             (*self.last, *digests(late))[-SAMPLE_RECORDS:],
             (*self.first_cells, *map(cell_digests, early[: _EDGE_RECORDS - len(self.first_cells)])),
@@ -58,13 +58,13 @@ def digests(records: list[bytes]) -> Iterator[int]:
     plain = b"\0".join(records).translate(None, _FORMATTING).lower().split(b"\0")
     if len(plain) != len(records):  # There are none, or one holds a NUL.
         plain = [record.translate(None, _FORMATTING).lower() for record in records]
-    return map(zlib.crc32, plain)
+    return map(crc32, plain)
 
 
 def cell_digests(record: bytes) -> frozenset[int]:
     """Of a row's cells or an object's members, in any order. Empty for a very wide record."""
     cells = _SEPARATORS.split(record.translate(None, _FORMATTING_IN_CELLS).lower())
-    return frozenset(map(zlib.crc32, filter(None, cells) if len(cells) <= _MOST_CELLS else ()))
+    return frozenset(map(crc32, filter(None, cells) if len(cells) <= _MOST_CELLS else ()))
 
 
 class FileIdentity(msgspec.Struct, frozen=True, array_like=True):

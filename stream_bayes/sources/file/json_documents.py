@@ -17,36 +17,49 @@ OBJECTS, ARRAY, BATCH = 0, 1, 2
 
 _QUOTE, _COMMA, _BRACKET, _SPACE = b'",[ '
 _MATTERS = bytes(code in b'"[]{},' for code in range(256))
+_OTHERS = bytes(code for code in range(256) if not _MATTERS[code])
 _STEP = np.array([(code in b"[{") - (code in b"]}") for code in range(256)], np.int8)
 _BATCH_KEY = re.compile(rb'"batch"\s*:\s*\Z')
 _BATCH_START = re.compile(rb'"batch"\s*:\s*(\[)\s*[{\]]')
 _KEY_BYTES = 200
+_BYTES_AT_ONCE = 2**17
 
 
 class _Delimiters(NamedTuple):
-    """The brackets and commas that aren't in a string."""
+    """The brackets and commas that aren't in a string, or inside an event."""
 
     places: Offsets
     codes: NDArray[np.uint8]
-    depths: Offsets
+    depths: NDArray[np.int32]
     """The nesting depth after each."""
 
 
-def _delimiters(text: bytes, depth: int) -> _Delimiters:
+def _delimiters(text: bytes, depth: int, level: int) -> _Delimiters:
+    """`depth` is that at the start. It goes piece by piece, since every byte may be a bracket."""
     plain = text.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in text else text
-    places = np.flatnonzero(np.frombuffer(plain.translate(_MATTERS), np.bool_))
-    codes = as_array(plain)[places]
-    quotes = codes == _QUOTE
-    outside = ~(np.logical_xor.accumulate(quotes) | quotes)
-    places, codes = places[outside], codes[outside]
-    return _Delimiters(places, codes, depth + np.cumsum(_STEP[codes], dtype=np.int64))
+    found, in_string = [], False
+    for at in range(0, len(plain) or 1, _BYTES_AT_ONCE):
+        piece = plain[at : at + _BYTES_AT_ONCE]
+        codes = as_array(piece.translate(None, _OTHERS))
+        quotes = codes == _QUOTE
+        quoted = np.logical_xor.accumulate(quotes) ^ in_string if quotes.any() else in_string
+        outside = ~(quotes | quoted)
+        steps = np.frombuffer(codes.tobytes().translate(_STEP.tobytes()), np.int8) * outside
+        in_string ^= bool(np.count_nonzero(quotes) % 2)
+        depths = np.cumsum(steps, dtype=np.int32) + depth
+        depth = int(depths[-1]) if len(depths) else depth
+        kept = np.flatnonzero(outside & (depths - (steps > 0) <= level))
+        matters = piece.translate(_MATTERS) if len(kept) else b""
+        places = np.flatnonzero(np.frombuffer(matters, np.bool_))[kept] + at
+        found.append((places, codes[kept], depths[kept]))
+    return _Delimiters(*map(np.concatenate, zip(*found, strict=True)))
 
 
 def starts_with_batch(head: bytes) -> bool:
     """Whether the first object has its events in a list called "batch"."""
     if not (found := list(_BATCH_START.finditer(head))):
         return False
-    places, _, depths = _delimiters(head, 0)
+    places, _, depths = _delimiters(head, 0, BATCH)
     in_first = np.logical_and.accumulate(depths > 0)
     return bool(
         np.isin([one.start(1) for one in found], places[in_first & (depths == BATCH)]).any()
@@ -61,7 +74,7 @@ class JsonDocuments:
         self._closed = False
 
     def split(self, text: bytes, final: bool) -> Chunk:
-        delimiters = _delimiters(text, self._depth)
+        delimiters = _delimiters(text, self._depth, self._level)
         if (delimiters.depths < 0).any():
             raise InputError("it is not JSON: it closes a bracket that it never opened.")
         find = self._objects if self._level == OBJECTS else self._elements
@@ -138,7 +151,8 @@ def _ends_element(text: bytes, delimiters: _Delimiters, level: int) -> bool:
 
 def _trimmed(text: bytes, starts: Offsets, ends: Offsets) -> tuple[Offsets, Offsets]:
     """The spans without the white space around them, and none that is empty."""
-    edges = np.flatnonzero(np.diff(as_array(text) > _SPACE, prepend=False, append=False))
+    filled = as_array(text)[: ends.max(initial=0)] > _SPACE
+    edges = np.flatnonzero(np.diff(filled, prepend=False, append=False))
     word_starts, word_ends = edges[::2], edges[1::2]
     first, past = np.searchsorted(word_ends, starts, "right"), np.searchsorted(word_starts, ends)
     kept = (first < past) & (starts < ends)

@@ -1,10 +1,13 @@
 """JSON Lines: an event on each line."""
 
+from functools import partial
+
 import msgspec
 
 from stream_bayes.events.json_records import JsonRecords
+from stream_bayes.events.lines import Lines
 from stream_bayes.events.parse_options import ParseOptions
-from stream_bayes.sources.file.chunks import Chunk, Offsets, line_spans, sliced
+from stream_bayes.sources.file.chunks import Chunk, line_spans
 
 
 class JsonLines:
@@ -13,17 +16,9 @@ class JsonLines:
 
     def split(self, text: bytes, final: bool) -> Chunk:
         text = text if final else text[: text.rfind(b"\n") + 1]
-        starts, ends = line_spans(text)
-
-        def records(offsets: Offsets) -> JsonRecords:
-            lines = text.split(b"\n")
-            if not lines[-1]:
-                lines.pop()
-            if len(lines) != len(starts):
-                lines = sliced(text, starts, ends)
-            return JsonRecords(lines, offsets, self._options)
-
-        return Chunk(text, starts, ends, records)
+        lines = Lines(text, *line_spans(text))
+        records = partial(JsonRecords, lines, options=self._options)
+        return Chunk(text, lines.starts, lines.ends, records)
 
     def is_record(self, line: bytes) -> bool:
         return is_json(line)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from io import BytesIO
 from typing import BinaryIO
 
 import numpy as np
@@ -41,7 +42,8 @@ class TableReader:
         frame = _collected(self._table.slice(self.position, step))
         # The same rows may be saved in other bytes, so it is the rows that are remembered.
         printable = [name for name, dtype in frame.schema.items() if "Binary" not in str(dtype)]
-        text = frame.select(printable).write_ndjson().encode() or b"{}\n" * len(frame)
+        frame.select(printable).write_ndjson(written := BytesIO())
+        text = written.getvalue() or b"{}\n" * len(frame)
         self._step = min(max(_CHUNK_BYTES * len(frame) // len(text), 1), _MOST_ROWS)
         offsets = np.arange(self.position, self.position + len(frame))
         self.position += len(frame)

@@ -24,6 +24,8 @@ class TextReader:
         self._splitter: Splitter | None = None
         self._text = b""
         """What has been read past `position`."""
+        self._searched = 0
+        """How much of it is known to hold no whole record."""
         self._no_more_bytes = False
         self._returns_end_lines = False
         self._unfinished = b""
@@ -39,9 +41,8 @@ class TextReader:
         return max(size - self._stream.taken, 0) + held
 
     def read(self, final: bool, stop: int | None = None) -> tuple[Chunk, Offsets] | None:
-        wanted = CHUNK_BYTES
         while True:
-            self._fill(wanted)
+            self._fill(max(CHUNK_BYTES, min(2 * self._searched, limits.SEARCH_BYTES + 1)))
             # A whole gzip member is a file that somebody finished.
             at_end = (
                 self._no_more_bytes
@@ -49,7 +50,9 @@ class TextReader:
                 and (final or bool(self._stream.zipped))
             )
             if found := self._take(at_end, stop):
+                self._searched = 0
                 return found
+            self._searched = len(self._text)
             if len(self._text) > limits.SEARCH_BYTES:
                 raise LimitError(
                     f"the record at byte {self.position:,} has no end within "
@@ -58,7 +61,6 @@ class TextReader:
                 )
             if self._no_more_bytes:
                 break
-            wanted = min(2 * len(self._text), limits.SEARCH_BYTES + 1)
         if final:
             self._check_end()
         return None
@@ -71,7 +73,7 @@ class TextReader:
             text = self._transcoder.to_utf8(data)
             parts.append(text.replace(b"\r", b"\n") if self._returns_end_lines else text)
             size, self._no_more_bytes = size + len(text), not data
-        self._text = b"".join(parts)
+        self._text = b"".join(filter(None, parts))
 
     def _take(self, at_end: bool, stop: int | None) -> tuple[Chunk, Offsets] | None:
         if not (splitter := self._splitter or self._choose_splitter(at_end)):
@@ -88,9 +90,9 @@ class TextReader:
         offsets = self.position + chunk.starts
         self._text = self._text[len(chunk.text) :]
         self.position += len(chunk.text)
-        _, newline, last = chunk.text.rpartition(b"\n")
         if not isinstance(splitter, JsonDocuments):
-            self._unfinished = last if newline else self._unfinished + last
+            last = chunk.text.rfind(b"\n") + 1
+            self._unfinished = chunk.text[last:] if last else self._unfinished + chunk.text
         return chunk, offsets
 
     def _resume_line(self, splitter: Splitter, text: bytes, at_end: bool) -> Chunk:

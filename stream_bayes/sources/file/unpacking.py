@@ -1,8 +1,9 @@
 """From the bytes of a file or pipe to what they hold: gzip undone, and text in UTF-8."""
 
 import codecs
-import zlib
 from collections.abc import Callable
+
+from zlib_ng import zlib_ng as zlib
 
 from stream_bayes.errors import InputError
 
@@ -63,7 +64,7 @@ class Unzipper:
             if not self._member.eof:
                 try:
                     unzipped = self._member.decompress(self._held, most)
-                except zlib.error:
+                except zlib.error:  # type: ignore[misc]
                     raise InputError("its gzip data is damaged. Copy or export it again.") from None
                 member = self._member
                 self._held = member.unused_data if member.eof else member.unconsumed_tail

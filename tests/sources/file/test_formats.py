@@ -169,6 +169,23 @@ def test_a_gzipped_line_without_an_end_is_refused_in_bounded_memory(run, saved, 
     assert peak < 5 * limits.SEARCH_BYTES
 
 
+@pytest.mark.parametrize("opening", [b"[", b'[{"n":'])
+def test_brackets_without_an_end_are_refused_in_bounded_memory(run, saved, opening):
+    path = saved("e.json.gz", gzip.compress(opening * 2**20) * 200)
+    tracemalloc.start()
+    with pytest.raises(LimitError, match="has no end"):
+        run(path).read()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100e6
+
+
+def test_an_element_nested_too_deep_fails_alone(run, saved):
+    deep = '{"n":' + "[" * 300_000 + '"]"' + "]" * 300_000 + "}"
+    reader = run(saved("e.json", f'[{{"n":1}}, {deep}, {{"n":2}}]')).read()
+    assert (reader.numbers, len(reader.rejected)) == ([1, 2], 1)
+
+
 @pytest.mark.parametrize(
     "shape",
     ['{"n":1}\n{"n":"%s"}\n{"n":2}\n', '[{"n":1},{"n":"%s"},{"n":2}]', "n,m\n1,a\n%s,b\n2,c\n"],
