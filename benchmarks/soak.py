@@ -134,7 +134,7 @@ class Soak:
             self._replace_the_dead()
             with database.reading() as connection:
                 places = connection.run(
-                    "SELECT part, MIN(reached), MIN(at) FROM positions GROUP BY 1"
+                    "SELECT part, MIN(reached), MIN(at) FROM checkpoints GROUP BY 1"
                 )
             return len(places) == PARTITIONS and suffice(places)
 

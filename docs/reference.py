@@ -11,7 +11,8 @@ from fastapi.openapi.utils import get_openapi
 from stream_bayes import limits
 from stream_bayes.config import DEFAULT_LISTEN
 from stream_bayes.models import KINDS
-from stream_bayes.models.experiment.plan import Goal
+from stream_bayes.models.experiment.goals import Goal
+from stream_bayes.models.experiment.plan import Plan
 from stream_bayes.models.rate_rows import RateRow
 from stream_bayes.outputs.metrics import COMMON, PREFIX, metric_of
 from stream_bayes.report import Figure, Label, ModelReport, Part, declarations
@@ -26,12 +27,13 @@ SECTIONS: dict[str, type[Settings]] = {
     "sources.NAME.kafka": KafkaOptions,
     **{f"{section}.NAME": kind.settings for section, kind in KINDS.items()},
     "experiments.NAME.goals.NAME": Goal,
+    "experiments.NAME.plans.NAME": Plan,
 }
 
 _CONFIG = f"""\
 A flag, a TOML key and a Python keyword share one name: `--max-groups` is `max_groups`. In a config,
 `${{NAME}}` reads the environment, and relative paths start at the config's folder. A setting marked
-● shapes counts, as a goal's `when` and `within` do, so it can't change without a `reset`.
+● shapes counts, as a goal's conditions and fields do, so it can't change without a `reset`.
 
 | Key | Default | Meaning |
 |---|---|---|

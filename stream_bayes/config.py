@@ -15,6 +15,8 @@ import polars as pl
 from stream_bayes.errors import ConfigError, did_you_mean
 from stream_bayes.events.times import times_of
 from stream_bayes.models import KINDS, section_of
+from stream_bayes.models.experiment.operator import ExperimentOperator
+from stream_bayes.models.experiment.rules import Rules
 from stream_bayes.models.operator import FieldUse, Operator, Replicated
 from stream_bayes.models.settings import Model
 from stream_bayes.settings import fingerprint, from_table, setting_named
@@ -52,6 +54,7 @@ class Config:
         for name in self.models:
             self._check_sources(name)
             self.as_of(name)
+        _ = self.rules
 
     @cached_property
     def operators(self) -> dict[str, Operator]:
@@ -59,6 +62,17 @@ class Config:
             name: KINDS[section_of(model)].operator(model)
             for name, (model, _) in self.models.items()
         }
+
+    @cached_property
+    def rules(self) -> dict[str, Rules]:
+        """For each experiment, how its settings turn facts into counts."""
+        rules = {}
+        for name, operator in self.operators.items():
+            if isinstance(operator, ExperimentOperator):
+                sources, parse_time = self.models[name].sources, partial(self.parse_time, name)
+                with setting_named(self.place_of(name, ""), joint=""):
+                    rules[name] = operator.rules(name, sources, parse_time, self.is_timed(name))
+        return rules
 
     @cached_property
     def event_sources(self) -> dict[str, SourceSettings]:
@@ -108,16 +122,18 @@ class Config:
         return {"kind": operator.kind, "time": self.is_timed(name), **operator.fingerprint}
 
     def as_of(self, name: str) -> int | None:
-        """A model's `as_of`, read as its first source reads a time."""
-        model, sources = self.models[name]
-        if model.as_of is None:
-            return None
-        given = model.as_of.isoformat() if isinstance(model.as_of, date) else str(model.as_of)
-        time: int | None = times_of(pl.Series([given]), self.sources[sources[0]]).values[0]
+        as_of = self.models[name].model.as_of
+        with setting_named(self.place_of(name, "as_of")):
+            return None if as_of is None else self.parse_time(name, as_of)
+
+    def parse_time(self, name: str, value: Any) -> int:
+        """A time in a model's settings, read as its first source reads one."""
+        given = value.isoformat() if isinstance(value, date) else str(value)
+        source = self.sources[self.models[name].sources[0]]
+        time: int | None = times_of(pl.Series([given]), source).values[0]
         if time is None:
             raise ConfigError(
-                f'{self.place_of(name, "as_of")}: "{given}" is not a time. '
-                "Write it as 2026-03-01 or 2026-03-01T12:00:00Z."
+                f'"{given}" is not a time. Write it as 2026-03-01 or 2026-03-01T12:00:00Z.'
             )
         return time
 

@@ -3,9 +3,9 @@
 import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any, Literal, Self
-from uuid import uuid4
 
 import numpy as np
 import polars as pl
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
     from stream_bayes.models.classifier import Prediction
 
-_SOURCE = "events"
+_SOURCE, _PARTITION = "events", "python:"
 _MAINTENANCE_SECONDS = 60
 _STALE_SECONDS = 0.25
 _MOST_CURVES = 1_000
@@ -83,12 +83,13 @@ class Updater:
         self._database = Database(IN_MEMORY if store is None else fspath(store))
         try:
             self._committer = Committer(config, self._database)
+            while self._committer.recount_page(_SOURCE):
+                pass
         except BaseException:
             self._database.close()
             raise
         self._reporter = Reporter(config, self._database, committer=self._committer)
         self._maintenance = Maintenance(self._committer)
-        self._partition = f"python:{uuid4().hex}"
         self._update_lock = threading.Lock()
         self._maintenance_due = self._refresh_due = 0.0
 
@@ -192,13 +193,12 @@ class Updater:
         self.close()
 
     def _commit(self, table: pl.DataFrame | Sequence[Any]) -> bool:
-        """False if another process reset a model meanwhile, so that the commit must be retried."""
-        self._committer.notice_resets()
-        offset_range = self._committer.offset_ranges(_SOURCE).get(self._partition)
-        if offset_range and offset_range.min != offset_range.max:
-            # Earlier updates can't be replayed for a reset model, so all start a new partition.
-            self._partition, offset_range = f"python:{uuid4().hex}", None
-        start = offset_range.min if offset_range else BEGINNING
+        """False if another process got there first, so that the commit must be retried."""
+        self._committer.refresh()
+        for name, reason in self._committer.stopped.items():
+            raise ConfigError(f'"{name}" has stopped. {reason}')
+        offset_range = self._committer.offset_ranges(_SOURCE).get(_PARTITION)
+        start = offset_range.max if offset_range else BEGINNING
         offsets = np.arange(len(table)) + max(start, 0)
         records: Records = (
             FrameRecords(table, offsets, self._source)
@@ -206,9 +206,8 @@ class Updater:
             else DictRecords(table, offsets, self._source)
         )
         try:
-            self._committer.commit(
-                _SOURCE, Batch(self._partition, start, int(offsets[-1]) + 1, records)
-            )
+            batch = Batch(_PARTITION, start, int(offsets[-1]) + 1, records)
+            self._committer.commit(_SOURCE, batch, replayable=False)
         except CheckpointMovedError:
             return False
         return True
@@ -216,7 +215,8 @@ class Updater:
     def _maintain_if_due(self) -> None:
         if (now := time.monotonic()) >= self._maintenance_due:
             self._maintenance_due = now + _MAINTENANCE_SECONDS
-            self._maintenance.run()
+            with suppress(CheckpointMovedError):  # Another process changed a model meanwhile.
+                self._maintenance.run()
 
 
 def _are_models(models: Iterable[object]) -> bool:

@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 from cyclopts import App, Group, Parameter
 
-from stream_bayes.cli import admin, check, configured, demo, init, predict, rejects
+from stream_bayes.cli import admin, check, configured, demo, init, people, predict, rejects
 
 app = App(
     name="stream-bayes",
@@ -36,6 +36,9 @@ app.command(check.check, group=_CONFIGURED)
 app.command(configured.run, group=_CONFIGURED)
 app.command(configured.show, group=_CONFIGURED)
 app.command(predict.predict, group=_CONFIGURED)
+app.command(people.explain, group=_CONFIGURED)
+app.command(people.export, group=_CONFIGURED)
+app.command(people.erase, group=_ADMIN)
 app.command(rejects.rejects, group=_ADMIN)
 app.command(admin.reset, group=_ADMIN)
 app.command(admin.skip_gap, group=_ADMIN)

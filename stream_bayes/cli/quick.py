@@ -20,7 +20,6 @@ from stream_bayes.cli.setting_flags import flags_of
 from stream_bayes.config import Binding, Config
 from stream_bayes.errors import ConfigError
 from stream_bayes.models.classifier.settings import Classifier
-from stream_bayes.models.experiment.plan import Goal
 from stream_bayes.models.experiment.settings import Experiment
 from stream_bayes.models.rate.settings import Rate
 from stream_bayes.models.settings import Model
@@ -61,6 +60,6 @@ def _command(name: str, settings: type[Model], flags: Any) -> Callable[..., None
 
 rate = _command("rate", Rate, flags_of(Rate))
 experiment = _command(
-    "experiment", Experiment, flags_of(Experiment, required=["goal"], help_from=Goal)
+    "experiment", Experiment, flags_of(Experiment, required=["control"], omit=["phases"])
 )
 classify = _command("classify", Classifier, flags_of(Classifier, omit=["as_of", "max_values"]))

@@ -12,7 +12,7 @@ import msgspec
 
 from stream_bayes.cli.listing import excerpt, listing
 from stream_bayes.cli.terminal import results
-from stream_bayes.engine.registration import REJECTS
+from stream_bayes.engine.tables import REJECTS
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.rejects import Reject, Rejects

@@ -1,5 +1,6 @@
-"""The one transaction that makes counting exact: checkpoints, per-key state, counts, rejects."""
+"""The one transaction that makes counting exact: checkpoints, facts, counts, rejects."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -8,13 +9,17 @@ from contextlib import ExitStack, contextmanager
 import polars as pl
 
 from stream_bayes.config import Config
+from stream_bayes.engine.backfills import finish_backfills
 from stream_bayes.engine.deltas import apply_delta
 from stream_bayes.engine.model_batch import ModelBatch
-from stream_bayes.engine.registration import GAPS, register_models
+from stream_bayes.engine.recounts import recount_page
+from stream_bayes.engine.registration import register_models
 from stream_bayes.engine.replicas import followers_of
+from stream_bayes.engine.tables import GAPS, GROUPS
 from stream_bayes.engine.upgrade import upgrade_models
 from stream_bayes.errors import LimitError
 from stream_bayes.events.events import read_events
+from stream_bayes.models.experiment.generations import MAIN_READER, Generations
 from stream_bayes.models.operator import Limited, Replica
 from stream_bayes.sources.source import BEGINNING, Batch, Gap, OffsetRange
 from stream_bayes.store import catalog
@@ -24,10 +29,16 @@ from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.database import Database
 from stream_bayes.store.watermarks import Watermarks
 
+log = logging.getLogger(__name__)
+
 Clock = Callable[[], int]
 Backlog = Mapping[str, int]
 NO_BACKLOG: Backlog = {}
 _UNREAD = Checkpoint(BEGINNING, "")
+SUPERSEDED = (
+    "Another worker has since started with other settings for it, and the last to start decides. "
+    "Restart this one with the same config."
+)
 
 
 def microseconds_now() -> int:
@@ -45,27 +56,64 @@ class ModelFullError(LimitError):
 class Committer:
     def __init__(self, config: Config, database: Database, clock: Clock = microseconds_now) -> None:
         self.config, self.database, self.clock = config, database, clock
-        upgrade_models(database, config)
-        self._open()
         self._fields = {source: config.fields_of(source) for source in config.sources}
         self._used = {
             name: {use.field for use in config.fields_used_by(name)} for name in config.models
         }
         self.followers = followers_of(config)
-        self._most_keys: dict[int, int] = {}
-        self._one_batch = threading.Lock()
+        self._one_batch = threading.RLock()
+        self.ids: dict[str, int] = {}
+        upgrade_models(database, config, clock())
+        self._register()
 
     def store_id(self) -> str:
         with self.database.reading() as connection:
             return catalog.store_id(connection)
 
-    def notice_resets(self) -> None:
-        """If a model was reset from outside, start it afresh: `ids` is then a new object."""
-        with self.database.reading() as connection:
-            stored = {entry.id for entry in catalog.records(connection).values()}
-        if not stored.issuperset(self.ids.values()):
-            with self._one_batch:
-                self._open()
+    def refresh(self) -> None:
+        """Take in what other processes did. If sources must rewind, `ids` is then a new object."""
+        stored = self._stored_generations()
+        if all(stored.get(one) == self._stored.get(name, "") for name, one in self.ids.items()):
+            return None
+        with self._one_batch:
+            stored = self._stored_generations()
+            if not stored.keys() >= set(self.ids.values()):  # A model was reset.
+                return self._register()
+            for name, rules in self.config.rules.items():
+                if (text := stored[self.ids[name]]) == self._stored.get(name):
+                    continue
+                before = self.readers_of(name) if name in self._stored else None
+                self._stored[name], self.generations[name] = text, Generations.decode(text)
+                if self.generations[name].settings != rules:
+                    if self.stopped.setdefault(name, SUPERSEDED) is SUPERSEDED and before:
+                        log.error('"%s" has stopped. %s', name, SUPERSEDED)
+                elif self.stopped.get(name) is SUPERSEDED:
+                    del self.stopped[name]
+                if self.readers_of(name) != before:
+                    self.ids = dict(self.ids)
+        return None
+
+    def recount_page(self, source: str) -> bool:
+        """Go on with a recount that one of the source's models needs. False if none does."""
+        for name in self.models_of(source):
+            if (state := self.generations.get(name)) and state.needs_recount():
+                with self.database.writing() as connection:
+                    recount_page(connection, self.ids[name], self.clock())
+                self.refresh()
+                return True
+        return False
+
+    def note_caught_up(self, source: str, *, alone: bool) -> None:
+        """All that a source held is read, by this worker `alone` or with others' help."""
+        self._caught_up.add(source)
+        for name in filter(self.generations.__contains__, self.models_of(source)):
+            sources = self.config.models[name].sources
+            if self.generations[name].backfilling() and self._caught_up.issuperset(sources):
+                settings = (self.config.sources[one] for one in sources)
+                shared = [str(one.location) for one in settings if one.topic and not alone]
+                with self.database.writing() as connection:
+                    finish_backfills(connection, self.ids[name], shared)
+                self.refresh()
 
     def stop(self, name: str, reason: str) -> None:
         """Stop counting for this model until the next start. Its report says why."""
@@ -76,55 +124,64 @@ class Committer:
     def models_of(self, source: str) -> list[str]:
         return [name for name in self.config.models_of(source) if name not in self.stopped]
 
+    def readers_of(self, name: str) -> list[int]:
+        """Whose checkpoints a model counts by: its own, and those of streams added later."""
+        if name in self.stopped:
+            return []
+        streams = self.generations[name].in_use() if name in self.generations else ()
+        return [self.ids[name], *sorted({stream.reader for stream in streams} - {MAIN_READER})]
+
     def offset_ranges(self, source: str) -> dict[str, OffsetRange]:
         """Per partition, the lowest and highest offset committed by this source's models."""
         with self.database.reading() as connection:
-            models = [
-                Checkpoints(connection, self.ids[name]).all() for name in self.models_of(source)
-            ]
-        offset_ranges = {}
-        for partition in {partition for checkpoints in models for partition in checkpoints}:
-            stored_checkpoints = sorted(
-                checkpoints.get(partition, _UNREAD) for checkpoints in models
+            readers = [Checkpoints(connection, one).all() for _, one in self._readers(source)]
+        ranges = {}
+        for partition in {partition for stored in readers for partition in stored}:
+            ordered = sorted(stored.get(partition, _UNREAD) for stored in readers)
+            low, high = ordered[0], ordered[-1]
+            started = (one.offset for one in ordered if BEGINNING < one.offset < high.offset)
+            ranges[partition] = OffsetRange(
+                low.offset, high.offset, high.source_id, next(started, None)
             )
-            first, last = stored_checkpoints[-1], stored_checkpoints[0]
-            behind = (
-                one.offset for one in stored_checkpoints if BEGINNING < one.offset < first.offset
-            )
-            offset_ranges[partition] = OffsetRange(
-                last.offset, first.offset, first.source_id, next(behind, None)
-            )
-        return offset_ranges
+        return ranges
 
-    def commit(self, source: str, batch: Batch, backlog: Backlog | None = NO_BACKLOG) -> list[str]:
-        """Count a batch for the models whose checkpoints lie within it, and return their names.
+    def commit(
+        self,
+        source: str,
+        batch: Batch,
+        backlog: Backlog | None = NO_BACKLOG,
+        *,
+        replayable: bool = True,
+    ) -> list[str]:
+        """Count a batch for the readers whose checkpoints lie within it.
 
-        Their watermarks move as far as the source's `backlog` allows. With None they stay.
+        Returns the models of which all did. Watermarks move as far as the source's `backlog`
+        allows; with None they stay. If it is not `replayable`, readers that are behind skip ahead.
         """
         events = read_events(batch.records, self._fields[source], self.config.sources[source])
-        is_labels = source not in self.config.event_sources
-        with (
-            self._one_batch,
-            self._replicas(source) as replicas,
-            self.database.writing() as connection,
-        ):
-            now = self.clock()
-            starts = self._move_checkpoints(connection, source, batch, now)
-            batches = {}
-            for name, start in starts.items():
-                if (unread := events.offsets >= start).any():
-                    operator = self.config.operator(name)
-                    batches[name] = ModelBatch(connection, self.registrations[name], operator, now)
-                    fields = self._used[name].intersection(self._fields[source])
-                    batches[name].process(
-                        events, unread, source, fields, replicas.get(name), is_labels
-                    )
-            for name in starts:
-                if model_batch := batches.get(name):
-                    self._check_group_limit(connection, name, model_batch.flush(batch))
-                newest = model_batch.newest if model_batch else NO_TIME
-                self._advance_watermark(connection, name, source, newest, backlog)
-        return list(starts)
+        with self._one_batch:
+            while self.recount_page(source):
+                pass
+            with self._replicas(source) as replicas, self.database.writing() as connection:
+                now, batches = self.clock(), {}
+                starts = self._move_checkpoints(connection, source, batch, now, replayable)
+                for name, own in starts.items():
+                    if (events.offsets >= min(own.values())).any():
+                        registration = self.registrations[name]
+                        batches[name] = ModelBatch(
+                            connection, self.config, name, registration, source, batch, now
+                        )
+                        fields = self._used[name].intersection(self._fields[source])
+                        state = replicas.get(name), self.generations.get(name)
+                        batches[name].process(events, own, fields, *state)
+                for name, own in starts.items():
+                    if model_batch := batches.get(name):
+                        self._check_generations(connection, name)
+                        self._check_group_limit(connection, name, model_batch.flush())
+                    if self.ids[name] in own:
+                        newest = model_batch.newest if model_batch else NO_TIME
+                        self._advance_watermark(connection, name, source, newest, backlog)
+            return [name for name, own in starts.items() if len(own) == len(self.readers_of(name))]
 
     def advance_watermarks(self, source: str, backlog: Backlog) -> None:
         """For when the backlog has changed, though no batch came."""
@@ -137,37 +194,45 @@ class Committer:
         """Move past events that are gone for good. Reports say so from then on."""
         with self.database.writing() as connection:
             stored = {
-                name: Checkpoints(connection, self.ids[name]) for name in self.models_of(source)
+                (name, reader): checkpoint
+                for name, reader in self._readers(source)
+                if (checkpoint := Checkpoints(connection, reader).all().get(gap.partition))
             }
-            stored_checkpoints = {
-                name: checkpoint
-                for name, checkpoints in stored.items()
-                if (checkpoint := checkpoints.all().get(gap.partition))
+            # A reader that had read the expired offsets has missed nothing.
+            any_before = any(one.offset < gap.resume for one in stored.values())
+            missed = {
+                reader: one.offset
+                for reader, one in stored.items()
+                if one.offset < gap.resume or not any_before or one.source_id != gap.source_id
             }
-            # A model that had read the expired offsets has missed nothing.
-            before = [
-                name
-                for name, checkpoint in stored_checkpoints.items()
-                if checkpoint.offset < gap.resume
-            ]
-            hit = [
-                name
-                for name, checkpoint in stored_checkpoints.items()
-                if name in before or not before or checkpoint.source_id != gap.source_id
-            ]
             beyond = Checkpoint(gap.resume, gap.source_id, at=self.clock())
-            for name in hit:
-                stored[name].compare_and_set(gap.partition, stored_checkpoints[name].offset, beyond)
-            for name in hit:
+            for (_, reader), offset in missed.items():
+                Checkpoints(connection, reader).compare_and_set(gap.partition, offset, beyond)
+            for name in dict.fromkeys(name for name, _ in missed):
                 counts = StoredCounts(connection, self.ids[name])
                 apply_delta(counts, {}, beyond.at, replicated=name in self.followers)
                 counts.add_plain(GAPS, {gap.description: 1})
 
-    def _open(self) -> None:
-        self.registrations = register_models(self.database, self.config)
+    def _register(self) -> None:
+        self.registrations = register_models(self.database, self.config, self.clock())
         self.stopped: dict[str, str] = {}
         """The models that no longer count, each with the reason."""
+        self.generations: dict[str, Generations] = {}
+        self._stored: dict[str, str] = {}
+        """What each of the `generations` was decoded from."""
+        # A pipe and the library hold nothing that could be read again.
+        self._caught_up = {name for name, one in self.config.sources.items() if one.url == "-"}
         self.ids = {name: registration.id for name, registration in self.registrations.items()}
+        self.refresh()
+        for source in list(self._caught_up):
+            self.note_caught_up(source, alone=True)
+
+    def _stored_generations(self) -> dict[int, str]:
+        with self.database.reading() as connection:
+            return {one.id: one.generations for one in catalog.records(connection).values()}
+
+    def _readers(self, source: str) -> list[tuple[str, int]]:
+        return [(name, one) for name in self.models_of(source) for one in self.readers_of(name)]
 
     def _advance_watermark(
         self, connection: Connection, name: str, source: str, newest: int, backlog: Backlog | None
@@ -180,16 +245,11 @@ class Committer:
         limit: int | None = NO_TIME
         if backlog is not None:
             checkpoints = Checkpoints(connection, number).all() if backlog else {}
-            stored_checkpoints = (
+            known = (
                 (checkpoints.get(partition, _UNREAD), end) for partition, end in backlog.items()
             )
             limit = min(
-                (
-                    checkpoint.max_event_time
-                    for checkpoint, end in stored_checkpoints
-                    if checkpoint.offset < end
-                ),
-                default=None,
+                (one.max_event_time for one, end in known if one.offset < end), default=None
             )
         Watermarks(connection, number).advance(keys[source], newest, limit)
 
@@ -208,36 +268,45 @@ class Committer:
             yield replicas
 
     def _move_checkpoints(
-        self, connection: Connection, source: str, batch: Batch, now: int
-    ) -> dict[str, int]:
+        self, connection: Connection, source: str, batch: Batch, now: int, replayable: bool
+    ) -> dict[str, dict[int, int]]:
         """Move each checkpoint that lies within the batch to its end. Returns the old offsets."""
-        starts = {}
+        starts: dict[str, dict[int, int]] = {}
         end = Checkpoint(batch.end, batch.source_id, lag=batch.lag, at=now)
-        for name in self.models_of(source):
-            checkpoints = Checkpoints(connection, self.ids[name])
+        for name, reader in self._readers(source):
+            checkpoints = Checkpoints(connection, reader)
             offset = checkpoints.offset(batch.partition)
             start = BEGINNING if offset is None else offset
-            if start == batch.start or batch.start < start < batch.end:
+            if not replayable and start > batch.start:
+                raise CheckpointMovedError
+            if not replayable or start == batch.start or batch.start < start < batch.end:
                 checkpoints.compare_and_set(batch.partition, start, end)
-                starts[name] = start
+                starts.setdefault(name, {})[reader] = start
         if not starts:
             raise CheckpointMovedError
         return starts
 
+    def _check_generations(self, connection: Connection, name: str) -> None:
+        """Drop the batch if a recount, an erasure or other settings came while it was processed."""
+        stored = self._stored.get(name)
+        if stored and stored != catalog.generations_for_update(connection, self.ids[name]):
+            raise CheckpointMovedError
+
     def _check_group_limit(
         self, connection: Connection, name: str, added: Mapping[str, pl.DataFrame]
     ) -> None:
-        operator, number = self.config.operator(name), self.ids[name]
-        if not isinstance(operator, Limited) or (limit := operator.group_limit).table not in added:
+        """Call it under the model's lock, so that it sees every other worker's groups."""
+        if not isinstance(operator := self.config.operator(name), Limited):
             return
-        # Counting the keys reads them all, so it waits until there could be too many.
-        most = self._most_keys.get(number, limit.most) + len(added[limit.table])
-        if most > limit.most:
-            most = StoredCounts(connection, number).size(limit.table)
-        if most > limit.most:
-            raise ModelFullError(
-                name,
-                f"{self.config.place_of(name, 'max_groups')}: more than {limit.most:,} "
-                f"{limit.advice}, or raise this limit.",
-            )
-        self._most_keys[number] = most
+        limit, counts = operator.group_limit, StoredCounts(connection, self.ids[name])
+        for table in (one for one in added if one.partition("@")[0] == limit.table):
+            # Counting the keys reads them all, so it waits until there could be too many.
+            stored = counts.plain(GROUPS).get(table)
+            bound = (limit.most if stored is None else stored) + len(added[table])
+            if bound > limit.most and (bound := counts.size(table)) > limit.most:
+                raise ModelFullError(
+                    name,
+                    f"{self.config.place_of(name, 'max_groups')}: more than {limit.most:,} "
+                    f"{limit.advice}, or raise this limit.",
+                )
+            counts.add_plain(GROUPS, {table: bound - (stored or 0)})

@@ -1,20 +1,30 @@
 """Keeping a store bounded: old history grows coarser, and old state, rejects and posts go."""
 
-from collections.abc import Set
+from collections.abc import Iterator, Set
 
+import polars as pl
+
+from stream_bayes.engine.backfills import drop_retired_streams
 from stream_bayes.engine.committer import Committer
 from stream_bayes.engine.deltas import apply_delta
-from stream_bayes.engine.model_batch import KEYS, id_space
 from stream_bayes.engine.snapshot import Snapshot
+from stream_bayes.engine.tables import KEYS, id_space
 from stream_bayes.models.buckets import WIDTHS, coarser_spans
-from stream_bayes.models.keyed import negated, unpack
+from stream_bayes.models.experiment.expiry import with_expiry
+from stream_bayes.models.experiment.generations import Generations
+from stream_bayes.models.experiment.people import people_of
+from stream_bayes.models.experiment.tables import VARIANTS, table_in
+from stream_bayes.models.keyed import unpack
+from stream_bayes.models.keys import split_key
 from stream_bayes.models.operator import Expiring, Replicated, state_lifetime
 from stream_bayes.settings import MICROSECONDS, parse_duration
 from stream_bayes.sources import HTTP
 from stream_bayes.sources.inbox import inbox_partition
 from stream_bayes.store import catalog
-from stream_bayes.store.checkpoints import NO_TIME, Checkpoints
+from stream_bayes.store.checkpoints import NO_TIME, CheckpointMovedError, Checkpoints
+from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
+from stream_bayes.store.facts import StoredFacts
 from stream_bayes.store.inbox import Inbox
 from stream_bayes.store.rejects import Rejects
 from stream_bayes.store.states import States
@@ -51,25 +61,68 @@ class Maintenance:
 
 
 def _expire(committer: Committer, name: str, lifetime: int) -> None:
-    """Forget a model's unjoined events and, if it has a `lateness`, its ids."""
-    operator, keys_of_sources = (
-        committer.config.operator(name),
-        committer.registrations[name].sources,
-    )
-    spaces = [id_space(key) for key in keys_of_sources.values() if operator.lateness]
-    horizon = _progress(committer, name) - lifetime
-    for space in spaces + [KEYS] * bool(state_lifetime(operator)):
-        after = ""
-        while keys := _older(committer, name, space, horizon, after):
-            with committer.database.writing() as connection:
-                gone = States(connection, committer.ids[name], space).delete(keys, horizon)
-                if space == KEYS and len(gone) and isinstance(operator, Expiring):
-                    tables = operator.expired(unpack(gone))
-                    counts = StoredCounts(connection, committer.ids[name])
-                    apply_delta(
-                        counts, tables, horizon, replicated=isinstance(operator, Replicated)
-                    )
-            after = keys[-1]
+    """Delete a model's old unjoined events and, if it has a `lateness`, its old ids and facts."""
+    operator, model = committer.config.operator(name), committer.ids[name]
+    horizon, sources = _progress(committer, name) - lifetime, committer.registrations[name].sources
+    if name in committer.generations:
+        state = committer.generations[name]
+        if state.backfilling() or state.needs_recount():
+            return
+        _expire_facts(committer, model, horizon)
+    for reader in committer.readers_of(name) if operator.lateness else ():
+        for key in sources.values():
+            for _ in _deleted(committer, reader, id_space(key), horizon):
+                pass
+    if isinstance(operator, Expiring) and operator.state_lifetime:
+        for connection, gone in _deleted(committer, model, KEYS, horizon):
+            counts, replicated = StoredCounts(connection, model), isinstance(operator, Replicated)
+            apply_delta(counts, operator.expired(unpack(gone)), horizon, replicated=replicated)
+
+
+def _deleted(
+    committer: Committer, model: int, space: str, horizon: int
+) -> Iterator[tuple[Connection, pl.DataFrame]]:
+    """Delete old states a page at a time. Each page is given within its transaction."""
+    after = ""
+    while True:
+        with committer.database.reading() as connection:
+            keys = States(connection, model, space).older_than(horizon, after)
+        if not keys:
+            return
+        with committer.database.writing() as connection:
+            if len(gone := States(connection, model, space).delete(keys, horizon)):
+                yield connection, gone
+        after = keys[-1]
+
+
+def _expire_facts(committer: Committer, model: int, horizon: int) -> None:
+    with committer.database.writing() as connection:
+        state = Generations.decode(catalog.generations_for_update(connection, model))
+        if state.needs_recount():
+            return
+        seen = StoredCounts(connection, model).totals(table_in(state.generation, VARIANTS))["key"]
+        for run in sorted({str(split_key(key)[0]) for key in seen}.difference(state.frozen)):
+            if state.served.run(run).end + state.served.longest_window < horizon:
+                state.frozen.append(run)
+        catalog.set_generations(connection, model, stored := state.encode())
+    after = ""
+    while True:
+        with committer.database.reading() as connection:
+            facts = StoredFacts(connection, model)
+            if (page := facts.page(after)).is_empty():
+                return
+            found = with_expiry(*people_of(page, facts.read), state, horizon)
+        after, people = page["id"][-1], found.filter("expired")["person"].unique()
+        if people.is_empty():
+            continue
+        with committer.database.writing() as connection:
+            facts = StoredFacts(connection, model)
+            facts.lock(people)  # And read them again, since an exposure may just have come.
+            found = with_expiry(*people_of(facts.read(people), facts.read), state, horizon)
+            changed = found.filter(pl.col("expired").any().over("id"))
+            facts.replace(changed["id"].unique(), changed.filter(~pl.col("expired")))
+            if catalog.generations_for_update(connection, model) != stored:
+                raise CheckpointMovedError
 
 
 def _compact(committer: Committer, name: str) -> None:
@@ -82,12 +135,16 @@ def _compact(committer: Committer, name: str) -> None:
         if isinstance(operator, Replicated) and (
             outdated := operator.outdated(Snapshot(counts, newest))
         ):
-            taken_out = {table: negated(rows) for table, rows in outdated.items()}
+            taken_out = {
+                table: rows.with_columns(-pl.col("n", "total")) for table, rows in outdated.items()
+            }
             apply_delta(counts, taken_out, newest, replicated=replicated)
         if newest != NO_TIME:
             counts.coarsen(coarser_spans(newest), WIDTHS)
         counts.drop_zeros()
         Rejects(connection, number).prune(now)
+        if name in committer.generations:
+            drop_retired_streams(connection, number, now)
 
 
 def _progress(committer: Committer, name: str) -> int:
@@ -96,21 +153,6 @@ def _progress(committer: Committer, name: str) -> int:
     if not committer.config.is_timed(name):
         return now
     with committer.database.reading() as connection:
-        stored_checkpoints = Checkpoints(connection, committer.ids[name]).all().values()
-    behind = [
-        checkpoint.max_event_time
-        for checkpoint in stored_checkpoints
-        if checkpoint.lag and checkpoint.at > now - _STILL_READING
-    ]
-    return min(
-        [
-            *behind,
-            now,
-            max((checkpoint.max_event_time for checkpoint in stored_checkpoints), default=NO_TIME),
-        ]
-    )
-
-
-def _older(committer: Committer, name: str, space: str, horizon: int, after: str) -> list[str]:
-    with committer.database.reading() as connection:
-        return States(connection, committer.ids[name], space).older_than(horizon, after)
+        stored = Checkpoints(connection, committer.ids[name]).all().values()
+    behind = [one.max_event_time for one in stored if one.lag and one.at > now - _STILL_READING]
+    return min([*behind, now, max((one.max_event_time for one in stored), default=NO_TIME)])

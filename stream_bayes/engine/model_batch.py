@@ -1,210 +1,259 @@
 """One model's part of one batch: which events it counts, which it rejects, and why."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import cast
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from stream_bayes import limits
+from stream_bayes.config import Config
+from stream_bayes.engine.backfills import note_first_batch
 from stream_bayes.engine.deltas import apply_delta
-from stream_bayes.engine.registration import (
-    COUNTED,
-    EVENTS,
-    FIELDS,
-    REJECTS,
-    SPELLINGS,
-    Registration,
-)
+from stream_bayes.engine.registration import Registration
+from stream_bayes.engine.tables import COUNTED, EVENTS, FIELDS, KEYS, REJECTS, SPELLINGS, id_space
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
+from stream_bayes.models.experiment.facts import EARLIEST, IS_LINK
+from stream_bayes.models.experiment.generations import Generations
+from stream_bayes.models.experiment.operator import ExperimentOperator
 from stream_bayes.models.keys import group_key
-from stream_bayes.models.operator import (
-    BatchContext,
-    Delta,
-    Operator,
-    Replica,
-    state_lifetime,
-    unclear,
-)
+from stream_bayes.models.operator import BatchContext, Delta, Replica, state_lifetime, unclear
 from stream_bayes.settings import MICROSECONDS, parse_duration
-from stream_bayes.sources.source import Batch
+from stream_bayes.sources.source import BEGINNING, Batch
 from stream_bayes.store.checkpoints import NO_TIME, Checkpoints
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
+from stream_bayes.store.facts import ErasedIds, StoredFacts
 from stream_bayes.store.rejects import Reject, Rejects
 from stream_bayes.store.states import States
 
-KEYS = "keys"
 READABLE = ""
 """Stands for the record itself among the fields that are counted."""
 
-
-def id_space(source: str) -> str:
-    """The space of a source's event ids. Two sources may well both number their events from 1."""
-    return f"ids:{source}"
-
-
-def validate(
-    operator: Operator, events: Events, *, all_selected: bool = False
-) -> tuple[Mask, list[Rejection]]:
-    """The events that a model can count, and its rejections, with one reason for each event."""
-    valid = np.ones(len(events), dtype=np.bool_)
-    rejections = _first_reasons(events.rejections, valid)
-    if not all_selected:
-        valid &= operator.select(events)
-        rejections += _first_reasons(unclear(operator.where, events), valid)
-    if valid.any():
-        rejections += _first_reasons([*events.stamp_rejections, *operator.validate(events)], valid)
-    return valid, rejections
-
-
-def _first_reasons(rejections: Iterable[Rejection], valid: Mask) -> list[Rejection]:
-    found = []
-    for reason, mask in rejections:
-        if (hit := mask & valid).any():
-            found.append(Rejection(reason, hit))
-            valid &= ~hit
-    return found
+_DROP_THEIR_START = ("kafka:", "http:")
+"""Partitions whose first offset is 0 for as long as they hold everything."""
 
 
 class ModelBatch:
     """Call `process` for every model of a batch before `flush` for any, to take locks in order."""
 
     def __init__(
-        self, connection: Connection, registration: Registration, operator: Operator, now: int
+        self,
+        connection: Connection,
+        config: Config,
+        name: str,
+        registration: Registration,
+        source: str,
+        batch: Batch,
+        now: int,
     ) -> None:
-        self._connection, self._operator, self._now = connection, operator, now
-        self._model_id, self._source_keys = registration
-        self._counts = StoredCounts(connection, self._model_id)
-        self._spellings: dict[str, int] = {}
-        self._outcomes: Counter[str] = Counter()
+        self._connection, self._batch, self._now = connection, batch, now
+        self._operator, self._model = config.operator(name), registration.id
+        self._source, self._source_key = source, registration.sources[source]
+        self._is_labels = source not in config.event_sources
+        self._counts = StoredCounts(connection, self._model)
+        self._tables: dict[str, Counter[str]] = {
+            table: Counter() for table in (EVENTS, FIELDS, SPELLINGS)
+        }
         self._rejected: list[tuple[int, str]] = []
-        self._fields: dict[str, int] = {}
-        self._delta = Delta({})
+        self._erased_ids: ErasedIds | None = None
+        self._delta, self._replicated = Delta({}), False
         self.newest = self._newest_before = NO_TIME
         """The batch's newest event time, capped by the clock."""
-        self._replicated = False
-        self._indexes = np.arange(0)
-        """For each event that is still kept, its index in the batch."""
 
     def process(
         self,
         events: Events,
-        unread: Mask,
-        source: str,
+        starts: Mapping[int, int],
         fields: Iterable[str],
         replica: Replica | None,
-        all_selected: bool,
+        generations: Generations | None,
     ) -> None:
-        self._replicated, self._indexes = replica is not None, np.arange(len(events))
-        events = self._keep(events, unread)
-        self._fields = {field: int(events.has(field).sum()) for field in fields}
-        self._fields[READABLE] = len(events) - sum(
-            int(rejection.mask.sum()) for rejection in events.rejections
+        """`starts` has the offset from which each of the model's readers takes this batch."""
+        unread = events.offsets >= starts.get(self._model, self._batch.end)
+        self._replicated, outcomes = replica is not None, self._tables[EVENTS]
+        self._describe(events.filter(unread), fields)
+        wanted = events.offsets >= min(starts.values())
+        erased = self._erased(events)
+        valid, rejections = self._validate(events, wanted & ~erased)
+        self._reject(rejections, unread)
+        outcomes["skipped"] = int((unread & ~valid).sum()) - len(self._rejected)
+        context = BatchContext(
+            seen=self._counts.plain(EVENTS).get(COUNTED, 0),
+            now=self._now,
+            newest=self._bucket_reference(),
+            source=self._source,
+            source_key=self._source_key,
+            partition=self._batch.partition,
+            timed=events.times is not None,
+            get_for_update=States(self._connection, self._model, KEYS).get_for_update,
+            replica=replica,
+            facts=StoredFacts(self._connection, self._model),
+            generations=generations,
         )
-        self._track_event_time(events)
-        self._spellings = {
-            group_key([setting, *spellings]): 1
-            for setting, conditions in self._operator.conditions.items()
-            for condition in conditions
-            if condition.field in self._fields
-            for spellings in condition.other_spellings(events)
-        }
-        valid, rejections = validate(self._operator, events, all_selected=all_selected)
-        self._reject(rejections)
-        self._outcomes["skipped"] = len(events) - int(valid.sum()) - len(self._rejected)
-        source = self._source_keys[source]
-        events = self._deduplicate(self._keep(events, valid), source)
-        if not len(events):
-            return
-        self._count_odd_times(events)
-        states = States(self._connection, self._model_id, KEYS)
-        seen = self._counts.plain(EVENTS).get(COUNTED, 0)
-        timed = events.times is not None
-        context = BatchContext(seen, self._now, source, timed, states.get_for_update, replica)
-        self._delta = self._operator.fold(self._operator.extract(events, context), context)
-        if self._delta.states is not None:
-            states.put(self._delta.states)
-        counted = np.ones(len(events), dtype=np.bool_)
-        self._reject(_first_reasons(self._delta.refused, counted))
-        self._outcomes[COUNTED] = int(counted.sum())
-        if events.ids is not None:
-            # Only now, so that a rejected event may be mended and sent again.
-            since = self._now if events.times is None else events.times
-            seen_ids = pl.DataFrame({"key": events.ids, "facts": "seen", "since": since})
-            States(self._connection, self._model_id, id_space(source)).put(seen_ids.filter(counted))
+        new = self._deduplicate(events, valid & unread, self._model)
+        outcomes["duplicates"] = int((valid & unread & ~new).sum())
+        facts = []
+        if new.any():
+            self._count_odd_times(counted := events.filter(new))
+            facts.append(self._operator.extract(counted, context))
+        for reader in sorted(starts.keys() - {self._model}):
+            behind = events.offsets >= starts[reader]
+            of_streams = self._backfill(events, behind & valid, reader, starts[reader], context)
+            facts.append(of_streams[0])
+            self._reject(rejections, of_streams[1] & behind & ~unread)
+        if facts:
+            self._fold(self._without_erased(pl.concat(facts)), new, context)
+        outcomes[COUNTED] = int(new.sum())
+        # Only now, so that a rejected event may be mended and sent again.
+        self._put_ids(events.filter(new), self._model)
 
-    def flush(self, batch: Batch) -> dict[str, pl.DataFrame]:
+    def flush(self) -> dict[str, pl.DataFrame]:
         """Write the counts and rejects, and return the change in each table."""
-        newest = max(self.newest, self._newest_before)
-        # Buckets are fine near the clock too, for windows that end now.
-        reference = self._now if newest == NO_TIME else min(newest, self._now)
-        added = apply_delta(
-            self._counts, self._delta.counts, reference, replicated=self._replicated
-        )
-        self._counts.add_plain(EVENTS, self._outcomes)
-        self._counts.add_plain(FIELDS, self._fields)
-        self._counts.add_plain(SPELLINGS, self._spellings)
+        batch, newest = self._batch, self._bucket_reference()
+        added = apply_delta(self._counts, self._delta.counts, newest, replicated=self._replicated)
+        for table, counts in self._tables.items():
+            self._counts.add_plain(table, counts)
         if self.newest != NO_TIME:
-            Checkpoints(self._connection, self._model_id).advance_event_time(
+            Checkpoints(self._connection, self._model).advance_event_time(
                 batch.partition, self.newest
             )
         if self._rejected:
             self._counts.add_plain(REJECTS, Counter(reason for _, reason in self._rejected))
-            Rejects(self._connection, self._model_id).add(self._rejects(batch))
+            offsets, raw = batch.records.offsets, batch.records.raw
+            rejects = [
+                Reject(batch.partition, int(offsets[index]), reason, raw(index), self._now)
+                for index, reason in sorted(self._rejected)[-limits.REJECTS_KEPT :]
+            ]
+            Rejects(self._connection, self._model).add(rejects)
         return added
 
-    def _keep(self, events: Events, keep: Mask) -> Events:
-        if keep.all():
-            return events
-        self._indexes = self._indexes[keep]
-        return events.filter(keep)
+    def _describe(self, events: Events, fields: Iterable[str]) -> None:
+        """Note what warnings and the watermark need. Events that the model skips count here."""
+        present = self._tables[FIELDS]
+        present.update({field: int(events.has(field).sum()) for field in fields})
+        present[READABLE] = len(events) - sum(int(one.mask.sum()) for one in events.rejections)
+        self._tables[SPELLINGS].update(
+            group_key([setting, *spellings])
+            for setting, conditions in self._operator.conditions.items()
+            for condition in conditions
+            if condition.field in present
+            for spellings in condition.other_spellings(events)
+        )
+        if (times := events.times) is not None:
+            self.newest = int(self._plausible_times(times.drop_nulls()).max(initial=NO_TIME))
+            self._newest_before = Checkpoints(self._connection, self._model).max_event_time()
 
-    def _reject(self, rejections: Iterable[Rejection]) -> None:
+    def _validate(self, events: Events, wanted: Mask) -> tuple[Mask, list[Rejection]]:
+        """The events that the model can count, and its rejections, with one reason for each."""
+        operator, valid = self._operator, wanted.copy()
+        rejections = _first_reasons(events.rejections, valid)
+        if not self._is_labels:
+            valid &= operator.select(events, self._source)
+            rejections += _first_reasons(unclear(operator.where, events), valid)
+        if valid.any():
+            reasons = [*events.stamp_rejections, *operator.validate(events, self._source)]
+            rejections += _first_reasons(reasons, valid)
+        return valid, rejections
+
+    def _fold(self, facts: pl.DataFrame, new: Mask, context: BatchContext) -> None:
+        """Takes out of `new` what the operator refuses."""
+        self._delta = self._operator.fold(facts, context)
+        if self._delta.states is not None:
+            States(self._connection, self._model, KEYS).put(self._delta.states)
+        indexes = np.flatnonzero(new)
+        for reason, mask in _first_reasons(self._delta.refused, np.ones(len(indexes), np.bool_)):
+            self._rejected += [(index, reason) for index in indexes[mask].tolist()]
+            new[indexes[mask]] = False
+
+    def _backfill(
+        self, events: Events, valid: Mask, reader: int, start: int, context: BatchContext
+    ) -> tuple[pl.DataFrame, Mask]:
+        """The facts of a further reader's streams, and the events that belong to those."""
+        assert isinstance(self._operator, ExperimentOperator)
+        extraction = self._operator.extraction
+        own = [stream for stream in context.generations.in_use() if stream.reader == reader]
+        if not all(stream.backfilled for stream in own):
+            partition = self._batch.partition
+            since: int | None = EARLIEST
+            if start == BEGINNING and events.offsets[0] and partition.startswith(_DROP_THEIR_START):
+                since = None if events.times is None else cast(int | None, events.times.min())
+            note_first_batch(self._connection, reader, partition, since)
+        streams = {stream.kind: stream.definition for stream in own}
+        matching = extraction.matching(events, self._source, streams.values())
+        new = events.filter(self._deduplicate(events, valid & matching, reader))
+        self._put_ids(new, reader)
+        return extraction.facts(new, context, streams, main=False), matching
+
+    def _erased(self, events: Events) -> Mask:
+        if isinstance(operator := self._operator, ExperimentOperator):
+            erased = ErasedIds(self._connection)
+            self._erased_ids = erased if erased.any() else None
+            if self._erased_ids and operator.extraction.id_fields:
+                ids = operator.extraction.ids(events)
+                return np.asarray(ids.is_in(erased.among(ids)).fill_null(False).to_numpy(), bool)
+        return np.zeros(len(events), np.bool_)
+
+    def _without_erased(self, facts: pl.DataFrame) -> pl.DataFrame:
+        """Another's event may still link to an erased id."""
+        if self._erased_ids is None:
+            return facts
+        erased = self._erased_ids.among(facts["id"])
+        return facts.filter(
+            ~pl.col("id").is_in(erased), ~(IS_LINK & pl.col("detail").is_in(erased))
+        )
+
+    def _reject(self, rejections: Iterable[Rejection], among: Mask) -> None:
         for reason, mask in rejections:
-            self._rejected += [(index, reason) for index in self._indexes[mask].tolist()]
+            self._rejected += [(index, reason) for index in np.flatnonzero(mask & among).tolist()]
 
-    def _rejects(self, batch: Batch) -> list[Reject]:
-        records, offsets = batch.records, batch.records.offsets
-        return [
-            Reject(batch.partition, int(offsets[index]), reason, records.raw(index), self._now)
-            for index, reason in sorted(self._rejected)[-limits.REJECTS_KEPT :]
-        ]
+    def _deduplicate(self, events: Events, among: Mask, reader: int) -> Mask:
+        """Those of the events whose id the reader has not seen."""
+        new = among.copy()
+        if new.any() and (ids := events.filter(among).ids) is not None:
+            first = ids.is_first_distinct()
+            stored = States(self._connection, reader, id_space(self._source_key))
+            known = stored.get_for_update(ids.filter(first))["key"]
+            new[among] = (first & ~ids.is_in(known.implode())).to_numpy()
+        return new
 
-    def _deduplicate(self, events: Events, source: str) -> Events:
-        """Drop the events whose id has been seen."""
-        if events.ids is None or not len(events):
-            return events
-        ids = States(self._connection, self._model_id, id_space(source))
-        first = events.ids.is_first_distinct()
-        known = ids.get_for_update(events.ids.filter(first))["key"]
-        new = (first & ~events.ids.is_in(known.implode())).to_numpy()
-        self._outcomes["duplicates"] = len(events) - int(new.sum())
-        return self._keep(events, new)
+    def _put_ids(self, events: Events, reader: int) -> None:
+        if len(events) and (ids := events.ids) is not None:
+            since = self._now if events.times is None else events.times
+            seen = pl.DataFrame({"key": ids, "facts": "seen", "since": since})
+            States(self._connection, reader, id_space(self._source_key)).put(seen)
 
-    def _track_event_time(self, events: Events) -> None:
-        """Events that the model skips move its watermark too."""
-        if events.times is not None:
-            self.newest = int(self._plausible_times(events.times.drop_nulls()).max(initial=NO_TIME))
-            self._newest_before = Checkpoints(self._connection, self._model_id).max_event_time()
+    def _bucket_reference(self) -> int:
+        """Buckets are fine near the newest event, or near the clock if that is earlier."""
+        newest = max(self.newest, self._newest_before)
+        return self._now if newest == NO_TIME else min(newest, self._now)
 
     def _count_odd_times(self, events: Events) -> None:
-        if events.times is None:
+        if (times := events.times) is None:
             return
-        plausible = self._plausible_times(events.times)
-        self._outcomes["future"] = int((plausible == NO_TIME).sum())
-        lifetime = state_lifetime(self._operator) or (
-            events.ids is not None and self._operator.lateness
-        )
-        if lifetime:
+        plausible, outcomes = self._plausible_times(times), self._tables[EVENTS]
+        outcomes["future"] = int((plausible == NO_TIME).sum())
+        operator = self._operator
+        has_state = events.ids is not None or isinstance(operator, ExperimentOperator)
+        if lifetime := state_lifetime(operator) or (has_state and operator.lateness):
             newest = np.maximum(np.maximum.accumulate(plausible), self._newest_before)
-            late = events.times.to_numpy() < newest - parse_duration(lifetime)
-            self._outcomes["late"] = int(late.sum())
+            outcomes["late"] = int((times.to_numpy() < newest - parse_duration(lifetime)).sum())
 
     def _plausible_times(self, times: pl.Series) -> NDArray[np.int64]:
         """Capped by the clock, and NO_TIME for one so far ahead that it must be wrong."""
         moments = times.to_numpy()
         ahead = moments > self._now + limits.FUTURE_SECONDS * MICROSECONDS
         return np.where(ahead, NO_TIME, np.minimum(moments, self._now))
+
+
+def _first_reasons(rejections: Iterable[Rejection], valid: Mask) -> list[Rejection]:
+    """Takes the rejected events out of `valid`."""
+    found = []
+    for reason, mask in rejections:
+        if (hit := mask & valid).any():
+            found.append(Rejection(reason, hit))
+            valid &= ~hit
+    return found

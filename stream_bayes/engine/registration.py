@@ -5,7 +5,10 @@ import logging
 from typing import Any, NamedTuple
 
 from stream_bayes.config import Config
+from stream_bayes.engine.backfills import take_up_settings
+from stream_bayes.engine.tables import COUNTED, EVENTS
 from stream_bayes.errors import ConfigError, some_of
+from stream_bayes.models.settings import conditions, meaning_of
 from stream_bayes.store import catalog
 from stream_bayes.store.catalog import ModelRecord
 from stream_bayes.store.connection import Connection
@@ -14,11 +17,6 @@ from stream_bayes.store.database import Database
 
 log = logging.getLogger(__name__)
 
-# The tables that every model has beside its own.
-EVENTS, REJECTS, FIELDS, GAPS = "_events", "_rejects", "_fields", "_gaps"
-SPELLINGS = "_spellings"
-COUNTED = "events"
-
 
 class Registration(NamedTuple):
     id: int
@@ -26,8 +24,8 @@ class Registration(NamedTuple):
     """By name, each source's key in the store: the name that it had when it was first read."""
 
 
-def register_models(database: Database, config: Config) -> dict[str, Registration]:
-    """Each model's place in the store, which gains those that it lacks."""
+def register_models(database: Database, config: Config, now: int) -> dict[str, Registration]:
+    """Each model's number in the store. Those that it lacks are added."""
     registration = {}
     with database.writing() as connection:
         catalog.lock(connection)
@@ -49,6 +47,8 @@ def register_models(database: Database, config: Config) -> dict[str, Registratio
                 registration[name] = Registration(
                     catalog.add(connection, name, json.dumps(stored)), keys
                 )
+            if name in config.rules:
+                take_up_settings(connection, config, name, registration[name].id, now)
     return registration
 
 
@@ -72,11 +72,11 @@ def source_keys(config: Config, name: str, record: ModelRecord | None) -> dict[s
 
 
 def record_of(connection: Connection, config: Config, name: str) -> ModelRecord | None:
-    """A model's account, or None if it has yet to count anything under these settings."""
+    """A model's record, or None if it has yet to count anything under these settings."""
     record = catalog.records(connection).get(name)
     if record is None:
         return None
-    change = _first_change(config, name, record)
+    change = first_change(config, name, record)
     if change is None:
         return record
     if not StoredCounts(connection, record.id).plain(EVENTS).get(COUNTED):
@@ -119,17 +119,24 @@ def _warn_of_new_ids(
         )
 
 
-def _first_change(config: Config, name: str, record: ModelRecord) -> tuple[str, Any, Any] | None:
+def first_change(config: Config, name: str, record: ModelRecord) -> tuple[str, Any, Any] | None:
     stored = json.loads(record.fingerprint)
     pairs = [
         (stored["sources"][key], config.source_fingerprint(source))
         for source, key in sorted(source_keys(config, name, record).items())
         if key in stored["sources"]
     ]
-    for was, now in [*pairs, (stored["model"], config.fingerprint(name))]:
-        for setting in was | now:
-            if was.get(setting) != now.get(setting):
-                return setting, was.get(setting), now.get(setting)
+    was, now = stored["model"], config.fingerprint(name)
+    old_goals, new_goals = was.pop("goals", {}), now.pop("goals", {})
+    # Goals may come and go, but one that stays must mean the same.
+    goals = [(old_goals[goal], new_goals[goal]) for goal in new_goals if goal in old_goals]
+    for old, new in [*pairs, (was, now), *goals]:
+        for setting in old | new:
+            values = [old.get(setting), new.get(setting)]
+            if setting in config.operator(name).conditions:
+                values = [meaning_of(conditions(texts, setting)) for texts in values]
+            if values[0] != values[1]:
+                return setting, old.get(setting), new.get(setting)
     return None
 
 

@@ -8,23 +8,16 @@ from typing import Any, cast
 
 from stream_bayes.config import Config
 from stream_bayes.engine.committer import Clock, Committer, microseconds_now
-from stream_bayes.engine.registration import (
-    COUNTED,
-    EVENTS,
-    FIELDS,
-    GAPS,
-    REJECTS,
-    SPELLINGS,
-    record_of,
-    source_keys,
-)
+from stream_bayes.engine.registration import record_of, source_keys
 from stream_bayes.engine.replicas import followers_of
 from stream_bayes.engine.snapshot import Snapshot
+from stream_bayes.engine.tables import COUNTED, EVENTS, FIELDS, GAPS, REJECTS, SPELLINGS
 from stream_bayes.engine.upgrade import upgrade_models
 from stream_bayes.errors import ConfigError, did_you_mean
 from stream_bayes.events.events import Events
 from stream_bayes.models.classifier.operator import ClassifierOperator
 from stream_bayes.models.classifier.replica import ClassifierReplica
+from stream_bayes.models.experiment.generations import Generations
 from stream_bayes.models.keys import split_key
 from stream_bayes.models.operator import (
     Diagnosing,
@@ -72,7 +65,8 @@ class Reporter:
         self.config, self.database = config, database
         self._following, self._clock = following, clock
         self._as_of = {name: config.as_of(name) for name in config.models}
-        upgrade_models(database, config)
+        upgrade_models(database, config, clock())
+        self._committer = committer
         self._followers = committer.followers if committer else followers_of(config)
         self._locks = {
             name: self._followers[name].syncing if name in self._followers else threading.Lock()
@@ -142,15 +136,28 @@ class Reporter:
             end = end if (as_of := self._as_of[name]) is None else as_of
             stored = StoredCounts(connection, number)
             watermarks = self._watermarks(connection, name, record)
+            stopped = self._committer and self._committer.stopped.get(name)
+            stopped = stopped or (record.stopped if record else "")
             stamp = (
                 record,
+                stopped,
                 tried,
                 *watermarks.values(),
                 isinstance(operator, Windowed) and operator.window and end // MICROSECONDS,
             )
-            options = ReportOptions(name, end, watermarks, tried, replica)
+            generations = self._generations(name, record)
+            options = ReportOptions(name, end, watermarks, tried, replica, *generations)
             snapshot = Snapshot(stored, now if newest == NO_TIME else newest)
-            yield _Read(stored, snapshot, options, record.stopped if record else "", stamp)
+            yield _Read(stored, snapshot, options, stopped, stamp)
+
+    def _generations(self, name: str, record: ModelRecord | None) -> tuple[Any, bool]:
+        """An experiment's, and whether its counts follow other settings than the config's."""
+        if (rules := self.config.rules.get(name)) is None:
+            return None, False
+        if not (record and record.generations):
+            return Generations.first(rules), False
+        state = Generations.decode(record.generations)
+        return state, not state.serves(rules)
 
     def _watermarks(
         self, connection: Connection, name: str, record: ModelRecord | None
@@ -203,7 +210,7 @@ class Reporter:
         if not isinstance(operator := self.config.operator(name), Diagnosing):
             return []
         events, rejects = read.stored.plain(EVENTS).get(COUNTED, 0), read.stored.plain(REJECTS)
-        return operator.mistakes(read.counts, events, rejects)
+        return operator.mistakes(read.counts, read.options, events, rejects)
 
     def _unseen_fields(self, name: str, read: _Read, known: Iterable[str]) -> Iterator[Mistake]:
         seen = read.stored.plain(FIELDS)

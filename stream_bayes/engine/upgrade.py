@@ -3,33 +3,45 @@
 import json
 from fnmatch import fnmatch
 from pathlib import PurePath
+from typing import Any
+
+import polars as pl
+from msgspec.structs import replace
 
 from stream_bayes.config import Config
-from stream_bayes.engine.deltas import apply_delta
-from stream_bayes.engine.model_batch import KEYS
-from stream_bayes.engine.registration import source_keys
-from stream_bayes.models.experiment.operator import ExperimentOperator
-from stream_bayes.models.experiment.users import ARMS, EXCLUDED, VARIANTS
+from stream_bayes.engine.recounts import recount_page
+from stream_bayes.engine.registration import first_change, source_keys
+from stream_bayes.engine.tables import KEYS
+from stream_bayes.models.experiment.facts import EXPOSURE, LATEST, facts_of
+from stream_bayes.models.experiment.generations import MAIN_READER, Generations, Stream
+from stream_bayes.models.experiment.goals import Goal
+from stream_bayes.models.experiment.rules import Rules
+from stream_bayes.models.experiment.tables import MATCHED
 from stream_bayes.models.keyed import unpack
+from stream_bayes.models.keys import group_key
 from stream_bayes.store import catalog
 from stream_bayes.store.catalog import ModelRecord
 from stream_bayes.store.checkpoints import NO_TIME, Checkpoints
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.database import Database
+from stream_bayes.store.facts import StoredFacts
 from stream_bayes.store.states import States
 from stream_bayes.store.watermarks import Watermarks
 
 
-def upgrade_models(database: Database, config: Config) -> None:
-    """Give format 1's models their watermarks, and its experiments their delays and days."""
+def upgrade_models(database: Database, config: Config, now: int) -> None:
+    """Give format 1's models their watermarks, and its experiments their facts.
+
+    It is one transaction, so a kill loses nothing.
+    """
     with database.reading() as connection:
         if not _outdated(connection, config):
             return
     with database.writing() as connection:
         catalog.lock(connection)
         for name, record in _outdated(connection, config).items():
-            _upgrade(connection, config, name, record)
+            _upgrade(connection, config, name, record, now)
 
 
 def _outdated(connection: Connection, config: Config) -> dict[str, ModelRecord]:
@@ -40,7 +52,9 @@ def _outdated(connection: Connection, config: Config) -> dict[str, ModelRecord]:
     }
 
 
-def _upgrade(connection: Connection, config: Config, name: str, record: ModelRecord) -> None:
+def _upgrade(
+    connection: Connection, config: Config, name: str, record: ModelRecord, now: int
+) -> None:
     stored, sources = json.loads(record.fingerprint), config.models[name].sources
     checkpoints = Checkpoints(connection, record.id).all()
     locations = {source: config.sources[source].location for source in sources}
@@ -59,22 +73,64 @@ def _upgrade(connection: Connection, config: Config, name: str, record: ModelRec
         is_read = location and any(_is_of(partition, location) for partition in checkpoints)
         if len(gone) == 1 and source not in stored["sources"] and is_read:
             stored["origins"][gone[0]][1] = location
+    is_experiment = stored["model"]["kind"] == "experiment"
+    rules = _rules(config, name, stored["model"]) if is_experiment else None
     record = record._replace(fingerprint=json.dumps(stored))
-    counts = StoredCounts(connection, record.id)
-    counts.lock()
-    if stored["model"] != config.fingerprint(name):
+    StoredCounts(connection, record.id).lock()
+    change = first_change(config, name, record)
+    if change and not rules:
         return  # It is refused, or starts afresh.
     catalog.amend(connection, name, record.fingerprint)
     for source, key in source_keys(config, name, record).items():
         Watermarks(connection, record.id).advance(key, max(newest[source], default=NO_TIME), None)
-    if isinstance(operator := config.operator(name), ExperimentOperator) and config.is_timed(name):
-        latest = Checkpoints(connection, record.id).max_event_time()
-        for table in (ARMS, VARIANTS, EXCLUDED):
-            counts.clear(table)
-        for states in States(connection, record.id, KEYS).pages():
-            apply_delta(
-                counts, operator.rules(timed=True).count(unpack(states)), latest, replicated=False
-            )
+    if rules:
+        _lines_to_facts(connection, record.id, rules, now)
+
+
+def _rules(config: Config, name: str, fingerprint: dict[str, Any]) -> Rules:
+    """What format 1 counted by. They are taken out of its fingerprint, since they may change."""
+    goals, meanings = {}, {}
+    for setting in [key for key in fingerprint if f"{key}.within" in fingerprint]:
+        when, within = fingerprint.pop(setting), fingerprint.pop(f"{setting}.within")
+        goals[setting.removeprefix("goals.")] = Goal(when=when, within=within).rule
+        meanings[setting] = {setting: when}
+    if len(meanings) == 1 and "goal" in config.fingerprint(name).get("goals", {}):
+        meanings = {"goal": {"goal": when}}
+    fingerprint["goals"] = meanings
+    keeps_first = fingerprint.pop("crossover", None) == ["first"]
+    return Rules(name=name, timed=fingerprint["time"], keeps_first=keeps_first, goals=goals)
+
+
+def _lines_to_facts(connection: Connection, model: int, rules: Rules, now: int) -> None:
+    """Format 1 kept a line for each exposure, `e`, and each conversion, `g`, that it needed."""
+    state = Generations.first(replace(rules, goals={}))
+    for goal in rules.goals.values():
+        state.last_kind += 1
+        state.streams.append(Stream(kind=state.last_kind, definition=goal.steps[0], format_1=goal))
+    state.change(rules, lambda: MAIN_READER)
+    kinds = {
+        group_key([name]): goal.kinds[goal.steps[0]] for name, goal in state.wanted.goals.items()
+    }
+    first, lines = LATEST, States(connection, model, KEYS)
+    for page in map(unpack, lines.pages()):
+        exposures = page.filter(pl.col("fact").str.starts_with("e\t"))
+        details = exposures["fact"].str.slice(2)
+        facts = [facts_of(exposures["key"], EXPOSURE, exposures["time"], details)]
+        for key, kind in kinds.items():
+            own = page.filter(fact=f"g\t{key}")
+            facts.append(facts_of(own["key"], kind, own["time"] if rules.timed else now))
+        StoredFacts(connection, model).add(pl.concat(facts))
+        first = int(exposures["time"].to_numpy().min(initial=first))
+    lines.clear()
+    counts = StoredCounts(connection, model)
+    matched = counts.plain(MATCHED)
+    for table in ("arms", "variants", "excluded", MATCHED):
+        counts.clear(table)
+    counts.add_plain(MATCHED, {str(kind): matched.get(goal, 0) for goal, kind in kinds.items()})
+    state.format_1_times = first, Checkpoints(connection, model).max_event_time()
+    catalog.set_generations(connection, model, state.encode())
+    while recount_page(connection, model, now).needs_recount():
+        pass
 
 
 def _is_of(partition: str, location: str) -> bool:

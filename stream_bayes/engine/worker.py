@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 
 from stream_bayes.engine.committer import Backlog, Committer, ModelFullError
 from stream_bayes.engine.maintenance import Maintenance
-from stream_bayes.errors import InputError, SourceError, UnavailableError
+from stream_bayes.errors import ConfigError, InputError, SourceError, UnavailableError
 from stream_bayes.events.records import Records
 from stream_bayes.report import Health, SourceHealth
 from stream_bayes.sources import open_source
@@ -32,7 +32,10 @@ def source_of(committer: Committer, name: str, inbox: Inbox, *, follow: bool) ->
     context = SourceContext(
         name=name,
         follow=follow,
-        models=config.models_of(name),
+        # Workers with other settings must not share out the partitions: each needs them all.
+        models=[
+            f"{model} {config.rules.get(model, '')}".strip() for model in config.models_of(name)
+        ],
         fields=config.fields_of(name),
         store_id=committer.store_id,
         posted=inbox,
@@ -56,9 +59,14 @@ class SourceRunner:
         self._turn_ends: float | None = None
 
     def run(self, stop: threading.Event) -> None:
-        while not (stop.is_set() or self._is_finished()):
+        while not stop.is_set():
             try:
-                self._rewind_after_reset()
+                self._refresh()
+                if self._committer.recount_page(self.name):
+                    self.problem = None
+                    continue
+                if self._is_finished():
+                    return
                 if not self._committer.models_of(self.name):
                     self.problem = "every model that reads it has stopped."
                     stop.wait(_POLL_SECONDS)
@@ -109,11 +117,16 @@ class SourceRunner:
     def _is_finished(self) -> bool:
         return self.source.exhausted or (self.source.caught_up and not self._follow)
 
-    def _rewind_after_reset(self) -> None:
-        self._committer.notice_resets()
+    def _refresh(self) -> None:
+        committer = self._committer
+        committer.refresh()
+        for name in () if self._follow else committer.stopped:
+            raise ConfigError(f'"{name}" has stopped. {committer.stopped[name]}')
         if self._ids is not self._committer.ids:
             self._ids, self._reading_ahead = self._committer.ids, False
             self.source.rewind()
+        if self.source.caught_up and not self._reading_ahead:
+            committer.note_caught_up(self.name, alone=not self._follow)
 
     def _offset_ranges(self) -> dict[str, OffsetRange]:
         offset_ranges = self._committer.offset_ranges(self.name)

@@ -170,6 +170,13 @@ class Events:
         return self._cache.offsets if self._rows is None else self._cache.offsets[self._rows]
 
     @property
+    def places_in_record(self) -> NDArray[np.int64]:
+        """Which of its envelope's events each one is, from 0."""
+        offsets = self._cache.offsets
+        places = np.arange(len(offsets)) - np.searchsorted(offsets, offsets)
+        return places if self._rows is None else places[self._rows]
+
+    @property
     def times(self) -> pl.Series | None:
         """Microseconds, and null where unreadable. None without a time field."""
         field = self._cache.options.time

@@ -64,12 +64,21 @@ class BatchContext:
     """Events that the model has counted."""
     now: int
     """The clock, in microseconds, for ageing events that have no time of their own."""
+    newest: int
+    """The time from which buckets are aged."""
     source: str
+    source_key: str
+    """What the store calls the source, which stays when it is renamed."""
+    partition: str
     timed: bool
     get_for_update: Callable[[pl.Series], pl.DataFrame]
     """The stored state of some keys; see `keyed`. Call it at most once a batch."""
     replica: Any = None
     """The model's replica, up to date. Read it only: the batch may yet be rolled back."""
+    facts: Any = None
+    """An experiment's `FactStore`."""
+    generations: Any = None
+    """An experiment's `Generations`."""
 
     def moments(self, events: Events) -> pl.Series:
         """Where each event falls in history: its `time`, or else that it is the `nth`."""
@@ -86,7 +95,7 @@ class Delta:
     """By table: `key`, `n` and `total`, signed, with keys free to repeat. A further column,
     `time` (microseconds) or `nth` (from 1), keeps the table's history too."""
     states: pl.DataFrame | None = None
-    """The per-key state that changed, from `keyed.advance`."""
+    """The per-key state that changed; see `keyed`."""
     refused: Sequence[Rejection] = ()
     """Events rejected because of the stored state, such as one class too many."""
 
@@ -119,6 +128,10 @@ class ReportOptions:
     prior: Prior | None = None
     """A prior to try in place of the model's own."""
     replica: Any = None
+    generations: Any = None
+    """An experiment's `Generations`."""
+    recounting: bool = False
+    """Whether its counts follow other settings than this process has."""
 
 
 class GroupLimit(NamedTuple):
@@ -148,7 +161,7 @@ class Operator(ABC):
         self.needs_time = None if settings.as_of is None else "as_of"
         """A setting that is in use and needs event times."""
 
-    def select(self, events: Events) -> Mask:
+    def select(self, events: Events, source: str) -> Mask:
         """The events that are meant for this model, or may be."""
         selected = all_hold(self.where, events)
         for _, mask in unclear(self.where, events):
@@ -156,7 +169,7 @@ class Operator(ABC):
         return selected
 
     @abstractmethod
-    def validate(self, events: Events) -> Iterable[Rejection]:
+    def validate(self, events: Events, source: str) -> Iterable[Rejection]:
         """Why selected events must be rejected. An event gets the first reason that fits it."""
 
     @abstractmethod
@@ -178,7 +191,9 @@ class Operator(ABC):
 
 @runtime_checkable
 class Diagnosing(Protocol):
-    def mistakes(self, counts: Counts, events: int, rejects: Mapping[str, int]) -> list[Mistake]:
+    def mistakes(
+        self, counts: Counts, options: ReportOptions, events: int, rejects: Mapping[str, int]
+    ) -> list[Mistake]:
         """What the counts and the rejects suggest was mistyped. It fails a read to the end."""
 
 

@@ -1,5 +1,7 @@
 """The settings that every model has."""
 
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,6 +30,7 @@ class Model(Settings):
     )
 
     def _check(self) -> None:
+        super()._check()
         conditions(self.where, "where")
         with setting_named("lateness"):
             if self.lateness is not None:
@@ -37,6 +40,12 @@ class Model(Settings):
 def conditions(texts: Names | None, setting: str) -> list[Condition]:
     with setting_named(setting):
         return [parse_condition(text) for text in listed(texts)]
+
+
+def meaning_of(parsed: Sequence[Condition]) -> list[str]:
+    """Equal for conditions that differ only in spelling or order. It is stored."""
+    parts = ([c.field, c.operator, sorted(set(c.values)), c.bound, c.negated] for c in parsed)
+    return sorted({json.dumps(one) for one in parts})
 
 
 def check_fields(**by_setting: Names | None) -> None:

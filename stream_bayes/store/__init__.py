@@ -1,1 +1,1 @@
-"""Counts, positions, per-key state and rejects, in SQLite or PostgreSQL."""
+"""Counts, checkpoints, facts and rejects, in SQLite or PostgreSQL."""

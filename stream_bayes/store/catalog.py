@@ -1,7 +1,9 @@
 """Which models a store holds, and under which settings they were counted."""
 
 from typing import NamedTuple
+from uuid import uuid4
 
+from stream_bayes.store.checkpoints import CheckpointMovedError
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.schema import PRIMARY_KEYS
 
@@ -14,6 +16,8 @@ class ModelRecord(NamedTuple):
     """Rises with every commit that changes the model's counts."""
     stopped: str
     """Why it no longer counts, or empty."""
+    generations: str
+    """For an experiment: its streams, and the rules that its counts follow."""
 
 
 def store_id(connection: Connection) -> str:
@@ -21,8 +25,25 @@ def store_id(connection: Connection) -> str:
 
 
 def records(connection: Connection) -> dict[str, ModelRecord]:
-    found = connection.run("SELECT name, id, fingerprint, version, stopped FROM models")
+    found = connection.run(
+        """SELECT name, id, fingerprint, version, stopped, generations FROM models
+        WHERE fingerprint <> ''"""
+    )
     return {name: ModelRecord(*record) for name, *record in found}
+
+
+def generations_for_update(connection: Connection, model: int) -> str:
+    """Takes the model's lock. Raises CheckpointMovedError if the model has been reset."""
+    found = connection.run(
+        "UPDATE models SET version = version WHERE id = ? RETURNING generations", model
+    )
+    if not found:
+        raise CheckpointMovedError
+    return str(found[0][0])
+
+
+def set_generations(connection: Connection, model: int, generations: str) -> None:
+    connection.run("UPDATE models SET generations = ? WHERE id = ?", generations, model)
 
 
 def lock(connection: Connection) -> None:
@@ -32,8 +53,17 @@ def lock(connection: Connection) -> None:
 
 def add(connection: Connection, name: str, fingerprint: str) -> int:
     [(number,)] = connection.run("UPDATE stream_bayes SET models = models + 1 RETURNING models")
-    connection.run("INSERT INTO models VALUES (?, ?, ?, 0, '')", name, number, fingerprint)
+    connection.run("INSERT INTO models VALUES (?, ?, ?, 0, '', '')", name, number, fingerprint)
     return int(number)
+
+
+def add_reader(connection: Connection, name: str) -> int:
+    """A further set of checkpoints and event ids for a model. It goes when the model does."""
+    return add(connection, f"{name}/{uuid4().hex}", "")
+
+
+def remove_reader(connection: Connection, reader: int) -> None:
+    connection.run("DELETE FROM models WHERE id = ?", reader)
 
 
 def amend(connection: Connection, name: str, fingerprint: str) -> None:
@@ -46,16 +76,19 @@ def set_stopped(connection: Connection, name: str, reason: str) -> None:
 
 def remove(connection: Connection, name: str) -> None:
     """Forget a model. Its rows are for `sweep`, in a later transaction, which can't deadlock."""
-    connection.run("DELETE FROM models WHERE name = ?", name)
+    # The names of its readers go on with "/", and "0" comes next in sort order.
+    connection.run(
+        "DELETE FROM models WHERE name = ? OR (name > ? AND name < ?)", name, f"{name}/", f"{name}0"
+    )
 
 
 def sweep(connection: Connection) -> None:
     """Delete the rows of models that were removed."""
-    # A model that has any rows has positions.
+    # A model that has any rows has checkpoints.
     gone = connection.run(
-        "SELECT DISTINCT model FROM positions WHERE model NOT IN (SELECT id FROM models)"
+        "SELECT DISTINCT model FROM checkpoints WHERE model NOT IN (SELECT id FROM models)"
     )
     for (model,) in sorted(gone):
         for table, key in PRIMARY_KEYS.items():
             if key[0] == "model":
-                connection.run(f"DELETE FROM {table} WHERE model = ?", model)
+                connection.run(f"DELETE FROM {table} WHERE model IN (?, ?)", model, -model)

@@ -27,29 +27,29 @@ class Checkpoints:
 
     def all(self) -> dict[str, Checkpoint]:
         found = self._run(
-            "SELECT part, reached, mark, newest, lag, at FROM positions WHERE model = ?",
+            "SELECT part, reached, mark, newest, lag, at FROM checkpoints WHERE model = ?",
             self._model,
         )
         return {partition: Checkpoint(*position) for partition, *position in found}
 
     def offset(self, partition: str) -> int | None:
         found = self._run(
-            "SELECT reached FROM positions WHERE model = ? AND part = ?", self._model, partition
+            "SELECT reached FROM checkpoints WHERE model = ? AND part = ?", self._model, partition
         )
         return found[0][0] if found else None
 
     def max_event_time(self) -> int:
-        found = self._run("SELECT MAX(newest) FROM positions WHERE model = ?", self._model)[0][0]
+        found = self._run("SELECT MAX(newest) FROM checkpoints WHERE model = ?", self._model)[0][0]
         return NO_TIME if found is None else int(found)
 
     def compare_and_set(self, partition: str, expected: int, new: Checkpoint) -> None:
         """Move a position that is still at `expected`, or absent. This fences a stale worker."""
         moved = self._run(
-            """INSERT INTO positions VALUES (?, ?, ?, ?, ?, ?, ?)
+            """INSERT INTO checkpoints VALUES (?, ?, ?, ?, ?, ?, ?)
             ON CONFLICT (model, part) DO UPDATE
             SET reached = excluded.reached, mark = excluded.mark,
                 lag = excluded.lag, at = excluded.at
-            WHERE positions.reached = ? RETURNING 1""",
+            WHERE checkpoints.reached = ? RETURNING 1""",
             self._model,
             partition,
             *new,
@@ -60,6 +60,13 @@ class Checkpoints:
 
     def advance_event_time(self, partition: str, max_event_time: int) -> None:
         self._run(
-            "UPDATE positions SET newest = ? WHERE model = ? AND part = ? AND newest < ?",
+            "UPDATE checkpoints SET newest = ? WHERE model = ? AND part = ? AND newest < ?",
             *(max_event_time, self._model, partition, max_event_time),
+        )
+
+    def copy_to(self, reader: int) -> None:
+        self._run(
+            """INSERT INTO checkpoints SELECT ?, part, reached, mark, newest, lag, at
+            FROM checkpoints WHERE model = ?""",
+            *(reader, self._model),
         )

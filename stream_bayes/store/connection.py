@@ -14,6 +14,9 @@ class Connection(Protocol):
     """Whether writers run side by side, rather than one at a time."""
     types: dict[str, str]
     """Column types for `{text}`, which sorts by bytes, `{bytes}`, and `{clustered}` tables."""
+    in_rows: str
+    """After a column, in `each`: it equals some `column1`. An index finds these, whatever the
+    planner believes of the table."""
 
     def run(self, sql: str, *values: object) -> Rows:
         """Run a statement with `?` for each value."""

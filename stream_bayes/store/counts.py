@@ -52,6 +52,15 @@ class StoredCounts:
         for stored in ("counts", "buckets"):
             self._run(f"DELETE FROM {stored} WHERE model = ? AND tab = ?", self._model, table)
 
+    def copy(self, table: str, target: str, prefix: str) -> None:
+        """The rows whose keys start with `prefix` and a tab."""
+        for stored, columns in (("counts", "model"), ("buckets", "model, axis, start, width")):
+            self._run(
+                f"""INSERT INTO {stored} SELECT {columns}, ?, key, n, total FROM {stored}
+                WHERE model = ? AND tab = ? AND key >= ? AND key < ?""",
+                *(target, self._model, table, f"{prefix}\t", f"{prefix}\n"),
+            )
+
     def log_change(self, version: int, change: bytes) -> None:
         self._run("INSERT INTO changes VALUES (?, ?, ?)", self._model, version, change)
         kept = min(_CHANGES_KEPT, 4 + _CHANGE_BYTES_KEPT // (len(change) + 1))

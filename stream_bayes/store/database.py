@@ -65,6 +65,12 @@ class Database:
         with self.reading() as connection:
             return connection.size()
 
+    def wipe_deleted(self) -> None:
+        """Empty a SQLite store's log, which still holds the pages as they were before."""
+        if self._path:
+            with self._one_writer:
+                self._writers[0].run("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def check_files(self) -> None:
         """Raise if a SQLite store was deleted, replaced or damaged. Every transaction does."""
         if self._files and not self._closed:

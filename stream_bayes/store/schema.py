@@ -45,6 +45,7 @@ MIGRATIONS = [
         name {text}, key {text}, digest {text} NOT NULL, at BIGINT NOT NULL,
         PRIMARY KEY (name, key))
     """,
+    # With `positions` renamed, a worker of format 1 that is still running can commit nothing.
     f"""
     ALTER TABLE models ADD COLUMN stopped {{text}} NOT NULL DEFAULT '';
     CREATE TABLE watermarks (
@@ -61,14 +62,23 @@ MIGRATIONS = [
             SELECT model, MAX(newest) / 1000000 AS second FROM positions GROUP BY model
         ) AS progress USING (model);
     DROP TABLE history;
-    UPDATE positions SET newest = at WHERE newest > at
+    UPDATE positions SET newest = at WHERE newest > at;
+    ALTER TABLE positions RENAME TO checkpoints;
+    ALTER TABLE models ADD COLUMN generations {{text}} NOT NULL DEFAULT '';
+    CREATE TABLE facts (
+        model BIGINT, id {{text}}, kind BIGINT, time BIGINT, serial BIGINT,
+        detail {{text}} NOT NULL, amount BIGINT NOT NULL, n BIGINT NOT NULL,
+        PRIMARY KEY (model, id, kind, time, serial)) {{clustered}};
+    CREATE TABLE erased (digest {{text}} PRIMARY KEY)
     """,
 ]
 FORMAT = len(MIGRATIONS)
 
 PRIMARY_KEYS = {
     "models": ("name",),
-    "positions": ("model", "part"),
+    "checkpoints": ("model", "part"),
+    "facts": ("model", "id", "kind", "time", "serial"),
+    "erased": ("digest",),
     "states": ("model", "space", "key"),
     "counts": ("model", "tab", "key"),
     "buckets": ("model", "axis", "start", "width", "tab", "key"),

@@ -23,6 +23,7 @@ def is_sqlite(path: Path) -> bool:
 
 class SqliteConnection:
     locks_rows = False
+    in_rows = "IN (SELECT column1 FROM {rows})"
 
     def __init__(self, name: str, path: Path | None, *, durable: bool) -> None:
         """To a file that exists, or without one to a new database in memory."""
@@ -83,6 +84,7 @@ class SqliteConnection:
         self.run("PRAGMA journal_mode = WAL")
         self.run(f"PRAGMA cache_size = -{_CACHE_KIB}")
         self.run("PRAGMA wal_autocheckpoint = 0")
+        self.run("PRAGMA secure_delete = ON")  # So that what is erased or expires is gone.
         # After a crash the log's index reads as if a checkpoint ran, which blinds StoreFiles.
         self.run("PRAGMA wal_checkpoint(PASSIVE)")
         self._writing = True

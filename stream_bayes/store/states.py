@@ -1,4 +1,4 @@
-"""Per-key state. A space keeps one sort of key apart from another: event ids from users."""
+"""Per-key state. A space keeps one sort of key apart from another: each source's event ids, say."""
 
 from collections.abc import Iterator
 
@@ -51,6 +51,29 @@ class States:
             [ordered["key"].to_list(), ordered["facts"].to_list(), since.to_list()],
             *self._place,
         )
+
+    def clear(self) -> None:
+        self._connection.run("DELETE FROM states WHERE model = ? AND space = ?", *self._place)
+
+    def copy_to(self, reader: int) -> None:
+        self._connection.run(
+            "INSERT INTO states SELECT ?, space, key, facts, since FROM states "
+            "WHERE model = ? AND space = ?",
+            *(reader, *self._place),
+        )
+
+    def latest(self) -> int | None:
+        sql = "SELECT MAX(since) FROM states WHERE model = ? AND space = ? AND facts <> ''"
+        latest: int | None = self._connection.run(sql, *self._place)[0][0]
+        return latest
+
+    def spaces(self) -> list[str]:
+        """All that the model has."""
+        found: list[str] = [""]
+        sql = "SELECT space FROM states WHERE model = ? AND space > ? ORDER BY space LIMIT 1"
+        while following := self._connection.run(sql, self._place[0], found[-1]):
+            found.append(following[0][0])
+        return found[1:]
 
     def pages(self) -> Iterator[pl.DataFrame]:
         """`key` and `facts` of every state."""

@@ -19,7 +19,7 @@ class Rig:
         config = Config(sources={"s": self.settings}, models=bindings)
         self.database = Database(url, durable=False)
         self.committer = Committer(config, self.database, self.clock)
-        self.reporter = Reporter(config, self.database, clock=self.clock)
+        self.reporter = Reporter(config, self.database, clock=self.clock, committer=self.committer)
 
     def clock(self):
         return self.now * 10**6

@@ -46,7 +46,7 @@ def test_a_failure_in_one_model_leaves_every_model_as_it_was(open_rig):
     rig = open_rig({"a": RATE, "b": Rate(success="c", by="g", max_groups=1)}, id="g")
     with pytest.raises(ValueError, match="max_groups"):
         rig.commit([YES | {"g": 1}, YES | {"g": 2}])
-    assert [rig.rows_in(table) for table in ("positions", "counts", "states")] == [0, 0, 0]
+    assert [rig.rows_in(table) for table in ("checkpoints", "counts", "states")] == [0, 0, 0]
 
 
 def test_a_setting_that_shapes_counts_is_refused_by_name(open_rig):
@@ -64,15 +64,27 @@ def test_priors_and_spellings_of_one_setting_change_freely(open_rig):
     )
 
 
-@pytest.mark.parametrize(
-    ("change", "setting"),
-    [({"expected_lift": 0.2}, "expected_lift"), ({"within": "1d"}, "goals.c.within")],
-)
-def test_what_an_experiment_must_fix_beforehand_is_refused(open_rig, change, setting):
+def test_the_lift_that_an_experiment_is_tuned_to_is_fixed_beforehand(open_rig):
     fixed = {"unit": "u", "variant": "v", "control": "A", "goal": "c"}
-    open_rig(Experiment(**fixed), time="t").commit([{"u": 1, "v": "A", "t": 1_700_000_000}])
-    with pytest.raises(ConfigError, match=f"counted with {setting}"):
-        open_rig(Experiment(**fixed | change), time="t")
+    open_rig(Experiment(**fixed)).commit([{"u": 1, "v": "A"}])
+    with pytest.raises(ConfigError, match="counted with expected_lift"):
+        open_rig(Experiment(**fixed, expected_lift=0.2))
+
+
+def test_a_condition_may_be_respelled_or_reordered_but_not_changed(open_rig):
+    open_rig(Rate(success="s=ok|fine", where=["a", "b>1"])).commit([{"s": "ok", "a": 1, "b": 2}])
+    assert open_rig(Rate(success="s == fine|ok", where=["b > 1.0", "a"])).report().events == 1
+    with pytest.raises(ConfigError, match="counted with where"):
+        open_rig(Rate(success="s=ok|fine", where=["a", "b>2"]))
+
+
+def test_max_groups_holds_over_all_workers(open_rig):
+    workers = [open_rig(Rate(success="c", by="g", max_groups=100)) for _ in range(4)]
+    with pytest.raises(ValueError, match="max_groups"):
+        for turn in range(40):
+            events = [YES | {"g": f"{turn}-{n}"} for n in range(10)]
+            workers[turn % 4].commit(events, partition=str(turn % 4))
+    assert len(workers[0].report().rows) == 100
 
 
 def test_a_typing_error_that_counted_nothing_needs_no_reset(open_rig):
@@ -88,7 +100,7 @@ def test_a_worker_that_missed_a_reset_adds_nothing_and_then_starts_over(open_rig
     registration.reset(rig.database, "m")
     with pytest.raises(CheckpointMovedError):
         rig.commit([YES], start=BEGINNING)
-    rig.committer.notice_resets()
+    rig.committer.refresh()
     assert (rig.report().events, rig.report("kept").events) == (0, 3)
     rig.commit([YES] * 4)
     assert (rig.report().events, rig.report("kept").events) == (4, 4)

@@ -49,9 +49,9 @@ def test_nothing_expires_for_a_backlog_or_for_a_date_far_ahead(open_rig):
     tidy(rig)
     rig.commit([], partition="slow")
     tidy(rig, behind={"s"})
-    assert rig.rows_in("states") == 4
+    assert rig.rows_in("facts WHERE kind >= 0") == 4
     tidy(rig)
-    assert rig.rows_in("states") == 3
+    assert rig.rows_in("facts WHERE kind >= 0") == 3
 
 
 def test_without_times_ids_age_by_the_clock(open_rig):

@@ -99,7 +99,7 @@ def test_the_other_models_go_on_while_a_new_one_catches_up(start):
     first, _ = start({"s": Scripted(10)}, {"old": (RATE, "s")}, False)
     assert first.wait(60)
     with first.committer.database.writing() as connection:
-        connection.run("UPDATE positions SET reached = ?", 10**9)
+        connection.run("UPDATE checkpoints SET reached = ?", 10**9)
     _, report = start({"s": Scripted(10**9 + 30)}, {"old": (RATE, "s"), "new": (RATE, "s")}, True)
     eventually(lambda: report("old").events == 40)
     so_far = report("new").events

@@ -54,7 +54,7 @@ class Deployment:
 
     def offsets(self):
         with closing(Database(self.store)) as database, database.reading() as connection:
-            found = connection.run("SELECT part, MIN(reached) FROM positions GROUP BY part")
+            found = connection.run("SELECT part, MIN(reached) FROM checkpoints GROUP BY part")
         return {int(name.rpartition("/")[2]): reached for name, reached in found}
 
     def await_the_end(self):

@@ -75,7 +75,7 @@ class ClassifierOperator(Operator):
         # Features that await a label hold users' text, so they expire by default.
         self.state_lifetime = self.key and (settings.lateness or "30d")
 
-    def validate(self, events: Events) -> Iterator[Rejection]:
+    def validate(self, events: Events, source: str) -> Iterator[Rejection]:
         if self.key is None:
             yield from events.missing_rejections(self.label)
         else:

@@ -1,19 +1,23 @@
 """An experiment's stored counts, laid out by experiment, goal, segment and variant."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 from functools import cached_property
 
 from stream_bayes.errors import some_of
+from stream_bayes.models.experiment.facts import EARLIEST
 from stream_bayes.models.experiment.figures import Split
 from stream_bayes.models.experiment.maturity import Maturity
-from stream_bayes.models.experiment.plan import Weights
+from stream_bayes.models.experiment.plan import Plan, parse_splits
+from stream_bayes.models.experiment.rules import GoalRule, Weights
 from stream_bayes.models.experiment.splits import check_split, split_warnings, strays_among
-from stream_bayes.models.experiment.users import ARMS, DAYS, EXCLUDED, VARIANTS
+from stream_bayes.models.experiment.tables import ARMS, DAYS, EXCLUDED, USERS, VARIANTS, table_in
 from stream_bayes.models.experiment.verdicts import ArmComparison
 from stream_bayes.models.keys import split_key
 from stream_bayes.models.operator import Counts, ReportOptions
 from stream_bayes.report import Group
+from stream_bayes.settings import datetime_of
 
 Segment = tuple[str | None, ...]
 Arm = tuple[str | None, ...]
@@ -25,62 +29,79 @@ class Arms:
         self,
         counts: Counts,
         options: ReportOptions,
-        *,
-        control: str,
-        splits: Mapping[str | None, Weights],
+        plans: Mapping[str | None, Plan],
         by: Sequence[str],
-        windows: Mapping[str, int | None],
+        goals: Iterable[str],
     ) -> None:
-        """Where the events name no experiment, it has the model's name."""
-        self._counts, self._name = counts, options.name
-        self._control, self._splits, self._by = control, splits, by
-        self._any_goal = next(iter(windows))
-        self.maturity = Maturity(counts, options, windows)
+        self._counts, self._plans, self._by = counts, plans, by
+        self._generation, served = options.generations.generation, options.generations.served
+        self.goals: dict[str, GoalRule] = {
+            name: served.goals[name] for name in goals if name in served.goals
+        }
+        """Those that the counts are of: a new goal waits for its recount."""
+        self._timed = served.timed
+        self.maturity = Maturity(counts, options, self.goals)
         self.seen: dict[str, set[str]] = defaultdict(set)
-        for key in counts.totals(VARIANTS)["key"]:
-            experiment, variant = split_key(key)
-            self.seen[experiment or options.name].add(str(variant))
+        for experiment, variant in map(split_key, counts.totals(self.table(VARIANTS))["key"]):
+            self.seen[str(experiment)].add(str(variant))
         self._segments: dict[str, set[Segment]] = defaultdict(set)
         self._users: Counter[Arm] = Counter()
         self._conversions: Counter[Arm] = Counter()
         self.keys: dict[Arm, list[str]] = defaultdict(list)
         """The stored keys that add up to each arm."""
-        for key, users, conversions in counts.totals(ARMS).rows():
-            goal, experiment, variant, *segment = split_key(key)
-            self._segments[experiment or options.name].add(tuple(segment))
-            whole = (experiment or options.name, goal, variant)
+        for key, users, conversions in counts.totals(self.table(ARMS)).rows():
+            experiment, goal, variant, _, *segment = split_key(key)
+            self._segments[str(experiment)].add(tuple(segment))
+            whole = (experiment, goal, variant)
             for arm in {whole, (*whole, *segment)}:
                 self._users[arm] += users
                 self._conversions[arm] += conversions
                 self.keys[arm].append(key)
 
+    def table(self, name: str) -> str:
+        return table_in(self._generation, name)
+
+    def plan(self, experiment: str) -> Plan:
+        return self._plans.get(experiment, self._plans[None])
+
     def planned(self, experiment: str) -> Weights | None:
-        return self._splits.get(experiment, self._splits.get(None))
+        splits = parse_splits(self.plan(experiment).split)
+        return splits.get(experiment, splits.get(None))
 
     def variants(self, experiment: str) -> list[str]:
         """Those seen or planned, with the control first."""
         names = self.seen[experiment].union(self.planned(experiment) or ())
-        return sorted(names, key=lambda name: (name != self._control, name))
+        control = self.plan(experiment).control_name
+        return sorted(names, key=lambda name: (name != control, name))
 
     @cached_property
     def splits(self) -> list[Split]:
-        excluded = {
-            split_key(key)[0] or self._name: users
-            for key, users, _ in self._counts.totals(EXCLUDED).rows()
-        }
-        by_day: dict[str, dict[int, dict[str, int]]] = defaultdict(lambda: defaultdict(dict))
-        for key, count, _ in self._counts.totals(DAYS).rows():
-            experiment, variant, day = split_key(key)
-            by_day[experiment or self._name][int(str(day))][str(variant)] = count
+        excluded: dict[str | None, dict[str | None, int]] = defaultdict(dict)
+        for key, count, _ in self._counts.totals(self.table(EXCLUDED)).rows():
+            experiment, reason = split_key(key)
+            excluded[experiment][reason] = count
+        by_day: dict[str | None, dict[int, Counter[str]]] = defaultdict(
+            lambda: defaultdict(Counter)
+        )
+        for key, count, _ in self._counts.totals(self.table(DAYS)).rows():
+            experiment, variant, _, day = split_key(key)
+            by_day[experiment][int(str(day))][str(variant)] += count
+        by_variant: Counter[Arm] = Counter()
+        for key, count, _ in self._counts.totals(self.table(USERS)).rows():
+            by_variant[tuple(split_key(key)[:2])] += count
         splits = []
         for name in sorted(self.seen):
-            users = {one: self._users[name, self._any_goal, one] for one in self.variants(name)}
+            users = {one: by_variant[name, one] for one in self.variants(name)}
             planned = self.planned(name)
-            strays = strays_among(users, self._control, planned)
-            left_out = excluded.get(name, 0)
+            strays = strays_among(users, self.plan(name).control_name, planned)
             splits.append(
                 check_split(
-                    name, users, by_day[name], excluded=left_out, strays=strays, planned=planned
+                    name,
+                    users,
+                    by_day[name],
+                    excluded=excluded[name],
+                    strays=strays,
+                    planned=planned,
                 )
             )
         return splits
@@ -105,21 +126,37 @@ class Arms:
                     counts=everyone,
                     mature=[self._mature(arm, cutoff) for arm in arms] if wait else everyone,
                     compared=len(compared),
-                    has_control=variants[0] == self._control,
+                    has_control=variants[0] == self.plan(name).control_name,
                     comparisons=(len(compared) - 1) * len(segments),
                     blocked=split.split_mismatch,
                     wait=wait,
+                    since=self._since(goal),
                 )
 
     def warnings(self) -> Iterator[str]:
         for split in self.splits:
             name, seen = split.experiment, sorted(self.seen[split.experiment])
-            if self._control not in seen:
-                control = f'the control, "{self._control}"'
-                yield f'"{name}" has no user of {control}. Seen: {some_of(seen)}.'
+            if (control := self.plan(name).control_name) is None:
+                yield f'"{name}" has no control. Name one of {some_of(seen)} in its plan.'
+            elif control not in seen:
+                yield f'"{name}" has no user of the control, "{control}". Seen: {some_of(seen)}.'
             yield from split_warnings(split, self.planned(name))
-        if self.seen and (unknown := sorted(filter(None, self._splits.keys() - self.seen.keys()))):
-            yield f"The split names {some_of(unknown)}, but no such experiment has been seen."
+        named = {"The split": parse_splits(self._plans[None].split), "A plan": self._plans}
+        for what, names in named.items() if self.seen else ():
+            if unknown := sorted(filter(None, names.keys() - self.seen.keys())):
+                yield f"{what} names {some_of(unknown)}, but no such experiment has been seen."
+        for name, goal in self.goals.items():
+            if goal.since > EARLIEST:
+                since = self._since(name)
+                when = f"since {since:%F %T} UTC" if since else "since then"
+                yield (
+                    f'The goal "{name}" was added when the sources no longer held every event, so '
+                    f"it counts only users exposed {when}."
+                )
+
+    def _since(self, goal: str) -> datetime | None:
+        since = self.goals[goal].since
+        return datetime_of(since) if self._timed and since > EARLIEST else None
 
     def _mature(self, arm: Arm, cutoff: int | None) -> tuple[int, int]:
         if cutoff is None:

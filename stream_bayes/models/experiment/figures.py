@@ -1,7 +1,7 @@
 """What an experiment reports."""
 
 from collections.abc import Sequence
-from datetime import date
+from datetime import date, datetime
 from itertools import groupby
 from typing import Annotated, ClassVar, Literal
 
@@ -53,6 +53,10 @@ class ExperimentRow(RateRow, kw_only=True):
     early_warning: Annotated[
         bool | None, figure("Whether it does great harm as all users stand. It may only be slower")
     ]
+    since: Annotated[
+        datetime | None,
+        figure("For a goal added late: only users exposed from then on count", metric=False),
+    ]
     stray: Annotated[bool, figure("Whether the variant is a stray, with no verdict", metric=False)]
     better: Annotated[str, figure("Whether a `higher` or a `lower` rate is better", "word")]
     summary: Annotated[str | None, figure("The verdict, as a sentence", metric=False)]
@@ -62,6 +66,7 @@ class Split(Part, kw_only=True):
     experiment: Annotated[str, label("The experiment", "experiment")]
     users: Annotated[int, figure("Users who count", "count")]
     excluded: Annotated[int, figure("Users left out for being seen in two variants", "count")]
+    left_out: Annotated[int, figure("Users left out by `exclude`", "count")]
     split_log_evidence: Annotated[float, figure("Log evidence that the split is not as planned")]
     split_mismatch: Annotated[bool, figure("Whether the split is broken, which blocks verdicts")]
     ramp_log_evidence: Annotated[float, figure("Log evidence that the split changed on some day")]
@@ -80,6 +85,9 @@ class ExperimentReport(ModelReport, kw_only=True):
         figure("With `by`: the rows for all segments together"),
     ] = ()
     experiments: Sequence[Split] = ()
+    recounting: Annotated[
+        bool, figure("Whether the figures still follow settings that have since been changed")
+    ] = False
 
     def tables(self) -> list[Table]:
         excluded = {split.experiment: split.excluded for split in self.experiments}

@@ -7,13 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from stream_bayes.models.buckets import DAY
-from stream_bayes.models.experiment.users import ARMS, DELAYS
+from stream_bayes.models.experiment.rules import GoalRule
+from stream_bayes.models.experiment.tables import ARMS, DELAYS, MATCHED, table_in
 from stream_bayes.models.keys import split_key
 from stream_bayes.models.operator import Counts, ReportOptions
 from stream_bayes.settings import MICROSECONDS
-
-MATCHED = "matched"
-"""Goal events, by goal and source."""
 
 _LONGEST_WAIT_SECONDS = 7 * DAY
 _WAIT_PER_DELAY, _DELAY_QUANTILE = 10, 0.95
@@ -22,36 +20,39 @@ Delays = Mapping[int, int]
 """Conversions by the upper edge of their delay, in seconds."""
 
 
-def wait_of(arms: Sequence[Delays], within: int | None) -> int:
+def wait_of(arms: Sequence[Delays], within: int | None, after: int = 0) -> int:
     """A goal's wait, in microseconds, from the delays of each compared arm."""
-    if any(arms) and not any(any(delays) for delays in arms):
+    if not after and any(arms) and not any(any(delays) for delays in arms):
         return 0
     if within is not None:
         return within
     slowest = max(map(_high_quantile, arms), default=_LONGEST_WAIT_SECONDS)
-    return min(_WAIT_PER_DELAY * slowest, _LONGEST_WAIT_SECONDS) * MICROSECONDS
+    return after + min(_WAIT_PER_DELAY * slowest, _LONGEST_WAIT_SECONDS) * MICROSECONDS
 
 
 class Maturity:
     def __init__(
-        self, counts: Counts, options: ReportOptions, windows: Mapping[str, int | None]
+        self, counts: Counts, options: ReportOptions, goals: Mapping[str, GoalRule]
     ) -> None:
-        self._counts, self._watermarks, self._windows = counts, options.watermarks, windows
+        self._counts, self._watermarks, self._goals = counts, options.watermarks, goals
+        self._generation: int = options.generations.generation
         self._delays: dict[tuple[str | None, ...], dict[int, int]] = defaultdict(dict)
-        for key, conversions, _ in counts.totals(DELAYS).rows():
-            goal, experiment, variant, edge = split_key(key)
-            self._delays[experiment or options.name, goal, variant][int(str(edge))] = conversions
-        self.sources: dict[str | None, set[str | None]] = defaultdict(set)
+        for key, conversions, _ in counts.totals(table_in(self._generation, DELAYS)).rows():
+            *arm, edge = split_key(key)
+            self._delays[tuple(arm)][int(str(edge))] = conversions
+        self.sources: dict[str, set[str | None]] = defaultdict(set)
         """By goal, the sources that have given it an event."""
-        for goal, *source in map(split_key, counts.totals(MATCHED)["key"]):
-            self.sources[goal].update(source)
+        for kind, *source in map(split_key, counts.totals(MATCHED)["key"]):
+            for name, goal in goals.items():
+                if int(str(kind)) in (goal.kinds[step] for step in goal.steps):
+                    self.sources[name].update(source)
         self._after: dict[int, dict[str, tuple[int, int]]] = {}
 
     def wait(self, experiment: str, goal: str, variants: Iterable[str]) -> int:
         if not self._watermarks:
             return 0
         arms = [self._delays.get((experiment, goal, variant), {}) for variant in variants]
-        return wait_of(arms, self._windows[goal])
+        return wait_of(arms, self._goals[goal].within, self._goals[goal].after)
 
     def cutoff(self, goal: str, wait: int) -> int | None:
         """The last exposure time that is mature. None while a source has no watermark."""
@@ -63,7 +64,7 @@ class Maturity:
     def exposed_after(self, cutoff: int) -> Mapping[str, tuple[int, int]]:
         """Conversions and users, by stored key."""
         if cutoff not in self._after:
-            rows = self._counts.after(ARMS, cutoff).rows()
+            rows = self._counts.after(table_in(self._generation, ARMS), cutoff).rows()
             self._after[cutoff] = {key: (conversions, users) for key, users, conversions in rows}
         return self._after[cutoff]
 

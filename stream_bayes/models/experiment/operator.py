@@ -6,39 +6,41 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
-from stream_bayes.errors import some_of
+from stream_bayes.errors import ConfigError, did_you_mean, some_of
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
-from stream_bayes.events.values import name_of
 from stream_bayes.models.experiment.arms import Arms
 from stream_bayes.models.experiment.curves import arm_curve
+from stream_bayes.models.experiment.extraction import Extraction
+from stream_bayes.models.experiment.facts import FIRST_STREAM, KIND
 from stream_bayes.models.experiment.figures import ExperimentReport, ExperimentRow
-from stream_bayes.models.experiment.maturity import MATCHED
-from stream_bayes.models.experiment.plan import parse_splits
-from stream_bayes.models.experiment.settings import Experiment, goals_of
-from stream_bayes.models.experiment.users import ARMS, CONVERSION, EXPOSURE, VARIANTS, Users
+from stream_bayes.models.experiment.generations import MAIN_READER, Generations
+from stream_bayes.models.experiment.goals import Goal
+from stream_bayes.models.experiment.people import Fold
+from stream_bayes.models.experiment.plan import ParseTime, parse_splits, run_of, without_overlaps
+from stream_bayes.models.experiment.rules import Rules
+from stream_bayes.models.experiment.settings import Experiment, goals_of, plans_of
+from stream_bayes.models.experiment.tables import ARMS, MATCHED, VARIANTS, table_in, tables_of
 from stream_bayes.models.experiment.verdicts import ArmComparison, analyze
-from stream_bayes.models.keyed import advance
-from stream_bayes.models.keys import group_key, key_of, key_rejections, split_key
+from stream_bayes.models.keys import group_key, split_key
 from stream_bayes.models.operator import (
     BatchContext,
     Counts,
     Delta,
+    FieldUse,
     GroupLimit,
     Mistake,
     Operator,
     ReportOptions,
-    all_hold,
     fields_in,
     fields_named,
     misread_as_yes_or_no,
-    unclear,
 )
 from stream_bayes.models.rate_rows import case_twins, rate_warnings
-from stream_bayes.models.settings import conditions
 from stream_bayes.report import Curve, Group
-from stream_bayes.settings import listed
+from stream_bayes.settings import listed, setting_named
 from stream_bayes.stats import evidence
 from stream_bayes.stats.priors import (
     BetaPrior,
@@ -49,84 +51,87 @@ from stream_bayes.stats.priors import (
     resolve_prior,
 )
 
+_RECOUNTING = (
+    "The settings have changed. These are the figures under the old ones, until a worker has "
+    "counted under the new."
+)
+
 
 class ExperimentOperator(Operator):
     kind, report_type = "experiment", ExperimentReport
 
     def __init__(self, settings: Experiment) -> None:
         super().__init__(settings)
-        self._settings, self._by, self._goals = settings, listed(settings.by), goals_of(settings)
-        spelled = name_of(str(settings.control))
-        self._control = spelled.lower() if isinstance(settings.control, bool) else spelled
-        self._exposure = self.conditions["exposure"] = conditions(settings.exposure, "exposure")
+        self._settings, self._by = settings, listed(settings.by)
+        self.goals, self._plans = goals_of(settings), plans_of(settings)
+        self.extraction = Extraction(settings, self.goals.values())
+        exposure, exclude = self.extraction.exposure, self.extraction.exclude
+        self.conditions |= {"exposure": exposure, "exclude": exclude}
+        self.fields += [
+            FieldUse(name, setting, required=not settings.anonymous)
+            for name, setting in zip(self.extraction.id_fields, ("unit", "anonymous"), strict=False)
+        ]
         self.fields += fields_named(
-            unit=settings.unit,
-            variant=settings.variant,
-            experiment=settings.experiment,
-            by=self._by,
+            variant=settings.variant, experiment=settings.experiment, by=self._by
         )
-        self.fields += fields_in(self._exposure, "exposure")
-        self.needs_time = "crossover" if settings.crossover == "first" else self.needs_time
-        for name, goal in self._goals.items():
-            self.conditions[self._setting_of(name)] = goal.conditions
-            self.fields += fields_in(goal.conditions, self._setting_of(name), required=False)
-            self.fingerprint[f"goals.{name}"] = listed(goal.when)
-            self.fingerprint[f"goals.{name}.within"] = goal.window and f"{goal.window / 1e6:.12g}s"
-            self.needs_time = "within" if goal.within else self.needs_time
-        self.state_lifetime = settings.lateness
+        self.fields += fields_in(exposure, "exposure") + fields_in(
+            exclude, "exclude", required=False
+        )
+        for name, goal in self.goals.items():
+            self._add_goal(self._setting_of(name), goal)
+        self.needs_time = next(self._timed_settings(), self.needs_time)
         fields = ", ".join([*listed(settings.experiment), settings.variant, *self._by])
         advice = f"groups of {fields}. Name fields with fewer values"
         self.group_limit = GroupLimit(ARMS, settings.max_groups, advice)
 
-    def select(self, events: Events) -> Mask:
-        wanted = super().select(events)
-        if self._exposure:
-            in_doubt = (rejection.mask for rejection in self._unclear(events))
-            exposed = all_hold(self._exposure, events)
-            wanted &= np.logical_or.reduce([exposed, *self._converting(events), *in_doubt])
-        return wanted
+    def rules(self, name: str, sources: Sequence[str], parse_time: ParseTime, timed: bool) -> Rules:
+        """What the settings ask for. Raises ConfigError for a plan that makes no sense."""
+        for goal, settings in self.goals.items():
+            if settings.source not in (None, *sources):
+                hint = did_you_mean(str(settings.source), sources)
+                raise ConfigError(
+                    f'goals.{goal}.source: the model reads no "{settings.source}".{hint}'
+                )
+        default, runs = run_of(self._plans[None], "", parse_time), {}
+        for run, plan in self._plans.items():
+            if run is not None:
+                with setting_named(f"plans.{run}", joint="."):
+                    if not self._settings.experiment and plan.of != name:
+                        raise ConfigError(
+                            f'of: without an `experiment` field, the only experiment is "{name}". '
+                            "Give the plan that name, or that as its `of`."
+                        )
+                    runs[run] = run_of(plan, str(plan.of), parse_time)
+        first_runs = {run.of: replace(default, of=run.of) for run in runs.values()}
+        return Rules(
+            name=name,
+            timed=timed,
+            keeps_first=self._settings.crossover == "first",
+            goals={name: goal.rule for name, goal in self.goals.items()},
+            runs=without_overlaps(first_runs | runs),
+            default=default,
+        )
 
-    def validate(self, events: Events) -> Iterator[Rejection]:
-        yield from events.identifier_rejections(self._settings.unit)
-        exposed = self._exposed(events)
-        names = [self._settings.variant, *listed(self._settings.experiment)]
-        rejections = [*key_rejections(events, names + self._by)]
-        rejections += [rejection for name in names for rejection in events.missing_rejections(name)]
-        yield from (Rejection(reason, mask & exposed) for reason, mask in rejections)
-        yield from self._unclear(events)
+    def select(self, events: Events, source: str) -> Mask:
+        return super().select(events, source) & self.extraction.select(events, source)
+
+    def validate(self, events: Events, source: str) -> Iterator[Rejection]:
+        return self.extraction.validate(events, source)
 
     def extract(self, events: Events, context: BatchContext) -> pl.DataFrame:
-        users = pl.DataFrame(
-            {"key": events.text(self._settings.unit), "time": context.moments(events)}
-        )
-        arm = key_of(
-            events, [*listed(self._settings.experiment), self._settings.variant, *self._by]
-        )
-        exposure = EXPOSURE + "\t" * (self._settings.experiment is None) + arm
-        facts = [users.with_columns(fact=exposure).filter(self._exposed(events))]
-        if not context.timed:
-            users = users.with_columns(time=pl.lit(0, pl.Int64))
-        goals, converting = [group_key([name]) for name in self._goals], self._converting(events)
-        for goal, mask in zip(goals, converting, strict=True):
-            facts.append(users.filter(mask).with_columns(fact=pl.lit(CONVERSION + goal)))
-        return pl.concat(facts)
+        in_use = context.generations.in_use()
+        streams = {one.kind: one.definition for one in in_use if one.reader == MAIN_READER}
+        return self.extraction.facts(events, context, streams, main=True)
 
     def fold(self, facts: pl.DataFrame, context: BatchContext) -> Delta:
-        rules = self.rules(context.timed)
-        delta = advance(
-            facts, context.get_for_update, rules.merge, rules.count, rules.since(context.now)
-        )
-        keys = [group_key([name, context.source]) for name in self._goals]
-        events = [(facts["fact"] == CONVERSION + group_key([name])).sum() for name in self._goals]
-        matched = pl.DataFrame({"key": keys, "n": events, "total": 0})
-        return Delta({**delta.counts, MATCHED: matched}, delta.states)
-
-    def rules(self, timed: bool) -> Users:
-        windows = {group_key([name]): goal.window for name, goal in self._goals.items()}
-        return Users(windows, timed, self._settings.crossover == "first", bool(self._by))
-
-    def expired(self, facts: pl.DataFrame) -> dict[str, pl.DataFrame]:
-        return {}  # Only users who were never exposed expire, and they are in no count.
+        state: Generations = context.generations
+        fold = Fold(context.facts, state.served, state.frozen)
+        outcomes, signs = fold.add(facts, linked=bool(self._settings.anonymous))
+        tables = tables_of(outcomes, signs, state.served, context.newest)
+        kinds = facts.filter(KIND >= FIRST_STREAM).group_by("kind").len("n")
+        key = pl.format("{}\t{}", "kind", pl.lit(group_key([context.source_key])))
+        counts = {table_in(state.generation, table): rows for table, rows in tables.items()}
+        return Delta(counts | {MATCHED: kinds.select(key.alias("key"), "n", total=0)})
 
     def report(self, counts: Counts, options: ReportOptions) -> ExperimentReport:
         arms = self._arms(counts, options)
@@ -137,7 +142,7 @@ class ExperimentOperator(Operator):
             *arms.warnings(),
             *(
                 f'No event has matched the goal "{name}". Check its spelling.'
-                for name in self._goals
+                for name in arms.goals
                 if arms.splits and name not in matched
             ),
             *rate_warnings([row for row in rows if not row.stray], ["experiment", *self._by]),
@@ -149,21 +154,33 @@ class ExperimentOperator(Operator):
             rows=rows,
             overall=overall if self._by else (),
             experiments=arms.splits,
-            warnings=warnings,
+            recounting=options.recounting,
+            warnings=[_RECOUNTING] * options.recounting + warnings,
         )
 
-    def mistakes(self, counts: Counts, events: int, rejects: Mapping[str, int]) -> list[Mistake]:
+    def mistakes(
+        self, counts: Counts, options: ReportOptions, events: int, rejects: Mapping[str, int]
+    ) -> list[Mistake]:
         mistakes = [
             mistake
-            for name, goal in self._goals.items()
+            for name, goal in self.goals.items()
             for mistake in misread_as_yes_or_no(
-                goal.conditions, self._setting_of(name), rejects, events
+                [c for one in goal.selections.values() for c in one.conditions],
+                self._setting_of(name),
+                rejects,
+                events,
             )
         ]
-        seen = {str(split_key(key)[1]) for key in counts.totals(VARIANTS)["key"]}
-        if seen and self._control not in seen.union(*parse_splits(self._settings.split).values()):
-            message = f'no event has the variant "{self._control}". Seen: {some_of(sorted(seen))}.'
-            mistakes.append(Mistake("control", message, certain=False))
+        variants = table_in(options.generations.generation, VARIANTS)
+        seen = {str(split_key(key)[1]) for key in counts.totals(variants)["key"]}
+        for run, plan in self._plans.items():
+            declared = parse_splits(plan.split).values()
+            if seen and plan.control is not None and plan.control_name not in seen.union(*declared):
+                message = f'no event has the variant "{plan.control_name}". '
+                message += f"Seen: {some_of(sorted(seen))}."
+                if len(self._plans) == 1 or run is not None:
+                    setting = "control" if run is None else f"plans.{run}.control"
+                    mistakes.append(Mistake(setting, message, certain=False))
         return mistakes
 
     def history(
@@ -187,7 +204,7 @@ class ExperimentOperator(Operator):
 
         for group in groups:
             goal, segmented = str(group.get("goal")), any(name in group for name in self._by)
-            own = goal in self._goals and comparisons_of(goal, segmented).get(
+            own = goal in arms.goals and comparisons_of(goal, segmented).get(
                 frozenset(group.items())
             )
             if not own:
@@ -197,7 +214,10 @@ class ExperimentOperator(Operator):
             sides = [place, 0] if own.has_control and 0 < place < own.compared else [place]
             compared = np.array(own.counts[: own.compared], dtype=np.float64).T
             columns = arm_curve(
-                [counts.history(ARMS, arms.keys[*own.groups[side].values()]) for side in sides],
+                [
+                    counts.history(arms.table(ARMS), arms.keys[*own.groups[side].values()])
+                    for side in sides
+                ],
                 prior_of(goal, segmented) or arms_prior(*compared),
                 self._settings.expected_lift,
                 evidence.log_threshold(own.comparisons),
@@ -209,43 +229,47 @@ class ExperimentOperator(Operator):
     def _rows(self, arms: Arms, options: ReportOptions, *, segmented: bool) -> list[ExperimentRow]:
         arm_comparisons = [
             rows
-            for name, goal in self._goals.items()
+            for name in arms.goals
             for rows in analyze(
                 [*arms.arm_comparisons(name, segmented=segmented)],
                 self._prior(name, options),
-                goal.better,
+                self.goals[name].better,
                 self._settings.expected_lift,
-                len(self._goals),
+                len(self.goals),
             )
         ]
         arm_comparisons.sort(key=lambda rows: str(rows[0].group["experiment"]))
         return [row for rows in arm_comparisons for row in rows]
 
     def _arms(self, counts: Counts, options: ReportOptions) -> Arms:
-        splits = parse_splits(self._settings.split)
-        windows = {name: goal.window for name, goal in self._goals.items()}
-        return Arms(
-            counts, options, control=self._control, splits=splits, by=self._by, windows=windows
-        )
+        return Arms(counts, options, self._plans, self._by, self.goals)
 
-    def _exposed(self, events: Events) -> Mask:
-        if self._exposure:
-            return all_hold(self._exposure, events)
-        converting: Mask = np.logical_or.reduce(self._converting(events))
-        return events.has(self._settings.variant) | ~converting
+    def _add_goal(self, setting: str, goal: Goal) -> None:
+        named = {key: getattr(goal, key) for key in ("sum", "adjust_by", "source")}
+        meaning = {f"{setting}.{key}": [value] for key, value in named.items() if value}
+        self.fingerprint.setdefault("goals", {})[setting] = meaning
+        for key, selection in goal.selections.items():
+            own = setting if key == "when" else f"{setting}.{key}"
+            if key != "adjust_by":
+                self.conditions[own] = selection.conditions
+                meaning[own] = [condition.text for condition in selection.conditions]
+                self.fields += fields_in(selection.conditions, own, required=False)
+            if selection.amount:
+                place = f"{setting}." * bool(self._settings.goals) + key.replace("when", "sum")
+                self.fields.append(FieldUse(selection.amount, place, not selection.conditions))
 
-    def _converting(self, events: Events) -> list[Mask]:
-        return [all_hold(goal.conditions, events) for goal in self._goals.values()]
-
-    def _unclear(self, events: Events) -> Iterator[Rejection]:
-        """Events that might be exposures or conversions, if only their values could be read."""
-        yield from unclear(self._exposure, events)
-        for goal in self._goals.values():
-            yield from unclear(goal.conditions, events)
+    def _timed_settings(self) -> Iterator[str]:
+        for keys, options in (
+            (("within", "after", "adjust", "steps"), self.goals.values()),
+            (("start", "end", "phases"), self._plans.values()),
+        ):
+            yield from (key for key in keys for one in options if getattr(one, key))
+        if self._settings.crossover == "first":
+            yield "crossover"
 
     def _prior(self, goal: str, options: ReportOptions) -> Prior | None:
-        own = self._goals[goal].prior
+        own = self.goals[goal].prior if self.goals[goal].rule.measure == "rate" else None
         return options.prior or (None if own is None else parse_prior(own))
 
     def _setting_of(self, goal: str) -> str:
-        return "goal" if self._settings.goal else f"goals.{goal}"
+        return f"goals.{goal}" if self._settings.goals else "goal"

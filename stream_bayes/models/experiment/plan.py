@@ -1,52 +1,112 @@
-"""What an experiment is judged by: its goals, and how users were meant to be split."""
+"""Each experiment's plan: its control, when it runs, and how users are meant to be split."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Literal
+from itertools import pairwise
+from typing import Any
+
+from msgspec.structs import replace
 
 from stream_bayes.errors import ConfigError
-from stream_bayes.events.conditions import Condition
 from stream_bayes.events.values import name_of
-from stream_bayes.models.settings import conditions
-from stream_bayes.settings import Names, Settings, about, parse_duration, setting_named
-from stream_bayes.stats.priors import parse_prior
+from stream_bayes.models.experiment.facts import EARLIEST, LATEST
+from stream_bayes.models.experiment.rules import Run, Weights
+from stream_bayes.settings import Settings, about, from_table, setting_named
 
-Weights = dict[str, float]
-Better = Literal["higher", "lower"]
+ParseTime = Callable[[Any], int]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Goal(Settings):
-    when: Names = field(metadata=about("Conditions that make an event a conversion"))
-    within: str | None = field(
-        default=None, metadata=about("How soon after the exposure it must happen")
+class Phase(Settings):
+    start: Any = field(metadata=about("When this split began"))
+    split: str | dict[str, Any] = field(metadata=about("Its weights, such as `A=90,B=10`"))
+
+    def _check(self) -> None:
+        with setting_named("split"):
+            _shares(self.split)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanOptions(Settings):
+    """What a plan takes, and an experiment too, for all of its plans."""
+
+    control: str | bool | int | None = field(
+        default=None, metadata=about("The variant that the others are judged by")
     )
-    prior: str | None = field(
+    start: Any = field(default=None, metadata=about("Exposures before this time don't count"))
+    end: Any = field(default=None, metadata=about("Nor do those from this time on"))
+    split: str | dict[str, Any] | None = field(
         default=None,
-        metadata=about("The prior of each arm's rate. By default it is fitted to the arms"),
+        metadata=about("The planned weights, `A=90,B=10`, or a table of those by experiment"),
     )
-    better: Better = field(
-        default="higher", metadata=about("`lower` for a guardrail, such as refunds")
+    phases: list[dict[str, Any]] = field(
+        default_factory=list, metadata=about("A declared ramp: each phase's `start` and `split`")
     )
 
     def _check(self) -> None:
-        if not self.conditions:
-            raise ConfigError("when: give a condition.")
-        with setting_named("within"):
-            _ = self.window
-        with setting_named("prior"):
-            if self.prior is not None:
-                parse_prior(self.prior)
+        super()._check()
+        with setting_named("split"):
+            parse_splits(self.split)
+        _phases(self)
 
-    @cached_property
-    def conditions(self) -> list[Condition]:
-        return conditions(self.when, "when")
 
-    @cached_property
-    def window(self) -> int | None:
-        return None if self.within is None else parse_duration(self.within)
+@dataclass(frozen=True, kw_only=True)
+class Plan(PlanOptions):
+    of: str | int | None = field(
+        default=None, metadata=about("For a second run: the experiment, as the events name it")
+    )
+
+    @property
+    def control_name(self) -> str | None:
+        """Spelled as the events' values are."""
+        if self.control is None:
+            return None
+        return (
+            str(self.control).lower()
+            if isinstance(self.control, bool)
+            else name_of(str(self.control))
+        )
+
+
+def run_of(plan: PlanOptions, of: str, parse_time: ParseTime) -> Run:
+    with setting_named("start"):
+        start = EARLIEST if plan.start is None else parse_time(plan.start)
+    with setting_named("end"):
+        end = LATEST if plan.end is None else parse_time(plan.end)
+        if end <= start:
+            raise ConfigError("it must be after `start`.")
+    with setting_named("phases"):
+        phases = tuple((parse_time(one.start), _shares(one.split)) for one in _phases(plan))
+        starts = [phase_start for phase_start, _ in phases]
+        if starts != sorted(set(starts)):
+            raise ConfigError("list them in order of time, each with a start of its own.")
+        if not all(start < one < end for one in starts[1:]) or any(one >= end for one in starts):
+            raise ConfigError("each must lie between `start` and `end`.")
+    return Run(of=of, start=start, end=end, phases=phases)
+
+
+def without_overlaps(runs: Mapping[str, Run]) -> dict[str, Run]:
+    """A run with no `end` stops where the next run of its experiment starts."""
+    ended = dict(runs)
+    ordered = sorted(
+        runs, key=lambda name: (runs[name].of, runs[name].start, name != runs[name].of)
+    )
+    for name, following in pairwise(ordered):
+        run, later = runs[name], runs[following]
+        if run.of == later.of:
+            if later.start == run.start or later.start < run.end < LATEST:
+                raise ConfigError(
+                    f'plans.{following}.start: it overlaps "{name}". Give it a start after that '
+                    "run's end."
+                )
+            ended[name] = replace(run, end=min(run.end, later.start))
+    return ended
+
+
+def _phases(plan: PlanOptions) -> list[Phase]:
+    with setting_named("phases", joint="."):
+        return [from_table(Phase, table) for table in plan.phases]
 
 
 def parse_splits(split: str | Mapping[str, Any] | None) -> dict[str | None, Weights]:

@@ -7,14 +7,16 @@ import numpy as np
 
 from stream_bayes.errors import some_of
 from stream_bayes.models.experiment.figures import Split
-from stream_bayes.models.experiment.plan import Weights
+from stream_bayes.models.experiment.rules import Weights
 from stream_bayes.stats import evidence
 
 _STRAY_SHARE = 0.01
 _FIRST_DAY = date(1970, 1, 1)
 
 
-def strays_among(users: Mapping[str, int], control: str, planned: Weights | None) -> list[str]:
+def strays_among(
+    users: Mapping[str, int], control: str | None, planned: Weights | None
+) -> list[str]:
     """The undeclared variants with under 1% of the users, unless no variant has many more."""
     most = min(_STRAY_SHARE * sum(users.values()), max(users.values()) / 2)
     return [
@@ -27,7 +29,7 @@ def check_split(
     users: Mapping[str, int],
     by_day: Mapping[int, Mapping[str, int]],
     *,
-    excluded: int,
+    excluded: Mapping[str | None, int],
     strays: list[str],
     planned: Weights | None,
 ) -> Split:
@@ -42,7 +44,8 @@ def check_split(
     return Split(
         experiment=experiment,
         users=everyone,
-        excluded=excluded,
+        excluded=excluded.get("crossover", 0),
+        left_out=excluded.get("exclude", 0),
         split_log_evidence=log_evidence,
         split_mismatch=bool(log_evidence >= evidence.SPLIT_ALARM) or ramp_day is not None,
         ramp_log_evidence=ramp_log_evidence,

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stream_bayes.models.experiment.figures import ExperimentRow, Verdict
-from stream_bayes.models.experiment.plan import Better
+from stream_bayes.models.experiment.goals import Better
 from stream_bayes.models.rate_rows import by_row, nullable, rate_figures
 from stream_bayes.report import NO_VALUE, Group
 from stream_bayes.settings import MICROSECONDS, format_duration
@@ -34,6 +35,7 @@ class ArmComparison(NamedTuple):
     blocked: bool = False
     wait: int = 0
     """In microseconds."""
+    since: datetime | None = None
 
 
 def analyze(
@@ -113,6 +115,7 @@ def _rows(
             mature_successes=conversions,
             waiting=standing[place]["trials"] - users,
             wait=comparison.wait / MICROSECONDS,
+            since=comparison.since,
             stray=is_stray,
             better=better,
             verdict=None,

@@ -72,7 +72,7 @@ class RateOperator(Operator):
         advice = f"groups of {', '.join(self._by)}. Group by a field with fewer values"
         self.group_limit = GroupLimit("groups", settings.max_groups, advice)
 
-    def validate(self, events: Events) -> Iterator[Rejection]:
+    def validate(self, events: Events, source: str) -> Iterator[Rejection]:
         for condition in self._success:
             yield from condition.rejections(events)
         if self._trials and self._successes:
@@ -133,7 +133,9 @@ class RateOperator(Operator):
             return resolve_prior(given, *counts)
         return groups_prior(*counts) if self._by else UNINFORMED_PRIOR
 
-    def mistakes(self, counts: Counts, events: int, rejects: Mapping[str, int]) -> list[Mistake]:
+    def mistakes(
+        self, counts: Counts, options: ReportOptions, events: int, rejects: Mapping[str, int]
+    ) -> list[Mistake]:
         if not rejects:
             return []
         totals = counts.totals("groups")

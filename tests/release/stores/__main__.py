@@ -104,6 +104,7 @@ def write(folder):
         (scratch / "events.jsonl").write_text("".join(events(draw, 400)))
         post("counted")
         product("run", "shop.toml", "--until-end")
+        product("erase", "shop.toml", "--unit", "someone")
         post("waiting")
         (folder / "report.json").write_bytes(product("show", "shop.toml", "--json"))
         product("backup", "shop.toml", folder / "shop.db")

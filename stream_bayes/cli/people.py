@@ -1,0 +1,141 @@
+"""The commands about single people: explain, export and erase."""
+
+import sys
+from contextlib import closing
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from stream_bayes.cli.new_files import check_not_store_or_input, new_file
+from stream_bayes.cli.options import ConfigArgument
+from stream_bayes.cli.terminal import results, say
+from stream_bayes.errors import ConfigError, some_of
+
+if TYPE_CHECKING:
+    from stream_bayes.config import Config
+    from stream_bayes.models.experiment.explanation import Explanation
+
+_MOST_LISTED = 50
+
+
+def explain(
+    config: ConfigArgument,
+    model: str,
+    /,
+    *,
+    unit: str,
+    json: bool = False,
+    store: str | None = None,
+) -> None:
+    """Show one person's ids, exposures and goal events, and how and why they count.
+
+    Args:
+        model: The name of one of the config's experiments.
+        unit: Any of the person's ids.
+        json: Print it as JSON, with every event.
+        store: Use this store in place of the config's.
+    """
+    import msgspec
+
+    from stream_bayes.cli.stores import open_existing
+    from stream_bayes.engine import people
+    from stream_bayes.engine.committer import microseconds_now
+
+    loaded = _config(config, store, unit)
+    with closing(open_existing(loaded.store)) as database:
+        found = people.explain(loaded, database, model, unit, microseconds_now())
+    if json:
+        sys.stdout.buffer.write(msgspec.json.encode(found) + b"\n")
+    else:
+        _print_explanation(found)
+
+
+def export(
+    config: ConfigArgument, model: str, /, *, output: Path, store: str | None = None
+) -> None:
+    """Write a row for each person and experiment, with a column for each goal.
+
+    Args:
+        model: The name of one of the config's experiments.
+        output: A new file, or `-`. It is Parquet if its name ends in `.parquet`, and else CSV.
+        store: Use this store in place of the config's.
+    """
+    import polars as pl
+
+    from stream_bayes.cli.stores import open_existing
+    from stream_bayes.engine import people
+    from stream_bayes.engine.committer import microseconds_now
+    from stream_bayes.outputs.spreadsheets import as_text
+
+    loaded, rows = _config(config, store), 0
+    check_not_store_or_input("output", output, loaded)
+    with closing(open_existing(loaded.store)) as database:
+        pages = people.export(loaded, database, model, microseconds_now())
+        first = next(pages)  # Before the file is made, so that an error leaves none.
+        with new_file(output, private=True) as file:
+            if output.suffix.lower() in (".parquet", ".pq"):
+                (whole := pl.concat([first, *pages])).write_parquet(file)
+                rows = len(whole)
+            else:
+                for page in chain([first], pages):
+                    as_text(page).write_csv(file, include_header=page is first)
+                    rows += len(page)
+    say(f"Wrote {rows:,} row{'s' * (rows != 1)}.")
+
+
+def erase(config: ConfigArgument, /, *, unit: str, store: str | None = None) -> None:
+    """Take one person's counts back, and remove their ids from the store for good.
+
+    Args:
+        unit: Any of the person's ids.
+        store: Use this store in place of the config's.
+    """
+    from stream_bayes.cli.stores import open_existing
+    from stream_bayes.engine import people
+    from stream_bayes.engine.committer import microseconds_now
+
+    loaded = _config(config, store, unit)
+    with closing(open_existing(loaded.store)) as database:
+        gone = people.erase(loaded, database, unit, microseconds_now())
+    say(
+        f"Erased. Ids: {len(gone.ids):,}. Facts: {gone.facts:,}. Rejects: {gone.rejects:,}. "
+        f"Posted events: {gone.posted_events:,}. Experiments skip their events from now on."
+    )
+
+
+def _config(path: Path, store: str | None, unit: str = "any") -> "Config":
+    from stream_bayes.config import load_config
+
+    if not unit.strip():
+        raise ConfigError("unit: it is empty. Give one of the person's ids.")
+    loaded = load_config(path)
+    return replace(loaded, store=store or loaded.store)
+
+
+def _print_explanation(found: "Explanation") -> None:
+    from rich.text import Text
+
+    from stream_bayes.cli.listing import listing
+    from stream_bayes.outputs.table import printable
+
+    console = results()
+    console.print(Text(printable(f"{found.unit}: {found.summary}"), "bold"))
+    if len(found.ids) > 1:
+        console.print(Text(printable(f"Ids: {some_of(found.ids, _MOST_LISTED)}")))
+    for run in found.experiments:
+        console.print(Text(f"\n{printable(run.experiment)}", "bold"))
+        for line in run.why:
+            console.print(Text(printable(line)))
+    events = [
+        (one.time, one.id, f"exposed to {one.experiment}: {one.variant}") for one in found.exposures
+    ]
+    events += [
+        (one.time, one.id, ", ".join(one.goals) + (f": {one.amount:,.10g}" if one.amount else ""))
+        for one in found.events
+    ]
+    rows = sorted((f"{time:%F %T}" if time else "", id_, what) for time, id_, what in events)
+    if rows:
+        console.print("", listing(["time (UTC)", "id", "event"], rows[:_MOST_LISTED]))
+    if len(rows) > _MOST_LISTED:
+        console.print(f"And {len(rows) - _MOST_LISTED:,} more: --json lists them all.")

@@ -1,0 +1,179 @@
+"""Questions about single people, answered from the facts: explain, export and erase."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from stream_bayes.config import Config
+from stream_bayes.engine.recounts import add_counts, bucket_reference, recount_page
+from stream_bayes.engine.registration import record_of
+from stream_bayes.engine.tables import id_space
+from stream_bayes.engine.upgrade import upgrade_models
+from stream_bayes.errors import ConfigError
+from stream_bayes.events.paths import flattened
+from stream_bayes.events.values import name_of
+from stream_bayes.models.experiment.explanation import Explanation, explained, participant_rows
+from stream_bayes.models.experiment.facts import IS_LINK, LATEST
+from stream_bayes.models.experiment.generations import Generations
+from stream_bayes.models.experiment.operator import ExperimentOperator
+from stream_bayes.models.experiment.people import Fold, People, owners, people_of
+from stream_bayes.models.experiment.tables import tables_of
+from stream_bayes.settings import listed
+from stream_bayes.store import catalog
+from stream_bayes.store.checkpoints import CheckpointMovedError
+from stream_bayes.store.connection import Connection
+from stream_bayes.store.counts import StoredCounts
+from stream_bayes.store.database import Database
+from stream_bayes.store.facts import ErasedIds, StoredFacts
+from stream_bayes.store.states import States
+
+# A shorter id, such as 12, may be any other field's value by chance.
+_DISTINCTIVE_LENGTH = 8
+
+
+class Erasure(msgspec.Struct):
+    ids: list[str]
+    facts: int = 0
+    rejects: int = 0
+    posted_events: int = 0
+
+
+def explain(config: Config, database: Database, name: str, unit: str, now: int) -> Explanation:
+    upgrade_models(database, config, now)
+    with database.reading() as connection:
+        facts, state = _opened(connection, config, name)
+        loaded, person = _person(facts, name_of(unit))
+        return explained(loaded, person, state, _segments(config, name))
+
+
+def export(config: Config, database: Database, name: str, now: int) -> Iterator[pl.DataFrame]:
+    """A row per person and run, a page at a time, all from one snapshot. There is at least one."""
+    upgrade_models(database, config, now)
+    with database.reading() as connection:
+        (facts, state), after = _opened(connection, config, name), ""
+        while len(page := facts.page(after)) or not after:
+            yield participant_rows(*people_of(page, facts.read), state, _segments(config, name))
+            if page.is_empty():
+                return
+            after = page["id"][-1]
+
+
+def erase(config: Config, database: Database, unit: str, now: int) -> Erasure:
+    """The facts go last, so that running it again after a kill still finds all of the ids."""
+    upgrade_models(database, config, now)
+    ids = {name_of(unit)}
+    with database.writing() as connection:
+        records = catalog.records(connection)
+        models = [one.id for _, one in sorted(records.items()) if one.generations]
+        for model in models:
+            loaded, person = _person(StoredFacts(connection, model), name_of(unit))
+            ids.update(loaded.facts_of(person)["id"])
+        ErasedIds(connection).add(sorted(ids))
+        for model in models:
+            state = Generations.decode(catalog.generations_for_update(connection, model))
+            state.erasures += 1
+            catalog.set_generations(connection, model, state.encode())
+    erasure = Erasure(sorted(ids))
+    with database.writing() as connection:
+        fields = [
+            field
+            for operator in config.operators.values()
+            if isinstance(operator, ExperimentOperator)
+            for field in operator.extraction.id_fields
+        ]
+        erasure.rejects = _delete_records(connection, "rejects", ("model", "number"), ids, fields)
+        erasure.posted_events = _delete_records(
+            connection, "inbox", ("name", "position"), ids, fields
+        )
+    while models:
+        with suppress(CheckpointMovedError), database.writing() as connection:
+            if (deleted := _take_back(connection, models[0], erasure.ids, now)) is not None:
+                erasure.facts += deleted
+                del models[0]
+    database.wipe_deleted()
+    return erasure
+
+
+def _opened(connection: Connection, config: Config, name: str) -> tuple[StoredFacts, Generations]:
+    if not isinstance(config.operator(name), ExperimentOperator):
+        raise ConfigError(f'"{name}" is no experiment, so it keeps no facts of users.')
+    if record := record_of(connection, config, name):
+        return StoredFacts(connection, record.id), Generations.decode(record.generations)
+    return StoredFacts(connection, 0), Generations.first(config.rules[name])
+
+
+def _segments(config: Config, name: str) -> list[str]:
+    return listed(config.fingerprint(name).get("by"))
+
+
+def _person(facts: StoredFacts, unit: str) -> tuple[People, pl.Series]:
+    loaded = People(facts.read, facts.read(given := pl.Series("id", [unit])))
+    loaded.load(person := owners(given, loaded.facts))
+    loaded.load_members(person)
+    return loaded, person
+
+
+def _take_back(connection: Connection, model: int, ids: list[str], now: int) -> int | None:
+    """Returns how many facts went, or None if it only went on with a recount that is due."""
+    stored = {one.id: one.generations for one in catalog.records(connection).values()}.get(model)
+    if stored is None:
+        return 0
+    if (state := Generations.decode(stored)).needs_recount():
+        recount_page(connection, model, now)
+        return None
+    facts, own = StoredFacts(connection, model), pl.Series("id", ids)
+    touched = pl.concat([own, facts.read(own).filter(IS_LINK)["detail"]]).unique()
+    is_kept = ~pl.col("id").is_in(ids) & ~(IS_LINK & pl.col("detail").is_in(ids))
+    facts.lock(touched)
+    fold = Fold(facts, state.served, state.frozen)
+    outcomes, signs = fold.apply(touched, lambda before: before.filter(is_kept), touched)
+    before = facts.read(touched)
+    facts.replace(touched, kept := before.filter(is_kept))
+    # Where the event's id is the user's, it is among the ids that were seen too.
+    for reader in {model, *(stream.reader or model for stream in state.streams)}:
+        for space in States(connection, reader, "").spaces():
+            if space.startswith(id_space("")):
+                States(connection, reader, space).delete(ids, LATEST)
+    if catalog.generations_for_update(connection, model) != stored:
+        raise CheckpointMovedError
+    newest = bucket_reference(connection, model, now)
+    tables = tables_of(outcomes, signs, state.served, newest)
+    add_counts(StoredCounts(connection, model), state.generation, tables, newest)
+    return len(before) - len(kept)
+
+
+def _delete_records(
+    connection: Connection, table: str, key: tuple[str, str], ids: set[str], fields: list[str]
+) -> int:
+    """Delete the rows whose `record` names one of the ids."""
+    spellings = {one.encode() for one in ids} | {msgspec.json.encode(one)[1:-1] for one in ids}
+    token = re.compile(rb"(?<![\w.@-])(?:%b)(?![\w@-])" % b"|".join(map(re.escape, spellings)))
+    columns, deleted = ", ".join(key), 0
+    last: tuple[Any, ...] = ()
+    while page := connection.run(
+        f"""SELECT {columns}, record FROM {table} {f"WHERE ({columns}) > (?, ?)" * bool(last)}
+        ORDER BY {columns} LIMIT 2000""",
+        *last,
+    ):
+        last = page[-1][:2]
+        for *place, record in page:
+            if (token.search(record) or b"\\u" in record) and _names(record, ids, fields, token):
+                connection.run(f"DELETE FROM {table} WHERE ({columns}) = (?, ?)", *place)
+                deleted += 1
+    return deleted
+
+
+def _names(record: bytes, ids: set[str], fields: list[str], token: re.Pattern[bytes]) -> bool:
+    try:
+        event = msgspec.json.decode(record, type=dict[str, Any])
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return bool(token.search(record))
+    if any(len(found) >= _DISTINCTIVE_LENGTH for found in token.findall(record)):
+        return True
+    wanted = {field.casefold() for field in fields}
+    values = (value for field, value in flattened(event).items() if field.casefold() in wanted)
+    return not ids.isdisjoint(name_of(str(value)) for value in values if value is not None)

@@ -1,0 +1,58 @@
+"""What is kept of a user: typed facts, which no setting but their own conditions has shaped.
+
+A fact has an `id`, a `kind`, a `time`, a text `detail` and an `amount` in millionths. Its `n` is
+the number of events behind it, which is 1 but in a summary.
+
+| Kind       | `id`                | `detail`                                   |
+|------------|---------------------|--------------------------------------------|
+| EXPOSURE   | the user            | experiment, variant and segment, as a key  |
+| LINK       | an anonymous id     | the login that it was seen with            |
+| BACKLINK   | that login          | the anonymous id                           |
+| EXCLUDE    | the user            |                                            |
+| a stream's | the user            |                                            |
+
+A stream is the events that meet some conditions, with the amount in one field. Goals read streams.
+"""
+
+from typing import Protocol
+
+import polars as pl
+
+EXPOSURE, LINK, BACKLINK, EXCLUDE, FIRST_STREAM = range(5)
+MILLIONTHS = 1_000_000
+EARLIEST, LATEST = -(2**62), 2**62
+
+KIND = pl.col("kind")
+IS_LINK = KIND.is_between(LINK, BACKLINK)
+
+
+class FactStore(Protocol):
+    """One model's facts, within a transaction."""
+
+    def lock(self, ids: pl.Series) -> None:
+        """Make other workers that lock any of these ids wait until the transaction ends."""
+
+    def read(self, ids: pl.Series, kinds: tuple[int, int] = ...) -> pl.DataFrame:
+        """The facts of distinct ids, of the kinds from one number through another."""
+
+    def add(self, facts: pl.DataFrame) -> None: ...
+
+    def summaries(self, ids: pl.Series) -> pl.DataFrame: ...
+
+    def replace_summaries(self, ids: pl.Series, summaries: pl.DataFrame) -> None: ...
+
+
+def facts_of(
+    ids: pl.Series,
+    kind: int,
+    time: pl.Series | int = 0,
+    detail: pl.Series | str = "",
+    amount: pl.Series | int = 0,
+) -> pl.DataFrame:
+    return pl.DataFrame({"id": ids}).with_columns(
+        kind=pl.lit(kind, pl.Int64),
+        time=pl.lit(time, pl.Int64),
+        detail=pl.lit(detail, pl.String),
+        amount=pl.lit(amount, pl.Int64),
+        n=pl.lit(1, pl.Int64),
+    )

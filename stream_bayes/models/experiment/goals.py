@@ -1,0 +1,143 @@
+"""An experiment's goals, and the streams of events that they read."""
+
+import json
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Annotated, Literal, NamedTuple
+
+import msgspec
+
+from stream_bayes import limits
+from stream_bayes.errors import ConfigError
+from stream_bayes.events.conditions import Condition
+from stream_bayes.models.experiment.facts import MILLIONTHS
+from stream_bayes.models.experiment.rules import GoalRule, Measure
+from stream_bayes.models.settings import check_fields, conditions, meaning_of
+from stream_bayes.settings import Names, Settings, about, parse_duration, setting_named
+from stream_bayes.stats.priors import parse_prior
+
+Better = Literal["higher", "lower"]
+
+
+class Selection(NamedTuple):
+    """The events of one stream."""
+
+    conditions: list[Condition]
+    source: str | None = None
+    amount: str | None = None
+    """The field to add up."""
+
+    @property
+    def definition(self) -> str:
+        """Equal for two that mean the same. It is stored."""
+        return json.dumps([meaning_of(self.conditions), self.source, self.amount])
+
+
+@dataclass(frozen=True, kw_only=True)
+class GoalOptions(Settings):
+    """What a goal's table takes, and an experiment too."""
+
+    count: bool = field(default=False, metadata=about("Count each user's events"))
+    sum: str | None = field(default=None, metadata=about("Add up this field for each user"))
+    per: Names | None = field(
+        default=None, metadata=about("Divide by the number of events that meet these conditions")
+    )
+    cap: Annotated[float, msgspec.Meta(ge=-limits.AMOUNT, le=limits.AMOUNT)] | None = field(
+        default=None, metadata=about("The most that one user's count or sum can be")
+    )
+    after: str | None = field(
+        default=None, metadata=about("How long after the exposure events start to count")
+    )
+    within: str | None = field(
+        default=None, metadata=about("How long after the exposure they stop counting")
+    )
+    adjust: str | None = field(
+        default=None,
+        metadata=about("CUPED: adjust by the same measure over this long before the exposure"),
+    )
+    adjust_by: str | None = field(
+        default=None, metadata=about("CUPED: adjust by this field, measured before the test")
+    )
+    prior: str | None = field(
+        default=None,
+        metadata=about("Each arm's prior. By default a rate's is fitted, and a mean's is flat"),
+    )
+    better: Better = field(
+        default="higher", metadata=about("`lower` for a guardrail, such as refunds")
+    )
+
+    def _check(self) -> None:
+        super()._check()
+        check_fields(sum=self.sum, adjust_by=self.adjust_by)
+        conditions(self.per, "per")
+        for setting in ("after", "within", "adjust"):
+            with setting_named(setting):
+                _microseconds(getattr(self, setting))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Goal(GoalOptions):
+    when: Names | None = field(
+        default=None, metadata=about("Conditions that make an event one of the goal's")
+    )
+    steps: list[Names] = field(
+        default_factory=list, metadata=about("In place of `when`: a funnel's conditions, in order")
+    )
+    source: str | None = field(default=None, metadata=about("Read only this source's events"))
+
+    def _check(self) -> None:
+        super()._check()
+        if not (self.when or self.steps or self.source or self.sum):
+            raise ConfigError("when: give a condition.")
+        rule = self.rule
+        conflicts = [
+            (self.steps and self.when, "steps: give `steps` or `when`, but not both."),
+            (self.steps and rule.measure != "rate", "steps: a funnel is only yes or no."),
+            (not all(self.steps), "steps: give each step a condition."),
+            (self.count and self.sum, "count: give `count` or `sum`, but not both."),
+            (self.cap is not None and rule.measure == "rate", "cap: needs `count` or `sum`."),
+            (self.per and rule.is_adjusted, "adjust: a ratio, with `per`, can't be adjusted."),
+            (self.adjust and self.adjust_by, "adjust: give it or `adjust_by`, but not both."),
+            (rule.within and rule.after > rule.within, "after: it must not be past `within`."),
+        ]
+        for is_conflict, message in conflicts:
+            if is_conflict:
+                raise ConfigError(message)
+        with setting_named("prior"):
+            if self.prior is not None and rule.measure == "rate":
+                parse_prior(self.prior)
+
+    @cached_property
+    def selections(self) -> dict[str, Selection]:
+        """By the setting that they come from."""
+        found = {
+            f"steps[{place}]": Selection(conditions(step, "steps"), self.source)
+            for place, step in enumerate(self.steps)
+        } or {"when": Selection(conditions(self.when, "when"), self.source, self.sum)}
+        if self.per:
+            found["per"] = Selection(conditions(self.per, "per"), self.source)
+        if self.adjust_by:
+            has_value = conditions(f'not(missing("{self.adjust_by}"))', "adjust_by")
+            found["adjust_by"] = Selection(has_value, None, self.adjust_by)
+        return found
+
+    @cached_property
+    def rule(self) -> GoalRule:
+        definitions = {setting: one.definition for setting, one in self.selections.items()}
+        per, adjust_by = definitions.pop("per", None), definitions.pop("adjust_by", None)
+        plain: Measure = "sum" if self.sum else "count" if self.count else "rate"
+        return GoalRule(
+            measure="ratio" if per else plain,
+            steps=tuple(definitions.values()),
+            sums=bool(self.sum),
+            per=per,
+            adjust_by=adjust_by,
+            after=_microseconds(self.after) or 0,
+            within=_microseconds(self.within),
+            adjust=_microseconds(self.adjust),
+            cap=None if self.cap is None else round(self.cap * MILLIONTHS),
+        )
+
+
+def _microseconds(duration: str | None) -> int | None:
+    return None if duration is None else parse_duration(duration)

@@ -1,0 +1,72 @@
+"""The settings that turn facts into counts. They are stored, and a change means a recount."""
+
+from typing import Literal
+
+import msgspec
+
+from stream_bayes.models.experiment.facts import EARLIEST, LATEST
+
+Measure = Literal["rate", "count", "sum", "ratio"]
+Weights = dict[str, float]
+
+
+class GoalRule(msgspec.Struct, frozen=True, kw_only=True):
+    """Times are in microseconds, and `cap` is in millionths."""
+
+    measure: Measure
+    steps: tuple[str, ...]
+    """The definitions of its streams. Only a funnel has several."""
+    sums: bool = False
+    """Whether y adds the events' amounts, and doesn't count them."""
+    per: str | None = None
+    adjust_by: str | None = None
+    after: int = 0
+    within: int | None = None
+    adjust: int | None = None
+    cap: int | None = None
+    kinds: dict[str, int] = {}
+    """By definition, the kind that the stream's facts have in this store."""
+    since: int = EARLIEST
+    """Users exposed earlier don't count, since their events could no longer be read."""
+
+    @property
+    def definitions(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, (*self.steps, self.per, self.adjust_by))))
+
+    @property
+    def is_adjusted(self) -> bool:
+        return bool(self.adjust or self.adjust_by)
+
+
+class Run(msgspec.Struct, frozen=True, kw_only=True):
+    """One run of an experiment: the exposures from `start` up to `end`."""
+
+    of: str = ""
+    """The experiment, as the events name it."""
+    start: int = EARLIEST
+    end: int = LATEST
+    phases: tuple[tuple[int, Weights], ...] = ()
+    """Each one's start and split. The first also takes whoever came before it."""
+
+
+class Rules(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    """The model's, which stands for the experiment where the events name none."""
+    timed: bool
+    """Without times, an exposure's time is its place in the stream, which only history uses."""
+    keeps_first: bool
+    goals: dict[str, GoalRule]
+    runs: dict[str, Run] = {}
+    default: Run = Run()
+    """For an experiment that has no plan."""
+
+    def run(self, name: str) -> Run:
+        return self.runs.get(name, self.default)
+
+    def runs_of(self, experiment: str) -> dict[str, Run]:
+        planned = {name: run for name, run in self.runs.items() if run.of == experiment}
+        return planned or {experiment: self.default}
+
+    @property
+    def longest_window(self) -> int:
+        return max((goal.within or 0 for goal in self.goals.values()), default=0)

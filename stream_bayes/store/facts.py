@@ -1,0 +1,113 @@
+"""A model's facts, indexed by id, and the ids that were erased."""
+
+import secrets
+from hashlib import blake2b
+
+import numpy as np
+import polars as pl
+
+from stream_bayes.store import catalog
+from stream_bayes.store.connection import Connection, Rows
+
+_FACT = pl.Schema(
+    {"id": pl.String, "kind": pl.Int64, "time": pl.Int64}
+    | {"detail": pl.String, "amount": pl.Int64, "n": pl.Int64}
+)
+_SELECT = f"SELECT {', '.join(_FACT)} FROM facts WHERE model = ?"
+_FACTS_PER_PAGE = 100_000
+_LOCK = -1
+"""The kind of a row that only stands for its id, since a missing row can't be locked."""
+
+
+class StoredFacts:
+    """Summaries lie in the same table, under the negative of the model's number."""
+
+    def __init__(self, connection: Connection, model: int) -> None:
+        self._connection, self._model = connection, model
+
+    def lock(self, ids: pl.Series) -> None:
+        if self._connection.locks_rows:
+            self._connection.each(
+                f"""INSERT INTO facts SELECT ?, column1, {_LOCK}, 0, 0, '', 0, 0 FROM {{rows}}
+                ON CONFLICT (model, id, kind, time, serial) DO UPDATE SET n = 0 WHERE false""",
+                [ids.sort().to_list()],  # In one order, to avoid deadlock.
+                self._model,
+            )
+
+    def read(self, ids: pl.Series, kinds: tuple[int, int] = (0, 2**62)) -> pl.DataFrame:
+        sql = f"{_SELECT} AND kind BETWEEN ? AND ? AND id {self._connection.in_rows}"
+        return _frame(self._connection.each(sql, [ids.sort().to_list()], self._model, *kinds))
+
+    def page(self, after: str) -> pl.DataFrame:
+        """All facts of the next ids, in order. Empty after the last."""
+        sql = f"{_SELECT} AND kind >= 0 AND id > ? ORDER BY id LIMIT {_FACTS_PER_PAGE}"
+        page = _frame(self._connection.run(sql, self._model, after))
+        if len(page) < _FACTS_PER_PAGE:
+            return page
+        last = page["id"][-1:]
+        return pl.concat([page.filter(pl.col("id") != last[0]), self.read(last)])
+
+    def add(self, facts: pl.DataFrame) -> None:
+        self._insert(self._model, facts)
+
+    def replace(self, ids: pl.Series, facts: pl.DataFrame) -> None:
+        """Give these ids, which are locked, these facts in place of all that they had."""
+        self._delete(self._model, ids)
+        self._delete(-self._model, ids)
+        self.add(facts)
+
+    def summaries(self, ids: pl.Series) -> pl.DataFrame:
+        run = self._connection.run
+        if not (len(ids) and run(f"{_SELECT} ORDER BY id LIMIT 1", -self._model)):
+            return _frame([])
+        sql = f"{_SELECT} AND id {self._connection.in_rows}"
+        return _frame(self._connection.each(sql, [ids.sort().to_list()], -self._model))
+
+    def replace_summaries(self, ids: pl.Series, summaries: pl.DataFrame) -> None:
+        self._delete(-self._model, ids)
+        self._insert(-self._model, summaries)
+
+    def _insert(self, model: int, facts: pl.DataFrame) -> None:
+        # The serial only tells apart facts that are otherwise equal.
+        serial = secrets.randbits(62) + np.arange(len(facts))
+        ordered = facts.sort("id", "kind", "time").with_columns(serial=serial)
+        self._connection.each(
+            """INSERT INTO facts
+            SELECT ?, column1, column2, column3, column7, column4, column5, column6 FROM {rows}""",
+            [ordered[name].to_list() for name in (*_FACT, "serial")],
+            model,
+        )
+
+    def _delete(self, model: int, ids: pl.Series) -> None:
+        sql = f"DELETE FROM facts WHERE model = ? AND id {self._connection.in_rows}"
+        self._connection.each(sql, [ids.sort().to_list()], model)
+
+
+class ErasedIds:
+    """Salted hashes of erased ids, so that reading a source again doesn't bring them back."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def any(self) -> bool:
+        return bool(self._connection.run("SELECT 1 FROM erased LIMIT 1"))
+
+    def add(self, ids: list[str]) -> None:
+        self._connection.each(
+            "INSERT INTO erased SELECT column1 FROM {rows} WHERE true ON CONFLICT DO NOTHING",
+            [sorted(self._by_digest(ids))],
+        )
+
+    def among(self, ids: pl.Series) -> list[str]:
+        by_digest = self._by_digest(ids.drop_nulls().unique().to_list())
+        sql = f"SELECT digest FROM erased WHERE digest {self._connection.in_rows}"
+        return [by_digest[digest] for (digest,) in self._connection.each(sql, [list(by_digest)])]
+
+    def _by_digest(self, ids: list[str]) -> dict[str, str]:
+        salt = catalog.store_id(self._connection).encode()
+        return {blake2b(one.encode(), digest_size=16, key=salt).hexdigest(): one for one in ids}
+
+
+def _frame(rows: Rows) -> pl.DataFrame:
+    columns = list(zip(*rows, strict=True)) if rows else None
+    return pl.DataFrame(columns, schema=_FACT, orient="col")

@@ -1,0 +1,231 @@
+"""Changing a running experiment, and looking after single people."""
+
+import json
+from contextlib import closing
+
+import polars as pl
+import pytest
+
+from stream_bayes import Experiment, Rate, Updater
+from stream_bayes.engine import recounts
+from stream_bayes.engine.maintenance import Maintenance
+from stream_bayes.store.checkpoints import CheckpointMovedError
+from stream_bayes.store.database import Database
+from stream_bayes.store.inbox import Inbox
+from tests.models.experiment.oracle import HOUR, START, stream
+
+DAY = 86_400
+HEAD = """
+[sources.shop]
+url = "*.jsonl"
+time = "t"
+id = "id"
+[experiments.e]
+unit = "user"
+anonymous = "device"
+exposure = "event=saw"
+experiment = "test"
+variant = "variant"
+control = "A"
+"""
+BOUGHT = 'goals.bought = { when = "event=order", within = "5h" }\n'
+VIEWS = 'goals.views = { when = "event=view", count = true, within = "3h" }\n'
+EVENTS = stream(3, events=400)
+
+
+@pytest.fixture
+def shop(cli, tmp_path, store_url):
+    def run(settings, events=(), file="a.jsonl", store=store_url, command=("run", "--until-end")):
+        if events:
+            with (tmp_path / file).open("a") as log:
+                log.writelines(json.dumps(event) + "\n" for event in events)
+        (tmp_path / "shop.toml").write_text(f'store = "{store}"{HEAD}{settings}')
+        return cli(command[0], "shop.toml", *command[1:], "--json").json["models"]["e"]
+
+    run.afresh = lambda settings: run(settings, store=":memory:")
+    return run
+
+
+def figures(report):
+    return report["rows"], report["experiments"], report["events"]
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [
+        BOUGHT.replace("5h", "30h"),
+        BOUGHT.replace("within", "after"),
+        BOUGHT.replace("within", "adjust"),
+        BOUGHT + 'crossover = "first"',
+        BOUGHT + f"start = {START + 20 * HOUR}\nend = {START + 40 * HOUR}",
+        BOUGHT + 'goals.again = { when = "event = order", count = true }',
+    ],
+)
+def test_a_recount_needs_no_source(shop, tmp_path, changed, monkeypatch):
+    monkeypatch.setattr("stream_bayes.store.facts._FACTS_PER_PAGE", 60)
+    before, expected = shop(BOUGHT, EVENTS), shop.afresh(changed)
+    meanwhile = shop(changed, command=["show"])
+    assert (figures(meanwhile), meanwhile["recounting"]) == (figures(before), True)
+    (tmp_path / "a.jsonl").rename(tmp_path / "gone")
+    (tmp_path / "b.jsonl").write_text(json.dumps(EVENTS[0]) + "\n")
+    after = shop(changed)
+    assert (figures(after), after["recounting"]) == (figures(expected), False)
+
+
+def test_a_new_goal_reads_the_sources_again_and_a_removed_one_loses_nothing(shop):
+    shop(BOUGHT, EVENTS[:100])
+    for settings, more in [
+        (BOUGHT + VIEWS, 200),
+        (VIEWS, 250),
+        (BOUGHT, 300),
+        (VIEWS + BOUGHT, 350),
+    ]:
+        found = shop(settings, EVENTS[more - 100 : more + 90])
+        assert figures(found)[:2] == figures(shop.afresh(settings))[:2]
+        assert not found["recounting"]
+
+
+def test_a_new_goal_counts_only_users_since_what_the_sources_hold(shop, tmp_path):
+    def visit(user, hour):
+        event = {"user": user, "test": "x", "variant": "A", "t": START + hour * HOUR}
+        return [event | {"event": kind, "id": f"{user}{kind}"} for kind in ("saw", "view")]
+
+    shop(BOUGHT, visit("old", 1), "old.jsonl")
+    shop(BOUGHT, visit("kept", 2))
+    (tmp_path / "old.jsonl").unlink()
+    found = shop(BOUGHT + VIEWS, visit("new", 3))
+    rows = [(row["trials"], row["successes"], row["since"]) for row in found["rows"]]
+    assert rows == [(3, 0, None), (2, 2, "2023-11-14T23:13:20.000001Z")]
+    assert any("only users exposed since 2023-11-14 23:13:20" in one for one in found["warnings"])
+
+
+def test_a_goal_with_another_meaning_is_refused_by_name(shop, cli, tmp_path):
+    shop(BOUGHT, EVENTS)
+    config = tmp_path / "shop.toml"
+    config.write_text(config.read_text().replace("event=order", "event=add"))
+    assert "counted with goals.bought" in cli("run", "shop.toml", "--until-end").err
+
+
+def model(within, **more):
+    return Experiment(unit="u", variant="v", control="A", goal="c", within=within, **more)
+
+
+def visits(users, delay=2 * DAY):
+    seen = [{"u": user, "v": "A", "t": START} for user in users]
+    return seen + [{"u": user, "c": 1, "t": START + delay} for user in users]
+
+
+def counted(rig):
+    return [(row.successes, row.trials) for row in rig.report().rows]
+
+
+def test_a_recount_that_is_cut_short_at_any_page_loses_nothing(open_rig, monkeypatch):
+    monkeypatch.setattr("stream_bayes.store.facts._FACTS_PER_PAGE", 20)
+    open_rig(model("1d"), time="t").commit(visits(range(50)))
+    pages = 0
+    while (rig := open_rig(model("3d"), time="t")).report().recounting:
+        pages += 1
+        assert counted(rig) == [(0, 50)]
+        with pytest.raises(KeyboardInterrupt), rig.database.writing() as connection:
+            recounts.recount_page(connection, rig.committer.ids["m"], 0)
+            raise KeyboardInterrupt
+        rig.committer.recount_page("s")
+    assert (counted(rig), pages) == ([(50, 50)], 6)
+
+
+def test_the_worker_that_started_last_decides(open_rig):
+    models = {"rate": Rate(success="not(c)")}
+    old = open_rig(models | {"m": model("1d")}, time="t")
+    old.commit(visits([1]))
+    new = open_rig(models | {"m": model("3d")}, time="t")
+    with pytest.raises(CheckpointMovedError):
+        old.commit(visits([2]))
+    old.committer.refresh()
+    assert old.commit(visits([2])) == ["rate"]
+    assert "other settings" in old.report().stopped
+    new.commit(visits([2]))
+    assert (counted(new), new.report().stopped, new.report("rate").events) == ([(2, 2)], None, 4)
+
+
+def test_the_facts_of_an_ended_run_expire_and_its_counts_stay(open_rig):
+    settings = {
+        "lateness": "7d",
+        "plans": {"m": {"end": START + DAY}, "again": {"of": "m", "start": START + 30 * DAY}},
+    }
+    rig = open_rig(model("3d", **settings), time="t")
+    rig.now = START + 40 * DAY
+    rig.commit([*visits(range(5)), {"u": 0, "v": "A", "t": rig.now}])
+    Maintenance(rig.committer).run()
+    assert rig.rows_in("facts WHERE kind >= 0") == 2
+    changed = open_rig(model("1d", **settings), time="t")
+    changed.commit([{"u": 9, "v": "A", "t": START}])
+    assert counted(changed) == [(0, 1), (5, 5)]
+
+
+def test_opening_a_store_again_and_again_does_not_grow_it(store_url):
+    sizes = []
+    for _ in range(5):
+        with Updater({"m": Rate(success="c")}, store_url) as updater:
+            updater.update({"c": 1})
+            with updater._database.reading() as connection:
+                sizes += connection.run("SELECT COUNT(*) FROM checkpoints")[0]
+    assert sizes == [1] * 5
+
+
+@pytest.mark.parametrize(("name", "read"), [("a.csv", pl.read_csv), ("a.parquet", pl.read_parquet)])
+def test_an_export_adds_up_to_the_report(shop, cli, tmp_path, name, read, monkeypatch):
+    monkeypatch.setattr("stream_bayes.store.facts._FACTS_PER_PAGE", 60)
+    formula = {"id": "f", "t": START, "event": "saw", "user": "=1+1", "test": "x", "variant": "A"}
+    report = shop(BOUGHT, [*EVENTS, formula])
+    assert cli("export", "shop.toml", "e", "--output", name).code == 0
+    rows = read(tmp_path / name)
+    sums = rows.filter(pl.col("excluded").is_null()).group_by("experiment", "variant")
+    assert sums.agg(pl.len(), pl.sum("bought")).sort("experiment", "variant").rows() == [
+        (row["group"]["experiment"], row["group"]["variant"], row["trials"], row["successes"])
+        for row in report["rows"]
+    ]
+    assert rows["excluded"].count() == sum(one["excluded"] for one in report["experiments"]) > 0
+    assert ("'=1+1" if name == "a.csv" else "=1+1") in rows["unit"]
+
+
+PERSON = [
+    {"event": "saw", "device": "laptop-77", "test": "x", "variant": "B"},
+    {"user": "ada-1815", "device": "laptop-77"},
+    {"user": "ada-1815", "event": "order"},
+    {"user": "ada-1815", "event": "saw"},
+]
+PERSON = [event | {"id": f"p{at}", "t": START + at * HOUR} for at, event in enumerate(PERSON)]
+SHARED = {"id": "p9", "t": START + 9 * HOUR, "user": "u1", "device": "laptop-77"}
+
+
+def test_explain_finds_a_person_by_any_of_their_ids(shop, cli):
+    shop(BOUGHT, PERSON)
+    found = cli("explain", "shop.toml", "e", "--unit", "laptop-77", "--json").json
+    assert (found["unit"], found["ids"]) == ("ada-1815", ["ada-1815", "laptop-77"])
+    assert [(one["variant"], one["goals"]) for one in found["experiments"]] == [
+        ("B", {"bought": 1})
+    ]
+    assert "bought: yes, from" in cli("explain", "shop.toml", "e", "--unit", "ada-1815").out
+    assert "Nothing is stored" in cli("explain", "shop.toml", "e", "--unit", "nobody").out
+
+
+def test_an_erased_person_is_nowhere_and_does_not_come_back(shop, cli, tmp_path, store_url):
+    without = shop(BOUGHT, EVENTS)
+    assert shop(BOUGHT, [*PERSON, SHARED])["rows"] != without["rows"]
+    with closing(Database(store_url)) as database:
+        posts = [json.dumps(event).encode() for event in (PERSON[0], {"user": "ada-18150"})]
+        Inbox(database).post("posts", posts, 2**60)
+    assert (
+        "Ids: 2. Facts: 6. Rejects: 1. Posted events: 1"
+        in cli("erase", "shop.toml", "--unit", "ada-1815").err
+    )
+    for _ in range(2):
+        assert shop(BOUGHT)["rows"] == without["rows"]
+        with closing(Database(store_url)) as database, database.reading() as connection:
+            stored = repr(
+                [connection.run(f"SELECT * FROM {one}") for one in ("facts", "rejects", "inbox")]
+            )
+        stored += "".join(repr(file.read_bytes()) for file in tmp_path.glob("store.db*"))
+        assert "laptop-77" not in stored
+        assert stored.count("ada-1815") == stored.count("ada-18150") > 0
+        cli("reset", "shop.toml", "e")
