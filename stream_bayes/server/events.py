@@ -13,8 +13,9 @@ from stream_bayes.events.envelopes import unwrap
 from stream_bayes.server.bodies import JsonItems, body_of, check_count, check_objects, items_of
 from stream_bayes.server.openapi import described
 from stream_bayes.server.responses import HttpError, json_response
-from stream_bayes.server.service import Idempotency, service_of
+from stream_bayes.server.service import service_of
 from stream_bayes.sources import HTTP
+from stream_bayes.store.inbox import Post
 
 routes = APIRouter()
 
@@ -26,6 +27,7 @@ IdempotencyKey = Annotated[
         description="Any text of your choice. A retry with the same key and body is stored once",
     ),
 ]
+_SHORT_BODY_BYTES = 4_096
 _Event = dict[str, Any]
 _Events = _Event | Annotated[list[_Event], msgspec.Meta(max_length=limits.POSTED_EVENTS)]
 
@@ -57,8 +59,10 @@ async def post_events(name: str, request: Request, key: IdempotencyKey = None) -
         hint = did_you_mean(name[:100], known)
         raise HttpError(404, f'there is no source "{name}" with url = "http".{hint}')
     body = await body_of(request)
-    events = await run_in_threadpool(_events_in, body)
-    is_new = await service.post(name, events, Idempotency(key or None, body))
+    # For a short body, handing over to a thread and back would cost more than the work.
+    is_short = len(body) <= _SHORT_BODY_BYTES
+    events = _events_in(body) if is_short else await run_in_threadpool(_events_in, body)
+    is_new = await service.post(Post(name, events, key or None, body))
     return json_response(Stored(len(events), repeated=not is_new))
 
 

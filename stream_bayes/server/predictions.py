@@ -21,7 +21,8 @@ from stream_bayes.server.bodies import body_of, check_objects, decoded, items_of
 from stream_bayes.server.events import IdempotencyKey, Stored
 from stream_bayes.server.openapi import described
 from stream_bayes.server.responses import HttpError, json_response
-from stream_bayes.server.service import Idempotency, Service, service_of
+from stream_bayes.server.service import Service, service_of
+from stream_bayes.store.inbox import Post
 
 routes = APIRouter()
 
@@ -66,8 +67,8 @@ async def predict(name: str, request: Request, key: IdempotencyKey = None) -> Re
     response, events = await _inline_or_in_thread(lambda: _predicted(service, name, body), body)
     if events:
         # The two routes share an inbox, and a caller may well use a ticket's id as both keys.
-        idempotency = Idempotency(f"predict {key}" if key else None, body)
-        await service.post(_inbox(service, name), events, idempotency)
+        own_key = f"predict {key}" if key else None
+        await service.post(Post(_inbox(service, name), events, own_key, body))
     return response
 
 
@@ -83,8 +84,8 @@ async def learn(name: str, request: Request, key: IdempotencyKey = None) -> Resp
     service.classifier(name)
     body = await body_of(request)
     events = await _inline_or_in_thread(lambda: _training_records(service, name, body), body)
-    idempotency = Idempotency(f"learn {key}" if key else None, body)
-    is_new = await service.post(_inbox(service, name), events, idempotency)
+    own_key = f"learn {key}" if key else None
+    is_new = await service.post(Post(_inbox(service, name), events, own_key, body))
     return json_response(Stored(len(events), repeated=not is_new))
 
 

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple, Self, TypeVar
+from typing import Self, TypeVar
 
 import anyio
 from starlette.requests import Request
@@ -19,9 +19,11 @@ from stream_bayes.models.classifier.operator import ClassifierOperator
 from stream_bayes.outputs.metrics import ReportCollector
 from stream_bayes.report import Health, Report
 from stream_bayes.server.own_metrics import OwnMetrics
+from stream_bayes.server.post_queue import PostQueue
 from stream_bayes.server.responses import RETRY_SOON, HttpError
 from stream_bayes.sources.inbox import InboxSource
 from stream_bayes.store.database import IN_MEMORY
+from stream_bayes.store.inbox import Outcome, Post
 
 log = logging.getLogger(__name__)
 
@@ -30,14 +32,7 @@ Result = TypeVar("Result")
 _REFRESH_SECONDS, _PROBE_SECONDS = 0.25, 0.5
 _TIMEOUT_SECONDS = 5
 _LAST_POSTS_SECONDS = 5
-_READ_THREADS, _WRITE_THREADS = 4, 32
-
-
-class Idempotency(NamedTuple):
-    """A request's Idempotency-Key and body, which tell a retry from a new request."""
-
-    key: str | None
-    body: bytes
+_READ_THREADS = 4
 
 
 class Service:
@@ -52,7 +47,8 @@ class Service:
         }
         # Separate thread pools: slow scrapes can't block posts, and neither blocks predictions.
         self._read_threads = anyio.CapacityLimiter(_READ_THREADS)
-        self._write_threads = anyio.CapacityLimiter(_WRITE_THREADS)
+        self._write_thread = anyio.CapacityLimiter(1)
+        self._posts = PostQueue(self._store)
         self._closed = threading.Event()
         self._store_error: str | None = None
         self._probe_started: float | None = None
@@ -111,9 +107,8 @@ class Service:
     async def read(self, work: Callable[[], Result]) -> Result:
         return await self._in_thread(work, self._read_threads)
 
-    async def post(self, inbox: str, records: Sequence[bytes], idempotency: Idempotency) -> bool:
+    async def post(self, post: Post) -> bool:
         """Store records durably. False if this request was stored before."""
-        worker = self._worker
         if self.config.store in (None, IN_MEMORY):
             raise HttpError(
                 422,
@@ -121,14 +116,10 @@ class Service:
                 "prediction with an id. Start `rate`, `experiment` or `classify` with "
                 "--store FILE, or `run` a config. The demo takes no posts.",
             )
-        if (backlog := worker.inbox.backlog(inbox)) > limits.INBOX_BACKLOG:
+        if (backlog := self._worker.inbox.backlog(post.inbox)) > limits.INBOX_BACKLOG:
             message = f"{backlog:,} posted events are yet to be counted. Try again shortly."
             raise HttpError(429, message, RETRY_SOON)
-        self.check_store_answers()
-        return await self._in_thread(
-            lambda: worker.inbox.post(inbox, records, worker.committer.clock(), *idempotency),
-            self._write_threads,
-        )
+        return await self._posts.put(post)
 
     def arrival_times(self, count: int) -> range:
         """Microseconds that never repeat, so that the later of two labels wins."""
@@ -136,6 +127,11 @@ class Service:
             first = max(self._worker.committer.clock(), self._latest_time + 1)
             self._latest_time = first + count - 1
         return range(first, first + count)
+
+    async def _store(self, posts: Sequence[Post]) -> list[Outcome]:
+        self.check_store_answers()
+        inbox, now = self._worker.inbox, self._worker.committer.clock()
+        return await self._in_thread(lambda: inbox.post(posts, now), self._write_thread)
 
     async def _in_thread(
         self, work: Callable[[], Result], threads: anyio.CapacityLimiter

@@ -2,11 +2,13 @@
 
 import hashlib
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from stream_bayes import limits
-from stream_bayes.errors import InputError
+from stream_bayes.errors import InputError, UnavailableError
 from stream_bayes.settings import MICROSECONDS
+from stream_bayes.store.connection import Connection
 from stream_bayes.store.database import Database
 
 _DAY = 86_400 * MICROSECONDS
@@ -16,6 +18,18 @@ class KeyReusedError(InputError):
     """An idempotency key came again with another body."""
 
 
+class Post(NamedTuple):
+    inbox: str
+    records: Sequence[bytes]
+    key: str | None = None
+    """With `body`, it tells a retry from a new request."""
+    body: bytes = b""
+
+
+Outcome = bool | Exception
+"""True if a post is stored now, False if it came before, or else why it failed."""
+
+
 class Inbox:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -23,43 +37,29 @@ class Inbox:
         self._ends: dict[str, int] = {}
         self._reading_at: dict[str, int] = {}
 
-    def post(
-        self,
-        name: str,
-        records: Sequence[bytes],
-        now: int,
-        key: str | None = None,
-        body: bytes = b"",
-    ) -> bool:
-        """Store records durably. False if they came before, under this key and with this body."""
-        with self._database.writing() as connection:
-            if key is not None:
-                digest = hashlib.sha256(body).hexdigest()
-                if not connection.run(
-                    "INSERT INTO receipts VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING 1",
-                    *(name, key, digest, now),
-                ):
-                    first = connection.run(
-                        "SELECT digest FROM receipts WHERE name = ? AND key = ?", name, key
-                    )
-                    if first != [(digest,)]:
-                        raise KeyReusedError("this Idempotency-Key came before with another body.")
-                    return False
-            # The row stays locked until the commit, so positions become visible in order.
-            end: int = connection.run(
-                """INSERT INTO inboxes VALUES (?, ?) ON CONFLICT (name)
-                DO UPDATE SET reached = inboxes.reached + excluded.reached RETURNING reached""",
-                *(name, len(records)),
-            )[0][0]
-            connection.each(
-                "INSERT INTO inbox SELECT ?, column1, column2, ? FROM {rows}",
-                [range(end - len(records), end), records],
-                *(name, now),
-            )
+    def post(self, posts: Sequence[Post], now: int) -> list[Outcome]:
+        """Store posts durably and in order, with one commit for all: a group commit."""
+        outcomes: dict[int, Outcome] = {}
+        ends = {}
+        try:
+            with self._database.writing() as connection:
+                # Names and keys are locked in sorted order, so that workers can't deadlock.
+                for name in sorted({post.inbox for post in posts}):
+                    own = {at: post for at, post in enumerate(posts) if post.inbox == name}
+                    outcomes |= _check_receipts(connection, name, own, now)
+                    new = (post for at, post in own.items() if outcomes[at] is True)
+                    if records := [record for post in new for record in post.records]:
+                        ends[name] = _append(connection, name, records, now)
+        except Exception as error:
+            # After UnavailableError they may be stored, and another try could store them twice.
+            if len(posts) == 1 or isinstance(error, UnavailableError):
+                return [error] * len(posts)
+            return [outcome for post in posts for outcome in self.post([post], now)]
         with self._posted:
-            self._ends[name] = max(end, self._ends.get(name, 0))
+            for name, end in ends.items():
+                self._ends[name] = max(end, self._ends.get(name, 0))
             self._posted.notify_all()
-        return True
+        return [outcomes[at] for at in range(len(posts))]
 
     def read(self, name: str, start: int, most: int) -> list[tuple[int, bytes]]:
         with self._database.reading() as connection:
@@ -105,3 +105,54 @@ class Inbox:
                 counted,
                 oldest,
             )
+
+
+def _check_receipts(
+    connection: Connection, name: str, posts: Mapping[int, Post], now: int
+) -> dict[int, Outcome]:
+    """Record the new keys. Of several posts with one key, the first is the new one."""
+    outcomes: dict[int, Outcome] = dict.fromkeys(posts, True)
+    keyed = {
+        at: (post.key, hashlib.sha256(post.body).hexdigest())
+        for at, post in posts.items()
+        if post.key is not None
+    }
+    if not keyed:
+        return outcomes
+    first = dict(reversed(keyed.values()))
+    inserted = connection.each(
+        """INSERT INTO receipts SELECT ?, column1, column2, ? FROM {rows} WHERE true
+        ON CONFLICT DO NOTHING RETURNING key""",
+        list(zip(*sorted(first.items()), strict=True)),
+        *(name, now),
+    )
+    new = {key for (key,) in inserted}
+    if old := list(first.keys() - new):
+        first |= connection.each(
+            """SELECT key, digest FROM receipts
+            WHERE name = ? AND key IN (SELECT column1 FROM {rows})""",
+            [old],
+            name,
+        )
+    for at, (key, digest) in keyed.items():
+        if digest == first[key]:
+            outcomes[at] = key in new
+            new.discard(key)
+        else:
+            outcomes[at] = KeyReusedError("this Idempotency-Key came before with another body.")
+    return outcomes
+
+
+def _append(connection: Connection, name: str, records: Sequence[bytes], now: int) -> int:
+    # The row stays locked until the commit, so positions become visible in order.
+    end: int = connection.run(
+        """INSERT INTO inboxes VALUES (?, ?) ON CONFLICT (name)
+        DO UPDATE SET reached = inboxes.reached + excluded.reached RETURNING reached""",
+        *(name, len(records)),
+    )[0][0]
+    connection.each(
+        "INSERT INTO inbox SELECT ?, column1, column2, ? FROM {rows}",
+        [range(end - len(records), end), records],
+        *(name, now),
+    )
+    return end

@@ -11,7 +11,7 @@ from stream_bayes.engine import recounts
 from stream_bayes.engine.maintenance import Maintenance
 from stream_bayes.store.checkpoints import CheckpointMovedError
 from stream_bayes.store.database import Database
-from stream_bayes.store.inbox import Inbox
+from stream_bayes.store.inbox import Inbox, Post
 from tests.models.experiment.oracle import HOUR, START, stream
 
 DAY = 86_400
@@ -214,7 +214,7 @@ def test_an_erased_person_is_nowhere_and_does_not_come_back(shop, cli, tmp_path,
     assert shop(BOUGHT, [*PERSON, SHARED])["rows"] != without["rows"]
     with closing(Database(store_url)) as database:
         posts = [json.dumps(event).encode() for event in (PERSON[0], {"user": "ada-18150"})]
-        Inbox(database).post("posts", posts, 2**60)
+        assert Inbox(database).post([Post("posts", posts)], 2**60) == [True]
     assert (
         "Ids: 2. Facts: 6. Rejects: 1. Posted events: 1"
         in cli("erase", "shop.toml", "--unit", "ada-1815").err

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from stream_bayes.store.database import Database
-from stream_bayes.store.inbox import Inbox
+from stream_bayes.store.inbox import Inbox, Post
 from stream_bayes.store.schema import FORMAT, PRIMARY_KEYS
 
 STORES = Path(__file__).with_name("stores")
@@ -86,7 +86,7 @@ def test_it_goes_on_as_if_every_event_were_read_today(folder, store_url, cli):
 
 def test_its_idempotency_keys_still_hold(folder):
     with closing(Database(str(folder / "shop.db"))) as database:
-        assert not Inbox(database).post("posts", [b"{}"], 0, "counted")
+        assert Inbox(database).post([Post("posts", [b"{}"], "counted")], 0) == [False]
 
 
 def test_the_newest_fixture_uses_every_table(tmp_path):

@@ -11,7 +11,7 @@ from pathlib import Path
 from shutil import copy
 
 from stream_bayes.store.database import Database
-from stream_bayes.store.inbox import Inbox
+from stream_bayes.store.inbox import Inbox, Post
 from stream_bayes.store.schema import FORMAT
 
 CONFIG = """\
@@ -94,7 +94,8 @@ def write(folder):
     def post(key):
         with closing(Database(str(scratch / "shop.db"))) as database:
             records = [b'{"ok": true}', b'{"ok": false}', b'{"ok": 1}']
-            Inbox(database).post("posts", records, time.time_ns() // 1_000, key)
+            now = time.time_ns() // 1_000
+            assert Inbox(database).post([Post("posts", records, key)], now) == [True]
 
     draw = random.Random(0)
     folder.mkdir()
