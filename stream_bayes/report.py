@@ -18,6 +18,7 @@ Columns = tuple[str | tuple[str, str], ...]
 Group = dict[str, str | None]
 NO_VALUE = "(none)"
 """Stands for a null group value wherever only text will do."""
+_ROWS_IN_A_REPR = 200
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,8 @@ class Table:
     notes: Sequence[str] = ()
     in_title: Sequence[str] = ()
     """Keys of the rows' groups that the title gives already."""
+    in_order: bool = False
+    """Whether it is a ranking, so that the first rows matter most, and not the largest."""
 
 
 class Curve(msgspec.Struct, kw_only=True):
@@ -119,10 +122,27 @@ class ModelReport(Part, kw_only=True):
     ] = None
     stopped: Annotated[str | None, figure("Why it no longer counts, if so", metric=False)] = None
     warnings: Annotated[list[str], figure("What a reader should know", metric=False)] = []
+    sorted_by: Annotated[str | None, figure("What the rows are ranked by", metric=False)] = None
+    rows_left_out: Annotated[int, figure("Rows that were not asked for", "count", metric=False)] = 0
     rows: Sequence[Row] = ()
 
     def tables(self) -> list[Table]:
         return [Table(self.rows, self.rows[0].shown)] if self.rows else []
+
+    def ranking(self) -> Table:
+        """Chosen rows as one table, with the figure that they are sorted by."""
+        columns = self.rows[0].shown if self.rows else ()
+        shown = {
+            one for column in columns for one in ([column] if isinstance(column, str) else column)
+        }
+        if self.rows and self.sorted_by in declarations(type(self.rows[0])).keys() - shown:
+            columns = (*columns, str(self.sorted_by))
+        return Table(self.rows, columns, in_order=self.sorted_by is not None)
+
+    def __repr__(self) -> str:
+        if len(self.rows) <= _ROWS_IN_A_REPR:
+            return super().__repr__()
+        return f"<{type(self).__name__} of {self.events:,} events, with {len(self.rows):,} rows>"
 
 
 class Report(msgspec.Struct):

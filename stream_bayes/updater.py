@@ -18,10 +18,13 @@ from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.events.dicts import DictRecords
 from stream_bayes.events.frames import FrameRecords
 from stream_bayes.events.records import Records
+from stream_bayes.models.rate.figures import DrawnRow
+from stream_bayes.models.rate_rows import RateRow
 from stream_bayes.models.settings import Model
 from stream_bayes.outputs.frames import history_frame
 from stream_bayes.outputs.metrics import ReportCollector
 from stream_bayes.outputs.notebook import NotebookReport
+from stream_bayes.selection import RowSelection
 from stream_bayes.sources.settings import SourceSettings
 from stream_bayes.sources.source import BEGINNING, Batch
 from stream_bayes.store.checkpoints import CheckpointMovedError
@@ -35,7 +38,6 @@ if TYPE_CHECKING:
 _SOURCE, _PARTITION = "events", "python:"
 _MAINTENANCE_SECONDS = 60
 _STALE_SECONDS = 0.25
-_MOST_CURVES = 1_000
 
 
 class Updater:
@@ -114,8 +116,19 @@ class Updater:
                 pass
             self._refresh_due = 0
 
-    def report(self, prior: str | None = None) -> NotebookReport:
+    def report(
+        self,
+        prior: str | None = None,
+        *,
+        sort: str | None = None,
+        top: int | None = None,
+        bottom: int | None = None,
+        search: str | None = None,
+    ) -> NotebookReport:
         """Every model's figures. `prior` tries another prior, and changes nothing.
+
+        `sort` ranks the rows by a figure, and `top` and `bottom` keep only that many. `search`
+        keeps those with its words in their group.
 
         >>> from stream_bayes import Rate
         >>> updater = Updater({"signup": Rate(success="converted")})
@@ -126,12 +139,45 @@ class Updater:
         0.25
         """
         return NotebookReport.of(
-            self._reporter.report(prior),
+            self._reporter.report(
+                prior, RowSelection(sort=sort, top=top, bottom=bottom, search=search)
+            ),
             lambda name, groups: self._reporter.history(name, groups, prior),
         )
 
+    def estimate(self, model: str, groups: Sequence[Mapping[str, Any]]) -> list[RateRow]:
+        """A rate's row for each of these groups, in order. One never seen has its prior.
+
+        >>> from stream_bayes import Rate
+        >>> updater = Updater({"clicks": Rate(success="clicked", by="ad", prior="10%:10")})
+        >>> updater.update([{"ad": "a", "clicked": True}] * 10)
+        >>> rows = updater.estimate("clicks", [{"ad": "a"}, {"ad": "new"}])
+        >>> [(row.map, row.prior_weight) for row in rows]
+        [(0.55, 0.5), (0.1, 1.0)]
+        """
+        return self._reporter.estimate(model, groups)
+
+    def choose(
+        self,
+        model: str,
+        groups: Sequence[Mapping[str, Any]],
+        top: int = 1,
+        *,
+        seed: int | np.random.Generator | None = None,
+    ) -> list[DrawnRow]:
+        """Thompson sampling: the `top` groups by one `draw` from each posterior, best first.
+
+        >>> from stream_bayes import Rate
+        >>> updater = Updater({"clicks": Rate(success="clicked", by="ad")})
+        >>> updater.update([{"ad": "a", "clicked": False}, {"ad": "b", "clicked": True}] * 50)
+        >>> updater.choose("clicks", [{"ad": "a"}, {"ad": "b"}])[0].group
+        {'ad': 'b'}
+        """
+        random = None if seed is None else np.random.default_rng(seed)
+        return self._reporter.choose(model, groups, top, random)
+
     def history(self, model: str, prior: str | None = None) -> pl.DataFrame:
-        """A model's figures over time: a row per group and step, for its 1,000 largest groups.
+        """A model's figures over time: a row per group and step, the largest group first.
 
         >>> from stream_bayes import Rate
         >>> updater = Updater({"signup": Rate(success="converted")})
@@ -140,7 +186,7 @@ class Updater:
         [(1, 1.0), (2, 0.5)]
         """
         rows = self._reporter.model_report(model, prior).rows
-        largest = sorted(rows, key=lambda row: -row.size)[:_MOST_CURVES]
+        largest = sorted(rows, key=lambda row: -row.size)
         return history_frame(self._reporter.history(model, [row.group for row in largest], prior))
 
     def predict(self, model: str, features: Mapping[str, Any]) -> "Prediction":

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Group, Parameter
 
 from stream_bayes.cli.new_files import check_may_hold_page
+from stream_bayes.errors import ConfigError
 
 if TYPE_CHECKING:
+    from stream_bayes.selection import RowSelection
     from stream_bayes.sources.settings import SourceSettings
 
 SourceArgument = Annotated[
@@ -70,12 +72,32 @@ class RunningFlags:
 class OutputFlags:
     json: bool = False
     """Print the report as JSON."""
+    csv: bool = False
+    """Print the report's rows as CSV."""
     html: Path | None = None
     """Also write the report's page to this file."""
+    sort: str | None = None
+    """Rank the rows by this figure, highest first, or by a field of their group."""
+    top: int | None = None
+    """Only the first so many rows, by default by their MAP."""
+    bottom: int | None = None
+    """Only the last so many rows."""
 
     def __post_init__(self) -> None:
+        if self.json and self.csv:
+            raise ConfigError("give --json or --csv, not both.")
         if self.html:
             check_may_hold_page(self.html)
+
+    @property
+    def rows(self) -> "RowSelection":
+        from stream_bayes.selection import RowSelection
+
+        return RowSelection(sort=self.sort, top=self.top, bottom=self.bottom)
+
+    @property
+    def is_table(self) -> bool:
+        return not (self.json or self.csv)
 
 
 READING, RUNNING, OUTPUT = ReadingFlags(), RunningFlags(), OutputFlags()

@@ -19,6 +19,7 @@ from stream_bayes.engine.reporter import Reporter
 from stream_bayes.engine.worker import Worker
 from stream_bayes.errors import UnavailableError
 from stream_bayes.outputs.table import ReportTables
+from stream_bayes.selection import NO_ROWS
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +94,7 @@ class _WarningLogger:
 
     def log_new_warnings(self) -> None:
         """Log each warning when it arises, and not again for as long as it holds."""
-        report = self._reporter.report()
+        report = self._reporter.report(rows=NO_ROWS)
         for name, model in report.models.items():
             lines: dict[object, str] = {
                 re.sub(r"[\d.,]+", "", one)[:80]: one for one in model.warnings

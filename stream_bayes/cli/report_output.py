@@ -8,31 +8,36 @@ from stream_bayes.cli.options import OutputFlags
 from stream_bayes.cli.terminal import results, say
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.errors import ConfigError
-from stream_bayes.outputs.table import ReportTables
+from stream_bayes.outputs.csv import report_csv
+from stream_bayes.outputs.table import MOST_ROWS, ReportTables
 from stream_bayes.report import Report
 
 
 def write_report(reporter: Reporter, output: OutputFlags, prior: str | None = None) -> None:
-    report = reporter.report(prior)
+    report = reporter.report(prior, output.rows)
     try:
-        _print(report, as_json=output.json)
+        _print(report, output)
     finally:  # The terminal may have closed, and the page be all that is left.
         if output.html:
             from stream_bayes.outputs.page import static_page
 
-            _write(output.html, static_page(report, partial(reporter.history, prior=prior)))
+            whole = reporter.report(prior)  # The page does its own ranking.
+            _write(output.html, static_page(whole, partial(reporter.history, prior=prior)))
 
 
-def _print(report: Report, *, as_json: bool) -> None:
-    if as_json:
+def _print(report: Report, output: OutputFlags) -> None:
+    if output.json:
         sys.stdout.buffer.write(report.to_json().encode() + b"\n")
+    elif output.csv:
+        sys.stdout.buffer.write(report_csv(report).encode())
     else:
-        results().print(ReportTables(report), crop=False)
+        asked = (output.top or 0) + (output.bottom or 0)
+        results().print(ReportTables(report, max(asked, MOST_ROWS)), crop=False)
     sys.stdout.flush()
     for name, model in report.models.items():
         if model.rejected:
             say(f"{name}: {rejects_of(report, name)}")
-        for warning in model.warnings if as_json else ():
+        for warning in () if output.is_table else model.warnings:
             say(f"{name}: {warning}")
 
 

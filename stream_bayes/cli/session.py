@@ -17,6 +17,7 @@ from stream_bayes.engine.committer import Committer
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.engine.worker import Worker
 from stream_bayes.errors import ConfigError, InputError
+from stream_bayes.selection import NO_ROWS
 from stream_bayes.sources import HTTP
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,8 @@ def run_session(config: Config, output: OutputFlags, *, follow: bool) -> None:
     with open_to_count(config.store) as database:
         worker = Worker(Committer(config, database), follow=follow)
         reporter = Reporter(config, database, following=follow, committer=worker.committer)
+        if output.rows.sorted_by:  # A misspelt field is refused before a long read.
+            reporter.report(rows=output.rows)
         with stopping_on_signals(worker.stopping) as signals:
             _work(worker, reporter, output)
             # Ctrl-C ends a pipe's writer too, perhaps in the middle of an event.
@@ -64,7 +67,7 @@ def _work(worker: Worker, reporter: Reporter, output: OutputFlags) -> None:
         stack.enter_context(closing(worker))
         stack.enter_context(_until_terminal_closes())
         tick = stack.enter_context(
-            showing_progress(worker, reporter, address, tables=not output.json)
+            showing_progress(worker, reporter, address, tables=output.is_table)
         )
         worker.start()
         while not worker.wait(_TICK_SECONDS):
@@ -78,7 +81,7 @@ def _work(worker: Worker, reporter: Reporter, output: OutputFlags) -> None:
 
 def _fail_on_mistakes(worker: Worker, reporter: Reporter) -> None:
     """Fail rather than print a report that a misspelt field or value has left empty."""
-    config, report = reporter.config, reporter.report()
+    config, report = reporter.config, reporter.report(rows=NO_ROWS)
     for name, model in report.models.items():
         if reporter.mistakes(name):
             for setting, message, certain in reporter.mistakes(name, worker.fields_seen(name)):

@@ -1,19 +1,25 @@
 """Reading a store: reports, history and predictions, each from one snapshot of a model."""
 
+import dataclasses
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, cast
+from functools import partial
+from typing import Any, TypeVar, cast
+
+import msgspec
+import numpy as np
 
 from stream_bayes.config import Config
+from stream_bayes.engine.cached_priors import CachedPriors, Fit
 from stream_bayes.engine.committer import Clock, Committer, microseconds_now
 from stream_bayes.engine.registration import record_of, source_keys
 from stream_bayes.engine.replicas import followers_of
 from stream_bayes.engine.snapshot import Snapshot
 from stream_bayes.engine.tables import COUNTED, EVENTS, FIELDS, GAPS, REJECTS, SPELLINGS
 from stream_bayes.engine.upgrade import upgrade_models
-from stream_bayes.errors import ConfigError, did_you_mean
+from stream_bayes.errors import ConfigError, InputError, did_you_mean
 from stream_bayes.events.events import Events
 from stream_bayes.models.classifier.operator import ClassifierOperator
 from stream_bayes.models.classifier.replica import ClassifierReplica
@@ -26,7 +32,12 @@ from stream_bayes.models.operator import (
     Windowed,
     state_lifetime,
 )
+from stream_bayes.models.rate.figures import DrawnRow
+from stream_bayes.models.rate.groups import Groups
+from stream_bayes.models.rate.operator import RateOperator
+from stream_bayes.models.rate_rows import RateRow
 from stream_bayes.report import Curve, Group, ModelReport, Report
+from stream_bayes.selection import ALL_ROWS, NO_ROWS, RowSelection, UnknownFieldError, selected
 from stream_bayes.settings import MICROSECONDS, datetime_of, setting_named
 from stream_bayes.stats.priors import parse_prior
 from stream_bayes.store.catalog import ModelRecord
@@ -37,6 +48,7 @@ from stream_bayes.store.database import Database
 from stream_bayes.store.watermarks import Watermarks
 
 _REPORTS_KEPT = 3
+_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True)
@@ -47,6 +59,21 @@ class _Read:
     stopped: str
     stamp: object
     """Equal for two reads that must give the same report."""
+
+
+@dataclass(frozen=True)
+class _Computed:
+    report: ModelReport
+    choose: Callable[[Any, RowSelection], ModelReport]
+    chosen: dict[object, ModelReport] = dataclasses.field(default_factory=dict)
+
+
+def _kept(recent: dict[object, _Value], key: object, make: Callable[[], _Value]) -> _Value:
+    """From a cache of the few that were used last."""
+    recent[key] = value = recent.pop(key, None) or make()
+    if len(recent) > _REPORTS_KEPT:
+        del recent[next(iter(recent))]
+    return value
 
 
 class Reporter:
@@ -72,20 +99,50 @@ class Reporter:
             name: self._followers[name].syncing if name in self._followers else threading.Lock()
             for name in config.models
         }
-        self._reports: dict[str, dict[object, ModelReport]] = {name: {} for name in config.models}
+        self._computed: dict[str, dict[object, _Computed]] = {name: {} for name in config.models}
+        self._priors = {
+            name: CachedPriors(partial(self._fit, name))
+            for name, operator in config.operators.items()
+            if isinstance(operator, RateOperator)
+        }
+        self._random = np.random.default_rng()
 
-    def report(self, prior: str | None = None) -> Report:
-        return Report({name: self.model_report(name, prior) for name in self.config.models})
+    def report(self, prior: str | None = None, rows: RowSelection = ALL_ROWS) -> Report:
+        """A model that lacks the field to sort by gives no rows, unless all of them lack it."""
+        models, errors = {}, []
+        for name in self.config.models:
+            try:
+                models[name] = self.model_report(name, prior, rows)
+            except UnknownFieldError as error:
+                errors.append(error)
+                if len(errors) == len(self.config.models):
+                    raise errors[0] from None
+                empty = self.model_report(name, prior, NO_ROWS)
+                lacks = f'Its rows are left out, as they have no "{rows.sorted_by}".'
+                models[name] = msgspec.structs.replace(empty, warnings=[*empty.warnings, lacks])
+        return Report(models)
 
-    def model_report(self, name: str, prior: str | None = None) -> ModelReport:
+    def model_report(
+        self, name: str, prior: str | None = None, rows: RowSelection = ALL_ROWS
+    ) -> ModelReport:
         """While the counts stand still, this is the same object. Don't change it."""
         with self._read(name, prior) as read:
-            kept = self._reports[name]
-            report = kept.pop(read.stamp, None) or self._compute(name, read)
-            kept[read.stamp] = report
-            if len(kept) > _REPORTS_KEPT:
-                del kept[next(iter(kept))]
-            return report
+            computed = _kept(self._computed[name], read.stamp, lambda: self._compute(name, read))
+            return _kept(computed.chosen, rows, lambda: computed.choose(computed.report, rows))
+
+    def estimate(self, name: str, groups: Any, prior: str | None = None) -> list[RateRow]:
+        """A rate's row for each of these groups, from their counts alone."""
+        found = self._look_up(name, self._keys(name, groups), prior)
+        return found.rows(np.arange(len(found)))
+
+    def choose(
+        self, name: str, groups: Any, top: int, random: np.random.Generator | None = None
+    ) -> list[DrawnRow]:
+        """Thompson sampling among these groups. One that is given twice has one draw."""
+        if not (isinstance(top, int) and top >= 1):
+            raise InputError("top: give a whole number of 1 or more.")
+        found = self._look_up(name, list(dict.fromkeys(self._keys(name, groups))))
+        return found.drawn(top, random or self._random)
 
     def history(self, name: str, groups: Sequence[Group], prior: str | None = None) -> list[Curve]:
         with self._read(name, prior) as read:
@@ -96,10 +153,13 @@ class Reporter:
             return [*self._unseen_fields(name, read, known_fields), *self._misread(name, read)]
 
     def refresh(self) -> None:
-        """Let predictions take in what has been learned since the last refresh."""
+        """Let predictions and lookups take in what has been learned since the last refresh."""
         for name in self._followers:
             with self._read(name):
                 pass
+        for name, priors in self._priors.items():
+            if priors.in_use:  # So that a rare lookup finds them fresh too.
+                self._look_up(name, [])
 
     def predict(self, name: str, features: Mapping[str, Any]) -> Any:
         """A prediction as of the last refresh. It doesn't touch the store."""
@@ -119,6 +179,32 @@ class Reporter:
             raise ConfigError(f'"{name}" is of the kind "{operator.kind}", which doesn\'t predict.')
         return operator
 
+    def _rate(self, name: str) -> RateOperator:
+        operator = self.config.operator(name)
+        if not isinstance(operator, RateOperator):
+            raise ConfigError(f'"{name}" is no rate. Its figures are in the report.')
+        return operator
+
+    def _keys(self, name: str, groups: Any) -> list[str]:
+        operator = self._rate(name)
+        return operator.keys(
+            groups, self.config.sources[self.config.models[name].sources[0]].decimal
+        )
+
+    def _look_up(self, name: str, keys: Sequence[str], prior: str | None = None) -> Groups:
+        operator = self._rate(name)
+        with self._read(name, prior, replicated=False) as read:
+            under = operator.look_up(read.counts, read.options, keys)
+            if prior is not None or operator.fixed_priors(read.options):
+                return under(operator.priors(read.counts, read.options))
+            events = read.stored.plain(EVENTS).get(COUNTED, 0)
+        return under(self._priors[name].get(read.stamp, events))
+
+    def _fit(self, name: str) -> Fit:
+        with self._read(name, replicated=False) as read:
+            priors = self._rate(name).priors(read.counts, read.options)
+            return Fit(priors, read.stamp, read.stored.plain(EVENTS).get(COUNTED, 0))
+
     @contextmanager
     def _read(
         self, name: str, prior: str | None = None, *, replicated: bool = True
@@ -126,7 +212,11 @@ class Reporter:
         operator = self.config.operator(name)
         with setting_named("prior"):
             tried = None if prior is None else parse_prior(str(prior))
-        with self._locks[name], self.database.reading() as connection:
+        # A read that needs no replica and keeps no report doesn't wait for one that does.
+        with (
+            self._locks[name] if replicated else nullcontext(),
+            self.database.reading() as connection,
+        ):
             record, replica = record_of(connection, self.config, name), None
             if replicated and (follower := self._followers.get(name)):
                 replica = follower.sync(connection, record)
@@ -143,7 +233,7 @@ class Reporter:
                 stopped,
                 tried,
                 *watermarks.values(),
-                isinstance(operator, Windowed) and operator.window and end // MICROSECONDS,
+                isinstance(operator, Windowed) and operator.moves_with_time and end // MICROSECONDS,
             )
             generations = self._generations(name, record)
             options = ReportOptions(name, end, watermarks, tried, replica, *generations)
@@ -172,9 +262,20 @@ class Reporter:
             if source in self.config.event_sources
         }
 
-    def _compute(self, name: str, read: _Read) -> ModelReport:
+    def _compute(self, name: str, read: _Read) -> _Computed:
         operator = self.config.operator(name)
-        report, outcomes = operator.report(read.counts, read.options), read.stored.plain(EVENTS)
+        if not isinstance(operator, RateOperator):
+            report = operator.report(read.counts, read.options)
+            return _Computed(self._completed(name, read, report), selected)
+        figures = operator.figures(read.counts, read.options)
+        report = self._completed(name, read, figures.report)
+        if read.options.prior is None:
+            self._priors[name].keep(Fit(figures.priors, read.stamp, report.events))
+        return _Computed(report, figures.choose)
+
+    def _completed(self, name: str, read: _Read, report: ModelReport) -> ModelReport:
+        """The report, with what every kind of model says."""
+        operator, outcomes = self.config.operator(name), read.stored.plain(EVENTS)
         report.kind, report.events = operator.kind, outcomes.get(COUNTED, 0)
         report.skipped, report.late = outcomes.get("skipped", 0), outcomes.get("late", 0)
         report.duplicates = outcomes.get("duplicates", 0)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from stream_bayes.models.buckets import WIDTHS, bucket_around, widths_at
+from stream_bayes.models.buckets import WIDTHS, Integers, bucket_around, widths_at
 from stream_bayes.settings import MICROSECONDS
 from stream_bayes.store.counts import StoredCounts
 
@@ -20,17 +20,26 @@ class Snapshot:
     def __init__(self, stored: StoredCounts, newest: int) -> None:
         self._stored, self._newest = stored, newest
 
-    def totals(self, table: str) -> pl.DataFrame:
-        return self._stored.totals(table)
+    def totals(self, table: str, keys: Sequence[str] | None = None) -> pl.DataFrame:
+        return self._stored.totals(table, keys)
 
-    def window(self, table: str, end: int, length: int) -> tuple[pl.DataFrame, int, int]:
-        last, following = bucket_around(end, self._newest)
-        end = end if following - last == 1 else last * MICROSECONDS
-        first = bucket_around(end - length, self._newest)[1]
-        widest = (self._newest // MICROSECONDS - first) // _FORMAT_1_AGE_PER_WIDTH
-        while (edge := self._stored.end_of_buckets_across(first, widest)) is not None:
-            first = edge
-        return self._stored.between(table, first, last), min(first * MICROSECONDS, end), end
+    def window(
+        self, table: str, end: int, length: int, keys: Sequence[str] | None = None
+    ) -> tuple[pl.DataFrame, int, int]:
+        first, last, end = self._window(end, length)
+        return self._stored.between(table, first, last, keys), min(first * MICROSECONDS, end), end
+
+    def window_ends(self, end: int, length: int) -> tuple[int, int]:
+        first, _, end = self._window(end, length)
+        return min(first * MICROSECONDS, end), end
+
+    def buckets(self, table: str, start: int, end: int, keys: Sequence[str] | None) -> pl.DataFrame:
+        first = bucket_around(start, self._newest)[0]
+        rows = self._stored.buckets(table, first, end // MICROSECONDS, keys)
+        starts, widths = self._merged(rows)
+        on_edge = (rows["width"].to_numpy() == 0) & (starts == rows["start"].to_numpy())
+        middles = starts * MICROSECONDS + np.where(on_edge, 0, widths * MICROSECONDS // 2)
+        return pl.DataFrame([rows["key"], pl.Series("middle", middles), rows["n"], rows["total"]])
 
     def after(self, table: str, time: int) -> pl.DataFrame:
         return self._stored.after(table, bucket_around(time, self._newest)[0])
@@ -43,12 +52,26 @@ class Snapshot:
             axis, steps = "nth", rows.group_by("key", nth="start").agg(_SUMS)
         return steps.filter((pl.col("n") != 0) | (pl.col("total") != 0)).sort("key", axis)
 
-    def _steps_in_time(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Each step's `time` is its last microsecond, so its running sum equals a recount then."""
+    def _window(self, end: int, length: int) -> tuple[int, int, int]:
+        """The seconds at which its first and last bucket start, and its true end."""
+        last, following = bucket_around(end, self._newest)
+        end = end if following - last == 1 else last * MICROSECONDS
+        first = bucket_around(end - length, self._newest)[1]
+        widest = (self._newest // MICROSECONDS - first) // _FORMAT_1_AGE_PER_WIDTH
+        while (edge := self._stored.end_of_buckets_across(first, widest)) is not None:
+            first = edge
+        return first, last, end
+
+    def _merged(self, rows: pl.DataFrame) -> tuple[Integers, Integers]:
+        """The start and the width that each stored bucket has, once merged as its age asks."""
         starts, stored = rows["start"].to_numpy(), rows["width"].to_numpy()
         nests = np.isin(stored, WIDTHS)
         widths = np.where(nests, np.maximum(widths_at(starts, self._newest), stored), stored)
-        starts = starts - starts % widths
+        return starts - starts % widths, widths
+
+    def _steps_in_time(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Each step's `time` is its last microsecond, so its running sum equals a recount then."""
+        starts, widths = self._merged(rows)
         spans = rows.with_columns(start=pl.Series(starts), end=pl.Series(starts + widths))
         # Buckets that overlap are one step.
         offset = pl.col("end").cum_max().shift().over("key")

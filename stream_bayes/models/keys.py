@@ -43,6 +43,16 @@ def split_key(key: str) -> list[str | None]:
     ]
 
 
+def split_keys(keys: pl.Series, fields: Sequence[str]) -> pl.DataFrame:
+    """What `split_key` gives, as a column for each field."""
+    if not fields:
+        return pl.DataFrame()
+    columns = keys.str.split_exact("\t", len(fields) - 1).struct.unnest().get_columns()
+    if "\\" in keys.str.join().item():
+        columns = [one.replace(_NULL, None).str.replace_many(_UNESCAPES) for one in columns]
+    return pl.DataFrame(dict(zip(fields, columns, strict=True)))
+
+
 def group_key(values: Sequence[str | None]) -> str:
     """What `join_key` gives for one row."""
     escapes = str.maketrans(_ESCAPES)

@@ -103,11 +103,18 @@ class Delta:
 class Counts(Protocol):
     """One snapshot of a model's counts. Frames come sorted, and without rows of zeros."""
 
-    def totals(self, table: str) -> pl.DataFrame:
-        """`key`, `n` and `total`, over all time."""
+    def totals(self, table: str, keys: Sequence[str] | None = None) -> pl.DataFrame:
+        """`key`, `n` and `total`, over all time. With `keys`, no others are read."""
 
-    def window(self, table: str, end: int, length: int) -> tuple[pl.DataFrame, int, int]:
+    def window(
+        self, table: str, end: int, length: int, keys: Sequence[str] | None = None
+    ) -> tuple[pl.DataFrame, int, int]:
         """The same for the whole buckets within `length` before `end`, and their true ends."""
+
+    def window_ends(self, end: int, length: int) -> tuple[int, int]: ...
+
+    def buckets(self, table: str, start: int, end: int, keys: Sequence[str] | None) -> pl.DataFrame:
+        """`key`, `middle`, `n` and `total` of the buckets that start in a span, in no order."""
 
     def after(self, table: str, time: int) -> pl.DataFrame:
         """The same for the buckets that reach past a time."""
@@ -199,8 +206,8 @@ class Diagnosing(Protocol):
 
 @runtime_checkable
 class Windowed(Protocol):
-    window: int | None
-    """In microseconds. With one, the report changes with time though the counts stand still."""
+    moves_with_time: bool
+    """Whether the report changes with time though the counts stand still."""
 
 
 @runtime_checkable

@@ -11,9 +11,11 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from stream_bayes.errors import some_of
-from stream_bayes.report import NO_VALUE, Columns, Group, Row, figure
+from stream_bayes.report import NO_VALUE, Columns, Row, figure
 from stream_bayes.stats import beta, discrete
+from stream_bayes.stats.beta_binomial import distinct_rows
 from stream_bayes.stats.priors import BetaPrior, DiscretePrior, Floats, Prior, resolve_prior
+from stream_bayes.stats.running import Indices
 
 CONFLICT_WORTH_A_WARNING = 0.001
 
@@ -33,8 +35,8 @@ class RateRow(Row, kw_only=True, omit_defaults=True):
         "prior_weight",
     )
 
-    trials: Annotated[int, figure("Trials", "count")]
-    successes: Annotated[int, figure("Trials that succeeded", "count")]
+    trials: Annotated[int | float, figure("Trials; with `half_life`, weighted by age", "count")]
+    successes: Annotated[int | float, figure("Trials that succeeded", "count")]
     mle: Annotated[
         float | None,
         figure(
@@ -86,27 +88,13 @@ class RateRow(Row, kw_only=True, omit_defaults=True):
 
     @property
     def size(self) -> int:
-        return self.trials
-
-
-def rate_rows(
-    groups: Sequence[Group], successes: ArrayLike, trials: ArrayLike, prior: Prior
-) -> list[RateRow]:
-    figures = rate_figures(successes, trials, prior)
-    return [RateRow(group=group, **row) for group, row in zip(groups, figures, strict=True)]
+        return math.ceil(self.trials)
 
 
 def rate_figures(successes: ArrayLike, trials: ArrayLike, prior: Prior) -> list[dict[str, Any]]:
     """The fields of a RateRow for each pair of counts. Equal counts share one dict."""
-    counts = np.array([successes, trials], dtype=np.float64)
-    prior = resolve_prior(prior, *counts)
-    # Many groups means small groups, whose counts repeat.
-    if isinstance(prior, BetaPrior) and np.ndim(prior.alpha):
-        cases = np.array([*counts, prior.alpha, prior.beta])
-        (k, n, *own), places = np.unique(cases, axis=1, return_inverse=True)
-        prior = BetaPrior(own[0], own[1], prior.fitted)
-    else:
-        (k, n), places = np.unique(counts, axis=1, return_inverse=True)
+    k, n = np.array([successes, trials], dtype=np.float64)
+    prior, k, n, places = distinct_cases(resolve_prior(prior, k, n), k, n)
     columns: dict[str, list[Any]]
     if isinstance(prior, BetaPrior):
         found = beta.estimates(prior, k, n)
@@ -118,14 +106,32 @@ def rate_figures(successes: ArrayLike, trials: ArrayLike, prior: Prior) -> list[
         columns["posterior"] = [_points(prior, row) for row in discrete.posterior(prior, k, n)]
     columns |= nullable({"trials": n, "successes": k})
     for name in ("trials", "successes", "trials_to_fade"):
-        columns[name] = [None if count is None else int(count) for count in columns[name]]
+        columns[name] = [one if one is None or one % 1 else int(one) for one in columns[name]]
     distinct = by_row(columns)
-    return [distinct[place] for place in places.ravel().tolist()]
+    return [distinct[place] for place in places.tolist()]
+
+
+def distinct_cases(
+    prior: BetaPrior | DiscretePrior, k: Floats, n: Floats
+) -> tuple[BetaPrior | DiscretePrior, Floats, Floats, Indices]:
+    """Each prior and pair of counts once, and every group's place among them.
+
+    Many groups means small groups, whose counts repeat.
+    """
+    if isinstance(prior, BetaPrior) and np.ndim(prior.alpha):
+        first, places = distinct_rows(k, n, np.asarray(prior.alpha), np.asarray(prior.beta))
+        return prior.at(first), k[first], n[first], places
+    first, places = distinct_rows(k, n)
+    return prior, k[first], n[first], places
 
 
 def rate_curve(buckets: pl.DataFrame, prior: BetaPrior | DiscretePrior) -> dict[str, list[Any]]:
     """The running estimates after each of one group's history buckets."""
-    running = buckets.drop("key").with_columns(pl.col("n", "total").cum_sum())
+    return running_curve(buckets.drop("key").with_columns(pl.col("n", "total").cum_sum()), prior)
+
+
+def running_curve(running: pl.DataFrame, prior: BetaPrior | DiscretePrior) -> dict[str, list[Any]]:
+    """The estimates at each step, from the `n` and `total` so far."""
     k, n = floats(running["total"]), floats(running["n"])
     found = (
         beta.estimates(prior, k, n)
@@ -138,24 +144,33 @@ def rate_curve(buckets: pl.DataFrame, prior: BetaPrior | DiscretePrior) -> dict[
 
 def rate_warnings(rows: Sequence[RateRow], fields: Iterable[str]) -> list[str]:
     """Warn of a prior that conflicts with the data, and of groups that differ only by case."""
+    surprising = conflict_worth_a_warning(len(rows))
+    warnings = prior_warnings(
+        [_name(row) for row in rows if row.mean is None],
+        [_name(r) for r in rows if r.mean is not None and (r.prior_conflict or 0) < surprising],
+        any_success=any(row.successes for row in rows),
+    )
+    for field in fields:
+        warnings += case_twins(name for row in rows if (name := row.group.get(field)))
+    return warnings
+
+
+def conflict_worth_a_warning(groups: int) -> float:
+    """With many groups, some look extreme by chance."""
+    return CONFLICT_WORTH_A_WARNING / max(groups, 1)
+
+
+def prior_warnings(ruled_out: list[str], conflicts: list[str], *, any_success: bool) -> list[str]:
     warnings = []
-    if ruled_out := [_name(row) for row in rows if row.mean is None]:
+    if ruled_out:
         warnings.append(f"The prior rules the data out{_among(ruled_out)}: there is no posterior.")
-    # With many groups, some look extreme by chance.
-    surprising = CONFLICT_WORTH_A_WARNING / max(len(rows), 1)
-    if conflicts := [
-        _name(row)
-        for row in rows
-        if row.mean is not None and (row.prior_conflict or 0) < surprising
-    ]:
+    if conflicts:
         way_out = (
             "Try another prior."
-            if any(row.successes for row in rows)
+            if any_success
             else "Nothing has counted as a success: check how that is spelt, letter case included."
         )
         warnings.append(f"The data contradict the prior{_among(conflicts)}. {way_out}")
-    for field in fields:
-        warnings += case_twins(name for row in rows if (name := row.group.get(field)))
     return warnings
 
 

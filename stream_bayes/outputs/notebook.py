@@ -10,8 +10,10 @@ from rich.console import Console
 from stream_bayes.errors import ConfigError, StoreError
 from stream_bayes.outputs.frames import rows_frame
 from stream_bayes.outputs.page import History, static_page
-from stream_bayes.outputs.table import ReportTables
+from stream_bayes.outputs.table import MOST_ROWS, ReportTables
 from stream_bayes.report import Report
+
+_ROWS_OF_A_LONG_REPORT = 20
 
 
 class NotebookReport(Report, dict=True):
@@ -60,12 +62,19 @@ class NotebookReport(Report, dict=True):
         return static_page(self, self.__dict__["history"])
 
     def __str__(self) -> str:
+        return self._tables(MOST_ROWS)
+
+    def _tables(self, most: int) -> str:
         written = io.StringIO()
         console = Console(file=written, width=1_000, color_system=None, force_jupyter=False)
-        console.print(ReportTables(self))
+        console.print(ReportTables(self, most, "which frame() has"))
         return written.getvalue().rstrip()
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        is_long = any(len(model.rows) > MOST_ROWS for model in self.models.values())
+        if is_long or any(model.rows_left_out for model in self.models.values()):
+            text = self._tables(_ROWS_OF_A_LONG_REPORT if is_long else MOST_ROWS)
+            return {"text/plain": text, "text/html": f"<pre>{html.escape(text)}</pre>"}
         try:
             whole = self.to_html()
         except StoreError:  # A report outlives its `with` block, but history stays in the store.

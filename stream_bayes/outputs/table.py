@@ -43,22 +43,27 @@ def bar_of(share: float) -> str:
 class ReportTables:
     """A rich renderable."""
 
-    def __init__(self, report: Report, most_rows: int = MOST_ROWS) -> None:
-        self._report, self._most_rows = report, most_rows
+    def __init__(
+        self, report: Report, most_rows: int = MOST_ROWS, others: str = "which --json has"
+    ) -> None:
+        """`others` says where to find the rows that don't fit."""
+        self._report, self._most_rows, self._others = report, most_rows, others
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         for place, (name, model) in enumerate(self._report.models.items()):
             yield Text.assemble(
                 "\n" * bool(place), (printable(name), "bold"), f"  {_events(model)}"
             )
-            for table in model.tables():
+            is_whole = not (model.sorted_by or model.rows_left_out)
+            for table in model.tables() if is_whole else [model.ranking()]:
                 yield Text(f"\n{printable(table.title)}" if table.title else "", "bold")
                 yield from self._fitted(table, console, options)
                 yield from (Text(printable(note)) for note in table.notes)
             yield from (Text(f"Warning: {printable(one)}", "yellow") for one in model.warnings)
 
     def _fitted(self, table: Table, console: Console, options: ConsoleOptions) -> RenderResult:
-        parts = largest(table.parts, self._most_rows)
+        most = self._most_rows
+        parts = table.parts[:most] if table.in_order else largest(table.parts, most)
         if not parts:
             return
         roomy = options.update_width(_UNBOUNDED)
@@ -70,7 +75,9 @@ class ReportTables:
             yield from line
             yield Segment.line()
         if hidden := len(table.parts) - len(parts):
-            yield Text(f"… and {hidden:,} smaller rows, which --json has.")
+            yield Text(
+                f"… and {hidden:,} {'more' if table.in_order else 'smaller'} rows, {self._others}."
+            )
 
 
 def _events(model: ModelReport) -> str:
@@ -151,7 +158,7 @@ def _number(value: Any, figure: Figure, decimals: int, *, bar: bool) -> str:
         return _NOTHING
     match figure.unit:
         case "count":
-            return f"{value:,}"
+            return f"{value:,.1f}" if isinstance(value, float) else f"{value:,}"
         case "rate":
             return f"{value:.{decimals}%}"
         case "difference":

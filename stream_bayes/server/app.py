@@ -7,13 +7,15 @@ from starlette.responses import Response
 from starlette.types import ASGIApp
 
 from stream_bayes.errors import did_you_mean
-from stream_bayes.server import events, inference, page, predictions, probes, reports
+from stream_bayes.server import estimates, events, inference, page, predictions, probes, reports
 from stream_bayes.server.access import AccessPolicy, guarded
 from stream_bayes.server.openapi import document
 from stream_bayes.server.responses import EXPECTED_ERRORS, HttpError, error_response, json_response
 from stream_bayes.server.service import Service
 
-ROUTERS = [part.routes for part in (predictions, events, reports, probes, inference, page)]
+ROUTERS = [
+    part.routes for part in (predictions, estimates, events, reports, probes, inference, page)
+]
 
 
 def app_of(service: Service, access: AccessPolicy) -> ASGIApp:
@@ -31,6 +33,7 @@ def app_of(service: Service, access: AccessPolicy) -> ASGIApp:
         app.include_router(router, dependencies=None if router is page.routes else strict)
     names = {
         "models": list(service.config.models),
+        "rates": [name for name, one in service.config.operators.items() if one.kind == "rate"],
         "classifiers": list(service.classifiers),
         "sources": events.posted_sources(service.config),
     }

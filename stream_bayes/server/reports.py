@@ -8,8 +8,8 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_late
 
 from stream_bayes import limits
 from stream_bayes.errors import UnavailableError
-from stream_bayes.outputs.shortening import shortened
 from stream_bayes.report import Curve, Group, Report
+from stream_bayes.selection import RowSelection
 from stream_bayes.server.bodies import body_of, decoded
 from stream_bayes.server.openapi import described
 from stream_bayes.server.responses import NO_SNIFFING, json_response
@@ -19,6 +19,9 @@ routes = APIRouter()
 
 _PRIOR = "A prior to try in place of each model's own, such as `5%:100`. Nothing is changed"
 _ROWS = "Only this many rows of each model: those with most trials, and whole experiments"
+_SORT = "Rank by this figure, highest first, or by this field of the group, from A to Z"
+_TOP = "Only the first so many by `sort`, which is `map` by default"
+_SEARCH = "Only the rows with all these words in their group, in any letter case"
 
 
 class HistoryRequest(msgspec.Struct, forbid_unknown_fields=True):
@@ -35,17 +38,21 @@ async def report(
     model: Annotated[str | None, Query(description="Only this model")] = None,
     prior: Annotated[str | None, Query(description=_PRIOR)] = None,
     rows: Annotated[int | None, Query(ge=0, description=_ROWS)] = None,
+    sort: Annotated[str | None, Query(description=_SORT)] = None,
+    top: Annotated[int | None, Query(ge=1, description=_TOP)] = None,
+    bottom: Annotated[int | None, Query(ge=1, description="Only the last so many")] = None,
+    search: Annotated[str | None, Query(max_length=1_000, description=_SEARCH)] = None,
 ) -> Response:
     """Every model's figures, as `show --json` prints them."""
     service = service_of(request)
     if model is not None:
         service.check_model(model)
+    chosen = RowSelection(
+        search=search or None, sort=sort or None, top=top, bottom=bottom, most=rows
+    )
 
     def respond() -> Response:
-        models = service.report(prior or None, model).models
-        if rows is not None:
-            models = {name: shortened(one, rows) for name, one in models.items()}
-        return json_response(Report(models))
+        return json_response(service.report(prior or None, model, chosen))
 
     return await service.read(respond)
 

@@ -18,6 +18,7 @@ from stream_bayes.errors import StreamBayesError, UnavailableError, did_you_mean
 from stream_bayes.models.classifier.operator import ClassifierOperator
 from stream_bayes.outputs.metrics import ReportCollector
 from stream_bayes.report import Health, Report
+from stream_bayes.selection import ALL_ROWS, RowSelection
 from stream_bayes.server.own_metrics import OwnMetrics
 from stream_bayes.server.post_queue import PostQueue
 from stream_bayes.server.responses import RETRY_SOON, HttpError
@@ -45,8 +46,9 @@ class Service:
             for name, operator in self.config.operators.items()
             if isinstance(operator, ClassifierOperator)
         }
-        # Separate thread pools: slow scrapes can't block posts, and neither blocks predictions.
+        # Separate thread pools: slow scrapes can't block posts or lookups, nor those predictions.
         self._read_threads = anyio.CapacityLimiter(_READ_THREADS)
+        self._lookup_threads = anyio.CapacityLimiter(_READ_THREADS)
         self._write_thread = anyio.CapacityLimiter(1)
         self._posts = PostQueue(self._store)
         self._closed = threading.Event()
@@ -82,11 +84,13 @@ class Service:
                 source.problem = problem
         return health
 
-    def report(self, prior: str | None = None, model: str | None = None) -> Report:
+    def report(
+        self, prior: str | None = None, model: str | None = None, rows: RowSelection = ALL_ROWS
+    ) -> Report:
         self.check_store_answers()
         if model is not None:
-            return Report({model: self.reporter.model_report(model, prior)})
-        return self.reporter.report(prior)
+            return Report({model: self.reporter.model_report(model, prior, rows)})
+        return self.reporter.report(prior, rows)
 
     def check_store_answers(self) -> None:
         """Raise if the store hangs, since a query would then block the caller."""
@@ -106,6 +110,9 @@ class Service:
 
     async def read(self, work: Callable[[], Result]) -> Result:
         return await self._in_thread(work, self._read_threads)
+
+    async def look_up(self, work: Callable[[], Result]) -> Result:
+        return await self._in_thread(work, self._lookup_threads)
 
     async def post(self, post: Post) -> bool:
         """Store records durably. False if this request was stored before."""

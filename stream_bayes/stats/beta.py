@@ -1,10 +1,12 @@
 """The Beta-binomial posterior after k successes in n trials. NaN marks an undefined figure."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betaincinv, betaln, xlog1py, xlogy
 
+from stream_bayes.stats.beta_binomial import rough_tail, summed_tails
 from stream_bayes.stats.compare import chance_above
 from stream_bayes.stats.priors import BetaPrior, Floats
 
@@ -39,34 +41,36 @@ def posterior(prior: BetaPrior, k: Floats, n: Floats) -> tuple[Floats, Floats]:
 
 
 def estimates(prior: BetaPrior, k: Floats, n: Floats) -> Estimates:
-    alpha, beta = posterior(prior, k, n)
-    low, high = betaincinv(alpha, beta, np.array([[TAIL], [1 - TAIL]]))
-    return Estimates(
-        mle=ratio(k, n),
-        map=mode(prior, k, n),
-        mean=alpha / (alpha + beta),
-        low=low,
-        high=high,
-        prior_weight=prior_weight(prior.strength, n),
-    )
+    return Estimates(*(FIGURES[name](prior, k, n) for name in Estimates._fields))
 
 
 def influence(prior: BetaPrior, k: Floats, n: Floats, found: Estimates) -> Influence:
-    successes, failures = prior.pseudo_counts
-    log_density = (
-        xlogy(successes, found.map)
-        + xlog1py(failures, -found.map)
-        - betaln(prior.alpha, prior.beta)
-    )
-    trials_when_faded = np.round(prior.strength * (1 - FADED_WEIGHT) / FADED_WEIGHT, 6)
     return Influence(
         prior_rate=mode(prior, 0 * k, 0 * n),
         prior_pull=found.map - found.mle,
-        trials_to_fade=np.maximum(np.ceil(trials_when_faded) - n, 0),
+        trials_to_fade=_trials_to_fade(prior, n),
         prior_conflict=prior_conflict(prior, k, n),
         empirical_risk=empirical_risk(found.map, k, n),
-        penalty=ratio(-log_density, n),
+        penalty=_penalty(prior, found.map, n),
     )
+
+
+def _quantile(prior: BetaPrior, k: Floats, n: Floats, level: float) -> Floats:
+    return np.asarray(betaincinv(*posterior(prior, k, n), level), dtype=np.float64)
+
+
+def _trials_to_fade(prior: BetaPrior, n: Floats) -> Floats:
+    trials_when_faded = np.round(prior.strength * (1 - FADED_WEIGHT) / FADED_WEIGHT, 6)
+    further: Floats = np.maximum(np.ceil(trials_when_faded) - n, 0)
+    return further
+
+
+def _penalty(prior: BetaPrior, rate: Floats, n: Floats) -> Floats:
+    successes, failures = prior.pseudo_counts
+    log_density = (
+        xlogy(successes, rate) + xlog1py(failures, -rate) - betaln(prior.alpha, prior.beta)
+    )
+    return ratio(-log_density, n)
 
 
 def mode(prior: BetaPrior, k: Floats, n: Floats) -> Floats:
@@ -94,10 +98,29 @@ def log_likelihood(rate: Floats, k: Floats, n: Floats) -> Floats:
 
 
 def prior_conflict(prior: BetaPrior, k: Floats, n: Floats) -> Floats:
-    """Twice the smaller Beta-binomial tail at k, at most 1."""
-    at_most = _at_most(prior.alpha, prior.beta, k, n)
-    at_least = _at_most(prior.beta, prior.alpha, n - k, n)
-    return two_sided(at_most, at_least)
+    """Twice the smaller Beta-binomial tail at k, at most 1. Weighted counts are rounded."""
+    k, n = _whole(k, n)
+    alpha, beta = np.full_like(k, prior.alpha), np.full_like(k, prior.beta)
+    conflict = two_sided(*summed_tails(alpha, beta, k, n))
+    if (rest := np.isnan(conflict)).any():
+        alpha, beta, k, n = alpha[rest], beta[rest], k[rest], n[rest]
+        conflict[rest] = two_sided(_at_most(alpha, beta, k, n), _at_most(beta, alpha, n - k, n))
+    return conflict
+
+
+def rough_conflict(prior: BetaPrior, k: Floats, n: Floats) -> Floats:
+    """`prior_conflict` for screening many groups: where under 5%, it is 1 to 2 times that."""
+    k, n = _whole(k, n)
+    at_most = rough_tail(prior.alpha, prior.beta, k, n)
+    conflict = two_sided(at_most, rough_tail(prior.beta, prior.alpha, n - k, n))
+    # The formula fails for tiny shapes.
+    doubtful = np.flatnonzero((np.minimum(prior.alpha, prior.beta) < 0.05) & (conflict < 0.05))
+    conflict[doubtful] = prior_conflict(prior.at(doubtful), k[doubtful], n[doubtful])
+    return conflict
+
+
+def _whole(k: Floats, n: Floats) -> tuple[Floats, Floats]:
+    return np.rint(k), np.rint(k) + np.rint(n - k)
 
 
 def two_sided(at_most: Floats, at_least: Floats) -> Floats:
@@ -118,3 +141,22 @@ def ratio(top: Floats, bottom: Floats) -> Floats:
     """NaN where the bottom is 0."""
     quotient: Floats = np.divide(top, bottom, out=np.full_like(top, np.nan), where=bottom != 0)
     return quotient
+
+
+FIGURES: dict[str, Callable[[BetaPrior, Floats, Floats], Floats]] = {
+    "mle": lambda prior, k, n: ratio(k, n),
+    "map": mode,
+    "mean": lambda prior, k, n: (k + prior.alpha) / (k + prior.alpha + (n - k + prior.beta)),
+    "low": lambda prior, k, n: _quantile(prior, k, n, TAIL),
+    "high": lambda prior, k, n: _quantile(prior, k, n, 1 - TAIL),
+    "prior_weight": lambda prior, k, n: prior_weight(prior.strength, n),
+    "prior_rate": lambda prior, k, n: mode(prior, 0 * k, 0 * n),
+    "prior_pull": lambda prior, k, n: mode(prior, k, n) - ratio(k, n),
+    "trials_to_fade": lambda prior, k, n: _trials_to_fade(prior, n),
+    "prior_conflict": prior_conflict,
+    "empirical_risk": lambda prior, k, n: empirical_risk(mode(prior, k, n), k, n),
+    "penalty": lambda prior, k, n: _penalty(prior, mode(prior, k, n), n),
+    "alpha": lambda prior, k, n: posterior(prior, k, n)[0],
+    "beta": lambda prior, k, n: posterior(prior, k, n)[1],
+}
+"""Each figure alone, so that a ranking computes only the one that it sorts by."""

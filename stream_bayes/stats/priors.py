@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import betaln, digamma, expit, logit
 
 from stream_bayes.errors import ConfigError
+from stream_bayes.stats.beta_binomial import fit_shapes
 
 Floats = NDArray[np.float64]
 
-POOLED_STRENGTH_CAP = 1_000
 _SMALLEST_SHAPE, _LARGEST_SHAPE = 1e-3, 1e12
 _MOST_POINTS = 1_001
 _FORMS = "5%:100, beta:2,38, flat, jeffreys, pooled or discrete:0.1=0.5,0.2=0.5"
@@ -37,6 +36,12 @@ class BetaPrior:
         # Rounded, so that "5%:100" is worth 100 trials and not 100.00000000000001.
         strength: Floats = np.maximum(np.round(np.add(*self.pseudo_counts), 9), 0.0)
         return strength
+
+    def at(self, places: NDArray[np.intp]) -> "BetaPrior":
+        """The prior of some of the groups."""
+        if isinstance(self.alpha, np.ndarray) and isinstance(self.beta, np.ndarray):
+            return BetaPrior(self.alpha[places], self.beta[places], self.fitted)
+        return self
 
 
 @dataclass(frozen=True)
@@ -131,38 +136,7 @@ def resolve_prior(prior: Prior, successes: Floats, trials: Floats) -> BetaPrior 
 
 def fit_pooled(successes: Floats, trials: Floats) -> BetaPrior:
     """The Beta prior under which the groups' counts are most likely."""
-    from scipy.optimize import minimize  # Slow to import, and only this prior needs it.
-
     if not trials.any():
         return UNINFORMED_PRIOR
-    (k, n), groups = np.unique([successes, trials], axis=1, return_counts=True)
-    share = groups / groups.sum()
-
-    def shapes(point: Floats) -> tuple[float, float]:
-        mean, size = float(expit(point[0])), math.exp(point[1])
-        return mean * size, (1 - mean) * size
-
-    def loss_and_slope(point: Floats) -> tuple[float, Floats]:
-        a, b = shapes(point)
-        both = digamma(a + b) - digamma(n + a + b)
-        by_a = share @ (digamma(k + a) - digamma(a) + both)
-        by_b = share @ (digamma(n - k + b) - digamma(b) + both)
-        likelihood = share @ (betaln(k + a, n - k + b) - betaln(a, b))
-        return -likelihood, -np.array([(by_a - by_b) * a * b / (a + b), by_a * a + by_b * b])
-
-    largest = math.log(POOLED_STRENGTH_CAP)
-    overall = logit((successes.sum() + 0.5) / (trials.sum() + 1))
-    # The likelihood can have two peaks in the size. The cap comes first, so it wins a tie.
-    fits = [
-        minimize(
-            loss_and_slope,
-            np.array([overall, size]),
-            jac=True,
-            method="L-BFGS-B",
-            bounds=[(-14, 14), (math.log(0.1), largest)],
-            options={"ftol": 1e-14, "gtol": 1e-10},
-        )
-        for size in (largest, math.log(10))
-    ]
-    best = min(fits, key=lambda fit: round(float(fit.fun), 9))
-    return BetaPrior(*shapes(best.x), fitted=True)
+    alpha, beta = fit_shapes(successes, trials, np.zeros(len(trials), dtype=np.intp))
+    return BetaPrior(float(alpha[0]), float(beta[0]), fitted=True)

@@ -12,6 +12,8 @@ class Connection(Protocol):
 
     locks_rows: bool
     """Whether writers run side by side, rather than one at a time."""
+    index_hint: str
+    """Follows a table's name, where the planner would pass over the index `{}`."""
     types: dict[str, str]
     """Column types for `{text}`, which sorts by bytes, `{bytes}`, and `{clustered}` tables."""
     in_rows: str

@@ -89,17 +89,28 @@ class StoredCounts:
     def drop_zeros(self) -> None:
         self._run("DELETE FROM counts WHERE model = ? AND n = 0 AND total = 0", self._model)
 
-    def totals(self, table: str) -> pl.DataFrame:
-        return _frame(self._totals(table), _COUNT)
+    def totals(self, table: str, keys: Sequence[str] | None = None) -> pl.DataFrame:
+        return _frame(self._totals(table, keys), _COUNT)
 
     def plain(self, table: str) -> dict[str, int]:
         return {key: n for key, n, _ in self._totals(table)}
 
-    def between(self, table: str, start: int, end: int) -> pl.DataFrame:
+    def between(
+        self, table: str, start: int, end: int, keys: Sequence[str] | None = None
+    ) -> pl.DataFrame:
         """Totals over the time buckets that start from second `start` through second `end`."""
-        return self._sums(
-            table, "start >= ? AND start <= ? AND start + width <= ?", start, end, end + 1
+        within = "start >= ? AND start <= ? AND start + width <= ?"
+        return self._sums(table, within, start, end, end + 1, keys=keys)
+
+    def buckets(self, table: str, start: int, end: int, keys: Sequence[str] | None) -> pl.DataFrame:
+        """The time buckets that start from second `start` through second `end`."""
+        found = self._select(
+            """SELECT start, width, key, n, total FROM buckets {by_key}
+            WHERE model = ? AND axis = 'time' AND tab = ? AND start >= ? AND start <= ? {keys}""",
+            keys,
+            *(table, start, end),
         )
+        return _frame(found, {"start": pl.Int64, "width": pl.Int64, **_COUNT})
 
     def after(self, table: str, edge: int) -> pl.DataFrame:
         """Totals of what happened after the instant of an edge."""
@@ -115,11 +126,10 @@ class StoredCounts:
         return None if end is None else int(end)
 
     def history(self, table: str, keys: Sequence[str]) -> pl.DataFrame:
-        found = self._connection.each(
-            """SELECT axis, start, width, key, n, total FROM buckets
-            WHERE model = ? AND tab = ? AND key IN (SELECT column1 FROM {rows})""",
-            [sorted(set(keys))],
-            *(self._model, table),
+        found = self._select(
+            """SELECT axis, start, width, key, n, total FROM buckets {by_key}
+            WHERE model = ? AND tab = ? {keys}""",
+            *(keys, table),
         )
         return _frame(found, {"axis": pl.String, "start": pl.Int64, "width": pl.Int64, **_COUNT})
 
@@ -149,20 +159,32 @@ class StoredCounts:
             *(self._model, table),
         )
 
-    def _sums(self, table: str, condition: str, *values: int) -> pl.DataFrame:
-        found = self._run(
-            f"""SELECT key, {_SUMS} {_TIMED} AND tab = ? AND {condition}
+    def _sums(
+        self, table: str, condition: str, *values: int, keys: Sequence[str] | None = None
+    ) -> pl.DataFrame:
+        found = self._select(
+            f"""SELECT key, {_SUMS} FROM buckets {{by_key}}
+            WHERE model = ? AND axis = 'time' AND tab = ? AND {condition} {{keys}}
             GROUP BY key HAVING SUM(n) <> 0 OR SUM(total) <> 0 ORDER BY key""",
-            *(self._model, table, *values),
+            keys,
+            *(table, *values),
         )
         return _frame(found, _COUNT)
 
-    def _totals(self, table: str) -> Rows:
-        return self._run(
+    def _totals(self, table: str, keys: Sequence[str] | None = None) -> Rows:
+        return self._select(
             """SELECT key, n, total FROM counts
-            WHERE model = ? AND tab = ? AND (n <> 0 OR total <> 0) ORDER BY key""",
-            *(self._model, table),
+            WHERE model = ? AND tab = ? AND (n <> 0 OR total <> 0) {keys} ORDER BY key""",
+            *(keys, table),
         )
+
+    def _select(self, sql: str, keys: Sequence[str] | None, *values: object) -> Rows:
+        """A query of this model's rows, which `{keys}` restricts, by the index `{by_key}`."""
+        if keys is None:
+            return self._run(sql.format(keys="", by_key=""), self._model, *values)
+        by_key = self._connection.index_hint.format("buckets_by_key")
+        of_keys = sql.format(keys="AND key IN (SELECT column1 FROM {rows})", by_key=by_key)
+        return self._connection.each(of_keys, [sorted(set(keys))], self._model, *values)
 
 
 def _columns(rows: pl.DataFrame, *names: str) -> Columns:

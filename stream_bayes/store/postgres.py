@@ -33,6 +33,7 @@ _SESSION = """
 
 class PostgresConnection:
     locks_rows = True
+    index_hint = ""
     in_rows = "= ANY (ARRAY(SELECT column1 FROM {rows}))"
     _idle_seconds = 10.0
     """Doubles when it has cost this process a batch, or a slow one would never be stored."""

@@ -62,6 +62,7 @@ MIGRATIONS = [
             SELECT model, MAX(newest) / 1000000 AS second FROM positions GROUP BY model
         ) AS progress USING (model);
     DROP TABLE history;
+    CREATE INDEX buckets_by_key ON buckets (key, model, tab, axis, start);
     UPDATE positions SET newest = at WHERE newest > at;
     ALTER TABLE positions RENAME TO checkpoints;
     ALTER TABLE models ADD COLUMN generations {{text}} NOT NULL DEFAULT '';

@@ -23,6 +23,7 @@ def is_sqlite(path: Path) -> bool:
 
 class SqliteConnection:
     locks_rows = False
+    index_hint = "INDEXED BY {}"
     in_rows = "IN (SELECT column1 FROM {rows})"
 
     def __init__(self, name: str, path: Path | None, *, durable: bool) -> None:

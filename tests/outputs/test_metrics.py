@@ -74,7 +74,7 @@ def test_past_the_cap_the_largest_rows_stay_and_the_rest_are_counted(monkeypatch
     events = [{"g": n, "k": 1, "n": n} for n in range(1, 21)]
     models = {"r": Rate(successes="k", trials="n", by="g")}
     everything = len(series(updater_of(models, events)))
-    monkeypatch.setattr(limits, "SERIES", 30)
+    monkeypatch.setattr(limits, "SERIES", 6 + 30)  # The summaries over all groups come first.
     updater = updater_of(models, events)
     assert [s.value for s in series(updater, "rate_trials")] == [20, 19]
     assert len(series(updater)) + series(updater, "series_left_out")[0].value == everything

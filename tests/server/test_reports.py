@@ -91,10 +91,10 @@ def test_history_of_a_group_that_does_not_exist_is_no_failure(populated, model, 
 def test_slow_scrapes_hold_up_neither_predictions_nor_posts(server, monkeypatch):
     began, may_end, report = threading.Event(), threading.Event(), server.reporter.report
 
-    def slow_report(prior):
+    def slow_report(*asked):
         began.set()
         may_end.wait()
-        return report(prior)
+        return report(*asked)
 
     monkeypatch.setattr(server.reporter, "report", slow_report)
     with ThreadPoolExecutor(50) as pool:

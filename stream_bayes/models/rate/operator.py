@@ -1,15 +1,14 @@
 """From a rate's events to its report."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
-from typing import Annotated
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
-import msgspec
 import polars as pl
 
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Rejection
-from stream_bayes.models.keys import group_key, group_of, key_of, key_rejections
+from stream_bayes.models.keys import group_key, key_of, key_rejections
 from stream_bayes.models.operator import (
     PATTERN_EVENTS,
     BatchContext,
@@ -24,35 +23,35 @@ from stream_bayes.models.operator import (
     fields_named,
     misread_as_yes_or_no,
 )
+from stream_bayes.models.rate.figures import RateReport
+from stream_bayes.models.rate.groups import Groups
+from stream_bayes.models.rate.lookups import keys_of
+from stream_bayes.models.rate.period import GroupCounts, Period
+from stream_bayes.models.rate.pools import GroupPriors, fit_pools
 from stream_bayes.models.rate.settings import Rate
-from stream_bayes.models.rate_rows import RateRow, floats, rate_curve, rate_rows, rate_warnings
+from stream_bayes.models.rate_rows import running_curve
 from stream_bayes.models.settings import conditions
-from stream_bayes.report import Curve, Group, ModelReport, Table, figure
-from stream_bayes.settings import MICROSECONDS, datetime_of, listed, parse_duration
+from stream_bayes.report import Curve, Group
+from stream_bayes.selection import ALL_ROWS, RowSelection
+from stream_bayes.settings import listed, parse_duration
 from stream_bayes.stats.priors import (
     UNINFORMED_PRIOR,
     BetaPrior,
     DiscretePrior,
+    PooledPrior,
+    Prior,
     groups_prior,
     parse_prior,
-    resolve_prior,
 )
 
 
-class Window(msgspec.Struct):
-    start: datetime
-    end: datetime
+class RateFigures(NamedTuple):
+    """One snapshot of a rate, from which any rows can be chosen."""
 
-
-class RateReport(ModelReport, kw_only=True):
-    rows: Sequence[RateRow] = ()
-    window: Annotated[
-        Window | None, figure("The `start` and `end` of the times counted", metric=False)
-    ] = None
-
-    def tables(self) -> list[Table]:
-        span = self.window and f"{self.window.start:%F %T} to {self.window.end:%F %T} UTC"
-        return [Table(self.rows, RateRow.shown, title=span or "")]
+    report: RateReport
+    """Without rows."""
+    priors: GroupPriors
+    choose: Callable[[RateReport, RowSelection], RateReport]
 
 
 class RateOperator(Operator):
@@ -67,8 +66,16 @@ class RateOperator(Operator):
         self.fields += fields_named(
             by=self._by, trials=settings.trials, successes=settings.successes
         )
-        self.window = parse_duration(settings.window) if settings.window else None
-        self.needs_time = "window" if self.window else self.needs_time
+        self._period = Period(
+            *(parse_duration(one) if one else None for one in (settings.window, settings.half_life))
+        )
+        self.moves_with_time = bool(settings.window or settings.half_life)
+        if self.moves_with_time:
+            self.needs_time = "window" if settings.window else "half_life"
+        self._pool_by = listed(settings.pool_by)
+        self._prior: Prior | None = PooledPrior() if self._pool_by else None
+        if settings.prior or not self._by:
+            self._prior = parse_prior(settings.prior) if settings.prior else UNINFORMED_PRIOR
         advice = f"groups of {', '.join(self._by)}. Group by a field with fewer values"
         self.group_limit = GroupLimit("groups", settings.max_groups, advice)
 
@@ -96,42 +103,68 @@ class RateOperator(Operator):
         return Delta({"groups": facts})
 
     def report(self, counts: Counts, options: ReportOptions) -> RateReport:
-        totals, window = self._totals(counts, options)
-        groups = [group_of(self._by, key) for key in totals["key"]]
-        rows = rate_rows(groups, totals["total"], totals["n"], self._prior(options, totals))
-        return RateReport(rows=rows, window=window, warnings=rate_warnings(rows, self._by))
+        figures = self.figures(counts, options)
+        return figures.choose(figures.report, ALL_ROWS)
+
+    def figures(self, counts: Counts, options: ReportOptions) -> RateFigures:
+        totals = self._totals(counts, options)
+        priors = self.fixed_priors(options) or self._fitted(totals, options)
+        groups = self._groups(totals, priors)
+
+        def choose(report: RateReport, selection: RowSelection) -> RateReport:
+            rows = groups.rows(groups.chosen(selection, self._settings.max_series))
+            return selection.applied(report, rows, len(groups))
+
+        report = RateReport(
+            window=totals.window,
+            half_life=self._settings.half_life,
+            priors=priors.fitted,
+            warnings=groups.warnings(),
+            **groups.summary(),
+        )
+        return RateFigures(report, priors, choose)
+
+    def fixed_priors(self, options: ReportOptions) -> GroupPriors | None:
+        """None where the prior depends on the counts of all groups."""
+        prior = options.prior or self._prior
+        return GroupPriors(prior) if isinstance(prior, BetaPrior | DiscretePrior) else None
+
+    def priors(self, counts: Counts, options: ReportOptions) -> GroupPriors:
+        return self.fixed_priors(options) or self._fitted(self._totals(counts, options), options)
+
+    def keys(self, groups: Any, decimal: str | None) -> list[str]:
+        return keys_of(groups, self._by, decimal)
+
+    def look_up(
+        self, counts: Counts, options: ReportOptions, keys: Sequence[str]
+    ) -> Callable[[GroupPriors], Groups]:
+        """Read these groups' counts alone. Their priors may come once the snapshot is closed."""
+        return partial(self._groups, self._period.of_some(counts, options.end, keys))
 
     def history(
         self, counts: Counts, options: ReportOptions, groups: Sequence[Group]
     ) -> list[Curve]:
-        totals, window = self._totals(counts, options)
-        prior = self._prior(options, totals)
         keys = [group_key([group.get(name) for name in self._by]) for group in groups]
-        buckets = counts.history("groups", keys)
-        if window and "time" in buckets:
-            start, end = (int(one.timestamp()) * MICROSECONDS for one in (window.start, window.end))
-            buckets = buckets.filter(pl.col("time").is_between(start, end + MICROSECONDS - 1))
+        priors = self.priors(counts, options)
+        running = self._period.running(counts, options.end, keys)
         return [
-            Curve(group=group, columns=rate_curve(buckets.filter(key=key), prior))
+            Curve(group=group, columns=running_curve(running[key], priors.of(pl.Series([key]))))
             for group, key in zip(groups, keys, strict=True)
         ]
 
-    def _totals(self, counts: Counts, options: ReportOptions) -> tuple[pl.DataFrame, Window | None]:
-        """A row for every group ever seen, even if the window holds nothing of it."""
-        totals = counts.totals("groups")
-        if totals.is_empty() and not self._by:
-            totals = pl.DataFrame({"key": [""], "n": [0], "total": [0]})
-        if self.window is None:
-            return totals, None
-        recent, start, end = counts.window("groups", options.end, self.window)
-        totals = totals.select("key").join(recent, on="key", how="left", maintain_order="left")
-        return totals.fill_null(0), Window(datetime_of(start), datetime_of(end))
+    def _totals(self, counts: Counts, options: ReportOptions) -> GroupCounts:
+        if self._by:
+            return self._period.of_all(counts, options.end)
+        return self._period.of_some(counts, options.end, [""])
 
-    def _prior(self, options: ReportOptions, totals: pl.DataFrame) -> BetaPrior | DiscretePrior:
-        counts = floats(totals["total"]), floats(totals["n"])
-        if given := options.prior or (self._settings.prior and parse_prior(self._settings.prior)):
-            return resolve_prior(given, *counts)
-        return groups_prior(*counts) if self._by else UNINFORMED_PRIOR
+    def _fitted(self, totals: GroupCounts, options: ReportOptions) -> GroupPriors:
+        if options.prior or self._prior:
+            return fit_pools(totals, self._by, self._pool_by)
+        return GroupPriors(groups_prior(totals.successes, totals.trials))
+
+    def _groups(self, totals: GroupCounts, priors: GroupPriors) -> Groups:
+        fades = self._period.half_life is None
+        return Groups(self._by, totals, priors.of(totals.keys), fades=fades)
 
     def mistakes(
         self, counts: Counts, options: ReportOptions, events: int, rejects: Mapping[str, int]

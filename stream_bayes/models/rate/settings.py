@@ -5,10 +5,11 @@ from typing import Annotated
 
 import msgspec
 
-from stream_bayes.errors import ConfigError
+from stream_bayes import limits
+from stream_bayes.errors import ConfigError, did_you_mean
 from stream_bayes.models.settings import Model, check_fields, conditions
-from stream_bayes.settings import MICROSECONDS, Names, about, parse_duration, setting_named
-from stream_bayes.stats.priors import parse_prior
+from stream_bayes.settings import MICROSECONDS, Names, about, listed, parse_duration, setting_named
+from stream_bayes.stats.priors import PooledPrior, parse_prior
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +34,13 @@ class Rate(Model):
             "The prior. By default worth 2 trials, about the rate of all groups; 50% without `by`"
         ),
     )
+    pool_by: Names | None = field(
+        default=None,
+        metadata=about("Some of the `by` fields: fit a `pooled` prior for each of their values"),
+    )
+    half_life: str | None = field(
+        default=None, metadata=about("A trial this old counts half, 1m or more")
+    )
     window: str | None = field(
         default=None, metadata=about("Report only this much of the recent past, 1m or more")
     )
@@ -49,11 +57,17 @@ class Rate(Model):
     max_groups: Annotated[int, msgspec.Meta(ge=1)] = field(
         default=100_000, metadata=about("The model stops rather than hold more groups")
     )
+    max_series: Annotated[int, msgspec.Meta(ge=0)] = field(
+        default=limits.SERIES,
+        metadata=about(
+            "Series exported to Prometheus: groups in conflict with the prior, then the busiest"
+        ),
+    )
 
     def _check(self) -> None:
         super()._check()
         conditions(self.success, "success")
-        check_fields(by=self.by, trials=self.trials, successes=self.successes)
+        check_fields(by=self.by, pool_by=self.pool_by, trials=self.trials, successes=self.successes)
         given = (bool(self.success), bool(self.trials), bool(self.successes))
         if given not in ((True, False, False), (False, True, True)):
             raise ConfigError(
@@ -63,6 +77,19 @@ class Rate(Model):
         with setting_named("prior"):
             if self.prior is not None:
                 parse_prior(self.prior)
-        with setting_named("window"):
-            if self.window is not None and parse_duration(self.window) < 60 * MICROSECONDS:
-                raise ConfigError(f'"{self.window}" is too short. The shortest is 1m.')
+        for name, duration in (("window", self.window), ("half_life", self.half_life)):
+            with setting_named(name):
+                if duration is not None and parse_duration(duration) < 60 * MICROSECONDS:
+                    raise ConfigError(f'"{duration}" is too short. The shortest is 1m.')
+        with setting_named("pool_by"):
+            self._check_pools(listed(self.pool_by), listed(self.by))
+
+    def _check_pools(self, pool_by: list[str], by: list[str]) -> None:
+        for name in pool_by:
+            if name not in by:
+                hint = did_you_mean(name, by) if len(by) > 1 else ""
+                raise ConfigError(f'"{name}" is not in `by`.{hint or " Add it there too."}')
+        if pool_by and len(pool_by) == len(by):
+            raise ConfigError("with every field of `by`, a pool is one group. Leave one out.")
+        if pool_by and self.prior and not isinstance(parse_prior(self.prior), PooledPrior):
+            raise ConfigError(f'it fits the priors, so `prior` can\'t be "{self.prior}". Drop one.')

@@ -17,7 +17,10 @@ export function fadingCard(model, row, { title, noun, height }) {
     return card({ title, note }, noHistory(drawn, `The lines start with the first ${noun}.`));
   }
   const { trials: counts, time: times } = drawn.columns;
-  const along = progress(model, "fadingScale", { counts, times, noun: `${noun}s` });
+  // Where old trials lose weight, their count can fall, and only time runs one way.
+  const along = model.figures.half_life
+    ? { ...progress({}, "", { counts, times, start: "time" }), control: null }
+    : progress(model, "fadingScale", { counts, times, noun: `${noun}s` });
   return card(
     { title, note, tools: along.control },
     chart(

@@ -30,7 +30,7 @@ function content(model) {
   if (location.hash === HEALTH && (state.report || state.health)) return healthView();
   if (!model?.figures) return !state.trouble && waiting("Loading…");
   return [
-    model.figures.warnings.map(notice),
+    warningsOf(model.figures).map(notice),
     viewOf(model.figures).show(model),
     h(
       "footer",
@@ -44,8 +44,11 @@ function content(model) {
   ];
 }
 
-const needsALook = ({ warnings, rows, overall = [] }) =>
-  warnings.length > 0 || [...overall, ...rows].some((row) => row.early_warning);
+const warningsOf = (figures) => viewOf(figures).warnings?.(figures) ?? figures.warnings;
+
+const needsALook = (figures) =>
+  warningsOf(figures).length > 0 ||
+  [...(figures.overall ?? []), ...figures.rows].some((row) => row.early_warning);
 
 function tabs(model) {
   const tab = (href, open, name, warned) =>

@@ -2,18 +2,30 @@
 
 import { groupKey, moment } from "./format.js";
 import { saved } from "./given.js";
-import { choose } from "./state.js";
+import { choose, state } from "./state.js";
 import { switcher, waiting } from "./widgets.js";
 
-/** A `row` and its `columns`. Until the chosen row's arrive, the last stay, so nothing flickers. */
+const FLICKER_MS = 400;
+
+/** A `row` and its `columns`. Another row's stay a moment, in case the chosen one's come soon. */
 export function historyOf(model, row) {
   const curve = model.curves.find((curve) => groupKey(curve.group) === groupKey(row.group));
-  if (curve || saved) model.drawn = curve && { row, columns: curve.columns };
+  if (curve || saved) {
+    clearTimeout(model.clearing);
+    Object.assign(model, { drawn: curve && { row, columns: curve.columns }, clearing: null });
+  } else if (model.drawn) {
+    model.clearing ??= setTimeout(choose, FLICKER_MS, model, { drawn: null, clearing: null });
+  }
   return model.drawn;
 }
 
-export const noHistory = (drawn, words) =>
-  waiting(saved && !drawn ? "This history was not saved with the page." : words);
+/** In place of a chart. `words` are for a history that is there, and empty. */
+export function noHistory(drawn, words) {
+  if (drawn) return waiting(words);
+  if (saved) return waiting("This history was not saved with the page.");
+  const trouble = state.historyTrouble;
+  return waiting(trouble ? `The history could not be loaded. ${trouble}` : "Loading…");
+}
 
 /** The axis that `model[choice]` names, with the control that changes it. */
 export function progress(model, choice, { counts, times, noun, start = "log" }) {

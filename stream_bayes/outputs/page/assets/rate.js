@@ -3,22 +3,43 @@
 import { h } from "./dom.js";
 import { fadingCard } from "./fading.js";
 import * as format from "./format.js";
+import { fetchRanking, groupsCard, priorsCard } from "./groups.js";
 import { priorCard, priorOf } from "./prior.js";
+import * as server from "./server.js";
 import { beliefCard } from "./shapes.js";
-import { ask } from "./state.js";
-import { figureColumn, groupColumns, memoryOf, table } from "./table.js";
-import { card, heading, tile, waiting } from "./widgets.js";
+import { heading, tile, waiting } from "./widgets.js";
 
 const keyOf = (row) => format.groupKey(row.group);
 
 /** At first the largest group. It stays chosen when another overtakes it. */
 function chosenRow({ rows }, model) {
   const row =
-    rows.find((row) => keyOf(row) === model.chosen) ??
+    [...rows, ...(model.lookedUp ?? []), ...(model.ranked ?? [])].find(
+      (row) => keyOf(row) === model.chosen,
+    ) ??
     rows.reduce((largest, row) => (row.trials > largest.trials ? row : largest), rows[0]);
   model.chosen = row && keyOf(row);
   return row;
 }
+
+/** A report has only the largest groups. The table's rows, and the chosen one, may be others. */
+export async function fetchMore(figures, model, prior) {
+  if (!figures.rows_left_out) return void Object.assign(model, { ranked: null, lookedUp: null });
+  const ranked = await fetchRanking(figures, model, prior);
+  let lookedUp = [];
+  // A row may be chosen while the server answers.
+  const isKnown = (key) => [...figures.rows, ...ranked, ...lookedUp].map(keyOf).includes(key);
+  while (model.chosen && !isKnown(model.chosen)) {
+    const group = JSON.parse(model.chosen);
+    const { rows } = await server.estimates(model.name, [group], prior);
+    lookedUp = [{ ...rows[0], group }];
+  }
+  Object.assign(model, { ranked, lookedUp });
+}
+
+/** The table ranks all groups, so it is no news that the report leaves some out. */
+export const warnings = ({ warnings, rows_left_out }) =>
+  rows_left_out ? warnings.slice(0, -1) : warnings;
 
 export function groups(figures, model) {
   const row = chosenRow(figures, model);
@@ -29,9 +50,13 @@ export function show(model) {
   const row = chosenRow(model.figures, model);
   if (!row) return waiting("No events yet. The picture starts with the first one.");
   const name = format.groupName(row.group);
-  const { window: span } = model.figures;
+  const { window: span, half_life: halfLife } = model.figures;
+  const notes = [
+    span && `From ${clock(span.start)} to ${clock(span.end)} UTC`,
+    halfLife && `Trials count half after ${halfLife}`,
+  ];
   return [
-    heading(model.name, name, span && `From ${clock(span.start)} to ${clock(span.end)} UTC`),
+    heading(model.name, name, notes.filter(Boolean).join(". ")),
     tiles(row),
     h(
       "div.columns",
@@ -44,6 +69,7 @@ export function show(model) {
       h("div.stack", null, priorCard(model, row, "trial"), beliefCard(row)),
     ),
     Object.keys(row.group).length > 0 && groupsCard(model),
+    model.figures.priors.length > 0 && priorsCard(model),
   ];
 }
 
@@ -84,26 +110,3 @@ function tiles(row) {
   );
 }
 
-function groupsCard(model) {
-  const { rows } = model.figures;
-  const decimals = format.decimalsFor(rows);
-  const column = (field, options) => figureColumn("RateRow", field, { decimals, ...options });
-  const columns = [
-    ...groupColumns(Object.keys(rows[0].group)),
-    column("trials"),
-    column("successes", { minor: true }),
-    column("mle"),
-    column("map"),
-    column("low", { upper: "high", minor: true }),
-    column("prior_pull", { minor: true, heading: "prior's pull" }),
-    column("prior_weight"),
-  ];
-  return card(
-    { title: "Groups", note: "Choose one to draw it above." },
-    table(memoryOf(model, "groups", { by: 0, sign: 1 }), columns, rows, {
-      keyOf,
-      chosen: model.chosen,
-      pick: (row) => ask(model, { chosen: keyOf(row) }),
-    }),
-  );
-}

@@ -46,9 +46,23 @@ async function fetchAll() {
   const model = currentModel();
   if (!model || (before && model !== before)) return;
   const figures = report.models[model.name];
-  const groups = viewOf(figures).groups?.(figures, model);
-  const curves = groups ? await server.history(model.name, groups, prior) : [];
+  const view = viewOf(figures);
+  await view.fetchMore?.(figures, model, prior);
+  const curves = await curvesOf(view.groups?.(figures, model), model, prior);
   Object.assign(modelState(model.name), { figures, curves, prior });
+}
+
+/** The figures are good without their history, so its failure empties only the charts. */
+async function curvesOf(groups, model, prior) {
+  try {
+    const curves = groups ? await server.history(model.name, groups, prior) : [];
+    state.historyTrouble = null;
+    return curves;
+  } catch (error) {
+    if (error.status === 401) throw error;
+    [state.historyTrouble, model.drawn] = [server.troubleOf(error), null];
+    return [];
+  }
 }
 
 /** The report under the prior being tried or, if that is refused, under the last good one. */

@@ -40,6 +40,11 @@ const modelPath = (name, job) => `v1/models/${encodeURIComponent(name)}/${job}`;
 export const health = () => request("v1/health");
 export const report = (prior) =>
   request(`v1/report?${new URLSearchParams({ rows: MOST_ROWS, ...(prior && { prior }) })}`);
+/** `choice` has any of `sort`, `top`, `bottom` and `search`. */
+export const ranking = (model, choice, prior) =>
+  request(`v1/report?${new URLSearchParams({ model, ...choice, ...(prior && { prior }) })}`);
+export const estimates = (name, groups, prior) =>
+  request(modelPath(name, "estimates"), { groups, ...(prior && { prior }) });
 export const history = (name, groups, prior) =>
   request(modelPath(name, "history"), { groups, ...(prior && { prior }) });
 export const predict = (name, features) => request(modelPath(name, "predict"), { features });

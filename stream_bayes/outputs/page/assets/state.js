@@ -7,6 +7,8 @@ export const state = {
   pulse: [],
   /** Why the figures may be stale. */
   trouble: null,
+  /** Why the open view has no history. */
+  historyTrouble: null,
   needsToken: false,
 };
 

@@ -3,20 +3,23 @@
 import { h } from "./dom.js";
 import * as format from "./format.js";
 import { parts } from "./given.js";
-import { choose } from "./state.js";
+import { ask, choose } from "./state.js";
 import { bar } from "./widgets.js";
 
 const FILTER_FROM = 12;
-const ROWS_AT_A_TIME = 200;
+export const ROWS_AT_A_TIME = 200;
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 
 // A column has a `heading`, `value(row)` to sort by, and optionally `cell(row)`, `meaning`,
-// `isText`, `isCentred`, and `minor` if a narrow screen can do without it.
+// `field`, `isText`, `isCentred`, and `minor` if a narrow screen can do without it.
 
 export const textColumn = (heading, value, cell) => ({ heading, value, cell, isText: true });
 
 export const groupColumns = (fields) =>
-  fields.map((field) => textColumn(field, (row) => format.valueName(row.group[field])));
+  fields.map((field) => ({
+    ...textColumn(field, (row) => format.valueName(row.group[field])),
+    field,
+  }));
 
 /** The column of a declared figure, or of an interval if `upper` names its other end. */
 export function figureColumn(part, field, { upper, decimals = 1, ...rest } = {}) {
@@ -30,12 +33,19 @@ export function figureColumn(part, field, { upper, decimals = 1, ...rest } = {})
   };
   const value = (row) => row[field];
   const isText = unit === "word";
-  return { heading: heading ?? field.replaceAll("_", " "), meaning, value, cell, isText, ...rest };
+  const words = heading ?? field.replaceAll("_", " ");
+  return { field, heading: words, meaning, value, cell, isText, ...rest };
 }
 
-/** `memory` keeps the order and the filter. With `pick`, a row can be chosen. */
-export function table(memory, columns, rows, { keyOf, chosen, pick, isShort } = {}) {
-  const shown = sorted(filtered(rows, columns, memory.filter), columns[memory.by], memory.sign);
+/**
+ * `memory` keeps the order and the filter. With `pick`, a row can be chosen. With `among`, the
+ * server has ranked and searched that many rows, and these are the first.
+ */
+export function table(memory, columns, rows, { keyOf, chosen, pick, isShort, among } = {}) {
+  const shown = among
+    ? rows
+    : sorted(filtered(rows, columns, memory.filter), columns[memory.by], memory.sign);
+  const [count, change] = [among || rows.length, among ? ask : choose];
   const most = memory.most ?? ROWS_AT_A_TIME;
   const line = (row) => {
     const key = keyOf?.(row);
@@ -49,13 +59,13 @@ export function table(memory, columns, rows, { keyOf, chosen, pick, isShort } = 
     );
   };
   return [
-    (rows.length >= FILTER_FROM * (isShort ? 2 : 1) || Boolean(memory.filter)) &&
+    (count >= FILTER_FROM * (isShort ? 2 : 1) || Boolean(memory.filter)) &&
       h("input.filter", {
         type: "search",
-        placeholder: `Find among ${format.count(rows.length)}`,
+        placeholder: `Find among ${format.count(count)}`,
         "aria-label": "Find rows",
         value: memory.filter ?? "",
-        oninput: (event) => choose(memory, { filter: event.target.value }),
+        oninput: (event) => change(memory, { filter: event.target.value }),
       }),
     h(
       "div.scroller",
@@ -69,7 +79,7 @@ export function table(memory, columns, rows, { keyOf, chosen, pick, isShort } = 
           h(
             "tr",
             null,
-            columns.map((column, at) => head(memory, column, at)),
+            columns.map((column, at) => head(memory, column, at, change)),
           ),
         ),
         h("tbody", null, shown.slice(0, most).map(line)),
@@ -77,20 +87,20 @@ export function table(memory, columns, rows, { keyOf, chosen, pick, isShort } = 
       shown.length > most &&
         h(
           "button.secondary.more",
-          { type: "button", onclick: () => choose(memory, { most: most + ROWS_AT_A_TIME }) },
-          `Show more of the ${format.count(shown.length)}`,
+          { type: "button", onclick: () => change(memory, { most: most + ROWS_AT_A_TIME }) },
+          among ? "Show more" : `Show more of the ${format.count(shown.length)}`,
         ),
     ),
-    rows.length > 0 && !shown.length && h("p.note", null, "No row has that in its name."),
+    count > 0 && !shown.length && h("p.note", null, "No row has that in its name."),
   ];
 }
 
 /** What a table remembers, kept under a name in a model's state. */
 export const memoryOf = (owner, name, start = {}) => ((owner.tables ??= {})[name] ??= start);
 
-function head(memory, column, at) {
+function head(memory, column, at, change) {
   const sign = memory.by === at ? memory.sign : 0;
-  const onclick = () => choose(memory, { by: at, sign: -sign || (column.isText ? 1 : -1) });
+  const onclick = () => change(memory, { by: at, sign: -sign || (column.isText ? 1 : -1) });
   return h(
     "th",
     {
@@ -106,16 +116,13 @@ const classesOf = ({ isText, isCentred, minor }) =>
   `${isText ? "text" : isCentred ? "centred" : "figure"}${minor ? " minor" : ""}`;
 
 function filtered(rows, columns, filter) {
-  const sought = filter?.trim().toLowerCase();
-  if (!sought) return rows;
+  const words = filter?.toLowerCase().match(/\S+/g);
+  if (!words) return rows;
   const texts = columns.filter((column) => column.isText);
-  return rows.filter((row) =>
-    texts.some((column) =>
-      String(column.value(row) ?? "")
-        .toLowerCase()
-        .includes(sought),
-    ),
-  );
+  return rows.filter((row) => {
+    const name = texts.map((column) => String(column.value(row) ?? "").toLowerCase()).join("/");
+    return words.every((word) => name.includes(word));
+  });
 }
 
 function sorted(rows, column, sign) {

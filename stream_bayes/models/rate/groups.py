@@ -1,0 +1,162 @@
+"""A rate's groups as arrays. Rows are chosen here, and only the chosen ones are built."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from stream_bayes.events.records import Mask
+from stream_bayes.models.keys import group_of, split_keys
+from stream_bayes.models.rate.figures import DrawnRow
+from stream_bayes.models.rate.period import GroupCounts
+from stream_bayes.models.rate_rows import (
+    RateRow,
+    case_twins,
+    conflict_worth_a_warning,
+    distinct_cases,
+    nullable,
+    prior_warnings,
+    rate_figures,
+)
+from stream_bayes.report import NO_VALUE, Figure, declarations
+from stream_bayes.selection import RowSelection
+from stream_bayes.stats import beta, discrete
+from stream_bayes.stats.beta_binomial import Indices
+from stream_bayes.stats.priors import BetaPrior, DiscretePrior, Floats
+
+IN_CONFLICT = 0.01
+"""A group whose `prior_conflict` is under this is exported before the busiest."""
+SERIES_PER_ROW = sum(
+    isinstance(one, Figure) and bool(one.metric) for one in declarations(RateRow).values()
+)
+# Within this factor of a threshold, the rough conflict is not trusted to say which side it is on.
+_ROUGHNESS = 3
+
+
+class Groups:
+    def __init__(
+        self,
+        by: Sequence[str],
+        counts: GroupCounts,
+        prior: BetaPrior | DiscretePrior,
+        *,
+        fades: bool,
+    ) -> None:
+        """Where old trials lose weight, the prior never `fades`."""
+        self._by, self._prior, self._fades = by, prior, fades
+        self._keys, self._k, self._n = counts.keys, counts.successes, counts.trials
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def rows(self, places: Indices) -> list[RateRow]:
+        return [RateRow(**fields) for fields in self._fields(places)]
+
+    def chosen(self, selection: RowSelection, max_series: int) -> Indices:
+        if selection.for_metrics:
+            surprise = np.where(self._rough_conflict < IN_CONFLICT, self._rough_conflict, 1)
+            return np.lexsort((-self._n, surprise))[: max_series // SERIES_PER_ROW]
+        places = selection.places(RateRow, self._names, pl.Series(self._n), self._figure)
+        return np.array(places, dtype=np.intp)
+
+    def drawn(self, top: int, random: np.random.Generator) -> list[DrawnRow]:
+        """The groups with the highest draws. Ties, which a discrete prior makes, go by chance."""
+        draws = self._draws(random)
+        best = np.lexsort((random.random(len(self)), -draws))[:top]
+        rows = zip(self._fields(best), nullable({"draw": draws[best]})["draw"], strict=True)
+        return [DrawnRow(**fields, draw=draw) for fields, draw in rows]
+
+    def summary(self) -> dict[str, Any]:
+        """The fields of a RateReport that describe all groups."""
+        if not isinstance(self._prior, BetaPrior):
+            return {"groups": len(self)}
+        weights = beta.prior_weight(self._prior.strength, self._n)
+        if not len(weights := weights[~np.isnan(weights)]):
+            return {"groups": len(self)}
+        low, median, high = np.quantile(weights, [0.1, 0.5, 0.9]).tolist()
+        return {
+            "groups": len(self),
+            "prior_weight_mean": float(weights.mean()),
+            "prior_weight_p10": low,
+            "prior_weight_median": median,
+            "prior_weight_p90": high,
+            "faded_share": float((weights <= beta.FADED_WEIGHT + 1e-12).mean()),
+        }
+
+    def warnings(self) -> list[str]:
+        """About all groups, whichever rows are chosen."""
+        threshold, conflict = conflict_worth_a_warning(len(self)), self._rough_conflict.copy()
+        if isinstance(self._prior, BetaPrior):
+            ruled_out = np.zeros(len(self), dtype=np.bool_)
+            near = np.flatnonzero(
+                (conflict > threshold * 0.9) & (conflict < threshold * _ROUGHNESS)
+            )
+            conflict[near] = self._computed("prior_conflict", near)
+        else:
+            ruled_out = np.isnan(self._computed("mean", np.arange(len(self))))
+        warnings = prior_warnings(
+            self._labels(ruled_out),
+            self._labels(~ruled_out & (conflict < threshold)),
+            any_success=bool(self._k.any()),
+        )
+        for column in self._names:
+            values = column.drop_nulls().unique()
+            warnings += case_twins(values.filter(values.str.to_uppercase().is_duplicated()))
+        return warnings
+
+    @cached_property
+    def _names(self) -> pl.DataFrame:
+        return split_keys(self._keys, self._by)
+
+    @cached_property
+    def _rough_conflict(self) -> Floats:
+        if isinstance(self._prior, BetaPrior):
+            return beta.rough_conflict(self._prior, self._k, self._n)
+        return self._computed("prior_conflict", np.arange(len(self)))
+
+    def _fields(self, places: Indices) -> list[dict[str, Any]]:
+        """The fields of these groups' rows."""
+        figures = rate_figures(self._k[places], self._n[places], self._prior_at(places))
+        keys = self._keys.to_list()
+        never = {} if self._fades else {"trials_to_fade": None}
+        return [
+            {**row, **never, "group": group_of(self._by, keys[place])}
+            for place, row in zip(places.tolist(), figures, strict=True)
+        ]
+
+    def _draws(self, random: np.random.Generator) -> Floats:
+        """One rate from each group's posterior, or NaN where it has none."""
+        prior = self._prior
+        if isinstance(prior, BetaPrior):
+            return random.beta(*beta.posterior(prior, self._k, self._n))
+        below = np.cumsum(discrete.posterior(prior, self._k, self._n), axis=1)
+        points = (below[:, :-1] <= random.random((len(self), 1))).sum(axis=1)
+        return np.where(np.isnan(below[:, -1]), np.nan, np.array(prior.rates)[points])
+
+    def _labels(self, among: Mask) -> list[str]:
+        if not (self._by and among.any()):
+            return [""] * int(among.sum())
+        names = self._names.filter(among).fill_null(NO_VALUE)
+        return names.select(pl.concat_str(list(names), separator="/")).to_series().to_list()
+
+    def _prior_at(self, places: Indices) -> BetaPrior | DiscretePrior:
+        return self._prior.at(places) if isinstance(self._prior, BetaPrior) else self._prior
+
+    def _figure(self, name: str) -> pl.Series:
+        if name == "trials_to_fade" and not self._fades:
+            return pl.Series(np.full(len(self), np.nan))
+        return pl.Series(self._computed(name, np.arange(len(self))))
+
+    def _computed(self, name: str, places: Indices) -> Floats:
+        """One figure, without the costly ones that it doesn't need."""
+        k, n = self._k[places], self._n[places]
+        if name in ("successes", "trials"):
+            return k if name == "successes" else n
+        prior, k, n, cases = distinct_cases(self._prior_at(places), k, n)
+        if isinstance(prior, BetaPrior):
+            return beta.FIGURES[name](prior, k, n)[cases]
+        found = discrete.estimates(prior, k, n)
+        figures = found._asdict() | discrete.influence(prior, k, n, found)._asdict()
+        return np.asarray(figures.get(name, np.full_like(n, np.nan))[cases])

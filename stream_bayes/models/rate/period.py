@@ -1,0 +1,101 @@
+"""Which counts a rate's figures come from: all of them, a window, or fading with age."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from stream_bayes.models.keys import coded
+from stream_bayes.models.operator import Counts
+from stream_bayes.models.rate.figures import Window
+from stream_bayes.models.rate_rows import floats
+from stream_bayes.settings import MICROSECONDS, datetime_of
+from stream_bayes.stats.priors import Floats
+
+TABLE = "groups"
+# Older trials weigh under 10⁻¹², and are not read.
+_HALF_LIVES_READ = 40
+
+
+class GroupCounts(NamedTuple):
+    keys: pl.Series
+    successes: Floats
+    trials: Floats
+    window: Window | None = None
+
+
+@dataclass(frozen=True)
+class Period:
+    """Both are in microseconds, as is each `end`."""
+
+    window: int | None
+    half_life: int | None
+
+    def of_all(self, counts: Counts, end: int) -> GroupCounts:
+        """Every group ever seen, even if the period holds nothing of it."""
+        totals = counts.totals(TABLE)
+        if not (self.window or self.half_life):
+            return GroupCounts(totals["key"], floats(totals["total"]), floats(totals["n"]))
+        recent, window = self._recent(counts, end, None)
+        totals = totals.select("key").join(recent, on="key", how="left", maintain_order="left")
+        k, n = (floats(totals[name].fill_null(0)) for name in ("total", "n"))
+        return GroupCounts(totals["key"], k, n, window)
+
+    def of_some(self, counts: Counts, end: int, keys: Sequence[str]) -> GroupCounts:
+        """These groups in this order, seen or not. No other group's counts are read."""
+        found, window = self._recent(counts, end, keys)
+        by_key = {key: (total, n) for key, n, total in found.rows()}
+        k, n = np.array([by_key.get(key, (0, 0)) for key in keys], np.float64).reshape(-1, 2).T
+        return GroupCounts(pl.Series("key", keys, pl.String), k, n, window)
+
+    def running(self, counts: Counts, end: int, keys: Sequence[str]) -> dict[str, pl.DataFrame]:
+        """By key, the `n` and `total` so far at each step. The last step is the report's."""
+        if self.half_life:
+            buckets = self._buckets(counts, end, keys)[0]
+        else:
+            buckets = counts.history(TABLE, keys)
+            if self.window and "time" in buckets:
+                start, last = counts.window_ends(end, self.window)
+                last += MICROSECONDS - 1 - last % MICROSECONDS
+                buckets = buckets.filter(pl.col("time").is_between(start, last))
+        parts: dict[Any, pl.DataFrame] = buckets.partition_by("key", as_dict=True)
+        return {key: self._summed(parts.get((key,), buckets.clear()), end) for key in keys}
+
+    def _summed(self, buckets: pl.DataFrame, end: int) -> pl.DataFrame:
+        if not self.half_life:
+            return buckets.drop("key").with_columns(pl.col("n", "total").cum_sum())
+        buckets = buckets.sort("middle")
+        times = np.minimum(buckets["middle"].to_numpy(), end)
+        growth = np.exp2((end - times) / self.half_life)
+        sums = {name: np.cumsum(floats(buckets[name]) / growth) for name in ("n", "total")}
+        steps = pl.DataFrame({"time": times, **{name: sums[name] * growth for name in sums}})
+        now = pl.DataFrame({"time": np.full_like(times, end), **sums})[-1:]
+        return pl.concat([steps, now]).unique("time", keep="last", maintain_order=True)
+
+    def _recent(
+        self, counts: Counts, end: int, keys: Sequence[str] | None
+    ) -> tuple[pl.DataFrame, Window | None]:
+        if self.half_life:
+            buckets, window = self._buckets(counts, end, keys)
+            weights = np.exp2(np.minimum(buckets["middle"].to_numpy() - end, 0) / self.half_life)
+            names, codes = coded(buckets["key"])
+            sums = {
+                name: np.bincount(codes, weights * floats(buckets[name]), len(names))
+                for name in ("n", "total")
+            }
+            return pl.DataFrame({"key": names, **sums}), window
+        if self.window:
+            recent, start, last = counts.window(TABLE, end, self.window, keys)
+            return recent, Window(datetime_of(start), datetime_of(last))
+        return counts.totals(TABLE, keys), None
+
+    def _buckets(
+        self, counts: Counts, end: int, keys: Sequence[str] | None
+    ) -> tuple[pl.DataFrame, Window | None]:
+        start, window = end - _HALF_LIVES_READ * (self.half_life or 0), None
+        if self.window:
+            first, end = counts.window_ends(end, self.window)
+            start, window = max(start, first), Window(datetime_of(first), datetime_of(end))
+        return counts.buckets(TABLE, start, end, keys), window

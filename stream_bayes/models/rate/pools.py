@@ -1,0 +1,91 @@
+"""Which prior each group of a rate has: one for all, or one fitted to its pool."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from stream_bayes.models.keys import coded, group_of
+from stream_bayes.models.rate.figures import ALL_GROUPS, FittedPrior
+from stream_bayes.models.rate.period import GroupCounts
+from stream_bayes.report import NO_VALUE, Group
+from stream_bayes.stats.beta_binomial import Indices, fit_shapes
+from stream_bayes.stats.priors import BetaPrior, DiscretePrior, fit_pooled
+
+FEWEST_GROUPS = 10
+# With fewer successes or failures, the likeliest prior is a near certainty of 0% or 100%.
+FEWEST_OF_EACH_OUTCOME = 5
+_KEYS_WORTH_A_FRAME = 500
+
+
+@dataclass(frozen=True)
+class GroupPriors:
+    """The prior of any group, seen or not."""
+
+    overall: BetaPrior | DiscretePrior
+    fitted: Sequence[FittedPrior] = ()
+    pool_fields: Sequence[int] = ()
+    """The places of `pool_by` in `by`."""
+    shapes: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """α and β by pool, for those that have a prior of their own."""
+
+    def of(self, keys: pl.Series) -> BetaPrior | DiscretePrior:
+        if not (self.shapes and isinstance(self.overall, BetaPrior)):
+            return self.overall
+        pools, places = _pools_of(keys, self.pool_fields)
+        overall = (self.overall.alpha, self.overall.beta)
+        alpha, beta = np.array([self.shapes.get(pool, overall) for pool in pools]).reshape(-1, 2).T
+        return BetaPrior(alpha[places], beta[places], fitted=True)
+
+
+def fit_pools(counts: GroupCounts, by: Sequence[str], pool_by: Sequence[str]) -> GroupPriors:
+    """A prior fitted to all groups, and one for each pool that has enough to go by."""
+    tried = counts.trials > 0
+    k, n = counts.successes[tried], counts.trials[tried]
+    overall = fit_pooled(k, n)
+    if not overall.fitted:
+        return GroupPriors(overall)
+    fitted = [_described({}, float(overall.alpha), float(overall.beta), len(n))]
+    if not pool_by:
+        return GroupPriors(overall, fitted)
+    fields = [by.index(name) for name in pool_by]
+    pools, places = _pools_of(counts.keys.filter(tried), fields)
+    sizes, rarer = (
+        np.bincount(places),
+        np.minimum(*(np.bincount(places, one) for one in (k, n - k))),
+    )
+    enough = (sizes >= FEWEST_GROUPS) & (rarer >= FEWEST_OF_EACH_OUTCOME)
+    shapes = {}
+    if (kept := enough[places]).any():
+        alphas, betas = fit_shapes(k[kept], n[kept], (np.cumsum(enough) - 1)[places[kept]])
+        found = zip(np.flatnonzero(enough), alphas.tolist(), betas.tolist(), strict=True)
+        for place, alpha, beta in sorted(found, key=lambda one: pools[one[0]]):
+            shapes[pools[place]] = alpha, beta
+            pool = group_of(pool_by, pools[place])
+            fitted.append(_described(pool, alpha, beta, int(sizes[place])))
+    return GroupPriors(overall, fitted, fields, shapes)
+
+
+def _pools_of(keys: pl.Series, fields: Sequence[int]) -> tuple[list[str], Indices]:
+    """The keys of the pools, and each group's place among them."""
+    if len(keys) < _KEYS_WORTH_A_FRAME:  # A query takes longer to start than a lookup may.
+        seen: dict[str, int] = {}
+        parts = (key.split("\t") for key in keys.to_list())
+        found = [seen.setdefault("\t".join(one[at] for at in fields), len(seen)) for one in parts]
+        return list(seen), np.array(found, dtype=np.intp)
+    values = keys.str.split("\t").list.gather(list(fields)).list.join("\t")
+    pools, places = coded(values)
+    return pools.to_list(), places
+
+
+def _described(pool: Group, alpha: float, beta: float, groups: int) -> FittedPrior:
+    name = "/".join(NO_VALUE if value is None else value for value in pool.values())
+    strength = round(alpha + beta, 9)
+    return FittedPrior(
+        name=name if pool else ALL_GROUPS,
+        pool=pool,
+        mean=alpha / (alpha + beta),
+        strength=strength,
+        groups=groups,
+    )

@@ -1,0 +1,55 @@
+"""A report's rows as CSV, for a spreadsheet. The columns are each kind's declared figures."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from stream_bayes.report import Report, Row
+from stream_bayes.selection import plain_figures, row_type_of
+
+# A spreadsheet reads these as the start of a formula, also after spaces and in full width.
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
+# Where the list separator is one of these, a cell ends there, and the next may be a formula.
+_OTHER_SEPARATORS = re.compile(r"([;\t\r\n])(?=[\s\"]*[=+\-@])")
+
+
+def report_csv(report: Report) -> str:
+    """A line per row. With several models, the first column names the model."""
+    figures = {name: plain_figures(row_type_of(model)) for name, model in report.models.items()}
+    fields = {
+        field: None for model in report.models.values() for row in model.rows for field in row.group
+    }
+    first = ["model"] * (len(report.models) > 1)
+    last = list(dict.fromkeys(figure for some in figures.values() for figure in some))
+    headings = [f"by_{field}" if field in (*first, *last) else field for field in fields]
+
+    def cells(name: str, row: Row) -> Iterator[Any]:
+        yield from (name for _ in first)
+        yield from (row.group.get(field) for field in fields)
+        yield from (getattr(row, figure, None) for figure in last)
+
+    written = io.StringIO()
+    writer = csv.writer(written)
+    writer.writerow(map(as_cell, [*first, *headings, *last]))
+    for name, model in report.models.items():
+        writer.writerows(map(as_cell, cells(name, row)) for row in model.rows)
+    return written.getvalue()
+
+
+def as_cell(value: Any) -> Any:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it.
+
+    >>> as_cell("=1+1"), as_cell("-5"), as_cell(-0.5)
+    ("'=1+1", '-5', -0.5)
+    """
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if not isinstance(value, str) or _NEGATIVE_NUMBER.fullmatch(value):
+        return value
+    return "'" * bool(_FORMULA.match(value)) + _OTHER_SEPARATORS.sub(r"\1'", value)

@@ -1,0 +1,176 @@
+"""Which rows a report holds: a ranking, a search, or as many as there is room for."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from stream_bayes.errors import ConfigError, did_you_mean
+from stream_bayes.report import NO_VALUE, Figure, ModelReport, Row, declarations
+
+_Report = TypeVar("_Report", bound=ModelReport)
+_DEFAULT_SORT = "map"
+
+
+class UnknownFieldError(ConfigError):
+    """A model's rows lack the field to sort by."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowSelection:
+    """The search applies first, then the ranking, then `most`."""
+
+    search: str | None = None
+    """Words that must all be in a row's group, in any letter case."""
+    sort: str | None = None
+    """A figure, highest first, or a field of the group, from A to Z. Nulls come last."""
+    top: int | None = None
+    bottom: int | None = None
+    """The last of that order, last first; beside `top`, they follow in its order."""
+    most: int | None = None
+    """Only so many: the first of a ranking, or else those with most trials, in their order."""
+    for_metrics: bool = False
+    """Of a rate, what `max_series` has room for: in conflict with the prior first, then the
+    busiest. Other kinds keep all their rows."""
+
+    def __post_init__(self) -> None:
+        for name, count in (("top", self.top), ("bottom", self.bottom)):
+            if count is not None and not (isinstance(count, int) and count >= 1):
+                raise ConfigError(f"{name}: give a whole number of 1 or more.")
+
+    @property
+    def sorted_by(self) -> str | None:
+        return self.sort or (_DEFAULT_SORT if self.top or self.bottom else None)
+
+    def places(
+        self,
+        row_type: type[Row],
+        groups: pl.DataFrame,
+        sizes: pl.Series,
+        figure: Callable[[str], pl.Series],
+    ) -> list[int]:
+        """The chosen rows. `groups` has a column for each field, and `figure` gives the others."""
+        self._check(row_type, groups.columns)
+        rows = pl.DataFrame({"size": sizes}).with_row_index("place")
+        if field := self.sorted_by:
+            named = dict(zip(_sort_names(row_type, groups.columns), groups, strict=True))
+            key = _in_natural_order(named[field]) if field in named else figure(field)
+            rows = rows.with_columns(key=key.fill_nan(None) if key.dtype.is_float() else key)
+        if words := (self.search or "").lower().split():
+            names = [pl.lit(column.fill_null(NO_VALUE)) for column in groups] or [pl.lit("")]
+            name = pl.concat_str(names, separator="/").str.to_lowercase()
+            rows = rows.filter(*(name.str.contains(word, literal=True) for word in words))
+        if field:
+            return self._ranked(rows, descending=rows["key"].dtype != pl.String)[: self.most]
+        if self.most is not None:
+            rows = rows.sort("size", descending=True, maintain_order=True)[: self.most]
+        return rows["place"].sort().to_list()
+
+    def applied(self, report: _Report, rows: Sequence[Row], among: int) -> _Report:
+        """The report with the chosen rows, saying that they are not all."""
+        warnings, left_out = report.warnings, among - len(rows)
+        if left_out and self.most and self == RowSelection(most=self.most):
+            shown = f"Of {among:,} rows, these are the {len(rows):,} with most trials."
+            warnings = [*warnings, shown]
+        return msgspec.structs.replace(
+            report, rows=rows, rows_left_out=left_out, sorted_by=self.sorted_by, warnings=warnings
+        )
+
+    def _check(self, row_type: type[Row], group_fields: Sequence[str]) -> None:
+        known = [*plain_figures(row_type), *_sort_names(row_type, group_fields)]
+        if (field := self.sorted_by) and field not in known:
+            hint = did_you_mean(field[:100], known)
+            raise UnknownFieldError(f'sort: the rows have no field "{field[:100]}".{hint}')
+
+    def _ranked(self, rows: pl.DataFrame, *, descending: bool) -> list[int]:
+        def first(among: pl.DataFrame, count: int | None, descending: bool) -> list[int]:
+            # Of equals, the row with more data behind it comes first.
+            order = among.sort(
+                "key", "size", "place", descending=[descending, True, False], nulls_last=True
+            )
+            return order["place"][: min(count or len(order), len(order))].to_list()
+
+        if not self.bottom:
+            return first(rows, self.top, descending)
+        if not self.top:
+            return first(rows, self.bottom, not descending)
+        top = first(rows, self.top, descending)
+        others = rows.filter(~pl.col("place").is_in(top))
+        return top + first(others, self.bottom, not descending)[::-1]
+
+
+ALL_ROWS = RowSelection()
+NO_ROWS = RowSelection(most=0)
+FOR_METRICS = RowSelection(for_metrics=True)
+
+
+@cache
+def plain_figures(row_type: type[Row]) -> list[str]:
+    """The declared figures that are one value each, and so can be sorted by or fill a cell."""
+    hints = get_type_hints(row_type)
+    return [
+        name
+        for name, declared in declarations(row_type).items()
+        if isinstance(declared, Figure) and _is_plain(hints[name])
+    ]
+
+
+def _is_plain(hint: Any) -> bool:
+    if get_origin(hint) in (Union, UnionType):
+        return all(map(_is_plain, get_args(hint)))
+    return get_origin(hint) is Literal or hint in (int, float, bool, str, datetime, NoneType)
+
+
+def row_type_of(report: ModelReport) -> type[Row]:
+    found: type[Row] = get_args(get_type_hints(type(report))["rows"])[0]
+    return type(report.rows[0]) if report.rows else found
+
+
+def selected(report: _Report, selection: RowSelection) -> _Report:
+    """Choose among rows that are built already. A rate chooses before it builds them."""
+    rows = report.rows
+    if selection in (ALL_ROWS, FOR_METRICS) or not rows:
+        return report
+    fields = list(dict.fromkeys(field for row in rows for field in row.group))
+
+    def figure(name: str) -> pl.Series:
+        values: list[Any] = [getattr(row, name) for row in rows]
+        return pl.Series(values, strict=False)
+
+    if selection.most is not None and selection == RowSelection(most=selection.most):
+        places = _largest_together(rows, selection.most)
+    else:
+        names = [pl.Series(one, [row.group.get(one) for row in rows], pl.String) for one in fields]
+        sizes = pl.Series(np.array([row.size for row in rows]))
+        places = selection.places(row_type_of(report), pl.DataFrame(names), sizes, figure)
+    return selection.applied(report, [rows[place] for place in places], len(rows))
+
+
+def _largest_together(rows: Sequence[Row], most: int) -> list[int]:
+    """The rows with most trials, in their order. An experiment's rows stay together."""
+    together: defaultdict[object, list[int]] = defaultdict(list)
+    for place, row in enumerate(rows):
+        together[row.group["experiment"] if "experiment" in row.own_labels else place].append(place)
+    kept: list[int] = []
+    for places in sorted(together.values(), key=lambda some: -sum(rows[at].size for at in some)):
+        if len(kept) < most:
+            kept += places
+    return sorted(kept)
+
+
+def _sort_names(row_type: type[Row], group_fields: Sequence[str]) -> list[str]:
+    """As in a frame, a field that has a figure's name, such as `map`, is `by_map`."""
+    return [f"by_{field}" if field in declarations(row_type) else field for field in group_fields]
+
+
+def _in_natural_order(names: pl.Series) -> pl.Series:
+    """With numbers padded, so that i9 sorts before i10."""
+    padded = names.str.to_lowercase().str.replace_all("[0-9]+", "0" * 20 + "$0")
+    return padded.str.replace_all("0*([0-9]{20,})", "$1")
