@@ -1,16 +1,19 @@
-"""Conditions on a field: `converted`, `status=ok`, `plan!=free|trial` and `latency_ms<300`."""
+"""Conditions on a field, such as `converted`, `plan!=free|trial`, `ms<300` and `missing(plan)`."""
 
 import math
 import operator
 import re
+import unicodedata
 from dataclasses import dataclass, replace
 
 import polars as pl
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.events.events import Events
+from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.paths import check_field
 from stream_bayes.events.records import Mask, Rejection
+from stream_bayes.events.times import times_of
 from stream_bayes.events.values import mask_of, text_of
 
 _OPERATOR = re.compile(r"!=|<=|>=|<>|=<|=>|==?|<|>")
@@ -18,10 +21,16 @@ _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator
 _MISSPELLED = {"<>": "!=", "=<": "<=", "=>": ">="}
 _VALUE = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|([^|]*))\s*(\||\Z)""")
 _QUOTED_FIELD = re.compile(r'\s*"([^"]+)"\s*(?=[!<=>]|\Z)')
-_JOINED = re.compile(r"(?i)(?:\s(?:and|or)\s|&&|,)\s*[\w.$ ]{1,99}!?[=<>]")
+_CALLED = r"(not|missing|contains|matches)\("
+_JOINED = re.compile(rf"(?i)(?:\s(?:and|or)\s|&&|,)\s*(?:[\w.$ ]{{1,99}}!?[=<>]|{_CALLED})")
+_JOINED_CALLS = re.compile(rf"(?i)\)\s*(?:and|or|&&|\|\|?|,)\s*{_CALLED}")
 _FRACTION = re.compile(r"-?[0-9]+\.(?![0-9]{3}$)[0-9]+")
-_CALL = re.compile(r"\s*(not|missing)\((.*)\)\s*", re.DOTALL)
-_MISSING = "missing"
+_CALL = re.compile(rf"\s*{_CALLED}(.*)\)\s*", re.DOTALL)
+_ARGUMENTS = re.compile(r'\s*(?:"([^"]+)"\s*|([^,]+)),(.*)', re.DOTALL)
+_QUOTED = re.compile(r"""(["'])(.*)\1""", re.DOTALL)
+_MISSING, _CONTAINS, _MATCHES = "missing", "contains", "matches"
+# A comparison of times has one of these as its `values`. They are stored.
+_TIME, _LOCAL_TIME = ("time",), ("local time",)
 ANY_CASE = ("true", "false", "yes", "no")
 
 
@@ -33,6 +42,7 @@ class Condition:
     """Empty for a field that is itself yes or no."""
     values: tuple[str, ...] = ()
     bound: float = 0.0
+    """A number, or a time in microseconds. A local time is held as if its zone were UTC."""
     negated: bool = False
 
     @property
@@ -52,7 +62,7 @@ class Condition:
     def other_spellings(self, events: Events) -> list[tuple[str, str]]:
         """Pairs of a value that it wants and an event's value that differs only in letter case."""
         wanted = {one.lower(): one for one in self.values if one.lower() not in ANY_CASE}
-        if not wanted:
+        if not wanted or self.operator not in ("=", "!="):
             return []
         text = events.text(self.field)
         # Comparing lengths is far cheaper than lower-casing every value.
@@ -67,7 +77,7 @@ class Condition:
         if self.operator == _MISSING:
             return []
         if self.operator in _ORDERS:
-            return events.number_rejections(self.field)
+            return (events.time_rejections if self.values else events.number_rejections)(self.field)
         if self.operator:
             return events.nested_rejections(self.field)
         if not (truth := events.truth(self.field)).has_nulls():
@@ -80,6 +90,14 @@ class Condition:
             return mask_of(events.truth(self.field))
         if self.operator == _MISSING:
             return ~events.has(self.field)
+        if self.operator == _CONTAINS:
+            return mask_of(events.written(self.field).str.contains_any(list(self.values)))
+        if self.operator == _MATCHES:
+            return mask_of(events.written(self.field).str.contains(self.values[0]))
+        if self.operator in _ORDERS and self.values:
+            time = int(self.bound)
+            time = events.in_utc(time) if self.values == _LOCAL_TIME else time
+            return mask_of(_ORDERS[self.operator](events.time(self.field), time))
         if self.operator in _ORDERS:
             return mask_of(_ORDERS[self.operator](events.number(self.field), self.bound))
         equal = self._equal(events.text(self.field))
@@ -95,38 +113,80 @@ class Condition:
 
 def parse_condition(text: str) -> Condition:
     if call := _CALL.fullmatch(text):
-        inner = parse_condition(call[2])
-        if call[1] == "not":
-            return replace(inner, text=text, negated=not inner.negated)
-        if inner.operator or inner.negated:
-            raise ConfigError(f'"{text}": name only a field, as in missing(plan).')
-        return Condition(text, inner.field, _MISSING)
+        return _call(text, call[1], call[2])
     quoted = _QUOTED_FIELD.match(text)
     found = _OPERATOR.search(text, quoted.end() if quoted else 0)
     field = quoted[1] if quoted else text[: found.start() if found else None].strip()
     if not field:
         raise ConfigError(f'"{text}" names no field. Write it as converted, status=ok or ms<300.')
     check_field(field)
+    if not found and re.match(rf"\s*{_CALLED}", text):
+        raise ConfigError(f'"{text}": give one condition, which ends with its bracket.')
     if not found:
         return Condition(text, field)
     sign, rest = found[0], text[found.end() :]
     if sign in _MISSPELLED:
         raise ConfigError(f'"{text}": write {_MISSPELLED[sign]} in place of {sign}.')
     if sign in _ORDERS:
-        return Condition(text, field, sign, bound=_bound(text, rest))
+        return Condition(text, field, sign, *_bound(text, rest))
     return Condition(text, field, "!=" if sign == "!=" else "=", _values(text, rest))
 
 
-def _bound(text: str, rest: str) -> float:
+def _call(text: str, name: str, arguments: str) -> Condition:
+    if _JOINED_CALLS.search(text):
+        raise ConfigError(f'"{text}": give each condition on its own.')
+    if name in (_CONTAINS, _MATCHES):
+        return _search(text, name, arguments)
+    inner = parse_condition(arguments)
+    if name == "not":
+        return replace(inner, text=text, negated=not inner.negated)
+    if inner.operator or inner.negated:
+        raise ConfigError(f'"{text}": name only a field, as in missing(plan).')
+    return Condition(text, inner.field, _MISSING)
+
+
+def _search(text: str, name: str, arguments: str) -> Condition:
+    found = _ARGUMENTS.fullmatch(unicodedata.normalize("NFC", _encodable(arguments)))
+    if not found:
+        raise ConfigError(f'"{text}": name a field and what to find, as in {name}(agent, bot).')
+    check_field(field := found[1] or found[2].strip())
+    values = _choices(text, found[3]) if name == _CONTAINS else [_unquoted(found[3])]
+    if not all(values):
+        raise ConfigError(f'"{text}": what to find is empty.')
+    try:
+        pl.Series([""]).str.contains(values[0], literal=name == _CONTAINS)
+    except pl.exceptions.ComputeError as error:
+        why = re.findall(r"error: (.+)", str(error))[-1].rstrip(".")
+        raise ConfigError(f'"{text}": that is no regular expression: {why}.') from None
+    return Condition(text, field, name, tuple(values))
+
+
+def _bound(text: str, rest: str) -> tuple[tuple[str, ...], float]:
     try:
         if math.isfinite(bound := float(rest)):
-            return bound
+            return (), bound
     except ValueError:
-        pass
-    raise ConfigError(f'"{text}": compare with one number, written as 300 or 0.5.')
+        typed = pl.Series([_unquoted(_encodable(rest))])
+        utc, east = (times_of(typed, ParseOptions(timezone=z)).values[0] for z in ("UTC", "+1"))
+        # 1,000 would pass for a second in 1970.
+        if utc is not None and not re.fullmatch(r"[0-9]+[.,]?[0-9]*", typed[0]):
+            return _TIME if utc == east else _LOCAL_TIME, float(utc)
+    raise ConfigError(
+        f'"{text}": compare with one number, written as 300 or 0.5, '
+        "or with a time, written as 2026-03-01 or 2026-03-01T12:00:00Z."
+    )
 
 
-def _values(text: str, rest: str) -> tuple[str, ...]:
+def _unquoted(typed: str) -> str:
+    quoted = _QUOTED.fullmatch(typed.strip())
+    return quoted[2] if quoted else typed.strip()
+
+
+def _encodable(typed: str) -> str:
+    return typed.encode(errors="replace").decode()
+
+
+def _choices(text: str, rest: str) -> list[str]:
     values, at = [], 0
     while found := _VALUE.match(rest, at):
         if found[3] and _JOINED.search(found[3]):
@@ -134,11 +194,15 @@ def _values(text: str, rest: str) -> tuple[str, ...]:
                 f'"{text}": give each condition on its own; all of them must hold. '
                 "For either of two values, write plan=pro|team. If this is one value, quote it."
             )
-        values.append((found[1] or found[2] or found[3] or "").encode(errors="replace").decode())
+        values.append(_encodable(found[1] or found[2] or (found[3] or "").strip()))
         at = found.end()
         if not found[4]:
             break
-    spelled = text_of(pl.Series(values, dtype=pl.String), None)
+    return values
+
+
+def _values(text: str, rest: str) -> tuple[str, ...]:
+    spelled = text_of(pl.Series(_choices(text, rest), dtype=pl.String), None)
     if spelled.has_nulls():
         raise ConfigError(f'"{text}": a value is empty. An empty field meets no condition.')
     commas = [value.replace(".", ",") for value in spelled if _FRACTION.fullmatch(value)]

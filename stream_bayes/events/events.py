@@ -13,7 +13,7 @@ from stream_bayes import limits
 from stream_bayes.errors import InputError
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.records import Decoded, Mask, Records, Rejection
-from stream_bayes.events.times import are_hours, times_of
+from stream_bayes.events.times import are_hours, bound_in_utc, times_of
 from stream_bayes.events.values import (
     Parsed,
     is_canonical,
@@ -24,6 +24,7 @@ from stream_bayes.events.values import (
     text_of,
     truth_of,
     without_placeholders,
+    written_of,
 )
 
 _T = TypeVar("_T")
@@ -75,6 +76,12 @@ class _ColumnCache:
             return text.alias(field)
 
         return self.cached("text", field, convert)
+
+    def written(self, field: str) -> pl.Series:
+        def convert(column: pl.Series) -> pl.Series:
+            return column if self.is_canonical(field) else written_of(column, self.options.decimal)
+
+        return self.cached("written", field, convert)
 
     def identifier(self, field: str) -> pl.Series:
         def convert(column: pl.Series) -> pl.Series:
@@ -180,7 +187,7 @@ class Events:
     def times(self) -> pl.Series | None:
         """Microseconds, and null where unreadable. None without a time field."""
         field = self._cache.options.time
-        return self._column(self._cache.time(field).values) if field else None
+        return self.time(field) if field else None
 
     @property
     def ids(self) -> pl.Series | None:
@@ -211,6 +218,18 @@ class Events:
     def text(self, field: str) -> pl.Series:
         """One spelling for one value: 1, 1.0 and " 1" are "1", and "007" stays. It holds no NUL."""
         return self._column(self._cache.text(field))
+
+    def written(self, field: str) -> pl.Series:
+        """Like `text`, but 1.0 stays 1.0, since a search may be for any part of it."""
+        return self._column(self._cache.written(field))
+
+    def time(self, field: str) -> pl.Series:
+        """Microseconds, and null for what is no time."""
+        return self._column(self._cache.time(field).values)
+
+    def in_utc(self, local: int) -> int:
+        """When the clocks of the source's zone reach this time."""
+        return bound_in_utc(local, self._cache.options.timezone)
 
     def identifier(self, field: str) -> pl.Series:
         """Like `text`, but null for a placeholder such as `undefined`."""
@@ -261,6 +280,11 @@ class Events:
         """The values that are no number. A missing one passes."""
         parsed = self._cache.number(field)
         rejections = self._unread(field, parsed, "is not a number", _WHICH_NUMBER)
+        return [rejection for rejection in rejections if rejection.reason != f"{field} is missing"]
+
+    def time_rejections(self, field: str) -> list[Rejection]:
+        """The values that are no time. A missing one passes."""
+        rejections = self._unread(field, self._cache.time(field), "is not a time", _WHICH_DATE)
         return [rejection for rejection in rejections if rejection.reason != f"{field} is missing"]
 
     def _unread(self, field: str, parsed: Parsed, what: str, doubt: str) -> list[Rejection]:

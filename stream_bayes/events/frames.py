@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
 from stream_bayes.events.cells import column_of, merged, text_or_hex
-from stream_bayes.events.dicts import json_lines
+from stream_bayes.events.dicts import as_json, json_lines
 from stream_bayes.events.json_records import decode_lines, flattened_events
 from stream_bayes.events.parse_options import ParseOptions
-from stream_bayes.events.paths import candidate_names
+from stream_bayes.events.paths import BAD_JSON, candidate_names, object_in
 from stream_bayes.events.records import Decoded, Rejection
 
 
@@ -75,24 +76,26 @@ class FrameRecords:
         return column if typed else column.cast(pl.String)
 
     def _inside(self, name: str, fields: list[str]) -> Decoded:
-        """Fields of a column of structs, of maps or of JSON held as text."""
+        """Fields of a column of structs, maps, key-and-value lists or JSON held as text."""
         column = self.frame.get_column(name)
         if column.dtype == pl.Struct:
             return FrameRecords(column.struct.unnest(), self.offsets, self._options).decode(fields)
         if column.dtype.is_nested() or column.dtype == pl.Object:
-            lines, unread = json_lines([_as_object(cell) for cell in column.to_list()])
+            lines, unread = json_lines([object_in(cell) or {} for cell in column.to_list()])
         else:
             text = self._plain(name).cast(pl.String)
             held = text.zip_with(text.str.contains(r"^\s*\{").fill_null(False), pl.Series(["{}"]))
             lines, unread = held.cast(pl.Binary).to_list(), {}
+            for row in text.str.contains(r"^\s*\[\s*\{").arg_true():
+                lines[row] = _list_as_object(text[row].encode())
         inner = decode_lines(lines, unread, fields, self._options.decimal)
         rejections = [Rejection(f"{name}: {why}", mask) for why, mask in inner.rejections]
         return Decoded(inner.columns, rejections)
 
 
-def _as_object(cell: Any) -> dict[str, Any]:
-    """Parquet writes a map as a list of keys and values."""
-    if isinstance(cell, list):
-        pairs = (one for one in cell if isinstance(one, dict) and one.keys() == {"key", "value"})
-        return {str(pair["key"]): pair["value"] for pair in pairs}
-    return cell if isinstance(cell, dict) else {}
+def _list_as_object(cell: bytes) -> bytes:
+    """A broken cell stays as it is, to be rejected."""
+    try:
+        return as_json(object_in(msgspec.json.decode(cell)) or {})
+    except BAD_JSON:
+        return cell

@@ -1,5 +1,6 @@
-"""Field names: dotted paths, names that hold dots, and names in another letter case."""
+"""Field names: dotted paths, names with dots or in another case, and key-and-value lists."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
@@ -13,6 +14,10 @@ from stream_bayes.events.sizes import past_limits
 
 BAD_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)
 """What msgspec raises for a record that it can't read."""
+
+_HELD_AS_TEXT = re.compile(r"\s*(?:\[\s*)?\{")
+_GA4_TYPES = ("string_value", "int_value", "double_value", "float_value")
+_GA4_KEYS = frozenset([*_GA4_TYPES, "set_timestamp_micros"])
 
 
 def check_field(field: str) -> None:
@@ -58,7 +63,7 @@ def flattened(event: Mapping[str, Any]) -> dict[str, Any]:
 
 def _leaves(event: Mapping[str, Any], prefix: str, levels: int) -> Iterator[tuple[str, Any]]:
     for name, value in event.items():
-        if levels > 1 and (inner := _object_in(value)) is not None:
+        if levels > 1 and (inner := object_in(value)) is not None:
             yield from _leaves(inner, f"{prefix}{name}.", levels - 1)
         else:
             yield f"{prefix}{name}", value
@@ -68,7 +73,7 @@ def _loosely_at(event: Mapping[str, Any], field: str) -> Any:
     for name, rest in candidate_names(field, event):
         value = event[name]
         if rest is not None:
-            inner = _object_in(value)
+            inner = object_in(value)
             value = _loosely_at(inner, rest) if inner else None
         if value is not None:
             return value
@@ -81,15 +86,28 @@ def _cuts(field: str) -> list[tuple[str, str | None]]:
     return [(field, None), *((field[:at], field[at + 1 :]) for at in dots)]
 
 
-def _object_in(value: Any) -> dict[str, Any] | None:
-    if isinstance(value, str) and value.lstrip().startswith("{"):
+def object_in(value: Any) -> dict[str, Any] | None:
+    """The fields of an object or of a key-and-value list, either of which may be held as text."""
+    if isinstance(value, str) and _HELD_AS_TEXT.match(value):
         if value.count("{") + value.count("[") > limits.NESTING and past_limits([value.encode()]):
             return None
         try:
             value = msgspec.json.decode(value)
         except BAD_JSON:
             return None
+    if isinstance(value, list):
+        return dict(_entries(value)) or None
     return value if isinstance(value, dict) else None
+
+
+def _entries(items: list[Any]) -> Iterator[tuple[str, Any]]:
+    for item in items:
+        if isinstance(item, dict) and "value" in item:
+            key, value = item.get("key"), item["value"]
+            if isinstance(value, dict) and _GA4_KEYS.issuperset(value):
+                value = next((value[one] for one in _GA4_TYPES if value.get(one) is not None), None)
+            if key is not None or (key := item.get("name")) is not None:
+                yield str(key), value
 
 
 def _folded(name: str) -> str:

@@ -64,6 +64,12 @@ def times_of(column: pl.Series, options: ParseOptions) -> Parsed:
     return Parsed(values.scatter(np.flatnonzero(~valid), None), ~valid & ambiguous)
 
 
+def bound_in_utc(local: int, timezone: str) -> int:
+    """A time on a zone's clocks. One that they skip is read by the offset of the day before."""
+    time, day_before = _in_utc(np.array([local, local - _DAY]), timezone)
+    return int(day_before + _DAY if time == _NONE else time)
+
+
 def are_hours(times: pl.Series) -> bool:
     """Whether three or more epochs all spell hours, as 2025030410 does. Under 1% of epochs do."""
     if not 2000 * 10**12 <= times[:1].fill_null(0).sum() < 2100 * 10**12:

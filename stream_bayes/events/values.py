@@ -74,6 +74,14 @@ def text_of(column: pl.Series, decimal: str | None) -> pl.Series:
     return _apply(text, pl.when(canonical != "").then(canonical))
 
 
+def written_of(column: pl.Series, decimal: str | None) -> pl.Series:
+    """Text without its surrounding spaces, and a number as a CSV file would spell it."""
+    if column.dtype.is_float():
+        return column.fill_nan(None).cast(pl.String).str.replace(".", decimal or ".", literal=True)
+    text = _CELL.str.strip_chars()
+    return _apply(_composed(column.cast(pl.String)), pl.when(text != "").then(text))
+
+
 def without_placeholders(text: pl.Series) -> pl.Series:
     """Null in place of `undefined` and its like, which would make many users one."""
     found = text.str.contains(_PLACEHOLDER)

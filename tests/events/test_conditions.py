@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.events.conditions import parse_condition
+from stream_bayes.models.settings import meaning_of
 
 
 def test_a_yes_or_no_field_counts_five_of_seven(column, reasons, form):
@@ -121,3 +122,95 @@ def test_equal_and_unequal_split_the_events_that_have_the_field(column, values, 
     equal = parse_condition(f"x={choices}").holds(events)
     assert equal.tolist() == [value in wanted for value in values]
     assert (equal != parse_condition(f"x!={choices}").holds(events)).all()
+
+
+AGENTS = ["Googlebot/2.1", " Mozilla (BOT) ", "a.b@example.com", "2.0", "cafe\u0301", " ", None]
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("contains(x, bot)", [0]),
+        ("contains( x ,bot | @example.com )", [0, 2]),
+        ("contains(x, .b)", [2]),
+        ('contains("x", " (BOT)")', [1]),
+        ("contains(x, 2.0)", [3]),
+        ("contains(x, café)", [4]),
+        ("matches(x, (?i)bot)", [0, 1]),
+        (r"matches(x, ^(Moz|\d{1,2}\.0$))", [1, 3]),
+        ("matches(x, '.*')", [0, 1, 2, 3, 4]),
+        ("not(matches(x, (?i)bot))", [2, 3, 4, 5, 6]),
+    ],
+)
+def test_a_search_finds_text_anywhere_in_a_value(column, form, text, rows):
+    holds = parse_condition(text).holds(column(AGENTS, form=form))
+    assert holds.nonzero()[0].tolist() == rows
+
+
+@pytest.mark.parametrize("decimal", [None, ","])
+@pytest.mark.parametrize("value", [2.0, 2, 2.5, 1e22, True])
+def test_a_search_reads_a_number_the_same_whatever_its_neighbours(column, value, decimal):
+    alone, mixed = (column(one, decimal=decimal) for one in ([value], [value, "text"]))
+    assert alone.written("x")[0] == mixed.written("x")[0]
+
+
+TIMES = ["2026-02-28T22:59:59Z", "2026-02-28T23:00:00Z", "2026-03-01 00:00", 1772323200, None]
+
+
+@pytest.mark.parametrize(
+    ("text", "zone", "rows"),
+    [
+        ("x>=2026-03-01", "UTC", [2, 3]),
+        ("x>=2026-03-01", "Europe/Paris", [1, 2, 3]),
+        ("x > '1 March 2026'", "Europe/Paris", [3]),
+        ("x<2026-03-01T00:00:00Z", "Europe/Paris", [0, 1, 2]),
+        ("not(x<=2026-03-01 00:00+01:00)", "UTC", [2, 3, 4]),
+    ],
+)
+def test_times_are_compared_in_the_sources_zone(column, form, text, zone, rows):
+    holds = parse_condition(text).holds(column(TIMES, form=form, timezone=zone))
+    assert holds.nonzero()[0].tolist() == rows
+
+
+def test_a_day_whose_midnight_is_skipped_starts_when_the_clocks_jump(column):
+    events = column(["2025-04-24T21:59:59Z", "2025-04-24T22:00:00Z"], timezone="Africa/Cairo")
+    assert parse_condition("x>=2025-04-25").holds(events).tolist() == [False, True]
+
+
+def test_a_value_that_cannot_be_searched_or_compared_is_named(column, reasons):
+    events = column(["2026-03-01", "soon", ["bot"], None])
+    unread = [parse_condition(one).unread(events) for one in ("x<2026-03-02", "contains(x, bot)")]
+    assert reasons(events, unread[0]) == [None, "x is not a time", "x is not a time", None]
+    assert reasons(events, unread[1]) == [None, None, "x is an object or a list", None]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("matches(ua, (bot)", r"matches\(ua, \(bot\).*no regular expression: unclosed group"),
+        ("matches(ua, (?<!ro)bot)", "look-around"),
+        (r"matches(ua, \w{999}{999})", "no regular expression"),
+        ("contains(email)", "name a field and what to find"),
+        ("contains(email, )", "empty"),
+        ("contains(email, a", "ends with its bracket"),
+        ("contains(a, x) or contains(b, y)", "on its own"),
+        ("a=x and missing(b)", "on its own"),
+        ("time>=01/02/2026", "written as 2026-03-01"),
+        ("time>=2026-02-30", "written as 2026-03-01"),
+    ],
+)
+def test_a_bad_search_or_time_is_refused_by_name(text, message):
+    with pytest.raises(ConfigError, match=message):
+        parse_condition(text)
+
+
+def test_the_stored_meaning_tells_conditions_apart_but_not_spellings():
+    def meaning(text):
+        return meaning_of([parse_condition(text)])[0]
+
+    others = ["x=a", "contains(x, a)", "matches(x, a)", "not(contains(x, a))", "x>=2026-03-01"]
+    others += ["x>=2026-03-02", "x>=2026-03-01T00:00Z", "x>=1772323200000000"]
+    assert len(set(map(meaning, others))) == len(others)
+    assert meaning("x >= 1 March 2026") == meaning("x>=2026-03-01T00:00")
+    assert meaning("contains(x, a|b)") == meaning("contains(x,'b'|a)")
+    assert meaning("x<300") == '["x", "<", [], 300.0, false]'

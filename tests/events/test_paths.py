@@ -110,3 +110,38 @@ def test_a_sampled_path_reads_its_value_back(read, names, as_text):
 def test_a_cell_is_never_an_envelope(read):
     events = read(pl.DataFrame({"p": ['{"batch": [{"a": 1}, {"a": 2}]}']}), "p.a")
     assert events.text("p.a").to_list() == [None]
+
+
+def typed(**value):
+    return {"string_value": None, "int_value": None, "double_value": None} | value
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        [{"key": "z", "value": "9"}, {"key": "b.c", "value": "0"}],
+        [{"id": None, "name": "z", "value": "9"}, {"id": "7", "name": "b.c", "value": "0"}],
+        [{"key": "b", "value": {"c": 0}}],
+        [
+            {"key": "z", "value": typed(string_value="9")},
+            {"key": "b.c", "value": typed(int_value=0)},
+        ],
+        [{"key": "b.c", "value": {"double_value": 0.0, "set_timestamp_micros": 5}}],
+    ],
+)
+def test_a_path_goes_into_a_list_of_keys_and_values(read, form, entries):
+    events = [{"a": entries, "n": 1}, {"a": [], "n": 2}, {"a": None, "n": 3}]
+    held = [event | {"a": json.dumps(event["a"])} for event in events]
+    for records in (events, held, pl.DataFrame(events)):
+        found = read(records, "a.b.c", "a.absent", "n", form=form)
+        assert found.text("a.b.c").to_list() == ["0", None, None]
+        assert found.text("n").to_list() == ["1", "2", "3"]
+        assert (found.has("a.absent").any(), found.rejections) == (False, [])
+    assert "a.b.c" in flattened(events[0])
+
+
+def test_other_lists_hold_no_fields_and_a_broken_one_is_rejected(read, reasons):
+    cells = ['[{"name": "b"}, 1]', '[{"key": "b", "value": {"int_value": null}}]', '[{"key": "b"']
+    events = read(pl.DataFrame({"a": cells}), "a.b")
+    assert not events.has("a.b").any()
+    assert reasons(events, events.rejections) == [None, None, "a: not valid JSON"]

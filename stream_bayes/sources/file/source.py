@@ -13,6 +13,7 @@ from stream_bayes.events.json_records import JsonRecords
 from stream_bayes.events.records import Records
 from stream_bayes.sources.file.chunks import CHUNK_BYTES
 from stream_bayes.sources.file.cursors import Cursor, Cursors, FileChangedError, file_named
+from stream_bayes.sources.file.hive import folder_fields, with_folder_fields
 from stream_bayes.sources.file.identity import FileStat, decode_identity
 from stream_bayes.sources.file.listing import File, Pattern, files_at, is_pipe, read_order
 from stream_bayes.sources.file.matching import FileMatcher, is_quiescent
@@ -244,7 +245,8 @@ class FileSource(Source):
             if (reader.is_table or not self._follow) and not task.unlinked:
                 self._cursors.close(cursor)
         if found:
-            return self._batch(task, cursor, found[0].records(found[1]))
+            records = with_folder_fields(found[0].records(found[1]), task.file.path, self._settings)
+            return self._batch(task, cursor, records)
         if partition.moved and partition.min_offset == partition.max_offset:
             return self._batch(task, cursor, JsonRecords([], [], self._settings))
         return None
@@ -253,7 +255,13 @@ class FileSource(Source):
         """Checked before a file's first event, unless `skip-gap` has put it at its start."""
         if self._settings.id or not new.file or new.identity.content.first or new.min_offset == 0:
             return None
-        own = (one.identity for one in known if self._is_own(one))
+        # Under folders that give them other fields, the same rows are other events.
+        fields = folder_fields(new.file.path)
+        own = (
+            one.identity
+            for one in known
+            if self._is_own(one) and folder_fields(one.identity.path) == fields
+        )
         try:
             return overlap_gap(new.identity, new.file, own, self._cursors, final=final)
         except InputError:
