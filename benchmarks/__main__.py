@@ -7,8 +7,8 @@ import platform
 import time
 
 SUBJECTS = [
-    *("kafka_rates", "awkward", "file_rates", "users", "text", "one_event", "growth"),
-    *("freshness", "workers", "serving", "peeking", "maturity"),
+    *("segment_rates", "kafka_rates", "awkward", "file_rates", "users", "text", "one_event"),
+    *("growth", "freshness", "workers", "serving", "peeking", "maturity"),
 ]
 ONLY_BY_NAME = ["many_users"]
 

@@ -12,7 +12,6 @@ _SHARE_FOR_PYTHON = 5
 
 def run(bench):
     _race(bench, "One record per Kafka batch", _plain, 300_000, **_ONE_RECORD)
-    _race(bench, "Nested events of 2 KB", _nested, 300_000)
     _race(bench, "1% bad events", _spoiled, 1_500_000)
     _race(bench, "100,000 groups", _many_groups, 1_000_000)
 
@@ -20,11 +19,6 @@ def run(bench):
 def _plain(count):
     trials = events.trials(count)
     return events.json_lines(trials), trials
-
-
-def _nested(count):
-    trials = events.trials(count)
-    return events.json_lines(events.nested(trials)), trials
 
 
 def _spoiled(count):
@@ -53,4 +47,9 @@ def _race(bench, title, make, full, **producer):
     streams = kafka_streams(long, "tuned")
     heading(title)
     speeds(results | {TUNED: [streams]})
-    figure("`confluent` ÷ tuned Streams", [run.speed / streams.speed for run in results[CONFLUENT]])
+    figure(
+        "`confluent` ÷ tuned Streams",
+        [run.speed / streams.speed for run in results[CONFLUENT]],
+        "over",
+        1,
+    )

@@ -25,18 +25,6 @@ def trials(count, *, groups=20, milliseconds_apart=1):
     )
 
 
-def nested(events):
-    """The same events, 2 KB each with a context that nobody counts."""
-    item = pl.struct(
-        sku=pl.concat_str(pl.lit("sku-"), pl.col("user").str.slice(-4)),
-        name=pl.lit("A product with a name of an ordinary length"),
-        price=pl.int_range(pl.len()) % 10_000 / 100,
-        tags=pl.concat_list(pl.lit("new"), pl.lit("sale"), "experiment"),
-    )
-    page = pl.struct(url=pl.format("https://shop.example/cart?user={}", "user"), seen="timestamp")
-    return events.with_columns(context=pl.struct(page=page, items=pl.concat_list([item] * 15)))
-
-
 def rate_counts(events):
     sums = events.group_by("experiment", "variant").agg(pl.col("converted").sum(), pl.len())
     return {f"{experiment}/{variant}": [k, n] for experiment, variant, k, n in sums.iter_rows()}

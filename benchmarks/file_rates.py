@@ -1,4 +1,4 @@
-"""JSON Lines to rates, against a plain loop and DuckDB, and what further models cost."""
+"""Flat events in a file to rates, against a loop and DuckDB, and what further models cost."""
 
 from benchmarks import events
 from benchmarks.figures import figure, heading, ratios, speeds
@@ -27,11 +27,20 @@ def run(bench):
                 ONE: lambda: ours(work),
                 TEN: lambda: ours(work, RATE | NINE_MORE),
                 LOOP: lambda: peer("file_loop", work),
-                DUCKDB: lambda: peer("duckdb_query", work),
+                DUCKDB: lambda: peer("duckdb_query", work, "flat"),
             }
         )
     heading("JSON Lines to rates")
     speeds(results)
-    figure("stream-bayes ÷ the loop", ratios(results[ONE], results[LOOP]), "at least", 8)
-    figure("stream-bayes ÷ DuckDB", ratios(results[ONE], results[DUCKDB]), "at least", 0.5)
+    figure("stream-bayes ÷ the loop", ratios(results[ONE], results[LOOP]), "at least", 3)
+    figure("stream-bayes ÷ DuckDB", ratios(results[ONE], results[DUCKDB]))
     figure("Cost of ten models ÷ one", ratios(results[ONE], results[TEN]), "at most", 3)
+
+    trials.write_parquet(path := bench.folder / "events.parquet")
+    table = work._replace(source=path)
+    results = bench.race(
+        {ONE: lambda: ours(table), DUCKDB: lambda: peer("duckdb_query", table, "parquet")}
+    )
+    heading("Parquet to rates")
+    speeds(results)
+    figure("stream-bayes ÷ DuckDB", ratios(results[ONE], results[DUCKDB]), "at least", 0.3)

@@ -87,8 +87,8 @@ def peer(name, work, *arguments):
     return _checked(name, _run(python, *command)[1], work)
 
 
-def kafka_streams(work, style):
-    command = [*installing.streams_command(), work.source, work.events, style]
+def kafka_streams(work, style, shape="flat"):
+    command = [*installing.streams_command(), work.source, work.events, style, shape]
     return _checked("Kafka Streams", _run(*command)[1], work)
 
 

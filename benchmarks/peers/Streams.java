@@ -1,4 +1,4 @@
-// java Streams.java kafka://BROKER/TOPIC EVENTS tuned|regrouped
+// java Streams.java kafka://BROKER/TOPIC EVENTS tuned|regrouped flat|segment
 // Rates in Kafka Streams, exactly once, on one thread. It reads no time and keeps no history.
 import com.fasterxml.jackson.annotation.JsonIgnoreProperties;
 import com.fasterxml.jackson.databind.ObjectMapper;
@@ -22,9 +22,14 @@ public class Streams {
     @JsonIgnoreProperties(ignoreUnknown = true)
     public record Event(String experiment, String variant, Boolean converted) {}
 
+    @JsonIgnoreProperties(ignoreUnknown = true)
+    public record Segment(String event, Event properties) {}
+
     record Mark(long seen, long cpu, long wall) {}
 
     static final ObjectReader READER = new ObjectMapper().readerFor(Event.class);
+    static final ObjectReader SEGMENT_READER = new ObjectMapper().readerFor(Segment.class);
+    static boolean segment;
     static final List<Mark> marks = new ArrayList<>();
     static CountDownLatch done;
     static final long WARM_UP = 1_500_000, MOST_PASSES = 5;
@@ -32,6 +37,7 @@ public class Streams {
 
     public static void main(String[] args) throws Exception {
         events = Long.parseLong(args[1]);
+        segment = args[3].equals("segment");
         // The JIT compiler is start-up too, so a short topic is read more than once.
         for (int pass = 0; pass < MOST_PASSES && events * (pass + 0.3) < WARM_UP; pass++) run(args, false);
         run(args, true);
@@ -75,15 +81,19 @@ public class Streams {
         }
     }
 
-    /** Null for a bad event. */
+    /** Null for a bad event, or one of another type. */
     static String cellOf(byte[] json) {
         try {
-            Event event = READER.readValue(json);
-            if (event.converted() == null) return null;
+            Event event = segment ? checkoutOf(SEGMENT_READER.readValue(json)) : READER.readValue(json);
+            if (event == null || event.converted() == null) return null;
             return event.experiment() + "/" + event.variant() + (event.converted() ? "1" : "0");
         } catch (IOException error) {
             return null;
         }
+    }
+
+    static Event checkoutOf(Segment event) {
+        return "Checkout Ended".equals(event.event()) ? event.properties() : null;
     }
 
     /** Its best case: partial counts for each partition, in a cached store in memory. */

@@ -7,16 +7,21 @@ from river.proba import Beta
 
 
 class Betas:
-    def __init__(self):
+    def __init__(self, shape="flat"):
+        self._is_segment = shape == "segment"
         self._betas = defaultdict(Beta)
 
     def update(self, lines):
-        betas = self._betas
+        betas, is_segment = self._betas, self._is_segment
         for line in lines:
             try:
                 event = json.loads(line)
             except ValueError:
                 continue
+            if is_segment:
+                if event.get("event") != "Checkout Ended":
+                    continue
+                event = event["properties"]
             if (converted := event["converted"]) is not None:
                 betas[event["experiment"], event["variant"]].update(converted)
 

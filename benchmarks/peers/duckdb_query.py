@@ -7,9 +7,19 @@ import duckdb
 
 from benchmarks.meter import publish
 
-QUERY = """
+TRIAL = "experiment VARCHAR, variant VARCHAR, converted BOOLEAN"
+TRIALS = {
+    "flat": "read_ndjson(?, columns = {experiment: VARCHAR, variant: VARCHAR, converted: BOOLEAN})",
+    "parquet": "read_parquet(?)",
+    "segment": f"""(
+        SELECT properties.*
+        FROM read_ndjson(?, columns = {{event: VARCHAR, properties: 'STRUCT({TRIAL})'}})
+        WHERE event = 'Checkout Ended'
+    )""",
+}
+QUERY = f"""
     SELECT experiment, variant, count_if(converted), count(*)
-    FROM read_ndjson(?, columns = {experiment: VARCHAR, variant: VARCHAR, converted: BOOLEAN})
+    FROM {TRIALS[sys.argv[3]]}
     GROUP BY ALL
 """
 

@@ -1,5 +1,6 @@
 """Segment's and PostHog's envelope: many events sent as one, `{"batch": [...]}`."""
 
+from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
@@ -8,12 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_bayes import limits
-from stream_bayes.events.lines import Lines, lines_of, places_in
 from stream_bayes.events.paths import BAD_JSON
 
+BATCH = "batch"
 _BATCH_KEY = b'"batch"'
-# Wherever the key starts, one of these lies at a multiple of four bytes. That is quick to find.
-_KEY_WORDS = np.frombuffer(b"".join(_BATCH_KEY[at : at + 4] for at in range(4)), np.uint32)
 
 
 class _Envelope(msgspec.Struct, forbid_unknown_fields=True):
@@ -52,22 +51,16 @@ def unwrap(record: bytes) -> list[bytes] | None:
     return events
 
 
-def unwrap_all(records: Lines) -> tuple[Lines, NDArray[np.intp] | None]:
-    """The events in these records and, if any was an envelope, the record that each came from."""
-    words = np.frombuffer(records.text, np.uint32, len(records.text) // 4)
-    places = places_in(words, lambda some: (some == _KEY_WORDS[:, None]).any(axis=0))
-    envelopes = {
-        row: inside
-        for row in np.unique(records.ends.searchsorted(4 * places)).tolist()
-        if row < len(records)
-        and len(record := records[row]) <= limits.RECORD_BYTES
-        and (inside := unwrap(record)) is not None
-    }
-    if not envelopes:
-        return records, None
-    events = [envelopes.get(row, [record]) for row, record in enumerate(records)]
-    origins = np.repeat(np.arange(len(records)), list(map(len, events)))
-    return lines_of(chain.from_iterable(events)), origins
+def events_in(record: bytes) -> list[bytes]:
+    inside = unwrap(record) if len(record) <= limits.RECORD_BYTES else None
+    return [record] if inside is None else inside
+
+
+def unwrap_all(records: Iterable[bytes]) -> tuple[list[bytes], NDArray[np.intp]]:
+    """The events in these records, and the record that each came from."""
+    events = list(map(events_in, records))
+    origins = np.repeat(np.arange(len(events)), list(map(len, events)))
+    return list(chain.from_iterable(events)), origins
 
 
 def _with_context(event: bytes, shared: dict[str, Any]) -> bytes:

@@ -1,6 +1,6 @@
 """Some fields of many JSON objects, without building the rest and without a loop per record."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.events.cells import chained, column_of
+from stream_bayes.events.envelopes import events_in
 from stream_bayes.events.json_structs import structs_for
-from stream_bayes.events.lines import Lines
+from stream_bayes.events.lines import Lines, lines_of, pieces_of
 from stream_bayes.events.paths import BAD_JSON, value_at
+from stream_bayes.events.sizes import past_limits
 
-# So few that what is decoded is still in the CPU's cache when it becomes columns.
-_LINES_AT_ONCE, _BYTES_AT_ONCE = 4_000, 2**20
 _LINES_LEARNED = 200
 _OPEN, _CLOSE, _SPACE = b"{} "
 
@@ -25,22 +25,49 @@ class PickedFields(NamedTuple):
     """By row, the reason for rejecting it."""
 
 
-def pick_fields(lines: Lines, fields: Sequence[str], decimal: str | None) -> PickedFields:
-    """What `value_at` gives for each line and field.
+class EnvelopeError(Exception):
+    """A record that was taken for one event is an envelope."""
+
+
+def pick_fields(
+    records: Lines | Sequence[bytes],
+    unread: Mapping[int, str],
+    fields: Sequence[str],
+    decimal: str | None,
+    *,
+    until_envelope: bool = False,
+) -> PickedFields:
+    """What `value_at` gives for each record and field. `unread` are known to be unreadable.
 
     A struct reads the fields that are where their names say. The few records in which a field
     may be elsewhere, under another spelling or in JSON held as text, are decoded whole.
     """
-    step = min(_BYTES_AT_ONCE * len(lines) // (len(lines.text) + 1) + 1, _LINES_AT_ONCE)
-    starts = range(0, len(lines) or 1, step)
-    parts = [_pick_some(lines.part(at, at + step), fields, decimal) for at in starts]
-    columns = {field: chained([one.columns[field] for one in parts], decimal) for field in fields}
-    located = zip(starts, parts, strict=True)
-    unread = {start + row: why for start, part in located for row, why in part.unread.items()}
-    return PickedFields(columns, unread)
+    parts, start, reasons = [], 0, dict(unread)
+    known = np.fromiter(sorted(unread), np.int64)
+    for piece in pieces_of(records):
+        lines, refused = piece, past_limits(piece)
+        if until_envelope:
+            _check_no_envelope(piece, refused)
+        here = known[slice(*known.searchsorted([start, start + len(piece)]))] - start
+        if blank := {*refused, *here.tolist()}:
+            lines = lines_of(b"{}" if row in blank else line for row, line in enumerate(piece))
+        part = _pick_some(lines, fields, decimal, until_envelope)
+        for row, reason in (part.unread | refused).items():
+            reasons.setdefault(start + row, reason)
+        parts.append(part.columns)
+        start += len(lines)
+    columns = {field: chained([part[field] for part in parts], decimal) for field in fields}
+    return PickedFields(columns, reasons)
 
 
-def _pick_some(lines: Lines, fields: Sequence[str], decimal: str | None) -> PickedFields:
+def _check_no_envelope(lines: Lines, rows: Iterable[int]) -> None:
+    if any(events_in(lines[row]) != [lines[row]] for row in rows):
+        raise EnvelopeError
+
+
+def _pick_some(
+    lines: Lines, fields: Sequence[str], decimal: str | None, until_envelope: bool
+) -> PickedFields:
     structs = structs_for(tuple(fields))
     strict = structs.strict
     rows, unfamiliar = _decode_all(strict or structs.lenient, lines)
@@ -50,7 +77,8 @@ def _pick_some(lines: Lines, fields: Sequence[str], decimal: str | None) -> Pick
             rows[row] = structs.lenient.decode(lines[row])
         except BAD_JSON:
             mismatches.append(row)
-            whole.event(row)
+    if until_envelope:
+        _check_no_envelope(lines, mismatches)
     columns = {}
     for field in fields:
         values = structs.values[field](rows)
@@ -59,10 +87,8 @@ def _pick_some(lines: Lines, fields: Sequence[str], decimal: str | None) -> Pick
             continue
         if not strict:
             structs.learn(map(whole.event, _some_of(range(len(lines)))))
-            return _pick_some(lines, fields, decimal)
-        in_doubt = unfamiliar
-        if field in structs.irregular:
-            in_doubt = columns[field].is_null().arg_true().to_list()
+            return _pick_some(lines, fields, decimal, until_envelope)
+        in_doubt = range(len(rows)) if field in structs.irregular else unfamiliar
         missing = [row for row in in_doubt if values[row] is None]
         for row in missing:
             values[row] = value_at(whole.event(row), field)
@@ -70,9 +96,8 @@ def _pick_some(lines: Lines, fields: Sequence[str], decimal: str | None) -> Pick
             columns[field] = column_of(values, decimal)
     if strict and unfamiliar:
         structs.learn(map(whole.event, _some_of(unfamiliar)))
-    return PickedFields(
-        columns, {row: whole.unread[row] for row in mismatches if row in whole.unread}
-    )
+    broken = (row for row in mismatches if not whole.event(row) and row in whole.unread)
+    return PickedFields(columns, {row: whole.unread[row] for row in broken})
 
 
 def _some_of(rows: Sequence[int]) -> Sequence[int]:

@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from stream_bayes.events.envelopes import unwrap_all
-from stream_bayes.events.json_fields import pick_fields
-from stream_bayes.events.lines import Lines, lines_of
+from stream_bayes.events.json_fields import EnvelopeError, pick_fields
+from stream_bayes.events.lines import Lines
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.paths import BAD_JSON, flattened
 from stream_bayes.events.records import Decoded, Rejection
@@ -28,45 +28,62 @@ class JsonRecords:
         unread: Mapping[int, str] | None = None,
     ) -> None:
         """`unread` gives, by row, why a record is known to be unreadable."""
-        self._options = options
-        self._lines, self._origins = unwrap_all(lines_of(lines))
-        self.offsets = np.asarray(offsets, dtype=np.int64)
-        self._unread = dict(unread or {})
-        if self._origins is not None:
-            self.offsets = self.offsets[self._origins]
-            origins = enumerate(self._origins.tolist())
-            self._unread = {row: self._unread[at] for row, at in origins if at in self._unread}
+        self._options, self._lines, self._unread = options, lines, dict(unread or {})
+        self._offsets = np.asarray(offsets, dtype=np.int64)
+        self._origins: NDArray[np.intp] | None = None
+        """If any record was an envelope, the record that each event came from."""
+        self._may_hold_envelopes = True
+
+    @property
+    def offsets(self) -> NDArray[np.int64]:
+        self._settle()
+        return self._offsets
 
     def decode(self, fields: Sequence[str]) -> Decoded:
-        return decode_lines(self._lines, self._unread, fields, self._options.decimal)
+        try:
+            columns, reasons = pick_fields(
+                *(self._lines, self._unread, fields, self._options.decimal),
+                until_envelope=self._may_hold_envelopes,
+            )
+        except EnvelopeError:
+            self._unwrap()
+            return JsonRecords.decode(self, fields)
+        self._may_hold_envelopes = False
+        return Decoded(columns, rejections_of(reasons, len(self._lines)))
 
     def raw(self, index: int) -> bytes:
+        self._settle()
         return self._lines[index]
 
     def sample(self, most: int) -> list[dict[str, Any]]:
+        self._settle()
         return [event for _, event in islice(flattened_events(self._lines, self._unread), most)]
+
+    def _settle(self) -> None:
+        """Decoding notices envelopes at no cost, so it is quickest to decode before all else."""
+        if self._may_hold_envelopes:
+            self.decode([])
+
+    def _unwrap(self) -> None:
+        self._lines, self._origins = unwrap_all(self._lines)
+        self._offsets, self._may_hold_envelopes = self._offsets[self._origins], False
+        origins = enumerate(self._origins.tolist())
+        self._unread = {row: self._unread[at] for row, at in origins if at in self._unread}
 
 
 def decode_lines(
-    records: Lines | Sequence[bytes],
-    unread: Mapping[int, str],
-    fields: Sequence[str],
-    decimal: str | None,
+    lines: Sequence[bytes], unread: Mapping[int, str], fields: Sequence[str], decimal: str | None
 ) -> Decoded:
-    lines = lines_of(records)
-    if refused := {**past_limits(lines), **unread}:
-        lines = lines_of(b"{}" if row in refused else line for row, line in enumerate(lines))
-    columns, broken = pick_fields(lines, fields, decimal)
-    return Decoded(columns, rejections_of(broken | refused, len(lines)))
+    columns, reasons = pick_fields(lines, unread, fields, decimal)
+    return Decoded(columns, rejections_of(reasons, len(lines)))
 
 
 def flattened_events(
     lines: Lines | Sequence[bytes], unread: Container[int]
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each readable row, and its event with nested fields under their dotted paths."""
-    refused = past_limits(lines)
     for row, line in enumerate(lines):
-        if row not in unread and row not in refused:
+        if row not in unread and not past_limits([line]):
             try:
                 event = msgspec.json.decode(line)
             except BAD_JSON:

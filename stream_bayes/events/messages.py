@@ -71,6 +71,7 @@ class MessageRecords(JsonRecords):
         return decoded
 
     def sample(self, most: int) -> list[dict[str, Any]]:
+        self._settle()
         parts = {part: self._metadata_of(part) for part in _METADATA}
         events = []
         for row, event in islice(flattened_events(self._lines, self._unread), most):

@@ -15,10 +15,8 @@ LINES = VALUES.map(lambda value: json.dumps({"a": value}).encode()) | st.just(b"
 def test_a_batch_decoded_in_parts_is_the_batch_decoded_whole(runs):
     lines = [line for line, times in runs for _ in range(times)]
 
-    parts, whole = (
-        pick(lines_of(lines), ["a"], ",")
-        for pick in (json_fields.pick_fields, json_fields._pick_some)
-    )
+    parts = json_fields.pick_fields(lines, {}, ["a"], ",")
+    whole = json_fields._pick_some(lines_of(lines), ["a"], ",", until_envelope=False)
 
     assert parts.columns["a"].equals(whole.columns["a"], check_dtypes=True)
     assert parts.unread == whole.unread

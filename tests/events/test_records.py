@@ -59,6 +59,22 @@ def test_depth_and_envelopes_are_seen_wherever_a_record_lies(read, reasons, befo
     assert reasons(events, events.rejections) == [None, None, TOO_DEEP]
 
 
+def test_an_envelope_and_bad_records_are_found_late_in_a_long_batch(reasons):
+    deep = b'{"batch": [{"x": 2}, ' + nested(limits.NESTING + 1) + b"]}"
+    values = [*[b'{"x": 1}'] * 9_000, None, deep, None]
+    for fields in (["x"], ["x", "batch"], ["x", "batch.x"]):
+        records = MessageRecords(values, range(9_003), ParseOptions(), RecordMetadata(*[list] * 3))
+        events = read_events(records, fields, ParseOptions())
+        assert events.offsets[-4:].tolist() == [9_000, 9_001, 9_001, 9_002]
+        assert events.text("x")[-5:].to_list() == ["1", None, "2", None, None]
+        assert reasons(events, events.rejections)[-4:] == ["tombstone", None, TOO_DEEP, "tombstone"]
+
+
+def test_a_field_called_batch_may_hold_anything(read):
+    events = read([{"batch": one} for one in (7, 2**70, 0.5, "a", True, None)], "batch")
+    assert events.text("batch").to_list() == ["7", str(2**70), "0.5", "a", "true", None]
+
+
 def test_records_within_the_limits_are_read(read):
     wide, quoted = {"x": 0, "y": [{}] * 1000}, {"x": 0, "y": '\\"' + "[" * 1000}
     events = read([nested(limits.NESTING), wide, quoted], "x")

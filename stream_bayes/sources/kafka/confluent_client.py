@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import groupby
 from typing import Any
 
@@ -78,7 +78,7 @@ class ConfluentFetcher:
         buffers: dict[Any, FetchBuffer] = defaultdict(
             lambda: FetchBuffer(_GETTERS, self._with_metadata)
         )
-        for messages in self._polls(timeout):
+        for messages in self._polls(timeout, buffers.values()):
             if notices := list(filter(Message.error, messages)):
                 for ended, end in self._ends(notices).items():
                     buffers[ended].end = end
@@ -90,13 +90,13 @@ class ConfluentFetcher:
     def close(self) -> None:
         self._consumer.close()
 
-    def _polls(self, timeout: float) -> Iterator[list[Message]]:
+    def _polls(self, timeout: float, buffers: Collection[FetchBuffer]) -> Iterator[list[Message]]:
         try:
             if not (first := self._consumer.consume(1, timeout)):
                 return
             yield first
             deadline = time.monotonic() + _LINGER_SECONDS
-            for poll_size in poll_sizes(len(first)):
+            for poll_size in poll_sizes(buffers, len(first)):
                 # Once the time is up, only what is there already is taken.
                 messages = self._consumer.consume(poll_size, max(deadline - time.monotonic(), 0))
                 yield messages

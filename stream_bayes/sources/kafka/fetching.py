@@ -1,11 +1,11 @@
 """All that a Kafka client has to do: fetch committed records, from given offsets on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from stream_bayes.events.messages import RecordMetadata
 
-MOST_RECORDS = 100_000
+MOST_RECORDS, MOST_BYTES = 100_000, 48 * 2**20
 # Records are taken a few at a time, so that each is used and freed while in the CPU's cache.
 POLL_RECORDS = 2_000
 FETCH_WAIT_MS = 500
@@ -36,7 +36,7 @@ class FetchBuffer:
     """Collects one partition's records during a fetch."""
 
     def __init__(self, getters: RecordGetters, with_metadata: bool) -> None:
-        self.end = 0
+        self.end = self.size = 0
         self._getters, self._with_metadata = getters, with_metadata
         self._offsets: list[int] = []
         self._values: list[bytes | None] = []
@@ -44,7 +44,9 @@ class FetchBuffer:
 
     def add(self, records: Sequence[Any]) -> None:
         self._offsets += map(self._getters.offset, records)
-        self._values += map(self._getters.value, records)
+        values = list(map(self._getters.value, records))
+        self._values += values
+        self.size += sum(map(len, filter(None, values)))
         self.end = max(self.end, self._offsets[-1] + 1)
         if self._with_metadata:
             self._records += records
@@ -58,9 +60,11 @@ class FetchBuffer:
         return FetchResult(self.end, self._offsets, self._values, metadata)
 
 
-def poll_sizes(taken: int = 0) -> list[int]:
+def poll_sizes(buffers: Collection[FetchBuffer], taken: int = 0) -> Iterator[int]:
     """The sizes of the polls that fill a fetch, which has `taken` records already."""
-    return [min(POLL_RECORDS, left) for left in range(MOST_RECORDS - taken, 0, -POLL_RECORDS)]
+    for left in range(MOST_RECORDS - taken, 0, -POLL_RECORDS):
+        if sum(buffer.size for buffer in buffers) < MOST_BYTES:
+            yield min(POLL_RECORDS, left)
 
 
 class OutOfRangeError(Exception):

@@ -42,7 +42,7 @@ class PythonFetcher:
     def fetch(self, timeout: float) -> dict[int, FetchResult]:
         buffers = {tp: FetchBuffer(_GETTERS, self._with_metadata) for tp in self._assigned}
         try:
-            for poll_size in poll_sizes():
+            for poll_size in poll_sizes(buffers.values()):
                 polled = self._consumer.poll(timeout * 1000, poll_size)
                 for tp, records in polled.items():
                     buffers[tp].add(records)

@@ -1,0 +1,46 @@
+"""Segment-shaped events to rates: from a file against a loop, and from Kafka against Streams."""
+
+from benchmarks import segment
+from benchmarks.figures import figure, heading, ratios, speeds
+from benchmarks.file_rates import DUCKDB, LOOP, ONE
+from benchmarks.kafka_rates import CONFLUENT, TUNED
+from benchmarks.systems import Work, kafka_streams, ours, peer
+
+
+def run(bench):
+    from_file(bench, bench.size(1_000_000))
+    from_kafka(bench, "900 bytes", bench.size(1_000_000), products=0)
+    from_kafka(bench, "2 KB", bench.size(500_000), products=9)
+
+
+def from_file(bench, count):
+    lines, counts = segment.stream(count)
+    work = Work(bench.folder / "segment.jsonl", count, counts)
+    with work.source.open("wb") as file:
+        file.writelines(line + b"\n" for line in lines)
+    results = bench.race(
+        {
+            ONE: lambda: ours(work, segment.RATE),
+            LOOP: lambda: peer("file_loop", work, "segment"),
+            DUCKDB: lambda: peer("duckdb_query", work, "segment"),
+        }
+    )
+    work.source.unlink()
+    heading("Segment-shaped events of 900 bytes, from JSON Lines")
+    speeds(results)
+    figure("stream-bayes ÷ the loop", ratios(results[ONE], results[LOOP]), "at least", 3)
+
+
+def from_kafka(bench, size, count, *, products):
+    lines, counts = segment.stream(count, products=products)
+    with bench.topic(lines) as topic:
+        work = Work(topic.url, count, counts)
+        results = bench.race(
+            {
+                CONFLUENT: lambda: ours(work, segment.RATE, client="confluent"),
+                TUNED: lambda: kafka_streams(work, "tuned", "segment"),
+            }
+        )
+    heading(f"Segment-shaped events of {size}, from Kafka")
+    speeds(results)
+    figure("`confluent` ÷ tuned Streams", ratios(results[CONFLUENT], results[TUNED]), "over", 1)
