@@ -15,6 +15,7 @@ from stream_bayes.models.experiment.goals import Goal
 from stream_bayes.models.experiment.plan import Plan
 from stream_bayes.models.rate_rows import RateRow
 from stream_bayes.outputs.metrics import COMMON, PREFIX, metric_of
+from stream_bayes.publishing.settings import PublishSettings
 from stream_bayes.report import Figure, Label, ModelReport, Part, declarations
 from stream_bayes.server.app import ROUTERS
 from stream_bayes.server.own_metrics import OWN
@@ -26,6 +27,7 @@ SECTIONS: dict[str, type[Settings]] = {
     "sources.NAME": SourceSettings,
     "sources.NAME.kafka": KafkaOptions,
     **{f"{section}.NAME": kind.settings for section, kind in KINDS.items()},
+    "publish.NAME": PublishSettings,
     "experiments.NAME.goals.NAME": Goal,
     "experiments.NAME.plans.NAME": Plan,
 }
@@ -60,7 +62,7 @@ def reference() -> str:
     for title, part, kind in (("Every model", ModelReport, ""), ("Every row", RateRow, "KIND")):
         parts += [f"### {title}", _figure_table(report_fields(part, kind))]
     shared = {*declarations(ModelReport), *(f"rows.{name}" for name in declarations(RateRow))}
-    for _, model in KINDS.values():
+    for _, model, _ in KINDS.values():
         fields = report_fields(model.report_type, model.kind)
         own = (one for one in fields if one[0] not in shared and not one[0].startswith("overall."))
         parts += [f"### The kind `{model.kind}`", _figure_table(own)]

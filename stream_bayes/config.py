@@ -19,6 +19,8 @@ from stream_bayes.models.experiment.operator import ExperimentOperator
 from stream_bayes.models.experiment.rules import Rules
 from stream_bayes.models.operator import FieldUse, Operator, Replicated
 from stream_bayes.models.settings import Model
+from stream_bayes.publishing.messages import Destination
+from stream_bayes.publishing.settings import PublishSettings
 from stream_bayes.settings import fingerprint, from_table, setting_named
 from stream_bayes.sources import HTTP, is_path
 from stream_bayes.sources.settings import SourceSettings
@@ -40,6 +42,7 @@ class Binding(NamedTuple):
 class Config:
     sources: Mapping[str, SourceSettings]
     models: Mapping[str, Binding]
+    publish: Mapping[str, PublishSettings] = field(default_factory=dict)
     store: str | None = None
     listen: str | None = None
     path: Path | None = None
@@ -48,7 +51,7 @@ class Config:
     """By classifier, the source that holds what is posted to its `learn` route."""
 
     def __post_init__(self) -> None:
-        for name in [*self.models, *self.event_sources]:
+        for name in [*self.models, *self.event_sources, *self.publish]:
             if not (isinstance(name, str) and _NAME.fullmatch(name)):
                 raise ConfigError(f'"{name}": a name has 1 to 50 characters, and no slash.')
         for name in self.models:
@@ -107,6 +110,10 @@ class Config:
     def operator(self, name: str) -> Operator:
         self.model(name)  # Names the nearest, if there is no such model.
         return self.operators[name]
+
+    def open_destination(self, name: str) -> Destination:
+        with setting_named(f"{self.path}: publish.{name}", joint="."):
+            return self.publish[name].open()
 
     def is_timed(self, name: str) -> bool:
         return any(self.sources[source].time for source in self.models[name].sources)
@@ -214,7 +221,7 @@ def load_config(path: Path) -> Config:
 
 
 def _parts(document: dict[str, Any], path: Path) -> dict[str, Any]:
-    known = ["store", "listen", "sources", *KINDS]
+    known = ["store", "listen", "sources", *KINDS, "publish"]
     for key in document.keys() - known:
         raise ConfigError(f"{key}: unknown key.{did_you_mean(key, known)}")
     store, listen = document.get("store", f"{path.stem}.db"), document.get("listen", DEFAULT_LISTEN)
@@ -236,7 +243,19 @@ def _parts(document: dict[str, Any], path: Path) -> dict[str, Any]:
                 models[name] = _binding(kind.settings, table, list(sources))
     if not models:
         raise ConfigError(f"it has no model. Add {' or '.join(f'[{key}.NAME]' for key in KINDS)}.")
-    return {"sources": sources, "models": models, "store": _beside(path, store), "listen": listen}
+    parts = {"sources": sources, "models": models, "publish": _publish(document, path, sources)}
+    return parts | {"store": _beside(path, store), "listen": listen}
+
+
+def _publish(
+    document: dict[str, Any], path: Path, sources: dict[str, SourceSettings]
+) -> dict[str, PublishSettings]:
+    destinations = {}
+    for name, table in _tables(document, "publish").items():
+        with setting_named(f"publish.{name}", joint="."):
+            settings = from_table(PublishSettings, table)
+            destinations[name] = settings.among(sources.values(), partial(_beside, path))
+    return destinations
 
 
 def _binding(kind: type[Model], table: dict[str, Any], sources: list[str]) -> Binding:

@@ -28,3 +28,5 @@ HISTORY_GROUPS: Annotated[int, "Groups whose history one HTTP request asks for"]
 IDEMPOTENCY_KEY_BYTES: Annotated[int, "An Idempotency-Key"] = 255
 INBOX_BACKLOG: Annotated[int, "Posted events yet to be counted; past it, posts get 429"] = 500_000
 AMOUNT: Annotated[int, "A value that a goal adds up, above or below zero"] = 10**12
+CHANGES_KEPT: Annotated[int, "Entries in the log of changes; the oldest go first"] = 100_000
+OUTBOX_MESSAGES: Annotated[int, "Messages waiting for a destination; the oldest go"] = 1_000_000

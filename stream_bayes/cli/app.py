@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 from cyclopts import App, Group, Parameter
 
-from stream_bayes.cli import admin, check, configured, demo, init, people, predict, rejects
+from stream_bayes.cli import admin, changes, check, configured, demo, init, people, predict, rejects
 
 app = App(
     name="stream-bayes",
@@ -35,6 +35,7 @@ app.command(init.init, group=_CONFIGURED)
 app.command(check.check, group=_CONFIGURED)
 app.command(configured.run, group=_CONFIGURED)
 app.command(configured.show, group=_CONFIGURED)
+app.command(changes.changes, group=_CONFIGURED)
 app.command(predict.predict, group=_CONFIGURED)
 app.command(people.explain, group=_CONFIGURED)
 app.command(people.export, group=_CONFIGURED)

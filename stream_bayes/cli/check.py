@@ -7,7 +7,7 @@ from stream_bayes.errors import ConfigError, InputError
 
 
 def check(config: ConfigArgument, /, *, sample: int = 20_000, json: bool = False) -> None:
-    """Try a config on each source's first events. The store is not opened.
+    """Try a config on each source's first events, and its destinations. Nothing is kept.
 
     Args:
         sample: Read at least this many events of each source, if it has them.
@@ -28,3 +28,6 @@ def check(config: ConfigArgument, /, *, sample: int = 20_000, json: bool = False
             raise ConfigError(model.errors[0])
         if model.rejects and not model.events:
             raise InputError(f"{name}: every event that is meant for it would be rejected.")
+    for name, destination in findings.publish.items():
+        if not destination.ok:
+            raise ConfigError(f"{config}: publish.{name}: {destination.found}.")

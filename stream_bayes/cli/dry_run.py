@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 
 import msgspec
 from rich.text import Text
@@ -17,6 +18,7 @@ from stream_bayes.errors import did_you_mean, some_of
 from stream_bayes.events.conditions import Condition
 from stream_bayes.events.events import Events, read_events
 from stream_bayes.outputs.table import printable
+from stream_bayes.publishing.messages import DeliveryError
 from stream_bayes.sources import HTTP
 
 _VALUES_KEPT = 200
@@ -38,10 +40,16 @@ class ModelFindings(msgspec.Struct):
     errors: list[str]
 
 
+class DestinationFindings(msgspec.Struct):
+    ok: bool
+    found: str
+
+
 class Findings(msgspec.Struct):
     sources: dict[str, int | None]
     """The events that were read, and None for a source that can't be sampled."""
     models: dict[str, ModelFindings]
+    publish: dict[str, DestinationFindings]
 
 
 class _ConditionStats:
@@ -85,7 +93,16 @@ def dry_run(config: Config, sample: int) -> Findings:
         return Findings(
             {name: None if config.sources[name].url == HTTP else read[name] for name in named},
             {name: _findings(reporter, name, seen[name]) for name in config.models},
+            {name: _try_destination(config, name) for name in config.publish},
         )
+
+
+def _try_destination(config: Config, name: str) -> DestinationFindings:
+    with closing(config.open_destination(name)) as destination:
+        try:
+            return DestinationFindings(True, destination.check())
+        except DeliveryError as error:
+            return DestinationFindings(False, str(error))
 
 
 def _conditions(config: Config, name: str) -> Iterator[tuple[str, Condition]]:
@@ -123,6 +140,8 @@ def print_findings(findings: Findings) -> None:
             else f"{events:,} events read"
         )
         console.print(Text(f"Source {printable(name)}: {what}."))
+    for name, one in findings.publish.items():
+        console.print(Text(f"Destination {printable(name)}: {one.found}.", "" if one.ok else "red"))
     for name, model in findings.models.items():
         rows: list[tuple[int, str]] = [
             *((one.matches, f"meet {one.setting}: {one.condition}") for one in model.conditions),

@@ -14,6 +14,7 @@ from stream_bayes.cli.stores import open_to_count
 from stream_bayes.cli.terminal import say
 from stream_bayes.config import Config
 from stream_bayes.engine.committer import Committer
+from stream_bayes.engine.publishing.publisher import Publisher
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.engine.worker import Worker
 from stream_bayes.errors import ConfigError, InputError
@@ -40,7 +41,9 @@ def run_session(config: Config, output: OutputFlags, *, follow: bool) -> None:
         if output.rows.sorted_by:  # A misspelt field is refused before a long read.
             reporter.report(rows=output.rows)
         with stopping_on_signals(worker.stopping) as signals:
-            _work(worker, reporter, output)
+            with closing(Publisher(worker, reporter)) as publisher:
+                _work(worker, reporter, publisher, output)
+                publisher.finish(interrupted=lambda: bool(signals))
             # Ctrl-C ends a pipe's writer too, perhaps in the middle of an event.
             if worker.failure and not signals:
                 raise worker.failure
@@ -55,7 +58,7 @@ def run_session(config: Config, output: OutputFlags, *, follow: bool) -> None:
             raise worker.failure
 
 
-def _work(worker: Worker, reporter: Reporter, output: OutputFlags) -> None:
+def _work(worker: Worker, reporter: Reporter, publisher: Publisher, output: OutputFlags) -> None:
     listen = reporter.config.listen
     with ExitStack() as stack:
         address = None
@@ -70,6 +73,7 @@ def _work(worker: Worker, reporter: Reporter, output: OutputFlags) -> None:
             showing_progress(worker, reporter, address, tables=output.is_table)
         )
         worker.start()
+        publisher.start()
         while not worker.wait(_TICK_SECONDS):
             if not (listen and worker.follow):  # A server stays up, and its probes say why.
                 reporter.database.check_files()

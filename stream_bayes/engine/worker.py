@@ -11,6 +11,7 @@ from stream_bayes.engine.committer import Backlog, Committer, ModelFullError
 from stream_bayes.engine.maintenance import Maintenance
 from stream_bayes.errors import ConfigError, InputError, SourceError, UnavailableError
 from stream_bayes.events.records import Records
+from stream_bayes.publishing.messages import DestinationHealth
 from stream_bayes.report import Health, SourceHealth
 from stream_bayes.sources import open_source
 from stream_bayes.sources.settings import SourceContext
@@ -53,7 +54,8 @@ class SourceRunner:
         """Some records, from which to suggest a field's name."""
         self._arrivals: deque[tuple[float, int]] = deque(maxlen=10_000)
         self._ids = committer.ids
-        self._backlog: Backlog | None = None
+        self.backlog: Backlog | None = None
+        """The source's, as of the last poll."""
         self._failing_since: float | None = None
         self._reading_ahead = False
         self._turn_ends: float | None = None
@@ -92,6 +94,10 @@ class SourceRunner:
             self._committer.accept_gap(self.name, gap)
         return gaps
 
+    @property
+    def is_waiting(self) -> bool:
+        return self._failing_since is not None
+
     def health(self) -> SourceHealth:
         since = time.monotonic() - _SPEED_SECONDS
         recent = sum(events for at, events in list(self._arrivals) if at > since)
@@ -109,9 +115,9 @@ class SourceRunner:
             self._committer.commit(self.name, batch, backlog if batch is batches[-1] else None)
             for batch in batches
         ]
-        if not batches and backlog != self._backlog and not self._reading_ahead:
+        if not batches and backlog != self.backlog and not self._reading_ahead:
             self._committer.advance_watermarks(self.name, backlog)
-        self._backlog = backlog
+        self.backlog = backlog
         return committed_models
 
     def _is_finished(self) -> bool:
@@ -201,12 +207,14 @@ class Worker:
         self.stopping = threading.Event()
         """Set it, and the worker ends after the batches in hand."""
         self.failure: BaseException | None = None
-        self._failed: set[str] = set()
+        self.failed: set[str] = set()
+        """The sources that have stopped for good."""
+        self.destinations: dict[str, DestinationHealth] = {}
         self._maintenance = Maintenance(committer)
         # Read to the end, sources go one after another, so that a rerun gives the same order.
         per_thread = [[runner] for runner in self.runners] if follow else [self.runners]
-        self._readers = [self._thread(self._read, runners) for runners in per_thread]
-        self._maintainer = self._thread(self._maintain_regularly)
+        self._readers = [self.thread(self._read, runners) for runners in per_thread]
+        self._maintainer = self.thread(self._maintain_regularly)
 
     def start(self) -> None:
         for thread in [*self._readers, self._maintainer]:
@@ -248,13 +256,13 @@ class Worker:
                     runner.run(self.stopping)
                 except (SourceError, InputError) as error:
                     runner.problem = str(error)
-                    self._failed.add(runner.name)
+                    self.failed.add(runner.name)
                     named = {
                         other.name
                         for other in self.runners
                         if other.name in self.committer.config.event_sources
                     }
-                    if not self.follow or named <= self._failed:
+                    if not self.follow or named <= self.failed:
                         raise
                     log.error("%s has stopped, and the other sources go on: %s", runner.name, error)
 
@@ -262,7 +270,9 @@ class Worker:
         while not self.stopping.wait(_MAINTENANCE_SECONDS):
             self.maintain()
 
-    def _thread(self, work: Callable[..., None], *arguments: object) -> threading.Thread:
+    def thread(self, work: Callable[..., None], *arguments: object) -> threading.Thread:
+        """One whose failure stops the worker."""
+
         def guarded() -> None:
             try:
                 work(*arguments)

@@ -7,7 +7,9 @@ from fastapi import APIRouter, Query, Request, Response
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from stream_bayes import limits
+from stream_bayes.engine.publishing.changes import Changes, read_changes
 from stream_bayes.errors import UnavailableError
+from stream_bayes.models.states import StateType
 from stream_bayes.report import Curve, Group, Report
 from stream_bayes.selection import RowSelection
 from stream_bayes.server.bodies import body_of, decoded
@@ -71,6 +73,30 @@ async def history(name: str, request: Request) -> Response:
         asked = decoded(body, HistoryRequest)
         service.check_store_answers()
         return json_response(service.reporter.history(name, asked.groups, asked.prior or None))
+
+    return await service.read(respond)
+
+
+@routes.get("/v1/changes", **described(Changes, errors=[404, 422, 503]))
+async def changes(
+    request: Request,
+    model: Annotated[str | None, Query(description="Only this model's")] = None,
+    type: Annotated[StateType | None, Query(description="Only those of this type")] = None,
+    since: Annotated[str | None, Query(description="Announced at this time or later")] = None,
+    until: Annotated[str | None, Query(description="Announced before this time")] = None,
+    last: Annotated[int, Query(ge=1, le=limits.CHANGES_KEPT, description="The newest")] = 1_000,
+) -> Response:
+    """Past decisions, alarms and other changes of state, as `changes --json` prints them."""
+    service = service_of(request)
+    if model is not None:
+        service.check_model(model)
+
+    def respond() -> Response:
+        service.check_store_answers()
+        config, database = service.config, service.reporter.database
+        return json_response(
+            read_changes(config, database, last, model=model, kind=type, since=since, until=until)
+        )
 
     return await service.read(respond)
 

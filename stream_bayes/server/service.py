@@ -40,7 +40,7 @@ class Service:
     def __init__(self, reporter: Reporter, worker: Worker) -> None:
         self.reporter, self.config, self._worker = reporter, reporter.config, worker
         self.collector = ReportCollector(self.report, reporter.database.size, worker.health)
-        self.own_metrics = OwnMetrics()
+        self.own_metrics = OwnMetrics(lambda: worker.destinations)
         self.classifiers = {
             name: operator
             for name, operator in self.config.operators.items()

@@ -1,13 +1,10 @@
 """Avro schemas from a Schema Registry, by the id that each record carries."""
 
 import json
-from base64 import b64encode
+import ssl
 from http import HTTPStatus
-from http.client import HTTPException
 from typing import Any
-from urllib.error import HTTPError
 from urllib.parse import quote, unquote, urlsplit
-from urllib.request import Request, urlopen
 
 from stream_bayes import limits
 from stream_bayes.errors import ConfigError, SourceError, UnavailableError
@@ -28,8 +25,9 @@ class Registry:
             raise ConfigError("registry: write it as http://host:8081 or https://KEY:SECRET@host.")
         host = parts.netloc.rpartition("@")[2]
         self._url = f"{parts.scheme}://{host}{quote(parts.path.rstrip('/'), safe='/%')}"
-        login = f"{unquote(parts.username or '')}:{unquote(parts.password or '')}"
-        self._login = f"Basic {b64encode(login.encode()).decode()}" if parts.username else None
+        login = unquote(parts.username or ""), unquote(parts.password or "")
+        self._login = login if parts.username else None
+        self._tls = ssl.create_default_context()
         self._schemas: dict[int, Any] = {}
 
     def schema(self, schema_id: int) -> Any:
@@ -68,17 +66,7 @@ class Registry:
         return [*schemas, entry["schema"]]
 
     def _get(self, path: str) -> dict[str, Any] | None:
-        request = Request(self._url + path)
-        request.add_header("Accept", "application/vnd.schemaregistry.v1+json, application/json")
-        if self._login:
-            request.add_unredirected_header("Authorization", self._login)
-        try:
-            status, body = _answer(request)
-        except (OSError, HTTPException) as error:
-            cause = getattr(error, "reason", error)
-            raise UnavailableError(
-                f"the registry at {self._url} doesn't answer: {cause}."
-            ) from None
+        status, body = self._answer(path)
         if status >= 500 or status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS):
             raise UnavailableError(f"the registry at {self._url} answers {status}.")
         if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
@@ -95,18 +83,29 @@ class Registry:
             f"{self._url} answers {status} to {path}, with no schema. Check the registry's URL."
         )
 
+    def _answer(self, path: str) -> tuple[int, dict[str, Any]]:
+        import httpx  # Most runs need no registry, and it is slow to import.
 
-def _answer(request: Request) -> tuple[int, dict[str, Any]]:
-    try:
-        response = urlopen(request, timeout=_TIMEOUT_SECONDS)
-    except HTTPError as refusal:
-        response = refusal
-    with response:
-        content = response.read(limits.RECORD_BYTES)
-        if len(content) < limits.RECORD_BYTES and getattr(response, "length", None):
-            raise ConnectionError("its answer was cut short")
-    try:
-        body = json.loads(content)
-    except (ValueError, RecursionError):
-        body = None
-    return response.status, body if isinstance(body, dict) else {}
+        content = b""
+        try:
+            with httpx.stream(
+                "GET",
+                self._url + path,
+                headers={"Accept": "application/vnd.schemaregistry.v1+json, application/json"},
+                auth=self._login,
+                timeout=_TIMEOUT_SECONDS,
+                follow_redirects=True,
+                verify=self._tls,
+            ) as response:
+                for chunk in response.iter_bytes():
+                    if len(content := content + chunk) > limits.RECORD_BYTES:
+                        break
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            raise UnavailableError(
+                f"the registry at {self._url} doesn't answer: {str(error).rstrip('.')}."
+            ) from None
+        try:
+            body = json.loads(content)
+        except (ValueError, RecursionError):
+            body = None
+        return response.status_code, body if isinstance(body, dict) else {}

@@ -70,6 +70,18 @@ MIGRATIONS = [
         model BIGINT, id {{text}}, kind BIGINT, time BIGINT, serial BIGINT,
         detail {{text}} NOT NULL, amount BIGINT NOT NULL, n BIGINT NOT NULL,
         PRIMARY KEY (model, id, kind, time, serial)) {{clustered}};
+    CREATE TABLE announced (
+        model BIGINT, key {{text}}, state {{text}} NOT NULL, number BIGINT NOT NULL,
+        seen BIGINT NOT NULL, PRIMARY KEY (model, key));
+    CREATE TABLE announcements (
+        number BIGINT PRIMARY KEY, at BIGINT NOT NULL, model {{text}} NOT NULL,
+        type {{text}} NOT NULL, message {{bytes}} NOT NULL);
+    CREATE TABLE outboxes (
+        name {{text}} PRIMARY KEY, added BIGINT NOT NULL, removed BIGINT NOT NULL,
+        dropped BIGINT NOT NULL, sender {{text}} NOT NULL, leased_until BIGINT NOT NULL);
+    CREATE TABLE outbox (
+        name {{text}}, number BIGINT, id {{text}} NOT NULL, key {{text}} NOT NULL,
+        body {{bytes}} NOT NULL, PRIMARY KEY (name, number));
     CREATE TABLE erased (digest {{text}} PRIMARY KEY)
     """,
 ]
@@ -86,6 +98,10 @@ PRIMARY_KEYS = {
     "watermarks": ("model", "source"),
     "changes": ("model", "version"),
     "rejects": ("model", "number"),
+    "announced": ("model", "key"),
+    "announcements": ("number",),
+    "outboxes": ("name",),
+    "outbox": ("name", "number"),
     "inboxes": ("name",),
     "inbox": ("name", "position"),
     "receipts": ("name", "key"),

@@ -12,6 +12,7 @@ from shutil import copy
 
 from stream_bayes.store.database import Database
 from stream_bayes.store.inbox import Inbox, Post
+from stream_bayes.store.outbox import Outbox, Record
 from stream_bayes.store.schema import FORMAT
 
 CONFIG = """\
@@ -49,6 +50,15 @@ control = "A"
 by = "plan"
 goals.order = { when = "event=order", within = "2d" }
 goals.refund = { when = "event=refund", better = "lower" }
+
+[experiments.uneven]
+source = "file"
+unit = "user"
+exposure = "event=view"
+variant = "variant"
+control = "A"
+split = "A=95,B=5"
+goals.order = "event=order"
 
 [classifiers.routing]
 source = "file"
@@ -107,6 +117,8 @@ def write(folder):
         product("run", "shop.toml", "--until-end")
         product("erase", "shop.toml", "--unit", "someone")
         post("waiting")
+        with closing(Database(str(scratch / "shop.db"))) as database, database.writing() as store:
+            Outbox(store, "oncall").add([Record("msg_1", "key", b'{"text": "It waits."}')])
         (folder / "report.json").write_bytes(product("show", "shop.toml", "--json"))
         product("backup", "shop.toml", folder / "shop.db")
         for file in ("shop.toml", "events.jsonl"):

@@ -1,0 +1,1 @@
+"""Finding what has changed, logging it, and sending it on."""

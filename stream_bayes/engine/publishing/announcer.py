@@ -1,0 +1,153 @@
+"""Comparing the current states with the last announced, and writing down those that changed."""
+
+import hashlib
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+import msgspec
+
+from stream_bayes.engine.committer import SUPERSEDED
+from stream_bayes.engine.reporter import Reporter
+from stream_bayes.engine.worker import Worker
+from stream_bayes.models import KINDS, section_of
+from stream_bayes.models.states import OK, State
+from stream_bayes.publishing.messages import Message
+from stream_bayes.report import Group
+from stream_bayes.settings import MICROSECONDS, datetime_of
+from stream_bayes.store import catalog
+from stream_bayes.store.announcements import NO_MODEL, Announced, AnnouncedStates, Announcements
+from stream_bayes.store.connection import Connection
+from stream_bayes.store.outbox import Outbox
+
+log = logging.getLogger(__name__)
+
+DOWN_SECONDS = 30.0
+"""How long a source must be away, or back, before that is announced."""
+_SEEN_EVERY = 5 * MICROSECONDS
+
+
+class Announcer:
+    def __init__(self, worker: Worker, reporter: Reporter) -> None:
+        self._worker, self._reporter, self._config = worker, reporter, reporter.config
+        self._database, self._clock = reporter.database, worker.committer.clock
+        self._down_since: dict[str, float] = {}
+
+    def announce_sources(self) -> None:
+        since, self._down_since = self._down_since, {}
+        states = self._source_states(since)
+        self._announce(None, NO_MODEL, lambda: states)
+        # Not reached while the store is away, which is no fault of the sources.
+        self._down_since = since
+
+    def announce_model(self, name: str, *, up_to_date: bool) -> None:
+        """The figures of a model that is not `up_to_date` are of the past, so they must wait."""
+        if self._worker.committer.stopped.get(name) is not SUPERSEDED:  # Else it is another's.
+            states = partial(self._model_states, name, up_to_date)
+            self._announce(name, self._worker.committer.ids[name], states)
+
+    def _source_states(self, down_since: dict[str, float]) -> Iterator[State]:
+        now, worker = time.monotonic(), self._worker
+        for runner in worker.runners:
+            name, problem = runner.name, runner.problem
+            if name not in self._config.event_sources or not worker.committer.models_of(name):
+                continue
+            group: Group = {"source": name}
+            figures = runner.health()
+            if name in worker.failed:
+                text = f"The source {name} has stopped: {problem}"
+                yield State("source", group, "down", text, figures, hold=DOWN_SECONDS)
+            elif problem is None:
+                down_since.pop(name, None)
+                text = f"The source {name} is being read again."
+                yield State("source", group, OK, text, figures, hold=DOWN_SECONDS)
+            elif runner.is_waiting and now - down_since.setdefault(name, now) >= DOWN_SECONDS:
+                text = f"The source {name} is down: {problem}"
+                yield State("source", group, "down", text, figures, hold=DOWN_SECONDS)
+
+    def _model_states(self, name: str, up_to_date: bool) -> Iterator[State]:
+        with self._database.reading() as connection:
+            record = catalog.records(connection).get(name)
+        if record is None or record.id != self._worker.committer.ids[name]:
+            return  # It was reset just now.
+        if record.stopped:
+            yield State("source", {}, "stopped", f"{name} has stopped counting. {record.stopped}")
+        elif up_to_date and name not in self._worker.committer.stopped:
+            yield State("source", {}, OK, f"{name} is counting again.")
+            model = self._config.model(name)
+            if states := KINDS[section_of(model)].states:
+                yield from states(name, model, partial(self._reporter.model_report, name))
+
+    def _announce(
+        self, name: str | None, model: int, current: Callable[[], Iterable[State]]
+    ) -> None:
+        # Read first, so that no report can undo what was announced from a later one.
+        with self._database.reading() as connection:
+            before = AnnouncedStates(connection, model).all()
+        now, due = self._clock(), {}
+        for state in current():
+            if (before or state.state != OK) and self._is_due(
+                state, before.get(key := _key_of(state)), now
+            ):
+                due[key] = state
+        if not due:
+            return
+        with self._database.writing() as connection:
+            catalog.lock(connection)
+            messages = list(self._record(connection, name, model, before, due))
+            for destination, settings in sorted(self._config.publish.items()):
+                wanted = [one.record() for one in messages if settings.takes(one.type)]
+                Outbox(connection, destination).add(wanted)
+        for message in messages if self._worker.follow else ():
+            if message.type != "source":  # The worker has logged it.
+                log.info("%s", message.text)
+
+    def _is_due(self, state: State, last: Announced | None, now: int) -> bool:
+        """Whether it has changed, or it is time to note that it still holds."""
+        if last is None:
+            return state.state != OK
+        if state.once:
+            return False
+        if state.state == last.state:
+            return bool(state.hold) and state.state != OK and now - last.seen >= _SEEN_EVERY
+        # A run that reads to the end looks only once, so it can't flap, and can't wait.
+        if state.state != OK or not self._worker.follow:
+            return True
+        return not state.hold or now - last.seen >= state.hold * MICROSECONDS
+
+    def _record(
+        self,
+        connection: Connection,
+        name: str | None,
+        model: int,
+        before: dict[str, Announced],
+        due: dict[str, State],
+    ) -> Iterator[Message]:
+        stored, now = AnnouncedStates(connection, model), self._clock()
+        latest = stored.all()
+        for key, state in due.items():
+            if (last := latest.get(key)) != before.get(key):
+                continue  # Another worker was quicker.
+            if last and last.state == state.state:
+                stored.put(key, last._replace(seen=now))
+                continue
+            message = Message(
+                type=state.type,
+                time=datetime_of(now),
+                model=name,
+                group=state.group,
+                state=state.state,
+                text=state.text,
+                figures=state.figures or {},
+            )
+            encoded = msgspec.json.encode(message)
+            number = Announcements(connection).add(now, name or "", state.type, encoded)
+            stored.put(key, Announced(state.state, number, now))
+            yield message
+
+
+def _key_of(state: State) -> str:
+    """A digest, since a group's names may be too long for an index."""
+    spelled = msgspec.json.encode([state.type, state.group, state.once], order="sorted")
+    return hashlib.sha256(spelled).hexdigest()[:32]

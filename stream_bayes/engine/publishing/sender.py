@@ -1,0 +1,145 @@
+"""Emptying one destination's outbox in order: one worker at a time, with backoff."""
+
+import logging
+import random
+import threading
+import time
+from contextlib import suppress
+from enum import Enum, auto
+from uuid import uuid4
+
+from stream_bayes.engine.committer import Clock
+from stream_bayes.engine.publishing.estimates import Estimates
+from stream_bayes.engine.reporter import Reporter
+from stream_bayes.errors import StoreError, UnavailableError
+from stream_bayes.publishing.messages import DeliveryError, DestinationHealth
+from stream_bayes.publishing.settings import ESTIMATES
+from stream_bayes.settings import MICROSECONDS, parse_duration
+from stream_bayes.store.outbox import Outbox, OutboxState
+
+log = logging.getLogger(__name__)
+
+LEASE_SECONDS = 15.0
+"""Longer than one attempt, and how long a killed worker holds the others up."""
+_RENEW_AFTER = 0.1
+_POLL_SECONDS = 0.25
+_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS, _LONGEST_ASKED_SECONDS = 0.5, 30.0, 300.0
+
+
+class _Outcome(Enum):
+    SENT = auto()
+    EMPTY = auto()
+    BLOCKED = auto()
+    """By a failure, or by another worker's lease."""
+
+
+class Sender:
+    def __init__(self, name: str, reporter: Reporter, clock: Clock, *, follow: bool) -> None:
+        self.name, self._database, self._clock = name, reporter.database, clock
+        settings, self._follow = reporter.config.publish[name], follow
+        self._destination = reporter.config.open_destination(name)
+        every = parse_duration(settings.every) / MICROSECONDS
+        self._estimates = Estimates(reporter, clock, every) if settings.takes(ESTIMATES) else None
+        self.health = DestinationHealth()
+        self.sent_at = 0.0
+        """When a message was last delivered, on the monotonic clock."""
+        self.finishing = threading.Event()
+        """Set it, and `run` ends once everything is sent."""
+        self._id = uuid4().hex
+        self._renew_at: float | None = None
+        """None without the lease."""
+        self._pause = self._retry_at = 0.0
+
+    def run(self, stop: threading.Event) -> None:
+        try:
+            while not stop.is_set():
+                is_last, outcome = self.finishing.is_set(), _Outcome.BLOCKED
+                with suppress(UnavailableError, StoreError):  # The sources say what is wrong.
+                    outcome = self._step(is_last)
+                if outcome is _Outcome.BLOCKED:
+                    stop.wait(_POLL_SECONDS)
+                elif outcome is _Outcome.EMPTY:
+                    if is_last:
+                        return
+                    self.finishing.wait(_POLL_SECONDS)
+        finally:
+            with suppress(UnavailableError, StoreError):
+                self._release()
+            self._destination.close()
+
+    def _step(self, is_last: bool) -> _Outcome:
+        with self._database.reading() as connection:
+            state = Outbox(connection, self.name).state()
+        self.health.waiting, self.health.dropped = state.waiting, state.dropped
+        estimates = self._estimates if self._follow or is_last else None
+        if not (state.waiting or estimates):
+            self._recover()
+            self._release()
+            return _Outcome.EMPTY
+        if time.monotonic() < self._retry_at or not self._hold_lease(state):
+            return _Outcome.BLOCKED
+        try:
+            sent = self._send_queued() | bool(
+                estimates and self._send_estimates(estimates, is_last)
+            )
+        except DeliveryError as error:
+            self._back_off(error)
+            self._release()  # Another worker may be able to reach it.
+            return _Outcome.BLOCKED
+        self._recover()
+        self.sent_at = time.monotonic() if sent else self.sent_at
+        return _Outcome.SENT if sent else _Outcome.EMPTY
+
+    def _send_queued(self) -> bool:
+        with self._database.reading() as connection:
+            records, last = Outbox(connection, self.name).oldest(self._destination.most)
+        if records:
+            self._destination.send(records)
+            with self._database.writing() as connection:
+                Outbox(connection, self.name).remove_through(last)
+        return bool(records)
+
+    def _send_estimates(self, estimates: Estimates, is_last: bool) -> bool:
+        estimates.refill(is_last=is_last)
+        # A large report may have outlasted the lease.
+        if not (estimates.unsent and self._hold_lease()):
+            return False
+        if records := estimates.unsent[: self._destination.most]:
+            self._destination.send(records)
+            del estimates.unsent[: len(records)]
+        return True
+
+    def _hold_lease(self, state: OutboxState | None = None) -> bool:
+        now, began = self._clock(), time.monotonic()
+        if self._renew_at is not None and began < self._renew_at:
+            return True
+        self._renew_at = None
+        if state and state.sender != self._id and state.leased_until > now:
+            return False
+        with self._database.writing() as connection:
+            until = now + round(LEASE_SECONDS * MICROSECONDS)
+            if (last := Outbox(connection, self.name).lease(self._id, now, until)) is None:
+                return False
+        if self._estimates and last != self._id:
+            self._estimates.start_over()
+        self._renew_at = began + LEASE_SECONDS * _RENEW_AFTER
+        return True
+
+    def _release(self) -> None:
+        if self._renew_at is not None:
+            self._renew_at = None
+            with self._database.writing() as connection:
+                Outbox(connection, self.name).release(self._id)
+
+    def _back_off(self, error: DeliveryError) -> None:
+        if not self._pause:
+            log.warning("publish.%s: will retry, since %s.", self.name, error)
+        self.health.problem = str(error)
+        self._pause = min(max(2 * self._pause, _FIRST_RETRY_SECONDS), _LONGEST_RETRY_SECONDS)
+        asked = min(error.retry_after, _LONGEST_ASKED_SECONDS)
+        self._retry_at = time.monotonic() + max(self._pause * random.uniform(0.75, 1), asked)
+
+    def _recover(self) -> None:
+        if self._pause:
+            log.warning("publish.%s: going on.", self.name)
+        self.health.problem, self._pause, self._retry_at = None, 0, 0

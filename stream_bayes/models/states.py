@@ -1,0 +1,33 @@
+"""The states that a model is in. The engine logs and publishes each change of one."""
+
+from typing import Literal, NamedTuple
+
+from stream_bayes.report import NO_VALUE, Group
+
+StateType = Literal["alarm", "decision", "split", "drift", "source"]
+OK = "ok"
+"""The state of everything until another has been announced."""
+
+
+class State(NamedTuple):
+    """What holds now for one type and group. Give none, and the last one announced stands."""
+
+    type: StateType
+    group: Group
+    state: str
+    text: str
+    """A sentence that says it all, the model's name included."""
+    figures: object = None
+    """A row, or another part of the report."""
+    once: tuple[str | None, ...] = ()
+    """For what happens and never ends, such as a decision: what tells it from the others of its
+    group. It is announced the first time only."""
+    hold: float = 0
+    """Seconds for which no worker must have seen trouble, before OK is announced. Give the same
+    with the trouble and with OK."""
+
+
+def subject_of(model: str, group: Group) -> str:
+    """For the start of a sentence: `payments, provider acme`."""
+    parts = (f"{field} {NO_VALUE if value is None else value}" for field, value in group.items())
+    return ", ".join([model, *parts])

@@ -1,0 +1,1 @@
+"""Where messages go: webhooks and Kafka topics."""
