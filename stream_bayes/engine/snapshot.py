@@ -65,7 +65,7 @@ class Snapshot:
     def _merged(self, rows: pl.DataFrame) -> tuple[Integers, Integers]:
         """The start and the width that each stored bucket has, once merged as its age asks."""
         starts, stored = rows["start"].to_numpy(), rows["width"].to_numpy()
-        nests = np.isin(stored, WIDTHS)
+        nests = (stored[:, None] == np.array(WIDTHS)).any(axis=1)
         widths = np.where(nests, np.maximum(widths_at(starts, self._newest), stored), stored)
         return starts - starts % widths, widths
 

@@ -12,6 +12,7 @@ from stream_bayes.models.operator import Counts
 from stream_bayes.models.rate.figures import Window
 from stream_bayes.models.rate_rows import floats
 from stream_bayes.settings import MICROSECONDS, datetime_of
+from stream_bayes.stats.beta_binomial import Indices
 from stream_bayes.stats.priors import Floats
 
 TABLE = "groups"
@@ -38,17 +39,20 @@ class Period:
         totals = counts.totals(TABLE)
         if not (self.window or self.half_life):
             return GroupCounts(totals["key"], floats(totals["total"]), floats(totals["n"]))
-        recent, window = self._recent(counts, end, None)
-        totals = totals.select("key").join(recent, on="key", how="left", maintain_order="left")
-        k, n = (floats(totals[name].fill_null(0)) for name in ("total", "n"))
-        return GroupCounts(totals["key"], k, n, window)
+        recent = self._recent(counts, end, None)
+        names, codes = coded(pl.concat([totals["key"], recent.keys]))
+        k, n = _sums(recent, codes[len(totals) :], len(names))[:, codes[: len(totals)]]
+        return GroupCounts(totals["key"], k, n, recent.window)
 
     def of_some(self, counts: Counts, end: int, keys: Sequence[str]) -> GroupCounts:
         """These groups in this order, seen or not. No other group's counts are read."""
-        found, window = self._recent(counts, end, keys)
-        by_key = {key: (total, n) for key, n, total in found.rows()}
-        k, n = np.array([by_key.get(key, (0, 0)) for key in keys], np.float64).reshape(-1, 2).T
-        return GroupCounts(pl.Series("key", keys, pl.String), k, n, window)
+        recent, code_of = self._recent(counts, end, keys), {key: at for at, key in enumerate(keys)}
+        found, asked = (
+            np.array([code_of[key] for key in some], np.intp)
+            for some in (recent.keys.to_list(), keys)
+        )
+        k, n = _sums(recent, found, len(keys))[:, asked]
+        return GroupCounts(pl.Series("key", keys, pl.String), k, n, recent.window)
 
     def running(self, counts: Counts, end: int, keys: Sequence[str]) -> dict[str, pl.DataFrame]:
         """By key, the `n` and `total` so far at each step. The last step is the report's."""
@@ -74,22 +78,19 @@ class Period:
         now = pl.DataFrame({"time": np.full_like(times, end), **sums})[-1:]
         return pl.concat([steps, now]).unique("time", keep="last", maintain_order=True)
 
-    def _recent(
-        self, counts: Counts, end: int, keys: Sequence[str] | None
-    ) -> tuple[pl.DataFrame, Window | None]:
+    def _recent(self, counts: Counts, end: int, keys: Sequence[str] | None) -> GroupCounts:
+        """Keys may repeat."""
+        weights: float | Floats = 1.0
         if self.half_life:
-            buckets, window = self._buckets(counts, end, keys)
-            weights = np.exp2(np.minimum(buckets["middle"].to_numpy() - end, 0) / self.half_life)
-            names, codes = coded(buckets["key"])
-            sums = {
-                name: np.bincount(codes, weights * floats(buckets[name]), len(names))
-                for name in ("n", "total")
-            }
-            return pl.DataFrame({"key": names, **sums}), window
-        if self.window:
-            recent, start, last = counts.window(TABLE, end, self.window, keys)
-            return recent, Window(datetime_of(start), datetime_of(last))
-        return counts.totals(TABLE, keys), None
+            rows, window = self._buckets(counts, end, keys)
+            weights = np.exp2(np.minimum(rows["middle"].to_numpy() - end, 0) / self.half_life)
+        elif self.window:
+            rows, start, last = counts.window(TABLE, end, self.window, keys)
+            window = Window(datetime_of(start), datetime_of(last))
+        else:
+            rows, window = counts.totals(TABLE, keys), None
+        k, n = (weights * floats(rows[name]) for name in ("total", "n"))
+        return GroupCounts(rows["key"], k, n, window)
 
     def _buckets(
         self, counts: Counts, end: int, keys: Sequence[str] | None
@@ -99,3 +100,8 @@ class Period:
             first, end = counts.window_ends(end, self.window)
             start, window = max(start, first), Window(datetime_of(first), datetime_of(end))
         return counts.buckets(TABLE, start, end, keys), window
+
+
+def _sums(rows: GroupCounts, codes: Indices, size: int) -> Floats:
+    """The successes and the trials of each code."""
+    return np.array([np.bincount(codes, one, size) for one in (rows.successes, rows.trials)], float)

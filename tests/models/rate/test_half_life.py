@@ -69,3 +69,14 @@ def test_a_group_that_has_long_been_quiet_is_back_at_its_prior():
 def test_it_needs_event_times():
     with pytest.raises(ConfigError, match="half_life"):
         Updater({"r": Rate(success="c", half_life="1d")})
+
+
+@pytest.mark.parametrize("period", [{}, {"window": "10d"}, {"half_life": "3d"}])
+def test_a_lookup_of_some_groups_equals_the_report_on_either_store(store_url, period):
+    with updater_of(store_url, **period) as updater:
+        updater.update(events(600).with_columns(g=pl.int_range(600)))
+        rows = updater.report()["r"].rows
+        found = updater.estimate("r", [row.group for row in rows])
+        assert [row.trials for row in found] == pytest.approx([row.trials for row in rows])
+        assert sum(row.trials for row in found) > 30
+        assert updater.estimate("r", []) == []
