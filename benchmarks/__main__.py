@@ -8,7 +8,17 @@ import time
 
 SUBJECTS = [
     *("segment_rates", "kafka_rates", "awkward", "file_rates", "users", "text", "one_event"),
-    *("growth", "freshness", "workers", "serving", "peeking", "maturity"),
+    *(
+        "growth",
+        "freshness",
+        "workers",
+        "serving",
+        "peeking",
+        "maturity",
+        "lookups",
+        "pooling",
+        "choosing",
+    ),
 ]
 ONLY_BY_NAME = ["many_users"]
 
