@@ -10,6 +10,7 @@ from benchmarks.systems import EXPERIMENT, Work, ours, peer
 from stream_bayes import Experiment, Updater
 
 OURS, QUIX = "stream-bayes, `confluent`", "Quix Streams, state per user"
+FILE = "stream-bayes, from JSON Lines"
 _READ = 100_000
 
 
@@ -17,17 +18,19 @@ def run(bench):
     users = bench.size(1_000_000)
     visits = events.visits(users)
     # Keyed by user, which spares Quix Streams a second topic.
-    with bench.topic_by_user(visits) as topic:
+    with bench.topic_by_user(visits) as topic, bench.file(visits) as path:
         work = Work(topic.url, len(visits), events.user_counts(visits))
         results = bench.race(
             {
                 OURS: lambda: ours(work, EXPERIMENT, client="confluent"),
+                FILE: lambda: ours(work._replace(source=path), EXPERIMENT),
                 QUIX: lambda: peer("quix_users", work),
             }
         )
     heading(f"An experiment with {users:,} users")
     speeds(results)
     figure("stream-bayes ÷ Quix Streams", ratios(results[OURS], results[QUIX]), "at least", 3)
+    figure("From a file ÷ from Kafka", ratios(results[FILE], results[OURS]), "at least", 1)
 
     reports = [_report_seconds() for _ in results[OURS]]
     first, again = zip(*reports, strict=True)

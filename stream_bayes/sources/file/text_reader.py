@@ -14,6 +14,8 @@ from stream_bayes.sources.file.unpacking import Transcoder, Unzipper
 log = logging.getLogger(__name__)
 
 _HEAD_BYTES = 2**18
+# Long records get longer chunks, since the store's cost for each event falls as a batch grows.
+_CHUNK_RECORDS = 100_000
 
 
 class TextReader:
@@ -24,8 +26,8 @@ class TextReader:
         self._splitter: Splitter | None = None
         self._text = b""
         """What has been read past `position`."""
-        self._searched = 0
-        """How much of it is known to hold no whole record."""
+        self._wanted = CHUNK_BYTES
+        """How much to have of it before looking for records."""
         self._no_more_bytes = False
         self._returns_end_lines = False
         self._unfinished = b""
@@ -42,7 +44,7 @@ class TextReader:
 
     def read(self, final: bool, stop: int | None = None) -> tuple[Chunk, Offsets] | None:
         while True:
-            self._fill(max(CHUNK_BYTES, min(2 * self._searched, limits.SEARCH_BYTES + 1)))
+            self._fill(self._wanted)
             # A whole gzip member is a file that somebody finished.
             at_end = (
                 self._no_more_bytes
@@ -50,9 +52,10 @@ class TextReader:
                 and (final or bool(self._stream.zipped))
             )
             if found := self._take(at_end, stop):
-                self._searched = 0
+                size = len(found[0].text) * _CHUNK_RECORDS // (len(found[1]) + 1)
+                self._wanted = min(max(size, CHUNK_BYTES), 3 * CHUNK_BYTES)
                 return found
-            self._searched = len(self._text)
+            self._wanted = max(CHUNK_BYTES, min(2 * len(self._text), limits.SEARCH_BYTES + 1))
             if len(self._text) > limits.SEARCH_BYTES:
                 raise LimitError(
                     f"the record at byte {self.position:,} has no end within "
