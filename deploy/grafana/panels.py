@@ -9,7 +9,13 @@ from grafana_foundation_sdk.models import dashboard as schema
 
 SHARE, COUNT, NUMBER, PER_SECOND, BYTES = "percentunit", "locale", "short", "suffix:/s", "bytes"
 DASHED, DOTTED = [10, 10], [0, 10]
+SECONDS = "s"
+MLE, MAP, PRIOR = "#e8791e", "#2f8fe0", "#8a94a3"
+"""The live page's colours, between those of its light and its dark theme."""
+FEW = 6
 
+# With FEW lines a query, this bounds a refresh over any range of time.
+_POINTS = 200
 _TAG = "stream-bayes"
 _DATASOURCE = kinds.DataSourceRef(type_val="prometheus", uid="${datasource}")
 _LAST = ["lastNotNull"]
@@ -19,30 +25,45 @@ class Query(NamedTuple):
     expression: str
     legend: str
     dashes: list[int] | None = None
+    colour: str | None = None
 
 
 class Series:
     """Selects the metrics of one prefix by a dashboard's variables."""
 
-    def __init__(self, prefix, *variables):
-        self.prefix, self.variables = f"stream_bayes_{prefix}", variables
+    def __init__(self, prefix, *variables, keep=()):
+        """`keep` names the labels, beside the variables, that tell its series apart."""
+        self.prefix, self.variables = f"stream_bayes_{prefix}", ("job", *variables)
+        self._identity = (*self.variables, *keep)
 
     def raw(self, metric, **labels):
-        # In backticks, a name's quotes, backslashes and line breaks need no further escaping.
-        chosen = [f"{name}=~`${{{name}:regex}}`" for name in self.variables]
         fixed = [f'{name}="{value}"' for name, value in labels.items()]
-        return f"{self.prefix}{metric}{{{', '.join(chosen + fixed)}}}"
+        return f"{self.prefix}{metric}{{{', '.join(_chosen(self.variables) + fixed)}}}"
+
+    def __call__(self, metric, *keep, **labels):
+        return self.once(self.raw(metric, **labels), *keep)
+
+    def per_second(self, metric, *keep):
+        return self.once(f"rate({self.raw(metric)}[$__rate_interval])", *keep)
+
+    def once(self, expression, *keep):
+        """Workers that share a store export one value, under whatever labels a scrape adds."""
+        return f"max by ({', '.join([*self._identity, *keep])}) ({expression})"
+
+
+class Few:
+    """Like a Series, for only the rows that lead in one metric, however many rows there are."""
+
+    def __init__(self, series, metric, pick="topk"):
+        # Ranked once, at the end of the range: a `topk` at each step gives any number of lines.
+        latest = series.once(f"last_over_time({series.raw(metric)}[$__range] @ end())")
+        self._series, self._leading = series, f"{pick}({FEW}, {latest})"
 
     def __call__(self, metric, **labels):
-        """Workers that share a store export the same value, which must not be added up."""
-        return f"max without (instance) ({self.raw(metric, **labels)})"
-
-    def per_second(self, metric):
-        return f"max without (instance) (rate({self.raw(metric)}[$__rate_interval]))"
+        return f"{self._series(metric, **labels)} and {self._leading}"
 
 
-def board(uid, title, series, listed_by, panels):
-    """`listed_by` is the metric whose labels fill the variables."""
+def board(uid, title, variables, panels):
     links = dashboard.DashboardLink("Dashboards").type(schema.DashboardLinkType.DASHBOARDS)
     built = (
         dashboard.Dashboard(title)
@@ -54,13 +75,38 @@ def board(uid, title, series, listed_by, panels):
         .tooltip(schema.DashboardCursorSync.CROSSHAIR)
         .with_variable(dashboard.DatasourceVariable("datasource").type("prometheus"))
     )
-    for name in series.variables:
-        built.with_variable(_variable(name, series.prefix + listed_by))
+    for one in variables:
+        built.with_variable(one)
     for number, panel in enumerate(panels, start=1):
         built.with_panel(panel.id(number))
     finished = built.build()
     finished.links[0].placement = None  # The default hides the links in a menu.
     return finished
+
+
+def choice(name, metric, *within):
+    """A variable with one value of a metric's label, among those that `within` leave."""
+    selector = f"{metric}{{{', '.join(_chosen(within))}}}" if within else metric
+    return (
+        dashboard.QueryVariable(name)
+        .datasource(_DATASOURCE)
+        .query(f"label_values({selector}, {name})")
+        .refresh(schema.VariableRefresh.ON_TIME_RANGE_CHANGED)
+        .sort(schema.VariableSort.ALPHABETICAL_ASC)
+        # A backtick would end the query's string, so such a name can't be chosen.
+        .regex("/^[^`]*$/")
+    )
+
+
+def any_of(name, metric, *within):
+    """A variable with any number of values, and at first all."""
+    return (
+        choice(name, metric, *within)
+        .multi(True)
+        .include_all(True)
+        .all_value("(?s).*")
+        .current(schema.VariableOption(text="All", value="$__all"))
+    )
 
 
 def lines(title, meaning, unit, *queries, width=12):
@@ -70,6 +116,7 @@ def lines(title, meaning, unit, *queries, width=12):
         .span(width)
         .height(9)
         .line_width(2)
+        .max_data_points(_POINTS)
         .legend(
             options.VizLegendOptions()
             .show_legend(True)
@@ -79,13 +126,24 @@ def lines(title, meaning, unit, *queries, width=12):
         .tooltip(options.VizTooltipOptions().mode(kinds.TooltipDisplayMode.MULTI))
     )
     for place, query in enumerate(queries):
+        changes = {}
         if query.dashes:
             style = {"fill": "dot" if query.dashes == DOTTED else "dash", "dash": query.dashes}
-            changes = {"custom.lineStyle": style, "custom.lineWidth": 1}
-            panel.override_by_query(
-                _letter(place), [schema.DynamicConfigValue(*change) for change in changes.items()]
-            )
+            changes |= {"custom.lineStyle": style, "custom.lineWidth": 1}
+        if query.colour:
+            changes["color"] = {"mode": "fixed", "fixedColor": query.colour}
+        if changes:
+            panel.override_by_query(_letter(place), _properties(changes))
     return panel
+
+
+def with_band(panel, low, high):
+    """Shade between the lines that have these two legends, and draw neither."""
+    edge = {"custom.lineWidth": 0, "custom.showPoints": "never"}
+    hidden = {"custom.hideFrom": {"legend": True, "tooltip": False, "viz": False}}
+    fill = {"custom.fillBelowTo": low, "custom.fillOpacity": 15}
+    panel.override_by_name(low, _properties(edge | hidden))
+    return panel.override_by_name(high, _properties(edge | fill))
 
 
 def bars(title, meaning, unit, query, width=12):
@@ -135,21 +193,13 @@ def _panel(panel, title, meaning, queries, *, instant):
     return panel
 
 
-def _variable(name, metric):
-    selector = metric if name == "model" else f'{metric}{{model=~"$model"}}'
-    return (
-        dashboard.QueryVariable(name)
-        .datasource(_DATASOURCE)
-        .query(f"label_values({selector}, {name})")
-        .refresh(schema.VariableRefresh.ON_TIME_RANGE_CHANGED)
-        .sort(schema.VariableSort.ALPHABETICAL_ASC)
-        # A backtick would end the query's string, so such a name is shown only under All.
-        .regex("/^[^`]*$/")
-        .multi(True)
-        .include_all(True)
-        .all_value("(?s).*")
-        .current(schema.VariableOption(text="All", value="$__all"))
-    )
+def _chosen(variables):
+    # In backticks, a name's quotes, backslashes and line breaks need no further escaping.
+    return [f"{name}=~`${{{name}:regex}}`" for name in variables]
+
+
+def _properties(changes):
+    return [schema.DynamicConfigValue(*change) for change in changes.items()]
 
 
 def _blue():

@@ -1,9 +1,11 @@
-# Workers that share a store export the same totals, so rules take `max without (instance)`.
+# Workers that share a store export the same totals, and a scrape may add labels such as `pod`.
+# So rules take `max by` the labels that they need. Each job alerts on its own. To watch only
+# some, put their names in place of the `.*` in every `job=~".*"`.
 groups:
   - name: stream-bayes-models
     rules:
       - alert: StreamBayesBrokenSplit
-        expr: max without (instance) (stream_bayes_experiment_split_mismatch) == 1
+        expr: max by (job, model, experiment) (stream_bayes_experiment_split_mismatch{job=~".*"}) == 1
         for: 1m
         labels:
           severity: critical
@@ -12,7 +14,10 @@ groups:
           description: Verdicts are blocked. Check the assignment and its logging, or declare `split`.
 
       - alert: StreamBayesGuardrailWorse
-        expr: max without (instance) (stream_bayes_experiment_verdict{verdict="worse"}) == 1
+        expr: |
+          max by (job, model, experiment, goal, variant, group, verdict) (
+            stream_bayes_experiment_verdict{job=~".*", verdict="worse"}
+          ) == 1
         for: 1m
         labels:
           severity: critical
@@ -21,7 +26,10 @@ groups:
           description: The verdict holds however often you look. Consider stopping the variant.
 
       - alert: StreamBayesEarlyWarning
-        expr: max without (instance) (stream_bayes_experiment_early_warning) == 1
+        expr: |
+          max by (job, model, experiment, goal, variant, group) (
+            stream_bayes_experiment_early_warning{job=~".*"}
+          ) == 1
         for: 1m
         labels:
           severity: critical
@@ -29,13 +37,17 @@ groups:
           summary: "{{ $labels.model }}: {{ $labels.group }} does far worse than the control so far."
           description: Users' windows may still be open, so it may only be slower. Look for a fault.
 
-      # Among many groups some look extreme by chance, so they share the threshold.
+      # Among many groups some look extreme by chance, so all share the threshold, exported or not.
       - alert: StreamBayesPriorConflict
         expr: |
-          max without (instance) ({__name__=~"stream_bayes_(rate|experiment)_prior_conflict"})
-            < on (job, model) group_left ()
-          0.001 / count by (job, model) (
-            max without (instance) ({__name__=~"stream_bayes_(rate|experiment)_prior_conflict"})
+          max by (job, model, experiment, goal, variant, group) (
+            {__name__=~"stream_bayes_(rate|experiment)_prior_conflict", job=~".*"}
+          ) < on (job, model) group_left () 0.001 / (
+            max by (job, model) (stream_bayes_rate_groups{job=~".*"})
+              or
+            count by (job, model) (max by (job, model, group) (
+              {__name__=~"stream_bayes_(rate|experiment)_prior_conflict", job=~".*"}
+            ))
           )
         for: 1m
         labels:
@@ -45,7 +57,7 @@ groups:
           description: Try another with `stream-bayes show CONFIG --prior`. A change needs no replay.
 
       - alert: StreamBayesDrift
-        expr: max without (instance) (stream_bayes_classifier_drift) == 1
+        expr: max by (job, model) (stream_bayes_classifier_drift{job=~".*"}) == 1
         for: 1m
         labels:
           severity: warning
@@ -58,9 +70,9 @@ groups:
       # Each worker has partitions of its own, and so a lag of its own.
       - alert: StreamBayesGrowingLag
         expr: |
-          max without (model) (stream_bayes_source_lag) > 10000
+          max by (job, instance, source) (stream_bayes_source_lag{job=~".*"}) > 10000
             and
-          max without (model) (deriv(stream_bayes_source_lag[5m])) > 0
+          max by (job, instance, source) (deriv(stream_bayes_source_lag{job=~".*"}[5m])) > 0
         for: 10m
         labels:
           severity: warning
@@ -70,11 +82,12 @@ groups:
 
       - alert: StreamBayesHighRejectShare
         expr: |
-          sum without (reason) (max without (instance) (rate(stream_bayes_rejected_total[10m])))
-            /
-          (
-            sum without (reason) (max without (instance) (rate(stream_bayes_rejected_total[10m])))
-              + max without (instance) (rate(stream_bayes_events_total[10m]))
+          sum by (job, model) (
+            max by (job, model, reason) (rate(stream_bayes_rejected_total{job=~".*"}[10m]))
+          ) / (
+            sum by (job, model) (
+              max by (job, model, reason) (rate(stream_bayes_rejected_total{job=~".*"}[10m]))
+            ) + max by (job, model) (rate(stream_bayes_events_total{job=~".*"}[10m]))
           ) > 0.05
         for: 5m
         labels:
@@ -84,7 +97,7 @@ groups:
           description: "`stream-bayes rejects CONFIG` shows them, each with its reason."
 
       - alert: StreamBayesModelStopped
-        expr: min without (instance) (stream_bayes_model_up) == 0
+        expr: min by (job, model) (stream_bayes_model_up{job=~".*"}) == 0
         for: 1m
         labels:
           severity: critical
@@ -93,7 +106,7 @@ groups:
           description: Its figures stand still. Its report says why, and how to go on.
 
       - alert: StreamBayesStoreDown
-        expr: stream_bayes_store_up == 0
+        expr: min by (job, instance) (stream_bayes_store_up{job=~".*"}) == 0
         for: 1m
         labels:
           severity: critical

@@ -7,6 +7,8 @@ rule_files:
 
 scrape_configs:
   - job_name: stream-bayes
+    # Else a target's own label `group`, `model` or `source` would take the place of ours.
+    honor_labels: true
     authorization:
       credentials_file: /etc/stream-bayes-token
     # Docker's DNS answers a service's name with the address of each of its containers.

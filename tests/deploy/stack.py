@@ -14,10 +14,24 @@ from tests.services import free_port, require
 
 ROOT = Path(__file__).parents[2]
 PROMETHEUS_CONFIG = ROOT / "deploy/prometheus/prometheus.yml"
+RULES_FILE = PROMETHEUS_CONFIG.with_name("alerts.yml")
+RULES = {
+    rule["alert"].removeprefix("StreamBayes"): rule
+    for group in yaml.safe_load(RULES_FILE.read_text())["groups"]
+    for rule in group["rules"]
+}
 DASHBOARDS = {
     path.stem: json.loads(path.read_text())
     for path in (ROOT / "deploy/grafana/dashboards").glob("*.json")
 }
+STORY = "MLE, MAP and prior: $model $group"
+
+
+def story_of(row):
+    """What the first panel must show of a report's row."""
+    lines = {"MLE": "mle", "MAP": "map", "prior": "prior_rate"}
+    lines |= {"95% interval, low": "low", "95% interval": "high"}
+    return {legend: row[field] for legend, field in lines.items()}
 
 
 def compose_file(**environment):
@@ -34,7 +48,10 @@ def scraping(workers, token, folder):
     config = yaml.safe_load(PROMETHEUS_CONFIG.read_text())
     (job,) = config["scrape_configs"]
     del job["dns_sd_configs"]
-    job["static_configs"] = [{"targets": [worker.listen for worker in workers]}]
+    job["static_configs"] = [
+        {"targets": [worker.listen], "labels": {"pod": f"pod-{place}", "group": "production"}}
+        for place, worker in enumerate(workers)
+    ]
     job["authorization"]["credentials_file"] = "token"
     config["rule_files"] = [str(PROMETHEUS_CONFIG.with_name(name)) for name in config["rule_files"]]
     (folder / "token").write_text(token)
@@ -58,7 +75,7 @@ def scraping(workers, token, folder):
 
 class Prometheus:
     def __init__(self, http):
-        self._http = http
+        self._http, self._received = http, 0
 
     def query(self, expression):
         """Each series' labels and value."""
@@ -76,7 +93,7 @@ class Prometheus:
 
     def answer(self, dashboard, target, chosen):
         """The legend and the latest value of each series, asked for as Grafana would."""
-        query, now = _interpolated(target["expr"], dashboard, chosen), time.time()
+        query, now = self.interpolated(target["expr"], dashboard, chosen), time.time()
         if target["instant"]:
             found = self.query(query)
         else:
@@ -84,19 +101,50 @@ class Prometheus:
             found = [(one["metric"], float(one["values"][-1][1])) for one in ranges["result"]]
         return [(_legend(target["legendFormat"], labels), value) for labels, value in found]
 
-    def options(self, dashboard, name):
+    def options(self, dashboard, name, **chosen):
         """What a variable offers."""
         variable = variables_of(dashboard)[name]
         selector, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
-        matching = {"match[]": _interpolated(selector, dashboard, {})}
+        matching = {"match[]": self.interpolated(selector, dashboard, chosen)}
         values = self._get(f"/label/{label}/values", **matching)
         return [value for value in values if re.search(variable["regex"].strip("/"), value)]
+
+    def refresh_bytes(self, dashboard, end, seconds):
+        """The size of all answers to a board that has just been opened."""
+        before, chosen = self._received, {}
+        for name, variable in variables_of(dashboard).items():
+            offered = self.options(dashboard, name, **chosen)
+            chosen |= {} if "allValue" in variable else {name: offered[:1]}
+        for panel in DASHBOARDS[dashboard]["panels"]:
+            for target in panel["targets"]:
+                query = self.interpolated(target["expr"], dashboard, chosen)
+                if target["instant"]:
+                    self._get("/query", query=query, time=end)
+                else:
+                    step = seconds / panel["maxDataPoints"]
+                    self._get("/query_range", query=query, start=end - seconds, end=end, step=step)
+        return self._received - before
+
+    def interpolated(self, query, dashboard, chosen):
+        """Grafana's `regex` format. With no choice, a variable is at All or else at its first."""
+
+        def value(found):
+            name, variable = found[1], variables_of(dashboard)[found[1]]
+            if name not in chosen and "allValue" in variable:
+                return variable["allValue"]
+            names = chosen[name] if name in chosen else self.options(dashboard, name, **chosen)[:1]
+            escaped = (re.sub(r"[\\^$*+?.()|[\]{}/]", r"\\\g<0>", one) for one in names)
+            return f"({'|'.join(escaped)})"
+
+        query = query.replace("$__rate_interval", "1m").replace("$__range", "15m")
+        return re.sub(r"\$\{(\w+):regex\}", value, query)
 
     def _get(self, path, **parameters):
         try:
             answer = self._http.get(path, params=parameters)
         except httpx.TransportError as error:
             raise ConnectionError(error) from error
+        self._received += len(answer.content)
         if answer.status_code == 400:
             raise ValueError(f"{parameters}: {answer.text}")
         assert answer.is_success, answer.text
@@ -106,19 +154,6 @@ class Prometheus:
 def variables_of(dashboard):
     variables = DASHBOARDS[dashboard]["templating"]["list"]
     return {one["name"]: one for one in variables if one["type"] == "query"}
-
-
-def _interpolated(query, dashboard, chosen):
-    """Grafana's `regex` format for the chosen names. A variable with no choice is at All."""
-
-    def value(found):
-        name = found[1] or found[2]
-        if name not in chosen:
-            return variables_of(dashboard)[name]["allValue"]
-        escaped = (re.sub(r"[\\^$*+?.()|[\]{}/]", r"\\\g<0>", one) for one in chosen[name])
-        return f"({'|'.join(escaped)})"
-
-    return re.sub(r"\$\{(\w+):regex\}|\$(\w+)", value, query.replace("$__rate_interval", "1m"))
 
 
 def _legend(template, labels):

@@ -4,26 +4,20 @@ import json
 import subprocess
 
 import pytest
-import yaml
 
-from tests.deploy.stack import PROMETHEUS_CONFIG
+from tests.deploy.stack import PROMETHEUS_CONFIG, RULES, RULES_FILE
 from tests.services import require
 
-RULES_FILE = PROMETHEUS_CONFIG.with_name("alerts.yml")
-RULES = {
-    rule["alert"].removeprefix("StreamBayes"): rule
-    for group in yaml.safe_load(RULES_FILE.read_text())["groups"]
-    for rule in group["rules"]
-}
+JOB = {"job": "shop"}
 
 
 def on_two_workers(metric, values, **labels):
-    return [series(metric, values, instance=instance, **labels) for instance in "ab"]
+    return [series(metric, values, instance=one, pod=one, **labels) for one in "ab"]
 
 
 def series(metric, values, **labels):
     """`values` has one sample a minute. Rules are judged at minute 20."""
-    pairs = ",".join(f'{name}="{value}"' for name, value in labels.items())
+    pairs = ",".join(f'{name}="{value}"' for name, value in (JOB | labels).items())
     return {"series": f"stream_bayes_{metric}{{{pairs}}}", "values": values}
 
 
@@ -45,7 +39,9 @@ def conflicts(kind, *chances):
 
 
 def lag(values):
-    return [series("source_lag", values, instance="a", source="s", model=one) for one in "mn"]
+    return [
+        series("source_lag", values, instance="a", pod="a", source="s", model=one) for one in "mn"
+    ]
 
 
 TEST, ARM = {"model": "m", "experiment": "e"}, {"model": "m", "group": "e/refund/B"}
@@ -115,6 +111,7 @@ QUIET = [
     ("EarlyWarning", on_two_workers("experiment_early_warning", "0x20", **ARM)),
     ("ModelStopped", on_two_workers("model_up", "1x20", model="m")),
     ("PriorConflict", conflicts("rate", 0.5, 0.0006)),
+    ("PriorConflict", conflicts("rate", 0.0004) + on_two_workers("rate_groups", "3x20", model="m")),
     ("PriorConflict", conflicts("classifier", 0.5, 0.0004)),
     ("Drift", on_two_workers("classifier_drift", "0x20", model="m")),
     ("GrowingLag", lag("900000-5000x20")),
@@ -143,8 +140,12 @@ def judged(tmp_path, name, inputs, alerts):
     ("name", "inputs", "labels", "summary"), FIRING, ids=[c[0] for c in FIRING]
 )
 def test_a_rule_fires_once_however_many_workers_export(tmp_path, name, inputs, labels, summary):
+    check_fires(tmp_path, name, inputs, labels, summary)
+
+
+def check_fires(tmp_path, name, inputs, labels, summary):
     alert = {
-        "exp_labels": labels | RULES[name]["labels"],
+        "exp_labels": JOB | labels | RULES[name]["labels"],
         "exp_annotations": RULES[name]["annotations"] | {"summary": summary},
     }
     code, output = judged(tmp_path, name, inputs, [alert])
@@ -155,6 +156,17 @@ def test_a_rule_fires_once_however_many_workers_export(tmp_path, name, inputs, l
 def test_a_rule_stays_quiet(tmp_path, name, inputs):
     code, output = judged(tmp_path, name, inputs, [])
     assert code == 0, output
+
+
+def test_a_model_of_the_same_name_in_another_job_hides_nothing(tmp_path):
+    others = on_two_workers("events_total", "0+9000x20", model="m", job="staging")
+    name, inputs, labels, summary = next(one for one in FIRING if one[0] == "HighRejectShare")
+    check_fires(tmp_path, name, inputs + others, labels, summary)
+
+
+def test_every_selector_of_the_rules_can_be_confined_to_a_job():
+    rules = " ".join(rule["expr"] for rule in RULES.values())
+    assert rules.count("stream_bayes_") == rules.count('job=~".*"')
 
 
 def test_every_rule_has_both_kinds_of_case():

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -11,7 +12,7 @@ import yaml
 
 from stream_bayes.config import load_config
 from stream_bayes.demo.models import MODELS
-from tests.deploy.stack import PROMETHEUS_CONFIG, ROOT, compose_file, scraping
+from tests.deploy.stack import PROMETHEUS_CONFIG, ROOT, STORY, compose_file, scraping, story_of
 from tests.services import eventually
 
 WORKERS = ("page", "stream-bayes")
@@ -139,7 +140,7 @@ def test_with_two_workers_the_dashboards_plot_the_reports_figures(
         check_health_check_passes(services["page"], workers[0].ready())
 
         eventually(lambda: check_plots(prometheus, models), every=0.5)
-        check_any_group_can_be_chosen(prometheus)
+        eventually(lambda: check_any_group_can_be_chosen(prometheus, models["signups"]))
 
 
 def taken(model):
@@ -153,21 +154,15 @@ def check_health_check_passes(service, worker):
 
 
 def check_plots(prometheus, models):
-    assert prometheus.plotted("health", "Workers") == {"stream-bayes": 2}
-    for dashboard, kind in (("rates", "rate"), ("experiments", "experiment")):
-        rows = {
-            f"{name} " * (kind == "rate") + "/".join(row["group"].values()): row
-            for name, model in models.items()
-            for row in model["rows"]
-            if model["kind"] == kind
-        }
-        assert prometheus.plotted(dashboard, "MLE and MAP") == {
-            f"{name} {line}": row[line.lower()]
-            for name, row in rows.items()
-            for line in ("MLE", "MAP", "low", "high")
-        }
-        weights = {name: row["prior_weight"] for name, row in rows.items()}
-        assert prometheus.plotted(dashboard, "Prior's weight") == weights
+    assert prometheus.plotted("health", "Workers") == {version("stream-bayes"): 2}
+    (parcels,) = models["late_parcels"]["rows"]
+    assert prometheus.plotted("rates", STORY) == story_of(parcels)
+    rows = {"/".join(row["group"].values()): row for row in models["checkout"]["rows"]}
+    assert prometheus.plotted("experiments", "MLE and MAP") == {
+        f"{name} {line}": row[line.lower()] for name, row in rows.items() for line in ("MLE", "MAP")
+    }
+    weights = {name: row["prior_weight"] for name, row in rows.items()}
+    assert prometheus.plotted("experiments", "Prior's weight") == weights
     users = models["checkout"]["experiments"][0]["users"]
     assert prometheus.plotted("experiments", "Users") == {"checkout": users}
     accuracy = prometheus.plotted("classifiers", "Accuracy")
@@ -177,10 +172,12 @@ def check_plots(prometheus, models):
     return True
 
 
-def check_any_group_can_be_chosen(prometheus):
-    """The name with a backtick was plotted under All, but must not be offered."""
-    offered = prometheus.options("rates", "group")
+def check_any_group_can_be_chosen(prometheus, signups):
+    """The name with a backtick would break the queries, so it must not be offered."""
+    offered = prometheus.options("rates", "group", model=["signups"])
     assert set(offered) == {*ODD_NAMES, "ads", "search"}
+    rows = {row["group"]["channel"]: row for row in signups["rows"]}
     for name in offered:
-        shown = prometheus.plotted("rates", "Prior's weight", group=[name])
-        assert list(shown) == [f"signups {name}"]
+        shown = prometheus.plotted("rates", STORY, model=["signups"], group=[name])
+        assert shown == story_of(rows[name])
+    return True

@@ -1,7 +1,7 @@
 import re
 
 from deploy.grafana.__main__ import FOLDER, generated
-from tests.deploy.stack import DASHBOARDS, variables_of
+from tests.deploy.stack import DASHBOARDS, STORY, variables_of
 
 
 def test_the_committed_json_is_what_the_code_generates():
@@ -25,3 +25,25 @@ def test_every_variable_is_used_and_every_one_used_is_declared():
     for name, dashboard in DASHBOARDS.items():
         queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
         assert set(re.findall(r"\$\{(\w+)", " ".join(queries))) == variables_of(name).keys()
+
+
+def test_every_selector_is_of_the_chosen_job_and_none_keeps_a_scrapes_labels():
+    for dashboard in DASHBOARDS.values():
+        for query in (one["expr"] for panel in dashboard["panels"] for one in panel["targets"]):
+            metrics = re.findall(r"\b(?:stream_bayes|process)_\w+", query)
+            assert len(metrics) == query.count("{job=~`${job:regex}`") > 0, query
+            assert "without" not in query
+
+
+def test_the_first_row_repeats_for_each_group_with_a_band_and_fixed_colours():
+    story, weight, *_ = DASHBOARDS["rates"]["panels"]
+    assert story["title"] == STORY
+    assert [(one["repeat"], one["gridPos"]["y"]) for one in (story, weight)] == [("group", 0)] * 2
+    assert not variables_of("rates")["group"].get("includeAll")
+    styles = {
+        one["matcher"]["options"]: {change["id"]: change["value"] for change in one["properties"]}
+        for one in story["fieldConfig"]["overrides"]
+    }
+    colours = {one["legendFormat"]: styles[one["refId"]]["color"] for one in story["targets"]}
+    assert len({colours[line]["fixedColor"] for line in ("MLE", "MAP", "prior")}) == 3
+    assert styles["95% interval"]["custom.fillBelowTo"] in colours.keys() - {"95% interval"}

@@ -10,6 +10,8 @@ from tests.deploy.stack import DASHBOARDS, PROMETHEUS_CONFIG, scraping, variable
 from tests.services import eventually, require
 
 TOKEN = "a-token-for-prometheus"
+# The demo fits no prior. test_many_groups plots these.
+NO_DATA = {"Fitted prior's mean", "Fitted prior's strength"}
 
 
 def test_the_demos_metrics_are_clean_and_fill_every_dashboard(product, tmp_path):
@@ -19,15 +21,16 @@ def test_the_demos_metrics_are_clean_and_fill_every_dashboard(product, tmp_path)
         demo.ready()
         for name, dashboard in DASHBOARDS.items():
             for panel in dashboard["panels"]:
-                for target in panel["targets"]:
+                for target in panel["targets"] if panel["title"] not in NO_DATA else ():
                     check_has_data(prometheus, name, target, {})
                 prometheus.plotted(name, panel["title"])
-            chosen = {
-                variable: prometheus.options(name, variable) for variable in variables_of(name)
-            }
+            chosen = {}
+            for variable in variables_of(name):
+                chosen[variable] = prometheus.options(name, variable, **chosen)
             assert all(chosen.values()), chosen
             for panel in dashboard["panels"]:
-                check_has_data(prometheus, name, panel["targets"][0], chosen)
+                if panel["title"] not in NO_DATA:
+                    check_has_data(prometheus, name, panel["targets"][0], chosen)
         check_alerts_name_real_metrics(prometheus)
         assert prometheus.plotted("experiments", "Split") == {"checkout": 0}
         assert set(prometheus.plotted("health", "Share rejected").values()) == {0}
