@@ -38,7 +38,7 @@ class RowSelection:
     """Only so many: the first of a ranking, or else those with most trials, in their order."""
     for_metrics: bool = False
     """Of a rate, what `max_series` has room for: in conflict with the prior first, then the
-    busiest. Other kinds keep all their rows."""
+    busiest. Other kinds keep all their rows, the busiest first."""
 
     def __post_init__(self) -> None:
         for name, count in (("top", self.top), ("bottom", self.bottom)):
@@ -136,8 +136,10 @@ def row_type_of(report: ModelReport) -> type[Row]:
 def selected(report: _Report, selection: RowSelection) -> _Report:
     """Choose among rows that are built already. A rate chooses before it builds them."""
     rows = report.rows
-    if selection in (ALL_ROWS, FOR_METRICS) or not rows:
+    if selection == ALL_ROWS or not rows:
         return report
+    if selection.for_metrics:
+        return selection.applied(report, sorted(rows, key=lambda row: -row.size), len(rows))
     fields = list(dict.fromkeys(field for row in rows for field in row.group))
 
     def figure(name: str) -> pl.Series:

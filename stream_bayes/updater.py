@@ -24,7 +24,7 @@ from stream_bayes.models.settings import Model
 from stream_bayes.outputs.frames import history_frame
 from stream_bayes.outputs.metrics import ReportCollector
 from stream_bayes.outputs.notebook import NotebookReport
-from stream_bayes.selection import RowSelection
+from stream_bayes.selection import FOR_METRICS, RowSelection
 from stream_bayes.sources.settings import SourceSettings
 from stream_bayes.sources.source import BEGINNING, Batch
 from stream_bayes.store.checkpoints import CheckpointMovedError
@@ -218,7 +218,12 @@ class Updater:
         >>> registry.get_sample_value("stream_bayes_events_total", {"model": "signup"})
         1.0
         """
-        return ReportCollector(self._reporter.report, self._database.size)
+        operators = self._reporter.config.operators
+        return ReportCollector(
+            lambda: self._reporter.report(rows=FOR_METRICS),
+            self._database.size,
+            {name: operator.max_series for name, operator in operators.items()},
+        )
 
     def close(self) -> None:
         """Close the store, as leaving a `with` block does. Counts only in memory are lost.

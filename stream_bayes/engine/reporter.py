@@ -90,7 +90,7 @@ class Reporter:
     ) -> None:
         """Give the process's `committer`, if it has one, so that the two share their replicas."""
         self.config, self.database = config, database
-        self._following, self._clock = following, clock
+        self.following, self._clock = following, clock
         self._as_of = {name: config.as_of(name) for name in config.models}
         upgrade_models(database, config, clock())
         self._committer = committer
@@ -222,7 +222,7 @@ class Reporter:
                 replica = follower.sync(connection, record)
             number = record.id if record else 0  # No model has this id, so it has no rows.
             now, newest = self._clock(), Checkpoints(connection, number).max_event_time()
-            end = now if self._following or newest == NO_TIME else newest
+            end = now if self.following or newest == NO_TIME else newest
             end = end if (as_of := self._as_of[name]) is None else as_of
             stored = StoredCounts(connection, number)
             watermarks = self._watermarks(connection, name, record)
@@ -322,5 +322,5 @@ class Reporter:
                 hint = did_you_mean(field, set(known) - {field})
                 if "," in field:
                     hint += " To name several, repeat the flag or write a list."
-                absent = f'no event has a field "{field}"{" yet" * self._following}.'
+                absent = f'no event has a field "{field}"{" yet" * self.following}.'
                 yield Mistake(setting, absent + hint, required)

@@ -17,6 +17,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 import polars as pl
 
+from stream_bayes import limits
 from stream_bayes.events.conditions import Condition
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
@@ -167,6 +168,7 @@ class Operator(ABC):
         """The settings that must not change while the counts are kept."""
         self.needs_time = None if settings.as_of is None else "as_of"
         """A setting that is in use and needs event times."""
+        self.max_series = limits.SERIES
 
     def select(self, events: Events, source: str) -> Mask:
         """The events that are meant for this model, or may be."""

@@ -5,13 +5,13 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from itertools import chain, starmap
+from itertools import chain
 from typing import NamedTuple
 
+import msgspec
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
-from stream_bayes import limits
 from stream_bayes.errors import StreamBayesError
 from stream_bayes.report import (
     NO_VALUE,
@@ -24,6 +24,7 @@ from stream_bayes.report import (
     Row,
     declarations,
 )
+from stream_bayes.selection import row_type_of
 
 PREFIX = "stream_bayes_"
 COMMON = {
@@ -33,7 +34,7 @@ COMMON = {
     "duplicates_total": "Events whose id had been seen",
     "late_total": "Events later than `lateness`",
     "model_up": "1 while the model counts, and 0 once it has stopped",
-    "series_left_out": "Series that are not exported, since the model is at its limit",
+    "series_left_out": "Series that are not exported, for want of room under `max_series`",
     "source_lag": "Records of a `source`, or bytes of files, that this worker has yet to read",
     "source_up": "1 while this worker reads the `source`, and 0 while it waits or has stopped",
     "store_up": "1 if the store answered this scrape. At 0, no estimate is exported",
@@ -41,6 +42,7 @@ COMMON = {
 }
 """The metrics that don't come from a kind's own figures."""
 
+_NUMBERS = (float, int)
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 Labels = dict[str, str]
@@ -51,152 +53,170 @@ class _Family(NamedTuple):
     meaning: str
 
 
-_Sample = tuple[_Family, Mapping[str, str], float]
+_Pairs = tuple[tuple[str, str], ...]
+_Sample = tuple[_Family, _Pairs, float]
 """With the labels that tell it from the other samples of its part."""
 _Exported = tuple[Labels, list[_Sample]]
 """One part's samples, and the labels that they share."""
+Lines = dict[_Family, bytes]
+"""Samples in Prometheus's text format, by family."""
 
 
 class ReportCollector(Collector):
+    """For a registry of the user's own. The server writes the text itself, which is faster."""
+
     def __init__(
-        self,
-        report: Callable[[], Report],
-        size: Callable[[], int],
-        health: Callable[[], Health] | None = None,
+        self, report: Callable[[], Report], size: Callable[[], int], max_series: Mapping[str, int]
     ) -> None:
-        self._report, self._size, self._health = report, size, health
-        self._texts: dict[str, tuple[ModelReport, dict[_Family, str]]] = {}
+        self._report, self._size, self._max_series = report, size, max_series
 
     def describe(self) -> Iterable[Metric]:
         """Keeps a registry from reading the store just to learn the names."""
         return []
 
     def collect(self) -> Iterable[Metric]:
-        models, others = self._read()
+        try:
+            models, parts = self._report().models, _store_samples(self._size())
+        except StreamBayesError:
+            models, parts = {}, _store_samples(None)
+        for model, report in models.items():
+            parts += _model_samples(model, report, self._max_series[model])
         families: dict[str, Metric] = {}
-        for labels, samples in chain(others, *starmap(_model_samples, models.items())):
+        for labels, samples in parts:
             for (name, meaning), own, value in samples:
                 if name not in families:
                     families[name] = Metric(name.removesuffix("_total"), meaning, _type_of(name))
                 families[name].add_sample(name, labels | dict(own), value)
         return families.values()
 
-    def text(self) -> bytes:
-        """What `generate_latest` makes of `collect`. It escapes each row's labels only once."""
-        models, others = self._read()
-        texts = [_texts(others)]
-        for name, report in models.items():
-            kept = self._texts.get(name)
-            if kept is None or kept[0] is not report:
-                kept = self._texts[name] = report, _texts(_model_samples(name, report))
-            texts.append(kept[1])
-        families: dict[str, list[str]] = {}
-        for (name, meaning), lines in chain.from_iterable(map(dict.items, texts)):
-            head = f"# HELP {name} {meaning}\n# TYPE {name} {_type_of(name)}\n"
-            families.setdefault(name, [head]).append(lines)
-        return "".join(chain.from_iterable(families.values())).encode()
 
-    def _read(self) -> tuple[dict[str, ModelReport], list[_Exported]]:
-        """The models' reports, and the samples that are in no report."""
-        try:
-            models = self._report().models
-            others = [_common("store_bytes", self._size()), _common("store_up", True)]
-        except StreamBayesError:
-            models, others = {}, [_common("store_up", False)]
-        for source, health in (self._health().sources if self._health else {}).items():
-            for model in health.models:
-                others.append(_common("source_up", not health.problem, model=model, source=source))
-                if health.lag is not None:
-                    others.append(_common("source_lag", health.lag, model=model, source=source))
-        return models, others
+def model_lines(model: str, report: ModelReport, max_series: int) -> Lines:
+    return _lines(_model_samples(model, report, max_series))
+
+
+def worker_lines(store_bytes: int | None, health: Health) -> Lines:
+    """`store_bytes` is None if the store did not answer."""
+    parts = _store_samples(store_bytes)
+    for source, one in health.sources.items():
+        for model in one.models:
+            parts.append(_common("source_up", not one.problem, model=model, source=source))
+            if one.lag is not None:
+                parts.append(_common("source_lag", one.lag, model=model, source=source))
+    return _lines(parts)
+
+
+def exposition(all_lines: Iterable[Lines]) -> bytes:
+    """The format wants each family in one piece."""
+    families: dict[str, list[bytes]] = {}
+    for (name, meaning), lines in chain.from_iterable(map(dict.items, all_lines)):
+        head = f"# HELP {name} {meaning}\n# TYPE {name} {_type_of(name)}\n"
+        families.setdefault(name, [head.encode()]).append(lines)
+    return b"".join(chain.from_iterable(families.values()))
 
 
 def metric_of(kind: str, field: str, figure: Figure) -> str:
     return f"{kind}_{field if figure.metric is True else figure.metric}"
 
 
-def _model_samples(model: str, report: ModelReport) -> Iterator[_Exported]:
+def _store_samples(size: int | None) -> list[_Exported]:
+    if size is None:
+        return [_common("store_up", False)]
+    return [_common("store_up", True), _common("store_bytes", size)]
+
+
+def _model_samples(model: str, report: ModelReport, max_series: int) -> Iterator[_Exported]:
     for outcome in ("events", "skipped", "duplicates", "late"):
         yield _common(f"{outcome}_total", getattr(report, outcome), model=model)
     yield _common("model_up", not report.stopped, model=model)
     for reason, count in report.rejects.items():
         yield _common("rejected_total", count, model=model, reason=reason)
     exported: dict[object, _Exported] = {}
-    room, left_out = limits.SERIES, 0
-    for part, labels in _parts(report, {"model": model}):
-        samples = _samples(report.kind, part)
-        if left_out or len(samples) > room:
+    series, rows_are_full = 0, False
+    left_out = report.rows_left_out * len(_figures(report.kind, row_type_of(report)))
+    for part, inherited in _parts(report, {"model": model}):
+        samples, is_row = _samples(report.kind, part), isinstance(part, Row)
+        # Other parts, such as thousands of fitted priors, must leave room for rows.
+        fits = series + len(samples) <= (max_series if is_row else max_series // 2)
+        rows_are_full |= is_row and not fits
+        if part is report or (fits and not rows_are_full):
+            labels = inherited | _labels(part)
+            exported.setdefault((type(part), *labels.items()), (labels, samples))
+            series += len(samples)
+        else:
             left_out += len(samples)
-            continue
-        labels |= _labels(part)
-        exported.setdefault((type(part), *labels.items()), (labels, samples))
-        room -= len(samples)
     _tell_groups_apart([labels for labels, _ in exported.values() if "group" in labels])
     yield from exported.values()
     yield _common("series_left_out", left_out, model=model)
 
 
-def _parts(part: Part, labels: Labels) -> Iterator[tuple[Part, Labels]]:
-    """A part and those inside it, each with the labels that it inherits. Rows come last."""
-    yield part, dict(labels)
-    if isinstance(part, Row):
-        return
+def _parts(report: ModelReport, labels: Labels) -> Iterator[tuple[Part, Labels]]:
+    """Every part, with the labels that it inherits. Rows come last, in their order."""
+    others = list(_parts_within(report, labels))
+    yield from sorted(others, key=lambda one: isinstance(one[0], Row))
+    yield from ((row, labels) for row in report.rows)
+
+
+def _parts_within(part: Part, labels: Labels) -> Iterator[tuple[Part, Labels]]:
+    yield part, labels
     declared, inherited = declarations(type(part)), labels | _labels(part)
-    for field in sorted(part.__struct_fields__, key=lambda field: field == "rows"):
+    for field in () if isinstance(part, Row) else part.__struct_fields__:
         value, declaration = getattr(part, field), declared.get(field)
-        if isinstance(declaration, Figure) and not declaration.metric:
+        if field == "rows" or (isinstance(declaration, Figure) and not declaration.metric):
             continue
         if isinstance(value, Mapping) and isinstance(declaration, Label):
             for key, inner in value.items():
-                yield from _parts(inner, inherited | {declaration.name: key})
+                yield from _parts_within(inner, inherited | {declaration.name: key})
         elif isinstance(value, Part):
-            yield from _parts(value, inherited)
+            yield from _parts_within(value, inherited)
         elif isinstance(value, Sequence) and value and isinstance(value[0], Part):
             for inner in sorted(value, key=lambda inner: -inner.size):
-                yield from _parts(inner, inherited)
+                yield from _parts_within(inner, inherited)
 
 
 def _samples(kind: str, part: Part) -> list[_Sample]:
     samples: list[_Sample] = []
     for field, family, own in _figures(kind, type(part)):
         value = getattr(part, field)
-        if isinstance(value, float | int):
+        if isinstance(value, _NUMBERS):
             samples.append((family, own, float(value)))
         elif isinstance(value, str):
-            samples.append((family, {**own, field: value}, 1.0))
+            samples.append((family, (*own, (field, value)), 1.0))
     return samples
 
 
 @cache
-def _figures(kind: str, part: type[Part]) -> list[tuple[str, _Family, Mapping[str, str]]]:
-    """Figures that share a metric share the first one's meaning."""
-    families: dict[str, _Family] = {}
-    figures = []
-    for field, figure in declarations(part).items():
-        if isinstance(figure, Figure) and figure.metric:
-            name = PREFIX + metric_of(kind, field, figure)
-            family = families.setdefault(name, _Family(name, figure.meaning))
-            figures.append((field, family, figure.labels))
-    return figures
+def _figures(kind: str, part: type[Part]) -> list[tuple[str, _Family, _Pairs]]:
+    return [
+        (field, _Family(PREFIX + metric_of(kind, field, one), one.meaning), (*one.labels.items(),))
+        for field, one in declarations(part).items()
+        if isinstance(one, Figure) and one.metric
+    ]
 
 
 def _labels(part: Part) -> Labels:
     labels = {}
-    for field, label in declarations(type(part)).items():
-        if isinstance(label, Label) and isinstance(
-            value := getattr(part, field), str | list | tuple
-        ):
-            labels[label.name] = value if isinstance(value, str) else "/".join(value)
+    for field, name in _declared_labels(type(part)):
+        if isinstance(value := getattr(part, field), str | list | tuple):
+            labels[name] = value if isinstance(value, str) else "/".join(value)
     if isinstance(part, Row):
-        labels["group"] = "/".join(NO_VALUE if v is None else v for v in part.group.values())
+        labels["group"] = "/".join([NO_VALUE if v is None else v for v in part.group.values()])
         for field, text in part.group.items():
-            name = (
-                field if field in part.own_labels else "by_" + re.sub(r"[^a-zA-Z0-9_]", "_", field)
-            )
+            name = field if field in part.own_labels else _by_label(field)
             while name in labels:  # "a.b" and "a_b" would be one label.
                 name += "_"
             labels[name] = text or ""
     return labels
+
+
+@cache
+def _declared_labels(part: type[Part]) -> list[tuple[str, str]]:
+    declared = declarations(part).items()
+    return [(field, label.name) for field, label in declared if isinstance(label, Label)]
+
+
+@cache
+def _by_label(field: str) -> str:
+    return "by_" + re.sub(r"[^a-zA-Z0-9_]", "_", field)
 
 
 def _tell_groups_apart(rows: Sequence[Labels]) -> None:
@@ -209,24 +229,39 @@ def _tell_groups_apart(rows: Sequence[Labels]) -> None:
 
 
 def _common(name: str, value: float, **labels: str) -> _Exported:
-    return labels, [(_Family(PREFIX + name, COMMON[name]), {}, float(value))]
+    return labels, [(_Family(PREFIX + name, COMMON[name]), (), float(value))]
 
 
 def _type_of(name: str) -> str:
     return "counter" if name.endswith("_total") else "gauge"
 
 
-def _texts(parts: Iterable[_Exported]) -> dict[_Family, str]:
-    """Each family's lines, in Prometheus's text format."""
-    lines = defaultdict(list)
+def _lines(parts: Iterable[_Exported]) -> Lines:
+    """The client library takes several times as long: it escapes a row's labels for each sample."""
+    names: defaultdict[_Family, list[str]] = defaultdict(list)
+    values: defaultdict[_Family, list[float]] = defaultdict(list)
     for labels, samples in parts:
-        pairs = _pairs(labels)
-        shared = f"{{{','.join(sorted(pairs))}}}" if pairs else ""
+        shared = [_pair(*pair) for pair in labels.items()]
+        joined = ",".join(sorted(shared))
         for family, own, value in samples:
-            braces = f"{{{','.join(sorted(pairs + _pairs(own)))}}}" if own else shared
-            lines[family].append(f"{family.name}{braces} {value!r}\n")
-    return {family: "".join(some) for family, some in lines.items()}
+            names[family].append(",".join(sorted(shared + _own_pairs(own))) if own else joined)
+            values[family].append(value)
+    return {family: _family_lines(family.name, names[family], values[family]) for family in names}
 
 
-def _pairs(labels: Mapping[str, str]) -> list[str]:
-    return [f'{name}="{value.translate(_ESCAPES)}"' for name, value in labels.items()]
+def _family_lines(name: str, labels: Sequence[str], values: Sequence[float]) -> bytes:
+    numbers = msgspec.json.encode(values).decode()[1:-1].replace("null", "NaN").split(",")
+    lines = [
+        f"{name}{{{inside}}} {number}\n" if inside else f"{name} {number}\n"
+        for inside, number in zip(labels, numbers, strict=True)
+    ]
+    return "".join(lines).encode()
+
+
+@cache
+def _own_pairs(own: _Pairs) -> list[str]:
+    return [_pair(*pair) for pair in own]
+
+
+def _pair(name: str, value: str) -> str:
+    return f'{name}="{value.translate(_ESCAPES)}"'

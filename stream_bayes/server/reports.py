@@ -105,12 +105,10 @@ async def changes(
 async def metrics(request: Request) -> Response:
     """The report for Prometheus. While the store is down, it has no estimates."""
     service = service_of(request)
-
-    def render() -> bytes:
-        return service.collector.text() + generate_latest(service.own_metrics.registry)
-
     try:
-        text = await service.read(render)
-    except UnavailableError:  # The store hung. The collector now knows, and skips it.
-        text = render()
+        service.check_store_answers()
+        text = await service.read(service.scraper.text)
+    except UnavailableError:  # The store hangs.
+        text = service.scraper.text_without_store()
+    text += generate_latest(service.own_metrics.registry)
     return Response(text, headers=NO_SNIFFING, media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -16,12 +16,12 @@ from stream_bayes.engine.reporter import Reporter
 from stream_bayes.engine.worker import Worker
 from stream_bayes.errors import StreamBayesError, UnavailableError, did_you_mean
 from stream_bayes.models.classifier.operator import ClassifierOperator
-from stream_bayes.outputs.metrics import ReportCollector
 from stream_bayes.report import Health, Report
 from stream_bayes.selection import ALL_ROWS, RowSelection
 from stream_bayes.server.own_metrics import OwnMetrics
 from stream_bayes.server.post_queue import PostQueue
 from stream_bayes.server.responses import RETRY_SOON, HttpError
+from stream_bayes.server.scraping import Scraper
 from stream_bayes.sources.inbox import InboxSource
 from stream_bayes.store.database import IN_MEMORY
 from stream_bayes.store.inbox import Outcome, Post
@@ -39,7 +39,7 @@ _READ_THREADS = 4
 class Service:
     def __init__(self, reporter: Reporter, worker: Worker) -> None:
         self.reporter, self.config, self._worker = reporter, reporter.config, worker
-        self.collector = ReportCollector(self.report, reporter.database.size, worker.health)
+        self.scraper = Scraper(reporter, worker.committer, worker.health)
         self.own_metrics = OwnMetrics(lambda: worker.destinations)
         self.classifiers = {
             name: operator
@@ -68,6 +68,7 @@ class Service:
 
     def __exit__(self, *_: object) -> None:
         self._closed.set()
+        self.scraper.close()
         if not self.store_problem():
             for thread in self._threads:
                 thread.join(_TIMEOUT_SECONDS)

@@ -24,7 +24,7 @@ class Database:
     def __init__(self, url: str, *, durable: bool = True) -> None:
         if not is_server(url):
             _check_is_path(url)
-        self._url, self._durable = url, durable
+        self.url, self._durable = url, durable
         self.name = "the PostgreSQL store" if is_server(url) else url
         self._writers: list[Connection] = []
         self._readers: list[Connection] = []
@@ -57,7 +57,7 @@ class Database:
     def reading(self) -> Iterator[Connection]:
         """One snapshot of the store."""
         # No second connection can see a database in memory.
-        private = self._url == IN_MEMORY
+        private = self.url == IN_MEMORY
         with self.writing() if private else self._transaction(self._readers) as connection:
             yield connection
 
@@ -106,7 +106,7 @@ class Database:
             try:
                 connection.begin(write=write)
             except BaseException as error:
-                if not (isinstance(error, UnavailableError) and is_server(self._url)):
+                if not (isinstance(error, UnavailableError) and is_server(self.url)):
                     # Kept, as a database in memory and a file's log go with the last connection.
                     _roll_back(connection, idle)
                     raise
@@ -119,15 +119,15 @@ class Database:
     def _connect(self) -> Connection:
         if self._closed:
             raise StoreError(f"{self.name} is closed.")
-        if not is_server(self._url):
-            return SqliteConnection(self._url, self._path, durable=self._durable)
+        if not is_server(self.url):
+            return SqliteConnection(self.url, self._path, durable=self._durable)
         try:
             from stream_bayes.store.postgres import PostgresConnection
         except ModuleNotFoundError as error:
             raise ConfigError(
                 'store: PostgreSQL needs the "postgres" extra. Run `make install` in a clone.'
             ) from error
-        return PostgresConnection(self._url)
+        return PostgresConnection(self.url)
 
 
 def _check_is_path(store: str) -> None:

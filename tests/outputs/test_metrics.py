@@ -5,7 +5,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from stream_bayes import Classifier, Experiment, Rate, UnavailableError, Updater, limits
-from stream_bayes.outputs.metrics import ReportCollector
+from stream_bayes.outputs.metrics import ReportCollector, exposition, model_lines
 from tests.services import require
 
 NAMES = ['a"b\\c', "<script>", "a\nb", "a/b", "a", "b/a", "(none)", None]
@@ -54,9 +54,10 @@ def test_any_names_give_a_clean_scrape_without_a_duplicate_series():
     updater = updater_of(models, events)
     found = series(updater)
     assert len({(s.name, *sorted(s.labels.items())) for s in found}) == len(found)
-    served = text_string_to_metric_families(updater.collector().text().decode())
+    text = exposition(model_lines(*one, limits.SERIES) for one in updater.report().models.items())
+    served = text_string_to_metric_families(text.decode())
     assert sorted(map(repr, (s for family in served for s in family.samples))) == sorted(
-        map(repr, found)
+        repr(s) for s in found if "_store_" not in s.name
     )
     trials = series(updater, "stream_bayes_rate_trials")
     assert {s.labels["by_x_y"] for s in trials} == {name or "" for name in NAMES}
@@ -64,20 +65,53 @@ def test_any_names_give_a_clean_scrape_without_a_duplicate_series():
     assert "a/<script>" in {s.labels["group"] for s in trials}
     checked = subprocess.run(
         [require("promtool"), "check", "metrics"],
-        input=updater.collector().text(),
+        input=text,
         capture_output=True,
     )
     assert (checked.returncode, checked.stderr) == (0, b"")
 
 
-def test_past_the_cap_the_largest_rows_stay_and_the_rest_are_counted(monkeypatch):
-    events = [{"g": n, "k": 1, "n": n} for n in range(1, 21)]
-    models = {"r": Rate(successes="k", trials="n", by="g")}
-    everything = len(series(updater_of(models, events)))
-    monkeypatch.setattr(limits, "SERIES", 6 + 30)  # The summaries over all groups come first.
-    updater = updater_of(models, events)
-    assert [s.value for s in series(updater, "rate_trials")] == [20, 19]
-    assert len(series(updater)) + series(updater, "series_left_out")[0].value == everything
+def counts(groups):
+    return [{"g": name, "k": k, "n": n} for name, (k, n) in groups.items()]
+
+
+def test_past_max_series_conflicts_and_then_the_busiest_stay_and_the_rest_are_counted():
+    events = counts({n: (n, 2 * n) for n in range(10, 30)} | {"bad": (0, 9), "worse": (0, 15)})
+
+    def exporting(**limit):
+        model = Rate(successes="k", trials="n", by="g", prior="50%:100", **limit)
+        return updater_of({"r": model}, events)
+
+    updater, everything = exporting(max_series=65), series(exporting())
+    assert [s.labels["group"] for s in series(updater, "rate_trials")] == [
+        "worse",
+        "bad",
+        "29",
+        "28",
+    ]
+    assert len(series(updater)) + series(updater, "series_left_out")[0].value == len(everything)
+    for name in ("rate_groups", "rate_groups_prior_weight", "rate_faded_share"):
+        assert series(exporting(max_series=0), name) == series(exporting(), name) != []
+
+
+def test_many_fitted_priors_leave_room_for_rows():
+    events = [{"p": n % 30, "g": n, "k": n % 7, "n": 10} for n in range(600)]
+    model = Rate(successes="k", trials="n", by=["p", "g"], pool_by="p", max_series=100)
+    updater = updater_of({"r": model}, events)
+    names = [s.name for s in series(updater) if "_rate_" in s.name]
+    assert 87 < len(names) <= 100
+    assert names.count("stream_bayes_rate_trials") == 3
+    assert "(all)" in {s.labels["pool"] for s in series(updater, "fitted_prior_mean")}
+
+
+def test_another_kind_keeps_its_busiest_rows_within_the_fixed_limit(monkeypatch):
+    monkeypatch.setattr(limits, "SERIES", 100)
+    model = Experiment(unit="u", variant="v", control="a", goal="ok", experiment="e")
+    events = [{"u": u, "v": "ab"[u % 2], "ok": u % 3 == 0, "e": u // 20} for u in range(70, 90)]
+    events += [{"u": u, "v": "ab"[u % 2], "ok": u % 3 == 0, "e": "z"} for u in range(50)]
+    updater = updater_of({"x": model}, events)
+    assert [s.value for s in series(updater, "experiment_trials")][:2] == [25, 25]
+    assert series(updater, "series_left_out")[0].value > 0
 
 
 def test_a_store_that_is_down_gives_no_stale_estimate():
@@ -89,6 +123,6 @@ def test_a_store_that_is_down_gives_no_stale_estimate():
             raise UnavailableError("down")
         return answers.pop()
 
-    collector = ReportCollector(report, size=lambda: 0)
+    collector = ReportCollector(report, size=lambda: 0, max_series={"r": 100})
     assert "rate_estimate" in scrape(collector)
     assert scrape(collector).splitlines()[2:] == ["stream_bayes_store_up 0.0"]

@@ -56,8 +56,7 @@ class Groups:
 
     def chosen(self, selection: RowSelection, max_series: int) -> Indices:
         if selection.for_metrics:
-            surprise = np.where(self._rough_conflict < IN_CONFLICT, self._rough_conflict, 1)
-            return np.lexsort((-self._n, surprise))[: max_series // SERIES_PER_ROW]
+            return self._most_urgent(max_series // SERIES_PER_ROW)
         places = selection.places(RateRow, self._names, pl.Series(self._n), self._figure)
         return np.array(places, dtype=np.intp)
 
@@ -85,6 +84,7 @@ class Groups:
             "faded_share": float((weights <= beta.FADED_WEIGHT + 1e-12).mean()),
         }
 
+    @cached_property
     def warnings(self) -> list[str]:
         """About all groups, whichever rows are chosen."""
         threshold, conflict = conflict_worth_a_warning(len(self)), self._rough_conflict.copy()
@@ -105,6 +105,19 @@ class Groups:
             values = column.drop_nulls().unique()
             warnings += case_twins(values.filter(values.str.to_uppercase().is_duplicated()))
         return warnings
+
+    def _urgency(self) -> Floats:
+        """The one ranking for export, highest first: any conflict outranks any number of trials."""
+        conflict = self._rough_conflict
+        surprise = -np.log(np.maximum(conflict, np.finfo(np.float64).tiny))
+        return np.where(conflict < IN_CONFLICT, surprise, -1 / (1 + self._n))
+
+    def _most_urgent(self, count: int) -> Indices:
+        """Ties go by key, so that workers, and one scrape and the next, choose the same groups."""
+        urgency, among = self._urgency(), np.arange(len(self))
+        if 0 < count < len(self):  # Only these need sorting.
+            among = np.flatnonzero(urgency >= np.partition(urgency, -count)[-count])
+        return among[np.lexsort((-self._n[among], -urgency[among]))][:count]
 
     @cached_property
     def _names(self) -> pl.DataFrame:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import polars as pl
+from msgspec.structs import replace
 
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Rejection
@@ -49,7 +50,7 @@ class RateFigures(NamedTuple):
     """One snapshot of a rate, from which any rows can be chosen."""
 
     report: RateReport
-    """Without rows."""
+    """Without rows, or the warnings about them."""
     priors: GroupPriors
     choose: Callable[[RateReport, RowSelection], RateReport]
 
@@ -72,7 +73,7 @@ class RateOperator(Operator):
         self.moves_with_time = bool(settings.window or settings.half_life)
         if self.moves_with_time:
             self.needs_time = "window" if settings.window else "half_life"
-        self._pool_by = listed(settings.pool_by)
+        self._pool_by, self.max_series = listed(settings.pool_by), settings.max_series
         self._prior: Prior | None = PooledPrior() if self._pool_by else None
         if settings.prior or not self._by:
             self._prior = parse_prior(settings.prior) if settings.prior else UNINFORMED_PRIOR
@@ -112,14 +113,15 @@ class RateOperator(Operator):
         groups = self._groups(totals, priors)
 
         def choose(report: RateReport, selection: RowSelection) -> RateReport:
-            rows = groups.rows(groups.chosen(selection, self._settings.max_series))
+            rows = groups.rows(groups.chosen(selection, self.max_series))
+            if not selection.for_metrics:  # No metric holds them, and they are slow to find.
+                report = replace(report, warnings=[*report.warnings, *groups.warnings])
             return selection.applied(report, rows, len(groups))
 
         report = RateReport(
             window=totals.window,
             half_life=self._settings.half_life,
             priors=priors.fitted,
-            warnings=groups.warnings(),
             **groups.summary(),
         )
         return RateFigures(report, priors, choose)
