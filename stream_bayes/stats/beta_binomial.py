@@ -30,11 +30,16 @@ def distinct_rows(*columns: Floats | Indices) -> tuple[Indices, Indices]:
     return order[is_new], places
 
 
-def fit_shapes(successes: Floats, trials: Floats, pools: Indices) -> tuple[Floats, Floats]:
-    """α and β by maximum likelihood, for each of the pools 0, 1, 2… Each must have a trial."""
+def fit_shapes(
+    successes: Floats, trials: Floats, pools: Indices, weights: Floats | None = None
+) -> tuple[Floats, Floats]:
+    """α and β by maximum likelihood, for each of the pools 0, 1, 2… Each must have a trial.
+
+    `weights` says how much each group's likelihood counts.
+    """
     first, places = distinct_rows(successes, trials, pools)
     pool = pools[first]
-    shares = np.bincount(places) / np.bincount(pools)[pool]
+    shares = np.bincount(places, weights) / np.bincount(pools, weights)[pool]
     likelihood = _Likelihood(successes[first], trials[first], pool, shares)
     mean = logit((np.bincount(pools, successes) + 0.5) / (np.bincount(pools, trials) + 1))
     # The likelihood can have two peaks in the size. The cap wins a tie.

@@ -134,9 +134,9 @@ def resolve_prior(prior: Prior, successes: Floats, trials: Floats) -> BetaPrior 
     return fit_pooled(successes, trials) if isinstance(prior, PooledPrior) else prior
 
 
-def fit_pooled(successes: Floats, trials: Floats) -> BetaPrior:
+def fit_pooled(successes: Floats, trials: Floats, weights: Floats | None = None) -> BetaPrior:
     """The Beta prior under which the groups' counts are most likely."""
     if not trials.any():
         return UNINFORMED_PRIOR
-    alpha, beta = fit_shapes(successes, trials, np.zeros(len(trials), dtype=np.intp))
+    alpha, beta = fit_shapes(successes, trials, np.zeros(len(trials), dtype=np.intp), weights)
     return BetaPrior(float(alpha[0]), float(beta[0]), fitted=True)

@@ -25,6 +25,8 @@ class GroupCounts(NamedTuple):
     successes: Floats
     trials: Floats
     window: Window | None = None
+    squares: Floats | None = None
+    """Where trials are weighted, the sum of their squared weights."""
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,8 @@ class Period:
         if not (self.window or self.half_life):
             return GroupCounts(totals["key"], floats(totals["total"]), floats(totals["n"]))
         recent = self._recent(counts, end, None)
-        names, codes = coded(pl.concat([totals["key"], recent.keys]))
-        k, n = _sums(recent, codes[len(totals) :], len(names))[:, codes[: len(totals)]]
-        return GroupCounts(totals["key"], k, n, recent.window)
+        codes = coded(pl.concat([totals["key"], recent.keys]))[1]
+        return _by_key(recent, codes[len(totals) :], totals["key"], codes[: len(totals)])
 
     def of_some(self, counts: Counts, end: int, keys: Sequence[str]) -> GroupCounts:
         """These groups in this order, seen or not. No other group's counts are read."""
@@ -51,8 +52,7 @@ class Period:
             np.array([code_of[key] for key in some], np.intp)
             for some in (recent.keys.to_list(), keys)
         )
-        k, n = _sums(recent, found, len(keys))[:, asked]
-        return GroupCounts(pl.Series("key", keys, pl.String), k, n, recent.window)
+        return _by_key(recent, found, pl.Series("key", keys, pl.String), asked)
 
     def running(self, counts: Counts, end: int, keys: Sequence[str]) -> dict[str, pl.DataFrame]:
         """By key, the `n` and `total` so far at each step. The last step is the report's."""
@@ -90,7 +90,7 @@ class Period:
         else:
             rows, window = counts.totals(TABLE, keys), None
         k, n = (weights * floats(rows[name]) for name in ("total", "n"))
-        return GroupCounts(rows["key"], k, n, window)
+        return GroupCounts(rows["key"], k, n, window, weights * n if self.half_life else None)
 
     def _buckets(
         self, counts: Counts, end: int, keys: Sequence[str] | None
@@ -102,6 +102,11 @@ class Period:
         return counts.buckets(TABLE, start, end, keys), window
 
 
-def _sums(rows: GroupCounts, codes: Indices, size: int) -> Floats:
-    """The successes and the trials of each code."""
-    return np.array([np.bincount(codes, one, size) for one in (rows.successes, rows.trials)], float)
+def _by_key(rows: GroupCounts, codes: Indices, keys: pl.Series, key_codes: Indices) -> GroupCounts:
+    """For each key, the sums of the rows that have its code."""
+
+    def sums(column: Floats) -> Floats:
+        return np.bincount(codes, column, key_codes.max(initial=0) + 1)[key_codes].astype(float)
+
+    squares = None if rows.squares is None else sums(rows.squares)
+    return GroupCounts(keys, sums(rows.successes), sums(rows.trials), rows.window, squares)

@@ -43,7 +43,10 @@ def fit_pools(counts: GroupCounts, by: Sequence[str], pool_by: Sequence[str]) ->
     """A prior fitted to all groups, and one for each pool that has enough to go by."""
     tried = counts.trials > 0
     k, n = counts.successes[tried], counts.trials[tried]
-    overall = fit_pooled(k, n)
+    # A weighted rate varies as one of n² / Σw² trials would (Kish's effective sample size).
+    # Fitted as if it were of n, the groups would seem too alike, and the prior too strong.
+    weights = np.ones_like(n) if counts.squares is None else counts.squares[tried] / n
+    overall = fit_pooled(k / weights, n / weights, weights)
     if not overall.fitted:
         return GroupPriors(overall)
     fitted = [_described({}, float(overall.alpha), float(overall.beta), len(n))]
@@ -51,14 +54,13 @@ def fit_pools(counts: GroupCounts, by: Sequence[str], pool_by: Sequence[str]) ->
         return GroupPriors(overall, fitted)
     fields = [by.index(name) for name in pool_by]
     pools, places = _pools_of(counts.keys.filter(tried), fields)
-    sizes, rarer = (
-        np.bincount(places),
-        np.minimum(*(np.bincount(places, one) for one in (k, n - k))),
-    )
+    sizes = np.bincount(places)
+    rarer = np.minimum(np.bincount(places, k), np.bincount(places, n - k))
     enough = (sizes >= FEWEST_GROUPS) & (rarer >= FEWEST_OF_EACH_OUTCOME)
     shapes = {}
     if (kept := enough[places]).any():
-        alphas, betas = fit_shapes(k[kept], n[kept], (np.cumsum(enough) - 1)[places[kept]])
+        k, n, weights = (k / weights)[kept], (n / weights)[kept], weights[kept]
+        alphas, betas = fit_shapes(k, n, (np.cumsum(enough) - 1)[places[kept]], weights)
         found = zip(np.flatnonzero(enough), alphas.tolist(), betas.tolist(), strict=True)
         for place, alpha, beta in sorted(found, key=lambda one: pools[one[0]]):
             shapes[pools[place]] = alpha, beta

@@ -80,3 +80,14 @@ def test_a_lookup_of_some_groups_equals_the_report_on_either_store(store_url, pe
         assert [row.trials for row in found] == pytest.approx([row.trials for row in rows])
         assert sum(row.trials for row in found) > 30
         assert updater.estimate("r", []) == []
+
+
+def test_weighted_counts_do_not_make_the_fitted_prior_too_strong():
+    random = np.random.default_rng(2)
+    groups = random.integers(2_000, size=200_000)
+    clicked = random.random(200_000) < random.beta(4, 36, 2_000)[groups]
+    times = END - DAY * random.integers(20, size=200_000)
+    updater = Updater({"r": Rate(success="c", by="g", prior="pooled", half_life="4d")}, time="t")
+    updater.update(pl.DataFrame({"t": times, "g": groups, "c": clicked}))
+    [prior] = updater.report()["r"].priors
+    assert (prior.mean, prior.strength) == pytest.approx((0.1, 40), rel=0.15)
