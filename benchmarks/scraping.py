@@ -6,12 +6,12 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from statistics import median
 
 import numpy as np
 
 from benchmarks.figures import figure, heading
 from benchmarks.posting import check_counted, connect, read_answer, send_post, serving
+from benchmarks.processes import cpu_seconds
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.database import Database
 
@@ -30,8 +30,8 @@ def run(bench):
         check_counted(server, events + 2 * _TURNS * _POSTS * bench.rounds)
     (reading, scrape), (alone, scraped) = np.array(costs).T, np.array(p99s).T
     heading(f"{bench.size(_GROUPS):,} groups")
-    figure("Reading the counts, ms", reading)
-    figure("A scrape, ms", scrape)
+    figure("Reading the counts, ms of CPU", reading)
+    figure("A scrape, ms of CPU", scrape)
     figure("A scrape ÷ reading", scrape / reading, "at most", 2)
     figure("A post's p99, unscraped, ms", alone)
     figure("A post's p99, scraped without a pause, ms", scraped)
@@ -47,28 +47,30 @@ def _fill(server, groups):
     events = [{"item": f"i{item}", "clicks": k, "views": n} for item, (k, n) in enumerate(rows)]
     server.post("/v1/sources/clicks/events", content=json.dumps(events)).raise_for_status()
     check_counted(server, groups)
+    for _ in range(2):  # The first starts the scraping process, and the second waits for it.
+        _scrape(server)
     return groups
 
 
 def _costs(server, store, events):
-    """In milliseconds. A count changes before each scrape, so that none is served from a cache."""
+    """In milliseconds of CPU. A count changes before each scrape, so that none is cached."""
     readings, scrapes = [], []
     with closing(Database(str(store))) as database, connect(server) as client:
         for posted in range(1, _SCRAPES + 1):
             send_post(client)
             read_answer(client)
-            time.sleep(0.5)  # To be counted. Asking for a report would warm the caches.
-            began = time.perf_counter()
+            time.sleep(0.5)  # Time to count it. Asking for a report would warm the caches.
+            began = cpu_seconds(server.process)
             text = _scrape(server)
-            scrapes.append(time.perf_counter() - began)
+            scrapes.append(cpu_seconds(server.process) - began)
             assert b'events_total{model="items"} %d.0' % (events + posted) in text
-            began = time.perf_counter()
+            began = time.process_time()
             with database.reading() as connection:
                 [(model,)] = connection.run("SELECT id FROM models")
                 groups = len(StoredCounts(connection, model).totals("groups"))
-            readings.append(time.perf_counter() - began)
+            readings.append(time.process_time() - began)
             assert b'rate_groups{model="items"} %d.0' % groups in text
-    return 1_000 * median(readings), 1_000 * median(scrapes)
+    return 1_000 * np.mean(readings), 1_000 * np.mean(scrapes)
 
 
 def _p99s(server):

@@ -189,11 +189,13 @@ def floats(column: pl.Series) -> Floats:
 
 def nullable(columns: Mapping[str, Floats]) -> dict[str, list[Any]]:
     """Arrays as lists, with None for the figures that don't exist."""
-    return {
-        # Adding 0.0 turns −0.0 into 0.0.
-        name: [value + 0.0 if math.isfinite(value) else None for value in values.tolist()]
-        for name, values in columns.items()
-    }
+    lists = {}
+    for name, values in columns.items():
+        found = (values + 0.0).tolist()  # Adding 0.0 turns −0.0 into 0.0.
+        if not math.isfinite(sum(found)):
+            found = [value if math.isfinite(value) else None for value in found]
+        lists[name] = found
+    return lists
 
 
 def by_row(columns: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
