@@ -1,72 +1,70 @@
-"""Seeded bandits, played through `Updater`: Thompson sampling against taking the best MLE."""
+"""Seeded bandits under a flat prior: Thompson sampling against always taking the best MLE.
+
+All runs are played at once, in arrays. A test holds these choices equal to `Updater.choose`.
+"""
 
 import numpy as np
-import polars as pl
 
 from benchmarks.figures import heading, row, verdict
-from stream_bayes import Rate, Updater
+from stream_bayes.stats import beta
+from stream_bayes.stats.priors import parse_prior
 
-HOUR, WEEK = 3_600, 168
+WEEK = 168
+"""In rounds, of an hour each."""
+_PRIOR = parse_prior("flat")
 
 
 def run(bench):
-    columns = ("Trials a choice", "Trials", "Best MLE", "`choose`", "Ratio")
-    heading("Successes lost among 10 arms", *columns)
+    runs = bench.size(300)
+    heading("Successes lost", "Trials a choice", "Trials", "Best MLE", "`choose`", "Ratio")
     for trials in (1, 20):
-        thompson, greedy = regrets(bench.size(40), rounds=3_000, trials=trials)
-        for rounds in (1_000, 3_000):
-            lost = greedy[rounds - 1], thompson[rounds - 1]
+        by_draws, by_mle = regrets(runs, rounds=10_000, trials=trials)
+        for rounds in (1_000, 3_000, 10_000):
+            lost = by_mle[rounds - 1], by_draws[rounds - 1]
             ratio = f"{lost[1] / lost[0]:.2f}, {verdict(lost[1] / lost[0], 'under', 0.5)}"
             row(trials, f"{trials * rounds:,}", *(f"{one:.0f}" for one in lost), ratio)
     heading("The best of 5 arms changes after 3 weeks", "Best arm chosen", "Week 3", "4", "5")
-    for half_life in (None, "3d"):
-        shares = best_arm_shares(bench.size(10), half_life)
-        row(f"`half_life` {half_life or 'unset'}", *(f"{share:.0%}" for share in shares[2:]))
+    for name, half_life in (("No `half_life`", np.inf), ("`half_life` 3d", 72)):
+        row(name, *(f"{share:.0%}" for share in best_arm_shares(runs, half_life)[2:]))
 
 
 def regrets(runs, rounds, trials):
-    """After each round: of `choose`, and of the best MLE after trying each arm once."""
-    rates = np.random.default_rng(0).beta(2, 18, (1, runs, 10)).repeat(rounds, axis=0)
-    lost = [rates.max(axis=2) - _play(rates, policy, trials) for policy in (_thompson, _best_mle)]
-    return [trials * one.mean(axis=1).cumsum() for one in lost]
+    """Among 10 arms from Beta(2, 18), after each round: of Thompson sampling, and of the MLE."""
+    rates = np.random.default_rng(0).beta(2, 18, (runs, 10))
+    lost = [
+        (rates.max(axis=1) - rates[range(runs), chosen]).mean()
+        for policy in (thompson, best_mle)
+        for chosen, _ in play([rates] * rounds, policy, trials)
+    ]
+    return trials * np.reshape(lost, (2, rounds)).cumsum(axis=1)
 
 
-def best_arm_shares(runs, half_life, weeks=(3, 2)):
-    """By week, with a round an hour. One arm has 20%, the rest 10%; then one rises to 30%."""
-    rates = np.full((sum(weeks) * WEEK, runs, 5), 0.1)
-    rates[:, :, 0], rates[weeks[0] * WEEK :, :, 1] = 0.2, 0.3
-    is_best = _play(rates, _thompson, 20, half_life) == rates.max(axis=2)
-    return is_best.reshape(sum(weeks), -1).mean(axis=1)
+def best_arm_shares(runs, half_life):
+    """By week. One arm has 20% and the rest 10%; after three weeks, one of those has 30%."""
+    rates = np.full((5 * WEEK, runs, 5), 0.1)
+    rates[:, :, 0], rates[3 * WEEK :, :, 1] = 0.2, 0.3
+    chosen = np.array([arms for arms, _ in play(rates, thompson, 20, half_life)])
+    return (chosen == rates.argmax(axis=2)).reshape(5, -1).mean(axis=1)
 
 
-def _play(rates, policy, trials, half_life=None):
-    """The rate of the arm played. The axes of `rates` are the round, the run and the arm."""
-    rounds, runs, arms = rates.shape
-    random, played = np.random.default_rng(1), np.empty((rounds, runs))
-    groups = [[{"run": run, "arm": arm} for arm in range(arms)] for run in range(runs)]
-    # A prior of its own, since the default would let the runs learn from each other.
-    model = Rate(successes="k", trials="n", by=["run", "arm"], prior="flat", half_life=half_life)
-    with Updater({"arms": model}, time="time") as updater:
-        for at in range(rounds):
-            chosen = policy(updater, groups, random)
-            played[at] = rates[at, range(runs), chosen]
-            outcomes = {"k": random.binomial(trials, played[at]), "n": trials}
-            when = 1_700_000_000 + at * HOUR
-            updater.update(
-                pl.DataFrame({"run": range(runs), "arm": chosen, **outcomes, "time": when})
-            )
-    return played
+def play(rates, policy, trials, half_life=np.inf):
+    """Each round's arms and their successes. The axes of `rates` are round, run and arm."""
+    (k, n), runs = np.zeros((2, *rates[0].shape)), np.arange(len(rates[0]))
+    outcomes, draws = np.random.default_rng(1), np.random.default_rng(2)
+    for now in rates:
+        chosen = policy(k, n, draws)
+        successes = outcomes.binomial(trials, now[runs, chosen])
+        k, n = k * 2 ** (-1 / half_life), n * 2 ** (-1 / half_life)
+        k[runs, chosen] += successes
+        n[runs, chosen] += trials
+        yield chosen, successes
 
 
-def _thompson(updater, groups, random):
-    """One call ranks the arms of every run, and each run takes the first of its own."""
-    candidates = [group for own in groups for group in own]
-    rows = updater.choose("arms", candidates, top=len(candidates), seed=random)
-    first = {one.group["run"]: int(one.group["arm"]) for one in reversed(rows)}
-    return [first[str(run)] for run in range(len(groups))]
+def thompson(k, n, random):
+    return random.beta(*beta.posterior(_PRIOR, k, n)).argmax(axis=1)
 
 
-def _best_mle(updater, groups, random):
-    rows = updater.estimate("arms", [group for own in groups for group in own])
-    scores = np.array([2 if one.mle is None else one.mle for one in rows]).reshape(len(groups), -1)
-    return (scores + 1e-9 * random.random(scores.shape)).argmax(axis=1)
+def best_mle(k, n, random):
+    """Each arm is tried once first, and a tie goes by chance."""
+    scores = np.where(n > 0, beta.ratio(k, n), 2)
+    return (scores + 1e-9 * random.random(k.shape)).argmax(axis=1)
