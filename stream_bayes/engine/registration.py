@@ -11,11 +11,14 @@ from stream_bayes.errors import ConfigError, some_of
 from stream_bayes.models.settings import conditions, meaning_of
 from stream_bayes.store import catalog
 from stream_bayes.store.catalog import ModelRecord
+from stream_bayes.store.checkpoints import merge_old_checkpoints
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.database import Database
 
 log = logging.getLogger(__name__)
+
+_STDIN_RUNS_KEPT = 10
 
 
 class Registration(NamedTuple):
@@ -29,6 +32,8 @@ def register_models(database: Database, config: Config, now: int) -> dict[str, R
     registration = {}
     with database.writing() as connection:
         catalog.lock(connection)
+        # Each run on stdin is a partition. One that is still open would begin another.
+        merge_old_checkpoints(connection, "stdin:", _STDIN_RUNS_KEPT)
         for name in sorted(config.models):
             record = record_of(connection, config, name)
             stored = json.loads(record.fingerprint) if record else {"sources": {}, "origins": {}}

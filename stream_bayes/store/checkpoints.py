@@ -70,3 +70,24 @@ class Checkpoints:
             FROM checkpoints WHERE model = ?""",
             *(reader, self._model),
         )
+
+
+def merge_old_checkpoints(connection: Connection, prefix: str, kept: int) -> None:
+    """Of the partitions with this prefix, make one of all but the last few, for every model."""
+    merged = f"{prefix}earlier"
+    found = connection.run(
+        """SELECT part FROM checkpoints WHERE part LIKE ? AND part <> ?
+        GROUP BY part ORDER BY MAX(at) DESC, part""",
+        *(f"{prefix}%", merged),
+    )
+    for (partition,) in found[kept:]:
+        connection.run(
+            """INSERT INTO checkpoints
+            SELECT model, ?, reached, '', newest, 0, at FROM checkpoints WHERE part = ?
+            ON CONFLICT (model, part) DO UPDATE
+            SET reached = checkpoints.reached + excluded.reached,
+                newest = CASE WHEN excluded.newest > checkpoints.newest
+                    THEN excluded.newest ELSE checkpoints.newest END""",
+            *(merged, partition),
+        )
+        connection.run("DELETE FROM checkpoints WHERE part = ?", partition)
