@@ -11,9 +11,11 @@ from stream_bayes.engine.tables import COUNTED, EVENTS, id_space
 from stream_bayes.models.buckets import DAY
 from stream_bayes.models.experiment.facts import EARLIEST
 from stream_bayes.models.experiment.generations import MAIN_READER, Generations
+from stream_bayes.models.experiment.rules import Rules
 from stream_bayes.settings import MICROSECONDS, setting_named
+from stream_bayes.sources.source import BEGINNING, Gap
 from stream_bayes.store import catalog
-from stream_bayes.store.checkpoints import Checkpoints
+from stream_bayes.store.checkpoints import Checkpoint, Checkpoints
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.states import States
@@ -87,8 +89,7 @@ def finish_backfills(connection: Connection, model: int, shared: Collection[str]
     for stream in state.backfilling():
         own = Checkpoints(connection, stream.reader).all()
         if all(
-            partition in own
-            and (own[partition].offset >= checkpoint.offset or not own[partition].lag)
+            not _is_behind(own.get(partition), checkpoint)
             for partition, checkpoint in main.items()
             if partition.rpartition("/")[0] in shared
         ):
@@ -97,14 +98,31 @@ def finish_backfills(connection: Connection, model: int, shared: Collection[str]
             catalog.set_generations(connection, model, state.encode())
 
 
-def _note_what_is_unread(connection: Connection, model: int, reader: int, timed: bool) -> None:
+def restart_partition(
+    connection: Connection, model: int, reader: int, gap: Gap, rules: Rules
+) -> None:
+    """What a backfill was to read next is gone, so it goes on as one that begins now would."""
+    own = Checkpoints(connection, reader)
+    own.compare_and_set(
+        gap.partition, own.all()[gap.partition].offset, Checkpoint(BEGINNING, gap.source_id)
+    )
+    _note_what_is_unread(connection, model, reader, rules.timed, gap.partition)
+
+
+def _is_behind(own: Checkpoint | None, main: Checkpoint) -> bool:
+    return max(own.offset if own else 0, 0) < main.offset
+
+
+def _note_what_is_unread(
+    connection: Connection, model: int, reader: int, timed: bool, only: str | None = None
+) -> None:
     """Until the reader gets a batch of a partition, all that it missed there is taken as gone."""
     own = Checkpoints(connection, reader).all()
     events = StoredCounts(connection, model).plain(EVENTS).get(COUNTED, 0)
     since = {
         partition: (checkpoint.max_event_time if timed else events) + 1
         for partition, checkpoint in Checkpoints(connection, model).all().items()
-        if partition not in own or own[partition].offset < checkpoint.offset
+        if _is_behind(own.get(partition), checkpoint) and only in (None, partition)
     }
     columns = {
         "key": list(since),

@@ -3,19 +3,19 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 import polars as pl
 
 from stream_bayes.config import Config
-from stream_bayes.engine.backfills import finish_backfills
+from stream_bayes.engine.backfills import finish_backfills, restart_partition
 from stream_bayes.engine.deltas import apply_delta
 from stream_bayes.engine.model_batch import ModelBatch
 from stream_bayes.engine.recounts import recount_page
 from stream_bayes.engine.registration import register_models
 from stream_bayes.engine.replicas import followers_of
-from stream_bayes.engine.tables import GAPS, GROUPS
+from stream_bayes.engine.tables import COUNTED, EVENTS, GAPS, GROUPS
 from stream_bayes.engine.upgrade import upgrade_models
 from stream_bayes.errors import LimitError
 from stream_bayes.events.events import read_events
@@ -60,9 +60,13 @@ class Committer:
         self._used = {
             name: {use.field for use in config.fields_used_by(name)} for name in config.models
         }
+        # A pipe and the library hold nothing that could be read again.
+        self._pipes = {name for name, one in config.sources.items() if one.url == "-"}
         self.followers = followers_of(config)
         self._one_batch = threading.RLock()
         self.ids: dict[str, int] = {}
+        with database.reading() as connection:
+            self._locks_rows = connection.locks_rows
         upgrade_models(database, config, clock())
         self._register()
 
@@ -91,6 +95,7 @@ class Committer:
                     del self.stopped[name]
                 if self.readers_of(name) != before:
                     self.ids = dict(self.ids)
+                    self._caught_up &= self._pipes
         return None
 
     def recount_page(self, source: str) -> bool:
@@ -150,6 +155,7 @@ class Committer:
         source: str,
         batch: Batch,
         backlog: Backlog | None = NO_BACKLOG,
+        earlier: Sequence[Batch] = (),
         *,
         replayable: bool = True,
     ) -> list[str]:
@@ -157,31 +163,58 @@ class Committer:
 
         Returns the models of which all did. Watermarks move as far as the source's `backlog`
         allows; with None they stay. If it is not `replayable`, readers that are behind skip ahead.
+        Where the source `commits_together`, `earlier` batches may share the transaction.
         """
-        events = read_events(batch.records, self._fields[source], self.config.sources[source])
+        fields, settings = self._fields[source], self.config.sources[source]
+        events = read_events(batch.records, fields, settings)
         with self._one_batch:
             while self.recount_page(source):
                 pass
             with self._replicas(source) as replicas, self.database.writing() as connection:
-                now, batches = self.clock(), {}
-                starts = self._move_checkpoints(connection, source, batch, now, replayable)
-                for name, own in starts.items():
-                    if (events.offsets >= min(own.values())).any():
-                        registration = self.registrations[name]
-                        batches[name] = ModelBatch(
-                            connection, self.config, name, registration, source, batch, now
-                        )
-                        fields = self._used[name].intersection(self._fields[source])
-                        state = replicas.get(name), self.generations.get(name)
-                        batches[name].process(events, own, fields, *state)
-                for name, own in starts.items():
-                    if model_batch := batches.get(name):
-                        self._check_generations(connection, name)
-                        self._check_group_limit(connection, name, model_batch.flush())
-                    if self.ids[name] in own:
-                        newest = model_batch.newest if model_batch else NO_TIME
-                        self._advance_watermark(connection, name, source, newest, backlog)
-            return [name for name, own in starts.items() if len(own) == len(self.readers_of(name))]
+                now, complete = self.clock(), set(self.models_of(source))
+                unflushed: dict[str, ModelBatch] = {}
+                for one in [*earlier, batch]:
+                    decoded = events if one is batch else read_events(one.records, fields, settings)
+                    starts = self._move_checkpoints(connection, source, one, now, replayable)
+                    whole = (n for n, own in starts.items() if len(own) == len(self.readers_of(n)))
+                    complete.intersection_update(whole)
+                    for name, own in starts.items():
+                        if (decoded.offsets >= min(own.values())).any():
+                            place = self.config, name, self.registrations[name], source
+                            following = ModelBatch(connection, *place, one, now)
+                            if name in unflushed:
+                                self._flush(connection, name, source, unflushed[name])
+                                following.take_over_facts(unflushed[name])
+                            state = replicas.get(name), self.generations.get(name)
+                            used = self._used[name].intersection(fields)
+                            following.process(decoded, own, used, *state)
+                            unflushed[name] = following
+                for model_batch in unflushed.values():
+                    model_batch.fold_facts()
+                for name in self.models_of(source):
+                    if name in unflushed:
+                        self._flush(connection, name, source, unflushed[name], backlog)
+                    elif self.ids[name] in starts.get(name, ()):
+                        self._advance_watermark(connection, name, source, NO_TIME, backlog)
+            return [name for name in starts if name in complete]
+
+    def commits_together(self, source: str) -> bool:
+        """Whether several batches are better off in one transaction, and safe in it.
+
+        They would take row locks out of order, and a replica would miss the earlier ones.
+        """
+        names = self.models_of(source)
+        has_facts, has_replica = (
+            set(names) & set(one) for one in (self.generations, self.followers)
+        )
+        return bool(has_facts) and not (has_replica or self._locks_rows)
+
+    def events_behind_facts(self, source: str) -> int:
+        """The most events that any experiment of the source has counted."""
+        with self.database.reading() as connection:
+            models = (self.ids[name] for name in self.models_of(source) if name in self.generations)
+            counts = (StoredCounts(connection, model).plain(EVENTS) for model in models)
+            return max((one.get(COUNTED, 0) for one in counts), default=0)
 
     def advance_watermarks(self, source: str, backlog: Backlog) -> None:
         """For when the backlog has changed, though no batch came."""
@@ -206,8 +239,15 @@ class Committer:
                 if one.offset < gap.resume or not any_before or one.source_id != gap.source_id
             }
             beyond = Checkpoint(gap.resume, gap.source_id, at=self.clock())
-            for (_, reader), offset in missed.items():
-                Checkpoints(connection, reader).compare_and_set(gap.partition, offset, beyond)
+            for (name, reader), offset in list(missed.items()):
+                streams = self.generations[name].backfilling() if name in self.generations else ()
+                if offset < gap.resume and any(stream.reader == reader for stream in streams):
+                    restart_partition(
+                        connection, self.ids[name], reader, gap, self.config.rules[name]
+                    )
+                    del missed[name, reader]
+                else:
+                    Checkpoints(connection, reader).compare_and_set(gap.partition, offset, beyond)
             for name in dict.fromkeys(name for name, _ in missed):
                 counts = StoredCounts(connection, self.ids[name])
                 apply_delta(counts, {}, beyond.at, replicated=name in self.followers)
@@ -220,8 +260,7 @@ class Committer:
         self.generations: dict[str, Generations] = {}
         self._stored: dict[str, str] = {}
         """What each of the `generations` was decoded from."""
-        # A pipe and the library hold nothing that could be read again.
-        self._caught_up = {name for name, one in self.config.sources.items() if one.url == "-"}
+        self._caught_up = set(self._pipes)
         self.ids = {name: registration.id for name, registration in self.registrations.items()}
         self.refresh()
         for source in list(self._caught_up):
@@ -233,6 +272,18 @@ class Committer:
 
     def _readers(self, source: str) -> list[tuple[str, int]]:
         return [(name, one) for name in self.models_of(source) for one in self.readers_of(name)]
+
+    def _flush(
+        self,
+        connection: Connection,
+        name: str,
+        source: str,
+        batch: ModelBatch,
+        backlog: Backlog | None = None,
+    ) -> None:
+        self._check_generations(connection, name)
+        self._check_group_limit(connection, name, batch.flush())
+        self._advance_watermark(connection, name, source, batch.newest, backlog)
 
     def _advance_watermark(
         self, connection: Connection, name: str, source: str, newest: int, backlog: Backlog | None

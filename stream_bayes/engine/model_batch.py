@@ -1,6 +1,6 @@
 """One model's part of one batch: which events it counts, which it rejects, and why."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import cast
 
@@ -16,7 +16,7 @@ from stream_bayes.engine.registration import Registration
 from stream_bayes.engine.tables import COUNTED, EVENTS, FIELDS, KEYS, REJECTS, SPELLINGS, id_space
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
-from stream_bayes.models.experiment.facts import EARLIEST, IS_LINK
+from stream_bayes.models.experiment.facts import EARLIEST, IS_LINK, in_parts
 from stream_bayes.models.experiment.generations import Generations
 from stream_bayes.models.experiment.operator import ExperimentOperator
 from stream_bayes.models.keys import group_key
@@ -38,7 +38,7 @@ _DROP_THEIR_START = ("kafka:", "http:")
 
 
 class ModelBatch:
-    """Call `process` for every model of a batch before `flush` for any, to take locks in order."""
+    """To take locks in order, `process` and `fold_facts` every model before any `flush`."""
 
     def __init__(
         self,
@@ -59,6 +59,8 @@ class ModelBatch:
             table: Counter() for table in (EVENTS, FIELDS, SPELLINGS)
         }
         self._rejected: list[tuple[int, str]] = []
+        self._facts: list[pl.DataFrame] = []
+        """An experiment's, yet to be folded."""
         self._erased_ids: ErasedIds | None = None
         self._delta, self._replicated = Delta({}), False
         self.newest = self._newest_before = NO_TIME
@@ -81,7 +83,7 @@ class ModelBatch:
         valid, rejections = self._validate(events, wanted & ~erased)
         self._reject(rejections, unread)
         outcomes["skipped"] = int((unread & ~valid).sum()) - len(self._rejected)
-        context = BatchContext(
+        context = self._context = BatchContext(
             seen=self._counts.plain(EVENTS).get(COUNTED, 0),
             now=self._now,
             newest=self._bucket_reference(),
@@ -105,11 +107,27 @@ class ModelBatch:
             of_streams = self._backfill(events, behind & valid, reader, starts[reader], context)
             facts.append(of_streams[0])
             self._reject(rejections, of_streams[1] & behind & ~unread)
-        if facts:
-            self._fold(self._without_erased(pl.concat(facts)), new, context)
+        if generations:
+            self._facts += map(self._without_erased, facts)
+        elif facts:
+            self._fold(facts[0], new, context)
         outcomes[COUNTED] = int(new.sum())
         # Only now, so that a rejected event may be mended and sent again.
         self._put_ids(events.filter(new), self._model)
+
+    def take_over_facts(self, earlier: "ModelBatch") -> None:
+        """So that all batches of a transaction pass over the index once."""
+        self._facts, earlier._facts = earlier._facts, []
+
+    def fold_facts(self) -> None:
+        if not self._facts:
+            return
+        facts, self._facts, tables = pl.concat(self._facts), [], defaultdict(list)
+        # Row locks must be taken all at once, to be in order.
+        for part in [facts] if self._connection.locks_rows else in_parts(facts):
+            for table, rows in self._operator.fold(part, self._context).counts.items():
+                tables[table].append(rows)
+        self._delta = Delta({table: pl.concat(parts) for table, parts in tables.items()})
 
     def flush(self) -> dict[str, pl.DataFrame]:
         """Write the counts and rejects, and return the change in each table."""
@@ -179,7 +197,10 @@ class ModelBatch:
         if not all(stream.backfilled for stream in own):
             partition = self._batch.partition
             since: int | None = EARLIEST
-            if start == BEGINNING and events.offsets[0] and partition.startswith(_DROP_THEIR_START):
+            # Posts have consecutive offsets. A topic's gap is for its source to find.
+            may_lack = start == BEGINNING or partition.startswith("http:")
+            has_skipped = may_lack and events.offsets[0] > max(start, 0)
+            if has_skipped and partition.startswith(_DROP_THEIR_START):
                 since = None if events.times is None else cast(int | None, events.times.min())
             note_first_batch(self._connection, reader, partition, since)
         streams = {stream.kind: stream.definition for stream in own}

@@ -6,8 +6,10 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from functools import partial
 
 from stream_bayes.engine.committer import Backlog, Committer, ModelFullError
+from stream_bayes.engine.gathering import gathered
 from stream_bayes.engine.maintenance import Maintenance
 from stream_bayes.errors import ConfigError, InputError, SourceError, UnavailableError
 from stream_bayes.events.records import Records
@@ -73,7 +75,7 @@ class SourceRunner:
                     self.problem = "every model that reads it has stopped."
                     stop.wait(_POLL_SECONDS)
                     continue
-                batches = self.source.poll(self._offset_ranges, _POLL_SECONDS)
+                batches = self._poll()
                 committed_models = self._commit(batches)
                 self.source.committed(batches)
                 self._record_progress(batches)
@@ -108,13 +110,24 @@ class SourceRunner:
             problem=self.problem,
         )
 
+    def _poll(self) -> Sequence[Batch]:
+        poll = partial(self.source.poll, self._offset_ranges, _POLL_SECONDS)
+        if self._committer.commits_together(self.name):
+            return gathered(
+                self.source, poll, partial(self._committer.events_behind_facts, self.name)
+            )
+        return poll()
+
     def _commit(self, batches: Sequence[Batch]) -> list[list[str]]:
         """Returns the models that counted each batch. Watermarks move with the last one."""
         backlog = self.source.backlog()
-        committed_models = [
-            self._committer.commit(self.name, batch, backlog if batch is batches[-1] else None)
-            for batch in batches
-        ]
+        commit = partial(self._committer.commit, self.name)
+        if batches and self._committer.commits_together(self.name):
+            committed_models = [commit(batches[-1], backlog, batches[:-1])]
+        else:
+            committed_models = [
+                commit(batch, backlog if batch is batches[-1] else None) for batch in batches
+            ]
         if not batches and backlog != self.backlog and not self._reading_ahead:
             self._committer.advance_watermarks(self.name, backlog)
         self.backlog = backlog

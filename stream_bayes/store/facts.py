@@ -2,8 +2,8 @@
 
 import secrets
 from hashlib import blake2b
+from operator import itemgetter
 
-import numpy as np
 import polars as pl
 
 from stream_bayes.store import catalog
@@ -13,6 +13,7 @@ _FACT = pl.Schema(
     {"id": pl.String, "kind": pl.Int64, "time": pl.Int64}
     | {"detail": pl.String, "amount": pl.Int64, "n": pl.Int64}
 )
+_KEY = ("id", "kind", "time")
 _SELECT = f"SELECT {', '.join(_FACT)} FROM facts WHERE model = ?"
 _FACTS_PER_PAGE = 100_000
 _LOCK = -1
@@ -68,15 +69,25 @@ class StoredFacts:
         self._insert(-self._model, summaries)
 
     def _insert(self, model: int, facts: pl.DataFrame) -> None:
+        if facts.is_empty():
+            return
+        ordered = facts.sort("id", "kind", "time")
         # The serial only tells apart facts that are otherwise equal.
-        serial = secrets.randbits(62) + np.arange(len(facts))
-        ordered = facts.sort("id", "kind", "time").with_columns(serial=serial)
-        self._connection.each(
-            """INSERT INTO facts
-            SELECT ?, column1, column2, column3, column7, column4, column5, column6 FROM {rows}""",
-            [ordered[name].to_list() for name in (*_FACT, "serial")],
-            model,
+        is_repeat = pl.all_horizontal(pl.col(one) == pl.col(one).shift() for one in _KEY)
+        ordered = ordered.with_columns(
+            serial=is_repeat.fill_null(False).cum_sum().cast(pl.Int64) + secrets.randbits(62)
         )
+        # Sending a value costs as much as storing it, so one that all rows share is sent once.
+        terms, columns, shared = [], [], []
+        for name in (*_KEY, "serial", "detail", "amount", "n"):
+            if name != "id" and (ordered[name] == ordered[name][0]).all():
+                terms.append("?")
+                shared.append(ordered[name][0])
+            else:
+                columns.append(ordered[name].to_list())
+                terms.append(f"column{len(columns)}")
+        sql = f"INSERT INTO facts SELECT ?, {', '.join(terms)} FROM {{rows}}"
+        self._connection.each(sql, columns, model, *shared)
 
     def _delete(self, model: int, ids: pl.Series) -> None:
         sql = f"DELETE FROM facts WHERE model = ? AND id {self._connection.in_rows}"
@@ -100,6 +111,9 @@ class ErasedIds:
 
     def among(self, ids: pl.Series) -> list[str]:
         by_digest = self._by_digest(ids.drop_nulls().unique().to_list())
+        few = self._connection.run("SELECT digest FROM erased LIMIT ?", len(by_digest))
+        if len(few) < len(by_digest):
+            return [by_digest[digest] for (digest,) in few if digest in by_digest]
         sql = f"SELECT digest FROM erased WHERE digest {self._connection.in_rows}"
         return [by_digest[digest] for (digest,) in self._connection.each(sql, [list(by_digest)])]
 
@@ -109,5 +123,5 @@ class ErasedIds:
 
 
 def _frame(rows: Rows) -> pl.DataFrame:
-    columns = list(zip(*rows, strict=True)) if rows else None
+    columns = [list(map(itemgetter(place), rows)) for place in range(len(_FACT))]
     return pl.DataFrame(columns, schema=_FACT, orient="col")

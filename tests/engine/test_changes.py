@@ -7,7 +7,8 @@ import polars as pl
 import pytest
 
 from stream_bayes import Experiment, Rate, Updater
-from stream_bayes.engine import recounts
+from stream_bayes.engine import gathering, recounts
+from stream_bayes.engine.committer import Committer
 from stream_bayes.engine.maintenance import Maintenance
 from stream_bayes.store.checkpoints import CheckpointMovedError
 from stream_bayes.store.database import Database
@@ -43,6 +44,7 @@ def shop(cli, tmp_path, store_url):
         return cli(command[0], "shop.toml", *command[1:], "--json").json["models"]["e"]
 
     run.afresh = lambda settings: run(settings, store=":memory:")
+    run.is_on_a_server = "://" in store_url
     return run
 
 
@@ -170,6 +172,53 @@ def test_opening_a_store_again_and_again_does_not_grow_it(store_url):
             with updater._database.reading() as connection:
                 sizes += connection.run("SELECT COUNT(*) FROM checkpoints")[0]
     assert sizes == [1] * 5
+
+
+def test_runs_on_stdin_leave_few_checkpoints(cli, store_url, monkeypatch):
+    monkeypatch.setattr("stream_bayes.engine.registration._STDIN_RUNS_KEPT", 1)
+    command = ["rate", "-", "--success", "c", "--time", "t", "--store", store_url, "--json"]
+    for day in range(5):
+        outcome = cli(*command, stdin=json.dumps({"c": 1, "t": START - day * DAY}))
+    assert [one["events"] for one in outcome.json["models"].values()] == [5]
+    with closing(Database(store_url)) as database, database.reading() as connection:
+        found = connection.run("SELECT COUNT(*), MAX(newest) FROM checkpoints")
+    assert found == [(3, START * 10**6)]
+
+
+def test_the_store_commands_take_a_new_goals_reader_along(shop, cli, store_url):
+    shop(BOUGHT, EVENTS[:200])
+    shop(BOUGHT + VIEWS, [{"id": "bad", "t": START, "event": "view"}])
+    assert cli("rejects", "shop.toml", "--output", "-").out.count("bad") == 1
+    assert cli("backup", "shop.toml", "copy.db").code == 0
+    copied = shop(BOUGHT + VIEWS, EVENTS[150:], store="copy.db")
+    assert figures(copied)[:2] == figures(shop.afresh(BOUGHT + VIEWS))[:2]
+    assert cli("reset", store_url, "e").code == 0
+    with closing(Database(store_url)) as database, database.reading() as connection:
+        for table in ("models", "checkpoints", "states", "facts"):
+            assert connection.run(f"SELECT * FROM {table}") == []
+
+
+def test_batches_that_are_gathered_and_folded_in_parts_count_the_same(shop, monkeypatch):
+    settings, sizes, commit = BOUGHT + VIEWS, [], Committer.commit
+    shop(BOUGHT, EVENTS[:200])
+    expected = shop(settings, EVENTS[200:], store=":memory:")
+    monkeypatch.setattr("stream_bayes.sources.file.text_reader.CHUNK_BYTES", 4_000)
+    monkeypatch.setattr("stream_bayes.models.experiment.facts._PART", 25)
+    monkeypatch.setattr(gathering, "_FEW_EVENTS", 1)
+    monkeypatch.setattr(gathering, "_SHARE_OF_STORED", 1)
+    monkeypatch.setattr(
+        Committer, "commit", lambda *given: sizes.append(given[4:]) or commit(*given)
+    )
+    assert figures(shop(settings))[:2] == figures(expected)[:2]
+    assert any(one and one[0] for one in sizes) == (not shop.is_on_a_server)
+
+
+def test_the_wait_comes_from_first_conversions(open_rig):
+    rig = open_rig(model(None), time="t")
+    again = [{"u": user, "c": 1, "t": START + 3 * DAY} for user in range(20)]
+    rig.now = START + 4 * DAY
+    rig.commit(again + visits(range(20), delay=60))
+    assert [row.wait for row in rig.report().rows] == [640]
 
 
 @pytest.mark.parametrize(("name", "read"), [("a.csv", pl.read_csv), ("a.parquet", pl.read_parquet)])

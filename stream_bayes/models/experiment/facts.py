@@ -14,6 +14,7 @@ the number of events behind it, which is 1 but in a summary.
 A stream is the events that meet some conditions, with the amount in one field. Goals read streams.
 """
 
+from collections.abc import Iterator
 from typing import Protocol
 
 import polars as pl
@@ -21,6 +22,7 @@ import polars as pl
 EXPOSURE, LINK, BACKLINK, EXCLUDE, FIRST_STREAM = range(5)
 MILLIONTHS = 1_000_000
 EARLIEST, LATEST = -(2**62), 2**62
+_PART = 30_000
 
 KIND = pl.col("kind")
 IS_LINK = KIND.is_between(LINK, BACKLINK)
@@ -56,3 +58,14 @@ def facts_of(
         amount=pl.lit(amount, pl.Int64),
         n=pl.lit(1, pl.Int64),
     )
+
+
+def in_parts(facts: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """Short runs in the order of the index. A link stays with its backlink."""
+    keys = facts.select(pl.when(KIND == LINK).then("detail").otherwise("id")).to_series()
+    order, start = keys.arg_sort(), 0
+    keys = keys.gather(order)
+    while start < len(keys):
+        end = keys.search_sorted(keys[min(start + _PART, len(keys)) - 1], side="right")
+        yield facts[order[start:end]]
+        start = end
