@@ -10,6 +10,7 @@ from stream_bayes.models.buckets import DAY, HOUR, MINUTE, bucket_around
 from stream_bayes.models.experiment.maturity import wait_of
 from stream_bayes.settings import MICROSECONDS
 from stream_bayes.stats import evidence
+from stream_bayes.stats.moments import Moments, contrast
 
 DAYS, USERS_A_DAY = 21, 1_000
 LOOKS = np.arange(HOUR, DAYS * DAY + 1, HOUR)
@@ -154,11 +155,8 @@ def on_mature(arms, within=None):
 
 
 def decided(counts):
-    control, arm = counts.astype(float)
-    return (
-        evidence.msprt(control, arm, Experiment.expected_lift, _THRESHOLD).log_evidence
-        >= _THRESHOLD
-    )
+    found = contrast(*(Moments.of_rate(*side[..., None]) for side in counts))
+    return evidence.msprt(found, Experiment.expected_lift, _THRESHOLD).log_evidence >= _THRESHOLD
 
 
 def ramped(random, before, after):

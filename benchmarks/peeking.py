@@ -4,8 +4,10 @@ import numpy as np
 
 from benchmarks.figures import heading, number, row, verdict
 from stream_bayes import Experiment
-from stream_bayes.models.experiment.verdicts import ArmComparison, analyze
+from stream_bayes.models.experiment.goals import Goal
+from stream_bayes.models.experiment.verdicts import ArmComparison, GoalArms, analyze
 from stream_bayes.stats import evidence
+from stream_bayes.stats.moments import Moments, contrast
 
 _ARMS, _RATES = (2, 4), (0.01, 0.05, 0.5)
 _USERS_PER_ARM = 1_000_000
@@ -79,8 +81,9 @@ def _looks(ends):
 
 
 def _evidence(k, n):
-    control, arms = (k[..., :1], n[..., :1]), (k[..., 1:], n[..., 1:])
-    tested = evidence.msprt(control, arms, Experiment.expected_lift, threshold=0)
+    arms = Moments.of_rate(k[..., None], n[..., None])
+    found = contrast(arms.at(np.s_[..., :1, :]), arms.at(np.s_[..., 1:, :]))
+    tested = evidence.msprt(found, Experiment.expected_lift, threshold=0)
     return np.sign(np.nan_to_num(tested.difference)) * tested.log_evidence.clip(0)
 
 
@@ -105,8 +108,6 @@ def _chance(arm):
 def _judged(k, n):
     """The rows that a report would hold for each test."""
     groups = [{"variant": str(arm)} for arm in range(k.shape[1])]
-    tests = ([*zip(*counts, strict=True)] for counts in zip(k, n, strict=True))
-    arm_comparisons = [
-        ArmComparison(groups, arms, arms, len(groups), True, len(groups) - 1) for arms in tests
-    ]
-    return analyze(arm_comparisons, None, "higher", Experiment.expected_lift)
+    comparison, goal = ArmComparison(groups, len(groups), True, len(groups) - 1), Goal(when="any")
+    arms = Moments.of_rate(k.reshape(-1, 1), n.reshape(-1, 1))
+    return analyze(GoalArms(goal.rule, [comparison] * len(k), arms, arms), goal)

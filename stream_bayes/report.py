@@ -10,9 +10,12 @@ import msgspec
 
 from stream_bayes.errors import ConfigError, did_you_mean
 
-Unit = Literal["count", "rate", "chance", "difference", "weight", "number", "word"]
+Unit = Literal[
+    "count", "amount", "rate", "chance", "difference", "change", "weight", "number", "word"
+]
 """How a figure is shown: a rate is a percentage, and so is a chance, which is never rounded to
-a certainty. A difference is signed, and a weight has a bar."""
+a certainty. A difference is in signed percentage points, a change is a signed percentage, and a
+weight has a bar. An amount is in the user's own unit; see also `Part.is_share`."""
 
 Columns = tuple[str | tuple[str, str], ...]
 Group = dict[str, str | None]
@@ -62,6 +65,11 @@ class Part(msgspec.Struct, kw_only=True):
     def size(self) -> int:
         """How much data is behind it. Where not all parts fit, the largest are shown."""
         return 0
+
+    @property
+    def is_share(self) -> bool:
+        """If not, its rates and differences are amounts, such as money, and no percentages."""
+        return True
 
 
 @cache

@@ -58,7 +58,10 @@ def _name(model: str, row: RateRow) -> Text:
 def _figures(row: RateRow) -> list[str | Text]:
     weight = f"{bar_of(row.prior_weight or 0)} {_percent(row.prior_weight, 0):>4}"
     verdict = (isinstance(row, ExperimentRow) and row.verdict) or ""
-    estimates = (f"{_percent(rate):>6}" for rate in (row.mle, row.map))
+    estimates = (
+        f"{_percent(value):>6}" if row.is_share or value is None else f"{value:>6,.2f}"
+        for value in (row.mle, row.map)
+    )
     return [f"{row.trials:,}", *estimates, weight, Text(verdict, VERDICT_STYLES.get(verdict, ""))]
 
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.segment import Segment
@@ -120,12 +120,15 @@ def _columns(
             yield heading, [_word(getattr(part, fields[0])) for part in parts], True
             continue
         ends = [
-            [_number(getattr(part, field), figure, decimals, bar=not narrow) for part in parts]
+            [_cell(part, field, figure, decimals, bar=not narrow) for part in parts]
             for field in fields
         ]
-        joint = " to " if figure.unit == "difference" else " – "
-        cells = [Text(cell, VERDICT_STYLES.get(cell, "")) for cell in _joined(ends, joint)]
-        yield figure.heading or heading, cells, figure.unit == "word"
+        is_signed = figure.unit == "difference" or any(one.startswith("-") for one in ends[0])
+        joined = _joined(ends, " to " if is_signed else " – ")
+        heading = figure.heading or heading
+        if figure.unit == "difference" and any(part.is_share for part in parts):
+            heading += ", points"
+        yield heading, [Text(c, VERDICT_STYLES.get(c, "")) for c in joined], figure.unit == "word"
 
 
 def _joined(ends: list[list[str]], joint: str) -> list[str]:
@@ -141,28 +144,26 @@ def _word(value: str | Sequence[str]) -> Text:
 
 
 def _decimals(table: Table, parts: Sequence[Part]) -> int:
-    """Enough decimals of a percentage to give the narrowest interval two digits."""
+    """Enough decimals, of a percentage or an amount, to give the narrowest interval two digits."""
     intervals = [("low", "high"), *(pair for pair in table.columns if not isinstance(pair, str))]
     widths = [
-        100 * (getattr(part, high) - getattr(part, low))
+        (100 if part.is_share else 1) * (getattr(part, high) - getattr(part, low))
         for low, high in intervals
         for part in parts
-        if getattr(part, low, None) is not None
+        if getattr(part, low, None) is not None and getattr(part, high) is not None
     ]
     narrowest = min((width for width in widths if width > 0), default=1)
     return min(max(1 - math.floor(math.log10(narrowest)), 1), 8)
 
 
-def _number(value: Any, figure: Figure, decimals: int, *, bar: bool) -> str:
-    if value is None:
+def _cell(part: Part, field: str, figure: Figure, decimals: int, *, bar: bool) -> str:
+    if (value := getattr(part, field)) is None:
         return _NOTHING
     match figure.unit:
         case "count":
             return f"{value:,.1f}" if isinstance(value, float) else f"{value:,}"
-        case "rate":
-            return f"{value:.{decimals}%}"
-        case "difference":
-            return f"{max(min(value, 1), -1):+.{decimals}%}"
+        case "amount" | "rate" | "difference" | "change":
+            return _measured(value, figure.unit, decimals, is_share=part.is_share)
         case "chance":
             return ">99.9%" if value > 0.999 else "<0.1%" if value < 0.001 else f"{value:.1%}"
         case "weight":
@@ -171,3 +172,15 @@ def _number(value: Any, figure: Figure, decimals: int, *, bar: bool) -> str:
         case "number":
             return f"{value:,.3f}"
     return printable(str(value))
+
+
+def _measured(value: float, unit: str, decimals: int, *, is_share: bool) -> str:
+    if unit == "amount":
+        return f"{value:,.2f}" if value % 1 else f"{value:,.0f}"
+    if unit == "change":
+        return f"{value:+,.1%}"
+    if not is_share:
+        return f"{value:{'+' * (unit == 'difference')},.{max(decimals, 2)}f}"
+    if unit == "difference":
+        return f"{100 * max(min(value, 1), -1):+.{decimals}f}"
+    return f"{value:.{decimals}%}"

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaln, logsumexp, xlogy
 
-from stream_bayes.stats.beta import ratio
+from stream_bayes.stats.moments import Contrast
 from stream_bayes.stats.priors import Floats
 
 FALSE_WINNER_RATE = 0.05
@@ -29,47 +29,40 @@ def log_threshold(comparisons: int) -> float:
     return float(np.log(max(comparisons, 1) / FALSE_WINNER_RATE))
 
 
-def msprt(
-    control: tuple[Floats, Floats],
-    arm: tuple[Floats, Floats],
-    expected_lift: float,
-    threshold: float | Floats,
-) -> Evidence:
-    """Mixture SPRT of an arm's (successes, trials) against its control's. `threshold` is a log."""
-    (k_a, n_a), (k_b, n_b) = control, arm
-    p_a, p_b, p = ratio(k_a, n_a), ratio(k_b, n_b), ratio(k_a + k_b, n_a + n_b)
-    difference = p_b - p_a
-    effective_users = ratio(n_a * n_b, n_a + n_b)
-    variance = np.maximum(
-        ratio(p * (1 - p), effective_users),
-        ratio(p_a * (1 - p_a), n_a) + ratio(p_b * (1 - p_b), n_b),
-    )
-    g = expected_lift**2 * p * (1 - p) * effective_users
-    g = np.where(g > 0, g, np.nan)
+def msprt(found: Contrast, expected_lift: float, threshold: float | Floats) -> Evidence:
+    """Mixture SPRT of an arm against its control. `threshold` is a log."""
+    difference, variance, g = found.difference, found.variance, _g(found, expected_lift)
     log_evidence = difference**2 * g / (2 * variance * (1 + g)) - np.log1p(g) / 2
     margin = np.sqrt(variance * (1 + 1 / g) * (2 * threshold + np.log1p(g)))
     return Evidence(
         difference=difference,
         difference_low=difference - margin,
         difference_high=difference + margin,
-        lift=ratio(difference, p_a),
+        lift=found.lift,
         log_evidence=np.nan_to_num(log_evidence, nan=0.0),
     )
 
 
+def threshold_at(z: Floats, found: Contrast, expected_lift: float) -> Floats:
+    """The log evidence of a difference of z standard errors. With it, `msprt` tests that bound."""
+    g = _g(found, expected_lift)
+    threshold: Floats = z**2 * g / (2 * (1 + g)) - np.log1p(g) / 2
+    return threshold
+
+
 def is_harmful(
-    control: tuple[Floats, Floats],
-    arm: tuple[Floats, Floats],
-    expected_lift: float,
-    threshold: float | Floats,
-    higher_is_better: bool,
+    found: Contrast, expected_lift: float, threshold: float | Floats, higher_is_better: bool
 ) -> NDArray[np.bool_]:
     """The harm rule: it mixes in evidence tuned to a large effect, so great harm shows at once."""
-    tuned, large = (msprt(control, arm, lift, threshold) for lift in (expected_lift, 1))
+    tuned, large = (msprt(found, lift, threshold) for lift in (expected_lift, 1))
     log_evidence = np.logaddexp(tuned.log_evidence, large.log_evidence) - np.log(2)
-    is_bad = tuned.difference < 0 if higher_is_better else tuned.difference > 0
+    is_bad = found.difference < 0 if higher_is_better else found.difference > 0
     harmful: NDArray[np.bool_] = is_bad & (log_evidence >= threshold)
     return harmful
+
+
+def _g(found: Contrast, expected_lift: float) -> Floats:
+    return np.where(found.information > 0, expected_lift**2 * found.information, np.nan)
 
 
 def split_log_evidence(users: Floats, weights: Floats) -> float:

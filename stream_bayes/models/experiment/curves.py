@@ -1,43 +1,52 @@
 """How an arm's figures came to be. A user joins the curve at their exposure, as they now stand."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from stream_bayes.models.rate_rows import floats, nullable, rate_curve
+from stream_bayes.models.experiment.arms import Arms
+from stream_bayes.models.experiment.goals import Goal
+from stream_bayes.models.experiment.mean_rows import mean_columns
+from stream_bayes.models.experiment.sums import moments_of
+from stream_bayes.models.experiment.verdicts import ArmComparison, threshold_of
+from stream_bayes.models.rate_rows import nullable, rate_curve
 from stream_bayes.stats import evidence
-from stream_bayes.stats.priors import BetaPrior, DiscretePrior, Floats
+from stream_bayes.stats.beta import Estimates
+from stream_bayes.stats.moments import Moments, contrast
+from stream_bayes.stats.priors import BetaPrior, DiscretePrior
 
 
 def arm_curve(
-    sides: Sequence[pl.DataFrame],
+    arms: Arms,
+    comparison: ArmComparison,
+    place: int,
+    mature: Moments,
+    goal: Goal,
     prior: BetaPrior | DiscretePrior,
-    expected_lift: float,
-    threshold: float,
-    mature: Sequence[tuple[int, int]],
 ) -> dict[str, list[Any]]:
-    """`sides` holds the arm's history and then, unless it is the control, the control's.
-
-    `mature` has their mature conversions and users, where the comparison stands still.
-    """
-    axis = "time" if any("time" in side.columns for side in sides) else "nth"
-    named = [side.select("n", "total", at=pl.col("^(time|nth)$")) for side in sides]
-    moments = pl.concat(named).select(pl.col("at").unique().sort())
-    arm, *controls = (
-        moments.join(side.group_by("at").sum(), on="at", how="left").fill_null(0).sort("at")
-        for side in named
-    )
-    columns = rate_curve(arm.rename({"at": axis}).with_columns(key=pl.lit("")), prior)
-    for control in controls:
-        running = [_until_mature(*pair) for pair in zip((arm, control), mature, strict=True)]
-        columns |= nullable(
-            evidence.msprt(running[1], running[0], expected_lift, threshold)._asdict()
-        )
+    """`mature` has the comparison's arms, where its figures stand still. `prior` is for a rate."""
+    sides = [place, 0] if comparison.is_judged(place) else [place]
+    if comparison.is_judged(place) and comparison.planned_users:
+        sides += [other for other in range(comparison.compared) if other not in sides]
+    steps, sums = arms.history([comparison.groups[side] for side in sides])
+    rule = arms.goals[str(comparison.groups[place]["goal"])]
+    running = moments_of(sums, rule)
+    own = running.at(0).merged()
+    if rule.measure == "rate":
+        n, total = np.diff([own.n, own.successes], prepend=0).astype(np.int64)
+        buckets = pl.DataFrame({steps.name: steps, "n": n, "total": total})
+        columns = rate_curve(buckets.with_columns(key=pl.lit("")), prior)
+    else:
+        figures = mean_columns(own, rule.measure, goal.mean_prior)
+        columns = {steps.name: steps.to_list()}
+        columns |= {name: figures[name] for name in ("trials", "successes", *Estimates._fields)}
+    if comparison.is_judged(place):
+        last = mature.at((sides, None))
+        is_past = running.n.sum(axis=-1, keepdims=True) > last.n.sum(axis=-1, keepdims=True)
+        judged = Moments(*(np.where(is_past, *pair) for pair in zip(last, running, strict=True)))
+        found = contrast(judged.at(1), judged.at(0), rule.measure)
+        threshold = threshold_of(comparison, found, judged.n.sum(axis=(0, 2)), goal.expected_lift)
+        tested = evidence.msprt(found, goal.expected_lift, threshold)
+        columns |= nullable(tested._asdict() | {"log_threshold": threshold})
     return columns
-
-
-def _until_mature(side: pl.DataFrame, mature: tuple[int, int]) -> tuple[Floats, Floats]:
-    conversions, users = (floats(side[name].cum_sum()) for name in ("total", "n"))
-    return np.where(users > mature[1], mature[0], conversions), np.minimum(users, mature[1])

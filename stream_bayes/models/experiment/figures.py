@@ -1,15 +1,20 @@
 """What an experiment reports."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import date, datetime
 from itertools import groupby
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
+
+from msgspec import Struct, field
 
 from stream_bayes.models.rate_rows import RateRow
-from stream_bayes.report import Columns, ModelReport, Part, Table, figure, label
+from stream_bayes.report import Columns, Group, ModelReport, Part, Table, figure, label
 from stream_bayes.settings import format_duration
 
 Verdict = Literal["better", "worse", "undecided", "blocked"]
+Decision = Literal["ship", "wait", "keep_control", "roll_back", "blocked"]
+Shares = dict[str, tuple[float | None, float | None]]
 
 _CHANCE_IS_NO_VERDICT = "A chance this extreme also comes by luck, to someone who keeps looking."
 _SEGMENTS_NEED_MORE = " Each further segment raises the bar."
@@ -19,36 +24,77 @@ class ExperimentRow(RateRow, kw_only=True):
     own_labels: ClassVar = ("experiment", "goal", "variant")
     shown: ClassVar = (
         *("trials", "successes", "mle", "map", "prior_weight", "chance_to_beat_control"),
-        *(("difference_low", "difference_high"), "verdict"),
+        *(("possible_low", "possible_high"), "verdict"),
     )
 
+    measure: Annotated[str, figure("`rate`, `count`, `sum` or `ratio`", "word")]
+    total: Annotated[float, figure("The goal's sum over all users", "amount", metric="amount")]
     mature_trials: Annotated[
         int, figure("Users whose `wait` is over. Every comparison is of these alone", "count")
     ]
     mature_successes: Annotated[int, figure("Mature users who converted", "count")]
+    mature_total: Annotated[
+        float, figure("The goal's sum over mature users", "amount", metric="mature_amount")
+    ]
     waiting: Annotated[int, figure("Users who are not mature yet", "count")]
     wait: Annotated[
         float, figure("Seconds from a user's exposure until they are mature", metric="wait_seconds")
     ]
     chance_to_beat_control: Annotated[
         float | None,
-        figure("Chance of a better rate than the control's", "chance", heading="beats control"),
+        figure("Chance of being better than the control", "chance", heading="beats control"),
     ]
-    chance_best: Annotated[float | None, figure("Chance of the best rate of all", "chance")]
+    chance_best: Annotated[float | None, figure("Chance of being the best of all", "chance")]
     expected_loss: Annotated[
-        float | None, figure("Rate that choosing this arm is expected to give up", "rate")
+        float | None, figure("What choosing this arm is expected to give up", "rate")
     ]
-    difference: Annotated[float | None, figure("Its rate less the control's", "difference")]
+    difference: Annotated[
+        float | None, figure("Its rate or mean less the control's, after CUPED", "difference")
+    ]
     difference_low: Annotated[
-        float | None,
-        figure("The difference's always-valid interval", "difference", heading="difference"),
+        float | None, figure("The difference's always-valid interval", "difference")
     ]
     difference_high: Annotated[float | None, figure("That interval's upper end", "difference")]
-    lift: Annotated[float | None, figure("The difference over the control's rate", "difference")]
+    possible_low: Annotated[
+        float | None,
+        figure(
+            "That interval as shown: cut to what is possible, given the control's level",
+            "difference",
+            heading="difference",
+            metric=False,
+        ),
+    ]
+    possible_high: Annotated[float | None, figure("Its upper end", "difference", metric=False)]
+    relative_low: Annotated[
+        float | None,
+        figure("The same over the control's level. A `margin` is held against it", "change"),
+    ]
+    relative_high: Annotated[float | None, figure("Its upper end", "change")]
+    variance_left: Annotated[
+        float | None, figure("With CUPED, the share of the variance that is left", "weight")
+    ]
+    lift: Annotated[
+        float | None, figure("The difference over the control's level: the lift's MLE", "change")
+    ]
+    lift_map: Annotated[
+        float | None,
+        figure("The most probable lift, which allows for luck", "change", heading="lift MAP"),
+    ]
+    lift_low: Annotated[
+        float | None, figure("The lift's 95% posterior interval. It is no stopping rule", "change")
+    ]
+    lift_high: Annotated[float | None, figure("That interval's upper end", "change")]
+    lift_prior_weight: Annotated[
+        float | None, figure("Share of the lift's MAP that its prior supplies", "weight")
+    ]
     log_evidence: Annotated[float | None, figure("Log of the always-valid evidence, ln E")]
     log_threshold: Annotated[float | None, figure("The `log_evidence` that decides")]
     verdict: Annotated[
         Verdict | None, figure("`better`, `worse`, `undecided` or `blocked`", "word")
+    ]
+    harmful: Annotated[
+        bool | None,
+        figure("Whether it does great harm to mature users, or is `worse` on the primary goal"),
     ]
     early_warning: Annotated[
         bool | None, figure("Whether it does great harm as all users stand. It may only be slower")
@@ -58,8 +104,25 @@ class ExperimentRow(RateRow, kw_only=True):
         figure("For a goal added late: only users exposed from then on count", metric=False),
     ]
     stray: Annotated[bool, figure("Whether the variant is a stray, with no verdict", metric=False)]
-    better: Annotated[str, figure("Whether a `higher` or a `lower` rate is better", "word")]
+    better: Annotated[str, figure("Whether a `higher` or a `lower` value is better", "word")]
+    margin: Annotated[float | None, figure("The goal's `margin`", "change", metric=False)]
     summary: Annotated[str | None, figure("The verdict, as a sentence", metric=False)]
+
+    @property
+    def is_share(self) -> bool:
+        return self.measure == "rate"
+
+
+class PhaseSplit(Struct, kw_only=True):
+    """The split checks of one declared phase."""
+
+    start: datetime | None
+    users: int
+    split_log_evidence: float
+    split_mismatch: bool
+    ramp_log_evidence: float
+    ramp_day: date | None
+    shares: Shares
 
 
 class Split(Part, kw_only=True):
@@ -73,9 +136,36 @@ class Split(Part, kw_only=True):
     ramp_day: Annotated[date | None, figure("That UTC day, once it breaks the split", metric=False)]
     strays: Annotated[list[str], figure("Undeclared variants with under 1% of users", metric=False)]
     shares: Annotated[
-        dict[str, tuple[float | None, float | None]],
-        figure("By variant, the planned and the actual share of users", metric=False),
+        Shares, figure("By variant, the planned and the actual share of users", metric=False)
     ]
+    phases: Annotated[
+        list[PhaseSplit],
+        figure("Each declared phase's `start`, `users`, `shares` and split checks", metric=False),
+    ]
+    broken_segments: Annotated[
+        list[Group], figure("Segments whose own split is broken, which blocks them", metric=False)
+    ]
+
+
+class ExperimentStatus(Split, kw_only=True):
+    decision: Annotated[
+        Decision, figure("`ship`, `wait`, `keep_control`, `roll_back` or `blocked`", "word")
+    ]
+    winner: Annotated[str | None, figure("With `ship`, the variant to ship", "word")]
+    harmful: Annotated[list[str], figure("The variants to stop", metric=False)]
+    summary: Annotated[str, figure("The decision and its reason, in words", metric=False)]
+    control: Annotated[str | None, figure("The control's name", metric=False)]
+    primary: Annotated[str, figure("The goal that decides", "word")]
+    planned_users: Annotated[int | None, figure("The planned size", "count")]
+    users_to_go: Annotated[int | None, figure("`planned_users` less the mature users", "count")]
+    ends_at: Annotated[
+        datetime | None,
+        figure(
+            "When the planned users will be mature at this pace, or the last window closes",
+            metric="ends_at_seconds",
+        ),
+    ]
+    ended: Annotated[bool, figure("Whether the events are complete up to its `end`")]
 
 
 class ExperimentReport(ModelReport, kw_only=True):
@@ -84,37 +174,74 @@ class ExperimentReport(ModelReport, kw_only=True):
         Sequence[ExperimentRow],
         figure("With `by`: the rows for all segments together"),
     ] = ()
-    experiments: Sequence[Split] = ()
+    experiments: Sequence[ExperimentStatus] = ()
+    settings: Annotated[
+        dict[str, Any],
+        figure("What is counted: conditions, windows, priors and plans", metric=False),
+    ] = field(default_factory=dict)
     recounting: Annotated[
         bool, figure("Whether the figures still follow settings that have since been changed")
     ] = False
 
     def tables(self) -> list[Table]:
-        excluded = {split.experiment: split.excluded for split in self.experiments}
-        tables = []
+        """For each experiment: its decision, its goals, and then their segments."""
+        by_experiment: dict[str, list[Table]] = defaultdict(list)
         for rows, suffix in ((self.overall, ""), (self.rows, ", by segment" * bool(self.overall))):
-            for (name, goal), grouped in groupby(rows, _experiment_and_goal):
-                arms = list(grouped)
-                decided = ("better", "worse")
-                notes = [
-                    arm.summary
-                    for arm in arms
-                    if arm.summary and (not suffix or arm.verdict in decided or arm.early_warning)
-                ]
-                columns: Columns = ExperimentRow.shown
-                if waiting := sum(arm.waiting for arm in arms):
-                    columns = (*columns[:-3], "waiting", *columns[-3:])
-                    notes.append(
-                        f"Not compared yet, for being exposed in the last "
-                        f"{format_duration(arms[0].wait)} of the events: {waiting:,}."
-                    )
-                if excluded[name] and not suffix:
-                    notes.append(f"Excluded for being seen in two variants: {excluded[name]:,}.")
-                if any(_only_looks_decided(arm) for arm in arms):
-                    notes.append(_CHANCE_IS_NO_VERDICT + _SEGMENTS_NEED_MORE * bool(suffix))
-                title = f"{name}: {goal}{suffix}"
-                tables.append(Table(arms, columns, title, notes, ("experiment", "goal")))
+            for (name, goal), arms in groupby(rows, _experiment_and_goal):
+                by_experiment[name].append(_table([*arms], f"{name}: {goal}{suffix}", bool(suffix)))
+        tables = []
+        for one in self.experiments:
+            title = f"{one.experiment}: {one.decision.replace('_', ' ')}"
+            tables += [Table((), (), title, _notes(one)), *by_experiment[one.experiment]]
         return tables
+
+
+def _notes(status: ExperimentStatus) -> list[str]:
+    notes = [status.summary]
+    if status.planned_users:
+        mature = status.planned_users - (status.users_to_go or 0)
+        notes.append(f"Mature users: {mature:,} of the {status.planned_users:,} planned.")
+    if status.ends_at and status.users_to_go != 0:
+        notes.append(f"Its result is final on {status.ends_at:%F %H:%M} UTC.")
+    if status.phases:
+        users = ", ".join(f"{phase.users:,} from {phase.start:%F}" for phase in status.phases)
+        notes.append(f"Users are compared within their phase: {users}.")
+    if status.excluded:
+        notes.append(f"Excluded for being seen in two variants: {status.excluded:,}.")
+    if status.left_out:
+        notes.append(f"Left out by the setting exclude: {status.left_out:,}.")
+    return notes
+
+
+def _table(arms: list[ExperimentRow], title: str, segmented: bool) -> Table:
+    decided = ("better", "worse")
+    notes = [
+        arm.summary
+        for arm in arms
+        if arm.summary and (not segmented or arm.verdict in decided or arm.early_warning)
+    ]
+    columns: Columns = ExperimentRow.shown
+    if arms[0].measure != "rate":
+        columns = (*columns[:2], "total", *columns[2:])
+    if waiting := sum(arm.waiting for arm in arms):
+        columns = (*columns[:-3], "waiting", *columns[-3:])
+        notes.append(
+            f"Not compared, for being exposed in the last {format_duration(arms[0].wait)} of the "
+            f"test so far: {waiting:,}."
+        )
+    for arm in () if segmented else arms:
+        if arm.lift_map is not None and arm.verdict != "blocked":
+            note = (
+                f"The lift of {arm.group['variant']}: MLE {arm.lift:+,.1%}, MAP "
+                f"{arm.lift_map:+,.1%} ({arm.lift_low:+,.1%} to {arm.lift_high or 0:+,.1%}), "
+                f"prior's weight {arm.lift_prior_weight:.0%}."
+            )
+            if arm.variance_left is not None:
+                note += f" CUPED leaves {arm.variance_left:.0%} of the variance."
+            notes.append(note)
+    if any(_only_looks_decided(arm) for arm in arms):
+        notes.append(_CHANCE_IS_NO_VERDICT + _SEGMENTS_NEED_MORE * segmented)
+    return Table(arms, columns, title, notes, ("experiment", "goal"))
 
 
 def _only_looks_decided(row: ExperimentRow) -> bool:

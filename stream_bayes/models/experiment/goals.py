@@ -1,6 +1,7 @@
 """An experiment's goals, and the streams of events that they read."""
 
 import json
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Literal, NamedTuple
@@ -14,6 +15,7 @@ from stream_bayes.models.experiment.facts import MILLIONTHS
 from stream_bayes.models.experiment.rules import GoalRule, Measure
 from stream_bayes.models.settings import check_fields, conditions, meaning_of
 from stream_bayes.settings import Names, Settings, about, parse_duration, setting_named
+from stream_bayes.stats.normal import MeanPrior, parse_mean_prior
 from stream_bayes.stats.priors import parse_prior
 
 Better = Literal["higher", "lower"]
@@ -65,6 +67,20 @@ class GoalOptions(Settings):
     better: Better = field(
         default="higher", metadata=about("`lower` for a guardrail, such as refunds")
     )
+    margin: str | float | None = field(
+        default=None,
+        metadata=about(
+            "Relative to the control, such as `5%`: the most harm to accept, or for the primary "
+            "goal the least gain that matters"
+        ),
+    )
+    expected_lift: Annotated[float, msgspec.Meta(ge=0.001, le=100)] = field(
+        default=0.1,
+        metadata=about(
+            "τ: the effect that verdicts are quickest for, and the scale of the lift's prior",
+            shapes_counts=True,
+        ),
+    )
 
     def _check(self) -> None:
         super()._check()
@@ -73,6 +89,9 @@ class GoalOptions(Settings):
         for setting in ("after", "within", "adjust"):
             with setting_named(setting):
                 _microseconds(getattr(self, setting))
+        with setting_named("margin"):
+            if self.margin is not None and parse_share(self.margin) <= 0:
+                raise ConfigError("it must be above 0.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,6 +125,16 @@ class Goal(GoalOptions):
         with setting_named("prior"):
             if self.prior is not None and rule.measure == "rate":
                 parse_prior(self.prior)
+            _ = self.mean_prior
+
+    @cached_property
+    def mean_prior(self) -> MeanPrior:
+        is_flat = self.prior is None or self.rule.measure == "rate"
+        return MeanPrior() if is_flat else parse_mean_prior(str(self.prior))
+
+    @cached_property
+    def margin_share(self) -> float | None:
+        return None if self.margin is None else parse_share(self.margin)
 
     @cached_property
     def selections(self) -> dict[str, Selection]:
@@ -137,6 +166,19 @@ class Goal(GoalOptions):
             adjust=_microseconds(self.adjust),
             cap=None if self.cap is None else round(self.cap * MILLIONTHS),
         )
+
+
+def parse_share(given: str | float) -> float:
+    """From `5%` or 0.05. A bare 5 is refused, since it may mean either 5% or 500%."""
+    text = str(given).strip()
+    is_percent = text.endswith("%")
+    try:
+        share = float(text.removesuffix("%")) / (100 if is_percent else 1)
+    except ValueError:
+        share = math.nan
+    if not abs(share) < (math.inf if is_percent else 1):
+        raise ConfigError(f'"{given}" is not a share. Write it as 5% or 0.05.')
+    return share
 
 
 def _microseconds(duration: str | None) -> int | None:

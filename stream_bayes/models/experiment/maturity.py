@@ -7,14 +7,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from stream_bayes.models.buckets import DAY
+from stream_bayes.models.experiment.facts import LATEST
 from stream_bayes.models.experiment.rules import GoalRule
-from stream_bayes.models.experiment.tables import ARMS, DELAYS, MATCHED, table_in
+from stream_bayes.models.experiment.tables import DELAYS, MATCHED, table_in
 from stream_bayes.models.keys import split_key
 from stream_bayes.models.operator import Counts, ReportOptions
 from stream_bayes.settings import MICROSECONDS
 
 _LONGEST_WAIT_SECONDS = 7 * DAY
 _WAIT_PER_DELAY, _DELAY_QUANTILE = 10, 0.95
+_DAYS_WORTH_ROUNDING = 3
 
 Delays = Mapping[int, int]
 """Conversions by the upper edge of their delay, in seconds."""
@@ -34,10 +36,10 @@ class Maturity:
     def __init__(
         self, counts: Counts, options: ReportOptions, goals: Mapping[str, GoalRule]
     ) -> None:
-        self._counts, self._watermarks, self._goals = counts, options.watermarks, goals
-        self._generation: int = options.generations.generation
+        self._watermarks, self._goals = options.watermarks, goals
+        generation: int = options.generations.generation
         self._delays: dict[tuple[str | None, ...], dict[int, int]] = defaultdict(dict)
-        for key, conversions, _ in counts.totals(table_in(self._generation, DELAYS)).rows():
+        for key, conversions, _ in counts.totals(table_in(generation, DELAYS)).rows():
             *arm, edge = split_key(key)
             self._delays[tuple(arm)][int(str(edge))] = conversions
         self.sources: dict[str, set[str | None]] = defaultdict(set)
@@ -46,7 +48,6 @@ class Maturity:
             for name, goal in goals.items():
                 if int(str(kind)) in (goal.kinds[step] for step in goal.steps):
                     self.sources[name].update(source)
-        self._after: dict[int, dict[str, tuple[int, int]]] = {}
 
     def wait(self, experiment: str, goal: str, variants: Iterable[str]) -> int:
         if not self._watermarks:
@@ -54,19 +55,27 @@ class Maturity:
         arms = [self._delays.get((experiment, goal, variant), {}) for variant in variants]
         return wait_of(arms, self._goals[goal].within, self._goals[goal].after)
 
-    def cutoff(self, goal: str, wait: int) -> int | None:
-        """The last exposure time that is mature. None while a source has no watermark."""
+    def watermark(self, goal: str) -> int | None:
+        """How far the goal's sources are complete. None while one of them has no watermark."""
         own = self.sources.get(goal, set()).intersection(self._watermarks) or self._watermarks
         times = [time for source, time in self._watermarks.items() if source in own]
         known = [time for time in times if time is not None]
-        return min(known) - wait if known and known == times else None
+        return min(known) if known and known == times else None
 
-    def exposed_after(self, cutoff: int) -> Mapping[str, tuple[int, int]]:
-        """Conversions and users, by stored key."""
-        if cutoff not in self._after:
-            rows = self._counts.after(table_in(self._generation, ARMS), cutoff).rows()
-            self._after[cutoff] = {key: (conversions, users) for key, users, conversions in rows}
-        return self._after[cutoff]
+    def cutoff(self, goal: str, wait: int, end: int, days: Iterable[int]) -> int | None:
+        """The last exposure time that is mature, in a run with this end and these UTC days."""
+        if not wait:
+            return LATEST
+        if (watermark := self.watermark(goal)) is None:
+            return None
+        if self._goals[goal].within is not None:
+            return LATEST if watermark - wait >= end else watermark - wait
+        last = end - wait
+        day, rest = divmod(last, DAY * MICROSECONDS)
+        # Only whole days are kept for good, and an ended test's result must not move.
+        if watermark - wait > last - rest and day - min(days, default=day) >= _DAYS_WORTH_ROUNDING:
+            last -= rest
+        return min(watermark - wait, last)
 
 
 def _high_quantile(delays: Delays) -> int:

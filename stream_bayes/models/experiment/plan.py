@@ -4,15 +4,16 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 from msgspec.structs import replace
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.events.values import name_of
 from stream_bayes.models.experiment.facts import EARLIEST, LATEST
 from stream_bayes.models.experiment.rules import Run, Weights
-from stream_bayes.settings import Settings, about, from_table, setting_named
+from stream_bayes.settings import Settings, about, from_table, parse_duration, setting_named
 
 ParseTime = Callable[[Any], int]
 
@@ -43,12 +44,25 @@ class PlanOptions(Settings):
     phases: list[dict[str, Any]] = field(
         default_factory=list, metadata=about("A declared ramp: each phase's `start` and `split`")
     )
+    primary: str | None = field(
+        default=None, metadata=about("The goal that decides. By default, the first")
+    )
+    planned_users: Annotated[int, msgspec.Meta(ge=2, le=10**12)] | None = field(
+        default=None,
+        metadata=about("The test's size over all variants, fixed before its start. See `plan`"),
+    )
+    min_duration: str | None = field(
+        default=None, metadata=about("How long it must run before a decision, other than to stop")
+    )
 
     def _check(self) -> None:
         super()._check()
         with setting_named("split"):
             parse_splits(self.split)
         _phases(self)
+        with setting_named("min_duration"):
+            if self.min_duration is not None:
+                parse_duration(self.min_duration)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +90,8 @@ def run_of(plan: PlanOptions, of: str, parse_time: ParseTime) -> Run:
         end = LATEST if plan.end is None else parse_time(plan.end)
         if end <= start:
             raise ConfigError("it must be after `start`.")
+    if plan.min_duration and start + parse_duration(plan.min_duration) > end:
+        raise ConfigError("min_duration: it is longer than the time from `start` to `end`.")
     with setting_named("phases"):
         phases = tuple((parse_time(one.start), _shares(one.split)) for one in _phases(plan))
         starts = [phase_start for phase_start, _ in phases]

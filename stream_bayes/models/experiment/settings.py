@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from stream_bayes.errors import ConfigError, some_of
+from stream_bayes.errors import ConfigError, did_you_mean, some_of
 from stream_bayes.events.values import name_of
 from stream_bayes.models.experiment.figures import ExperimentRow
 from stream_bayes.models.experiment.goals import Goal, GoalOptions
@@ -71,9 +71,9 @@ class Experiment(GoalOptions, PlanOptions, Model):
     by: Names | None = field(
         default=None, metadata=about("The exposure's fields to segment by", shapes_counts=True)
     )
-    expected_lift: Annotated[float, msgspec.Meta(ge=0.001, le=100)] = field(
-        default=0.1,
-        metadata=about("τ: the effect that verdicts are quickest for", shapes_counts=True),
+    lift_prior: Literal["pooled"] | None = field(
+        default=None,
+        metadata=about("`pooled` fits the lift's prior to all the experiments, goal by goal"),
     )
     max_groups: Annotated[int, msgspec.Meta(ge=1)] = field(
         default=10_000, metadata=about("The model stops rather than hold more rows")
@@ -91,8 +91,12 @@ class Experiment(GoalOptions, PlanOptions, Model):
         check_fields(experiment=self.experiment, by=self.by)
         for setting in ("exposure", "exclude", "goal"):
             conditions(getattr(self, setting), setting)
-        goals_of(self)
-        plans_of(self)
+        goals = goals_of(self)
+        for name, plan in plans_of(self).items():
+            if plan.primary not in (None, *goals):
+                hint = did_you_mean(str(plan.primary), goals)
+                place = "" if name is None else f"plans.{name}."
+                raise ConfigError(f'{place}primary: there is no goal "{plan.primary}".{hint}')
         if taken := sorted({self.variant, *ExperimentRow.own_labels}.intersection(listed(self.by))):
             raise ConfigError(f"by: every row has {some_of(taken)} already. Name another field.")
 

@@ -74,7 +74,7 @@ def test_while_nobody_is_mature_the_sentence_says_how_to_go_on():
     assert "nobody is mature, since a user waits 7d" in found.rows[1].summary
     assert "--as-of" in found.rows[1].summary
     assert found.as_of.timestamp() == START + 60
-    assert "waiting" in found.tables()[0].columns
+    assert "waiting" in found.tables()[1].columns
 
     closed = report(*arms, within="7d", as_of=datetime.fromtimestamp(START + 7 * DAY, UTC))
     assert (closed.rows[1].verdict, closed.rows[1].mature_successes) == ("better", 200)

@@ -186,7 +186,7 @@ def test_a_misspelt_split_is_not_blamed_on_assignment():
 
 def test_a_high_chance_beside_undecided_is_explained():
     def notes(counts):
-        return " ".join(report(counts).tables()[0].notes)
+        return " ".join(report(counts).tables()[1].notes)
 
     assert "by luck" in notes({"A": (100, 1_000), "B": (130, 1_000)})
     assert "by luck" not in notes({"A": (100, 1_000), "B": (105, 1_000)})

@@ -1,0 +1,149 @@
+"""From arms' sums to the difference between them: one route for rates, means, ratios and CUPED.
+
+The last axis of every array is the phase. See docs/maths.md.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_bayes.stats.beta import ratio
+from stream_bayes.stats.priors import Floats
+
+_ROUNDING = 1e-12
+"""A variance under this share of its terms is what rounding left of zero."""
+
+
+class Moments(NamedTuple):
+    """People, each with an outcome y and a second number x: a covariate, or a ratio's divisor."""
+
+    n: Floats
+    successes: Floats
+    sum_y: Floats
+    sum_x: Floats
+    var_y: Floats
+    """Variances divide by n."""
+    var_x: Floats
+    cov: Floats
+
+    @classmethod
+    def of_sums(cls, sums: NDArray[Any], unit: int = 1) -> "Moments":
+        """From n, successes, Σy, Σy², Σx, Σx² and Σxy, where `unit` stands for 1.
+
+        Given as Python's whole numbers, they lose no digit to cancellation.
+        """
+        n, successes, y, yy, x, xx, xy = sums
+        square = (np.maximum(n, 1) * unit) ** 2
+        spreads = (n * yy - y * y, n * xx - x * x, n * xy - x * y)
+        columns = (n, successes, y / unit, x / unit, *(spread / square for spread in spreads))
+        return cls(*(np.asarray(column, np.float64) for column in columns))
+
+    @classmethod
+    def of_rate(cls, successes: NDArray[Any], n: NDArray[Any]) -> "Moments":
+        k, none = successes, 0 * n
+        return cls.of_sums(np.array([n, k, k, k, none, none, none], np.float64))
+
+    @property
+    def mean_y(self) -> Floats:
+        return self.sum_y / np.maximum(self.n, 1)
+
+    @property
+    def mean_x(self) -> Floats:
+        return self.sum_x / np.maximum(self.n, 1)
+
+    def apply(self, change: Callable[[Floats], Floats]) -> "Moments":
+        return Moments(*map(change, self))
+
+    def at(self, index: Any) -> "Moments":
+        return self.apply(lambda column: column[index])
+
+    def merged(self) -> "Moments":
+        """All those along the last axis, as one group."""
+        whole = self.apply(lambda column: column.sum(axis=-1))
+        share = self.n / np.maximum(whole.n, 1)[..., None]
+        dy, dx = self.mean_y - whole.mean_y[..., None], self.mean_x - whole.mean_x[..., None]
+        spreads = (self.var_y + dy * dy, self.var_x + dx * dx, self.cov + dx * dy)
+        return Moments(*whole[:4], *((share * spread).sum(axis=-1) for spread in spreads))
+
+    def variance_without(self, slope: Floats) -> Floats:
+        """Of y − slope · x."""
+        terms = self.var_y + slope**2 * self.var_x
+        variance = terms - 2 * slope * self.cov
+        return np.where(variance > _ROUNDING * (terms + _ROUNDING * self.mean_y**2), variance, 0.0)
+
+    def measured(self, measure: str) -> tuple[Floats, Floats]:
+        """The mean or the ratio, and its variance for one person. NaN where there is none."""
+        if measure != "ratio":
+            return ratio(self.sum_y, self.n), self.variance_without(0 * self.n)
+        quotient = ratio(self.sum_y, self.sum_x)
+        return quotient, ratio(self.variance_without(quotient), self.mean_x**2)
+
+
+class Contrast(NamedTuple):
+    """An arm against its control, over all phases. NaN until both have people in one phase."""
+
+    difference: Floats
+    variance: Floats
+    information: Floats
+    """The mSPRT's g, for an expected lift of 1."""
+    baseline: Floats
+    """The control's mean, with the phases weighted as in the difference."""
+    variance_left: Floats
+    """The share of y's variance that CUPED leaves."""
+    log_lift: Floats
+    """NaN unless both means are positive."""
+    log_lift_variance: Floats
+
+    @property
+    def lift(self) -> Floats:
+        return ratio(self.difference, np.abs(self.baseline))
+
+
+def contrast(control: Moments, arm: Moments, measure: str = "rate") -> Contrast:
+    """Unless `measure` is `ratio`, x is a covariate. All zeros adjust nothing."""
+    sides = (
+        np.stack(np.broadcast_arrays(a, b), axis=-1) for a, b in zip(control, arm, strict=True)
+    )
+    both = Moments(*sides).merged()
+    (mean_a, raw_a), (mean_b, raw_b), (mean, raw) = (
+        side.measured(measure) for side in (control, arm, both)
+    )
+    difference, var_a, var_b, pooled, with_baseline = mean_b - mean_a, raw_a, raw_b, raw, raw_a
+    if measure != "ratio" and both.var_x.any():
+        theta = np.nan_to_num(ratio(both.cov, both.var_x))
+        difference = difference - theta * (arm.mean_x - control.mean_x)
+        var_a, var_b, pooled = (side.variance_without(theta) for side in (control, arm, both))
+        with_baseline = raw_a - theta * control.cov
+
+    usable = np.isfinite(difference)
+    n_a, n_b = np.maximum(control.n, 1), np.maximum(arm.n, 1)
+    weight = n_a * n_b / (n_a + n_b)
+    whole = (weight * usable).sum(axis=-1, keepdims=True)
+    share = weight / np.where(whole > 0, whole, np.nan)
+
+    def over_phases(values: Floats, power: int = 1) -> Floats:
+        total: Floats = (share**power * np.where(usable, values, 0.0)).sum(axis=-1)
+        return total
+
+    unpooled = var_a / n_a + var_b / n_b
+    d, variance = over_phases(difference), over_phases(np.maximum(pooled / weight, unpooled), 2)
+    variance = np.where(variance > 0, variance, np.nan)
+    baseline = over_phases(mean_a)
+    lift = np.where((baseline > 0) & (baseline + d > 0), ratio(d, baseline), np.nan)
+    # The delta method. The baseline's own error is in the difference too.
+    through_baseline = lift[..., None] * (lift[..., None] * raw_a + 2 * with_baseline) / n_a
+    return Contrast(
+        difference=d,
+        variance=variance,
+        information=(
+            whole[..., 0] * over_phases(mean * (1 - mean))
+            if measure == "rate"
+            else over_phases(mean) ** 2 / variance
+        ),
+        baseline=baseline,
+        variance_left=ratio(over_phases(pooled), over_phases(raw)),
+        log_lift=np.log1p(np.where(lift > -1, lift, np.nan)),
+        log_lift_variance=ratio(over_phases(unpooled + through_baseline, 2), (baseline + d) ** 2),
+    )
