@@ -22,7 +22,9 @@ _MODEL_COMMANDS = {
     "`discrete:0.1=0.5,0.2=0.5`. `--window` needs `--time`. Repeat a flag for more values.",
     "experiment": "Judge an A/B test, counting each user once.\n\n"
     "A condition is `converted` or `event=Order Completed`, and a duration is `7d`. The prior "
-    "`5%:100` is about 5%, worth 100 users. Set `--expected-lift` before the test starts.",
+    "`5%:100` is about 5%, worth 100 users. Set `--expected-lift` before the test starts.\n\n"
+    "Give `--goal` for a rate, and add `--count` or `--sum` for a mean. For a file with a row per "
+    "user, leave out `--unit`, as in `--sum spend --adjust-by spend_before`.",
     "classify": "Learn a naive-Bayes classifier, scoring each event before learning it.\n\n"
     "Repeat `--text`, `--category` or `--number` for more fields.",
 }

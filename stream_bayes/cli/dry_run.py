@@ -60,6 +60,7 @@ class _ConditionStats:
         self.values: defaultdict[str, set[str]] = defaultdict(set)
         self.spellings: defaultdict[Condition, set[str]] = defaultdict(set)
         self.fields: set[str] = set()
+        self.is_cut_short = False
 
     def add(self, events: Events) -> None:
         for condition in self.matches:
@@ -89,6 +90,7 @@ def dry_run(config: Config, sample: int) -> Findings:
                 for name in config.models_of(source):
                     seen[name].add(events)
                     seen[name].fields |= fields
+                    seen[name].is_cut_short |= read[source] >= sample
         reporter = Reporter(config, database)
         return Findings(
             {name: None if config.sources[name].url == HTTP else read[name] for name in named},
@@ -123,6 +125,7 @@ def _findings(reporter: Reporter, name: str, seen: _ConditionStats) -> ModelFind
         matches.append(ConditionMatches(setting, condition.text, seen.matches[condition]))
         if not seen.matches[condition] and (values := seen.values[condition.field]):
             hint = did_you_mean(condition.values[0], values) if condition.operator == "=" else ""
+            hint += " Later ones may: try a larger --sample." * seen.is_cut_short
             warnings.append(f'{setting}: no event meets "{condition.text}".{hint}')
         elif missed := some_of(sorted(seen.spellings[condition])):
             warnings.append(f'{setting}: "{condition.text}" takes {missed} for another value.')

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from cyclopts import Parameter
 
+from stream_bayes.models.settings import Model
 from stream_bayes.settings import Settings
 
 
@@ -20,7 +21,8 @@ def flags_of(
     hints = get_type_hints(settings)
     flags: list[tuple[str, Any, Any]] = []
     # A model's own settings come before those that every model has.
-    for one in sorted(fields(settings), key=lambda one: one.name not in settings.__annotations__):
+    own, common = settings.__annotations__, Model.__annotations__
+    for one in sorted(fields(settings), key=lambda one: (one.name in common, one.name not in own)):
         if one.name in omit or get_origin(hints[one.name]) is dict:
             continue
         hint, meaning = _flag_type(hints[one.name]), f"{one.metadata['meaning']}."

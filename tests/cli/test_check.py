@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 EVENTS = [
@@ -81,3 +82,17 @@ def test_it_leaves_no_offsets_in_kafka(check, broker):
     source = f'url = "{topic.url}"\ngroup = "checked"'
     assert check('success = "ok"', "--json", source=source).json["sources"] == {"e": 5}
     assert "checked" not in str(broker.admin().list_groups())
+
+
+def test_a_goal_that_the_sample_does_not_reach_is_not_blamed_alone(cli):
+    for event in ("seen", "sold"):
+        Path(f"event={event}").mkdir()
+        rows = {"user": range(1500), "arm": ["a", "b"] * 750, "email": "x@shop.test"}
+        pl.DataFrame(rows).write_parquet(f"event={event}/0.parquet")
+    Path("c.toml").write_text(
+        '[sources.s]\nurl = "*/*.parquet"\n[experiments.e]\nunit = "user"\nvariant = "arm"\n'
+        'control = "a"\ngoal = "event=sold"\nexclude = "contains(email, @staff)"\n'
+    )
+    warnings = cli("check", "c.toml", "--sample", "10", "--json").json["models"]["e"]["warnings"]
+    assert [warning.partition(":")[0] for warning in warnings] == ["exclude", "goal"]
+    assert all(warning.endswith("try a larger --sample.") for warning in warnings)

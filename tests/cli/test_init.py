@@ -155,11 +155,114 @@ def test_visitors_who_have_not_signed_in_are_the_units(cli):
             {"label": "team", "text": ["body"]},
         ),
         ("status,ms\nok,5\nok,7\nok,8\nfailed,90\n", "rates", {"success": "status=ok"}),
-        ("n\n5\n", "rates", {"success": "n=5"}),
+        (
+            "timestamp,id,group,action\n"
+            + "".join(
+                f"2016-09-24 17:4{n}:27,{n // 2},{('experiment', 'control')[n // 2 % 2]},{action}\n"
+                for n, action in enumerate(["view", "click", "view", "view", "view", "view"])
+            ),
+            "experiments",
+            {
+                "unit": "id",
+                "variant": "group",
+                "control": "control",
+                "goals": {"click": "action=click"},
+            },
+        ),
+        (
+            "account_id,visitor_id,arm,revenue\n9,1,a,0\n9,2,b,12.5\n9,3,a,7\n9,4,b,0\n",
+            "experiments",
+            {
+                "unit": "visitor_id",
+                "variant": "arm",
+                "control": "a",
+                "goals": {"revenue": {"sum": "revenue"}},
+            },
+        ),
+        (
+            "airline_sentiment,retweet_count,text\n"
+            + "".join(
+                f"{('negative', 'positive')[n % 2]},{n // 9},my bag {n} is late\n"
+                for n in range(10)
+            ),
+            "classifiers",
+            {"label": "airline_sentiment", "text": ["text"]},
+        ),
     ],
 )
 def test_a_plain_table_gets_the_model_that_fits_it(cli, text, kind, settings):
     assert drafted_config(cli, text)[kind] == {"main": settings}
+
+
+def test_a_table_with_no_outcome_gets_its_fields_listed_and_no_guess(cli):
+    rows = (f"{114_262 + n},{n / 7},{'AB'[n % 2]},{max(n - 17, 0)},0\n" for n in range(20))
+    Path("wide.csv").write_text("ID,v1,v2,v3,v4\n" + "".join(rows))
+    refused = cli("init", "wide.csv")
+    assert (refused.code, refused.out) == (1, "")
+    assert 'no field looks like an outcome. There are: "ID", "v1", "v2"' in refused.err
+
+
+@pytest.mark.parametrize("spelled", ["{}", "e-{}", "170000000{}000"])
+def test_an_events_own_id_is_set(cli, spelled):
+    rows = "".join(f"{spelled.format(n)},{n % 2}\n" for n in range(10))
+    assert drafted_config(cli, f"event_id,ok\n{rows}")["sources"]["events"]["id"] == "event_id"
+
+
+def test_growthbooks_experiments_stay_apart_in_a_table_and_as_events(cli):
+    rows = history({"cart": ["0", "1"], "search": ["0", "1", "2"]})
+    flat = [
+        {"user_id": user, "timestamp": f"{at:%FT%TZ}", "experimentId": name, "variationId": arm}
+        | {"converted": name is None}
+        for user, at, name, arm in rows
+    ]
+    write_lines("e.jsonl", flat)
+    assert arms(drafted_report(cli, "e.jsonl")) == recount(rows)
+    Path("new.toml").unlink()
+    Path("new.db").unlink()
+    text = "".join(json.dumps(event) + "\n" for event in segment_events(rows))
+    Path("e.jsonl").write_text(text.replace("_id", "Id").replace("timestamp", "originalTimestamp"))
+    assert arms(drafted_report(cli, "e.jsonl")) == recount(rows)
+
+
+def test_each_experiment_is_judged_by_its_own_control_and_a_new_one_too(cli):
+    seen = {"cart v1.2": ["baseline", "new"], "search": ["control", "ai"]}
+    write_lines("e.jsonl", segment_events(history(seen)))
+    assert cli("init", "e.jsonl", "--output", "new.toml").code == 0
+    write_lines("e.jsonl", segment_events(rows := history(seen | {"later": ["control", "b"]})))
+    [model] = (report := cli("run", "new.toml", "--until-end", "--json").json)["models"].values()
+    assert arms(report) == recount(rows)
+    assert {row["group"]["variant"] for row in model["rows"] if row["verdict"]} == {
+        "new",
+        "ai",
+        "b",
+    }
+
+
+def test_posthogs_rules_and_holdouts_are_read_as_it_means_them(cli):
+    def event(name, user, flag, answer, **more):
+        flags = {"": flag, "_response": answer} | {f"_{key}": more[key] for key in more}
+        properties = {f"$feature_flag{key}": value for key, value in flags.items()}
+        return {"event": name, "distinct_id": user, "properties": properties}
+
+    called, exposure = "$feature_flag_called", "$experiment_exposure"
+    events = [
+        event(called, 1, "cart", "control"),
+        event(exposure, 1, "cart", "control"),
+        event(exposure, 2, "cart", "test"),
+        event(called, 3, "cart", "holdout-727"),
+        event(called, 4, "price", "low", config_version=2, variant_key="control"),
+        event(exposure, 4, "price", "low", variant_key="control"),
+        event(exposure, 5, "price", "low", variant_key="copy"),
+        event(called, 6, "price", "low", config_version=2, reason_code="holdout"),
+        *({"event": "purchase", "distinct_id": user} for user in (2, 3, 4, 6)),
+    ]
+    write_lines("e.jsonl", events)
+    assert arms(drafted_report(cli, "e.jsonl")) == {
+        ("cart", "control"): [0, 1],
+        ("cart", "test"): [1, 1],
+        ("price", "control"): [1, 1],
+        ("price", "copy"): [0, 1],
+    }
 
 
 def test_dates_in_doubt_are_left_for_the_user_to_settle(cli):
@@ -184,7 +287,9 @@ def test_a_printed_config_runs_from_any_folder(cli):
 
 def test_text_in_events_stays_text_and_never_reads_the_environment(cli):
     odd = ['a"\n[rates.evil]\nsuccess = "x', "[red]\x1b[2J|\\"]
-    write_lines("e.jsonl", [{"${HOME}": True, "k<=\n#": value} for value in [*odd, odd[0], odd[0]]])
+    write_lines(
+        "e.jsonl", [{"${HOME}": True, "k<=\n#.status": value} for value in [*odd, odd[0], odd[0]]]
+    )
     report = drafted_report(cli, "e.jsonl")
     assert list(report["models"]) == ["main"]
     assert report["models"]["main"]["rows"][0]["successes"] == 3

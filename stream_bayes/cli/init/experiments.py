@@ -1,139 +1,177 @@
-"""Experiments in sampled events: Segment's, PostHog's, or a table of users and variants."""
+"""Experiments in sampled events: an analytics tool's, or a table of users and variants."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from stream_bayes.cli.init.fields import Sample, condition
-from stream_bayes.cli.init.toml import Section, Setting, is_writable
+from stream_bayes.cli.init.fields import Field, Sample, condition, first
+from stream_bayes.cli.init.goals import EVENT_NAME, GUESS, event_goals, row_goals, yes_or_no
+from stream_bayes.cli.init.toml import Section, Setting, is_writable, key
 from stream_bayes.errors import some_of
 
-VARIANT_NAME = r"variant(name|id)?|variation(name|id)?|arm|(test|ab)?group|bucket|version|treatment"
-UNIT_NAME = r"(user|visitor|customer|account|member|player|device|distinct|anonymous|u)id|user|unit"
-
-_ON_OFF = ("false", "true")
+_VARIANT_NAMES = (
+    r"varia(nt|tion)(id|key)",
+    r"varia(nt|tion)(name)?",
+    r"arm|(test|ab)?group|bucket|version|treatment",
+)
+_UNIT_NAMES = (
+    r"distinctid",
+    r"userid",
+    r"(customer|member|player|visitor|u)id|user|unit",
+    r"deviceid",
+    r"accountid",
+)
+VARIANT_NAME, UNIT_NAME = "|".join(_VARIANT_NAMES), "|".join([*_UNIT_NAMES, "anonymousid"])
+_EXPERIMENT_NAMES = (r"experiment(id|key)", r"experiment(name)?")
+_VIEWED = re.compile(r"(?i)experiment.?viewed|viewed.?experiment")
 _CONTROLS = ("control", "baseline", "original", "default", "a", "old", "off", "false", "0")
-_GOALS = (
-    "order completed",
-    "purchase",
-    "order|paid|payment|subscri|convers",
-    "checkout|sign.?(ed.)?up",
-)
-_MOST_GOALS, _MOST_MODELS = 6, 10
-
-
-class Tracker(NamedTuple):
-    """How an analytics tool spells its events."""
-
-    name: str
-    units: tuple[str, ...]
-    exposure: str
-    experiment: str
-    variant: str
-    variant_name: str | None = None
-
-
-SEGMENT = Tracker(
-    "Segment",
-    ("userId", "anonymousId"),
-    "Experiment Viewed",
-    "properties.experiment_id",
-    "properties.variation_id",
-    "properties.variation_name",
-)
-POSTHOG = Tracker(
-    "PostHog",
-    ("distinct_id", "properties.distinct_id"),
-    "$feature_flag_called",
-    "properties.$feature_flag",
-    "properties.$feature_flag_response",
-)
-
-
-def tracked_experiments(sample: Sample) -> list[Section]:
-    """The experiments in Segment's or PostHog's events, if these are such and have any."""
-    for tracker in (SEGMENT, POSTHOG):
-        needed = ("event", tracker.experiment, tracker.variant)
-        units = [unit for unit in tracker.units if unit in sample.fields]
-        if units and all(name in sample.fields for name in needed):
-            return list(_tracked(sample, tracker, units))
-    return []
-
-
-def table_experiment(sample: Sample, outcome: str | None) -> list[Section]:
-    """An experiment, if fields are named for a user and a variant and there is a goal."""
-    fields = list(sample.usable("name", "number", "category", "yes or no"))
-    units = (field for field in fields if field.is_called(UNIT_NAME) and field.is_usual)
-    variants = (f for f in fields if f.is_called(VARIANT_NAME) and 2 <= len(f.values) <= 10)
-    unit, variant = next(units, None), next(variants, None)
-    if unit is None or variant is None or not (outcome or "event" in sample.fields):
-        return []
-    names = [name for name in variant.values if is_writable(name)]
-    if not names:
-        return []
-    goals = [Setting("goals.main", outcome, _GOAL)] if outcome else _goals(sample, None)
-    settings = [
-        Setting("unit", unit.name),
-        Setting("variant", variant.name),
-        _control_setting(_control_of({name: name for name in names}), names),
-        *goals,
-        *_CHOICES,
-    ]
-    return [Section("experiments.main", "An A/B test, in which each user counts once.", settings)]
-
-
-_GOAL = "What counts as a conversion. This is a guess: check it."
-_CHOICES = (
+_MOST_VARIANTS = 10
+_SUGGESTIONS = (
     Setting("prior", "5%:100", "A belief to start from: about 5%, worth 100 users.", is_on=False),
     Setting("split", "control=90,test=10", "The planned weights, if uneven.", is_on=False),
 )
 
-
-def _tracked(sample: Sample, tracker: Tracker, units: list[str]) -> Iterator[Section]:
-    variants = _variants(sample, tracker)
-    exposure = [f"event={tracker.exposure}"]
-    why = "A user counts from their first such event."
-    if tracker is POSTHOG:
-        # A flag answers false or null for a user outside its experiment, and true if it has none.
-        named = {
-            flag: {variant: variant for variant in seen if variant.lower() not in _ON_OFF}
-            for flag, seen in variants.items()
-        }
-        if any(named.values()):
-            variants = {flag: seen for flag, seen in named.items() if seen}
-            exposure.append(f"{tracker.variant}!=false|true")
-            why += " An answer of false, true or null is no variant."
-        else:
-            exposure.append(f"{tracker.variant}=false|true")
-    by_control = defaultdict(list)
-    for experiment, seen in variants.items():
-        by_control[_control_of(seen)].append(experiment)
-    for number, (control, experiments) in enumerate([*by_control.items()][:_MOST_MODELS], 1):
-        # A model has one control, so experiments that differ in theirs get a model each.
-        own = condition(tracker.experiment, "=", experiments) if len(by_control) > 1 else None
-        settings = [
-            _unit_setting(sample, tracker, units),
-            Setting("exposure", [*exposure, own] if own else exposure, why),
-            Setting("experiment", tracker.experiment, f"Seen: {some_of(experiments)}."),
-            Setting("variant", tracker.variant),
-            _control_setting(control, {v for name in experiments for v in variants[name]}),
-            *_goals(sample, tracker.exposure),
-            Setting("within", "7d", "How soon after the exposure it must happen.", is_on=False),
-            *_CHOICES,
-        ]
-        name = f"{tracker.name.lower()}{f'_{number}' * (len(by_control) > 1)}"
-        yield Section(f"experiments.{name}", f"These are {tracker.name}'s events.", settings)
+_FLAG, _RESPONSE = "properties.$feature_flag", "properties.$feature_flag_response"
+_RULE_VARIANT = "properties.$feature_flag_variant_key"
+_FLAG_VERSION = "properties.$feature_flag_config_version"
+_FLAG_CALLED, _RULE_EXPOSURE = "$feature_flag_called", "$experiment_exposure"
 
 
-def _variants(sample: Sample, tracker: Tracker) -> dict[str, dict[str, str]]:
-    """By experiment, each variant and what it is called."""
-    names = ("event", tracker.experiment, tracker.variant, tracker.variant_name or tracker.variant)
+class _Exposures(NamedTuple):
+    """How the events spell an exposure."""
+
+    variant: str
+    experiment: str | None
+    conditions: list[str]
+    why: str = "A user counts from their first such event."
+
+
+def tracked_experiments(sample: Sample) -> list[Section]:
+    """Those of Segment, RudderStack, GrowthBook and PostHog, where an exposure is an event."""
+    if not (event := _named(sample, EVENT_NAME)):
+        return []
+    if _FLAG in sample.fields:
+        names, found = [_FLAG_CALLED, _RULE_EXPOSURE], list(_posthog(sample))
+        people = _people(sample, "properties.$anon_distinct_id")
+    else:
+        names, found = [name for name in event.values if _VIEWED.fullmatch(name)], []
+        viewed = sample.where(event.name, names)
+        if when := condition(event.name, "=", names) if names else None:
+            found = [("segment", one) for one in _spelled(viewed, [when])]
+        people = _people(sample, "anonymousId")
+    goals = [
+        *event_goals(sample, event.name, names),
+        Setting("within", "7d", "How soon after the exposure they must happen.", is_on=False),
+    ]
+    return [s for name, one in found for s in _section(name, sample, one, people, goals)]
+
+
+def table_experiment(sample: Sample) -> list[Section]:
+    """An experiment, if fields are named for a user and a variant and there is a goal."""
+    event = _named(sample, EVENT_NAME)
+    outcome = yes_or_no(sample, other_than=VARIANT_NAME, named=event is not None)
+    goals = [*(event_goals(sample, event.name, ()) if event and not outcome else ())]
+    goals = goals or [*row_goals(sample, outcome)]
+    people = _people(sample, None)
+    return [s for one in _spelled(sample, []) for s in _section("main", sample, one, people, goals)]
+
+
+def _named(sample: Sample, *patterns: str) -> Field | None:
+    """An SDK's `context` describes the device, so its `version` and `device.id` are passed over."""
+    fields = sample.usable("name", "number", "category", "yes or no", "text")
+    return first((field for field in fields if not field.name.startswith("context.")), *patterns)
+
+
+def _spelled(exposures: Sample, conditions: list[str]) -> Iterator[_Exposures]:
+    variant, experiment = _named(exposures, *_VARIANT_NAMES), _named(exposures, *_EXPERIMENT_NAMES)
+    if variant and (experiment or 2 <= len(variant.values) <= _MOST_VARIANTS):
+        yield _Exposures(variant.name, experiment.name if experiment else None, conditions)
+
+
+def _posthog(sample: Sample) -> Iterator[tuple[str, _Exposures]]:
+    """A flag's rule names its variant apart from its value, which two variants may share."""
+    exposure = [f"event={_FLAG_CALLED}|{_RULE_EXPOSURE}"]
+    if _RULE_VARIANT in sample.fields:
+        exposure.append(f"missing({_RULE_VARIANT})")
+    if _FLAG_VERSION in sample.fields:
+        exposure.append(f"not({_FLAG_VERSION}=2)")
+    # A flag answers false or null for a user outside its experiment, and true if it has none.
+    named = [*exposure, f"{_RESPONSE}!=false|true", f"not(matches({_RESPONSE}, ^holdout-))"]
+    if any(sample.meeting(named)):
+        why = "An answer of false, true or null is no variant, and a holdout is in no experiment."
+        yield "posthog", _Exposures(_RESPONSE, _FLAG, named, why)
+    elif _RULE_VARIANT not in sample.fields:
+        yield "posthog", _Exposures(_RESPONSE, _FLAG, [*exposure, f"{_RESPONSE}=false|true"])
+    if _RULE_VARIANT in sample.fields:
+        by_rule = [f"event={_RULE_EXPOSURE}", f"not(missing({_RULE_VARIANT}))"]
+        yield "posthog_rules", _Exposures(_RULE_VARIANT, _FLAG, by_rule)
+
+
+def _people(sample: Sample, trackers_own: str | None) -> list[Setting]:
+    """`trackers_own` is the field in which the analytics tool names a visitor."""
+    why = "What visitors do before they sign in counts for them afterwards."
+    if trackers_own == "anonymousId" and trackers_own in sample.fields:
+        return [Setting("unit", "userId"), Setting("anonymous", "anonymousId", why)]
+    unit, seen = _named(sample, *_UNIT_NAMES), _named(sample, r"\$anondistinctid", "anonymousid")
+    if unit and (anonymous := seen.name if seen else trackers_own):
+        return [Setting("unit", unit.name), Setting("anonymous", anonymous, why, bool(seen))]
+    unit = unit or seen or _named(sample, "id")
+    return [Setting("unit", unit.name)] if unit and unit.is_usual else []
+
+
+def _section(
+    name: str, sample: Sample, exposures: _Exposures, people: list[Setting], goals: list[Setting]
+) -> Iterator[Section]:
+    if not (people and goals and (variants := _variants(sample, exposures))):
+        return
+    settings = [*people]
+    if exposures.conditions:
+        settings.append(Setting("exposure", exposures.conditions, exposures.why))
+    if exposures.experiment:
+        why = f"Each is judged apart, new ones too. Seen: {some_of(sorted(variants))}."
+        settings.append(Setting("experiment", exposures.experiment, why))
+    settings += [Setting("variant", exposures.variant), *_controls(variants), *goals, *_SUGGESTIONS]
+    yield Section(f"experiments.{name}", "A/B tests, in which each user counts once.", settings)
+
+
+def _variants(sample: Sample, exposures: _Exposures) -> dict[str, dict[str, str]]:
+    """By experiment, each variant and what it is called. An unnamed experiment is under ""."""
+    called = _named(sample, r"varia(nt|tion)name")
+    experiments = sample.text(exposures.experiment) if exposures.experiment else None
+    names = sample.text(called.name if called else exposures.variant)
+    is_exposure = sample.meeting(exposures.conditions)
     variants: defaultdict[str, dict[str, str]] = defaultdict(dict)
-    for event, experiment, variant, called in zip(*map(sample.text, names), strict=True):
-        if event == tracker.exposure and experiment and variant and is_writable(variant):
-            variants[experiment].setdefault(variant, called or variant)
+    for row, variant in enumerate(sample.text(exposures.variant)):
+        experiment = experiments[row] if experiments else ""
+        if (
+            is_exposure[row]
+            and variant
+            and experiment is not None
+            and is_writable(experiment + variant)
+        ):
+            variants[experiment].setdefault(variant, names[row] or variant)
     return variants
+
+
+def _controls(variants: Mapping[str, dict[str, str]]) -> Iterator[Setting]:
+    """One for all, which new experiments get too, and a plan for each that has another."""
+    own = {experiment: _control_of(seen) for experiment, seen in sorted(variants.items())}
+    usual = Counter(one for name, one in own.items() if one.lower() in _CONTROLS or not name)
+    shared = (
+        "control" if "control" in usual else max(usual, key=usual.__getitem__, default="control")
+    )
+
+    def comment(control: str, names: list[str]) -> str:
+        seen = sorted({variant for name in names for variant in variants[name]})
+        return f" {GUESS}" * (control != "control") + f" Seen: {some_of(seen)}." * bool(seen)
+
+    sharing = [name for name in own if own[name] == shared]
+    why = f"The variant that the others are judged by.{comment(shared, sharing)}"
+    yield Setting("control", shared, why)
+    for name in [name for name in own if name not in sharing]:
+        why = f"This experiment has another.{comment(own[name], [name])}"
+        yield Setting(f"plans.{key(name)}.control", own[name], why)
 
 
 def _control_of(variants: dict[str, str]) -> str:
@@ -143,44 +181,3 @@ def _control_of(variants: dict[str, str]) -> str:
         return 0 if "control" in " ".join(spellings) else next(fits, len(_CONTROLS)), variant
 
     return min(variants, key=rank)
-
-
-def _control_setting(control: str, seen: Iterable[str]) -> Setting:
-    doubt = "" if control.lower() == "control" else "This is a guess: check it. "
-    comment = f"The variant that the others are judged by. {doubt}Seen: {some_of(sorted(seen))}."
-    return Setting("control", control, comment)
-
-
-def _unit_setting(sample: Sample, tracker: Tracker, units: list[str]) -> Setting:
-    """The id that joins the most users' exposures to their other events."""
-    events = sample.text("event")
-
-    def reach(unit: str) -> tuple[bool, int]:
-        ids = sample.text(unit)
-        exposed = [one for one, event in zip(ids, events, strict=True) if event == tracker.exposure]
-        later = {one for one, event in zip(ids, events, strict=True) if event != tracker.exposure}
-        return exposed.count(None) <= 0.05 * len(exposed), len(later.intersection(exposed) - {None})
-
-    unit = units[0] if reach(units[0])[0] else max(units, key=reach)
-    others = [other for other in units if other != unit]
-    comment = f"Events without it are rejected. The other choice is {others[0]}." if others else ""
-    return Setting("unit", unit, comment)
-
-
-def _goals(sample: Sample, exposure: str | None) -> list[Setting]:
-    counts = Counter(name for name in sample.text("event") if name and name != exposure)
-
-    def rank(name: str) -> tuple[int, bool, int]:
-        fits = (place for place, goal in enumerate(_GOALS) if re.search(goal, name.lower()))
-        return next(fits, len(_GOALS)), name.startswith("$"), -counts[name]
-
-    goals: dict[str, str] = {}
-    for name in sorted(counts, key=rank)[:_MOST_GOALS]:
-        key = re.sub(r"[^a-z0-9]+", "_", name.lower())[:40].strip("_") or "main"
-        if when := condition("event", "=", [name]):
-            goals.setdefault(key, when)
-    comments = iter([_GOAL, "Other events that were seen:"])
-    return [
-        Setting(f"goals.{key}", when, next(comments, ""), is_on=place == 0)
-        for place, (key, when) in enumerate((goals or {"main": "event=Order Completed"}).items())
-    ]

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -15,7 +15,10 @@ from stream_bayes.cli.listing import excerpt, listing
 from stream_bayes.errors import ConfigError
 from stream_bayes.events.cells import column_of
 from stream_bayes.events.conditions import parse_condition
+from stream_bayes.events.dicts import DictRecords
+from stream_bayes.events.events import read_events
 from stream_bayes.events.parse_options import ParseOptions
+from stream_bayes.events.records import Mask
 from stream_bayes.events.times import times_of
 from stream_bayes.events.values import (
     Parsed,
@@ -25,6 +28,7 @@ from stream_bayes.events.values import (
     truth_of,
     without_placeholders,
 )
+from stream_bayes.models.operator import all_hold
 
 Kind = Literal["yes or no", "time", "number", "category", "text", "name", "list", "secret"]
 
@@ -33,6 +37,7 @@ _MOST_CATEGORIES = 100
 _MOSTLY = 0.9
 _TIME_NAME = re.compile(r"(?i:time|date|(?<![a-z])(?:ts|at|day)$)|[a-z]At$")
 _SECRET_NAME = re.compile(r"(?i)(?:token|secret|password|authorization|cookie|(?:api|write).?key)$")
+_COUNT_NAME = re.compile(r"(?:(?<![a-z])c|C)ount$|^(?:n|num)_")
 _EPOCH_OF_1990 = 631_152_000_000_000
 
 
@@ -62,7 +67,7 @@ class Field:
 class Sample:
     events: Sequence[dict[str, Any]]
     fields: dict[str, Field]
-    decimal: str | None
+    reading: ParseOptions
 
     @classmethod
     def of(cls, events: Sequence[dict[str, Any]], reading: ParseOptions) -> Self:
@@ -75,7 +80,7 @@ class Sample:
         fields = (
             _field(name, values[name], len(events), reading) for name in values if name in commonest
         )
-        return cls(events, {field.name: field for field in fields if field.values}, reading.decimal)
+        return cls(events, {field.name: field for field in fields if field.values}, reading)
 
     def usable(self, *kinds: Kind) -> Iterator[Field]:
         """The fields of these kinds that a config can name."""
@@ -84,8 +89,23 @@ class Sample:
 
     def text(self, name: str) -> list[str | None]:
         """A value per event, spelled as a model will see it."""
-        column = column_of([event.get(name) for event in self.events], self.decimal)
-        return text_of(column, self.decimal).to_list()
+        column = column_of([event.get(name) for event in self.events], self.reading.decimal)
+        return text_of(column, self.reading.decimal).to_list()
+
+    def where(self, name: str, values: Collection[str]) -> "Sample":
+        pairs = zip(self.events, self.text(name), strict=True)
+        return self.of([event for event, value in pairs if value in values], self.reading)
+
+    def meeting(self, conditions: Iterable[str]) -> Mask:
+        parsed, options = [parse_condition(text) for text in conditions], ParseOptions()
+        records = DictRecords(self.events, range(len(self.events)), options)
+        return all_hold(parsed, read_events(records, [one.field for one in parsed], options))
+
+
+def first(fields: Iterable[Field], *patterns: str) -> Field | None:
+    """The first field that is called by the earliest pattern, outer fields before inner ones."""
+    fields = sorted(fields, key=lambda field: field.name.count("."))
+    return next((f for pattern in patterns for f in fields if f.is_called(pattern)), None)
 
 
 def condition(field: str, sign: str = "", values: Sequence[str] = ()) -> str | None:
@@ -136,13 +156,19 @@ def _field(name: str, values: list[Any], events: int, reading: ParseOptions) -> 
         kind = "secret"
     elif column.dtype == pl.String and is_nested(column).any():
         kind = "list"
-    elif truth_of(column).count() >= most:
+    elif (truth := truth_of(column)).count() >= most and not _is_count(name, truth, numbers):
         kind = "yes or no"
     else:
         kind = "time" if is_time else "number" if is_number else _kind_of_text(text)
     if kind == "name":
         text = without_placeholders(text).drop_nulls()
     return Field(name, kind, len(text) / events, Counter(text.to_list()), _doubts(times) > 0)
+
+
+def _is_count(name: str, truth: pl.Series, numbers: Parsed) -> bool:
+    """A count may well be 0 or 1 nearly always."""
+    others = numbers.values.filter(truth.is_null()).count()
+    return others > 0 or bool(numbers.values.count() and _COUNT_NAME.search(name))
 
 
 def _doubts(parsed: Parsed) -> int:

@@ -14,7 +14,7 @@ _WIDTH = 96
 
 class Setting(NamedTuple):
     key: str
-    value: str | list[str]
+    value: str | list[str] | dict[str, str]
     comment: str = ""
     is_on: bool = True
     """A setting that is off is written commented out, as a suggestion."""
@@ -29,6 +29,10 @@ class Section(NamedTuple):
 def is_writable(text: str) -> bool:
     """In a config, `${NAME}` would read the environment."""
     return not _UNWRITABLE.search(text)
+
+
+def key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _value(name)
 
 
 def document(sections: Iterable[Section]) -> str:
@@ -46,7 +50,9 @@ def _comment(text: str) -> list[str]:
     return [f"# {line}" for line in wrap(_escaped(text), _WIDTH, break_long_words=False)]
 
 
-def _value(value: str | list[str]) -> str:
+def _value(value: str | list[str] | dict[str, str]) -> str:
+    if isinstance(value, dict):
+        return f"{{ {', '.join(f'{name} = {_value(one)}' for name, one in value.items())} }}"
     if isinstance(value, list):
         return f"[{', '.join(map(_value, value))}]"
     if value != value.encode(errors="replace").decode():
