@@ -18,6 +18,7 @@ SUBJECTS = [
         "lookups",
         "pooling",
         "choosing",
+        "publishing",
     ),
 ]
 ONLY_BY_NAME = ["many_users"]
