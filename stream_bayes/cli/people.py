@@ -66,7 +66,7 @@ def export(
     from stream_bayes.cli.stores import open_existing
     from stream_bayes.engine import people
     from stream_bayes.engine.committer import microseconds_now
-    from stream_bayes.outputs.spreadsheets import as_text
+    from stream_bayes.outputs.csv import as_cells
 
     loaded, rows = _config(config, store), 0
     check_not_store_or_input("output", output, loaded)
@@ -79,7 +79,7 @@ def export(
                 rows = len(whole)
             else:
                 for page in chain([first], pages):
-                    as_text(page).write_csv(file, include_header=page is first)
+                    as_cells(page).write_csv(file, include_header=page is first)
                     rows += len(page)
     say(f"Wrote {rows:,} row{'s' * (rows != 1)}.")
 

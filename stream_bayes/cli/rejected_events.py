@@ -13,12 +13,12 @@ import msgspec
 from stream_bayes.cli.listing import excerpt, listing
 from stream_bayes.cli.terminal import results
 from stream_bayes.engine.tables import REJECTS
+from stream_bayes.outputs.csv import as_cell
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.rejects import Reject, Rejects
 
 _ON_ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
-_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 class RejectSummary(msgspec.Struct):
@@ -73,7 +73,7 @@ class RejectedEvents:
         table.writerow(["model", "reason", "partition", "position", "record"])
         written = 0
         for name, (partition, position, reason, record, _) in self._kept():
-            table.writerow([*map(_cell, (name, reason, partition)), position, _cell(_text(record))])
+            table.writerow(map(as_cell, (name, reason, partition, position, _text(record))))
             written += 1
         return written
 
@@ -97,8 +97,3 @@ def print_reasons(reasons: list[RejectSummary], *, as_json: bool) -> None:
 
 def _text(record: bytes) -> str:
     return record.decode(errors="backslashreplace").replace("\0", "\\x00")
-
-
-def _cell(text: str) -> str:
-    """Text that a spreadsheet won't run as a formula."""
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

@@ -1,4 +1,4 @@
-"""A report's rows as CSV, for a spreadsheet. The columns are each kind's declared figures."""
+"""CSV for a spreadsheet, in which users' text must stay text."""
 
 import csv
 import io
@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
+
+import polars as pl
 
 from stream_bayes.report import Report, Row
 from stream_bayes.selection import plain_figures, row_type_of
@@ -38,6 +40,13 @@ def report_csv(report: Report) -> str:
     for name, model in report.models.items():
         writer.writerows(map(as_cell, cells(name, row)) for row in model.rows)
     return written.getvalue()
+
+
+def as_cells(table: pl.DataFrame) -> pl.DataFrame:
+    """The table with `as_cell` applied to its headings and its text."""
+    texts = table.select(pl.col(pl.String))
+    guarded = (pl.Series(one.name, map(as_cell, one.to_list()), pl.String) for one in texts)
+    return table.with_columns(guarded).rename(as_cell)
 
 
 def as_cell(value: Any) -> Any:
