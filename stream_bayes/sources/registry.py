@@ -1,6 +1,7 @@
 """Avro schemas from a Schema Registry, by the id that each record carries."""
 
 import json
+import logging
 import ssl
 from http import HTTPStatus
 from typing import Any
@@ -8,6 +9,9 @@ from urllib.parse import quote, unquote, urlsplit
 
 from stream_bayes import limits
 from stream_bayes.errors import ConfigError, SourceError, UnavailableError
+from stream_bayes.events.avro import parsed_schema
+
+log = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 5
 _SCHEMA_NOT_FOUND = 40403
@@ -31,7 +35,9 @@ class Registry:
         self._schemas: dict[int, Any] = {}
 
     def schema(self, schema_id: int) -> Any:
-        """The parsed schema, or None if the registry says that no Avro schema has this id."""
+        """The parsed schema, or None if the registry has no valid Avro schema with this id."""
+        if schema_id < 0:
+            return None  # No registry has one, and they differ in how they say so.
         if schema_id not in self._schemas:
             if len(self._schemas) >= _SCHEMAS_KEPT:
                 self._schemas.clear()
@@ -41,18 +47,16 @@ class Registry:
         return self._schemas[schema_id]
 
     def _parsed(self, schema_id: int, entry: Any) -> Any:
-        from fastavro import parse_schema
-        from fastavro.schema import SchemaParseException, UnknownType
+        from fastavro.schema import SchemaParseException
 
-        named: dict[str, Any] = {}
         try:
-            for schema in self._with_references(entry, set()):
-                parsed = parse_schema(json.loads(schema), named)
-        except (SchemaParseException, UnknownType, ValueError, LookupError, TypeError) as error:
-            raise SourceError(
-                f"schema {schema_id} of the registry at {self._url} is not valid Avro: {error}."
-            ) from None
-        return parsed
+            return parsed_schema([json.loads(one) for one in self._with_references(entry, set())])
+        except (SchemaParseException, ValueError, LookupError, TypeError, RecursionError) as error:
+            # A schema never changes, so stopping would stop every other producer's events for good.
+            log.warning(
+                "Schema %d is not valid Avro, so its records are rejected: %s", schema_id, error
+            )
+            return None
 
     def _with_references(self, entry: Any, seen: set[str]) -> list[str]:
         """The schema's text, after that of each schema whose types it uses."""

@@ -40,6 +40,28 @@ ENTRIES = {
     "/subjects/shop%2Fplan/versions/1": {"schema": json.dumps(PLAN), "version": 1, "id": 9},
     "/schemas/ids/5": {"schema": 'syntax = "proto3";', "schemaType": "PROTOBUF"},
     "/schemas/ids/6": {"schema": '"no.such.Type"'},
+    "/schemas/ids/7": {
+        "schema": '["null", "shop.Plan"]',
+        "references": [{"name": "shop.Plan", "subject": "shop/plan", "version": 1}],
+    },
+    "/schemas/ids/8": {
+        "schema": json.dumps(
+            record("Visit") | {"fields": [{"name": "user", "type": "string", "default": None}]}
+        )
+    },
+    "/schemas/ids/9": {
+        "schema": json.dumps(
+            record(
+                "Sale",
+                at=MILLIS,
+                until=["null", MILLIS],
+                id={"type": "string", "logicalType": "uuid"},
+                price={"type": "bytes", "logicalType": "decimal", "precision": 4, "scale": 2},
+                share="float",
+                shares={"type": "map", "values": ["null", {"type": "float"}]},
+            )
+        )
+    },
 }
 NOON = datetime(2025, 1, 31, 12, tzinfo=UTC)
 
@@ -52,6 +74,8 @@ class Handler(BaseHTTPRequestHandler):
             status, body = self.server.failure, {"error_code": self.server.failure}
         elif self.headers["Authorization"] != self.server.login:
             status, body = 401, {"error_code": 401, "message": "Unauthorized"}
+        elif not path.startswith("/subjects/") and not 0 <= int(path.rpartition("/")[2]) < 2**31:
+            status, body = 404, {"error_code": 404}
         elif path in ENTRIES:
             status, body = 200, ENTRIES[path]
         else:
@@ -105,6 +129,34 @@ def test_a_schema_may_use_the_types_of_another(server):
     assert decoded(Registry(server.url), [value], "plan.name").text("plan.name")[0] == "team"
 
 
+def test_a_schema_may_be_a_union_of_references(server):
+    value = framed(7, {"name": "team"}, ["null", PLAN])
+    assert decoded(Registry(server.url), [value], "name").text("name")[0] == "team"
+
+
+def test_a_default_that_does_not_fit_its_field_is_passed_over(server):
+    value = framed(8, {"user": "ann"}, record("Visit", user="string"))
+    assert decoded(Registry(server.url), [value], "user").text("user")[0] == "ann"
+
+
+def test_a_bad_logical_value_fails_only_its_field_and_floats_keep_their_digits(server):
+    plain = record(
+        "Sale",
+        at=MILLIS,
+        until=["null", "long"],
+        id="string",
+        price="bytes",
+        share="float",
+        shares={"type": "map", "values": ["null", "float"]},
+    )
+    sale = {"at": NOON, "until": 2**63 - 1, "id": "", "price": (1250).to_bytes(2)}
+    value = framed(9, sale | {"share": 0.1, "shares": {"a": 0.3}}, plain)
+    events = decoded(Registry(server.url), [value], "until", "price", "share", "shares.a")
+    assert (events.rejections, events.times[0]) == ([], NOON.timestamp() * 1e6)
+    assert [events.number(name)[0] for name in ("price", "share", "shares.a")] == [12.5, 0.1, 0.3]
+    assert [one.reason for one in events.time_rejections("until")] == ["until is not a time"]
+
+
 def test_a_key_may_be_avro_too(server):
     keys = [framed(3, "u1"), b"u2"]
     events = decoded(Registry(server.url), [OLD, OLD], "$key", keys=keys)
@@ -112,13 +164,13 @@ def test_a_key_may_be_avro_too(server):
 
 
 def test_a_bad_record_fails_alone(server):
-    unknown, protobuf = (b"\0" + n.to_bytes(4) + b"x" for n in (99, 5))
-    events = decoded(Registry(server.url), [OLD[:-2], OLD + b"x", unknown, protobuf, NEW], "user")
+    no_schema = (b"\0" + n.to_bytes(4) + b"x" for n in (99, 5, 6, 2**31))
+    events = decoded(Registry(server.url), [OLD[:-2], OLD + b"x", *no_schema, NEW], "user")
     assert {reason: mask.nonzero()[0].tolist() for reason, mask in events.rejections} == {
         "not valid Avro": [0, 1],
-        "the registry has no Avro schema with this record's id": [2, 3],
+        "the registry has no Avro schema with this record's id": [2, 3, 4, 5],
     }
-    assert events.text("user")[4] == "7"
+    assert events.text("user")[6] == "7"
 
 
 @pytest.mark.parametrize("status", [429, 500, 503])
@@ -137,16 +189,14 @@ def test_a_registry_that_is_down_is_an_outage(server):
         decoded(Registry(server.url), [OLD])
 
 
-def test_a_wrong_url_or_a_broken_schema_stops_rather_than_rejects(server):
+def test_a_wrong_url_stops_rather_than_rejects(server):
     with pytest.raises(SourceError, match="Check the registry's URL"):
         Registry(f"{server.url}/elsewhere").schema(1)
-    with pytest.raises(SourceError, match=r"schema 6 .* is not valid Avro"):
-        Registry(server.url).schema(6)
 
 
 def test_the_login_is_sent_and_never_shown(server):
     server.login = f"Basic {b64encode(b'key:s3cr/t').decode()}"
-    assert Registry(server.url.replace("//", "//key:s3cr%2Ft@")).schema(3) == "string"
+    assert Registry(server.url.replace("//", "//key:s3cr%2Ft@")).schema(3) is not None
     with pytest.raises(SourceError, match="refuses the login") as refusal:
         Registry(server.url.replace("//", "//key:hunter2@")).schema(3)
     assert "hunter2" not in str(refusal.value)
