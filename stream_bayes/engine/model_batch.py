@@ -58,6 +58,7 @@ class ModelBatch:
         self._tables: dict[str, Counter[str]] = {
             table: Counter() for table in (EVENTS, FIELDS, SPELLINGS)
         }
+        self._fields: list[str] = []
         self._rejected: list[tuple[int, str]] = []
         self._facts: list[pl.DataFrame] = []
         """An experiment's, yet to be folded."""
@@ -77,7 +78,8 @@ class ModelBatch:
         """`starts` has the offset from which each of the model's readers takes this batch."""
         unread = events.offsets >= starts.get(self._model, self._batch.end)
         self._replicated, outcomes = replica is not None, self._tables[EVENTS]
-        self._describe(events.filter(unread), fields)
+        self._fields = list(fields)
+        self._describe(events.filter(unread), self._fields)
         wanted = events.offsets >= min(starts.values())
         erased = self._erased(events)
         valid, rejections = self._validate(events, wanted & ~erased)
@@ -153,7 +155,9 @@ class ModelBatch:
         """Note what warnings and the watermark need. Events that the model skips count here."""
         present = self._tables[FIELDS]
         present.update({field: int(events.has(field).sum()) for field in fields})
-        present[READABLE] = len(events) - sum(int(one.mask.sum()) for one in events.rejections)
+        present[READABLE] = len(events) - sum(
+            int(one.mask.sum()) for one in events.rejections_for(self._fields)
+        )
         self._tables[SPELLINGS].update(
             group_key([setting, *spellings])
             for setting, conditions in self._operator.conditions.items()
@@ -168,7 +172,7 @@ class ModelBatch:
     def _validate(self, events: Events, wanted: Mask) -> tuple[Mask, list[Rejection]]:
         """The events that the model can count, and its rejections, with one reason for each."""
         operator, valid = self._operator, wanted.copy()
-        rejections = _first_reasons(events.rejections, valid)
+        rejections = _first_reasons(events.rejections_for(self._fields), valid)
         if not self._is_labels:
             valid &= operator.select(events, self._source)
             rejections += _first_reasons(unclear(operator.where, events), valid)

@@ -1,8 +1,9 @@
-"""Segment's and PostHog's envelope: many events sent as one, `{"batch": [...]}`."""
+"""Many events sent as one: Segment's and PostHog's `batch`, and Snowplow's `payload_data`."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import chain
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -11,8 +12,8 @@ from numpy.typing import NDArray
 from stream_bayes import limits
 from stream_bayes.events.paths import BAD_JSON
 
-BATCH = "batch"
-_BATCH_KEY = b'"batch"'
+BATCH, SCHEMA = "batch", "schema"
+PAYLOAD_DATA = r"iglu:com\.snowplowanalytics\.snowplow/payload_data/"
 
 
 class _Envelope(msgspec.Struct, forbid_unknown_fields=True):
@@ -29,24 +30,35 @@ class _Envelope(msgspec.Struct, forbid_unknown_fields=True):
     sequence: Any = None
     api_key: Any = None
     sent_at: Any = None
+    created_at: Any = None
     historical_migration: Any = None
 
 
-_decode = msgspec.json.Decoder(_Envelope).decode
+class _PayloadData(msgspec.Struct):
+    schema: Annotated[str, msgspec.Meta(pattern=f"^{PAYLOAD_DATA}")]
+    batch: list[msgspec.Raw] = msgspec.field(name="data")
+
+
+_KINDS: dict[bytes, type[_Envelope | _PayloadData]] = {
+    b"payload_data": _PayloadData,
+    b'"batch"': _Envelope,
+}
 
 
 def unwrap(record: bytes) -> list[bytes] | None:
     """An envelope's events, each on one line and with its `context`. None for any other record."""
-    if _BATCH_KEY not in record:
-        return None
-    try:
-        envelope = _decode(record)
-    except BAD_JSON:
-        return None
+    for mark, kind in _KINDS.items():
+        if mark in record:
+            with suppress(*BAD_JSON):
+                return _events_of(msgspec.json.decode(record, type=kind))
+    return None
+
+
+def _events_of(envelope: _Envelope | _PayloadData) -> list[bytes] | None:
     events = [bytes(event).translate(None, b"\r\n") for event in envelope.batch]
     if events and not any(event.startswith(b"{") for event in events):
         return None
-    if envelope.context:
+    if isinstance(envelope, _Envelope) and envelope.context:
         return [_with_context(event, envelope.context) for event in events]
     return events
 

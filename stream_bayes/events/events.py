@@ -31,6 +31,8 @@ _T = TypeVar("_T")
 
 _WHICH_DATE = "may be day-first or month-first: give --date-order day-first or month-first"
 _WHICH_HOUR = "may be a date and hour, or seconds since 1970: add the minutes, as in 202503041000"
+_WHICH_ZONE = "has an abbreviation that several zones use: give --timezone, as America/Chicago"
+_SHARED_ZONES = r"\b(?:CST|CDT|IST|PST)\b"
 _WHICH_NUMBER = 'may have decimals or thousands: give --decimal "," or --decimal "."'
 # What a spreadsheet or a float makes of a long id. Many ids would be counted as one.
 _ROUNDED = r"^-?[0-9][.,][0-9]+[eE]\+(?:1[1-9]|[2-9][0-9])$"
@@ -196,16 +198,22 @@ class Events:
 
     @property
     def rejections(self) -> list[Rejection]:
-        """The records that are unreadable as a whole."""
-        return self._selected(self._cache.decoded.rejections)
+        """The records that are unreadable, as a whole or in a cell that was decoded."""
+        return self.rejections_for(self._cache.decoded.columns)
+
+    def rejections_for(self, fields: Iterable[str]) -> list[Rejection]:
+        """Like `rejections`, for a model that reads only these fields, the time and the id."""
+        options = self._cache.options
+        return self._selected(
+            self._cache.decoded.rejections_for([*fields, options.time, options.id])
+        )
 
     @property
     def stamp_rejections(self) -> list[Rejection]:
         """The events whose time or id is missing or unreadable."""
         rejections, options = [], self._cache.options
         if options.time:
-            parsed = self._cache.time(options.time)
-            rejections += self._unread(options.time, parsed, "is not a time", _WHICH_DATE)
+            rejections += self._unread_times(options.time)
         if options.id:
             rejections += self.identifier_rejections(options.id)
         return rejections
@@ -284,8 +292,15 @@ class Events:
 
     def time_rejections(self, field: str) -> list[Rejection]:
         """The values that are no time. A missing one passes."""
-        rejections = self._unread(field, self._cache.time(field), "is not a time", _WHICH_DATE)
+        rejections = self._unread_times(field)
         return [rejection for rejection in rejections if rejection.reason != f"{field} is missing"]
+
+    def _unread_times(self, field: str) -> list[Rejection]:
+        parsed = self._cache.time(field)
+        if not (rejections := self._unread(field, parsed, "is not a time", _WHICH_DATE)):
+            return []
+        zoned = self._cache.text(field).str.contains(_SHARED_ZONES) & parsed.values.is_null()
+        return self._selected([Rejection(f"{field} {_WHICH_ZONE}", mask_of(zoned))]) + rejections
 
     def _unread(self, field: str, parsed: Parsed, what: str, doubt: str) -> list[Rejection]:
         if not parsed.values.has_nulls():

@@ -46,8 +46,16 @@ class FrameRecords:
             )
             for field, found in candidates.items()
         }
-        inner_rejections = [one for decoded in nested.values() for one in decoded.rejections]
-        return Decoded(columns, self._rejections + inner_rejections)
+        broken_cells = {
+            field: [
+                Rejection(f"{name}: {why}", mask)
+                for name, rest in found
+                if rest is not None
+                for why, mask in nested[name].rejections_for([rest])
+            ]
+            for field, found in candidates.items()
+        }
+        return Decoded(columns, self._rejections, broken_cells=broken_cells)
 
     def raw(self, index: int) -> bytes:
         lines, _ = json_lines([self.frame.row(index, named=True)])
@@ -88,9 +96,7 @@ class FrameRecords:
             lines, unread = held.cast(pl.Binary).to_list(), {}
             for row in text.str.contains(r"^\s*\[\s*\{").arg_true():
                 lines[row] = _list_as_object(text[row].encode())
-        inner = decode_lines(lines, unread, fields, self._options.decimal)
-        rejections = [Rejection(f"{name}: {why}", mask) for why, mask in inner.rejections]
-        return Decoded(inner.columns, rejections)
+        return decode_lines(lines, unread, fields, self._options.decimal)
 
 
 def _list_as_object(cell: bytes) -> bytes:

@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from itertools import islice
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
-from stream_bayes.events.envelopes import BATCH
+from stream_bayes.events.envelopes import BATCH, PAYLOAD_DATA, SCHEMA
 from stream_bayes.events.paths import candidate_names
 
 Path = tuple[str, ...]
@@ -16,8 +16,14 @@ Path = tuple[str, ...]
 _DECLARABLE = re.compile(r'[^"\\\x00-\x1f\ud800-\udfff]{0,1000}')
 # Each key of an object's struct costs every record a little, whether it has that key or not.
 _MOST_KEYS = 300
-# An envelope fits no struct, which is how it is noticed.
-_NO_LIST = str | int | float | bool | dict[str, Any] | None
+# An envelope fits no struct, which is how it is noticed. These types take what no envelope has.
+_SCALAR = int | float | bool | None
+_OTHER_SCHEMA = Annotated[str, msgspec.Meta(pattern=f"^(?!{PAYLOAD_DATA})")]
+_NO_ENVELOPE: dict[Path, Any] = {
+    (BATCH,): _SCALAR | str | dict[str, Any],
+    # Kafka Connect puts a long object under `schema`, which is passed over and not built.
+    (SCHEMA,): _SCALAR | _OTHER_SCHEMA | list[Any] | msgspec.defstruct("Skipped", []),
+}
 
 
 class Structs:
@@ -32,8 +38,10 @@ class Structs:
         paths = {path for field in fields if _DECLARABLE.fullmatch(field) for path in _paths(field)}
         # What is asked for whole can't be a struct too, so the fields inside it go undeclared.
         paths = {path for path in paths if not any(path[:n] in paths for n in range(1, len(path)))}
-        if all(path[0] != BATCH for path in paths):
-            paths.add((BATCH,))
+        self._types = dict(_NO_ENVELOPE)
+        if (SCHEMA,) in paths:
+            self._types[SCHEMA,] = _SCALAR | _OTHER_SCHEMA | list[Any] | dict[str, Any]
+        paths |= _NO_ENVELOPE.keys() - {path[:1] for path in paths}
         self._names = {key: f"f{n}" for n, key in enumerate({key for one in paths for key in one})}
         self.values = {
             field: self._getter([p for p in _paths(field) if p in paths]) for field in fields
@@ -103,9 +111,7 @@ class Structs:
             is_object = (*level, key) in self._declared
             inner = self._struct((*level, key), strict=strict) if is_object else None
             field = msgspec.field(default=inner and inner(), name=key)
-            members.append(
-                (self._names[key], inner or (_NO_LIST if (*level, key) == (BATCH,) else Any), field)
-            )
+            members.append((self._names[key], inner or self._types.get((*level, key), Any), field))
         return msgspec.defstruct(
             "Fields", members, frozen=True, gc=False, forbid_unknown_fields=strict
         )

@@ -1,6 +1,6 @@
 """What a source hands over: records that are not decoded yet."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -29,6 +29,13 @@ class Decoded(NamedTuple):
     """Whether the file's style suggests that a point may separate thousands, as in 1.234."""
     totals: Callable[[], Mask] | None = None
     """Finds a table's rows of totals. It is only called where rows are counts."""
+    broken_cells: Mapping[str, list[Rejection]] = {}
+    """By field, the rows in which the cell that holds it is unreadable."""
+
+    def rejections_for(self, fields: Iterable[str | None]) -> list[Rejection]:
+        """The records that are unreadable as a whole, or in a cell with one of these fields."""
+        cells = (one for field in fields if field for one in self.broken_cells.get(field, ()))
+        return [*self.rejections, *{one.reason: one for one in cells}.values()]
 
 
 class Records(Protocol):

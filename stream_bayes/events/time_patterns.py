@@ -14,7 +14,7 @@ Ints = NDArray[np.int64]
 
 _END = "\n"
 _ZEROED = bytes.maketrans(b"123456789", b"000000000")
-_LONGEST = 64
+_LONGEST = 128
 
 
 class TimePattern(NamedTuple):

@@ -1,8 +1,10 @@
 """Times as microseconds since 1970, in UTC. Each is read alone, never by its neighbours."""
 
 import re
+from datetime import datetime, timedelta
 from functools import cache
 from typing import NamedTuple
+from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 import polars as pl
@@ -23,22 +25,27 @@ _MONTHS = (
 )
 
 # These match time patterns, in which every digit is 0.
-_ZONE = r"""\s* (?P<half>[ap]m)? \s* (?P<utc>z|utc|gmt)?
-    (?: (?P<sign>[+-]) (?P<east>00?) (?: :? (?P<east_minutes>00))? (?:\sutc)? )?"""
-_WRITTEN = re.compile(
-    rf"""\s* (?: (?:mon|tue|wed|thu|fri|sat|sun)[a-z]* ,? \s+ )?
-    (?P<a>0000|00?|[a-z]{{3,9}}) (?:[-/.]\s?|\s+) (?P<b>00?|[a-z]{{3,9}}) (?:[-/.,]\s?|\s+)
-    (?P<c>0000|00?)
-    (?: (?:t|,?\s+) (?P<hour>00?) : (?P<minute>00)
-        (?: : (?P<second>00) (?:[.,] (?P<fraction>0+))? )? {_ZONE} )? \s*""",
-    re.VERBOSE | re.ASCII,
-)
-_COMPACT = re.compile(
-    rf"""\s* (?P<a>0000) (?P<b>00) (?P<c>00)
-    [t\s_-] (?P<hour>00) :? (?P<minute>00)
-    (?: :? (?P<second>00) (?:[.,] (?P<fraction>0+))? )? {_ZONE} \s*""",
-    re.VERBOSE | re.ASCII,
-)
+_WEEKDAY = r"(?: (?:mon|tue|wed|thu|fri|sat|sun)[a-z]* [.,]? \s+ )?"
+_CLOCK = r"""(?P<hour>00?) (?P<colon>[:.]) (?P<minute>00)
+    (?: (?P=colon) (?P<second>00) (?:[.,:] (?P<fraction>0+))? )? \s* (?:(?P<half>[ap])\.?m\.?)?"""
+# After an offset, JavaScript, Java, Go and e-mail name the zone too, which adds nothing.
+_ZONE = r"""\s* (?: (?P<zone>[a-z]{1,5}) (?:\[.*\])? | (?:utc|gmt)? \s?
+    (?P<sign>[+-]) (?P<east>00?) (?: :? (?P<east_minutes>00))?
+    (?: \s? \(.*\) | \[.*\] | \s (?:[a-z]{3,5}|[+-]0+) (?:\s m=\S+)? )? )?"""
+_FORMS = [
+    re.compile(rf"\s* \[? {form} \]? \s*", re.VERBOSE | re.ASCII)
+    for form in (
+        rf"""{_WEEKDAY} (?P<a>0000|00?|[a-z]{{3,9}}) (?:st|nd|rd|th)? (?:[-/.]\s?|\s+)
+        (?P<b>00?|[a-z]{{3,9}}) (?:st|nd|rd|th)? (?:[-/.,]\s?|\s+) (?P<c>0000|00?)
+        (?: (?:[t_:-] | ,? \s+ (?:(?:at|@|-)\s)? ) {_CLOCK} {_ZONE} )?""",
+        rf"""(?P<a>0000) (?P<b>00) (?P<c>00) [t\s_-] (?P<hour>00) :? (?P<minute>00)
+        (?: :? (?P<second>00) (?:[.,] (?P<fraction>0+))? )? \s* (?:(?P<half>[ap])m)? {_ZONE}""",
+        # The year comes after the time in `date`, Java and C's ctime, and in git before the zone.
+        rf"{_WEEKDAY} (?P<a>[a-z]{{3}}) \s+ (?P<b>00?) \s {_CLOCK} {_ZONE} \s (?P<c>0000)",
+        rf"{_WEEKDAY} (?P<a>00?) \s (?P<b>[a-z]{{3}}) \s {_CLOCK} {_ZONE} \s (?P<c>0000)",
+        rf"{_WEEKDAY} (?P<a>[a-z]{{3}}) \s+ (?P<b>00?) \s {_CLOCK} \s (?P<c>0000) {_ZONE}",
+    )
+]
 _EPOCH = re.compile(r"\s*(?P<whole>0{1,19})(?:[.,](?P<fraction>0+))?\s*", re.ASCII)
 _FLOAT_EPOCH = re.compile(r"\s*(?P<whole>0)(?:[.,](?P<fraction>0{9,16}))e\+(?P<power>00)\s*")
 
@@ -53,11 +60,13 @@ class _ParsedTimes(NamedTuple):
 
 def times_of(column: pl.Series, options: ParseOptions) -> Parsed:
     """Null where a value is no time, or could be two."""
-    times, local, ambiguous = _read(column, options.date_order)
+    times, local, ambiguous = _read(column, options)
     valid = (times >= _month_starts()[0] * _DAY) & (times < _month_starts()[-1] * _DAY)
     if options.timezone != "UTC" and np.any(local & valid):
-        times = np.where(local & valid, _in_utc(times * valid, options.timezone), times)
-        valid &= times != _NONE
+        zoned, skipped = _in_utc(times * valid, options.timezone)
+        # A midnight stands for its day, even where the clocks skip it.
+        valid &= ~(local & skipped & (times % _DAY != 0))
+        times = np.where(local & valid, zoned, times)
     values = pl.Series(times)
     if valid.all():
         return Parsed(values)
@@ -65,9 +74,7 @@ def times_of(column: pl.Series, options: ParseOptions) -> Parsed:
 
 
 def bound_in_utc(local: int, timezone: str) -> int:
-    """A time on a zone's clocks. One that they skip is read by the offset of the day before."""
-    time, day_before = _in_utc(np.array([local, local - _DAY]), timezone)
-    return int(day_before + _DAY if time == _NONE else time)
+    return int(_in_utc(np.array([local]), timezone)[0][0])
 
 
 def are_hours(times: pl.Series) -> bool:
@@ -78,7 +85,7 @@ def are_hours(times: pl.Series) -> bool:
     return len(seconds) > 2 and bool((_compact(seconds * 10**7) != _NONE).all())
 
 
-def _read(column: pl.Series, order: str | None) -> _ParsedTimes:
+def _read(column: pl.Series, options: ParseOptions) -> _ParsedTimes:
     if isinstance(column.dtype, pl.Datetime | pl.Date):
         zoned = isinstance(column.dtype, pl.Datetime) and column.dtype.time_zone is not None
         return _ParsedTimes(column.dt.epoch("us").fill_null(_NONE).to_numpy(), local=not zoned)
@@ -87,7 +94,7 @@ def _read(column: pl.Series, order: str | None) -> _ParsedTimes:
     times = np.full(len(column), _NONE)
     local, ambiguous = np.zeros((2, len(column)), dtype=np.bool_)
     for pattern in patterns_of(column.cast(pl.String)) if len(column) else ():
-        if read := _read_pattern(pattern, order):
+        if read := _read_pattern(pattern, options):
             times[pattern.rows], local[pattern.rows], ambiguous[pattern.rows] = read
     return _ParsedTimes(times, local, ambiguous)
 
@@ -106,11 +113,11 @@ class _Parts(NamedTuple):
         return self.pattern.number(start, start + digits) * np.int64(10 ** (6 - digits))
 
 
-def _read_pattern(pattern: TimePattern, order: str | None) -> _ParsedTimes | None:
+def _read_pattern(pattern: TimePattern, options: ParseOptions) -> _ParsedTimes | None:
     # Some systems put a no-break space before AM and PM. Its bytes keep their columns.
     text = pattern.text.replace("\xe2\x80\xaf", "   ").replace("\xc2\xa0", "  ").lower()
-    if match := _WRITTEN.fullmatch(text) or _COMPACT.fullmatch(text):
-        return _written(_Parts(pattern, match), order)
+    if match := next(filter(None, (form.fullmatch(text) for form in _FORMS)), None):
+        return _written(_Parts(pattern, match), options)
     if match := _EPOCH.fullmatch(text):
         parts = _Parts(pattern, match)
         return _epoch(parts.number("whole"), parts.millionths())
@@ -149,20 +156,41 @@ def _compact(stamp: Ints) -> Ints:
     return np.where(dated == _NONE, _NONE, dated + stamp % 1_000 * 1_000)
 
 
-def _written(parts: _Parts, order: str | None) -> _ParsedTimes:
-    midnight, ambiguous = _date(parts, order)
+def _written(parts: _Parts, options: ParseOptions) -> _ParsedTimes | None:
+    zone = parts.match["zone"]
+    if (east := _offset_called(zone, options.timezone) if zone else 0) is None:
+        return None
+    midnight, ambiguous = _date(parts, options.date_order)
     hour, half = parts.number("hour"), parts.match["half"]
     if half:
-        hour = np.where((hour >= 1) & (hour <= 12), hour % 12 + 12 * (half == "pm"), 24)
+        hour = np.where((hour >= 1) & (hour <= 12), hour % 12 + 12 * (half == "p"), 24)
     times = _at(midnight, hour, parts.number("minute"), parts.number("second"))
-    valid, shift = times != _NONE, parts.millionths()
+    valid, shift = times != _NONE, parts.millionths() - east * MICROSECONDS
     if sign := parts.match["sign"]:
         hours, minutes = parts.number("east"), parts.number("east_minutes")
         valid &= (hours < 24) & (minutes < 60)
         shift += (hours * 60 + minutes) * (60 if sign == "-" else -60) * MICROSECONDS
-    return _ParsedTimes(
-        np.where(valid, times + shift, _NONE), not (sign or parts.match["utc"]), ambiguous
-    )
+    return _ParsedTimes(np.where(valid, times + shift, _NONE), not (sign or zone), ambiguous)
+
+
+def _offset_called(abbreviation: str, timezone: str) -> int | None:
+    """Seconds east. One with several meanings, such as CST, must be the source's own zone's."""
+    if abbreviation in ("z", "utc", "gmt"):
+        return 0
+    zones = _abbreviations().get(abbreviation, {})
+    offsets = set(zones.values())
+    return offsets.pop() if len(offsets) == 1 else zones.get(timezone)
+
+
+@cache
+def _abbreviations() -> dict[str, dict[str, int]]:
+    """By abbreviation, the zones that use it in winter or summer, and its offset in each."""
+    found: dict[str, dict[str, int]] = {}
+    for zone in available_timezones() - {"localtime"}:
+        for day in (datetime(2025, month, 1, tzinfo=ZoneInfo(zone)) for month in (1, 7)):
+            offset = day.utcoffset() or timedelta()
+            found.setdefault(f"{day:%Z}".lower(), {})[zone] = int(offset.total_seconds())
+    return found
 
 
 def _date(parts: _Parts, order: str | None) -> tuple[Ints, Mask | bool]:
@@ -216,10 +244,16 @@ def _month_starts() -> Ints:
     return months.astype("datetime64[M]").astype("datetime64[D]").astype(np.int64)
 
 
-def _in_utc(local: Ints, timezone: str) -> Ints:
-    """An hour that the clocks repeat is read as the earlier; one that they skip is invalid."""
+def _in_utc(local: Ints, timezone: str) -> tuple[Ints, Mask | bool]:
+    """The times, and which the clocks skip. A skipped or repeated hour has the earlier offset."""
     if (offset := utc_offset(timezone)) is not None:
-        return local - offset * MICROSECONDS
+        return local - offset * MICROSECONDS, False
     walls = pl.Series(local).cast(pl.Datetime("us"))
     zoned = walls.dt.replace_time_zone(timezone, ambiguous="earliest", non_existent="null")
-    return zoned.to_physical().fill_null(_NONE).to_numpy()
+    times, skipped = (
+        zoned.to_physical().fill_null(0).to_numpy(writable=True),
+        zoned.is_null().to_numpy(),
+    )
+    if skipped.any():
+        times[skipped] = _in_utc(local[skipped] - _DAY, timezone)[0] + _DAY
+    return times, skipped

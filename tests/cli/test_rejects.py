@@ -72,3 +72,14 @@ def test_before_any_run_there_are_none(cli):
     Path("c.toml").write_text('[sources.e]\nurl = "http"\n[rates.ok]\nsuccess = "ok"\n')
     assert cli("rejects", "c.toml", "ok", "--json").json == {"rejects": []}
     assert not Path("c.db").exists()
+
+
+def test_a_broken_cell_is_rejected_only_by_the_model_that_reads_it(cli):
+    Path("cells.csv").write_text('ok,more\nyes,"{""paid"": true}"\nno,"{""paid"": tr"\n')
+    Path("cells.toml").write_text(
+        '[sources.s]\nurl = "cells.csv"\n'
+        '[rates.ok]\nsuccess = "ok"\n[rates.paid]\nsuccess = "more.paid"\n'
+    )
+    models = cli("run", "cells.toml", "--until-end", "--json").json["models"]
+    counts = {name: (model["events"], model["rejected"]) for name, model in models.items()}
+    assert counts == {"ok": (2, 0), "paid": (1, 1)}

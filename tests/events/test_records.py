@@ -107,6 +107,29 @@ def test_an_envelope_stands_for_its_events():
     assert [records.raw(row) for row in events.rejections[0].mask.nonzero()[0]] == [b'"junk"']
 
 
+SNOWPLOW = "iglu:com.snowplowanalytics.snowplow/payload_data/jsonschema/1-0-4"
+
+
+@pytest.mark.parametrize("also", ["x", "schema", "schema.name", "data", "created_at"])
+@pytest.mark.parametrize(
+    "envelope",
+    [
+        {"created_at": "2025-01-31T14:30:00Z", "batch": [{"x": 2}, {"x": "payload_data"}]},
+        {"schema": SNOWPLOW, "data": [{"x": 2}, {"x": "payload_data"}]},
+    ],
+)
+def test_posthogs_and_snowplows_envelopes_stand_for_their_events(read, envelope, also):
+    events = read([{"x": 1}, envelope], "x", also)
+    assert events.text("x").to_list() == ["1", "2", "payload_data"]
+
+
+def test_any_other_schema_is_a_field(read):
+    others = [{"schema": one, "data": [{"x": 0}], "x": 1} for one in ("iglu:a/b", {"name": "n"}, 7)]
+    assert read(others, "x").text("x").to_list() == ["1"] * 3
+    assert read(others, "schema").has("schema").all()
+    assert read(others, "schema.name").text("schema.name").to_list() == [None, "n", None]
+
+
 def test_events_from_an_indented_envelope_take_one_line_each():
     events = [{"x": "a\nb"}, {"x": 2}]
     lines = b"\n".join(unwrap(json.dumps({"batch": events}, indent=2).encode())).splitlines()

@@ -36,6 +36,21 @@ ZONED = [
     "2025-01-31T14:30:00.000000999Z",
     "20250131T143000Z",
     "Fri, 31 Jan 2025 14:30:00 GMT",
+    "Fri Jan 31 2025 15:30:00 GMT+0100 (Central European Standard Time)",  # JavaScript
+    "Fri Jan 31 2025 23:30:00 GMT+0900 (日本標準時)",
+    "Fri, 31 Jan 2025 15:30:00 +0100 (CET)",  # e-mail
+    "Fri Jan 31 14:30:00 UTC 2025",  # date, Java
+    "Fri Jan 31 15:30:00 CET 2025",
+    "Fri Jan 31 09:30:00 AM EST 2025",
+    "Fri 31 Jan 14:30:00 GMT 2025",
+    "Fri Jan 31 14:30:00 +0000 2025",  # Ruby
+    "Fri Jan 31 15:30:00 2025 +0100",  # git
+    "2025-01-31T15:30+01:00[Europe/Paris]",  # Java
+    "2025-01-31T14:30Z[UTC]",
+    "2025-01-31 15:30:00 +0100 CET m=+0.000012",  # Go
+    "2025-01-31 17:30:00 +0300 +03",
+    "[31/Jan/2025:15:30:00 +0100]",  # Apache, nginx
+    "January 31, 2025 at 3:30:00\u202fPM UTC+1",  # Firebase
     1738333800,
     1738333800.0,
     "1738333800",
@@ -53,6 +68,13 @@ LOCAL = [
     "1/31/2025, 2:30:00\u202fpm",
     "31-Jan-25 14:30",
     "January 31, 2025 2:30pm",
+    "Fri Jan 31 14:30:00 2025",  # C, Python
+    "Jan 31, 2025 @ 14:30:00.000",  # Kibana
+    "January 31st 2025, 2:30:00 pm",
+    "Jan. 31, 2025, 2:30 p.m.",  # Django
+    "Jan 31 2025  2:30:00:000PM",  # SQL Server
+    "31-JAN-25 02.30.00.000000 PM",  # Oracle
+    "2025-01-31-14.30.00.000000",  # Db2
     20250131143000,
     202501311430,
     "202501311430",
@@ -91,7 +113,8 @@ def test_a_day_alone_is_its_midnight(times):
     "value",
     [
         *("2025-02-29", "2025-13-01", "2025-01-00", "2025-01-31T24:30:00Z", "2025-01-31 14:60"),
-        *("2025-01-31T14:30:00+25:00", "2025-01-31 13:30 PM", "2025-01-31 14:30 CST", "14:30"),
+        *("2025-01-31T14:30:00+25:00", "2025-01-31 13:30 PM", "2025-01-31 14:30 XYZ", "14:30"),
+        *("2025-01-31 14:30 (CET)", "2025-01-31 14:30 CET+1", "2025-01-31 14:30.50"),
         *("0001-01-01T00:00:00Z", "9999-12-31T23:59:59Z", "31/31/2025", "Jan Feb 2025", "soon"),
         *("２０２５-01-31", "2025-01-31\n\n2025-01-31", "9" * 19, "9" * 30, "1" * 10_000),
         *(-1, True, [2025], {"seconds": 1}, 1e300, 2**64),
@@ -120,6 +143,28 @@ def test_the_date_order_settles_it_and_is_held_to(times):
     dates = ["01/02/2025", "1/2/25", "2025-02-01"]
     assert times([*dates, "01/13/2025"], date_order="day-first") == [first, first, first, None]
     assert times([*dates, "13/01/2025"], date_order="month-first") == [second, second, first, None]
+
+
+@pytest.mark.parametrize(
+    ("zone", "day", "utc"),
+    [
+        ("Africa/Cairo", date(2025, 4, 25), "04-24 22"),
+        ("America/Santiago", date(2025, 9, 7), "09-07 04"),
+    ],
+)
+def test_a_day_whose_midnight_is_skipped_starts_when_the_clocks_do(times, read, zone, day, utc):
+    start = micros(datetime.fromisoformat(f"2025-{utc}:00Z"))
+    spelled = [f"{day}", f"{day:%Y%m%d}", f"{day} 00:00:00", f"{day} 01:00", f"{day} 00:30"]
+    assert times(spelled, timezone=zone) == [start] * 4 + [None]
+    assert read(pl.DataFrame({"x": [day]}), time="x", timezone=zone).times.to_list() == [start]
+
+
+def test_an_abbreviation_with_several_meanings_is_read_by_the_timezone(times, column, reasons):
+    events = column(["2025-01-31 08:30 CST", "soon"], time="x")
+    shared, other = reasons(events, events.stamp_rejections)
+    assert ("--timezone" in shared, other) == (True, "x is not a time")
+    assert times(["2025-01-31 08:30 CST"], timezone="America/Chicago") == [micros(MOMENT)]
+    assert times(["2025-01-31 22:30 CST"], timezone="Asia/Shanghai") == [micros(MOMENT)]
 
 
 def test_the_hours_at_which_clocks_change(times):

@@ -13,8 +13,8 @@ from stream_bayes.sources.file.json_lines import JsonLines, is_json
 from stream_bayes.sources.file.unpacking import wrong_encoding
 
 _SUFFIXES = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json", ".csv": "csv", ".tsv": "tsv"}
-_JSON = re.compile(rb'\A\s*(\{\s*("|\}|\Z)|\[\s*(\{|\]|\Z))|^\{\s*"', re.MULTILINE)
-_ARRAY_OF_EVENTS = re.compile(rb"\[\s*(\{|\]\s*\Z|\Z)")
+_JSON = re.compile(rb'\A\s*(\{\s*("|\}|\Z)|\[\s*(\{|\]|\n\s*\[|\Z))|^\{\s*"', re.MULTILINE)
+_ARRAY_OF_EVENTS = re.compile(rb"\[\s*(\{|\]\s*\Z|\n\s*\[|\Z)")
 _OPENS_OBJECT = re.compile(rb'\{\s*\n\s+"|\{[^\n]*[,\[{]\s*\n\s')
 
 

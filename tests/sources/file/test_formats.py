@@ -169,7 +169,7 @@ def test_a_gzipped_line_without_an_end_is_refused_in_bounded_memory(run, saved, 
     assert peak < 5 * limits.SEARCH_BYTES
 
 
-@pytest.mark.parametrize("opening", [b"[", b'[{"n":'])
+@pytest.mark.parametrize("opening", [b"[", b"[\n", b'[{"n":'])
 def test_brackets_without_an_end_are_refused_in_bounded_memory(run, saved, opening):
     path = saved("e.json.gz", gzip.compress(opening * 2**20) * 200)
     tracemalloc.start()
