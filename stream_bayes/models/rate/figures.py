@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, ClassVar, Literal
 
 import msgspec
 
 from stream_bayes.models.rate_rows import RateRow
-from stream_bayes.report import Group, ModelReport, Part, Table, figure, label
+from stream_bayes.report import Columns, Group, ModelReport, Part, Row, Table, figure, label
 
 ALL_GROUPS = "(all)"
 
@@ -20,6 +20,66 @@ class Window(msgspec.Struct):
 
 class DrawnRow(RateRow, kw_only=True):
     draw: Annotated[float | None, figure("The rate drawn from its posterior", "rate", metric=False)]
+
+
+class StepRow(RateRow, kw_only=True):
+    shown: ClassVar[Columns] = ("start", *RateRow.shown)
+
+    start: Annotated[
+        datetime, figure("With `step`: the start of the row's period", "word", metric=False)
+    ]
+    end: Annotated[datetime, figure("Its end, which it doesn't include", "word", metric=False)]
+
+
+def _band(meaning: str, bound: str) -> msgspec.Meta:
+    return figure(meaning, "rate", heading="usual band", metric="usual_band", bound=bound)
+
+
+class AlarmRow(RateRow, kw_only=True):
+    """Its history has a point for each whole window with trials or in alarm. The columns are
+    `time` (the window's last microsecond), `trials`, `successes`, `mle`, `map`, `mean`, `low`,
+    `high`, `prior_weight`, `usual`, `usual_low`, `usual_high` and `alarm`, all of that window."""
+
+    shown: ClassVar[Columns] = (
+        "trials",
+        "mle",
+        "map",
+        "usual",
+        ("usual_low", "usual_high"),
+        "alarm",
+    )
+
+    usual: Annotated[
+        float | None, figure("The mean of the prior `past`; null before 20 windows", "rate")
+    ]
+    usual_low: Annotated[
+        float | None, _band("The lowest MLE that raises no alarm, at this many trials", "low")
+    ]
+    usual_high: Annotated[float | None, _band("The highest such MLE", "high")]
+    alarm: Annotated[
+        Literal["low", "high", "silent"] | None, figure("`low`, `high`, `silent` or null", "word")
+    ]
+    alarm_since: Annotated[
+        datetime | None, figure("The start of the alarm's first window", "word", metric=False)
+    ]
+
+    @property
+    def size(self) -> int:
+        """Wherever only some rows fit, those in alarm do."""
+        return super().size + (self.alarm is not None) * 2**53
+
+
+class Alarm(Row, kw_only=True):
+    alarm: Annotated[str, figure("`low`, `high` or `silent`", "word", metric=False)]
+    start: Annotated[datetime, figure("The start of its first window", "word", metric=False)]
+    end: Annotated[
+        datetime | None,
+        figure("The end of its last window; null while it is on", "word", metric=False),
+    ]
+
+    @property
+    def size(self) -> int:
+        return int(self.start.timestamp())
 
 
 class FittedPrior(Part, kw_only=True):
@@ -74,3 +134,24 @@ class RateReport(ModelReport, kw_only=True):
             self.half_life and f"Trials count half after {self.half_life}",
         ]
         return replace(super().ranking(), title=". ".join(filter(None, titles)))
+
+
+class AlarmReport(RateReport, kw_only=True):
+    """A rate's report under `prior = "past"`."""
+
+    rows: Sequence[AlarmRow] = ()
+    groups_in_alarm: Annotated[int, figure("Groups whose `alarm` is on", "count")] = 0
+    stale_after: Annotated[
+        datetime | None,
+        figure(
+            "From then on, these alarms are too old to page anyone",
+            metric="stale_after_timestamp_seconds",
+        ),
+    ] = None
+    alarms: Annotated[
+        Sequence[Alarm], figure("Past and present alarms, oldest first", metric=False)
+    ] = ()
+
+    def tables(self) -> list[Table]:
+        title = "Alarms, in UTC" if self.alarms else "No alarms"
+        return [self.ranking(), Table(self.alarms, ("alarm", "start", "end"), title=title)]
