@@ -191,6 +191,11 @@ class Config:
             if source not in self.sources:
                 hint = did_you_mean(source, self.sources)
                 raise ConfigError(f'{place}: there is no source "{source}".{hint}')
+            if self.sources[source].write_key and isinstance(self.operators[name], Replicated):
+                raise ConfigError(
+                    f'{place}: "{source}" has a write key, and whoever holds it could teach this '
+                    "classifier. Give the classifier a source without one."
+                )
         if len({bool(self.sources[source].time) for source in sources}) > 1:
             raise ConfigError(f"{place}: give all of its sources a time field, or none of them.")
         # Checkpoints are kept by topic name, so that a source may be renamed or change brokers.

@@ -1,7 +1,6 @@
 """The commands. What is slow to import is loaded only for the command that needs it."""
 
 import io
-import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -10,17 +9,15 @@ from cyclopts import CycloptsError
 
 from stream_bayes.cli.app import app
 from stream_bayes.cli.signals import interruptible
-from stream_bayes.cli.terminal import StderrHandler, say
+from stream_bayes.cli.terminal import logging_to_stderr, say
 from stream_bayes.errors import ConfigError, StreamBayesError
 
 
+@logging_to_stderr()
 def main(arguments: Sequence[str] | None = None) -> int:
     # Batches are small, so more threads cost more than they save. Scale with more workers.
     for library in ("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(library, "1")
-    log = logging.getLogger("stream_bayes")
-    log.setLevel(logging.INFO)
-    log.addHandler(handler := StderrHandler())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Not every encoding has a table's bars.
     try:
@@ -29,23 +26,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
             app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
         sys.stdout.flush()
     except CycloptsError as error:
-        say(f"stream-bayes: {' '.join(str(error).split())} See --help.")
+        say(f"stream-bayes: {' '.join(str(error).split())} See --help.", "error")
         return 2
     except StreamBayesError as error:
-        say(f"stream-bayes: {error}")
+        say(f"stream-bayes: {error}", "error")
         return 2 if isinstance(error, ConfigError) else 1
     except BrokenPipeError:
         _drop_output()  # The reader has what it wanted, as `head` does.
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        say(f"stream-bayes: {place}{error.strerror or error}.")
+        say(f"stream-bayes: {place}{error.strerror or error}.", "error")
         try:
             sys.stdout.flush()
         except OSError:
             _drop_output()
         return 1
-    finally:
-        log.removeHandler(handler)
     return 0
 
 

@@ -1,10 +1,12 @@
 """The commands that run a config, and show what it has counted."""
 
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 
+from stream_bayes.cli.log_flags import LOGS, LogFlags
 from stream_bayes.cli.new_files import check_not_store_or_input
 from stream_bayes.cli.options import OUTPUT, ConfigArgument, OutputFlags, given
+from stream_bayes.cli.signals import Hangups
 
 
 def run(
@@ -16,8 +18,11 @@ def run(
     listen: str | None = None,
     as_of: str | None = None,
     output: OutputFlags = OUTPUT,
+    logs: LogFlags = LOGS,
 ) -> None:
     """Follow a config's sources and serve its models, until stopped.
+
+    SIGHUP makes it read the config again.
 
     Args:
         until_end: Read what there is now, print the report and exit.
@@ -25,13 +30,19 @@ def run(
         listen: Serve at this HOST:PORT in place of the config's.
         as_of: The events are complete up to this time, so that windows close.
     """
-    from stream_bayes.cli.session import run_session
-    from stream_bayes.config import load_config
+    logs.apply()
+    with nullcontext() if until_end else Hangups() as hangups:
+        from stream_bayes.cli.reloading import Reloader
+        from stream_bayes.cli.session import run_session
+        from stream_bayes.config import Config, load_config
 
-    loaded = replace(load_config(config).complete_up_to(as_of), **given(store=store, listen=listen))
-    run_session(
-        replace(loaded, listen=listen) if until_end else loaded, output, follow=not until_end
-    )
+        def load() -> Config:
+            loaded = load_config(config).complete_up_to(as_of)
+            loaded = replace(loaded, **given(store=store, listen=listen))
+            return replace(loaded, listen=listen) if until_end else loaded
+
+        reloader = Reloader(load, hangups) if hangups else None
+        run_session(load(), output, follow=not until_end, reloader=reloader)
 
 
 def show(

@@ -5,6 +5,7 @@ from dataclasses import asdict, fields
 from inspect import Parameter
 from typing import Any
 
+from stream_bayes.cli.log_flags import LOGS, LogFlags
 from stream_bayes.cli.options import (
     OUTPUT,
     READING,
@@ -40,7 +41,9 @@ def _command(name: str, settings: type[Model], flags: Any) -> Callable[..., None
         reading: ReadingFlags = READING,
         running: RunningFlags = RUNNING,
         output: OutputFlags = OUTPUT,
+        logs: LogFlags = LOGS,
     ) -> None:
+        logs.apply()
         if source.startswith("--"):
             raise ConfigError(f"{source} is no flag of this command. See --help.")
         if source == HTTP and not (running.follow and running.listen):

@@ -7,6 +7,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any, Self
 
 _GRACE_SECONDS = 5
 
@@ -45,6 +46,39 @@ def stopping_on_signals(stopping: threading.Event) -> Iterator[list[int]]:
         yield received
 
 
+class Hangups:
+    """While it is entered, SIGHUP asks for a reload. From a closed terminal, it still stops."""
+
+    def __enter__(self) -> Self:
+        self._asked = self._stopped = False
+        self._before = signal.getsignal(signal.SIGHUP)
+        under_nohup = self._before == signal.SIG_IGN
+        self._terminals = [] if under_nohup else list(filter(os.isatty, range(3)))
+        _set_hangup_handler(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _set_hangup_handler(self._before)
+
+    def __call__(self, *_: object) -> None:
+        if all(map(os.isatty, self._terminals)):
+            self._asked = True
+        elif not self._stopped:
+            self._stopped = True
+            signal.raise_signal(signal.SIGTERM)
+
+    def take(self) -> bool:
+        """Whether one has come since the last call."""
+        if asked := self._asked:
+            self._asked = False
+        return asked
+
+
+def _set_hangup_handler(handler: Any) -> None:
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGHUP, handler)
+
+
 @contextmanager
 def _on_signal(first: Callable[[], None]) -> Iterator[list[int]]:
     """A second signal exits only after a grace period, since one is often sent twice."""
@@ -61,7 +95,8 @@ def _on_signal(first: Callable[[], None]) -> Iterator[list[int]]:
             deadline.start()
 
     caught = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
+    on_hangup = signal.getsignal(signal.SIGHUP)
+    if on_hangup != signal.SIG_IGN and not isinstance(on_hangup, Hangups):  # nohup ignores it.
         caught.append(signal.SIGHUP)
     on_main_thread = threading.current_thread() is threading.main_thread()
     before = {number: signal.signal(number, handle) for number in caught if on_main_thread}

@@ -1,29 +1,80 @@
 """Results go to stdout. Everything else goes to stderr."""
 
+import json
 import logging
 import re
 import sys
-import time
-from contextlib import suppress
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 
 from rich.console import Console
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _WIDTH_OF_A_FILE = 1_000
+_LOGGERS = ("stream_bayes", "uvicorn", "asyncio")
 
 
 def results() -> Console:
     return Console(width=None if sys.stdout.isatty() else _WIDTH_OF_A_FILE, highlight=False)
 
 
-def say(message: str) -> None:
+def say(message: str, level: str = "info") -> None:
     """Write one line to stderr, whatever the events that it quotes may hold."""
-    line = _UNPRINTABLE.sub(lambda found: repr(found[0])[1:-1], message)
-    with suppress(OSError):  # The terminal may have closed, or the log's disk be full.
-        print(line, file=sys.stderr, flush=True)
+    _write(_json_line(level, "stream_bayes", message) if _handler.as_json else _printable(message))
 
 
-class StderrHandler(logging.Handler):
+@contextmanager
+def logging_to_stderr() -> Iterator[None]:
+    configure_logs("info", as_json=False)
+    for name in _LOGGERS:
+        logging.getLogger(name).addHandler(_handler)
+    try:
+        yield
+    finally:
+        _handler.as_json = False
+        for name in _LOGGERS:
+            logging.getLogger(name).removeHandler(_handler)
+
+
+def configure_logs(level: str, *, as_json: bool) -> None:
+    logging.getLogger("stream_bayes").setLevel(level.upper())
+    _handler.setLevel(level.upper())
+    _handler.as_json = as_json
+
+
+class _StderrHandler(logging.Handler):
+    as_json = False
+
     def emit(self, record: logging.LogRecord) -> None:
-        when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created))
-        say(f"{when} {record.getMessage()}")
+        error, message = record.exc_info and record.exc_info[1], record.getMessage().strip()
+        if isinstance(error, BaseException) and not isinstance(error, Exception):
+            return  # A request was cancelled at the exit, and one line has said how many were.
+        trace = {"traceback": "".join(traceback.format_exception(error))} if error else {}
+        if self.as_json:
+            _write(_json_line(record.levelname.lower(), record.name, message, **trace))
+        else:
+            lines = [f"{_now('seconds')} {message}", *trace.get("traceback", "").splitlines()]
+            _write("\n".join(map(_printable, lines)))
+
+
+_handler = _StderrHandler()
+
+
+def _json_line(level: str, logger: str, message: str, **more: str) -> str:
+    time = _now("milliseconds")
+    return json.dumps({"time": time, "level": level, "logger": logger, "message": message, **more})
+
+
+def _now(precision: str) -> str:
+    return datetime.now(UTC).isoformat(timespec=precision).replace("+00:00", "Z")
+
+
+def _printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+def _write(line: str) -> None:
+    with suppress(OSError):  # The terminal may have closed, or the log's disk be full.
+        print(f"{line}\n", end="", file=sys.stderr, flush=True)

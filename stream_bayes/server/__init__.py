@@ -1,5 +1,5 @@
 """A running config over HTTP: reports, metrics, the live page, posted events and predictions."""
 
-from stream_bayes.server.listening import serving
+from stream_bayes.server.listening import Listener
 
-__all__ = ["serving"]
+__all__ = ["Listener"]

@@ -1,19 +1,28 @@
-"""Who may call: the holder of the token or, without one, anyone but another site's page."""
+"""Who may call: the holder of the token or, without one, anyone but another site's page.
+
+A source's write key only posts to that source.
+"""
 
 import hmac
 import os
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
 from starlette.datastructures import Headers
+from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import BaseRoute, Match
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.server.responses import HttpError
+from stream_bayes.sources.settings import SourceSettings
 
 TOKEN, NO_AUTH = "STREAM_BAYES_TOKEN", "STREAM_BAYES_NO_AUTH"
 
+_CHALLENGE = {"WWW-Authenticate": "Bearer"}
+_PREFLIGHT_SECONDS = 7_200
 _OPEN = re.compile(r"/|/assets/.*|/healthz|/readyz|/v2/health/(live|ready)")
 # Host names that DNS rebinding can't abuse, since no other site controls them.
 _LOCAL_HOST = re.compile(r"[0-9.]+|\[.*\]|(.+\.)?localhost\.?|host\.docker\.internal|")
@@ -44,15 +53,44 @@ class AccessPolicy:
             )
         return cls(token.encode(), None if waived else host.lower())
 
+    def check_write_keys(self, sources: Mapping[str, SourceSettings]) -> None:
+        for name, source in sources.items():
+            if source.write_key and not self.token and self.only_host is not None:
+                raise ConfigError(
+                    f"sources.{name}.write_key: without a token, whoever can post can also read. "
+                    f"Set {TOKEN} to another secret."
+                )
+            if _matches(source.write_key or "", self.token):
+                raise ConfigError(
+                    f"sources.{name}.write_key: it is {TOKEN}, which allows everything. "
+                    "Choose another."
+                )
+
+    def refusal_to_post(
+        self, headers: Headers, source: SourceSettings | None, key: str, *, from_sdk: bool
+    ) -> HttpError | None:
+        write_key = (source and source.write_key) or ""
+        origin = headers.get("origin", "") if _is_from_another_site(headers) else ""
+        if source and _matches(key, write_key.encode()):
+            if origin and not re.fullmatch(source.origin_pattern, origin):
+                return HttpError(403, f"Origin: {origin} is not among this source's `origins`.")
+            return None
+        if _matches(key, self.token):
+            if origin and from_sdk:
+                advice = "Give the source a `write_key` and `origins`."
+                return HttpError(403, f"a page shows its key to all, so not the token. {advice}")
+            return None
+        if write_key or (self.token and from_sdk):
+            message = f"the write key is {'wrong' if key else 'missing'}. Use the source's"
+            return HttpError(401, f"{message} `write_key`, or the server's {TOKEN}.", _CHALLENGE)
+        return self.refusal(headers)
+
     def refusal(self, headers: Headers) -> HttpError | None:
         if self.token:
-            scheme, _, given = headers.get("authorization", "").partition(" ")
-            matches = hmac.compare_digest(given.strip().encode(), self.token)
-            if matches and scheme.lower() == "bearer":
+            if _matches(given := bearer_of(headers), self.token):
                 return None
             message = f"the token is {'wrong' if given else 'missing'}. Send the server's {TOKEN}"
-            challenge = {"WWW-Authenticate": "Bearer"}
-            return HttpError(401, f'{message} as "Authorization: Bearer TOKEN".', challenge)
+            return HttpError(401, f'{message} as "Authorization: Bearer TOKEN".', _CHALLENGE)
         host = re.sub(r":[0-9]*$", "", headers.get("host", "").lower())
         if self.only_host not in (None, host) and not _LOCAL_HOST.fullmatch(host):
             return HttpError(
@@ -65,15 +103,55 @@ class AccessPolicy:
         return None
 
 
-def guarded(app: ASGIApp, access: AccessPolicy) -> ASGIApp:
-    async def guard(scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = access.refusal(Headers(scope=scope))
-        scope["trusted"] = refusal is None
-        await (refusal.response() if refusal and not is_open(scope["path"]) else app)(
-            scope, receive, send
+def guarded(
+    app: ASGIApp,
+    access: AccessPolicy,
+    sources: Mapping[str, SourceSettings],
+    source_routes: Sequence[BaseRoute],
+) -> ASGIApp:
+    """A source's routes check their callers themselves, since a key may be in the body."""
+    with_cors = {
+        name: CORSMiddleware(
+            app,
+            allow_origin_regex=source.origin_pattern,
+            allow_methods=("GET", "POST"),
+            allow_headers=("*",),
+            allow_credentials=True,  # Beacons always ask for it. The server has no cookies.
+            expose_headers=("Retry-After",),
+            max_age=_PREFLIGHT_SECONDS,
         )
+        for name, source in sources.items()
+        if source.origins
+    }
+
+    def source_app(scope: Scope, headers: Headers) -> ASGIApp | None:
+        asked = headers.get("access-control-request-method")
+        is_preflight = scope["method"] == "OPTIONS" and asked and "origin" in headers
+        meant = {**scope, "method": asked} if is_preflight else scope
+        for route in source_routes:
+            match, found = route.matches(meant)
+            if match is Match.FULL:
+                return with_cors.get(found["path_params"]["name"], None if is_preflight else app)
+        return None
+
+    async def guard(scope: Scope, receive: Receive, send: Send) -> None:
+        refusal = access.refusal(headers := Headers(scope=scope))
+        scope["trusted"], path = refusal is None, scope["path"]
+        chosen = source_app(scope, headers) if path.startswith("/v1/sources/") else None
+        if chosen is None:
+            chosen = refusal.response() if refusal and not is_open(path) else app
+        await chosen(scope, receive, send)
 
     return guard
+
+
+def bearer_of(headers: Headers) -> str:
+    scheme, _, given = headers.get("authorization", "").partition(" ")
+    return given.strip() if scheme.lower() == "bearer" else ""
+
+
+def _matches(given: str, secret: bytes) -> bool:
+    return bool(secret) and hmac.compare_digest(given.encode(errors="replace"), secret)
 
 
 def _is_from_another_site(headers: Headers) -> bool:

@@ -2,12 +2,22 @@
 
 from functools import cache
 
+from anyio import CapacityLimiter
 from fastapi import Depends, FastAPI, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp
 
 from stream_bayes.errors import did_you_mean
-from stream_bayes.server import estimates, events, inference, page, predictions, probes, reports
+from stream_bayes.server import (
+    estimates,
+    events,
+    inference,
+    page,
+    predictions,
+    probes,
+    reports,
+    sdks,
+)
 from stream_bayes.server.access import AccessPolicy, guarded
 from stream_bayes.server.openapi import document
 from stream_bayes.server.responses import EXPECTED_ERRORS, HttpError, error_response, json_response
@@ -26,11 +36,14 @@ def app_of(service: Service, access: AccessPolicy) -> ASGIApp:
         generate_unique_id_function=lambda route: route.name,
         exception_handlers=dict.fromkeys([*EXPECTED_ERRORS, Exception], error_response),
     )
-    app.state.service = service
+    app.state.service, app.state.access = service, access
+    # Parsed, a body may take twenty times its size, and an SDK's is parsed before its key is known.
+    app.state.parsing = CapacityLimiter(1)
     strict = [Depends(_check_query)]
     for router in ROUTERS:
         # A link to the page may have been given a tracking parameter on its way.
         app.include_router(router, dependencies=None if router is page.routes else strict)
+    app.include_router(sdks.routes)
     names = {
         "models": list(service.config.models),
         "rates": [name for name, one in service.config.operators.items() if one.kind == "rate"],
@@ -43,7 +56,9 @@ def app_of(service: Service, access: AccessPolicy) -> ASGIApp:
     def openapi() -> Response:
         return json_response(described())
 
-    return service.own_metrics.measured(guarded(app, access), routes_of=app)
+    source_routes = [*events.routes.routes, *sdks.routes.routes]
+    checked = guarded(app, access, service.config.event_sources, source_routes)
+    return service.own_metrics.measured(checked, routes_of=app)
 
 
 async def _check_query(request: Request) -> None:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import NamedTuple, TypeVar
 
 import msgspec
+import zstandard
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
@@ -48,7 +49,7 @@ async def body_of(request: Request) -> bytes:
     coding = request.headers.get("content-encoding", "").lower()
     if coding in ("", "identity"):
         return bytes(body)
-    return await run_in_threadpool(_unzipped, body, coding)
+    return await run_in_threadpool(unzipped, bytes(body), coding)
 
 
 def items_of(body: bytes, most: int) -> JsonItems:
@@ -92,7 +93,7 @@ def decoded(text: bytes, shape: type[Shape]) -> Shape:
             raise InputError(f"{place}{message[0].lower()}{message[1:]}.{hint}") from None
 
 
-def _unzipped(packed: bytearray, coding: str) -> bytes:
+def unzipped(packed: bytes, coding: str) -> bytes:
     try:
         if coding == "gzip":
             body = gzip.GzipFile(fileobj=io.BytesIO(packed)).read(limits.BODY_BYTES + 1)
@@ -101,13 +102,27 @@ def _unzipped(packed: bytearray, coding: str) -> bytes:
             body = stream.decompress(packed, limits.BODY_BYTES + 1)
             if len(body) <= limits.BODY_BYTES and (stream.unused_data or not stream.eof):
                 raise EOFError("it is cut short, or goes on past its end")
+        elif coding == "zstd":
+            unzipper = zstandard.ZstdDecompressor()
+            reader = unzipper.stream_reader(packed, read_across_frames=True)
+            body = reader.read(limits.BODY_BYTES + 1)
+            if len(body) <= limits.BODY_BYTES:
+                _check_is_whole(unzipper, packed)
         else:
-            raise HttpError(415, f'Content-Encoding: use gzip or deflate, not "{coding}".')
-    except (OSError, EOFError, zlib.error) as error:
+            raise HttpError(415, f'Content-Encoding: use gzip, deflate or zstd, not "{coding}".')
+    except (OSError, EOFError, zlib.error, zstandard.ZstdError) as error:
         raise HttpError(400, f"Content-Encoding: the body is not {coding}: {error}.") from None
     if len(body) > limits.BODY_BYTES:
         raise LimitError(f"unzipped, {_TOO_LARGE}")
     return body
+
+
+def _check_is_whole(unzipper: zstandard.ZstdDecompressor, packed: bytes) -> None:
+    """The reader that can stop at a limit takes a frame that is cut short for a whole one."""
+    stream = unzipper.decompressobj()
+    stream.decompress(packed)
+    if stream.unused_data or not stream.eof:
+        raise EOFError("it is cut short, or goes on past its end")
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Posting events to an `http` source."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import msgspec
 from fastapi import APIRouter, Header, Request, Response
@@ -10,9 +10,11 @@ from stream_bayes import limits
 from stream_bayes.config import Config
 from stream_bayes.errors import did_you_mean
 from stream_bayes.events.envelopes import unwrap
+from stream_bayes.server.access import AccessPolicy, bearer_of
 from stream_bayes.server.bodies import JsonItems, body_of, check_count, check_objects, items_of
 from stream_bayes.server.openapi import described
 from stream_bayes.server.responses import HttpError, json_response
+from stream_bayes.server.sdk_bodies import without_key
 from stream_bayes.server.service import service_of
 from stream_bayes.sources import HTTP
 from stream_bayes.store.inbox import Post
@@ -45,6 +47,17 @@ def posted_sources(config: Config) -> list[str]:
     return [name for name, one in config.event_sources.items() if one.url == HTTP]
 
 
+def admit(request: Request, name: str, key: str, *, from_sdk: bool = True) -> None:
+    """Raise unless the caller may post to this source. Every route of a source must call it."""
+    config, access = service_of(request).config, cast(AccessPolicy, request.app.state.access)
+    source = config.event_sources.get(name)
+    if refusal := access.refusal_to_post(request.headers, source, key, from_sdk=from_sdk):
+        raise refusal
+    if source is None or source.url != HTTP:
+        hint = did_you_mean(name[:100], posted_sources(config))
+        raise HttpError(404, f'there is no source "{name}" with url = "http".{hint}')
+
+
 @routes.post(
     "/v1/sources/{name}/events",
     **described(Stored, takes=_Events, names="sources", errors=[429, 503]),
@@ -54,19 +67,18 @@ async def post_events(name: str, request: Request, key: IdempotencyKey = None) -
 
     An event that a model can't count is set aside later, like one from any other source.
     """
-    service = service_of(request)
-    if name not in (known := posted_sources(service.config)):
-        hint = did_you_mean(name[:100], known)
-        raise HttpError(404, f'there is no source "{name}" with url = "http".{hint}')
+    admit(request, name, secret := bearer_of(request.headers), from_sdk=False)
     body = await body_of(request)
     # For a short body, handing over to a thread and back would cost more than the work.
     is_short = len(body) <= _SHORT_BODY_BYTES
-    events = _events_in(body) if is_short else await run_in_threadpool(_events_in, body)
-    is_new = await service.post(Post(name, events, key or None, body))
+    events = (
+        _events_in(body, secret) if is_short else await run_in_threadpool(_events_in, body, secret)
+    )
+    is_new = await service_of(request).post(Post(name, events, key or None, body))
     return json_response(Stored(len(events), repeated=not is_new))
 
 
-def _events_in(body: bytes) -> list[bytes]:
+def _events_in(body: bytes, secret: str) -> list[bytes]:
     items = items_of(body, limits.POSTED_EVENTS)
     events: list[bytes] = []
     for text in items.texts:
@@ -74,4 +86,4 @@ def _events_in(body: bytes) -> list[bytes]:
         events += [text] if inside is None else inside
     check_count(len(events), limits.POSTED_EVENTS)
     check_objects(JsonItems(events, items.single and len(events) == 1))
-    return events
+    return without_key(events, secret)

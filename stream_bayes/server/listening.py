@@ -6,54 +6,49 @@ import re
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-
-import uvicorn
+from contextlib import contextmanager
 
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.engine.worker import Worker
 from stream_bayes.errors import ConfigError
 from stream_bayes.server.access import AccessPolicy
 from stream_bayes.server.app import app_of
+from stream_bayes.server.connections import Server
 from stream_bayes.server.interpreter import short_pauses
 from stream_bayes.server.service import Service
 
 _ADDRESS = re.compile(r"(?:\[(?P<six>[^\]]+)\]|(?P<host>[^:/\s]+)):(?P<port>[0-9]{1,5})")
 _LAST_PORT = 65_535
-_GRACE_SECONDS = 5
-# Longer than load balancers and scrapers keep a connection idle, so that they close it first.
-_KEEP_ALIVE_SECONDS = 75
 
 
-@contextmanager
-def serving(listen: str, reporter: Reporter, worker: Worker) -> Iterator[str]:
-    """Serve at HOST:PORT, and give the URL. Signals are left to the caller."""
-    host, port = _host_and_port(listen)
-    ip = ipaddress.ip_address(_resolved(host, port))
-    access = AccessPolicy.from_environment(listen, host, loopback=ip.is_loopback)
-    with closing(_bound(listen, str(ip), port)) as listener, Service(reporter, worker) as service:
-        config = uvicorn.Config(
-            app_of(service, access),
-            lifespan="off",
-            ws="none",
-            log_config=None,
-            log_level="error",
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=_GRACE_SECONDS,
-        )
+class Listener:
+    """HOST:PORT. It stays bound from one config to the next, so a reload refuses no caller."""
+
+    def __init__(self, listen: str) -> None:
+        host, port = _host_and_port(listen)
+        ip = ipaddress.ip_address(_resolved(host, port))
+        self._access = AccessPolicy.from_environment(listen, host, loopback=ip.is_loopback)
+        self._socket = _bound(listen, str(ip), port)
         shown = "localhost" if ip.is_unspecified else f"[{host}]" if ":" in host else host
-        url, server = f"http://{shown}:{listener.getsockname()[1]}", uvicorn.Server(config)
-        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-        thread.start()
-        try:
-            with short_pauses():
-                yield url
-        finally:
-            server.should_exit = True
-            thread.join()
+        self.url = f"http://{shown}:{self._socket.getsockname()[1]}"
+
+    @contextmanager
+    def serving(self, reporter: Reporter, worker: Worker) -> Iterator[None]:
+        """Signals are left to the caller."""
+        self._access.check_write_keys(reporter.config.sources)
+        with Service(reporter, worker) as service:
+            server = Server(app_of(service, self._access))
+            thread = threading.Thread(target=server.run, args=([self._socket.dup()],), daemon=True)
+            thread.start()
+            try:
+                with short_pauses():
+                    yield
+            finally:
+                server.should_exit = True
+                thread.join()
+
+    def close(self) -> None:
+        self._socket.close()
 
 
 def _host_and_port(listen: str) -> tuple[str, int]:

@@ -1,5 +1,6 @@
 """The server's metrics of itself: its build, its process, its requests and its outboxes."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
 from http import HTTPMethod, HTTPStatus
@@ -23,6 +24,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stream_bayes.outputs.metrics import PREFIX
 from stream_bayes.publishing.messages import DestinationHealth
+
+log = logging.getLogger(__name__)
 
 OWN = {
     "build_info": "1, with the server's `version`",
@@ -91,5 +94,6 @@ class OwnMetrics:
                 method = scope["method"] if scope["method"] in HTTPMethod.__members__ else _OTHER
                 self._requests.labels(method, route, status).inc()
                 self._durations.labels(route).observe(time.perf_counter() - began)
+                log.debug("%s %s %d", method, route, status)  # The path may hold a write key.
 
         return measure

@@ -1,6 +1,6 @@
 """JSON responses, and the mapping of errors to HTTP statuses."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 import msgspec
@@ -29,10 +29,11 @@ class HttpError(Exception):
         super().__init__(message)
         self.status, self.headers = status, headers
 
-    def response(self) -> Response:
+    def response(self, also: Sequence[str] = ()) -> Response:
+        """`also` names more fields that hold the message."""
         # A message may quote the request, which may hold anything.
         text = str(self)[:_LONGEST_MESSAGE].encode(errors="replace").decode()
-        return json_response(Problem(text), self.status, self.headers)
+        return json_response(dict.fromkeys(["error", *also], text), self.status, self.headers)
 
 
 def json_response(
@@ -42,7 +43,7 @@ def json_response(
 
 
 async def error_response(request: Request, error: Exception) -> Response:
-    return _http_error_of(request, error).response()
+    return http_error_of(request, error).response()
 
 
 EXPECTED_ERRORS = (
@@ -51,7 +52,7 @@ EXPECTED_ERRORS = (
 )
 
 
-def _http_error_of(request: Request, error: Exception) -> HttpError:
+def http_error_of(request: Request, error: Exception) -> HttpError:
     match error:
         case HttpError():
             return error

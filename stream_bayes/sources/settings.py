@@ -1,14 +1,19 @@
 """A source's settings, and what a source is opened with."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
+from stream_bayes.errors import ConfigError
 from stream_bayes.events.parse_options import ParseOptions
-from stream_bayes.settings import about
+from stream_bayes.settings import Names, about, listed
 
 _KAFKA_FILES = {"ssl_cafile", "ssl_certfile", "ssl_keyfile"}
+_WRITE_KEY = re.compile(r"[A-Za-z0-9_.~-]+")
+_ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://(?:(?:\*\.)?[a-z0-9_.-]+|\[[0-9a-f:]+\])(?::[0-9]+)?")
+_USUAL_PORT = re.compile(r"^(http://.*):80$|^(https://.*):443$")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +35,37 @@ class SourceSettings(ParseOptions):
     registry: str | None = field(
         default=None, repr=False, metadata=about("The Schema Registry's URL, for Avro records")
     )
+
+    write_key: str | None = field(
+        default=None,
+        repr=False,
+        metadata=about("A key that can post to this `http` source, and do nothing else"),
+    )
+    origins: Names | None = field(
+        default=None,
+        metadata=about("The sites whose pages may use `write_key`, as `https://*.example.com`"),
+    )
+
+    def _check(self) -> None:
+        super()._check()
+        if self.write_key is not None and self.url != "http":
+            raise ConfigError('write_key: only a source with url = "http" takes posts.')
+        if self.write_key is not None and not _WRITE_KEY.fullmatch(self.write_key):
+            raise ConfigError("write_key: SDKs put it in URLs, so use letters, digits, - and _.")
+        if self.origins and not self.write_key:
+            raise ConfigError("origins: a page shows its key to all, so set `write_key` too.")
+        for origin in listed(self.origins):
+            if not _ORIGIN.fullmatch(_as_browsers_send(origin)):
+                raise ConfigError(
+                    f'origins: "{origin}" is not an origin. Write it in ASCII and with no path, '
+                    "as https://shop.example.com, https://*.example.com or http://localhost:3000."
+                )
+
+    @property
+    def origin_pattern(self) -> str:
+        """A regular expression for the Origin headers that are allowed."""
+        origins = (re.escape(_as_browsers_send(origin)) for origin in listed(self.origins))
+        return "|".join(origins).replace(r"\*\.", r"[a-z0-9_.-]+\.").replace(r"\*", ".+")
 
     @property
     def topic(self) -> str | None:
@@ -53,6 +89,10 @@ class SourceSettings(ParseOptions):
         """With `resolve` applied to the URL and to each Kafka setting that names a file."""
         files = {key: resolve(str(self.kafka[key])) for key in _KAFKA_FILES & self.kafka.keys()}
         return replace(self, url=resolve(self.url), kafka=self.kafka | files)
+
+
+def _as_browsers_send(origin: str) -> str:
+    return _USUAL_PORT.sub(r"\1\2", origin.strip().lower().removesuffix("/"))
 
 
 class PostedEvents(Protocol):

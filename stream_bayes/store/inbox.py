@@ -3,6 +3,7 @@
 import hashlib
 import threading
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 from stream_bayes import limits
@@ -24,6 +25,8 @@ class Post(NamedTuple):
     key: str | None = None
     """With `body`, it tells a retry from a new request."""
     body: bytes = b""
+    message_ids: Sequence[bytes | None] = ()
+    """If given, one for each record. A record whose id came before is left out."""
 
 
 Outcome = bool | Exception
@@ -47,8 +50,8 @@ class Inbox:
                 for name in sorted({post.inbox for post in posts}):
                     own = {at: post for at, post in enumerate(posts) if post.inbox == name}
                     outcomes |= _check_receipts(connection, name, own, now)
-                    new = (post for at, post in own.items() if outcomes[at] is True)
-                    if records := [record for post in new for record in post.records]:
+                    new = [post for at, post in own.items() if outcomes[at] is True]
+                    if records := _new_records(connection, name, new, now):
                         ends[name] = _append(connection, name, records, now)
         except Exception as error:
             # After UnavailableError they may be stored, and another try could store them twice.
@@ -141,6 +144,28 @@ def _check_receipts(
         else:
             outcomes[at] = KeyReusedError("this Idempotency-Key came before with another body.")
     return outcomes
+
+
+def _new_records(connection: Connection, name: str, posts: Sequence[Post], now: int) -> list[bytes]:
+    """Record the new message ids, and drop the records whose id is not new."""
+    # No Idempotency-Key starts with a space. An id may name a person, so only its hash is kept.
+    keyed = [
+        (record, given and f" {hashlib.blake2b(given, digest_size=16).hexdigest()}")
+        for post in posts
+        for record, given in zip_longest(post.records, post.message_ids)
+    ]
+    inserted = connection.each(
+        """INSERT INTO receipts SELECT ?, column1, '', ? FROM {rows} WHERE true
+        ON CONFLICT DO NOTHING RETURNING key""",
+        [sorted({key for _, key in keyed if key})],
+        *(name, now),
+    )
+    new, records = {key for (key,) in inserted}, []
+    for record, key in keyed:
+        if not key or key in new:
+            new.discard(key)
+            records.append(record)
+    return records
 
 
 def _append(connection: Connection, name: str, records: Sequence[bytes], now: int) -> int:

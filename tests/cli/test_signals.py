@@ -54,7 +54,7 @@ def test_under_nohup_a_hangup_is_ignored(product, temporary):
         "demo",
         "--json",
         env=temporary,
-        prelude=ignoring + BEFORE.format(function="_work", action=action),
+        prelude=ignoring + BEFORE.format(function="showing_progress", action=action),
     )
     assert running.wait() == 0
     assert "Stopped" not in running.err

@@ -8,7 +8,7 @@ from stream_bayes.config import load_config
 from stream_bayes.engine.committer import Committer
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.engine.worker import Worker
-from stream_bayes.server import serving
+from stream_bayes.server import Listener
 from stream_bayes.sources.inbox import inbox_partition
 from stream_bayes.store.database import Database
 from tests.services import eventually
@@ -85,9 +85,10 @@ def _served(folder, toml=SHOP, *, listen="127.0.0.1:0", store=None, counting=Tru
         worker = Worker(Committer(config, database), follow=True)
         reporter = Reporter(config, database, following=True, committer=worker.committer)
         with (
-            serving(listen, reporter, worker) as url,
+            closing(Listener(listen)) as listener,
+            listener.serving(reporter, worker),
             closing(worker),
-            closing(Server(url, reporter, worker)) as server,
+            closing(Server(listener.url, reporter, worker)) as server,
         ):
             if counting:
                 worker.start()

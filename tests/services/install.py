@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tests.services.broker import kafka_jars
 from tests.services.programs import CONDA_PACKAGES, CONDA_PREFIX, DEBIAN_PACKAGES, find
+from tests.services.sdks import install_sdks
 
 _POLICY = Path("/usr/sbin/policy-rc.d")
 
@@ -58,6 +59,7 @@ def main() -> None:
         print(f"Some tests will be skipped. Install: {' '.join(missing)}", file=sys.stderr)
     if find("java") and find("mvn"):
         kafka_jars()
+    install_sdks()
 
 
 if __name__ == "__main__":

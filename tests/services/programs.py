@@ -15,6 +15,7 @@ DEBIAN_PACKAGES = {
     "chromium": "chromium",
     "openssl": "openssl",
     "curl": "curl",
+    "npm": "npm",
 }
 # Debian 12's docker-compose is too old to read the Compose file.
 CONDA_PACKAGES = {"docker-compose": "docker-compose=5.5.1"}
