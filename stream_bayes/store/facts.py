@@ -25,9 +25,10 @@ class StoredFacts:
 
     def __init__(self, connection: Connection, model: int) -> None:
         self._connection, self._model = connection, model
+        self.locks_rows = connection.locks_rows
 
     def lock(self, ids: pl.Series) -> None:
-        if self._connection.locks_rows:
+        if self.locks_rows:
             self._connection.each(
                 f"""INSERT INTO facts SELECT ?, column1, {_LOCK}, 0, 0, '', 0, 0 FROM {{rows}}
                 ON CONFLICT (model, id, kind, time, serial) DO UPDATE SET n = 0 WHERE false""",

@@ -31,6 +31,9 @@ IS_LINK = KIND.is_between(LINK, BACKLINK)
 class FactStore(Protocol):
     """One model's facts, within a transaction."""
 
+    locks_rows: bool
+    """Whether other workers may write meanwhile."""
+
     def lock(self, ids: pl.Series) -> None:
         """Make other workers that lock any of these ids wait until the transaction ends."""
 

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.models.buckets import Integers
-from stream_bayes.models.experiment.facts import BACKLINK, EXCLUDE, KIND, LINK, FactStore
+from stream_bayes.models.experiment.facts import BACKLINK, EXCLUDE, KIND, LINK, FactStore, facts_of
 from stream_bayes.models.experiment.outcomes import Outcomes
 from stream_bayes.models.experiment.rules import Rules
 from stream_bayes.models.experiment.summaries import LONGEST_READ, cuts_missing, is_cut, summarized
@@ -24,12 +24,9 @@ _ID = pl.col("id")
 
 def owners(ids: pl.Series, facts: pl.DataFrame) -> pl.Series:
     """The person that each id belongs to. `facts` must hold these ids' links."""
-    links = facts.filter(KIND == LINK)
-    if links.is_empty():
+    if (logins := _logins(facts)).is_empty():
         return ids
-    links = links.join(facts.filter(KIND == BACKLINK), on="id", how="anti")
-    earliest = links.sort("time", "detail").unique("id", keep="first").select("id", "detail")
-    found = ids.to_frame("id").join(earliest, on="id", how="left", maintain_order="left")
+    found = ids.to_frame("id").join(logins, on="id", how="left", maintain_order="left")
     return found["detail"].fill_null(ids).alias("id")
 
 
@@ -38,16 +35,17 @@ class People:
 
     def __init__(self, read: Callable[[pl.Series], pl.DataFrame], facts: pl.DataFrame) -> None:
         """`facts` are all that there are of their ids."""
-        self._read, self.facts, self._ids = read, facts, facts["id"].unique()
+        self._read, self.facts, self.ids = read, facts, facts["id"].unique()
 
     def load(self, ids: pl.Series) -> None:
-        if len(missing := ids.filter(~ids.is_in(self._ids.implode())).unique()):
-            self._ids = pl.concat([self._ids, missing])
+        if len(missing := ids.filter(~ids.is_in(self.ids.implode())).unique()):
+            self.ids = pl.concat([self.ids, missing])
             self.facts = pl.concat([self.facts, self._read(missing)])
 
     def load_members(self, people: pl.Series) -> None:
         """The people's own ids must be loaded."""
-        self.load(self.facts.filter(KIND == BACKLINK, _ID.is_in(people.implode()))["detail"])
+        if len(backlinks := self.facts.filter(KIND == BACKLINK)):
+            self.load(backlinks.filter(_ID.is_in(people.implode()))["detail"])
 
     def facts_of(self, people: pl.Series) -> pl.DataFrame:
         """With a column for the `person`."""
@@ -66,8 +64,8 @@ def people_of(
     facts: pl.DataFrame, read: Callable[[pl.Series], pl.DataFrame]
 ) -> tuple[People, pl.Series]:
     """The people whose own id is among these facts', so that over all pages each comes once."""
-    loaded, ids = People(read, facts), facts["id"].unique()
-    people = ids.filter(owners(ids, facts) == ids)
+    loaded = People(read, facts)
+    people = loaded.ids.filter(owners(loaded.ids, facts) == loaded.ids)
     loaded.load_members(people)
     return loaded, people
 
@@ -77,17 +75,20 @@ class Fold:
 
     def __init__(self, store: FactStore, rules: Rules, frozen: Collection[str]) -> None:
         self._store, self._rules, self._frozen = store, rules, frozen
+        self._loaded = People(self._read, facts_of(pl.Series(dtype=pl.String), LINK))
 
     def add(self, new: pl.DataFrame, *, linked: bool) -> tuple[Outcomes, Integers]:
         """Store new facts. Returns the outcomes, and each person's sign: −1 before, +1 after."""
         locked = touched = new["id"].unique()
-        if linked or (new["kind"] == EXCLUDE).any():
+        has_marks = linked or (new["kind"] == EXCLUDE).any()
+        if has_marks and self._store.locks_rows:
             known = self._store.read(touched, (LINK, EXCLUDE))
-            new = _without_known(new, known)
+            touched = (new := _without_known(new, known))["id"].unique()
             # Locking everyone at once, in order, avoids a deadlock.
-            touched = new["id"].unique()
             locked = _affected(touched, known, pl.concat([known, new]))
-            locked = pl.concat([touched, locked]).unique()
+        elif has_marks:
+            self._loaded.load(touched)
+            touched = (new := _without_known(new, self._loaded.facts))["id"].unique()
         self._store.lock(locked)
         result = self.apply(touched, lambda facts: pl.concat([facts, new]), locked)
         self._store.add(new)
@@ -97,12 +98,11 @@ class Fold:
         self, touched: pl.Series, change: Change, locked: pl.Series
     ) -> tuple[Outcomes, Integers]:
         """The same for any change to the facts of the `touched` ids, which the caller stores."""
-        loaded = People(self._read, self._read(touched.clear()))
-        loaded.load(locked)
+        (loaded := self._loaded).load(locked)
         people = _affected(touched, loaded.facts, change(loaded.facts))
-        if len(linked_just_now := people.filter(~people.is_in(locked.implode()))):
-            self._store.lock(linked_just_now)
-            loaded.load(linked_just_now)
+        if people is not touched:
+            self._store.lock(logins := people.filter(~people.is_in(locked.implode())))
+            loaded.load(logins)
         loaded.load_members(people)
         stored = loaded.facts
         while True:
@@ -128,29 +128,48 @@ class Fold:
         return pl.concat([summaries, self._store.read(whole)])
 
 
+def _logins(facts: pl.DataFrame) -> pl.DataFrame:
+    """Each `id` that belongs to another, which is its `detail`."""
+    links = facts.filter(KIND == LINK)
+    if len(links):
+        links = links.filter(~_ID.is_in(facts.filter(KIND == BACKLINK)["id"].implode()))
+    if links["id"].n_unique() < len(links):
+        links = links.sort("time", "detail").unique("id", keep="first")
+    return links.select("id", "detail")
+
+
 def _affected(touched: pl.Series, before: pl.DataFrame, after: pl.DataFrame) -> pl.Series:
-    was, now = owners(touched, before), owners(touched, after)
-    return was if was is now else pl.concat([was, now]).unique()
+    """These ids, and the logins that they belong to before or after."""
+    if (links := pl.concat([_logins(before), _logins(after)])).is_empty():
+        return touched
+    return pl.concat([touched, links.filter(_ID.is_in(touched.implode()))["detail"]]).unique()
 
 
 def _numbered(
     sides: list[pl.DataFrame], people: pl.Series
 ) -> tuple[pl.DataFrame, Integers, pl.Series]:
     """These people's facts, and each fact's person. Each side has numbers of its own."""
-    facts, owner = pl.concat(sides), pl.concat([owners(side["id"], side) for side in sides])
-    side = np.repeat(np.arange(len(sides)), [len(one) for one in sides])
-    names, person = coded(owner)
-    if not (wanted := names.is_in(people.implode()).to_numpy()).all():
-        kept = wanted[person]
-        facts, side, (names, person) = facts.filter(kept), side[kept], coded(owner.filter(kept))
-    return facts, person + side * len(names), names
+    columns = [one for side in sides for one in (side["id"], *_logins(side))]
+    names, codes = coded(pl.concat([people, *columns]))
+    own, *parts = np.split(codes, np.cumsum([len(one) for one in (people, *columns[:-1])]))
+    numbers = np.full(len(names), -1)
+    numbers[own] = np.arange(len(people))
+    found = []
+    for side in range(len(sides)):
+        ids, linked, logins = parts[3 * side : 3 * side + 3]
+        owner = np.where(numbers < 0, -1, numbers + side * len(people))
+        owner[linked] = owner[logins]
+        found.append(owner[ids])
+    facts, person = pl.concat(sides), np.concatenate(found)
+    kept = person >= 0
+    return (facts, person, people) if kept.all() else (facts.filter(kept), person[kept], people)
 
 
 def _without_known(new: pl.DataFrame, known: pl.DataFrame) -> pl.DataFrame:
     """A link or an `exclude` mark is stored again only if it is earlier."""
     is_mark, same = KIND.is_between(LINK, EXCLUDE), ["id", "kind", "detail"]
     marks = new.filter(is_mark).sort("time").unique(same, keep="first")
-    earliest = known.group_by(same).agg(known=pl.col("time").min())
+    earliest = known.filter(is_mark).group_by(same).agg(known=pl.col("time").min())
     marks = marks.join(earliest, on=same, how="left")
     earlier = marks.filter((pl.col("time") < pl.col("known")).fill_null(True))
     return pl.concat([new.filter(~is_mark), earlier.drop("known")])
