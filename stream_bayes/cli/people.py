@@ -5,7 +5,9 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
 
 from stream_bayes.cli.new_files import check_not_store_or_input, new_file
 from stream_bayes.cli.options import ConfigArgument
@@ -52,7 +54,12 @@ def explain(
 
 
 def export(
-    config: ConfigArgument, model: str, /, *, output: Path, store: str | None = None
+    config: ConfigArgument,
+    model: str,
+    /,
+    *,
+    output: Annotated[Path, Parameter(allow_leading_hyphen=True)],
+    store: str | None = None,
 ) -> None:
     """Write a row for each person and experiment, with a column for each goal.
 

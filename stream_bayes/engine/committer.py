@@ -13,7 +13,7 @@ from stream_bayes.engine.backfills import finish_backfills, restart_partition
 from stream_bayes.engine.deltas import apply_delta
 from stream_bayes.engine.model_batch import ModelBatch
 from stream_bayes.engine.recounts import recount_page
-from stream_bayes.engine.registration import register_models
+from stream_bayes.engine.registration import Registration, register_models
 from stream_bayes.engine.replicas import followers_of
 from stream_bayes.engine.tables import COUNTED, EVENTS, GAPS, GROUPS
 from stream_bayes.engine.upgrade import upgrade_models
@@ -65,10 +65,16 @@ class Committer:
         self.followers = followers_of(config)
         self._one_batch = threading.RLock()
         self.ids: dict[str, int] = {}
+        self.registrations: dict[str, Registration] = {}
+        self.stopped: dict[str, str] = {}
+        """The models that no longer count, each with the reason."""
+        self.generations: dict[str, Generations] = {}
+        self._stored: dict[str, str] = {}
+        """What each of the `generations` was decoded from."""
         with database.reading() as connection:
             self._locks_rows = connection.locks_rows
         upgrade_models(database, config, clock())
-        self._register()
+        self._register(list(config.models))
 
     def store_id(self) -> str:
         with self.database.reading() as connection:
@@ -81,10 +87,12 @@ class Committer:
             return None
         with self._one_batch:
             stored = self._stored_generations()
-            if not stored.keys() >= set(self.ids.values()):  # A model was reset.
-                return self._register()
+            # After a reset, settings that were superseded must not come back.
+            gone = (name for name, one in self.ids.items() if one not in stored)
+            if reset := [name for name in gone if self.stopped.get(name) is not SUPERSEDED]:
+                return self._register(reset)
             for name, rules in self.config.rules.items():
-                if (text := stored[self.ids[name]]) == self._stored.get(name):
+                if (text := stored.get(self.ids[name])) is None or text == self._stored.get(name):
                     continue
                 before = self.readers_of(name) if name in self._stored else None
                 self._stored[name], self.generations[name] = text, Generations.decode(text)
@@ -253,13 +261,11 @@ class Committer:
                 apply_delta(counts, {}, beyond.at, replicated=name in self.followers)
                 counts.add_plain(GAPS, {gap.description: 1})
 
-    def _register(self) -> None:
-        self.registrations = register_models(self.database, self.config, self.clock())
-        self.stopped: dict[str, str] = {}
-        """The models that no longer count, each with the reason."""
-        self.generations: dict[str, Generations] = {}
-        self._stored: dict[str, str] = {}
-        """What each of the `generations` was decoded from."""
+    def _register(self, names: Sequence[str]) -> None:
+        self.registrations |= register_models(self.database, self.config, names, self.clock())
+        for name in names:
+            self.stopped.pop(name, None)
+            self._stored.pop(name, None)
         self._caught_up = set(self._pipes)
         self.ids = {name: registration.id for name, registration in self.registrations.items()}
         self.refresh()

@@ -81,6 +81,8 @@ class ModelBatch:
         self._fields = list(fields)
         self._describe(events.filter(unread), self._fields)
         wanted = events.offsets >= min(starts.values())
+        if (read_again := wanted & ~unread).any():
+            self._note_new_fields(events.filter(read_again), fields)
         erased = self._erased(events)
         valid, rejections = self._validate(events, wanted & ~erased)
         self._reject(rejections, unread)
@@ -168,6 +170,11 @@ class ModelBatch:
         if (times := events.times) is not None:
             self.newest = int(self._plausible_times(times.drop_nulls()).max(initial=NO_TIME))
             self._newest_before = Checkpoints(self._connection, self._model).max_event_time()
+
+    def _note_new_fields(self, events: Events, fields: Iterable[str]) -> None:
+        """A new goal's field may be only in events that the model had already read."""
+        unseen = set(fields) - self._counts.plain(FIELDS).keys()
+        self._tables[FIELDS].update({field: int(events.has(field).sum()) for field in unseen})
 
     def _validate(self, events: Events, wanted: Mask) -> tuple[Mask, list[Rejection]]:
         """The events that the model can count, and its rejections, with one reason for each."""

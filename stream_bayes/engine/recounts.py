@@ -24,6 +24,7 @@ from stream_bayes.store.facts import StoredFacts
 
 def recount_page(connection: Connection, model: int, now: int) -> Generations:
     """Count the next page, if a recount is due. After the last, swap the generations."""
+    catalog.lock(connection)  # A swap may add a reader, and registration locks in this order.
     state = Generations.decode(catalog.generations_for_update(connection, model))
     if not state.needs_recount():
         return state

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from stream_bayes.config import Config
@@ -27,14 +28,16 @@ class Registration(NamedTuple):
     """By name, each source's key in the store: the name that it had when it was first read."""
 
 
-def register_models(database: Database, config: Config, now: int) -> dict[str, Registration]:
+def register_models(
+    database: Database, config: Config, models: Iterable[str], now: int
+) -> dict[str, Registration]:
     """Each model's number in the store. Those that it lacks are added."""
     registration = {}
     with database.writing() as connection:
         catalog.lock(connection)
         # Each run on stdin is a partition. One that is still open would begin another.
         merge_old_checkpoints(connection, "stdin:", _STDIN_RUNS_KEPT)
-        for name in sorted(config.models):
+        for name in sorted(models):
             record = record_of(connection, config, name)
             stored = json.loads(record.fingerprint) if record else {"sources": {}, "origins": {}}
             keys = source_keys(config, name, record)

@@ -10,6 +10,7 @@ from stream_bayes import Experiment, Rate, Updater
 from stream_bayes.engine import gathering, recounts
 from stream_bayes.engine.committer import Committer
 from stream_bayes.engine.maintenance import Maintenance
+from stream_bayes.engine.registration import reset
 from stream_bayes.store.checkpoints import CheckpointMovedError
 from stream_bayes.store.database import Database
 from stream_bayes.store.inbox import Inbox, Post
@@ -101,6 +102,13 @@ def test_a_new_goal_counts_only_users_since_what_the_sources_hold(shop, tmp_path
     assert any("only users exposed since 2023-11-14 23:13:20" in one for one in found["warnings"])
 
 
+def test_a_new_goal_finds_its_field_in_events_that_were_read_before(shop):
+    settings = BOUGHT + 'goals.spent = { when = "event=order", sum = "total" }'
+    shop(BOUGHT, EVENTS)
+    found, expected = shop(settings), shop.afresh(settings)
+    assert (found["rows"], found["warnings"]) == (expected["rows"], expected["warnings"])
+
+
 def test_a_goal_with_another_meaning_is_refused_by_name(shop, cli, tmp_path):
     shop(BOUGHT, EVENTS)
     config = tmp_path / "shop.toml"
@@ -147,6 +155,20 @@ def test_the_worker_that_started_last_decides(open_rig):
     assert "other settings" in old.report().stopped
     new.commit(visits([2]))
     assert (counted(new), new.report().stopped, new.report("rate").events) == ([(2, 2)], None, 4)
+
+
+@pytest.mark.parametrize("name", ["rate", "m"])
+def test_a_reset_does_not_bring_superseded_settings_back(open_rig, name):
+    old, new = (
+        open_rig({"rate": Rate(success="c"), "m": model(w)}, time="t") for w in ("1d", "3d")
+    )
+    old.committer.refresh()
+    reset(new.database, name)
+    for rig in (new, old, new):
+        rig.committer.refresh()
+    assert (list(old.committer.stopped), new.committer.stopped) == (["m"], {})
+    new.commit(visits([1]))
+    assert counted(new) == [(1, 1)]
 
 
 def test_the_facts_of_an_ended_run_expire_and_its_counts_stay(open_rig):
@@ -202,10 +224,9 @@ def test_batches_that_are_gathered_and_folded_in_parts_count_the_same(shop, monk
     settings, sizes, commit = BOUGHT + VIEWS, [], Committer.commit
     shop(BOUGHT, EVENTS[:200])
     expected = shop(settings, EVENTS[200:], store=":memory:")
-    monkeypatch.setattr("stream_bayes.sources.file.text_reader.CHUNK_BYTES", 4_000)
     monkeypatch.setattr("stream_bayes.models.experiment.facts._PART", 25)
     monkeypatch.setattr(gathering, "_FEW_EVENTS", 1)
-    monkeypatch.setattr(gathering, "_SHARE_OF_STORED", 1)
+    monkeypatch.setattr(gathering, "_SHARE_OF_STORED", 0.1)
     monkeypatch.setattr(
         Committer, "commit", lambda *given: sizes.append(given[4:]) or commit(*given)
     )
@@ -234,6 +255,7 @@ def test_an_export_adds_up_to_the_report(shop, cli, tmp_path, name, read, monkey
         for row in report["rows"]
     ]
     assert rows["excluded"].count() == sum(one["excluded"] for one in report["experiments"]) > 0
+    assert cli("export", "shop.toml", "e", "--output", "-").out.count("\n") == len(rows) + 1
     assert ("'=1+1" if name == "a.csv" else "=1+1") in rows["unit"]
 
 
