@@ -12,9 +12,12 @@ from stream_bayes.errors import InputError
 SEPARATORS = ",;\t|"
 ROWS_SEEN = 100
 _FEW_LINES = 8
+_LONGEST_NAME = 40
 
 _HINT = re.compile(r'"?sep=(.)"?[,;\t]*\r?\n', re.IGNORECASE)
 _FIGURE = re.compile(r"[-+]?[0-9][-+0-9.,/: TZ]*|true|false|yes|no", re.IGNORECASE)
+_CAPTION = re.compile(r"^#|:(?:\s|$)|\s(?:19|20)[0-9]{2}\b")
+_NO_VALUE = re.compile(r"\W*(?:n/?a|nan|null|none)?\W*", re.IGNORECASE)
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 # No text holds it, so it splits nothing: the separator of a table with one column.
 _NO_SEPARATOR = "\x1f"
@@ -83,17 +86,27 @@ def find_header(head: str, separator: str | None, final: bool) -> Header | None:
     return Header(best.separator, names, filled_width(cells), len(head[: best.header.end].encode()))
 
 
-def header_index(rows: Sequence[Sequence[str]]) -> int:
-    """The first row that is about as wide as most are, unless it is plainly a title."""
+def header_index(rows: Sequence[Sequence[str]], lines: Sequence[str] = ()) -> int:
+    """The first row that is about as wide as most are, unless it is plainly a title.
+
+    `lines` are the rows as they were written.
+    """
     filled = [index for index, row in enumerate(rows) if filled_width(row)]
     widths = Counter(width for row in rows if (width := filled_width(row)) > 1)
     usual = max(widths, key=lambda width: (widths[width], width), default=1)
+    is_double_spaced = len(filled) > 2 and all(index + 1 not in filled for index in filled)
+    prose = [index for index, line in enumerate(lines) if ", " in line and '"' not in line]
     for place, index in enumerate(filled):
         row, below = rows[index], [rows[later] for later in filled[place + 1 :]]
         cells, width = sum(bool(cell.strip()) for cell in row), filled_width(row)
-        stands_apart = index + 1 not in filled or row[0].startswith("#") or _has_figure(row)
-        if stands_apart and any(
-            _heads_figures(below[n], below[n + 1 :]) for n in range(len(below[:3]))
+        stands_apart = (
+            (index + 1 not in filled and not is_double_spaced)
+            or (index in prose and 2 * len(prose) <= len(filled))
+            or _has_figure(row)
+            or any(map(_CAPTION.search, row))
+        )
+        if (stands_apart or any(" " in cell.strip() for cell in row)) and any(
+            _heads(below[n], below[n + 1 :], or_words=stands_apart) for n in range(len(below[:3]))
         ):
             continue
         is_wide = width >= usual and 2 * cells >= usual
@@ -103,14 +116,19 @@ def header_index(rows: Sequence[Sequence[str]]) -> int:
     return filled[0]
 
 
-def _heads_figures(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
-    """Whether a row is all words, with nothing but figures under one of them."""
-    whole = [other for other in below if len(other) >= len(row)]
-    if _has_figure(row) or not whole:
+def _heads(row: Sequence[str], below: Sequence[Sequence[str]], *, or_words: bool) -> bool:
+    """Whether a row is all names, one of them over figures, or over categories or sentences."""
+    whole = (other for other in below if len(other) >= len(row))
+    columns = [(cell, under) for cell, *under in zip(row, *whole, strict=False) if cell.strip()]
+    if _has_figure(row) or any(cell in under for cell, under in columns):
         return False
+    or_words &= max(map(len, row)) <= _LONGEST_NAME
     return any(
-        cell.strip() and all(_has_figure([other[column]]) for other in whole)
-        for column, cell in enumerate(row)
+        all(_has_figure([value]) for value in under)
+        or (or_words and min(Counter(under).values()) > 1)
+        or (or_words and " " not in cell and 2 * sum(" " in one for one in under) > len(under))
+        for cell, under in columns
+        if under and not _NO_VALUE.fullmatch(cell)
     )
 
 
@@ -128,7 +146,7 @@ def _read_with(head: str, skipped: int, separator: str) -> _Candidate | None:
     filled = [index for index, row in enumerate(seen) if filled_width(row.cells)]
     if not filled:
         return None
-    header = header_index([row.cells for row in seen])
+    header = header_index([row.cells for row in seen], [head[row.start : row.end] for row in seen])
     return _Candidate(separator, seen[header], [seen[index] for index in filled if index > header])
 
 

@@ -20,6 +20,8 @@ SAVED = {
     "empty rows": '\n,\nn,m\n\n1,a\n,\n  \n"",""\n2,b\n\n\n',
     "a title": "Sales, by day\n\nn,m,o\n1,a,b\n2,c,d\n",
     "a title as wide as the table": "Sales, by day\n\nn,m\n1,a\n2,c\n",
+    "a title as wide, right above the header": "Sales by day,shop\nn,m\n1,a\n2,c\n",
+    "two titles as wide": "Sales, by day\nMade:,today\nn,m\n1,a\n2,c\n",
     "a title padded with commas": "Sales,,\nMade:,today,\n,,\nn,m,o\n1,a,b\n2,c,d\n",
     "a title above semicolons": "Sales, by day\nn;m\n1;a\n2;b\n",
     "a title above one row a column short": "Sales\nn,m,note\n1,a,\n2,b,\n",
@@ -48,6 +50,31 @@ SAVED = {
 def test_a_table_reads_alike_however_it_was_saved(run, saved, name, how):
     reader = run(saved(name, SAVED[how])).read().read()
     assert (reader.values, reader.rejected) == (["1", "2"], [])
+
+
+@pytest.mark.parametrize(
+    "title", ["Orders, all shops\n", "Orders,March 2025\n", "Shop:,north\n", "Orders,north\n\n"]
+)
+def test_a_title_as_wide_as_a_table_of_words(run, saved, title):
+    rows = "user,n\nann,ok\nbo,failed\ncy,ok\ndi,failed\n"
+    assert run(saved("e.csv", title + rows)).read().values == ["ok", "failed"] * 2
+    rows = "text,n\nmy card is late,card\nwhat is this fee,fee\n"
+    assert run(saved("f.csv", title + rows)).read().values == ["card", "fee"]
+
+
+@pytest.mark.parametrize(
+    ("header", "first", "rest", "end"),
+    [
+        ("full name,n", "N/A", "7", "\n"),
+        ("full name,n", "-", "7", "\n"),
+        ("name,n", "pending", "7", "\n"),
+        ("full name,n", "failed", "ok", "\n"),
+        ("name,n", "failed", "ok", "\n\n"),
+    ],
+)
+def test_an_odd_first_row_is_no_header(run, saved, header, first, rest, end):
+    text = end.join([header, f"ann,{first}", f"bo,{rest}", f"cy,{rest}", ""])
+    assert run(saved("e.csv", text)).read().values == [first, rest, rest]
 
 
 def test_one_column_may_hold_decimal_commas(run, saved):
