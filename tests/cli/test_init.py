@@ -141,7 +141,7 @@ def test_visitors_who_have_not_signed_in_are_the_units(cli):
                 "unit": "user_id",
                 "variant": "group",
                 "control": "control",
-                "goals": {"main": "converted"},
+                "goals": {"converted": "converted"},
             },
         ),
         (
@@ -187,6 +187,22 @@ def test_visitors_who_have_not_signed_in_are_the_units(cli):
             ),
             "classifiers",
             {"label": "airline_sentiment", "text": ["text"]},
+        ),
+        (
+            "type,a,b,c,d,e\n" + "edible,t,x,x,x,x\npoison,f,z,z,z,z\n" * 3,
+            "classifiers",
+            {"label": "type", "category": list("abcde")},
+        ),
+        (
+            "user,event,variant\n1,seen,a\n2,seen,b\n1,purchase,\n3,purchase,\n",
+            "experiments",
+            {
+                "unit": "user",
+                "exposure": ["not(missing(variant))"],
+                "variant": "variant",
+                "control": "a",
+                "goals": {"purchase": "event=purchase"},
+            },
         ),
     ],
 )
@@ -263,6 +279,63 @@ def test_posthogs_rules_and_holdouts_are_read_as_it_means_them(cli):
         ("price", "control"): [1, 1],
         ("price", "copy"): [0, 1],
     }
+
+
+def segment(event, visitor, user=None, **properties):
+    return {"event": event, "anonymousId": visitor, "userId": user, "properties": properties}
+
+
+def posthog(event, distinct_id, **properties):
+    return {"event": event, "distinct_id": distinct_id, "properties": properties}
+
+
+def flag(variant):
+    return {"$feature_flag": "cart", "$feature_flag_response": variant}
+
+
+SEGMENT = [
+    segment("Experiment Viewed", "a1", experiment_id="cart", variation_id="control"),
+    segment("Experiment Viewed", "a2", experiment_id="cart", variation_id="test"),
+    segment("Order Completed", "a1", revenue=5),
+    segment(None, "a2", "u2"),
+    segment("Order Completed", None, "u2", revenue=20),
+]
+POSTHOG = [
+    posthog("$feature_flag_called", "a1", **flag("control")),
+    posthog("$feature_flag_called", "a2", **flag("test")),
+    posthog("purchase", "a1", revenue=5),
+    posthog("$identify", "u2", **{"$anon_distinct_id": "a2"}),
+    posthog("purchase", "u2", revenue=20),
+]
+
+
+@pytest.mark.parametrize("sampled", [3, 5], ids=["before any login", "after one"])
+@pytest.mark.parametrize(
+    ("events", "time", "event_id"),
+    [
+        (SEGMENT, "timestamp", "messageId"),
+        (SEGMENT, "originalTimestamp", "messageId"),
+        (POSTHOG, "timestamp", "uuid"),
+    ],
+    ids=["Segment", "RudderStack", "PostHog"],
+)
+def test_what_a_visitor_spends_after_signing_in_counts_once(cli, events, time, event_id, sampled):
+    stamped = [
+        one | {time: f"2025-03-03T10:0{n}:00Z", event_id: f"m{n}"} for n, one in enumerate(events)
+    ]
+    write_lines("e.jsonl", stamped[:sampled])
+    assert cli("init", "e.jsonl", "--output", "new.toml").code == 0
+    assert cli("check", "new.toml").code == 0
+    write_lines("e.jsonl", [*stamped, stamped[-1]])
+    [model] = cli("run", "new.toml", "--until-end", "--json").json["models"].values()
+    sums = [row for row in model["rows"] if row["measure"] == "sum"]
+    assert [(row["trials"], row["total"]) for row in sums] == [(1, 5), (1, 20)]
+
+
+def test_a_time_that_cannot_be_read_is_pointed_out(cli):
+    config = drafted_config(cli, "time,ok\n" + "".join(f"4572{n}.5,{n % 2}\n" for n in range(4)))
+    assert "time" not in config["sources"]["events"]
+    assert '# time = "time"' in Path("new.toml").read_text()
 
 
 def test_dates_in_doubt_are_left_for_the_user_to_settle(cli):

@@ -18,7 +18,7 @@ _ID_NAME = r"messageid|eventid|uuid|eventuuid|\$?insertid"
 _LABEL_NAME = r"label|class|category|type|intent|topic|team|target|sentiment"
 _TRIALS_NAME = r"trials|visitors|visits|users|impressions|sessions|sent|attempts"
 _SUCCESSES_NAME = r"successes|conversions|clicks|orders|signups|purchases"
-_FEW_VALUES = 20
+_FEW_VALUES, _MANY_FIELDS = 20, 6
 
 
 def draft(sample: Sample, url: str, flags: Mapping[str, str]) -> list[Section]:
@@ -58,6 +58,9 @@ def _stamps(sample: Sample, flags: Mapping[str, str]) -> Iterator[Setting]:
         else:
             zone = "" if "timezone" in flags else " A time that names no zone is in UTC."
             yield Setting("time", time.name, f"When each event happened.{zone}")
+    elif "time" not in flags and (time := first(sample.usable("number", "name"), _TIME_NAMES[0])):
+        comment = "Its values don't read as times. Use this line, and `check` says why."
+        yield Setting("time", time.name, comment, is_on=False)
     names = (field for field in sample.usable("name", "number", "category") if field.is_usual)
     if "id" not in flags and (event_id := first(names, _ID_NAME)):
         # Events with no id would be rejected, and a much-repeated id may name, say, a concert.
@@ -105,13 +108,19 @@ def _rate_section(
 
 
 def _classifier(sample: Sample) -> list[Section]:
-    texts = [field.name for field in sample.usable("text") if field.is_usual]
-    labels = (f for f in sample.usable("category", "yes or no") if f.is_usual and len(f.values) > 1)
-    label = first(labels, _LABEL_NAME, rf".*({_LABEL_NAME})")
-    if not (texts and label):
+    categories = list(sample.usable("category", "yes or no"))
+    labels = [field for field in categories if field.is_usual and len(field.values) > 1]
+    if not (label := first(labels, _LABEL_NAME, rf".*({_LABEL_NAME})")):
+        return []
+    has_outcome = status(sample) or yes_or_no(sample, other_than=VARIANT_NAME, named=True)
+    if texts := [field.name for field in sample.usable("text") if field.is_usual]:
+        features = Setting("text", texts)
+    elif len(categories) == len(sample.fields) >= _MANY_FIELDS and not has_outcome:
+        features = Setting("category", [field.name for field in categories if field is not label])
+    else:
         return []
     settings = [
         Setting("label", label.name, f"The true class. {GUESS}"),
-        Setting("text", texts),
+        features,
     ]
-    return [Section("classifiers.main", "Learns each event's class from its text.", settings)]
+    return [Section("classifiers.main", "Learns each event's class.", settings)]

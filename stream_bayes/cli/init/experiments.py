@@ -86,6 +86,8 @@ def _named(sample: Sample, *patterns: str) -> Field | None:
 def _spelled(exposures: Sample, conditions: list[str]) -> Iterator[_Exposures]:
     variant, experiment = _named(exposures, *_VARIANT_NAMES), _named(exposures, *_EXPERIMENT_NAMES)
     if variant and (experiment or 2 <= len(variant.values) <= _MOST_VARIANTS):
+        if not (conditions or variant.is_usual):
+            conditions = [f"not(missing({condition(variant.name)}))"]
         yield _Exposures(variant.name, experiment.name if experiment else None, conditions)
 
 
@@ -115,7 +117,7 @@ def _people(sample: Sample, trackers_own: str | None) -> list[Setting]:
         return [Setting("unit", "userId"), Setting("anonymous", "anonymousId", why)]
     unit, seen = _named(sample, *_UNIT_NAMES), _named(sample, r"\$anondistinctid", "anonymousid")
     if unit and (anonymous := seen.name if seen else trackers_own):
-        return [Setting("unit", unit.name), Setting("anonymous", anonymous, why, bool(seen))]
+        return [Setting("unit", unit.name), Setting("anonymous", anonymous, why)]
     unit = unit or seen or _named(sample, "id")
     return [Setting("unit", unit.name)] if unit and unit.is_usual else []
 

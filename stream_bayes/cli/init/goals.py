@@ -46,7 +46,9 @@ def likeliest(values: Counter[str]) -> list[str]:
 def row_goals(sample: Sample, outcome: str | None) -> Iterator[Setting]:
     """For a table with a row per user."""
     if outcome:
-        yield Setting("goals.main", outcome, f"What counts as a conversion. {GUESS}")
+        yield Setting(
+            f"goals.{_goal_name(outcome)}", outcome, f"What counts as a conversion. {GUESS}"
+        )
     if amount := first(sample.usable("number"), *_AMOUNT_NAMES[:-1]):
         yield Setting("goals.revenue", {"sum": amount.name}, f"The mean per user. {GUESS}")
 
@@ -55,15 +57,19 @@ def event_goals(sample: Sample, event: str, exposures: Collection[str]) -> Itera
     counts = Counter(name for name in sample.text(event) if name and name not in exposures)
     goals: dict[str, tuple[str, str]] = {}
     for name in likeliest(counts)[:_MOST_GOALS] or ["Order Completed"]:
-        key = re.sub(r"[^a-z0-9]+", "_", name.lower())[:40].strip("_") or "main"
         if when := condition(event, "=", [name]):
-            goals.setdefault("main" if key == "revenue" else key, (name, when))
+            goals.setdefault(_goal_name(name), (name, when))
     for place, (key, (name, when)) in enumerate(goals.items()):
         comment = {0: f"What counts as a conversion. {GUESS}", 1: "Other events that were seen:"}
         yield Setting(f"goals.{key}", when, comment.get(place, ""), is_on=place == 0)
         if place == 0 and (amount := _amount(sample.where(event, [name]))):
             why = f"The mean per user. Add `cap = N` if a few spend far more. {GUESS}"
             yield Setting("goals.revenue", {"when": when, "sum": amount.name}, why)
+
+
+def _goal_name(text: str) -> str:
+    name = re.sub(r"[^a-z0-9]+", "_", text.lower())[:40].strip("_")
+    return "main" if name in ("", "revenue") else name
 
 
 def _amount(orders: Sample) -> Field | None:

@@ -14,7 +14,7 @@ _WIDTH = 96
 
 class Setting(NamedTuple):
     key: str
-    value: str | list[str] | dict[str, str]
+    value: str | list[str] | dict[str, str] | bool
     comment: str = ""
     is_on: bool = True
     """A setting that is off is written commented out, as a suggestion."""
@@ -50,7 +50,9 @@ def _comment(text: str) -> list[str]:
     return [f"# {line}" for line in wrap(_escaped(text), _WIDTH, break_long_words=False)]
 
 
-def _value(value: str | list[str] | dict[str, str]) -> str:
+def _value(value: str | list[str] | dict[str, str] | bool) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
     if isinstance(value, dict):
         return f"{{ {', '.join(f'{name} = {_value(one)}' for name, one in value.items())} }}"
     if isinstance(value, list):
