@@ -137,6 +137,10 @@ class ModelReport(Part, kw_only=True):
     def tables(self) -> list[Table]:
         return [Table(self.rows, self.rows[0].shown)] if self.rows else []
 
+    def write_up(self) -> list[tuple[Row, dict[str, Any]]]:
+        """Its rows, each with the columns that a reader needs who has nothing else."""
+        return [(row, {"as_of": self.as_of}) for row in self.rows]
+
     def ranking(self) -> Table:
         """Chosen rows as one table, with the figure that they are sorted by."""
         columns = self.rows[0].shown if self.rows else ()

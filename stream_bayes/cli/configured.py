@@ -47,8 +47,10 @@ def run(
 
 def show(
     config: ConfigArgument,
+    model: str | None = None,
     /,
     *,
+    experiment: str | None = None,
     prior: str | None = None,
     as_of: str | None = None,
     store: str | None = None,
@@ -57,6 +59,8 @@ def show(
     """Print what a config's store holds, even while it runs.
 
     Args:
+        model: Only this one of the config's models.
+        experiment: Only this experiment, as a write-up that says what was counted.
         prior: Try this prior in place of each model's own. Nothing is read again or changed.
         store: Use this store in place of the config's.
         as_of: The events are complete up to this time, so that windows close.
@@ -70,4 +74,4 @@ def show(
     loaded = replace(loaded, store=store or loaded.store)
     check_not_store_or_input("html", output.html, loaded)
     with closing(open_to_read(loaded.store)) as database:
-        write_report(Reporter(loaded, database), output, prior)
+        write_report(Reporter(loaded, database), output, prior, model, experiment)

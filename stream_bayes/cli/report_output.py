@@ -1,35 +1,67 @@
 """Writing a report: as tables or JSON to stdout, and as a page to a file."""
 
 import sys
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
 from stream_bayes.cli.options import OutputFlags
 from stream_bayes.cli.terminal import results, say
 from stream_bayes.engine.reporter import Reporter
-from stream_bayes.errors import ConfigError
+from stream_bayes.errors import ConfigError, did_you_mean, some_of
+from stream_bayes.models.experiment.figures import ExperimentReport
 from stream_bayes.outputs.csv import report_csv
 from stream_bayes.outputs.table import MOST_ROWS, ReportTables
-from stream_bayes.report import Report
+from stream_bayes.report import ModelReport, Report
+from stream_bayes.selection import ALL_ROWS, RowSelection, selected
 
 
-def write_report(reporter: Reporter, output: OutputFlags, prior: str | None = None) -> None:
-    report = reporter.report(prior, output.rows)
+def write_report(
+    reporter: Reporter,
+    output: OutputFlags,
+    prior: str | None = None,
+    model: str | None = None,
+    experiment: str | None = None,
+) -> None:
+    """With `model` or `experiment`, only that one is written."""
+
+    def report_with(rows: RowSelection) -> Report:
+        if experiment is not None:
+            names = [model] if model else reporter.config.rules
+            models = {name: reporter.model_report(name, prior) for name in names}
+            found = one_experiment(models, experiment)
+            return Report({name: selected(one, rows) for name, one in found.items()})
+        if model:
+            return Report({model: reporter.model_report(model, prior, rows)})
+        return reporter.report(prior, rows)
+
+    report = report_with(output.rows)
     try:
-        _print(report, output)
+        _print(report, output, is_write_up=experiment is not None)
     finally:  # The terminal may have closed, and the page be all that is left.
         if output.html:
             from stream_bayes.outputs.page import static_page
 
-            whole = reporter.report(prior)  # The page does its own ranking.
+            whole = report_with(ALL_ROWS)  # The page does its own ranking.
             _write(output.html, static_page(whole, partial(reporter.history, prior=prior)))
 
 
-def _print(report: Report, output: OutputFlags) -> None:
+def one_experiment(models: Mapping[str, ModelReport], experiment: str) -> dict[str, ModelReport]:
+    """The models that have this experiment, each without its others."""
+    reports = {name: one for name, one in models.items() if isinstance(one, ExperimentReport)}
+    narrowed = {name: report.only(experiment) for name, report in reports.items()}
+    if not any(report.experiments for report in narrowed.values()):
+        seen = sorted({one.experiment for report in reports.values() for one in report.experiments})
+        hint = did_you_mean(experiment, seen) or f" Seen: {some_of(seen)}." * bool(seen)
+        raise ConfigError(f'experiment: no "{experiment}" has been counted.{hint}')
+    return {name: report for name, report in narrowed.items() if report.experiments}
+
+
+def _print(report: Report, output: OutputFlags, *, is_write_up: bool) -> None:
     if output.json:
         sys.stdout.buffer.write(report.to_json().encode() + b"\n")
     elif output.csv:
-        sys.stdout.buffer.write(report_csv(report).encode())
+        sys.stdout.buffer.write(report_csv(report, write_up=is_write_up).encode())
     else:
         asked = (output.top or 0) + (output.bottom or 0)
         results().print(ReportTables(report, max(asked, MOST_ROWS)), crop=False)

@@ -19,26 +19,33 @@ _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 _OTHER_SEPARATORS = re.compile(r"([;\t\r\n])(?=[\s\"]*[=+\-@])")
 
 
-def report_csv(report: Report) -> str:
-    """A line per row. With several models, the first column names the model."""
-    figures = {name: plain_figures(row_type_of(model)) for name, model in report.models.items()}
-    fields = {
-        field: None for model in report.models.values() for row in model.rows for field in row.group
+def report_csv(report: Report, *, write_up: bool = False) -> str:
+    """A line per row. With several models, the first column names the model.
+
+    A write-up stands alone: it has each model's `write_up` rows, with what is said beside them.
+    """
+    lines: dict[str, list[tuple[Row, dict[str, Any]]]] = {
+        name: model.write_up() if write_up else [(row, {}) for row in model.rows]
+        for name, model in report.models.items()
     }
+    beside = list({column: None for some in lines.values() for _, said in some for column in said})
+    figures = {name: plain_figures(row_type_of(model)) for name, model in report.models.items()}
+    fields = {field: None for some in lines.values() for row, _ in some for field in row.group}
     first = ["model"] * (len(report.models) > 1)
     last = list(dict.fromkeys(figure for some in figures.values() for figure in some))
-    headings = [f"by_{field}" if field in (*first, *last) else field for field in fields]
+    headings = [f"by_{field}" if field in (*first, *last, *beside) else field for field in fields]
 
-    def cells(name: str, row: Row) -> Iterator[Any]:
+    def cells(name: str, row: Row, said: dict[str, Any]) -> Iterator[Any]:
         yield from (name for _ in first)
         yield from (row.group.get(field) for field in fields)
         yield from (getattr(row, figure, None) for figure in last)
+        yield from map(said.get, beside)
 
     written = io.StringIO()
     writer = csv.writer(written)
-    writer.writerow(map(as_cell, [*first, *headings, *last]))
-    for name, model in report.models.items():
-        writer.writerows(map(as_cell, cells(name, row)) for row in model.rows)
+    writer.writerow(map(as_cell, [*first, *headings, *last, *beside]))
+    for name, some in lines.items():
+        writer.writerows(map(as_cell, cells(name, *line)) for line in some)
     return written.getvalue()
 
 

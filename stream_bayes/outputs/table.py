@@ -24,7 +24,11 @@ from stream_bayes.report import (
 MOST_ROWS = 200
 _NOTHING = "–"
 _BAR = 10
-VERDICT_STYLES = {"better": "bold green", "worse": "bold red", "blocked": "bold yellow"}
+VERDICT_STYLES = {
+    **dict.fromkeys(("better", "ship"), "bold green"),
+    **dict.fromkeys(("worse", "roll_back"), "bold red"),
+    "blocked": "bold yellow",
+}
 _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _UNBOUNDED = 100_000
 _Part = TypeVar("_Part", bound=Part)
@@ -171,7 +175,7 @@ def _cell(part: Part, field: str, figure: Figure, decimals: int, *, bar: bool) -
             return f"{bar_of(value)} {share:>5}" if bar else share
         case "number":
             return f"{value:,.3f}"
-    return printable(str(value))
+    return printable(", ".join(value) or _NOTHING if isinstance(value, list) else str(value))
 
 
 def _measured(value: float, unit: str, decimals: int, *, is_share: bool) -> str:

@@ -169,14 +169,16 @@ class Arms:
         split = self.splits[experiment]
         return [variant for variant in split.shares if variant not in split.strays]
 
+    def warnings_of(self, name: str) -> Iterator[str]:
+        """Those about one experiment."""
+        seen = sorted(self.seen[name])
+        if (control := self.plan(name).control_name) is None:
+            yield f'"{name}" has no control. Name one of {some_of(seen)} in its plan.'
+        elif control not in seen:
+            yield f'"{name}" has no user of the control, "{control}". Seen: {some_of(seen)}.'
+        yield from split_warnings(self.splits[name], self._phases[name])
+
     def warnings(self) -> Iterator[str]:
-        for name, split in self.splits.items():
-            seen = sorted(self.seen[name])
-            if (control := self.plan(name).control_name) is None:
-                yield f'"{name}" has no control. Name one of {some_of(seen)} in its plan.'
-            elif control not in seen:
-                yield f'"{name}" has no user of the control, "{control}". Seen: {some_of(seen)}.'
-            yield from split_warnings(split, self._phases[name])
         named = {"The split": parse_splits(self._plans[None].split), "A plan": self._plans}
         for what, names in named.items() if self.seen else ():
             if unknown := sorted(filter(None, names.keys() - self.seen.keys())):

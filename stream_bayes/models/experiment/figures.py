@@ -7,15 +7,24 @@ from itertools import groupby
 from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
+from stream_bayes.models.experiment.write_up import (
+    goal_definition,
+    status_notes,
+    what_was_counted,
+    who_counts,
+)
 from stream_bayes.models.rate_rows import RateRow
-from stream_bayes.report import Columns, Group, ModelReport, Part, Table, figure, label
-from stream_bayes.settings import format_duration
+from stream_bayes.report import Columns, Group, ModelReport, Part, Row, Table, figure, label
+from stream_bayes.settings import format_duration, listed
 
 Verdict = Literal["better", "worse", "undecided", "blocked"]
 Decision = Literal["ship", "wait", "keep_control", "roll_back", "blocked"]
 Shares = dict[str, tuple[float | None, float | None]]
 
+_ALL_SEGMENTS = "(all)"
+_BY_URGENCY = ("roll_back", "blocked", "ship", "keep_control", "wait")
 _CHANCE_IS_NO_VERDICT = "A chance this extreme also comes by luck, to someone who keeps looking."
 _SEGMENTS_NEED_MORE = " Each further segment raises the bar."
 
@@ -35,6 +44,9 @@ class ExperimentRow(RateRow, kw_only=True):
     mature_successes: Annotated[int, figure("Mature users who converted", "count")]
     mature_total: Annotated[
         float, figure("The goal's sum over mature users", "amount", metric="mature_amount")
+    ]
+    mature_sd: Annotated[
+        float | None, figure("The standard deviation of a mature user's outcome", metric=False)
     ]
     waiting: Annotated[int, figure("Users who are not mature yet", "count")]
     wait: Annotated[
@@ -134,6 +146,9 @@ class Split(Part, kw_only=True):
     split_mismatch: Annotated[bool, figure("Whether the split is broken, which blocks verdicts")]
     ramp_log_evidence: Annotated[float, figure("Log evidence that the split changed on some day")]
     ramp_day: Annotated[date | None, figure("That UTC day, once it breaks the split", metric=False)]
+    segment_log_evidence: Annotated[
+        float | None, figure("Log evidence that some segment's split is not as planned")
+    ]
     strays: Annotated[list[str], figure("Undeclared variants with under 1% of users", metric=False)]
     shares: Annotated[
         Shares, figure("By variant, the planned and the actual share of users", metric=False)
@@ -152,7 +167,7 @@ class ExperimentStatus(Split, kw_only=True):
         Decision, figure("`ship`, `wait`, `keep_control`, `roll_back` or `blocked`", "word")
     ]
     winner: Annotated[str | None, figure("With `ship`, the variant to ship", "word")]
-    harmful: Annotated[list[str], figure("The variants to stop", metric=False)]
+    harmful: Annotated[list[str], figure("The variants to stop", "word", metric=False)]
     summary: Annotated[str, figure("The decision and its reason, in words", metric=False)]
     control: Annotated[str | None, figure("The control's name", metric=False)]
     primary: Annotated[str, figure("The goal that decides", "word")]
@@ -166,6 +181,9 @@ class ExperimentStatus(Split, kw_only=True):
         ),
     ]
     ended: Annotated[bool, figure("Whether the events are complete up to its `end`")]
+    warnings: Annotated[
+        list[str], figure("Those of the model's warnings that are about it", metric=False)
+    ]
 
 
 class ExperimentReport(ModelReport, kw_only=True):
@@ -183,34 +201,61 @@ class ExperimentReport(ModelReport, kw_only=True):
         bool, figure("Whether the figures still follow settings that have since been changed")
     ] = False
 
+    def only(self, experiment: str) -> "ExperimentReport":
+        """Without the model's other experiments."""
+        others = [one for one in self.experiments if one.experiment != experiment]
+        theirs = {warning for one in others for warning in one.warnings}
+        plans = {name: one for name, one in self.settings["plans"].items() if name == experiment}
+        return replace(
+            self,
+            rows=[row for row in self.rows if row.group["experiment"] == experiment],
+            overall=[row for row in self.overall if row.group["experiment"] == experiment],
+            experiments=[one for one in self.experiments if one.experiment == experiment],
+            settings=self.settings | {"plans": plans},
+            warnings=[warning for warning in self.warnings if warning not in theirs],
+        )
+
+    def write_up(self) -> list[tuple[Row, dict[str, Any]]]:
+        """With `by`, the rows for all segments come first."""
+        statuses = {one.experiment: one for one in self.experiments}
+        whole = dict.fromkeys(listed(self.settings.get("by")), _ALL_SEGMENTS)
+        lines: list[tuple[Row, dict[str, Any]]] = []
+        for row in (*(replace(one, group=one.group | whole) for one in self.overall), *self.rows):
+            experiment, goal = _experiment_and_goal(row)
+            definition = goal_definition(self.settings["goals"][goal])
+            said = {
+                "decision": statuses[experiment].decision,
+                "reason": " ".join(status_notes(statuses[experiment], self.settings)),
+                "counted": f"{who_counts(self.settings)} The goal is {definition}.",
+                "as_of": self.as_of,
+            }
+            lines.append((row, said))
+        return lines
+
     def tables(self) -> list[Table]:
-        """For each experiment: its decision, its goals, and then their segments."""
+        """For each experiment, the most pressing first: its decision, goals and segments."""
         by_experiment: dict[str, list[Table]] = defaultdict(list)
         for rows, suffix in ((self.overall, ""), (self.rows, ", by segment" * bool(self.overall))):
             for (name, goal), arms in groupby(rows, _experiment_and_goal):
                 by_experiment[name].append(_table([*arms], f"{name}: {goal}{suffix}", bool(suffix)))
-        tables = []
-        for one in self.experiments:
+        experiments, tables = sorted(self.experiments, key=_attention), []
+        if len(experiments) > 1:
+            columns = ("experiment", "decision", "winner", "harmful", "users")
+            tables.append(Table(experiments, columns, in_order=True))
+        for one in experiments:
             title = f"{one.experiment}: {one.decision.replace('_', ' ')}"
-            tables += [Table((), (), title, _notes(one)), *by_experiment[one.experiment]]
+            notes = [*status_notes(one, self.settings)]
+            tables += [Table((), (), title, notes), *by_experiment[one.experiment]]
+        if experiments:
+            counted = [*what_was_counted(self.settings, self.as_of)]
+            tables.append(Table((), (), "What was counted", counted))
         return tables
 
 
-def _notes(status: ExperimentStatus) -> list[str]:
-    notes = [status.summary]
-    if status.planned_users:
-        mature = status.planned_users - (status.users_to_go or 0)
-        notes.append(f"Mature users: {mature:,} of the {status.planned_users:,} planned.")
-    if status.ends_at and status.users_to_go != 0:
-        notes.append(f"Its result is final on {status.ends_at:%F %H:%M} UTC.")
-    if status.phases:
-        users = ", ".join(f"{phase.users:,} from {phase.start:%F}" for phase in status.phases)
-        notes.append(f"Users are compared within their phase: {users}.")
-    if status.excluded:
-        notes.append(f"Excluded for being seen in two variants: {status.excluded:,}.")
-    if status.left_out:
-        notes.append(f"Left out by the setting exclude: {status.left_out:,}.")
-    return notes
+def _attention(status: ExperimentStatus) -> tuple[bool, bool, int]:
+    """Running tests come first, and of those the ones that do harm."""
+    does_harm = bool(status.harmful) and status.decision != "blocked"
+    return status.ended, not does_harm, _BY_URGENCY.index(status.decision)
 
 
 def _table(arms: list[ExperimentRow], title: str, segmented: bool) -> Table:

@@ -142,6 +142,19 @@ class ExperimentOperator(Operator):
                     mistakes.append(Mistake(setting, message, certain=False))
         return mistakes
 
+    def repeat_warnings(self, sources_without_id: Sequence[str]) -> Iterator[str]:
+        """A yes or no is the same however often it is said, but a count or a sum is not."""
+        exposed = [
+            name
+            for name, goal in self.goals.items()
+            if goal.rule.measure != "rate" and goal.source in (None, *sources_without_id)
+        ]
+        if exposed and sources_without_id and self._settings.unit:
+            yield (
+                f"An event that is sent twice adds twice to {some_of(exposed)}. If events have an "
+                "id, name it with --id, or as the source's `id`."
+            )
+
     def history(
         self, counts: Counts, options: ReportOptions, groups: Sequence[Group]
     ) -> list[Curve]:

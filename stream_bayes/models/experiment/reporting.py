@@ -69,6 +69,7 @@ class Reporting:
                     users_to_go=progress.users_to_go,
                     ends_at=progress.ends_at,
                     ended=progress.ended,
+                    warnings=[*arms.warnings_of(name)],
                 )
             )
         overall, by_segment = (
@@ -82,7 +83,11 @@ class Reporting:
             experiments=experiments,
             recounting=options.recounting,
             settings=self._what_is_counted(),
-            warnings=[*self._warnings(arms, rows, options)],
+            warnings=[
+                *[_RECOUNTING] * options.recounting,
+                *(warning for one in experiments for warning in one.warnings),
+                *self._warnings(arms, rows),
+            ],
         )
 
     def history(
@@ -162,11 +167,7 @@ class Reporting:
                 if row.summary and row.verdict in ("better", "worse"):
                     row.summary += beside_other_segments(row, rows)
 
-    def _warnings(
-        self, arms: Arms, rows: Sequence[ExperimentRow], options: ReportOptions
-    ) -> Iterator[str]:
-        if options.recounting:
-            yield _RECOUNTING
+    def _warnings(self, arms: Arms, rows: Sequence[ExperimentRow]) -> Iterator[str]:
         yield from arms.warnings()
         matched = arms.maturity.sources
         for name in arms.goals:

@@ -60,7 +60,8 @@ def check_split(
     compared = [name for name in variants if name not in strays]
     alarm = evidence.SPLIT_ALARM + np.log(len(phases))
     segments = {segment for phase in phases for segment in phase.by_segment}
-    checks, broken, expected = [], set(), dict.fromkeys(variants, 0.0)
+    checks, expected = [], dict.fromkeys(variants, 0.0)
+    by_segment = dict.fromkeys(segments if by else (), -np.inf)
     for phase in phases:
         weights, own = phase.planned or dict.fromkeys(compared, 1 / len(compared)), phase.users
         days, by_day = phase.days(compared)
@@ -82,8 +83,8 @@ def check_split(
                 own.total() / users.total() if users else 1 / len(phases)
             )
         for segment, among in phase.by_segment.items() if by else ():
-            if _log_evidence(among, weights) >= alarm + np.log(len(segments)):
-                broken.add(segment)
+            found = _log_evidence(among, weights) - float(np.log(len(segments)))
+            by_segment[segment] = max(by_segment[segment], found)
     is_broken = any(check.split_mismatch for check in checks)
     return Split(
         experiment=experiment,
@@ -94,13 +95,14 @@ def check_split(
         split_mismatch=is_broken,
         ramp_log_evidence=max(check.ramp_log_evidence for check in checks),
         ramp_day=next((check.ramp_day for check in checks if check.ramp_day), None),
+        segment_log_evidence=max(by_segment.values(), default=None),
         strays=strays,
         shares=_shares(users, {name: one for name, one in expected.items() if one}, variants),
         phases=checks if phases[0].start is not None else [],
         broken_segments=[
             dict(zip(by, segment, strict=True))
-            for segment in sorted(broken, key=str)
-            if not is_broken
+            for segment in sorted(by_segment, key=str)
+            if by_segment[segment] >= alarm and not is_broken
         ],
     )
 

@@ -101,6 +101,7 @@ def analyze(
     found = arms.against_control(arms.mature)
     against = _against_control(arms, found, goal, goals, lift_scale or goal.expected_lift)
     rows: list[list[ExperimentRow]] = []
+    spreads = nullable({"sd": np.sqrt(mature.measured(arms.rule.measure)[1])})["sd"]
     posteriors = standing
     if not has_sums(arms.rule) and (everyone.n != mature.n).any():
         posteriors = _own_figures(arms, mature, goal, prior)
@@ -130,6 +131,7 @@ def analyze(
                 measure=arms.rule.measure,
                 total=round(float(everyone.sum_y[at]), 6),
                 mature_total=round(float(mature.sum_y[at]), 6),
+                mature_sd=spreads[at],
                 mature_trials=int(mature.n[at]),
                 mature_successes=int(mature.successes[at]),
                 waiting=int(everyone.n[at] - mature.n[at]),
