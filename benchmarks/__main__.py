@@ -15,6 +15,7 @@ SUBJECTS = [
         "serving",
         "peeking",
         "maturity",
+        "decisions",
         "lookups",
         "pooling",
         "choosing",

@@ -33,13 +33,13 @@ def run(bench):
     )
     for arms, rate in cases:
         rates = [rate] * (arms - 1) + [rate * (1 + _LIFT)]
-        users = _users_for_one_look(rate, rates[-1])
+        users = users_for_one_look(rate, rates[-1])
         found = watch(tests, rates, [users, 2 * users, 3 * users], last_arm_wins)
         shares = [*found[:, 0], found[0, 1]]
         row(arms, f"{rate:.0%}", number(users), *(f"{share:.1%}" for share in shares))
 
 
-def _users_for_one_look(a, b):
+def users_for_one_look(a, b):
     """Per arm, for a two-sided z-test of two arms at the 5% level to have 80% power."""
     return round((1.96 + 0.8416) ** 2 * (a * (1 - a) + b * (1 - b)) / (a - b) ** 2)
 

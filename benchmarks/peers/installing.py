@@ -26,6 +26,17 @@ def peers_python():
 
 
 @cache
+def gbstats_folder():
+    """Without its pins of numpy 1 and pandas 1. Its sequential test is plain arithmetic."""
+
+    def install(folder):
+        pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder]
+        subprocess.run([*pip, "-r", _HERE / "gbstats.txt"], check=True)
+
+    return _installed("gbstats.txt", install)
+
+
+@cache
 def streams_command():
     def install(folder):
         maven = [require("mvn"), "-q", "-B", "-f", _HERE / "pom.xml"]
