@@ -54,10 +54,12 @@ def test_a_variant_that_only_changes_the_delay_wins_nothing(within, sooner):
         )
         for variant in "AB"
     )
-    rows = []
+    rows, decisions = [], set()
     for day in range(1, 22):
         updater.update(events.filter((pl.col("t") - START) // DAY == day - 1))
         rows.append(updater.report()["e"].rows[1])
+        decisions.add(updater.report()["e"].experiments[0].decision)
+    assert decisions == {"wait"}
     assert {row.verdict for row in rows} == {"undecided"}
     assert (rows[5].mature_trials, rows[5].difference, rows[5].chance_to_beat_control) == (
         0,
