@@ -35,6 +35,7 @@ _SUGGESTIONS = (
 _FLAG, _RESPONSE = "properties.$feature_flag", "properties.$feature_flag_response"
 _RULE_VARIANT = "properties.$feature_flag_variant_key"
 _FLAG_VERSION = "properties.$feature_flag_config_version"
+_POSTHOG_VISITOR = "properties.$anon_distinct_id"
 _FLAG_CALLED, _RULE_EXPOSURE = "$feature_flag_called", "$experiment_exposure"
 
 
@@ -53,7 +54,7 @@ def tracked_experiments(sample: Sample) -> list[Section]:
         return []
     if _FLAG in sample.fields:
         names, found = [_FLAG_CALLED, _RULE_EXPOSURE], list(_posthog(sample))
-        people = _people(sample, "properties.$anon_distinct_id")
+        people = _people(sample, _POSTHOG_VISITOR)
     else:
         names, found = [name for name in event.values if _VIEWED.fullmatch(name)], []
         viewed = sample.where(event.name, names)
@@ -117,7 +118,9 @@ def _people(sample: Sample, trackers_own: str | None) -> list[Setting]:
         return [Setting("unit", "userId"), Setting("anonymous", "anonymousId", why)]
     unit, seen = _named(sample, *_UNIT_NAMES), _named(sample, r"\$anondistinctid", "anonymousid")
     if unit and (anonymous := seen.name if seen else trackers_own):
-        return [Setting("unit", unit.name), Setting("anonymous", anonymous, why)]
+        # Only a login has PostHog's field, so a sample may well miss it.
+        is_on = bool(seen) or anonymous == _POSTHOG_VISITOR
+        return [Setting("unit", unit.name), Setting("anonymous", anonymous, why, is_on)]
     unit = unit or seen or _named(sample, "id")
     return [Setting("unit", unit.name)] if unit and unit.is_usual else []
 
