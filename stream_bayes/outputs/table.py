@@ -29,6 +29,7 @@ VERDICT_STYLES = {
     **dict.fromkeys(("worse", "roll_back"), "bold red"),
     "blocked": "bold yellow",
 }
+_STYLES = VERDICT_STYLES | dict.fromkeys(("low", "high", "silent"), "bold red")
 _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _UNBOUNDED = 100_000
 _Part = TypeVar("_Part", bound=Part)
@@ -132,7 +133,7 @@ def _columns(
         heading = figure.heading or heading
         if figure.unit == "difference" and any(part.is_share for part in parts):
             heading += ", points"
-        yield heading, [Text(c, VERDICT_STYLES.get(c, "")) for c in joined], figure.unit == "word"
+        yield heading, [Text(c, _STYLES.get(c, "")) for c in joined], figure.unit == "word"
 
 
 def _joined(ends: list[list[str]], joint: str) -> list[str]:
