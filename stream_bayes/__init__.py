@@ -13,6 +13,7 @@ from stream_bayes.errors import (
 )
 
 if TYPE_CHECKING:
+    from stream_bayes.frozen import load
     from stream_bayes.models.classifier import Classifier, Prediction
     from stream_bayes.models.experiment import Experiment
     from stream_bayes.models.rate import Rate
@@ -32,6 +33,7 @@ __all__ = [
     "StreamBayesError",
     "UnavailableError",
     "Updater",
+    "load",
 ]
 
 # Imported on first use, so that the command line starts without polars and scipy.
@@ -42,6 +44,7 @@ _LAZY_IMPORTS = {
     "Rate": "models.rate:Rate",
     "Report": "outputs.notebook:NotebookReport",
     "Updater": "updater:Updater",
+    "load": "frozen:load",
 }
 
 

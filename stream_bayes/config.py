@@ -15,12 +15,13 @@ import polars as pl
 from stream_bayes.errors import ConfigError, did_you_mean
 from stream_bayes.events.times import times_of
 from stream_bayes.models import KINDS, section_of
+from stream_bayes.models.classifier.operator import ClassifierOperator
 from stream_bayes.models.experiment.operator import ExperimentOperator
 from stream_bayes.models.experiment.rules import Rules
 from stream_bayes.models.operator import FieldUse, Operator, Replicated
 from stream_bayes.models.settings import Model
 from stream_bayes.publishing.messages import Destination
-from stream_bayes.publishing.settings import PublishSettings
+from stream_bayes.publishing.settings import PREDICTIONS, PublishSettings
 from stream_bayes.settings import fingerprint, from_table, setting_named
 from stream_bayes.sources import HTTP, is_path
 from stream_bayes.sources.settings import SourceSettings
@@ -61,10 +62,21 @@ class Config:
 
     @cached_property
     def operators(self) -> dict[str, Operator]:
-        return {
+        operators = {
             name: KINDS[section_of(model)].operator(model)
             for name, (model, _) in self.models.items()
         }
+        classifiers = [one for one in operators.values() if isinstance(one, ClassifierOperator)]
+        for name in self.prediction_destinations:
+            if not classifiers:
+                raise ConfigError(f'publish.{name}.on: "predictions" needs a [classifiers.NAME].')
+            for classifier in classifiers:
+                classifier.scores_unlabelled = True
+        return operators
+
+    @cached_property
+    def prediction_destinations(self) -> list[str]:
+        return sorted(name for name, one in self.publish.items() if one.takes(PREDICTIONS))
 
     @cached_property
     def rules(self) -> dict[str, Rules]:

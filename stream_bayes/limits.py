@@ -23,6 +23,7 @@ WORKBOOK_BYTES: Annotated[int, "An .xlsx workbook, unzipped; it is read into mem
 BODY_BYTES: Annotated[int, "The body of one HTTP request, also once unzipped"] = 16 * 2**20
 POSTED_EVENTS: Annotated[int, "Events or labels in one HTTP request"] = 100_000
 POSTED_PREDICTIONS: Annotated[int, "Predictions in one HTTP request"] = 10_000
+POSTED_PROBABILITIES: Annotated[int, "Predictions times their classes, in one request"] = 1_000_000
 LOOKUP_GROUPS: Annotated[int, "Groups in one call of `estimates` or `choose`"] = 10_000
 HISTORY_GROUPS: Annotated[int, "Groups whose history one HTTP request asks for"] = 1_000
 IDEMPOTENCY_KEY_BYTES: Annotated[int, "An Idempotency-Key"] = 255

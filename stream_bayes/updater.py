@@ -1,16 +1,19 @@
 """The library's entry point: the service's committer and reporter, fed from Python."""
 
+import os
 import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from os import PathLike, fspath
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 import numpy as np
 import polars as pl
 
 from stream_bayes.config import Binding, Config
+from stream_bayes.engine import unlearning
 from stream_bayes.engine.committer import Committer
 from stream_bayes.engine.maintenance import Maintenance
 from stream_bayes.engine.reporter import Reporter
@@ -18,6 +21,9 @@ from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.events.dicts import DictRecords
 from stream_bayes.events.frames import FrameRecords
 from stream_bayes.events.records import Records
+from stream_bayes.frozen import frozen
+from stream_bayes.models.classifier import Prediction
+from stream_bayes.models.classifier.features import predicted_for
 from stream_bayes.models.rate.figures import DrawnRow
 from stream_bayes.models.rate_rows import RateRow
 from stream_bayes.models.settings import Model
@@ -32,8 +38,6 @@ from stream_bayes.store.database import IN_MEMORY, Database
 
 if TYPE_CHECKING:
     from prometheus_client.registry import Collector
-
-    from stream_bayes.models.classifier import Prediction
 
 _SOURCE, _PARTITION = "events", "python:"
 _MAINTENANCE_SECONDS = 60
@@ -189,8 +193,20 @@ class Updater:
         largest = sorted(rows, key=lambda row: -row.size)
         return history_frame(self._reporter.history(model, [row.group for row in largest], prior))
 
-    def predict(self, model: str, features: Mapping[str, Any]) -> "Prediction":
-        """A classifier's decision on one event. It learns nothing.
+    @overload
+    def predict(
+        self, model: str, features: Mapping[str, Any], top: int | None = None
+    ) -> Prediction: ...
+    @overload
+    def predict(
+        self, model: str, features: Sequence[Mapping[str, Any]], top: int | None = None
+    ) -> list[Prediction]: ...
+    def predict(
+        self, model: str, features: Any, top: int | None = None
+    ) -> Prediction | list[Prediction]:
+        """A classifier's decision on one event, or a list for a list. It learns nothing.
+
+        `top` keeps only that many of the likeliest classes, best first.
 
         >>> from stream_bayes import Classifier
         >>> updater = Updater({"kind": Classifier(label="kind", text="body")})
@@ -198,13 +214,46 @@ class Updater:
         >>> updater.predict("kind", {"body": "Lunch today?"}).decision
         'ham'
         """
-        if not isinstance(features, Mapping):
-            raise InputError(f"features: give a dict, not {type(features).__name__}.")
         if (now := time.monotonic()) >= self._refresh_due:
             self._refresh_due = now + _STALE_SECONDS
             self._reporter.refresh()
-        prediction: Prediction = self._reporter.predict(model, features)
-        return prediction
+        return predicted_for(features, lambda one: self._reporter.predict(model, one, top))
+
+    def unlearn(
+        self, model: str, *, since: Any = None, until: Any = None, id: Any = None, label: Any = None
+    ) -> int:
+        """Take back the labelled events that meet all that is given, and say how many there were.
+
+        `until` is not included. `id` is a key or an event's id, and it and `label` may be lists.
+
+        >>> from stream_bayes import Classifier
+        >>> updater = Updater({"kind": Classifier(label="kind", text="body")})
+        >>> updater.update([{"body": "prize", "kind": "spam"}, {"body": "prize", "kind": "spma"}])
+        >>> updater.unlearn("kind", label="spma")
+        1
+        >>> updater.predict("kind", {"body": "prize"}).probabilities
+        {'spam': 1.0}
+        """
+        place = self._committer.config, self._database, model, self._committer.clock()
+        count = unlearning.unlearn(*place, since=since, until=until, id=id, label=label)
+        self._refresh_due = 0
+        return count
+
+    def freeze(self, model: str, file: str | PathLike[str]) -> None:
+        """Write a classifier to a new file, which `stream_bayes.load` reads.
+
+        >>> from tempfile import TemporaryDirectory
+        >>> from stream_bayes import Classifier, load
+        >>> updater = Updater({"kind": Classifier(label="kind", text="body")})
+        >>> updater.update({"body": "prize", "kind": "spam"})
+        >>> with TemporaryDirectory() as folder:
+        ...     updater.freeze("kind", f"{folder}/kind.model")
+        ...     load(f"{folder}/kind.model").classes
+        ['spam']
+        """
+        contents = frozen(self._committer.config, self._database, model)
+        with open(file, "xb", opener=partial(os.open, mode=0o600)) as opened:
+            opened.write(contents)
 
     def collector(self) -> "Collector":
         """The metrics, for your own Prometheus registry.

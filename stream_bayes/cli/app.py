@@ -4,7 +4,18 @@ from importlib.metadata import version
 
 from cyclopts import App, Group, Parameter
 
-from stream_bayes.cli import admin, changes, check, configured, demo, init, people, predict, rejects
+from stream_bayes.cli import (
+    admin,
+    changes,
+    check,
+    classifiers,
+    configured,
+    demo,
+    init,
+    people,
+    predict,
+    rejects,
+)
 
 app = App(
     name="stream-bayes",
@@ -39,8 +50,10 @@ app.command(configured.run, group=_CONFIGURED)
 app.command(configured.show, group=_CONFIGURED)
 app.command(changes.changes, group=_CONFIGURED)
 app.command(predict.predict, group=_CONFIGURED)
+app.command(classifiers.freeze, group=_CONFIGURED)
 app.command(people.explain, group=_CONFIGURED)
 app.command(people.export, group=_CONFIGURED)
+app.command(classifiers.unlearn, group=_ADMIN)
 app.command(people.erase, group=_ADMIN)
 app.command(rejects.rejects, group=_ADMIN)
 app.command(admin.reset, group=_ADMIN)

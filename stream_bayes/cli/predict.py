@@ -30,6 +30,7 @@ def predict(
     source: SourceArgument,
     /,
     *,
+    top: int | None = None,
     store: str | None = None,
     reading: ReadingFlags = READING,
 ) -> None:
@@ -39,6 +40,7 @@ def predict(
 
     Args:
         model: The name of one of the config's classifiers.
+        top: Give only so many of the likeliest classes, best first.
         store: Use this store in place of the config's.
     """
     from stream_bayes.cli.stores import open_to_read
@@ -50,6 +52,8 @@ def predict(
     classifier = loaded.operator(model)
     if not isinstance(classifier, ClassifierOperator):
         raise ConfigError(f'"{model}" is not one of the [classifiers], so it doesn\'t predict.')
+    if top is not None and top < 1:
+        raise ConfigError(f"top: give a whole number from 1 up, not {top}.")
     if settings.decimal is None:
         decimal, *others = loaded.decimals_of(model)
         if others:
@@ -58,7 +62,7 @@ def predict(
     with closing(open_to_read(store or loaded.store)) as database:
         reporter = Reporter(loaded, database)
         reporter.refresh()
-        writer = _PredictionWriter(reporter, model, classifier, settings)
+        writer = _PredictionWriter(reporter, model, classifier, settings, top)
         for records in _read_to_end(settings, reporter):
             writer.write(records)
     writer.report_problems()
@@ -90,7 +94,9 @@ class _PredictionWriter:
         name: str,
         model: "ClassifierOperator",
         settings: "SourceSettings",
+        top: int | None,
     ) -> None:
+        self._top = top
         self._reporter, self._name, self._model, self._settings = reporter, name, model, settings
         self._absent_features = list(model.schema.features)
         self._fields_seen: set[str] = set()
@@ -119,7 +125,7 @@ class _PredictionWriter:
         for start in range(0, len(events), _EVENTS_PER_WRITE):
             part = places // _EVENTS_PER_WRITE == start // _EVENTS_PER_WRITE
             valid = events.filter(part & (reasons == ""))
-            predictions = iter(self._reporter.predict_many(self._name, valid))
+            predictions = iter(self._reporter.predict_many(self._name, valid, self._top))
             lines: list[dict[str, Any]] = [
                 {"error": reason} if reason else msgspec.structs.asdict(next(predictions))
                 for reason in reasons[part]

@@ -4,12 +4,14 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
+from typing import cast
 
 import polars as pl
 
 from stream_bayes.config import Config
 from stream_bayes.engine.backfills import finish_backfills, restart_partition
+from stream_bayes.engine.classifier_batch import queue_predictions, take_turns
 from stream_bayes.engine.deltas import apply_delta
 from stream_bayes.engine.model_batch import ModelBatch
 from stream_bayes.engine.recounts import recount_page
@@ -20,7 +22,7 @@ from stream_bayes.engine.upgrade import upgrade_models
 from stream_bayes.errors import LimitError
 from stream_bayes.events.events import read_events
 from stream_bayes.models.experiment.generations import MAIN_READER, Generations
-from stream_bayes.models.operator import Limited, Replica
+from stream_bayes.models.operator import Limited, Replica, Replicated
 from stream_bayes.sources.source import BEGINNING, Batch, Gap, OffsetRange
 from stream_bayes.store import catalog
 from stream_bayes.store.checkpoints import NO_TIME, Checkpoint, CheckpointMovedError, Checkpoints
@@ -178,7 +180,7 @@ class Committer:
         with self._one_batch:
             while self.recount_page(source):
                 pass
-            with self._replicas(source) as replicas, self.database.writing() as connection:
+            with self._writing(source) as (connection, replicas):
                 now, complete = self.clock(), set(self.models_of(source))
                 unflushed: dict[str, ModelBatch] = {}
                 for one in [*earlier, batch]:
@@ -204,6 +206,8 @@ class Committer:
                         self._flush(connection, name, source, unflushed[name], backlog)
                     elif self.ids[name] in starts.get(name, ()):
                         self._advance_watermark(connection, name, source, NO_TIME, backlog)
+                predictions = [record for one in unflushed.values() for record in one.predictions()]
+                queue_predictions(connection, self.config, predictions)
             return [name for name in starts if name in complete]
 
     def commits_together(self, source: str) -> bool:
@@ -311,18 +315,27 @@ class Committer:
         Watermarks(connection, number).advance(keys[source], newest, limit)
 
     @contextmanager
-    def _replicas(self, source: str) -> Iterator[dict[str, Replica]]:
-        """Up to date, and unchanged until the batch is committed."""
+    def _writing(self, source: str) -> Iterator[tuple[Connection, dict[str, Replica]]]:
+        """A transaction, and replicas that are up to date and unchanged until it ends."""
+        names = [name for name in self.models_of(source) if name in self.followers]
+        in_turns = [n for n in names if cast(Replicated, self.config.operator(n)).takes_turns]
+
+        def synced(connection: Connection, name: str) -> Replica:
+            return self.followers[name].sync(connection, catalog.records(connection).get(name))
+
         with ExitStack() as stack:
             replicas = {}
-            for name in filter(self.followers.__contains__, self.models_of(source)):
-                follower = self.followers[name]
-                stack.enter_context(follower.syncing)
-                with self.database.reading() as connection:
-                    replicas[name] = follower.sync(
-                        connection, catalog.records(connection).get(name)
-                    )
-            yield replicas
+            for name in names:
+                stack.enter_context(self.followers[name].syncing)
+                with self.database.reading() as snapshot:
+                    replicas[name] = synced(snapshot, name)
+            connection = stack.enter_context(self.database.writing())
+            take_turns(connection, (self.ids[name] for name in in_turns))
+            for name in in_turns:  # Another worker may have had its turn since.
+                shared = connection.locks_rows  # Else this is the store's only writer.
+                with self.database.reading() if shared else nullcontext(connection) as snapshot:
+                    replicas[name] = synced(snapshot, name)
+            yield connection, replicas
 
     def _move_checkpoints(
         self, connection: Connection, source: str, batch: Batch, now: int, replayable: bool

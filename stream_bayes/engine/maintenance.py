@@ -7,17 +7,20 @@ import polars as pl
 from stream_bayes.engine.backfills import drop_retired_streams
 from stream_bayes.engine.committer import Committer
 from stream_bayes.engine.deltas import apply_delta
+from stream_bayes.engine.progress import progress_of
 from stream_bayes.engine.snapshot import Snapshot
 from stream_bayes.engine.tables import KEYS, id_space
+from stream_bayes.engine.unlearning import expire_events
 from stream_bayes.models.buckets import WIDTHS, coarser_spans
+from stream_bayes.models.classifier.operator import ClassifierOperator
 from stream_bayes.models.experiment.expiry import with_expiry
 from stream_bayes.models.experiment.generations import Generations
 from stream_bayes.models.experiment.people import people_of
 from stream_bayes.models.experiment.tables import VARIANTS, table_in
 from stream_bayes.models.keyed import unpack
 from stream_bayes.models.keys import split_key
-from stream_bayes.models.operator import Expiring, Replicated, state_lifetime
-from stream_bayes.settings import MICROSECONDS, parse_duration
+from stream_bayes.models.operator import Expiring, Replicated
+from stream_bayes.settings import parse_duration
 from stream_bayes.sources import HTTP
 from stream_bayes.sources.inbox import inbox_partition
 from stream_bayes.store import catalog
@@ -28,8 +31,6 @@ from stream_bayes.store.facts import StoredFacts
 from stream_bayes.store.inbox import Inbox
 from stream_bayes.store.rejects import Rejects
 from stream_bayes.store.states import States
-
-_STILL_READING = 300 * MICROSECONDS
 
 
 class Maintenance:
@@ -43,7 +44,10 @@ class Maintenance:
         for name, (_, sources) in committer.config.models.items():
             operator = committer.config.operator(name)
             _compact(committer, name)
-            if not (lifetime := operator.lateness or state_lifetime(operator)):
+            lifetime = operator.lateness
+            if isinstance(operator, ClassifierOperator):
+                lifetime = operator.log_lifetime
+            if not lifetime:
                 continue
             # Expiring reads every key, so it runs only as often as it can matter.
             due = self._expired_at.get(name, 0) + parse_duration(lifetime) // 100
@@ -63,7 +67,11 @@ class Maintenance:
 def _expire(committer: Committer, name: str, lifetime: int) -> None:
     """Delete a model's old unjoined events and, if it has a `lateness`, its old ids and facts."""
     operator, model = committer.config.operator(name), committer.ids[name]
-    horizon, sources = _progress(committer, name) - lifetime, committer.registrations[name].sources
+    with committer.database.reading() as connection:
+        reached = progress_of(connection, model, committer.config.is_timed(name), committer.clock())
+    horizon, sources = reached - lifetime, committer.registrations[name].sources
+    if isinstance(operator, ClassifierOperator):
+        expire_events(committer.database, model, horizon)
     if name in committer.generations:
         state = committer.generations[name]
         if state.backfilling() or state.needs_recount():
@@ -145,14 +153,3 @@ def _compact(committer: Committer, name: str) -> None:
         Rejects(connection, number).prune(now)
         if name in committer.generations:
             drop_retired_streams(connection, number, now)
-
-
-def _progress(committer: Committer, name: str) -> int:
-    """The event time that reading has reached, on other workers' partitions too."""
-    now = committer.clock()
-    if not committer.config.is_timed(name):
-        return now
-    with committer.database.reading() as connection:
-        stored = Checkpoints(connection, committer.ids[name]).all().values()
-    behind = [one.max_event_time for one in stored if one.lag and one.at > now - _STILL_READING]
-    return min([*behind, now, max((one.max_event_time for one in stored), default=NO_TIME)])

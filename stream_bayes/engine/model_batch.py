@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 from stream_bayes import limits
 from stream_bayes.config import Config
 from stream_bayes.engine.backfills import note_first_batch
+from stream_bayes.engine.classifier_batch import are_unlearned, prediction_records
 from stream_bayes.engine.deltas import apply_delta
 from stream_bayes.engine.registration import Registration
 from stream_bayes.engine.tables import COUNTED, EVENTS, FIELDS, KEYS, REJECTS, SPELLINGS, id_space
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
+from stream_bayes.models.classifier.operator import ClassifierOperator
 from stream_bayes.models.experiment.facts import EARLIEST, IS_LINK, in_parts
 from stream_bayes.models.experiment.generations import Generations
 from stream_bayes.models.experiment.operator import ExperimentOperator
@@ -26,7 +28,9 @@ from stream_bayes.sources.source import BEGINNING, Batch
 from stream_bayes.store.checkpoints import NO_TIME, Checkpoints
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
+from stream_bayes.store.event_log import EventLog, UnlearnedEvents
 from stream_bayes.store.facts import ErasedIds, StoredFacts
+from stream_bayes.store.outbox import Record
 from stream_bayes.store.rejects import Reject, Rejects
 from stream_bayes.store.states import States
 
@@ -55,6 +59,7 @@ class ModelBatch:
         self._source, self._source_key = source, registration.sources[source]
         self._is_labels = source not in config.event_sources
         self._counts = StoredCounts(connection, self._model)
+        self._config, self._name = config, name
         self._tables: dict[str, Counter[str]] = {
             table: Counter() for table in (EVENTS, FIELDS, SPELLINGS)
         }
@@ -86,7 +91,6 @@ class ModelBatch:
         erased = self._erased(events)
         valid, rejections = self._validate(events, wanted & ~erased)
         self._reject(rejections, unread)
-        outcomes["skipped"] = int((unread & ~valid).sum()) - len(self._rejected)
         context = self._context = BatchContext(
             seen=self._counts.plain(EVENTS).get(COUNTED, 0),
             now=self._now,
@@ -99,7 +103,12 @@ class ModelBatch:
             replica=replica,
             facts=StoredFacts(self._connection, self._model),
             generations=generations,
+            is_label_inbox=self._is_labels,
         )
+        if isinstance(self._operator, ClassifierOperator):
+            marks = UnlearnedEvents(self._connection, self._name)
+            valid &= ~are_unlearned(marks, self._operator, events, valid, context)
+        outcomes["skipped"] = int((unread & ~valid).sum()) - len(self._rejected)
         new = self._deduplicate(events, valid & unread, self._model)
         outcomes["duplicates"] = int((valid & unread & ~new).sum())
         facts = []
@@ -137,6 +146,8 @@ class ModelBatch:
         """Write the counts and rejects, and return the change in each table."""
         batch, newest = self._batch, self._bucket_reference()
         added = apply_delta(self._counts, self._delta.counts, newest, replicated=self._replicated)
+        if self._delta.logged:
+            EventLog(self._connection, self._model).append(*self._delta.logged)
         for table, counts in self._tables.items():
             self._counts.add_plain(table, counts)
         if self.newest != NO_TIME:
@@ -152,6 +163,12 @@ class ModelBatch:
             ]
             Rejects(self._connection, self._model).add(rejects)
         return added
+
+    def predictions(self) -> list[Record]:
+        """A classifier's, for the events that had no label."""
+        if not (predicted := self._delta.predicted):
+            return []
+        return prediction_records(self._config, self._name, predicted, self._context)
 
     def _describe(self, events: Events, fields: Iterable[str]) -> None:
         """Note what warnings and the watermark need. Events that the model skips count here."""
@@ -221,13 +238,19 @@ class ModelBatch:
         return extraction.facts(new, context, streams, main=False), matching
 
     def _erased(self, events: Events) -> Mask:
-        if isinstance(operator := self._operator, ExperimentOperator):
-            erased = ErasedIds(self._connection)
-            self._erased_ids = erased if erased.any() else None
-            if self._erased_ids and operator.extraction.id_fields:
-                ids = operator.extraction.ids(events)
-                return np.asarray(ids.is_in(erased.among(ids)).fill_null(False).to_numpy(), bool)
-        return np.zeros(len(events), np.bool_)
+        operator, found = self._operator, np.zeros(len(events), np.bool_)
+        has_ids = isinstance(operator, ExperimentOperator | ClassifierOperator)
+        if not (has_ids and (erased := ErasedIds(self._connection)).any()):
+            return found
+        columns = []
+        if isinstance(operator, ExperimentOperator):
+            self._erased_ids = erased
+            columns = [operator.extraction.ids(events)] if operator.extraction.id_fields else []
+        elif isinstance(operator, ClassifierOperator):
+            columns = operator.ids(events)
+        for ids in columns:
+            found |= ids.is_in(erased.among(ids)).fill_null(False).to_numpy()
+        return found
 
     def _without_erased(self, facts: pl.DataFrame) -> pl.DataFrame:
         """Another's event may still link to an erased id."""

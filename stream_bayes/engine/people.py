@@ -1,5 +1,6 @@
 """Questions about single people, answered from the facts: explain, export and erase."""
 
+import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,10 +13,12 @@ from stream_bayes.config import Config
 from stream_bayes.engine.recounts import add_counts, bucket_reference, recount_page
 from stream_bayes.engine.registration import record_of
 from stream_bayes.engine.tables import id_space
+from stream_bayes.engine.unlearning import erase_events
 from stream_bayes.engine.upgrade import upgrade_models
 from stream_bayes.errors import ConfigError
 from stream_bayes.events.paths import flattened
 from stream_bayes.events.values import name_of
+from stream_bayes.models.classifier.operator import ClassifierOperator
 from stream_bayes.models.experiment.explanation import Explanation, explained, participant_rows
 from stream_bayes.models.experiment.facts import IS_LINK, LATEST
 from stream_bayes.models.experiment.generations import Generations
@@ -85,10 +88,17 @@ def erase(config: Config, database: Database, unit: str, now: int) -> Erasure:
             if isinstance(operator, ExperimentOperator)
             for field in operator.extraction.id_fields
         ]
+        for name, operator in config.operators.items():
+            if isinstance(operator, ClassifierOperator):
+                event_ids = (config.sources[source].id for source in config.models[name].sources)
+                fields += filter(None, [operator.key, *event_ids])
         erasure.rejects = _delete_records(connection, "rejects", ("model", "number"), ids, fields)
         erasure.posted_events = _delete_records(
             connection, "inbox", ("name", "position"), ids, fields
         )
+    for name, record in sorted(records.items()):
+        if json.loads(record.fingerprint)["model"]["kind"] == ClassifierOperator.kind:
+            erasure.facts += erase_events(database, name, erasure.ids)
     while models:
         with suppress(CheckpointMovedError), database.writing() as connection:
             if (deleted := _take_back(connection, models[0], erasure.ids, now)) is not None:

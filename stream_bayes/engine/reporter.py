@@ -22,6 +22,7 @@ from stream_bayes.engine.upgrade import upgrade_models
 from stream_bayes.errors import ConfigError, InputError, did_you_mean
 from stream_bayes.events.events import Events
 from stream_bayes.models.classifier.operator import ClassifierOperator
+from stream_bayes.models.classifier.prediction import Prediction
 from stream_bayes.models.classifier.replica import ClassifierReplica
 from stream_bayes.models.experiment.generations import Generations
 from stream_bayes.models.keys import split_key
@@ -161,17 +162,22 @@ class Reporter:
             if priors.in_use:  # So that a rare lookup finds them fresh too.
                 self._look_up(name, [])
 
-    def predict(self, name: str, features: Mapping[str, Any]) -> Any:
+    def predict(self, name: str, features: Mapping[str, Any], top: int | None = None) -> Prediction:
         """A prediction as of the last refresh. It doesn't touch the store."""
         operator, follower = self._classifier(name), self._followers[name]
         values = operator.feature_values(features, self.config.decimals_of(name))
         with follower.changing:
-            return operator.predict(cast(ClassifierReplica, follower.replica), values)
+            return operator.predict(cast(ClassifierReplica, follower.replica), values, top)
 
-    def predict_many(self, name: str, events: Events) -> Any:
+    def predict_many(self, name: str, events: Events, top: int | None = None) -> list[Prediction]:
         operator, follower = self._classifier(name), self._followers[name]
         with follower.changing:
-            return operator.predict_many(cast(ClassifierReplica, follower.replica), events)
+            return operator.predict_many(cast(ClassifierReplica, follower.replica), events, top)
+
+    def classes(self, name: str) -> list[str]:
+        """A classifier's, as of the last refresh."""
+        with (follower := self._followers[name]).changing:
+            return cast(ClassifierReplica, follower.replica).active_classes()
 
     def _classifier(self, name: str) -> ClassifierOperator:
         operator = self.config.operator(name)

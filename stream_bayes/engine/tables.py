@@ -8,6 +8,8 @@ COUNTED = "events"
 
 KEYS = "keys"
 """The space of an operator's per-key state."""
+TURN = "turn"
+"""The space, and its one key, that a worker locks to have a model to itself."""
 
 
 def id_space(source: str) -> str:

@@ -12,6 +12,7 @@ from stream_bayes.config import Config
 from stream_bayes.engine.recounts import recount_page
 from stream_bayes.engine.registration import first_change, source_keys
 from stream_bayes.engine.tables import KEYS
+from stream_bayes.engine.unlearning import start_event_log
 from stream_bayes.models.experiment.facts import EXPOSURE, LATEST, facts_of
 from stream_bayes.models.experiment.generations import MAIN_READER, Generations, Stream
 from stream_bayes.models.experiment.goals import Goal
@@ -83,6 +84,8 @@ def _upgrade(
     catalog.amend(connection, name, record.fingerprint)
     for source, key in source_keys(config, name, record).items():
         Watermarks(connection, record.id).advance(key, max(newest[source], default=NO_TIME), None)
+    if stored["model"]["kind"] == "classifier":
+        start_event_log(connection, record.id, stored["model"]["time"], now)
     if rules:
         _lines_to_facts(connection, record.id, rules, now)
 

@@ -4,7 +4,15 @@ Unpacked, it is a frame of `key`, `time` and `fact`. As stored, it is one of `ke
 `since`: the time from which the key ages.
 """
 
+from collections.abc import Mapping
+
 import polars as pl
+
+
+def states_frame(states: Mapping[str, str]) -> pl.DataFrame:
+    """`key` and `facts`."""
+    columns = {"key": list(states), "facts": list(states.values())}
+    return pl.DataFrame(columns, dict.fromkeys(columns, pl.String))
 
 
 def changed_states(facts: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:

@@ -80,6 +80,8 @@ class BatchContext:
     """An experiment's `FactStore`."""
     generations: Any = None
     """An experiment's `Generations`."""
+    is_label_inbox: bool = False
+    """Whether the events were posted to a classifier's own routes."""
 
     def moments(self, events: Events) -> pl.Series:
         """Where each event falls in history: its `time`, or else that it is the `nth`."""
@@ -99,6 +101,10 @@ class Delta:
     """The per-key state that changed; see `keyed`."""
     refused: Sequence[Rejection] = ()
     """Events rejected because of the stored state, such as one class too many."""
+    logged: tuple[int, bytes] | None = None
+    """A classifier's block for its event log, after the time of its newest event."""
+    predicted: Sequence[Any] = ()
+    """A classifier's `Predicted`, for each unlabelled event."""
 
 
 class Counts(Protocol):
@@ -219,6 +225,9 @@ class Limited(Protocol):
 
 @runtime_checkable
 class Replicated(Protocol):
+    takes_turns: bool
+    """Whether the order of events matters, so that workers must learn one after another."""
+
     def new_replica(self) -> Replica: ...
 
     def outdated(self, counts: Counts) -> Mapping[str, pl.DataFrame]:

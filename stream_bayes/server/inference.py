@@ -13,6 +13,7 @@ from stream_bayes.errors import InputError, did_you_mean, prefixed
 from stream_bayes.models.classifier.prediction import Prediction
 from stream_bayes.server.bodies import body_of, decoded
 from stream_bayes.server.openapi import described
+from stream_bayes.server.predictions import check_size
 from stream_bayes.server.responses import NO_SNIFFING, HttpError, json_response
 from stream_bayes.server.service import Service, service_of
 from stream_bayes.server.tensors import Datatype, Tensor, TensorParameters, column_of, packed_data
@@ -153,8 +154,10 @@ routes.include_router(
 def _inferred(service: Service, name: str, body: bytes, json_length: int) -> Response:
     asked = decoded(body[:json_length], InferenceRequest)
     fields = service.classifier(name).schema.features
-    predictions = []
-    for index, row in enumerate(_rows(asked.inputs, fields, io.BytesIO(body[json_length:]))):
+    rows, predictions = _rows(asked.inputs, fields, io.BytesIO(body[json_length:])), []
+    way_out = f"Send fewer rows, or ask /v1/models/{name}/predict for only the `top` classes."
+    check_size(len(rows) * len(service.reporter.classes(name)), way_out)
+    for index, row in enumerate(rows):
         with prefixed(f"row {index}: ", InputError, HttpError):
             predictions.append(service.reporter.predict(name, row))
     outputs, binary = _chosen(_outputs(predictions), asked)

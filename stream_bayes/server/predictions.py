@@ -1,4 +1,4 @@
-"""A classifier's routes: predict and learn."""
+"""A classifier's routes: predict, learn and unlearn."""
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
@@ -6,17 +6,19 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 import numpy as np
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from stream_bayes import limits
 from stream_bayes.config import ARRIVAL_TIME
+from stream_bayes.engine.unlearning import Unlearned
 from stream_bayes.errors import InputError, LimitError, did_you_mean, prefixed
 from stream_bayes.events.dicts import DictRecords
 from stream_bayes.events.events import read_events
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.paths import flattened
-from stream_bayes.models.classifier.prediction import Prediction
+from stream_bayes.models.classifier import live
+from stream_bayes.models.classifier.prediction import Prediction, first_classes
 from stream_bayes.server.bodies import body_of, check_objects, decoded, items_of
 from stream_bayes.server.events import IdempotencyKey, Stored
 from stream_bayes.server.openapi import described
@@ -30,18 +32,27 @@ Result = TypeVar("Result")
 _Name = str | int | float | bool | None
 
 _SMALL_BODY_BYTES = 2_048
+_TOP = "Give only so many of the likeliest classes, best first"
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class PredictRequest(msgspec.Struct, forbid_unknown_fields=True):
     features: Annotated[dict[str, Any], msgspec.Meta(description="Values by field")]
     id: Annotated[_Name, msgspec.Meta(description="Keeps the features for a late label")] = None
+    top: Annotated[int, msgspec.Meta(ge=1, description=_TOP)] | None = None
 
 
 class LearnRequest(msgspec.Struct, forbid_unknown_fields=True):
     label: Annotated[str | int | float | bool, msgspec.Meta(description="The true class")]
     features: Annotated[dict[str, Any] | None, msgspec.Meta(description="Values by field")] = None
     id: Annotated[_Name, msgspec.Meta(description="The id that the features came with")] = None
+
+
+class UnlearnRequest(msgspec.Struct, forbid_unknown_fields=True):
+    since: Annotated[str | float | None, msgspec.Meta(description="From this time on")] = None
+    until: Annotated[str | float | None, msgspec.Meta(description="Before this time")] = None
+    id: Annotated[_Name | list[_Name], msgspec.Meta(description="Keys or event ids")] = None
+    label: Annotated[_Name | list[_Name], msgspec.Meta(description="Labels")] = None
 
 
 _PredictRequests = Annotated[
@@ -59,12 +70,19 @@ _LearnRequests = Annotated[list[LearnRequest], msgspec.Meta(max_length=limits.PO
         errors=[429, 503],
     ),
 )
-async def predict(name: str, request: Request, key: IdempotencyKey = None) -> Response:
+async def predict(
+    name: str,
+    request: Request,
+    key: IdempotencyKey = None,
+    top: Annotated[int | None, Query(ge=1, description=_TOP)] = None,
+) -> Response:
     """A prediction, or a list for a list. Only one with an id needs the store."""
     service = service_of(request)
     service.classifier(name)
     body = await body_of(request)
-    response, events = await _inline_or_in_thread(lambda: _predicted(service, name, body), body)
+    response, events = await _inline_or_in_thread(
+        lambda: _predicted(service, name, body, top), body
+    )
     if events:
         # The two routes share an inbox, and a caller may well use a ticket's id as both keys.
         own_key = f"predict {key}" if key else None
@@ -89,6 +107,30 @@ async def learn(name: str, request: Request, key: IdempotencyKey = None) -> Resp
     return json_response(Stored(len(events), repeated=not is_new))
 
 
+@routes.post(
+    "/v1/models/{name}/unlearn",
+    **described(Unlearned, takes=UnlearnRequest, names="classifiers", errors=[503]),
+)
+async def unlearn(name: str, request: Request) -> Response:
+    """Take back the labelled events that meet all that is given, as if they had never come."""
+    service = service_of(request)
+    service.classifier(name)
+    items = items_of(await body_of(request), 1)
+    check_objects(items)
+    if not items.single:
+        raise InputError("give one object, not a list. Its id and its label may be lists.")
+    choice = msgspec.structs.asdict(decoded(items.texts[0], UnlearnRequest))
+    return json_response(Unlearned(await run_in_threadpool(service.unlearn, name, choice)))
+
+
+def check_size(probabilities: int, way_out: str) -> None:
+    if probabilities > limits.POSTED_PROBABILITIES:
+        raise LimitError(
+            f"the predictions times their classes are over {limits.POSTED_PROBABILITIES:,}. "
+            f"{way_out}"
+        )
+
+
 async def _inline_or_in_thread(work: Callable[[], Result], body: bytes) -> Result:
     """For one short item, handing over to a thread and back would cost more than the work."""
     if len(body) <= _SMALL_BODY_BYTES and body.count(b'"features"') <= 1:
@@ -96,16 +138,31 @@ async def _inline_or_in_thread(work: Callable[[], Result], body: bytes) -> Resul
     return await run_in_threadpool(work)
 
 
-def _predicted(service: Service, name: str, body: bytes) -> tuple[Response, list[bytes]]:
+def _predicted(
+    service: Service, name: str, body: bytes, top: int | None
+) -> tuple[Response, list[bytes]]:
     items = items_of(body, limits.POSTED_PREDICTIONS)
     check_objects(items)
-    predictions, events = [], []
+    requests, classes = [], len(service.reporter.classes(name))
     for index, text in enumerate(items.texts):
         with prefixed(items.place(index), InputError, HttpError):
-            item = decoded(text, PredictRequest)
-            if item.id is not None:
-                events.append(_event(service, name, item.features, None, item.id))
-            prediction = service.reporter.predict(name, item.features)
+            requests.append(decoded(text, PredictRequest))
+    check_size(
+        sum(min(item.top or top or classes, classes) for item in requests),
+        "Ask for only the likeliest with `top`, or send fewer at a time.",
+    )
+    predictions, events = [], []
+    for index, item in enumerate(requests):
+        with prefixed(items.place(index), InputError, HttpError):
+            wanted = item.top or top
+            if item.id is None:
+                prediction = service.reporter.predict(name, item.features, wanted)
+            else:
+                event = _event(service, name, item.features, None, item.id)
+                enough = wanted and max(wanted, live.CLASSES_KEPT)
+                prediction = service.reporter.predict(name, item.features, enough)
+                events.append(event | {live.SERVED: live.kept(prediction.probabilities, classes)})
+                prediction = first_classes(prediction, wanted)
             predictions.append(msgspec.Raw(msgspec.json.encode(prediction)))
     records = _records(service, name, events) if events else []
     return json_response(predictions[0] if items.single else predictions), records
@@ -120,7 +177,7 @@ def _training_records(service: Service, name: str, body: bytes) -> list[bytes]:
             item = decoded(text, LearnRequest)
             events.append(_event(service, name, item.features, item.label, item.id))
     options = ParseOptions(decimal=service.config.decimals_of(name)[0])
-    known = list(service.reporter.predict(name, {}).map)
+    known = service.reporter.classes(name)
     _check_classes(known, [event[model.label] for event in events], options)
     return _records(service, name, events)
 

@@ -4,14 +4,15 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import anyio
 from starlette.requests import Request
 
 from stream_bayes import limits
+from stream_bayes.engine import unlearning
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.engine.worker import Worker
 from stream_bayes.errors import StreamBayesError, UnavailableError, did_you_mean
@@ -128,6 +129,14 @@ class Service:
             message = f"{backlog:,} posted events are yet to be counted. Try again shortly."
             raise HttpError(429, message, RETRY_SOON)
         return await self._posts.put(post)
+
+    def unlearn(self, name: str, choice: Mapping[str, Any]) -> int:
+        """Predictions follow it at once."""
+        self.check_store_answers()
+        now = self._worker.committer.clock()
+        count = unlearning.unlearn(self.config, self.reporter.database, name, now, **choice)
+        self.reporter.refresh()
+        return count
 
     def arrival_times(self, count: int) -> range:
         """Microseconds that never repeat, so that the later of two labels wins."""

@@ -4,6 +4,8 @@ Temperature scaling divides the log odds by the temperature with the lowest log 
 two classes, histogram binning follows: the labels of earlier events with similar odds adjust it.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from stream_bayes.stats.naive_bayes import log_loss, probabilities
@@ -15,6 +17,7 @@ TEMPERATURES = 2 ** (np.array([0, 1, -1, 2, -2, 3, 4, 5, 6, 7, 8]) / 2)
 BINS = 64
 _BINS_PER_UNIT = 4
 _PSEUDO_COUNTS = 10
+_NATS_OF_A_CHANGE = 20
 
 
 def tempered(odds: Floats, temperature: Floats | float) -> Floats:
@@ -26,6 +29,19 @@ def temperature_losses(odds: Floats, truths: Indices) -> Floats:
     weights = np.exp(odds / TEMPERATURES[:, None, None])
     of_truth = weights[:, truths, np.arange(len(truths))]
     return log_loss(of_truth / np.maximum(weights.sum(axis=1), 1))
+
+
+def alike(losses: Sequence[Floats]) -> int:
+    """How many spans of events, latest first, one temperature suits: a likelihood-ratio test.
+
+    Each has its log loss at every temperature.
+    """
+    pooled = np.zeros(len(TEMPERATURES))
+    for count, own in enumerate(losses):
+        if (pooled + own).min() - pooled.min() - own.min() > _NATS_OF_A_CHANGE:
+            return count
+        pooled += own
+    return len(losses)
 
 
 def odds_bin(odds: Floats) -> Indices:

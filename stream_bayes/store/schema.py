@@ -82,6 +82,16 @@ MIGRATIONS = [
     CREATE TABLE outbox (
         name {{text}}, number BIGINT, id {{text}} NOT NULL, key {{text}} NOT NULL,
         body {{bytes}} NOT NULL, PRIMARY KEY (name, number));
+    CREATE TABLE event_log (
+        model BIGINT, version BIGINT, newest BIGINT NOT NULL, size BIGINT NOT NULL,
+        block {{bytes}} NOT NULL, PRIMARY KEY (model, version));
+    CREATE TABLE snapshots (
+        model BIGINT PRIMARY KEY, revision BIGINT NOT NULL, snapshot {{bytes}} NOT NULL);
+    CREATE TABLE unlearned (
+        name {{text}}, anchor BIGINT, digest {{text}},
+        PRIMARY KEY (name, anchor, digest)) {{clustered}};
+    UPDATE counts SET tab = 'calibration', key = '-1\t' || key
+        WHERE tab = 'outcomes' AND substr(key, 1, 4) IN ('temp', 'odds');
     CREATE TABLE erased (digest {{text}} PRIMARY KEY)
     """,
 ]
@@ -97,6 +107,9 @@ PRIMARY_KEYS = {
     "buckets": ("model", "axis", "start", "width", "tab", "key"),
     "watermarks": ("model", "source"),
     "changes": ("model", "version"),
+    "event_log": ("model", "version"),
+    "snapshots": ("model",),
+    "unlearned": ("name", "anchor", "digest"),
     "rejects": ("model", "number"),
     "announced": ("model", "key"),
     "announcements": ("number",),

@@ -16,7 +16,7 @@ def classes(report):
 
 def test_it_predicts_from_nothing_and_then_from_what_it_is_taught(server):
     nothing = {"decision": None, "probabilities": {}, "map": {}, "mle": None, "reasons": []}
-    assert server.predict({"features": REFUND}).json() == nothing
+    assert server.predict({"features": REFUND}).json() == nothing | {"abstained": False}
     for features, team in ((REFUND, "billing"), (THEFT, "safety")):
         assert server.learn({"features": features, "label": team}).json()["stored"] == 1
         ask = {"features": features}

@@ -3,12 +3,16 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_bayes.errors import did_you_mean
+from stream_bayes.stats.naive_bayes import least_risk
 from stream_bayes.stats.priors import Floats
+from stream_bayes.stats.running import Indices
 
 Costs = Mapping[str, Mapping[str, float]]
 """By truth, then by decision."""
+ABSTAINED = -1
 
 
 def cost_matrix(costs: Costs, classes: Sequence[str]) -> Floats | None:
@@ -21,6 +25,21 @@ def cost_matrix(costs: Costs, classes: Sequence[str]) -> Floats | None:
         for decision in costs[truth].keys() & place.keys():
             matrix[place[truth], place[decision]] = costs[truth][decision]
     return matrix
+
+
+def decisions_of(
+    chances: Floats,
+    costs: Floats | None,
+    abstain: float | None,
+    known: NDArray[np.bool_] | bool = True,
+) -> Indices:
+    """The class of least expected cost, or ABSTAINED where asking a person costs less."""
+    decisions = least_risk(chances, costs, known)
+    if abstain is None:
+        return decisions
+    risks = 1 - chances if costs is None else costs.T @ chances
+    least = np.where(known, risks, np.inf).min(axis=0).round(9)
+    return np.where(abstain < least, ABSTAINED, decisions)
 
 
 def cost_warnings(costs: Costs, classes: Sequence[str]) -> list[str]:

@@ -2,14 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import polars as pl
 
 from stream_bayes import limits
-from stream_bayes.errors import InputError
+from stream_bayes.errors import InputError, prefixed
 from stream_bayes.events.dicts import DictRecords
 from stream_bayes.events.events import Events, read_events
 from stream_bayes.events.parse_options import ParseOptions
@@ -18,6 +18,7 @@ from stream_bayes.events.values import mask_of
 from stream_bayes.models.classifier.schema import FeatureSchema
 from stream_bayes.models.classifier.values import bin_of, bins_in
 
+_Result = TypeVar("_Result")
 Decimals = Sequence[Literal[".", ","] | None]
 """The decimal marks of a model's sources."""
 
@@ -42,7 +43,7 @@ def features_in(schema: FeatureSchema, events: Events) -> pl.DataFrame:
     """A column for each feature, named by its number."""
     columns = [events.text(field) for field in (*schema.texts, *schema.categories)]
     columns += [bins_in(events.number(field)) for field in schema.numbers]
-    return pl.DataFrame({str(table): column for table, column in enumerate(columns)})
+    return pl.DataFrame(dict(zip(schema.columns, columns, strict=True)))
 
 
 def features_of(
@@ -79,6 +80,26 @@ def check_name(field: str, value: Any) -> Any:
         events = _decoded({field: value}, ParseOptions())
         _raise_first([*events.missing_rejections(field), *events.name_rejections(field)])
     return value
+
+
+def name_read(field: str, value: Any, decimal: Literal[".", ","] | None) -> str:
+    """A label or an id, as it is counted."""
+    if _is_plain_name(check_name(field, value)):
+        return str(_canonical(value))
+    return str(_decoded({field: value}, ParseOptions(decimal=decimal)).text(field)[0])
+
+
+def predicted_for(features: Any, predict: Callable[[Any], _Result]) -> _Result | list[_Result]:
+    """One result for a dict, and a list for a list."""
+    if isinstance(features, Mapping):
+        return predict(features)
+    if not isinstance(features, list | tuple):
+        raise InputError(f"features: give a dict or a list of them, not {type(features).__name__}.")
+    results = []
+    for index, one in enumerate(features):
+        with prefixed(f"item {index}: ", InputError):
+            results.append(predict(one))
+    return results
 
 
 def _decoded(values: dict[str, Any], options: ParseOptions) -> Events:

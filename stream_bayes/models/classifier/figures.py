@@ -20,6 +20,10 @@ class ClassRow(RateRow, kw_only=True):
     recall: Annotated[
         float | None, figure("Of this class's events, the share decided rightly", "rate")
     ]
+    recent_recall: Annotated[
+        float | None,
+        figure("Its recall in about the last 1,000 events", "rate", heading="recent recall"),
+    ]
 
 
 class Score(Part, kw_only=True):
@@ -101,6 +105,15 @@ class TellingValue(Part, kw_only=True):
     ]
 
 
+class FallenClass(Part, kw_only=True):
+    name: Annotated[str, label("The class", "class")]
+    before: Annotated[
+        float, figure("Its recall before the last 1,000 events", "rate", metric=False)
+    ]
+    recent: Annotated[float, figure("Its recall in them", "rate", metric=False)]
+    events: Annotated[int, figure("Its events among them", "count", metric=False)]
+
+
 class LateLabels(Part, kw_only=True):
     waiting_features: Annotated[int, figure("Keys whose features wait for a label", "count")]
     waiting_labels: Annotated[int, figure("Keys whose label waits for features", "count")]
@@ -112,8 +125,30 @@ class LateLabels(Part, kw_only=True):
 class ClassifierReport(ModelReport, kw_only=True):
     rows: Sequence[ClassRow] = ()
     tested: Annotated[int, figure("Labelled events, each scored before it was learned", "count")]
-    scores: Annotated[dict[str, Score], label("`mle`, `map` and `served`", "estimator")]
+    scores: Annotated[
+        dict[str, Score],
+        label("`mle`, `map`, `served` and, for predictions by id, `live`", "estimator"),
+    ]
+    weighted: Annotated[bool, figure("Whether `served` is the weighted model")]
+    naive_bayes_share: Annotated[
+        float | None,
+        figure(
+            "With `weighted`, how much of recent answers is still the naive Bayes prior",
+            "weight",
+            heading="naive Bayes' share",
+        ),
+    ]
+    earlier_accuracy: Annotated[
+        float | None, figure("Served accuracy before about the last 1,000 events", "rate")
+    ]
+    fallen: Annotated[
+        list[FallenClass],
+        figure("The classes whose recall has clearly fallen, most new errors first", metric=False),
+    ]
     cost: Annotated[float | None, figure("Mean cost of the decisions, under `costs`")]
+    abstained: Annotated[
+        float | None, figure("With `abstain`, the share of events handed to a person", "rate")
+    ]
     temperature: Annotated[float, figure("What the MAP's log odds are divided by, to be served")]
     calibration_error: Annotated[
         float | None, figure("Mean gap between served confidence and accuracy", "rate")
@@ -137,9 +172,10 @@ class ClassifierReport(ModelReport, kw_only=True):
 
     def tables(self) -> list[Table]:
         figures = Score.__struct_fields__
+        names = {"mle": "MLE", "map": "MAP", "served": "weighted" if self.weighted else "served"}
         scores = [
             NamedScore(
-                estimate=name if name == "served" else name.upper(),
+                estimate=names.get(name, name),
                 **{figure: getattr(score, figure) for figure in figures},
             )
             for name, score in self.scores.items()
@@ -152,6 +188,7 @@ class ClassifierReport(ModelReport, kw_only=True):
                 "Each event scored before it was learned",
                 self._score_notes(),
             ),
+            Table(self.fallen, FallenClass.__struct_fields__, "Classes whose recall has fallen"),
             Table(self.features, Feature.__struct_fields__, "Features", self._feature_notes()),
             Table(
                 self.dependence[:_MOST_PAIRS_SHOWN],
@@ -168,10 +205,16 @@ class ClassifierReport(ModelReport, kw_only=True):
         if not (mle.log_loss and map_.log_loss and self.cost is not None):
             return []
         wrong = [round((1 - (score.accuracy or 0)) * self.tested) for score in (mle, map_)]
+        served = "Served is the MAP, calibrated."
+        if self.weighted:
+            served = "The weighted model is served."
+        if self.naive_bayes_share is not None:
+            served += f" {self.naive_bayes_share:.0%} of its answer is still the naive Bayes prior."
+        handed = "" if self.abstained is None else f", and it abstained on {self.abstained:.1%}"
         return [
             f"The MLE was wrong {wrong[0]:,} times and the MAP {wrong[1]:,}; the MLE's log loss is "
             f"{mle.log_loss / map_.log_loss:.1f} times the MAP's.",
-            f"Served is the MAP, calibrated. Its decisions cost {self.cost:.3g} an event.",
+            f"{served} Its decisions cost {self.cost:.3g} an event{handed}.",
         ]
 
     def _feature_notes(self) -> list[str]:

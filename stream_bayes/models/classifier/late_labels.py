@@ -4,6 +4,7 @@ A key's state is its earliest features and its latest label. Whenever that pair 
 example is retracted and the new one is learned.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from stream_bayes.models.keyed import changed_states, unpack
 
 _FEATURES, _LABEL = "F", "L"
 _NO_FEATURES = "{}"
+_SERVED = "served"
 _STORED = -1
 
 
@@ -25,14 +27,17 @@ class JoinResult(NamedTuple):
     """The change in how many keys wait, and how many were corrected."""
 
 
-def arrivals(
-    keys: pl.Series, times: pl.Series, features: pl.DataFrame, labels: pl.Series
-) -> pl.DataFrame:
+def arrivals(facts: pl.DataFrame, features: Sequence[str]) -> pl.DataFrame:
     """The join's input, a row per event. One with a key, a label and no feature is only a label."""
-    is_blank = pl.all_horizontal(pl.all().is_null())
-    packed = features.select(
-        pl.when(~is_blank)
-        .then(pl.struct(pl.all()).struct.json_encode())
+    keys, times, labels = facts["key"], facts["time"], facts["label"]
+    is_blank = pl.all_horizontal(pl.col(features).is_null())
+    packed = facts.select(
+        pl.when(pl.col(_SERVED).is_not_null() & ~is_blank)
+        .then(pl.struct(*features, _SERVED).struct.json_encode())
+        .when(pl.col(_SERVED).is_not_null())
+        .then(pl.struct(_SERVED).struct.json_encode())
+        .when(~is_blank)
+        .then(pl.struct(features).struct.json_encode())
         .when(labels.is_null() | keys.is_null())
         .then(pl.lit(_NO_FEATURES))
     )
@@ -40,13 +45,15 @@ def arrivals(
     return pl.DataFrame(columns).with_columns(event=pl.int_range(pl.len()))
 
 
-def join(new: pl.DataFrame, stored: pl.DataFrame, schema: pl.Schema, timed: bool) -> JoinResult:
+def join(
+    new: pl.DataFrame, stored: pl.DataFrame, features: Sequence[str], timed: bool
+) -> JoinResult:
     """Apply the new rows to each key's stored state, in order."""
-    steps = _running_states(pl.concat([_as_arrivals(unpack(stored)), new]), timed)
+    steps = _running_states(pl.concat([as_arrivals(unpack(stored)), new]), timed)
     has_key = pl.col("key").is_not_null()
     before = steps.filter(pl.col("event") == _STORED).unique("key", keep="last")
     after = steps.filter(has_key).unique("key", keep="last")
-    training = _training(steps.filter(pl.col("event") != _STORED), schema)
+    training = _training(steps.filter(pl.col("event") != _STORED), features)
     gained, lost = _waiting(after), _waiting(before)
     counts = [(f"waiting\t{kind}", gained[kind] - lost[kind], 0) for kind in gained]
     counts.append(("corrected", int((training.signs < 0).sum()), 0))
@@ -55,11 +62,15 @@ def join(new: pl.DataFrame, stored: pl.DataFrame, schema: pl.Schema, timed: bool
 
 def expired(facts: pl.DataFrame) -> pl.DataFrame:
     """The change in the counts when these keys expire."""
-    waiting = _waiting(_as_arrivals(facts).group_by("key").agg(pl.col("features", "label").max()))
+    waiting = waiting_in(facts)
     moves = (("waiting", -1), ("expired", 1))
     return count_rows(
         [(f"{word}\t{kind}", sign * n, 0) for word, sign in moves for kind, n in waiting.items()]
     )
+
+
+def waiting_in(facts: pl.DataFrame) -> dict[str, int]:
+    return _waiting(as_arrivals(facts).group_by("key").agg(pl.col("features", "label").max()))
 
 
 def _running_states(rows: pl.DataFrame, timed: bool) -> pl.DataFrame:
@@ -68,7 +79,7 @@ def _running_states(rows: pl.DataFrame, timed: bool) -> pl.DataFrame:
     rows = rows.with_columns(owner=pl.col("key").fill_null(pl.format("\t{}", "event")))
     rows = rows.sort("owner", "event")
     owners = rows["owner"].rle_id().to_numpy().astype(np.int64)
-    is_blank = pl.col("features") == _NO_FEATURES
+    is_blank = ~pl.col("features").str.starts_with('{"0"')
     order = "time" if timed else "event"
     for name, ranking in (
         ("features", pl.arg_sort_by(is_blank, order, "features", descending=True)),
@@ -90,7 +101,7 @@ def _running_states(rows: pl.DataFrame, timed: bool) -> pl.DataFrame:
     return rows
 
 
-def _training(steps: pl.DataFrame, schema: pl.Schema) -> TrainingBatch:
+def _training(steps: pl.DataFrame, names: Sequence[str]) -> TrainingBatch:
     features, label = pl.col("features"), pl.col("label")
     old_features, old_label = pl.col("old_features"), pl.col("old_label")
     is_first = old_features.is_null() | old_label.is_null()
@@ -103,12 +114,15 @@ def _training(steps: pl.DataFrame, schema: pl.Schema) -> TrainingBatch:
         "event", features=old_features, label=old_label, sign=-1.0, tested=False
     )
     training = pl.concat([learned, retracted]).sort("event", maintain_order=True)
+    schema = pl.Struct(dict.fromkeys([*names, _SERVED], pl.String))
+    unpacked = training["features"].str.json_decode(schema).struct.unnest()
     return TrainingBatch(
-        training["features"].str.json_decode(pl.Struct(schema)).struct.unnest(),
+        unpacked.drop(_SERVED),
         training["label"],
         training["sign"].to_numpy(),
         training["tested"].to_numpy(),
         training["event"].to_numpy(),
+        unpacked[_SERVED],
     )
 
 
@@ -117,7 +131,7 @@ def _waiting(states: pl.DataFrame) -> dict[str, int]:
     return {"features": states["label"].null_count(), "labels": states["features"].null_count()}
 
 
-def _as_arrivals(facts: pl.DataFrame) -> pl.DataFrame:
+def as_arrivals(facts: pl.DataFrame) -> pl.DataFrame:
     fact, rest = pl.col("fact"), pl.col("fact").str.slice(1)
     label = pl.when(fact.str.starts_with(_LABEL)).then(rest)
     return facts.select(

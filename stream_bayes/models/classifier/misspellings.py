@@ -1,7 +1,7 @@
-"""Telling a misspelt feature from a field that the model merely doesn't use."""
+"""Telling a misspelt feature or label from one that is merely new."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 from itertools import takewhile
 from operator import eq
@@ -10,9 +10,12 @@ from typing import NamedTuple
 from stream_bayes import limits
 
 _SEPARATORS = re.compile(r"[\s_-]")
+_LETTERED = re.compile(r"(?<=[\s_-])\w$")
 # In a shorter name, another first letter makes another word: `age` and `page`.
 _SHORTEST_WITH_ANY_EDIT = 5
 _SHORTEST_WITH_AN_EDIT = 3
+_MOST_LABELS_NAMED = 10
+_TIMES_AS_COMMON = 5
 
 
 class Misspelling(NamedTuple):
@@ -37,6 +40,34 @@ def misspelling(
                 if feature.lower() not in named and name.lower() not in map(str.lower, known):
                     return Misspelling(name, feature)
     return None
+
+
+def misspelt_labels(events: Mapping[str, float]) -> list[str]:
+    """Warnings of the classes that are a slip of the finger from a far commoner one."""
+    alike = _alike(tuple(name for name, count in events.items() if count > 0))
+    return [
+        f'The label "{typed}" looks like a misspelling of "{meant}", and is a class of its own. '
+        "If it is wrong, `unlearn` it by its label."
+        for typed, meant in alike
+        if events[meant] >= _TIMES_AS_COMMON * events[typed]
+    ][:_MOST_LABELS_NAMED]
+
+
+@lru_cache(maxsize=16)
+def _alike(labels: tuple[str, ...]) -> list[tuple[str, str]]:
+    """Labels that differ only in case have a warning of their own."""
+    plain = {label: _SEPARATORS.sub("", label.casefold()) for label in labels}
+    return [
+        (typed, meant)
+        for meant, own in plain.items()
+        if len(own) >= _SHORTEST_WITH_ANY_EDIT - 1
+        for typed, other in plain.items()
+        if (own[:2] == other[:2] or own[-1:] == other[-1:])
+        and typed.casefold() != meant.casefold()
+        # `tier_a` and `tier_b` are lettered, as `line1` and `line2` are numbered.
+        and _LETTERED.sub("", typed) != _LETTERED.sub("", meant)
+        and _is_within_one_edit(other, own)
+    ]
 
 
 @lru_cache(maxsize=4_096)

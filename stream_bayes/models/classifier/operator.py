@@ -11,7 +11,9 @@ from stream_bayes.errors import InputError
 from stream_bayes.events.events import Events
 from stream_bayes.events.paths import flattened, value_at
 from stream_bayes.events.records import Rejection
-from stream_bayes.models.classifier import evaluation, late_labels
+from stream_bayes.models.classifier import evaluation, late_labels, live
+from stream_bayes.models.classifier.calibrating import CALIBRATION, outdated_epochs
+from stream_bayes.models.classifier.event_log import Block
 from stream_bayes.models.classifier.features import (
     Decimals,
     check_name,
@@ -27,18 +29,20 @@ from stream_bayes.models.classifier.reporting import report_of
 from stream_bayes.models.classifier.schema import FeatureSchema
 from stream_bayes.models.classifier.scoring import (
     BLOCKS,
-    ESTIMATORS,
     OUTCOMES,
     SCORES,
-    score_counts,
+    ScoreAccumulator,
+    is_outdated_block,
 )
-from stream_bayes.models.classifier.settings import Classifier, fields_by_setting
+from stream_bayes.models.classifier.settings import Classifier, fields_by_setting, is_weighted
 from stream_bayes.models.classifier.training import (
     PrequentialTrainer,
     TrainingBatch,
     past_class_limit,
 )
-from stream_bayes.models.keys import join_key
+from stream_bayes.models.classifier.unlabelled import Predicted, predictions_in, with_unlabelled
+from stream_bayes.models.keyed import states_frame
+from stream_bayes.models.keys import join_key, split_key
 from stream_bayes.models.operator import (
     BatchContext,
     Counts,
@@ -72,15 +76,25 @@ class ClassifierOperator(Operator):
             for name in listed(names)
         ]
         self._field_names = [use.field for use in self.fields]
-        # Features that await a label hold users' text, so they expire by default.
-        self.state_lifetime = self.key and (settings.lateness or "30d")
+        self.scores_unlabelled = False
+        """Whether a destination takes a prediction for each event that has no label."""
+        self.takes_turns = is_weighted(settings)
+        # Labelled events, and features that await a label, hold users' text. So they expire.
+        self.log_lifetime = settings.lateness or "30d"
+        self.state_lifetime = self.key and self.log_lifetime
 
     def validate(self, events: Events, source: str) -> Iterator[Rejection]:
+        useless = ~events.has(self.label)
+        if self.scores_unlabelled:
+            useless &= ~np.logical_or.reduce([events.has(name) for name in self.schema.features])
         if self.key is None:
-            yield from events.missing_rejections(self.label)
+            yield from (
+                Rejection(why, mask & useless)
+                for why, mask in events.missing_rejections(self.label)
+            )
         else:
-            neither = ~events.has(self.label) & events.identifier(self.key).is_null().to_numpy()
-            yield Rejection(f"{self.label} and {self.key} are both missing", neither)
+            useless &= events.identifier(self.key).is_null().to_numpy()
+            yield Rejection(f"{self.label} and {self.key} are both missing", useless)
             yield from events.name_rejections(self.key)
         yield from events.name_rejections(self.label)
         yield from self.feature_rejections(events)
@@ -89,31 +103,66 @@ class ClassifierOperator(Operator):
         """The events whose features are invalid, with the reasons."""
         return feature_rejections(self.schema, events)
 
+    def ids(self, events: Events) -> list[pl.Series]:
+        """What its events can be erased by: their keys, and their own ids."""
+        keys = [events.identifier(self.key)] if self.key else []
+        return keys if events.ids is None else [*keys, events.ids]
+
     def new_replica(self) -> ClassifierReplica:
         return ClassifierReplica(self.schema.tables)
 
     def extract(self, events: Events, context: BatchContext) -> pl.DataFrame:
-        """A column for each feature, the `label` and, for late labels, the `key` and `time`."""
-        facts = features_in(self.schema, events).with_columns(label=events.text(self.label))
-        if self.key is None:
-            return facts
-        given = events.identifier(self.key)
-        return facts.with_columns(
-            key=join_key([given], len(events)).set(given.is_null(), None),
+        """A column for each feature, and the others of `event_log.COLUMNS`."""
+        none, keys = pl.lit(None, pl.String), None
+        if self.key is not None:
+            given = events.identifier(self.key)
+            keys = join_key([given], len(events)).set(given.is_null(), None)
+        return features_in(self.schema, events).with_columns(
+            label=events.text(self.label),
+            key=none if keys is None else keys,
+            id=none if events.ids is None else events.ids,
+            served=events.text(live.SERVED) if context.is_label_inbox else none,
             time=pl.lit(context.now, pl.Int64) if events.times is None else events.times,
+            offset=events.offsets,
         )
 
     def fold(self, facts: pl.DataFrame, context: BatchContext) -> Delta:
-        training, join = self._training(facts, context)
+        stored = states_frame({})
+        if self.key is not None:
+            stored = context.get_for_update(facts["key"].drop_nulls().unique())
+        predicted: list[Predicted] = []
+        if self.scores_unlabelled and not context.is_label_inbox and facts["label"].has_nulls():
+            facts, predicted = self._scored(facts, stored, context)
+        # An event with neither a label nor a key was only there to be scored.
+        useful = (facts["label"].is_not_null() | facts["key"].is_not_null()).to_numpy()
+        if not useful.any():
+            return Delta({}, predicted=predicted)
+        facts, refused = facts.filter(useful), np.zeros(len(useful), np.bool_)
+        delta = self.learn(facts, stored, context.replica, context.timed)
+        refused[useful] = delta.refused[0].mask
+        logged = None
+        if len(accepted := facts.filter(~refused[useful])):
+            newest = min(int(accepted["time"].to_numpy().max()), context.now)
+            logged = newest, Block.of(self.settings, accepted, stored, context).encode()
+        return Delta(
+            delta.counts, delta.states, [Rejection(_TOO_MANY_CLASSES, refused)], logged, predicted
+        )
+
+    def learn(
+        self, facts: pl.DataFrame, stored: pl.DataFrame, replica: ClassifierReplica, timed: bool
+    ) -> Delta:
+        """`stored` has the states of the facts' keys."""
+        training, join = self._training(facts, stored, replica, timed)
         counts = dict(join.counts)
         if len(training.labels):
-            trainer = PrequentialTrainer(
-                self.schema, context.replica, training, self.settings.max_values
-            )
-            scores = trainer.test_then_train(self.settings.smoothing)
-            for table, rows in score_counts(
-                scores, context.replica, trainer.classes, self.settings.costs
-            ).items():
+            trainer = PrequentialTrainer(self.schema, replica, training, self.settings)
+            scoring = ScoreAccumulator(self.settings, replica, trainer.classes)
+            for scores in trainer.test_then_train():
+                scoring.add(scores)
+            judged = None
+            if training.served is not None:
+                judged = live.judged(training.served, training.labels)[:, training.tested]
+            for table, rows in scoring.counts(judged).items():
                 counts[table] = pl.concat([counts[table], rows]) if table in counts else rows
             counts |= trainer.counts()
         return Delta(counts, join.states, join.refused)
@@ -123,25 +172,20 @@ class ClassifierOperator(Operator):
 
     def outdated(self, counts: Counts) -> dict[str, pl.DataFrame]:
         tested = max(counts.totals(SCORES)["n"], default=0)
-        outdated = evaluation.outdated_blocks(counts.totals(BLOCKS), tested)
-        return {BLOCKS: outdated} if len(outdated) else {}
+        outdated = {
+            BLOCKS: counts.totals(BLOCKS).filter(is_outdated_block(tested)),
+            CALIBRATION: outdated_epochs(counts.totals(CALIBRATION), tested),
+        }
+        return {table: rows for table, rows in outdated.items() if len(rows)}
 
     def report(self, counts: Counts, options: ReportOptions) -> ClassifierReport:
-        return report_of(
-            self.schema,
-            options.replica,
-            smoothing=self.settings.smoothing,
-            costs=self.settings.costs,
-            max_values=self.settings.max_values,
-            keyed=self.key is not None,
-        )
+        return report_of(self.schema, options.replica, self.settings)
 
     def history(
         self, counts: Counts, options: ReportOptions, groups: Sequence[Group]
     ) -> list[Curve]:
         """The learning curves, whichever rows are asked for."""
-        keys = [f"{name}\t{score}" for name in ESTIMATORS for score in ("hits", "loss")]
-        return evaluation.learning_curves(counts.history(SCORES, keys))
+        return evaluation.learning_curves(counts.history(SCORES, evaluation.CURVE_KEYS))
 
     def feature_values(
         self, features: Mapping[str, Any], decimals: Decimals
@@ -158,10 +202,12 @@ class ClassifierOperator(Operator):
     def misspelling(self, given: Collection[str]) -> Misspelling | None:
         return misspelling(given, tuple(self.schema.features), self._field_names)
 
-    def predict_many(self, replica: ClassifierReplica, events: Events) -> list[Prediction]:
+    def predict_many(
+        self, replica: ClassifierReplica, events: Events, top: int | None = None
+    ) -> list[Prediction]:
         """For events without `feature_rejections`."""
         rows = features_in(self.schema, events).iter_rows()
-        return [self.predict(replica, row) for row in rows]
+        return [self.predict(replica, row, top) for row in rows]
 
     def as_event(
         self,
@@ -190,36 +236,55 @@ class ClassifierOperator(Operator):
             raise InputError("label is missing.")
         return event
 
-    def predict(self, replica: ClassifierReplica, values: Sequence[str | None]) -> Prediction:
+    def predict(
+        self, replica: ClassifierReplica, values: Sequence[str | None], top: int | None = None
+    ) -> Prediction:
+        """With `top`, only so many of the likeliest classes, best first."""
+        if top is not None and not (type(top) is int and top >= 1):
+            raise InputError(f"top: give a whole number from 1 up, not {top!r}.")
         if replica.predictor is None:
-            replica.predictor = Predictor(
-                self.schema, replica, self.settings.smoothing, self.settings.costs
-            )
+            replica.predictor = Predictor(self.schema, replica, self.settings)
         predictor: Predictor = replica.predictor
-        return predictor.predict(self.schema.entries_of(values))
+        return predictor.predict(self.schema.entries_of(values), top)
 
-    def _training(self, facts: pl.DataFrame, context: BatchContext) -> tuple[TrainingBatch, Delta]:
+    def _scored(
+        self, facts: pl.DataFrame, stored: pl.DataFrame, context: BatchContext
+    ) -> tuple[pl.DataFrame, list[Predicted]]:
+        """The predictions, and the facts with them as `served`, to be judged when labels come."""
+        useful = (facts["label"].is_not_null() | facts["key"].is_not_null()).arg_true()
+        training, _ = self._training(facts[useful], stored, context.replica, context.timed)
+        training = training._replace(events=useful.to_numpy()[training.events].astype(np.intp))
+        batch = with_unlabelled(training, facts)
+        found = list(predictions_in(self.schema, context.replica, batch, self.settings))
+        asked = facts["label"].is_null().arg_true()
+        if self.key is not None:
+            served = [live.kept(one.probabilities, classes) for one, classes in found]
+            facts = facts.with_columns(facts["served"].scatter(asked, served))
+        events = facts[asked].select("key", "id", "offset").iter_rows()
+        return facts, [
+            Predicted(key and split_key(key)[0], id_, offset, prediction)
+            for (key, id_, offset), (prediction, _) in zip(events, found, strict=True)
+        ]
+
+    def _training(
+        self, facts: pl.DataFrame, stored: pl.DataFrame, replica: ClassifierReplica, timed: bool
+    ) -> tuple[TrainingBatch, Delta]:
         """The labelled examples that these facts complete, and the change in the join's state."""
-        features, labels = facts.drop("label", "key", "time", strict=False), facts["label"]
+        features, labels = facts.select(self.schema.columns), facts["label"]
         if self.key is None:
-            refused = past_class_limit(labels, context.replica)
+            refused = past_class_limit(labels, replica)
             kept = np.flatnonzero(~refused)
             if refused.any():
                 features, labels = features[kept], labels[kept]
             ones = np.ones(len(kept))
             training = TrainingBatch(features, labels, ones, ones > 0, kept)
             return training, Delta({}, None, [Rejection(_TOO_MANY_CLASSES, refused)])
-        keys = facts["key"]
-        new = late_labels.arrivals(keys, facts["time"], features, labels)
-        stored, refused = (
-            context.get_for_update(keys.drop_nulls().unique()),
-            np.zeros(len(facts), np.bool_),
-        )
+        new, refused = late_labels.arrivals(facts, features.columns), np.zeros(len(facts), np.bool_)
         while True:
             training, states, counts = late_labels.join(
-                new.filter(~refused), stored, features.schema, timed=context.timed
+                new.filter(~refused), stored, features.columns, timed
             )
-            if not (over := past_class_limit(training.labels, context.replica)).any():
+            if not (over := past_class_limit(training.labels, replica)).any():
                 return training, Delta(
                     {OUTCOMES: counts}, states, [Rejection(_TOO_MANY_CLASSES, refused)]
                 )

@@ -1,16 +1,22 @@
 """The prediction for one event."""
 
 from collections.abc import Sequence
+from itertools import compress, islice
 
 import msgspec
 import numpy as np
 
-from stream_bayes.models.classifier.costs import Costs, cost_matrix
+from stream_bayes.models.classifier.calibrating import CALIBRATION, Calibrator
+from stream_bayes.models.classifier.costs import ABSTAINED, cost_matrix, decisions_of
 from stream_bayes.models.classifier.replica import ClassifierReplica
 from stream_bayes.models.classifier.schema import FeatureSchema
-from stream_bayes.models.classifier.scoring import OUTCOMES, best_temperature, labels_by_odds
-from stream_bayes.stats import calibration
+from stream_bayes.models.classifier.scoring import tested_count
+from stream_bayes.models.classifier.settings import Classifier, is_weighted
+from stream_bayes.models.classifier.training import vocabulary_limit
+from stream_bayes.models.classifier.values import bin_centres
+from stream_bayes.models.classifier.weights import WEIGHTS, LoadedWeights, sums_of
 from stream_bayes.stats import naive_bayes as nb
+from stream_bayes.stats.log_ratios import Evidence, log_ratios, size_corrections
 from stream_bayes.stats.priors import Floats
 from stream_bayes.stats.running import Indices
 
@@ -38,40 +44,53 @@ class Prediction(msgspec.Struct):
     """
 
     decision: str | None
-    """The class whose expected cost is least, or null before anything is learned."""
+    """The class whose expected cost is least. Null before anything is learned, or if abstained."""
     probabilities: dict[str, float]
-    """Calibrated."""
+    """The weighted model's or, without one, the MAP's after calibration."""
     map: dict[str, float]
     mle: dict[str, float] | None
     """Null when every class is vetoed by a value that it has never been seen with."""
     reasons: list[Reason]
+    abstained: bool = False
+    """Whether handing the event to a person is expected to cost less than any class."""
+
+
+def first_classes(prediction: Prediction, top: int | None) -> Prediction:
+    """From a prediction whose classes are in order already."""
+    if top is None:
+        return prediction
+    parts = {name: getattr(prediction, name) for name in ("probabilities", "map", "mle")}
+    cut = {name: part and dict(islice(part.items(), top)) for name, part in parts.items()}
+    return msgspec.structs.replace(prediction, **cut)
 
 
 class Predictor:
     """Caches the terms that all events share. Valid until the counts change."""
 
     def __init__(
-        self, schema: FeatureSchema, replica: ClassifierReplica, smoothing: float, costs: Costs
+        self, schema: FeatureSchema, replica: ClassifierReplica, settings: Classifier
     ) -> None:
-        self._schema, self._replica, self._smoothing = schema, replica, smoothing
+        self._schema, self._replica, self._smoothing = schema, replica, settings.smoothing
         self._columns = np.flatnonzero(replica.class_counts > 0)
         self._classes = replica.active_classes()
         # Arrays are class × estimator × entry, with the MAP before the MLE.
-        self._both = np.array([[smoothing], [0]])
+        self._both = np.array([[settings.smoothing], [0]])
         self._totals = replica.totals.T[self._columns, None]
         self._log_totals = nb.log_total(self._totals, replica.sizes, self._both)
         self._log_prior = nb.log_prior(replica.class_counts[self._columns, None], self._both.T)
-        outcomes = replica.sums[OUTCOMES]
-        self._temperature = best_temperature(outcomes)
-        self._labels = labels_by_odds(outcomes, self._classes)
-        self._costs = cost_matrix(costs, self._classes)
+        self._costs, self._abstain = cost_matrix(settings.costs, self._classes), settings.abstain
+        self._served: _WeightedScorer | Calibrator = (
+            _WeightedScorer(schema, replica, settings)
+            if is_weighted(settings)
+            else Calibrator(replica.sums[CALIBRATION], self._classes, tested_count(replica))
+        )
 
-    def predict(self, entries: Sequence[str]) -> Prediction:
+    def predict(self, entries: Sequence[str], top: int | None = None) -> Prediction:
         if not self._classes:
-            return Prediction(None, {}, {}, None, [])
+            return Prediction(None, {}, {}, None, [], self._abstain is not None)
         replica = self._replica
-        rows = replica.find(entries)
-        rows = rows[replica.seen[rows] > 0]
+        found = replica.find(entries)
+        rows = found[replica.seen[found] > 0]
         counts, tables = replica.counts(rows).T[self._columns], replica.tables[rows]
         terms = nb.log_count(counts[:, None], self._both) - self._log_totals.take(tables, axis=2)
         if self._schema.pairs:
@@ -82,15 +101,29 @@ class Predictor:
         else:
             joint = terms.sum(axis=2)
         odds = nb.log_odds(joint + self._log_prior)
-        map_, mle = nb.probabilities(odds).T.tolist()
-        served = self._served(odds[:, 0])
-        decision = int(nb.least_risk(served, self._costs))
+        if isinstance(self._served, Calibrator):
+            scores, terms = odds[:, 0], terms[:, 0]
+            served, names = self._served.served(scores), [replica.names[r] for r in rows.tolist()]
+        else:
+            names, terms, scores = self._served.score(entries, found)
+            served = nb.probabilities(scores)
+        decision = int(decisions_of(served, self._costs, self._abstain))
+        abstained = decision == ABSTAINED
+        explained = int(nb.least_risk(served, self._costs)) if abstained else decision
+        chances, classes = nb.probabilities(odds), self._classes
+        has_mle = chances[:, 1].any()
+        if top is not None:
+            likeliest = (-served).argsort(kind="stable")[:top]
+            served, chances = served[likeliest], chances[likeliest]
+            classes = [classes[place] for place in likeliest.tolist()]
+        map_, mle = chances.T.tolist()
         return Prediction(
-            self._classes[decision],
-            dict(zip(self._classes, served.tolist(), strict=True)),
-            dict(zip(self._classes, map_, strict=True)),
-            dict(zip(self._classes, mle, strict=True)) if any(mle) else None,
-            self._reasons(rows, terms[:, 0], decision, odds[:, 0].copy()),
+            None if abstained else self._classes[decision],
+            dict(zip(classes, served.tolist(), strict=True)),
+            dict(zip(classes, map_, strict=True)),
+            dict(zip(classes, mle, strict=True)) if has_mle else None,
+            self._reasons(names, terms, explained, scores.copy()),
+            abstained,
         )
 
     def _paired(self, counts: Floats, tables: Indices) -> Floats:
@@ -104,23 +137,43 @@ class Predictor:
             [nb.log_one_dependence(singles, pairs, totals, sizes, a) for a in (self._smoothing, 0)]
         )
 
-    def _served(self, odds: Floats) -> Floats:
-        served = calibration.tempered(odds, self._temperature)
-        if len(odds) != 2:
-            return served
-        return calibration.corrected(
-            served, self._labels[:, calibration.odds_bin(odds[1] - odds[0])]
-        )
-
-    def _reasons(self, rows: Indices, terms: Floats, decision: int, odds: Floats) -> list[Reason]:
-        odds[decision] = -np.inf
-        weights = (terms[decision] - terms[odds.argmax()]).round(6)
+    def _reasons(self, names: list[str], terms: Floats, chosen: int, odds: Floats) -> list[Reason]:
+        odds[chosen] = -np.inf
+        weights = (terms[chosen] - terms[odds.argmax()]).round(6)
         strongest = (-abs(weights)).argsort(kind="stable")[:_MOST_REASONS]
-        names, describe = self._replica.names, self._schema.describe
         return [
-            Reason(*describe(names[row]), weight)
-            for row, weight in zip(
-                rows[strongest].tolist(), weights[strongest].tolist(), strict=True
-            )
+            Reason(*self._schema.describe(names[place]), weight)
+            for place, weight in zip(strongest.tolist(), weights[strongest].tolist(), strict=True)
             if weight
         ]
+
+
+class _WeightedScorer:
+    def __init__(
+        self, schema: FeatureSchema, replica: ClassifierReplica, settings: Classifier
+    ) -> None:
+        classes = replica.active_classes()
+        self._schema, self._replica, self._columns = schema, replica, replica.class_counts > 0
+        self._class_counts = replica.class_counts[self._columns, None]
+        self._corrections = size_corrections(replica.totals.T[self._columns], len(classes))
+        self._is_full = replica.sizes.sum() >= vocabulary_limit(settings.max_values, len(classes))
+        loaded = LoadedWeights(schema, replica, classes, None, settings.forgetting)
+        self._model, self._places = loaded.model, {name: n for n, name in enumerate(loaded.names)}
+
+    def score(self, entries: Sequence[str], rows: Indices) -> tuple[list[str], Floats, Floats]:
+        """The entries that count, what each adds to each class, and the log odds."""
+        replica, names = self._replica, list(entries)
+        if self._is_full:  # Training leaves out new values too.
+            held = replica.seen[rows] > 0
+            names, rows = list(compress(names, held)), rows[held]
+        tables = np.array([name.partition("\t")[0] for name in names], np.intp)
+        places, numbers = tables, np.full(len(tables), np.nan)
+        if self._model.recent:
+            places = np.array([self._places.get(name, len(self._places)) for name in names], int)
+            for at in np.flatnonzero(tables >= self._schema.first_number):
+                numbers[at] = bin_centres(int(names[at].partition("\t")[2]))
+        ratios = log_ratios(replica.counts(rows).T[self._columns], self._corrections[:, tables])
+        evidence = Evidence.of(0 * tables, tables + 1, places, numbers, ratios, self._class_counts)
+        weights = sums_of(replica.sums[WEIGHTS], ["", *names])[0]
+        terms = self._model.contributions(evidence, weights)
+        return names, terms[:, 1:], nb.log_odds(terms.sum(axis=1))

@@ -18,6 +18,7 @@ ENTRIES = "entries"
 CLASSES = "classes"
 
 Sums = dict[str, tuple[int, int]]
+ZERO_SUMS = (0, 0)
 
 
 class ClassifierReplica:

@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from stream_bayes.models.classifier.values import bin_range, tokens_in, tokens_of
+from stream_bayes.models.classifier.values import bin_centres, bin_range, tokens_in, tokens_of
 from stream_bayes.models.keys import coded, group_key, join_key, split_key
+from stream_bayes.stats.priors import Floats
 from stream_bayes.stats.running import Indices
 
 # Two values and a class must fit in one key.
@@ -44,6 +45,15 @@ class FeatureSchema:
     def features(self) -> list[str]:
         """A feature's place here is its table's number. The tables of pairs follow."""
         return [*self.texts, *self.categories, *self.numbers]
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """What the features are called in a frame of facts."""
+        return [str(table) for table in range(len(self.features))]
+
+    @cached_property
+    def first_number(self) -> int:
+        return len(self.texts) + len(self.categories)
 
     @cached_property
     def pairs(self) -> list[tuple[int, int]]:
@@ -92,11 +102,18 @@ class FeatureSchema:
             np.concatenate([table.events for table in found]),
         )
 
+    def tables_and_numbers(self, names: pl.Series) -> tuple[Indices, Floats]:
+        """Each entry's table, and the middle of its bin: NaN unless it is a number."""
+        tables, values = names.str.splitn("\t", 2).struct.unnest()
+        places = tables.cast(pl.Int64).to_numpy()
+        bins = values.cast(pl.Float64, strict=False).to_numpy()
+        return places, bin_centres(np.where(places >= self.first_number, bins, np.nan))
+
     def describe(self, name: str) -> tuple[str, str]:
         """A feature's entry as people read it: the field and the value."""
         number, _, value = name.partition("\t")
         table = int(number)
-        if table >= len(self.texts) + len(self.categories):
+        if table >= self.first_number:
             value = bin_range(int(value))
         elif table >= len(self.texts):
             value = split_key(value)[0] or ""

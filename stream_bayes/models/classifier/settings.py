@@ -50,6 +50,18 @@ class Classifier(Model):
         default_factory=dict,
         metadata=about("What a mistake costs, by truth and then by decision; others cost 1"),
     )
+    weighted: bool = field(
+        default=False,
+        metadata=about("Start as naive Bayes, and learn how far to trust each count"),
+    )
+    forgetting: bool = field(
+        default=False,
+        metadata=about("Also count recent events apart, to follow drift. It implies `weighted`"),
+    )
+    abstain: Cost | None = field(
+        default=None,
+        metadata=about("What it costs to hand an event to a person, where a mistake costs 1"),
+    )
     max_values: Annotated[int, msgspec.Meta(ge=1)] = field(
         default=1_000_000, metadata=about("The vocabulary stops growing at this many values")
     )
@@ -72,12 +84,21 @@ class Classifier(Model):
                 "smoothing: give a number from 1e-9 to 1e9. The MLE, which has none, "
                 "is always reported too."
             )
+        if self.pairs and is_weighted(self):
+            raise ConfigError(
+                "pairs: the weights of `weighted` and `forgetting` are for single values. "
+                "Use them or `pairs`, not both."
+            )
         paired = len(listed(self.category)) + len(listed(self.number))
         if self.pairs and not 2 <= paired <= limits.PAIRED_FEATURES:
             raise ConfigError(
                 f"pairs: needs 2 to {limits.PAIRED_FEATURES} category or number fields, "
                 f"and has {paired}."
             )
+
+
+def is_weighted(model: Classifier) -> bool:
+    return model.weighted or model.forgetting
 
 
 def fields_by_setting(model: Classifier) -> dict[str, Names | None]:

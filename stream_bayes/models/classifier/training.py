@@ -10,13 +10,19 @@ from numpy.typing import NDArray
 from stream_bayes import limits
 from stream_bayes.models.classifier.replica import CLASSES, ENTRIES, ClassifierReplica
 from stream_bayes.models.classifier.schema import FeatureSchema, Occurrences
+from stream_bayes.models.classifier.settings import Classifier, is_weighted
+from stream_bayes.models.classifier.weights import LoadedWeights, recent_classes
 from stream_bayes.models.keys import join_key
 from stream_bayes.stats import naive_bayes as nb
+from stream_bayes.stats.log_ratios import Evidence, log_ratios, size_corrections
 from stream_bayes.stats.priors import Floats
 from stream_bayes.stats.running import Indices, radix_order, running_counts, running_sums
+from stream_bayes.stats.weighted import naive_bayes_shares
 
 # A batch is cut into chunks whose arrays, of class × occurrence, fit the processor's cache.
 _CELLS_PER_CHUNK = 2**17
+NO_LABEL = ""
+"""No class has this name."""
 
 
 class TrainingBatch(NamedTuple):
@@ -25,21 +31,26 @@ class TrainingBatch(NamedTuple):
     features: pl.DataFrame
     labels: pl.Series
     signs: Floats
-    """+1 learns an example, and −1 retracts it."""
+    """+1 learns an example, −1 retracts it, and 0 only scores one, whose label is `NO_LABEL`."""
     tested: NDArray[np.bool_]
     """False for a correction, whose event has been scored already."""
     events: Indices
     """For each example, the index of the event that produced it."""
+    served: pl.Series | None = None
+    """The prediction that was given for it, if any; see `live`."""
 
 
 class PrequentialScores(NamedTuple):
     """Each event's scores from just before it was learned. Arrays are class × event."""
 
     truths: Indices
+    labelled: NDArray[np.bool_]
     known: NDArray[np.bool_]
     mle: Floats
     map: Floats
     """Log odds, as `mle` is."""
+    weighted: tuple[Floats, Floats] | None
+    """The weighted model's probabilities, and how much of each answer was naive Bayes."""
 
 
 class PrequentialTrainer:
@@ -50,14 +61,16 @@ class PrequentialTrainer:
         schema: FeatureSchema,
         replica: ClassifierReplica,
         training: TrainingBatch,
-        max_values: int,
+        settings: Classifier,
     ) -> None:
-        self._schema, self._training = schema, training
-        self.classes = sorted({*replica.classes, *training.labels.unique()})
+        self._schema, self._training, self._smoothing = schema, training, settings.smoothing
+        self.classes = sorted(
+            {*replica.classes, *recent_classes(replica), *training.labels.unique()}
+        )
         labels = training.labels.cast(pl.Enum(self.classes)).to_physical()
         self._truths = labels.to_numpy().astype(np.intp)
         found = schema.entries_in(training.features)
-        rows = replica.find(found.names.to_list())
+        rows = replica.find(names := found.names.to_list())
         columns = np.flatnonzero(pl.Series(self.classes).is_in(replica.classes).to_numpy())
 
         def widened(counts: Floats) -> Floats:
@@ -72,13 +85,16 @@ class PrequentialTrainer:
         self._class_counts = widened(replica.class_counts)
         self._totals = widened(replica.totals[: len(schema.features)])
         self._sizes = replica.sizes[: len(schema.features)].copy()
-        admitted = self._admitted(found, replica, replica.seen[rows] == 0, max_values)
+        admitted = self._admitted(found, replica, replica.seen[rows] == 0, settings.max_values)
         if not admitted.all():
             kept = admitted[found.entries]
             found = found._replace(entries=found.entries[kept], events=found.events[kept])
-        self._found = found
+        self._found, self._weights = found, None
+        if is_weighted(settings):
+            self._weights = LoadedWeights(schema, replica, self.classes, names, settings.forgetting)
+            self._numbers = schema.tables_and_numbers(found.names)[1]
 
-    def test_then_train(self, smoothing: float) -> Iterator[PrequentialScores]:
+    def test_then_train(self) -> Iterator[PrequentialScores]:
         """Learn every example, and yield the scores that each had just before."""
         found, count = self._found, len(self._truths)
         cells = len(self.classes) * max(len(found.entries) // count, self._schema.tables)
@@ -91,9 +107,7 @@ class PrequentialTrainer:
             entries, events = found.entries[part], found.events[part] - start
             # A token counts once in a text.
             first = np.diff(entries * length + events, prepend=-1) != 0
-            yield self._train_chunk(
-                slice(start, start + length), entries[first], events[first], smoothing
-            )
+            yield self._train_chunk(slice(start, start + length), entries[first], events[first])
 
     def counts(self) -> dict[str, pl.DataFrame]:
         """The signed counts that the batch adds. Call it after `test_then_train`."""
@@ -105,11 +119,10 @@ class PrequentialTrainer:
         return {
             ENTRIES: _plain_counts(entry_keys, gained[classes, entries]),
             CLASSES: _plain_counts(keys.filter(by_class != 0), by_class[by_class != 0]),
+            **(self._weights.counts() if self._weights else {}),
         }
 
-    def _train_chunk(
-        self, chunk: slice, entries: Indices, events: Indices, smoothing: float
-    ) -> PrequentialScores:
+    def _train_chunk(self, chunk: slice, entries: Indices, events: Indices) -> PrequentialScores:
         truths, signs = self._truths[chunk], self._training.signs[chunk]
         classes, count, schema = len(self.classes), len(truths), self._schema
         features, alone = len(schema.features), schema.independent
@@ -147,9 +160,26 @@ class PrequentialTrainer:
                 joint += nb.log_one_dependence(singles, pairs, totals[:, alone:], sizes[alone:], a)
             return nb.log_odds(joint.compress(tested, axis=1))
 
-        tested = self._training.tested[chunk]
+        tested, weighted = self._training.tested[chunk], None
+        labelled = signs[tested] > 0
+        if self._weights and tested.any():
+            corrections = size_corrections(totals, (class_counts > 0).sum(axis=0))
+            ratios = log_ratios(counts, corrections.reshape(classes, -1).take(cells, axis=1))
+            # A correction moves the counts, but the weights have learned from its event already.
+            own = slice(None) if tested.all() else tested[events]
+            evidence = Evidence.of(
+                (tested.cumsum() - 1)[events[own]],
+                tables[own] + 1,
+                entries[own] + 1,
+                self._numbers[entries[own]],
+                ratios[:, own],
+                class_counts[:, tested],
+            )
+            answers = self._weights.model.test_then_train(evidence, truths[tested], labelled)
+            weighted = answers.chances, naive_bayes_shares(evidence, answers.scores)
+        known = class_counts[:, tested] > 0
         return PrequentialScores(
-            truths[tested], class_counts[:, tested] > 0, odds(0), odds(smoothing)
+            truths[tested], labelled, known, odds(0), odds(self._smoothing), weighted
         )
 
     def _admitted(
@@ -159,16 +189,17 @@ class PrequentialTrainer:
         held = int(replica.sizes.sum())
         if held + new.sum() <= vocabulary_limit(most, len(self.classes)):
             return np.ones(len(new), dtype=np.bool_)
-        firsts = np.full(len(new), len(self._truths))
-        np.minimum.at(firsts, found.entries, found.events)
+        firsts, learned = np.full(len(new), len(self._truths)), self._training.signs != 0
+        own = learned[found.events]
+        np.minimum.at(firsts, found.entries[own], found.events[own])
         queue = (
             pl.DataFrame({"event": firsts, "table": found.tables, "name": found.names})
             .with_row_index("entry")
-            .filter(new)
+            .filter(new & (firsts < len(learned)))
             .sort("event", "table", "name")
         )
         labels, known = self._training.labels, replica.active_classes()
-        opens_class = labels.is_first_distinct() & ~labels.is_in(known)
+        opens_class = labels.is_first_distinct() & ~labels.is_in([*known, NO_LABEL])
         classes = len(known) + opens_class.cum_sum().gather(queue["event"]).to_numpy()
         fits = held + np.arange(len(queue)) < np.minimum(most, limits.CLASSIFIER_COUNTS // classes)
         admitted = ~new

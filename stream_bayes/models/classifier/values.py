@@ -28,6 +28,8 @@ _PAIRS = re.compile(f"(?=([{_UNSPACED}]{{2}}))")
 # What case folding does beyond lower-casing, in text that is NFKC, and the curly quotes that
 # phones and word processors put in place of what was typed.
 _FOLDS = {"ß": "ss", "ς": "σ", "\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"'}
+# The soft hyphen and the word joiners can't be seen, and don't end a word.
+_FOLDS |= dict.fromkeys("\xad\u2060\ufeff", "")
 
 _BINS_PER_DOUBLING = 8
 _BIN_OF_ONE = 10_000  # Puts the smallest float's bin above zero, which leaves the sign free.
@@ -76,6 +78,12 @@ def bins_in(numbers: pl.Series) -> pl.Series:
 def _bins(x: Any) -> Any:
     """For a float or an array. Zero has its own bin; the rest are 9% wide, so any range fits."""
     return np.sign(x) * (np.floor(_BINS_PER_DOUBLING * np.log2(abs(x) + (x == 0))) + _BIN_OF_ONE)
+
+
+def bin_centres(bins: Any) -> Any:
+    """For a bin or an array of them. NaN stays NaN."""
+    doublings = (abs(bins) - _BIN_OF_ONE + 0.5) / _BINS_PER_DOUBLING
+    return np.sign(bins) * np.exp2(np.minimum(doublings, 1023))
 
 
 def bin_range(bin_: int) -> str:

@@ -69,6 +69,15 @@ text = "subject"
 category = "plan"
 number = "seats"
 pairs = true
+
+[classifiers.weighted]
+source = "file"
+where = "event=ticket"
+key = "ticket"
+label = "team"
+text = "subject"
+number = "seats"
+forgetting = true
 """
 WORDS = {"billing": ["invoice", "card", "发票", "42"], "tech": ["crash", "login", "card", "!"]}
 
@@ -116,6 +125,7 @@ def write(folder):
         post("counted")
         product("run", "shop.toml", "--until-end")
         product("erase", "shop.toml", "--unit", "someone")
+        product("unlearn", "shop.toml", "weighted", "--since", "1700400000")
         post("waiting")
         with closing(Database(str(scratch / "shop.db"))) as database, database.writing() as store:
             Outbox(store, "oncall").add([Record("msg_1", "key", b'{"text": "It waits."}')])
