@@ -81,6 +81,14 @@ def test_it_goes_on_as_if_every_event_were_read_today(folder, store_url, cli):
     del afresh["posted"]
     assert (posted["successes"], posted["trials"]) == (4, 6)
     assert went_on["paid"]["duplicates"] > 0
+    if undone := went_on.pop("undone", None):  # Its first "pro" labels were unlearned.
+        now, whole = (
+            [row["successes"] for row in m["rows"]] for m in (undone, afresh.pop("undone"))
+        )
+        assert now == [whole[0], undone["tested"] - whole[0]] != whole
+    else:  # Format 1 kept no recall of recent events.
+        for row in (*went_on["routing"]["rows"], *afresh["routing"]["rows"]):
+            del row["recent_recall"]
     assert figures(went_on) == roughly(figures(afresh))
 
 

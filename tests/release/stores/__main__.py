@@ -78,6 +78,12 @@ label = "team"
 text = "subject"
 number = "seats"
 forgetting = true
+
+[classifiers.undone]
+source = "file"
+where = "event=payment"
+label = "plan"
+category = "provider"
 """
 WORDS = {"billing": ["invoice", "card", "发票", "42"], "tech": ["crash", "login", "card", "!"]}
 
@@ -125,7 +131,7 @@ def write(folder):
         post("counted")
         product("run", "shop.toml", "--until-end")
         product("erase", "shop.toml", "--unit", "someone")
-        product("unlearn", "shop.toml", "weighted", "--since", "1700400000")
+        product("unlearn", "shop.toml", "undone", "--label", "pro")
         post("waiting")
         with closing(Database(str(scratch / "shop.db"))) as database, database.writing() as store:
             Outbox(store, "oncall").add([Record("msg_1", "key", b'{"text": "It waits."}')])
