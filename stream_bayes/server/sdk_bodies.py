@@ -45,6 +45,8 @@ class SdkBody(NamedTuple):
             sent = json.loads(_unpacked(body))
         except RecursionError:
             raise LimitError(f"a {TOO_DEEP}.") from None
+        except LimitError:
+            raise
         except ValueError:
             raise HttpError(400, "the body is not JSON, as it is or in gzip or base64.") from None
         if not isinstance(sent, dict | list):
