@@ -2,7 +2,6 @@
 
 from functools import cache
 
-from anyio import CapacityLimiter
 from fastapi import Depends, FastAPI, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp
@@ -21,6 +20,7 @@ from stream_bayes.server import (
 from stream_bayes.server.access import AccessPolicy, guarded
 from stream_bayes.server.openapi import document
 from stream_bayes.server.responses import EXPECTED_ERRORS, HttpError, error_response, json_response
+from stream_bayes.server.sdk_parser import SdkParser
 from stream_bayes.server.service import Service
 
 ROUTERS = [
@@ -37,8 +37,7 @@ def app_of(service: Service, access: AccessPolicy) -> ASGIApp:
         exception_handlers=dict.fromkeys([*EXPECTED_ERRORS, Exception], error_response),
     )
     app.state.service, app.state.access = service, access
-    # Parsed, a body may take twenty times its size, and an SDK's is parsed before its key is known.
-    app.state.parsing = CapacityLimiter(1)
+    app.state.sdk_parser = SdkParser()
     strict = [Depends(_check_query)]
     for router in ROUTERS:
         # A link to the page may have been given a tracking parameter on its way.

@@ -5,7 +5,7 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, TypeVar
 
@@ -39,17 +39,23 @@ class JsonItems(NamedTuple):
 
 
 async def body_of(request: Request) -> bytes:
+    body, coding = b"".join([chunk async for chunk in chunks_of(request)]), coding_of(request)
+    return await run_in_threadpool(unzipped, body, coding) if coding else body
+
+
+async def chunks_of(request: Request) -> AsyncIterator[bytes]:
     if int(request.headers.get("content-length", 0)) > limits.BODY_BYTES:
         raise LimitError(_TOO_LARGE)
-    body = bytearray()
+    size = 0
     async for chunk in request.stream():
-        body += chunk
-        if len(body) > limits.BODY_BYTES:
+        if (size := size + len(chunk)) > limits.BODY_BYTES:
             raise LimitError(_TOO_LARGE)
+        yield chunk
+
+
+def coding_of(request: Request) -> str | None:
     coding = request.headers.get("content-encoding", "").lower()
-    if coding in ("", "identity"):
-        return bytes(body)
-    return await run_in_threadpool(unzipped, bytes(body), coding)
+    return None if coding in ("", "identity") else coding
 
 
 def items_of(body: bytes, most: int) -> JsonItems:

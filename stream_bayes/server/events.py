@@ -48,7 +48,7 @@ def posted_sources(config: Config) -> list[str]:
 
 
 def admit(request: Request, name: str, key: str, *, from_sdk: bool = True) -> None:
-    """Raise unless the caller may post to this source. Every route of a source must call it."""
+    """Raise unless the caller may post to this source. The guard leaves that to the route."""
     config, access = service_of(request).config, cast(AccessPolicy, request.app.state.access)
     source = config.event_sources.get(name)
     if refusal := access.refusal_to_post(request.headers, source, key, from_sdk=from_sdk):
@@ -67,7 +67,8 @@ async def post_events(name: str, request: Request, key: IdempotencyKey = None) -
 
     An event that a model can't count is set aside later, like one from any other source.
     """
-    admit(request, name, secret := bearer_of(request.headers), from_sdk=False)
+    admit(request, name, bearer_of(request.headers), from_sdk=False)
+    secret = service_of(request).config.sources[name].write_key or ""
     body = await body_of(request)
     # For a short body, handing over to a thread and back would cost more than the work.
     is_short = len(body) <= _SHORT_BODY_BYTES

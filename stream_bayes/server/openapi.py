@@ -17,10 +17,10 @@ _COMPONENTS, _NAMES = "x-components", "x-names"
 _ERRORS = {
     400: "A query parameter is unknown or repeated, or the body is not JSON",
     401: "The token is missing or wrong",
-    403: "There is no token, and another site's page or name is behind the request",
+    403: "Another site's page or name is behind the request, and is not allowed",
     404: "There is no such model, source or file",
     413: "Past a limit of size, length or nesting",
-    415: "The Content-Encoding is neither gzip nor deflate",
+    415: "The Content-Encoding is not gzip, deflate or zstd",
     422: "A field is wrong, or a post came to a server with no --store. Nothing was stored",
     429: "Too many posted events are yet to be counted. See Retry-After",
     503: "The store or a source is away. See Retry-After",
@@ -61,6 +61,8 @@ def document(app: FastAPI, names: Mapping[str, Sequence[str]], *, token: bool) -
             for parameter in operation.get("parameters", ()):
                 if known and parameter["name"] == "name":
                     parameter["schema"]["enum"] = list(known)
+            if path.startswith("/v1/sources/"):
+                operation["responses"] |= _errors([401, 403])  # It may have a write key.
             if not is_open(path):
                 operation["responses"] |= _errors([401 if token else 403])
                 operation["security"] = [{"token": []}] if token else []

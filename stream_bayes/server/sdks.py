@@ -4,13 +4,11 @@ import base64
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from anyio import to_thread
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from stream_bayes.errors import StreamBayesError
-from stream_bayes.server.bodies import body_of
 from stream_bayes.server.events import admit
 from stream_bayes.server.responses import NO_SNIFFING, HttpError, http_error_of, json_response
 from stream_bayes.server.sdk_bodies import SdkBody, without_key
@@ -56,16 +54,14 @@ async def post_from_sdk(name: str, request: Request) -> Response:
     service = service_of(request)
     if key := _key_outside_body(request):
         admit(request, name, key)  # Before the body is read, where that is possible.
-    body = await body_of(request)
 
-    def post_of_body() -> Post:
-        sent = SdkBody.parse(body)
+    def as_post(sent: SdkBody) -> Post:
         admit(request, name, key or sent.key)
         records, ids = sent.records(service.arrival_times(1)[0])
         records = without_key(records, key or sent.key)
         return Post(name, records, body=b"".join(records), message_ids=ids)
 
-    await service.post(await to_thread.run_sync(post_of_body, limiter=request.app.state.parsing))
+    await service.post(await request.app.state.sdk_parser.post_of(request, as_post))
     # Segment's SDKs look for `success`, and PostHog's for `status`, or `results` with failures.
     return json_response({"success": True, "status": 1, "results": {}})
 

@@ -7,6 +7,7 @@ from urllib.parse import quote
 import zstandard
 
 from stream_bayes import limits
+from stream_bayes.server import sdk_parser
 from stream_bayes.server.sdk_bodies import SdkBody
 
 
@@ -80,6 +81,19 @@ def test_a_bad_body_is_refused_with_its_cause(site):
         answer = server.post(f"{server.host}/e/", content=body, headers=headers)
         assert (answer.status_code, cause in answer.json()["message"]) == (status, True), cause
     assert server.stored() == 0
+
+
+def test_large_bodies_past_the_memory_for_them_wait_and_small_ones_pass(site, monkeypatch):
+    server = site()
+
+    def post(size):
+        body = {"batch": [order(size, note="x" * size)], "api_key": server.key}
+        return server.post(f"{server.host}/batch/", json=body).status_code
+
+    monkeypatch.setattr(sdk_parser, "_BYTES_IN_HAND", 150_000)
+    assert [post(200_000), post(100_000), post(100_000)] == [429, 200, 200]
+    monkeypatch.setattr(sdk_parser, "_BYTES_IN_HAND", 0)
+    assert post(10) == 200
 
 
 def test_segments_settings_lead_back_to_the_source(site):

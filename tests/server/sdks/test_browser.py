@@ -81,7 +81,11 @@ BATCHING = {"deliveryStrategy": {"strategy": "batching", "config": {"size": 3}}}
 
 @pytest.mark.parametrize(
     ("package", "options"),
-    [*((package, {}) for package in BROWSER_SDKS), (SEGMENT, BATCHING)],
+    [
+        *((package, {}) for package in (SEGMENT, RUDDERSTACK, POSTHOG)),
+        (SEGMENT, BATCHING),
+        (OLD_POSTHOG, {"request_batching": False}),  # It never retries a batch.
+    ],
     ids=str,
 )
 def test_events_that_the_sdk_retries_count_once(shop, lost_answer, package, options):
