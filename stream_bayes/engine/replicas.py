@@ -27,7 +27,7 @@ class ChangelogFollower:
 
     def __init__(self, operator: Replicated) -> None:
         self._operator = operator
-        self._version: tuple[int, int] | None = None
+        self._version: tuple[tuple[int, str], int] | None = None
         self.replica = operator.new_replica()
         self.syncing = threading.Lock()
         """Hold it to `sync`, from before the snapshot begins, and to keep the replica unchanged."""
@@ -41,7 +41,7 @@ class ChangelogFollower:
             self.replica = self._operator.new_replica() if at else self.replica
             return self.replica
         counts = StoredCounts(connection, record.id)
-        behind = record.version - at[1] if at and at[0] == record.id else None
+        behind = record.version - at[1] if at and at[0] == (record.id, record.timeline) else None
         logged = counts.changes_after(record.version - behind) if behind else []
         if len(logged) == behind:
             steps = [self.replica.adding(table, rows) for table, rows in _decoded(logged)]
@@ -54,7 +54,7 @@ class ChangelogFollower:
                 if not table.startswith("_"):
                     loaded.adding(table, counts.totals(table))()
             self.replica = loaded
-        self._version = (record.id, record.version)
+        self._version = ((record.id, record.timeline), record.version)
         return self.replica
 
 

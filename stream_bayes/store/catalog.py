@@ -18,6 +18,8 @@ class ModelRecord(NamedTuple):
     """Why it no longer counts, or empty."""
     generations: str
     """For an experiment: its streams, and the rules that its counts follow."""
+    timeline: str
+    """After a failover a version may be given out again, so compare versions only within one."""
 
 
 def store_id(connection: Connection) -> str:
@@ -26,8 +28,8 @@ def store_id(connection: Connection) -> str:
 
 def records(connection: Connection) -> dict[str, ModelRecord]:
     found = connection.run(
-        """SELECT name, id, fingerprint, version, stopped, generations FROM models
-        WHERE fingerprint <> ''"""
+        f"""SELECT name, id, fingerprint, version, stopped, generations, {connection.timeline}
+        FROM models WHERE fingerprint <> ''"""
     )
     return {name: ModelRecord(*record) for name, *record in found}
 

@@ -16,6 +16,8 @@ class Connection(Protocol):
     """Follows a table's name, where the planner would pass over the index `{}`."""
     types: dict[str, str]
     """Column types for `{text}`, which sorts by bytes, `{bytes}`, and `{clustered}` tables."""
+    timeline: str
+    """SQL for a text that changes whenever commits may have been lost, as in a failover."""
     in_rows: str
     """After a column, in `each`: it equals some `column1`. An index finds these, whatever the
     planner believes of the table."""
@@ -39,9 +41,12 @@ class Connection(Protocol):
         """Start a transaction. One that only reads sees a single snapshot."""
 
     def begin_migration(self) -> None:
-        """Start a write transaction that no other process's migration runs beside."""
+        """End the read, and start a write that no other process's migration runs beside."""
 
     def commit(self) -> None: ...
+
+    def shrink(self) -> None:
+        """After a commit: give free room back to the disk, if there is much. Never fails."""
 
     def close(self) -> None:
         """Close, dropping any open transaction. Never raises."""

@@ -1,5 +1,6 @@
-"""Transactions on a store: one writing connection, and as many readers as are needed."""
+"""Transactions on a store: one writing connection, and some readers."""
 
+import logging
 import re
 import threading
 from collections.abc import Iterator
@@ -12,8 +13,11 @@ from stream_bayes.store.schema import migrate
 from stream_bayes.store.sqlite import SqliteConnection
 from stream_bayes.store.sqlite_files import StoreFiles, create_private, release_deleted
 
+log = logging.getLogger(__name__)
+
 IN_MEMORY = ":memory:"
-_WRITER_WAIT_SECONDS = 30
+MOST_READERS = 16
+_WAIT_SECONDS = 30
 
 
 def is_server(url: str) -> bool:
@@ -29,13 +33,18 @@ class Database:
         self._writers: list[Connection] = []
         self._readers: list[Connection] = []
         self._one_writer, self._closed = threading.RLock(), False
+        self._few_readers = threading.Semaphore(MOST_READERS)
+        self._has_written = False
+        """Until then a standby will do, as for a backup."""
         self._path = None if is_server(url) or url == IN_MEMORY else Path(url).absolute()
         if self._path:
             with suppress(OSError, RuntimeError):  # It is there, or connecting says what is wrong.
                 create_private(self._path.resolve()).close()
         connection = self._connect()
         try:
+            connection.begin(write=False)
             migrate(connection, self.name)
+            connection.rollback()
             self._files = self._path and StoreFiles(self._path, url)
         except BaseException:
             connection.close()
@@ -45,20 +54,21 @@ class Database:
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         """A transaction. After UnavailableError, nobody knows whether it was committed."""
-        if not self._one_writer.acquire(timeout=_WRITER_WAIT_SECONDS):
-            raise UnavailableError(f"{self.name} is busy")
-        try:
+        self._has_written = True
+        with self._holding(self._one_writer):
             with self._transaction(self._writers, write=True) as connection:
                 yield connection
-        finally:
-            self._one_writer.release()
+            connection.shrink()
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
         """One snapshot of the store."""
         # No second connection can see a database in memory.
         private = self.url == IN_MEMORY
-        with self.writing() if private else self._transaction(self._readers) as connection:
+        with (
+            self._holding(self._few_readers),
+            self.writing() if private else self._transaction(self._readers) as connection,
+        ):
             yield connection
 
     def size(self) -> int:
@@ -69,7 +79,13 @@ class Database:
         """Empty a SQLite store's log, which still holds the pages as they were before."""
         if self._path:
             with self._one_writer:
-                self._writers[0].run("PRAGMA wal_checkpoint(TRUNCATE)")
+                [(busy, _, _)] = self._writers[0].run("PRAGMA wal_checkpoint(TRUNCATE)")
+            if busy:
+                log.warning(
+                    "A long read of %s keeps the deleted bytes in its files. "
+                    "Run this again once that has ended.",
+                    self.name,
+                )
 
     def check_files(self) -> None:
         """Raise if a SQLite store was deleted, replaced or damaged. Every transaction does."""
@@ -82,6 +98,15 @@ class Database:
             while idle:
                 idle.pop().close()
         release_deleted()
+
+    @contextmanager
+    def _holding(self, lock: "threading.RLock | threading.Semaphore") -> Iterator[None]:
+        if not lock.acquire(timeout=_WAIT_SECONDS):
+            raise UnavailableError(f"{self.name} is busy")
+        try:
+            yield
+        finally:
+            lock.release()
 
     @contextmanager
     def _transaction(self, idle: list[Connection], *, write: bool = False) -> Iterator[Connection]:
@@ -127,7 +152,7 @@ class Database:
             raise ConfigError(
                 'store: PostgreSQL needs the "postgres" extra. Run `make install` in a clone.'
             ) from error
-        return PostgresConnection(self.url)
+        return PostgresConnection(self.url, needs_primary=self._has_written)
 
 
 def _check_is_path(store: str) -> None:

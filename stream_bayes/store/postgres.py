@@ -15,30 +15,36 @@ _ARRAY_TYPES = {str: "text", int: "bigint", bytes: "bytea"}
 _MIGRATION_LOCK = 0x5B_BA7E5
 _MOST_IDLE_SECONDS = 600
 _CONNECTION_DEFAULTS = {
-    "application_name": "stream-bayes",
     "connect_timeout": 5,
     "keepalives_idle": 10,
     "keepalives_interval": 5,
     "keepalives_count": 3,
     "tcp_user_timeout": 30_000,
 }
+# Nothing outlives a transaction, since a pooler may then give its connection to another client.
 # The two timeouts free the other workers from one that froze while it held locks.
-_SESSION = """
-    SET search_path = stream_bayes;
-    SET idle_in_transaction_session_timeout = '{idle_ms:.0f}ms';
-    SET lock_timeout = '15s';
-    SET jit = off
+_BEGIN = """
+    BEGIN ISOLATION LEVEL {mode};
+    SET LOCAL search_path = stream_bayes;
+    SET LOCAL idle_in_transaction_session_timeout = '{idle_ms:.0f}ms';
+    SET LOCAL lock_timeout = '15s';
+    SET LOCAL jit = off;
 """
+# Given on connecting, PgBouncer would pass it on to clients that have no name of their own.
+_NAME = "SET LOCAL application_name = 'stream-bayes'"
+# A reader holds no locks, and a large report may take a while between queries.
+_READER_IDLE_SECONDS = 300
 
 
 class PostgresConnection:
     locks_rows = True
     index_hint = ""
+    timeline = "extract(epoch FROM pg_postmaster_start_time())::text"
     in_rows = "= ANY (ARRAY(SELECT column1 FROM {rows}))"
     _idle_seconds = 10.0
     """Doubles when it has cost this process a batch, or a slow one would never be stored."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, needs_primary: bool) -> None:
         self.types = {"text": 'TEXT COLLATE "C"', "bytes": "BYTEA", "clustered": ""}
         try:
             given = conninfo_to_dict(url)
@@ -51,10 +57,13 @@ class PostgresConnection:
         if "@" in str(given.get("host", "")) + str(given.get("dbname", "")):
             raise ConfigError('store: write "@" as %40 and "/" as %2F in the password.')
         settings: dict[str, Any] = {**_CONNECTION_DEFAULTS, **given, "client_encoding": "UTF8"}
+        if needs_primary or "," in str(given.get("host")):
+            settings.setdefault("target_session_attrs", "read-write")
         with _translated():
-            self._postgres = psycopg.connect(autocommit=True, **settings)
+            # A prepared statement would outlive its transaction too.
+            self._postgres = psycopg.connect(autocommit=True, prepare_threshold=None, **settings)
+        self._begin = _BEGIN if "application_name" in given else _BEGIN + _NAME
         self._busy_at, self._writing = time.monotonic(), False
-        self.run(_SESSION.format(idle_ms=self._idle_seconds * 1_000))
 
     def run(self, sql: str, *values: object) -> Rows:
         idle = time.monotonic() - self._busy_at
@@ -62,7 +71,9 @@ class PostgresConnection:
             with _translated():
                 cursor = self._postgres.execute(sql.replace("?", "%s"), values or None)
                 return cursor.fetchall() if cursor.description else []
-        except UnavailableError:
+        except UnavailableError as error:
+            if isinstance(error.__cause__, psycopg.errors.ReadOnlySqlTransaction):
+                self.close()  # The next connection looks for the primary.
             if self._writing and idle > self._idle_seconds:
                 PostgresConnection._idle_seconds = min(2 * self._idle_seconds, _MOST_IDLE_SECONDS)
             raise
@@ -89,17 +100,13 @@ class PostgresConnection:
         return int(found[0][0])
 
     def begin(self, *, write: bool) -> None:
-        if write:
-            self.run("BEGIN ISOLATION LEVEL READ COMMITTED")
-            self._writing = True
-        else:
-            # A reader holds no locks, and a large report may take a while between queries.
-            self.run(
-                "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;"
-                "SET LOCAL idle_in_transaction_session_timeout = '5min'"
-            )
+        mode = "READ COMMITTED" if write else "REPEATABLE READ READ ONLY"
+        idle_seconds = self._idle_seconds if write else _READER_IDLE_SECONDS
+        self.run(self._begin.format(mode=mode, idle_ms=idle_seconds * 1_000))
+        self._writing = write
 
     def begin_migration(self) -> None:
+        self.rollback()
         self.begin(write=True)
         self.run("SELECT pg_advisory_xact_lock(?)", _MIGRATION_LOCK)
         # IF NOT EXISTS would need the right to create schemas even where an owner has made it.
@@ -113,6 +120,9 @@ class PostgresConnection:
     def rollback(self) -> None:
         self._writing = False
         self.run("ROLLBACK")
+
+    def shrink(self) -> None:
+        """Autovacuum makes the room of deleted rows ready for new ones."""
 
     def close(self) -> None:
         self._postgres.close()

@@ -1,5 +1,6 @@
 """SQLite: one file, one writer at a time, and readers that never wait."""
 
+import logging
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,9 +9,14 @@ from pathlib import Path
 from stream_bayes.errors import StoreError, UnavailableError
 from stream_bayes.store.connection import Columns, Rows
 
+log = logging.getLogger(__name__)
+
+_OLDEST_VERSION = (3, 35)  # The first with RETURNING.
 _ROWS_PER_STATEMENT = 500
 _BUSY_SECONDS = 10
 _WAL_BYTES = 16 * 2**20
+_FIRST_READER_WAIT_MS, _LONGEST_READER_WAIT_MS = 250, 4_000
+_LEAST_FREE_PAGES = 64
 _CACHE_KIB = 96 * 1024
 _PASSING = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR}
 
@@ -21,15 +27,31 @@ def is_sqlite(path: Path) -> bool:
     return False
 
 
+def has_wal_reset_bug(version: tuple[int, ...]) -> bool:
+    """It takes two connections that write or checkpoint: https://sqlite.org/wal.html#walresetbug"""
+    is_backport = (3, 44, 6) <= version < (3, 45) or (3, 50, 7) <= version < (3, 51)
+    return version < (3, 51, 3) and not is_backport
+
+
 class SqliteConnection:
     locks_rows = False
     index_hint = "INDEXED BY {}"
+    timeline = "''"
     in_rows = "IN (SELECT column1 FROM {rows})"
 
     def __init__(self, name: str, path: Path | None, *, durable: bool) -> None:
         """To a file that exists, or without one to a new database in memory."""
+        if sqlite3.sqlite_version_info < _OLDEST_VERSION:
+            raise StoreError(
+                f"this Python has SQLite {sqlite3.sqlite_version}, and 3.35 or newer is needed. "
+                "Upgrade the system's SQLite, or use a Python that brings its own, such as uv's."
+            )
         self.types = {"text": "TEXT", "bytes": "BLOB", "clustered": "WITHOUT ROWID"}
         self._name, self._log, self._writing = name, path and Path(f"{path.resolve()}-wal"), False
+        self._may_warn, self._data_version = has_wal_reset_bug(sqlite3.sqlite_version_info), None
+        self._reader_wait_ms, self._frames_copied = _FIRST_READER_WAIT_MS, None
+        self._has_long_reader = self._has_vacuumed = False
+        self._least_free_pages = _LEAST_FREE_PAGES
         uri = f"{path.as_uri()}?mode=rw" if path else ":memory:"
         with self._translated():
             self._sqlite = sqlite3.connect(
@@ -65,8 +87,11 @@ class SqliteConnection:
         if write:
             self._trim_log()
         self.run("BEGIN IMMEDIATE" if write else "BEGIN")
+        if write and self._may_warn:
+            self._warn_of_other_writers()
 
     def begin_migration(self) -> None:
+        self.rollback()
         self.begin(write=True)
 
     def commit(self) -> None:
@@ -75,6 +100,16 @@ class SqliteConnection:
     def rollback(self) -> None:
         with self._translated():
             self._sqlite.rollback()
+
+    def shrink(self) -> None:
+        """VACUUM copies what is left, so it waits until the deleting has cost about as much."""
+        with suppress(StoreError, UnavailableError):
+            [(free,)] = self.run("PRAGMA freelist_count")
+            if free > self._least_free_pages and 3 * free > self.run("PRAGMA page_count")[0][0]:
+                self._least_free_pages = 2 * free  # If it fails, the next commit won't try again.
+                self.run("VACUUM")
+                self._least_free_pages, self._has_vacuumed = _LEAST_FREE_PAGES, bool(self._log)
+                self._trim_log()  # A checkpoint is what cuts the file short.
 
     def close(self) -> None:
         with suppress(sqlite3.Error):
@@ -91,9 +126,36 @@ class SqliteConnection:
         self._writing = True
 
     def _trim_log(self) -> None:
-        """Checkpoint and wait for readers: SQLite's own checkpoints starve under steady scrapes."""
-        if self._log and self._log.exists() and self._log.stat().st_size > _WAL_BYTES:
-            self.run("PRAGMA wal_checkpoint(TRUNCATE)")
+        """Checkpoint and wait for readers: SQLite's own checkpoints starve under steady scrapes.
+
+        Readers that come and go are given longer each time. One that stays is not waited for.
+        """
+        is_long = self._log and self._log.exists() and self._log.stat().st_size > _WAL_BYTES
+        if not (is_long or self._has_vacuumed):
+            return
+        self.run(f"PRAGMA busy_timeout = {0 if self._has_long_reader else self._reader_wait_ms}")
+        try:
+            [(busy, _, copied)] = self.run("PRAGMA wal_checkpoint(TRUNCATE)")
+        finally:
+            self.run(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1_000}")
+        self._has_long_reader = bool(busy) and copied == self._frames_copied
+        self._frames_copied = copied if busy else None
+        if not busy:
+            self._reader_wait_ms, self._has_vacuumed = _FIRST_READER_WAIT_MS, False
+        elif not self._has_long_reader:
+            self._reader_wait_ms = min(2 * self._reader_wait_ms, _LONGEST_READER_WAIT_MS)
+
+    def _warn_of_other_writers(self) -> None:
+        [(version,)] = self.run("PRAGMA data_version")  # Only others' commits change it.
+        if self._data_version not in (None, version):
+            self._may_warn = False
+            log.warning(
+                "Another process writes to %s too, and SQLite %s has a rare fault that can then "
+                "damage the file (the WAL-reset bug). Use a Python with SQLite 3.51.3 or newer, "
+                "one worker, or PostgreSQL.",
+                *(self._name, sqlite3.sqlite_version),
+            )
+        self._data_version = version
 
     @contextmanager
     def _translated(self) -> Iterator[None]:

@@ -18,12 +18,14 @@ from tests.services.waiting import eventually
 class Postgres:
     """Runs inside `with`. Its databases outlive `stop` and `start`.
 
-    Only with `fsync` does a commit cost what it does in production.
+    Only with `fsync` does a commit cost what it does in production. With `standby_of`, it copies
+    that server, and streams its log until `promote`.
     """
 
     password = "s3cret-of-the-store"
 
-    def __init__(self, *, fsync=False):
+    def __init__(self, *, fsync=False, standby_of=None):
+        self._primary = standby_of
         self._programs = require("postgres").resolve().parent
         self.port, self._fsync = free_port(), fsync
         self._folder = Path(tempfile.mkdtemp(prefix="stream-bayes-postgres-"))
@@ -39,7 +41,11 @@ class Postgres:
                 shutil.chown(path, self._user)
         options = "-D data -U tester --pwfile password -A scram-sha-256 -E UTF8 --no-locale -N"
         try:
-            self._launch("initdb", *options.split()).wait()
+            if self._primary:
+                copy = ["-D", "data", "-R", "-N", "-c", "fast", "-d", self._primary.url("postgres")]
+                self._launch("pg_basebackup", *copy).wait()
+            else:
+                self._launch("initdb", *options.split()).wait()
             self.start()
         except BaseException:
             self.__exit__()
@@ -65,20 +71,23 @@ class Postgres:
         self.stop(crash=crash)
         self.start()
 
+    def promote(self):
+        self._run("SELECT pg_promote()")
+
     def database(self):
         """The URL of a new, empty database."""
         name = f"test_{uuid4().hex[:12]}"
         self._run(f"CREATE DATABASE {name}")
-        return self._url(name)
+        return self.url(name)
 
     def drop(self, url):
         self._run(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
 
-    def _url(self, database):
+    def url(self, database):
         return f"postgresql://tester:{self.password}@127.0.0.1:{self.port}/{database}"
 
     def _run(self, sql):
-        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
             connection.execute(sql)
 
     def _answers(self):

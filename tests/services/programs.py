@@ -10,6 +10,7 @@ DEBIAN_PACKAGES = {
     "java": "default-jdk-headless",
     "mvn": "maven",
     "postgres": "postgresql",
+    "pgbouncer": "pgbouncer",
     "prometheus": "prometheus",
     "promtool": "prometheus",
     "chromium": "chromium",
@@ -25,8 +26,12 @@ CONDA_PREFIX = Path(
 
 
 def find(program: str) -> Path | None:
-    # Debian keeps PostgreSQL's server programs off the path.
-    folders = [*os.get_exec_path(), *map(str, Path("/usr/lib/postgresql").glob("*/bin"))]
+    # Debian keeps PostgreSQL's server programs off the path, and PgBouncer off a user's.
+    folders = [
+        *os.get_exec_path(),
+        "/usr/sbin",
+        *map(str, Path("/usr/lib/postgresql").glob("*/bin")),
+    ]
     found = shutil.which(program, path=os.pathsep.join([str(CONDA_PREFIX / "bin"), *folders]))
     return Path(found) if found else None
 

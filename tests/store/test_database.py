@@ -1,13 +1,13 @@
 import random
 import sqlite3
 import time
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 
 import pytest
 
 from stream_bayes import ConfigError, Rate, StoreError, StreamBayesError, UnavailableError, Updater
 from stream_bayes.store import schema
-from stream_bayes.store.database import Database
+from stream_bayes.store.database import MOST_READERS, Database
 from stream_bayes.store.postgres import PostgresConnection
 
 
@@ -53,6 +53,17 @@ def test_a_reader_sees_one_snapshot(store_url):
         with database.writing() as writer:
             writer.run("UPDATE stream_bayes SET models = models + 1")
         assert reader.run("SELECT models FROM stream_bayes") == before
+
+
+def test_readers_past_the_limit_wait_for_a_connection(store_url, monkeypatch):
+    monkeypatch.setattr("stream_bayes.store.database._WAIT_SECONDS", 0.01)
+    with closing(Database(store_url)) as database:
+        with ExitStack() as stack:
+            held = [stack.enter_context(database.reading()) for _ in range(MOST_READERS)]
+            with pytest.raises(UnavailableError, match="busy"):
+                database.size()
+        with database.reading() as connection:
+            assert connection in held
 
 
 def test_the_size_grows_with_what_is_stored(store_url):
