@@ -68,11 +68,12 @@ class TopicAdmin:
             raise UnavailableError(f'{self._endpoint.url}: there is no topic "{name}".{advice}')
         if failure is not errors.NoError:
             raise failure()
-        if not str(topic.get("topic_id") or "").strip("0-"):
+        has_id = str(topic.get("topic_id") or "").strip("0-")
+        if not has_id and self._endpoint.options.require_topic_id:
             raise SourceError(
                 f"{self._endpoint.url}: the broker gives topics no id, so a topic that is made "
                 "again would lose events unnoticed. Use a broker with topic ids, such as Kafka 2.8 "
-                "or later, or pipe the records in."
+                "or later, or accept that with kafka.require_topic_id = false."
             )
         return topic
 

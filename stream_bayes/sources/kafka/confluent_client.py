@@ -68,6 +68,12 @@ class ConfluentFetcher:
             config["ssl.endpoint.identification.algorithm"] = "none"
         if uses_sasl(options):
             config["sasl.mechanism"] = options.sasl_mechanism
+        self._fatal = _FATAL
+        if tokens := endpoint.tokens:
+            tokens.current()  # Here its failure can be told. The client would only time out.
+            config["oauth_cb"] = lambda _: (*tokens.current()[:2], "", tokens.extensions())
+            # It renews tokens only within a fetch, so its own may expire during a long batch.
+            self._fatal = _FATAL - {KafkaError._AUTHENTICATION}
         try:
             self._consumer = Consumer(config)
         except KafkaException as error:
@@ -117,6 +123,6 @@ class ConfluentFetcher:
             elif code == KafkaError.TOPIC_AUTHORIZATION_FAILED:
                 raise SourceError(f"{self._url}: {MAY_NOT_READ}.")
             elif code != KafkaError.GROUP_AUTHORIZATION_FAILED:
-                kind = SourceError if code in _FATAL else UnavailableError
+                kind = SourceError if code in self._fatal else UnavailableError
                 raise kind(f"{self._url}: {notice.error().str()}")
         return ends

@@ -13,7 +13,13 @@ from kafka.net.selector import NetworkSelector
 from stream_bayes.errors import ConfigError, UnavailableError
 from stream_bayes.settings import from_table, setting_named
 from stream_bayes.sources.kafka.failures import bootstrap_errors
-from stream_bayes.sources.kafka.options import LIBRDKAFKA_NAMES, KafkaOptions, uses_sasl, uses_tls
+from stream_bayes.sources.kafka.options import (
+    LIBRDKAFKA_NAMES,
+    KafkaOptions,
+    uses_oauth,
+    uses_sasl,
+    uses_tls,
+)
 from stream_bayes.sources.settings import SourceSettings
 
 _BROKER = r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?"
@@ -45,9 +51,16 @@ class TopicEndpoint:
                     raise ConfigError(f'{theirs}: write it as "{ours}", for either client.')
             self.options = from_table(KafkaOptions, settings.kafka)
             self._tls = _tls_context(self.options) if uses_tls(self.options) else None
+            self.tokens = None
+            if uses_oauth(self.options):
+                from stream_bayes.sources.kafka.oauth import TokenProvider  # httpx is slow to load.
+
+                self.tokens = TokenProvider(self.url, self.options)
 
     def connect(self, kind: Callable[..., Any], **config: Any) -> Any:
         """One of kafka-python's clients, connected."""
+        if self.tokens:
+            self.tokens.current()  # Here its failure can be told. The client would only time out.
         # It retries even a wrong password until its timeout, so the first attempts are short.
         left, attempt = self.options.bootstrap_timeout_ms, _FIRST_ATTEMPT_MS
         while left > attempt:
@@ -70,6 +83,7 @@ class TopicEndpoint:
                 return kind(
                     bootstrap_servers=self.brokers.split(","),
                     ssl_context=self._tls,
+                    sasl_oauth_token_provider=self.tokens,
                     reconnect_backoff_ms=200,
                     reconnect_backoff_max_ms=2_000,
                     kafka_client=network,

@@ -10,7 +10,7 @@ from kafka import errors
 from stream_bayes.errors import SourceError, UnavailableError
 
 MAY_NOT_READ = "this user may not read the topic. Grant Describe and Read on it"
-_LOGIN = "sasl_plain_username, sasl_plain_password and sasl_mechanism"
+_LOGIN = "sasl_mechanism, and sasl_plain_username and sasl_plain_password, or the token's scope"
 _FATAL = {
     errors.SaslAuthenticationFailedError: f"the broker refused the login. Check {_LOGIN}",
     errors.UnsupportedSaslMechanismError: "the broker lacks this sasl_mechanism. Set another",

@@ -26,6 +26,7 @@ from stream_bayes.sources.kafka.failures import explained
 _POLL_MS = 500
 _NEW_PARTITIONS_MS = 5_000
 _STUCK_SECONDS = 30
+_BATCH_SECONDS = 300  # As max.poll.interval.ms is by default.
 
 
 class WorkerPoolAssignor(AbstractPartitionAssignor):  # type: ignore[misc]
@@ -85,9 +86,13 @@ class GroupMember(ConsumerRebalanceListener):  # type: ignore[misc]
     def has_left(self) -> bool:
         return not self._thread.is_alive() and not self._failure
 
-    def keep_alive(self) -> None:
+    def keep_alive(self, *, has_batch: bool) -> None:
         """Note that the worker still polls. A stuck one leaves, freeing its partitions."""
-        self._leave_at = time.monotonic() + _STUCK_SECONDS
+        self._leave_at = time.monotonic() + (_BATCH_SECONDS if has_batch else _STUCK_SECONDS)
+
+    def drop_batch(self) -> None:
+        """A worker that fails to store its batch doesn't get the time of one that is busy."""
+        self._leave_at = min(self._leave_at, time.monotonic() + _STUCK_SECONDS)
 
     def commit_group_offsets(self, offsets: dict[int, int]) -> None:
         """Commit these offsets soon. Only lag monitors depend on them."""
@@ -148,7 +153,8 @@ class GroupMember(ConsumerRebalanceListener):  # type: ignore[misc]
             metrics_enabled=False,
             session_timeout_ms=session,
             heartbeat_interval_ms=min(session // 4, 1_000),
-            max_poll_interval_ms=session,
+            # A heavy batch slows this thread too, and a late poll would cost the partitions.
+            max_poll_interval_ms=session + _STUCK_SECONDS * 1_000,
             metadata_max_age_ms=_NEW_PARTITIONS_MS,
             # With nothing to fetch, this is how long a poll sleeps.
             retry_backoff_ms=_POLL_MS,

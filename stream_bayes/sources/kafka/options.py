@@ -24,6 +24,10 @@ LIBRDKAFKA_NAMES = {
     "fetch_max_bytes": "fetch.max.bytes",
     "max_partition_fetch_bytes": "max.partition.fetch.bytes",
 }
+_PASSWORD_LOGIN = ("sasl_plain_username", "sasl_plain_password")
+_TOKEN_LOGIN = tuple(
+    f"sasl_oauthbearer_{name}" for name in ("token_endpoint_url", "client_id", "client_secret")
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,14 +37,27 @@ class KafkaOptions(Settings):
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = field(
         default="PLAINTEXT", metadata=about("PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL")
     )
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = field(
-        default="PLAIN", metadata=about("PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] = field(
+        default="PLAIN", metadata=about("PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER")
     )
     sasl_plain_username: str | None = field(
-        default=None, metadata=about("The user, for every mechanism")
+        default=None, metadata=about("The user, for PLAIN and SCRAM")
     )
     sasl_plain_password: str | None = field(
-        default=None, repr=False, metadata=about("The password, for every mechanism")
+        default=None, repr=False, metadata=about("The password, for PLAIN and SCRAM")
+    )
+    sasl_oauthbearer_token_endpoint_url: str | None = field(
+        default=None, repr=False, metadata=about("Where OAUTHBEARER gets its tokens")
+    )
+    sasl_oauthbearer_client_id: str | None = field(
+        default=None, metadata=about("The client's id at the token endpoint")
+    )
+    sasl_oauthbearer_client_secret: str | None = field(
+        default=None, repr=False, metadata=about("The client's secret")
+    )
+    sasl_oauthbearer_scope: str | None = field(default=None, metadata=about("The scope to ask for"))
+    sasl_oauthbearer_extensions: dict[str, str] = field(
+        default_factory=dict, metadata=about("SASL extensions, sent to the brokers with the token")
     )
     ssl_cafile: str | None = field(
         default=None, metadata=about("The PEM file of authorities to trust, if not the system's")
@@ -59,6 +76,9 @@ class KafkaOptions(Settings):
     )
     client_id: str = field(default="stream-bayes", metadata=about("The name that brokers see"))
     client_rack: str = field(default="", metadata=about("The rack, to read from a near replica"))
+    require_topic_id: bool = field(
+        default=True, metadata=about("Whether to refuse a broker that gives topics no id")
+    )
     session_timeout_ms: Milliseconds = field(
         default=6_000, metadata=about("How long a dead worker keeps its partitions")
     )
@@ -77,20 +97,32 @@ class KafkaOptions(Settings):
     )
 
     def _check(self) -> None:
-        for name in ("sasl_plain_username", "sasl_plain_password"):
-            if uses_sasl(self) and not getattr(self, name):
-                raise ConfigError(f"{name}: missing. {self.security_protocol} needs it.")
-            if getattr(self, name) and not uses_sasl(self):
-                raise ConfigError(f"{name}: needs security_protocol SASL_SSL or SASL_PLAINTEXT.")
+        self._check_login()
         for name in ("ssl_cafile", "ssl_certfile", "ssl_keyfile", "ssl_password"):
             if getattr(self, name) and not uses_tls(self):
                 raise ConfigError(f"{name}: needs security_protocol SSL or SASL_SSL.")
         if self.ssl_keyfile and not self.ssl_certfile:
             raise ConfigError("ssl_certfile: missing. ssl_keyfile needs it.")
 
+    def _check_login(self) -> None:
+        for_token = (*_TOKEN_LOGIN, "sasl_oauthbearer_scope", "sasl_oauthbearer_extensions")
+        for name in (*_PASSWORD_LOGIN, *for_token):
+            if getattr(self, name) and not uses_sasl(self):
+                raise ConfigError(f"{name}: needs security_protocol SASL_SSL or SASL_PLAINTEXT.")
+            if getattr(self, name) and (name in for_token) != uses_oauth(self):
+                fitting = "OAUTHBEARER" if name in for_token else "PLAIN or SCRAM"
+                raise ConfigError(f"{name}: needs sasl_mechanism {fitting}.")
+        for name in _TOKEN_LOGIN if uses_oauth(self) else _PASSWORD_LOGIN:
+            if uses_sasl(self) and not getattr(self, name):
+                raise ConfigError(f"{name}: missing. A login by {self.sasl_mechanism} needs it.")
+
 
 def uses_sasl(options: KafkaOptions) -> bool:
     return options.security_protocol.startswith("SASL")
+
+
+def uses_oauth(options: KafkaOptions) -> bool:
+    return uses_sasl(options) and options.sasl_mechanism == "OAUTHBEARER"
 
 
 def uses_tls(options: KafkaOptions) -> bool:

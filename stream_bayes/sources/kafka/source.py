@@ -64,12 +64,14 @@ class KafkaSource(Source):
             time.sleep(min(timeout, _JOINING_SECONDS))
             return []
         if self._member:
-            self._member.keep_alive()
+            self._member.keep_alive(has_batch=bool(batches))
         return batches
 
     def rewind(self) -> None:
         self.caught_up = False
         self._unassign()
+        if self._member:
+            self._member.drop_batch()
 
     def committed(self, batches: Sequence[Batch]) -> None:
         self._commit_group_offsets({partition_number(one.partition): one.end for one in batches})

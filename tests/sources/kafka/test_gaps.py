@@ -110,3 +110,5 @@ def test_a_broker_without_topic_ids_is_refused(broker, reader, monkeypatch, no_i
     with pytest.raises(SourceError, match="gives topics no id") as refusal:
         reader(topic.url, follow=True).step()
     assert not isinstance(refusal.value, UnavailableError)
+    topic.send(numbered(0, 3))
+    assert reader(topic.url, kafka={"require_topic_id": False}).to_the_end() == [0, 1, 2]

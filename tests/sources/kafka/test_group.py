@@ -4,7 +4,7 @@ import pytest
 from kafka import KafkaConsumer
 
 from stream_bayes.errors import SourceError
-from stream_bayes.sources.kafka.group import WorkerPoolAssignor
+from stream_bayes.sources.kafka.group import GroupMember, WorkerPoolAssignor
 from tests.services import eventually
 from tests.sources.kafka.reader import PATIENT, numbered
 
@@ -62,6 +62,33 @@ def test_a_worker_that_stops_reading_leaves_the_group_and_can_come_back(
     eventually(lambda: not assignments(broker, topic.name))
     topic.send(numbered(0, 10))
     one.until(lambda: len(one.numbers) == 10 and assignments(broker, topic.name) == [2])
+
+
+def test_a_batch_that_outlasts_the_session_keeps_its_partitions_unless_it_fails(
+    broker, reader, monkeypatch
+):
+    def members():
+        with broker.admin() as admin:
+            found = admin.describe_groups([topic.name])[topic.name]["members"]
+        return [member["member_id"] for member in found]
+
+    topic = broker.topic(2)
+    kafka = PATIENT | {"session_timeout_ms": 2_000}
+    one = reader(topic.url, follow=True, group=topic.name, kafka=kafka)
+    one.to_the_end()
+    topic.send(numbered(0, 1))
+    before, commit = members(), GroupMember._commit
+    monkeypatch.setattr("stream_bayes.sources.kafka.group._STUCK_SECONDS", 2)
+    eventually(lambda: one.source.poll(one.offset_ranges.copy, 0.1))
+    # The group's own thread is held up once too, as by a busy interpreter.
+    delays = [3]
+    monkeypatch.setattr(
+        GroupMember, "_commit", lambda self: (delays and time.sleep(delays.pop())) or commit(self)
+    )
+    time.sleep(5)
+    assert (members(), assignments(broker, topic.name)) == (before, [2])
+    one.source.rewind()
+    eventually(lambda: not members())
 
 
 def test_a_lone_worker_joins_its_group_once(broker, reader, monkeypatch):
