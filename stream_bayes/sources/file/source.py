@@ -1,6 +1,7 @@
 """A path or glob as a source: a partition for each file, read to its end or followed."""
 
 import logging
+import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from stream_bayes.errors import InputError
+from stream_bayes.errors import InputError, UnavailableError
 from stream_bayes.events.json_records import JsonRecords
 from stream_bayes.events.records import Records
 from stream_bayes.sources.file.chunks import CHUNK_BYTES
@@ -27,6 +28,8 @@ log = logging.getLogger(__name__)
 _LIST_SECONDS = 0.1
 _LISTING_CPU_FRACTION = 0.005
 _MOST_BATCHES = 50
+_ROTATION_SECONDS = 2.0
+"""How long a followed file may be missing before that is an outage."""
 
 
 @dataclass
@@ -70,7 +73,8 @@ class FileSource(Source):
         self._unidentified: set[File] = set()
         """Files that can only be identified once they hold more."""
         self._next_listing = 0.0
-        self._has_listed = False
+        self._has_listed = self._is_missing = False
+        self._found_at = -math.inf
 
     def poll(self, offset_ranges: OffsetRanges, timeout: float) -> Sequence[Batch]:
         deadline = time.monotonic() + timeout
@@ -84,6 +88,9 @@ class FileSource(Source):
                 self._read(batches)
             except FileChangedError:
                 self._places, self._next_listing = None, 0.0
+            is_overdue = time.monotonic() > self._found_at + _ROTATION_SECONDS
+            if self._is_missing and is_overdue and not batches:
+                raise UnavailableError(f"{self._pattern.typed} is missing.")
             if batches or (self.caught_up and not self._follow) or time.monotonic() >= deadline:
                 return batches
             time.sleep(max(min(self._next_listing, deadline) - time.monotonic(), 0))
@@ -122,6 +129,9 @@ class FileSource(Source):
         """List the files. Unless they have only grown, match them to partitions again."""
         began = time.thread_time()
         listed = self._pattern.files()
+        # A glob's folder may well be empty for a while.
+        self._is_missing = self._follow and not (listed or self._pattern.may_match_later())
+        self._found_at = self._found_at if self._is_missing else time.monotonic()
         files = {file.path: file for file in listed}
         rotated = [task.file.path for task in self._tasks if task.file.path not in files]
         files |= {file.path: file for file in files_at(rotated)}
@@ -185,7 +195,8 @@ class FileSource(Source):
         was_there = any(self._pattern.covers(partition.identity.origin) for partition in partitions)
         if not (self._follow and (was_there or self._pattern.may_match_later())):
             raise self._pattern.nothing_found()
-        log.warning("%s: waiting for a file.", self._pattern.typed)
+        if not self._is_missing:
+            log.warning("%s: waiting for a file.", self._pattern.typed)
 
     def _read(self, batches: list[Batch]) -> None:
         """Add the next batches. They stay added if a later file turns out to have changed."""

@@ -1,6 +1,9 @@
 """A real process that follows a log."""
 
 import shutil
+from pathlib import Path
+
+import pytest
 
 from tests.services import eventually
 
@@ -46,3 +49,21 @@ def test_each_line_counts_once_through_half_lines_rotation_truncation_and_a_kill
     second = follow()
     eventually(lambda: has_counted(second, 45))
     assert second.stop() == 0
+
+
+@pytest.mark.parametrize("lose", [Path.unlink, lambda log: log.rename(f"{log}.1")])
+def test_a_missing_file_shows_in_health_until_it_is_back(product, tmp_path, lose):
+    def problems():
+        return [one["problem"] for one in server.get("/v1/health").json()["sources"].values()]
+
+    log = tmp_path / "e.jsonl"
+    log.write_text(lines(0, 10))
+    flags = ["--success", "ok", "--store", "s.db", "--follow", "--listen", "{listen}"]
+    server = product("rate", "e.jsonl", *flags).ready()
+    lose(log)
+    eventually(lambda: problems() == ["e.jsonl is missing."])
+    assert server.get("/readyz").status_code == 503
+    log.write_text(lines(10, 15))
+    eventually(lambda: server.get("/v1/report").json()["models"]["rate"]["events"] == 15)
+    eventually(lambda: problems() == [None])
+    assert server.err.count("is missing") == 1
