@@ -325,7 +325,7 @@ class Reporter:
             return
         for field, setting, required in self.config.fields_used_by(name):
             if field not in seen:
-                hint = did_you_mean(field, set(known) - {field})
+                hint = did_you_mean(field, {one for one in known if one.lower() != field.lower()})
                 if "," in field:
                     hint += " To name several, repeat the flag or write a list."
                 absent = f'no event has a field "{field}"{" yet" * self.following}.'

@@ -96,3 +96,9 @@ def test_a_goal_that_the_sample_does_not_reach_is_not_blamed_alone(cli):
     warnings = cli("check", "c.toml", "--sample", "10", "--json").json["models"]["e"]["warnings"]
     assert [warning.partition(":")[0] for warning in warnings] == ["exclude", "goal"]
     assert all(warning.endswith("try a larger --sample.") for warning in warnings)
+
+
+def test_an_empty_column_is_no_hint_for_itself(cli):
+    Path("e.csv").write_text("ok,Carrier\nyes,\nno,\n")
+    refused = cli("rate", "e.csv", "--success", "ok", "--by", "carrier")
+    assert (refused.code, '"Carrier"' in refused.err) == (2, False)
