@@ -13,6 +13,7 @@ from stream_bayes.cli import (
     demo,
     init,
     people,
+    plan,
     predict,
     rejects,
 )
@@ -44,6 +45,7 @@ app.command(demo.demo, group=_QUICK)
 # By name, since their flags come from the models, which are slow to import.
 for _name, _help in _MODEL_COMMANDS.items():
     app.command(f"stream_bayes.cli.quick:{_name}", name=_name, help=_help, group=_QUICK)
+app.command(plan.plan, group=_QUICK)
 app.command(init.init, group=_CONFIGURED)
 app.command(check.check, group=_CONFIGURED)
 app.command(configured.run, group=_CONFIGURED)
