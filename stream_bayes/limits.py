@@ -11,7 +11,7 @@ FUTURE_SECONDS: Annotated[int, "How far ahead of the clock an event may move win
 REJECTS_KEPT: Annotated[int, "Rejected events kept per model; the counts stay whole"] = 100_000
 REJECT_DAYS: Annotated[int, "Days that a rejected event is kept"] = 30
 REMOVED_GOAL_DAYS: Annotated[int, "Days that a removed goal's facts and offsets are kept"] = 30
-INBOX_DAYS: Annotated[int, "Days that a posted event, once counted, and its key are kept"] = 7
+INBOX_DAYS: Annotated[int, "Days that a counted post, its key and its message ids are kept"] = 7
 PATH_PARTS: Annotated[int, "Dotted parts in the name of a field"] = 32
 SERIES: Annotated[int, "Series exported per model, unless a rate sets `max_series`"] = 25_000
 TEXT_BYTES: Annotated[int, "One text field of a classifier's event"] = 2**20
@@ -31,3 +31,7 @@ INBOX_BACKLOG: Annotated[int, "Posted events yet to be counted; past it, posts g
 AMOUNT: Annotated[int, "A value that a goal adds up, above or below zero"] = 10**12
 CHANGES_KEPT: Annotated[int, "Entries in the log of changes; the oldest go first"] = 100_000
 OUTBOX_MESSAGES: Annotated[int, "Messages waiting for a destination; the oldest go"] = 1_000_000
+CONNECTIONS: Annotated[int, "Open HTTP connections; past it, the quietest is closed"] = 1_000
+STALL_SECONDS: Annotated[int, "How long an HTTP client may stall within a request"] = 10
+# Longer than load balancers and scrapers keep a connection idle, so that they close it first.
+IDLE_SECONDS: Annotated[int, "How long an HTTP connection may idle between requests"] = 75

@@ -12,11 +12,10 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
+from stream_bayes import limits
+
 log = logging.getLogger(__name__)
 
-CONNECTIONS, STALL_SECONDS = 1_000, 10
-# Longer than load balancers and scrapers keep a connection idle, so that they close it first.
-IDLE_SECONDS = 75
 _GRACE_SECONDS = 5
 _SLOWEST_BYTES_PER_SECOND = 1_000
 _LOG_EVERY_SECONDS = 60
@@ -46,14 +45,14 @@ class Server(uvicorn.Server):
             proxy_headers=False,
             server_header=False,
             backlog=_ACCEPTED_AT_ONCE,
-            timeout_keep_alive=IDLE_SECONDS,
+            timeout_keep_alive=limits.IDLE_SECONDS,
             timeout_graceful_shutdown=_GRACE_SECONDS + 1,
         )
         super().__init__(config)
         self._open = cast(set[_Connection], self.server_state.connections)
         # The store and the sources need file descriptors too.
         files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        self._most = min(CONNECTIONS, files * 3 // 4)
+        self._most = min(limits.CONNECTIONS, files * 3 // 4)
         self._stalled = self._crowded_out = 0
         self._log_due = 0.0
 
@@ -109,11 +108,11 @@ class _Connection(H11Protocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.heard_at, self.is_idle, self._unsent = time.monotonic(), False, 0
-        self._due = self.heard_at + STALL_SECONDS
+        self._due = self.heard_at + limits.STALL_SECONDS
 
     def data_received(self, data: bytes) -> None:
         self.heard_at = time.monotonic()
-        latest = self.heard_at + STALL_SECONDS
+        latest = self.heard_at + limits.STALL_SECONDS
         # Bytes buy time, so that a byte now and then doesn't hold a connection for good.
         earned = self._due + len(data) / _SLOWEST_BYTES_PER_SECOND
         self._due, self.is_idle = latest if self.is_idle else min(latest, earned), False
@@ -121,7 +120,7 @@ class _Connection(H11Protocol):
 
     def on_response_complete(self) -> None:
         self.heard_at, self.is_idle = time.monotonic(), self.conn.their_state is not h11.SEND_BODY
-        self._due = self.heard_at + (IDLE_SECONDS if self.is_idle else STALL_SECONDS)
+        self._due = self.heard_at + (limits.IDLE_SECONDS if self.is_idle else limits.STALL_SECONDS)
         super().on_response_complete()
 
     def waits_for_client(self) -> bool:
@@ -132,5 +131,5 @@ class _Connection(H11Protocol):
     def is_overdue(self, now: float) -> bool:
         unsent, self._unsent = self._unsent, self.transport.get_write_buffer_size()
         if self._unsent < unsent or not self.waits_for_client():
-            self.heard_at, self._due = now, max(self._due, now + STALL_SECONDS)
+            self.heard_at, self._due = now, max(self._due, now + limits.STALL_SECONDS)
         return now > self._due

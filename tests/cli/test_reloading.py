@@ -1,9 +1,5 @@
 import json
-import os
-import pty
 import signal
-import subprocess
-import sys
 import threading
 
 import pytest
@@ -90,26 +86,3 @@ def test_a_wrong_config_leaves_the_old_one_running(product, config, tmp_path):
     assert events_of(running.json) == {"paid": len(wrong)}
     lines = [json.loads(line) for line in running.err.splitlines()]
     assert {line["level"] for line in lines if "old one" in line["message"]} == {"error"}
-
-
-def test_closing_its_terminal_still_stops_it(config):
-    screen, terminal = pty.openpty()
-    adopt = (
-        "import fcntl, termios; fcntl.ioctl(0, termios.TIOCSCTTY, 0); import stream_bayes.__main__"
-    )
-    process = subprocess.Popen(
-        [sys.executable, "-c", adopt, "run", config, "--html", page := config.with_suffix(".html")],
-        env=os.environ | {"TERM": "xterm", "LISTEN": "127.0.0.1:0"},
-        start_new_session=True,
-        **dict.fromkeys(["stdin", "stdout", "stderr"], terminal),
-    )
-    try:
-        os.close(terminal)
-        shown = b""
-        while b"Live page" not in shown:
-            shown += os.read(screen, 65_536)
-        os.close(screen)
-        process.wait(60)
-    finally:
-        process.kill()
-    assert page.exists()

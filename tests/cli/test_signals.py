@@ -80,15 +80,19 @@ def test_the_demo_leaves_no_folder_whenever_it_is_stopped(
     assert code or running.json["models"]["signups"]["events"]
 
 
-def test_a_closed_terminal_leaves_the_page(tmp_path, temporary):
+@pytest.mark.parametrize("command", ["rate e.jsonl --success ok --by plan --follow", "run e.toml"])
+def test_a_closed_terminal_leaves_the_page(tmp_path, temporary, command):
+    (tmp_path / "e.toml").write_text(
+        'listen = "127.0.0.1:0"\nsources.e.url = "e.jsonl"\nrates.r = {success = "ok", by = "plan"}'
+    )
     (tmp_path / "e.jsonl").write_text(json.dumps({"ok": 1, "plan": "platinum"}) + "\n")
     validate, terminal = pty.openpty()
     adopt = (
         "import fcntl, termios; fcntl.ioctl(0, termios.TIOCSCTTY, 0); import stream_bayes.__main__"
     )
-    flags = ["--success", "ok", "--by", "plan", "--follow", "--html", tmp_path / "page.html"]
     with subprocess.Popen(
-        [sys.executable, "-c", adopt, "rate", tmp_path / "e.jsonl", *flags],
+        [sys.executable, "-c", adopt, *command.split(), "--html", "page.html"],
+        cwd=tmp_path,
         env=os.environ | temporary | {"TERM": "xterm"},
         start_new_session=True,
         **dict.fromkeys(["stdin", "stdout", "stderr"], terminal),

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from stream_bayes import limits
 from stream_bayes.server import connections
 from tests.services import eventually
 
@@ -55,7 +56,7 @@ def test_stalled_connections_time_out_while_others_are_served(product, connect):
 
 
 def test_a_trickle_is_cut_off_but_not_a_slow_upload_or_an_idle_client(server, connect, monkeypatch):
-    monkeypatch.setattr(connections, "STALL_SECONDS", 2)
+    monkeypatch.setattr(limits, "STALL_SECONDS", 2)
     idle = connect(server.url, probe := b"HEAD /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
     assert answer_to(idle)
     slow, trickle = (connect(server.url, POST % (b"orders", 100_002) + b"{") for _ in range(2))
@@ -72,8 +73,8 @@ def test_a_trickle_is_cut_off_but_not_a_slow_upload_or_an_idle_client(server, co
 
 
 def test_a_client_that_reads_no_answer_is_closed(server, connect, monkeypatch, caplog):
-    monkeypatch.setattr(connections, "STALL_SECONDS", 1)
-    monkeypatch.setattr(connections, "IDLE_SECONDS", 1)
+    monkeypatch.setattr(limits, "STALL_SECONDS", 1)
+    monkeypatch.setattr(limits, "IDLE_SECONDS", 1)
     asked = b"GET /assets/plotly.min.js HTTP/1.1\r\nHost: localhost\r\n\r\n"
     client = connect(server.url, b"")
     client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4_096)
