@@ -14,6 +14,8 @@ from stream_bayes.stats.priors import Floats
 
 _ROUNDING = 1e-12
 """A variance under this share of its terms is what rounding left of zero."""
+_FEWEST_IN_A_DIVISOR = 10
+"""With fewer, the delta method understates a ratio's variance, and A/A tests name winners."""
 
 
 class Moments(NamedTuple):
@@ -52,6 +54,11 @@ class Moments(NamedTuple):
     @property
     def mean_x(self) -> Floats:
         return self.sum_x / np.maximum(self.n, 1)
+
+    @property
+    def people_in_x(self) -> Floats:
+        """Kish's effective number: how many people Σx rests on, had they equal parts."""
+        return np.nan_to_num(ratio(self.n * self.mean_x**2, self.var_x + self.mean_x**2))
 
     def apply(self, change: Callable[[Floats], Floats]) -> "Moments":
         return Moments(*map(change, self))
@@ -129,6 +136,9 @@ def contrast(control: Moments, arm: Moments, measure: str = "rate") -> Contrast:
 
     unpooled = var_a / n_a + var_b / n_b
     d, variance = over_phases(difference), over_phases(np.maximum(pooled / weight, unpooled), 2)
+    if measure == "ratio":
+        people = np.minimum(control.merged().people_in_x, arm.merged().people_in_x)
+        variance = variance * (people >= _FEWEST_IN_A_DIVISOR)
     variance = np.where(variance > 0, variance, np.nan)
     baseline = over_phases(mean_a)
     lift = np.where((baseline > 0) & (baseline + d > 0), ratio(d, baseline), np.nan)

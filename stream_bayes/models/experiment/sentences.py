@@ -38,6 +38,8 @@ def verdict_sentence(
 def _with_difference(row: ExperimentRow, base: str | None, opening: str, small: float) -> str:
     arm, among = row.group["variant"], _among(row)
     if row.possible_low is None or row.possible_high is None:
+        if row.measure == "ratio" and row.difference:
+            return f"{opening} too few users make up most of what it is divided by."
         if row.measure != "rate" and row.difference:
             return f"{opening} the two average 0 together, so there is no lift to judge."
         return f"{opening} the mature users all have the same outcome."

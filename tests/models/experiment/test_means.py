@@ -127,6 +127,16 @@ def test_one_enormous_order_leaves_the_figures_finite(cap, total):
     assert all(map(math.isfinite, figures))
 
 
+def test_a_ratio_that_rests_on_two_buyers_gets_no_verdict():
+    updater = Updater({"e": Experiment(unit="u", variant="v", control="A", sum="y", per="order")})
+    updater.update([{"u": user, "v": "AB"[user % 2]} for user in range(100)])
+    orders = [{"u": 0, "v": "A", "y": 10}] * 30 + [{"u": 1, "v": "B", "y": 14}]
+    updater.update([order | {"order": True} for order in orders])
+    arm = updater.report()["e"].rows[1]
+    assert (arm.difference, arm.difference_low, arm.verdict) == (4, None, "undecided")
+    assert "too few users" in arm.summary
+
+
 def test_the_quick_command_takes_a_row_per_user(cli, shop, tmp_path):
     shop[0].drop("user").write_csv(tmp_path / "users.csv")
     command = "experiment users.csv --variant variant --control A --sum spend --adjust-by before"
