@@ -120,12 +120,14 @@ def _expire_facts(committer: Committer, model: int, horizon: int) -> None:
             if (page := facts.page(after)).is_empty():
                 return
             found = with_expiry(*people_of(page, facts.read), state, horizon)
-        after, people = page["id"][-1], found.filter("expired")["person"].unique()
+        after, found = page["id"][-1], found.filter(pl.col("expired").any().over("person"))
+        people = found["person"].unique()
         if people.is_empty():
             continue
         with committer.database.writing() as connection:
             facts = StoredFacts(connection, model)
-            facts.lock(people)  # And read them again, since an exposure may just have come.
+            # Lock all of their ids, as a batch does. Read again, for an exposure may have come.
+            facts.lock(pl.concat([people, found["id"]]).unique())
             found = with_expiry(*people_of(facts.read(people), facts.read), state, horizon)
             changed = found.filter(pl.col("expired").any().over("id"))
             facts.replace(changed["id"].unique(), changed.filter(~pl.col("expired")))

@@ -72,14 +72,15 @@ def erase(config: Config, database: Database, unit: str, now: int) -> Erasure:
     with database.writing() as connection:
         records = catalog.records(connection)
         models = [one.id for _, one in sorted(records.items()) if one.generations]
-        for model in models:
-            loaded, person = _person(StoredFacts(connection, model), name_of(unit))
-            ids.update(loaded.facts_of(person)["id"])
-        ErasedIds(connection).add(sorted(ids))
+        # First, so that no login is committed between finding the ids and erasing them.
         for model in models:
             state = Generations.decode(catalog.generations_for_update(connection, model))
             state.erasures += 1
             catalog.set_generations(connection, model, state.encode())
+        for model in models:
+            loaded, person = _person(StoredFacts(connection, model), name_of(unit))
+            ids.update(loaded.facts_of(person)["id"])
+        ErasedIds(connection).add(sorted(ids))
     erasure = Erasure(sorted(ids))
     with database.writing() as connection:
         fields = [
@@ -99,11 +100,13 @@ def erase(config: Config, database: Database, unit: str, now: int) -> Erasure:
     for name, record in sorted(records.items()):
         if json.loads(record.fingerprint)["model"]["kind"] == ClassifierOperator.kind:
             erasure.facts += erase_events(database, name, erasure.ids)
-    while models:
-        with suppress(CheckpointMovedError), database.writing() as connection:
-            if (deleted := _take_back(connection, models[0], erasure.ids, now)) is not None:
-                erasure.facts += deleted
-                del models[0]
+    for name, record in sorted(records.items()):
+        deleted = None if record.generations else 0
+        as_events = erasure.ids if _event_ids_may_be_users(config, name) else []
+        while deleted is None:
+            with suppress(CheckpointMovedError), database.writing() as connection:
+                deleted = _take_back(connection, record.id, erasure.ids, as_events, now)
+        erasure.facts += deleted
     database.wipe_deleted()
     return erasure
 
@@ -127,7 +130,18 @@ def _person(facts: StoredFacts, unit: str) -> tuple[People, pl.Series]:
     return loaded, person
 
 
-def _take_back(connection: Connection, model: int, ids: list[str], now: int) -> int | None:
+def _event_ids_may_be_users(config: Config, name: str) -> bool:
+    """If not, an event that is numbered like the user stays known, or it could count twice."""
+    if not isinstance(operator := config.operators.get(name), ExperimentOperator):
+        return True
+    fields = {field.casefold() for field in operator.extraction.id_fields}
+    own = (config.sources[source].id or "" for source in config.models[name].sources)
+    return not fields or any(field.casefold() in fields for field in own)
+
+
+def _take_back(
+    connection: Connection, model: int, ids: list[str], event_ids: list[str], now: int
+) -> int | None:
     """Returns how many facts went, or None if it only went on with a recount that is due."""
     stored = {one.id: one.generations for one in catalog.records(connection).values()}.get(model)
     if stored is None:
@@ -143,11 +157,10 @@ def _take_back(connection: Connection, model: int, ids: list[str], now: int) -> 
     outcomes, signs = fold.apply(touched, lambda before: before.filter(is_kept), touched)
     before = facts.read(touched)
     facts.replace(touched, kept := before.filter(is_kept))
-    # Where the event's id is the user's, it is among the ids that were seen too.
     for reader in {model, *(stream.reader or model for stream in state.streams)}:
         for space in States(connection, reader, "").spaces():
-            if space.startswith(id_space("")):
-                States(connection, reader, space).delete(ids, LATEST)
+            if event_ids and space.startswith(id_space("")):
+                States(connection, reader, space).delete(event_ids, LATEST)
     if catalog.generations_for_update(connection, model) != stored:
         raise CheckpointMovedError
     newest = bucket_reference(connection, model, now)

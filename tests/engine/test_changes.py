@@ -1,18 +1,20 @@
 """Changing a running experiment, and looking after single people."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 
 import polars as pl
 import pytest
 
 from stream_bayes import Experiment, Rate, Updater
-from stream_bayes.engine import gathering, recounts
+from stream_bayes.engine import gathering, people, recounts
 from stream_bayes.engine.committer import Committer
 from stream_bayes.engine.maintenance import Maintenance
 from stream_bayes.engine.registration import reset
 from stream_bayes.store.checkpoints import CheckpointMovedError
 from stream_bayes.store.database import Database
+from stream_bayes.store.facts import ErasedIds
 from stream_bayes.store.inbox import Inbox, Post
 from tests.models.experiment.oracle import HOUR, START, stream
 
@@ -300,3 +302,29 @@ def test_an_erased_person_is_nowhere_and_does_not_come_back(shop, cli, tmp_path,
         assert "laptop-77" not in stored
         assert stored.count("ada-1815") == stored.count("ada-18150") > 0
         cli("reset", "shop.toml", "e")
+
+
+def test_no_login_slips_in_while_a_person_is_erased(open_rig, monkeypatch):
+    rig, other = (open_rig(model("3d", anonymous="d"), time="t") for _ in range(2))
+    rig.commit(visits([1]))
+    login = [{"d": "phone", "v": "A", "t": START}, {"u": 1, "d": "phone", "t": START}]
+    commits, add = [], ErasedIds.add
+
+    def add_after_a_commit(*given):
+        commits.append(threads.submit(other.commit, login))
+        wait(commits, 1)
+        add(*given)
+
+    monkeypatch.setattr(ErasedIds, "add", add_after_a_commit)
+    with ThreadPoolExecutor() as threads:
+        people.erase(rig.committer.config, rig.database, "1", rig.clock())
+    assert isinstance(commits[0].exception(), CheckpointMovedError)
+    assert rig.rows_in("facts") == 0
+
+
+@pytest.mark.parametrize(("field", "known"), [("n", 2), ("u", 1)])
+def test_erasing_forgets_an_event_id_only_if_it_is_the_users(open_rig, field, known):
+    rig = open_rig(model("3d"), time="t", id=field)
+    rig.commit([{"u": user, "n": 3 - user, "v": "A", "t": START} for user in (1, 2)])
+    people.erase(rig.committer.config, rig.database, "1", rig.clock())
+    assert rig.rows_in("states") == known
