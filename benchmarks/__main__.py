@@ -9,6 +9,7 @@ import time
 SUBJECTS = [
     *("segment_rates", "kafka_rates", "awkward", "file_rates", "users", "text", "one_event"),
     *(
+        "facts",
         "growth",
         "freshness",
         "workers",

@@ -29,7 +29,7 @@ def run(bench):
         )
     heading(f"An experiment with {users:,} users")
     speeds(results)
-    figure("stream-bayes ÷ Quix Streams", ratios(results[OURS], results[QUIX]), "at least", 3)
+    figure("stream-bayes ÷ Quix Streams", ratios(results[OURS], results[QUIX]), "at least", 4)
     figure("From a file ÷ from Kafka", ratios(results[FILE], results[OURS]), "at least", 1)
 
     reports = [_report_seconds() for _ in results[OURS]]

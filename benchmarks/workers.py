@@ -1,4 +1,4 @@
-"""Four workers against one on PostgreSQL, and what the database itself spends."""
+"""Two and four workers against one on PostgreSQL, and what the database itself spends."""
 
 import tempfile
 import time
@@ -23,6 +23,8 @@ class Run(NamedTuple):
 
     speed: float
     database_speed: float
+    wall_speed: float
+    """In events a second."""
 
 
 def run(bench):
@@ -46,12 +48,15 @@ def _race(bench, postgres, title, models, frame, right):
     def worker_pool(size):
         return lambda: _read(bench, postgres, size, models, frame, right)
 
-    one, four = bench.race({1: worker_pool(1), 4: worker_pool(4)}).values()
+    one, two, four = bench.race({size: worker_pool(size) for size in (1, 2, 4)}).values()
     heading(title)
     figure("One worker", [run.speed for run in one])
+    figure("Two workers", [run.speed for run in two])
     figure("Four workers", [run.speed for run in four])
     figure("CPU per event, four ÷ one", ratios(one, four), "at most", 1.3)
     figure("The database, under four", [run.database_speed for run in four])
+    figure("One worker, events a second by the clock", [run.wall_speed for run in one])
+    figure("By the clock, two ÷ one", ratios(two, one, of="wall_speed"))
     return four
 
 
@@ -69,7 +74,8 @@ def _read(bench, postgres, size, models, frame, right):
         producer.init_transactions()
 
         def spent():
-            return sum(cpu_seconds(one.process) for one in workers), cpu_seconds(postgres.process)
+            own = sum(cpu_seconds(one.process) for one in workers)
+            return own, cpu_seconds(postgres.process), time.monotonic()
 
         def cost(start, end):
             producer.begin_transaction()
