@@ -19,6 +19,7 @@ SUBJECTS = [
         "decisions",
         "lookups",
         "pooling",
+        "alarms",
         "choosing",
         "publishing",
     ),

@@ -13,6 +13,7 @@ from stream_bayes.config import DEFAULT_LISTEN
 from stream_bayes.models import KINDS
 from stream_bayes.models.experiment.goals import Goal
 from stream_bayes.models.experiment.plan import Plan
+from stream_bayes.models.rate.figures import AlarmReport, RateReport, StepRow
 from stream_bayes.models.rate_rows import RateRow
 from stream_bayes.outputs.metrics import COMMON, PREFIX, metric_of
 from stream_bayes.publishing.settings import PublishSettings
@@ -66,6 +67,11 @@ def reference() -> str:
         fields = report_fields(model.report_type, model.kind)
         own = (one for one in fields if one[0] not in shared and not one[0].startswith("overall."))
         parts += [f"### The kind `{model.kind}`", _figure_table(own)]
+    plain = {path for path, _, _ in report_fields(RateReport, "rate")}
+    alarms = (one for one in report_fields(AlarmReport, "rate") if one[0] not in plain)
+    parts += ['### A rate with `prior = "past"`', _figure_table(alarms)]
+    steps = (one for one in report_fields(StepRow, "rate", "rows.") if one[0] not in plain)
+    parts += ["### A rate with `step`", _figure_table(steps)]
     common = ((f"`{PREFIX}{name}`", meaning) for name, meaning in (COMMON | OWN).items())
     parts += ["## Other metrics", _table("Metric | Meaning", common)]
     parts += ["## Routes", "[HTTP](http.md) says how to use them."]

@@ -128,6 +128,9 @@ class ModelReport(Part, kw_only=True):
     as_of: Annotated[
         datetime | None, figure("The watermark: how far its events are complete", metric=False)
     ] = None
+    newest_events: Annotated[
+        dict[str, datetime], figure("By source, the time of its newest event", metric=False)
+    ] = {}
     stopped: Annotated[str | None, figure("Why it no longer counts, if so", metric=False)] = None
     warnings: Annotated[list[str], figure("What a reader should know", metric=False)] = []
     sorted_by: Annotated[str | None, figure("What the rows are ranked by", metric=False)] = None

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
@@ -19,8 +19,13 @@ _Report = TypeVar("_Report", bound=ModelReport)
 _DEFAULT_SORT = "map"
 
 
-class UnknownFieldError(ConfigError):
-    """A model's rows lack the field to sort by."""
+class InapplicableError(ConfigError):
+    """What was asked means nothing for one model, though it may for others."""
+
+    def __init__(self, message: str, reason: str = "") -> None:
+        """`reason` follows "Its rows are left out, as"."""
+        super().__init__(message)
+        self.reason = reason
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +42,7 @@ class RowSelection:
     most: int | None = None
     """Only so many: the first of a ranking, or else those with most trials, in their order."""
     for_metrics: bool = False
-    """Of a rate, what `max_series` has room for: in conflict with the prior first, then the
+    """Of a rate, what `max_series` has room for: in alarm or conflict first, then the
     busiest. Other kinds keep all their rows, the busiest first."""
 
     def __post_init__(self) -> None:
@@ -87,7 +92,9 @@ class RowSelection:
         known = [*plain_figures(row_type), *_sort_names(row_type, group_fields)]
         if (field := self.sorted_by) and field not in known:
             hint = did_you_mean(field[:100], known)
-            raise UnknownFieldError(f'sort: the rows have no field "{field[:100]}".{hint}')
+            raise InapplicableError(
+                f'sort: the rows have no field "{field[:100]}".{hint}', f'they have no "{field}"'
+            )
 
     def _ranked(self, rows: pl.DataFrame, *, descending: bool) -> list[int]:
         def first(among: pl.DataFrame, count: int | None, descending: bool) -> list[int]:
@@ -106,6 +113,20 @@ class RowSelection:
         return top + first(others, self.bottom, not descending)[::-1]
 
 
+@dataclass(frozen=True)
+class PeriodSelection:
+    """A past period, as the user wrote it. It includes `since` and not `until`."""
+
+    since: str | date | None = None
+    until: str | date | None = None
+    step: str | None = None
+    """A row for each period of this length."""
+
+    def __bool__(self) -> bool:
+        return any((self.since, self.until, self.step))
+
+
+NO_PERIOD = PeriodSelection()
 ALL_ROWS = RowSelection()
 NO_ROWS = RowSelection(most=0)
 FOR_METRICS = RowSelection(for_metrics=True)

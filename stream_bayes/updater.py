@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from datetime import date
 from functools import partial
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
@@ -30,7 +31,7 @@ from stream_bayes.models.settings import Model
 from stream_bayes.outputs.frames import history_frame
 from stream_bayes.outputs.metrics import ReportCollector
 from stream_bayes.outputs.notebook import NotebookReport
-from stream_bayes.selection import FOR_METRICS, RowSelection
+from stream_bayes.selection import FOR_METRICS, PeriodSelection, RowSelection
 from stream_bayes.sources.settings import SourceSettings
 from stream_bayes.sources.source import BEGINNING, Batch
 from stream_bayes.store.checkpoints import CheckpointMovedError
@@ -128,11 +129,15 @@ class Updater:
         top: int | None = None,
         bottom: int | None = None,
         search: str | None = None,
+        since: str | date | None = None,
+        until: str | date | None = None,
+        step: str | None = None,
     ) -> NotebookReport:
         """Every model's figures. `prior` tries another prior, and changes nothing.
 
         `sort` ranks the rows by a figure, and `top` and `bottom` keep only that many. `search`
-        keeps those with its words in their group.
+        keeps those with its words in their group. `since` and `until` give a rate over a past
+        period, and `step` a row for each part of it.
 
         >>> from stream_bayes import Rate
         >>> updater = Updater({"signup": Rate(success="converted")})
@@ -142,11 +147,11 @@ class Updater:
         >>> updater.report(prior="10%:10")["signup"].rows[0].map
         0.25
         """
+        rows = RowSelection(sort=sort, top=top, bottom=bottom, search=search)
+        period = PeriodSelection(since, until, step)
         return NotebookReport.of(
-            self._reporter.report(
-                prior, RowSelection(sort=sort, top=top, bottom=bottom, search=search)
-            ),
-            lambda name, groups: self._reporter.history(name, groups, prior),
+            self._reporter.report(prior, rows, period),
+            lambda name, groups: self._reporter.history(name, groups, prior, period),
         )
 
     def estimate(self, model: str, groups: Sequence[Mapping[str, Any]]) -> list[RateRow]:

@@ -76,7 +76,7 @@ def test_for_metrics_small_failing_groups_come_before_the_busiest():
     n = np.r_[np.arange(100, 5_060), [8] * 40]
     k = np.r_[np.round(0.95 * n[:-40]), [1] * 40]
     events = pl.DataFrame({"category": "c", "item": range(5_000), "k": k, "n": n})
-    updater = updater_of(events, prior="95%:100", max_series=50 * groups.SERIES_PER_ROW)
+    updater = updater_of(events, prior="95%:100", max_series=50 * 14)
     rows = updater._reporter.model_report("r", rows=FOR_METRICS).rows
     assert [row.trials for row in rows] == [8] * 40 + list(range(5_059, 5_049, -1))
 

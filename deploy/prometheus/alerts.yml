@@ -37,23 +37,45 @@ groups:
           summary: "{{ $labels.model }}: {{ $labels.group }} does far worse than the control so far."
           description: Users' windows may still be open, so it may only be slower. Look for a fault.
 
-      # Among many groups some look extreme by chance, so all share the threshold, exported or not.
+      # What a backlog or an old file shows may be long over, so it pages nobody.
+      - alert: StreamBayesAlarm
+        expr: |
+          max by (job, model, group, alarm) (stream_bayes_rate_alarm{job=~".*"}) == 1
+            unless on (job, model)
+          max by (job, model) (stream_bayes_rate_stale_after_timestamp_seconds{job=~".*"}) < time()
+            unless on (job, model) (
+              max by (job, model, source) (stream_bayes_source_lag{job=~".*"}) > 0
+                and
+              max by (job, model, source) (
+                stream_bayes_source_newest_event_timestamp_seconds{job=~".*"}
+              ) < time() - 300
+            )
+        keep_firing_for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.model }}{{ with $labels.group }}: {{ . }}{{ end }} is {{ $labels.alarm }}."
+          description: It is far from its own past. The page shows since when, and the usual band.
+
+      # A group that differs from the others is no fault. The prior is at fault when it contradicts
+      # most groups and still bends their estimates. Among many groups some look extreme by chance,
+      # so all share the threshold, exported or not. The prior "past" has alarms instead.
       - alert: StreamBayesPriorConflict
         expr: |
-          max by (job, model, experiment, goal, variant, group) (
-            {__name__=~"stream_bayes_(rate|experiment)_prior_conflict", job=~".*"}
-          ) < on (job, model) group_left () 0.001 / (
-            max by (job, model) (stream_bayes_rate_groups{job=~".*"})
-              or
-            count by (job, model) (max by (job, model, group) (
-              {__name__=~"stream_bayes_(rate|experiment)_prior_conflict", job=~".*"}
-            ))
-          )
-        for: 1m
+          count by (job, model) (
+            max by (job, model, group) (stream_bayes_rate_prior_conflict{job=~".*"})
+              < on (job, model) group_left ()
+            0.001 / max by (job, model) (stream_bayes_rate_groups{job=~".*"})
+              and
+            max by (job, model, group) (stream_bayes_rate_prior_weight{job=~".*"}) > 0.05
+          ) > max by (job, model) (stream_bayes_rate_groups{job=~".*"}) / 2
+            unless
+          max by (job, model) (stream_bayes_rate_groups_in_alarm{job=~".*"})
+        for: 10m
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.model }}: the data contradict the prior{{ with $labels.group }} for {{ . }}{{ end }}."
+          summary: "{{ $labels.model }}: the data of most groups contradict the prior."
           description: Try another with `stream-bayes show CONFIG --prior`. A change needs no replay.
 
       - alert: StreamBayesDrift
@@ -95,6 +117,35 @@ groups:
         annotations:
           summary: "{{ $labels.model }}: {{ $value | humanizePercentage }} of its events are rejected."
           description: "`stream-bayes rejects CONFIG` shows them, each with its reason."
+
+      - alert: StreamBayesSourceDown
+        expr: min by (job, source) (stream_bayes_source_up{job=~".*"}) == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The source {{ $labels.source }} is down."
+          description: A worker can't read it, and its log says why. It goes on once the source is back.
+
+      # A source that has seldom had events, such as a daily file, is expected to be quiet.
+      - alert: StreamBayesStreamQuiet
+        expr: |
+          max by (job, source) (
+            stream_bayes_source_newest_event_timestamp_seconds{job=~".*"}
+          ) < time() - 900
+            and
+          max by (job, source) (
+            changes(stream_bayes_source_newest_event_timestamp_seconds{job=~".*"}[1d])
+          ) >= 3
+            unless
+          max by (job, source) (
+            changes(stream_bayes_source_newest_event_timestamp_seconds{job=~".*"}[15m])
+          ) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "The source {{ $labels.source }} has had no new event for 15 minutes."
+          description: Its figures stand still. Look at what writes to it.
 
       - alert: StreamBayesModelStopped
         expr: min by (job, model) (stream_bayes_model_up{job=~".*"}) == 0

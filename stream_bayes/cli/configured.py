@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from stream_bayes.cli.log_flags import LOGS, LogFlags
 from stream_bayes.cli.new_files import check_not_store_or_input
-from stream_bayes.cli.options import OUTPUT, ConfigArgument, OutputFlags, given
+from stream_bayes.cli.options import OUTPUT, PERIOD, ConfigArgument, OutputFlags, PeriodFlags, given
 from stream_bayes.cli.signals import Hangups
 
 
@@ -54,6 +54,7 @@ def show(
     prior: str | None = None,
     as_of: str | None = None,
     store: str | None = None,
+    period: PeriodFlags = PERIOD,
     output: OutputFlags = OUTPUT,
 ) -> None:
     """Print what a config's store holds, even while it runs.
@@ -74,4 +75,4 @@ def show(
     loaded = replace(loaded, store=store or loaded.store)
     check_not_store_or_input("html", output.html, loaded)
     with closing(open_to_read(loaded.store)) as database:
-        write_report(Reporter(loaded, database), output, prior, model, experiment)
+        write_report(Reporter(loaded, database), output, prior, model, experiment, period.selection)

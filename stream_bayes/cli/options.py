@@ -10,7 +10,7 @@ from stream_bayes.cli.new_files import check_may_hold_page
 from stream_bayes.errors import ConfigError
 
 if TYPE_CHECKING:
-    from stream_bayes.selection import RowSelection
+    from stream_bayes.selection import PeriodSelection, RowSelection
     from stream_bayes.sources.settings import SourceSettings
 
 SourceArgument = Annotated[
@@ -100,7 +100,24 @@ class OutputFlags:
         return not (self.json or self.csv)
 
 
-READING, RUNNING, OUTPUT = ReadingFlags(), RunningFlags(), OutputFlags()
+@Parameter(name="*", group=Group.create_ordered("Looking back"))
+@dataclass(frozen=True, kw_only=True)
+class PeriodFlags:
+    since: str | None = None
+    """Count a rate from this time on, in place of any window."""
+    until: str | None = None
+    """Count a rate up to this time, which is not included."""
+    step: str | None = None
+    """Give a row for each period of this length, such as 1h or 1d."""
+
+    @property
+    def selection(self) -> "PeriodSelection":
+        from stream_bayes.selection import PeriodSelection
+
+        return PeriodSelection(**asdict(self))
+
+
+READING, RUNNING, OUTPUT, PERIOD = ReadingFlags(), RunningFlags(), OutputFlags(), PeriodFlags()
 
 
 def given(**flags: Any) -> dict[str, Any]:

@@ -3,14 +3,18 @@
 from collections.abc import Callable
 from dataclasses import asdict, fields
 from inspect import Parameter
-from typing import Any
+from typing import Annotated, Any
+
+import cyclopts
 
 from stream_bayes.cli.log_flags import LOGS, LogFlags
 from stream_bayes.cli.options import (
     OUTPUT,
+    PERIOD,
     READING,
     RUNNING,
     OutputFlags,
+    PeriodFlags,
     ReadingFlags,
     RunningFlags,
     SourceArgument,
@@ -33,6 +37,10 @@ def _command(name: str, settings: type[Model], flags: Any) -> Callable[..., None
     # Without a default, the parser asks for the required flags.
     default = flags() if all(one.default is None for one in fields(flags)) else Parameter.empty
 
+    period_flags: Any = PeriodFlags
+    if settings is not Rate:
+        period_flags = Annotated[PeriodFlags, cyclopts.Parameter(show=False)]
+
     def command(
         source: SourceArgument,
         /,
@@ -40,6 +48,7 @@ def _command(name: str, settings: type[Model], flags: Any) -> Callable[..., None
         model: flags = default,
         reading: ReadingFlags = READING,
         running: RunningFlags = RUNNING,
+        period: period_flags = PERIOD,
         output: OutputFlags = OUTPUT,
         logs: LogFlags = LOGS,
     ) -> None:
@@ -56,7 +65,9 @@ def _command(name: str, settings: type[Model], flags: Any) -> Callable[..., None
             store=running.store,
             listen=running.listen,
         )
-        run_session(config.with_label_inboxes(), output, follow=running.follow)
+        run_session(
+            config.with_label_inboxes(), output, follow=running.follow, period=period.selection
+        )
 
     return command
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from stream_bayes.models.experiment.figures import ExperimentReport
 from stream_bayes.outputs.csv import report_csv
 from stream_bayes.outputs.table import MOST_ROWS, ReportTables
 from stream_bayes.report import ModelReport, Report
-from stream_bayes.selection import ALL_ROWS, RowSelection, selected
+from stream_bayes.selection import ALL_ROWS, NO_PERIOD, PeriodSelection, RowSelection, selected
 
 
 def write_report(
@@ -22,28 +23,34 @@ def write_report(
     prior: str | None = None,
     model: str | None = None,
     experiment: str | None = None,
+    period: PeriodSelection = NO_PERIOD,
 ) -> None:
     """With `model` or `experiment`, only that one is written."""
 
-    def report_with(rows: RowSelection) -> Report:
+    def report_with(rows: RowSelection, period: PeriodSelection) -> Report:
         if experiment is not None:
             names = [model] if model else reporter.config.rules
-            models = {name: reporter.model_report(name, prior) for name in names}
+            models = {name: reporter.model_report(name, prior, period=period) for name in names}
             found = one_experiment(models, experiment)
             return Report({name: selected(one, rows) for name, one in found.items()})
         if model:
-            return Report({model: reporter.model_report(model, prior, rows)})
-        return reporter.report(prior, rows)
+            return Report({model: reporter.model_report(model, prior, rows, period)})
+        return reporter.report(prior, rows, period)
 
-    report = report_with(output.rows)
+    report = report_with(output.rows, period)
     try:
         _print(report, output, is_write_up=experiment is not None)
     finally:  # The terminal may have closed, and the page be all that is left.
         if output.html:
             from stream_bayes.outputs.page import static_page
 
-            whole = report_with(ALL_ROWS)  # The page does its own ranking.
-            _write(output.html, static_page(whole, partial(reporter.history, prior=prior)))
+            # The page does its own ranking, and its charts take the place of steps.
+            period = replace(period, step=None)
+            whole = report_with(ALL_ROWS, period)
+            _write(
+                output.html,
+                static_page(whole, partial(reporter.history, prior=prior, period=period)),
+            )
 
 
 def one_experiment(models: Mapping[str, ModelReport], experiment: str) -> dict[str, ModelReport]:

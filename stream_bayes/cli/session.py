@@ -21,7 +21,7 @@ from stream_bayes.engine.publishing.publisher import Publisher
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.engine.worker import Worker
 from stream_bayes.errors import ConfigError, InputError, SourceError, StreamBayesError
-from stream_bayes.selection import NO_ROWS
+from stream_bayes.selection import NO_PERIOD, NO_ROWS, PeriodSelection
 from stream_bayes.sources import HTTP
 from stream_bayes.store.database import Database
 
@@ -35,7 +35,12 @@ _LARGE_BLOCK_BYTES = 16 * 2**20
 
 
 def run_session(
-    config: Config, output: OutputFlags, *, follow: bool, reloader: Reloader | None = None
+    config: Config,
+    output: OutputFlags,
+    *,
+    follow: bool,
+    reloader: Reloader | None = None,
+    period: PeriodSelection = NO_PERIOD,
 ) -> None:
     check_not_store_or_input("html", output.html, config)
     posted = any(one.url == HTTP for one in config.event_sources.values())
@@ -50,7 +55,7 @@ def run_session(
             from stream_bayes.server import Listener
 
             listener = stack.enter_context(closing(Listener(config.listen)))
-        _Session(database, listener, output, follow, reloader).run(config)
+        _Session(database, listener, output, follow, reloader, period).run(config)
 
 
 @dataclass
@@ -60,6 +65,7 @@ class _Session:
     output: OutputFlags
     follow: bool
     reloader: Reloader | None
+    period: PeriodSelection
     fallback: Config | None = None
     """The config before a reload, until every source of the new one is being read."""
     failed_before: Set[str] = frozenset()
@@ -76,11 +82,11 @@ class _Session:
 
     def _run(self, config: Config) -> Config | None:
         """Returns the config that is to follow this one, if any."""
-        follow, output = self.follow, self.output
+        follow, output, period = self.follow, self.output, self.period
         worker = Worker(Committer(config, self.database), follow=follow)
         reporter = Reporter(config, self.database, following=follow, committer=worker.committer)
-        if output.rows.sorted_by:  # A misspelt field is refused before a long read.
-            reporter.report(rows=output.rows)
+        if output.rows.sorted_by or period:  # A mistake is refused before a long read.
+            reporter.report(rows=output.rows, period=period)
         with stopping_on_signals(worker.stopping) as signals:
             with closing(Publisher(worker, reporter)) as publisher:
                 successor = self._work(worker, reporter, publisher)
@@ -99,7 +105,7 @@ class _Session:
                 _fail_on_mistakes(worker, reporter)
                 if config.store:
                     worker.maintain()
-            write_report(reporter, output)
+            write_report(reporter, output, period=period)
         if worker.failure:
             raise worker.failure
         return None

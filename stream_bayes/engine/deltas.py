@@ -15,10 +15,13 @@ def apply_delta(
     counts: StoredCounts, tables: Mapping[str, pl.DataFrame], newest: int, *, replicated: bool
 ) -> dict[str, pl.DataFrame]:
     """Add signed counts as the model's next version, and give their sums by key."""
-    totals, histories = {}, {}
+    totals = {}
+    histories: dict[tuple[str, str], pl.DataFrame] = {}
     for table, rows in tables.items():
-        axis = next((axis for axis in ("time", "nth") if axis in rows.columns), None)
-        if axis:
+        axis: str = next((one for one in ("time", "nth") if one in rows.columns), "")
+        if "width" in rows.columns:
+            histories[table, "time"] = rows = _summed(rows, "key", "start", "width")
+        elif axis:
             moments = rows[axis].to_numpy()
             if axis == "time":
                 starts, widths = time_buckets(moments, newest)

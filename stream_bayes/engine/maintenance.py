@@ -20,6 +20,7 @@ from stream_bayes.models.experiment.tables import VARIANTS, table_in
 from stream_bayes.models.keyed import unpack
 from stream_bayes.models.keys import split_key
 from stream_bayes.models.operator import Expiring, Replicated
+from stream_bayes.models.rate.operator import RateOperator
 from stream_bayes.settings import parse_duration
 from stream_bayes.sources import HTTP
 from stream_bayes.sources.inbox import inbox_partition
@@ -150,7 +151,9 @@ def _compact(committer: Committer, name: str) -> None:
             }
             apply_delta(counts, taken_out, newest, replicated=replicated)
         if newest != NO_TIME:
-            counts.coarsen(coarser_spans(newest), WIDTHS)
+            snapshot = Snapshot(counts, newest)
+            fine = operator.fine_buckets(snapshot) if isinstance(operator, RateOperator) else None
+            counts.coarsen(coarser_spans(newest, fine), WIDTHS)
         counts.drop_zeros()
         Rejects(connection, number).prune(now)
         if name in committer.generations:

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar, cast
 
@@ -12,8 +13,10 @@ import msgspec
 import numpy as np
 
 from stream_bayes.config import Config
+from stream_bayes.engine.alarm_clock import alarm_time, alarm_window_of
 from stream_bayes.engine.cached_priors import CachedPriors, Fit
 from stream_bayes.engine.committer import Clock, Committer, microseconds_now
+from stream_bayes.engine.lookback import lookback_of
 from stream_bayes.engine.registration import record_of, source_keys
 from stream_bayes.engine.replicas import followers_of
 from stream_bayes.engine.snapshot import Snapshot
@@ -35,12 +38,23 @@ from stream_bayes.models.operator import (
 )
 from stream_bayes.models.rate.figures import DrawnRow
 from stream_bayes.models.rate.groups import Groups
+from stream_bayes.models.rate.lookback import Lookback
 from stream_bayes.models.rate.operator import RateOperator
+from stream_bayes.models.rate.past import Past
 from stream_bayes.models.rate_rows import RateRow
+from stream_bayes.models.states import State
 from stream_bayes.report import Curve, Group, ModelReport, Report
-from stream_bayes.selection import ALL_ROWS, NO_ROWS, RowSelection, UnknownFieldError, selected
+from stream_bayes.selection import (
+    ALL_ROWS,
+    NO_PERIOD,
+    NO_ROWS,
+    InapplicableError,
+    PeriodSelection,
+    RowSelection,
+    selected,
+)
 from stream_bayes.settings import MICROSECONDS, datetime_of, setting_named
-from stream_bayes.stats.priors import parse_prior
+from stream_bayes.stats.priors import is_past, parse_prior
 from stream_bayes.store.catalog import ModelRecord
 from stream_bayes.store.checkpoints import NO_TIME, Checkpoints
 from stream_bayes.store.connection import Connection
@@ -60,12 +74,14 @@ class _Read:
     stopped: str
     stamp: object
     """Equal for two reads that must give the same report."""
+    newest_events: Callable[[], dict[str, datetime]]
 
 
 @dataclass(frozen=True)
 class _Computed:
     report: ModelReport
     choose: Callable[[Any, RowSelection], ModelReport]
+    states: Callable[[str], Iterable[State]] | None = None
     chosen: dict[object, ModelReport] = dataclasses.field(default_factory=dict)
 
 
@@ -106,30 +122,48 @@ class Reporter:
             for name, operator in config.operators.items()
             if isinstance(operator, RateOperator)
         }
+        self._pasts: dict[str, tuple[int, Past]] = {}
         self._random = np.random.default_rng()
 
-    def report(self, prior: str | None = None, rows: RowSelection = ALL_ROWS) -> Report:
-        """A model that lacks the field to sort by gives no rows, unless all of them lack it."""
+    def report(
+        self,
+        prior: str | None = None,
+        rows: RowSelection = ALL_ROWS,
+        period: PeriodSelection = NO_PERIOD,
+    ) -> Report:
+        """A model that can't give what is asked gives no rows, unless none of them can."""
         models, errors = {}, []
         for name in self.config.models:
             try:
-                models[name] = self.model_report(name, prior, rows)
-            except UnknownFieldError as error:
+                models[name] = self.model_report(name, prior, rows, period)
+            except InapplicableError as error:
                 errors.append(error)
                 if len(errors) == len(self.config.models):
                     raise errors[0] from None
                 empty = self.model_report(name, prior, NO_ROWS)
-                lacks = f'Its rows are left out, as they have no "{rows.sorted_by}".'
+                lacks = f"Its rows are left out, as {error.reason}."
                 models[name] = msgspec.structs.replace(empty, warnings=[*empty.warnings, lacks])
         return Report(models)
 
     def model_report(
-        self, name: str, prior: str | None = None, rows: RowSelection = ALL_ROWS
+        self,
+        name: str,
+        prior: str | None = None,
+        rows: RowSelection = ALL_ROWS,
+        period: PeriodSelection = NO_PERIOD,
     ) -> ModelReport:
         """While the counts stand still, this is the same object. Don't change it."""
+        asked = lookback_of(self.config, name, period)
         with self._read(name, prior) as read:
-            computed = _kept(self._computed[name], read.stamp, lambda: self._compute(name, read))
+            computed = self._compute_once(name, read, asked)
             return _kept(computed.chosen, rows, lambda: computed.choose(computed.report, rows))
+
+    def alarm_states(self, name: str) -> Iterable[State]:
+        if not alarm_window_of(self.config, name):
+            return ()
+        with self._read(name) as read:
+            states = self._compute_once(name, read, None).states
+        return states(name) if states else ()
 
     def estimate(self, name: str, groups: Any, prior: str | None = None) -> list[RateRow]:
         """A rate's row for each of these groups, from their counts alone."""
@@ -145,8 +179,17 @@ class Reporter:
         found = self._look_up(name, list(dict.fromkeys(self._keys(name, groups))))
         return found.drawn(top, random or self._random)
 
-    def history(self, name: str, groups: Sequence[Group], prior: str | None = None) -> list[Curve]:
+    def history(
+        self,
+        name: str,
+        groups: Sequence[Group],
+        prior: str | None = None,
+        period: PeriodSelection = NO_PERIOD,
+    ) -> list[Curve]:
+        asked = lookback_of(self.config, name, period)
         with self._read(name, prior) as read:
+            if asked:
+                return self._rate(name).history(read.counts, read.options, groups, asked)
             return self.config.operator(name).history(read.counts, read.options, groups)
 
     def mistakes(self, name: str, known_fields: Iterable[str] = ()) -> list[Mistake]:
@@ -216,7 +259,9 @@ class Reporter:
         self, name: str, prior: str | None = None, *, replicated: bool = True
     ) -> Iterator[_Read]:
         operator = self.config.operator(name)
+        window = alarm_window_of(self.config, name)
         with setting_named("prior"):
+            prior = None if window and is_past(str(prior)) else prior
             tried = None if prior is None else parse_prior(str(prior))
         # A read that needs no replica and keeps no report doesn't wait for one that does.
         with (
@@ -232,6 +277,9 @@ class Reporter:
             end = end if (as_of := self._as_of[name]) is None else as_of
             stored = StoredCounts(connection, number)
             watermarks = self._watermarks(connection, name, record)
+            past = self._past(name, number, window) if window else None
+            if past and as_of is None:
+                end = alarm_time(connection, number, watermarks.values()) or end
             stopped = self._committer and self._committer.stopped.get(name)
             stopped = stopped or (record.stopped if record else "")
             stamp = (
@@ -242,9 +290,23 @@ class Reporter:
                 isinstance(operator, Windowed) and operator.moves_with_time and end // MICROSECONDS,
             )
             generations = self._generations(name, record)
-            options = ReportOptions(name, end, watermarks, tried, replica, *generations)
+            options = ReportOptions(name, end, watermarks, tried, replica, *generations, past)
             snapshot = Snapshot(stored, now if newest == NO_TIME else newest)
-            yield _Read(stored, snapshot, options, stopped, stamp)
+            newest_events = partial(self._newest_events, connection, name, record)
+            yield _Read(stored, snapshot, options, stopped, stamp, newest_events)
+
+    def _past(self, name: str, model: int, window: int) -> Past:
+        kept = self._pasts.get(name)
+        if kept is None or kept[0] != model:  # It was reset.
+            kept = self._pasts[name] = model, Past(window)
+        return kept[1]
+
+    def _newest_events(
+        self, connection: Connection, name: str, record: ModelRecord | None
+    ) -> dict[str, datetime]:
+        stored = Watermarks(connection, record.id).newest() if record else {}
+        keys = source_keys(self.config, name, record).items()
+        return {source: datetime_of(stored[key]) for source, key in keys if key in stored}
 
     def _generations(self, name: str, record: ModelRecord | None) -> tuple[Any, bool]:
         """An experiment's, and whether its counts follow other settings than the config's."""
@@ -268,16 +330,23 @@ class Reporter:
             if source in self.config.event_sources
         }
 
-    def _compute(self, name: str, read: _Read) -> _Computed:
+    def _compute_once(self, name: str, read: _Read, asked: Lookback | None) -> _Computed:
+        compute = partial(self._compute, name, read, asked)
+        return _kept(self._computed[name], (read.stamp, asked), compute)
+
+    def _compute(self, name: str, read: _Read, asked: Lookback | None) -> _Computed:
         operator = self.config.operator(name)
         if not isinstance(operator, RateOperator):
             report = operator.report(read.counts, read.options)
             return _Computed(self._completed(name, read, report), selected)
-        figures = operator.figures(read.counts, read.options)
+        if asked:
+            figures = operator.look_back(read.counts, read.options, asked)
+        else:
+            figures = operator.figures(read.counts, read.options)
         report = self._completed(name, read, figures.report)
-        if read.options.prior is None:
+        if read.options.prior is None and not asked:
             self._priors[name].keep(Fit(figures.priors, read.stamp, report.events))
-        return _Computed(report, figures.choose)
+        return _Computed(report, figures.choose, figures.states)
 
     def _completed(self, name: str, read: _Read, report: ModelReport) -> ModelReport:
         """The report, with what every kind of model says."""
@@ -290,6 +359,7 @@ class Reporter:
         times = [time for time in read.options.watermarks.values() if time is not None]
         if times and len(times) == len(read.options.watermarks):
             report.as_of = datetime_of(min(times))
+        report.newest_events = read.newest_events()
         report.stopped = read.stopped or None
         warnings = [f"It has stopped counting. {read.stopped}"] if read.stopped else []
         unseen = self._unseen_fields(name, read, ())

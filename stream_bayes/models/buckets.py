@@ -19,11 +19,22 @@ WIDTHS = (*_AGES, 1, 0)
 _SIGNIFICANT_BITS = 4
 
 
-def coarser_spans(newest: int) -> list[tuple[int, int]]:
-    """(edge, width) in seconds, oldest first: before each edge, buckets are that wide."""
-    return [
-        ((newest // MICROSECONDS - age) // width * width, width) for width, age in _AGES.items()
-    ]
+def coarser_spans(newest: int, fine: tuple[int, int] | None = None) -> list[tuple[int, int]]:
+    """(edge, width) in seconds, oldest first: before each edge, buckets are that wide.
+
+    `fine` is a second, and a width that buckets from then on must not pass.
+    """
+    spans = []
+    for width, age in _AGES.items():
+        edge = newest // MICROSECONDS - age
+        edge = min(edge, fine[0]) if fine and width > fine[1] else edge
+        spans.append((edge // width * width, width))
+    return spans
+
+
+def widest_within(length: int) -> int:
+    """The widest buckets of which windows of so many seconds are made."""
+    return next(width for width in WIDTHS if length % width == 0)
 
 
 def widths_at(seconds: Integers, newest: int) -> Integers:
@@ -32,10 +43,10 @@ def widths_at(seconds: Integers, newest: int) -> Integers:
     return found
 
 
-def time_buckets(times: Integers, newest: int) -> tuple[Integers, Integers]:
+def time_buckets(times: Integers, newest: int, widest: int = DAY) -> tuple[Integers, Integers]:
     """The start and the width of each time's bucket, in seconds. Times are in microseconds."""
     seconds = times // MICROSECONDS
-    widths = widths_at(seconds, newest)
+    widths = np.minimum(widths_at(seconds, newest), widest)
     starts = seconds - seconds % widths
     return starts, np.where(starts * MICROSECONDS == times, 0, widths)
 

@@ -96,7 +96,8 @@ class Delta:
 
     counts: Mapping[str, pl.DataFrame]
     """By table: `key`, `n` and `total`, signed, with keys free to repeat. A further column,
-    `time` (microseconds) or `nth` (from 1), keeps the table's history too."""
+    `time` (microseconds) or `nth` (from 1), keeps the table's history too. So do `start` and
+    `width`, for an operator that chooses its own time buckets."""
     states: pl.DataFrame | None = None
     """The per-key state that changed; see `keyed`."""
     refused: Sequence[Rejection] = ()
@@ -109,6 +110,9 @@ class Delta:
 
 class Counts(Protocol):
     """One snapshot of a model's counts. Frames come sorted, and without rows of zeros."""
+
+    newest: int
+    """The time from which buckets are aged."""
 
     def totals(self, table: str, keys: Sequence[str] | None = None) -> pl.DataFrame:
         """`key`, `n` and `total`, over all time. With `keys`, no others are read."""
@@ -129,6 +133,36 @@ class Counts(Protocol):
     def history(self, table: str, keys: Sequence[str]) -> pl.DataFrame:
         """`key`, `time` (a bucket's end) or `nth` (its start), and the bucket's `n` and `total`."""
 
+    def size(self, table: str) -> int:
+        """Its number of keys."""
+
+    # Times from here on are in seconds, and a span doesn't include its end.
+
+    def steps(
+        self,
+        table: str,
+        start: int,
+        end: int | None,
+        step: int,
+        keys: Sequence[str] | None = None,
+        most: int | None = None,
+    ) -> pl.DataFrame:
+        """`key`, `start`, `n` and `total` for each step of a span, in no order."""
+
+    def last_bucket_cut(
+        self, table: str, start: int, end: int, step: int
+    ) -> tuple[int, int] | None:
+        """If those steps cut through buckets: where the last one ends, and the greatest width."""
+
+    def edge_before(self, second: int) -> int:
+        """The latest time up to this one that cuts through no bucket."""
+
+    def extent(self, table: str) -> tuple[int, int] | None:
+        """The span of all its buckets."""
+
+    def first_step(self, table: str, since: int, step: int) -> tuple[int | None, bool]:
+        """The first bucket from which on steps cut none, and whether there are older ones."""
+
 
 @dataclass(frozen=True)
 class ReportOptions:
@@ -146,6 +180,8 @@ class ReportOptions:
     """An experiment's `Generations`."""
     recounting: bool = False
     """Whether its counts follow other settings than this process has."""
+    past: Any = None
+    """A rate's `Past`, kept from one report to the next."""
 
 
 class GroupLimit(NamedTuple):

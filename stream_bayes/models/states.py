@@ -1,5 +1,6 @@
 """The states that a model is in. The engine logs and publishes each change of one."""
 
+from datetime import datetime
 from typing import Literal, NamedTuple
 
 from stream_bayes.report import NO_VALUE, Group
@@ -18,13 +19,15 @@ class State(NamedTuple):
     text: str
     """A sentence that says it all, the model's name included."""
     figures: object = None
-    """A row, or another part of the report."""
+    """A row, or another part of the report. If that is costly, a function that gives it."""
     once: tuple[str | None, ...] = ()
     """For what happens and never ends, such as a decision: what tells it from the others of its
     group. It is announced the first time only."""
     hold: float = 0
     """Seconds for which no worker must have seen trouble, before OK is announced. Give the same
     with the trouble and with OK."""
+    stale: datetime | None = None
+    """From then on, it is too old for a following worker to announce."""
 
 
 def subject_of(model: str, group: Group) -> str:

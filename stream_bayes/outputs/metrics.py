@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 from functools import cache
 from itertools import chain
 from typing import NamedTuple
@@ -37,6 +38,7 @@ COMMON = {
     "series_left_out": "Series that are not exported, for want of room under `max_series`",
     "source_lag": "Records of a `source`, or bytes of files, that this worker has yet to read",
     "source_up": "1 while this worker reads the `source`, and 0 while it waits or has stopped",
+    "source_newest_event_timestamp_seconds": "The time of a `source`'s newest event",
     "store_up": "1 if the store answered this scrape. At 0, no estimate is exported",
     "store_bytes": "The size of the store",
 }
@@ -130,6 +132,9 @@ def _model_samples(model: str, report: ModelReport, max_series: int) -> Iterator
     yield _common("model_up", not report.stopped, model=model)
     for reason, count in report.rejects.items():
         yield _common("rejected_total", count, model=model, reason=reason)
+    for source, time in report.newest_events.items():
+        name = "source_newest_event_timestamp_seconds"
+        yield _common(name, time.timestamp(), model=model, source=source)
     exported: dict[object, _Exported] = {}
     series, rows_are_full = 0, False
     left_out = report.rows_left_out * len(_figures(report.kind, row_type_of(report)))
@@ -179,6 +184,8 @@ def _samples(kind: str, part: Part) -> list[_Sample]:
         value = getattr(part, field)
         if isinstance(value, _NUMBERS):
             samples.append((family, own, float(value)))
+        elif isinstance(value, datetime):
+            samples.append((family, own, value.timestamp()))
         elif isinstance(value, str):
             samples.append((family, (*own, (field, value)), 1.0))
     return samples

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from typing import TypeVar
 
 from rich.console import Console, ConsoleOptions, RenderResult
@@ -174,6 +175,8 @@ def _cell(part: Part, field: str, figure: Figure, decimals: int, *, bar: bool) -
         case "weight":
             share = "<0.1%" if 0 < value < 0.001 else f"{value:.{int(0 < value < 0.0995)}%}"
             return f"{bar_of(value)} {share:>5}" if bar else share
+        case "word" if isinstance(value, datetime):
+            return f"{value:%F %T}".removesuffix(":00")
         case "number":
             return f"{value:,.3f}"
     return printable(", ".join(value) or _NOTHING if isinstance(value, list) else str(value))

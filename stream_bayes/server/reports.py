@@ -11,7 +11,7 @@ from stream_bayes.engine.publishing.changes import Changes, read_changes
 from stream_bayes.errors import UnavailableError
 from stream_bayes.models.states import StateType
 from stream_bayes.report import Curve, Group, Report
-from stream_bayes.selection import RowSelection
+from stream_bayes.selection import PeriodSelection, RowSelection
 from stream_bayes.server.bodies import body_of, decoded
 from stream_bayes.server.openapi import described
 from stream_bayes.server.responses import NO_SNIFFING, json_response
@@ -24,6 +24,9 @@ _ROWS = "Only this many rows of each model: those with most trials, and whole ex
 _SORT = "Rank by this figure, highest first, or by this field of the group, from A to Z"
 _TOP = "Only the first so many by `sort`, which is `map` by default"
 _SEARCH = "Only the rows with all these words in their group, in any letter case"
+_SINCE = "For rates: count from this time on, in place of any window"
+_UNTIL = "For rates: count up to this time, which is not included"
+_STEP = "For rates: a row for each period of this length, such as `1h` or `1d`"
 
 
 class HistoryRequest(msgspec.Struct, forbid_unknown_fields=True):
@@ -32,6 +35,8 @@ class HistoryRequest(msgspec.Struct, forbid_unknown_fields=True):
         msgspec.Meta(max_length=limits.HISTORY_GROUPS, description="Each as a row's `group`"),
     ]
     prior: Annotated[str | None, msgspec.Meta(description=_PRIOR)] = None
+    since: Annotated[str | None, msgspec.Meta(description=_SINCE)] = None
+    until: Annotated[str | None, msgspec.Meta(description=_UNTIL)] = None
 
 
 @routes.get("/v1/report", **described(Report, errors=[404, 422, 503]))
@@ -44,6 +49,9 @@ async def report(
     top: Annotated[int | None, Query(ge=1, description=_TOP)] = None,
     bottom: Annotated[int | None, Query(ge=1, description="Only the last so many")] = None,
     search: Annotated[str | None, Query(max_length=1_000, description=_SEARCH)] = None,
+    since: Annotated[str | None, Query(max_length=100, description=_SINCE)] = None,
+    until: Annotated[str | None, Query(max_length=100, description=_UNTIL)] = None,
+    step: Annotated[str | None, Query(max_length=100, description=_STEP)] = None,
 ) -> Response:
     """Every model's figures, as `show --json` prints them."""
     service = service_of(request)
@@ -54,7 +62,8 @@ async def report(
     )
 
     def respond() -> Response:
-        return json_response(service.report(prior or None, model, chosen))
+        period = PeriodSelection(since, until, step)
+        return json_response(service.report(prior or None, model, chosen, period))
 
     return await service.read(respond)
 
@@ -72,7 +81,8 @@ async def history(name: str, request: Request) -> Response:
     def respond() -> Response:
         asked = decoded(body, HistoryRequest)
         service.check_store_answers()
-        return json_response(service.reporter.history(name, asked.groups, asked.prior or None))
+        prior, period = asked.prior or None, PeriodSelection(asked.since, asked.until)
+        return json_response(service.reporter.history(name, asked.groups, prior, period))
 
     return await service.read(respond)
 

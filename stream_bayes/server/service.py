@@ -18,7 +18,7 @@ from stream_bayes.engine.worker import Worker
 from stream_bayes.errors import StreamBayesError, UnavailableError, did_you_mean
 from stream_bayes.models.classifier.operator import ClassifierOperator
 from stream_bayes.report import Health, Report
-from stream_bayes.selection import ALL_ROWS, RowSelection
+from stream_bayes.selection import ALL_ROWS, NO_PERIOD, PeriodSelection, RowSelection
 from stream_bayes.server.own_metrics import OwnMetrics
 from stream_bayes.server.post_queue import PostQueue
 from stream_bayes.server.responses import RETRY_SOON, HttpError
@@ -87,12 +87,16 @@ class Service:
         return health
 
     def report(
-        self, prior: str | None = None, model: str | None = None, rows: RowSelection = ALL_ROWS
+        self,
+        prior: str | None = None,
+        model: str | None = None,
+        rows: RowSelection = ALL_ROWS,
+        period: PeriodSelection = NO_PERIOD,
     ) -> Report:
         self.check_store_answers()
         if model is not None:
-            return Report({model: self.reporter.model_report(model, prior, rows)})
-        return self.reporter.report(prior, rows)
+            return Report({model: self.reporter.model_report(model, prior, rows, period)})
+        return self.reporter.report(prior, rows, period)
 
     def check_store_answers(self) -> None:
         """Raise if the store hangs, since a query would then block the caller."""

@@ -13,7 +13,7 @@ Floats = NDArray[np.float64]
 
 _SMALLEST_SHAPE, _LARGEST_SHAPE = 1e-3, 1e12
 _MOST_POINTS = 1_001
-_FORMS = "5%:100, beta:2,38, flat, jeffreys, pooled or discrete:0.1=0.5,0.2=0.5"
+_FORMS = "5%:100, beta:2,38, flat, jeffreys, pooled, past or discrete:0.1=0.5,0.2=0.5"
 
 
 @dataclass(frozen=True)
@@ -65,10 +65,19 @@ _NAMED: dict[str, Prior] = {
 }
 
 
+def is_past(text: str | None) -> bool:
+    return text is not None and text.strip().lower() == "past"
+
+
 def parse_prior(text: str) -> Prior:
     spelled = "".join(text.lower().split())
     if spelled in _NAMED:
         return _NAMED[spelled]
+    if is_past(text):
+        raise ConfigError(
+            '"past" is only for a rate with a `window`, and must be in its settings, since it '
+            "needs counts per window to be kept."
+        )
     form, _, rest = spelled.partition(":")
     try:
         if form == "beta":

@@ -1,6 +1,7 @@
 """A model's counts: totals, their history in buckets, and a short log of recent changes."""
 
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 import polars as pl
 
@@ -112,18 +113,55 @@ class StoredCounts:
         )
         return _frame(found, {"start": pl.Int64, "width": pl.Int64, **_COUNT})
 
+    def steps(
+        self,
+        table: str,
+        span: tuple[int, int],
+        step: int,
+        keys: Sequence[str] | None,
+        most: int | None,
+    ) -> pl.DataFrame:
+        """Totals by key and step, of the buckets that start within a span of seconds."""
+        found = self._select(
+            f"""SELECT key, {span[0]:d} + (start - ({span[0]:d})) / {step:d} * {step:d}, {_SUMS}
+            FROM buckets {{by_key}}
+            WHERE model = ? AND axis = 'time' AND tab = ? AND start >= ? AND start < ? {{keys}}
+            GROUP BY 1, 2 HAVING SUM(n) <> 0 {f"LIMIT {most:d}" if most else ""}""",
+            keys,
+            *(table, *span),
+        )
+        return _frame(found, {"key": pl.String, "start": pl.Int64, **_COUNT})
+
+    def last_bucket_cut(self, table: str, span: tuple[int, int], step: int) -> Rows:
+        """The end of the last bucket in a span that lies in two steps, and the widest's width."""
+        offset = f"start - ({span[0]:d})"
+        return self._run(
+            f"""SELECT MAX(start + width), MAX(width) {_TIMED} AND tab = ? AND start >= ?
+            AND start < ? AND width > 1
+            AND ({offset}) / {step:d} < ({offset} + width - 1) / {step:d}""",
+            *(self._model, table, *span),
+        )
+
+    def outermost(self, table: str, since: int, order: Literal["ASC", "DESC"]) -> Rows:
+        """The start and the width of the first or the last bucket from a second on."""
+        return self._run(
+            f"""SELECT start, width {_TIMED} AND start >= ? AND tab = ?
+            ORDER BY start {order}, width {order} LIMIT 1""",
+            *(self._model, since, table),
+        )
+
     def after(self, table: str, edge: int) -> pl.DataFrame:
         """Totals of what happened after the instant of an edge."""
         return self._sums(table, "start >= ? AND start + width > ?", edge, edge)
 
-    def end_of_buckets_across(self, second: int, widest: int) -> int | None:
-        """Where the buckets end that start before a second and end after it, if there are any."""
-        [(end,)] = self._run(
-            f"""SELECT MAX(start + width) {_TIMED}
+    def buckets_across(self, second: int, widest: int) -> tuple[int, int] | None:
+        """The span of the buckets that start before a second and end after it, if there are any."""
+        [(start, end)] = self._run(
+            f"""SELECT MIN(start), MAX(start + width) {_TIMED}
             AND start > ? AND start < ? AND start + width > ?""",
             *(self._model, second - widest, second, second),
         )
-        return None if end is None else int(end)
+        return None if end is None else (int(start), int(end))
 
     def history(self, table: str, keys: Sequence[str]) -> pl.DataFrame:
         found = self._select(

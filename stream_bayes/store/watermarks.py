@@ -16,6 +16,14 @@ class Watermarks:
         )
         return dict(found)
 
+    def newest(self) -> dict[str, int]:
+        """Each source's newest event time."""
+        found = self._run(
+            "SELECT source, newest FROM watermarks WHERE model = ? AND newest > ?",
+            *(self._model, NO_TIME),
+        )
+        return dict(found)
+
     def advance(self, source: str, newest: int, limit: int | None) -> None:
         """Move toward the source's newest event time, but never past `limit`, nor back.
 

@@ -30,11 +30,24 @@ def rejecting(*per_minute):
     ]
 
 
-def conflicts(kind, *chances):
+def conflicts(*chances, kind="rate", weight=0.2, groups=None):
+    found = on_two_workers("rate_groups", f"{groups or len(chances)}x20", model="m")
+    for group, chance in enumerate(chances):
+        found += on_two_workers(f"{kind}_prior_conflict", f"{chance}x20", model="m", group=group)
+        found += on_two_workers(f"{kind}_prior_weight", f"{weight}x20", model="m", group=group)
+    return found
+
+
+def newest(values):
+    return on_two_workers("source_newest_event_timestamp_seconds", values, model="m", source="s")
+
+
+def alarm(values="1x20", stale="3600+60x20", times="0+60x20", lag=5, group="acme"):
     return [
-        one
-        for group, chance in enumerate(chances)
-        for one in on_two_workers(f"{kind}_prior_conflict", f"{chance}x20", model="m", group=group)
+        *on_two_workers("rate_alarm", values, model="m", group=group, alarm="low"),
+        *on_two_workers("rate_stale_after_timestamp_seconds", stale, model="m"),
+        *on_two_workers("source_lag", f"{lag}x20", model="m", source="s"),
+        *newest(times),
     ]
 
 
@@ -74,17 +87,28 @@ FIRING = [
     *(
         (
             "PriorConflict",
-            conflicts(kind, 0.5, 0.0004),
-            {"model": "m", "group": "1"},
-            "m: the data contradict the prior for 1.",
+            inputs,
+            {"model": "m"},
+            "m: the data of most groups contradict the prior.",
         )
-        for kind in ("rate", "experiment")
+        for inputs in (conflicts(0.0009), conflicts(0.5, 0.0003, 0.0003))
+    ),
+    *(
+        ("Alarm", inputs, {"model": "m", "group": "acme", "alarm": "low"}, "m: acme is low.")
+        for inputs in (alarm(), alarm("1x15 stale _x3"), alarm(times="0x20", lag=0))
+    ),
+    ("Alarm", alarm(group=""), {"model": "m", "alarm": "low"}, "m is low."),
+    (
+        "SourceDown",
+        [series("source_up", "0x20", instance="a", source="s", model=one) for one in "mn"],
+        {"source": "s"},
+        "The source s is down.",
     ),
     (
-        "PriorConflict",
-        on_two_workers("rate_prior_conflict", "0.0009x20", model="m"),
-        {"model": "m"},
-        "m: the data contradict the prior.",
+        "StreamQuiet",
+        newest("0+60x4 240x16"),
+        {"source": "s"},
+        "The source s has had no new event for 15 minutes.",
     ),
     (
         "Drift",
@@ -110,9 +134,19 @@ QUIET = [
     ),
     ("EarlyWarning", on_two_workers("experiment_early_warning", "0x20", **ARM)),
     ("ModelStopped", on_two_workers("model_up", "1x20", model="m")),
-    ("PriorConflict", conflicts("rate", 0.5, 0.0006)),
-    ("PriorConflict", conflicts("rate", 0.0004) + on_two_workers("rate_groups", "3x20", model="m")),
-    ("PriorConflict", conflicts("classifier", 0.5, 0.0004)),
+    ("PriorConflict", conflicts(0.5, 0.5, 1e-9)),  # One provider is always at 78%.
+    ("PriorConflict", conflicts(1e-9, 1e-9, kind="experiment")),  # No orders yet.
+    ("PriorConflict", conflicts(1e-9, weight=0.01)),
+    ("PriorConflict", conflicts(0.0006, 0.0006)),
+    ("PriorConflict", conflicts(1e-9, 1e-9, groups=5)),
+    ("PriorConflict", conflicts(1e-9) + on_two_workers("rate_groups_in_alarm", "0x20", model="m")),
+    ("Alarm", alarm("1x5 stale _x13")),
+    ("Alarm", alarm(stale="0x20", lag=0)),
+    ("Alarm", alarm(times="-2000+60x20")),
+    ("SourceDown", on_two_workers("source_up", "1x19 0", source="s", model="m")),
+    ("StreamQuiet", newest("0+60x20")),
+    ("StreamQuiet", newest("0x20")),
+    ("StreamQuiet", newest("-90000+600x20")),  # A backlog.
     ("Drift", on_two_workers("classifier_drift", "0x20", model="m")),
     ("GrowingLag", lag("900000-5000x20")),
     ("GrowingLag", lag("0+10x20")),

@@ -92,9 +92,7 @@ def check_what_is_exported(prometheus):
     exported = {labels["model"]: count for labels, count in prometheus.query(series)}
     assert 24_900 < exported["items"] <= 25_000
     assert 480 < exported["pooled"] <= 500
-    rules = prometheus.query(RULES["PriorConflict"]["expr"])
-    alerting = sorted(labels["group"] for labels, _ in rules if labels["model"] == "items")
-    assert alerting == sorted(f"{item % 20}/{item}" for item in range(FAILING))
+    assert prometheus.query(RULES["PriorConflict"]["expr"]) == []  # The prior suits most groups.
 
 
 def check_the_rates_board(prometheus, models, tried):

@@ -49,11 +49,11 @@ def check_has_data(prometheus, dashboard, target, chosen):
 
 def check_alerts_name_real_metrics(prometheus):
     rules = PROMETHEUS_CONFIG.with_name("alerts.yml").read_text()
-    # The demo rejects nothing. The Compose test plots that metric.
-    for name in set(re.findall(r"stream_bayes_(?:\(.+?\))?\w+", rules)) - {
-        "stream_bayes_rejected_total"
-    }:
-        assert prometheus.query(f'{{__name__=~"{name}"}}'), name
+    # The demo need not have these. The Compose test and those of alarms look for them.
+    absent = {"rejected_total", "rate_alarm", "rate_groups_in_alarm"}
+    absent |= {"rate_stale_after_timestamp_seconds", "source_newest_event_timestamp_seconds"}
+    for name in set(re.findall(r"stream_bayes_(\w+)", rules)) - absent:
+        assert prometheus.query(f"stream_bayes_{name}"), name
 
 
 def check_is_clean(metrics):

@@ -8,6 +8,7 @@ from functools import partial
 
 import msgspec
 
+from stream_bayes.engine.alarm_clock import alarm_window_of, note_if_quiet
 from stream_bayes.engine.committer import SUPERSEDED
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.engine.worker import Worker
@@ -75,9 +76,12 @@ class Announcer:
             yield State("source", {}, "stopped", f"{name} has stopped counting. {record.stopped}")
         elif up_to_date and name not in self._worker.committer.stopped:
             yield State("source", {}, OK, f"{name} is counting again.")
+            if self._worker.follow and (window := alarm_window_of(self._config, name)):
+                note_if_quiet(self._database, record.id, window, self._clock())
             model = self._config.model(name)
             if states := KINDS[section_of(model)].states:
                 yield from states(name, model, partial(self._reporter.model_report, name))
+            yield from self._reporter.alarm_states(name)
 
     def _announce(
         self, name: str | None, model: int, current: Callable[[], Iterable[State]]
@@ -105,6 +109,13 @@ class Announcer:
 
     def _is_due(self, state: State, last: Announced | None, now: int) -> bool:
         """Whether it has changed, or it is time to note that it still holds."""
+        if (
+            state.stale
+            and state.state != OK
+            and self._worker.follow
+            and datetime_of(now) > state.stale
+        ):
+            return False
         if last is None:
             return state.state != OK
         if state.once:
@@ -139,7 +150,7 @@ class Announcer:
                 group=state.group,
                 state=state.state,
                 text=state.text,
-                figures=state.figures or {},
+                figures=state.figures() if callable(state.figures) else state.figures or {},
             )
             encoded = msgspec.json.encode(message)
             number = Announcements(connection).add(now, name or "", state.type, encoded)

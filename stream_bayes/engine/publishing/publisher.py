@@ -6,10 +6,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from stream_bayes.engine.alarm_clock import alarm_window_of
 from stream_bayes.engine.publishing import sender
 from stream_bayes.engine.publishing.announcer import Announcer
 from stream_bayes.engine.publishing.freshness import Freshness
-from stream_bayes.engine.publishing.pacing import pause_after
+from stream_bayes.engine.publishing.pacing import SHARE_FOR_ALARMS, SHARE_OF_TIME, pause_after
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.engine.worker import Worker
 from stream_bayes.errors import StoreError, UnavailableError
@@ -27,6 +28,10 @@ class Publisher:
         config, clock = reporter.config, worker.committer.clock
         self._freshness = {name: Freshness(worker, name) for name in config.models}
         self._due = dict.fromkeys(config.models, 0.0)
+        self._shares = {
+            name: SHARE_FOR_ALARMS if alarm_window_of(config, name) else SHARE_OF_TIME
+            for name in config.models
+        }
         self._closed = threading.Event()
         self._watcher = worker.thread(self._watch)
         senders = [
@@ -81,7 +86,8 @@ class Publisher:
                     up_to_date, began = freshness.look(), time.monotonic()
                     if began >= self._due[name]:
                         self._announcer.announce_model(name, up_to_date=up_to_date)
-                        self._due[name] = began + pause_after(time.monotonic() - began)
+                        took = time.monotonic() - began
+                        self._due[name] = began + pause_after(took, self._shares[name])
 
     @staticmethod
     def _join(thread: threading.Thread) -> None:

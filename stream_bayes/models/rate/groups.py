@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import polars as pl
@@ -28,14 +28,13 @@ from stream_bayes.stats.priors import BetaPrior, DiscretePrior, Floats
 
 IN_CONFLICT = 0.01
 """A group whose `prior_conflict` is under this is exported before the busiest."""
-SERIES_PER_ROW = sum(
-    isinstance(one, Figure) and bool(one.metric) for one in declarations(RateRow).values()
-)
 # Within this factor of a threshold, the rough conflict is not trusted to say which side it is on.
 _ROUGHNESS = 3
 
 
 class Groups:
+    row_type: ClassVar[type[RateRow]] = RateRow
+
     def __init__(
         self,
         by: Sequence[str],
@@ -52,12 +51,18 @@ class Groups:
         return len(self._keys)
 
     def rows(self, places: Indices) -> list[RateRow]:
-        return [RateRow(**fields) for fields in self._fields(places)]
+        rows = self._fields(places)
+        for name, values in self._own_figures(places).items():
+            for row, value in zip(rows, values, strict=True):
+                row[name] = value
+        return [self.row_type(**fields) for fields in rows]
 
     def chosen(self, selection: RowSelection, max_series: int) -> Indices:
         if selection.for_metrics:
-            return self._most_urgent(max_series // SERIES_PER_ROW)
-        places = selection.places(RateRow, self._names, pl.Series(self._n), self._figure)
+            declared = declarations(self.row_type).values()
+            series = sum(isinstance(one, Figure) and bool(one.metric) for one in declared)
+            return self._most_urgent(max_series // series)
+        places = selection.places(self.row_type, self._names, self._sizes(), self._figure)
         return np.array(places, dtype=np.intp)
 
     def drawn(self, top: int, random: np.random.Generator) -> list[DrawnRow]:
@@ -84,9 +89,20 @@ class Groups:
             "faded_share": float((weights <= beta.FADED_WEIGHT + 1e-12).mean()),
         }
 
-    @cached_property
+    @property
     def warnings(self) -> list[str]:
         """About all groups, whichever rows are chosen."""
+        return [*self._conflicts, *self._twins]
+
+    def _own_figures(self, places: Indices) -> dict[str, list[Any]]:
+        """The fields that `row_type` adds to a RateRow's."""
+        return {}
+
+    def _sizes(self) -> pl.Series:
+        return pl.Series(self._n)
+
+    @cached_property
+    def _conflicts(self) -> list[str]:
         threshold, conflict = conflict_worth_a_warning(len(self)), self._rough_conflict.copy()
         if isinstance(self._prior, BetaPrior):
             ruled_out = np.zeros(len(self), dtype=np.bool_)
@@ -96,11 +112,15 @@ class Groups:
             conflict[near] = self._computed("prior_conflict", near)
         else:
             ruled_out = np.isnan(self._computed("mean", np.arange(len(self))))
-        warnings = prior_warnings(
+        return prior_warnings(
             self._labels(ruled_out),
             self._labels(~ruled_out & (conflict < threshold)),
             any_success=bool(self._k.any()),
         )
+
+    @cached_property
+    def _twins(self) -> list[str]:
+        warnings = []
         for column in self._names:
             values = column.drop_nulls().unique()
             warnings += case_twins(values.filter(values.str.to_uppercase().is_duplicated()))
@@ -158,6 +178,8 @@ class Groups:
         return self._prior.at(places) if isinstance(self._prior, BetaPrior) else self._prior
 
     def _figure(self, name: str) -> pl.Series:
+        if name not in declarations(RateRow):
+            return pl.Series(self._own_figures(np.arange(len(self)))[name])
         if name == "trials_to_fade" and not self._fades:
             return pl.Series(np.full(len(self), np.nan))
         return pl.Series(self._computed(name, np.arange(len(self))))

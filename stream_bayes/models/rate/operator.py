@@ -1,6 +1,6 @@
 """From a rate's events to its report."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Rejection
+from stream_bayes.models.buckets import time_buckets, widest_within
 from stream_bayes.models.keys import group_key, key_of, key_rejections
 from stream_bayes.models.operator import (
     PATTERN_EVENTS,
@@ -24,17 +25,21 @@ from stream_bayes.models.operator import (
     fields_named,
     misread_as_yes_or_no,
 )
-from stream_bayes.models.rate.figures import RateReport
+from stream_bayes.models.rate.alarms import WatchedGroups, window_curves
+from stream_bayes.models.rate.figures import AlarmReport, RateReport
 from stream_bayes.models.rate.groups import Groups
+from stream_bayes.models.rate.lookback import Lookback, Steps, read_period, running_within
 from stream_bayes.models.rate.lookups import keys_of
-from stream_bayes.models.rate.period import GroupCounts, Period
+from stream_bayes.models.rate.past import ALL, Past, kept_from
+from stream_bayes.models.rate.period import TABLE, GroupCounts, Period
 from stream_bayes.models.rate.pools import GroupPriors, fit_pools
 from stream_bayes.models.rate.settings import Rate
 from stream_bayes.models.rate_rows import running_curve
 from stream_bayes.models.settings import conditions
+from stream_bayes.models.states import State
 from stream_bayes.report import Curve, Group
 from stream_bayes.selection import ALL_ROWS, RowSelection
-from stream_bayes.settings import listed, parse_duration
+from stream_bayes.settings import MICROSECONDS, datetime_of, listed, parse_duration
 from stream_bayes.stats.priors import (
     UNINFORMED_PRIOR,
     BetaPrior,
@@ -42,6 +47,7 @@ from stream_bayes.stats.priors import (
     PooledPrior,
     Prior,
     groups_prior,
+    is_past,
     parse_prior,
 )
 
@@ -53,6 +59,8 @@ class RateFigures(NamedTuple):
     """Without rows, or the warnings about them."""
     priors: GroupPriors
     choose: Callable[[RateReport, RowSelection], RateReport]
+    states: Callable[[str], Iterable[State]] | None = None
+    """The alarms to announce, given the model's name."""
 
 
 class RateOperator(Operator):
@@ -75,8 +83,12 @@ class RateOperator(Operator):
             self.needs_time = "window" if settings.window else "half_life"
         self._pool_by, self.max_series = listed(settings.pool_by), settings.max_series
         self._prior: Prior | None = PooledPrior() if self._pool_by else None
-        if settings.prior or not self._by:
-            self._prior = parse_prior(settings.prior) if settings.prior else UNINFORMED_PRIOR
+        self.alarm_window = self._period.window if is_past(settings.prior) else None
+        """Under the prior `past`, the window's length in microseconds."""
+        if settings.prior and not self.alarm_window:
+            self._prior = parse_prior(settings.prior)
+        elif self.alarm_window or not self._by:  # Under `past`, only for looking back.
+            self._prior = UNINFORMED_PRIOR
         advice = f"groups of {', '.join(self._by)}. Group by a field with fewer values"
         self.group_limit = GroupLimit("groups", settings.max_groups, advice)
 
@@ -101,7 +113,19 @@ class RateOperator(Operator):
         return rows.with_columns(n=1, total=pl.Series(all_hold(self._success, events)))
 
     def fold(self, facts: pl.DataFrame, context: BatchContext) -> Delta:
-        return Delta({"groups": facts})
+        if not self.alarm_window:
+            return Delta({TABLE: facts})
+        widest = widest_within(self.alarm_window // MICROSECONDS)
+        starts, widths = time_buckets(facts["time"].to_numpy(), context.newest, widest)
+        rows = facts.with_columns(start=pl.Series(starts), width=pl.Series(widths))
+        return Delta({TABLE: rows, ALL: rows.with_columns(key=pl.lit(""))})
+
+    def fine_buckets(self, counts: Counts) -> tuple[int, int] | None:
+        """A second, and a width that buckets from then on must not pass."""
+        if not (window := self.alarm_window):
+            return None
+        since = kept_from(counts.newest, window, counts.size(TABLE))
+        return since, widest_within(window // MICROSECONDS)
 
     def report(self, counts: Counts, options: ReportOptions) -> RateReport:
         figures = self.figures(counts, options)
@@ -109,22 +133,67 @@ class RateOperator(Operator):
 
     def figures(self, counts: Counts, options: ReportOptions) -> RateFigures:
         totals = self._totals(counts, options)
+        if past := self._past(options):
+            return self._watched(counts, options, totals, past)
         priors = self.fixed_priors(options) or self._fitted(totals, options)
         groups = self._groups(totals, priors)
-
-        def choose(report: RateReport, selection: RowSelection) -> RateReport:
-            rows = groups.rows(groups.chosen(selection, self.max_series))
-            if not selection.for_metrics:  # No metric holds them, and they are slow to find.
-                report = replace(report, warnings=[*report.warnings, *groups.warnings])
-            return selection.applied(report, rows, len(groups))
-
         report = RateReport(
             window=totals.window,
             half_life=self._settings.half_life,
             priors=priors.fitted,
             **groups.summary(),
         )
-        return RateFigures(report, priors, choose)
+        return RateFigures(report, priors, partial(self._choose, groups))
+
+    def look_back(self, counts: Counts, options: ReportOptions, asked: Lookback) -> RateFigures:
+        """The period takes the place of the model's window and half-life."""
+        keys = counts.totals(TABLE)["key"] if self._by else pl.Series("key", [""])
+        found = read_period(counts, asked, keys)
+        priors = self.fixed_priors(options) or self._fitted(found.totals, options)
+        groups = Groups(self._by, found.totals, priors.of(keys), fades=True)
+        if found.steps is not None:
+            groups = Steps(self._by, found.steps, priors.of(found.steps["key"]), groups)
+        span = found.totals.window
+        fields = {"window": span, "priors": priors.fitted, **groups.summary()}
+        report = RateReport(warnings=found.warnings, **fields)
+        if span and (past := self._past(options)):
+            now, watched = self._alarm_report(counts, options, self._totals(counts, options), past)
+            alarms = watched.alarms(span)
+            warnings = found.warnings + now.warnings
+            report = replace(now, alarms=alarms, warnings=warnings, **fields)
+        return RateFigures(report, priors, partial(self._choose, groups))
+
+    def _past(self, options: ReportOptions) -> Past | None:
+        if self.alarm_window is None or options.prior:
+            return None
+        return options.past or Past(self.alarm_window)
+
+    def _watched(
+        self, counts: Counts, options: ReportOptions, totals: GroupCounts, past: Past
+    ) -> RateFigures:
+        report, groups = self._alarm_report(counts, options, totals, past)
+
+        def choose(report: Any, selection: RowSelection) -> RateReport:
+            alarms = () if selection.for_metrics else groups.alarms()
+            return self._choose(groups, replace(report, alarms=alarms), selection)
+
+        return RateFigures(report, GroupPriors(UNINFORMED_PRIOR), choose, groups.states)
+
+    def _alarm_report(
+        self, counts: Counts, options: ReportOptions, totals: GroupCounts, past: Past
+    ) -> tuple[AlarmReport, WatchedGroups]:
+        with past.up_to(counts, options.end):
+            groups = WatchedGroups(self._by, totals, past)
+            start = datetime_of(past.time_of(0))
+            cut = f"Alarms go back to {start:%F %H:%M} UTC. Older counts are not kept per window."
+            warnings = [cut] * past.is_cut
+        return AlarmReport(window=groups.window, warnings=warnings, **groups.summary()), groups
+
+    def _choose(self, groups: Groups, report: RateReport, selection: RowSelection) -> RateReport:
+        rows = groups.rows(groups.chosen(selection, self.max_series))
+        if not selection.for_metrics:  # No metric holds them, and they are slow to find.
+            report = replace(report, warnings=[*report.warnings, *groups.warnings])
+        return selection.applied(report, rows, len(groups))
 
     def fixed_priors(self, options: ReportOptions) -> GroupPriors | None:
         """None where the prior depends on the counts of all groups."""
@@ -141,14 +210,30 @@ class RateOperator(Operator):
         self, counts: Counts, options: ReportOptions, keys: Sequence[str]
     ) -> Callable[[GroupPriors], Groups]:
         """Read these groups' counts alone. Their priors may come once the snapshot is closed."""
-        return partial(self._groups, self._period.of_some(counts, options.end, keys))
+        totals = self._period.of_some(counts, options.end, keys)
+        if past := self._past(options):
+            groups = self._alarm_report(counts, options, totals, past)[1]
+            return lambda _: groups
+        return partial(self._groups, totals)
 
     def history(
-        self, counts: Counts, options: ReportOptions, groups: Sequence[Group]
+        self,
+        counts: Counts,
+        options: ReportOptions,
+        groups: Sequence[Group],
+        asked: Lookback | None = None,
     ) -> list[Curve]:
         keys = [group_key([group.get(name) for name in self._by]) for group in groups]
-        priors = self.priors(counts, options)
-        running = self._period.running(counts, options.end, keys)
+        if past := self._past(options):
+            with past.up_to(counts, options.end):
+                curves = zip(groups, window_curves(past, keys, asked), strict=True)
+                return [Curve(group=group, columns=columns) for group, columns in curves]
+        if asked:
+            priors = self.look_back(counts, options, asked._replace(step=None)).priors
+            running = running_within(counts, asked, keys)
+        else:
+            priors = self.priors(counts, options)
+            running = self._period.running(counts, options.end, keys)
         return [
             Curve(group=group, columns=running_curve(running[key], priors.of(pl.Series([key]))))
             for group, key in zip(groups, keys, strict=True)

@@ -9,7 +9,7 @@ from stream_bayes import limits
 from stream_bayes.errors import ConfigError, did_you_mean
 from stream_bayes.models.settings import Model, check_fields, conditions
 from stream_bayes.settings import MICROSECONDS, Names, about, listed, parse_duration, setting_named
-from stream_bayes.stats.priors import PooledPrior, parse_prior
+from stream_bayes.stats.priors import PooledPrior, is_past, parse_prior
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +31,8 @@ class Rate(Model):
     prior: str | None = field(
         default=None,
         metadata=about(
-            "The prior. By default worth 2 trials, about the rate of all groups; 50% without `by`"
+            "The prior. By default worth 2 trials, about the rate of all groups; 50% without `by`. "
+            "`past` makes it each group's own earlier windows, and raises alarms"
         ),
     )
     pool_by: Names | None = field(
@@ -60,7 +61,8 @@ class Rate(Model):
     max_series: Annotated[int, msgspec.Meta(ge=0)] = field(
         default=limits.SERIES,
         metadata=about(
-            "Series exported to Prometheus: groups in conflict with the prior, then the busiest"
+            "Series exported to Prometheus: groups in alarm or in conflict with the prior, then "
+            "the busiest"
         ),
     )
 
@@ -75,14 +77,25 @@ class Rate(Model):
                 "give trials and successes instead."
             )
         with setting_named("prior"):
-            if self.prior is not None:
+            if self.prior is not None and not is_past(self.prior):
                 parse_prior(self.prior)
         for name, duration in (("window", self.window), ("half_life", self.half_life)):
             with setting_named(name):
                 if duration is not None and parse_duration(duration) < 60 * MICROSECONDS:
                     raise ConfigError(f'"{duration}" is too short. The shortest is 1m.')
+        if is_past(self.prior):
+            self._check_past()
         with setting_named("pool_by"):
             self._check_pools(listed(self.pool_by), listed(self.by))
+
+    def _check_past(self) -> None:
+        if self.window is None:
+            raise ConfigError('prior: "past" compares windows, so give a `window`, such as 5m.')
+        if parse_duration(self.window) % (60 * MICROSECONDS):
+            raise ConfigError('window: with the prior "past", give a whole number of minutes.')
+        for name in ("half_life", "pool_by"):
+            if getattr(self, name):
+                raise ConfigError(f'{name}: it doesn\'t go with the prior "past". Drop one.')
 
     def _check_pools(self, pool_by: list[str], by: list[str]) -> None:
         for name in pool_by:

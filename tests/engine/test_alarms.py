@@ -1,0 +1,242 @@
+"""Alarms under `prior = "past"`, from the store to the log of changes."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from stream_bayes import ConfigError, Rate
+from stream_bayes.engine.maintenance import Maintenance
+from stream_bayes.engine.publishing.announcer import Announcer
+from stream_bayes.engine.publishing.changes import read_changes
+from stream_bayes.engine.reporter import Reporter
+from stream_bayes.outputs.metrics import model_lines
+from stream_bayes.selection import FOR_METRICS, PeriodSelection, RowSelection
+
+START = 1_700_000_100  # On the edge of a 5-minute window.
+
+
+def watched(**more):
+    settings = {"window": "5m", "prior": "past", "by": "p"} | more
+    return Rate(trials="n", successes="k", **settings)
+
+
+class Shop:
+    """Payments by the minute, counted and announced as a following worker would."""
+
+    def __init__(self, rig, follow=True):
+        self.rig, self.minute, self.random = rig, 0, np.random.default_rng(5)
+        worker = SimpleNamespace(committer=rig.committer, follow=follow)
+        self.announcer = Announcer(worker, rig.reporter)
+
+    def events(self, minutes, trials=200, **rates):
+        self.minute += minutes
+        return [
+            {"t": START + 60 * minute + 30, "p": name, "n": trials, "k": k}
+            for minute in range(self.minute - minutes, self.minute)
+            for name, rate in rates.items()
+            for k in [int(self.random.binomial(trials, rate))]
+        ]
+
+    def run(self, minutes, **rates):
+        events = self.events(minutes, **rates)
+        self.rig.now = max(self.rig.now if self.rig.now > START + 10**6 else 0, self.time)
+        if events:
+            self.rig.commit(events)
+        self.announcer.announce_model("m", up_to_date=True)
+        return self.alarms()
+
+    @property
+    def time(self):
+        return START + 60 * self.minute
+
+    def alarms(self):
+        return {row.group["p"]: row.alarm for row in self.rig.report().rows if row.alarm}
+
+    def announced(self):
+        found = read_changes(self.rig.reporter.config, self.rig.database, 100).changes
+        return [(one.group["p"], one.state) for one in found]
+
+    def afresh(self, **options):
+        rig = self.rig
+        return Reporter(rig.reporter.config, rig.database, clock=rig.clock, **options)
+
+    def episodes(self):
+        def minute(time):
+            return time and (time.timestamp() - START) / 60
+
+        found = self.rig.report().alarms
+        return [(one.group["p"], one.alarm, minute(one.start), minute(one.end)) for one in found]
+
+
+@pytest.fixture
+def store_url(request, tmp_path):
+    if getattr(request, "param", None):
+        return request.getfixturevalue("postgres_url")
+    return str(tmp_path / "store.db")
+
+
+@pytest.fixture
+def shop(open_rig):
+    return Shop(open_rig(watched(), time="t"))
+
+
+@pytest.mark.parametrize("store_url", [False, True], ids=["sqlite", "postgres"], indirect=True)
+def test_a_fall_a_rise_and_silence_alarm_and_a_poor_provider_is_quiet(shop):
+    assert shop.run(600, falls=0.97, silent=0.95, poor=0.78, rises=0.5) == {}
+    found = shop.run(6, falls=0.87, poor=0.78, rises=0.7)
+    assert found == {"falls": "low", "silent": "silent", "rises": "high"}
+    assert sorted(shop.announced()) == sorted(found.items())
+    falls, poor = shop.rig.reporter.estimate("m", [{"p": "falls"}, {"p": "poor"}])
+    assert [falls, poor] == shop.rig.report().rows[:2]
+    assert falls.mle < falls.usual_low < falls.usual == pytest.approx(0.97, abs=0.002)
+    assert falls.alarm_since.timestamp() == START + 600 * 60
+    assert poor.usual_low < poor.mle < poor.usual_high
+    assert poor.prior_conflict > 0.001
+    assert shop.rig.report().warnings == []
+    steps = shop.rig.reporter.model_report("m", period=PeriodSelection(step="1h"))
+    assert sum(row.trials for row in steps.rows) == 200 * (4 * 600 + 3 * 6)
+
+
+def test_there_is_no_alarm_before_20_windows(shop):
+    shop.run(90, a=0.97)
+    assert shop.run(5, a=0.1) == {}
+    assert shop.rig.report().rows[0].usual is None
+    assert "20 past windows" in shop.rig.report().warnings[0]
+
+
+def test_the_past_stands_still_for_100_windows_and_then_the_outage_is_normal(shop):
+    shop.run(600, a=0.97)
+    shop.run(10, a=0.8)
+    first = shop.rig.report().rows[0]
+    assert shop.run(480, a=0.8) == {"a": "low"}
+    later = shop.rig.report().rows[0]
+    assert (later.usual, later.alarm_since) == (first.usual, first.alarm_since)
+    assert shop.run(11, a=0.8) == {}
+    assert shop.rig.report().rows[0].usual == pytest.approx(0.8, abs=0.005)
+    assert shop.episodes() == [("a", "low", 600, 1_100)]
+
+
+def test_an_outage_does_not_hide_the_next(shop):
+    for minutes, rates in [(600, {"a": 0.97}), (200, {"a": 0.6}), (30, {"a": 0.97}), (14, {})]:
+        shop.run(minutes, b=0.9, **rates)
+    for minutes, rates in [(16, {"a": 0.97}), (10, {}), (20, {"a": 0.97}), (6, {"a": 0.9})]:
+        shop.run(minutes, b=0.9, **rates)
+    assert [one[1:] for one in shop.episodes()] == [
+        ("low", 600, 800),
+        ("silent", 830, 840),
+        ("silent", 860, 870),
+        ("low", 890, None),
+    ]
+
+
+def test_a_rate_that_hovers_at_the_edge_pages_once(shop):
+    shop.run(600, a=0.95)
+    edge, inside = shop.rig.report().rows[0].usual_low, []
+    for _ in range(90):
+        shop.run(1, a=edge)
+        inside.append((row := shop.rig.report().rows[0]).mle >= row.usual_low)
+    assert np.count_nonzero(np.diff(inside)) > 6
+    assert shop.announced() == [("a", "low")]
+    for _ in range(12):
+        shop.run(1, a=0.95)
+    assert shop.announced() == [("a", "low"), ("a", "ok")]
+
+
+def test_a_backlog_pages_nobody_for_what_is_long_over(shop):
+    shop.rig.now = START + 10**7
+    for minutes, rate in [(600, 0.97), (30, 0.5), (30, 0.97), (30, 0.5)]:
+        shop.run(minutes, a=rate)
+    assert shop.episodes() == [("a", "low", 600, 630), ("a", "low", 660, None)]
+    assert shop.announced() == []
+
+
+def test_a_partition_that_is_behind_is_not_silent(shop):
+    shop.rig.now = START + 700 * 60
+    behind = shop.events(600, b=0.9)
+    shop.minute = 0
+    shop.rig.commit(behind, partition="q", lag=100, backlog={"q": 700, "p": 700})
+    shop.rig.commit(shop.events(700, a=0.9), backlog={"q": 700, "p": 700})
+    assert shop.alarms() == {}
+    assert shop.rig.report().window.end.timestamp() == START + 599 * 60
+
+
+def test_when_all_goes_silent_show_and_workers_agree(shop):
+    shop.run(600, a=0.97)
+    assert shop.run(4) == {}
+    assert shop.run(2) == {"a": "silent"}
+    assert shop.announced() == [("a", "silent")]
+    shop.rig.now += 100
+    reports = [shop.afresh(following=one).model_report("m") for one in (False, True)]
+    assert reports == [shop.rig.report()] * 2
+    assert shop.run(1, a=0.97) == {}
+
+
+@pytest.mark.parametrize("window", ["5m", "15m"])
+def test_no_order_of_events_and_no_merging_changes_the_alarms(open_rig, window):
+    shop = Shop(open_rig(watched(window=window), time="t"))
+    parts = [(900, 0.95), (60, 0.7), (3_600, 0.95), (30, 0.7)]
+    events = [one for minutes, rate in parts for one in shop.events(minutes, a=rate, b=0.9)]
+    late = shop.random.random(len(events)) < 0.3
+    delays = late * shop.random.choice([10, 100, 3_000], len(events))
+    shop.rig.now = shop.time
+    for some in np.array_split(np.argsort(np.arange(len(events)) + delays), 25):
+        shop.rig.commit([events[at] for at in some])
+        Maintenance(shop.rig.committer).run()
+        assert shop.rig.report() == shop.afresh().model_report("m")
+    assert shop.episodes() == [("a", "low", 900, 960), ("a", "low", 4_560, None)]
+
+
+def test_old_windows_are_merged_and_the_report_says_so(shop, monkeypatch):
+    monkeypatch.setattr("stream_bayes.limits.PAST_BUCKETS", 1)
+    for minutes, rate in [(600, 0.97), (30, 0.5), (2_400, 0.97), (2_400, 0.97), (10, 0.5)]:
+        shop.run(minutes, a=rate)
+        Maintenance(shop.rig.committer).run()
+    assert shop.rig.report() == shop.afresh().model_report("m")
+    assert shop.episodes() == [("a", "low", 5_430, None)]
+    assert "Alarms go back to 2023-11-17" in shop.rig.report().warnings[0]
+
+
+def test_a_plain_window_that_is_given_the_prior_has_a_past_at_once(open_rig):
+    plain = Shop(open_rig(watched(prior=None), time="t"))
+    plain.rig.now = START + 10**6
+    plain.rig.commit(plain.events(6_000, a=0.97) + plain.events(6, a=0.8))
+    assert Shop(open_rig(watched(), time="t")).alarms() == {"a": "low"}
+
+
+def test_rows_in_alarm_come_first_wherever_few_fit(open_rig):
+    shop = Shop(open_rig(watched(max_series=60), time="t"))
+    rates = {f"p{number}": 0.95 for number in range(20)}
+    shop.run(150, z=0.95, **rates)
+    shop.run(6, **rates)
+    reporter = shop.rig.reporter
+    assert reporter.model_report("m", rows=RowSelection(most=1)).rows[0].alarm == "silent"
+    text = b"".join(model_lines("m", reporter.model_report("m", rows=FOR_METRICS), 60).values())
+    assert b'rate_alarm{alarm="silent",by_p="z",group="z",model="m"} 1' in text
+    assert b'rate_groups_in_alarm{model="m"} 1' in text
+    assert b'rate_stale_after_timestamp_seconds{model="m"} %d' % (shop.time + 3_570) in text
+    assert b'event_timestamp_seconds{model="m",source="s"} %d' % (shop.time - 30) in text
+
+
+def test_history_has_each_window_against_its_band(shop):
+    for minutes, rates in [(600, {"a": 0.97}), (10, {"a": 0.8}), (10, {"a": 0.97}), (11, {})]:
+        shop.run(minutes, b=0.9, **rates)
+    columns = shop.rig.reporter.history("m", [{"p": "a"}])[0].columns
+    assert columns["time"] == [(START + 300 * one) * 10**6 - 1 for one in range(1, 127)]
+    assert columns["alarm"] == [None] * 120 + ["low"] * 2 + [None] * 2 + ["silent"] * 2
+    assert columns["usual"][:20] == [None] * 20
+    pairs = zip(columns["mle"][20:124], columns["usual_low"][20:124], strict=True)
+    assert [at for at, (rate, low) in enumerate(pairs, 20) if rate < low] == [120, 121]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"window": None}, "give a `window`"),
+        ({"window": "90s"}, "whole number of minutes"),
+        ({"half_life": "1h"}, "half_life: it doesn't go with"),
+    ],
+)
+def test_settings_that_do_not_fit(settings, message):
+    with pytest.raises(ConfigError, match=message):
+        watched(**settings)
