@@ -28,6 +28,7 @@ from stream_bayes.models.classifier.operator import ClassifierOperator
 from stream_bayes.models.classifier.prediction import Prediction
 from stream_bayes.models.classifier.replica import ClassifierReplica
 from stream_bayes.models.experiment.generations import Generations
+from stream_bayes.models.experiment.operator import ExperimentOperator
 from stream_bayes.models.keys import split_key
 from stream_bayes.models.operator import (
     Diagnosing,
@@ -380,6 +381,10 @@ class Reporter:
                 f"Events over {lifetime} behind the newest: {report.late:,}. They count, "
                 "but what they repeat or belong to may be forgotten. `lateness` keeps it longer."
             )
+        if isinstance(operator, ExperimentOperator):
+            sources = self.config.models[name].sources
+            without_id = [one for one in sources if not self.config.sources[one].id]
+            report.warnings += operator.repeat_warnings(without_id)
         report.warnings = [*warnings, *report.warnings]
         return report
 

@@ -152,3 +152,13 @@ def test_the_metrics_have_the_amount_and_the_decision(shop):
     spend = shop[0].filter(variant="B")["spend"].sum()
     assert found["stream_bayes_experiment_amount", "e/spend/B"] == pytest.approx(spend)
     assert found["stream_bayes_experiment_decision", "ship"] == 1
+
+
+@pytest.mark.parametrize(("id_field", "total"), [(None, 10), ("id", 5)])
+def test_without_an_id_a_repeat_adds_twice_and_the_report_warns(id_field, total):
+    model = Experiment(unit="user", variant="variant", control="A", sum="spend")
+    updater = Updater({"e": model}, id=id_field)
+    updater.update([{"id": 1, "user": 1, "variant": "A", "spend": 5}] * 2)
+    report = updater.report()["e"]
+    assert report.rows[0].total == total
+    assert any("adds twice" in warning for warning in report.warnings) == (id_field is None)
