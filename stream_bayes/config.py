@@ -15,6 +15,7 @@ import polars as pl
 from stream_bayes.errors import ConfigError, did_you_mean
 from stream_bayes.events.times import times_of
 from stream_bayes.models import KINDS, section_of
+from stream_bayes.models.classifier.live import SERVED
 from stream_bayes.models.classifier.operator import ClassifierOperator
 from stream_bayes.models.experiment.operator import ExperimentOperator
 from stream_bayes.models.experiment.rules import Rules
@@ -101,7 +102,8 @@ class Config:
     def fields_of(self, source: str) -> list[str]:
         models = (self.operators[name] for name in self.models_of(source))
         stamps = filter(None, (self.sources[source].time, self.sources[source].id))
-        return sorted({use.field for model in models for use in model.fields}.union(stamps))
+        served = [] if source in self.event_sources else [SERVED]
+        return sorted({use.field for model in models for use in model.fields}.union(stamps, served))
 
     def fields_used_by(self, name: str) -> list[FieldUse]:
         """A model's own fields, and its sources' times and ids."""
