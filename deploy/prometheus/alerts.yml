@@ -5,7 +5,9 @@ groups:
   - name: stream-bayes-models
     rules:
       - alert: StreamBayesBrokenSplit
-        expr: max by (job, model, experiment) (stream_bayes_experiment_split_mismatch{job=~".*"}) == 1
+        expr: |
+          max by (job, model, experiment) (stream_bayes_experiment_split_mismatch{job=~".*"}) == 1
+          unless on (job, model, experiment) stream_bayes_experiment_ended{job=~".*"} == 1
         for: 1m
         labels:
           severity: critical
@@ -18,6 +20,7 @@ groups:
           max by (job, model, experiment, goal, variant, group, verdict) (
             stream_bayes_experiment_verdict{job=~".*", verdict="worse"}
           ) == 1
+          unless on (job, model, experiment) stream_bayes_experiment_ended{job=~".*"} == 1
         for: 1m
         labels:
           severity: critical
@@ -30,6 +33,7 @@ groups:
           max by (job, model, experiment, goal, variant, group) (
             stream_bayes_experiment_early_warning{job=~".*"}
           ) == 1
+          unless on (job, model, experiment) stream_bayes_experiment_ended{job=~".*"} == 1
         for: 1m
         labels:
           severity: critical

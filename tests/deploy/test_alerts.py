@@ -126,7 +126,17 @@ FIRING = [
     ),
 ]
 
+ENDED = on_two_workers("experiment_ended", "1x20", **TEST)
+
 QUIET = [
+    *(
+        (rule, ENDED + on_two_workers(f"experiment_{metric}", values, **TEST, **labels))
+        for rule, metric, values, labels in (
+            ("BrokenSplit", "split_mismatch", "1x20", {}),
+            ("GuardrailWorse", "verdict", "1x20", {"verdict": "worse"}),
+            ("EarlyWarning", "early_warning", "1x20", {}),
+        )
+    ),
     ("BrokenSplit", on_two_workers("experiment_split_mismatch", "0x20", **TEST)),
     *(
         ("GuardrailWorse", on_two_workers("experiment_verdict", "1x20", **ARM, verdict=verdict))
