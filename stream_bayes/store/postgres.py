@@ -60,10 +60,13 @@ class PostgresConnection:
         if needs_primary or "," in str(given.get("host")):
             settings.setdefault("target_session_attrs", "read-write")
         with _translated():
-            # A prepared statement would outlive its transaction too.
-            self._postgres = psycopg.connect(autocommit=True, prepare_threshold=None, **settings)
+            self._postgres = psycopg.connect(autocommit=True, **settings)
         self._begin = _BEGIN if "application_name" in given else _BEGIN + _NAME
         self._busy_at, self._writing = time.monotonic(), False
+        # Prepared statements nearly halve the server's work on a commit, but outlive their
+        # transaction. A pooler gives itself away by the process id that it makes up.
+        if self.run("SELECT pg_backend_pid()") != [(self._postgres.info.backend_pid,)]:
+            self._postgres.prepare_threshold = None
 
     def run(self, sql: str, *values: object) -> Rows:
         idle = time.monotonic() - self._busy_at

@@ -66,6 +66,14 @@ def test_readers_past_the_limit_wait_for_a_connection(store_url, monkeypatch):
             assert connection in held
 
 
+def test_without_a_pooler_statements_are_prepared(postgres_url):
+    with closing(Database(postgres_url)) as database:
+        for _ in range(10):
+            database.size()
+        with database.reading() as connection:
+            assert connection.run("SELECT name FROM pg_prepared_statements")
+
+
 def test_the_size_grows_with_what_is_stored(store_url):
     record = random.Random(0).randbytes(1_000_000)
     with closing(Database(store_url)) as database:
