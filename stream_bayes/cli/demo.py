@@ -17,7 +17,7 @@ _WHAT_TO_WATCH = "Watch the MLE jump about, and the MAP leave the prior as its w
 def demo(
     *, listen: str | None = None, produce: str | None = None, output: OutputFlags = OUTPUT
 ) -> None:
-    """Watch priors fade and an A/B test get decided, in a simulated shop.
+    """Watch priors fade, an outage get found and an A/B test get decided, in a simulated shop.
 
     On a terminal it goes on until stopped, with a live table and page. Otherwise, or with
     `--json` or `--html`, it counts two minutes of events at once and prints the report.

@@ -8,7 +8,8 @@ from rich.text import Text
 
 from stream_bayes.cli.report_output import rejects_of
 from stream_bayes.models.classifier.figures import ClassifierReport
-from stream_bayes.models.experiment.figures import ExperimentRow
+from stream_bayes.models.experiment.figures import ExperimentReport, ExperimentRow
+from stream_bayes.models.rate.figures import AlarmRow
 from stream_bayes.models.rate_rows import RateRow
 from stream_bayes.outputs.table import VERDICT_STYLES, bar_of, largest, printable
 from stream_bayes.report import NO_VALUE, Report
@@ -24,7 +25,7 @@ def summary(report: Report, height: int, width: int) -> Group:
         for name, model in report.models.items()
         if not isinstance(model, ClassifierReport)
     }
-    notes = [*_accuracies(report), *_warnings(report)][: height // 3]
+    notes = [*_decisions(report), *_accuracies(report), *_warnings(report)][: height // 3]
     if not rates:
         return Group(*notes)
     # The headings, a blank line, and the count of what is left out.
@@ -62,14 +63,33 @@ def _figures(row: RateRow) -> list[str | Text]:
         f"{_percent(value):>6}" if row.is_share or value is None else f"{value:>6,.2f}"
         for value in (row.mle, row.map)
     )
-    return [f"{row.trials:,}", *estimates, weight, Text(verdict, VERDICT_STYLES.get(verdict, ""))]
+    state = Text(verdict, VERDICT_STYLES.get(verdict, ""))
+    if isinstance(row, AlarmRow) and row.alarm:
+        state = Text(row.alarm.upper(), "bold red")
+    return [f"{row.trials:,}", *estimates, weight, state]
+
+
+def _decisions(report: Report) -> Iterator[Text]:
+    """The most urgent of each model, which is its first."""
+    for model in report.models.values():
+        for one in model.experiments[:1] if isinstance(model, ExperimentReport) else ():
+            yield Text.assemble(
+                _line(one.experiment, "bold"),
+                " ",
+                _line(one.summary),
+                no_wrap=True,
+                overflow="ellipsis",
+            )
 
 
 def _accuracies(report: Report) -> Iterator[Text]:
     for name, model in report.models.items():
         if isinstance(model, ClassifierReport):
-            mle, map_ = (_percent(model.scores[one].accuracy) for one in ("mle", "map"))
-            line = _line(f"{name} accuracy on {model.tested:,} events: MLE {mle}, MAP {map_}")
+            names = {"mle": "MLE", "map": "MAP"} | (
+                {"served": "weighted"} if model.weighted else {}
+            )
+            scores = (f"{names[one]} {_percent(model.scores[one].accuracy)}" for one in names)
+            line = _line(f"{name} accuracy on {model.tested:,} events: {', '.join(scores)}")
             line.stylize("bold", 0, len(name))
             yield line
 

@@ -14,17 +14,19 @@ from stream_bayes.demo import shop
 
 def write_at_once(path: Path) -> None:
     first = takewhile(lambda due: due.second < shop.FULL_SPEED_SECONDS, shop.events())
-    path.write_bytes(msgspec.json.Encoder().encode_lines(due.event for due in first))
+    # On a whole minute, so that every run has the same windows.
+    began = (time.time() - shop.FULL_SPEED_SECONDS) // 60 * 60
+    path.write_bytes(msgspec.json.Encoder().encode_lines(due.stamped(began) for due in first))
 
 
 def paced(stopping: threading.Event, skip: int = 0) -> Iterator[bytes]:
     began = None
-    for second, event in islice(shop.events(), skip, None):
+    for due in islice(shop.events(), skip, None):
         if began is None:
-            began = time.monotonic() - second
-        if stopping.wait(began + second - time.monotonic()):
+            began = time.time() - max(due.second, 0)
+        if stopping.wait(began + due.second - time.time()):
             return
-        yield msgspec.json.encode(event)
+        yield msgspec.json.encode(due.stamped(began))
 
 
 @contextmanager

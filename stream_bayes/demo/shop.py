@@ -7,13 +7,17 @@ from itertools import count
 from random import Random
 from typing import Any, NamedTuple
 
-from stream_bayes.demo.truth import LATE_RATE, PURCHASE_RATES, REFUND_RATE, SIGNUP_RATES
+from stream_bayes.demo import truth
 
 FULL_SPEED_SECONDS = 125
 """By now the priors have faded, the test is decided and every web page has been learned."""
+PAST_SECONDS = 22 * 60
+"""Payments begin this long before the rest, since an alarm needs 20 past windows."""
 
 _SHOPPERS_A_SECOND = 40
 _PAGES_A_SECOND = 10
+_PAYMENTS_A_SECOND = 3
+_ANONYMOUS_SHARE = 0.4
 _MOST_TRIALS_A_SECOND = 10
 _SLOWER_AFTERWARDS = 5
 
@@ -22,21 +26,28 @@ class ScheduledEvent(NamedTuple):
     second: float
     event: dict[str, Any]
 
+    def stamped(self, began: float) -> dict[str, Any]:
+        """With its `time`, for a demo that began at that Unix time."""
+        return {**self.event, "time": round(began + self.second, 3)}
+
 
 def events() -> Iterator[ScheduledEvent]:
     """It never ends, but slows down after two minutes, so that it can be left running."""
     streams = [
         *(
             _trials({"event": "Visit", "channel": channel}, "signed_up", rate)
-            for channel, rate in SIGNUP_RATES.items()
+            for channel, rate in truth.SIGNUP_RATES.items()
         ),
-        _trials({"event": "Delivery"}, "late", LATE_RATE),
+        _trials({"event": "Delivery"}, "late", truth.LATE_RATE),
+        *map(_payments, truth.PAYMENT_RATES),
         _shoppers(),
         _web_pages(),
     ]
-    for second, event in heapq.merge(*streams, key=lambda due: due.second):
+    for number, (second, event) in enumerate(heapq.merge(*streams, key=lambda due: due.second)):
         afterwards = max(second - FULL_SPEED_SECONDS, 0)
-        yield ScheduledEvent(second + afterwards * (_SLOWER_AFTERWARDS - 1), event)
+        yield ScheduledEvent(
+            second + afterwards * (_SLOWER_AFTERWARDS - 1), {"id": number, **event}
+        )
 
 
 def _trials(fields: Mapping[str, str], outcome: str, rate: float) -> Iterator[ScheduledEvent]:
@@ -47,16 +58,31 @@ def _trials(fields: Mapping[str, str], outcome: str, rate: float) -> Iterator[Sc
         second += 1 / min(math.sqrt(1 + trial / 2), _MOST_TRIALS_A_SECOND)
 
 
-def _shoppers() -> Iterator[ScheduledEvent]:
-    chance, variants = Random("Checkout"), list(PURCHASE_RATES)
+def _payments(provider: str) -> Iterator[ScheduledEvent]:
+    chance = Random(provider)
     for number in count():
-        second, user = number / _SHOPPERS_A_SECOND, f"u{number}"
+        second, rate = number / _PAYMENTS_A_SECOND - PAST_SECONDS, truth.PAYMENT_RATES[provider]
+        if provider == truth.OUTAGE_PROVIDER and truth.OUTAGE_START <= second < truth.OUTAGE_END:
+            rate = truth.OUTAGE_RATE
+        paid = chance.random() < rate
+        yield ScheduledEvent(second, {"event": "Payment", "provider": provider, "paid": paid})
+
+
+def _shoppers() -> Iterator[ScheduledEvent]:
+    """Some reach the checkout as anonymous visitors, and log in only to buy."""
+    chance, details, variants = Random("Checkout"), Random("Order"), list(truth.PURCHASE_RATES)
+    for number in count():
+        second, user = number / _SHOPPERS_A_SECOND, {"user": f"u{number}"}
         variant, luck = variants[int(chance.random() * len(variants))], chance.random()
-        yield ScheduledEvent(second, {"event": "Checkout", "user": user, "variant": variant})
-        if luck < PURCHASE_RATES[variant]:
-            yield ScheduledEvent(second, {"event": "Purchase", "user": user})
-        if luck < REFUND_RATE:
-            yield ScheduledEvent(second, {"event": "Refund", "user": user})
+        shopper = {"device": f"d{number}"} if details.random() < _ANONYMOUS_SHARE else user
+        yield ScheduledEvent(second, {"event": "Checkout", **shopper, "variant": variant})
+        if luck < truth.PURCHASE_RATES[variant]:
+            if shopper != user:
+                yield ScheduledEvent(second, {"event": "Login", **shopper, **user})
+            total = round(details.gammavariate(2, truth.MEAN_ORDER / 2), 2)
+            yield ScheduledEvent(second, {"event": "Purchase", **user, "total": total})
+        if luck < truth.REFUND_RATE:
+            yield ScheduledEvent(second, {"event": "Refund", **user})
 
 
 def _web_pages() -> Iterator[ScheduledEvent]:

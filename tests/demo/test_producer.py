@@ -22,9 +22,9 @@ def test_it_makes_its_topic_and_goes_on_after_a_restart_without_a_repeat(broker,
     consumer = KafkaConsumer(bootstrap_servers=broker.address, consumer_timeout_ms=90_000)
     consumer.assign([TopicPartition(topic.name, number) for number in range(PARTITIONS)])
     consumer.seek_to_beginning()
-    found = [json.loads(record.value) for record in islice(consumer, written)]
+    found = [json.loads(record.value) | {"time": 0} for record in islice(consumer, written)]
     consumer.close()
-    expected = [due.event for due in islice(shop.events(), written)]
+    expected = [due.event | {"time": 0} for due in islice(shop.events(), written)]
     assert Counter(map(str, found)) == Counter(map(str, expected))
 
 
