@@ -4,8 +4,12 @@ from pathlib import Path
 
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
-from deploy.grafana.boards import BOARDS
+from deploy.grafana.classifiers import classifiers
+from deploy.grafana.experiments import experiments
+from deploy.grafana.health import health
+from deploy.grafana.rates import rates
 
+BOARDS = (rates, experiments, classifiers, health)
 FOLDER = Path(__file__).with_name("dashboards")
 
 

@@ -9,9 +9,10 @@ from grafana_foundation_sdk.models import dashboard as schema
 
 SHARE, COUNT, NUMBER, PER_SECOND, BYTES = "percentunit", "locale", "short", "suffix:/s", "bytes"
 DASHED, DOTTED = [10, 10], [0, 10]
-SECONDS = "s"
+SECONDS, POINTS, DATE = "s", "suffix: points", "dateTimeAsIso"
 MLE, MAP, PRIOR = "#e8791e", "#2f8fe0", "#8a94a3"
 """The live page's colours, between those of its light and its dark theme."""
+ALARM = "#e02f44"
 FEW = 6
 
 # With FEW lines a query, this bounds a refresh over any range of time.
@@ -40,6 +41,9 @@ class Series:
         fixed = [f'{name}="{value}"' for name, value in labels.items()]
         return f"{self.prefix}{metric}{{{', '.join(_chosen(self.variables) + fixed)}}}"
 
+    def latest(self, metric, **labels):
+        return self.once(f"last_over_time({self.raw(metric, **labels)}[$__range] @ end())")
+
     def __call__(self, metric, *keep, **labels):
         return self.once(self.raw(metric, **labels), *keep)
 
@@ -54,10 +58,9 @@ class Series:
 class Few:
     """Like a Series, for only the rows that lead in one metric, however many rows there are."""
 
-    def __init__(self, series, metric, pick="topk"):
+    def __init__(self, series, metric, pick="topk", among=""):
         # Ranked once, at the end of the range: a `topk` at each step gives any number of lines.
-        latest = series.once(f"last_over_time({series.raw(metric)}[$__range] @ end())")
-        self._series, self._leading = series, f"{pick}({FEW}, {latest})"
+        self._series, self._leading = series, f"{pick}({FEW}, {series.latest(metric)}{among})"
 
     def __call__(self, metric, **labels):
         return f"{self._series(metric, **labels)} and {self._leading}"
@@ -144,6 +147,12 @@ def with_band(panel, low, high):
     fill = {"custom.fillBelowTo": low, "custom.fillOpacity": 15}
     panel.override_by_name(low, _properties(edge | hidden))
     return panel.override_by_name(high, _properties(edge | fill))
+
+
+def with_marks(panel, legend):
+    """Draw the line that has this legend as large points."""
+    marks = {"custom.drawStyle": "points", "custom.pointSize": 7}
+    return panel.override_by_name(legend, _properties(marks))
 
 
 def bars(title, meaning, unit, query, width=12):

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import time
 from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -128,8 +129,11 @@ def test_with_two_workers_the_dashboards_plot_the_reports_figures(
 
     with scraping(workers, token, tmp_path) as prometheus:
         names = [*ODD_NAMES, NAME_WITH_A_BACKTICK]
-        topic.send([{"event": "Visit", "channel": name, "signed_up": True} for name in names])
-        topic.send([{"event": "Delivery", "late": "maybe"}])
+        events = [{"event": "Visit", "channel": name, "signed_up": True} for name in names]
+        events.append({"event": "Delivery", "late": "maybe"})
+        topic.send(
+            [one | {"id": f"extra-{n}", "time": time.time()} for n, one in enumerate(events)]
+        )
         eventually(lambda: report(workers[0])["phishing"]["events"] > 20, every=0.5)
         assert producer.stop() == 0
         sent = sum(topic.ends().values())
@@ -158,9 +162,13 @@ def check_plots(prometheus, models):
     (parcels,) = models["late_parcels"]["rows"]
     assert prometheus.plotted("rates", STORY) == story_of(parcels)
     rows = {"/".join(row["group"].values()): row for row in models["checkout"]["rows"]}
-    assert prometheus.plotted("experiments", "MLE and MAP") == {
-        f"{name} {line}": row[line.lower()] for name, row in rows.items() for line in ("MLE", "MAP")
-    }
+    for title, measure in (("Rates", "rate"), ("Means and ratios", "sum")):
+        assert prometheus.plotted("experiments", f"{title}, MLE and MAP") == {
+            f"{name} {line}": row[line.lower()]
+            for name, row in rows.items()
+            for line in ("MLE", "MAP")
+            if row["measure"] == measure
+        }
     weights = {name: row["prior_weight"] for name, row in rows.items()}
     assert prometheus.plotted("experiments", "Prior's weight") == weights
     users = models["checkout"]["experiments"][0]["users"]

@@ -1,7 +1,7 @@
 import re
 
 from deploy.grafana.__main__ import FOLDER, generated
-from tests.deploy.stack import DASHBOARDS, STORY, variables_of
+from tests.deploy.stack import DASHBOARDS, ROOT, STORY, variables_of
 
 
 def test_the_committed_json_is_what_the_code_generates():
@@ -33,6 +33,13 @@ def test_every_selector_is_of_the_chosen_job_and_none_keeps_a_scrapes_labels():
             metrics = re.findall(r"\b(?:stream_bayes|process)_\w+", query)
             assert len(metrics) == query.count("{job=~`${job:regex}`") > 0, query
             assert "without" not in query
+
+
+def test_every_metric_is_one_that_the_reference_lists():
+    reference = (ROOT / "docs/reference.md").read_text()
+    for name in set(re.findall(r"stream_bayes_(\w+?)(?:_bucket)?\{", str(DASHBOARDS))):
+        of_any_kind = "KIND_" + name.partition("_")[2]
+        assert re.search(rf"`(stream_bayes_)?({name}|{of_any_kind})\b", reference), name
 
 
 def test_the_first_row_repeats_for_each_group_with_a_band_and_fixed_colours():

@@ -10,8 +10,12 @@ from tests.deploy.stack import DASHBOARDS, PROMETHEUS_CONFIG, scraping, variable
 from tests.services import eventually, require
 
 TOKEN = "a-token-for-prometheus"
-# The demo fits no prior. test_many_groups plots these.
-NO_DATA = {"Fitted prior's mean", "Fitted prior's strength"}
+# What the demo doesn't use, or has yet to reach. test_dashboards checks their metrics' names.
+NO_DATA = {
+    *("Fitted prior's mean", "Fitted prior's strength", "Pairs furthest from independence"),
+    *("Abstained", "Outbox", "Variant to ship", "Result is final"),
+}
+CHOSEN = {"rates": {"model": ["payments"], "group": ["card"]}}
 
 
 def test_the_demos_metrics_are_clean_and_fill_every_dashboard(product, tmp_path):
@@ -22,7 +26,7 @@ def test_the_demos_metrics_are_clean_and_fill_every_dashboard(product, tmp_path)
         for name, dashboard in DASHBOARDS.items():
             for panel in dashboard["panels"]:
                 for target in panel["targets"] if panel["title"] not in NO_DATA else ():
-                    check_has_data(prometheus, name, target, {})
+                    check_has_data(prometheus, name, target, CHOSEN.get(name, {}))
                 prometheus.plotted(name, panel["title"])
             chosen = {}
             for variable in variables_of(name):
@@ -32,6 +36,8 @@ def test_the_demos_metrics_are_clean_and_fill_every_dashboard(product, tmp_path)
                 if panel["title"] not in NO_DATA:
                     check_has_data(prometheus, name, panel["targets"][0], chosen)
         check_alerts_name_real_metrics(prometheus)
+        assert prometheus.plotted("rates", "Alarms", model=["payments"]) == {"payments card": 3}
+        assert prometheus.plotted("experiments", "Decision").keys() == {"checkout"}
         assert prometheus.plotted("experiments", "Split") == {"checkout": 0}
         assert set(prometheus.plotted("health", "Share rejected").values()) == {0}
     check_is_clean(demo.get("/metrics", headers={"Authorization": f"Bearer {TOKEN}"}).text)
@@ -49,10 +55,8 @@ def check_has_data(prometheus, dashboard, target, chosen):
 
 def check_alerts_name_real_metrics(prometheus):
     rules = PROMETHEUS_CONFIG.with_name("alerts.yml").read_text()
-    # The demo need not have these. The Compose test and those of alarms look for them.
-    absent = {"rejected_total", "rate_alarm", "rate_groups_in_alarm"}
-    absent |= {"rate_stale_after_timestamp_seconds", "source_newest_event_timestamp_seconds"}
-    for name in set(re.findall(r"stream_bayes_(\w+)", rules)) - absent:
+    # The demo rejects nothing. The Compose test plots that metric.
+    for name in set(re.findall(r"stream_bayes_(\w+)", rules)) - {"rejected_total"}:
         assert prometheus.query(f"stream_bayes_{name}"), name
 
 
