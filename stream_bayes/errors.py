@@ -67,3 +67,9 @@ def some_of(names: list[str], most: int = 12) -> str:
     """Names for a message, quoted, and cut short when there are many."""
     shown = ", ".join(f'"{name}"' for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def excerpt(text: str, most: int) -> str:
+    """Text for a message, on one line, and cut short when it is long."""
+    line = " ".join(text[: 2 * most].split())
+    return line if len(line) <= most else f"{line[: most - 1]}…"

@@ -30,8 +30,10 @@ class InapplicableError(ConfigError):
 
 @dataclass(frozen=True, kw_only=True)
 class RowSelection:
-    """The search applies first, then the ranking, then `most`."""
+    """The group and the search apply first, then the ranking, then `most`."""
 
+    group: tuple[tuple[str, str | None], ...] = ()
+    """Fields that a row's group must have, each with exactly its value."""
     search: str | None = None
     """Words that must all be in a row's group, in any letter case."""
     sort: str | None = None
@@ -54,6 +56,13 @@ class RowSelection:
     def sorted_by(self) -> str | None:
         return self.sort or (_DEFAULT_SORT if self.top or self.bottom else None)
 
+    @property
+    def to_compute(self) -> "RowSelection":
+        """Of experiments, the least that this choice can be made from: none, one or all."""
+        if self == NO_ROWS:
+            return self
+        return RowSelection(group=tuple(pair for pair in self.group if pair[0] == "experiment"))
+
     def places(
         self,
         row_type: type[Row],
@@ -68,10 +77,15 @@ class RowSelection:
             named = dict(zip(_sort_names(row_type, groups.columns), groups, strict=True))
             key = _in_natural_order(named[field]) if field in named else figure(field)
             rows = rows.with_columns(key=key.fill_nan(None) if key.dtype.is_float() else key)
+        wanted = [
+            pl.lit(groups[name]).eq_missing(pl.lit(value, pl.String)) for name, value in self.group
+        ]
         if words := (self.search or "").lower().split():
             names = [pl.lit(column.fill_null(NO_VALUE)) for column in groups] or [pl.lit("")]
             name = pl.concat_str(names, separator="/").str.to_lowercase()
-            rows = rows.filter(*(name.str.contains(word, literal=True) for word in words))
+            wanted += [name.str.contains(word, literal=True) for word in words]
+        if wanted:
+            rows = rows.filter(*wanted)
         if field:
             return self._ranked(rows, descending=rows["key"].dtype != pl.String)[: self.most]
         if self.most is not None:
@@ -89,6 +103,10 @@ class RowSelection:
         )
 
     def _check(self, row_type: type[Row], group_fields: Sequence[str]) -> None:
+        for name, _ in self.group:
+            if name not in group_fields:
+                hint = did_you_mean(name[:100], group_fields)
+                raise ConfigError(f'group: the groups have no field "{name[:100]}".{hint}')
         known = [*plain_figures(row_type), *_sort_names(row_type, group_fields)]
         if (field := self.sorted_by) and field not in known:
             hint = did_you_mean(field[:100], known)

@@ -16,6 +16,7 @@ import polars as pl
 from stream_bayes.config import Binding, Config
 from stream_bayes.engine import unlearning
 from stream_bayes.engine.committer import Committer
+from stream_bayes.engine.descriptions import describe_models
 from stream_bayes.engine.maintenance import Maintenance
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.errors import ConfigError, InputError
@@ -31,6 +32,7 @@ from stream_bayes.models.settings import Model
 from stream_bayes.outputs.frames import history_frame
 from stream_bayes.outputs.metrics import ReportCollector
 from stream_bayes.outputs.notebook import NotebookReport
+from stream_bayes.outputs.page import Origin
 from stream_bayes.selection import FOR_METRICS, PeriodSelection, RowSelection
 from stream_bayes.sources.settings import SourceSettings
 from stream_bayes.sources.source import BEGINNING, Batch
@@ -151,7 +153,11 @@ class Updater:
         period = PeriodSelection(since, until, step)
         return NotebookReport.of(
             self._reporter.report(prior, rows, period),
-            lambda name, groups: self._reporter.history(name, groups, prior, period),
+            Origin(
+                lambda name, groups: self._reporter.history(name, groups, prior, period),
+                describe_models(self._reporter.config),
+                prior,
+            ),
         )
 
     def estimate(self, model: str, groups: Sequence[Mapping[str, Any]]) -> list[RateRow]:

@@ -7,14 +7,14 @@ from contextlib import closing
 import msgspec
 from rich.text import Text
 
-from stream_bayes.cli.listing import excerpt, listing
+from stream_bayes.cli.listing import listing
 from stream_bayes.cli.sampling import first_batches
 from stream_bayes.cli.stores import open_to_count
 from stream_bayes.cli.terminal import results
 from stream_bayes.config import Config
 from stream_bayes.engine.committer import Committer
 from stream_bayes.engine.reporter import Reporter
-from stream_bayes.errors import did_you_mean, some_of
+from stream_bayes.errors import did_you_mean, excerpt, some_of
 from stream_bayes.events.conditions import Condition
 from stream_bayes.events.events import Events, read_events
 from stream_bayes.outputs.table import printable

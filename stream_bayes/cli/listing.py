@@ -17,8 +17,3 @@ def listing(headings: Sequence[str], rows: Iterable[Sequence[str | int]]) -> Tab
     for row in rows:
         table.add_row(*(Text(f"{c:,}" if isinstance(c, int) else printable(c)) for c in row))
     return table
-
-
-def excerpt(text: str, most: int) -> str:
-    line = " ".join(text[: 2 * most].split())
-    return line if len(line) <= most else f"{line[: most - 1]}…"

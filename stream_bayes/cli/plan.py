@@ -120,11 +120,10 @@ def _measured(
     config: Path, model: str, experiment: str | None, store: str | None
 ) -> dict[str, tuple["Baseline", float]]:
     """By experiment, its baseline and the lift that it expects."""
-    from stream_bayes.cli.report_output import one_experiment
     from stream_bayes.cli.stores import open_existing
     from stream_bayes.config import load_config
     from stream_bayes.engine.reporter import Reporter
-    from stream_bayes.models.experiment.figures import ExperimentReport
+    from stream_bayes.models.experiment.figures import ExperimentReport, one_experiment
     from stream_bayes.models.experiment.sizing import measured_baseline
 
     loaded, found = load_config(config), {}

@@ -10,26 +10,15 @@ from typing import BinaryIO
 
 import msgspec
 
-from stream_bayes.cli.listing import excerpt, listing
+from stream_bayes.cli.listing import listing
 from stream_bayes.cli.terminal import results
-from stream_bayes.engine.tables import REJECTS
+from stream_bayes.engine.rejects import RejectSummary, summarize_rejects
+from stream_bayes.errors import excerpt
 from stream_bayes.outputs.csv import as_cell
 from stream_bayes.store.connection import Connection
-from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.rejects import Reject, Rejects
 
 _ON_ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
-
-
-class RejectSummary(msgspec.Struct):
-    model: str
-    reason: str
-    events: int
-    kept: int
-    """How many of the events are still stored. Old ones are dropped, but stay counted."""
-    partition: str | None = None
-    position: int | None = None
-    example: str | None = None
 
 
 @dataclass(frozen=True)
@@ -41,19 +30,8 @@ class RejectedEvents:
     """Text that a reason must hold."""
 
     def reasons(self) -> list[RejectSummary]:
-        reasons = {
-            (name, reason): RejectSummary(name, reason, events, kept=0)
-            for name, number in self.models.items()
-            for reason, events in StoredCounts(self.connection, number).plain(REJECTS).items()
-            if self.reason in reason
-        }
-        for name, reject in self._kept():
-            row = reasons[name, reject.reason]
-            row.kept += 1
-            if row.kept == 1:
-                row.partition, row.position = reject.partition, reject.position
-                row.example = excerpt(_text(reject.record), 200)
-        return sorted(reasons.values(), key=lambda row: (row.model, -row.events, row.reason))
+        summaries = summarize_rejects(self.connection, self.models)
+        return [one for one in summaries if self.reason in one.reason]
 
     def write_events(self, file: BinaryIO) -> int:
         """An event that several models rejected is written once."""
@@ -72,8 +50,8 @@ class RejectedEvents:
         table = csv.writer(codecs.getwriter("utf-8-sig")(file), quoting=csv.QUOTE_NONNUMERIC)
         table.writerow(["model", "reason", "partition", "position", "record"])
         written = 0
-        for name, (partition, position, reason, record, _) in self._kept():
-            table.writerow(map(as_cell, (name, reason, partition, position, _text(record))))
+        for name, one in self._kept():
+            table.writerow(map(as_cell, (name, one.reason, one.partition, one.position, one.text)))
             written += 1
         return written
 
@@ -93,7 +71,3 @@ def print_reasons(reasons: list[RejectSummary], *, as_json: bool) -> None:
         results().print(listing(["model", "reason", "events", "kept", "such as"], rows))
     else:
         print("There are no rejected events.")
-
-
-def _text(record: bytes) -> str:
-    return record.decode(errors="backslashreplace").replace("\0", "\\x00")

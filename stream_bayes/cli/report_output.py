@@ -1,19 +1,19 @@
 """Writing a report: as tables or JSON to stdout, and as a page to a file."""
 
 import sys
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from stream_bayes.cli.options import OutputFlags
 from stream_bayes.cli.terminal import results, say
+from stream_bayes.engine.descriptions import describe_models
 from stream_bayes.engine.reporter import Reporter
-from stream_bayes.errors import ConfigError, did_you_mean, some_of
-from stream_bayes.models.experiment.figures import ExperimentReport
+from stream_bayes.errors import ConfigError
+from stream_bayes.models.experiment.figures import one_experiment
 from stream_bayes.outputs.csv import report_csv
 from stream_bayes.outputs.table import MOST_ROWS, ReportTables
-from stream_bayes.report import ModelReport, Report
+from stream_bayes.report import Report
 from stream_bayes.selection import ALL_ROWS, NO_PERIOD, PeriodSelection, RowSelection, selected
 
 
@@ -42,26 +42,14 @@ def write_report(
         _print(report, output, is_write_up=experiment is not None)
     finally:  # The terminal may have closed, and the page be all that is left.
         if output.html:
-            from stream_bayes.outputs.page import static_page
+            from stream_bayes.outputs.page import Origin, static_page
 
             # The page does its own ranking, and its charts take the place of steps.
             period = replace(period, step=None)
             whole = report_with(ALL_ROWS, period)
-            _write(
-                output.html,
-                static_page(whole, partial(reporter.history, prior=prior, period=period)),
-            )
-
-
-def one_experiment(models: Mapping[str, ModelReport], experiment: str) -> dict[str, ModelReport]:
-    """The models that have this experiment, each without its others."""
-    reports = {name: one for name, one in models.items() if isinstance(one, ExperimentReport)}
-    narrowed = {name: report.only(experiment) for name, report in reports.items()}
-    if not any(report.experiments for report in narrowed.values()):
-        seen = sorted({one.experiment for report in reports.values() for one in report.experiments})
-        hint = did_you_mean(experiment, seen) or f" Seen: {some_of(seen)}." * bool(seen)
-        raise ConfigError(f'experiment: no "{experiment}" has been counted.{hint}')
-    return {name: report for name, report in narrowed.items() if report.experiments}
+            history = partial(reporter.history, prior=prior, period=period)
+            origin = Origin(history, describe_models(reporter.config), prior)
+            _write(output.html, static_page(whole, origin))
 
 
 def _print(report: Report, output: OutputFlags, *, is_write_up: bool) -> None:

@@ -156,6 +156,9 @@ class Reporter:
         """While the counts stand still, this is the same object. Don't change it."""
         asked = lookback_of(self.config, name, period)
         with self._read(name, prior) as read:
+            if name in self.config.rules:
+                options = dataclasses.replace(read.options, rows=rows.to_compute)
+                read = dataclasses.replace(read, options=options, stamp=(read.stamp, options.rows))
             computed = self._compute_once(name, read, asked)
             return _kept(computed.chosen, rows, lambda: computed.choose(computed.report, rows))
 

@@ -1,5 +1,6 @@
 """A column as text, numbers or yes and no. Each value is read alone, never by its neighbours."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -88,6 +89,7 @@ def without_placeholders(text: pl.Series) -> pl.Series:
     return text.clone().scatter(found.arg_true(), None) if found.any() else text
 
 
+@lru_cache(maxsize=10_000)
 def name_of(typed: str) -> str:
     """A value that a setting names, spelled as `text_of` spells an event's."""
     column = pl.Series([typed.encode(errors="replace").decode()])

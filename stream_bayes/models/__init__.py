@@ -19,7 +19,7 @@ from stream_bayes.models.states import State
 class Kind(NamedTuple):
     settings: type[Model]
     operator: type[Operator]
-    states: Callable[[str, Any, Callable[[], Any]], Iterable[State]] | None = None
+    states: Callable[[str, Any, Callable[..., Any]], Iterable[State]] | None = None
     """What it announces, from a model's name, its settings, and a function that gives its report.
     That is called twice a second, so call it only where the settings allow a state."""
 

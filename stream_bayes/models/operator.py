@@ -23,6 +23,7 @@ from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
 from stream_bayes.models.settings import Model, conditions
 from stream_bayes.report import Curve, Group, ModelReport
+from stream_bayes.selection import ALL_ROWS, RowSelection
 from stream_bayes.settings import Names, fingerprint, listed
 from stream_bayes.stats.priors import Prior
 
@@ -182,6 +183,8 @@ class ReportOptions:
     """Whether its counts follow other settings than this process has."""
     past: Any = None
     """A rate's `Past`, kept from one report to the next."""
+    rows: RowSelection = ALL_ROWS
+    """The rows that will be asked for. An experiment model computes no others."""
 
 
 class GroupLimit(NamedTuple):

@@ -2,6 +2,7 @@
 
 import html
 import io
+from dataclasses import replace
 from typing import Any, Self
 
 import polars as pl
@@ -9,7 +10,7 @@ from rich.console import Console
 
 from stream_bayes.errors import ConfigError, StoreError
 from stream_bayes.outputs.frames import rows_frame
-from stream_bayes.outputs.page import History, static_page
+from stream_bayes.outputs.page import Origin, static_page
 from stream_bayes.outputs.table import MOST_ROWS, ReportTables
 from stream_bayes.report import Report
 
@@ -32,9 +33,9 @@ class NotebookReport(Report, dict=True):
     """
 
     @classmethod
-    def of(cls, report: Report, history: History) -> Self:
+    def of(cls, report: Report, origin: Origin) -> Self:
         made = cls(report.models)
-        made.__dict__["history"] = history
+        made.__dict__["origin"] = origin
         return made
 
     def frame(self, model: str | None = None) -> pl.DataFrame:
@@ -59,7 +60,7 @@ class NotebookReport(Report, dict=True):
         >>> updater.report().to_html().lower()
         '<!doctype html>...'
         """
-        return static_page(self, self.__dict__["history"])
+        return static_page(self, self.__dict__["origin"])
 
     def __str__(self) -> str:
         return self._tables(MOST_ROWS)
@@ -78,7 +79,7 @@ class NotebookReport(Report, dict=True):
         try:
             whole = self.to_html()
         except StoreError:  # A report outlives its `with` block, but history stays in the store.
-            whole = static_page(self, lambda name, groups: [])
+            whole = static_page(self, replace(self.__dict__["origin"], history=lambda *_: []))
         table, page = html.escape(str(self)), html.escape(whole)
         size = 'width="100%" height="780" style="border: 0"'
         frame = f'<iframe srcdoc="{page}" title="stream-bayes" sandbox="allow-scripts" {size}>'

@@ -11,6 +11,7 @@ from stream_bayes.server import (
     estimates,
     events,
     inference,
+    overview,
     page,
     predictions,
     probes,
@@ -24,7 +25,8 @@ from stream_bayes.server.sdk_parser import SdkParser
 from stream_bayes.server.service import Service
 
 ROUTERS = [
-    part.routes for part in (predictions, estimates, events, reports, probes, inference, page)
+    part.routes
+    for part in (predictions, estimates, events, reports, overview, probes, inference, page)
 ]
 
 

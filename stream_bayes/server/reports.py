@@ -8,7 +8,8 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_late
 
 from stream_bayes import limits
 from stream_bayes.engine.publishing.changes import Changes, read_changes
-from stream_bayes.errors import UnavailableError
+from stream_bayes.errors import ConfigError, UnavailableError
+from stream_bayes.models.experiment.figures import one_experiment
 from stream_bayes.models.states import StateType
 from stream_bayes.report import Curve, Group, Report
 from stream_bayes.selection import PeriodSelection, RowSelection
@@ -27,6 +28,8 @@ _SEARCH = "Only the rows with all these words in their group, in any letter case
 _SINCE = "For rates: count from this time on, in place of any window"
 _UNTIL = "For rates: count up to this time, which is not included"
 _STEP = "For rates: a row for each period of this length, such as `1h` or `1d`"
+_GROUP = 'With `model`: only the rows with these values in their group, as `{"item": "i7"}`'
+_EXPERIMENT = "With `model`: only this experiment, with its decision and all its rows"
 
 
 class HistoryRequest(msgspec.Struct, forbid_unknown_fields=True):
@@ -52,18 +55,35 @@ async def report(
     since: Annotated[str | None, Query(max_length=100, description=_SINCE)] = None,
     until: Annotated[str | None, Query(max_length=100, description=_UNTIL)] = None,
     step: Annotated[str | None, Query(max_length=100, description=_STEP)] = None,
+    group: Annotated[str | None, Query(description=_GROUP)] = None,
+    experiment: Annotated[str | None, Query(description=_EXPERIMENT)] = None,
 ) -> Response:
     """Every model's figures, as `show --json` prints them."""
     service = service_of(request)
     if model is not None:
         service.check_model(model)
+    elif group is not None or experiment is not None:
+        raise ConfigError("model: name the one that the group or experiment belongs to.")
+    try:
+        values = msgspec.json.decode(group, type=Group) if group else {}
+    except msgspec.DecodeError:
+        raise ConfigError('group: write it as a row has it, such as {"item": "i7"}.') from None
+    if experiment is not None:
+        values["experiment"] = experiment
     chosen = RowSelection(
-        search=search or None, sort=sort or None, top=top, bottom=bottom, most=rows
+        group=tuple(values.items()),
+        search=search or None,
+        sort=sort or None,
+        top=top,
+        bottom=bottom,
+        most=rows,
     )
 
     def respond() -> Response:
-        period = PeriodSelection(since, until, step)
-        return json_response(service.report(prior or None, model, chosen, period))
+        found = service.report(prior or None, model, chosen, PeriodSelection(since, until, step))
+        if experiment is not None:
+            found = Report(one_experiment(found.models, experiment))
+        return json_response(found)
 
     return await service.read(respond)
 

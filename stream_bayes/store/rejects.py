@@ -18,6 +18,10 @@ class Reject(NamedTuple):
     at: int
     """When it was set aside, in microseconds."""
 
+    @property
+    def text(self) -> str:
+        return self.record.decode(errors="backslashreplace").replace("\0", "\\x00")
+
 
 class Rejects:
     def __init__(self, connection: Connection, model: int) -> None:
@@ -50,6 +54,17 @@ class Rejects:
             number = page[-1][0]
             yield from (Reject(*row[1:]) for row in page)
 
+    def first_by_reason(self) -> dict[str, tuple[Reject, int]]:
+        """The oldest that is kept, and how many are."""
+        found = self._connection.run(
+            """SELECT part, position, reason, record, at, kept FROM rejects JOIN (
+                SELECT MIN(number) AS oldest, COUNT(*) AS kept FROM rejects
+                WHERE model = ? GROUP BY reason
+            ) AS reasons ON number = oldest WHERE model = ?""",
+            *(self._model, self._model),
+        )
+        return {row[2]: (Reject(*row[:5]), row[5]) for row in found}
+
     def prune(self, now: int) -> None:
         oldest = now - limits.REJECT_DAYS * 86_400 * MICROSECONDS
         self._connection.run("DELETE FROM rejects WHERE model = ? AND at < ?", self._model, oldest)
@@ -57,3 +72,18 @@ class Rejects:
     def _last_number(self) -> int:
         found = self._connection.run("SELECT MAX(number) FROM rejects WHERE model = ?", self._model)
         return found[0][0] or 0
+
+
+def distinct_events(connection: Connection, models: Sequence[int]) -> int:
+    """Among those that are kept. Events of one envelope share a position, and may be equal too."""
+    [(events,)] = connection.run(
+        f"""SELECT SUM(most) FROM (
+            SELECT MAX(equal) AS most FROM (
+                SELECT part, position, record, COUNT(*) AS equal FROM rejects
+                WHERE model IN ({", ".join("?" * len(models))})
+                GROUP BY model, part, position, record
+            ) AS by_model GROUP BY part, position, record
+        ) AS by_event""",
+        *models,
+    )
+    return int(events or 0)

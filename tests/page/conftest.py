@@ -57,3 +57,11 @@ def visit(browser):
 def shop(tmp_path):
     with Shop(tmp_path) as running:
         yield running.ready()
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """A server for these models, whose source `events` has times."""
+    with ExitStack() as stack:
+        source = 'listen = "${LISTEN}"\nsources.events = { url = "http", time = "time" }\n'
+        yield lambda models: stack.enter_context(Shop(tmp_path, source + models)).ready()

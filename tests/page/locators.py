@@ -12,7 +12,11 @@ def tile(page, label):
 
 
 def card(page, title):
-    return page.locator(".card", has=page.get_by_role("heading", name=title))
+    return page.locator(".card").filter(has=page.get_by_role("heading", name=title))
+
+
+def title(page):
+    return page.locator(".title h1")
 
 
 def row(table, *names):
@@ -23,7 +27,7 @@ def row(table, *names):
 
 
 def traces(page, description):
-    """The named lines of a chart, as plotly.js holds them."""
+    """The named lines of a chart, with the points that they were drawn from."""
     chart = page.get_by_role("img", name=description)
-    drawn = chart.evaluate("plot => plot.data.map(({name, x, y}) => ({name, x, y}))")
-    return {trace["name"]: trace for trace in drawn if trace["name"]}
+    marks = chart.evaluate("chart => chart.figure.marks.filter(mark => mark?.name)")
+    return {mark["name"]: mark for mark in marks}

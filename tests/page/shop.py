@@ -2,6 +2,8 @@
 
 from tests.services import Product
 
+START, DAY = 1_699_920_000, 86_400  # The midnight that starts 14 November 2023.
+PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True}
 CONFIG = """
 listen = "${LISTEN}"
 
@@ -37,8 +39,8 @@ pairs = true
 
 
 class Shop(Product):
-    def __init__(self, folder, **options):
-        (folder / "shop.toml").write_text(CONFIG)
+    def __init__(self, folder, config=CONFIG, **options):
+        (folder / "shop.toml").write_text(config)
         super().__init__("run", "shop.toml", cwd=folder, **options)
 
     def send(self, source, events, **options):

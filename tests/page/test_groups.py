@@ -1,7 +1,7 @@
 from playwright.sync_api import expect
 
-from tests.page.locators import card, row, tab, tile
-from tests.page.shop import orders, visits
+from tests.page.locators import card, row, tile, title
+from tests.page.shop import orders
 
 
 def test_a_small_group_among_many_is_found_ranked_and_drawn(shop, visit):
@@ -19,8 +19,8 @@ def test_a_small_group_among_many_is_found_ranked_and_drawn(shop, visit):
     groups.get_by_role("searchbox").fill("p149")
     expect(groups.locator("tbody tr")).to_have_count(11)
     shop.send("orders", orders("p149", 1, 1))
-    expect(row(groups, "p149").first).to_contain_text("50.0%")
-    expect(page.get_by_role("heading", level=1)).to_contain_text("<b>tiny</b>")
+    expect(groups.locator("tbody tr").first).to_contain_text("50.0%")
+    expect(title(page)).to_contain_text("<b>tiny</b>")
 
     groups.get_by_role("searchbox").fill("")
     groups.get_by_label("Rank by").select_option("trials_to_fade")
@@ -28,23 +28,36 @@ def test_a_small_group_among_many_is_found_ranked_and_drawn(shop, visit):
     groups.get_by_role("button", name="trials to fade").click()
     expect(groups.locator("tbody tr").first).to_contain_text("p149")
     groups.get_by_role("button", name="Show more").click()
-    expect(groups.locator("tbody tr")).to_have_count(400)
+    expect(groups.locator("tbody tr")).to_have_count(200)
 
     page.get_by_role("button", name="Pooled").click()
     expect(row(card(page, "Fitted priors"), "(all)")).to_contain_text("1,501")
 
 
-def test_a_failed_request_for_history_leaves_a_message_and_no_other_chart(shop, visit):
-    for test in ("price", "title"):
-        shop.send("visits", visits(test, "old", 10, 100) + visits(test, "new", 20, 100))
-    page = visit(shop.url, refused=["status of 503"])
-    tab(page, "tests")
-    fading = page.get_by_role("img", name="MLE, MAP and the prior's weight")
-    expect(fading).to_be_visible()
+def test_a_view_of_a_rate_outlasts_a_reload_and_back_and_an_unknown_one_says_so(shop, visit):
+    shop.send("orders", orders("visa", 9, 10) + orders("a&b=#1", 1, 4) + orders(None, 1, 2))
+    page = visit(shop.url, refused=["status of 422"])
+    groups = card(page, "Groups")
+    expect(title(page)).to_have_text("payments / visa")
+    row(groups, "a&b=#1").click()
+    row(groups, "(none)").click()
+    groups.get_by_role("button", name="MLE").click()
+    groups.get_by_role("button", name="MLE").click()
+    page.reload()
+    expect(title(page)).to_have_text("payments / (none)")
+    expect(groups.locator("tbody td:first-child")).to_have_text(["a&b=#1", "(none)", "visa"])
+    for _ in range(3):
+        page.go_back()
+    expect(title(page)).to_have_text("payments / a&b=#1")
+    expect(tile(page, "MLE")).to_have_text("25.0%")
 
-    page.route("**/history", lambda route: route.fulfill(status=503, json={"error": "It is away."}))
-    page.get_by_role("button", name="title").first.click()
-    expect(page.get_by_role("main")).to_contain_text("could not be loaded. It is away.")
-    expect(fading).to_have_count(0)
-    page.unroute("**/history")
-    expect(fading).to_be_visible()
+    page.goto(f"{shop.url}/#model=payments&search=VIS")
+    expect(groups.locator("tbody td:first-child")).to_have_text(["visa"])
+    for address, words in [
+        ("model=payments&group=amex", 'no group "amex"'),
+        ("model=payments&group=[1,2", 'no group "[1,2"'),
+        ("model=payments&sort=mpa", 'no field "mpa"'),
+        ("model=constructor", 'no model "constructor"'),
+    ]:
+        page.goto(f"{shop.url}/#{address}")
+        expect(page.get_by_role("main")).to_contain_text(words)

@@ -3,8 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.page.locators import card, row, tab
-from tests.page.shop import Shop, orders, tickets, visits
+from tests.page.locators import card, row, tab, title
+from tests.page.shop import PHONE, Shop, orders, tickets, visits
 from tests.services import Product, eventually
 
 SCRIPT, BOLD, LINK = "</script><script>alert(1)</script>", "<b>x</b>", '<a href="/x">y'
@@ -40,30 +40,26 @@ def test_names_are_shown_as_typed(addresses, visit, kind):
     expect(names).to_have_count(len(NAMES) + 1)
     assert sorted(names.all_text_contents()) == sorted([*NAMES, LONG])
     page.get_by_role("button", name="<script>", exact=True).click()
-    expect(page.get_by_role("heading", level=1)).to_have_text("payments / <script>")
+    expect(title(page)).to_have_text("payments / <script>")
 
     tab(page, "tests")
-    expect(page.get_by_role("heading", level=1)).to_have_text(f"tests / {SCRIPT}")
+    expect(title(page)).to_have_text(f"tests / {SCRIPT}")
     chart = page.get_by_role("img", name="Each arm's posterior")
-    labels = chart.locator(".annotation-text")
-    expect(labels).to_have_text(["old", "%{x}", "&lt;", LINK, BOLD, f"{LONG[:15]}…"])
-    chart.scroll_into_view_if_needed()
-    chart.evaluate("plot => Plotly.Fx.hover(plot, [{curveNumber: 4, pointNumber: 60}])")
-    expect(chart.locator(".hovertext")).to_contain_text(f"{BOLD} at")
+    labels = chart.locator(".named")
+    expect(labels).to_have_text(["old", "%{x}", "&lt;", LINK, BOLD, f"{LONG[:17]}…"])
 
     tab(page, "routing")
     expect(row(card(page, "The most telling"), LINK)).to_contain_text(BOLD)
     expect(card(page, "Classes")).to_contain_text(SCRIPT)
-    assert page.locator("main").locator("b, a, script").count() == 0
+    assert page.locator("main").locator("b, a[href='/x'], script").count() == 0
 
 
 @pytest.mark.parametrize(("scheme", "ink"), [("light", "26, 32, 41"), ("dark", "231, 235, 240")])
 def test_every_view_fits_a_phone(addresses, visit, scheme, ink):
-    phone = {"viewport": {"width": 360, "height": 740}, "has_touch": True}
-    page = visit(addresses["live"], color_scheme=scheme, **phone)
+    page = visit(addresses["live"], color_scheme=scheme, **PHONE)
     for name in ["payments", "tests", "routing", "Health"]:
         tab(page, name)
-        expect(page.get_by_role("heading", level=1)).to_contain_text(name)
-        expect(page.locator(".plot .scatterlayer .trace").first).to_be_attached()
+        expect(title(page)).to_contain_text(name)
+        expect(page.locator(".chart g > *").first).to_be_attached()
         assert page.evaluate("document.documentElement.scrollWidth") == 360, name
     expect(page.locator("body")).to_have_css("color", f"rgb({ink})")

@@ -3,7 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from stream_bayes import Classifier, Rate, Updater, limits
+from stream_bayes import Classifier, Rate, Updater
+from stream_bayes.outputs.page import saved
 from tests.page.locators import card, row, tab, tile, traces
 from tests.page.shop import orders, tickets
 
@@ -28,12 +29,13 @@ def test_a_command_writes_its_page_as_one_file(cli, tmp_path, visit, command, ti
     assert cli(name, "events.csv", *flags, "--html", "page.html").code == 0
     page = visit((tmp_path / "page.html").as_uri(), offline=True)
     expect(card(page, title)).to_contain_text(words)
-    expect(page.get_by_role("status")).to_have_text("Saved report")
+    expect(page.get_by_role("status")).to_contain_text("Saved 20")
+    expect(card(page, "What was counted")).to_contain_text("Sourceevents.csv")
     assert page.get_by_role("heading", name="Try a").count() == 0
 
 
 def test_a_history_that_was_left_out_is_not_drawn_from_another_group(monkeypatch, tmp_path, visit):
-    monkeypatch.setattr(limits, "HISTORY_GROUPS", 1)
+    monkeypatch.setattr(saved, "MOST_CURVES", 1)
     updater = Updater(MODELS)
     updater.update([*orders("amex", 1, 2), *orders("visa", 1, 10)])
     (tmp_path / "page.html").write_text(updater.report().to_html())
@@ -61,7 +63,7 @@ def test_a_notebook_shows_a_table_and_the_page_whose_tabs_work(notebook):
     expect(page.locator("pre")).to_contain_text("</pre><b>visa")
     frame = page.frame_locator("iframe")
     expect(tile(frame, "MAP")).to_have_text("30.0%")
-    assert traces(frame, "MLE, MAP")["MAP"]["y"][-1] == 0.3
+    assert traces(frame, "MLE and MAP")["MAP"]["y"][-1] == 0.3
     tab(frame, "routing")
     expect(card(frame, "Accuracy")).to_contain_text("Served")
 
@@ -74,3 +76,21 @@ def test_a_report_is_still_shown_once_its_updater_is_closed(notebook):
     expect(tile(frame, "MAP")).to_have_text("30.0%")
     tab(frame, "routing")
     expect(card(frame, "Accuracy")).to_contain_text("was not saved")
+
+
+def test_a_saved_page_ranks_and_searches_as_a_live_one_does(tmp_path, visit):
+    updater = Updater(MODELS)
+    updater.update([one for at in range(60) for one in orders(f"bank {at}", at % 4, 3 + at)])
+    (tmp_path / "page.html").write_text(updater.report().to_html())
+    for sort, order, end in [("map", "desc", "top"), ("provider", "desc", "bottom")]:
+        address = f"#model=payments&sort={sort}&order={order}&search=bank+1"
+        page = visit((tmp_path / "page.html").as_uri() + address)
+        ranked = updater.report(sort=sort, search="bank 1", **{end: 50})["payments"].rows
+        names = card(page, "Groups").locator("tbody td:first-child")
+        expect(names).to_have_text([one.group["provider"] for one in ranked])
+
+
+def test_a_notebook_shows_many_groups_as_a_short_table():
+    updater = Updater(MODELS)
+    updater.update([{"provider": f"p{at}", "paid": True} for at in range(20_000)])
+    assert sum(map(len, updater.report()._repr_mimebundle_().values())) < 20_000

@@ -45,5 +45,5 @@ def test_the_demo_runs_and_the_page_has_its_assets(package, tmp_path, monkeypatc
 
     printed = run(python.with_name("stream-bayes"), "demo", "--html", "demo.html", cwd=tmp_path)
     assert "MAP" in printed
-    assert (tmp_path / "demo.html").stat().st_size > 1_000_000
+    assert (tmp_path / "demo.html").stat().st_size > 100_000
     run(python, "-c", ASSETS_ARE_THERE, cwd=tmp_path)

@@ -75,6 +75,40 @@ def test_rows_keeps_the_groups_with_most_trials_and_whole_experiments(populated)
     assert len(populated.get("/v1/report").json()["models"]["payments"]["rows"]) == 4
 
 
+def test_one_group_or_experiment_or_every_decision_can_be_asked_for(populated):
+    def figures(model, **query):
+        return populated.get("/v1/report", params={"model": model, **query}).json()["models"][model]
+
+    assert [row["trials"] for row in figures("payments", group='{"provider": "d"}')["rows"]] == [4]
+    assert figures("payments", group='{"provider": null}')["rows"] == []
+    one, summary = figures("shop", experiment="large"), figures("shop", rows=0)
+    assert {row["group"]["experiment"] for row in one["rows"]} == {"large"}
+    assert (len(one["experiments"]), len(summary["experiments"])) == (1, 2)
+    assert summary["rows"] == summary["overall"] == []
+    whole = figures("shop")
+    assert summary["experiments"] == whole["experiments"]
+    assert summary["rows_left_out"] == len(whole["rows"])
+    for prior in ("", "pooled"):
+        rows = figures("shop", prior=prior)["rows"]
+        own = [row for row in rows if row["group"]["experiment"] == "large"]
+        assert figures("shop", experiment="large", prior=prior)["rows"] == own
+
+
+@pytest.mark.parametrize(
+    ("query", "words"),
+    [
+        ("experiment=large", "model: name the one"),
+        ("model=shop&experiment=larg", 'Did you mean "large"?'),
+        ('model=payments&group={"provder":"d"}', 'Did you mean "provider"?'),
+        ("model=payments&group=[1]", "group: "),
+    ],
+)
+def test_a_wrong_group_or_experiment_is_named(populated, query, words):
+    refused = populated.get(f"/v1/report?{query}")
+    assert refused.status_code == 422
+    assert words in refused.json()["error"]
+
+
 def test_history_ends_at_the_reports_figures(populated):
     asked = {"groups": [{"provider": "d"}], "prior": "flat"}
     (curve,) = populated.post("/v1/models/payments/history", json=asked).json()
@@ -110,10 +144,10 @@ def test_slow_scrapes_hold_up_neither_predictions_nor_posts(server, monkeypatch)
 
 def test_the_page_and_its_files_are_served(populated):
     assert populated.get("/").headers["Content-Type"] == "text/html; charset=utf-8"
-    chart_library = populated.get("/assets/plotly.min.js")
-    assert chart_library.num_bytes_downloaded < len(chart_library.content) / 2
-    known = {"If-None-Match": chart_library.headers["ETag"]}
-    assert populated.get("/assets/plotly.min.js", headers=known).status_code == 304
+    script = populated.get("/assets/chart.js")
+    assert script.num_bytes_downloaded < len(script.content) / 2
+    known = {"If-None-Match": script.headers["ETag"]}
+    assert populated.get("/assets/chart.js", headers=known).status_code == 304
 
 
 @pytest.mark.parametrize("path", ["/docs", "/redoc", "/assets/%00", "/assets/..%2Fsaved.py"])

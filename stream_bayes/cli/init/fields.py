@@ -11,8 +11,8 @@ from rich.table import Table
 
 from stream_bayes import limits
 from stream_bayes.cli.init.toml import is_writable
-from stream_bayes.cli.listing import excerpt, listing
-from stream_bayes.errors import ConfigError
+from stream_bayes.cli.listing import listing
+from stream_bayes.errors import ConfigError, excerpt
 from stream_bayes.events.cells import column_of
 from stream_bayes.events.conditions import parse_condition
 from stream_bayes.events.dicts import DictRecords

@@ -1,7 +1,7 @@
 """An experiment's stored counts, laid out by experiment, goal, segment, variant and phase."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 
@@ -101,8 +101,15 @@ class Arms:
             )
         return splits
 
-    def of_goal(self, goal: str, *, segmented: bool) -> GoalArms:
-        comparisons = [*self._comparisons(goal, segmented)]
+    def count_rows(self) -> int:
+        arms = (len(self._segments[name]) * len(one.shares) for name, one in self.splits.items())
+        return len(self.goals) * sum(arms)
+
+    def of_goal(
+        self, goal: str, *, segmented: bool, among: Container[str | None] | None = None
+    ) -> GoalArms:
+        """Of the experiments `among` these, or else of all."""
+        comparisons = [*self._comparisons(goal, segmented, self.splits if among is None else among)]
         groups = [(group, one.wait) for one in comparisons for group in one.groups]
         everyone, waiting = (no_sums(len(groups), self._most_phases) for _ in range(2))
         for at, (group, wait) in enumerate(groups):
@@ -205,8 +212,12 @@ class Arms:
             phases[str(experiment)][int(str(phase))].by_day[int(str(day))][str(variant)] += count
         return phases
 
-    def _comparisons(self, goal: str, segmented: bool) -> Iterator[ArmComparison]:
+    def _comparisons(
+        self, goal: str, segmented: bool, among: Container[str | None]
+    ) -> Iterator[ArmComparison]:
         for name, split in self.splits.items():
+            if name not in among:
+                continue
             compared, plan = self.compared(name), self.plan(name)
             wait = self.maturity.wait(name, goal, compared)
             segments = self._segments[name] if segmented else {()}

@@ -1,7 +1,7 @@
 """What an experiment reports."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime
 from itertools import groupby
 from typing import Annotated, Any, ClassVar, Literal
@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from stream_bayes.errors import ConfigError, did_you_mean, some_of
 from stream_bayes.models.experiment.write_up import (
     goal_definition,
     status_notes,
@@ -168,6 +169,9 @@ class ExperimentStatus(Split, kw_only=True):
     ]
     winner: Annotated[str | None, figure("With `ship`, the variant to ship", "word")]
     harmful: Annotated[list[str], figure("The variants to stop", "word", metric=False)]
+    early_warning: Annotated[
+        bool, figure("Whether some variant has one on some goal, while it runs", metric=False)
+    ]
     summary: Annotated[str, figure("The decision and its reason, in words", metric=False)]
     control: Annotated[str | None, figure("The control's name", metric=False)]
     primary: Annotated[str, figure("The goal that decides", "word")]
@@ -206,12 +210,16 @@ class ExperimentReport(ModelReport, kw_only=True):
         others = [one for one in self.experiments if one.experiment != experiment]
         theirs = {warning for one in others for warning in one.warnings}
         plans = {name: one for name, one in self.settings["plans"].items() if name == experiment}
+        settings = self.settings | {"plans": plans}
+        splits = settings.get("split")
+        if isinstance(splits, dict) and any(isinstance(one, str | dict) for one in splits.values()):
+            settings["split"] = {name: one for name, one in splits.items() if name == experiment}
         return replace(
             self,
             rows=[row for row in self.rows if row.group["experiment"] == experiment],
             overall=[row for row in self.overall if row.group["experiment"] == experiment],
             experiments=[one for one in self.experiments if one.experiment == experiment],
-            settings=self.settings | {"plans": plans},
+            settings=settings,
             warnings=[warning for warning in self.warnings if warning not in theirs],
         )
 
@@ -250,6 +258,17 @@ class ExperimentReport(ModelReport, kw_only=True):
             counted = [*what_was_counted(self.settings, self.as_of)]
             tables.append(Table((), (), "What was counted", counted))
         return tables
+
+
+def one_experiment(models: Mapping[str, ModelReport], experiment: str) -> dict[str, ModelReport]:
+    """The models that have this experiment, each without its others."""
+    reports = {name: one for name, one in models.items() if isinstance(one, ExperimentReport)}
+    narrowed = {name: report.only(experiment) for name, report in reports.items()}
+    if not any(report.experiments for report in narrowed.values()):
+        seen = sorted({one.experiment for report in reports.values() for one in report.experiments})
+        hint = did_you_mean(experiment, seen) or f" Seen: {some_of(seen)}." * bool(seen)
+        raise ConfigError(f'experiment: no "{experiment}" has been counted.{hint}')
+    return {name: report for name, report in narrowed.items() if report.experiments}
 
 
 def _attention(status: ExperimentStatus) -> tuple[bool, bool, int]:

@@ -1,7 +1,7 @@
 """From an experiment model's counts to its report and its history."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import fields
 from functools import cache
 from typing import Any
@@ -21,10 +21,12 @@ from stream_bayes.models.experiment.verdicts import GoalArms, analyze, pooled_li
 from stream_bayes.models.operator import Counts, ReportOptions
 from stream_bayes.models.rate_rows import case_twins, rate_warnings
 from stream_bayes.report import Curve, Group
+from stream_bayes.selection import ALL_ROWS
 from stream_bayes.settings import MICROSECONDS, Settings, listed
 from stream_bayes.stats.priors import (
     BetaPrior,
     DiscretePrior,
+    PooledPrior,
     Prior,
     arms_prior,
     parse_prior,
@@ -50,9 +52,12 @@ class Reporting:
 
     def report(self, counts: Counts, options: ReportOptions) -> ExperimentReport:
         arms = self.arms(counts, options)
-        wholes, segments = self._analyze(arms, options)
+        asked = dict(options.rows.group).get("experiment")
+        splits = {asked: arms.splits[asked]} if asked in arms.splits else arms.splits
+        has_rows = options.rows == ALL_ROWS or asked in arms.splits
+        wholes, segments = self._analyze(arms, options, splits, has_rows=has_rows)
         experiments = []
-        for name, split in arms.splits.items():
+        for name, split in splits.items():
             own = [row for rows in wholes[name] for row in rows if not row.stray]
             primary = [row for row in own if row.group["goal"] == arms.primary(name)]
             wait = round(primary[0].wait * MICROSECONDS) if primary else 0
@@ -69,24 +74,29 @@ class Reporting:
                     users_to_go=progress.users_to_go,
                     ends_at=progress.ends_at,
                     ended=progress.ended,
-                    warnings=[*arms.warnings_of(name)],
+                    early_warning=not progress.ended and any(row.early_warning for row in own),
+                    warnings=[
+                        *arms.warnings_of(name),
+                        *_prior_warnings(wholes[name]),
+                    ],
                 )
             )
         overall, by_segment = (
-            [row for name in arms.splits for rows in found[name] for row in rows]
+            [row for name in splits for rows in found[name] for row in rows]
             for found in (wholes, segments)
         )
         rows = by_segment if self._by else overall
         return ExperimentReport(
-            rows=rows,
-            overall=overall if self._by else (),
+            rows=rows if has_rows else (),
+            rows_left_out=0 if has_rows else arms.count_rows(),
+            overall=overall if self._by and has_rows else (),
             experiments=experiments,
             recounting=options.recounting,
             settings=self._what_is_counted(),
             warnings=[
                 *[_RECOUNTING] * options.recounting,
                 *(warning for one in experiments for warning in one.warnings),
-                *self._warnings(arms, rows),
+                *self._warnings(arms, [*overall, *by_segment]),
             ],
         )
 
@@ -97,7 +107,8 @@ class Reporting:
 
         @cache
         def laid_out(goal: str, segmented: bool) -> tuple[GoalArms, dict[frozenset[Any], Any]]:
-            found = arms.of_goal(goal, segmented=segmented)
+            among = self._needed(goal, options, {one.get("experiment") for one in groups}, arms)
+            found = arms.of_goal(goal, segmented=segmented, among=among)
             return found, {
                 frozenset(group.items()): (one, span, place)
                 for one, span in zip(found.arm_comparisons, found.spans(), strict=True)
@@ -130,22 +141,33 @@ class Reporting:
         return curves
 
     def _analyze(
-        self, arms: Arms, options: ReportOptions
+        self, arms: Arms, options: ReportOptions, asked: Iterable[str], *, has_rows: bool
     ) -> tuple[dict[str | None, _Compared], dict[str | None, _Compared]]:
         """By experiment: for all segments together, and for each."""
         wholes: dict[str | None, _Compared] = defaultdict(list)
         segments: dict[str | None, _Compared] = defaultdict(list)
         for name in arms.goals if arms.splits else ():
-            whole = arms.of_goal(name, segmented=False)
-            scale = pooled_lift_scale(whole) if self._settings.lift_prior == "pooled" else None
-            levels = [(wholes, whole)]
-            if self._by and (segmented := arms.of_goal(name, segmented=True)).arm_comparisons:
-                levels.append((segments, segmented))
-            prior = self._prior(name, options)
-            for found, level in levels:
-                for rows in analyze(level, self._goals[name], prior, len(self._goals), scale):
+            among, scale = self._needed(name, options, {*asked}, arms), None
+            if self._settings.lift_prior == "pooled":
+                scale = pooled_lift_scale(arms.of_goal(name, segmented=False))
+            levels = [(wholes, False), *[(segments, True)] * bool(self._by and has_rows)]
+            goal, prior = self._goals[name], self._prior(name, options)
+            for found, segmented in levels:
+                level = arms.of_goal(name, segmented=segmented, among=among)
+                if not level.arm_comparisons:
+                    continue
+                for rows in analyze(
+                    level, goal, prior, len(self._goals), scale, with_chances=has_rows
+                ):
                     found[rows[0].group["experiment"]].append(rows)
         return wholes, segments
+
+    def _needed(
+        self, goal: str, options: ReportOptions, asked: set[str | None], arms: Arms
+    ) -> Container[str | None] | None:
+        """The experiments that must be laid out. A pooled prior is fitted to all, which is None."""
+        is_pooled = isinstance(self._prior(goal, options), PooledPrior)
+        return None if is_pooled or asked.isdisjoint(arms.splits) else asked
 
     def _write_sentences(self, arms: Arms, compared: _Compared, progress: Progress) -> None:
         segments = defaultdict(list)
@@ -173,10 +195,6 @@ class Reporting:
         for name in arms.goals:
             if arms.splits and name not in matched:
                 yield f'No event has matched the goal "{name}". Check its spelling.'
-        with_prior = [
-            row for row in rows if row.measure == "rate" or row.prior_conflict is not None
-        ]
-        yield from rate_warnings([row for row in with_prior if not row.stray], ())
         for field in ("experiment", *self._by):
             yield from case_twins(filter(None, (row.group.get(field) for row in rows)))
         for name in sorted(arms.seen):
@@ -197,6 +215,13 @@ class Reporting:
         goals = {name: _in_force(goal, set()) for name, goal in self._goals.items()}
         own |= default | plans.pop(None) | {"goals": goals}
         return own | {"plans": {name: default | plan for name, plan in plans.items()}}
+
+
+def _prior_warnings(compared: _Compared) -> list[str]:
+    rows = (row for rows in compared for row in rows if not row.stray)
+    return rate_warnings(
+        [r for r in rows if r.measure == "rate" or r.prior_conflict is not None], ()
+    )
 
 
 def _in_force(settings: Settings, without: set[str]) -> dict[str, Any]:

@@ -9,15 +9,16 @@ from stream_bayes.models.experiment.sentences import segment_name
 from stream_bayes.models.experiment.settings import Experiment
 from stream_bayes.models.states import OK, State, subject_of
 from stream_bayes.report import Group
+from stream_bayes.selection import NO_ROWS
 
 # A hundredth of the evidence that breaks a split, so that one at the edge is announced once.
 _SOUND_AGAIN = math.log(10)
 
 
 def experiment_states(
-    name: str, _: Experiment, report: Callable[[], ExperimentReport]
+    name: str, _: Experiment, report: Callable[..., ExperimentReport]
 ) -> Iterator[State]:
-    current = report()
+    current = report(rows=NO_ROWS)
     for experiment in () if current.recounting else current.experiments:
         yield from _split(name, experiment)
         yield from _decisions(name, experiment)

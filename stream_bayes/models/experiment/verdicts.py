@@ -94,6 +94,8 @@ def analyze(
     prior: Prior | None = None,
     goals: int = 1,
     lift_scale: float | None = None,
+    *,
+    with_chances: bool = True,
 ) -> list[list[ExperimentRow]]:
     """Each comparison's rows, as yet without sentences. `prior` is for a rate."""
     everyone, mature = arms.everyone.merged(), arms.mature.merged()
@@ -103,11 +105,13 @@ def analyze(
     rows: list[list[ExperimentRow]] = []
     spreads = nullable({"sd": np.sqrt(mature.measured(arms.rule.measure)[1])})["sd"]
     posteriors = standing
-    if not has_sums(arms.rule) and (everyone.n != mature.n).any():
+    if with_chances and not has_sums(arms.rule) and (everyone.n != mature.n).any():
         posteriors = _own_figures(arms, mature, goal, prior)
     for comparison, span in zip(arms.arm_comparisons, arms.spans(), strict=True):
         compared = slice(span.start, span.start + comparison.compared)
-        if has_sums(arms.rule) or arms.mature.n[compared].any(axis=0).sum() > 1:
+        if not with_chances:  # They take most of the time, and no decision rests on them.
+            chances = {}
+        elif has_sums(arms.rule) or arms.mature.n[compared].any(axis=0).sum() > 1:
             chances = normal_chances(
                 found.difference[compared],
                 found.variance[compared],

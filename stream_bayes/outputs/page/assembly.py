@@ -10,13 +10,12 @@ from typing import Any
 
 import msgspec
 
-from stream_bayes.outputs.page.saved import History, saved
+from stream_bayes.outputs.page.saved import Origin, saved
 from stream_bayes.report import Figure, Part, Report, declarations
 
 _OURS = files(__package__) / "assets"
-_PLOTLY = "plotly.min.js"
 _MEDIA_TYPES = {".js": "text/javascript; charset=utf-8", ".css": "text/css; charset=utf-8"}
-# plotly.js writes its styles inline.
+# Bars and charts are sized by style attributes.
 _POLICY = "default-src 'none'; base-uri 'none'; img-src data:; style-src 'self' 'unsafe-inline'"
 
 
@@ -25,28 +24,26 @@ def live_page() -> str:
     return _page(
         policy=f"{_POLICY}; script-src 'self'; connect-src 'self'",
         style='<link rel="stylesheet" href="assets/page.css">',
-        scripts=f'<script defer src="assets/{_PLOTLY}"></script>\n'
-        '<script type="module" src="assets/main.js"></script>',
+        scripts='<script type="module" src="assets/main.js"></script>',
         saved=None,
     )
 
 
-def static_page(report: Report, history: History) -> str:
+def static_page(report: Report, origin: Origin) -> str:
     """The page as one file, which asks nothing of any server."""
     # An import map lets the modules find each other with no files to fetch.
     modules = {
         name: "data:text/javascript;base64,"
         + base64.b64encode(code.replace(b'from "./', b'from "')).decode()
         for name, code in _assets().items()
-        if name.endswith(".js") and name != _PLOTLY
+        if name.endswith(".js")
     }
     return _page(
         policy=f"{_POLICY}; script-src 'unsafe-inline' data:",
         style=f"<style>{_assets()['page.css'].decode()}</style>",
         scripts=f'<script type="importmap">{_json({"imports": modules})}</script>\n'
-        f"<script>{_assets()[_PLOTLY].decode()}</script>\n"
         '<script type="module">import "main.js";</script>',
-        saved=saved(report, history),
+        saved=saved(report, origin),
     )
 
 
@@ -58,10 +55,9 @@ def asset(name: str) -> tuple[bytes, str] | None:
 
 @cache
 def _assets() -> dict[str, bytes]:
-    found = [*_OURS.iterdir(), files("plotly") / "package_data" / _PLOTLY]
     return {
         file.name: file.read_bytes()
-        for file in sorted(found, key=lambda file: file.name)
+        for file in sorted(_OURS.iterdir(), key=lambda file: file.name)
         if PurePath(file.name).suffix in _MEDIA_TYPES
     }
 

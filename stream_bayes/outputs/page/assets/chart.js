@@ -1,209 +1,170 @@
-// Charts: plotly.js in the page's colours, with labels on the lines and a zoom that lasts.
+// Charts in SVG, with their labels on the lines. Colours come from the style sheet, by `tone`.
 
-import { h } from "./dom.js";
+import { h, render } from "./dom.js";
 import { clamp } from "./format.js";
+import { scale, ticks } from "./scales.js";
 
-const LABEL_HEIGHT = 16;
-const LONGEST_LABEL = 16;
-const CONFIG = { displayModeBar: false, doubleClick: false, showTips: false, typesetMath: false };
+const LABEL_HEIGHT = 15;
+const LONGEST_LABEL = 18;
 
-export const colour = (name) =>
-  getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+// The marks. Points that are null leave a gap.
+export const line = (x, y, tone, style) => ({ shape: "line", x, y, tone, ...style });
+export const band = (x, low, high, tone) => ({ shape: "band", x, low, high, tone });
+export const area = (x, y, tone) =>
+  band(
+    x,
+    x.map(() => 0),
+    y,
+    tone,
+  );
+export const dots = (x, y, tone, style) => ({ shape: "dots", x, y, tone, ...style });
+export const level = (y, tone) => ({ shape: "level", y, tone });
+/** A stretch of the horizontal axis, shaded. */
+export const stretch = (from, to, tone) => ({ shape: "stretch", from, to, tone });
 
-export function tint(name, opacity) {
-  const channels = colour(name).match(/\w\w/g);
-  return `rgba(${channels.map((channel) => parseInt(channel, 16))}, ${opacity})`;
+/**
+ * A figure has the axes `x` and `y`, and `marks`. It may have `ends`, which are labels at the
+ * right; `flags`, which are labels above; and `hover`: its `x`, and `describe(place)`.
+ */
+export function chart(description, height, figure) {
+  const draw = (element) => {
+    element.figure = figure;
+    const paint = () => render(element, painted(figure, element, height));
+    const point = (event) => {
+      element.pointer = event.clientX - element.getBoundingClientRect().left;
+      paint();
+    };
+    element.onpointermove = element.onpointerdown = point;
+    element.onpointerleave = (event) => {
+      if (event.pointerType !== "touch") element.pointer = null;
+      paint();
+    };
+    paint();
+  };
+  const style = `height: ${height}px`;
+  return h("div.chart", { role: "img", "aria-label": description, style, draw });
 }
-
-/** plotly.js reads tags in any text. It also fills templates, so this page uses none. */
-export const plain = (text) =>
-  text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
 export function shortened(text) {
   const letters = [...text];
   return letters.length > LONGEST_LABEL ? `${letters.slice(0, LONGEST_LABEL - 1).join("")}…` : text;
 }
 
-export const line = (x, y, tone, style = {}, rest = {}) => ({
-  x,
-  y,
-  mode: x.length === 1 ? "markers" : "lines",
-  line: { color: colour(tone), width: 2, ...style },
-  marker: { color: colour(tone), size: 7 },
-  hoverinfo: "skip",
-  ...rest,
-});
+const ruler = document.createElement("canvas").getContext("2d");
+ruler.font = `600 12px ${getComputedStyle(document.body).fontFamily}`;
 
-export const band = (x, low, high, tone) => [
-  line(x, low, tone, { width: 0 }, { mode: "lines" }),
-  line(
-    x,
-    high,
-    tone,
-    { width: 0 },
-    { mode: "lines", fill: "tonexty", fillcolor: tint(tone, 0.15) },
-  ),
-];
+export const roomFor = (labels) =>
+  12 + Math.max(0, ...labels.map(({ text }) => ruler.measureText(text.replace(/\d/g, "0")).width));
 
-/** Makes a trace show, at each point, the lines of text that `describe(place)` gives. */
-export const hovering = (x, describe) => ({
-  hoverinfo: "text",
-  hovertext: x.map((_, place) => describe(place).filter(Boolean).map(plain).join("<br>")),
-});
-
-/** A level line across the chart. */
-export const level = (y, tone, dash = "dash") => ({
-  type: "line",
-  xref: "paper",
-  x0: 0,
-  x1: 1,
-  y0: y,
-  y1: y,
-  line: { color: colour(tone), width: 1.5, dash },
-});
-
-export const label = (text, tone, place) => ({
-  text: plain(text),
-  font: { color: colour(tone), size: 12, weight: 600 },
-  showarrow: false,
-  ...place,
-});
-
-/** The values' range with some room, kept near the limits. */
-export function rangeOf(values, [least, most] = [-Infinity, Infinity]) {
-  const known = values.filter(Number.isFinite).map((value) => clamp(value, least, most));
-  if (!known.length) return [0, 1];
-  const [low, high] = [Math.min(...known), Math.max(...known)];
-  const span = high - low || Math.abs(high) / 5 || 0.1;
-  return [Math.max(low - span / 8, least - span / 40), Math.min(high + span / 8, most + span / 40)];
-}
-
-export const percentAxis = (range) => ({ range, tickformat: "~%" });
-
-/**
- * `figure` has `traces`, a `layout`, and optionally `ends`: labels ({text, tone, y}) for the right
- * edge. A zoom lasts until `subject` changes.
- */
-export const chart = (description, subject, height, figure) =>
-  h(
-    "div.chart",
-    null,
-    h("div.plot", {
-      role: "img",
-      "aria-label": description,
-      style: `height: ${height}px`,
-      draw: (plot) => {
-        if (!plot.release) adopt(plot);
-        if (plot.subject !== subject) Object.assign(plot, { subject, zoom: {} });
-        plot.figure = figure;
-        redraw(plot);
-      },
-    }),
+function painted(figure, { clientWidth: width, pointer }, height) {
+  const { x: across, y: up, marks, flags = [], hover } = figure;
+  const ends = (figure.ends ?? []).filter((end) => Number.isFinite(end.y));
+  const top = 8 + LABEL_HEIGHT * flags.length;
+  const bottom = height - (across.isHidden ? 6 : across.title ? 40 : 22);
+  const rows = up.isHidden ? [] : ticks(up, Math.max(2, (bottom - top) / 42));
+  const left = up.isHidden
+    ? 14
+    : roomFor([{ text: "100%" }, ...rows.map(([, text]) => ({ text }))]);
+  const right = Math.max(width - (figure.right ?? Math.max(18, roomFor(ends))), left + 1);
+  const [x, y] = [scale(across, left, right), scale(up, bottom, top)];
+  const columns = across.isHidden ? [] : ticks(across, Math.max(2.5, (right - left) / 72));
+  const box = { left, right, top, bottom };
+  const inner = { x: left - 4, y: top - 4, width: right - left + 8, height: bottom - top + 8 };
+  const place = Number.isFinite(pointer) && hover ? nearest(hover.x.map(x), pointer) : -1;
+  const at = place >= 0 && clamp(x(hover.x[place]), left, right);
+  return [
     h(
-      "button.reset",
-      { type: "button", onclick: (event) => unzoom(event.target.previousSibling) },
-      "Reset zoom",
+      "svg",
+      { width, height },
+      rows.map(([value, words]) => [
+        h("path.grid", { d: `M${left} ${y(value)}H${right}` }),
+        text(words, left - 7, y(value) + 4, "end"),
+      ]),
+      columns.map(([value, words]) => [
+        h("path.tick", { d: `M${x(value)} ${bottom}v5` }),
+        text(words, x(value), bottom + 18, "middle"),
+      ]),
+      !across.isHidden &&
+        across.title &&
+        text(across.title, (left + right) / 2, height - 4, "middle"),
+      // An inner <svg> clips what runs off the axes.
+      h(
+        "svg",
+        { ...inner, viewBox: Object.values(inner).join(" ") },
+        marks.filter(Boolean).map((mark) => h("g", { class: mark.tone }, shape(mark, x, y, box))),
+      ),
+      spread(ends, y, box).map((end) => text(end.text, right + 8, end.at + 4, "start", end.tone)),
+      flags.map((flag, row) => {
+        const half = roomFor([flag]) / 2;
+        const middle = clamp(x(flag.x), half, width - half);
+        return text(flag.text, middle, LABEL_HEIGHT * (row + 1) - 2, "middle", flag.tone);
+      }),
+      at && h("path.tick", { d: `M${at} ${top}V${bottom}` }),
     ),
+    at &&
+      h(
+        "div.tip",
+        { style: at > width / 2 ? `right: ${width - at + 8}px` : `left: ${at + 8}px` },
+        hover.describe(place).map((words) => words && h("div", null, words)),
+      ),
+  ];
+}
+
+const text = (words, x, y, anchor, tone) =>
+  h("text", { x, y, "text-anchor": anchor, class: tone && `named ${tone}` }, words);
+
+function shape(mark, x, y, { left, right, top, bottom }) {
+  const point = (values) => (at) => `${x(mark.x[at]).toFixed(1)} ${y(values[at]).toFixed(1)}`;
+  const runs = (...sides) =>
+    runsOf(mark.x.map((one, at) => [one, ...sides.map((side) => side[at])]));
+  if (mark.shape === "level") return h("path.line.dashed", { d: `M${left} ${y(mark.y)}H${right}` });
+  if (mark.shape === "stretch") {
+    const to = Math.max(x(mark.to), x(mark.from) + 2);
+    return h("path.band", { d: `M${x(mark.from)} ${top}H${to}V${bottom}H${x(mark.from)}Z` });
+  }
+  if (mark.shape === "band") {
+    const outline = (run) => [...run.map(point(mark.low)), ...run.map(point(mark.high)).reverse()];
+    return runs(mark.low, mark.high).map((run) =>
+      h("path.band", { d: `M${outline(run).join("L")}Z` }),
+    );
+  }
+  const dot = (at) =>
+    h("circle", { cx: x(mark.x[at]), cy: y(mark.y[at]), r: mark.sizes?.[at] ?? 3.5 });
+  if (mark.shape === "dots") {
+    const stem = (at) => h("path.line", { d: `M${point(mark.y)(at)}V${bottom}` });
+    return runs(mark.y).flatMap((run) => run.map((at) => [mark.hasStems && stem(at), dot(at)]));
+  }
+  const style = { class: mark.isDashed && "dashed", "stroke-width": mark.width };
+  return runs(mark.y).map((run) =>
+    run.length > 1
+      ? h("path.line", { ...style, d: `M${run.map(point(mark.y)).join("L")}` })
+      : dot(run[0]),
   );
-
-function adopt(plot) {
-  Plotly.newPlot(plot, [], { height: plot.clientHeight }, CONFIG);
-  plot.release = () => Plotly.purge(plot);
-  plot.on("plotly_doubleclick", () => unzoom(plot));
-  plot.on("plotly_relayout", (changed) => {
-    for (const axis of Object.keys(changed).map((name) => name.split(".")[0])) {
-      if (axis.includes("axis")) plot.zoom[axis] = [...plot.layout[axis].range];
-    }
-    setTimeout(redraw, 0, plot);
-  });
 }
 
-function unzoom(plot) {
-  plot.zoom = {};
-  redraw(plot);
+/** The places of each unbroken stretch of points. */
+function runsOf(points) {
+  const runs = [[]];
+  points.forEach((values, at) =>
+    values.every(Number.isFinite) ? runs.at(-1).push(at) : runs.push([]),
+  );
+  return runs.filter((run) => run.length);
 }
 
-function redraw(plot) {
-  // Redrawing would end a drag, for which plotly.js covers the page.
-  if (!plot.isConnected || document.querySelector(".dragcover")) return;
-  const layout = layoutOf(plot);
-  const drawn = JSON.stringify([plot.figure.traces, layout]);
-  if (drawn === plot.drawn) return;
-  plot.drawn = drawn;
-  plot.toggleAttribute("data-zoomed", Object.keys(plot.zoom).length > 0);
-  // A copy, since plotly.js writes into what it is given.
-  Plotly.react(plot, ...JSON.parse(drawn), CONFIG);
+function nearest(places, pointer) {
+  const gaps = places.map((place) => Math.abs(place - pointer));
+  return gaps.lastIndexOf(Math.min(...gaps));
 }
 
-function layoutOf({ figure, zoom, clientWidth: width, clientHeight: height }) {
-  const [low, high] = zoom.yaxis ?? figure.layout.yaxis.range;
-  const offChart = (y) => (y > high ? " ↑" : y < low ? " ↓" : "");
-  const ends = (figure.ends ?? [])
-    .filter((end) => Number.isFinite(end.y))
-    .map((end) => ({ ...end, text: end.text + offChart(end.y) }));
-  const longest = Math.max(0, ...ends.map((end) => end.text.length));
-  const margin = { l: 46, r: 14 + 7.4 * longest, t: 8, b: 42, ...figure.layout.margin };
-  const layout = {
-    width,
-    height,
-    paper_bgcolor: "rgba(0, 0, 0, 0)",
-    plot_bgcolor: "rgba(0, 0, 0, 0)",
-    font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: colour("muted") },
-    hoverlabel: {
-      bgcolor: colour("card"),
-      bordercolor: colour("muted"),
-      font: { color: colour("ink") },
-      align: "left",
-    },
-    hovermode: "closest",
-    hoverdistance: -1,
-    // On a touch screen, a drag must scroll the page.
-    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
-    showlegend: false,
-    ...figure.layout,
-    margin,
-  };
-  for (const name of Object.keys(layout).filter((name) => name.includes("axis"))) {
-    const { title, range, ...rest } = layout[name];
-    layout[name] = {
-      gridcolor: colour("grid"),
-      zeroline: false,
-      automargin: true,
-      tickangle: 0,
-      ticklabelstandoff: 4,
-      title: { text: title, standoff: 8, font: { size: 12 } },
-      range: zoom[name] ?? range,
-      ...rest,
-    };
-  }
-  const labels = ends.length ? endLabels(ends, layout.yaxis, height - margin.t - margin.b) : [];
-  return { ...layout, annotations: [...(layout.annotations ?? []), ...labels] };
-}
-
-/** Each label beside its line's end, moved only as far as keeps it off the others. */
-function endLabels(ends, { range: [low, high], domain: [bottom, top] = [0, 1] }, pixels) {
-  const gap = LABEL_HEIGHT / pixels;
-  const placed = ends
-    .map((end) => ({
-      ...end,
-      at: bottom + (top - bottom) * clamp((end.y - low) / (high - low), 0, 1),
-    }))
-    .sort((one, other) => one.y - other.y);
-  for (let round = 0; round < 50; round++) {
-    placed.slice(1).forEach((upper, below) => {
-      const overlap = Math.max(gap - (upper.at - placed[below].at), 0);
-      upper.at += overlap / 2;
-      placed[below].at -= overlap / 2;
-    });
-    for (const end of placed) end.at = clamp(end.at, bottom, top - gap / 4);
-  }
-  const edge = {
-    xref: "paper",
-    x: 1,
-    xanchor: "left",
-    xshift: 4,
-    yref: "paper",
-    yanchor: "middle",
-  };
-  return placed.map(({ text, tone, at }) => label(text, tone, { ...edge, y: at }));
+/** Labels as near to their lines as they can be without touching. */
+function spread(ends, y, { top, bottom }) {
+  const labels = ends
+    .map((end) => ({ ...end, at: y(end.y) }))
+    .sort((one, other) => one.at - other.at);
+  let edge = top;
+  for (const label of labels) edge = (label.at = Math.max(label.at, edge)) + LABEL_HEIGHT;
+  edge = bottom;
+  for (const label of labels.toReversed())
+    edge = (label.at = Math.min(label.at, edge)) - LABEL_HEIGHT;
+  return labels;
 }

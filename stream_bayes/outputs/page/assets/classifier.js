@@ -1,55 +1,101 @@
-// A classifier: how well it does, what it has learned, and a box to try it.
+// A classifier: how well it does now, what it has learned, and a box to try it.
 
+import { aboutCard } from "./about.js";
+import { data } from "./data.js";
 import { h } from "./dom.js";
-import { count, counted, number, rate } from "./format.js";
-import { ESTIMATORS, learningCard, reliabilityCard } from "./learning.js";
+import { count, counted, number, rate, weight } from "./format.js";
+import { estimatorsOf, learningCard, naiveShareCard, reliabilityCard } from "./learning.js";
 import { predictionCard } from "./prediction.js";
-import { figureColumn, groupColumns, memoryOf, table, textColumn } from "./table.js";
-import { bar, card, heading, seriesTone, tile, waiting } from "./widgets.js";
+import { figureColumn, groupColumns, inMemory, table, textColumn } from "./table.js";
+import {
+  banner,
+  bar,
+  card,
+  heading,
+  notice,
+  pending,
+  seriesTone,
+  tile,
+  waiting,
+} from "./widgets.js";
 
 const MOST_PAIRS = 200;
+const MOST_FALLEN = 6;
 
-/** Its history is its learning curves, whichever groups are asked for. */
-export const groups = () => [];
+export const hasFallen = ({ drift, fallen, scores, earlier_accuracy: earlier }) =>
+  (drift || fallen.length > 0) && scores.served.recent_accuracy < earlier;
 
-export function show(model) {
-  const { figures } = model;
-  if (!figures.rows.length) {
-    return [
-      waiting("No labelled events yet. Learning starts with the first one."),
-      lateLabelsCard(model),
-    ];
-  }
+export function classifierView(model) {
+  const answer = data.report(model.name, {});
+  const { value: figures } = answer;
+  if (!figures) return pending(answer);
+  const note = `Each of ${counted(figures.tested, "labelled event")} was scored before it was learned.`;
   return [
-    heading(
-      model.name,
-      null,
-      `Each of ${counted(figures.tested, "labelled event")} was scored before it was learned.`,
-    ),
-    tiles(figures),
-    h("div.halves", null, learningCard(model, "accuracy"), learningCard(model, "log_loss")),
-    predictionCard(model),
-    h("div.halves", null, reliabilityCard(figures), tellingCard(model)),
-    h("div.halves", null, dependenceCard(model), featuresCard(model)),
-    classesCard(model),
-    lateLabelsCard(model),
+    heading(model.name, null, figures.tested > 0 && note),
+    hasFallen(figures) && fallBanner(figures),
+    figures.warnings.map(notice),
+    figures.rows.length
+      ? learned(model, figures)
+      : waiting("No labelled events yet. Learning starts with the first one."),
+    lateLabelsCard(figures),
+    aboutCard(model, figures),
   ];
 }
 
-function tiles({ scores, calibration_error: gap }) {
+function learned(model, figures) {
+  const history = data.history(model.name, []);
+  const curve = (score) => learningCard(figures, history, score, hasFallen(figures));
+  return [
+    tiles(figures),
+    h("div.halves", null, curve("accuracy"), curve("log_loss")),
+    figures.weighted && naiveShareCard(history),
+    predictionCard(model, figures),
+    h("div.halves", null, reliabilityCard(figures), tellingCard(figures)),
+    h("div.halves", null, dependenceCard(figures), featuresCard(figures)),
+    classesCard(figures),
+  ];
+}
+
+function fallBanner({ scores, earlier_accuracy: earlier, fallen }) {
+  const falls = fallen
+    .slice(0, MOST_FALLEN)
+    .map(({ name, before, recent }) => `${name} from ${rate(before, 0)} to ${rate(recent, 0)}`);
+  if (fallen.length > MOST_FALLEN) falls.push(`and ${fallen.length - MOST_FALLEN} more`);
+  return banner(
+    { tone: "bad", sign: "↓" },
+    `Accuracy has fallen from ${rate(earlier, 0)} to ${rate(scores.served.recent_accuracy, 0)}`,
+    h(
+      "p",
+      null,
+      "In about the last 1,000 events.",
+      falls.length > 0 && ` Recall fell for ${falls.join(", ")}.`,
+    ),
+  );
+}
+
+/** Recent scores, since an average over all events hides what it does now. */
+function tiles(figures) {
+  const { scores, naive_bayes_share: share, abstained } = figures;
+  const live = scores.live && { live: { name: "Live", meaning: "what callers got" } };
+  const scored = ([estimator, { name, meaning }]) => {
+    const score = scores[estimator];
+    const [accuracy, loss] = ["accuracy", "log_loss"].map(
+      (key) => score[`recent_${key}`] ?? score[key],
+    );
+    const tone = estimator === "served" && hasFallen(figures) ? "bad" : estimator;
+    return tile(tone, `${name} · ${meaning}`, rate(accuracy), [
+      h("div", null, `right lately, log loss ${number(loss)}`),
+      h("div", null, `${rate(score.accuracy)} over all events`),
+    ]);
+  };
   return h(
     "div.tiles",
     null,
-    Object.entries(ESTIMATORS).map(([estimator, { name, meaning }]) => {
-      const { accuracy, log_loss: loss } = scores[estimator];
-      return tile(
-        estimator,
-        `${name} · ${meaning}`,
-        rate(accuracy),
-        `right, with log loss ${number(loss)}`,
-      );
-    }),
-    tile("ink", "Calibration error", rate(gap), "between how sure and how right"),
+    Object.entries({ ...estimatorsOf(figures), ...live }).map(scored),
+    share !== null &&
+      tile("prior", "Naive Bayes prior", weight(share), "of the answer is still the prior"),
+    abstained !== null &&
+      tile("ink", "Abstained", rate(abstained), "of events were handed to a person"),
   );
 }
 
@@ -64,8 +110,8 @@ function barColumn(part, field, rows, toneOf, options) {
   return { ...column, cell };
 }
 
-function tellingCard(model) {
-  const { telling, rows } = model.figures;
+function tellingCard(figures) {
+  const { telling, rows } = figures;
   const toneOf = ({ favours }) =>
     seriesTone(1 + rows.findIndex((row) => row.group.class === favours));
   const columns = [
@@ -87,13 +133,13 @@ function tellingCard(model) {
       note: "Those that are both common and one-sided come first.",
     },
     telling.length
-      ? table(memoryOf(model, "telling"), columns, telling, { isShort: true })
+      ? table(inMemory("telling"), columns, telling, { isShort: true })
       : waiting("No value tells the classes apart yet."),
   );
 }
 
-function dependenceCard(model) {
-  const pairs = model.figures.dependence.slice(0, MOST_PAIRS);
+function dependenceCard(figures) {
+  const pairs = figures.dependence.slice(0, MOST_PAIRS);
   const columns = [
     textColumn("features", (pair) => pair.features.join(" and ")),
     barColumn("Dependence", "information", pairs, () => "mle", { heading: "shared, in nats" }),
@@ -104,16 +150,16 @@ function dependenceCard(model) {
       note: "What two features share within a class. Naive Bayes takes it to be 0.",
     },
     pairs.length
-      ? table(memoryOf(model, "dependence"), columns, pairs, { isShort: true })
+      ? table(inMemory("dependence"), columns, pairs, { isShort: true })
       : waiting("With two or more category or number fields, pairs = true measures it."),
   );
 }
 
-function featuresCard(model) {
+function featuresCard(figures) {
   const {
     features,
     parameters: { naive, joint, joint_digits: digits },
-  } = model.figures;
+  } = figures;
   const without = digits > 15 ? `at least 10^${digits - 1}` : count(joint);
   const columns = [
     textColumn("feature", (row) => row.feature),
@@ -125,26 +171,35 @@ function featuresCard(model) {
       title: "Features",
       note: `Independence needs ${counted(naive, "parameter")}. Without it, there would be ${without}.`,
     },
-    table(memoryOf(model, "features"), columns, features, { isShort: true }),
+    table(inMemory("features"), columns, features, { isShort: true }),
   );
 }
 
-function classesCard(model) {
+function classesCard({ rows }) {
   const column = (field, options) => figureColumn("ClassRow", field, options);
   const columns = [
     ...groupColumns(["class"]),
     column("successes"),
     column("mle", { heading: "share, MLE", minor: true }),
     column("map", { heading: "share, MAP", minor: true }),
-    column("precision"),
+    column("precision", { minor: true }),
     column("recall"),
+    column("recent_recall"),
   ];
-  return card({ title: "Classes" }, table(memoryOf(model, "classes"), columns, model.figures.rows));
+  return card({ title: "Classes" }, table(inMemory("classes"), columns, rows));
 }
 
-function lateLabelsCard(model) {
-  const late = model.figures.late_labels;
+function lateLabelsCard({ late_labels: late }) {
   if (!late) return null;
-  const columns = Object.keys(late).map((field) => figureColumn("LateLabels", field));
-  return card({ title: "Late labels" }, table(memoryOf(model, "late"), columns, [late]));
+  const say = (number, noun, one, many = one) =>
+    number > 0 && h("p", null, `${counted(number, noun)} ${number === 1 ? one : many}.`);
+  return card(
+    { title: "Late labels" },
+    say(late.waiting_features, "event", "waits for a label", "wait for a label") ||
+      h("p", null, "No event waits for a label."),
+    say(late.waiting_labels, "label", "waits for its event", "wait for their events"),
+    say(late.expired_features, "event", "got no label in time"),
+    say(late.expired_labels, "label", "got no event in time"),
+    say(late.corrected, "label", "was corrected", "were corrected"),
+  );
 }

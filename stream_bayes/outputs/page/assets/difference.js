@@ -1,86 +1,100 @@
 // An arm's difference from its control, with the interval closing in as users arrive.
 
-import { band, chart, hovering, level, line, rangeOf } from "./chart.js";
-import { clamp, counted, decimalsFor, groupKey, moment, points } from "./format.js";
-import { historyOf, noHistory, progress } from "./progress.js";
-import { isControl, toneOf } from "./verdicts.js";
+import { band, chart, level, line } from "./chart.js";
+import { verdictLook } from "./decisions.js";
+import { clamp, counted, isShare, moment, writersFor } from "./format.js";
+import { noHistory, progress } from "./progress.js";
+import { rangeOf } from "./scales.js";
 import { card } from "./widgets.js";
 
 const HEIGHT = 300;
 const MARGINS_SHOWN = 2.5;
 
-export function differenceCard(model, chosen, control, subject) {
-  const trust =
-    chosen.verdict === "blocked"
-      ? "The split is broken, so this may be bias."
-      : "The band holds however often you look.";
+export function differenceCard(row, control, history, isBlocked) {
+  const trust = isBlocked
+    ? "The split is broken, so this may be bias."
+    : "The band holds however often you look.";
+  const subject =
+    control && control !== row
+      ? `${row.group.variant} minus ${control.group.variant}`
+      : "The difference";
   const head = {
-    title:
-      isControl(control) && control !== chosen
-        ? `${chosen.group.variant} minus ${control.group.variant}, as users arrive`
-        : "The difference, as users arrive",
-    note: `${subject}, in percentage points. ${trust}`,
+    title: `${subject}, as users arrive`,
+    note: `${isShare(row) ? "In percentage points. " : ""}${trust}`,
   };
-  const drawn = historyOf(model, chosen);
-  if (!drawn?.columns.difference_low?.some((end) => end !== null)) {
+  const columns = history.value?.[0].columns;
+  if (!Number.isFinite(columns?.difference_low?.at(-1))) {
     return card(
       head,
-      noHistory(drawn, "The line starts once both arms have mature users, and one has converted."),
+      noHistory(
+        history,
+        "The line starts once both arms have mature users, and one has converted.",
+      ),
     );
   }
-  const { row, columns } = drawn;
-  const along = progress(model, "differenceScale", {
-    counts: columns.trials,
-    times: columns.time,
+  const { trials: counts, time: times } = columns;
+  const along = progress("difference", {
+    counts,
+    times,
     noun: "users of the variant",
     start: "time",
   });
+  const { tone } = verdictLook(row, isBlocked);
   return card(
     { ...head, tools: along.control },
     chart(
       "The difference and its interval",
-      groupKey(row.group) + along.scale,
       HEIGHT,
-      figure(drawn, along),
+      figure(row, columns, along, tone === "idle" ? "map" : tone),
     ),
   );
 }
 
-function figure({ row, columns }, { x, axis }) {
-  const inPoints = (values) =>
-    values.map((value) => (value === null ? null : 100 * clamp(value, -1, 1)));
+function figure(row, columns, { x, axis }, tone) {
+  const unit = isShare(row) ? 100 : 1;
+  // The interval is cut to what is possible, as the tables' is.
+  const cut = (end, beyond) => (Math.abs(row[end] - row[beyond]) > 1e-9 ? row[end] : null);
+  const bound = isShare(row) ? 1 : Infinity;
+  const limits = [
+    cut("possible_low", "difference_low") ?? -bound,
+    cut("possible_high", "difference_high") ?? bound,
+  ];
   const [middle, low, high] = [
     columns.difference,
     columns.difference_low,
     columns.difference_high,
-  ].map(inPoints);
-  const write = (value) => points(value === null ? null : value / 100, decimalsFor([row]));
-  const tone = toneOf(row) === "idle" ? "map" : toneOf(row);
-  const hover = hovering(x, (at) => [
+  ].map((values) =>
+    values.map((value) => (value === null ? null : unit * clamp(value, ...limits))),
+  );
+  const { gap } = writersFor([row]);
+  const write = (value) => gap(value === null ? null : value / unit);
+  const describe = (at) => [
     columns.time && `${moment(columns.time[at])} UTC`,
     counted(columns.trials[at], "user"),
     `Difference ${write(middle[at])}`,
     low[at] !== null && `from ${write(low[at])} to ${write(high[at])}`,
-  ]);
+  ];
   // The first intervals span everything, so the scale is set by the last.
   const reach = (MARGINS_SHOWN * (high.at(-1) - low.at(-1))) / 2;
-  const range = rangeOf([0, middle.at(-1) - reach, middle.at(-1) + reach], [-100, 100]);
+  const range = rangeOf(
+    [0, middle.at(-1) - reach, middle.at(-1) + reach],
+    limits.map((end) => unit * end),
+  );
   const [above, below] = row.better === "higher" ? ["better", "worse"] : ["worse", "better"];
   return {
-    traces: [
-      ...band(x, low, high, tone),
-      line(x, middle, tone, { width: 2.5 }, { name: "difference", ...hover }),
+    x: axis,
+    y: { range },
+    marks: [
+      band(x, low, high, tone),
+      level(0, "idle"),
+      line(x, middle, tone, { name: "difference", width: 2.5 }),
     ],
     ends: [
       ...[high, middle, low].map((side) => ({ text: write(side.at(-1)), tone, y: side.at(-1) })),
-      { text: "Same", tone: "muted", y: 0 },
-      { text: `↑ ${above}`, tone: "muted", y: range[1] },
-      { text: `↓ ${below}`, tone: "muted", y: range[0] },
+      { text: "Same", tone: "idle", y: 0 },
+      { text: `↑ ${above}`, tone: "idle", y: range[1] },
+      { text: `↓ ${below}`, tone: "idle", y: range[0] },
     ],
-    layout: {
-      xaxis: axis,
-      yaxis: { range, nticks: 7 },
-      shapes: [level(0, "muted")],
-    },
+    hover: { x, describe },
   };
 }

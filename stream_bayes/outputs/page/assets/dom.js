@@ -1,6 +1,8 @@
 // Describing elements, and changing the document only where it differs from the description,
 // so that focus, selection and scrolling outlast an update. Text is never parsed as HTML.
 
+const SVG = "http://www.w3.org/2000/svg";
+
 /** `key` tells siblings apart. `draw(element)` fills an element that has no children of ours. */
 export function h(selector, properties, ...children) {
   const [tag, ...classes] = selector.split(".");
@@ -24,16 +26,21 @@ function patchChildren(parent, children, drawings) {
   const old = new Map([...parent.childNodes].map((node) => [node.identity, node]));
   const wanted = identified(children, "");
   const kept = new Set(wanted.map(([identity]) => identity));
-  for (const [identity, node] of old) if (!kept.has(identity)) discard(node);
+  for (const [identity, node] of old) if (!kept.has(identity)) node.remove();
   let next = parent.firstChild;
   for (const [identity, child] of wanted) {
-    const node = old.get(identity) ?? (child.tag ? document.createElement(child.tag) : new Text());
+    const node = old.get(identity) ?? created(child, parent);
     node.identity = identity;
     if (node === next) next = next.nextSibling;
     else parent.insertBefore(node, next);
     if (child.tag) patchElement(node, child, drawings);
     else if (node.data !== String(child)) node.data = child;
   }
+}
+
+function created({ tag }, parent) {
+  if (!tag) return new Text();
+  return document.createElementNS(tag === "svg" ? SVG : parent.namespaceURI, tag);
 }
 
 /** A child is known by its key or its place. One that is left out still holds its place. */
@@ -48,6 +55,9 @@ function identified(children, path) {
 function patchElement(element, { properties, children, draw }, drawings) {
   const before = element.described ?? {};
   element.described = properties;
+  // First, since a <select> can only take the value of an option that it has.
+  if (draw) drawings.push(() => draw(element));
+  else patchChildren(element, children, drawings);
   for (const name of Object.keys({ ...before, ...properties })) {
     const value = properties[name];
     if (name === "value") {
@@ -57,11 +67,4 @@ function patchElement(element, { properties, children, draw }, drawings) {
     else if (value === null || value === undefined) element.removeAttribute(name);
     else element.setAttribute(name, value);
   }
-  if (draw) drawings.push(() => draw(element));
-  else patchChildren(element, children, drawings);
-}
-
-function discard(node) {
-  for (const inner of node.querySelectorAll?.(".plot") ?? []) inner.release?.();
-  node.remove();
 }

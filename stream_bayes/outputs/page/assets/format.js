@@ -2,32 +2,37 @@
 
 export const NOTHING = "–";
 
-const written = (value, digits, options) =>
-  value
-    .toLocaleString("en-US", {
-      minimumFractionDigits: digits,
-      maximumFractionDigits: digits,
-      ...options,
-    })
-    .replace("-", "−");
+const formats = new Map();
+
+function written(value, digits, options) {
+  const all = { minimumFractionDigits: digits, maximumFractionDigits: digits, ...options };
+  const key = JSON.stringify(all);
+  // Making a format costs a hundred times what using one does.
+  if (!formats.has(key)) formats.set(key, new Intl.NumberFormat("en-US", all));
+  return formats.get(key).format(value).replace("-", "−");
+}
 
 const orNothing =
   (write) =>
   (value, ...rest) =>
     value === null || value === undefined ? NOTHING : write(value, ...rest);
 
+const SIGNED = { signDisplay: "exceptZero" };
+
 export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
 export const count = orNothing((value) => written(value, 0));
 export const number = orNothing((value, digits = 3) => written(value, digits));
+export const amount = orNothing((value) => written(value, Number.isInteger(value) ? 0 : 2));
+export const compact = (value) => written(value, undefined, { notation: "compact" });
+export const signed = orNothing((value, digits) => written(value, digits, SIGNED));
 export const rate = orNothing((value, digits = 1) => written(value, digits, { style: "percent" }));
-export const difference = orNothing((value, digits = 1) =>
-  written(value, digits, { style: "percent", signDisplay: "exceptZero" }),
+/** A relative change, such as a lift. */
+export const change = orNothing((value, digits = Math.abs(value) < 10 ? 1 : 0) =>
+  written(value, digits, { style: "percent", ...SIGNED }),
 );
-/** A difference of two rates, in percentage points. An early interval may pass ±100. */
-export const points = orNothing((value, digits) =>
-  difference(clamp(value, -1, 1), digits).replace("%", ""),
-);
+/** A difference of two rates is in percentage points, and never has a percent sign. */
+export const difference = orNothing((value, digits = 1) => `${signed(100 * value, digits)} pts`);
 export const chance = orNothing((value) =>
   value > 0.999 ? ">99.9%" : value < 0.001 ? "<0.1%" : rate(value),
 );
@@ -38,16 +43,47 @@ export const word = orNothing(String);
 
 export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const rounded = (value) => Number(value.toPrecision(3));
+export const sentence = (text) => text.replace(/^there /, "There ");
 
-/** Enough decimals of a percentage to give the narrowest interval two digits. */
+export const isShare = (row) => (row?.measure ?? "rate") === "rate";
+
+/** Enough decimals, of a percentage or a mean, to give the narrowest interval two digits. */
 export function decimalsFor(rows) {
-  const widths = rows.map((row) => 100 * (row.high - row.low)).filter((width) => width > 0);
-  return clamp(1 - Math.floor(Math.log10(Math.min(1, ...widths))), 1, 8);
+  const scale = isShare(rows[0]) ? 100 : 1;
+  const widths = rows.map((row) => scale * (row.high - row.low)).filter((width) => width > 0);
+  const least = isShare(rows[0]) ? 1 : 2;
+  return clamp(1 - Math.floor(Math.log10(Math.min(1, ...widths))), least, 8);
+}
+
+/** How to write the levels and the differences of rows that measure one thing. */
+export function writersFor(rows) {
+  const decimals = decimalsFor(rows);
+  const [level, gap] = isShare(rows[0]) ? [rate, difference] : [number, signed];
+  return { level: (value) => level(value, decimals), gap: (value) => gap(value, decimals) };
 }
 
 export const valueName = (value) => value ?? "(none)";
 export const groupName = (group) => Object.values(group).map(valueName).join(" / ");
 export const groupKey = (group) => JSON.stringify(group);
+export const listed = (names) => [names ?? []].flat();
 
-/** Microseconds since 1970, in UTC. */
-export const moment = (time) => new Date(time / 1000).toISOString().replace("T", " ").slice(0, -5);
+/** A time is text, as in a report, or microseconds since 1970, as in a history. */
+export const microseconds = (time) => (typeof time === "string" ? Date.parse(time) * 1000 : time);
+
+/** In UTC, without the seconds or the time of day where they are zero. */
+export const moment = orNothing((time) =>
+  new Date(microseconds(time) / 1000)
+    .toISOString()
+    .replace(/\.\d+Z$/, "")
+    .replace(/(T00:00)?:00$/, "")
+    .replace("T", " "),
+);
+
+export function duration(seconds) {
+  const units = { day: 86_400, hour: 3600, minute: 60, second: 1 };
+  const [unit, size] = Object.entries(units).find(([, size]) => seconds >= 2 * size) ?? [
+    "second",
+    1,
+  ];
+  return counted(Math.round(seconds / size), unit);
+}

@@ -1,17 +1,23 @@
-// A rate's groups and fitted priors, as tables. Where the page doesn't hold every group, the
-// server ranks and searches them.
+// A rate's groups, ranked and searched over all of them, and its fitted priors.
 
+import { change, wordOf } from "./address.js";
+import { alarmBadge } from "./alarms.js";
+import { data } from "./data.js";
 import { h } from "./dom.js";
+import { reveal } from "./drawing.js";
 import * as format from "./format.js";
 import { parts } from "./given.js";
-import * as server from "./server.js";
-import { ask } from "./state.js";
-import { ROWS_AT_A_TIME, figureColumn, groupColumns, memoryOf, table, textColumn } from "./table.js";
-import { card } from "./widgets.js";
+import {
+  figureColumn,
+  groupColumns,
+  inAddress,
+  inMemory,
+  isRising,
+  table,
+  textColumn,
+} from "./table.js";
+import { card, pending } from "./widgets.js";
 
-const FIGURES = Object.keys(parts.RateRow).filter(
-  (field) => !["alpha", "beta", "posterior"].includes(field),
-);
 const SHOWN = {
   trials: {},
   successes: { minor: true },
@@ -21,47 +27,64 @@ const SHOWN = {
   prior_pull: { minor: true, heading: "prior's pull" },
   prior_weight: {},
 };
+const SHOWN_WITH_ALARMS = {
+  alarm: { cell: (row) => alarmBadge(row.alarm) },
+  trials: {},
+  mle: {},
+  map: { minor: true },
+  usual: {},
+  usual_low: { upper: "usual_high", minor: true },
+  prior_weight: { minor: true },
+};
 
+const figuresOf = (part) =>
+  Object.keys(parts[part]).filter((field) => !["alpha", "beta", "posterior"].includes(field));
 const keyOf = (row) => format.groupKey(row.group);
-const memoryFor = (model) => memoryOf(model, "groups", { by: 0, sign: 1 });
 
-function columnsOf(figures, { extra }, rows = []) {
+function columnsOf(model, part, sort, rows = []) {
   const decimals = format.decimalsFor(rows);
-  const shown = { ...SHOWN, ...(extra && { [extra]: {} }) };
+  const shown = { ...(part === "AlarmRow" ? SHOWN_WITH_ALARMS : SHOWN) };
+  if (figuresOf(part).includes(sort)) shown[sort] = { ...shown[sort], minor: false };
   return [
-    ...groupColumns(Object.keys(figures.rows[0].group)),
+    // A field of the group that has a figure's name is asked for with a prefix.
+    ...groupColumns(format.listed(model.settings.by)).map((one) =>
+      Object.hasOwn(parts[part], one.field) ? { ...one, field: `by_${one.field}` } : one,
+    ),
     ...Object.entries(shown).map(([field, options]) =>
-      figureColumn("RateRow", field, { decimals, ...options }),
+      figureColumn(part, field, { decimals, ...options }),
     ),
   ];
 }
 
-/** One row more than the table shows, which tells it that there are more. */
-export async function fetchRanking(figures, model, prior) {
-  const memory = memoryFor(model);
-  const { field, isText } = columnsOf(figures, memory)[memory.by];
-  const end = memory.sign > 0 === Boolean(isText) ? "top" : "bottom";
-  const choice = {
-    // A field of the group that has a figure's name is asked for with a prefix.
-    sort: isText && field in parts.RateRow ? `by_${field}` : field,
-    [end]: (memory.most ?? ROWS_AT_A_TIME) + 1,
-    search: (memory.filter ?? "").slice(0, 500),
+export function groupsCard(model, scope, usualSort, chosen) {
+  const [choices, part] = [inAddress(usualSort), usualSort === "alarm" ? "AlarmRow" : "RateRow"];
+  const { sort, search } = choices;
+  const sorted = columnsOf(model, part, sort).find((one) => one.field === sort);
+  const end = isRising(choices, sorted) === Boolean(sorted?.isText) ? "top" : "bottom";
+  // One row more than the table shows, which tells it that there are more.
+  const choice = { ...scope, sort, search, [end]: choices.rows + 1 };
+  const answer = data.report(model.name, choice, JSON.stringify([part, scope.since, scope.until]));
+  const { value: figures } = answer;
+  if (figures?.groups === 0) return null;
+  const columns = columnsOf(model, part, sort, figures?.rows);
+  const pick = (row) => {
+    change({ group: wordOf(Object.values(row.group)) });
+    reveal("title");
   };
-  return (await server.ranking(model.name, choice, prior)).models[model.name].rows;
-}
-
-export function groupsCard(model) {
-  const { figures, ranked } = model;
-  const [memory, rows] = [memoryFor(model), ranked ?? figures.rows];
-  const columns = columnsOf(figures, memory, rows);
   return card(
-    { title: "Groups", note: noteOn(figures), tools: rankControl(figures, memory, columns) },
-    table(memory, columns, rows, {
-      keyOf,
-      chosen: model.chosen,
-      pick: (row) => ask(model, { chosen: keyOf(row) }),
-      among: ranked && figures.groups,
-    }),
+    {
+      title: "Groups",
+      note: figures && noteOn(figures),
+      tools: rankControl(choices, columns, part),
+    },
+    figures
+      ? table(choices, columns, figures.rows, {
+          keyOf,
+          chosen: chosen && keyOf(chosen),
+          pick,
+          among: figures.groups,
+        })
+      : pending(answer),
   );
 }
 
@@ -72,39 +95,30 @@ function noteOn({ groups, prior_weight_mean: weight, faded_share: faded }) {
   return `${groups > 1 && weight !== null ? overall : ""}Choose one to draw it above.`;
 }
 
-function rankControl(figures, memory, columns) {
-  const current = columns[memory.by].isText ? "" : columns[memory.by].field;
-  const onchange = ({ target: { value: field } }) => {
-    const extra = field && !(field in SHOWN) ? field : null;
-    const by = columnsOf(figures, { extra }).findLastIndex((column) => column.field === field);
-    ask(memory, field ? { extra, by, sign: -1 } : { extra, by: 0, sign: 1 });
-  };
-  const option = (value, words) => h("option", { value }, words);
+function rankControl(choices, columns, part) {
+  const fields = new Set([...columns.map((one) => one.field), ...figuresOf(part)]);
+  const onchange = (event) => choices.set({ sort: event.target.value, order: null });
+  const option = (value) => h("option", { value }, value.replaceAll("_", " "));
   return h(
     "label.rank",
     null,
     "Rank by",
-    h(
-      "select",
-      { value: current, onchange },
-      option("", "name"),
-      FIGURES.map((field) => option(field, field.replaceAll("_", " "))),
-    ),
+    h("select", { value: choices.sort, onchange }, [...fields].map(option)),
   );
 }
 
-export function priorsCard(model) {
+export function priorsCard({ priors }) {
   const columns = [
     textColumn("pool", (prior) => prior.name),
     figureColumn("FittedPrior", "mean", { decimals: 2, heading: "rate" }),
     figureColumn("FittedPrior", "strength", {
       heading: "worth, in trials",
-      cell: (prior) => format.number(prior.strength, 1),
+      write: (strength) => format.number(strength, 1),
     }),
     figureColumn("FittedPrior", "groups"),
   ];
   return card(
     { title: "Fitted priors", note: "A group starts from its pool's prior, or else that of all." },
-    table(memoryOf(model, "priors"), columns, model.figures.priors, { isShort: true }),
+    table(inMemory("priors"), columns, priors, { isShort: true }),
   );
 }

@@ -1,29 +1,26 @@
 // How the worker is doing: speed, lag, and the events that it set aside.
 
-import { chart, hovering, line, tint } from "./chart.js";
+import { area, chart, line } from "./chart.js";
+import { data } from "./data.js";
 import { h } from "./dom.js";
-import { count, moment, number, rate } from "./format.js";
-import { state } from "./state.js";
-import { figureColumn, memoryOf, table, textColumn } from "./table.js";
+import { count, moment, number } from "./format.js";
+import { timeAxis } from "./scales.js";
+import { column, figureColumn, inMemory, table, textColumn } from "./table.js";
 import { card, heading, notice, tile } from "./widgets.js";
 
-const sum = (values) => values.reduce((total, value) => total + value, 0);
-
-export const rejectsIn = (models) => sum(models.map(([, model]) => model.rejected));
+const named = (all) => Object.entries(all).map(([name, figures]) => ({ ...figures, name }));
 
 function total(sources, field) {
   const known = Object.values(sources).filter((source) => source[field] !== null);
-  return known.length ? sum(known.map((source) => source[field])) : null;
+  return known.length ? known.reduce((sum, source) => sum + source[field], 0) : null;
 }
 
 export function healthView() {
-  const models = Object.entries(state.report?.models ?? {});
-  const sources = state.health?.sources;
-  const [events, rejected] = [sum(models.map(([, model]) => model.events)), rejectsIn(models)];
+  const [sources, overview] = [data.health().value?.sources, data.overview(true).value];
+  const models = named(overview ?? {});
+  const rejects = data.rejects().value ?? withoutSamples(models);
   return [
-    Object.entries(sources ?? {}).map(
-      ([name, { problem }]) => problem && notice(`${name}: ${problem}`),
-    ),
+    named(sources ?? {}).map(({ name, problem }) => problem && notice(`${name}: ${problem}`)),
     heading("Health"),
     h(
       "div.tiles",
@@ -37,16 +34,15 @@ export function healthView() {
         ),
         tile("mle", "Lag", count(total(sources, "lag")), "records, or a file's bytes, to go"),
       ],
-      state.report && [
-        tile("ink", "Counted", count(events), "by all models together"),
+      overview &&
         tile(
-          "ink",
+          rejects.events ? "warn" : "ink",
           "Rejected",
-          count(rejected),
-          rejected > 0 && `${rate(rejected / (events + rejected))} of events`,
+          `${rejects.is_exact ? "" : "≥ "}${count(rejects.events)}`,
+          "events, each counted once",
         ),
-      ],
     ),
+    rejects.reasons.length > 0 && rejectsCard(rejects),
     sources && [
       h(
         "div.halves",
@@ -56,50 +52,51 @@ export function healthView() {
       ),
       sourcesCard(sources),
     ],
-    state.report && h("div.halves", null, modelsCard(models), rejectsCard(models)),
+    overview && modelsCard(models),
   ];
 }
 
+/** From a report alone, which doesn't say whether two models rejected the same event. */
+function withoutSamples(models) {
+  return {
+    events: Math.max(0, ...models.map((model) => model.rejected)),
+    is_exact: models.filter((model) => model.rejected).length <= 1,
+    reasons: models.flatMap(({ name: model, rejects }) =>
+      Object.entries(rejects).map(([reason, events]) => ({ model, reason, events })),
+    ),
+  };
+}
+
 function pulseCard(title, field, tone) {
-  const x = state.pulse.map((sample) => new Date(sample.time / 1000).toISOString());
-  const y = state.pulse.map((sample) => total(sample.sources, field));
-  const last = state.pulse.at(-1).time;
-  const hover = hovering(x, (at) => [`${moment(state.pulse[at].time)} UTC`, count(y[at])]);
+  const x = data.pulse.map((sample) => sample.time);
+  const y = data.pulse.map((sample) => total(sample.sources, field));
   return card(
     { title, note: "While this page has been open." },
-    chart(title, field, 190, {
-      traces: [line(x, y, tone, {}, { fill: "tozeroy", fillcolor: tint(tone, 0.15), ...hover })],
-      layout: {
-        xaxis: {
-          type: "date",
-          title: "time, UTC",
-          range: [Math.min(state.pulse[0].time, last - 60e6), last + 1e6].map(moment),
-          tickformat: "%H:%M:%S",
-          nticks: 5,
-          showgrid: false,
-        },
-        yaxis: { range: [0, 1.1 * Math.max(5, ...y)], nticks: 5 },
-      },
+    chart(title, 190, {
+      x: timeAxis([Math.min(x[0], x.at(-1) - 60e6), x.at(-1)]),
+      y: { range: [0, 1.1 * Math.max(5, ...y)] },
+      marks: [area(x, y, tone), line(x, y, tone)],
+      hover: { x, describe: (at) => [`${moment(x[at])} UTC`, count(y[at])] },
     }),
   );
 }
 
 function sourcesCard(sources) {
-  const figure = (heading, field, write) => ({
-    heading,
-    value: (row) => row[field],
-    cell: (row) => write(row[field]),
-  });
   const columns = [
     textColumn("source", (row) => row.name),
     textColumn("read by", (row) => row.models.join(", ")),
-    figure("events a second", "events_per_second", (speed) => number(speed, 1)),
-    figure("lag", "lag", count),
+    column(
+      "events a second",
+      (row) => row.events_per_second,
+      (row) => number(row.events_per_second, 1),
+    ),
+    column(
+      "lag",
+      (row) => row.lag,
+      (row) => count(row.lag),
+    ),
   ];
-  return card(
-    { title: "Sources" },
-    table(memoryOf(state, "sources"), columns, named(Object.entries(sources))),
-  );
+  return card({ title: "Sources" }, table(inMemory("sources"), columns, named(sources)));
 }
 
 function modelsCard(models) {
@@ -109,28 +106,27 @@ function modelsCard(models) {
       figureColumn("ModelReport", field, { minor: at > 2 }),
     ),
   ];
-  return card(
-    { title: "What became of the events" },
-    table(memoryOf(state, "models"), columns, named(models)),
-  );
+  return card({ title: "What became of the events" }, table(inMemory("models"), columns, models));
 }
 
-function rejectsCard(models) {
-  const rows = models.flatMap(([name, { rejects }]) =>
-    Object.entries(rejects).map(([reason, events]) => ({ name, reason, events })),
-  );
+function rejectsCard({ reasons }) {
+  const sample = (row) => h("code", null, row.example ?? "no longer kept");
   const columns = [
-    textColumn("model", (row) => row.name),
     textColumn("reason", (row) => row.reason),
-    { heading: "events", value: (row) => row.events, cell: (row) => count(row.events) },
+    textColumn("model", (row) => row.model),
+    column(
+      "events",
+      (row) => row.events,
+      (row) => count(row.events),
+    ),
+    "example" in reasons[0] &&
+      textColumn("such as", (row) => row.example, sample, { class: "wide" }),
   ];
   return card(
     {
       title: "Why events were rejected",
-      note: rows.length ? "stream-bayes rejects CONFIG lists them." : "None was.",
+      note: "stream-bayes rejects CONFIG writes them out, to mend.",
     },
-    rows.length > 0 && table(memoryOf(state, "rejects", { by: 2, sign: -1 }), columns, rows),
+    table(inMemory("rejects"), columns.filter(Boolean), reasons, { isStacked: true }),
   );
 }
-
-const named = (entries) => entries.map(([name, figures]) => ({ ...figures, name }));

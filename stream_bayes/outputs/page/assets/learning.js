@@ -1,16 +1,12 @@
 // A classifier's scores as it learns, and whether its probabilities can be believed.
 
-import { chart, colour, hovering, label, level, line, percentAxis, rangeOf } from "./chart.js";
-import { counted, number, rate } from "./format.js";
-import { logAxis, noHistory } from "./progress.js";
-import { choose } from "./state.js";
+import { area, chart, dots, line, stretch } from "./chart.js";
+import { choose } from "./drawing.js";
+import { counted, number, rate, weight } from "./format.js";
+import { noHistory } from "./progress.js";
+import { logAxis, rangeOf } from "./scales.js";
 import { card, switcher, waiting } from "./widgets.js";
 
-export const ESTIMATORS = {
-  mle: { name: "MLE", meaning: "the data alone", style: { width: 1.75 } },
-  map: { name: "MAP", meaning: "with the prior", style: { width: 2 } },
-  served: { name: "Served", meaning: "calibrated", style: { dash: "dot", width: 2.5 } },
-};
 const SCORES = {
   accuracy: { title: "Accuracy", note: "How often it was right. Higher is better.", write: rate },
   log_loss: {
@@ -20,119 +16,131 @@ const SCORES = {
   },
 };
 const SPANS = [
-  ["", "So far"],
-  ["recent_", "Step by step"],
+  ["all", "So far"],
+  ["steps", "Step by step"],
 ];
+const STEPS = 40;
 const WILD_EVENTS = 8;
+const NOT_YET = "The lines start with the first event that is scored.";
 
-export function learningCard(model, score) {
-  const { title, note } = SCORES[score];
-  const span = model.span ?? "";
-  if (!model.curves[0]?.columns.tested.length) {
-    return card(
-      { title, note },
-      noHistory(model.curves[0], "The lines start with the first event that is scored."),
-    );
-  }
+const chosen = {};
+
+export const estimatorsOf = ({ weighted }) => ({
+  mle: { name: "MLE", meaning: "the data alone", width: 1.75 },
+  map: { name: "MAP", meaning: "with the prior" },
+  served: weighted
+    ? { name: "Weighted", meaning: "what is served", width: 3 }
+    : { name: "Served", meaning: "calibrated", isDashed: true, width: 2.5 },
+});
+
+export function learningCard(figures, history, score, hasFallen) {
+  const { title, note, write } = SCORES[score];
+  // An average over all events hides a fall.
+  const span = chosen.span ?? (hasFallen ? "steps" : "all");
+  const tested = history.value?.[0]?.columns.tested;
+  if (!tested?.length) return card({ title, note }, noHistory(history, NOT_YET));
+  const sides = Object.entries(estimatorsOf(figures)).map(([tone, style]) => {
+    const means = curveOf(history, tone)[score];
+    return line(...(span === "all" ? [tested, means] : inSteps(tested, means)), tone, style);
+  });
+  const { x } = sides[0];
+  const reading = ({ name, y }, at) => `${name} ${write(y.at(at))}`;
+  const describe = (at) => [
+    `After ${counted(x[at], "event")}`,
+    ...sides.map((side) => reading(side, at)),
+  ];
+  const from = x.findIndex((tested) => tested >= Math.min(WILD_EVENTS, x.at(-1) / 4));
+  const settled = sides.flatMap(({ y }) => y.slice(from));
+  const { drift_at: driftAt } = figures;
   return card(
     {
       title,
       note,
-      tools: switcher(`${title} over`, SPANS, span, (to) => choose(model, { span: to })),
+      tools: switcher(`${title} over`, SPANS, span, (to) => choose(chosen, { span: to })),
     },
-    chart(
-      `${title} of the MLE, the MAP and what is served`,
-      span,
-      250,
-      learning(model, score, span),
-    ),
+    chart(`${title} of the MLE, the MAP and what is served`, 250, {
+      x:
+        span === "all"
+          ? logAxis(x, "labelled events")
+          : { title: "labelled events", range: [0, x.at(-1)] },
+      // The first losses are a hundred times the last.
+      y:
+        score === "accuracy"
+          ? { kind: "percent", range: rangeOf(settled, [0, 1]) }
+          : { kind: "log", range: rangeOf(settled.map(Math.log10)).map((power) => 10 ** power) },
+      marks: [driftAt !== null && stretch(driftAt, x.at(-1), "bad"), ...sides],
+      flags: driftAt === null ? [] : [{ text: "Drift", tone: "bad", x: driftAt }],
+      ends: sides.map((side) => ({ text: reading(side, -1), tone: side.tone, y: side.y.at(-1) })),
+      hover: { x, describe },
+    }),
   );
 }
 
-function learning({ curves, figures: { drift_at: driftAt } }, score, span) {
-  const x = curves[0].columns.tested;
-  const sides = curves.map(({ group: { estimator }, columns }) => ({
-    ...ESTIMATORS[estimator],
-    tone: estimator,
-    y: columns[span + score],
-  }));
-  const reading = ({ name, y }, at) => `${name} ${SCORES[score].write(y.at(at))}`;
-  const hover = hovering(x, (at) => [
-    `After ${counted(x[at], "event")}`,
-    ...sides.map((side) => reading(side, at)),
-  ]);
-  const from = x.findIndex((tested) => tested >= Math.min(WILD_EVENTS, x.at(-1) / 4));
-  const settled = sides.flatMap(({ y }) => y.slice(from));
-  const drifted = driftAt !== null;
-  // The first losses are a hundred times the last. plotly.js ranges a log axis by logarithms.
-  const place = score === "accuracy" ? (value) => value : Math.log10;
-  return {
-    traces: sides.map(({ name, tone, y, style }) => line(x, y, tone, style, { name, ...hover })),
-    ends: sides.map((side) => ({
-      text: reading(side, -1),
-      tone: side.tone,
-      y: place(side.y.at(-1)),
-    })),
-    layout: {
-      xaxis: logAxis(x, "labelled events"),
-      yaxis:
-        score === "accuracy"
-          ? percentAxis(rangeOf(settled, [0, 1]))
-          : {
-              type: "log",
-              range: rangeOf(settled.map(place)),
-              tickformat: "~g",
-              minorloglabels: "complete",
-            },
-      shapes: drifted
-        ? [{ ...level(0, "bad"), xref: "x", x0: driftAt, x1: driftAt, yref: "paper", y1: 1 }]
-        : [],
-      // On a log axis, plotly.js places a label by the logarithm, and a shape by the value.
-      annotations: drifted
-        ? [label("Drift", "bad", { x: Math.log10(driftAt), xanchor: "right", yref: "paper", y: 1 })]
-        : [],
-    },
-  };
+/** From running means, those of steps that are long enough to be steady. */
+function inSteps(tested, means) {
+  const ends = [tested.length - 1];
+  for (let at = tested.length - 2; at >= 0; at--) {
+    if (Math.min(tested[at], tested[ends[0]] - tested[at]) >= tested.at(-1) / STEPS)
+      ends.unshift(at);
+  }
+  const rise = (values, step) => values[ends[step]] - (values[ends[step - 1]] ?? 0);
+  const totals = means.map((mean, at) => mean * tested[at]);
+  return [
+    ends.map((at) => tested[at]),
+    ends.map((_, step) => Math.max(rise(totals, step) / rise(tested, step), 0)),
+  ];
 }
 
-export function reliabilityCard({ reliability: bins }) {
+const curveOf = (history, estimator) =>
+  history.value?.find((curve) => curve.group.estimator === estimator)?.columns;
+
+export function naiveShareCard(history) {
+  const head = {
+    title: "The naive Bayes prior fades",
+    note: "How much of the answer is still naive Bayes. The learned weights supply the rest.",
+  };
+  const { tested: x, naive_bayes_share: y } = curveOf(history, "served") ?? {};
+  if (!y) return card(head, noHistory(history, NOT_YET));
+  return card(
+    head,
+    chart("The share of naive Bayes in the answer", 170, {
+      x: logAxis(x, "labelled events"),
+      y: { kind: "percent", range: [0, 1] },
+      marks: [area(x, y, "prior"), line(x, y, "prior", { name: "share" })],
+      ends: [{ text: weight(y.at(-1)), tone: "prior", y: y.at(-1) }],
+      hover: { x, describe: (at) => [`After ${counted(x[at], "event")}`, weight(y[at])] },
+    }),
+  );
+}
+
+export function reliabilityCard({ reliability: bins, calibration_error: gap }) {
   const head = {
     title: "Is it as right as it is sure?",
-    note: "On the dashed line, it is. Below, it is too sure. A larger dot holds more events.",
+    note: `On the dashed line, it is. Below, it is too sure. The calibration error is ${rate(gap)}.`,
   };
   if (!bins.length)
     return card(head, waiting("The dots start with the first event that is scored."));
   const [x, y] = [bins.map((bin) => bin.confidence), bins.map((bin) => bin.accuracy)];
   const most = Math.max(...bins.map((bin) => bin.events));
   const range = [Math.min(bins[0].low, ...y, 0.5) - 0.04, 1.04];
-  const dots = line(
-    x,
-    y,
-    "served",
-    {},
-    {
-      name: "served",
-      mode: "lines+markers",
-      marker: {
-        color: colour("served"),
-        opacity: 1,
-        size: bins.map((bin) => 6 + 16 * Math.sqrt(bin.events / most)),
-      },
-      ...hovering(x, (at) => [
-        counted(bins[at].events, "event"),
-        `${rate(x[at])} sure`,
-        `${rate(y[at])} right`,
-      ]),
-    },
-  );
+  const sizes = bins.map((bin) => 3 + 8 * Math.sqrt(bin.events / most));
+  const describe = (at) => [
+    counted(bins[at].events, "event"),
+    `${rate(x[at])} sure`,
+    `${rate(y[at])} right`,
+  ];
   return card(
     head,
-    chart("Reliability diagram", "reliability", 320, {
-      traces: [line([0, 1], [0, 1], "prior", { dash: "dash", width: 1.5 }), dots],
-      layout: {
-        xaxis: { ...percentAxis(range), title: "how sure the served answer was" },
-        yaxis: { ...percentAxis(range), title: "how often it was right" },
-      },
+    chart("Reliability diagram", 320, {
+      x: { kind: "percent", range, title: "how sure the served answer was" },
+      y: { kind: "percent", range },
+      marks: [
+        line([0, 1], [0, 1], "prior", { isDashed: true, width: 1.5 }),
+        line(x, y, "served"),
+        dots(x, y, "served", { name: "served", sizes }),
+      ],
+      flags: [{ text: "How often it was right", tone: "idle", x: range[0] }],
+      hover: { x, describe },
     }),
   );
 }

@@ -1,104 +1,102 @@
 // The page's frame, and its start.
 
+import { address, link } from "./address.js";
+import { changesView } from "./changes.js";
+import { classifierView, hasFallen } from "./classifier.js";
+import { data } from "./data.js";
+import { needsAttention } from "./decisions.js";
 import { h, render } from "./dom.js";
-import { counted } from "./format.js";
+import { drawWith, redraw } from "./drawing.js";
+import { experimentsView } from "./experiments.js";
+import { duration, moment } from "./format.js";
 import { saved } from "./given.js";
-import { healthView, rejectsIn } from "./health.js";
-import { refresh } from "./refresh.js";
-import { changes, modelState, state } from "./state.js";
+import { healthView } from "./health.js";
+import { access, following, staleness } from "./loading.js";
+import { rateView } from "./rate.js";
 import { tokenForm } from "./token.js";
-import { HEALTH, addressOf, currentModel, viewOf } from "./views.js";
-import { link, notice, waiting } from "./widgets.js";
+import { notice, pending, unknown } from "./widgets.js";
+
+const VIEWS = { rate: rateView, experiment: experimentsView, classifier: classifierView };
+const OTHER_TABS = saved ? { health: "Health" } : { changes: "Changes", health: "Health" };
 
 function draw() {
-  const model = currentModel();
-  document.title = model ? `${model.name} · stream-bayes` : "stream-bayes";
+  const [view, models, health] = [address(), data.models(), data.health().value];
+  const other = Object.keys(OTHER_TABS).find((key) => key in view);
+  const name = other ? null : (view.model ?? Object.keys(models.value ?? {})[0]);
+  const main = access.isLocked ? tokenForm() : content(other, name, models);
+  // After the view's own requests, so that it doesn't wait for other models.
+  const overview = (models.value && data.overview(other === "health").value) ?? {};
+  const stale = !access.isLocked && staleness();
+  const subject = [view.experiment ?? view.group, OTHER_TABS[other] ?? name, "stream-bayes"];
+  document.title = subject.filter(Boolean).join(" · ");
   render(document.getElementById("page"), [
-    h("header", null, h("span.brand", null, "stream-bayes"), tabs(model), status(model)),
     h(
-      "main",
-      { key: model ? addressOf(model.name) : HEALTH },
-      state.trouble &&
-        notice(`${state.trouble} Trying again${state.report ? "; these figures may be old" : ""}.`),
-      content(model),
+      "header",
+      null,
+      h("span.brand", null, "stream-bayes"),
+      h(
+        "nav",
+        { "aria-label": "Models" },
+        models.value && tabs(models.value, overview, health, name, other),
+      ),
+      status(stale, models.value, overview[name]),
     ),
+    stale && h("div.stale", null, notice(staleWords(stale))),
+    h("main", { key: other ?? `model ${name}`, class: stale && "old" }, main),
   ]);
 }
 
-function content(model) {
-  if (state.needsToken) return tokenForm();
-  if (location.hash === HEALTH && (state.report || state.health)) return healthView();
-  if (!model?.figures) return !state.trouble && waiting("Loading…");
+function content(other, name, models) {
+  if (other === "health") return healthView();
+  if (!models.value) return pending(models);
+  if (other === "changes") return changesView(models.value);
+  if (!Object.hasOwn(models.value, name)) {
+    return unknown(`there is no model "${name}".`, {}, "Open the first model");
+  }
+  return VIEWS[models.value[name].kind]({ name, ...models.value[name] });
+}
+
+const staleWords = ({ why, age }) =>
+  `${why} ${age === null ? "" : `These figures are ${duration(age)} old. `}Trying again.`;
+
+const needsALook = (figures) =>
+  figures.warnings.length > 0 ||
+  figures.experiments?.some(needsAttention) ||
+  figures.groups_in_alarm > 0 ||
+  (figures.kind === "classifier" && hasFallen(figures));
+
+function tabs(models, overview, health, open, other) {
+  const tab = (view, isOpen, name, isFlagged) =>
+    link(
+      view,
+      { key: JSON.stringify(view), "aria-current": isOpen ? "page" : null },
+      name,
+      isFlagged && h("span.flag", { role: "img", "aria-label": "needs a look" }, "!"),
+    );
+  const isUnwell =
+    Object.values(health?.sources ?? {}).some((source) => source.problem) ||
+    Object.values(overview).some((figures) => figures.rejected);
+  const isFlagged = (model) => Object.hasOwn(overview, model) && needsALook(overview[model]);
   return [
-    warningsOf(model.figures).map(notice),
-    viewOf(model.figures).show(model),
-    h(
-      "footer",
-      null,
-      `${counted(model.figures.events, "event")} counted`,
-      model.figures.rejected > 0 && [
-        " · ",
-        link(HEALTH, null, `${counted(model.figures.rejected, "event")} rejected`),
-      ],
+    Object.keys(models).map((model) => tab({ model }, model === open, model, isFlagged(model))),
+    Object.entries(OTHER_TABS).map(([key, name]) =>
+      tab({ [key]: true }, key === other, name, key === "health" && isUnwell),
     ),
   ];
 }
 
-const warningsOf = (figures) => viewOf(figures).warnings?.(figures) ?? figures.warnings;
-
-const needsALook = (figures) =>
-  warningsOf(figures).length > 0 ||
-  [...(figures.overall ?? []), ...figures.rows].some((row) => row.early_warning);
-
-function tabs(model) {
-  const tab = (href, open, name, warned) =>
-    link(
-      href,
-      { key: href, "aria-current": open ? "page" : null },
-      name,
-      warned && h("span.flag", { role: "img", "aria-label": "needs a look" }, "!"),
-    );
-  const models = Object.entries(state.report?.models ?? {});
-  const troubled = Object.values(state.health?.sources ?? {}).some((source) => source.problem);
-  return h(
-    "nav",
-    { "aria-label": "Models" },
-    models.map(([name, figures]) =>
-      tab(addressOf(name), name === model?.name, name, needsALook(figures)),
-    ),
-    (state.report || state.health) &&
-      tab(HEALTH, location.hash === HEALTH, "Health", troubled || rejectsIn(models) > 0),
-  );
+function status(stale, isConnected, figures) {
+  const [, tone, words] = [
+    [saved, "idle", saved && `Saved ${moment(saved.at).slice(0, 16)} UTC`],
+    [access.isLocked, "idle", "Locked"],
+    [stale, "bad", "Not live"],
+    [figures?.stopped, "bad", "Stopped"],
+    [isConnected, "good", "Live"],
+    [true, "idle", "Connecting"],
+  ].find(([holds]) => holds);
+  return h("span.status", { class: tone, role: "status" }, words);
 }
 
-function status(model) {
-  const [kind, words] = saved
-    ? ["idle", "Saved report"]
-    : state.needsToken
-      ? ["idle", "Locked"]
-      : state.trouble
-        ? ["bad", "Not live"]
-        : state.report
-          ? model?.figures?.stopped
-            ? ["bad", "Stopped"]
-            : ["good", "Live"]
-          : ["idle", "Connecting"];
-  return h("span.status", { class: kind, role: "status" }, words);
-}
-
-changes.addEventListener("draw", draw);
-addEventListener("hashchange", draw);
-addEventListener("resize", draw);
-matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
-if (saved) {
-  state.report = saved.report;
-  for (const [name, figures] of Object.entries(saved.report.models)) {
-    Object.assign(modelState(name), { figures, curves: saved.curves[name] });
-  }
-} else {
-  changes.addEventListener("fetch", refresh);
-  addEventListener("hashchange", refresh);
-  document.addEventListener("visibilitychange", refresh);
-  refresh();
-}
-draw();
+drawWith(() => following(draw));
+for (const event of ["hashchange", "popstate", "resize"]) addEventListener(event, redraw);
+redraw();

@@ -1,12 +1,12 @@
 // The prior behind a row, and the control that tries another. The server does the sums.
 
+import { address, change } from "./address.js";
+import { data } from "./data.js";
 import { h } from "./dom.js";
 import { count, rounded } from "./format.js";
 import { saved } from "./given.js";
-import { ask, choose } from "./state.js";
 import { card, switcher } from "./widgets.js";
 
-const TYPING_MS = 400;
 const PRESETS = [
   ["", "As set"],
   ["flat", "Flat"],
@@ -25,33 +25,38 @@ const STRENGTHS = [
   1e5,
 ];
 
-let typing;
+let accepted = {};
+
+/** The `prior` in the address once the server accepts it, and until then the last that it did. */
+export function triedPrior(model) {
+  const typed = (!saved && address().prior?.trim()) || null;
+  const answer = typed ? data.report(model, { rows: 0, prior: typed }, "prior") : { isOwn: true };
+  if (answer.isOwn) accepted = { model, prior: typed };
+  const prior = accepted.model === model ? accepted.prior : null;
+  return { prior, refusal: answer.isRefused && answer.error };
+}
 
 /** A Beta prior is the posterior less the counts. Its `rate` is null if it has no single peak. */
 export function priorOf({ alpha, beta, successes, trials, prior_rate, prior_weight: weight }) {
-  if (alpha === undefined) return null;
+  if (!alpha) return null;
   const [a, b] = [alpha - successes, beta - (trials - successes)].map((n) => Number(n.toFixed(6)));
-  const strength = trials ? (trials * weight) / (1 - weight) : Math.max(a + b - 2, 0);
-  return { alpha: a, beta: b, strength, rate: prior_rate };
+  const strength = trials && weight < 1 ? (trials * weight) / (1 - weight) : a + b - 2;
+  return { alpha: a, beta: b, strength: Math.max(strength, 0), rate: prior_rate };
 }
 
-export function priorCard(model, row, noun, effect = "") {
+export function priorCard({ refusal }, row, noun, effect = "") {
   if (saved) return null;
-  const tried = model.tried ?? "";
+  const tried = address().prior ?? "";
   // The sliders follow what is asked for at once, and otherwise show what the report used.
-  const asked = tried
-    .match(/^([\d.]+)%:([\d.]+)$/)
-    ?.slice(1)
-    .map(Number);
+  const asked =
+    !refusal &&
+    tried
+      .match(/^(\d+\.?\d*)%:(\d+\.?\d*)$/)
+      ?.slice(1)
+      .map(Number);
   const used = priorOf(row);
-  const [percent, strength] = asked ?? [rounded(100 * (used?.rate ?? 0.5)), used?.strength ?? 0];
-  const tryPrior = (text) => ask(model, { tried: text });
-  const type = (event) => {
-    choose(model, { tried: event.target.value });
-    clearTimeout(typing);
-    typing = setTimeout(ask, TYPING_MS, model, {});
-  };
-  const refusal = model.refused?.prior === tried.trim() && model.refused.message;
+  const [percent, strength] = asked || [rounded(100 * (used?.rate ?? 0.5)), used?.strength ?? 0];
+  const tryPrior = (text) => change({ prior: text || null }, { replace: true });
   return card(
     { title: "Try another prior", note: `It changes this page only. ${effect}` },
     slider("Rate", `${percent}%`, PERCENTS, percent, (to) =>
@@ -71,7 +76,7 @@ export function priorCard(model, row, noun, effect = "") {
         spellcheck: false,
         autocapitalize: "off",
         value: tried,
-        oninput: type,
+        oninput: (event) => tryPrior(event.target.value),
       }),
     ),
     refusal && h("p.error", { role: "alert" }, refusal),

@@ -1,112 +1,128 @@
 // A rate: one group's picture, and a table to choose the group from.
 
+import { aboutCard } from "./about.js";
+import { address, groupOf, wordOf } from "./address.js";
+import { alarmBanner, alarmsCard, windowsCard } from "./alarms.js";
+import { changesCard } from "./changes.js";
+import { data } from "./data.js";
 import { h } from "./dom.js";
 import { fadingCard } from "./fading.js";
 import * as format from "./format.js";
-import { fetchRanking, groupsCard, priorsCard } from "./groups.js";
-import { priorCard, priorOf } from "./prior.js";
-import * as server from "./server.js";
+import { saved } from "./given.js";
+import { groupsCard, priorsCard } from "./groups.js";
+import { period, periodControl } from "./period.js";
+import { priorCard, priorOf, triedPrior } from "./prior.js";
 import { beliefCard } from "./shapes.js";
-import { heading, tile, waiting } from "./widgets.js";
+import { stepsCard } from "./steps.js";
+import { heading, notice, pending, tile, unknown, waiting } from "./widgets.js";
 
-const keyOf = (row) => format.groupKey(row.group);
+const firstGroups = new Map();
 
-/** At first the largest group. It stays chosen when another overtakes it. */
-function chosenRow({ rows }, model) {
-  const row =
-    [...rows, ...(model.lookedUp ?? []), ...(model.ranked ?? [])].find(
-      (row) => keyOf(row) === model.chosen,
-    ) ??
-    rows.reduce((largest, row) => (row.trials > largest.trials ? row : largest), rows[0]);
-  model.chosen = row && keyOf(row);
-  return row;
-}
-
-/** A report has only the largest groups. The table's rows, and the chosen one, may be others. */
-export async function fetchMore(figures, model, prior) {
-  if (!figures.rows_left_out) return void Object.assign(model, { ranked: null, lookedUp: null });
-  const ranked = await fetchRanking(figures, model, prior);
-  let lookedUp = [];
-  // A row may be chosen while the server answers.
-  const isKnown = (key) => [...figures.rows, ...ranked, ...lookedUp].map(keyOf).includes(key);
-  while (model.chosen && !isKnown(model.chosen)) {
-    const group = JSON.parse(model.chosen);
-    const { rows } = await server.estimates(model.name, [group], prior);
-    lookedUp = [{ ...rows[0], group }];
+export function rateView(model) {
+  const [fields, tried] = [format.listed(model.settings.by), triedPrior(model.name)];
+  const { since, until, isSet } = period();
+  const scope = { prior: tried.prior, since, until };
+  const isWatched = model.settings.prior === "past" && !(tried.prior || since || until);
+  const hasAlarms = saved ? saved.figures[model.name].rows[0]?.alarm !== undefined : isWatched;
+  const usualSort = hasAlarms ? "alarm" : "trials";
+  const word = address().group ?? firstGroups.get(model.name);
+  const group = word === undefined ? undefined : groupOf(word, fields);
+  const choice = group ? { group } : { sort: usualSort, top: 1 };
+  const slot = JSON.stringify([address().group, since, until]);
+  const answer = data.report(model.name, { ...scope, ...choice }, slot);
+  const { value: figures } = answer;
+  const row = group === null ? undefined : figures?.rows[0];
+  // The first group stays chosen when another overtakes it.
+  if (row && word === undefined && fields.length) {
+    firstGroups.set(model.name, wordOf(Object.values(row.group)));
   }
-  Object.assign(model, { ranked, lookedUp });
-}
-
-/** The table ranks all groups, so it is no news that the report leaves some out. */
-export const warnings = ({ warnings, rows_left_out }) =>
-  rows_left_out ? warnings.slice(0, -1) : warnings;
-
-export function groups(figures, model) {
-  const row = chosenRow(figures, model);
-  return row && [row.group];
-}
-
-export function show(model) {
-  const row = chosenRow(model.figures, model);
-  if (!row) return waiting("No events yet. The picture starts with the first one.");
-  const name = format.groupName(row.group);
-  const { window: span, half_life: halfLife } = model.figures;
+  const { window: span, half_life: halfLife } = figures ?? {};
   const notes = [
-    span && `From ${clock(span.start)} to ${clock(span.end)} UTC`,
+    span && `From ${format.moment(span.start)} to ${format.moment(span.end)} UTC`,
     halfLife && `Trials count half after ${halfLife}`,
   ];
   return [
-    heading(model.name, name, notes.filter(Boolean).join(". ")),
-    tiles(row),
-    h(
-      "div.columns",
-      null,
-      fadingCard(model, row, {
-        title: "The prior fades as trials grow",
-        noun: "trial",
-        height: 440,
-      }),
-      h("div.stack", null, priorCard(model, row, "trial"), beliefCard(row)),
-    ),
-    Object.keys(row.group).length > 0 && groupsCard(model),
-    model.figures.priors.length > 0 && priorsCard(model),
+    heading(model.name, row && format.groupName(row.group), notes.filter(Boolean).join(". ")),
+    (model.is_timed || isSet) && periodControl({ hasSteps: true }),
+    figures?.warnings.map(notice),
+    !figures
+      ? pending(answer)
+      : row
+        ? picture(model, figures, row, scope, tried)
+        : word === undefined
+          ? waiting("No events yet. The picture starts with the first one.")
+          : unknown(`there is no group "${word}".`, { model: model.name }, "Open the first group"),
+    fields.length > 0 && !answer.error && groupsCard(model, scope, usualSort, row),
+    figures?.priors.length > 0 && priorsCard(figures),
+    figures?.alarms && row && changesCard(model.name, row.group),
+    figures && aboutCard(model, figures),
   ];
 }
 
-const clock = (time) => format.moment(Date.parse(time) * 1000);
+function picture(model, figures, row, scope, tried) {
+  const { alarms, half_life: byTime } = figures;
+  const { step } = period();
+  const history = data.history(model.name, [row.group], scope);
+  const steps = step && data.report(model.name, { ...scope, step, group: row.group });
+  const fading = { title: "The prior fades as trials grow", noun: "trial", byTime };
+  const beliefs = [priorCard(tried, row, "trial"), beliefCard(row)];
+  return [
+    alarmBanner(row, format.groupName(row.group) || model.name),
+    tiles(row),
+    steps && stepsCard(steps, step),
+    alarms
+      ? [
+          windowsCard(row, history, alarms, model.settings.window),
+          alarmsCard(figures, Boolean(model.settings.by)),
+          h("div.halves", null, beliefs),
+        ]
+      : h("div.columns", null, fadingCard(row, history, fading), h("div.stack", null, beliefs)),
+  ];
+}
 
 function tiles(row) {
-  const [prior, decimals] = [priorOf(row), format.decimalsFor([row])];
-  const write = (value) => format.rate(value, decimals);
-  const fade = row.trials_to_fade;
+  const [prior, write] = [priorOf(row), format.writersFor([row]).level];
+  const { trials_to_fade: fade, prior_weight: weight } = row;
+  const counts = `${format.count(row.successes)} of ${format.counted(row.trials, "trial")}`;
+  // A discrete prior allows only some rates, and the MLE is the likeliest of those.
+  const mle = prior || !row.trials ? counts : `the likeliest allowed rate, given ${counts}`;
+  const interval = `95% interval ${write(row.low)} – ${write(row.high)}`;
   return h(
     "div.tiles",
     null,
     tile(
       "prior",
-      "Prior · before any data",
-      prior ? format.rate(prior.rate) : "Discrete",
-      prior && `worth ${format.counted(Math.round(prior.strength), "trial")}`,
+      row.usual ? "Prior · its own past" : "Prior · before any data",
+      ...priorWords(prior, row),
     ),
-    tile(
-      "mle",
-      "MLE · the data alone",
-      write(row.mle),
-      `${format.count(row.successes)} of ${format.counted(row.trials, "trial")}`,
-    ),
+    tile("mle", "MLE · the data alone", write(row.mle), mle),
     tile(
       "map",
       "MAP · both together",
       write(row.map),
-      row.low !== null && `95% interval ${write(row.low)} – ${write(row.high)}`,
+      row.low === null ? "the prior rules the data out" : interval,
     ),
     tile(
       "prior",
       "Prior's weight",
-      format.weight(row.prior_weight),
-      fade !== null &&
-        (fade ? `5% after ${format.counted(fade, "more trial")}` : "the data have taken over"),
+      format.weight(weight),
+      !prior
+        ? "a discrete prior has no single weight"
+        : prior.rate === null
+          ? "a prior with no peak pulls toward no rate"
+          : fade !== null &&
+            (fade ? `5% after ${format.counted(fade, "more trial")}` : "the data have taken over"),
     ),
   );
 }
 
+function priorWords(prior, { posterior }) {
+  if (!prior)
+    return ["Discrete", posterior && `only ${format.counted(posterior.length, "rate")} allowed`];
+  const { alpha, beta, rate, strength } = prior;
+  if (rate !== null)
+    return [format.rate(rate), `worth ${format.counted(Math.round(strength), "trial")}`];
+  const shape = `Beta(${format.rounded(alpha)}, ${format.rounded(beta)})`;
+  if (alpha === 1 && beta === 1) return ["Flat", `${shape}: every rate is as likely`];
+  return [alpha === 0.5 && beta === 0.5 ? "Jeffreys" : "No peak", `${shape} favours no one rate`];
+}

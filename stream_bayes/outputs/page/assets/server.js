@@ -1,50 +1,47 @@
-// Asking the server. Addresses are relative, so that the page works under any path.
+// What the views ask a server for. Addresses are relative, so that the page works under any path.
 
-const MOST_ROWS = 1000;
-const PATIENCE_MS = 30_000;
-const TOKEN = `stream-bayes token ${location.pathname}`;
+import { load } from "./loading.js";
 
-/** The server's own refusal, as opposed to its absence. */
-export class Refusal extends Error {
-  constructor(status, message) {
-    super(message);
-    this.status = status;
-  }
-}
+const PULSE_SAMPLES = 600;
+const SELDOM_MS = 4000;
 
-export const troubleOf = (error) =>
-  error instanceof Refusal ? error.message : "The server doesn't answer.";
-
-export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
-export const useToken = (token) => sessionStorage.setItem(TOKEN, token);
-
-async function request(path, body) {
-  const response = await fetch(path, {
-    method: body ? "POST" : "GET",
-    body: body && JSON.stringify(body),
-    headers: {
-      ...(body && { "Content-Type": "application/json" }),
-      ...(hasToken() && { Authorization: `Bearer ${sessionStorage.getItem(TOKEN)}` }),
-    },
-    cache: "no-store",
-    signal: AbortSignal.timeout(PATIENCE_MS),
-  });
-  if (response.ok) return response.json();
-  // A proxy's refusal is seldom JSON.
-  const { error } = await response.json().catch(() => ({}));
-  throw new Refusal(response.status, error ?? `The server answered ${response.status}.`);
-}
-
+const given = (values) => Object.entries(values).filter(([, value]) => (value ?? "") !== "");
+const query = (values) => new URLSearchParams(given(values));
 const modelPath = (name, job) => `v1/models/${encodeURIComponent(name)}/${job}`;
+const taking = (answer, take) => ({ ...answer, value: answer.value && take(answer.value) });
 
-export const health = () => request("v1/health");
-export const report = (prior) =>
-  request(`v1/report?${new URLSearchParams({ rows: MOST_ROWS, ...(prior && { prior }) })}`);
-/** `choice` has any of `sort`, `top`, `bottom` and `search`. */
-export const ranking = (model, choice, prior) =>
-  request(`v1/report?${new URLSearchParams({ model, ...choice, ...(prior && { prior }) })}`);
-export const estimates = (name, groups, prior) =>
-  request(modelPath(name, "estimates"), { groups, ...(prior && { prior }) });
-export const history = (name, groups, prior) =>
-  request(modelPath(name, "history"), { groups, ...(prior && { prior }) });
-export const predict = (name, features) => request(modelPath(name, "predict"), { features });
+/** Samples of each source's speed and lag since the page opened. */
+export const pulse = [];
+
+function onAnswer({ sources }) {
+  pulse.push({ time: Date.now() * 1000, sources });
+  if (pulse.length > PULSE_SAMPLES) pulse.shift();
+}
+
+/** It is cheap, so it also tells a server that hangs from a report that is slow. */
+export const health = () => load("v1/health", { patience: 2500, onAnswer });
+
+export const models = () => load("v1/models", { every: SELDOM_MS });
+
+/** Every model's figures, without rows. */
+export const overview = (isShown) =>
+  taking(load("v1/report?rows=0", { every: isShown ? 1000 : SELDOM_MS }), (one) => one.models);
+
+/** `choice` has the route's parameters. See `load` for the `slot`. */
+export function report(model, { group, ...choice }, slot) {
+  const path = `v1/report?${query({ model, ...choice, group: group && JSON.stringify(group) })}`;
+  return taking(load(path, { slot: slot && `${model} ${slot}` }), (one) => one.models[model]);
+}
+
+export function history(model, groups, { prior, ...period } = {}) {
+  const body = { groups, ...Object.fromEntries(given({ prior, ...period })) };
+  // A tried prior may change what the columns are, so it is another subject than the model's own.
+  const slot = JSON.stringify([model, groups, period, Boolean(prior)]);
+  return load(modelPath(model, "history"), { body, slot });
+}
+
+export const predict = (model, features) =>
+  load(modelPath(model, "predict"), { body: { features }, slot: `${model} prediction` });
+
+export const rejects = () => load("v1/rejects", { every: 2000 });
+export const changes = (choice) => load(`v1/changes?${query(choice)}`, { every: 2000 });

@@ -1,87 +1,73 @@
-// Beliefs about a rate as curves, each scaled to its own peak.
+// Beliefs about a rate or a mean as curves, each scaled to its own peak.
 
-import {
-  chart,
-  colour,
-  hovering,
-  label,
-  line,
-  percentAxis,
-  plain,
-  shortened,
-  tint,
-} from "./chart.js";
-import { chance, groupKey, rate } from "./format.js";
+import { area, chart, dots, line, shortened } from "./chart.js";
+import { isShare } from "./format.js";
 import { saved } from "./given.js";
 import { priorOf } from "./prior.js";
 import { card } from "./widgets.js";
 
 const STEPS = 120;
 const EDGE = 1e-3;
+const DEVIATIONS_IN_AN_INTERVAL = 3.92;
 
 export function beliefCard(row) {
-  // A saved page has no control for the prior, which leaves more room.
-  const height = saved ? 390 : 190;
   const prior = priorOf(row);
   const likelihood = { alpha: row.successes + 1, beta: row.trials - row.successes + 1 };
   const beliefs = [
-    prior && { ...prior, name: "Prior", tone: "prior", dash: "dash", isBackdrop: row.trials > 0 },
+    prior && { ...prior, name: "Prior", tone: "prior", isDashed: true, isBackdrop: row.trials > 0 },
     row.trials > 0 && { ...likelihood, name: "Likelihood", tone: "mle" },
-    row.mean !== null && { ...row, name: "Posterior", tone: "map", filled: true },
-  ];
+    row.mean !== null && { ...row, name: "Posterior", tone: "map", isFilled: true },
+  ].filter(Boolean);
+  // A saved page has no control for the prior, which leaves more room.
   return card(
     {
       title: "Prior × likelihood → posterior",
       note: "Where each puts the rate, drawn to one height.",
     },
-    shapesChart(
-      "Prior, likelihood and posterior",
-      groupKey(row.group),
-      height,
-      beliefs.filter(Boolean),
-    ),
+    beliefs.length > 0 &&
+      shapesChart("Prior, likelihood and posterior", saved ? 380 : 170, beliefs),
   );
 }
 
-/** A belief has `alpha` and `beta`, or the points of a discrete `posterior`. */
-export function shapesChart(description, subject, height, beliefs) {
+/** A belief has `alpha` and `beta`, the points of a discrete `posterior`, or a mean's interval. */
+export function shapesChart(description, height, beliefs) {
   const range = commonRange(beliefs);
-  const traces = beliefs.map((belief) => (belief.posterior ? stems(belief) : curve(belief, range)));
-  const rows = beliefs.length;
-  return chart(description, subject, height + 15 * rows, {
-    traces,
-    layout: {
-      margin: { l: 14, r: 14, t: 4 + 15 * rows, b: 26 },
-      xaxis: { ...percentAxis(range), showgrid: false, ticks: "outside", nticks: 6 },
-      yaxis: { range: [0, 1.03], visible: false, fixedrange: true },
-      annotations: beliefs.map((belief, at) => flag(belief, traces[at], range, rows - 1 - at)),
-    },
+  const marks = beliefs.map((belief) => (belief.posterior ? stems(belief) : curve(belief, range)));
+  return chart(description, height + 15 * beliefs.length, {
+    x: { kind: isShare(beliefs[0]) ? "percent" : "number", range },
+    y: { range: [0, 1.03], isHidden: true },
+    marks: marks.flatMap((mark, at) => [
+      beliefs[at].isFilled && !mark.hasStems && area(mark.x, mark.y, mark.tone),
+      mark,
+    ]),
+    flags: marks.map((mark) => flag(mark, range)),
   });
 }
 
 /** A name above its curve's peak. Each has a row of its own, since peaks tend to meet. */
-function flag({ name, tone }, { x, y }, [low, high], row) {
+function flag({ name, tone, x, y }, [low, high]) {
   const top = Math.max(...y);
   const tops = x.filter((_, at) => y[at] === top);
   const peak = tops[tops.length >> 1] ?? low;
-  const along = (peak - low) / (high - low);
-  const xanchor = along < 0.15 ? "left" : along > 0.85 ? "right" : "center";
-  const words = top > 0.9 ? shortened(name) : along < 0.5 ? `← ${name}` : `${name} →`;
-  return label(words, tone, {
-    x: peak,
-    xanchor,
-    yref: "paper",
-    y: 1,
-    yanchor: "bottom",
-    yshift: 15 * row - 2,
-  });
+  const beyond = peak < (low + high) / 2 ? `← ${name}` : `${name} →`;
+  return { text: top > 0.9 ? shortened(name) : beyond, tone, x: peak };
 }
 
-function extent({ alpha, beta, posterior }, deviations) {
-  if (posterior) return [posterior[0].rate, posterior.at(-1).rate];
+function moments({ alpha, beta, map, low, high }) {
+  if (!alpha) return [map, (high - low) / DEVIATIONS_IN_AN_INTERVAL];
   const mean = alpha / (alpha + beta);
-  const reach = deviations * Math.sqrt((mean * (1 - mean)) / (alpha + beta + 1));
-  return [Math.max(mean - reach, 0), Math.min(mean + reach, 1)];
+  return [mean, Math.sqrt((mean * (1 - mean)) / (alpha + beta + 1))];
+}
+
+const limitsOf = (belief) => (isShare(belief) ? [0, 1] : [-Infinity, Infinity]);
+
+function extent(belief, deviations) {
+  if (belief.posterior) return [belief.posterior[0].rate, belief.posterior.at(-1).rate];
+  const [[mean, deviation], [least, most]] = [moments(belief), limitsOf(belief)];
+  return [
+    Math.max(mean - deviations * deviation, least),
+    Math.min(mean + deviations * deviation, most),
+  ];
 }
 
 /** A wide prior is shown only in part, or it would squeeze the other curves into a spike. */
@@ -100,57 +86,37 @@ function commonRange(beliefs) {
 }
 
 function curve(belief, range) {
-  const { alpha, beta, name, tone, dash, filled } = belief;
-  const [low, high] = [Math.max(range[0], 0), Math.min(range[1], 1)];
+  const { alpha, beta, name, tone, isDashed } = belief;
+  const [[mean, deviation], [least, most]] = [moments(belief), limitsOf(belief)];
+  const [low, high] = [Math.max(range[0], least), Math.min(range[1], most)];
   // A density may be endless at 0 or 1. Close steps near its mass keep a narrow peak smooth.
   const inset = (high - low) * EDGE;
   const x = [...steps(low + inset, high - inset), ...steps(...extent(belief, 5))]
     .filter((at) => at >= low + inset && at <= high - inset)
     .sort((one, other) => one - other);
-  const logDensity = (at) => (alpha - 1) * Math.log(at) + (beta - 1) * Math.log1p(-at);
+  const logDensity = alpha
+    ? (at) => (alpha - 1) * Math.log(at) + (beta - 1) * Math.log1p(-at)
+    : (at) => -0.5 * ((at - mean) / deviation) ** 2;
   const logs = x.map(logDensity);
   // A peak beyond the edge still sets the height, or the edge would pass for the peak.
-  const top = Math.max(
-    ...logs,
-    alpha > 1 && beta > 1 ? logDensity((alpha - 1) / (alpha + beta - 2)) : -Infinity,
-  );
+  const hasPeak = alpha > 1 && beta > 1;
+  const top = Math.max(...logs, hasPeak ? logDensity((alpha - 1) / (alpha + beta - 2)) : -Infinity);
   return line(
     x,
     logs.map((log) => Math.exp(log - top)),
     tone,
-    { dash },
-    {
-      name: plain(name),
-      ...(filled && { fill: "tozeroy", fillcolor: tint(tone, 0.15) }),
-      ...hovering(x, (at) => [`${name} at ${rate(x[at], 2)}`]),
-    },
+    { name, isDashed },
   );
 }
 
 function stems({ posterior, name, tone }) {
-  const x = posterior.map((point) => point.rate);
   const top = Math.max(...posterior.map((point) => point.probability));
-  const y = posterior.map((point) => point.probability / top);
-  return line(
+  const x = posterior.map((point) => point.rate);
+  return dots(
     x,
-    y,
+    posterior.map((point) => point.probability / top),
     tone,
-    {},
-    {
-      name: plain(name),
-      mode: "markers",
-      cliponaxis: false,
-      error_y: {
-        symmetric: false,
-        array: y.map(() => 0),
-        arrayminus: y,
-        width: 0,
-        color: colour(tone),
-      },
-      ...hovering(x, (at) => [
-        `${name}: ${chance(posterior[at].probability)} on ${rate(x[at], 2)}`,
-      ]),
-    },
+    { name, hasStems: true },
   );
 }
 

@@ -1,138 +1,153 @@
 // Tables of a report's parts, headed and written as their figures are declared.
 
+import { address, change } from "./address.js";
 import { h } from "./dom.js";
+import { choose } from "./drawing.js";
 import * as format from "./format.js";
 import { parts } from "./given.js";
-import { ask, choose } from "./state.js";
+import { hasWords, sortedBy } from "./ordering.js";
 import { bar } from "./widgets.js";
 
-const FILTER_FROM = 12;
-export const ROWS_AT_A_TIME = 200;
-const byName = new Intl.Collator("en", { numeric: true }).compare;
+const SEARCH_FROM = 12;
+const ROWS_AT_A_TIME = 50;
 
-// A column has a `heading`, `value(row)` to sort by, and optionally `cell(row)`, `meaning`,
-// `field`, `isText`, `isCentred`, and `minor` if a narrow screen can do without it.
+// A column has a `field`, a `heading`, `value(row)` to sort by, and optionally `cell(row)`,
+// `meaning`, `isText`, a `class`, and `minor` if a narrow screen can do without it.
 
-export const textColumn = (heading, value, cell) => ({ heading, value, cell, isText: true });
+export const column = (heading, value, cell, rest) => ({
+  field: heading,
+  heading,
+  value,
+  cell,
+  ...rest,
+});
+export const textColumn = (heading, value, cell, rest) =>
+  column(heading, value, cell, { isText: true, ...rest });
 
 export const groupColumns = (fields) =>
-  fields.map((field) => ({
-    ...textColumn(field, (row) => format.valueName(row.group[field])),
-    field,
-  }));
+  fields.map((field) => textColumn(field, (row) => format.valueName(row.group[field])));
 
 /** The column of a declared figure, or of an interval if `upper` names its other end. */
-export function figureColumn(part, field, { upper, decimals = 1, ...rest } = {}) {
+export function figureColumn(part, field, { upper, decimals = 1, write: own, ...rest } = {}) {
   const { meaning, unit, heading } = parts[part][field];
-  const write = (value) => format[unit](value, unit === "number" ? 3 : decimals);
+  const write = own ?? ((value) => format[unit](value, unit === "number" ? 3 : decimals));
+  const value = (row) => row[field] ?? null;
   const cell = (row) => {
-    if (row[field] === null) return format.NOTHING;
-    if (upper) return `${write(row[field])} ${unit === "rate" ? "–" : "to"} ${write(row[upper])}`;
+    if (value(row) === null) return format.NOTHING;
+    if (typeof row[field] === "string") return row[field];
+    if (upper) return `${write(row[field])} – ${write(row[upper])}`;
     if (unit === "weight") return [bar(row[field]), h("span.share", null, write(row[field]))];
     return write(row[field]);
   };
-  const value = (row) => row[field];
-  const isText = unit === "word";
   const words = heading ?? field.replaceAll("_", " ");
-  return { field, heading: words, meaning, value, cell, isText, ...rest };
+  return { field, heading: words, meaning, value, cell, isText: unit === "word", ...rest };
 }
 
+// A table's choices are its `sort`, `order`, `search` and how many `rows` it shows.
+
+const remembered = new Map();
+
+/** For a small table: choices that last while the page is open. */
+export function inMemory(name) {
+  const key = JSON.stringify([address().model, address().experiment, name]);
+  if (!remembered.has(key)) remembered.set(key, { rows: ROWS_AT_A_TIME });
+  return { ...remembered.get(key), set: (choices) => choose(remembered.get(key), choices) };
+}
+
+/** For a view's main table: choices that are part of its address. */
+export function inAddress(usualSort) {
+  const { sort = usualSort, order, search, rows } = address();
+  const set = (choices) => change(choices, { replace: !("sort" in choices) });
+  return { sort, order, search, rows: Math.max(Math.floor(rows) || 0, ROWS_AT_A_TIME), set };
+}
+
+/** Names rise and figures fall, unless the order says otherwise. */
+export const isRising = ({ order }, sorted) => (order ? order === "asc" : Boolean(sorted?.isText));
+
 /**
- * `memory` keeps the order and the filter. With `pick`, a row can be chosen. With `among`, the
- * server has ranked and searched that many rows, and these are the first.
+ * With `pick`, a row can be chosen. With `among`, that many rows were ranked and searched
+ * already, and these are the first. On a phone, `isStacked` gives each row several lines.
  */
-export function table(memory, columns, rows, { keyOf, chosen, pick, isShort, among } = {}) {
-  const shown = among
-    ? rows
-    : sorted(filtered(rows, columns, memory.filter), columns[memory.by], memory.sign);
-  const [count, change] = [among || rows.length, among ? ask : choose];
-  const most = memory.most ?? ROWS_AT_A_TIME;
+export function table(choices, columns, rows, options = {}) {
+  const { keyOf, chosen, pick, among, isShort, isStacked, classOf } = options;
+  const shown = among === undefined ? arranged(rows, columns, choices) : rows;
+  const count = among ?? rows.length;
   const line = (row) => {
     const key = keyOf?.(row);
     const isChosen = pick && key === chosen;
-    const cells = columns.map((column) => (column.cell ?? column.value)(row));
+    const cells = columns.map((one) => (one.cell ?? one.value)(row));
     if (pick) cells[0] = h("button", { type: "button", "aria-pressed": isChosen }, cells[0]);
+    const classes = [isChosen && "chosen", classOf?.(row)].filter(Boolean).join(" ");
     return h(
       "tr",
-      { key, class: isChosen && "chosen", onclick: pick && (() => pick(row)) },
-      cells.map((cell, at) => h("td", { class: classesOf(columns[at]) }, cell)),
+      { key, class: classes, onclick: pick && (() => pick(row)) },
+      cells.map((cell, at) =>
+        h("td", { class: classesOf(columns[at]), "data-heading": columns[at].heading }, cell),
+      ),
     );
   };
   return [
-    (count >= FILTER_FROM * (isShort ? 2 : 1) || Boolean(memory.filter)) &&
+    (count >= SEARCH_FROM * (isShort ? 2 : 1) || Boolean(choices.search)) &&
       h("input.filter", {
         type: "search",
         placeholder: `Find among ${format.count(count)}`,
         "aria-label": "Find rows",
-        value: memory.filter ?? "",
-        oninput: (event) => change(memory, { filter: event.target.value }),
+        maxlength: 500,
+        value: choices.search ?? "",
+        oninput: (event) => choices.set({ search: event.target.value || null }),
       }),
     h(
       "div.scroller",
       { class: isShort && "short" },
       h(
         "table",
-        { class: pick && "pickable", onkeydown: pick && moveFocus },
+        {
+          class: `${pick ? "pickable" : ""} ${isStacked ? "stacked" : ""}`,
+          onkeydown: pick && moveFocus,
+        },
         h(
           "thead",
           null,
           h(
             "tr",
             null,
-            columns.map((column, at) => head(memory, column, at, change)),
+            columns.map((one) => head(choices, one)),
           ),
         ),
-        h("tbody", null, shown.slice(0, most).map(line)),
+        h("tbody", null, shown.slice(0, choices.rows).map(line)),
       ),
-      shown.length > most &&
+      shown.length > choices.rows &&
         h(
           "button.secondary.more",
-          { type: "button", onclick: () => change(memory, { most: most + ROWS_AT_A_TIME }) },
+          { type: "button", onclick: () => choices.set({ rows: 4 * choices.rows }) },
           among ? "Show more" : `Show more of the ${format.count(shown.length)}`,
         ),
     ),
-    count > 0 && !shown.length && h("p.note", null, "No row has that in its name."),
+    Boolean(choices.search) && !shown.length && h("p.note", null, "No row has that in its name."),
   ];
 }
 
-/** What a table remembers, kept under a name in a model's state. */
-export const memoryOf = (owner, name, start = {}) => ((owner.tables ??= {})[name] ??= start);
-
-function head(memory, column, at, change) {
-  const sign = memory.by === at ? memory.sign : 0;
-  const onclick = () => change(memory, { by: at, sign: -sign || (column.isText ? 1 : -1) });
+function head(choices, one) {
+  const rises = choices.sort === one.field ? isRising(choices, one) : null;
+  const order = rises === null ? null : rises ? "desc" : "asc";
+  const onclick = () => choices.set({ sort: one.field, order });
+  const sorted = rises === null ? null : rises ? "ascending" : "descending";
   return h(
     "th",
-    {
-      scope: "col",
-      class: classesOf(column),
-      "aria-sort": sign ? (sign > 0 ? "ascending" : "descending") : null,
-    },
-    h("button", { type: "button", title: column.meaning, onclick }, column.heading),
+    { scope: "col", class: classesOf(one), "aria-sort": sorted },
+    h("button", { type: "button", title: one.meaning, onclick }, one.heading),
   );
 }
 
-const classesOf = ({ isText, isCentred, minor }) =>
-  `${isText ? "text" : isCentred ? "centred" : "figure"}${minor ? " minor" : ""}`;
+const classesOf = ({ isText, minor, class: own }) =>
+  [isText ? "text" : "figure", minor && "minor", own].filter(Boolean).join(" ");
 
-function filtered(rows, columns, filter) {
-  const words = filter?.toLowerCase().match(/\S+/g);
-  if (!words) return rows;
-  const texts = columns.filter((column) => column.isText);
-  return rows.filter((row) => {
-    const name = texts.map((column) => String(column.value(row) ?? "").toLowerCase()).join("/");
-    return words.every((word) => name.includes(word));
-  });
-}
-
-function sorted(rows, column, sign) {
-  if (!column) return rows;
-  const compare = column.isText ? byName : (one, other) => one - other;
-  return rows.toSorted((first, second) => {
-    const [one, other] = [column.value(first), column.value(second)];
-    if (one === null || other === null) return (one === null) - (other === null);
-    return sign * compare(one, other);
-  });
+function arranged(rows, columns, choices) {
+  const texts = columns.filter((one) => one.isText);
+  const nameOf = (row) => texts.map((one) => (one.words ?? one.value)(row) ?? "").join("/");
+  const found = choices.search ? rows.filter((row) => hasWords(nameOf(row), choices.search)) : rows;
+  const sorted = columns.find((one) => one.field === choices.sort);
+  return sorted ? sortedBy(found, sorted.value, isRising(choices, sorted) ? 1 : -1) : found;
 }
 
 function moveFocus(event) {
@@ -141,5 +156,4 @@ function moveFocus(event) {
   if (!button) return;
   event.preventDefault();
   button.focus();
-  button.click();
 }

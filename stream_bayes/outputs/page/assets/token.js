@@ -1,14 +1,12 @@
 // Asking for the server's token. It is kept until the browser's tab closes.
 
 import { h } from "./dom.js";
-import { hasToken, useToken } from "./server.js";
-import { ask, state } from "./state.js";
+import { hasToken, useToken } from "./loading.js";
 
 export function tokenForm() {
   const submit = (event) => {
     event.preventDefault();
     useToken(event.target.elements.token.value.trim());
-    ask(state, { needsToken: false });
   };
   return h(
     "form.card.token",

@@ -1,189 +1,202 @@
-// An experiment's verdicts: one in words, and tables to choose it from.
+// Each variant against the control: by goal, and for one goal by segment.
 
+import { change, wordOf } from "./address.js";
+import { isControl, isJudged, verdictLook } from "./decisions.js";
 import { h } from "./dom.js";
+import { reveal } from "./drawing.js";
 import * as format from "./format.js";
-import { ask } from "./state.js";
-import { figureColumn, groupColumns, memoryOf, table, textColumn } from "./table.js";
+import { sortedBy } from "./ordering.js";
+import { column, figureColumn, inMemory, table, textColumn } from "./table.js";
 import { badge, card } from "./widgets.js";
 
-const VERDICTS = {
-  better: { tone: "good", sign: "✓", words: "Better" },
-  worse: { tone: "bad", sign: "✕", words: "Worse" },
-  undecided: { tone: "idle", sign: "…", words: "Too early" },
-  blocked: { tone: "warn", sign: "!", words: "Blocked" },
-};
+const UNTRUSTED =
+  "The split is broken, so these figures are not to be trusted: any difference may be bias.";
 
-const EARLY_WARNING = { tone: "warn", sign: "!", words: "Early warning" };
-
-const lookOf = ({ verdict, early_warning: isHarming }) =>
-  isHarming && verdict === "undecided" ? EARLY_WARNING : VERDICTS[verdict ?? "undecided"];
 const keyOf = (row) => format.groupKey(row.group);
+const contestOf = (row) => format.groupKey({ ...row.group, variant: null });
 
-export const isControl = (row) => row.verdict === null && !row.stray;
-export const isJudged = (row) => row.verdict !== null;
 export const segmentOf = ({ group: { experiment, goal, variant, ...segment } }) => segment;
-export const toneOf = (row) => lookOf(row).tone;
 
-export function banner(row, subject, split) {
-  const { tone, sign } = lookOf(row);
-  const lone = isControl(row)
-    ? "No variant but the control has been seen."
-    : "The control has no users.";
-  const summary = row.summary ?? `Nothing to compare yet: ${lone}`;
-  // A summary is a verdict, a colon and its figures. Only a name can hold an earlier colon.
-  const [, verdict, figures] = summary.match(/^(.*): (.*)$/s);
-  return h(
-    "section.card.banner",
-    { class: tone },
-    h("span.sign", { "aria-hidden": true }, sign),
-    h(
-      "div",
-      null,
-      h(
-        "p.note",
-        null,
-        `${subject} · ${row.better} is better · ${format.counted(split.users, "user")} in the experiment`,
-      ),
-      h("h2", null, verdict),
-      h("p.figures", null, figures),
-    ),
-  );
+export function segmentWord(row) {
+  const values = Object.values(segmentOf(row));
+  return values.length ? wordOf(values) : null;
 }
 
-export function experimentsCard(model, wholes, chosen) {
-  const byExperiment = Map.groupBy(wholes, (row) => row.group.experiment);
-  const rows = model.figures.experiments.filter((split) => byExperiment.has(split.experiment));
-  const comparisons = (split) =>
-    byExperiment.get(split.experiment).filter(isJudged);
-  const verdictCounts = (split) =>
-    [EARLY_WARNING, ...Object.values(VERDICTS)].flatMap((look) => {
-      const times = comparisons(split).filter((row) => lookOf(row) === look).length;
-      return times ? [{ tone: look.tone, words: `${times} ${look.words.toLowerCase()}` }] : [];
-    });
-  const columns = [
-    textColumn("experiment", (split) => split.experiment),
-    figureColumn("Split", "users"),
-    textColumn(
-      "verdicts",
-      (split) =>
-        verdictCounts(split)
-          .map(({ words }) => words)
-          .join(),
-      (split) => verdictCounts(split).map(({ tone, words }) => badge(tone, words)),
-    ),
-  ];
-  return card(
-    { title: "Experiments", note: "Choose one to open it below." },
-    table(memoryOf(model, "experiments", { by: 1, sign: -1 }), columns, rows, {
-      keyOf: (split) => split.experiment,
-      chosen,
-      pick: (split) =>
-        ask(model, {
-          chosen: keyOf(byExperiment.get(split.experiment)[0]),
-        }),
-      isShort: true,
-    }),
-  );
+/** Harm first, and then the goal that decides, with its winner at the head. */
+export function harmfulFirst(rows, { primary, winner }) {
+  const place = (row) => 2 * (row.group.goal !== primary) + (row.group.variant !== winner);
+  return sortedBy(sortedBy(rows, place), (row) => verdictLook(row).rank);
 }
 
-export const goalsCard = (model, rows) =>
-  comparisonsCard(model, "goals", ["goal"], rows, {
+export function goalsCard(test) {
+  const { status, wholes, segments, row } = test;
+  const name = ({ group: { goal }, better, margin }) => {
+    const notes = [
+      goal === status.primary && "primary",
+      better === "lower" && "lower is better",
+      margin && `margin ${format.rounded(100 * margin)}%`,
+    ];
+    return [h("strong", null, goal), h("div.note", null, notes.filter(Boolean).join(", "))];
+  };
+  const chosen = wholes.find(
+    (one) => one.group.goal === row?.group.goal && one.group.variant === row.group.variant,
+  );
+  return comparisonsCard(test, harmfulFirst(wholes, status), {
     title: "Each goal against the control",
-    note: "A verdict comes when the interval clears the line of no difference. Choose a row to draw it.",
+    note: "A verdict comes when the interval clears zero, however often you look. The MLE is the lift as measured. The MAP shrinks it, to allow for luck.",
+    first: textColumn("goal", (one) => one.group.goal, name),
+    chosen,
+    shows: segments.length ? "segments" : "detail",
   });
+}
 
-export const segmentsCard = (model, rows) =>
-  comparisonsCard(model, "segments", Object.keys(segmentOf(rows[0])), rows, {
-    title: `${rows[0].group.goal}, by segment`,
-    note: "These intervals are wider, to allow for looking at many segments.",
-  });
+export function segmentsCard(test) {
+  const rows = test.segments.filter((one) => one.group.goal === test.row.group.goal);
+  if (!rows.length) return null;
+  const nameOf = (row) => format.groupName(segmentOf(row));
+  return comparisonsCard(
+    test,
+    sortedBy(sortedBy(rows, nameOf), (row) => verdictLook(row).rank),
+    {
+      id: "segments",
+      title: `${rows[0].group.goal}, by segment`,
+      note:
+        "These intervals are wider, to allow for looking at many. Segments whose intervals overlap " +
+        "may have the same lift, whatever their verdicts.",
+      first: textColumn(Object.keys(segmentOf(rows[0])).join(" / "), nameOf),
+      chosen: test.row,
+      shows: "detail",
+    },
+  );
+}
 
-function comparisonsCard(model, name, fields, rows, head) {
-  const contest = (row) => format.groupKey({ ...row.group, variant: null });
-  const controls = new Map(rows.filter(isControl).map((row) => [contest(row), row]));
+function comparisonsCard({ model, isBlocked }, rows, { id, title, note, first, chosen, shows }) {
   const compared = rows.filter(isJudged);
   if (!compared.length) return null;
-  const decimals = format.decimalsFor(rows);
-  const column = (field, options) => figureColumn("ExperimentRow", field, { decimals, ...options });
-  const rateColumn = (heading, armOf) => ({
-    heading,
-    minor: true,
-    value: (row) => matureRate(armOf(row)),
-    cell: (row) => observed(armOf(row), decimals),
-  });
+  const controls = new Map(rows.filter(isControl).map((row) => [contestOf(row), row]));
+  const writers = new Map(
+    [...Map.groupBy(rows, (row) => row.group.goal)].map(([goal, own]) => [
+      goal,
+      format.writersFor(own),
+    ]),
+  );
+  const writersOf = (row) => writers.get(row.group.goal);
+  const lookOf = (row) => verdictLook(row, isBlocked);
+  const levelColumn = (heading, armOf) =>
+    column(
+      heading,
+      (row) => matureLevel(armOf(row)),
+      (row) => observed(armOf(row), writersOf(row).level),
+    );
+  const liftColumn = (field, heading, below) =>
+    figureColumn("ExperimentRow", field, {
+      heading,
+      cell: (row) => [
+        h("span.doubtful.lift", null, format.change(row[field])),
+        row[field] !== null && h("div.note", null, below(row)),
+      ],
+    });
   const reach = reachOf(compared);
   const columns = [
-    ...groupColumns([...fields, "variant"]),
-    rateColumn("control's rate", (row) => controls.get(contest(row))),
-    rateColumn("variant's rate", (row) => row),
-    column("lift", { decimals: 1 }),
-    column("chance_to_beat_control", { minor: true }),
-    {
-      ...column("difference", { minor: true, heading: "difference, in points" }),
-      isCentred: true,
-      cell: (row) =>
-        row.difference_low === null ? format.NOTHING : interval(row, reach, decimals),
-    },
+    first,
+    textColumn("variant", (row) => row.group.variant, null, { class: "variant" }),
     textColumn(
       "verdict",
       (row) => lookOf(row).words,
-      (row) => badge(toneOf(row), lookOf(row).words),
+      (row) => badge(lookOf(row).tone, lookOf(row).words),
+      { class: "verdict" },
     ),
+    levelColumn("in control", (row) => controls.get(contestOf(row))),
+    levelColumn("in variant", (row) => row),
+    liftColumn("lift", "lift, MLE", (row) => writersOf(row).gap(row.difference)),
+    liftColumn("lift_map", "lift, MAP", priorNote),
+    figureColumn("ExperimentRow", "relative_low", {
+      heading: "the lift's interval",
+      class: "ranged",
+      cell: (row) => interval(row, reach, lookOf(row).tone, writersOf(row).gap),
+    }),
   ];
+  const pick = (row) => {
+    const { experiment, goal, variant } = row.group;
+    change({ model: model.name, experiment, goal, variant, segment: segmentWord(row) });
+    reveal(shows);
+  };
   return card(
-    head,
-    table(memoryOf(model, name, name === "segments" ? { by: 0, sign: 1 } : {}), columns, compared, {
+    { id, title, note: isBlocked ? UNTRUSTED : note },
+    table(inMemory(id ?? "goals"), columns, compared, {
       keyOf,
-      chosen: model.chosen,
-      pick: (row) => ask(model, { chosen: keyOf(row) }),
-      isShort: true,
+      chosen: chosen && keyOf(chosen),
+      pick,
+      isStacked: true,
+      classOf: (row) => (isBlocked || row.verdict === "blocked") && "untrusted",
     }),
   );
 }
 
-const matureRate = (arm) => (arm?.mature_trials ? arm.mature_successes / arm.mature_trials : null);
+/** A lift far beyond `expected_lift` is shrunk to where the data say that it is not. */
+function priorNote({
+  lift_map: map,
+  relative_low: low,
+  relative_high: high,
+  lift_prior_weight: weight,
+}) {
+  const isRuledOut = low !== null && (map < low || map > high);
+  return [
+    `prior's weight ${format.weight(weight)}`,
+    isRuledOut && h("div", null, "too cautious here"),
+  ];
+}
 
-/** The users who are compared, and those who are not yet. */
-const observed = (arm, decimals) =>
-  arm
-    ? [
-        format.rate(matureRate(arm), decimals),
-        h(
-          "div.note",
-          null,
-          [
-            (arm.mature_trials || !arm.waiting) &&
-              `${format.count(arm.mature_successes)} of ${format.count(arm.mature_trials)}`,
-            arm.waiting && `${format.count(arm.waiting)} waiting`,
-          ]
-            .filter(Boolean)
-            .join(", "),
-        ),
-      ]
-    : format.NOTHING;
+/** A ratio's denominator is not reported for mature users alone, so it is as all users stand. */
+function matureLevel(arm) {
+  if (arm?.measure === "ratio") return arm.mle;
+  return arm?.mature_trials ? arm.mature_total / arm.mature_trials : null;
+}
+
+/** The users who are compared or, while there are none, those who wait. */
+function observed(arm, write) {
+  if (!arm) return format.NOTHING;
+  const { mature_trials: users, mature_successes: successes, waiting } = arm;
+  const counts = format.isShare(arm)
+    ? `${format.count(successes)} of ${format.count(users)}`
+    : format.counted(users, "user");
+  return [
+    write(matureLevel(arm)),
+    h("div.note", null, users > 0 || !waiting ? counts : `${format.count(waiting)} waiting`),
+  ];
+}
 
 /** One scale for a table's intervals. The widest few run off it, or they would flatten the rest. */
 function reachOf(rows) {
   const reaches = rows
-    .filter((row) => row.difference_low !== null)
-    .map((row) => Math.min(Math.max(-row.difference_low, row.difference_high), 1))
+    .filter((row) => row.relative_low !== null)
+    .map((row) => Math.max(-row.relative_low, row.relative_high))
     .sort((one, other) => one - other);
-  return 1.05 * Math.min(reaches.at(-1), 3 * reaches[reaches.length >> 1]);
+  return 1.05 * Math.min(reaches.at(-1), 3 * reaches[(reaches.length - 1) >> 1]);
 }
 
-function interval(row, reach, decimals) {
+function interval(row, reach, tone, writeGap) {
+  const { relative_low: low, relative_high: high } = row;
+  if (low === null || high === null) {
+    // With a control at zero there is a difference, but no lift.
+    if (row.possible_low === null) return format.NOTHING;
+    return h(
+      "span.doubtful",
+      null,
+      `${writeGap(row.possible_low)} to ${writeGap(row.possible_high)}`,
+    );
+  }
   const along = (value) => 50 + 50 * format.clamp(value / reach, -1, 1);
-  const [low, high] = [row.difference_low, row.difference_high];
   return h(
     "div.interval",
-    { class: toneOf(row) },
-    h("span.note", null, format.points(low, decimals)),
+    { class: tone },
+    h("span.note.doubtful", null, format.change(low)),
     h(
       "span.track",
       null,
       h("span.span", { style: `left: ${along(low)}%; right: ${100 - along(high)}%` }),
-      h("span.point", { style: `left: ${along(row.difference)}%` }),
+      row.lift !== null && h("span.point", { style: `left: ${along(row.lift)}%` }),
     ),
-    h("span.note", null, format.points(high, decimals)),
+    h("span.note.doubtful", null, format.change(high)),
   );
 }

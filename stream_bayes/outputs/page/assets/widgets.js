@@ -1,11 +1,13 @@
 // Small pieces that every view is made of.
 
+import { link } from "./address.js";
 import { h } from "./dom.js";
+import { sentence } from "./format.js";
 
-export const card = ({ title, note, tools }, ...content) =>
+export const card = ({ title, note, tools, ...properties }, ...content) =>
   h(
     "section.card",
-    null,
+    properties,
     h("div.head", null, h("div", null, h("h2", null, title), h("p.note", null, note)), tools),
     content,
   );
@@ -23,26 +25,21 @@ export const tile = (tone, label, value, note) =>
 export const heading = (name, detail, note) =>
   h(
     "div.title",
-    null,
+    { id: "title" },
     h("h1", null, name, detail && h("span", null, ` / ${detail}`)),
     h("p.note", null, note),
   );
-
-/** In a notebook's frame, a plain link to "#…" would lead to the notebook's own address. */
-export function link(hash, properties, ...children) {
-  const onclick = (event) => {
-    if (event.ctrlKey || event.metaKey) return;
-    event.preventDefault();
-    location.hash = hash;
-  };
-  return h("a", { href: hash, onclick, ...properties }, children);
-}
 
 export const SERIES_TONES = 6;
 export const seriesTone = (place) => `series-${place ? 1 + ((place - 1) % (SERIES_TONES - 1)) : 0}`;
 
 export const badge = (tone, words) => h("span.badge", { class: tone }, words);
-export const notice = (text) => h("p.notice", null, text);
+export const notice = (text) =>
+  h(
+    "p.notice",
+    null,
+    text.split(/`(\w+)`/).map((part, at) => (at % 2 ? h("code", null, part) : part)),
+  );
 export const waiting = (text) => h("p.waiting", null, text);
 
 /** `share` is from 0 to 1. */
@@ -61,4 +58,28 @@ export const switcher = (label, options, chosen, pick) =>
         words,
       ),
     ),
+  );
+
+/** In place of figures that have not come: why not. */
+export const pending = ({ error }) => waiting(error ? sentence(error) : "Loading…");
+
+/** For an address that names nothing, with a way on. */
+export const unknown = (words, view, wayOn) =>
+  h("div.waiting", { role: "alert" }, h("h1", null, sentence(words)), link(view, null, wayOn));
+
+/** The one thing to know, in large letters. */
+export const banner = ({ tone, sign }, title, ...content) =>
+  h(
+    "section.card.banner",
+    { class: tone },
+    h("span.sign", { "aria-hidden": true }, sign),
+    h("div", null, h("h2", null, title), content),
+  );
+
+/** Pairs of a name and its value. A pair that is false is left out. */
+export const facts = (pairs) =>
+  h(
+    "dl.facts",
+    null,
+    pairs.filter(Boolean).map(([name, value]) => [h("dt", null, name), h("dd", null, value)]),
   );

@@ -1,0 +1,116 @@
+import random
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.page.locators import card, row, tile, traces
+from tests.page.shop import tickets
+from tests.services import eventually
+
+
+def test_a_classifier_shows_its_learning_and_answers_what_is_typed(shop, visit):
+    shop.send("tickets", tickets())
+    page = visit(f"{shop.url}/#model=routing", refused=["status of 422"])
+    expect(card(page, "What was counted")).to_contain_text("40 events counted")
+    expect(card(page, "Accuracy")).to_contain_text("Served 9")
+    report = shop.get("/v1/report").json()["models"]["routing"]
+    for title, score in [("Accuracy", "accuracy"), ("Log loss", "log_loss")]:
+        ends = {name.lower(): line["y"][-1] for name, line in traces(page, f"{title} of").items()}
+        assert ends == pytest.approx({name: one[score] for name, one in report["scores"].items()})
+    dots = traces(page, "Reliability")["served"]
+    assert dots["y"] == [one["accuracy"] for one in report["reliability"]]
+    expect(row(card(page, "The most telling"), "stolen")).to_contain_text("safety")
+    expect(card(page, "Dependence")).to_contain_text("customer.plan and amount")
+
+    box, decision = card(page, "Try a prediction"), page.locator(".decision")
+    for field, typed, team in [
+        ("subject", "my password was stolen", "safety"),
+        ("customer.plan", "pro", "billing"),
+        ("amount", "90", "safety"),
+    ]:
+        box.get_by_label(field).fill(typed)
+        expect(box.locator(".reasons")).to_contain_text(field)
+        expect(decision).to_have_text(team)
+        box.get_by_label(field).clear()
+    box.get_by_label("amount").fill("plenty")
+    expect(box.get_by_role("alert")).to_contain_text("amount")
+    box.get_by_role("button", name="Typical of billing").click()
+    expect(decision).to_have_text("billing")
+    expect(box.locator(".reasons")).to_contain_text("amount")
+    assert shop.get("/v1/report").json()["models"]["routing"]["events"] == 40
+
+
+def labelled(label, count, **features):
+    return [{"time": 1, "label": label, **features}] * count
+
+
+def test_a_typed_prediction_follows_what_is_learned_next(serve, visit):
+    server = serve('classifiers.size = { label = "label", category = "staff" }')
+    server.send("events", labelled("small", 100, staff="1 to 5") + labelled("big", 100, staff="x"))
+    page = visit(server.url)
+    page.get_by_role("button", name="Typical of small").click()
+    expect(card(page, "Try a prediction").get_by_label("staff")).to_have_value("1 to 5")
+    expect(page.locator(".decision")).to_have_text("small")
+    server.send("events", labelled("big", 3_000, staff="1 to 5"))
+    expect(page.locator(".decision")).to_have_text("big")
+
+
+def test_an_unlikely_class_that_costs_choose_is_among_the_bars(serve, visit):
+    costs = ", ".join(f"{name} = 1000" for name in "abcdef")
+    model = 'label = "label"\ncategory = "plan"\ncosts.fraud = { ' + costs + " }"
+    server = serve(f"[classifiers.risk]\n{model}")
+    common = [one for name in "abcdef" for one in labelled(name, 30, plan="pro")]
+    server.send("events", common + labelled("fraud", 5, plan="pro"))
+    page = visit(server.url)
+    card(page, "Try a prediction").get_by_label("plan").fill("pro")
+    expect(page.locator(".decision")).to_have_text("fraud")
+    expect(page.locator(".answer .meters")).to_contain_text("fraud")
+    expect(page.locator(".answer")).to_contain_text("cheapest to be wrong about")
+
+
+def test_a_fall_in_accuracy_is_the_headline_with_the_classes_that_fell(serve, visit):
+    def events(count, words):
+        labels = chance.choices("abc", k=count)
+        return [{"time": 1, "label": one, "word": words[one]} for one in labels]
+
+    chance = random.Random(1)
+    server = serve('classifiers.kind = { label = "label", category = "word" }')
+    server.send("events", events(4_000, {"a": "x", "b": "y", "c": "z"}))
+    page = visit(server.url)
+    expect(tile(page, "Served")).to_have_text("100.0%")
+    expect(page.locator(".banner")).to_have_count(0)
+    server.send("events", events(1_200, {"a": "y", "b": "x", "c": "z"}))
+    expect(card(page, "What was counted")).to_contain_text("5,200 events")
+    recent = server.get("/v1/report").json()["models"]["kind"]["scores"]["served"]
+    assert recent["recent_accuracy"] < 0.4 < 0.8 < recent["accuracy"]
+    expect(page.locator(".banner h2")).to_contain_text(f"to {recent['recent_accuracy']:.0%}")
+    expect(tile(page, "Served")).to_have_text(f"{recent['recent_accuracy']:.1%}")
+    for name in "ab":
+        expect(page.locator(".banner")).to_contain_text(f"{name} from")
+    expect(page.locator(".banner")).not_to_contain_text("c from")
+
+
+def test_the_weighted_model_live_scores_abstention_and_waiting_labels(serve, visit):
+    model = 'label = "label", category = "word", key = "id", weighted = true, abstain = 0.2'
+    server = serve(f"classifiers.kind = {{ {model} }}")
+    pairs = [("a", "x"), ("b", "y"), ("a", "either"), ("b", "either")] * 50
+    known = [{"time": 1, "id": f"k{at}", "label": a, "word": b} for at, (a, b) in enumerate(pairs)]
+    server.send("events", known)
+    eventually(lambda: server.get("/v1/report").json()["models"]["kind"]["tested"] == 200)
+    asked = [{"id": at, "features": {"word": "x"}} for at in range(504)]
+    server.post("/v1/models/kind/predict", json=asked).raise_for_status()
+    labels = [{"id": at, "label": label} for at, label in enumerate("aaab")]
+    labels += [{"id": f"unknown {at}", "label": "a"} for at in range(7)]
+    server.post("/v1/models/kind/learn", json=labels).raise_for_status()
+
+    page = visit(server.url)
+    late = card(page, "Late labels")
+    expect(late).to_contain_text("500 events wait for a label.7 labels wait for their events.")
+    expect(tile(page, "Live")).to_have_text("75.0%")
+    report = server.get("/v1/report").json()["models"]["kind"]
+    expect(tile(page, "Naive Bayes prior")).to_have_text(f"{report['naive_bayes_share']:.0%}")
+    expect(tile(page, "Abstained")).to_have_text(f"{report['abstained']:.1%}")
+    assert list(traces(page, "Accuracy of")) == ["MLE", "MAP", "Weighted"]
+    assert traces(page, "The share of naive Bayes")["share"]["y"][-1] < 1
+    card(page, "Try a prediction").get_by_label("word").fill("either")
+    expect(page.locator(".decision")).to_have_text("Ask a person")
