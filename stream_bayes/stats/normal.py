@@ -30,6 +30,7 @@ class Lift(NamedTuple):
     lift_low: Floats
     lift_high: Floats
     lift_prior_weight: Floats
+    lift_prior_conflict: Floats
 
 
 def parse_mean_prior(text: str) -> MeanPrior:
@@ -74,11 +75,18 @@ def influence(prior: MeanPrior, variance: Floats, n: Floats, found: Estimates) -
 
 
 def lift_posterior(log_lift: Floats, variance: Floats, scale: float) -> Lift:
-    """Under the prior N(0, scale²) on the log of the arm's mean over the control's."""
+    """Under the prior N(0, scale²) on the log of the arm's mean over the control's.
+
+    >>> found = lift_posterior(np.log([1.21]), np.array([0.01]), scale=0.1)
+    >>> found.lift_map.round(3), found.lift_prior_weight.round(3)
+    (array([0.1]), array([0.5]))
+    """
     weight = variance / (scale**2 + variance)
     peak, reach = (1 - weight) * log_lift, ndtri(1 - TAIL) * scale * np.sqrt(weight)
+    conflict = 2 * ndtr(-np.abs(log_lift) / np.sqrt(scale**2 + variance))
     with np.errstate(over="ignore"):
-        return Lift(np.expm1(peak), np.expm1(peak - reach), np.expm1(peak + reach), weight)
+        lifts = np.expm1(peak), np.expm1(peak - reach), np.expm1(peak + reach)
+    return Lift(*lifts, weight, conflict)
 
 
 def fit_lift_scale(log_lift: Floats, variance: Floats) -> float:

@@ -24,6 +24,7 @@ Verdict = Literal["better", "worse", "undecided", "blocked"]
 Decision = Literal["ship", "wait", "keep_control", "roll_back", "blocked"]
 Shares = dict[str, tuple[float | None, float | None]]
 
+_CONFLICT = 0.001
 _ALL_SEGMENTS = "(all)"
 _BY_URGENCY = ("roll_back", "blocked", "ship", "keep_control", "wait")
 _CHANCE_IS_NO_VERDICT = "A chance this extreme also comes by luck, to someone who keeps looking."
@@ -100,6 +101,10 @@ class ExperimentRow(RateRow, kw_only=True):
     lift_prior_weight: Annotated[
         float | None, figure("Share of the lift's MAP that its prior supplies", "weight")
     ]
+    lift_prior_conflict: Annotated[
+        float | None,
+        figure("Chance that the lift's prior gave to a lift this large", "chance", metric=False),
+    ]
     log_evidence: Annotated[float | None, figure("Log of the always-valid evidence, ln E")]
     log_threshold: Annotated[float | None, figure("The `log_evidence` that decides")]
     verdict: Annotated[
@@ -124,6 +129,10 @@ class ExperimentRow(RateRow, kw_only=True):
     @property
     def is_share(self) -> bool:
         return self.measure == "rate"
+
+    @property
+    def defies_lift_prior(self) -> bool:
+        return self.lift_prior_conflict is not None and self.lift_prior_conflict < _CONFLICT
 
 
 class PhaseSplit(Struct, kw_only=True):
@@ -300,6 +309,8 @@ def _table(arms: list[ExperimentRow], title: str, segmented: bool) -> Table:
                 f"{arm.lift_map:+,.1%} ({arm.lift_low:+,.1%} to {arm.lift_high or 0:+,.1%}), "
                 f"prior's weight {arm.lift_prior_weight:.0%}."
             )
+            if arm.defies_lift_prior:
+                note += " The data contradict that prior, so the MAP understates the lift."
             if arm.variance_left is not None:
                 note += f" CUPED leaves {arm.variance_left:.0%} of the variance."
             notes.append(note)
@@ -310,7 +321,8 @@ def _table(arms: list[ExperimentRow], title: str, segmented: bool) -> Table:
 
 def _only_looks_decided(row: ExperimentRow) -> bool:
     chance = row.chance_to_beat_control
-    return row.verdict == "undecided" and chance is not None and not 0.05 <= chance <= 0.95
+    is_open = row.verdict == "undecided" and not (row.harmful or row.early_warning)
+    return is_open and chance is not None and not 0.05 <= chance <= 0.95
 
 
 def _experiment_and_goal(row: ExperimentRow) -> tuple[str, str]:

@@ -81,6 +81,14 @@ def test_the_lifts_map_lies_between_no_lift_and_its_mle():
     assert math.log((1 + arm.lift_high) / (1 + arm.lift_map)) == pytest.approx(reach)
 
 
+@pytest.mark.parametrize(("wins", "defies"), [(2, True), (150, True), (60, False)])
+def test_a_lift_far_outside_its_prior_is_not_put_down_to_luck(wins, defies):
+    found = report({"A": (50, 500), "B": (wins, 500)})
+    notes = " ".join(note for table in found.tables() for note in table.notes)
+    assert ("the MAP understates the lift" in notes) == defies
+    assert "luck" not in notes
+
+
 def test_a_pooled_lift_prior_learns_that_most_lifts_are_small():
     random = np.random.default_rng(2)
     true = random.normal(0, 0.02, 20)
