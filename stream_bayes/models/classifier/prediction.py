@@ -8,7 +8,7 @@ import numpy as np
 
 from stream_bayes.models.classifier.calibrating import CALIBRATION, Calibrator
 from stream_bayes.models.classifier.costs import ABSTAINED, cost_matrix, decisions_of
-from stream_bayes.models.classifier.replica import ClassifierReplica
+from stream_bayes.models.classifier.replica import ZERO_SUMS, ClassifierReplica
 from stream_bayes.models.classifier.schema import FeatureSchema
 from stream_bayes.models.classifier.scoring import tested_count
 from stream_bayes.models.classifier.settings import Classifier, is_weighted
@@ -19,6 +19,7 @@ from stream_bayes.stats import naive_bayes as nb
 from stream_bayes.stats.log_ratios import Evidence, log_ratios, size_corrections
 from stream_bayes.stats.priors import Floats
 from stream_bayes.stats.running import Indices
+from stream_bayes.stats.weighted import UNIT, gain_slots
 
 _MOST_REASONS = 5
 
@@ -105,7 +106,11 @@ class Predictor:
             scores, terms = odds[:, 0], terms[:, 0]
             served, names = self._served.served(scores), [replica.names[r] for r in rows.tolist()]
         else:
-            names, terms, scores = self._served.score(entries, found)
+            if self._served.forgets:
+                names, terms, scores = self._served.with_recent(entries, found)
+            else:
+                names = [replica.names[row] for row in rows.tolist()]
+                terms, scores = self._served.score(names, tables, counts, len(entries))
             served = nb.probabilities(scores)
         decision = int(decisions_of(served, self._costs, self._abstain))
         abstained = decision == ABSTAINED
@@ -159,19 +164,37 @@ class _WeightedScorer:
         self._is_full = replica.sizes.sum() >= vocabulary_limit(settings.max_values, len(classes))
         loaded = LoadedWeights(schema, replica, classes, None, settings.forgetting)
         self._model, self._places = loaded.model, {name: n for n, name in enumerate(loaded.names)}
+        self.forgets = settings.forgetting
+        gains = 1 + self._model.moved[gain_slots(np.arange(schema.tables + 1), 1)[0]] / UNIT
+        self._prior, self._gains = gains[0] * np.log(self._class_counts[:, 0] + 1), gains[1:]
 
-    def score(self, entries: Sequence[str], rows: Indices) -> tuple[list[str], Floats, Floats]:
+    def score(
+        self, names: list[str], tables: Indices, counts: Floats, values: int
+    ) -> tuple[Floats, Floats]:
+        """What each known entry adds to each class, and the log odds.
+
+        It is `with_recent` less the short memories, without the cost of building evidence.
+        """
+        stored = self._replica.sums[WEIGHTS]
+        weights = np.array([stored.get(name, ZERO_SUMS)[0] / UNIT for name in names])
+        scale = max(len(names) if self._is_full else values, 1) ** -0.5
+        terms = log_ratios(counts, self._corrections.take(tables, axis=1))
+        terms *= (self._gains[tables] + weights) * scale
+        return terms, nb.log_odds(self._prior + terms.sum(axis=1))
+
+    def with_recent(
+        self, entries: Sequence[str], rows: Indices
+    ) -> tuple[list[str], Floats, Floats]:
         """The entries that count, what each adds to each class, and the log odds."""
         replica, names = self._replica, list(entries)
         if self._is_full:  # Training leaves out new values too.
             held = replica.seen[rows] > 0
             names, rows = list(compress(names, held)), rows[held]
         tables = np.array([name.partition("\t")[0] for name in names], np.intp)
-        places, numbers = tables, np.full(len(tables), np.nan)
-        if self._model.recent:
-            places = np.array([self._places.get(name, len(self._places)) for name in names], int)
-            for at in np.flatnonzero(tables >= self._schema.first_number):
-                numbers[at] = bin_centres(int(names[at].partition("\t")[2]))
+        places = np.array([self._places.get(name, len(self._places)) for name in names], int)
+        numbers = np.full(len(tables), np.nan)
+        for at in np.flatnonzero(tables >= self._schema.first_number):
+            numbers[at] = bin_centres(int(names[at].partition("\t")[2]))
         ratios = log_ratios(replica.counts(rows).T[self._columns], self._corrections[:, tables])
         evidence = Evidence.of(0 * tables, tables + 1, places, numbers, ratios, self._class_counts)
         weights = sums_of(replica.sums[WEIGHTS], ["", *names])[0]
