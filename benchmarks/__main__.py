@@ -14,6 +14,7 @@ SUBJECTS = [
         "freshness",
         "workers",
         "serving",
+        "predicting",
         "peeking",
         "maturity",
         "decisions",
@@ -24,7 +25,7 @@ SUBJECTS = [
         "publishing",
     ),
 ]
-ONLY_BY_NAME = ["many_users"]
+ONLY_BY_NAME = ["drift", "many_users"]
 
 
 def main(arguments=None):
