@@ -19,9 +19,10 @@ features = st.fixed_dictionaries(
 )
 
 
-def test_it_passes_every_one_of_rivers_checks():
+@pytest.mark.parametrize("mode", [{}, {"forgetting": True}])
+def test_it_passes_every_one_of_rivers_checks(mode):
     assert not NaiveBayes()._unit_test_skips()
-    checks.check_estimator(NaiveBayes())
+    checks.check_estimator(NaiveBayes(**mode))
 
 
 def test_it_learns_in_a_pipeline():

@@ -165,7 +165,7 @@ def test_workers_on_postgresql_take_turns_and_a_replay_gives_what_they_learned(p
         list(pool.map(work, range(3)))
     with fed(store=postgres_url, forgetting=True, key="id") as updater:
         before = learned(updater)
-        assert updater.report()["m"].tested == 600
+        assert updater.report()["m"].events == 600
         updater.update({"id": "extra", "at": START, "t": "w1", "y": "D"})
         assert updater.unlearn("m", id="extra") == 1
         assert learned(updater) == before

@@ -140,14 +140,36 @@ TARGETS = {
     "mushroom": ("mushroom", {"label": "type"}, 0.988, 0.050),
     "mushroom with pairs": ("mushroom", {"label": "type", "pairs": True}, 0.997, 0.022),
 }
+WEIGHTED_TARGETS = {
+    "sms": (0.988, 0.058),
+    "banking77": (0.820, 0.86),
+    "waimai": (0.887, 0.295),
+    "mushroom": (0.995, 0.026),
+}
+
+
+def public_set(public_data, target):
+    name, options, *_ = TARGETS[target]
+    rows = pl.read_csv(public_data / f"{name}.csv.gz", infer_schema=False)
+    return rows, options if "text" in options else options | {"category": rows.columns[1:]}
+
+
+@pytest.mark.parametrize("target", WEIGHTED_TARGETS)
+def test_weighted_meets_its_target_with_the_defaults_as_the_manual_says(
+    trained, public_data, target
+):
+    (rows, options), (accuracy, log_loss) = (
+        public_set(public_data, target),
+        WEIGHTED_TARGETS[target],
+    )
+    score = trained(rows, weighted=True, **options).report.scores["served"]
+    assert (score.accuracy >= accuracy, score.log_loss <= log_loss) == (True, True), score
+    assert f"| {score.accuracy:.1%} / {score.log_loss:.3f} |" in MANUAL.read_text("utf-8")
 
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_served_meets_its_target_at_any_batch_size_as_the_manual_says(trained, public_data, target):
-    name, options, accuracy, log_loss = TARGETS[target]
-    rows = pl.read_csv(public_data / f"{name}.csv.gz", infer_schema=False)
-    if "text" not in options:
-        options = options | {"category": rows.columns[1:]}
+    (rows, options), (accuracy, log_loss) = public_set(public_data, target), TARGETS[target][2:]
     whole, *cut = (trained(rows, batch=size, **options) for size in (None, 2_500, 397))
     assert whole.report.scores["served"].accuracy >= accuracy
     assert whole.report.scores["served"].log_loss <= log_loss

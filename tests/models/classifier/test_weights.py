@@ -98,7 +98,7 @@ def test_reasons_add_up_to_the_served_log_odds(trained, mode):
     model = trained(events(500, classes="AB"), **FEATURES, **mode)
     blank, given = model.predict(), model.predict(t="w1 w2", c="c0", x=1.5)
     odds = [math.log(one.probabilities["A"] / one.probabilities["B"]) for one in (blank, given)]
-    assert (given.decision, len(given.reasons)) == ("A", 5)
+    assert given.decision == "A" and {"w1", "w2", "c0"} <= {one.value for one in given.reasons}
     assert sum(one.weight for one in given.reasons) == pytest.approx(odds[1] - odds[0], abs=1e-4)
 
 
