@@ -7,10 +7,11 @@ import signal
 import sys
 import threading
 
+from stream_bayes.engine import recounts
 from stream_bayes.engine.committer import Committer
 from stream_bayes.errors import UnavailableError
 from stream_bayes.sources.kafka import fetching
-from stream_bayes.store import sqlite
+from stream_bayes.store import facts, sqlite
 from stream_bayes.store.checkpoints import Checkpoints
 from stream_bayes.store.postgres import PostgresConnection
 
@@ -20,6 +21,20 @@ _counting = threading.local()
 
 def small_batches(records):
     fetching.MOST_RECORDS = records
+
+
+def small_pages(count):
+    facts._FACTS_PER_PAGE = count
+
+
+def die_in_a_recount(page):
+    """Once this page is counted, and before that is committed."""
+    numbers = itertools.count(1)
+    _wrap(
+        recounts,
+        "add_counts",
+        lambda add, *counts: (add(*counts), next(numbers) == page and _die()),
+    )
 
 
 def small_log(size):
