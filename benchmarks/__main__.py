@@ -6,25 +6,13 @@ import os
 import platform
 import time
 
-SUBJECTS = [
-    *("segment_rates", "kafka_rates", "awkward", "file_rates", "users", "text", "one_event"),
-    *(
-        "facts",
-        "growth",
-        "freshness",
-        "workers",
-        "serving",
-        "predicting",
-        "peeking",
-        "maturity",
-        "decisions",
-        "lookups",
-        "pooling",
-        "alarms",
-        "choosing",
-        "publishing",
-    ),
+SPEEDS = [
+    *("segment_rates", "kafka_rates", "awkward", "file_rates", "growth", "users", "facts"),
+    *("text", "one_event", "posting", "scraping", "lookups", "predicting", "serving"),
+    *("freshness", "workers", "publishing"),
 ]
+SIMULATIONS = ["peeking", "maturity", "decisions", "pooling", "choosing", "alarms"]
+SUBJECTS = SPEEDS + SIMULATIONS
 ONLY_BY_NAME = ["drift", "many_users"]
 
 

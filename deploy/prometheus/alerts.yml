@@ -6,7 +6,9 @@ groups:
     rules:
       - alert: StreamBayesBrokenSplit
         expr: |
-          max by (job, model, experiment) (stream_bayes_experiment_split_mismatch{job=~".*"}) == 1
+          max by (job, model, experiment) (
+            stream_bayes_experiment_decision{job=~".*", decision="blocked"}
+          ) == 1
           unless on (job, model, experiment) stream_bayes_experiment_ended{job=~".*"} == 1
         for: 1m
         labels:
@@ -14,6 +16,19 @@ groups:
         annotations:
           summary: "{{ $labels.model }}: the users of {{ $labels.experiment }} are not split as planned."
           description: Verdicts are blocked. Check the assignment and its logging, or declare `split`.
+
+      - alert: StreamBayesRollBack
+        expr: |
+          max by (job, model, experiment) (
+            stream_bayes_experiment_decision{job=~".*", decision="roll_back"}
+          ) == 1
+          unless on (job, model, experiment) stream_bayes_experiment_ended{job=~".*"} == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.model }}: roll {{ $labels.experiment }} back."
+          description: Every variant does harm to mature users. The page gives the reason.
 
       - alert: StreamBayesGuardrailWorse
         expr: |

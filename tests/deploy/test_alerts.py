@@ -62,9 +62,15 @@ TEST, ARM = {"model": "m", "experiment": "e"}, {"model": "m", "group": "e/refund
 FIRING = [
     (
         "BrokenSplit",
-        on_two_workers("experiment_split_mismatch", "1x20", **TEST),
+        on_two_workers("experiment_decision", "1x20", **TEST, decision="blocked"),
         TEST,
         "m: the users of e are not split as planned.",
+    ),
+    (
+        "RollBack",
+        on_two_workers("experiment_decision", "1x20", **TEST, decision="roll_back"),
+        TEST,
+        "m: roll e back.",
     ),
     (
         "GuardrailWorse",
@@ -132,12 +138,16 @@ QUIET = [
     *(
         (rule, ENDED + on_two_workers(f"experiment_{metric}", values, **TEST, **labels))
         for rule, metric, values, labels in (
-            ("BrokenSplit", "split_mismatch", "1x20", {}),
+            ("BrokenSplit", "decision", "1x20", {"decision": "blocked"}),
+            ("RollBack", "decision", "1x20", {"decision": "roll_back"}),
             ("GuardrailWorse", "verdict", "1x20", {"verdict": "worse"}),
             ("EarlyWarning", "early_warning", "1x20", {}),
         )
     ),
-    ("BrokenSplit", on_two_workers("experiment_split_mismatch", "0x20", **TEST)),
+    *(
+        (rule, on_two_workers("experiment_decision", "1x20", **TEST, decision="wait"))
+        for rule in ("BrokenSplit", "RollBack")
+    ),
     *(
         ("GuardrailWorse", on_two_workers("experiment_verdict", "1x20", **ARM, verdict=verdict))
         for verdict in ("better", "undecided", "blocked")
