@@ -12,7 +12,7 @@ from tests.page.shop import Shop, visits
 from tests.services import eventually, require
 
 _MANY, _OPENINGS = 100, 5
-_ARMS, _COUNTRIES, _USERS = ("old", "b", "c", "d"), 9, 20
+_ARMS, _COUNTRIES, _USERS = ("old", "b", "c", "d"), 9, 10
 
 
 def run(bench):
