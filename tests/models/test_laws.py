@@ -66,7 +66,7 @@ def test_counts_do_not_depend_on_order(model, events, chance, cut):
             for name in PREQUENTIAL:
                 del report[name]
             for row in report["rows"]:
-                del row["precision"], row["recall"]
+                del row["precision"], row["recall"], row["recent_recall"]
             if model.key:  # A label is a correction only if it comes after the one it replaces.
                 del report["late_labels"]["corrected"]
         return report
