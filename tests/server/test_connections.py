@@ -75,10 +75,10 @@ def test_a_trickle_is_cut_off_but_not_a_slow_upload_or_an_idle_client(server, co
 def test_a_client_that_reads_no_answer_is_closed(server, connect, monkeypatch, caplog):
     monkeypatch.setattr(limits, "STALL_SECONDS", 1)
     monkeypatch.setattr(limits, "IDLE_SECONDS", 1)
-    asked = b"GET /assets/plotly.min.js HTTP/1.1\r\nHost: localhost\r\n\r\n"
+    asked = b"GET /assets/page.css HTTP/1.1\r\nHost: localhost\r\n\r\n"
     client = connect(server.url, b"")
     client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4_096)
-    client.sendall(asked * 20)
+    client.sendall(asked * 1_000)
     closed = []
     real = connections.Server._close
     monkeypatch.setattr(connections.Server, "_close", lambda *one: closed.append(real(*one)))

@@ -11,7 +11,8 @@ const isTable = (value) => value?.constructor === Object;
 function written(value) {
   if (Array.isArray(value)) return value.map(written).join(value.some(isTable) ? "; " : ", ");
   if (!isTable(value)) return String(value);
-  return Object.entries(value)
+  // A goal's condition leads.
+  return Object.entries({ ...(value.when && { when: value.when }), ...value })
     .map(([key, inner]) => `${key}: ${written(inner)}`)
     .join(", ");
 }
