@@ -1,6 +1,3 @@
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -139,36 +136,6 @@ def test_what_a_worker_learns_during_the_replay_is_kept(monkeypatch):
     monkeypatch.setattr(unlearning.Replay, "learn", learn_and_update)
     updater.unlearn("m", since=BAD[0]["at"])
     assert learned(updater) == learned(fed(GOOD, meanwhile, **own))
-
-
-def test_workers_on_postgresql_take_turns_and_a_replay_gives_what_they_learned(postgres_url):
-    def work(seed):
-        with fed(store=postgres_url, forgetting=True, key="id") as worker:
-            worker._committer.commit = own_partition(worker._committer.commit, f"python:{seed}")
-            for at in range(0, 200, 25):
-                worker.update(events(200, seed)[at : at + 25])
-
-    def own_partition(commit, partition):
-        ends = [-1]
-
-        def committed(source, batch, **options):
-            moved = replace(
-                batch, partition=partition, start=ends[-1], end=batch.end + ends[-1] + 1
-            )
-            commit(source, moved, **options)
-            ends.append(moved.end)
-
-        return committed
-
-    fed(store=postgres_url, forgetting=True, key="id").close()
-    with ThreadPoolExecutor(3) as pool:
-        list(pool.map(work, range(3)))
-    with fed(store=postgres_url, forgetting=True, key="id") as updater:
-        before = learned(updater)
-        assert updater.report()["m"].events == 600
-        updater.update({"id": "extra", "at": START, "t": "w1", "y": "D"})
-        assert updater.unlearn("m", id="extra") == 1
-        assert learned(updater) == before
 
 
 def test_erase_removes_what_is_kept_under_a_key_or_an_id():

@@ -158,7 +158,7 @@ def test_tidying_drops_old_blocks_and_changes_no_figure(trained):
     model = trained(list(noisy(25_000)), category="a")
     before = model.report
     model.updater._maintenance.run()
-    assert len(model.tables("blocks")["blocks"]) == 200 * 6
+    assert len(model.tables("blocks")["blocks"]) == 200 * 6 + 10 * 2  # Scores, and recalls.
     assert model.report == before
 
 
