@@ -138,7 +138,9 @@ def test_one_experiment_is_saved_alone_with_its_date_source_and_settings(url, fo
     page = visit((folder / "one.html").as_uri(), offline=True)
     expect(page.locator(".banner h2")).to_have_text("Stop c · Wait")
     expect(page.get_by_role("navigation").get_by_role("link")).to_have_text(["tests!", "Health"])
-    about = r"Saved\d{4}-\d\d-\d\d.*Sourceevents posted to visits.*goals\.refundwhen: refunded, better"
+    about = (
+        r"Saved\d{4}-\d\d-\d\d.*Sourceevents posted to visits.*goals\.refundwhen: refunded, better"
+    )
     expect(card(page, "What was counted")).to_contain_text(re.compile(about))
     row(card(page, "by segment"), "land 8").last.click()
     assert traces(page, "MLE and MAP")["MLE"]["x"][-1] == 20
