@@ -12,6 +12,8 @@ from stream_bayes.events.records import Records
 Offsets = NDArray[np.int64]
 
 CHUNK_BYTES = 2**24
+MOST_RECORDS = 500_000
+"""In one chunk. A record costs memory however short it is."""
 _NEWLINE, _SPACE = b"\n "
 
 

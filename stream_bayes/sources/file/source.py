@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from stream_bayes.errors import InputError, UnavailableError
 from stream_bayes.events.json_records import JsonRecords
 from stream_bayes.events.records import Records
-from stream_bayes.sources.file.chunks import CHUNK_BYTES
+from stream_bayes.sources.file.chunks import CHUNK_BYTES, MOST_RECORDS
 from stream_bayes.sources.file.cursors import Cursor, Cursors, FileChangedError, file_named
 from stream_bayes.sources.file.hive import folder_fields, with_folder_fields
 from stream_bayes.sources.file.identity import FileStat, decode_identity
@@ -218,7 +218,9 @@ class FileSource(Source):
                 break  # What came before it counts; the next poll meets it again.
             batches += [batch] if batch else []
             size += max(left - task.left, 0)
-            if (batch and not task.drained) or size >= CHUNK_BYTES or len(batches) >= _MOST_BATCHES:
+            records = sum(len(one.records.offsets) for one in batches)
+            is_full = size >= CHUNK_BYTES or records >= MOST_RECORDS
+            if (batch and not task.drained) or is_full or len(batches) >= _MOST_BATCHES:
                 break
         else:
             self._reach_end()

@@ -2,11 +2,12 @@
 
 import logging
 from codecs import BOM_UTF8
+from functools import partial
 
 from stream_bayes import limits
 from stream_bayes.errors import InputError, LimitError
 from stream_bayes.events.parse_options import ParseOptions
-from stream_bayes.sources.file.chunks import CHUNK_BYTES, Chunk, Offsets, Splitter
+from stream_bayes.sources.file.chunks import CHUNK_BYTES, MOST_RECORDS, Chunk, Offsets, Splitter
 from stream_bayes.sources.file.formats import splitter_for
 from stream_bayes.sources.file.json_documents import JsonDocuments
 from stream_bayes.sources.file.unpacking import Transcoder, Unzipper
@@ -84,10 +85,10 @@ class TextReader:
         text = self._text
         if stop is not None and self.position + len(text) >= stop:
             text, at_end = text[: stop - self.position], True
-        if self._unfinished:
-            chunk = self._resume_line(splitter, text, at_end)
-        else:
-            chunk = splitter.split(text, at_end)
+        split = partial(self._resume_line, splitter) if self._unfinished else splitter.split
+        size = _size_of_a_chunk(text, b",{" if isinstance(splitter, JsonDocuments) else b"\n")
+        if size == len(text) or not (chunk := split(text[:size], False)).text:
+            chunk = split(text, at_end)
         if not chunk.text:
             return None
         offsets = self.position + chunk.starts
@@ -134,3 +135,11 @@ class TextReader:
         self._transcoder.to_utf8(b"", final=True)
         if self._splitter:
             self._splitter.check_end()
+
+
+def _size_of_a_chunk(text: bytes, marks: bytes) -> int:
+    """How much of the text to split, given that each record has one of the `marks`."""
+    size = len(text)
+    while sum(text.count(mark, 0, size) for mark in marks) > MOST_RECORDS:
+        size //= 2
+    return size
