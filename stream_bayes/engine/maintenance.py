@@ -56,7 +56,9 @@ class Maintenance:
                 _expire(committer, name, parse_duration(lifetime))
                 self._expired_at[name] = now
         for source, settings in committer.config.sources.items():
-            if settings.url == HTTP and not committer.stopped:
+            # A model that has stopped will need its posts when it starts again.
+            is_needed = committer.stopped.keys() & committer.config.models_of(source)
+            if settings.url == HTTP and not is_needed:
                 offset_range = committer.offset_ranges(source).get(inbox_partition(source))
                 Inbox(committer.database).prune(
                     source, offset_range.min if offset_range else 0, now

@@ -1,5 +1,13 @@
+from contextlib import closing
+
 from stream_bayes import Experiment, Rate, limits
+from stream_bayes.config import Binding, Config
+from stream_bayes.engine.committer import Committer
 from stream_bayes.engine.maintenance import Maintenance
+from stream_bayes.engine.worker import Worker
+from stream_bayes.sources.settings import SourceSettings
+from stream_bayes.store.database import Database
+from stream_bayes.store.inbox import Post
 
 DAY = 86_400
 EXPERIMENT = Experiment(unit="u", variant="v", control="A", goal="c", lateness="7d")
@@ -61,3 +69,18 @@ def test_without_times_ids_age_by_the_clock(open_rig):
         tidy(rig)
         rig.commit([{"i": "same", "c": 1}])
         assert rig.report().events == events
+
+
+def test_a_stopped_model_keeps_only_its_own_inbox_from_being_pruned(store_url):
+    config = Config(
+        sources={name: SourceSettings(url="http") for name in "ab"},
+        models={name: Binding(Rate(success="ok"), (name,)) for name in "ab"},
+    )
+    with closing(Database(store_url)) as database:
+        worker = Worker(Committer(config, database), follow=False)
+        worker.inbox.post([Post(name, [b'{"ok": true}']) for name in "ab"], now=0)
+        for runner in worker.runners:
+            runner.run(worker.stopping)
+        worker.committer.stop("a", "It is full.")
+        worker.maintain()
+        assert [len(worker.inbox.read(name, 0, 9)) for name in "ab"] == [1, 0]
