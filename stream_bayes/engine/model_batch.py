@@ -24,12 +24,14 @@ from stream_bayes.models.experiment.operator import ExperimentOperator
 from stream_bayes.models.keys import group_key
 from stream_bayes.models.operator import BatchContext, Delta, Replica, state_lifetime, unclear
 from stream_bayes.settings import MICROSECONDS, parse_duration
+from stream_bayes.sources.inbox import inbox_partition
 from stream_bayes.sources.source import BEGINNING, Batch
 from stream_bayes.store.checkpoints import NO_TIME, Checkpoints
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.event_log import EventLog, UnlearnedEvents
 from stream_bayes.store.facts import ErasedIds, StoredFacts
+from stream_bayes.store.inbox import posted_by_write_key
 from stream_bayes.store.outbox import Record
 from stream_bayes.store.rejects import Reject, Rejects
 from stream_bayes.store.states import States
@@ -89,7 +91,7 @@ class ModelBatch:
         if (read_again := wanted & ~unread).any():
             self._note_new_fields(events.filter(read_again), fields)
         erased = self._erased(events)
-        valid, rejections = self._validate(events, wanted & ~erased)
+        valid, rejections = self._validate(events, wanted & ~erased & ~self._untrusted(events))
         self._reject(rejections, unread)
         context = self._context = BatchContext(
             seen=self._counts.plain(EVENTS).get(COUNTED, 0),
@@ -236,6 +238,14 @@ class ModelBatch:
         new = events.filter(self._deduplicate(events, valid & matching, reader))
         self._put_ids(new, reader)
         return extraction.facts(new, context, streams, main=False), matching
+
+    def _untrusted(self, events: Events) -> Mask:
+        """A classifier skips what came under a write key, even after the key is removed."""
+        batch, positions = self._batch, []
+        is_inbox = batch.partition == inbox_partition(self._source) and not self._is_labels
+        if is_inbox and isinstance(self._operator, ClassifierOperator):
+            positions = posted_by_write_key(self._connection, self._source, batch.start, batch.end)
+        return np.isin(events.offsets, positions)
 
     def _erased(self, events: Events) -> Mask:
         operator, found = self._operator, np.zeros(len(events), np.bool_)

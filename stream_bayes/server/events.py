@@ -47,8 +47,8 @@ def posted_sources(config: Config) -> list[str]:
     return [name for name, one in config.event_sources.items() if one.url == HTTP]
 
 
-def admit(request: Request, name: str, key: str, *, from_sdk: bool = True) -> None:
-    """Raise unless the caller may post to this source. The guard leaves that to the route."""
+def admit(request: Request, name: str, key: str, *, from_sdk: bool = True) -> bool:
+    """Raise unless the caller may post to this source. True if `key` is its write key."""
     config, access = service_of(request).config, cast(AccessPolicy, request.app.state.access)
     source = config.event_sources.get(name)
     if refusal := access.refusal_to_post(request.headers, source, key, from_sdk=from_sdk):
@@ -56,6 +56,7 @@ def admit(request: Request, name: str, key: str, *, from_sdk: bool = True) -> No
     if source is None or source.url != HTTP:
         hint = did_you_mean(name[:100], posted_sources(config))
         raise HttpError(404, f'there is no source "{name}" with url = "http".{hint}')
+    return key == source.write_key
 
 
 @routes.post(
@@ -67,7 +68,7 @@ async def post_events(name: str, request: Request, key: IdempotencyKey = None) -
 
     An event that a model can't count is set aside later, like one from any other source.
     """
-    admit(request, name, bearer_of(request.headers), from_sdk=False)
+    by_write_key = admit(request, name, bearer_of(request.headers), from_sdk=False)
     secret = service_of(request).config.sources[name].write_key or ""
     body = await body_of(request)
     # For a short body, handing over to a thread and back would cost more than the work.
@@ -75,7 +76,8 @@ async def post_events(name: str, request: Request, key: IdempotencyKey = None) -
     events = (
         _events_in(body, secret) if is_short else await run_in_threadpool(_events_in, body, secret)
     )
-    is_new = await service_of(request).post(Post(name, events, key or None, body))
+    post = Post(name, events, key or None, body, by_write_key=by_write_key)
+    is_new = await service_of(request).post(post)
     return json_response(Stored(len(events), repeated=not is_new))
 
 

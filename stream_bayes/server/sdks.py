@@ -56,10 +56,12 @@ async def post_from_sdk(name: str, request: Request) -> Response:
         admit(request, name, key)  # Before the body is read, where that is possible.
 
     def as_post(sent: SdkBody) -> Post:
-        admit(request, name, key or sent.key)
+        by_write_key = admit(request, name, key or sent.key)
         records, ids = sent.records(service.arrival_times(1)[0])
         records = without_key(records, key or sent.key)
-        return Post(name, records, body=b"".join(records), message_ids=ids)
+        return Post(
+            name, records, body=b"".join(records), message_ids=ids, by_write_key=by_write_key
+        )
 
     await service.post(await request.app.state.sdk_parser.post_of(request, as_post))
     # Segment's SDKs look for `success`, and PostHog's for `status`, or `results` with failures.

@@ -13,6 +13,8 @@ from stream_bayes.store.connection import Connection
 from stream_bayes.store.database import Database
 
 _DAY = 86_400 * MICROSECONDS
+_Stored = tuple[bytes, int]
+"""A record, and 1 if it came under a write key."""
 
 
 class KeyReusedError(InputError):
@@ -27,6 +29,8 @@ class Post(NamedTuple):
     body: bytes = b""
     message_ids: Sequence[bytes | None] = ()
     """If given, one for each record. A record whose id came before is left out."""
+    by_write_key: bool = False
+    """Anyone may hold that key, so no classifier ever learns from these records."""
 
 
 Outcome = bool | Exception
@@ -110,6 +114,16 @@ class Inbox:
             )
 
 
+def posted_by_write_key(connection: Connection, name: str, start: int, end: int) -> list[int]:
+    """The positions in [start, end) of the records that came under a write key."""
+    found = connection.run(
+        """SELECT position FROM inbox
+        WHERE name = ? AND position >= ? AND position < ? AND by_write_key = 1""",
+        *(name, start, end),
+    )
+    return [position for (position,) in found]
+
+
 def _check_receipts(
     connection: Connection, name: str, posts: Mapping[int, Post], now: int
 ) -> dict[int, Outcome]:
@@ -146,11 +160,12 @@ def _check_receipts(
     return outcomes
 
 
-def _new_records(connection: Connection, name: str, posts: Sequence[Post], now: int) -> list[bytes]:
+def _new_records(
+    connection: Connection, name: str, posts: Sequence[Post], now: int
+) -> list[_Stored]:
     """Record the new message ids, and drop the records whose id is not new."""
-    # No Idempotency-Key starts with a space. An id may name a person, so only its hash is kept.
     keyed = [
-        (record, given and f" {hashlib.blake2b(given, digest_size=16).hexdigest()}")
+        ((record, int(post.by_write_key)), given and _receipt_key(given))
         for post in posts
         for record, given in zip_longest(post.records, post.message_ids)
     ]
@@ -168,7 +183,12 @@ def _new_records(connection: Connection, name: str, posts: Sequence[Post], now: 
     return records
 
 
-def _append(connection: Connection, name: str, records: Sequence[bytes], now: int) -> int:
+def _receipt_key(message_id: bytes) -> str:
+    """No Idempotency-Key starts with a space. An id may name a person, so only its hash is kept."""
+    return f" {hashlib.blake2b(message_id, digest_size=16).hexdigest()}"
+
+
+def _append(connection: Connection, name: str, records: Sequence[_Stored], now: int) -> int:
     # The row stays locked until the commit, so positions become visible in order.
     end: int = connection.run(
         """INSERT INTO inboxes VALUES (?, ?) ON CONFLICT (name)
@@ -176,8 +196,8 @@ def _append(connection: Connection, name: str, records: Sequence[bytes], now: in
         *(name, len(records)),
     )[0][0]
     connection.each(
-        "INSERT INTO inbox SELECT ?, column1, column2, ? FROM {rows}",
-        [range(end - len(records), end), records],
+        "INSERT INTO inbox SELECT ?, column1, column2, ?, column3 FROM {rows}",
+        [range(end - len(records), end), *zip(*records, strict=True)],
         *(name, now),
     )
     return end

@@ -92,6 +92,7 @@ MIGRATIONS = [
         PRIMARY KEY (name, anchor, digest)) {{clustered}};
     UPDATE counts SET tab = 'calibration', key = '-1\t' || key
         WHERE tab = 'outcomes' AND substr(key, 1, 4) IN ('temp', 'odds');
+    ALTER TABLE inbox ADD COLUMN by_write_key BIGINT NOT NULL DEFAULT 0;
     CREATE TABLE erased (digest {{text}} PRIMARY KEY)
     """,
 ]

@@ -79,7 +79,7 @@ def test_the_size_grows_with_what_is_stored(store_url):
     with closing(Database(store_url)) as database:
         with database.writing() as connection:
             before = connection.size()
-            connection.run("INSERT INTO inbox VALUES ('a', 0, ?, 0)", record)
+            connection.run("INSERT INTO inbox VALUES ('a', 0, ?, 0, 0)", record)
         with database.reading() as connection:
             assert 0 < before < 500_000
             assert connection.size() - before == pytest.approx(len(record), rel=0.2)

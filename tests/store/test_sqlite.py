@@ -15,7 +15,7 @@ from tests.engine.conftest import Rig
 
 def write(database, size=100_000):
     with database.writing() as connection:
-        connection.run("INSERT INTO inbox VALUES ('a', random(), zeroblob(?), 0)", size)
+        connection.run("INSERT INTO inbox VALUES ('a', random(), zeroblob(?), 0, 0)", size)
 
 
 def bytes_of(store):

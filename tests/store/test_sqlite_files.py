@@ -72,7 +72,7 @@ CHECKPOINTS = """
 import sqlite3, sys
 theirs = sqlite3.connect(sys.argv[1], isolation_level=None, timeout=60)
 for mode in ["PASSIVE", "TRUNCATE", "RESTART", "FULL"] * 50:
-    theirs.execute("INSERT INTO inbox VALUES ('a', random(), zeroblob(50000), 0)")
+    theirs.execute("INSERT INTO inbox VALUES ('a', random(), zeroblob(50000), 0, 0)")
     theirs.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
 theirs.execute("VACUUM")
 """

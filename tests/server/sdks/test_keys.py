@@ -113,3 +113,17 @@ def test_an_origin_may_be_written_as_an_address_bar_shows_it(site, written):
     answer = server.post(f"{server.host}/batch", json=BATCH, auth=(server.key, ""), headers=headers)
     assert answer.status_code == 200
     assert answer.headers["Access-Control-Allow-Origin"] == "https://shop.example"
+
+
+def test_a_classifier_added_later_skips_what_came_under_a_removed_key(serve, monkeypatch):
+    monkeypatch.setenv("STREAM_BAYES_TOKEN", "token")
+    before = serve(RATE + 'url = "http"\nwrite_key = "key"', counting=False)
+    for key in ("key", "token"):
+        for route in ("events", "v1/batch"):
+            event, headers = {"kind": key, "body": "hi"}, {"Authorization": f"Bearer {key}"}
+            before.post(f"/v1/sources/web/{route}", json=event, headers=headers).raise_for_status()
+    after = serve(RATE + 'url = "http"\n[classifiers.spam]\nlabel = "kind"\ntext = "body"')
+    after.headers["Authorization"] = "Bearer token"
+    spam = after.counted("spam")
+    assert (spam["events"], spam["skipped"]) == (2, 2)
+    assert [list(row["group"].values()) for row in spam["rows"]] == [["token"]]
