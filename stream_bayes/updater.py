@@ -19,13 +19,14 @@ from stream_bayes.engine.committer import Committer
 from stream_bayes.engine.descriptions import describe_models
 from stream_bayes.engine.maintenance import Maintenance
 from stream_bayes.engine.reporter import Reporter
-from stream_bayes.errors import ConfigError, InputError
+from stream_bayes.errors import ConfigError, InputError, did_you_mean
 from stream_bayes.events.dicts import DictRecords
 from stream_bayes.events.frames import FrameRecords
 from stream_bayes.events.records import Records
 from stream_bayes.frozen import frozen
 from stream_bayes.models.classifier import Prediction
 from stream_bayes.models.classifier.features import predicted_for
+from stream_bayes.models.experiment.settings import Experiment, goals_of
 from stream_bayes.models.rate.figures import DrawnRow
 from stream_bayes.models.rate_rows import RateRow
 from stream_bayes.models.settings import Model
@@ -87,8 +88,9 @@ class Updater:
         self._source = SourceSettings(
             url="-", time=time, id=id, timezone=timezone, date_order=date_order, decimal=decimal
         )
-        bindings = {name: Binding(model, (_SOURCE,)) for name, model in models.items()}
-        config = Config(sources={_SOURCE: self._source}, models=bindings)
+        bindings = {name: Binding(model, _sources_of(model)) for name, model in models.items()}
+        sources = {name: self._source for bound in bindings.values() for name in bound.sources}
+        config = Config(sources=sources, models=bindings)
         self._database = Database(IN_MEMORY if store is None else fspath(store))
         try:
             self._committer = Committer(config, self._database)
@@ -102,7 +104,7 @@ class Updater:
         self._update_lock = threading.Lock()
         self._maintenance_due = self._refresh_due = 0.0
 
-    def update(self, events: Any) -> None:
+    def update(self, events: Any, *, source: str = _SOURCE) -> None:
         """Count a dict, an iterable of dicts, or a polars or pandas frame, in one transaction.
 
         >>> from stream_bayes import Rate
@@ -113,13 +115,16 @@ class Updater:
 
         A bad event is rejected, and the rest are counted. If this raises, nothing was counted,
         except that after UnavailableError a PostgreSQL commit may have gone through.
+        `source` marks the events for the goals that name it.
         """
+        if source not in (known := self._committer.config.sources):
+            raise ConfigError(f'source: no goal names "{source}".{did_you_mean(source, known)}')
         table = _table_of(events)
         if not len(table):
             return
         with self._update_lock:
             self._maintain_if_due()
-            while not self._commit(table):
+            while not self._commit(table, source):
                 pass
             self._refresh_due = 0
 
@@ -303,12 +308,12 @@ class Updater:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _commit(self, table: pl.DataFrame | Sequence[Any]) -> bool:
+    def _commit(self, table: pl.DataFrame | Sequence[Any], source: str) -> bool:
         """False if another process got there first, so that the commit must be retried."""
         self._committer.refresh()
         for name, reason in self._committer.stopped.items():
             raise ConfigError(f'"{name}" has stopped. {reason}')
-        offset_range = self._committer.offset_ranges(_SOURCE).get(_PARTITION)
+        offset_range = self._committer.offset_ranges(source).get(_PARTITION)
         start = offset_range.max if offset_range else BEGINNING
         offsets = np.arange(len(table)) + max(start, 0)
         records: Records = (
@@ -318,7 +323,7 @@ class Updater:
         )
         try:
             batch = Batch(_PARTITION, start, int(offsets[-1]) + 1, records)
-            self._committer.commit(_SOURCE, batch, replayable=False)
+            self._committer.commit(source, batch, replayable=False)
         except CheckpointMovedError:
             return False
         return True
@@ -332,6 +337,11 @@ class Updater:
 
 def _are_models(models: Iterable[object]) -> bool:
     return all(isinstance(model, Model) for model in models)
+
+
+def _sources_of(model: Model) -> tuple[str, ...]:
+    goals = goals_of(model).values() if isinstance(model, Experiment) else ()
+    return tuple(dict.fromkeys([_SOURCE, *(goal.source for goal in goals if goal.source)]))
 
 
 def _table_of(events: Any) -> pl.DataFrame | Sequence[Any]:

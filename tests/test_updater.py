@@ -6,7 +6,16 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from stream_bayes import Classifier, ConfigError, InputError, Rate, Report, StoreError, Updater
+from stream_bayes import (
+    Classifier,
+    ConfigError,
+    Experiment,
+    InputError,
+    Rate,
+    Report,
+    StoreError,
+    Updater,
+)
 from stream_bayes.models.classifier.replica import ClassifierReplica
 from stream_bayes.store.sqlite import SqliteConnection
 
@@ -146,3 +155,19 @@ def test_ctrl_c_in_a_notebook_loses_nothing_that_was_counted(monkeypatch, owner,
     expected.update(events)
     updater.update(events)
     assert updater.report().to_dict() == expected.report().to_dict()
+
+
+def test_a_goal_counts_only_the_events_of_its_source(tmp_path):
+    def opened(**goals):
+        model = Experiment(unit="user", variant="arm", control="A", goals={"won": "won", **goals})
+        return Updater({"e": model}, tmp_path / "store.db")
+
+    with opened() as updater:
+        updater.update([{"user": 1, "arm": "A", "won": True}])
+    for calls in (2, 4):
+        with opened(calls={"source": "calls", "count": True}) as updater:
+            updater.update([{"user": 2, "arm": "A"}])
+            updater.update([{"user": 2}] * 2, source="calls")
+            assert [row.total for row in updater.report()["e"].rows] == [1, calls]
+            with pytest.raises(ConfigError, match='Did you mean "calls"'):
+                updater.update([], source="call")

@@ -56,8 +56,9 @@ class Condition:
 
     def rejections(self, events: Events) -> list[Rejection]:
         """The events for which it can't be evaluated."""
-        missing = events.missing_rejections(self.field) if self.needs_field else []
-        return missing + self.unread(events)
+        if not self.needs_field:
+            return self.unread(events)
+        return events.missing_rejections(self.field) + self._unreadable(events)
 
     def other_spellings(self, events: Events) -> list[tuple[str, str]]:
         """Pairs of a value that it wants and an event's value that differs only in letter case."""
@@ -73,7 +74,10 @@ class Condition:
         return [(wanted[other.lower()], other) for other in found if other.lower() in wanted]
 
     def unread(self, events: Events) -> list[Rejection]:
-        """The events whose field has a value that it can't evaluate."""
+        """The events whose field has a value that it can't evaluate. A null is none."""
+        return events.except_nulls(self.field, self._unreadable(events))
+
+    def _unreadable(self, events: Events) -> list[Rejection]:
         if self.operator == _MISSING:
             return []
         if self.operator in _ORDERS:

@@ -29,6 +29,8 @@ from stream_bayes.events.values import (
 
 _T = TypeVar("_T")
 
+# How databases, R and Python write null into a text file.
+_NULLS = ("NULL", "null", "\\N", "NA", "None")
 _WHICH_DATE = "may be day-first or month-first: give --date-order day-first or month-first"
 _WHICH_HOUR = "may be a date and hour, or seconds since 1970: add the minutes, as in 202503041000"
 _WHICH_ZONE = "has an abbreviation that several zones use: give --timezone, as America/Chicago"
@@ -289,6 +291,14 @@ class Events:
         parsed = self._cache.number(field)
         rejections = self._unread(field, parsed, "is not a number", _WHICH_NUMBER)
         return [rejection for rejection in rejections if rejection.reason != f"{field} is missing"]
+
+    def except_nulls(self, field: str, rejections: Iterable[Rejection]) -> list[Rejection]:
+        """Let `NULL` and its like pass, where a missing number, time or yes or no would."""
+        left = (
+            Rejection(reason, mask & ~mask_of(self.text(field).is_in(_NULLS)))
+            for reason, mask in rejections
+        )
+        return [rejection for rejection in left if rejection.mask.any()]
 
     def time_rejections(self, field: str) -> list[Rejection]:
         """The values that are no time. A missing one passes."""

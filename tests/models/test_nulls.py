@@ -1,0 +1,25 @@
+"""An export's word for null must not drop the users who bought nothing."""
+
+import pytest
+
+from stream_bayes import Experiment, Rate, Updater
+
+NULLS = ["NULL", "null", "\\N", "NA", "None", " NULL "]
+
+
+def reported(model, *values):
+    with Updater({"m": model}) as updater:
+        updater.update([{"arm": "A", "x": value} for value in values])
+        return updater.report()["m"]
+
+
+@pytest.mark.parametrize("goal", [{"goal": "x"}, {"goal": "x>0"}])
+def test_a_user_with_a_null_counts_and_adds_nothing(goal):
+    found = reported(Experiment(variant="arm", control="A", **goal), "1", "maybe", *NULLS)
+    assert (found.rows[0].trials, found.rows[0].total, found.rejected) == (1 + len(NULLS), 1, 1)
+
+
+@pytest.mark.parametrize("success", ["x", "x>0"])
+def test_a_rate_does_not_take_a_null_for_a_failure(success):
+    found = reported(Rate(success=success), "1", *NULLS)
+    assert (found.rows[0].trials, found.rejected) == (1, len(NULLS))
