@@ -63,9 +63,7 @@ def fit_past(k: Floats, n: Floats) -> tuple[Floats, Floats]:
     windows = np.count_nonzero(n, axis=1)
     enough, squares = windows >= FEWEST_WINDOWS, _squares(k, n)
     if len(odd := np.flatnonzero(squares.max(axis=1, initial=0) > _OUTLYING_SQUARE)):
-        ranks = np.argsort(np.argsort(-squares[odd], axis=1, kind="stable"), axis=1)
-        room = (windows[odd, None] * _OUTLYING_SHARE).astype(int)
-        kept = (squares[odd] <= _OUTLYING_SQUARE) | (ranks >= room)
+        kept = _ordinary(k[odd], n[odd], squares[odd])
         k, n = k.copy(), n.copy()
         k[odd] *= kept
         n[odd] *= kept
@@ -76,6 +74,18 @@ def fit_past(k: Floats, n: Floats) -> tuple[Floats, Floats]:
     strength = 1 / (np.clip(wobble, 0, _MOST_WOBBLE) + 1 / (trials + 2)) - 1
     strength, mean = np.where(enough, strength, np.nan), (k.sum(axis=1) + 0.5) / (trials + 1)
     return strength * mean, strength * (1 - mean)
+
+
+def _ordinary(k: Floats, n: Floats, squares: Floats) -> NDArray[np.bool_]:
+    """Which windows are no outliers."""
+    windows = np.count_nonzero(n, axis=1, keepdims=True)
+    ranks = np.argsort(np.argsort(-squares, axis=1, kind="stable"), axis=1)
+    kept = (squares <= _OUTLYING_SQUARE) | (ranks >= (windows * _OUTLYING_SHARE).astype(int))
+    # A wobbling rate's own tails must stay, or its prior would be too strong.
+    others = np.maximum(np.count_nonzero(n * kept, axis=1) - 1, 1)
+    dispersion = _squares(k * kept, n * kept).sum(axis=1) / others
+    ordinary: NDArray[np.bool_] = kept | (squares <= _OUTLYING_SQUARE * dispersion[:, None])
+    return ordinary
 
 
 def _squares(k: Floats, n: Floats) -> Floats:
