@@ -9,7 +9,7 @@ import time
 SPEEDS = [
     *("segment_rates", "kafka_rates", "awkward", "file_rates", "growth", "users", "facts"),
     *("text", "one_event", "posting", "scraping", "lookups", "predicting", "serving"),
-    *("freshness", "workers", "publishing", "page"),
+    *("freshness", "workers", "publishing", "alarm_cost", "page"),
 ]
 SIMULATIONS = ["peeking", "maturity", "decisions", "pooling", "choosing", "alarms"]
 SUBJECTS = SPEEDS + SIMULATIONS

@@ -1,5 +1,6 @@
 """Alarms under `prior = "past"`, from the store to the log of changes."""
 
+from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
@@ -185,6 +186,22 @@ def test_no_order_of_events_and_no_merging_changes_the_alarms(open_rig, window):
         Maintenance(shop.rig.committer).run()
         assert shop.rig.report() == shop.afresh().model_report("m")
     assert shop.episodes() == [("a", "low", 900, 960), ("a", "low", 4_560, None)]
+
+
+@pytest.mark.parametrize(("window", "pace"), [("1m", 2), ("5m", 9), ("1h", 130), ("1d", 9_000)])
+def test_the_sliding_window_equals_a_recount_as_late_events_come(open_rig, window, pace):
+    rig, random, events = open_rig(watched(window=window), time="t"), np.random.default_rng(1), []
+    rig.now = START + 10**7
+    for newest in range(START, START + 50 * pace, pace):
+        ages = [0, *(random.integers(0, 80 * pace, 3) / 2).tolist()]
+        batch = [{"t": newest - age, "p": "ab"[random.integers(2)], "n": 3, "k": 1} for age in ages]
+        rig.commit(batch)
+        events += batch
+        Maintenance(rig.committer).run()
+        report = rig.report()
+        start, end = report.window.start.timestamp(), report.window.end.timestamp()
+        inside = Counter(one["p"] for one in events if start <= one["t"] <= end)
+        assert {row.group["p"]: row.successes for row in report.rows if row.trials} == inside
 
 
 def test_old_windows_are_merged_and_the_report_says_so(shop, monkeypatch):

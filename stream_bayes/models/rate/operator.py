@@ -30,8 +30,8 @@ from stream_bayes.models.rate.figures import AlarmReport, RateReport
 from stream_bayes.models.rate.groups import Groups
 from stream_bayes.models.rate.lookback import Lookback, Steps, read_period, running_within
 from stream_bayes.models.rate.lookups import keys_of
-from stream_bayes.models.rate.past import ALL, Past, kept_from
-from stream_bayes.models.rate.period import TABLE, GroupCounts, Period
+from stream_bayes.models.rate.past import Past, kept_from
+from stream_bayes.models.rate.period import ALL, TABLE, GroupCounts, Period
 from stream_bayes.models.rate.pools import GroupPriors, fit_pools
 from stream_bayes.models.rate.settings import Rate
 from stream_bayes.models.rate_rows import running_curve
@@ -240,9 +240,10 @@ class RateOperator(Operator):
         ]
 
     def _totals(self, counts: Counts, options: ReportOptions) -> GroupCounts:
-        if self._by:
-            return self._period.of_all(counts, options.end)
-        return self._period.of_some(counts, options.end, [""])
+        if not self._by:
+            return self._period.of_some(counts, options.end, [""])
+        past = self._past(options)
+        return (past.sliding if past else self._period).of_all(counts, options.end)
 
     def _fitted(self, totals: GroupCounts, options: ReportOptions) -> GroupPriors:
         if options.prior or self._prior:

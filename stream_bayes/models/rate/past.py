@@ -13,13 +13,12 @@ import polars as pl
 from stream_bayes import limits
 from stream_bayes.models.buckets import widest_within
 from stream_bayes.models.operator import Counts
-from stream_bayes.models.rate.period import TABLE
+from stream_bayes.models.rate.period import ALL, TABLE
+from stream_bayes.models.rate.sliding import SlidingWindow
 from stream_bayes.settings import MICROSECONDS
 from stream_bayes.stats.alarms import PAST_WINDOWS, Scan
 from stream_bayes.stats.beta_binomial import Indices
 
-ALL = "all"
-"""The table of all groups' trials together. It shows which windows late events have changed."""
 _FEWEST_KEPT = 4 * PAST_WINDOWS
 # Late events mostly fall in these, so they are judged apart from the older ones.
 _RECENT_WINDOWS = 5
@@ -37,6 +36,7 @@ def kept_from(newest: int, window: int, groups: int) -> int:
 class Past:
     def __init__(self, window: int) -> None:
         self.window, self._length = window, window // MICROSECONDS
+        self.sliding = SlidingWindow(window)
         self._lock, self._is_valid = threading.Lock(), False
         self._kept_from, self.is_cut = 0, False
         """`is_cut` if older counts exist, which are too coarse to judge."""

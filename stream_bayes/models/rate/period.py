@@ -16,6 +16,8 @@ from stream_bayes.stats.beta_binomial import Indices
 from stream_bayes.stats.priors import Floats
 
 TABLE = "groups"
+ALL = "all"
+"""Under the prior `past`, all groups together. It shows which times late events have changed."""
 # Older trials weigh under 10⁻¹², and are not read.
 _HALF_LIVES_READ = 40
 
@@ -41,9 +43,7 @@ class Period:
         totals = counts.totals(TABLE)
         if not (self.window or self.half_life):
             return GroupCounts(totals["key"], floats(totals["total"]), floats(totals["n"]))
-        recent = self._recent(counts, end, None)
-        codes = coded(pl.concat([totals["key"], recent.keys]))[1]
-        return _by_key(recent, codes[len(totals) :], totals["key"], codes[: len(totals)])
+        return of_every_group(self._recent(counts, end, None), totals["key"])
 
     def of_some(self, counts: Counts, end: int, keys: Sequence[str]) -> GroupCounts:
         """These groups in this order, seen or not. No other group's counts are read."""
@@ -100,6 +100,12 @@ class Period:
             first, end = counts.window_ends(end, self.window)
             start, window = max(start, first), Window(datetime_of(first), datetime_of(end))
         return counts.buckets(TABLE, start, end, keys), window
+
+
+def of_every_group(rows: GroupCounts, keys: pl.Series) -> GroupCounts:
+    """For each key, the sums of its rows."""
+    codes = coded(pl.concat([keys, rows.keys]))[1]
+    return _by_key(rows, codes[len(keys) :], keys, codes[: len(keys)])
 
 
 def _by_key(rows: GroupCounts, codes: Indices, keys: pl.Series, key_codes: Indices) -> GroupCounts:
