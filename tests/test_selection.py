@@ -111,7 +111,7 @@ def test_csv_has_every_figure_and_no_formula(cli, ads):
 
 def test_a_ranked_table_shows_the_figure_that_it_is_ranked_by(cli, ads):
     lines = cli(*ads, "--sort", "prior_pull", "--top", "2").out.splitlines()
-    assert lines[-3].endswith("pull")
+    assert lines[-3].endswith("prior pull, points")
     assert [line.split()[0] for line in lines[-2:]] == ["=1+1", "+1"]
 
 

@@ -13,7 +13,7 @@ RATE = ("rate", "-", "--success", "ok", "--json")
 def logged(cli, monkeypatch):
     """A command's stderr, with a line of each level in it."""
 
-    def log_some(*_):
+    def log_some(*_, **__):
         own = logging.getLogger("stream_bayes.engine")
         for level in ("debug", "info", "warning"):
             getattr(own, level)("%s\nline", level)

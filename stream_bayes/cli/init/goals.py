@@ -29,7 +29,7 @@ def yes_or_no(sample: Sample, *, other_than: str, named: bool) -> str | None:
 
 def status(sample: Sample) -> Field | None:
     """A field whose values, such as `ok` and `failed`, are outcomes."""
-    return first((f for f in sample.usable("category", "number") if f.is_usual), _STATUS_NAME)
+    return first((f for f in sample.usable("category", "number") if f.share > 0.5), _STATUS_NAME)
 
 
 def likeliest(values: Counter[str]) -> list[str]:
