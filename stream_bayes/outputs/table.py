@@ -146,7 +146,8 @@ def _joined(ends: list[list[str]], joint: str) -> list[str]:
 
 
 def _word(value: str | Sequence[str]) -> Text:
-    return Text(printable(value if isinstance(value, str) else ", ".join(value)))
+    text = value if isinstance(value, str) else ", ".join(value)
+    return Text(printable(text).replace("\n", "\\n"))  # A break would look like another row.
 
 
 def _decimals(table: Table, parts: Sequence[Part]) -> int:

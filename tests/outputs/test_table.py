@@ -37,6 +37,7 @@ def test_a_group_is_shown_as_typed(name):
 
 def test_a_group_cannot_command_the_terminal():
     assert "a\\x1b[2Jb" in table([{"variant": "a\x1b[2Jb", "k": 1, "n": 2}])
+    assert "a\\nb" in table([{"variant": "a\nb", "k": 1, "n": 2}])
 
 
 def test_a_long_table_keeps_its_largest_rows_and_says_what_it_left_out():
