@@ -36,7 +36,7 @@ window = "10d"
 unit = "user"
 variant = "variant"
 control = "old"
-goals = { paid = { when = "paid", within = "2d" } }
+goals = { paid = { when = ["paid"], within = "2d" } }
 
 [classifiers.classify]
 label = "label"
