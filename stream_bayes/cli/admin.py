@@ -6,7 +6,7 @@ from pathlib import Path
 from uuid import uuid4
 
 from stream_bayes.cli.new_files import check_not_store_or_input
-from stream_bayes.cli.options import ConfigArgument, StoreArgument
+from stream_bayes.cli.options import ConfigArgument, StoreArgument, StoreFlag
 from stream_bayes.cli.terminal import say
 from stream_bayes.errors import ConfigError, StoreError, StreamBayesError, did_you_mean
 
@@ -47,13 +47,12 @@ def reset(config: StoreArgument, model: str, /) -> None:
 
 
 def skip_gap(
-    config: ConfigArgument, source: str | None = None, /, *, store: str | None = None
+    config: ConfigArgument, source: str | None = None, /, *, store: StoreFlag = None
 ) -> None:
     """Accept that some events are gone for good, record that, and let reading go on.
 
     Args:
         source: The source that has stopped. By default, all that have a gap.
-        store: Use this store in place of the config's.
     """
     from stream_bayes.cli.stores import open_existing
     from stream_bayes.config import load_config

@@ -1,10 +1,9 @@
 """The command that lists past decisions, alarms and other changes of state."""
 
-import sys
-from contextlib import closing
 from typing import Literal
 
-from stream_bayes.cli.options import ConfigArgument
+from stream_bayes.cli.options import ConfigArgument, StoreFlag
+from stream_bayes.cli.terminal import print_json
 
 
 def changes(
@@ -16,7 +15,7 @@ def changes(
     since: str | None = None,
     until: str | None = None,
     last: int = 1_000,
-    store: str | None = None,
+    store: StoreFlag = None,
     json: bool = False,
 ) -> None:
     """List past decisions, alarms, broken splits, drift and outages, oldest first.
@@ -27,24 +26,20 @@ def changes(
         since: Only those announced at this time or later.
         until: Only those announced before this time.
         last: At most this many: the newest.
-        store: Use this store in place of the config's.
         json: Print them as JSON, each with its figures at the time.
     """
-    import msgspec
 
     from stream_bayes.cli.listing import listing
-    from stream_bayes.cli.stores import open_to_read
+    from stream_bayes.cli.stores import open_config
     from stream_bayes.cli.terminal import results, say
-    from stream_bayes.config import load_config
     from stream_bayes.engine.publishing.changes import read_changes
 
-    loaded = load_config(config)
-    with closing(open_to_read(store or loaded.store)) as database:
+    with open_config(config, store, may_be_absent=True) as (loaded, database):
         found = read_changes(
             loaded, database, last, model=model, kind=type, since=since, until=until
         )
     if json:
-        sys.stdout.buffer.write(msgspec.json.encode(found) + b"\n")
+        print_json(found)
     elif found.changes:
         rows = (
             (f"{one.time:%Y-%m-%d %H:%M:%S}", one.type, one.state or "", one.text)

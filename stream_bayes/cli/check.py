@@ -1,8 +1,7 @@
 """The command that tries a config on some events, and keeps nothing."""
 
-import sys
-
 from stream_bayes.cli.options import ConfigArgument
+from stream_bayes.cli.terminal import print_json
 from stream_bayes.errors import ConfigError, InputError
 
 
@@ -13,14 +12,13 @@ def check(config: ConfigArgument, /, *, sample: int = 20_000, json: bool = False
         sample: Read at least this many events of each source, if it has them.
         json: Print the findings as JSON.
     """
-    import msgspec
 
     from stream_bayes.cli.dry_run import dry_run, print_findings
     from stream_bayes.config import load_config
 
     findings = dry_run(load_config(config), sample)
     if json:
-        sys.stdout.buffer.write(msgspec.json.encode(findings) + b"\n")
+        print_json(findings)
     else:
         print_findings(findings)
     for name, model in findings.models.items():

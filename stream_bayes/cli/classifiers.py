@@ -1,11 +1,9 @@
 """The commands that take a classifier's labels back, and that write it to a file."""
 
-from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
 from stream_bayes.cli.new_files import check_not_store_or_input, new_file
-from stream_bayes.cli.options import ConfigArgument
+from stream_bayes.cli.options import ConfigArgument, StoreFlag
 from stream_bayes.cli.terminal import say
 
 
@@ -18,7 +16,7 @@ def unlearn(
     until: str | None = None,
     id: list[str] | None = None,
     label: list[str] | None = None,
-    store: str | None = None,
+    store: StoreFlag = None,
 ) -> None:
     """Take back the labelled events that meet all the flags, as if they had never come.
 
@@ -30,16 +28,14 @@ def unlearn(
         until: Up to this time, which is not included.
         id: A key, or an event's id. Repeat the flag for more.
         label: A label. Repeat the flag for more.
-        store: Use this store in place of the config's.
     """
-    from stream_bayes.cli.stores import open_existing
-    from stream_bayes.config import load_config
+    from stream_bayes.cli.stores import open_config
     from stream_bayes.engine import unlearning
     from stream_bayes.engine.committer import microseconds_now
     from stream_bayes.engine.upgrade import upgrade_models
 
-    loaded, now = load_config(config), microseconds_now()
-    with closing(open_existing(store or loaded.store)) as database:
+    with open_config(config, store) as (loaded, database):
+        now = microseconds_now()
         upgrade_models(database, loaded, now)
         count = unlearning.unlearn(
             loaded, database, model, now, since=since, until=until, id=id, label=label
@@ -50,24 +46,18 @@ def unlearn(
         say("No labelled event meets all of that, and nothing was changed.")
 
 
-def freeze(
-    config: ConfigArgument, model: str, /, *, output: Path, store: str | None = None
-) -> None:
+def freeze(config: ConfigArgument, model: str, /, *, output: Path, store: StoreFlag = None) -> None:
     """Write a classifier to one file, which `stream_bayes.load` reads to predict with.
 
     Args:
         model: The name of one of the config's classifiers.
         output: A new file, or `-`.
-        store: Use this store in place of the config's.
     """
-    from stream_bayes.cli.stores import open_existing
-    from stream_bayes.config import load_config
+    from stream_bayes.cli.stores import open_config
     from stream_bayes.frozen import frozen
 
-    loaded = load_config(config)
-    loaded = replace(loaded, store=store or loaded.store)
-    check_not_store_or_input("output", output, loaded)
-    with closing(open_existing(loaded.store)) as database:
+    with open_config(config, store) as (loaded, database):
+        check_not_store_or_input("output", output, loaded)
         contents = frozen(loaded, database, model)
     with new_file(output, private=True) as file:
         file.write(contents)

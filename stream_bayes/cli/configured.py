@@ -5,7 +5,15 @@ from dataclasses import replace
 
 from stream_bayes.cli.log_flags import LOGS, LogFlags
 from stream_bayes.cli.new_files import check_not_store_or_input
-from stream_bayes.cli.options import OUTPUT, PERIOD, ConfigArgument, OutputFlags, PeriodFlags, given
+from stream_bayes.cli.options import (
+    OUTPUT,
+    PERIOD,
+    ConfigArgument,
+    OutputFlags,
+    PeriodFlags,
+    StoreFlag,
+    given,
+)
 from stream_bayes.cli.signals import Hangups
 
 
@@ -14,7 +22,7 @@ def run(
     /,
     *,
     until_end: bool = False,
-    store: str | None = None,
+    store: StoreFlag = None,
     listen: str | None = None,
     as_of: str | None = None,
     output: OutputFlags = OUTPUT,
@@ -26,7 +34,6 @@ def run(
 
     Args:
         until_end: Read what there is now, print the report and exit.
-        store: Use this store in place of the config's.
         listen: Serve at this HOST:PORT in place of the config's.
         as_of: The events are complete up to this time, so that windows close.
     """
@@ -53,7 +60,7 @@ def show(
     experiment: str | None = None,
     prior: str | None = None,
     as_of: str | None = None,
-    store: str | None = None,
+    store: StoreFlag = None,
     period: PeriodFlags = PERIOD,
     output: OutputFlags = OUTPUT,
 ) -> None:
@@ -63,7 +70,6 @@ def show(
         model: Only this one of the config's models.
         experiment: Only this experiment, as a write-up that says what was counted.
         prior: Try this prior in place of each model's own. Nothing is read again or changed.
-        store: Use this store in place of the config's.
         as_of: The events are complete up to this time, so that windows close.
     """
     from stream_bayes.cli.report_output import write_report

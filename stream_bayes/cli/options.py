@@ -21,6 +21,7 @@ SourceArgument = Annotated[
     ),
 ]
 ConfigArgument = Annotated[Path, Parameter(help="The TOML config.")]
+StoreFlag = Annotated[str | None, Parameter(help="Use this store in place of the config's.")]
 StoreArgument = Annotated[str, Parameter(help="A TOML config, or the store itself.")]
 
 

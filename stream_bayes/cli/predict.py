@@ -6,9 +6,14 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
-from uuid import uuid4
 
-from stream_bayes.cli.options import READING, ConfigArgument, ReadingFlags, SourceArgument
+from stream_bayes.cli.options import (
+    READING,
+    ConfigArgument,
+    ReadingFlags,
+    SourceArgument,
+    StoreFlag,
+)
 from stream_bayes.cli.terminal import say
 from stream_bayes.errors import ConfigError, InputError, did_you_mean
 
@@ -19,7 +24,6 @@ if TYPE_CHECKING:
     from stream_bayes.models.classifier.operator import ClassifierOperator
     from stream_bayes.sources.settings import SourceSettings
 
-_POLL_SECONDS = 0.25
 _EVENTS_PER_WRITE = 1_000
 _SAMPLED = 500
 
@@ -31,7 +35,7 @@ def predict(
     /,
     *,
     top: int | None = None,
-    store: str | None = None,
+    store: StoreFlag = None,
     reading: ReadingFlags = READING,
 ) -> None:
     """Print a line of JSON for each event: a classifier's prediction, or why there is none.
@@ -41,12 +45,13 @@ def predict(
     Args:
         model: The name of one of the config's classifiers.
         top: Give only so many of the likeliest classes, best first.
-        store: Use this store in place of the config's.
     """
+    from stream_bayes.cli.sampling import first_batches
     from stream_bayes.cli.stores import open_to_read
     from stream_bayes.config import load_config
     from stream_bayes.engine.reporter import Reporter
     from stream_bayes.models.classifier.operator import ClassifierOperator
+    from stream_bayes.sources import HTTP
 
     loaded, settings = load_config(config), reading.settings(source)
     classifier = loaded.operator(model)
@@ -54,6 +59,8 @@ def predict(
         raise ConfigError(f'"{model}" is not one of the [classifiers], so it doesn\'t predict.')
     if top is not None and top < 1:
         raise ConfigError(f"top: give a whole number from 1 up, not {top}.")
+    if settings.url == HTTP:
+        raise ConfigError("over HTTP, `run` the config and post to /v1/models/MODEL/predict.")
     if settings.decimal is None:
         decimal, *others = loaded.decimals_of(model)
         if others:
@@ -63,28 +70,9 @@ def predict(
         reporter = Reporter(loaded, database)
         reporter.refresh()
         writer = _PredictionWriter(reporter, model, classifier, settings, top)
-        for records in _read_to_end(settings, reporter):
-            writer.write(records)
+        for batch in first_batches("predict", settings, sys.maxsize):
+            writer.write(batch.records)
     writer.report_problems()
-
-
-def _read_to_end(settings: "SourceSettings", reporter: "Reporter") -> Iterator["Records"]:
-    from stream_bayes.sources import HTTP, open_source
-    from stream_bayes.sources.settings import SourceContext
-    from stream_bayes.store.inbox import Inbox
-
-    if settings.url == HTTP:
-        raise ConfigError("over HTTP, `run` the config and post to /v1/models/MODEL/predict.")
-    # An id of its own keeps it out of the workers' consumer group.
-    own_id = uuid4().hex
-    context = SourceContext(
-        name="predict", follow=False, store_id=lambda: own_id, posted=Inbox(reporter.database)
-    )
-    with closing(open_source(settings, context)) as source:
-        while not (source.caught_up or source.exhausted):
-            batches = source.poll(dict, _POLL_SECONDS)
-            yield from (batch.records for batch in batches)
-            source.committed(batches)  # A pipe repeats a batch until it is committed.
 
 
 class _PredictionWriter:

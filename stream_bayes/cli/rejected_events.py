@@ -2,16 +2,13 @@
 
 import codecs
 import csv
-import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import BinaryIO
 
-import msgspec
-
 from stream_bayes.cli.listing import listing
-from stream_bayes.cli.terminal import results
+from stream_bayes.cli.terminal import print_json, results
 from stream_bayes.engine.rejects import RejectSummary, summarize_rejects
 from stream_bayes.errors import excerpt
 from stream_bayes.outputs.csv import as_cell
@@ -63,7 +60,7 @@ class RejectedEvents:
 
 def print_reasons(reasons: list[RejectSummary], *, as_json: bool) -> None:
     if as_json:
-        sys.stdout.buffer.write(msgspec.json.encode({"rejects": reasons}) + b"\n")
+        print_json({"rejects": reasons})
     elif reasons:
         rows = (
             (r.model, r.reason, r.events, r.kept, excerpt(r.example or "", 70)) for r in reasons

@@ -25,5 +25,5 @@ def first_batches(name: str, settings: SourceSettings, most: int) -> Iterator[Ba
             while most > 0 and not (source.caught_up or source.exhausted):
                 batches = source.poll(dict, _POLL_SECONDS)
                 yield from batches
-                source.committed(batches)
+                source.committed(batches)  # A pipe repeats a batch until it is committed.
                 most -= sum(len(batch.records.offsets) for batch in batches)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from stream_bayes.cli.signals import temporary_folder
@@ -24,6 +25,17 @@ def open_to_count(store: str | None) -> Iterator[Database]:
         closing(Database(f"{folder}/store.db", durable=False)) as database,
     ):
         yield database
+
+
+@contextmanager
+def open_config(
+    path: Path, store: str | None, *, may_be_absent: bool = False
+) -> Iterator[tuple[Config, Database]]:
+    """A config, and its store or the one that `--store` gives in its place."""
+    config = load_config(path)
+    config = replace(config, store=store or config.store)
+    with closing((open_to_read if may_be_absent else open_existing)(config.store)) as database:
+        yield config, database
 
 
 def open_to_read(store: str | None) -> Database:

@@ -20,6 +20,12 @@ def results() -> Console:
     return Console(width=None if sys.stdout.isatty() else _WIDTH_OF_A_FILE, highlight=False)
 
 
+def print_json(value: object) -> None:
+    import msgspec  # `--help` has no use for it.
+
+    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+
+
 def say(message: str, level: str = "info") -> None:
     """Write one line to stderr, whatever the events that it quotes may hold."""
     _write(_json_line(level, "stream_bayes", message) if _handler.as_json else _printable(message))
