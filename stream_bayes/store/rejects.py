@@ -6,6 +6,7 @@ from typing import NamedTuple
 from stream_bayes import limits
 from stream_bayes.settings import MICROSECONDS
 from stream_bayes.store.connection import Connection
+from stream_bayes.store.paging import pages
 
 _PAGE = 500
 
@@ -45,13 +46,8 @@ class Rejects:
 
     def __iter__(self) -> Iterator[Reject]:
         """Those that are kept, oldest first."""
-        number = 0
-        while page := self._connection.run(
-            """SELECT number, part, position, reason, record, at FROM rejects
-            WHERE model = ? AND number > ? ORDER BY number LIMIT ?""",
-            *(self._model, number, _PAGE),
-        ):
-            number = page[-1][0]
+        columns = "number, part, position, reason, record, at"
+        for page in pages(self._connection, "rejects", columns, self._model, size=_PAGE):
             yield from (Reject(*row[1:]) for row in page)
 
     def first_by_reason(self) -> dict[str, tuple[Reject, int]]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from stream_bayes.store.connection import Connection
+from stream_bayes.store.paging import pages
 
 _FOR_GOOD = 2**62
 _KEYS_PER_PAGE = 20_000
@@ -41,7 +42,7 @@ class States:
         return _frame(found)
 
     def put(self, states: pl.DataFrame) -> None:
-        """Store `key`, `facts` and `since` for keys that were recalled."""
+        """Store `key`, `facts` and `since` for keys that `get_for_update` has locked."""
         ordered = states.sort("key")
         since = ordered["since"].cast(pl.Int64).fill_null(_FOR_GOOD)
         self._connection.each(
@@ -77,14 +78,11 @@ class States:
 
     def pages(self) -> Iterator[pl.DataFrame]:
         """`key` and `facts` of every state."""
-        after = ""
-        while page := self._connection.run(
-            """SELECT key, facts FROM states WHERE model = ? AND space = ? AND key > ?
-            AND facts <> '' ORDER BY key LIMIT ?""",
-            *(*self._place, after, _KEYS_PER_PAGE),
+        for page in pages(
+            self._connection, "states", "key, facts", *self._place, size=_KEYS_PER_PAGE
         ):
-            after = page[-1][0]
-            yield _frame(page)
+            if states := [state for state in page if state[1]]:
+                yield _frame(states)
 
     def older_than(self, horizon: int, after: str) -> list[str]:
         """A page of the keys that have aged since before `horizon`."""
