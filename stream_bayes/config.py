@@ -101,19 +101,21 @@ class Config:
 
     def fields_of(self, source: str) -> list[str]:
         models = (self.operators[name] for name in self.models_of(source))
-        stamps = filter(None, (self.sources[source].time, self.sources[source].id))
+        time_and_id = filter(None, (self.sources[source].time, self.sources[source].id))
         served = [] if source in self.event_sources else [SERVED]
-        return sorted({use.field for model in models for use in model.fields}.union(stamps, served))
+        return sorted(
+            {use.field for model in models for use in model.fields}.union(time_and_id, served)
+        )
 
     def fields_used_by(self, name: str) -> list[FieldUse]:
         """A model's own fields, and its sources' times and ids."""
         names = self.models[name].sources
         sources = [self.sources[source] for source in names if source in self.event_sources]
-        stamps = {(s.time, "time") for s in sources} | {(s.id, "id") for s in sources}
+        time_and_id = {(s.time, "time") for s in sources} | {(s.id, "id") for s in sources}
         # Another of its sources may be the only one that has had events.
         required = len(names) == 1
         return self.operators[name].fields + [
-            FieldUse(f, key, required) for f, key in sorted(stamps, key=str) if f
+            FieldUse(f, key, required) for f, key in sorted(time_and_id, key=str) if f
         ]
 
     def model(self, name: str) -> Model:
@@ -181,8 +183,8 @@ class Config:
         if self.path is None:
             return setting
         if setting in ("time", "id"):
-            stamped = (s for s in self.models[name].sources if getattr(self.sources[s], setting))
-            return f"{self.path}: sources.{next(stamped, self.models[name].sources[0])}.{setting}"
+            naming_it = (s for s in self.models[name].sources if getattr(self.sources[s], setting))
+            return f"{self.path}: sources.{next(naming_it, self.models[name].sources[0])}.{setting}"
         return f"{self.path}: {section_of(self.model(name))}.{name}.{setting}"
 
     def with_label_inboxes(self) -> "Config":

@@ -1,13 +1,12 @@
 """The library's entry point: the service's committer and reporter, fed from Python."""
 
-import os
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import date
-from functools import partial
 from os import PathLike, fspath
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 import numpy as np
@@ -19,9 +18,10 @@ from stream_bayes.engine.committer import Committer
 from stream_bayes.engine.descriptions import describe_models
 from stream_bayes.engine.maintenance import Maintenance
 from stream_bayes.engine.reporter import Reporter
-from stream_bayes.errors import ConfigError, InputError, did_you_mean
+from stream_bayes.errors import ConfigError, did_you_mean
 from stream_bayes.events.dicts import DictRecords
 from stream_bayes.events.frames import FrameRecords
+from stream_bayes.events.python_input import table_of
 from stream_bayes.events.records import Records
 from stream_bayes.frozen import frozen
 from stream_bayes.models.classifier import Prediction
@@ -39,6 +39,7 @@ from stream_bayes.sources.settings import SourceSettings
 from stream_bayes.sources.source import BEGINNING, Batch
 from stream_bayes.store.checkpoints import CheckpointMovedError
 from stream_bayes.store.database import IN_MEMORY, Database
+from stream_bayes.store.sqlite_files import create_private
 
 if TYPE_CHECKING:
     from prometheus_client.registry import Collector
@@ -79,7 +80,11 @@ class Updater:
         date_order: Literal["day-first", "month-first"] | None = None,
         decimal: Literal[".", ","] | None = None,
     ) -> None:
-        if not (isinstance(models, Mapping) and models and _are_models(models.values())):
+        if not (
+            isinstance(models, Mapping)
+            and models
+            and all(isinstance(one, Model) for one in models.values())
+        ):
             raise ConfigError(
                 'models: give them by name, as {"signup": Rate(success="converted")}.'
             )
@@ -119,7 +124,7 @@ class Updater:
         """
         if source not in (known := self._committer.config.sources):
             raise ConfigError(f'source: no goal names "{source}".{did_you_mean(source, known)}')
-        table = _table_of(events)
+        table = table_of(events)
         if not len(table):
             return
         with self._update_lock:
@@ -268,7 +273,7 @@ class Updater:
         ['spam']
         """
         contents = frozen(self._committer.config, self._database, model)
-        with open(file, "xb", opener=partial(os.open, mode=0o600)) as opened:
+        with create_private(Path(file)) as opened:
             opened.write(contents)
 
     def collector(self) -> "Collector":
@@ -335,35 +340,6 @@ class Updater:
                 self._maintenance.run()
 
 
-def _are_models(models: Iterable[object]) -> bool:
-    return all(isinstance(model, Model) for model in models)
-
-
 def _sources_of(model: Model) -> tuple[str, ...]:
     goals = goals_of(model).values() if isinstance(model, Experiment) else ()
     return tuple(dict.fromkeys([_SOURCE, *(goal.source for goal in goals if goal.source)]))
-
-
-def _table_of(events: Any) -> pl.DataFrame | Sequence[Any]:
-    if isinstance(events, pl.DataFrame | pl.LazyFrame):
-        return events.lazy().collect()
-    if isinstance(events, Mapping):
-        return [events]
-    if hasattr(events, "iloc") and hasattr(events, "columns"):
-        return _from_pandas(events)
-    if isinstance(events, str | bytes | PathLike) or not isinstance(events, Iterable):
-        raise InputError(f"events: give dicts or a frame, not {type(events).__name__}.")
-    return list(events)
-
-
-def _from_pandas(frame: Any) -> pl.DataFrame | Sequence[Any]:
-    if not frame.columns.is_unique:
-        raise InputError("events: two of the frame's columns have one name.")
-    named = any(frame.index.names) and not set(frame.index.names) & set(frame.columns)
-    frame = frame.reset_index() if named else frame
-    try:
-        return pl.from_pandas(frame.rename(columns=str))
-    except (ImportError, OverflowError, TypeError, ValueError, NotImplementedError):
-        # A column of mixed types has no columnar form, and pyarrow may be absent.
-        rows: list[Any] = frame.rename(columns=str).to_dict("records")
-        return rows

@@ -60,7 +60,7 @@ class SourceRunner:
         """The source's, as of the last poll."""
         self._failing_since: float | None = None
         self._reading_ahead = False
-        self._turn_ends: float | None = None
+        self._switch_at: float | None = None
 
     def run(self, stop: threading.Event) -> None:
         while not stop.is_set():
@@ -79,7 +79,7 @@ class SourceRunner:
                 committed_models = self._commit(batches)
                 self.source.committed(batches)
                 self._record_progress(batches)
-                self._take_turns(committed_models)
+                self._switch_if_due(committed_models)
                 continue
             except CheckpointMovedError:
                 stop.wait(0.01)
@@ -153,21 +153,21 @@ class SourceRunner:
             return offset_ranges
         return {name: one._replace(min=one.max) for name, one in offset_ranges.items()}
 
-    def _take_turns(self, committed_models: Sequence[list[str]]) -> None:
+    def _switch_if_due(self, committed_models: Sequence[list[str]]) -> None:
         """While a new model catches up, alternate between its offset and the others'."""
-        if not self._follow or self.source.turn_seconds is None:
+        if not self._follow or self.source.switch_seconds is None:
             return
         now = time.monotonic()
-        if self._turn_ends is None and committed_models:
-            self._turn_ends = now + self.source.turn_seconds
-        time_is_up = self._turn_ends is not None and now > self._turn_ends
+        if self._switch_at is None and committed_models:
+            self._switch_at = now + self.source.switch_seconds
+        time_is_up = self._switch_at is not None and now > self._switch_at
         if self._reading_ahead:
-            turn_is_over = time_is_up or (self.source.caught_up and not self.source.lag)
+            is_due = time_is_up or (self.source.caught_up and not self.source.lag)
         else:
             everyone = len(self._committer.models_of(self.name))
-            turn_is_over = time_is_up and any(len(names) < everyone for names in committed_models)
-        if turn_is_over:
-            self._reading_ahead, self._turn_ends = not self._reading_ahead, None
+            is_due = time_is_up and any(len(names) < everyone for names in committed_models)
+        if is_due:
+            self._reading_ahead, self._switch_at = not self._reading_ahead, None
             self.source.rewind()
 
     def _record_progress(self, batches: Sequence[Batch]) -> None:

@@ -18,7 +18,7 @@ def inbox_partition(name: str) -> str:
 
 
 class InboxSource(Source):
-    turn_seconds = 0.75
+    switch_seconds = 0.75
 
     def __init__(self, settings: SourceSettings, context: SourceContext) -> None:
         self._settings, self._name, self._posted = settings, context.name, context.posted

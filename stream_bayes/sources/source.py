@@ -62,8 +62,8 @@ class Source:
     It raises UnavailableError for a transient failure, and is then rewound and polled again.
     """
 
-    turn_seconds: ClassVar[float | None] = None
-    """While a model catches up, how long to read at each offset before switching. None: never."""
+    switch_seconds: ClassVar[float | None] = None
+    """How often to switch between a new model's backlog and the newest events. None: never."""
 
     caught_up: bool = False
     """Set once every record that existed at the start has been polled. A rewind clears it."""

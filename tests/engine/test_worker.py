@@ -20,7 +20,7 @@ SETTINGS, RATE = SourceSettings(url="-"), Rate(success="c")
 class Scripted(Source):
     """Ten events a batch, with a failure scripted before some of the polls."""
 
-    turn_seconds = 0.02
+    switch_seconds = 0.02
 
     def __init__(self, size, failures=()):
         self.size, self.failures, self.next = size, list(failures), None

@@ -47,7 +47,7 @@ def test_the_others_go_on_while_a_new_model_reads_a_topic_from_its_start(
 
         monkeypatch.setattr(committer, "commit", slow_commit)
         with closing(Worker(committer, follow=True)) as worker:
-            monkeypatch.setattr(worker.runners[0].source, "turn_seconds", 0.01)
+            monkeypatch.setattr(worker.runners[0].source, "switch_seconds", 0.01)
             worker.start()
             eventually(lambda: counts() == [(BACKLOG, BACKLOG + 10)] * 2, 120)
     assert ["new"] in order[order.index(["old"]) :]

@@ -33,7 +33,7 @@ class Header(NamedTuple):
     """Where the rows begin in the text, in bytes."""
 
 
-class _Row(NamedTuple):
+class _TextRow(NamedTuple):
     cells: list[str]
     start: int
     end: int
@@ -43,11 +43,11 @@ class _Candidate(NamedTuple):
     """The table that one candidate separator gives."""
 
     separator: str
-    header: _Row
-    below: list[_Row]
+    header: _TextRow
+    below: list[_TextRow]
 
     @property
-    def fitting(self) -> list[_Row]:
+    def fitting(self) -> list[_TextRow]:
         least, most = filled_width(self.header.cells), len(self.header.cells)
         return [
             row for row in self.below if len(row.cells) >= least and filled_width(row.cells) <= most
@@ -150,7 +150,7 @@ def _read_with(head: str, skipped: int, separator: str) -> _Candidate | None:
     return _Candidate(separator, seen[header], [seen[index] for index in filled if index > header])
 
 
-def _rows(head: str, start: int, separator: str) -> Iterator[_Row]:
+def _rows(head: str, start: int, separator: str) -> Iterator[_TextRow]:
     end = start
 
     def lines() -> Iterator[str]:
@@ -166,7 +166,7 @@ def _rows(head: str, start: int, separator: str) -> Iterator[_Row]:
             cells = next(reader)
         except csv.Error:
             continue
-        yield _Row(cells, begun, end)
+        yield _TextRow(cells, begun, end)
 
 
 def _is_plausible(candidate: _Candidate, named: bool) -> bool:

@@ -51,7 +51,7 @@ class _ReadTask:
 
 
 class FileSource(Source):
-    turn_seconds = 0.75
+    switch_seconds = 0.75
 
     def __new__(cls, settings: SourceSettings, context: SourceContext) -> Any:
         """A path may name a pipe, as the shell's <(command) does."""

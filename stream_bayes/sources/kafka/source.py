@@ -28,7 +28,7 @@ _JOINING_SECONDS = 0.05
 class KafkaSource(Source):
     """It checks its settings when it is made, and connects when it is first read."""
 
-    turn_seconds = 2.0  # A rewind costs a new connection.
+    switch_seconds = 2.0  # A rewind costs a new connection.
 
     def __init__(self, settings: SourceSettings, context: SourceContext) -> None:
         self._settings, self._context = settings, context
