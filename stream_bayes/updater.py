@@ -21,7 +21,6 @@ from stream_bayes.engine.reporter import Reporter
 from stream_bayes.errors import ConfigError, did_you_mean
 from stream_bayes.events.dicts import DictRecords
 from stream_bayes.events.frames import FrameRecords
-from stream_bayes.events.python_input import table_of
 from stream_bayes.events.records import Records
 from stream_bayes.frozen import frozen
 from stream_bayes.models.classifier import Prediction
@@ -34,6 +33,7 @@ from stream_bayes.outputs.frames import history_frame
 from stream_bayes.outputs.metrics import ReportCollector
 from stream_bayes.outputs.notebook import NotebookReport
 from stream_bayes.outputs.page import Origin
+from stream_bayes.python_input import table_of
 from stream_bayes.selection import FOR_METRICS, PeriodSelection, RowSelection
 from stream_bayes.sources.settings import SourceSettings
 from stream_bayes.sources.source import BEGINNING, Batch
