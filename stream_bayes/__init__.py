@@ -14,9 +14,10 @@ from stream_bayes.errors import (
 
 if TYPE_CHECKING:
     from stream_bayes.frozen import load
-    from stream_bayes.models.classifier import Classifier, Prediction
-    from stream_bayes.models.experiment import Experiment
-    from stream_bayes.models.rate import Rate
+    from stream_bayes.models.classifier.prediction import Prediction
+    from stream_bayes.models.classifier.settings import Classifier
+    from stream_bayes.models.experiment.settings import Experiment
+    from stream_bayes.models.rate.settings import Rate
     from stream_bayes.outputs.notebook import NotebookReport as Report
     from stream_bayes.updater import Updater
 
@@ -38,10 +39,10 @@ __all__ = [
 
 # Imported on first use, so that the command line starts without polars and scipy.
 _LAZY_IMPORTS = {
-    "Classifier": "models.classifier:Classifier",
-    "Experiment": "models.experiment:Experiment",
-    "Prediction": "models.classifier:Prediction",
-    "Rate": "models.rate:Rate",
+    "Classifier": "models.classifier.settings:Classifier",
+    "Experiment": "models.experiment.settings:Experiment",
+    "Prediction": "models.classifier.prediction:Prediction",
+    "Rate": "models.rate.settings:Rate",
     "Report": "outputs.notebook:NotebookReport",
     "Updater": "updater:Updater",
     "load": "frozen:load",

@@ -14,12 +14,13 @@ import polars as pl
 
 from stream_bayes.errors import ConfigError, did_you_mean
 from stream_bayes.events.times import times_of
-from stream_bayes.models import KINDS, section_of
 from stream_bayes.models.classifier.live import SERVED
 from stream_bayes.models.classifier.operator import ClassifierOperator
 from stream_bayes.models.experiment.operator import ExperimentOperator
 from stream_bayes.models.experiment.rules import Rules
-from stream_bayes.models.operator import FieldUse, Operator, Replicated
+from stream_bayes.models.fields import FieldUse
+from stream_bayes.models.kinds import KINDS, section_of
+from stream_bayes.models.operator import Operator, Replicated
 from stream_bayes.models.settings import Model
 from stream_bayes.publishing.messages import Destination
 from stream_bayes.publishing.settings import PREDICTIONS, PublishSettings

@@ -16,11 +16,11 @@ import polars as pl
 from stream_bayes.config import Config
 from stream_bayes.engine.registration import record_of
 from stream_bayes.errors import ConfigError, InputError
-from stream_bayes.models.classifier import Prediction
 from stream_bayes.models.classifier.calibrating import CALIBRATION
 from stream_bayes.models.classifier.event_log import decode_settings, encode_settings
 from stream_bayes.models.classifier.features import predicted_for
 from stream_bayes.models.classifier.operator import ClassifierOperator
+from stream_bayes.models.classifier.prediction import Prediction
 from stream_bayes.models.classifier.replay import PackedTable, replica_of
 from stream_bayes.models.classifier.replica import CLASSES, ENTRIES
 from stream_bayes.models.classifier.scoring import SCORES

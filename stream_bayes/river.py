@@ -10,8 +10,8 @@ from river import base
 from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.models.classifier.values import bin_centres, bin_of, tokens_of
 from stream_bayes.stats import naive_bayes as nb
+from stream_bayes.stats.arrays import Floats
 from stream_bayes.stats.log_ratios import Evidence, log_ratios, size_corrections
-from stream_bayes.stats.priors import Floats
 from stream_bayes.stats.weighted import WeightedModel
 
 __all__ = ["NaiveBayes"]

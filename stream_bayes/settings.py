@@ -17,6 +17,8 @@ Names = str | list[str]
 _S = TypeVar("_S", bound="Settings")
 
 MICROSECONDS = 1_000_000
+EARLIEST, LATEST = -(2**62), 2**62
+"""In microseconds, before and after every time."""
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 _DURATION_PART = re.compile(r"([0-9]{1,12}(?:\.[0-9]+)?)\s*([smhdw])\s*")
 _LONGEST_SECONDS = 100 * 365 * 86_400

@@ -16,7 +16,7 @@ from stream_bayes.errors import ConfigError, some_of
 
 if TYPE_CHECKING:
     from stream_bayes.config import Config
-    from stream_bayes.models.experiment.explanation import Explanation
+    from stream_bayes.models.experiment.counting.explanation import Explanation
 
 _MOST_LISTED = 50
 

@@ -15,7 +15,7 @@ from stream_bayes.cli.terminal import results, say
 from stream_bayes.errors import ConfigError
 
 if TYPE_CHECKING:
-    from stream_bayes.models.experiment.sizing import Baseline, Size
+    from stream_bayes.models.experiment.reporting.sizing import Baseline, Size
 
 _MOST_VARIANTS = 1_000
 
@@ -55,7 +55,7 @@ def plan(
     import msgspec
 
     from stream_bayes.models.experiment.goals import parse_share
-    from stream_bayes.models.experiment.sizing import Baseline, size_for
+    from stream_bayes.models.experiment.reporting.sizing import Baseline, size_for
     from stream_bayes.settings import setting_named
 
     known = _known(rate, variants, split, users_a_day, within)
@@ -123,8 +123,8 @@ def _measured(
     from stream_bayes.cli.stores import open_existing
     from stream_bayes.config import load_config
     from stream_bayes.engine.reporter import Reporter
-    from stream_bayes.models.experiment.figures import ExperimentReport, one_experiment
-    from stream_bayes.models.experiment.sizing import measured_baseline
+    from stream_bayes.models.experiment.reporting.report import ExperimentReport, one_experiment
+    from stream_bayes.models.experiment.reporting.sizing import measured_baseline
 
     loaded, found = load_config(config), {}
     loaded = replace(loaded, store=store or loaded.store)

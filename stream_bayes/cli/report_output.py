@@ -10,7 +10,7 @@ from stream_bayes.cli.terminal import results, say
 from stream_bayes.engine.descriptions import describe_models
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.errors import ConfigError
-from stream_bayes.models.experiment.figures import one_experiment
+from stream_bayes.models.experiment.reporting.report import one_experiment
 from stream_bayes.outputs.csv import report_csv
 from stream_bayes.outputs.table import MOST_ROWS, ReportTables
 from stream_bayes.report import Report

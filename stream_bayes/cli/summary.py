@@ -8,7 +8,8 @@ from rich.text import Text
 
 from stream_bayes.cli.report_output import rejects_of
 from stream_bayes.models.classifier.figures import ClassifierReport
-from stream_bayes.models.experiment.figures import ExperimentReport, ExperimentRow
+from stream_bayes.models.experiment.reporting.figures import ExperimentRow
+from stream_bayes.models.experiment.reporting.report import ExperimentReport
 from stream_bayes.models.rate.figures import AlarmRow
 from stream_bayes.models.rate_rows import RateRow
 from stream_bayes.outputs.table import VERDICT_STYLES, bar_of, largest, printable

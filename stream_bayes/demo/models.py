@@ -4,9 +4,9 @@ from pathlib import Path
 
 from stream_bayes.config import Binding, Config
 from stream_bayes.demo.truth import LATE_GUESS, SIGNUP_GUESS
-from stream_bayes.models.classifier import Classifier
-from stream_bayes.models.experiment import Experiment
-from stream_bayes.models.rate import Rate
+from stream_bayes.models.classifier.settings import Classifier
+from stream_bayes.models.experiment.settings import Experiment
+from stream_bayes.models.rate.settings import Rate
 from stream_bayes.models.settings import Model
 from stream_bayes.sources.settings import SourceSettings
 

@@ -9,10 +9,9 @@ from stream_bayes import limits
 from stream_bayes.config import Config
 from stream_bayes.engine.tables import COUNTED, EVENTS, id_space
 from stream_bayes.models.buckets import DAY
-from stream_bayes.models.experiment.facts import EARLIEST
-from stream_bayes.models.experiment.generations import MAIN_READER, Generations
+from stream_bayes.models.experiment.counting.generations import MAIN_READER, Generations
 from stream_bayes.models.experiment.rules import Rules
-from stream_bayes.settings import MICROSECONDS, setting_named
+from stream_bayes.settings import EARLIEST, MICROSECONDS, setting_named
 from stream_bayes.sources.source import BEGINNING, Gap
 from stream_bayes.store import catalog
 from stream_bayes.store.checkpoints import Checkpoint, Checkpoints

@@ -21,7 +21,7 @@ from stream_bayes.engine.tables import COUNTED, EVENTS, GAPS, GROUPS
 from stream_bayes.engine.upgrade import upgrade_models
 from stream_bayes.errors import LimitError
 from stream_bayes.events.events import read_events
-from stream_bayes.models.experiment.generations import MAIN_READER, Generations
+from stream_bayes.models.experiment.counting.generations import MAIN_READER, Generations
 from stream_bayes.models.operator import Limited, Replica, Replicated
 from stream_bayes.sources.source import BEGINNING, Batch, Gap, OffsetRange
 from stream_bayes.store import catalog

@@ -12,12 +12,12 @@ from stream_bayes.engine.snapshot import Snapshot
 from stream_bayes.engine.tables import KEYS, id_space
 from stream_bayes.engine.unlearning import expire_events
 from stream_bayes.models.buckets import WIDTHS, coarser_spans
+from stream_bayes.models.classifier.keyed import unpack
 from stream_bayes.models.classifier.operator import ClassifierOperator
-from stream_bayes.models.experiment.expiry import with_expiry
-from stream_bayes.models.experiment.generations import Generations
-from stream_bayes.models.experiment.people import people_of
-from stream_bayes.models.experiment.tables import VARIANTS, table_in
-from stream_bayes.models.keyed import unpack
+from stream_bayes.models.experiment.counting.expiry import with_expiry
+from stream_bayes.models.experiment.counting.generations import Generations
+from stream_bayes.models.experiment.counting.people import people_of
+from stream_bayes.models.experiment.counting.tables import VARIANTS, table_in
 from stream_bayes.models.keys import split_key
 from stream_bayes.models.operator import Expiring, Replicated
 from stream_bayes.models.rate.operator import RateOperator

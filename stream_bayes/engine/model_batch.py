@@ -18,12 +18,13 @@ from stream_bayes.engine.tables import COUNTED, EVENTS, FIELDS, KEYS, REJECTS, S
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
 from stream_bayes.models.classifier.operator import ClassifierOperator
-from stream_bayes.models.experiment.facts import EARLIEST, IS_LINK, in_parts
-from stream_bayes.models.experiment.generations import Generations
+from stream_bayes.models.experiment.counting.facts import IS_LINK, in_parts
+from stream_bayes.models.experiment.counting.generations import Generations
 from stream_bayes.models.experiment.operator import ExperimentOperator
+from stream_bayes.models.fields import unclear
 from stream_bayes.models.keys import group_key
-from stream_bayes.models.operator import BatchContext, Delta, Replica, state_lifetime, unclear
-from stream_bayes.settings import MICROSECONDS, parse_duration
+from stream_bayes.models.operator import BatchContext, Delta, Replica, state_lifetime
+from stream_bayes.settings import EARLIEST, MICROSECONDS, parse_duration
 from stream_bayes.sources.inbox import inbox_partition
 from stream_bayes.sources.source import BEGINNING, Batch
 from stream_bayes.store.checkpoints import NO_TIME, Checkpoints

@@ -19,13 +19,17 @@ from stream_bayes.errors import ConfigError
 from stream_bayes.events.paths import flattened
 from stream_bayes.events.values import name_of
 from stream_bayes.models.classifier.operator import ClassifierOperator
-from stream_bayes.models.experiment.explanation import Explanation, explained, participant_rows
-from stream_bayes.models.experiment.facts import IS_LINK, LATEST
-from stream_bayes.models.experiment.generations import Generations
+from stream_bayes.models.experiment.counting.explanation import (
+    Explanation,
+    explained,
+    participant_rows,
+)
+from stream_bayes.models.experiment.counting.facts import IS_LINK
+from stream_bayes.models.experiment.counting.generations import Generations
+from stream_bayes.models.experiment.counting.people import Fold, People, owners, people_of
+from stream_bayes.models.experiment.counting.tables import tables_of
 from stream_bayes.models.experiment.operator import ExperimentOperator
-from stream_bayes.models.experiment.people import Fold, People, owners, people_of
-from stream_bayes.models.experiment.tables import tables_of
-from stream_bayes.settings import listed
+from stream_bayes.settings import LATEST, listed
 from stream_bayes.store import catalog
 from stream_bayes.store.checkpoints import CheckpointMovedError
 from stream_bayes.store.connection import Connection

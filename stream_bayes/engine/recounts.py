@@ -11,9 +11,9 @@ import polars as pl
 from stream_bayes.engine.backfills import retire_unused_streams
 from stream_bayes.engine.deltas import apply_delta
 from stream_bayes.engine.tables import GROUPS
-from stream_bayes.models.experiment.generations import Generations
-from stream_bayes.models.experiment.people import people_of
-from stream_bayes.models.experiment.tables import TABLES, table_in, tables_of
+from stream_bayes.models.experiment.counting.generations import Generations
+from stream_bayes.models.experiment.counting.people import people_of
+from stream_bayes.models.experiment.counting.tables import TABLES, table_in, tables_of
 from stream_bayes.models.keys import group_key
 from stream_bayes.store import catalog
 from stream_bayes.store.checkpoints import Checkpoints

@@ -27,16 +27,11 @@ from stream_bayes.events.events import Events
 from stream_bayes.models.classifier.operator import ClassifierOperator
 from stream_bayes.models.classifier.prediction import Prediction
 from stream_bayes.models.classifier.replica import ClassifierReplica
-from stream_bayes.models.experiment.generations import Generations
+from stream_bayes.models.experiment.counting.generations import Generations
 from stream_bayes.models.experiment.operator import ExperimentOperator
+from stream_bayes.models.fields import Mistake
 from stream_bayes.models.keys import split_key
-from stream_bayes.models.operator import (
-    Diagnosing,
-    Mistake,
-    ReportOptions,
-    Windowed,
-    state_lifetime,
-)
+from stream_bayes.models.operator import Diagnosing, ReportOptions, Windowed, state_lifetime
 from stream_bayes.models.rate.figures import DrawnRow
 from stream_bayes.models.rate.groups import Groups
 from stream_bayes.models.rate.lookback import Lookback

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from stream_bayes.models.buckets import DAY, WIDTHS, Integers, bucket_around, widths_at
+from stream_bayes.models.buckets import DAY, WIDTHS, bucket_around, widths_at
 from stream_bayes.settings import MICROSECONDS
+from stream_bayes.stats.arrays import Integers
 from stream_bayes.store.counts import StoredCounts
 
 _SUMS = pl.col("n", "total").sum()

@@ -21,8 +21,9 @@ from stream_bayes.errors import ConfigError, InputError, did_you_mean, some_of
 from stream_bayes.models.classifier import late_labels
 from stream_bayes.models.classifier.event_log import Block
 from stream_bayes.models.classifier.features import name_read
+from stream_bayes.models.classifier.keyed import changed_states, states_frame, unpack
 from stream_bayes.models.classifier.operator import ClassifierOperator
-from stream_bayes.models.classifier.removal import ALWAYS, Removal, Selection
+from stream_bayes.models.classifier.removal import Removal, Selection
 from stream_bayes.models.classifier.replay import (
     ModelSnapshot,
     PackedTable,
@@ -34,9 +35,8 @@ from stream_bayes.models.classifier.replay import (
 )
 from stream_bayes.models.classifier.replica import CLASSES
 from stream_bayes.models.classifier.scoring import OUTCOMES, count_rows
-from stream_bayes.models.keyed import changed_states, states_frame, unpack
 from stream_bayes.models.keys import split_key
-from stream_bayes.settings import datetime_of, parse_duration, setting_named
+from stream_bayes.settings import EARLIEST, LATEST, datetime_of, parse_duration, setting_named
 from stream_bayes.store import catalog
 from stream_bayes.store.checkpoints import NO_TIME, CheckpointMovedError, Checkpoints
 from stream_bayes.store.connection import Connection
@@ -118,7 +118,7 @@ def start_event_log(connection: Connection, model: int, timed: bool, now: int) -
     """For a model that has counts but no log: all that it has learned is its snapshot."""
     classes = StoredCounts(connection, model).plain(CLASSES)
     last = Checkpoints(connection, model).max_event_time() if timed else now
-    spans = {split_key(key)[0] or "": (ALWAYS[0], last) for key in classes}
+    spans = {split_key(key)[0] or "": (EARLIEST, last) for key in classes}
     tables = added(_stored_tables(connection, model), {})
     packed = {name: PackedTable.of(rows) for name, rows in tables.items()}
     EventLog(connection, model).revise(ModelSnapshot(packed, spans).encode())
@@ -194,7 +194,7 @@ class _Rewrite:
 
 
 def _pages(
-    database: Database, model: int, through: int = ALWAYS[1], after: int = 0
+    database: Database, model: int, through: int = LATEST, after: int = 0
 ) -> Iterator[list[LoggedBlock]]:
     """Up to what is logged now, so that busy workers can't keep it going for ever."""
     with database.reading() as connection:
@@ -232,9 +232,9 @@ def _selection(
             "say which labels to take back, with since, until, id or label. `reset` forgets all."
         )
     with setting_named("since"):
-        first = ALWAYS[0] if since is None else config.parse_time(name, since)
+        first = EARLIEST if since is None else config.parse_time(name, since)
     with setting_named("until"):
-        last = ALWAYS[1] if until is None else config.parse_time(name, until)
+        last = LATEST if until is None else config.parse_time(name, until)
     if first >= last:
         raise InputError("until: it must be later than since, and is not included.")
     decimal = config.decimals_of(name)[0]

@@ -13,13 +13,14 @@ from stream_bayes.engine.recounts import recount_page
 from stream_bayes.engine.registration import first_change, source_keys
 from stream_bayes.engine.tables import KEYS
 from stream_bayes.engine.unlearning import start_event_log
-from stream_bayes.models.experiment.facts import EXPOSURE, LATEST, facts_of
-from stream_bayes.models.experiment.generations import MAIN_READER, Generations, Stream
+from stream_bayes.models.classifier.keyed import unpack
+from stream_bayes.models.experiment.counting.facts import EXPOSURE, facts_of
+from stream_bayes.models.experiment.counting.generations import MAIN_READER, Generations, Stream
+from stream_bayes.models.experiment.counting.tables import MATCHED
 from stream_bayes.models.experiment.goals import Goal
 from stream_bayes.models.experiment.rules import Rules
-from stream_bayes.models.experiment.tables import MATCHED
-from stream_bayes.models.keyed import unpack
 from stream_bayes.models.keys import group_key
+from stream_bayes.settings import LATEST
 from stream_bayes.store import catalog
 from stream_bayes.store.catalog import ModelRecord
 from stream_bayes.store.checkpoints import NO_TIME, Checkpoints

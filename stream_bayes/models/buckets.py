@@ -6,11 +6,9 @@ midnight" is a sum over buckets too.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stream_bayes.settings import MICROSECONDS
-
-Integers = NDArray[np.int64]
+from stream_bayes.stats.arrays import Integers
 
 MINUTE, HOUR, DAY = 60, 3_600, 86_400
 # By width, the age from which it is used, in seconds. Up to 35 days, that is 50 widths or more.

@@ -10,7 +10,7 @@ from stream_bayes import limits
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Rejection
 from stream_bayes.report import Group
-from stream_bayes.stats.running import Indices
+from stream_bayes.stats.arrays import Indices
 
 _ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n"}
 _UNESCAPES = {escaped: plain for plain, escaped in _ESCAPES.items()}

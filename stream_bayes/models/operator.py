@@ -18,33 +18,15 @@ import numpy as np
 import polars as pl
 
 from stream_bayes import limits
-from stream_bayes.events.conditions import Condition
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
+from stream_bayes.models.counts import Counts
+from stream_bayes.models.fields import Mistake, all_hold, fields_in, unclear
 from stream_bayes.models.settings import Model, conditions
 from stream_bayes.report import Curve, Group, ModelReport
 from stream_bayes.selection import ALL_ROWS, RowSelection
-from stream_bayes.settings import Names, fingerprint, listed
+from stream_bayes.settings import fingerprint
 from stream_bayes.stats.priors import Prior
-
-PATTERN_EVENTS = 5
-"""So many rejects for one reason suggest a wrong setting, and not a few bad events."""
-
-
-class FieldUse(NamedTuple):
-    field: str
-    setting: str
-    required: bool = True
-    """Whether a source that never has this field must be a mistake."""
-
-
-class Mistake(NamedTuple):
-    """A setting that seems wrong, given the events."""
-
-    setting: str
-    message: str
-    certain: bool
-    """Whether it can't be explained by a rare event that is yet to come."""
 
 
 class Replica(Protocol):
@@ -107,62 +89,6 @@ class Delta:
     """A classifier's block for its event log, after the time of its newest event."""
     predicted: Sequence[Any] = ()
     """A classifier's `Predicted`, for each unlabelled event."""
-
-
-class Counts(Protocol):
-    """One snapshot of a model's counts. Frames come sorted, and without rows of zeros."""
-
-    newest: int
-    """The time from which buckets are aged."""
-
-    def totals(self, table: str, keys: Sequence[str] | None = None) -> pl.DataFrame:
-        """`key`, `n` and `total`, over all time. With `keys`, no others are read."""
-
-    def window(
-        self, table: str, end: int, length: int, keys: Sequence[str] | None = None
-    ) -> tuple[pl.DataFrame, int, int]:
-        """The same for the whole buckets within `length` before `end`, and their true ends."""
-
-    def window_ends(self, end: int, length: int) -> tuple[int, int]: ...
-
-    def buckets(self, table: str, start: int, end: int, keys: Sequence[str] | None) -> pl.DataFrame:
-        """`key`, `middle`, `n` and `total` of the buckets that start in a span, in no order."""
-
-    def after(self, table: str, time: int) -> pl.DataFrame:
-        """The same for the buckets that reach past a time."""
-
-    def history(self, table: str, keys: Sequence[str]) -> pl.DataFrame:
-        """`key`, `time` (a bucket's end) or `nth` (its start), and the bucket's `n` and `total`."""
-
-    def size(self, table: str) -> int:
-        """Its number of keys."""
-
-    # Times from here on are in seconds, and a span doesn't include its end.
-
-    def steps(
-        self,
-        table: str,
-        start: int,
-        end: int | None,
-        step: int,
-        keys: Sequence[str] | None = None,
-        most: int | None = None,
-    ) -> pl.DataFrame:
-        """`key`, `start`, `n` and `total` for each step of a span, in no order."""
-
-    def last_bucket_cut(
-        self, table: str, start: int, end: int, step: int
-    ) -> tuple[int, int] | None:
-        """If those steps cut through buckets: where the last one ends, and the greatest width."""
-
-    def edge_before(self, second: int) -> int:
-        """The latest time up to this one that cuts through no bucket."""
-
-    def extent(self, table: str) -> tuple[int, int] | None:
-        """The span of all its buckets."""
-
-    def first_step(self, table: str, since: int, step: int) -> tuple[int | None, bool]:
-        """The first bucket from which on steps cut none, and whether there are older ones."""
 
 
 @dataclass(frozen=True)
@@ -284,45 +210,3 @@ class Expiring(Protocol):
 
 def state_lifetime(operator: Operator) -> str | None:
     return operator.state_lifetime if isinstance(operator, Expiring) else None
-
-
-def fields_named(**by_setting: Names | None) -> list[FieldUse]:
-    return [FieldUse(name, key) for key, names in by_setting.items() for name in listed(names)]
-
-
-def fields_in(parsed: Sequence[Condition], setting: str, required: bool = True) -> list[FieldUse]:
-    return [FieldUse(one.field, setting, required and one.needs_field) for one in parsed]
-
-
-def all_hold(parsed: Sequence[Condition], events: Events) -> Mask:
-    holds = np.ones(len(events), dtype=np.bool_)
-    for condition in parsed:
-        holds &= condition.holds(events)
-    return holds
-
-
-def unclear(parsed: Sequence[Condition], events: Events) -> list[Rejection]:
-    """The events that might meet every condition, if only their values could be read."""
-    rejections = [rejection for condition in parsed for rejection in condition.unread(events)]
-    for condition in parsed if rejections else ():
-        unread = (rejection.mask for rejection in condition.unread(events))
-        may_hold = np.logical_or.reduce([condition.holds(events), *unread])
-        rejections = [Rejection(reason, mask & may_hold) for reason, mask in rejections]
-    return rejections
-
-
-def misread_as_yes_or_no(
-    parsed: Sequence[Condition], setting: str, rejects: Mapping[str, int], tolerated: int
-) -> list[Mistake]:
-    """The fields that were taken for yes or no, and too often hold something else."""
-    return [
-        Mistake(
-            setting,
-            f'{others:,} values of "{one.field}" are neither yes nor no, so a rate of the rest '
-            f'would mislead. Write a condition, such as "{one.field}>=4" or "{one.field}=VALUE".',
-            certain=True,
-        )
-        for one in parsed
-        if (others := rejects.get(f"{one.field} is not yes or no", 0)) > tolerated
-        and others >= PATTERN_EVENTS
-    ]

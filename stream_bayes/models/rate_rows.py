@@ -13,9 +13,8 @@ from numpy.typing import ArrayLike
 from stream_bayes.errors import some_of
 from stream_bayes.report import NO_VALUE, Columns, Row, figure
 from stream_bayes.stats import beta, discrete
-from stream_bayes.stats.beta_binomial import distinct_rows
-from stream_bayes.stats.priors import BetaPrior, DiscretePrior, Floats, Prior, resolve_prior
-from stream_bayes.stats.running import Indices
+from stream_bayes.stats.arrays import Floats, Indices, distinct_rows
+from stream_bayes.stats.priors import BetaPrior, DiscretePrior, Prior, resolve_prior
 
 CONFLICT_WORTH_A_WARNING = 0.001
 

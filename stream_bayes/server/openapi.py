@@ -8,7 +8,7 @@ import msgspec
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 
-from stream_bayes.models import KINDS
+from stream_bayes.models.kinds import KINDS
 from stream_bayes.models.rate.figures import AlarmReport
 from stream_bayes.server.access import is_open
 from stream_bayes.server.responses import JSON, Problem

@@ -9,7 +9,7 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_late
 from stream_bayes import limits
 from stream_bayes.engine.publishing.changes import Changes, read_changes
 from stream_bayes.errors import ConfigError, UnavailableError
-from stream_bayes.models.experiment.figures import one_experiment
+from stream_bayes.models.experiment.reporting.report import one_experiment
 from stream_bayes.models.states import StateType
 from stream_bayes.report import Curve, Group, Report
 from stream_bayes.selection import PeriodSelection, RowSelection

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from stream_bayes.stats.beta import prior_conflict, ratio, rough_conflict
-from stream_bayes.stats.beta_binomial import Indices, rough_tail
-from stream_bayes.stats.priors import BetaPrior, Floats
+from stream_bayes.stats.arrays import Floats, Indices, ratio
+from stream_bayes.stats.beta import prior_conflict, rough_conflict
+from stream_bayes.stats.beta_binomial import rough_tail
+from stream_bayes.stats.priors import BetaPrior
 
 PAST_WINDOWS, FEWEST_WINDOWS = 100, 20
 ALARM_TAIL = 5e-7
@@ -25,22 +26,20 @@ NAMES = (None, "low", "high", "silent")
 _OUTLYING_SQUARE, _OUTLYING_SHARE, _MOST_WOBBLE = 16, 0.05, 0.5
 _WINDOWS_AT_ONCE, _CELLS_AT_ONCE = 256, 2_000
 
-Flags = NDArray[np.bool_]
-
 
 class Usual(NamedTuple):
     """What each group's past leads one to expect. With too little past, the shapes are NaN."""
 
     alpha: Floats
     beta: Floats
-    steady: Flags
+    steady: NDArray[np.bool_]
     """Whether every past window had so many trials that an empty one is an alarm."""
 
     @property
     def mean(self) -> Floats:
         return self.alpha / (self.alpha + self.beta)
 
-    def at(self, places: Indices | Flags) -> "Usual":
+    def at(self, places: Indices | NDArray[np.bool_]) -> "Usual":
         return Usual(self.alpha[places], self.beta[places], self.steady[places])
 
 
@@ -95,7 +94,7 @@ def _squares(k: Floats, n: Floats) -> Floats:
     return squares
 
 
-def judge(usual: Usual, k: Floats, n: Floats) -> tuple[Indices, Flags]:
+def judge(usual: Usual, k: Floats, n: Floats) -> tuple[Indices, NDArray[np.bool_]]:
     """Each window's kind of alarm, and whether it is calm enough to end one.
 
     >>> usual = Usual(np.full(4, 9_500.0), np.full(4, 500.0), np.full(4, True))

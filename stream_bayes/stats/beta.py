@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaincinv, betaln, xlog1py, xlogy
 
+from stream_bayes.stats.arrays import Floats, ratio
 from stream_bayes.stats.beta_binomial import rough_tail, summed_tails
 from stream_bayes.stats.compare import chance_above
-from stream_bayes.stats.priors import BetaPrior, Floats
+from stream_bayes.stats.priors import BetaPrior
 
 TAIL = 0.025
 FADED_WEIGHT = 0.05
@@ -135,12 +136,6 @@ def _at_most(alpha: float | Floats, beta: float | Floats, k: Floats, n: Floats) 
     shapes = (k + 1, n - k, np.full_like(k, alpha), np.full_like(k, beta))
     chance[some] = chance_above(*(shape[some] for shape in shapes))
     return chance
-
-
-def ratio(top: Floats, bottom: Floats) -> Floats:
-    """NaN where the bottom is 0."""
-    quotient: Floats = np.divide(top, bottom, out=np.full_like(top, np.nan), where=bottom != 0)
-    return quotient
 
 
 FIGURES: dict[str, Callable[[BetaPrior, Floats, Floats], Floats]] = {

@@ -6,28 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaln, digamma, expit, logit, ndtr
 
-Floats = NDArray[np.float64]
-Indices = NDArray[np.intp]
+from stream_bayes.stats.arrays import Floats, Indices, distinct_rows
 
 POOLED_STRENGTH_CAP = 1_000
 # A point is the log odds of the mean, and the log of α + β.
 _LEAST, _MOST = np.array([-14, math.log(0.1)]), np.array([14, math.log(POOLED_STRENGTH_CAP)])
 _MOST_STEPS, _LONGEST_STEP, _SETTLED = 100, 2.0, 1e-7
 _MOST_TERMS = 300
-
-
-def distinct_rows(*columns: Floats | Indices) -> tuple[Indices, Indices]:
-    """A place for each distinct row of the columns, and every row's place among those."""
-    if len(columns[0]) < 2:
-        return np.arange(len(columns[0])), np.arange(len(columns[0]))
-    order = np.lexsort(columns)
-    is_new = np.zeros(len(order), dtype=np.bool_)
-    is_new[0] = True
-    for column in columns:
-        is_new[1:] |= np.diff(column[order]) != 0
-    places = np.empty_like(order)
-    places[order] = np.cumsum(is_new) - 1
-    return order[is_new], places
 
 
 def fit_shapes(

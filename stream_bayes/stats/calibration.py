@@ -8,9 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from stream_bayes.stats.arrays import Floats, Indices
 from stream_bayes.stats.naive_bayes import log_loss, probabilities
-from stream_bayes.stats.priors import Floats
-from stream_bayes.stats.running import Indices
 
 # From 0.5 to 16. The first wins a tie, so a model starts untempered.
 TEMPERATURES = 2 ** (np.array([0, 1, -1, 2, -2, 3, 4, 5, 6, 7, 8]) / 2)

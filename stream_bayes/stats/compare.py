@@ -11,7 +11,7 @@ import numpy as np
 from numpy.polynomial import legendre
 from scipy.special import expit
 
-from stream_bayes.stats.priors import Floats
+from stream_bayes.stats.arrays import Floats
 
 _NODES, _WEIGHTS = legendre.leggauss(12)
 # Values at a panel's nodes, times this, give the integral from the panel's start to each node.

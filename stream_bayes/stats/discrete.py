@@ -3,16 +3,16 @@
 import numpy as np
 from scipy.special import betainc, xlogy
 
+from stream_bayes.stats.arrays import Floats, ratio
 from stream_bayes.stats.beta import (
     TAIL,
     Estimates,
     Influence,
     empirical_risk,
     log_likelihood,
-    ratio,
     two_sided,
 )
-from stream_bayes.stats.priors import DiscretePrior, Floats
+from stream_bayes.stats.priors import DiscretePrior
 
 
 def posterior(prior: DiscretePrior, k: Floats, n: Floats) -> Floats:

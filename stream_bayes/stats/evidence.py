@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaln, logsumexp, xlogy
 
+from stream_bayes.stats.arrays import Floats
 from stream_bayes.stats.moments import Contrast
-from stream_bayes.stats.priors import Floats
 
 FALSE_WINNER_RATE = 0.05
 SPLIT_ALARM = np.log(1_000)

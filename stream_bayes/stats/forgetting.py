@@ -8,9 +8,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_bayes.stats.arrays import Floats, Indices
 from stream_bayes.stats.log_ratios import Evidence, log_ratios, size_corrections
-from stream_bayes.stats.priors import Floats
-from stream_bayes.stats.running import Indices, running_counts
+from stream_bayes.stats.running import running_counts
 
 EPOCHS = (32, 512)
 """Their lengths in events. Each is a multiple of the weights' step."""

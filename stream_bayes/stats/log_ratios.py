@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_bayes.stats.priors import Floats
-from stream_bayes.stats.running import Indices, radix_order
+from stream_bayes.stats.arrays import Floats, Indices
+from stream_bayes.stats.running import radix_order
 
 PRIOR = 0
 """The table, and the entry, that every event opens with. Its counts are the classes' events."""

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_bayes.stats.beta import ratio
-from stream_bayes.stats.priors import Floats
+from stream_bayes.stats.arrays import Floats, ratio
 
 _ROUNDING = 1e-12
 """A variance under this share of its terms is what rounding left of zero."""

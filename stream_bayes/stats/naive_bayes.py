@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_bayes.stats.priors import Floats
+from stream_bayes.stats.arrays import Floats, Indices
 
 SMALLEST_PROBABILITY = 1e-15
 # Sums taken in different orders differ in their last bits, which must never break a tie.
@@ -57,7 +57,7 @@ def log_one_dependence(
 
 
 @cache
-def _pair_places(features: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+def _pair_places(features: int) -> tuple[Indices, Indices]:
     """For each feature and each other one: their pair's place, and the other's."""
     grid = np.zeros((features, features), dtype=np.intp)
     grid[np.triu_indices(features, 1)] = np.arange(math.comb(features, 2))
@@ -85,10 +85,10 @@ def log_loss(chance_of_truth: Floats) -> Floats:
 
 def least_risk(
     chances: Floats, costs: Floats | None = None, allowed: NDArray[np.bool_] | bool = True
-) -> NDArray[np.intp]:
+) -> Indices:
     """The class whose expected cost is least. `costs` is truth × decision."""
     risks = -chances if costs is None else np.where(allowed, costs.T @ chances, np.inf)
-    best: NDArray[np.intp] = risks.round(_DECIMALS).argmin(axis=0)
+    best: Indices = risks.round(_DECIMALS).argmin(axis=0)
     return best
 
 
@@ -109,9 +109,7 @@ def joint_parameters(values: Sequence[int], tokens: int, classes: int) -> int:
     return classes * (combinations - 1) + max(classes - 1, 0)
 
 
-def conditional_information(
-    counts: Floats, first: NDArray[np.intp], second: NDArray[np.intp]
-) -> float:
+def conditional_information(counts: Floats, first: Indices, second: Indices) -> float:
     """I(X; Y | class) in nats. `counts` is class × cell; `first` and `second` are each cell's
     values of X and Y, as numbers."""
     if not (events := counts.sum()):
@@ -119,7 +117,7 @@ def conditional_information(
     classes, cells = np.nonzero(counts)
     joint = counts[classes, cells]
 
-    def margin(values: NDArray[np.intp]) -> Floats:
+    def margin(values: Indices) -> Floats:
         places = np.unique(values[cells] * len(counts) + classes, return_inverse=True)[1]
         sums: Floats = np.bincount(places, joint)[places].astype(np.float64)
         return sums

@@ -8,9 +8,9 @@ from numpy.polynomial import legendre
 from scipy.special import ndtr, ndtri, stdtrit
 
 from stream_bayes.errors import ConfigError
-from stream_bayes.stats.beta import FADED_WEIGHT, TAIL, Estimates, Influence, ratio
+from stream_bayes.stats.arrays import Floats, ratio
+from stream_bayes.stats.beta import FADED_WEIGHT, TAIL, Estimates, Influence
 from stream_bayes.stats.compare import Comparison
-from stream_bayes.stats.priors import Floats
 
 _NODES, _WEIGHTS = legendre.leggauss(12)
 _STEPS = np.linspace(-9, 9, 10)

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.polynomial import legendre
 from scipy.special import ndtr
 
+from stream_bayes.stats.arrays import Floats
 from stream_bayes.stats.evidence import FALSE_WINNER_RATE
-from stream_bayes.stats.priors import Floats
 
 POWER = 0.8
 _NODES, _WEIGHTS = legendre.leggauss(96)

@@ -4,12 +4,10 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stream_bayes.errors import ConfigError
+from stream_bayes.stats.arrays import Floats, Indices
 from stream_bayes.stats.beta_binomial import fit_shapes
-
-Floats = NDArray[np.float64]
 
 _SMALLEST_SHAPE, _LARGEST_SHAPE = 1e-3, 1e12
 _MOST_POINTS = 1_001
@@ -37,7 +35,7 @@ class BetaPrior:
         strength: Floats = np.maximum(np.round(np.add(*self.pseudo_counts), 9), 0.0)
         return strength
 
-    def at(self, places: NDArray[np.intp]) -> "BetaPrior":
+    def at(self, places: Indices) -> "BetaPrior":
         """The prior of some of the groups."""
         if isinstance(self.alpha, np.ndarray) and isinstance(self.beta, np.ndarray):
             return BetaPrior(self.alpha[places], self.beta[places], self.fitted)

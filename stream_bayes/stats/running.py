@@ -1,11 +1,8 @@
 """Exclusive prefix sums: the counts just before each event of a batch, without a loop."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stream_bayes.stats.priors import Floats
-
-Indices = NDArray[np.intp]
+from stream_bayes.stats.arrays import Floats, Indices
 
 
 def radix_order(keys: Indices) -> Indices:

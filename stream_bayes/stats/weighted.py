@@ -13,10 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_bayes.stats.arrays import Floats, Indices
 from stream_bayes.stats.forgetting import RecentCounts
 from stream_bayes.stats.log_ratios import PRIOR, Evidence
-from stream_bayes.stats.priors import Floats
-from stream_bayes.stats.running import Indices
 
 STEP = 32
 """The parameters move at every so many events."""

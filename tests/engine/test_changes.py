@@ -226,7 +226,7 @@ def test_batches_that_are_gathered_and_folded_in_parts_count_the_same(shop, monk
     settings, sizes, commit = BOUGHT + VIEWS, [], Committer.commit
     shop(BOUGHT, EVENTS[:200])
     expected = shop(settings, EVENTS[200:], store=":memory:")
-    monkeypatch.setattr("stream_bayes.models.experiment.facts._PART", 25)
+    monkeypatch.setattr("stream_bayes.models.experiment.counting.facts._PART", 25)
     monkeypatch.setattr(gathering, "_FEW_EVENTS", 1)
     monkeypatch.setattr(gathering, "_SHARE_OF_STORED", 0.1)
     monkeypatch.setattr(

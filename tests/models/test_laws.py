@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_bayes import Classifier, Experiment, Rate, Updater
-from stream_bayes.models import KINDS
+from stream_bayes.models.kinds import KINDS
 
 MODELS = {
     "rate": Rate(success="won", by="arm", window="2h"),

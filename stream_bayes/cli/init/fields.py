@@ -28,7 +28,7 @@ from stream_bayes.events.values import (
     truth_of,
     without_placeholders,
 )
-from stream_bayes.models.operator import all_hold
+from stream_bayes.models.fields import all_hold
 
 Kind = Literal["yes or no", "time", "number", "category", "text", "name", "list", "secret"]
 

@@ -12,7 +12,7 @@ from stream_bayes.engine.alarm_clock import alarm_window_of, note_if_quiet
 from stream_bayes.engine.committer import SUPERSEDED
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.engine.worker import Worker
-from stream_bayes.models import KINDS, section_of
+from stream_bayes.models.kinds import KINDS, section_of
 from stream_bayes.models.states import OK, State
 from stream_bayes.publishing.messages import Message
 from stream_bayes.report import Group

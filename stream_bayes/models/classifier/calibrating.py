@@ -11,7 +11,7 @@ from stream_bayes.models.classifier.replica import Sums
 from stream_bayes.models.classifier.training import PrequentialScores
 from stream_bayes.models.keys import group_key
 from stream_bayes.stats import calibration
-from stream_bayes.stats.priors import Floats
+from stream_bayes.stats.arrays import Floats
 from stream_bayes.stats.running import radix_order, running_counts, running_sums
 
 CALIBRATION = "calibration"

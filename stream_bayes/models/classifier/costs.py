@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_bayes.errors import did_you_mean
+from stream_bayes.stats.arrays import Floats, Indices
 from stream_bayes.stats.naive_bayes import least_risk
-from stream_bayes.stats.priors import Floats
-from stream_bayes.stats.running import Indices
 
 Costs = Mapping[str, Mapping[str, float]]
 """By truth, then by decision."""

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from stream_bayes.models.classifier.keyed import changed_states, unpack
 from stream_bayes.models.classifier.scoring import count_rows
 from stream_bayes.models.classifier.training import TrainingBatch
-from stream_bayes.models.keyed import changed_states, unpack
 
 _FEATURES, _LABEL = "F", "L"
 _NO_FEATURES = "{}"

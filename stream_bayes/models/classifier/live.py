@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from stream_bayes.stats.priors import Floats
+from stream_bayes.stats.arrays import Floats
 
 SERVED = "$served"
 """The field of a posted event that holds it."""

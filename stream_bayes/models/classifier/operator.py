@@ -22,6 +22,7 @@ from stream_bayes.models.classifier.features import (
     features_of,
 )
 from stream_bayes.models.classifier.figures import ClassifierReport
+from stream_bayes.models.classifier.keyed import states_frame
 from stream_bayes.models.classifier.misspellings import Misspelling, misspelling
 from stream_bayes.models.classifier.prediction import Prediction, Predictor
 from stream_bayes.models.classifier.replica import ClassifierReplica
@@ -41,16 +42,10 @@ from stream_bayes.models.classifier.training import (
     past_class_limit,
 )
 from stream_bayes.models.classifier.unlabelled import Predicted, predictions_in, with_unlabelled
-from stream_bayes.models.keyed import states_frame
+from stream_bayes.models.counts import Counts
+from stream_bayes.models.fields import FieldUse
 from stream_bayes.models.keys import join_key, split_key
-from stream_bayes.models.operator import (
-    BatchContext,
-    Counts,
-    Delta,
-    FieldUse,
-    Operator,
-    ReportOptions,
-)
+from stream_bayes.models.operator import BatchContext, Delta, Operator, ReportOptions
 from stream_bayes.report import Curve, Group
 from stream_bayes.settings import listed
 

@@ -16,9 +16,8 @@ from stream_bayes.models.classifier.training import vocabulary_limit
 from stream_bayes.models.classifier.values import bin_centres
 from stream_bayes.models.classifier.weights import WEIGHTS, LoadedWeights, sums_of
 from stream_bayes.stats import naive_bayes as nb
+from stream_bayes.stats.arrays import Floats, Indices
 from stream_bayes.stats.log_ratios import Evidence, log_ratios, size_corrections
-from stream_bayes.stats.priors import Floats
-from stream_bayes.stats.running import Indices
 from stream_bayes.stats.weighted import UNIT, gain_slots
 
 _MOST_REASONS = 5

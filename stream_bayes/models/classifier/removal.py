@@ -9,19 +9,18 @@ from msgspec.structs import replace
 
 from stream_bayes.models.classifier import late_labels
 from stream_bayes.models.classifier.event_log import Block, anchors, columns_of, digests
+from stream_bayes.models.classifier.keyed import states_frame, unpack
 from stream_bayes.models.classifier.replay import ModelSnapshot
-from stream_bayes.models.keyed import states_frame, unpack
 from stream_bayes.models.keys import group_key
-
-ALWAYS = (-(2**62), 2**62)
+from stream_bayes.settings import EARLIEST, LATEST
 
 
 @dataclass(frozen=True)
 class Selection:
     """The labelled events that meet every part that is given."""
 
-    since: int = ALWAYS[0]
-    until: int = ALWAYS[1]
+    since: int = EARLIEST
+    until: int = LATEST
     """Not included."""
     ids: Sequence[str] = ()
     """Each may be a key or an event's id."""
@@ -47,7 +46,7 @@ class Removal:
         )
         """What each affected key would hold by now."""
         self.removed = 0
-        self.oldest = ALWAYS[1]
+        self.oldest = LATEST
         """The time of the oldest label that was chosen."""
         self.unfound = set(selection.ids)
         self.marks: list[tuple[int, str]] = []

@@ -8,11 +8,11 @@ import msgspec
 import polars as pl
 
 from stream_bayes.models.classifier.event_log import Block, decode_settings
+from stream_bayes.models.classifier.keyed import states_frame
 from stream_bayes.models.classifier.operator import ClassifierOperator
 from stream_bayes.models.classifier.replica import ClassifierReplica
 from stream_bayes.models.classifier.scoring import OUTCOMES, SCORES
-from stream_bayes.models.keyed import states_frame
-from stream_bayes.models.operator import Counts
+from stream_bayes.models.counts import Counts
 
 Tables = dict[str, pl.DataFrame]
 """`key`, `n` and `total`. The scores also have `nth`, for their history."""

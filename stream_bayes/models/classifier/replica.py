@@ -10,8 +10,7 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.models.keys import coded, split_key
-from stream_bayes.stats.priors import Floats
-from stream_bayes.stats.running import Indices
+from stream_bayes.stats.arrays import Floats, Indices
 
 ENTRIES = "entries"
 """The table of counts keyed by an entry's name, a tab and a class."""

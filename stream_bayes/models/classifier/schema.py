@@ -15,8 +15,7 @@ import polars as pl
 
 from stream_bayes.models.classifier.values import bin_centres, bin_range, tokens_in, tokens_of
 from stream_bayes.models.keys import coded, group_key, join_key, split_key
-from stream_bayes.stats.priors import Floats
-from stream_bayes.stats.running import Indices
+from stream_bayes.stats.arrays import Floats, Indices
 
 # Two values and a class must fit in one key.
 _LONGEST_VALUE_BYTES = 180

@@ -19,8 +19,7 @@ from stream_bayes.models.classifier.settings import Classifier
 from stream_bayes.models.classifier.training import PrequentialScores
 from stream_bayes.models.keys import group_key
 from stream_bayes.stats import naive_bayes as nb
-from stream_bayes.stats.priors import Floats
-from stream_bayes.stats.running import Indices
+from stream_bayes.stats.arrays import Floats, Indices
 
 SCORES = "scores"
 """By estimator and `hits` or `loss`, with history."""

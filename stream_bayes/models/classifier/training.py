@@ -14,9 +14,9 @@ from stream_bayes.models.classifier.settings import Classifier, is_weighted
 from stream_bayes.models.classifier.weights import LoadedWeights, recent_classes
 from stream_bayes.models.keys import join_key
 from stream_bayes.stats import naive_bayes as nb
+from stream_bayes.stats.arrays import Floats, Indices
 from stream_bayes.stats.log_ratios import Evidence, log_ratios, size_corrections
-from stream_bayes.stats.priors import Floats
-from stream_bayes.stats.running import Indices, radix_order, running_counts, running_sums
+from stream_bayes.stats.running import radix_order, running_counts, running_sums
 from stream_bayes.stats.weighted import naive_bayes_shares
 
 # A batch is cut into chunks whose arrays, of class × occurrence, fit the processor's cache.

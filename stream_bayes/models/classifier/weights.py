@@ -9,8 +9,7 @@ import polars as pl
 from stream_bayes.models.classifier.replica import ZERO_SUMS, ClassifierReplica, Sums
 from stream_bayes.models.classifier.schema import FeatureSchema
 from stream_bayes.models.keys import join_key, split_key
-from stream_bayes.stats.priors import Floats
-from stream_bayes.stats.running import Indices
+from stream_bayes.stats.arrays import Floats, Indices
 from stream_bayes.stats.weighted import KINDS, WeightedModel, gain_slots, weight_slots
 
 WEIGHTS = "weights"

@@ -1,5 +1,1 @@
 """An experiment: every user is a trial."""
-
-from stream_bayes.models.experiment.settings import Experiment
-
-__all__ = ["Experiment"]

@@ -11,8 +11,7 @@ import msgspec
 from stream_bayes import limits
 from stream_bayes.errors import ConfigError
 from stream_bayes.events.conditions import Condition
-from stream_bayes.models.experiment.facts import MILLIONTHS
-from stream_bayes.models.experiment.rules import GoalRule, Measure
+from stream_bayes.models.experiment.rules import MILLIONTHS, GoalRule, Measure
 from stream_bayes.models.settings import check_fields, conditions, meaning_of
 from stream_bayes.settings import Names, Settings, about, parse_duration, setting_named
 from stream_bayes.stats.normal import MeanPrior, parse_mean_prior

@@ -8,31 +8,33 @@ from msgspec.structs import replace
 from stream_bayes.errors import ConfigError, did_you_mean, some_of
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
-from stream_bayes.models.experiment.extraction import Extraction
-from stream_bayes.models.experiment.facts import FIRST_STREAM, KIND
-from stream_bayes.models.experiment.figures import ExperimentReport
-from stream_bayes.models.experiment.generations import MAIN_READER, Generations
+from stream_bayes.models.counts import Counts
+from stream_bayes.models.experiment.counting.extraction import Extraction
+from stream_bayes.models.experiment.counting.facts import FIRST_STREAM, KIND
+from stream_bayes.models.experiment.counting.generations import MAIN_READER, Generations
+from stream_bayes.models.experiment.counting.people import Fold
+from stream_bayes.models.experiment.counting.tables import (
+    ARMS,
+    MATCHED,
+    VARIANTS,
+    table_in,
+    tables_of,
+)
 from stream_bayes.models.experiment.goals import Goal
-from stream_bayes.models.experiment.people import Fold
 from stream_bayes.models.experiment.plan import ParseTime, parse_splits, run_of, without_overlaps
-from stream_bayes.models.experiment.reporting import Reporting
+from stream_bayes.models.experiment.reporting.assembly import Reporting
+from stream_bayes.models.experiment.reporting.report import ExperimentReport
 from stream_bayes.models.experiment.rules import Rules
 from stream_bayes.models.experiment.settings import Experiment, goals_of, plans_of
-from stream_bayes.models.experiment.tables import ARMS, MATCHED, VARIANTS, table_in, tables_of
-from stream_bayes.models.keys import group_key, split_key
-from stream_bayes.models.operator import (
-    BatchContext,
-    Counts,
-    Delta,
+from stream_bayes.models.fields import (
     FieldUse,
-    GroupLimit,
     Mistake,
-    Operator,
-    ReportOptions,
     fields_in,
     fields_named,
     misread_as_yes_or_no,
 )
+from stream_bayes.models.keys import group_key, split_key
+from stream_bayes.models.operator import BatchContext, Delta, GroupLimit, Operator, ReportOptions
 from stream_bayes.report import Curve, Group
 from stream_bayes.settings import listed, setting_named
 

@@ -11,9 +11,16 @@ from msgspec.structs import replace
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.events.values import name_of
-from stream_bayes.models.experiment.facts import EARLIEST, LATEST
 from stream_bayes.models.experiment.rules import Run, Weights
-from stream_bayes.settings import Settings, about, from_table, parse_duration, setting_named
+from stream_bayes.settings import (
+    EARLIEST,
+    LATEST,
+    Settings,
+    about,
+    from_table,
+    parse_duration,
+    setting_named,
+)
 
 ParseTime = Callable[[Any], int]
 

@@ -4,7 +4,9 @@ from typing import Literal
 
 import msgspec
 
-from stream_bayes.models.experiment.facts import EARLIEST, LATEST
+from stream_bayes.settings import EARLIEST, LATEST
+
+MILLIONTHS = 1_000_000
 
 Measure = Literal["rate", "count", "sum", "ratio"]
 Weights = dict[str, float]

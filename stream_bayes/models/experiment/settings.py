@@ -7,9 +7,9 @@ import msgspec
 
 from stream_bayes.errors import ConfigError, did_you_mean, some_of
 from stream_bayes.events.values import name_of
-from stream_bayes.models.experiment.figures import ExperimentRow
 from stream_bayes.models.experiment.goals import Goal, GoalOptions
 from stream_bayes.models.experiment.plan import Plan, PlanOptions
+from stream_bayes.models.experiment.reporting.figures import ExperimentRow
 from stream_bayes.models.settings import Model, check_fields, conditions
 from stream_bayes.settings import Names, Settings, about, from_table, listed, setting_named
 

@@ -20,8 +20,8 @@ from stream_bayes.models.states import OK, State, subject_of
 from stream_bayes.settings import datetime_of
 from stream_bayes.stats import alarms, beta
 from stream_bayes.stats.alarms import HIGH, LOW, NAMES, NONE, SILENT, Episode
-from stream_bayes.stats.beta_binomial import Indices
-from stream_bayes.stats.priors import BetaPrior, Floats
+from stream_bayes.stats.arrays import Floats, Indices, ratio
+from stream_bayes.stats.priors import BetaPrior
 
 # Far from the newest event, buckets are as wide as a window, and a sliding one loses one.
 _SHORTEST_SHARE = 0.8
@@ -94,7 +94,7 @@ class WatchedGroups(Groups):
         """A group that is neither in alarm nor calm has none, so the one announced stands."""
         keys, hold = self._keys.to_list(), self._length.total_seconds()
         kinds, trials, usual = self._kinds.tolist(), self._n.tolist(), self._usual.mean.tolist()
-        rates = beta.ratio(self._k, self._n).tolist()
+        rates = ratio(self._k, self._n).tolist()
         for at in np.flatnonzero((self._kinds != NONE) != self._calm).tolist():
             group, kind = group_of(self._by, keys[at]), kinds[at]
             now = f"{rates[at]:.1%} of {trials[at]:,.0f} trials" if trials[at] else "no trials"
@@ -173,7 +173,7 @@ def _against_usual(
 ) -> dict[str, list[Any]]:
     low, high = alarms.band(alpha, beta_, n)
     # The band is approximate, so it yields to the test: a rate is outside just when it alarms.
-    rate, step = beta.ratio(k, n), beta.ratio(np.ones_like(n), n)
+    rate, step = ratio(k, n), ratio(np.ones_like(n), n)
     low = np.where(raised == LOW, np.maximum(low, rate + step), np.minimum(low, rate))
     high = np.where(raised == HIGH, np.minimum(high, rate - step), np.maximum(high, rate))
     return nullable({"usual": alpha / (alpha + beta_), "usual_low": low, "usual_high": high})

@@ -23,8 +23,8 @@ from stream_bayes.models.rate_rows import (
 from stream_bayes.report import NO_VALUE, Figure, declarations
 from stream_bayes.selection import RowSelection
 from stream_bayes.stats import beta, discrete
-from stream_bayes.stats.beta_binomial import Indices
-from stream_bayes.stats.priors import BetaPrior, DiscretePrior, Floats
+from stream_bayes.stats.arrays import Floats, Indices
+from stream_bayes.stats.priors import BetaPrior, DiscretePrior
 
 IN_CONFLICT = 0.01
 """A group whose `prior_conflict` is under this is exported before the busiest."""

@@ -9,13 +9,13 @@ import polars as pl
 
 from stream_bayes import limits
 from stream_bayes.errors import ConfigError
-from stream_bayes.models.operator import Counts
+from stream_bayes.models.counts import Counts
 from stream_bayes.models.rate.figures import StepRow, Window
 from stream_bayes.models.rate.groups import Groups
 from stream_bayes.models.rate.period import TABLE, GroupCounts
 from stream_bayes.models.rate_rows import floats
 from stream_bayes.settings import MICROSECONDS, datetime_of, format_duration
-from stream_bayes.stats.beta_binomial import Indices
+from stream_bayes.stats.arrays import Indices
 from stream_bayes.stats.priors import BetaPrior, DiscretePrior
 
 _WEEK, _FIRST_MONDAY = 7 * 86_400, 4 * 86_400

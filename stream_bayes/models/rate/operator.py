@@ -10,21 +10,17 @@ from msgspec.structs import replace
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Rejection
 from stream_bayes.models.buckets import time_buckets, widest_within
-from stream_bayes.models.keys import group_key, key_of, key_rejections
-from stream_bayes.models.operator import (
+from stream_bayes.models.counts import Counts
+from stream_bayes.models.fields import (
     PATTERN_EVENTS,
-    BatchContext,
-    Counts,
-    Delta,
-    GroupLimit,
     Mistake,
-    Operator,
-    ReportOptions,
     all_hold,
     fields_in,
     fields_named,
     misread_as_yes_or_no,
 )
+from stream_bayes.models.keys import group_key, key_of, key_rejections
+from stream_bayes.models.operator import BatchContext, Delta, GroupLimit, Operator, ReportOptions
 from stream_bayes.models.rate.alarms import WatchedGroups, window_curves
 from stream_bayes.models.rate.figures import AlarmReport, RateReport
 from stream_bayes.models.rate.groups import Groups

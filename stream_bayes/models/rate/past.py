@@ -12,12 +12,12 @@ import polars as pl
 
 from stream_bayes import limits
 from stream_bayes.models.buckets import widest_within
-from stream_bayes.models.operator import Counts
+from stream_bayes.models.counts import Counts
 from stream_bayes.models.rate.period import ALL, TABLE
 from stream_bayes.models.rate.sliding import SlidingWindow
 from stream_bayes.settings import MICROSECONDS
 from stream_bayes.stats.alarms import PAST_WINDOWS, Scan
-from stream_bayes.stats.beta_binomial import Indices
+from stream_bayes.stats.arrays import Indices
 
 _FEWEST_KEPT = 4 * PAST_WINDOWS
 # Late events mostly fall in these, so they are judged apart from the older ones.

@@ -10,7 +10,8 @@ from stream_bayes.models.keys import coded, group_of
 from stream_bayes.models.rate.figures import ALL_GROUPS, FittedPrior
 from stream_bayes.models.rate.period import GroupCounts
 from stream_bayes.report import NO_VALUE, Group
-from stream_bayes.stats.beta_binomial import Indices, fit_shapes
+from stream_bayes.stats.arrays import Indices
+from stream_bayes.stats.beta_binomial import fit_shapes
 from stream_bayes.stats.priors import BetaPrior, DiscretePrior, fit_pooled
 
 FEWEST_GROUPS = 10

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.models.buckets import widths_at
-from stream_bayes.models.operator import Counts
+from stream_bayes.models.counts import Counts
 from stream_bayes.models.rate.figures import Window
 from stream_bayes.models.rate.period import ALL, TABLE, GroupCounts, of_every_group
 from stream_bayes.models.rate_rows import floats

@@ -1,0 +1,1 @@
+"""From counts to each arm's figures, the verdicts and the decision."""

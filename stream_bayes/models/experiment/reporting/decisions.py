@@ -1,0 +1,168 @@
+"""One decision for an experiment, from its verdicts on every goal, and the reason in words."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from stream_bayes.models.experiment.reporting.figures import Decision, ExperimentRow, Split
+from stream_bayes.models.experiment.reporting.progress import Progress
+from stream_bayes.models.experiment.reporting.sentences import effect, segment_name
+
+
+class Outcome(NamedTuple):
+    decision: Decision
+    winner: str | None
+    harmful: list[str]
+    summary: str
+
+
+class _Variant(NamedTuple):
+    name: str
+    primary: ExperimentRow
+    others: list[ExperimentRow]
+
+    @property
+    def harms(self) -> list[ExperimentRow]:
+        return [row for row in (self.primary, *self.others) if row.harmful]
+
+    @property
+    def losses(self) -> list[ExperimentRow]:
+        return self.harms or [row for row in self.others if row.verdict == "worse"]
+
+    @property
+    def unproven(self) -> list[ExperimentRow]:
+        """The goals on which more harm than their margin is still possible."""
+        return [row for row in self.others if row.margin and not _rules_out(row, gain=False)]
+
+
+def why_blocked(split: Split) -> str | None:
+    if split.ramp_day:
+        return (
+            f"the split changed on {split.ramp_day}, so the variants hold users from different "
+            "times. Declare the ramp's phases, as the warning shows."
+        )
+    if not (split.split_mismatch or split.broken_segments):
+        return None
+    among = "" if split.split_mismatch else _listed(map(segment_name, split.broken_segments))
+    return (
+        f"users are not split as planned{among and ' for ' + among}, so any difference may be "
+        "bias. Mend the assignment or the logging, or declare the split that was meant."
+    )
+
+
+def decide(
+    rows: Iterable[ExperimentRow], primary: str, progress: Progress, blocked: str | None = None
+) -> Outcome:
+    """`rows` are the experiment's for all segments together."""
+    by_variant: dict[str, dict[str | None, ExperimentRow]] = defaultdict(dict)
+    for row in rows:
+        if row.harmful is not None:  # The control and strays are not judged.
+            by_variant[str(row.group["variant"])][row.group["goal"]] = row
+    variants = [
+        _Variant(name, goals.pop(primary), [*goals.values()])
+        for name, goals in by_variant.items()
+        if primary in goals
+    ]
+    harmful = [one for one in variants if one.harms]
+    names = [one.name for one in harmful]
+    if blocked:
+        return Outcome("blocked", None, names, f"Do not trust these results: {blocked}")
+    if not variants:
+        return Outcome("wait", None, [], f"Wait: nothing can be compared on {primary} yet.")
+    if len(harmful) == len(variants):
+        return Outcome("roll_back", None, names, f"Roll back: {_losses(harmful)}.")
+    decision, winner, summary = _among_the_rest([v for v in variants if not v.harms], progress)
+    if harmful:
+        summary += f" Stop {_listed(names)}: {_losses(harmful)}."
+    warned = [
+        f"{one.name} on {row.group['goal']}"
+        for one in variants
+        for row in (one.primary, *one.others)
+        if row.early_warning and not one.harms
+    ]
+    if warned and not progress.ended:
+        summary += f" Early warning: {_listed(warned)} looks far worse so far, or is slower."
+    return Outcome(decision, winner, names, summary)
+
+
+def _among_the_rest(
+    variants: Sequence[_Variant], progress: Progress
+) -> tuple[Decision, str | None, str]:
+    goal = variants[0].primary.group["goal"]
+    better = [one for one in variants if one.primary.verdict == "better"]
+    better.sort(key=lambda one: -abs(one.primary.difference or 0))
+    if progress.too_soon:
+        so_far = f" So far, {better[0].name} is better on {goal}." if better else ""
+        return "wait", None, f"Wait: {progress.too_soon}.{so_far}"
+    candidates = [one for one in better if not one.losses]
+    for one in candidates:
+        if not one.unproven:
+            return "ship", one.name, _why_ship(one)
+    if candidates:
+        name, rows = candidates[0].name, candidates[0].unproven
+        harms = _listed(f"{row.group['goal']} worse by over {_share(row.margin)}" for row in rows)
+        no_more = " The test is over, so judge that risk yourself." * progress.is_final
+        return "wait", None, f"Wait: {name} is better on {goal}, but may make {harms}.{no_more}"
+    trade_off = better and f"{better[0].name} is better on {goal}, but {_losses(better[:1], 'it')}"
+    if progress.is_over:
+        how = "has ended" if progress.is_final else "has reached its planned size"
+        found = trade_off or f"no variant is shown to be better on {goal}"
+        detail = _closest(variants) * (not better)
+        return "keep_control", None, f"Keep the control: the test {how}, and {found}.{detail}"
+    if all(_rules_out(one.primary, gain=True) for one in variants):
+        margin = _share(variants[0].primary.margin)
+        found = f"no variant improves {goal} by as much as {margin}, the least that would matter"
+        return "keep_control", None, f"Keep the control: {found}."
+    to_go = f" Users to go: {progress.users_to_go:,}." if progress.users_to_go else ""
+    if trade_off:
+        return "wait", None, f"Wait, or weigh one goal against the other: {trade_off}.{to_go}"
+    found = f"no variant is shown to be better on {goal} yet.{_closest(variants)}"
+    if losers := [one for one in variants if one.losses]:
+        found += f" Meanwhile, {_losses(losers)}."
+    return "wait", None, f"Wait: {found}{to_go}"
+
+
+def _why_ship(winner: _Variant) -> str:
+    row = winner.primary
+    summary = f"Ship {winner.name}: it is better on {row.group['goal']}, by {effect(row)}"
+    summary += ", and no other goal is shown to be worse." if winner.others else "."
+    if row.lift_map is not None and not row.defies_lift_prior:
+        summary += f" Allowing for luck, the most probable lift is {row.lift_map:+,.1%}."
+    return summary
+
+
+def _closest(variants: Sequence[_Variant]) -> str:
+    """What is still possible for the variant that leads."""
+    sign = 1 if variants[0].primary.better == "higher" else -1
+    row = max((one.primary for one in variants), key=lambda row: sign * (row.difference or 0))
+    if row.relative_low is None or row.relative_high is None or row.relative_low <= -1:
+        return f" {row.summary}" if row.summary and not row.early_warning else ""
+    span = f"from {row.relative_low:+,.1%} to {row.relative_high:+,.1%}"
+    return f" The true lift of {row.group['variant']} is somewhere {span}."
+
+
+def _rules_out(row: ExperimentRow, *, gain: bool) -> bool:
+    """Whether the interval leaves no room for a gain, or else a harm, as large as the margin."""
+    if row.margin is None or row.relative_low is None or row.relative_high is None:
+        return False
+    is_upward = gain == (row.better == "higher")
+    return (row.relative_high if is_upward else -row.relative_low) < row.margin
+
+
+def _losses(variants: Iterable[_Variant], subject: str | None = None) -> str:
+    def on(row: ExperimentRow) -> str:
+        return f"{row.group['goal']} ({effect(row)})"
+
+    clauses = (f"{subject or v.name} is worse on {_listed(map(on, v.losses))}" for v in variants)
+    return _listed(clauses, "; ", "; ")
+
+
+def _listed(phrases: Iterable[str], joint: str = ", ", last_joint: str = " and ") -> str:
+    most, (*first, last) = 4, phrases
+    if len(first) > most:
+        first, last = first[:most], f"{len(first) + 1 - most} more"
+    return joint.join(first) + last_joint * bool(first) + last
+
+
+def _share(margin: float | None) -> str:
+    return f"{100 * (margin or 0):.6g}%"
