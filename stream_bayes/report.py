@@ -24,6 +24,16 @@ NO_VALUE = "(none)"
 _ROWS_IN_A_REPR = 200
 
 
+def group_name(group: Group) -> str:
+    """Its values alone: `acme/card`."""
+    return "/".join([NO_VALUE if value is None else value for value in group.values()])
+
+
+def group_phrases(group: Group) -> list[str]:
+    """For a sentence: `provider acme`, `method card`."""
+    return [f"{field} {NO_VALUE if value is None else value}" for field, value in group.items()]
+
+
 @dataclass(frozen=True)
 class Figure:
     meaning: str

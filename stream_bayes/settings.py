@@ -94,6 +94,11 @@ def listed(names: Names | None) -> list[str]:
     return [] if names is None else [names] if isinstance(names, str) else names
 
 
+def number_or_percent(text: str) -> float:
+    """From `0.05` or `5%`. Raises ValueError for anything else."""
+    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+
+
 def datetime_of(microseconds: int) -> datetime:
     return datetime.fromtimestamp(0, UTC) + timedelta(microseconds=microseconds)
 

@@ -11,7 +11,7 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from stream_bayes.errors import some_of
-from stream_bayes.report import NO_VALUE, Columns, Row, figure
+from stream_bayes.report import Columns, Row, figure, group_name
 from stream_bayes.stats import beta, discrete
 from stream_bayes.stats.arrays import Floats, Indices, distinct_rows
 from stream_bayes.stats.priors import BetaPrior, DiscretePrior, Prior, resolve_prior
@@ -96,9 +96,7 @@ def rate_figures(successes: ArrayLike, trials: ArrayLike, prior: Prior) -> list[
     prior, k, n, places = distinct_cases(resolve_prior(prior, k, n), k, n)
     columns: dict[str, list[Any]]
     if isinstance(prior, BetaPrior):
-        found = beta.estimates(prior, k, n)
-        shapes = dict(zip(("alpha", "beta"), beta.posterior(prior, k, n), strict=True))
-        columns = nullable(found._asdict() | beta.influence(prior, k, n, found)._asdict() | shapes)
+        columns = nullable({name: one(prior, k, n) for name, one in beta.FIGURES.items()})
     else:
         found = discrete.estimates(prior, k, n)
         columns = nullable(found._asdict() | discrete.influence(prior, k, n, found)._asdict())
@@ -124,11 +122,6 @@ def distinct_cases(
     return prior, k[first], n[first], places
 
 
-def rate_curve(buckets: pl.DataFrame, prior: BetaPrior | DiscretePrior) -> dict[str, list[Any]]:
-    """The running estimates after each of one group's history buckets."""
-    return running_curve(buckets.drop("key").with_columns(pl.col("n", "total").cum_sum()), prior)
-
-
 def running_curve(running: pl.DataFrame, prior: BetaPrior | DiscretePrior) -> dict[str, list[Any]]:
     """The estimates at each step, from the `n` and `total` so far."""
     k, n = floats(running["total"]), floats(running["n"])
@@ -141,17 +134,15 @@ def running_curve(running: pl.DataFrame, prior: BetaPrior | DiscretePrior) -> di
     return counts | nullable(found._asdict())
 
 
-def rate_warnings(rows: Sequence[RateRow], fields: Iterable[str]) -> list[str]:
-    """Warn of a prior that conflicts with the data, and of groups that differ only by case."""
+def rate_warnings(rows: Sequence[RateRow]) -> list[str]:
+    """Warn of a prior that rules the data out, or conflicts with them."""
     surprising = conflict_worth_a_warning(len(rows))
-    warnings = prior_warnings(
-        [_name(row) for row in rows if row.mean is None],
-        [_name(r) for r in rows if r.mean is not None and (r.prior_conflict or 0) < surprising],
+    possible = (row for row in rows if row.mean is not None)
+    return prior_warnings(
+        [group_name(row.group) for row in rows if row.mean is None],
+        [group_name(row.group) for row in possible if (row.prior_conflict or 0) < surprising],
         any_success=any(row.successes for row in rows),
     )
-    for field in fields:
-        warnings += case_twins(name for row in rows if (name := row.group.get(field)))
-    return warnings
 
 
 def conflict_worth_a_warning(groups: int) -> float:
@@ -205,10 +196,6 @@ def _points(prior: DiscretePrior, chances: Floats) -> list[PosteriorPoint] | Non
     if np.isnan(chances).any():
         return None
     return [PosteriorPoint(*point) for point in zip(prior.rates, chances.tolist(), strict=True)]
-
-
-def _name(row: Row) -> str:
-    return "/".join(NO_VALUE if value is None else value for value in row.group.values())
 
 
 def _among(names: list[str]) -> str:

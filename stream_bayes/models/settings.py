@@ -32,14 +32,18 @@ class Model(Settings):
     def _check(self) -> None:
         super()._check()
         conditions(self.where, "where")
-        with setting_named("lateness"):
-            if self.lateness is not None:
-                parse_duration(self.lateness)
+        duration(self.lateness, "lateness")
 
 
 def conditions(texts: Names | None, setting: str) -> list[Condition]:
     with setting_named(setting):
         return [parse_condition(text) for text in listed(texts)]
+
+
+def duration(text: str | None, setting: str) -> int | None:
+    """In microseconds."""
+    with setting_named(setting):
+        return None if text is None else parse_duration(text)
 
 
 def meaning_of(parsed: Sequence[Condition]) -> list[str]:

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from stream_bayes.report import NO_VALUE, Group
+from stream_bayes.report import Group, group_phrases
 
 StateType = Literal["alarm", "decision", "split", "drift", "source"]
 OK = "ok"
@@ -32,5 +32,4 @@ class State(NamedTuple):
 
 def subject_of(model: str, group: Group) -> str:
     """For the start of a sentence: `payments, provider acme`."""
-    parts = (f"{field} {NO_VALUE if value is None else value}" for field, value in group.items())
-    return ", ".join([model, *parts])
+    return ", ".join([model, *group_phrases(group)])

@@ -15,7 +15,6 @@ from prometheus_client.registry import Collector
 
 from stream_bayes.errors import StreamBayesError
 from stream_bayes.report import (
-    NO_VALUE,
     Figure,
     Health,
     Label,
@@ -24,6 +23,7 @@ from stream_bayes.report import (
     Report,
     Row,
     declarations,
+    group_name,
 )
 from stream_bayes.selection import row_type_of
 
@@ -206,7 +206,7 @@ def _labels(part: Part) -> Labels:
         if isinstance(value := getattr(part, field), str | list | tuple):
             labels[name] = value if isinstance(value, str) else "/".join(value)
     if isinstance(part, Row):
-        labels["group"] = "/".join([NO_VALUE if v is None else v for v in part.group.values()])
+        labels["group"] = group_name(part.group)
         for field, text in part.group.items():
             name = field if field in part.own_labels else _by_label(field)
             while name in labels:  # "a.b" and "a_b" would be one label.

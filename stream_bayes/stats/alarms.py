@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from stream_bayes.stats.arrays import Floats, Indices, ratio
-from stream_bayes.stats.beta import prior_conflict, rough_conflict
+from stream_bayes.stats.beta import refined_near, rough_conflict
 from stream_bayes.stats.beta_binomial import rough_tail
 from stream_bayes.stats.priors import BetaPrior
 
@@ -23,7 +23,7 @@ STEADY_TRIALS = 15
 NONE, LOW, HIGH, SILENT = range(4)
 NAMES = (None, "low", "high", "silent")
 
-_OUTLYING_SQUARE, _OUTLYING_SHARE, _MOST_WOBBLE = 16, 0.05, 0.5
+_OUTLYING_SQUARE, _OUTLYING_SHARE, _MOST_OVERDISPERSION = 16, 0.05, 0.5
 _WINDOWS_AT_ONCE, _CELLS_AT_ONCE = 256, 2_000
 
 
@@ -69,8 +69,8 @@ def fit_past(k: Floats, n: Floats) -> tuple[Floats, Floats]:
         squares[odd], windows[odd] = _squares(k[odd], n[odd]), np.count_nonzero(n[odd], axis=1)
     trials = n.sum(axis=1)
     spread = trials - ratio(np.einsum("ij,ij->i", n, n), trials) - (windows - 1)
-    wobble = np.nan_to_num(ratio(squares.sum(axis=1) - (windows - 1), spread))
-    strength = 1 / (np.clip(wobble, 0, _MOST_WOBBLE) + 1 / (trials + 2)) - 1
+    overdispersion = np.nan_to_num(ratio(squares.sum(axis=1) - (windows - 1), spread))
+    strength = 1 / (np.clip(overdispersion, 0, _MOST_OVERDISPERSION) + 1 / (trials + 2)) - 1
     strength, mean = np.where(enough, strength, np.nan), (k.sum(axis=1) + 0.5) / (trials + 1)
     return strength * mean, strength * (1 - mean)
 
@@ -102,12 +102,11 @@ def judge(usual: Usual, k: Floats, n: Floats) -> tuple[Indices, NDArray[np.bool_
     >>> [NAMES[kind] for kind in kinds], calm.tolist()
     ([None, None, 'low', 'silent'], [True, False, False, False])
     """
-    tails = np.ones_like(n)
+    conflict = np.ones_like(n)
     known = np.flatnonzero(~np.isnan(usual.alpha) & (n > 0))
     prior = BetaPrior(usual.alpha, usual.beta)
-    tails[known] = rough_conflict(prior.at(known), k[known], n[known]) / 2
-    if len(near := np.flatnonzero((tails > ALARM_TAIL * 0.9) & (tails < ALARM_TAIL * 3))):
-        tails[near] = prior_conflict(prior.at(near), k[near], n[near]) / 2
+    conflict[known] = rough_conflict(prior.at(known), k[known], n[known])
+    tails = refined_near(2 * ALARM_TAIL, conflict, prior, k, n) / 2
     kinds = np.where(k < usual.mean * n, LOW, HIGH) * (tails < ALARM_TAIL)
     return np.where(usual.steady & (n == 0), SILENT, kinds), (tails >= CALM_TAIL) & (n > 0)
 

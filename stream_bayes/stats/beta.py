@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaincinv, betaln, xlog1py, xlogy
 
-from stream_bayes.stats.arrays import Floats, ratio
+from stream_bayes.stats.arrays import Floats, distinct_rows, ratio
 from stream_bayes.stats.beta_binomial import rough_tail, summed_tails
 from stream_bayes.stats.compare import chance_above
 from stream_bayes.stats.priors import BetaPrior
@@ -45,23 +45,12 @@ def estimates(prior: BetaPrior, k: Floats, n: Floats) -> Estimates:
     return Estimates(*(FIGURES[name](prior, k, n) for name in Estimates._fields))
 
 
-def influence(prior: BetaPrior, k: Floats, n: Floats, found: Estimates) -> Influence:
-    return Influence(
-        prior_rate=mode(prior, 0 * k, 0 * n),
-        prior_pull=found.map - found.mle,
-        trials_to_fade=_trials_to_fade(prior, n),
-        prior_conflict=prior_conflict(prior, k, n),
-        empirical_risk=empirical_risk(found.map, k, n),
-        penalty=_penalty(prior, found.map, n),
-    )
-
-
 def _quantile(prior: BetaPrior, k: Floats, n: Floats, level: float) -> Floats:
     return np.asarray(betaincinv(*posterior(prior, k, n), level), dtype=np.float64)
 
 
-def _trials_to_fade(prior: BetaPrior, n: Floats) -> Floats:
-    trials_when_faded = np.round(prior.strength * (1 - FADED_WEIGHT) / FADED_WEIGHT, 6)
+def trials_to_fade(strength: float | Floats, n: Floats) -> Floats:
+    trials_when_faded = np.round(strength * (1 - FADED_WEIGHT) / FADED_WEIGHT, 6)
     further: Floats = np.maximum(np.ceil(trials_when_faded) - n, 0)
     return further
 
@@ -84,7 +73,7 @@ def mode(prior: BetaPrior, k: Floats, n: Floats) -> Floats:
     return peak
 
 
-def prior_weight(strength: Floats, trials: Floats) -> Floats:
+def prior_weight(strength: float | Floats, trials: Floats) -> Floats:
     """The share of the MAP estimate that comes from the prior: 1 with no data, then toward 0."""
     return ratio(np.full_like(trials, strength), strength + trials)
 
@@ -120,6 +109,16 @@ def rough_conflict(prior: BetaPrior, k: Floats, n: Floats) -> Floats:
     return conflict
 
 
+def refined_near(threshold: float, rough: Floats, prior: BetaPrior, k: Floats, n: Floats) -> Floats:
+    """`rough_conflict`, made exact wherever it might be on the wrong side of the threshold."""
+    conflict = rough.copy()
+    if len(near := np.flatnonzero((rough > threshold * 0.9) & (rough < threshold * 3))):
+        prior, k, n = prior.at(near), k[near], n[near]
+        first, places = distinct_rows(k, n, 0 * k + prior.alpha, 0 * k + prior.beta)
+        conflict[near] = prior_conflict(prior.at(first), k[first], n[first])[places]
+    return conflict
+
+
 def _whole(k: Floats, n: Floats) -> tuple[Floats, Floats]:
     return np.rint(k), np.rint(k) + np.rint(n - k)
 
@@ -147,7 +146,7 @@ FIGURES: dict[str, Callable[[BetaPrior, Floats, Floats], Floats]] = {
     "prior_weight": lambda prior, k, n: prior_weight(prior.strength, n),
     "prior_rate": lambda prior, k, n: mode(prior, 0 * k, 0 * n),
     "prior_pull": lambda prior, k, n: mode(prior, k, n) - ratio(k, n),
-    "trials_to_fade": lambda prior, k, n: _trials_to_fade(prior, n),
+    "trials_to_fade": lambda prior, k, n: trials_to_fade(prior.strength, n),
     "prior_conflict": prior_conflict,
     "empirical_risk": lambda prior, k, n: empirical_risk(mode(prior, k, n), k, n),
     "penalty": lambda prior, k, n: _penalty(prior, mode(prior, k, n), n),

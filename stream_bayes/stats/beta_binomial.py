@@ -29,7 +29,9 @@ def fit_shapes(
     mean = logit((np.bincount(pools, successes) + 0.5) / (np.bincount(pools, trials) + 1))
     # The likelihood can have two peaks in the size. The cap wins a tie.
     (capped, at_cap), (free, at_free) = (
-        _climb(likelihood, np.stack([mean, np.full_like(mean, size)], axis=1).clip(_LEAST, _MOST))
+        _maximize(
+            likelihood, np.stack([mean, np.full_like(mean, size)], axis=1).clip(_LEAST, _MOST)
+        )
         for size in (_MOST[1], math.log(10))
     )
     return _shapes(np.where((at_free > at_cap + 1e-9)[:, None], free, capped))
@@ -106,7 +108,7 @@ class _Likelihood:
         return self._cases[:, kept], self._pool[kept]
 
 
-def _climb(likelihood: _Likelihood, points: Floats) -> tuple[Floats, Floats]:
+def _maximize(likelihood: _Likelihood, points: Floats) -> tuple[Floats, Floats]:
     """Newton's method within the bounds, for all pools at once: the peaks, and their heights."""
     active, reach = np.ones(len(points), dtype=np.bool_), np.full(len(points), _LONGEST_STEP)
     heights = likelihood.value(points, active)

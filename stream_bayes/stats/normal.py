@@ -8,8 +8,15 @@ from numpy.polynomial import legendre
 from scipy.special import ndtr, ndtri, stdtrit
 
 from stream_bayes.errors import ConfigError
+from stream_bayes.settings import number_or_percent
 from stream_bayes.stats.arrays import Floats, ratio
-from stream_bayes.stats.beta import FADED_WEIGHT, TAIL, Estimates, Influence
+from stream_bayes.stats.beta import (
+    TAIL,
+    Estimates,
+    Influence,
+    prior_weight,
+    trials_to_fade,
+)
 from stream_bayes.stats.compare import Comparison
 
 _NODES, _WEIGHTS = legendre.leggauss(12)
@@ -39,7 +46,7 @@ def parse_mean_prior(text: str) -> MeanPrior:
         return MeanPrior()
     mean, _, strength = spelled.partition(":")
     try:
-        prior = MeanPrior(float(mean.removesuffix("%")) / 100 ** ("%" in mean), float(strength))
+        prior = MeanPrior(number_or_percent(mean), float(strength))
     except ValueError:
         prior = MeanPrior(math.nan)
     if not (abs(prior.mean) <= _LARGEST and 0 <= prior.strength <= _LARGEST):
@@ -53,7 +60,7 @@ def parse_mean_prior(text: str) -> MeanPrior:
 def estimates(prior: MeanPrior, mle: Floats, variance: Floats, n: Floats) -> Estimates:
     """`variance` is one user's, as measured. The interval is Student's, so it needs two users."""
     n = np.where(np.isnan(mle), 0, n)
-    weight = ratio(np.full_like(n, prior.strength), prior.strength + n)
+    weight = prior_weight(prior.strength, n)
     peak = weight * prior.mean + (1 - weight) * np.nan_to_num(mle)
     freedom = np.where((n > 1) & (variance > 0), n - 1, np.nan)
     reach = stdtrit(freedom, 1 - TAIL) * np.sqrt(variance * n / freedom / (prior.strength + n))
@@ -63,11 +70,10 @@ def estimates(prior: MeanPrior, mle: Floats, variance: Floats, n: Floats) -> Est
 def influence(prior: MeanPrior, variance: Floats, n: Floats, found: Estimates) -> Influence:
     unknown = np.full_like(n, np.nan)
     spread = np.sqrt(variance * ratio(n + prior.strength, n * prior.strength))
-    users_when_faded = round(prior.strength * (1 - FADED_WEIGHT) / FADED_WEIGHT, 6)
     return Influence(
         prior_rate=np.full_like(n, prior.mean) if prior.strength else unknown,
         prior_pull=found.map - found.mle,
-        trials_to_fade=np.maximum(math.ceil(users_when_faded) - n, 0),
+        trials_to_fade=trials_to_fade(prior.strength, n),
         prior_conflict=2 * ndtr(-ratio(np.abs(found.mle - prior.mean), spread)),
         empirical_risk=unknown,
         penalty=unknown,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stream_bayes.errors import ConfigError
+from stream_bayes.settings import number_or_percent
 from stream_bayes.stats.arrays import Floats, Indices
 from stream_bayes.stats.beta_binomial import fit_shapes
 
@@ -83,8 +84,11 @@ def parse_prior(text: str) -> Prior:
             return _beta(text, alpha, beta)
         if form == "discrete":
             points = [point.split("=") for point in rest.split(",")]
-            return _discrete(text, [(_share(rate), _share(weight)) for rate, weight in points])
-        rate, strength = _share(form), float(rest)
+            return _discrete(
+                text,
+                [(number_or_percent(rate), number_or_percent(weight)) for rate, weight in points],
+            )
+        rate, strength = number_or_percent(form), float(rest)
     except ConfigError:
         raise
     except ValueError:
@@ -95,10 +99,6 @@ def parse_prior(text: str) -> Prior:
             "Write it as 5%:100 or 0.05:100."
         )
     return _beta(text, 1 + strength * rate, 1 + strength * (1 - rate))
-
-
-def _share(text: str) -> float:
-    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
 
 
 def _beta(text: str, alpha: float, beta: float) -> BetaPrior:

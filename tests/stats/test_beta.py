@@ -14,8 +14,7 @@ counts = st.tuples(st.integers(0, 400), st.integers(0, 400)).filter(any)
 
 def figures(prior, successes, failures):
     k, n = np.array([float(successes)]), np.array([float(successes + failures)])
-    found = beta.estimates(prior, k, n)
-    both = found._asdict() | beta.influence(prior, k, n, found)._asdict()
+    both = {name: figure(prior, k, n) for name, figure in beta.FIGURES.items()}
     return {name: values[0] for name, values in both.items()}
 
 

@@ -43,7 +43,7 @@ def misspelling(
 
 
 def misspelt_labels(events: Mapping[str, float]) -> list[str]:
-    """Warnings of the classes that are a slip of the finger from a far commoner one."""
+    """Warnings of the classes that are one typo away from a far commoner one."""
     alike = _alike(tuple(name for name, count in events.items() if count > 0))
     return [
         f'The label "{typed}" looks like a misspelling of "{meant}", and is a class of its own. '

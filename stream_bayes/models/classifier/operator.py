@@ -128,8 +128,7 @@ class ClassifierOperator(Operator):
         predicted: list[Predicted] = []
         if self.scores_unlabelled and not context.is_label_inbox and facts["label"].has_nulls():
             facts, predicted = self._scored(facts, stored, context)
-        # An event with neither a label nor a key was only there to be scored.
-        useful = (facts["label"].is_not_null() | facts["key"].is_not_null()).to_numpy()
+        useful = _can_teach(facts).to_numpy()
         if not useful.any():
             return Delta({}, predicted=predicted)
         facts, refused = facts.filter(useful), np.zeros(len(useful), np.bool_)
@@ -246,7 +245,7 @@ class ClassifierOperator(Operator):
         self, facts: pl.DataFrame, stored: pl.DataFrame, context: BatchContext
     ) -> tuple[pl.DataFrame, list[Predicted]]:
         """The predictions, and the facts with them as `served`, to be judged when labels come."""
-        useful = (facts["label"].is_not_null() | facts["key"].is_not_null()).arg_true()
+        useful = _can_teach(facts).arg_true()
         training, _ = self._training(facts[useful], stored, context.replica, context.timed)
         training = training._replace(events=useful.to_numpy()[training.events].astype(np.intp))
         batch = with_unlabelled(training, facts)
@@ -284,3 +283,8 @@ class ClassifierOperator(Operator):
                     {OUTCOMES: counts}, states, [Rejection(_TOO_MANY_CLASSES, refused)]
                 )
             refused[training.events[over]] = True
+
+
+def _can_teach(facts: pl.DataFrame) -> pl.Series:
+    """An event with neither a label nor a key is only there to be scored."""
+    return facts["label"].is_not_null() | facts["key"].is_not_null()

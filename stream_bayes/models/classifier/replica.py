@@ -78,7 +78,7 @@ class ClassifierReplica:
         self.predictor = None
         sums = self.sums[table]
         for key, n, total in rows:
-            old_n, old_total = sums.pop(key, (0, 0))
+            old_n, old_total = sums.pop(key, ZERO_SUMS)
             if old_n + n or old_total + total:
                 sums[key] = (old_n + n, old_total + total)
 

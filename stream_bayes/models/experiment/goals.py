@@ -12,8 +12,14 @@ from stream_bayes import limits
 from stream_bayes.errors import ConfigError
 from stream_bayes.events.conditions import Condition
 from stream_bayes.models.experiment.rules import MILLIONTHS, GoalRule, Measure
-from stream_bayes.models.settings import check_fields, conditions, meaning_of
-from stream_bayes.settings import Names, Settings, about, parse_duration, setting_named
+from stream_bayes.models.settings import check_fields, conditions, duration, meaning_of
+from stream_bayes.settings import (
+    Names,
+    Settings,
+    about,
+    number_or_percent,
+    setting_named,
+)
 from stream_bayes.stats.normal import MeanPrior, parse_mean_prior
 from stream_bayes.stats.priors import parse_prior
 
@@ -86,8 +92,7 @@ class GoalOptions(Settings):
         check_fields(sum=self.sum, adjust_by=self.adjust_by)
         conditions(self.per, "per")
         for setting in ("after", "within", "adjust"):
-            with setting_named(setting):
-                _microseconds(getattr(self, setting))
+            duration(getattr(self, setting), setting)
         with setting_named("margin"):
             if self.margin is not None and parse_share(self.margin) <= 0:
                 raise ConfigError("it must be above 0.")
@@ -160,9 +165,9 @@ class Goal(GoalOptions):
             sums=bool(self.sum),
             per=per,
             adjust_by=adjust_by,
-            after=_microseconds(self.after) or 0,
-            within=_microseconds(self.within),
-            adjust=_microseconds(self.adjust),
+            after=duration(self.after, "after") or 0,
+            within=duration(self.within, "within"),
+            adjust=duration(self.adjust, "adjust"),
             cap=None if self.cap is None else round(self.cap * MILLIONTHS),
         )
 
@@ -170,15 +175,10 @@ class Goal(GoalOptions):
 def parse_share(given: str | float) -> float:
     """From `5%` or 0.05. A bare 5 is refused, since it may mean either 5% or 500%."""
     text = str(given).strip()
-    is_percent = text.endswith("%")
     try:
-        share = float(text.removesuffix("%")) / (100 if is_percent else 1)
+        share = number_or_percent(text)
     except ValueError:
         share = math.nan
-    if not abs(share) < (math.inf if is_percent else 1):
+    if not abs(share) < (math.inf if text.endswith("%") else 1):
         raise ConfigError(f'"{given}" is not a share. Write it as 5% or 0.05.')
     return share
-
-
-def _microseconds(duration: str | None) -> int | None:
-    return None if duration is None else parse_duration(duration)

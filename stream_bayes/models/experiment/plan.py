@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from stream_bayes.errors import ConfigError
 from stream_bayes.events.values import name_of
 from stream_bayes.models.experiment.rules import Run, Weights
+from stream_bayes.models.settings import duration
 from stream_bayes.settings import (
     EARLIEST,
     LATEST,
@@ -67,9 +68,7 @@ class PlanOptions(Settings):
         with setting_named("split"):
             parse_splits(self.split)
         _phases(self)
-        with setting_named("min_duration"):
-            if self.min_duration is not None:
-                parse_duration(self.min_duration)
+        duration(self.min_duration, "min_duration")
 
 
 @dataclass(frozen=True, kw_only=True)

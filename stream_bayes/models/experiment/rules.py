@@ -7,6 +7,8 @@ import msgspec
 from stream_bayes.settings import EARLIEST, LATEST
 
 MILLIONTHS = 1_000_000
+ARM_FIELDS = ("experiment", "goal", "variant")
+"""Every row's group has these, and then the `by` fields."""
 
 Measure = Literal["rate", "count", "sum", "ratio"]
 Weights = dict[str, float]
@@ -38,6 +40,11 @@ class GoalRule(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def is_adjusted(self) -> bool:
         return bool(self.adjust or self.adjust_by)
+
+    @property
+    def has_sums(self) -> bool:
+        """A plain rate's sums follow from its counts, and are not stored."""
+        return self.measure != "rate" or self.is_adjusted
 
 
 class Run(msgspec.Struct, frozen=True, kw_only=True):

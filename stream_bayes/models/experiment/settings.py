@@ -9,7 +9,7 @@ from stream_bayes.errors import ConfigError, did_you_mean, some_of
 from stream_bayes.events.values import name_of
 from stream_bayes.models.experiment.goals import Goal, GoalOptions
 from stream_bayes.models.experiment.plan import Plan, PlanOptions
-from stream_bayes.models.experiment.reporting.figures import ExperimentRow
+from stream_bayes.models.experiment.rules import ARM_FIELDS
 from stream_bayes.models.settings import Model, check_fields, conditions
 from stream_bayes.settings import Names, Settings, about, from_table, listed, setting_named
 
@@ -97,7 +97,7 @@ class Experiment(GoalOptions, PlanOptions, Model):
                 hint = did_you_mean(str(plan.primary), goals)
                 place = "" if name is None else f"plans.{name}."
                 raise ConfigError(f'{place}primary: there is no goal "{plan.primary}".{hint}')
-        if taken := sorted({self.variant, *ExperimentRow.own_labels}.intersection(listed(self.by))):
+        if taken := sorted({self.variant, *ARM_FIELDS}.intersection(listed(self.by))):
             raise ConfigError(f"by: every row has {some_of(taken)} already. Name another field.")
 
 

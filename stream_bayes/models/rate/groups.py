@@ -28,8 +28,6 @@ from stream_bayes.stats.priors import BetaPrior, DiscretePrior
 
 IN_CONFLICT = 0.01
 """A group whose `prior_conflict` is under this is exported before the busiest."""
-# Within this factor of a threshold, the rough conflict is not trusted to say which side it is on.
-_ROUGHNESS = 3
 
 
 class Groups:
@@ -103,13 +101,10 @@ class Groups:
 
     @cached_property
     def _conflicts(self) -> list[str]:
-        threshold, conflict = conflict_worth_a_warning(len(self)), self._rough_conflict.copy()
+        threshold, conflict = conflict_worth_a_warning(len(self)), self._rough_conflict
         if isinstance(self._prior, BetaPrior):
             ruled_out = np.zeros(len(self), dtype=np.bool_)
-            near = np.flatnonzero(
-                (conflict > threshold * 0.9) & (conflict < threshold * _ROUGHNESS)
-            )
-            conflict[near] = self._computed("prior_conflict", near)
+            conflict = beta.refined_near(threshold, conflict, self._prior, self._k, self._n)
         else:
             ruled_out = np.isnan(self._computed("mean", np.arange(len(self))))
         return prior_warnings(

@@ -9,6 +9,7 @@ import polars as pl
 
 from stream_bayes import limits
 from stream_bayes.errors import ConfigError
+from stream_bayes.models.buckets import DAY
 from stream_bayes.models.counts import Counts
 from stream_bayes.models.rate.figures import StepRow, Window
 from stream_bayes.models.rate.groups import Groups
@@ -18,7 +19,7 @@ from stream_bayes.settings import MICROSECONDS, datetime_of, format_duration
 from stream_bayes.stats.arrays import Indices
 from stream_bayes.stats.priors import BetaPrior, DiscretePrior
 
-_WEEK, _FIRST_MONDAY = 7 * 86_400, 4 * 86_400
+_WEEK, _FIRST_MONDAY = 7 * DAY, 4 * DAY
 
 
 class Lookback(NamedTuple):
@@ -48,10 +49,11 @@ def read_period(counts: Counts, asked: Lookback, keys: pl.Series) -> PeriodCount
                 f"the period {'starts' if name == 'since' else 'ends'} at {_shown(edge)}."
             )
     held = counts.extent(TABLE) or (0, 0)
-    start = (
-        min(held[0], held[0] if edges[1] is None else edges[1]) if edges[0] is None else edges[0]
-    )
-    end = max(held[1], start) if edges[1] is None else edges[1]
+    start, end = edges
+    if start is None:
+        start = held[0] if end is None else min(held[0], end)
+    if end is None:
+        end = max(held[1], start)
     step = asked.step and asked.step // MICROSECONDS
     # Steps count from `since`. Without it they are aligned in UTC, and weeks start on Monday.
     if step and asked.since is None:

@@ -31,11 +31,11 @@ from stream_bayes.models.rate.period import ALL, TABLE, GroupCounts, Period
 from stream_bayes.models.rate.pools import GroupPriors, fit_pools
 from stream_bayes.models.rate.settings import Rate
 from stream_bayes.models.rate_rows import running_curve
-from stream_bayes.models.settings import conditions
+from stream_bayes.models.settings import conditions, duration
 from stream_bayes.models.states import State
 from stream_bayes.report import Curve, Group
 from stream_bayes.selection import ALL_ROWS, RowSelection
-from stream_bayes.settings import MICROSECONDS, datetime_of, listed, parse_duration
+from stream_bayes.settings import MICROSECONDS, datetime_of, listed
 from stream_bayes.stats.priors import (
     UNINFORMED_PRIOR,
     BetaPrior,
@@ -72,7 +72,7 @@ class RateOperator(Operator):
             by=self._by, trials=settings.trials, successes=settings.successes
         )
         self._period = Period(
-            *(parse_duration(one) if one else None for one in (settings.window, settings.half_life))
+            duration(settings.window, "window"), duration(settings.half_life, "half_life")
         )
         self.moves_with_time = bool(settings.window or settings.half_life)
         if self.moves_with_time:
@@ -86,7 +86,7 @@ class RateOperator(Operator):
         elif self.alarm_window or not self._by:  # Under `past`, only for looking back.
             self._prior = UNINFORMED_PRIOR
         advice = f"groups of {', '.join(self._by)}. Group by a field with fewer values"
-        self.group_limit = GroupLimit("groups", settings.max_groups, advice)
+        self.group_limit = GroupLimit(TABLE, settings.max_groups, advice)
 
     def validate(self, events: Events, source: str) -> Iterator[Rejection]:
         for condition in self._success:
@@ -255,7 +255,7 @@ class RateOperator(Operator):
     ) -> list[Mistake]:
         if not rejects:
             return []
-        totals = counts.totals("groups")
+        totals = counts.totals(TABLE)
         never_fails = events > 0 and totals["n"].sum() == totals["total"].sum()
         mistakes = misread_as_yes_or_no(
             self._success, "success", rejects, 0 if never_fails else events

@@ -9,7 +9,7 @@ import polars as pl
 from stream_bayes.models.keys import coded, group_of
 from stream_bayes.models.rate.figures import ALL_GROUPS, FittedPrior
 from stream_bayes.models.rate.period import GroupCounts
-from stream_bayes.report import NO_VALUE, Group
+from stream_bayes.report import Group, group_name
 from stream_bayes.stats.arrays import Indices
 from stream_bayes.stats.beta_binomial import fit_shapes
 from stream_bayes.stats.priors import BetaPrior, DiscretePrior, fit_pooled
@@ -83,10 +83,9 @@ def _pools_of(keys: pl.Series, fields: Sequence[int]) -> tuple[list[str], Indice
 
 
 def _described(pool: Group, alpha: float, beta: float, groups: int) -> FittedPrior:
-    name = "/".join(NO_VALUE if value is None else value for value in pool.values())
     strength = round(alpha + beta, 9)
     return FittedPrior(
-        name=name if pool else ALL_GROUPS,
+        name=group_name(pool) if pool else ALL_GROUPS,
         pool=pool,
         mean=alpha / (alpha + beta),
         strength=strength,

@@ -7,7 +7,7 @@ import msgspec
 
 from stream_bayes import limits
 from stream_bayes.errors import ConfigError, did_you_mean
-from stream_bayes.models.settings import Model, check_fields, conditions
+from stream_bayes.models.settings import Model, check_fields, conditions, duration
 from stream_bayes.settings import MICROSECONDS, Names, about, listed, parse_duration, setting_named
 from stream_bayes.stats.priors import PooledPrior, is_past, parse_prior
 
@@ -79,10 +79,9 @@ class Rate(Model):
         with setting_named("prior"):
             if self.prior is not None and not is_past(self.prior):
                 parse_prior(self.prior)
-        for name, duration in (("window", self.window), ("half_life", self.half_life)):
-            with setting_named(name):
-                if duration is not None and parse_duration(duration) < 60 * MICROSECONDS:
-                    raise ConfigError(f'"{duration}" is too short. The shortest is 1m.')
+        for name, text in (("window", self.window), ("half_life", self.half_life)):
+            if (length := duration(text, name)) and length < 60 * MICROSECONDS:
+                raise ConfigError(f'{name}: "{text}" is too short. The shortest is 1m.')
         if is_past(self.prior):
             self._check_past()
         with setting_named("pool_by"):

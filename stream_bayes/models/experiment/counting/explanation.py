@@ -1,4 +1,4 @@
-"""People's outcomes as an analyst reads them: the rows of an export, and one person's story."""
+"""People's outcomes as an analyst reads them: the rows of an export, and `explain` for one."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -15,7 +15,7 @@ from stream_bayes.models.experiment.counting.outcomes import REASONS
 from stream_bayes.models.experiment.counting.people import People
 from stream_bayes.models.experiment.rules import MILLIONTHS, GoalRule, Run
 from stream_bayes.models.keys import split_key
-from stream_bayes.settings import MICROSECONDS, datetime_of, format_duration
+from stream_bayes.settings import LATEST, MICROSECONDS, datetime_of, format_duration
 
 _OWN_COLUMNS = ("unit", "experiment", "variant", "exposed_at", "excluded")
 _WHY_NOT = {
@@ -155,7 +155,7 @@ def _reason(goal: GoalRule, value: float | None, run: Run, timed: bool) -> str:
     end = (
         f"to {format_duration(goal.within / MICROSECONDS)} after exposure" if goal.within else "on"
     )
-    if not goal.within and run.end < Run().end:
+    if not goal.within and run.end < LATEST:
         end = "to the plan's end"
     is_capped = goal.cap is not None and value == goal.cap / MILLIONTHS
     return f"{what}{' (the cap)' * is_capped}, from their events from {start} {end}."

@@ -132,7 +132,7 @@ def _delay_edges(delays: Integers) -> Integers:
 def _digit_pairs(goal: GoalRule, outcome: GoalOutcome) -> Iterator[tuple[str, Integers, Integers]]:
     y, x = outcome.y, outcome.x
     sums: dict[str, Digits] = {}
-    if goal.measure != "rate" or x is not None:
+    if goal.has_sums:
         sums = {"y": y, "yy": product(y, y)}
     if x is not None:
         sums |= {"x": x, "xx": product(x, x), "xy": product(x, y)}

@@ -32,7 +32,6 @@ from stream_bayes.models.experiment.reporting.splits import (
 from stream_bayes.models.experiment.reporting.sums import (
     Sums,
     by_key,
-    has_sums,
     moments_of,
     no_sums,
     sum_keys,
@@ -73,7 +72,7 @@ class Arms:
         self._keys: dict[Arm, dict[str, int]] = defaultdict(dict)
         """The stored keys that add up to each arm, with their phases."""
         self._exposed_after: dict[int, Mapping[str, Sequence[int]]] = {LATEST: {}}
-        self._has_sums = any(map(has_sums, self.goals.values()))
+        self._has_sums = any(goal.has_sums for goal in self.goals.values())
         sums = counts.totals(self._table(SUMS)) if self._has_sums else None
         self._totals = by_key(counts.totals(self._table(ARMS)), sums)
         self._most_phases = 1
@@ -136,7 +135,7 @@ class Arms:
             for key, phase in self._keys[*group.values()].items()
         }
         arms, sums = self._counts.history(self._table(ARMS), [*places]), None
-        if has_sums(self.goals[str(groups[0]["goal"])]):
+        if self.goals[str(groups[0]["goal"])].has_sums:
             sums = self._counts.history(self._table(SUMS), sum_keys(places))
         found = [*terms(arms, sums)]
         steps = {when: step for step, when in enumerate(sorted({when for *_, (when,) in found}))}

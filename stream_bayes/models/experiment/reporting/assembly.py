@@ -224,9 +224,7 @@ class Reporting:
 
 def _prior_warnings(compared: _Compared) -> list[str]:
     rows = (row for rows in compared for row in rows if not row.stray)
-    return rate_warnings(
-        [r for r in rows if r.measure == "rate" or r.prior_conflict is not None], ()
-    )
+    return rate_warnings([r for r in rows if r.measure == "rate" or r.prior_conflict is not None])
 
 
 def _in_force(settings: Settings, without: set[str]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from stream_bayes.models.experiment.reporting.arms import Arms
 from stream_bayes.models.experiment.reporting.mean_rows import mean_columns
 from stream_bayes.models.experiment.reporting.sums import moments_of
 from stream_bayes.models.experiment.reporting.verdicts import ArmComparison, threshold_of
-from stream_bayes.models.rate_rows import nullable, rate_curve
+from stream_bayes.models.rate_rows import nullable, running_curve
 from stream_bayes.stats import evidence
 from stream_bayes.stats.beta import Estimates
 from stream_bayes.stats.moments import Moments, contrast
@@ -34,9 +34,8 @@ def arm_curve(
     running = moments_of(sums, rule)
     own = running.at(0).merged()
     if rule.measure == "rate":
-        n, total = np.diff([own.n, own.successes], prepend=0).astype(np.int64)
-        buckets = pl.DataFrame({steps.name: steps, "n": n, "total": total})
-        columns = rate_curve(buckets.with_columns(key=pl.lit("")), prior)
+        n, total = np.array([own.n, own.successes], np.int64)
+        columns = running_curve(pl.DataFrame({steps.name: steps, "n": n, "total": total}), prior)
     else:
         figures = mean_columns(own, rule.measure, goal.mean_prior)
         columns = {steps.name: steps.to_list()}

@@ -9,7 +9,7 @@ from stream_bayes.models.experiment.reporting.progress import Progress
 from stream_bayes.models.experiment.reporting.sentences import effect, segment_name
 
 
-class Outcome(NamedTuple):
+class Conclusion(NamedTuple):
     decision: Decision
     winner: str | None
     harmful: list[str]
@@ -52,7 +52,7 @@ def why_blocked(split: Split) -> str | None:
 
 def decide(
     rows: Iterable[ExperimentRow], primary: str, progress: Progress, blocked: str | None = None
-) -> Outcome:
+) -> Conclusion:
     """`rows` are the experiment's for all segments together."""
     by_variant: dict[str, dict[str | None, ExperimentRow]] = defaultdict(dict)
     for row in rows:
@@ -66,11 +66,11 @@ def decide(
     harmful = [one for one in variants if one.harms]
     names = [one.name for one in harmful]
     if blocked:
-        return Outcome("blocked", None, names, f"Do not trust these results: {blocked}")
+        return Conclusion("blocked", None, names, f"Do not trust these results: {blocked}")
     if not variants:
-        return Outcome("wait", None, [], f"Wait: nothing can be compared on {primary} yet.")
+        return Conclusion("wait", None, [], f"Wait: nothing can be compared on {primary} yet.")
     if len(harmful) == len(variants):
-        return Outcome("roll_back", None, names, f"Roll back: {_losses(harmful)}.")
+        return Conclusion("roll_back", None, names, f"Roll back: {_losses(harmful)}.")
     decision, winner, summary = _among_the_rest([v for v in variants if not v.harms], progress)
     if harmful:
         summary += f" Stop {_listed(names)}: {_losses(harmful)}."
@@ -82,7 +82,7 @@ def decide(
     ]
     if warned and not progress.ended:
         summary += f" Early warning: {_listed(warned)} looks far worse so far, or is slower."
-    return Outcome(decision, winner, names, summary)
+    return Conclusion(decision, winner, names, summary)
 
 
 def _among_the_rest(

@@ -5,18 +5,17 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Struct
 
-from stream_bayes.models.rate_rows import RateRow
+from stream_bayes.models.experiment.rules import ARM_FIELDS
+from stream_bayes.models.rate_rows import CONFLICT_WORTH_A_WARNING, RateRow
 from stream_bayes.report import Group, Part, figure, label
 
 Verdict = Literal["better", "worse", "undecided", "blocked"]
 Decision = Literal["ship", "wait", "keep_control", "roll_back", "blocked"]
 Shares = dict[str, tuple[float | None, float | None]]
 
-_CONFLICT = 0.001
-
 
 class ExperimentRow(RateRow, kw_only=True):
-    own_labels: ClassVar = ("experiment", "goal", "variant")
+    own_labels: ClassVar = ARM_FIELDS
     shown: ClassVar = (
         *("trials", "successes", "mle", "map", "prior_weight", "chance_to_beat_control"),
         *(("possible_low", "possible_high"), "verdict"),
@@ -116,7 +115,8 @@ class ExperimentRow(RateRow, kw_only=True):
 
     @property
     def defies_lift_prior(self) -> bool:
-        return self.lift_prior_conflict is not None and self.lift_prior_conflict < _CONFLICT
+        chance = self.lift_prior_conflict
+        return chance is not None and chance < CONFLICT_WORTH_A_WARNING
 
 
 class PhaseSplit(Struct, kw_only=True):

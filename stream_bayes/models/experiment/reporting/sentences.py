@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 
 from stream_bayes.models.experiment.reporting.figures import ExperimentRow
-from stream_bayes.report import NO_VALUE, Group
+from stream_bayes.models.experiment.rules import ARM_FIELDS
+from stream_bayes.report import Group, group_phrases
 from stream_bayes.settings import format_duration
 
 
@@ -79,11 +80,8 @@ def beside_other_segments(row: ExperimentRow, segments: Sequence[ExperimentRow])
 
 
 def segment_name(group: Group) -> str:
-    return ", ".join(
-        f"{field} {NO_VALUE if value is None else value}"
-        for field, value in group.items()
-        if field not in ExperimentRow.own_labels
-    )
+    segment = {name: value for name, value in group.items() if name not in ARM_FIELDS}
+    return ", ".join(group_phrases(segment))
 
 
 def effect(row: ExperimentRow) -> str:

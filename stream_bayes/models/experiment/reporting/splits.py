@@ -1,4 +1,4 @@
-"""Whether users were dealt out as planned: sample ratio mismatch, ramps and stray variants."""
+"""Whether users were assigned as planned: sample ratio mismatch, ramps and stray variants."""
 
 import json
 from collections import Counter, defaultdict
@@ -9,7 +9,7 @@ from datetime import date, timedelta
 import numpy as np
 
 from stream_bayes.errors import some_of
-from stream_bayes.models.experiment.reporting.figures import PhaseSplit, Split
+from stream_bayes.models.experiment.reporting.figures import PhaseSplit, Shares, Split
 from stream_bayes.models.experiment.reporting.sentences import segment_name
 from stream_bayes.models.experiment.rules import Weights
 from stream_bayes.settings import datetime_of
@@ -156,9 +156,7 @@ def _log_evidence(users: Counter[str], weights: Weights) -> float:
     return evidence.split_log_evidence(counts, np.array([*weights.values()]))
 
 
-def _shares(
-    users: Counter[str], weights: Weights, variants: Sequence[str]
-) -> dict[str, tuple[float | None, float | None]]:
+def _shares(users: Counter[str], weights: Weights, variants: Sequence[str]) -> Shares:
     total = users.total()
     return {one: (weights.get(one), users[one] / total if total else None) for one in variants}
 

@@ -25,11 +25,6 @@ def no_sums(*shape: int) -> Sums:
     return np.zeros((SUMS_PER_ARM, *shape), object)
 
 
-def has_sums(goal: GoalRule) -> bool:
-    """A plain rate's follow from its counts, and are not stored."""
-    return goal.measure != "rate" or goal.is_adjusted
-
-
 def sum_keys(arm_keys: Iterable[str]) -> list[str]:
     """Every key that the table of sums may have for these arms."""
     parts = [f"{name}{part}" for name in _PLACES for part in range(_MOST_PARTS)]
@@ -54,7 +49,7 @@ def by_key(arms: pl.DataFrame, sums: pl.DataFrame | None) -> dict[str, Sequence[
 
 
 def moments_of(sums: Sums, goal: GoalRule) -> Moments:
-    if has_sums(goal):
+    if goal.has_sums:
         return Moments.of_sums(sums, MILLIONTHS)
     return Moments.of_rate(sums[1], sums[0])
 

@@ -14,7 +14,6 @@ from stream_bayes.models.experiment.reporting.chances import (
 )
 from stream_bayes.models.experiment.reporting.figures import ExperimentRow, Verdict
 from stream_bayes.models.experiment.reporting.mean_rows import mean_columns
-from stream_bayes.models.experiment.reporting.sums import has_sums
 from stream_bayes.models.experiment.rules import GoalRule
 from stream_bayes.models.rate_rows import by_row, nullable, rate_figures
 from stream_bayes.report import Group
@@ -109,13 +108,13 @@ def analyze(
     rows: list[list[ExperimentRow]] = []
     spreads = nullable({"sd": np.sqrt(mature.measured(arms.rule.measure)[1])})["sd"]
     posteriors = standing
-    if with_chances and not has_sums(arms.rule) and (everyone.n != mature.n).any():
+    if with_chances and not arms.rule.has_sums and (everyone.n != mature.n).any():
         posteriors = _own_figures(arms, mature, goal, prior)
     for comparison, span in zip(arms.arm_comparisons, arms.spans(), strict=True):
         compared = slice(span.start, span.start + comparison.compared)
         if not with_chances:  # They take most of the time, and no decision rests on them.
             chances = {}
-        elif has_sums(arms.rule) or arms.mature.n[compared].any(axis=0).sum() > 1:
+        elif arms.rule.has_sums or arms.mature.n[compared].any(axis=0).sum() > 1:
             chances = normal_chances(
                 found.difference[compared],
                 found.variance[compared],
