@@ -101,6 +101,7 @@ class Contrast(NamedTuple):
     log_lift: Floats
     """NaN unless both means are positive."""
     log_lift_variance: Floats
+    """NaN wherever `variance` is."""
 
     @property
     def lift(self) -> Floats:
@@ -143,6 +144,7 @@ def contrast(control: Moments, arm: Moments, measure: str = "rate") -> Contrast:
     lift = np.where((baseline > 0) & (baseline + d > 0), ratio(d, baseline), np.nan)
     # The delta method. The baseline's own error is in the difference too.
     through_baseline = lift[..., None] * (lift[..., None] * raw_a + 2 * with_baseline) / n_a
+    lift_variance = ratio(over_phases(unpooled + through_baseline, 2), (baseline + d) ** 2)
     return Contrast(
         difference=d,
         variance=variance,
@@ -154,5 +156,5 @@ def contrast(control: Moments, arm: Moments, measure: str = "rate") -> Contrast:
         baseline=baseline,
         variance_left=ratio(over_phases(pooled), over_phases(raw)),
         log_lift=np.log1p(np.where(lift > -1, lift, np.nan)),
-        log_lift_variance=ratio(over_phases(unpooled + through_baseline, 2), (baseline + d) ** 2),
+        log_lift_variance=np.where(variance > 0, np.maximum(lift_variance, 0), np.nan),
     )

@@ -39,11 +39,7 @@ def verdict_sentence(
 def _with_difference(row: ExperimentRow, base: str | None, opening: str, small: float) -> str:
     arm, among = row.group["variant"], _among(row)
     if row.possible_low is None or row.possible_high is None:
-        if row.measure == "ratio" and row.difference:
-            return f"{opening} too few users make up most of what it is divided by."
-        if row.measure != "rate" and row.difference:
-            return f"{opening} the two average 0 together, so there is no lift to judge."
-        return f"{opening} the mature users all have the same outcome."
+        return f"{opening} {_why_no_interval(row)}"
     span = f"from {amount(row, row.possible_low)} to {amount(row, row.possible_high)}"
     if row.verdict != "undecided":
         return (
@@ -101,6 +97,20 @@ def _among(row: ExperimentRow) -> str:
 
 def _unit(row: ExperimentRow) -> str:
     return {"rate": " percentage points", "ratio": ""}.get(row.measure, " per user")
+
+
+def _why_no_interval(row: ExperimentRow) -> str:
+    if row.variance_left == 0:
+        return (
+            "what it is adjusted by predicts every outcome exactly. Adjust by something that was "
+            "measured before the test."
+        )
+    # Equal outcomes can leave a difference of a few bits.
+    if row.measure == "rate" or not (row.mature_sd or abs(row.lift or 0) > 1e-9):
+        return "the mature users all have the same outcome."
+    if row.measure == "ratio":
+        return "too few users make up most of what it is divided by."
+    return "the two average 0 together, so there is no lift to judge."
 
 
 def _why_no_difference(row: ExperimentRow, control: ExperimentRow, is_cut_off: bool) -> str:

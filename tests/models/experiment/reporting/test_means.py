@@ -137,6 +137,26 @@ def test_a_ratio_that_rests_on_two_buyers_gets_no_verdict():
     assert "too few users" in arm.summary
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_covariate_that_is_the_outcome_again_leaves_no_lift_and_says_why(seed):
+    spend = np.random.default_rng(seed).integers(5_000, size=200) / 100
+    rows = pl.DataFrame({"variant": [*"AB" * 100], "spend": spend, "again": (7 * spend).round(2)})
+    report = row_per_user(rows, sum="spend", adjust_by="again")
+    arm = report.rows[1]
+    assert (arm.lift_map, arm.lift_low, arm.lift_prior_weight) == (None, None, None)
+    assert "predicts every outcome exactly" in arm.summary
+    assert arm.summary in report.tables()[1].notes
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "why"),
+    [([0.1] * 3, [0.1] * 7, "the same outcome"), ([1, -1], [2, -2], "average 0 together")],
+)
+def test_a_mean_without_an_interval_says_why(a, b, why):
+    rows = [{"variant": name, "y": y} for name, values in (("A", a), ("B", b)) for y in values]
+    assert why in row_per_user(rows, sum="y").rows[1].summary
+
+
 def test_the_quick_command_takes_a_row_per_user(cli, shop, tmp_path):
     shop[0].drop("user").write_csv(tmp_path / "users.csv")
     command = "experiment users.csv --variant variant --control A --sum spend --adjust-by before"
