@@ -24,8 +24,8 @@ from stream_bayes.events.frames import FrameRecords
 from stream_bayes.events.records import Records
 from stream_bayes.frozen import frozen
 from stream_bayes.models.classifier.features import predicted_for
-from stream_bayes.models.experiment.settings import Experiment, goals_of
 from stream_bayes.models.classifier.prediction import Prediction
+from stream_bayes.models.experiment.settings import Experiment, goals_of
 from stream_bayes.models.rate.figures import DrawnRow
 from stream_bayes.models.rate_rows import RateRow
 from stream_bayes.models.settings import Model

@@ -20,15 +20,12 @@ from stream_bayes.cli.options import (
     SourceArgument,
     given,
 )
-from stream_bayes.cli.session import run_session
 from stream_bayes.cli.setting_flags import flags_of
-from stream_bayes.config import Binding, Config
 from stream_bayes.errors import ConfigError
 from stream_bayes.models.classifier.settings import Classifier
 from stream_bayes.models.experiment.settings import Experiment
 from stream_bayes.models.rate.settings import Rate
 from stream_bayes.models.settings import Model
-from stream_bayes.sources import HTTP
 
 SOURCE = "events"
 
@@ -52,6 +49,10 @@ def _command(name: str, settings: type[Model], flags: Any) -> Callable[..., None
         output: OutputFlags = OUTPUT,
         logs: LogFlags = LOGS,
     ) -> None:
+        from stream_bayes.cli.session import run_session
+        from stream_bayes.config import Binding, Config
+        from stream_bayes.sources import HTTP
+
         logs.apply()
         if source.startswith("--"):
             raise ConfigError(f"{source} is no flag of this command. See --help.")

@@ -1,14 +1,18 @@
-"""The settings that every model has."""
+"""The settings that every model has.
+
+`--help` reads the settings of each kind. So their modules import polars and numpy only to check.
+"""
 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stream_bayes.errors import ConfigError
-from stream_bayes.events.conditions import Condition, parse_condition
-from stream_bayes.events.paths import check_field
 from stream_bayes.settings import Names, Settings, about, listed, parse_duration, setting_named
+
+if TYPE_CHECKING:
+    from stream_bayes.events.conditions import Condition
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +39,9 @@ class Model(Settings):
         duration(self.lateness, "lateness")
 
 
-def conditions(texts: Names | None, setting: str) -> list[Condition]:
+def conditions(texts: Names | None, setting: str) -> list["Condition"]:
+    from stream_bayes.events.conditions import parse_condition
+
     with setting_named(setting):
         return [parse_condition(text) for text in listed(texts)]
 
@@ -46,13 +52,22 @@ def duration(text: str | None, setting: str) -> int | None:
         return None if text is None else parse_duration(text)
 
 
-def meaning_of(parsed: Sequence[Condition]) -> list[str]:
+def as_in_events(typed: object) -> str:
+    """A variant or an experiment that a setting names, spelled as an event's value is."""
+    from stream_bayes.events.values import name_of
+
+    return name_of(str(typed).lower() if isinstance(typed, bool) else str(typed))
+
+
+def meaning_of(parsed: Sequence["Condition"]) -> list[str]:
     """Equal for conditions that differ only in spelling or order. It is stored."""
     parts = ([c.field, c.operator, sorted(set(c.values)), c.bound, c.negated] for c in parsed)
     return sorted({json.dumps(one) for one in parts})
 
 
 def check_fields(**by_setting: Names | None) -> None:
+    from stream_bayes.events.paths import check_field
+
     for setting, names in by_setting.items():
         with setting_named(setting):
             if len(set(listed(names))) < len(listed(names)):

@@ -108,8 +108,9 @@ def test_the_version_and_shell_completion(cli):
     assert offered.split() == [b"--prior"]
 
 
-@pytest.mark.parametrize("call", [["--help"], ["run", "--help"], ["predict", "--help"]])
-def test_help_imports_nothing_slow(call):
+@pytest.mark.parametrize("command", ["", "rate", "experiment", "classify", "run", "predict"])
+def test_help_imports_nothing_slow(command):
+    call = [*command.split(), "--help"]
     code = (
         f"import json, sys; from stream_bayes.cli import main; main({call}); "
         "print(json.dumps(list(sys.modules)), file=sys.stderr)"

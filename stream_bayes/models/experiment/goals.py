@@ -4,13 +4,12 @@ import json
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Annotated, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 import msgspec
 
 from stream_bayes import limits
 from stream_bayes.errors import ConfigError
-from stream_bayes.events.conditions import Condition
 from stream_bayes.models.experiment.rules import MILLIONTHS, GoalRule, Measure
 from stream_bayes.models.settings import check_fields, conditions, duration, meaning_of
 from stream_bayes.settings import (
@@ -20,8 +19,10 @@ from stream_bayes.settings import (
     number_or_percent,
     setting_named,
 )
-from stream_bayes.stats.normal import MeanPrior, parse_mean_prior
-from stream_bayes.stats.priors import parse_prior
+
+if TYPE_CHECKING:
+    from stream_bayes.events.conditions import Condition
+    from stream_bayes.stats.normal import MeanPrior
 
 Better = Literal["higher", "lower"]
 
@@ -29,7 +30,7 @@ Better = Literal["higher", "lower"]
 class Selection(NamedTuple):
     """The events of one stream."""
 
-    conditions: list[Condition]
+    conditions: list["Condition"]
     source: str | None = None
     amount: str | None = None
     """The field to add up."""
@@ -109,6 +110,8 @@ class Goal(GoalOptions):
     source: str | None = field(default=None, metadata=about("Read only this source's events"))
 
     def _check(self) -> None:
+        from stream_bayes.stats.priors import parse_prior
+
         super()._check()
         if not (self.when or self.steps or self.source or self.sum):
             raise ConfigError("when: give a condition.")
@@ -132,7 +135,9 @@ class Goal(GoalOptions):
             _ = self.mean_prior
 
     @cached_property
-    def mean_prior(self) -> MeanPrior:
+    def mean_prior(self) -> "MeanPrior":
+        from stream_bayes.stats.normal import MeanPrior, parse_mean_prior
+
         is_flat = self.prior is None or self.rule.measure == "rate"
         return MeanPrior() if is_flat else parse_mean_prior(str(self.prior))
 

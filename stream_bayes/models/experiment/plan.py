@@ -10,9 +10,8 @@ import msgspec
 from msgspec.structs import replace
 
 from stream_bayes.errors import ConfigError
-from stream_bayes.events.values import name_of
 from stream_bayes.models.experiment.rules import Run, Weights
-from stream_bayes.models.settings import duration
+from stream_bayes.models.settings import as_in_events, duration
 from stream_bayes.settings import (
     EARLIEST,
     LATEST,
@@ -80,13 +79,7 @@ class Plan(PlanOptions):
     @property
     def control_name(self) -> str | None:
         """Spelled as the events' values are."""
-        if self.control is None:
-            return None
-        return (
-            str(self.control).lower()
-            if isinstance(self.control, bool)
-            else name_of(str(self.control))
-        )
+        return None if self.control is None else as_in_events(self.control)
 
 
 def run_of(plan: PlanOptions, of: str, parse_time: ParseTime) -> Run:
@@ -137,7 +130,7 @@ def parse_splits(split: str | Mapping[str, Any] | None) -> dict[str | None, Weig
         return {}
     if isinstance(split, str) or not any(isinstance(one, str | dict) for one in split.values()):
         return {None: _shares(split)}
-    return {name_of(experiment): _shares(weights) for experiment, weights in split.items()}
+    return {as_in_events(experiment): _shares(weights) for experiment, weights in split.items()}
 
 
 def _shares(split: str | Mapping[str, Any]) -> Weights:
@@ -147,7 +140,7 @@ def _shares(split: str | Mapping[str, Any]) -> Weights:
             given = [(name, weight.strip().removesuffix("%")) for name, weight in pairs]
         else:
             given = list(split.items())
-        weights = {name_of(str(name)): float(weight) for name, weight in given}
+        weights = {as_in_events(name): float(weight) for name, weight in given}
     except (ValueError, TypeError, AttributeError):
         raise ConfigError(f'"{split}" is not a split. Write it as A=50,B=50.') from None
     usable = all(weight > 0 for weight in weights.values()) and sum(weights.values()) < math.inf

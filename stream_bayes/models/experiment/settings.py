@@ -6,11 +6,10 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from stream_bayes.errors import ConfigError, did_you_mean, some_of
-from stream_bayes.events.values import name_of
 from stream_bayes.models.experiment.goals import Goal, GoalOptions
 from stream_bayes.models.experiment.plan import Plan, PlanOptions
 from stream_bayes.models.experiment.rules import ARM_FIELDS
-from stream_bayes.models.settings import Model, check_fields, conditions
+from stream_bayes.models.settings import Model, as_in_events, check_fields, conditions
 from stream_bayes.settings import Names, Settings, about, from_table, listed, setting_named
 
 _FOR_ONE_GOAL = ("count", "sum", "per", "cap", "adjust_by")
@@ -123,10 +122,10 @@ def goals_of(model: Experiment) -> dict[str, Goal]:
 def plans_of(model: Experiment) -> dict[str | None, Plan]:
     """By run. Under None is the plan of an experiment that has none of its own."""
     shared = _given(model, PlanOptions)
-    tables = {name_of(name): table for name, table in model.plans.items()}
+    tables = {as_in_events(name): table for name, table in model.plans.items()}
     plans: dict[str | None, Plan] = {None: Plan(**shared)}
     for name, table in tables.items():
-        of = name_of(str(table.get("of", name)))
+        of = as_in_events(table.get("of", name))
         first_run = tables.get(of, {})
         inherited = {key: first_run[key] for key in _FROM_THE_FIRST_RUN if key in first_run}
         with setting_named(f"plans.{name}", joint="."):

@@ -9,7 +9,6 @@ from stream_bayes import limits
 from stream_bayes.errors import ConfigError, did_you_mean
 from stream_bayes.models.settings import Model, check_fields, conditions, duration
 from stream_bayes.settings import MICROSECONDS, Names, about, listed, parse_duration, setting_named
-from stream_bayes.stats.priors import PooledPrior, is_past, parse_prior
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +66,8 @@ class Rate(Model):
     )
 
     def _check(self) -> None:
+        from stream_bayes.stats.priors import PooledPrior, is_past, parse_prior
+
         super()._check()
         conditions(self.success, "success")
         check_fields(by=self.by, pool_by=self.pool_by, trials=self.trials, successes=self.successes)
@@ -86,6 +87,10 @@ class Rate(Model):
             self._check_past()
         with setting_named("pool_by"):
             self._check_pools(listed(self.pool_by), listed(self.by))
+            if self.pool_by and self.prior and parse_prior(self.prior) != PooledPrior():
+                raise ConfigError(
+                    f'it fits the priors, so `prior` can\'t be "{self.prior}". Drop one.'
+                )
 
     def _check_past(self) -> None:
         if self.window is None:
@@ -103,5 +108,3 @@ class Rate(Model):
                 raise ConfigError(f'"{name}" is not in `by`.{hint or " Add it there too."}')
         if pool_by and len(pool_by) == len(by):
             raise ConfigError("with every field of `by`, a pool is one group. Leave one out.")
-        if pool_by and self.prior and not isinstance(parse_prior(self.prior), PooledPrior):
-            raise ConfigError(f'it fits the priors, so `prior` can\'t be "{self.prior}". Drop one.')
