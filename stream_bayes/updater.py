@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.config import Binding, Config
-from stream_bayes.engine import unlearning
+from stream_bayes.engine.classifiers import unlearning
 from stream_bayes.engine.committer import Committer
 from stream_bayes.engine.descriptions import describe_models
 from stream_bayes.engine.maintenance import Maintenance
@@ -238,7 +238,9 @@ class Updater:
         if (now := time.monotonic()) >= self._refresh_due:
             self._refresh_due = now + _STALE_SECONDS
             self._reporter.refresh()
-        return predicted_for(features, lambda one: self._reporter.predict(model, one, top))
+        return predicted_for(
+            features, lambda one: self._reporter.predictor.predict(model, one, top)
+        )
 
     def unlearn(
         self, model: str, *, since: Any = None, until: Any = None, id: Any = None, label: Any = None

@@ -1,7 +1,7 @@
 import pytest
 
 from stream_bayes import ConfigError
-from stream_bayes.config import load_config
+from stream_bayes.config_file import load_config
 
 SOURCE = '[sources.events]\nurl = "events.jsonl"\n'
 RATE = '[rates.paid]\nsource = "events"\nsuccess = "ok"\n'

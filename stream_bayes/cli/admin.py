@@ -55,7 +55,7 @@ def skip_gap(
         source: The source that has stopped. By default, all that have a gap.
     """
     from stream_bayes.cli.stores import open_existing
-    from stream_bayes.config import load_config
+    from stream_bayes.config_file import load_config
     from stream_bayes.engine.committer import Committer
     from stream_bayes.engine.worker import Worker
 

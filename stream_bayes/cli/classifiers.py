@@ -30,8 +30,8 @@ def unlearn(
         label: A label. Repeat the flag for more.
     """
     from stream_bayes.cli.stores import open_config
-    from stream_bayes.engine import unlearning
-    from stream_bayes.engine.committer import microseconds_now
+    from stream_bayes.engine.classifiers import unlearning
+    from stream_bayes.engine.clock import microseconds_now
     from stream_bayes.engine.upgrade import upgrade_models
 
     with open_config(config, store) as (loaded, database):

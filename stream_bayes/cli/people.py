@@ -1,8 +1,5 @@
 """The commands about single people: explain, export and erase."""
 
-import sys
-from contextlib import closing
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,12 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from stream_bayes.cli.new_files import check_not_store_or_input, new_file
-from stream_bayes.cli.options import ConfigArgument
-from stream_bayes.cli.terminal import results, say
+from stream_bayes.cli.options import ConfigArgument, StoreFlag
+from stream_bayes.cli.terminal import print_json, results, say
 from stream_bayes.errors import ConfigError, some_of
 
 if TYPE_CHECKING:
-    from stream_bayes.config import Config
     from stream_bayes.models.experiment.counting.explanation import Explanation
 
 _MOST_LISTED = 50
@@ -28,7 +24,7 @@ def explain(
     *,
     unit: str,
     json: bool = False,
-    store: str | None = None,
+    store: StoreFlag = None,
 ) -> None:
     """Show one person's ids, exposures and goal events, and how and why they count.
 
@@ -36,19 +32,17 @@ def explain(
         model: The name of one of the config's experiments.
         unit: Any of the person's ids.
         json: Print it as JSON, with every event.
-        store: Use this store in place of the config's.
     """
-    import msgspec
 
-    from stream_bayes.cli.stores import open_existing
-    from stream_bayes.engine import people
-    from stream_bayes.engine.committer import microseconds_now
+    from stream_bayes.cli.stores import open_config
+    from stream_bayes.engine.clock import microseconds_now
+    from stream_bayes.engine.experiments import people
 
-    loaded = _config(config, store, unit)
-    with closing(open_existing(loaded.store)) as database:
+    _check_unit(unit)
+    with open_config(config, store) as (loaded, database):
         found = people.explain(loaded, database, model, unit, microseconds_now())
     if json:
-        sys.stdout.buffer.write(msgspec.json.encode(found) + b"\n")
+        print_json(found)
     else:
         _print_explanation(found)
 
@@ -59,25 +53,24 @@ def export(
     /,
     *,
     output: Annotated[Path, Parameter(allow_leading_hyphen=True)],
-    store: str | None = None,
+    store: StoreFlag = None,
 ) -> None:
     """Write a row for each person and experiment, with a column for each goal.
 
     Args:
         model: The name of one of the config's experiments.
         output: A new file, or `-`. It is Parquet if its name ends in `.parquet`, and else CSV.
-        store: Use this store in place of the config's.
     """
     import polars as pl
 
-    from stream_bayes.cli.stores import open_existing
-    from stream_bayes.engine import people
-    from stream_bayes.engine.committer import microseconds_now
+    from stream_bayes.cli.stores import open_config
+    from stream_bayes.engine.clock import microseconds_now
+    from stream_bayes.engine.experiments import people
     from stream_bayes.outputs.csv import as_cells
 
-    loaded, rows = _config(config, store), 0
-    check_not_store_or_input("output", output, loaded)
-    with closing(open_existing(loaded.store)) as database:
+    rows = 0
+    with open_config(config, store) as (loaded, database):
+        check_not_store_or_input("output", output, loaded)
         pages = people.export(loaded, database, model, microseconds_now())
         first = next(pages)  # Before the file is made, so that an error leaves none.
         with new_file(output, private=True) as file:
@@ -91,33 +84,28 @@ def export(
     say(f"Wrote {rows:,} row{'s' * (rows != 1)}.")
 
 
-def erase(config: ConfigArgument, /, *, unit: str, store: str | None = None) -> None:
+def erase(config: ConfigArgument, /, *, unit: str, store: StoreFlag = None) -> None:
     """Take one person's counts back, and remove their ids from the store for good.
 
     Args:
         unit: Any of the person's ids.
-        store: Use this store in place of the config's.
     """
-    from stream_bayes.cli.stores import open_existing
-    from stream_bayes.engine import people
-    from stream_bayes.engine.committer import microseconds_now
+    from stream_bayes.cli.stores import open_config
+    from stream_bayes.engine import erasure
+    from stream_bayes.engine.clock import microseconds_now
 
-    loaded = _config(config, store, unit)
-    with closing(open_existing(loaded.store)) as database:
-        gone = people.erase(loaded, database, unit, microseconds_now())
+    _check_unit(unit)
+    with open_config(config, store) as (loaded, database):
+        gone = erasure.erase(loaded, database, unit, microseconds_now())
     say(
         f"Erased. Ids: {len(gone.ids):,}. Facts: {gone.facts:,}. Rejects: {gone.rejects:,}. "
         f"Posted events: {gone.posted_events:,}. Experiments skip their events from now on."
     )
 
 
-def _config(path: Path, store: str | None, unit: str = "any") -> "Config":
-    from stream_bayes.config import load_config
-
+def _check_unit(unit: str) -> None:
     if not unit.strip():
         raise ConfigError("unit: it is empty. Give one of the person's ids.")
-    loaded = load_config(path)
-    return replace(loaded, store=store or loaded.store)
 
 
 def _print_explanation(found: "Explanation") -> None:

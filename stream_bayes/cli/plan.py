@@ -1,17 +1,14 @@
 """The command that says how large and how long an experiment should be."""
 
 import math
-import sys
-from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from stream_bayes.cli.options import given
-from stream_bayes.cli.terminal import results, say
+from stream_bayes.cli.options import StoreFlag, given
+from stream_bayes.cli.terminal import print_json, results, say
 from stream_bayes.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -32,7 +29,7 @@ def plan(
     users_a_day: float | None = None,
     within: str | None = None,
     experiment: str | None = None,
-    store: str | None = None,
+    store: StoreFlag = None,
     json: bool = False,
 ) -> None:
     """Say how many users and days a test needs: `planned_users`, for 80% power.
@@ -49,7 +46,6 @@ def plan(
         users_a_day: New users a day, over all variants.
         within: The goal's window, such as 7d, which the last user must wait out.
         experiment: Only this one of the model's experiments.
-        store: Use this store in place of the config's.
         json: Print it as JSON.
     """
     import msgspec
@@ -78,7 +74,7 @@ def plan(
         # The only one is also at the top, so that both forms are read alike.
         only = msgspec.to_builtins(*sizes.values()) if len(sizes) == 1 else {}
         printed = only | ({"experiments": sizes} if config else {})
-        sys.stdout.buffer.write(msgspec.json.encode(printed) + b"\n")
+        print_json(printed)
     else:
         _print(sizes)
 
@@ -120,15 +116,13 @@ def _measured(
     config: Path, model: str, experiment: str | None, store: str | None
 ) -> dict[str, tuple["Baseline", float]]:
     """By experiment, its baseline and the lift that it expects."""
-    from stream_bayes.cli.stores import open_existing
-    from stream_bayes.config import load_config
+    from stream_bayes.cli.stores import open_config
     from stream_bayes.engine.reporter import Reporter
     from stream_bayes.models.experiment.reporting.report import ExperimentReport, one_experiment
     from stream_bayes.models.experiment.reporting.sizing import measured_baseline
 
-    loaded, found = load_config(config), {}
-    loaded = replace(loaded, store=store or loaded.store)
-    with closing(open_existing(loaded.store)) as database:
+    found = {}
+    with open_config(config, store) as (loaded, database):
         reporter = Reporter(loaded, database)
         report = reporter.model_report(model)
         if experiment is not None:

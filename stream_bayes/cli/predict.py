@@ -48,7 +48,7 @@ def predict(
     """
     from stream_bayes.cli.sampling import first_batches
     from stream_bayes.cli.stores import open_to_read
-    from stream_bayes.config import load_config
+    from stream_bayes.config_file import load_config
     from stream_bayes.engine.reporter import Reporter
     from stream_bayes.models.classifier.operator import ClassifierOperator
     from stream_bayes.sources import HTTP
@@ -113,7 +113,7 @@ class _PredictionWriter:
         for start in range(0, len(events), _EVENTS_PER_WRITE):
             part = places // _EVENTS_PER_WRITE == start // _EVENTS_PER_WRITE
             valid = events.filter(part & (reasons == ""))
-            predictions = iter(self._reporter.predict_many(self._name, valid, self._top))
+            predictions = iter(self._reporter.predictor.predict_many(self._name, valid, self._top))
             lines: list[dict[str, Any]] = [
                 {"error": reason} if reason else msgspec.structs.asdict(next(predictions))
                 for reason in reasons[part]

@@ -8,7 +8,7 @@ replicas      follow that changelog, for models that keep their counts in memory
 snapshot      the stored counts, as an operator reads them
 reporter      reports, history and predictions
 
-Beside them, `registration` ties a config's models to a store's, `backfills` and `recounts` follow
-a change to an experiment's settings, `people` explains, exports and erases, `upgrade` migrates
-older formats, and `maintenance` compacts and expires.
+What only one kind of model needs is in `rates`, `experiments` and `classifiers`, and `publishing`
+sends changes on. `registration` ties a config's models to a store's, `upgrade` migrates older
+formats, `maintenance` compacts and expires, and `erasure` removes a person.
 """

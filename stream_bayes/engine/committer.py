@@ -2,28 +2,25 @@
 
 import logging
 import threading
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import cast
 
-import polars as pl
-
 from stream_bayes.config import Config
-from stream_bayes.engine.backfills import finish_backfills, restart_partition
-from stream_bayes.engine.classifier_batch import queue_predictions, take_turns
-from stream_bayes.engine.deltas import apply_delta
+from stream_bayes.engine.classifiers.batch import lock_exclusively, queue_predictions
+from stream_bayes.engine.clock import Clock, microseconds_now
+from stream_bayes.engine.experiments.backfills import finish_backfills
+from stream_bayes.engine.experiments.recounts import recount_page
+from stream_bayes.engine.group_limit import check_group_limit
 from stream_bayes.engine.model_batch import ModelBatch
-from stream_bayes.engine.recounts import recount_page
 from stream_bayes.engine.registration import Registration, register_models
 from stream_bayes.engine.replicas import followers_of
-from stream_bayes.engine.tables import COUNTED, EVENTS, GAPS, GROUPS
+from stream_bayes.engine.tables import COUNTED, EVENTS
 from stream_bayes.engine.upgrade import upgrade_models
-from stream_bayes.errors import LimitError
 from stream_bayes.events.events import read_events
 from stream_bayes.models.experiment.counting.generations import MAIN_READER, Generations
-from stream_bayes.models.operator import Limited, Replica, Replicated
-from stream_bayes.sources.source import BEGINNING, Batch, Gap, OffsetRange
+from stream_bayes.models.operator import Replica, Replicated
+from stream_bayes.sources.source import BEGINNING, Batch, OffsetRange
 from stream_bayes.store import catalog
 from stream_bayes.store.checkpoints import NO_TIME, Checkpoint, CheckpointMovedError, Checkpoints
 from stream_bayes.store.connection import Connection
@@ -33,7 +30,6 @@ from stream_bayes.store.watermarks import Watermarks
 
 log = logging.getLogger(__name__)
 
-Clock = Callable[[], int]
 Backlog = Mapping[str, int]
 NO_BACKLOG: Backlog = {}
 _UNREAD = Checkpoint(BEGINNING, "")
@@ -41,18 +37,6 @@ SUPERSEDED = (
     "Another worker has since started with other settings for it, and the last to start decides. "
     "Restart this one with the same config."
 )
-
-
-def microseconds_now() -> int:
-    return time.time_ns() // 1_000
-
-
-class ModelFullError(LimitError):
-    """A batch would take a model past `max_groups`."""
-
-    def __init__(self, model: str, message: str) -> None:
-        super().__init__(message)
-        self.model = model
 
 
 class Committer:
@@ -146,10 +130,15 @@ class Committer:
         streams = self.generations[name].in_use() if name in self.generations else ()
         return [self.ids[name], *sorted({stream.reader for stream in streams} - {MAIN_READER})]
 
+    def readers_of_source(self, source: str) -> list[tuple[str, int]]:
+        return [(name, one) for name in self.models_of(source) for one in self.readers_of(name)]
+
     def offset_ranges(self, source: str) -> dict[str, OffsetRange]:
         """Per partition, the lowest and highest offset committed by this source's models."""
         with self.database.reading() as connection:
-            readers = [Checkpoints(connection, one).all() for _, one in self._readers(source)]
+            readers = [
+                Checkpoints(connection, one).all() for _, one in self.readers_of_source(source)
+            ]
         ranges = {}
         for partition in {partition for stored in readers for partition in stored}:
             ordered = sorted(stored.get(partition, _UNREAD) for stored in readers)
@@ -235,36 +224,6 @@ class Committer:
                 for name in self.models_of(source):
                     self._advance_watermark(connection, name, source, NO_TIME, backlog)
 
-    def accept_gap(self, source: str, gap: Gap) -> None:
-        """Move past events that are gone for good. Reports say so from then on."""
-        with self.database.writing() as connection:
-            stored = {
-                (name, reader): checkpoint
-                for name, reader in self._readers(source)
-                if (checkpoint := Checkpoints(connection, reader).all().get(gap.partition))
-            }
-            # A reader that had read the expired offsets has missed nothing.
-            any_before = any(one.offset < gap.resume for one in stored.values())
-            missed = {
-                reader: one.offset
-                for reader, one in stored.items()
-                if one.offset < gap.resume or not any_before or one.source_id != gap.source_id
-            }
-            beyond = Checkpoint(gap.resume, gap.source_id, at=self.clock())
-            for (name, reader), offset in list(missed.items()):
-                streams = self.generations[name].backfilling() if name in self.generations else ()
-                if offset < gap.resume and any(stream.reader == reader for stream in streams):
-                    restart_partition(
-                        connection, self.ids[name], reader, gap, self.config.rules[name]
-                    )
-                    del missed[name, reader]
-                else:
-                    Checkpoints(connection, reader).compare_and_set(gap.partition, offset, beyond)
-            for name in dict.fromkeys(name for name, _ in missed):
-                counts = StoredCounts(connection, self.ids[name])
-                apply_delta(counts, {}, beyond.at, replicated=name in self.followers)
-                counts.add_plain(GAPS, {gap.description: 1})
-
     def _register(self, names: Sequence[str]) -> None:
         self.registrations |= register_models(self.database, self.config, names, self.clock())
         for name in names:
@@ -280,9 +239,6 @@ class Committer:
         with self.database.reading() as connection:
             return {one.id: one.generations for one in catalog.records(connection).values()}
 
-    def _readers(self, source: str) -> list[tuple[str, int]]:
-        return [(name, one) for name in self.models_of(source) for one in self.readers_of(name)]
-
     def _flush(
         self,
         connection: Connection,
@@ -292,7 +248,8 @@ class Committer:
         backlog: Backlog | None = None,
     ) -> None:
         self._check_generations(connection, name)
-        self._check_group_limit(connection, name, batch.flush())
+        counts = StoredCounts(connection, self.ids[name])
+        check_group_limit(self.config, name, counts, batch.flush())
         self._advance_watermark(connection, name, source, batch.newest, backlog)
 
     def _advance_watermark(
@@ -318,7 +275,7 @@ class Committer:
     def _writing(self, source: str) -> Iterator[tuple[Connection, dict[str, Replica]]]:
         """A transaction, and replicas that are up to date and unchanged until it ends."""
         names = [name for name in self.models_of(source) if name in self.followers]
-        in_turns = [n for n in names if cast(Replicated, self.config.operator(n)).takes_turns]
+        exclusive = [n for n in names if cast(Replicated, self.config.operator(n)).takes_turns]
 
         def synced(connection: Connection, name: str) -> Replica:
             return self.followers[name].sync(connection, catalog.records(connection).get(name))
@@ -330,8 +287,8 @@ class Committer:
                 with self.database.reading() as snapshot:
                     replicas[name] = synced(snapshot, name)
             connection = stack.enter_context(self.database.writing())
-            take_turns(connection, (self.ids[name] for name in in_turns))
-            for name in in_turns:  # Another worker may have had its turn since.
+            lock_exclusively(connection, (self.ids[name] for name in exclusive))
+            for name in exclusive:  # Another worker may have committed since.
                 shared = connection.locks_rows  # Else this is the store's only writer.
                 with self.database.reading() if shared else nullcontext(connection) as snapshot:
                     replicas[name] = synced(snapshot, name)
@@ -343,7 +300,7 @@ class Committer:
         """Move each checkpoint that lies within the batch to its end. Returns the old offsets."""
         starts: dict[str, dict[int, int]] = {}
         end = Checkpoint(batch.end, batch.source_id, lag=batch.lag, at=now)
-        for name, reader in self._readers(source):
+        for name, reader in self.readers_of_source(source):
             checkpoints = Checkpoints(connection, reader)
             offset = checkpoints.offset(batch.partition)
             start = BEGINNING if offset is None else offset
@@ -361,22 +318,3 @@ class Committer:
         stored = self._stored.get(name)
         if stored and stored != catalog.generations_for_update(connection, self.ids[name]):
             raise CheckpointMovedError
-
-    def _check_group_limit(
-        self, connection: Connection, name: str, added: Mapping[str, pl.DataFrame]
-    ) -> None:
-        """Call it under the model's lock, so that it sees every other worker's groups."""
-        if not isinstance(operator := self.config.operator(name), Limited):
-            return
-        limit, counts = operator.group_limit, StoredCounts(connection, self.ids[name])
-        for table in (one for one in added if one.partition("@")[0] == limit.table):
-            # Counting the keys reads them all, so it waits until there could be too many.
-            stored = counts.plain(GROUPS).get(table)
-            bound = (limit.most if stored is None else stored) + len(added[table])
-            if bound > limit.most and (bound := counts.size(table)) > limit.most:
-                raise ModelFullError(
-                    name,
-                    f"{self.config.place_of(name, 'max_groups')}: more than {limit.most:,} "
-                    f"{limit.advice}, or raise this limit.",
-                )
-            counts.add_plain(GROUPS, {table: bound - (stored or 0)})

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Set
 
 import polars as pl
 
-from stream_bayes.engine.backfills import drop_retired_streams
+from stream_bayes.engine.classifiers.unlearning import expire_events
 from stream_bayes.engine.committer import Committer
 from stream_bayes.engine.deltas import apply_delta
+from stream_bayes.engine.experiments.backfills import drop_retired_streams
 from stream_bayes.engine.progress import progress_of
 from stream_bayes.engine.snapshot import Snapshot
 from stream_bayes.engine.tables import KEYS, id_space
-from stream_bayes.engine.unlearning import expire_events
 from stream_bayes.models.buckets import WIDTHS, coarser_spans
 from stream_bayes.models.classifier.keyed import unpack
 from stream_bayes.models.classifier.operator import ClassifierOperator

@@ -10,15 +10,16 @@ from numpy.typing import NDArray
 
 from stream_bayes import limits
 from stream_bayes.config import Config
-from stream_bayes.engine.backfills import note_first_batch
-from stream_bayes.engine.classifier_batch import are_unlearned, prediction_records
+from stream_bayes.engine.classifiers.batch import are_unlearned, prediction_records
 from stream_bayes.engine.deltas import apply_delta
+from stream_bayes.engine.erased_filter import ErasedFilter
+from stream_bayes.engine.experiments.backfills import note_first_batch
 from stream_bayes.engine.registration import Registration
 from stream_bayes.engine.tables import COUNTED, EVENTS, FIELDS, KEYS, REJECTS, SPELLINGS, id_space
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
 from stream_bayes.models.classifier.operator import ClassifierOperator
-from stream_bayes.models.experiment.counting.facts import IS_LINK, in_parts
+from stream_bayes.models.experiment.counting.facts import in_parts
 from stream_bayes.models.experiment.counting.generations import Generations
 from stream_bayes.models.experiment.operator import ExperimentOperator
 from stream_bayes.models.fields import unclear
@@ -31,7 +32,7 @@ from stream_bayes.store.checkpoints import NO_TIME, Checkpoints
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.event_log import EventLog, UnlearnedEvents
-from stream_bayes.store.facts import ErasedIds, StoredFacts
+from stream_bayes.store.facts import StoredFacts
 from stream_bayes.store.inbox import posted_by_write_key
 from stream_bayes.store.outbox import Record
 from stream_bayes.store.rejects import Reject, Rejects
@@ -40,7 +41,7 @@ from stream_bayes.store.states import States
 READABLE = ""
 """Stands for the record itself among the fields that are counted."""
 
-_DROP_THEIR_START = ("kafka:", "http:")
+_MAY_EXPIRE = ("kafka:", "http:")
 """Partitions whose first offset is 0 for as long as they hold everything."""
 
 
@@ -70,7 +71,6 @@ class ModelBatch:
         self._rejected: list[tuple[int, str]] = []
         self._facts: list[pl.DataFrame] = []
         """An experiment's, yet to be folded."""
-        self._erased_ids: ErasedIds | None = None
         self._delta, self._replicated = Delta({}), False
         self.newest = self._newest_before = NO_TIME
         """The batch's newest event time, capped by the clock."""
@@ -91,8 +91,9 @@ class ModelBatch:
         wanted = events.offsets >= min(starts.values())
         if (read_again := wanted & ~unread).any():
             self._note_new_fields(events.filter(read_again), fields)
-        erased = self._erased(events)
-        valid, rejections = self._validate(events, wanted & ~erased & ~self._untrusted(events))
+        erased = ErasedFilter(self._connection, self._operator)
+        left_out = erased.matches(events) | self._untrusted(events)
+        valid, rejections = self._validate(events, wanted & ~left_out)
         self._reject(rejections, unread)
         context = self._context = BatchContext(
             seen=self._counts.plain(EVENTS).get(COUNTED, 0),
@@ -124,7 +125,7 @@ class ModelBatch:
             facts.append(of_streams[0])
             self._reject(rejections, of_streams[1] & behind & ~unread)
         if generations:
-            self._facts += map(self._without_erased, facts)
+            self._facts += map(erased.without_erased, facts)
         elif facts:
             self._fold(facts[0], new, context)
         outcomes[COUNTED] = int(new.sum())
@@ -204,7 +205,7 @@ class ModelBatch:
             valid &= operator.select(events, self._source)
             rejections += _first_reasons(unclear(operator.where, events), valid)
         if valid.any():
-            reasons = [*events.stamp_rejections, *operator.validate(events, self._source)]
+            reasons = [*events.time_and_id_rejections, *operator.validate(events, self._source)]
             rejections += _first_reasons(reasons, valid)
         return valid, rejections
 
@@ -231,7 +232,7 @@ class ModelBatch:
             # Posts have consecutive offsets. A topic's gap is for its source to find.
             may_lack = start == BEGINNING or partition.startswith("http:")
             has_skipped = may_lack and events.offsets[0] > max(start, 0)
-            if has_skipped and partition.startswith(_DROP_THEIR_START):
+            if has_skipped and partition.startswith(_MAY_EXPIRE):
                 since = None if events.times is None else cast(int | None, events.times.min())
             note_first_batch(self._connection, reader, partition, since)
         streams = {stream.kind: stream.definition for stream in own}
@@ -247,30 +248,6 @@ class ModelBatch:
         if is_inbox and isinstance(self._operator, ClassifierOperator):
             positions = posted_by_write_key(self._connection, self._source, batch.start, batch.end)
         return np.isin(events.offsets, positions)
-
-    def _erased(self, events: Events) -> Mask:
-        operator, found = self._operator, np.zeros(len(events), np.bool_)
-        has_ids = isinstance(operator, ExperimentOperator | ClassifierOperator)
-        if not (has_ids and (erased := ErasedIds(self._connection)).any()):
-            return found
-        columns = []
-        if isinstance(operator, ExperimentOperator):
-            self._erased_ids = erased
-            columns = [operator.extraction.ids(events)] if operator.extraction.id_fields else []
-        elif isinstance(operator, ClassifierOperator):
-            columns = operator.ids(events)
-        for ids in columns:
-            found |= ids.is_in(erased.among(ids)).fill_null(False).to_numpy()
-        return found
-
-    def _without_erased(self, facts: pl.DataFrame) -> pl.DataFrame:
-        """Another's event may still link to an erased id."""
-        if self._erased_ids is None:
-            return facts
-        erased = self._erased_ids.among(facts["id"])
-        return facts.filter(
-            ~pl.col("id").is_in(erased), ~(IS_LINK & pl.col("detail").is_in(erased))
-        )
 
     def _reject(self, rejections: Iterable[Rejection], among: Mask) -> None:
         for reason, mask in rejections:

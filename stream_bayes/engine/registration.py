@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from stream_bayes.config import Config
-from stream_bayes.engine.backfills import take_up_settings
+from stream_bayes.engine.experiments.backfills import take_up_settings
 from stream_bayes.engine.tables import COUNTED, EVENTS
 from stream_bayes.errors import ConfigError, some_of
 from stream_bayes.models.settings import conditions, meaning_of

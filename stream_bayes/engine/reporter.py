@@ -2,36 +2,34 @@
 
 import dataclasses
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 
 from stream_bayes.config import Config
-from stream_bayes.engine.alarm_clock import alarm_time, alarm_window_of
-from stream_bayes.engine.cached_priors import CachedPriors, Fit
-from stream_bayes.engine.committer import Clock, Committer, microseconds_now
-from stream_bayes.engine.lookback import lookback_of
+from stream_bayes.engine.classifiers.predictor import Predictor
+from stream_bayes.engine.clock import Clock, microseconds_now
+from stream_bayes.engine.committer import Committer
+from stream_bayes.engine.diagnostics import completed, model_mistakes, unseen_fields
+from stream_bayes.engine.model_view import ModelView
+from stream_bayes.engine.rates.alarm_time import alarm_time, alarm_window_of
+from stream_bayes.engine.rates.cached_priors import CachedPriors, Fit
+from stream_bayes.engine.rates.lookback import lookback_of
 from stream_bayes.engine.registration import record_of, source_keys
 from stream_bayes.engine.replicas import followers_of
 from stream_bayes.engine.snapshot import Snapshot
-from stream_bayes.engine.tables import COUNTED, EVENTS, FIELDS, GAPS, REJECTS, SPELLINGS
+from stream_bayes.engine.tables import COUNTED, EVENTS
 from stream_bayes.engine.upgrade import upgrade_models
-from stream_bayes.errors import ConfigError, InputError, did_you_mean
-from stream_bayes.events.events import Events
-from stream_bayes.models.classifier.operator import ClassifierOperator
-from stream_bayes.models.classifier.prediction import Prediction
-from stream_bayes.models.classifier.replica import ClassifierReplica
+from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.models.experiment.counting.generations import Generations
-from stream_bayes.models.experiment.operator import ExperimentOperator
 from stream_bayes.models.fields import Mistake
-from stream_bayes.models.keys import split_key
-from stream_bayes.models.operator import Diagnosing, ReportOptions, Windowed, state_lifetime
+from stream_bayes.models.operator import ReportOptions, Windowed
 from stream_bayes.models.rate.figures import DrawnRow
 from stream_bayes.models.rate.groups import Groups
 from stream_bayes.models.rate.lookback import Lookback
@@ -63,17 +61,6 @@ _Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True)
-class _Read:
-    stored: StoredCounts
-    counts: Snapshot
-    options: ReportOptions
-    stopped: str
-    stamp: object
-    """Equal for two reads that must give the same report."""
-    newest_events: Callable[[], dict[str, datetime]]
-
-
-@dataclass(frozen=True)
 class _Computed:
     report: ModelReport
     choose: Callable[[Any, RowSelection], ModelReport]
@@ -81,7 +68,7 @@ class _Computed:
     chosen: dict[object, ModelReport] = dataclasses.field(default_factory=dict)
 
 
-def _kept(recent: dict[object, _Value], key: object, make: Callable[[], _Value]) -> _Value:
+def _cached(recent: dict[object, _Value], key: object, make: Callable[[], _Value]) -> _Value:
     """From a cache of the few that were used last."""
     recent[key] = value = recent.pop(key, None) or make()
     if len(recent) > _REPORTS_KEPT:
@@ -108,6 +95,7 @@ class Reporter:
         upgrade_models(database, config, clock())
         self._committer = committer
         self._followers = committer.followers if committer else followers_of(config)
+        self.predictor = Predictor(config, self._followers)
         self._locks = {
             name: self._followers[name].syncing if name in self._followers else threading.Lock()
             for name in config.models
@@ -149,19 +137,21 @@ class Reporter:
         period: PeriodSelection = NO_PERIOD,
     ) -> ModelReport:
         """While the counts stand still, this is the same object. Don't change it."""
-        asked = lookback_of(self.config, name, period)
-        with self._read(name, prior) as read:
+        lookback = lookback_of(self.config, name, period)
+        with self._view(name, prior) as view:
             if name in self.config.rules:
-                options = dataclasses.replace(read.options, rows=rows.to_compute)
-                read = dataclasses.replace(read, options=options, stamp=(read.stamp, options.rows))
-            computed = self._compute_once(name, read, asked)
-            return _kept(computed.chosen, rows, lambda: computed.choose(computed.report, rows))
+                options = dataclasses.replace(view.options, rows=rows.to_compute)
+                view = dataclasses.replace(
+                    view, options=options, cache_key=(view.cache_key, options.rows)
+                )
+            computed = self._compute_once(name, view, lookback)
+            return _cached(computed.chosen, rows, lambda: computed.choose(computed.report, rows))
 
     def alarm_states(self, name: str) -> Iterable[State]:
         if not alarm_window_of(self.config, name):
             return ()
-        with self._read(name) as read:
-            states = self._compute_once(name, read, None).states
+        with self._view(name) as view:
+            states = self._compute_once(name, view, None).states
         return states(name) if states else ()
 
     def estimate(self, name: str, groups: Any, prior: str | None = None) -> list[RateRow]:
@@ -185,47 +175,25 @@ class Reporter:
         prior: str | None = None,
         period: PeriodSelection = NO_PERIOD,
     ) -> list[Curve]:
-        asked = lookback_of(self.config, name, period)
-        with self._read(name, prior) as read:
-            if asked:
-                return self._rate(name).history(read.counts, read.options, groups, asked)
-            return self.config.operator(name).history(read.counts, read.options, groups)
+        lookback = lookback_of(self.config, name, period)
+        with self._view(name, prior) as view:
+            if lookback:
+                return self._rate(name).history(view.counts, view.options, groups, lookback)
+            return self.config.operator(name).history(view.counts, view.options, groups)
 
     def mistakes(self, name: str, known_fields: Iterable[str] = ()) -> list[Mistake]:
-        with self._read(name, replicated=False) as read:
-            return [*self._unseen_fields(name, read, known_fields), *self._misread(name, read)]
+        with self._view(name, replicated=False) as view:
+            unseen = unseen_fields(self.config, name, view, known_fields, following=self.following)
+            return [*unseen, *model_mistakes(self.config, name, view)]
 
     def refresh(self) -> None:
         """Let predictions and lookups take in what has been learned since the last refresh."""
         for name in self._followers:
-            with self._read(name):
+            with self._view(name):
                 pass
         for name, priors in self._priors.items():
             if priors.in_use:  # So that a rare lookup finds them fresh too.
                 self._look_up(name, [])
-
-    def predict(self, name: str, features: Mapping[str, Any], top: int | None = None) -> Prediction:
-        """A prediction as of the last refresh. It doesn't touch the store."""
-        operator, follower = self._classifier(name), self._followers[name]
-        values = operator.feature_values(features, self.config.decimals_of(name))
-        with follower.changing:
-            return operator.predict(cast(ClassifierReplica, follower.replica), values, top)
-
-    def predict_many(self, name: str, events: Events, top: int | None = None) -> list[Prediction]:
-        operator, follower = self._classifier(name), self._followers[name]
-        with follower.changing:
-            return operator.predict_many(cast(ClassifierReplica, follower.replica), events, top)
-
-    def classes(self, name: str) -> list[str]:
-        """A classifier's, as of the last refresh."""
-        with (follower := self._followers[name]).changing:
-            return cast(ClassifierReplica, follower.replica).active_classes()
-
-    def _classifier(self, name: str) -> ClassifierOperator:
-        operator = self.config.operator(name)
-        if not isinstance(operator, ClassifierOperator):
-            raise ConfigError(f'"{name}" is of the kind "{operator.kind}", which doesn\'t predict.')
-        return operator
 
     def _rate(self, name: str) -> RateOperator:
         operator = self.config.operator(name)
@@ -241,22 +209,22 @@ class Reporter:
 
     def _look_up(self, name: str, keys: Sequence[str], prior: str | None = None) -> Groups:
         operator = self._rate(name)
-        with self._read(name, prior, replicated=False) as read:
-            under = operator.look_up(read.counts, read.options, keys)
-            if prior is not None or operator.fixed_priors(read.options):
-                return under(operator.priors(read.counts, read.options))
-            events = read.stored.plain(EVENTS).get(COUNTED, 0)
-        return under(self._priors[name].get(read.stamp, events))
+        with self._view(name, prior, replicated=False) as view:
+            under = operator.look_up(view.counts, view.options, keys)
+            if prior is not None or operator.fixed_priors(view.options):
+                return under(operator.priors(view.counts, view.options))
+            events = view.stored.plain(EVENTS).get(COUNTED, 0)
+        return under(self._priors[name].get(view.cache_key, events))
 
     def _fit(self, name: str) -> Fit:
-        with self._read(name, replicated=False) as read:
-            priors = self._rate(name).priors(read.counts, read.options)
-            return Fit(priors, read.stamp, read.stored.plain(EVENTS).get(COUNTED, 0))
+        with self._view(name, replicated=False) as view:
+            priors = self._rate(name).priors(view.counts, view.options)
+            return Fit(priors, view.cache_key, view.stored.plain(EVENTS).get(COUNTED, 0))
 
     @contextmanager
-    def _read(
+    def _view(
         self, name: str, prior: str | None = None, *, replicated: bool = True
-    ) -> Iterator[_Read]:
+    ) -> Iterator[ModelView]:
         operator = self.config.operator(name)
         window = alarm_window_of(self.config, name)
         with setting_named("prior"):
@@ -281,7 +249,7 @@ class Reporter:
                 end = alarm_time(connection, number, watermarks.values()) or end
             stopped = self._committer and self._committer.stopped.get(name)
             stopped = stopped or (record.stopped if record else "")
-            stamp = (
+            cache_key = (
                 record,
                 stopped,
                 tried,
@@ -292,7 +260,7 @@ class Reporter:
             options = ReportOptions(name, end, watermarks, tried, replica, *generations, past)
             snapshot = Snapshot(stored, now if newest == NO_TIME else newest)
             newest_events = partial(self._newest_events, connection, name, record)
-            yield _Read(stored, snapshot, options, stopped, stamp, newest_events)
+            yield ModelView(stored, snapshot, options, stopped, cache_key, newest_events)
 
     def _past(self, name: str, model: int, window: int) -> Past:
         kept = self._pasts.get(name)
@@ -329,77 +297,21 @@ class Reporter:
             if source in self.config.event_sources
         }
 
-    def _compute_once(self, name: str, read: _Read, asked: Lookback | None) -> _Computed:
-        compute = partial(self._compute, name, read, asked)
-        return _kept(self._computed[name], (read.stamp, asked), compute)
+    def _compute_once(self, name: str, view: ModelView, lookback: Lookback | None) -> _Computed:
+        compute = partial(self._compute, name, view, lookback)
+        return _cached(self._computed[name], (view.cache_key, lookback), compute)
 
-    def _compute(self, name: str, read: _Read, asked: Lookback | None) -> _Computed:
+    def _compute(self, name: str, view: ModelView, lookback: Lookback | None) -> _Computed:
         operator = self.config.operator(name)
+        complete = partial(completed, self.config, name, view, following=self.following)
         if not isinstance(operator, RateOperator):
-            report = operator.report(read.counts, read.options)
-            return _Computed(self._completed(name, read, report), selected)
-        if asked:
-            figures = operator.look_back(read.counts, read.options, asked)
+            report = operator.report(view.counts, view.options)
+            return _Computed(complete(report), selected)
+        if lookback:
+            figures = operator.look_back(view.counts, view.options, lookback)
         else:
-            figures = operator.figures(read.counts, read.options)
-        report = self._completed(name, read, figures.report)
-        if read.options.prior is None and not asked:
-            self._priors[name].keep(Fit(figures.priors, read.stamp, report.events))
+            figures = operator.figures(view.counts, view.options)
+        report = complete(figures.report)
+        if view.options.prior is None and not lookback:
+            self._priors[name].keep(Fit(figures.priors, view.cache_key, report.events))
         return _Computed(report, figures.choose, figures.states)
-
-    def _completed(self, name: str, read: _Read, report: ModelReport) -> ModelReport:
-        """The report, with what every kind of model says."""
-        operator, outcomes = self.config.operator(name), read.stored.plain(EVENTS)
-        report.kind, report.events = operator.kind, outcomes.get(COUNTED, 0)
-        report.skipped, report.late = outcomes.get("skipped", 0), outcomes.get("late", 0)
-        report.duplicates = outcomes.get("duplicates", 0)
-        report.rejects = read.stored.plain(REJECTS)
-        report.rejected = sum(report.rejects.values())
-        times = [time for time in read.options.watermarks.values() if time is not None]
-        if times and len(times) == len(read.options.watermarks):
-            report.as_of = datetime_of(min(times))
-        report.newest_events = read.newest_events()
-        report.stopped = read.stopped or None
-        warnings = [f"It has stopped counting. {read.stopped}"] if read.stopped else []
-        unseen = self._unseen_fields(name, read, ())
-        misread = (one for one in self._misread(name, read) if one.certain)
-        warnings += [f"{one.setting}: {one.message}" for one in [*unseen, *misread]]
-        warnings += [
-            f'{setting}: events have "{other}", which is not "{wanted}". If both mean the same, '
-            f"write {wanted}|{other}."
-            for setting, wanted, other in map(split_key, read.stored.plain(SPELLINGS))
-        ]
-        warnings += [f"Events are missing: {gap}" for gap in read.stored.plain(GAPS)]
-        if report.skipped and not (report.events or report.rejected or warnings):
-            warnings.append("No event has met this model's conditions.")
-        if ahead := outcomes.get("future"):
-            warnings.append(f"Events dated over a day ahead, which are in no window: {ahead:,}.")
-        if report.late and (lifetime := operator.lateness or state_lifetime(operator)):
-            warnings.append(
-                f"Events over {lifetime} behind the newest: {report.late:,}. They count, "
-                "but what they repeat or belong to may be forgotten. `lateness` keeps it longer."
-            )
-        if isinstance(operator, ExperimentOperator):
-            sources = self.config.models[name].sources
-            without_id = [one for one in sources if not self.config.sources[one].id]
-            report.warnings += operator.repeat_warnings(without_id)
-        report.warnings = [*warnings, *report.warnings]
-        return report
-
-    def _misread(self, name: str, read: _Read) -> list[Mistake]:
-        if not isinstance(operator := self.config.operator(name), Diagnosing):
-            return []
-        events, rejects = read.stored.plain(EVENTS).get(COUNTED, 0), read.stored.plain(REJECTS)
-        return operator.mistakes(read.counts, read.options, events, rejects)
-
-    def _unseen_fields(self, name: str, read: _Read, known: Iterable[str]) -> Iterator[Mistake]:
-        seen = read.stored.plain(FIELDS)
-        if not seen:
-            return
-        for field, setting, required in self.config.fields_used_by(name):
-            if field not in seen:
-                hint = did_you_mean(field, {one for one in known if one.lower() != field.lower()})
-                if "," in field:
-                    hint += " To name several, repeat the flag or write a list."
-                absent = f'no event has a field "{field}"{" yet" * self.following}.'
-                yield Mistake(setting, absent + hint, required)

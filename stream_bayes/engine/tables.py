@@ -8,7 +8,7 @@ COUNTED = "events"
 
 KEYS = "keys"
 """The space of an operator's per-key state."""
-TURN = "turn"
+EXCLUSIVE = "turn"
 """The space, and its one key, that a worker locks to have a model to itself."""
 
 

@@ -9,10 +9,10 @@ import polars as pl
 from msgspec.structs import replace
 
 from stream_bayes.config import Config
-from stream_bayes.engine.recounts import recount_page
+from stream_bayes.engine.classifiers.unlearning import start_event_log
+from stream_bayes.engine.experiments.recounts import recount_page
 from stream_bayes.engine.registration import first_change, source_keys
 from stream_bayes.engine.tables import KEYS
-from stream_bayes.engine.unlearning import start_event_log
 from stream_bayes.models.classifier.keyed import unpack
 from stream_bayes.models.experiment.counting.facts import EXPOSURE, facts_of
 from stream_bayes.models.experiment.counting.generations import MAIN_READER, Generations, Stream

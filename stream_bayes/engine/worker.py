@@ -8,8 +8,10 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from functools import partial
 
-from stream_bayes.engine.committer import Backlog, Committer, ModelFullError
-from stream_bayes.engine.gathering import gathered
+from stream_bayes.engine.committer import Backlog, Committer
+from stream_bayes.engine.experiments.gathering import gathered
+from stream_bayes.engine.gaps import accept_gap
+from stream_bayes.engine.group_limit import ModelFullError
 from stream_bayes.engine.maintenance import Maintenance
 from stream_bayes.errors import ConfigError, InputError, SourceError, UnavailableError
 from stream_bayes.events.records import Records
@@ -93,7 +95,7 @@ class SourceRunner:
         with closing(self.source):
             gaps = self.source.gaps(self._offset_ranges)
         for gap in gaps:
-            self._committer.accept_gap(self.name, gap)
+            accept_gap(self._committer, self.name, gap)
         return gaps
 
     @property

@@ -211,7 +211,7 @@ class Events:
         )
 
     @property
-    def stamp_rejections(self) -> list[Rejection]:
+    def time_and_id_rejections(self) -> list[Rejection]:
         """The events whose time or id is missing or unreadable."""
         rejections, options = [], self._cache.options
         if options.time:

@@ -156,10 +156,10 @@ def _inferred(service: Service, name: str, body: bytes, json_length: int) -> Res
     fields = service.classifier(name).schema.features
     rows, predictions = _rows(asked.inputs, fields, io.BytesIO(body[json_length:])), []
     way_out = f"Send fewer rows, or ask /v1/models/{name}/predict for only the `top` classes."
-    check_size(len(rows) * len(service.reporter.classes(name)), way_out)
+    check_size(len(rows) * len(service.reporter.predictor.classes(name)), way_out)
     for index, row in enumerate(rows):
         with prefixed(f"row {index}: ", InputError, HttpError):
-            predictions.append(service.reporter.predict(name, row))
+            predictions.append(service.reporter.predictor.predict(name, row))
     outputs, binary = _chosen(_outputs(predictions), asked)
     result = InferenceResponse(name, _VERSION, outputs, asked.id)
     if not binary:

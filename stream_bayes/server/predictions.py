@@ -11,7 +11,7 @@ from starlette.concurrency import run_in_threadpool
 
 from stream_bayes import limits
 from stream_bayes.config import ARRIVAL_TIME
-from stream_bayes.engine.unlearning import Unlearned
+from stream_bayes.engine.classifiers.unlearning import Unlearned
 from stream_bayes.errors import InputError, LimitError, did_you_mean, prefixed
 from stream_bayes.events.dicts import DictRecords
 from stream_bayes.events.events import read_events
@@ -143,7 +143,7 @@ def _predicted(
 ) -> tuple[Response, list[bytes]]:
     items = items_of(body, limits.POSTED_PREDICTIONS)
     check_objects(items)
-    requests, classes = [], len(service.reporter.classes(name))
+    requests, classes = [], len(service.reporter.predictor.classes(name))
     for index, text in enumerate(items.texts):
         with prefixed(items.place(index), InputError, HttpError):
             requests.append(decoded(text, PredictRequest))
@@ -156,11 +156,11 @@ def _predicted(
         with prefixed(items.place(index), InputError, HttpError):
             wanted = item.top or top
             if item.id is None:
-                prediction = service.reporter.predict(name, item.features, wanted)
+                prediction = service.reporter.predictor.predict(name, item.features, wanted)
             else:
                 event = _event(service, name, item.features, None, item.id)
                 enough = wanted and max(wanted, live.CLASSES_KEPT)
-                prediction = service.reporter.predict(name, item.features, enough)
+                prediction = service.reporter.predictor.predict(name, item.features, enough)
                 events.append(event | {live.SERVED: live.kept(prediction.probabilities, classes)})
                 prediction = first_classes(prediction, wanted)
             predictions.append(msgspec.Raw(msgspec.json.encode(prediction)))
@@ -177,7 +177,7 @@ def _training_records(service: Service, name: str, body: bytes) -> list[bytes]:
             item = decoded(text, LearnRequest)
             events.append(_event(service, name, item.features, item.label, item.id))
     options = ParseOptions(decimal=service.config.decimals_of(name)[0])
-    known = service.reporter.classes(name)
+    known = service.reporter.predictor.classes(name)
     _check_classes(known, [event[model.label] for event in events], options)
     return _records(service, name, events)
 

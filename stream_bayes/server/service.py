@@ -12,7 +12,7 @@ import anyio
 from starlette.requests import Request
 
 from stream_bayes import limits
-from stream_bayes.engine import unlearning
+from stream_bayes.engine.classifiers import unlearning
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.engine.worker import Worker
 from stream_bayes.errors import StreamBayesError, UnavailableError, did_you_mean

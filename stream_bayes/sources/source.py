@@ -47,7 +47,7 @@ class Gap(NamedTuple):
     """Events that are lost for good, and the offset at which reading can resume."""
 
     partition: str
-    resume: int
+    next_offset: int
     source_id: str
     description: str
 

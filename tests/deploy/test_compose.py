@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import pytest
 import yaml
 
-from stream_bayes.config import load_config
+from stream_bayes.config_file import load_config
 from stream_bayes.demo.models import MODELS
 from tests.deploy.stack import PROMETHEUS_CONFIG, ROOT, STORY, compose_file, scraping, story_of
 from tests.services import eventually

@@ -9,7 +9,7 @@ from stream_bayes.sources.source import BEGINNING, Batch
 from stream_bayes.store.database import Database
 
 
-class Rig:
+class Engine:
     """A committer that is fed by hand, under a clock that the test sets."""
 
     def __init__(self, url, models, **reading):
@@ -43,15 +43,15 @@ class Rig:
 
 
 @pytest.fixture
-def open_rig(store_url):
+def open_engine(store_url):
     opened = []
 
-    def opened_rig(models, **reading):
+    def opened_engine(models, **reading):
         opened.append(
-            Rig(store_url, models if isinstance(models, dict) else {"m": models}, **reading)
+            Engine(store_url, models if isinstance(models, dict) else {"m": models}, **reading)
         )
         return opened[-1]
 
-    yield opened_rig
+    yield opened_engine
     for one in opened:
         one.database.close()

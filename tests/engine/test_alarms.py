@@ -25,10 +25,10 @@ def watched(**more):
 class Shop:
     """Payments by the minute, counted and announced as a following worker would."""
 
-    def __init__(self, rig, follow=True):
-        self.rig, self.minute, self.random = rig, 0, np.random.default_rng(5)
-        worker = SimpleNamespace(committer=rig.committer, follow=follow)
-        self.announcer = Announcer(worker, rig.reporter)
+    def __init__(self, engine, follow=True):
+        self.engine, self.minute, self.random = engine, 0, np.random.default_rng(5)
+        worker = SimpleNamespace(committer=engine.committer, follow=follow)
+        self.announcer = Announcer(worker, engine.reporter)
 
     def events(self, minutes, trials=200, **rates):
         self.minute += minutes
@@ -41,9 +41,9 @@ class Shop:
 
     def run(self, minutes, **rates):
         events = self.events(minutes, **rates)
-        self.rig.now = max(self.rig.now if self.rig.now > START + 10**6 else 0, self.time)
+        self.engine.now = max(self.engine.now if self.engine.now > START + 10**6 else 0, self.time)
         if events:
-            self.rig.commit(events)
+            self.engine.commit(events)
         self.announcer.announce_model("m", up_to_date=True)
         return self.alarms()
 
@@ -52,21 +52,21 @@ class Shop:
         return START + 60 * self.minute
 
     def alarms(self):
-        return {row.group["p"]: row.alarm for row in self.rig.report().rows if row.alarm}
+        return {row.group["p"]: row.alarm for row in self.engine.report().rows if row.alarm}
 
     def announced(self):
-        found = read_changes(self.rig.reporter.config, self.rig.database, 100).changes
+        found = read_changes(self.engine.reporter.config, self.engine.database, 100).changes
         return [(one.group["p"], one.state) for one in found]
 
     def afresh(self, **options):
-        rig = self.rig
-        return Reporter(rig.reporter.config, rig.database, clock=rig.clock, **options)
+        engine = self.engine
+        return Reporter(engine.reporter.config, engine.database, clock=engine.clock, **options)
 
     def episodes(self):
         def minute(time):
             return time and (time.timestamp() - START) / 60
 
-        found = self.rig.report().alarms
+        found = self.engine.report().alarms
         return [(one.group["p"], one.alarm, minute(one.start), minute(one.end)) for one in found]
 
 
@@ -78,8 +78,8 @@ def store_url(request, tmp_path):
 
 
 @pytest.fixture
-def shop(open_rig):
-    return Shop(open_rig(watched(), time="t"))
+def shop(open_engine):
+    return Shop(open_engine(watched(), time="t"))
 
 
 @pytest.mark.parametrize("store_url", [False, True], ids=["sqlite", "postgres"], indirect=True)
@@ -88,33 +88,33 @@ def test_a_fall_a_rise_and_silence_alarm_and_a_poor_provider_is_quiet(shop):
     found = shop.run(6, falls=0.87, poor=0.78, rises=0.7)
     assert found == {"falls": "low", "silent": "silent", "rises": "high"}
     assert sorted(shop.announced()) == sorted(found.items())
-    falls, poor = shop.rig.reporter.estimate("m", [{"p": "falls"}, {"p": "poor"}])
-    assert [falls, poor] == shop.rig.report().rows[:2]
+    falls, poor = shop.engine.reporter.estimate("m", [{"p": "falls"}, {"p": "poor"}])
+    assert [falls, poor] == shop.engine.report().rows[:2]
     assert falls.mle < falls.usual_low < falls.usual == pytest.approx(0.97, abs=0.002)
     assert falls.alarm_since.timestamp() == START + 600 * 60
     assert poor.usual_low < poor.mle < poor.usual_high
     assert poor.prior_conflict > 0.001
-    assert shop.rig.report().warnings == []
-    steps = shop.rig.reporter.model_report("m", period=PeriodSelection(step="1h"))
+    assert shop.engine.report().warnings == []
+    steps = shop.engine.reporter.model_report("m", period=PeriodSelection(step="1h"))
     assert sum(row.trials for row in steps.rows) == 200 * (4 * 600 + 3 * 6)
 
 
 def test_there_is_no_alarm_before_20_windows(shop):
     shop.run(90, a=0.97)
     assert shop.run(5, a=0.1) == {}
-    assert shop.rig.report().rows[0].usual is None
-    assert "20 past windows" in shop.rig.report().warnings[0]
+    assert shop.engine.report().rows[0].usual is None
+    assert "20 past windows" in shop.engine.report().warnings[0]
 
 
 def test_the_past_stands_still_for_100_windows_and_then_the_outage_is_normal(shop):
     shop.run(600, a=0.97)
     shop.run(10, a=0.8)
-    first = shop.rig.report().rows[0]
+    first = shop.engine.report().rows[0]
     assert shop.run(480, a=0.8) == {"a": "low"}
-    later = shop.rig.report().rows[0]
+    later = shop.engine.report().rows[0]
     assert (later.usual, later.alarm_since) == (first.usual, first.alarm_since)
     assert shop.run(11, a=0.8) == {}
-    assert shop.rig.report().rows[0].usual == pytest.approx(0.8, abs=0.005)
+    assert shop.engine.report().rows[0].usual == pytest.approx(0.8, abs=0.005)
     assert shop.episodes() == [("a", "low", 600, 1_100)]
 
 
@@ -133,10 +133,10 @@ def test_an_outage_does_not_hide_the_next(shop):
 
 def test_a_rate_that_hovers_at_the_edge_pages_once(shop):
     shop.run(600, a=0.95)
-    edge, inside = shop.rig.report().rows[0].usual_low, []
+    edge, inside = shop.engine.report().rows[0].usual_low, []
     for _ in range(90):
         shop.run(1, a=edge)
-        inside.append((row := shop.rig.report().rows[0]).mle >= row.usual_low)
+        inside.append((row := shop.engine.report().rows[0]).mle >= row.usual_low)
     assert np.count_nonzero(np.diff(inside)) > 6
     assert shop.announced() == [("a", "low")]
     for _ in range(12):
@@ -145,7 +145,7 @@ def test_a_rate_that_hovers_at_the_edge_pages_once(shop):
 
 
 def test_a_backlog_pages_nobody_for_what_is_long_over(shop):
-    shop.rig.now = START + 10**7
+    shop.engine.now = START + 10**7
     for minutes, rate in [(600, 0.97), (30, 0.5), (30, 0.97), (30, 0.5)]:
         shop.run(minutes, a=rate)
     assert shop.episodes() == [("a", "low", 600, 630), ("a", "low", 660, None)]
@@ -153,13 +153,13 @@ def test_a_backlog_pages_nobody_for_what_is_long_over(shop):
 
 
 def test_a_partition_that_is_behind_is_not_silent(shop):
-    shop.rig.now = START + 700 * 60
+    shop.engine.now = START + 700 * 60
     behind = shop.events(600, b=0.9)
     shop.minute = 0
-    shop.rig.commit(behind, partition="q", lag=100, backlog={"q": 700, "p": 700})
-    shop.rig.commit(shop.events(700, a=0.9), backlog={"q": 700, "p": 700})
+    shop.engine.commit(behind, partition="q", lag=100, backlog={"q": 700, "p": 700})
+    shop.engine.commit(shop.events(700, a=0.9), backlog={"q": 700, "p": 700})
     assert shop.alarms() == {}
-    assert shop.rig.report().window.end.timestamp() == START + 599 * 60
+    assert shop.engine.report().window.end.timestamp() == START + 599 * 60
 
 
 def test_when_all_goes_silent_show_and_workers_agree(shop):
@@ -167,38 +167,42 @@ def test_when_all_goes_silent_show_and_workers_agree(shop):
     assert shop.run(4) == {}
     assert shop.run(2) == {"a": "silent"}
     assert shop.announced() == [("a", "silent")]
-    shop.rig.now += 100
+    shop.engine.now += 100
     reports = [shop.afresh(following=one).model_report("m") for one in (False, True)]
-    assert reports == [shop.rig.report()] * 2
+    assert reports == [shop.engine.report()] * 2
     assert shop.run(1, a=0.97) == {}
 
 
 @pytest.mark.parametrize("window", ["5m", "15m"])
-def test_no_order_of_events_and_no_merging_changes_the_alarms(open_rig, window):
-    shop = Shop(open_rig(watched(window=window), time="t"))
+def test_no_order_of_events_and_no_merging_changes_the_alarms(open_engine, window):
+    shop = Shop(open_engine(watched(window=window), time="t"))
     parts = [(900, 0.95), (60, 0.7), (3_600, 0.95), (30, 0.7)]
     events = [one for minutes, rate in parts for one in shop.events(minutes, a=rate, b=0.9)]
     late = shop.random.random(len(events)) < 0.3
     delays = late * shop.random.choice([10, 100, 3_000], len(events))
-    shop.rig.now = shop.time
+    shop.engine.now = shop.time
     for some in np.array_split(np.argsort(np.arange(len(events)) + delays), 25):
-        shop.rig.commit([events[at] for at in some])
-        Maintenance(shop.rig.committer).run()
-        assert shop.rig.report() == shop.afresh().model_report("m")
+        shop.engine.commit([events[at] for at in some])
+        Maintenance(shop.engine.committer).run()
+        assert shop.engine.report() == shop.afresh().model_report("m")
     assert shop.episodes() == [("a", "low", 900, 960), ("a", "low", 4_560, None)]
 
 
 @pytest.mark.parametrize(("window", "pace"), [("1m", 2), ("5m", 9), ("1h", 130), ("1d", 9_000)])
-def test_the_sliding_window_equals_a_recount_as_late_events_come(open_rig, window, pace):
-    rig, random, events = open_rig(watched(window=window), time="t"), np.random.default_rng(1), []
-    rig.now = START + 10**7
+def test_the_sliding_window_equals_a_recount_as_late_events_come(open_engine, window, pace):
+    engine, random, events = (
+        open_engine(watched(window=window), time="t"),
+        np.random.default_rng(1),
+        [],
+    )
+    engine.now = START + 10**7
     for newest in range(START, START + 50 * pace, pace):
         ages = [0, *(random.integers(0, 80 * pace, 3) / 2).tolist()]
         batch = [{"t": newest - age, "p": "ab"[random.integers(2)], "n": 3, "k": 1} for age in ages]
-        rig.commit(batch)
+        engine.commit(batch)
         events += batch
-        Maintenance(rig.committer).run()
-        report = rig.report()
+        Maintenance(engine.committer).run()
+        report = engine.report()
         start, end = report.window.start.timestamp(), report.window.end.timestamp()
         inside = Counter(one["p"] for one in events if start <= one["t"] <= end)
         assert {row.group["p"]: row.successes for row in report.rows if row.trials} == inside
@@ -208,25 +212,25 @@ def test_old_windows_are_merged_and_the_report_says_so(shop, monkeypatch):
     monkeypatch.setattr("stream_bayes.limits.PAST_BUCKETS", 1)
     for minutes, rate in [(600, 0.97), (30, 0.5), (2_400, 0.97), (2_400, 0.97), (10, 0.5)]:
         shop.run(minutes, a=rate)
-        Maintenance(shop.rig.committer).run()
-    assert shop.rig.report() == shop.afresh().model_report("m")
+        Maintenance(shop.engine.committer).run()
+    assert shop.engine.report() == shop.afresh().model_report("m")
     assert shop.episodes() == [("a", "low", 5_430, None)]
-    assert "Alarms go back to 2023-11-17" in shop.rig.report().warnings[0]
+    assert "Alarms go back to 2023-11-17" in shop.engine.report().warnings[0]
 
 
-def test_a_plain_window_that_is_given_the_prior_has_a_past_at_once(open_rig):
-    plain = Shop(open_rig(watched(prior=None), time="t"))
-    plain.rig.now = START + 10**6
-    plain.rig.commit(plain.events(6_000, a=0.97) + plain.events(6, a=0.8))
-    assert Shop(open_rig(watched(), time="t")).alarms() == {"a": "low"}
+def test_a_plain_window_that_is_given_the_prior_has_a_past_at_once(open_engine):
+    plain = Shop(open_engine(watched(prior=None), time="t"))
+    plain.engine.now = START + 10**6
+    plain.engine.commit(plain.events(6_000, a=0.97) + plain.events(6, a=0.8))
+    assert Shop(open_engine(watched(), time="t")).alarms() == {"a": "low"}
 
 
-def test_rows_in_alarm_come_first_wherever_few_fit(open_rig):
-    shop = Shop(open_rig(watched(max_series=60), time="t"))
+def test_rows_in_alarm_come_first_wherever_few_fit(open_engine):
+    shop = Shop(open_engine(watched(max_series=60), time="t"))
     rates = {f"p{number}": 0.95 for number in range(20)}
     shop.run(150, z=0.95, **rates)
     shop.run(6, **rates)
-    reporter = shop.rig.reporter
+    reporter = shop.engine.reporter
     assert reporter.model_report("m", rows=RowSelection(most=1)).rows[0].alarm == "silent"
     text = b"".join(model_lines("m", reporter.model_report("m", rows=FOR_METRICS), 60).values())
     assert b'rate_alarm{alarm="silent",by_p="z",group="z",model="m"} 1' in text
@@ -238,7 +242,7 @@ def test_rows_in_alarm_come_first_wherever_few_fit(open_rig):
 def test_history_has_each_window_against_its_band(shop):
     for minutes, rates in [(600, {"a": 0.97}), (10, {"a": 0.8}), (10, {"a": 0.97}), (11, {})]:
         shop.run(minutes, b=0.9, **rates)
-    columns = shop.rig.reporter.history("m", [{"p": "a"}])[0].columns
+    columns = shop.engine.reporter.history("m", [{"p": "a"}])[0].columns
     assert columns["time"] == [(START + 300 * one) * 10**6 - 1 for one in range(1, 127)]
     assert columns["alarm"] == [None] * 120 + ["low"] * 2 + [None] * 2 + ["silent"] * 2
     assert columns["usual"][:20] == [None] * 20

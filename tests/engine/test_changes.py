@@ -8,8 +8,9 @@ import polars as pl
 import pytest
 
 from stream_bayes import Experiment, Rate, Updater
-from stream_bayes.engine import gathering, people, recounts
+from stream_bayes.engine import erasure
 from stream_bayes.engine.committer import Committer
+from stream_bayes.engine.experiments import gathering, recounts
 from stream_bayes.engine.maintenance import Maintenance
 from stream_bayes.engine.registration import reset
 from stream_bayes.store.checkpoints import CheckpointMovedError
@@ -127,29 +128,29 @@ def visits(users, delay=2 * DAY):
     return seen + [{"u": user, "c": 1, "t": START + delay} for user in users]
 
 
-def counted(rig):
-    return [(row.successes, row.trials) for row in rig.report().rows]
+def counted(engine):
+    return [(row.successes, row.trials) for row in engine.report().rows]
 
 
-def test_a_recount_that_is_cut_short_at_any_page_loses_nothing(open_rig, monkeypatch):
+def test_a_recount_that_is_cut_short_at_any_page_loses_nothing(open_engine, monkeypatch):
     monkeypatch.setattr("stream_bayes.store.facts._FACTS_PER_PAGE", 20)
-    open_rig(model("1d"), time="t").commit(visits(range(50)))
+    open_engine(model("1d"), time="t").commit(visits(range(50)))
     pages = 0
-    while (rig := open_rig(model("3d"), time="t")).report().recounting:
+    while (engine := open_engine(model("3d"), time="t")).report().recounting:
         pages += 1
-        assert counted(rig) == [(0, 50)]
-        with pytest.raises(KeyboardInterrupt), rig.database.writing() as connection:
-            recounts.recount_page(connection, rig.committer.ids["m"], 0)
+        assert counted(engine) == [(0, 50)]
+        with pytest.raises(KeyboardInterrupt), engine.database.writing() as connection:
+            recounts.recount_page(connection, engine.committer.ids["m"], 0)
             raise KeyboardInterrupt
-        rig.committer.recount_page("s")
-    assert (counted(rig), pages) == ([(50, 50)], 6)
+        engine.committer.recount_page("s")
+    assert (counted(engine), pages) == ([(50, 50)], 6)
 
 
-def test_the_worker_that_started_last_decides(open_rig):
+def test_the_worker_that_started_last_decides(open_engine):
     models = {"rate": Rate(success="not(c)")}
-    old = open_rig(models | {"m": model("1d")}, time="t")
+    old = open_engine(models | {"m": model("1d")}, time="t")
     old.commit(visits([1]))
-    new = open_rig(models | {"m": model("3d")}, time="t")
+    new = open_engine(models | {"m": model("3d")}, time="t")
     with pytest.raises(CheckpointMovedError):
         old.commit(visits([2]))
     old.committer.refresh()
@@ -160,30 +161,30 @@ def test_the_worker_that_started_last_decides(open_rig):
 
 
 @pytest.mark.parametrize("name", ["rate", "m"])
-def test_a_reset_does_not_bring_superseded_settings_back(open_rig, name):
+def test_a_reset_does_not_bring_superseded_settings_back(open_engine, name):
     old, new = (
-        open_rig({"rate": Rate(success="c"), "m": model(w)}, time="t") for w in ("1d", "3d")
+        open_engine({"rate": Rate(success="c"), "m": model(w)}, time="t") for w in ("1d", "3d")
     )
     old.committer.refresh()
     reset(new.database, name)
-    for rig in (new, old, new):
-        rig.committer.refresh()
+    for engine in (new, old, new):
+        engine.committer.refresh()
     assert (list(old.committer.stopped), new.committer.stopped) == (["m"], {})
     new.commit(visits([1]))
     assert counted(new) == [(1, 1)]
 
 
-def test_the_facts_of_an_ended_run_expire_and_its_counts_stay(open_rig):
+def test_the_facts_of_an_ended_run_expire_and_its_counts_stay(open_engine):
     settings = {
         "lateness": "7d",
         "plans": {"m": {"end": START + DAY}, "again": {"of": "m", "start": START + 30 * DAY}},
     }
-    rig = open_rig(model("3d", **settings), time="t")
-    rig.now = START + 40 * DAY
-    rig.commit([*visits(range(5)), {"u": 0, "v": "A", "t": rig.now}])
-    Maintenance(rig.committer).run()
-    assert rig.rows_in("facts WHERE kind >= 0") == 2
-    changed = open_rig(model("1d", **settings), time="t")
+    engine = open_engine(model("3d", **settings), time="t")
+    engine.now = START + 40 * DAY
+    engine.commit([*visits(range(5)), {"u": 0, "v": "A", "t": engine.now}])
+    Maintenance(engine.committer).run()
+    assert engine.rows_in("facts WHERE kind >= 0") == 2
+    changed = open_engine(model("1d", **settings), time="t")
     changed.commit([{"u": 9, "v": "A", "t": START}])
     assert counted(changed) == [(0, 1), (5, 5)]
 
@@ -236,12 +237,12 @@ def test_batches_that_are_gathered_and_folded_in_parts_count_the_same(shop, monk
     assert any(one and one[0] for one in sizes) == (not shop.is_on_a_server)
 
 
-def test_the_wait_comes_from_first_conversions(open_rig):
-    rig = open_rig(model(None), time="t")
+def test_the_wait_comes_from_first_conversions(open_engine):
+    engine = open_engine(model(None), time="t")
     again = [{"u": user, "c": 1, "t": START + 3 * DAY} for user in range(20)]
-    rig.now = START + 4 * DAY
-    rig.commit(again + visits(range(20), delay=60))
-    assert [row.wait for row in rig.report().rows] == [640]
+    engine.now = START + 4 * DAY
+    engine.commit(again + visits(range(20), delay=60))
+    assert [row.wait for row in engine.report().rows] == [640]
 
 
 @pytest.mark.parametrize(("name", "read"), [("a.csv", pl.read_csv), ("a.parquet", pl.read_parquet)])
@@ -304,9 +305,9 @@ def test_an_erased_person_is_nowhere_and_does_not_come_back(shop, cli, tmp_path,
         cli("reset", "shop.toml", "e")
 
 
-def test_no_login_slips_in_while_a_person_is_erased(open_rig, monkeypatch):
-    rig, other = (open_rig(model("3d", anonymous="d"), time="t") for _ in range(2))
-    rig.commit(visits([1]))
+def test_no_login_slips_in_while_a_person_is_erased(open_engine, monkeypatch):
+    engine, other = (open_engine(model("3d", anonymous="d"), time="t") for _ in range(2))
+    engine.commit(visits([1]))
     login = [{"d": "phone", "v": "A", "t": START}, {"u": 1, "d": "phone", "t": START}]
     commits, add = [], ErasedIds.add
 
@@ -317,14 +318,14 @@ def test_no_login_slips_in_while_a_person_is_erased(open_rig, monkeypatch):
 
     monkeypatch.setattr(ErasedIds, "add", add_after_a_commit)
     with ThreadPoolExecutor() as threads:
-        people.erase(rig.committer.config, rig.database, "1", rig.clock())
+        erasure.erase(engine.committer.config, engine.database, "1", engine.clock())
     assert isinstance(commits[0].exception(), CheckpointMovedError)
-    assert rig.rows_in("facts") == 0
+    assert engine.rows_in("facts") == 0
 
 
 @pytest.mark.parametrize(("field", "known"), [("n", 2), ("u", 1)])
-def test_erasing_forgets_an_event_id_only_if_it_is_the_users(open_rig, field, known):
-    rig = open_rig(model("3d"), time="t", id=field)
-    rig.commit([{"u": user, "n": 3 - user, "v": "A", "t": START} for user in (1, 2)])
-    people.erase(rig.committer.config, rig.database, "1", rig.clock())
-    assert rig.rows_in("states") == known
+def test_erasing_forgets_an_event_id_only_if_it_is_the_users(open_engine, field, known):
+    engine = open_engine(model("3d"), time="t", id=field)
+    engine.commit([{"u": user, "n": 3 - user, "v": "A", "t": START} for user in (1, 2)])
+    erasure.erase(engine.committer.config, engine.database, "1", engine.clock())
+    assert engine.rows_in("states") == known

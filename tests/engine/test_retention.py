@@ -46,21 +46,23 @@ def test_orders_wait_for_exposures_that_come_in_a_later_run(cli, tmp_path):
     assert found["rows"][0]["successes"] == 180
 
 
-def test_without_times_a_conversion_outlasts_a_month(open_rig):
-    rig = open_rig(Experiment(unit="u", variant="v", control="A", goal="c"))
+def test_without_times_a_conversion_outlasts_a_month(open_engine):
+    engine = open_engine(Experiment(unit="u", variant="v", control="A", goal="c"))
     for days, event in ((0, {"c": 1}), (29, {"c": 1}), (2, {"v": "A"})):
-        rig.now += days * DAY
-        Maintenance(rig.committer).run()
-        rig.commit([event | {"u": 1}])
-    assert rig.report().rows[0].successes == 1
+        engine.now += days * DAY
+        Maintenance(engine.committer).run()
+        engine.commit([event | {"u": 1}])
+    assert engine.report().rows[0].successes == 1
 
 
-def test_a_rejected_event_counts_once_it_is_mended(open_rig):
-    rig = open_rig({"m": Rate(success="y"), "c": Classifier(label="y", category="x")}, id="id")
+def test_a_rejected_event_counts_once_it_is_mended(open_engine):
+    engine = open_engine(
+        {"m": Rate(success="y"), "c": Classifier(label="y", category="x")}, id="id"
+    )
     full = [{"id": -n - 1, "x": 1, "y": f"class {n}"} for n in range(limits.CLASSES - 1)]
-    rig.commit([*full, {"id": 0, "x": 1, "y": "no"}, {"id": 1, "x": 1, "y": "maybe"}])
-    rig.commit([{"id": 1, "x": 1, "y": "no"}])
-    assert (rig.report().events, rig.report("c").events) == (2, limits.CLASSES + 1)
+    engine.commit([*full, {"id": 0, "x": 1, "y": "no"}, {"id": 1, "x": 1, "y": "maybe"}])
+    engine.commit([{"id": 1, "x": 1, "y": "no"}])
+    assert (engine.report().events, engine.report("c").events) == (2, limits.CLASSES + 1)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_bayes import Classifier, InputError, Updater
-from stream_bayes.engine import people, registration, unlearning
+from stream_bayes.engine import erasure, registration
+from stream_bayes.engine.classifiers import unlearning
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.states import States
 from tests.models.classifier.streams import FEATURES, START, events
@@ -143,7 +144,7 @@ def test_erase_removes_what_is_kept_under_a_key_or_an_id():
     waiting = {"id": "me too", "at": START, "t": "secret"}
     updater = fed(GOOD, mine[:1], mine[1:], [waiting], key="id", weighted=True)
     config, database = updater._committer.config, updater._database
-    assert [people.erase(config, database, unit, 0).facts for unit in ("me", "me too")] == [2, 1]
+    assert [erasure.erase(config, database, unit, 0).facts for unit in ("me", "me too")] == [2, 1]
     updater.update(mine)
     assert learned(updater) == learned(fed(GOOD, key="id", weighted=True))
     assert b"secret" not in logged(updater)

@@ -124,7 +124,11 @@ def test_a_day_alone_is_its_midnight(times):
 def test_what_is_no_time_fails_alone(column, reasons, value):
     events = column([value, "2025-01-31T14:30:00Z", None], time="x")
     assert events.times.to_list() == [None, micros(MOMENT), None]
-    assert reasons(events, events.stamp_rejections) == ["x is not a time", None, "x is missing"]
+    assert reasons(events, events.time_and_id_rejections) == [
+        "x is not a time",
+        None,
+        "x is missing",
+    ]
 
 
 @pytest.mark.parametrize("text", ["01/02/2025", "1.2.2025 10:00", "25/01/31", "25-01-31T10:00Z"])
@@ -133,7 +137,7 @@ def test_day_and_month_are_never_guessed(column, reasons, text):
     with pytest.raises(InputError, match="--date-order"):
         _ = column(among_day_first, time="x", url="visits.csv").times
     stream = column(among_day_first, time="x")
-    valid, ambiguous = reasons(stream, stream.stamp_rejections)
+    valid, ambiguous = reasons(stream, stream.time_and_id_rejections)
     assert valid is None
     assert "--date-order" in ambiguous
 
@@ -161,7 +165,7 @@ def test_a_day_whose_midnight_is_skipped_starts_when_the_clocks_do(times, read, 
 
 def test_an_abbreviation_with_several_meanings_is_read_by_the_timezone(times, column, reasons):
     events = column(["2025-01-31 08:30 CST", "soon"], time="x")
-    shared, other = reasons(events, events.stamp_rejections)
+    shared, other = reasons(events, events.time_and_id_rejections)
     assert ("--timezone" in shared, other) == (True, "x is not a time")
     assert times(["2025-01-31 08:30 CST"], timezone="America/Chicago") == [micros(MOMENT)]
     assert times(["2025-01-31 22:30 CST"], timezone="Asia/Shanghai") == [micros(MOMENT)]

@@ -26,7 +26,11 @@ VALUES = st.one_of(
 
 
 def everything(events, reasons):
-    rejections = events.name_rejections("x"), events.number_rejections("x"), events.stamp_rejections
+    rejections = (
+        events.name_rejections("x"),
+        events.number_rejections("x"),
+        events.time_and_id_rejections,
+    )
     columns = events.has("x"), events.text("x"), events.number("x"), events.truth("x"), events.times
     return list(zip(*columns, *(reasons(events, some) for some in rejections), strict=True))
 
@@ -162,7 +166,7 @@ def test_filtering_keeps_rows_together(read, reasons):
     some = events.filter(np.array([False, True, True, True])).filter(np.array([True, True, False]))
     assert some.offsets.tolist() == [1, 2]
     assert some.text("x").to_list() == [None, "c"]
-    assert reasons(some, some.rejections + some.stamp_rejections) == [
+    assert reasons(some, some.rejections + some.time_and_id_rejections) == [
         "not valid JSON",
         "t is not a time",
     ]
@@ -181,7 +185,7 @@ def test_a_placeholder_is_no_id(column, form, reasons):
     events = column([*placeholders, *names], id="x", form=form)
     assert events.ids.to_list() == [None] * len(placeholders) + names
     expected = ["x is missing"] * len(placeholders) + [None] * len(names)
-    assert reasons(events, events.stamp_rejections) == expected
+    assert reasons(events, events.time_and_id_rejections) == expected
     later = events.filter(np.arange(len(events)) > 1)
     assert reasons(later, later.identifier_rejections("x")) == expected[2:]
     assert events.text("x")[0] == "undefined"

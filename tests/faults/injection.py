@@ -7,8 +7,8 @@ import signal
 import sys
 import threading
 
-from stream_bayes.engine import recounts
 from stream_bayes.engine.committer import Committer
+from stream_bayes.engine.experiments import recounts
 from stream_bayes.errors import UnavailableError
 from stream_bayes.sources.kafka import fetching
 from stream_bayes.store import facts, sqlite

@@ -10,7 +10,7 @@ from stream_bayes.engine.maintenance import Maintenance
 from stream_bayes.store import sqlite
 from stream_bayes.store.database import Database
 from stream_bayes.store.sqlite import SqliteConnection
-from tests.engine.conftest import Rig
+from tests.engine.conftest import Engine
 
 
 def write(database, size=100_000):
@@ -93,13 +93,13 @@ def test_a_reset_shrinks_the_file_while_others_have_it_open(tmp_path, cli):
 
 def test_ids_that_expire_shrink_the_file(tmp_path):
     store = tmp_path / "s.db"
-    rig = Rig(str(store), {"m": Rate(success="ok", lateness="1d")}, id="id")
-    with closing(rig.database):
-        rig.commit([{"id": f"{n:040}", "ok": 1} for n in range(20_000)])
-        before, rig.now = bytes_of(store), rig.now + 2 * 86_400
-        Maintenance(rig.committer).run()
+    engine = Engine(str(store), {"m": Rate(success="ok", lateness="1d")}, id="id")
+    with closing(engine.database):
+        engine.commit([{"id": f"{n:040}", "ok": 1} for n in range(20_000)])
+        before, engine.now = bytes_of(store), engine.now + 2 * 86_400
+        Maintenance(engine.committer).run()
         assert bytes_of(store) < before / 3
-        assert rig.report().events == 20_000
+        assert engine.report().events == 20_000
 
 
 def test_a_vacuum_that_fails_costs_no_write_and_is_not_tried_at_every_one(tmp_path, monkeypatch):

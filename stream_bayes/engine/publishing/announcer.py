@@ -8,8 +8,8 @@ from functools import partial
 
 import msgspec
 
-from stream_bayes.engine.alarm_clock import alarm_window_of, note_if_quiet
 from stream_bayes.engine.committer import SUPERSEDED
+from stream_bayes.engine.rates.alarm_time import alarm_window_of, note_if_quiet
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.engine.worker import Worker
 from stream_bayes.models.kinds import KINDS, section_of

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from stream_bayes.engine.committer import Clock
+from stream_bayes.engine.clock import Clock
 from stream_bayes.engine.publishing.pacing import pause_after
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.models.rate_rows import RateRow

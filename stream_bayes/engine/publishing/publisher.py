@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from stream_bayes.engine.alarm_clock import alarm_window_of
 from stream_bayes.engine.publishing import sender
 from stream_bayes.engine.publishing.announcer import Announcer
 from stream_bayes.engine.publishing.freshness import Freshness
 from stream_bayes.engine.publishing.pacing import SHARE_FOR_ALARMS, SHARE_OF_TIME, pause_after
+from stream_bayes.engine.rates.alarm_time import alarm_window_of
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.engine.worker import Worker
 from stream_bayes.errors import StoreError, UnavailableError

@@ -8,7 +8,7 @@ from contextlib import suppress
 from enum import Enum, auto
 from uuid import uuid4
 
-from stream_bayes.engine.committer import Clock
+from stream_bayes.engine.clock import Clock
 from stream_bayes.engine.publishing.estimates import Estimates
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.errors import StoreError, UnavailableError

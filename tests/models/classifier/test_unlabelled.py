@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from stream_bayes import ConfigError, UnavailableError
-from stream_bayes.config import load_config
-from stream_bayes.engine import classifier_batch
+from stream_bayes.config_file import load_config
+from stream_bayes.engine.classifiers import batch as classifier_batch
 from stream_bayes.engine.committer import Committer
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.events.dicts import DictRecords

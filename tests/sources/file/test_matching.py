@@ -206,7 +206,7 @@ def test_an_edit_stops_the_source_and_names_the_ways_on(run, saved, edited):
         reader.read()
     assert len(reader.values) == len(ROWS)
     [gap] = reader.open().gaps(reader.offset_ranges)
-    reader.models[0].positions[gap.partition] = gap.resume, gap.source_id
+    reader.models[0].positions[gap.partition] = gap.next_offset, gap.source_id
     assert len(reader.read().read().values) == len(ROWS) + len(edited)
 
 

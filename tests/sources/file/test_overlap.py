@@ -75,7 +75,7 @@ def test_an_export_that_repeats_events_stops_until_it_is_accepted(
         reader.read()
     assert len(reader.values) == len(old)
     [gap] = reader.open().gaps(reader.offset_ranges)
-    reader.models[0].positions[gap.partition] = gap.resume, gap.source_id
+    reader.models[0].positions[gap.partition] = gap.next_offset, gap.source_id
     assert len(reader.read().read().values) == len(old) + len(new)
 
 

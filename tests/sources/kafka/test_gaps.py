@@ -15,7 +15,7 @@ from tests.sources.kafka.reader import PATIENT, numbered
 def accept(one):
     gaps = one.source.gaps(one.offset_ranges.copy)
     one.offset_ranges |= {
-        gap.partition: OffsetRange(gap.resume, gap.resume, gap.source_id) for gap in gaps
+        gap.partition: OffsetRange(gap.next_offset, gap.next_offset, gap.source_id) for gap in gaps
     }
     return len(gaps)
 

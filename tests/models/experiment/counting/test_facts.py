@@ -9,7 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from stream_bayes import Experiment, Updater
-from stream_bayes.engine import people as engine
+from stream_bayes.engine.experiments import people as engine
 from stream_bayes.models.experiment.counting.tables import SUMS, sum_of, table_in
 from stream_bayes.models.keys import split_key
 from stream_bayes.store.counts import StoredCounts

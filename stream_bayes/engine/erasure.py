@@ -1,8 +1,7 @@
-"""Questions about single people, answered from the facts: explain, export and erase."""
+"""Removing one person from every model, and from the rejects and the inbox."""
 
 import json
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -10,32 +9,28 @@ import msgspec
 import polars as pl
 
 from stream_bayes.config import Config
-from stream_bayes.engine.recounts import add_counts, bucket_reference, recount_page
-from stream_bayes.engine.registration import record_of
+from stream_bayes.engine.classifiers.unlearning import erase_events
+from stream_bayes.engine.experiments.people import load_person
+from stream_bayes.engine.experiments.recounts import add_counts, bucket_reference, recount_page
 from stream_bayes.engine.tables import id_space
-from stream_bayes.engine.unlearning import erase_events
 from stream_bayes.engine.upgrade import upgrade_models
-from stream_bayes.errors import ConfigError
 from stream_bayes.events.paths import flattened
 from stream_bayes.events.values import name_of
 from stream_bayes.models.classifier.operator import ClassifierOperator
-from stream_bayes.models.experiment.counting.explanation import (
-    Explanation,
-    explained,
-    participant_rows,
-)
 from stream_bayes.models.experiment.counting.facts import IS_LINK
 from stream_bayes.models.experiment.counting.generations import Generations
-from stream_bayes.models.experiment.counting.people import Fold, People, owners, people_of
+from stream_bayes.models.experiment.counting.people import Fold
 from stream_bayes.models.experiment.counting.tables import tables_of
 from stream_bayes.models.experiment.operator import ExperimentOperator
-from stream_bayes.settings import LATEST, listed
+from stream_bayes.settings import LATEST
 from stream_bayes.store import catalog
 from stream_bayes.store.checkpoints import CheckpointMovedError
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.database import Database
 from stream_bayes.store.facts import ErasedIds, StoredFacts
+from stream_bayes.store.paging import pages
+from stream_bayes.store.schema import PRIMARY_KEYS
 from stream_bayes.store.states import States
 
 # A shorter id, such as 12, may be any other field's value by chance.
@@ -47,26 +42,6 @@ class Erasure(msgspec.Struct):
     facts: int = 0
     rejects: int = 0
     posted_events: int = 0
-
-
-def explain(config: Config, database: Database, name: str, unit: str, now: int) -> Explanation:
-    upgrade_models(database, config, now)
-    with database.reading() as connection:
-        facts, state = _opened(connection, config, name)
-        loaded, person = _person(facts, name_of(unit))
-        return explained(loaded, person, state, _segments(config, name))
-
-
-def export(config: Config, database: Database, name: str, now: int) -> Iterator[pl.DataFrame]:
-    """A row per person and run, a page at a time, all from one snapshot. There is at least one."""
-    upgrade_models(database, config, now)
-    with database.reading() as connection:
-        (facts, state), after = _opened(connection, config, name), ""
-        while len(page := facts.page(after)) or not after:
-            yield participant_rows(*people_of(page, facts.read), state, _segments(config, name))
-            if page.is_empty():
-                return
-            after = page["id"][-1]
 
 
 def erase(config: Config, database: Database, unit: str, now: int) -> Erasure:
@@ -82,7 +57,7 @@ def erase(config: Config, database: Database, unit: str, now: int) -> Erasure:
             state.erasures += 1
             catalog.set_generations(connection, model, state.encode())
         for model in models:
-            loaded, person = _person(StoredFacts(connection, model), name_of(unit))
+            loaded, person = load_person(StoredFacts(connection, model), name_of(unit))
             ids.update(loaded.facts_of(person)["id"])
         ErasedIds(connection).add(sorted(ids))
     erasure = Erasure(sorted(ids))
@@ -97,10 +72,8 @@ def erase(config: Config, database: Database, unit: str, now: int) -> Erasure:
             if isinstance(operator, ClassifierOperator):
                 event_ids = (config.sources[source].id for source in config.models[name].sources)
                 fields += filter(None, [operator.key, *event_ids])
-        erasure.rejects = _delete_records(connection, "rejects", ("model", "number"), ids, fields)
-        erasure.posted_events = _delete_records(
-            connection, "inbox", ("name", "position"), ids, fields
-        )
+        erasure.rejects = _delete_records(connection, "rejects", ids, fields)
+        erasure.posted_events = _delete_records(connection, "inbox", ids, fields)
     for name, record in sorted(records.items()):
         if json.loads(record.fingerprint)["model"]["kind"] == ClassifierOperator.kind:
             erasure.facts += erase_events(database, name, erasure.ids)
@@ -113,25 +86,6 @@ def erase(config: Config, database: Database, unit: str, now: int) -> Erasure:
         erasure.facts += deleted
     database.wipe_deleted()
     return erasure
-
-
-def _opened(connection: Connection, config: Config, name: str) -> tuple[StoredFacts, Generations]:
-    if not isinstance(config.operator(name), ExperimentOperator):
-        raise ConfigError(f'"{name}" is no experiment, so it keeps no facts of users.')
-    if record := record_of(connection, config, name):
-        return StoredFacts(connection, record.id), Generations.decode(record.generations)
-    return StoredFacts(connection, 0), Generations.first(config.rules[name])
-
-
-def _segments(config: Config, name: str) -> list[str]:
-    return listed(config.fingerprint(name).get("by"))
-
-
-def _person(facts: StoredFacts, unit: str) -> tuple[People, pl.Series]:
-    loaded = People(facts.read, facts.read(given := pl.Series("id", [unit])))
-    loaded.load(person := owners(given, loaded.facts))
-    loaded.load_members(person)
-    return loaded, person
 
 
 def _event_ids_may_be_users(config: Config, name: str) -> bool:
@@ -173,28 +127,20 @@ def _take_back(
     return len(before) - len(kept)
 
 
-def _delete_records(
-    connection: Connection, table: str, key: tuple[str, str], ids: set[str], fields: list[str]
-) -> int:
+def _delete_records(connection: Connection, table: str, ids: set[str], fields: list[str]) -> int:
     """Delete the rows whose `record` names one of the ids."""
     spellings = {one.encode() for one in ids} | {msgspec.json.encode(one)[1:-1] for one in ids}
     token = re.compile(rb"(?<![\w.@-])(?:%b)(?![\w@-])" % b"|".join(map(re.escape, spellings)))
-    columns, deleted = ", ".join(key), 0
-    last: tuple[Any, ...] = ()
-    while page := connection.run(
-        f"""SELECT {columns}, record FROM {table} {f"WHERE ({columns}) > (?, ?)" * bool(last)}
-        ORDER BY {columns} LIMIT 2000""",
-        *last,
-    ):
-        last = page[-1][:2]
+    columns, deleted = ", ".join(PRIMARY_KEYS[table]), 0
+    for page in pages(connection, table, f"{columns}, record"):
         for *place, record in page:
-            if (token.search(record) or b"\\u" in record) and _names(record, ids, fields, token):
+            if (token.search(record) or b"\\u" in record) and _mentions(record, ids, fields, token):
                 connection.run(f"DELETE FROM {table} WHERE ({columns}) = (?, ?)", *place)
                 deleted += 1
     return deleted
 
 
-def _names(record: bytes, ids: set[str], fields: list[str], token: re.Pattern[bytes]) -> bool:
+def _mentions(record: bytes, ids: set[str], fields: list[str], token: re.Pattern[bytes]) -> bool:
     try:
         event = msgspec.json.decode(record, type=dict[str, Any])
     except (msgspec.DecodeError, UnicodeError, RecursionError):

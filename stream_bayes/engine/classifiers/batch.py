@@ -9,7 +9,7 @@ import polars as pl
 
 from stream_bayes import limits
 from stream_bayes.config import Config
-from stream_bayes.engine.tables import TURN
+from stream_bayes.engine.tables import EXCLUSIVE
 from stream_bayes.errors import UnavailableError
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask
@@ -31,10 +31,10 @@ from stream_bayes.store.states import States
 _MOST_WAITING = limits.OUTBOX_MESSAGES // 2
 
 
-def take_turns(connection: Connection, models: Iterable[int]) -> None:
-    """Have these models alone until the commit. It is the first lock that a transaction takes."""
+def lock_exclusively(connection: Connection, models: Iterable[int]) -> None:
+    """Keep other workers from these models until the commit. Take it before any other lock."""
     for model in sorted(models):
-        States(connection, model, TURN).get_for_update(pl.Series([TURN]))
+        States(connection, model, EXCLUSIVE).get_for_update(pl.Series([EXCLUSIVE]))
 
 
 def are_unlearned(

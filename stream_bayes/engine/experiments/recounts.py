@@ -8,8 +8,8 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
-from stream_bayes.engine.backfills import retire_unused_streams
 from stream_bayes.engine.deltas import apply_delta
+from stream_bayes.engine.experiments.backfills import retire_unused_streams
 from stream_bayes.engine.tables import GROUPS
 from stream_bayes.models.experiment.counting.generations import Generations
 from stream_bayes.models.experiment.counting.people import people_of

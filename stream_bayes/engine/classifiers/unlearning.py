@@ -11,7 +11,7 @@ import msgspec
 import polars as pl
 
 from stream_bayes.config import Config
-from stream_bayes.engine.classifier_batch import take_turns
+from stream_bayes.engine.classifiers.batch import lock_exclusively
 from stream_bayes.engine.deltas import apply_delta
 from stream_bayes.engine.progress import progress_of
 from stream_bayes.engine.registration import record_of
@@ -146,7 +146,7 @@ class _Rewrite:
             self._catch_up(replay, page)
         with self._database.writing() as connection:
             # In the order in which a batch takes its locks.
-            take_turns(connection, [model])
+            lock_exclusively(connection, [model])
             for source, ids in sorted(self.removal.event_ids.items()):
                 if ids:  # So that the event may be sent again with its right label.
                     States(connection, model, id_space(source)).delete(sorted({*ids}), _ANY_AGE)

@@ -16,7 +16,7 @@ _PAUSE_PER_SECOND_OF_FITTING, _SHORTEST_PAUSE = 20, 1.0
 
 class Fit(NamedTuple):
     priors: GroupPriors
-    stamp: object
+    cache_key: object
     """Equal for two reads that would give the same fit."""
     events: int
 
@@ -34,10 +34,10 @@ class CachedPriors:
     def keep(self, fit: Fit) -> None:
         self._latest, self._current_at = fit, time.monotonic()
 
-    def get(self, stamp: object, events: int) -> GroupPriors:
+    def get(self, cache_key: object, events: int) -> GroupPriors:
         """It fits while the caller waits only if the last fit is missing or far behind."""
         self.in_use, latest, now = True, self._latest, time.monotonic()
-        if latest and latest.stamp == stamp:
+        if latest and latest.cache_key == cache_key:
             self._current_at = now
             return latest.priors
         growth = events / latest.events if latest and latest.events else float("inf")

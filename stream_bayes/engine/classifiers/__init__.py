@@ -1,0 +1,1 @@
+"""What the engine does only for classifiers."""
