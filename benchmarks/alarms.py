@@ -1,6 +1,5 @@
 """Alarms: how often they are false, and how soon they come."""
 
-
 import numpy as np
 
 from benchmarks.figures import heading, row, verdict

@@ -13,7 +13,7 @@ def reported(model, *values):
         return updater.report()["m"]
 
 
-@pytest.mark.parametrize("goal", [{"goal": "x"}, {"goal": "x>0"}])
+@pytest.mark.parametrize("goal", [{"goal": "x"}, {"goal": "x>0"}, {"sum": "x"}])
 def test_a_user_with_a_null_counts_and_adds_nothing(goal):
     found = reported(Experiment(variant="arm", control="A", **goal), "1", "maybe", *NULLS)
     assert (found.rows[0].trials, found.rows[0].total, found.rejected) == (1 + len(NULLS), 1, 1)

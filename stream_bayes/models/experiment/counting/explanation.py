@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
+from stream_bayes.errors import some_of
 from stream_bayes.models.experiment.counting.exact import BASE, Digits
 from stream_bayes.models.experiment.counting.facts import EXCLUDE, EXPOSURE, KIND
 from stream_bayes.models.experiment.counting.generations import Generations
@@ -96,13 +97,13 @@ def explained(
     def moment(time: int) -> datetime | None:
         return datetime_of(time) if rules.timed else None
 
-    exposures = []
+    exposures, outside = [], set()
     for id_, time, detail in facts.filter(KIND == EXPOSURE).select("id", "time", "detail").rows():
         experiment, variant, *segment = split_key(detail)
-        values = dict(zip(by, segment, strict=True))
-        exposures.append(
-            Exposure(id_, moment(time), experiment or rules.name, str(variant), values)
-        )
+        experiment, values = experiment or rules.name, dict(zip(by, segment, strict=True))
+        exposures.append(Exposure(id_, moment(time), experiment, str(variant), values))
+        if not any(run.start <= time < run.end for run in rules.runs_of(experiment).values()):
+            outside.add(experiment)
     events = [
         GoalEvent(id_, moment(time), goals, amount / MILLIONTHS if amount else None)
         for id_, time, kind, amount in facts.select("id", "time", "kind", "amount").rows()
@@ -133,6 +134,8 @@ def explained(
             Participation(arm.name, arm.variant, moment(time), excluded, values_by_goal, why)
         )
     summary = _summary(facts, runs)
+    if runs and outside:
+        summary += f" An exposure to {some_of(sorted(outside))} lies outside its start and end."
     return Explanation(person[0], sorted(set(facts["id"])), summary, runs, exposures, events)
 
 
@@ -149,16 +152,12 @@ def _reason(goal: GoalRule, value: float | None, run: Run, timed: bool) -> str:
     what = {"rate": "yes" if value else "no"}.get(goal.measure, f"{value:,.10g}")
     if not timed:
         return f"{what}, from all of their events."
-    start = (
-        f"{format_duration(goal.after / MICROSECONDS)} after it" if goal.after else "the exposure"
-    )
-    end = (
-        f"to {format_duration(goal.within / MICROSECONDS)} after exposure" if goal.within else "on"
-    )
+    after = f"{format_duration(goal.after / MICROSECONDS)} after " if goal.after else ""
+    end = f"to {format_duration(goal.within / MICROSECONDS)} after it" if goal.within else "on"
     if not goal.within and run.end < LATEST:
         end = "to the plan's end"
     is_capped = goal.cap is not None and value == goal.cap / MILLIONTHS
-    return f"{what}{' (the cap)' * is_capped}, from their events from {start} {end}."
+    return f"{what}{' (the cap)' * is_capped}, from their events from {after}the exposure {end}."
 
 
 def _summary(facts: pl.DataFrame, runs: Sequence[Participation]) -> str:
@@ -166,7 +165,7 @@ def _summary(facts: pl.DataFrame, runs: Sequence[Participation]) -> str:
         return "Nothing is stored under this id."
     if runs:
         counted = sum(run.excluded is None for run in runs)
-        return f"Experiments that they were exposed in: {len(runs)}. They count in {counted}."
+        return f"They count in {counted} experiment{'s' * (counted != 1)}."
     if EXPOSURE in facts["kind"]:
         return "They don't count: every exposure lies outside the plan's start and end."
     marked = ", and one of their events meets `exclude`" * (EXCLUDE in facts["kind"])

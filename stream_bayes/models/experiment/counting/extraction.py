@@ -61,7 +61,7 @@ class Extraction:
             if stream.amount and (matches := _matches(stream, events, source)).any():
                 too_large = (events.number(stream.amount).abs() > limits.AMOUNT).fill_null(False)
                 for reason, mask in [
-                    *events.number_rejections(stream.amount),
+                    *events.except_nulls(stream.amount, events.number_rejections(stream.amount)),
                     (f"{stream.amount} is past ±{limits.AMOUNT:.0e}", too_large.to_numpy()),
                 ]:
                     yield Rejection(reason, mask & matches)

@@ -205,7 +205,9 @@ class Reporting:
         for name in sorted(arms.seen):
             yield from case_twins(arms.seen[name])
         if matched and not arms.splits:
-            yield "No event has been an exposure, so no user counts."
+            has_dates = any(plan.start or plan.end for plan in self._plans.values())
+            when = " between `start` and `end`" * has_dates
+            yield f"No event has been an exposure{when}, so no user counts."
 
     def _prior(self, goal: str, options: ReportOptions) -> Prior | None:
         own = self._goals[goal].prior if self._goals[goal].rule.measure == "rate" else None

@@ -124,7 +124,8 @@ def _among_the_rest(
 
 def _why_ship(winner: _Variant) -> str:
     row = winner.primary
-    summary = f"Ship {winner.name}: it is better on {row.group['goal']}, by {effect(row)}"
+    by = "by" if row.better == "higher" else "which changes by"
+    summary = f"Ship {winner.name}: it is better on {row.group['goal']}, {by} {effect(row)}"
     summary += ", and no other goal is shown to be worse." if winner.others else "."
     if row.lift_map is not None and not row.defies_lift_prior:
         summary += f" Allowing for luck, the most probable lift is {row.lift_map:+,.1%}."

@@ -115,8 +115,12 @@ class ExperimentRow(RateRow, kw_only=True):
 
     @property
     def defies_lift_prior(self) -> bool:
-        chance = self.lift_prior_conflict
-        return chance is not None and chance < CONFLICT_WORTH_A_WARNING
+        """Whether the prior all but excluded such a lift, or the interval excludes its MAP."""
+        if self.lift_map is None or self.lift_prior_conflict is None:
+            return False
+        low, high = self.relative_low, self.relative_high
+        is_ruled_out = low is not None and high is not None and not low <= self.lift_map <= high
+        return is_ruled_out or self.lift_prior_conflict < CONFLICT_WORTH_A_WARNING
 
 
 class PhaseSplit(Struct, kw_only=True):

@@ -136,7 +136,10 @@ def _table(arms: list[ExperimentRow], title: str, segmented: bool) -> Table:
                 f"prior's weight {arm.lift_prior_weight:.0%}."
             )
             if arm.defies_lift_prior:
-                note += " The data contradict that prior, so the MAP understates the lift."
+                note = (
+                    f"The lift of {arm.group['variant']}: MLE {arm.lift:+,.1%}. That is far beyond "
+                    "its prior, so the MAP understates the lift and is left out."
+                )
             if arm.variance_left is not None:
                 note += f" CUPED leaves {arm.variance_left:.0%} of the variance."
             notes.append(note)

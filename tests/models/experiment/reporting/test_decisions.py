@@ -86,7 +86,17 @@ def test_a_lift_far_outside_its_prior_is_not_put_down_to_luck(wins, defies):
     found = report({"A": (50, 500), "B": (wins, 500)})
     notes = " ".join(note for table in found.tables() for note in table.notes)
     assert ("the MAP understates the lift" in notes) == defies
+    assert ("prior's weight" in notes) != defies
     assert "luck" not in notes
+
+
+def test_no_sentence_gives_a_lift_that_the_verdict_rules_out():
+    found = report({"A": (25, 250), "B": (1, 250)}, better="lower", planned_users=500)
+    assert found.rows[1].lift_prior_conflict > 0.001
+    assert found.experiments[0].summary == (
+        "Ship B: it is better on won, which changes by -9.60 percentage points, or -96.0%."
+    )
+    assert not any(f"{found.rows[1].lift_map:.1%}" in str(one.notes) for one in found.tables())
 
 
 def test_a_pooled_lift_prior_learns_that_most_lifts_are_small():
