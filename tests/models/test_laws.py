@@ -5,10 +5,26 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_bayes import Classifier, Experiment, Rate, Updater
+from stream_bayes.engine.people import erase
 from stream_bayes.models.kinds import KINDS
 
 MODELS = {
     "rate": Rate(success="won", by="arm", window="2h"),
+    "pools": Rate(success="won", by=["arm", "user", "note", "size"], pool_by="arm"),
+    "past": Rate(success="won", by="arm", window="1m", prior="past"),
+    "sums and logins": Experiment(
+        unit="user",
+        anonymous="device",
+        exclude="note=blue 42",
+        variant="arm",
+        control="a",
+        crossover="first",
+        goals={
+            "spend": {"when": "won", "sum": "size", "within": "1h", "adjust": "1h", "cap": 8},
+            "basket": {"when": "won", "sum": "size", "per": "won"},
+            "funnel": {"steps": ["note=red", "won"], "within": "1h"},
+        },
+    ),
     "experiment": Experiment(unit="user", variant="arm", control="a", goal="won", within="1h"),
     "classifier": Classifier(label="won", text="note", category="arm", number="size"),
     "late labels": Classifier(label="won", category=["arm", "note"], key="user", pairs=True),
@@ -24,7 +40,9 @@ events = st.lists(
         {
             # Ties, and both sides of a bucket's, `within`'s and the window's edge.
             "t": st.sampled_from([START + s for s in (0, 1, 60, 3599, 3600, 3601, 7200, 20_000)]),
-            "user": st.sampled_from([0, 1, "1", 2, 3]),
+            "user": st.sampled_from([0, 1, "1", 2, 3, None]),
+            # One of these is a login too.
+            "device": st.sampled_from(["phone", "laptop", 3, None]),
             "arm": st.sampled_from(["a", "b", 1, "1", None]),
             "won": st.sampled_from([True, False, "yes", 0, "maybe", None]),
             "note": st.sampled_from(["red fox", "red", "blue 42", ""]),
@@ -34,6 +52,11 @@ events = st.lists(
     min_size=8,
     max_size=25,
 )
+# Enough groups for a pool's prior, and enough windows for a past.
+BACKGROUND = [
+    {"t": START - 1 - 3 * n, "arm": "ab"[n % 2], "user": n % 24, "won": n % 7 > 0}
+    for n in range(500)
+]
 cuts = st.integers(0, 12)
 every_model = pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 quick = settings(max_examples=20)
@@ -105,6 +128,43 @@ def test_events_that_share_an_id_count_alike_wherever_a_batch_ends(model, events
     whole = counted(model, sent, id="id")
     assert whole["events"] <= 4
     assert counted(model, sent[:cut], sent[cut:], id="id") == whole
+
+
+@pytest.mark.parametrize(("name", "found"), [("pools", "priors"), ("past", "alarms")])
+@quick
+@given(events=events, chance=st.randoms(use_true_random=True), cut=st.integers(0, 500))
+def test_a_fitted_prior_depends_on_no_order_or_batch_or_earlier_look(
+    name, found, events, chance, cut
+):
+    model = MODELS[name]
+    outage = [{"t": START + n, "arm": "a", "won": False} for n in range(60)]
+    events = [*BACKGROUND, *outage, *events, {"t": START + 120, "arm": "b", "won": True}]
+    expected = counted(model, events)
+    assert any(one.get("pool") or one.get("alarm") for one in expected[found])
+    shuffled = chance.sample(events, len(events))
+    with Updater({"m": model}, time="t") as updater:
+        for batch in (shuffled[:cut], shuffled[cut:]):
+            updater.update(batch)
+            report = updater.report().to_dict()["models"]["m"]
+    assert report == expected
+
+
+@pytest.mark.parametrize("name", ["experiment", "sums and logins"])
+@quick
+@given(events=events, theirs=events, cut=cuts)
+def test_erasing_a_person_leaves_the_rows_as_if_they_had_never_come(name, events, theirs, cut):
+    theirs = [
+        one | {"user": None if one["user"] is None else "me", "device": "mine"} for one in theirs
+    ]
+    theirs.append({"t": START, "user": "me", "device": "mine", "arm": "a", "won": True})
+    # The watermark never goes back, so someone else has the newest event.
+    events = [*events, {"t": START + 20_000, "user": 0, "arm": "a", "won": True}]
+    with Updater({"m": MODELS[name]}, time="t") as updater:
+        updater.update(theirs[:cut] + events)
+        updater.update(theirs[cut:])
+        erase(updater._committer.config, updater._database, "me", 0)
+        rows = updater.report().to_dict()["models"]["m"]["rows"]
+    assert rows == counted(MODELS[name], events)["rows"]
 
 
 @every_model
