@@ -1,12 +1,11 @@
 """What the counts say of each value of an event: the input of weighted naive Bayes."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_bayes.stats.arrays import Floats, Indices
-from stream_bayes.stats.running import radix_order
 
 PRIOR = 0
 """The table, and the entry, that every event opens with. Its counts are the classes' events."""
@@ -53,22 +52,28 @@ class Evidence(NamedTuple):
         ratios: Floats,
         class_counts: Floats,
     ) -> Self:
-        """From occurrences in the order of the tables, and the classes' counts for each event."""
+        """From occurrences that are in order, and the classes' counts for each event."""
         count = class_counts.shape[1]
         sizes = np.bincount(events, minlength=count)
         starts = np.concatenate([[0], (sizes + 1).cumsum()])
-        events, priors = np.concatenate([np.arange(count), events]), np.full(count, PRIOR)
-        order = radix_order(events) if count > 1 else slice(None)
-        scales = sizes.clip(1)[events[order]] ** -0.5
-        scales[starts[:-1]] = 1
-        ratios = np.concatenate([np.log(class_counts + 1), ratios], axis=1)
+        firsts, places = starts[:-1], np.arange(1, len(events) + 1) + events
+
+        def opened(values: NDArray[Any], prior: float) -> NDArray[Any]:
+            with_priors = np.full(starts[-1], prior, values.dtype)
+            with_priors[places] = values
+            return with_priors
+
+        scales = (np.maximum(sizes, 1) ** -0.5).repeat(sizes + 1)
+        scales[firsts], priors = 1, np.log(class_counts + 1)
+        ratios = ratios.take(opened(np.arange(len(events)), 0), axis=1) if len(events) else priors
+        ratios[:, firsts] = priors
         return cls(
-            events[order],
-            np.concatenate([priors, tables])[order],
-            np.concatenate([priors, entries])[order],
-            np.concatenate([priors + np.nan, numbers])[order],
+            np.arange(count).repeat(sizes + 1),
+            opened(tables, PRIOR),
+            opened(entries, PRIOR),
+            opened(numbers, np.nan),
             scales,
-            ratios if isinstance(order, slice) else ratios.take(order, axis=1),
+            ratios,
             starts,
             class_counts > 0,
         )

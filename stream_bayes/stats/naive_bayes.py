@@ -15,12 +15,36 @@ from stream_bayes.stats.arrays import Floats, Indices
 SMALLEST_PROBABILITY = 1e-15
 # Sums taken in different orders differ in their last bits, which must never break a tie.
 _DECIMALS = 9
+# A count with its smoothing lies between 1e-9 and 1e16, so a product of this many fits a float.
+_MOST_FACTORS = 16
 
 
 def log_count(counts: Floats, pseudo_counts: Floats | float) -> Floats:
     """A count of zero without smoothing gives −∞, which rules the class out."""
     with np.errstate(divide="ignore"):
         return np.log(counts + pseudo_counts)
+
+
+def summed_log_counts(
+    counts: Floats, pseudo_counts: Floats | float, events: Indices, count: int
+) -> Floats:
+    """Class × event: `log_count` summed over each event's occurrences. `events` ascend.
+
+    It takes logs of products, as a log costs ten times as much as a multiplication.
+
+    >>> counts = np.array([[1.0, 2, 0]])
+    >>> np.exp(summed_log_counts(counts, 1, np.array([0, 0, 2]), 3)).round(9)
+    array([[6., 1., 1.]])
+    """
+    opens = np.ones(len(events), np.bool_)
+    np.not_equal(events[1:], events[:-1], out=opens[1:])
+    opens[::_MOST_FACTORS] = True
+    starts, classes = np.flatnonzero(opens), len(counts)
+    products = np.multiply.reduceat(counts + pseudo_counts, starts, axis=1)
+    logs = np.log(products, out=np.full(products.shape, -np.inf), where=products > 0)
+    owners = np.arange(classes)[:, None] * count + events[starts]
+    sums = np.bincount(owners.ravel(), logs.ravel(), classes * count)
+    return sums.reshape(classes, count).astype(np.float64, copy=False)
 
 
 def log_total(totals: Floats, values: Floats, smoothing: Floats | float) -> Floats:

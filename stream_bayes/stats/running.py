@@ -21,11 +21,12 @@ def running_counts(table: Floats, classes: Indices, values: Indices, signs: Floa
     gained = np.bincount(classes * len(starts) + runs, signs, stored.size).reshape(stored.shape)
     table[:, values[starts]] = after = stored + gained
     # One cumulative sum does it: a step after each occurrence, and a jump between values.
-    steps = np.zeros((len(table), len(values) + 1))
+    # Integers add up five times as fast as floats.
+    steps = np.zeros((len(table), len(values) + 1), np.int64)
     steps[classes, np.arange(1, len(values) + 1)] = signs
     stored[:, 1:] -= after[:, :-1]
-    steps[:, starts] += stored
-    return np.cumsum(steps[:, :-1], axis=1)
+    steps[:, starts] += stored.astype(np.int64)
+    return np.cumsum(steps, axis=1, out=steps)[:, :-1].astype(np.float64)
 
 
 def running_sums(totals: Floats, steps: Floats) -> Floats:

@@ -22,17 +22,24 @@ STEP = 32
 UNIT = 2.0**20
 KINDS = 5
 """A table's gains: for all events' counts, then for each of `RecentCounts.terms`."""
-_RATES = np.array([0.1, 1.0])  # Gains have the even slots, and weights the odd.
+SHARED = -1
+"""In place of a table: gains that, with forgetting, add to those of every table."""
+_GAIN_RATE, _WEIGHT_RATE = 0.1, 1.0
+_FADING = 1 / 32
+"""With forgetting, the share that a step takes off a weight, and off a gain's AdaGrad sum."""
 _RULED_OUT = -1e300
 
 
 def gain_slots(tables: Indices, kinds: int = KINDS) -> Indices:
-    """Kind × table."""
-    return 2 * (tables * KINDS + np.arange(kinds)[:, None])
+    """Kind × table. Gains have the even slots, and weights the odd."""
+    return 2 * ((tables - SHARED) * KINDS + np.arange(kinds)[:, None])
 
 
 def weight_slots(entries: Indices) -> Indices:
     return 2 * entries + 1
+
+
+_SHARED_SLOTS = gain_slots(np.array([SHARED]))
 
 
 class Answers(NamedTuple):
@@ -40,6 +47,8 @@ class Answers(NamedTuple):
     """Class × event."""
     scores: Floats
     """The log of `chances`, up to a constant for each event."""
+    plain: Floats
+    """The scores before anything was learned beside the counts."""
 
 
 class WeightedModel:
@@ -59,11 +68,13 @@ class WeightedModel:
         self.make_room(tables, entries, classes)
 
     def make_room(self, tables: int, entries: int, classes: int) -> None:
-        if (missing := 2 * max((tables + 1) * KINDS, entries + 1) - len(self.moved)) > 0:
+        if (missing := 2 * max((tables + 1 - SHARED) * KINDS, entries + 1) - len(self.moved)) > 0:
             spare = np.zeros(max(missing, len(self.moved)))
             self.moved, self.squares, self.slopes = (
                 np.concatenate([one, spare]) for one in (self.moved, self.squares, self.slopes)
             )
+            self._rates = np.tile([_GAIN_RATE, _WEIGHT_RATE], len(self.moved) // 2) * UNIT**0.5
+            self._rates[2 * PRIOR + 1] = 0  # The class prior has only a gain.
         if self.recent:
             self.recent.make_room(tables + 1, entries + 1, classes)
 
@@ -72,6 +83,8 @@ class WeightedModel:
         if weights is None:
             weights = self.moved[weight_slots(evidence.entries)]
         gains = self.moved[gain_slots(evidence.tables, KINDS if self.recent else 1)]
+        if self.recent:
+            gains += self.moved[_SHARED_SLOTS]
         terms: Floats = evidence.ratios * (1 + (gains[0] + weights) / UNIT)
         if self.recent:
             terms += np.einsum("mko,mo->ko", self.recent.terms(evidence), gains[1:] / UNIT)
@@ -81,68 +94,77 @@ class WeightedModel:
         self, evidence: Evidence, truths: Indices, labelled: NDArray[np.bool_]
     ) -> Answers:
         """Learn from the labelled events, and give the answer that each event had before."""
-        count, known = len(truths), evidence.known
-        starts, sizes = evidence.starts, np.diff(evidence.starts)
-        is_truth = np.arange(len(known))[:, None] == truths
+        known, starts, sizes = evidence.known, evidence.starts, np.diff(evidence.starts)
+        # All that doesn't depend on the parameters is done once, ahead of the steps.
+        targets = 1.0 * (np.arange(len(known))[:, None] == truths)
         # The first event of a class says nothing about the weights, as it had no chance.
-        teaches = (is_truth & known).any(axis=0) & labelled
-        scores, chances = np.where(known, 0, _RULED_OUT), np.empty(known.shape)
-        opens = np.diff(evidence.tables, prepend=-1) != 0
+        pulls = (targets * known).sum(axis=0) * labelled * UNIT
+        terms = evidence.ratios * evidence.scales
+        plain = np.add.reduceat(terms, starts[:-1], axis=1)
+        scores, chances = np.where(known, plain, _RULED_OUT), np.empty(known.shape)
+        opens = np.ones(len(evidence.tables), np.bool_)
+        np.not_equal(evidence.tables[1:], evidence.tables[:-1], out=opens[1:])
         opens[starts[:-1]] = True
         groups = np.flatnonzero(opens)  # An event's values of one table.
-        gains = gain_slots(evidence.tables, KINDS if self.recent else 1)
-        weights, group_gains = weight_slots(evidence.entries), gains[:, groups]
-        scales, pulls = evidence.scales / UNIT, evidence.scales * UNIT * teaches[evidence.events]
+        gains, weights = gain_slots(evidence.tables, 1)[0], weight_slots(evidence.entries)
         steps = labelled[:-1].nonzero()[0][STEP - 1 - self.events % STEP :: STEP] + 1
-        cuts = [0, *steps.tolist(), count]
-        edges = zip(cuts, starts[cuts].tolist(), groups.searchsorted(starts[cuts]), strict=True)
+        cuts = np.concatenate([[0], steps, [len(truths)]])
+        edges = np.array([cuts, starts[cuts], groups.searchsorted(starts[cuts])]).T.tolist()
         for (first, start, first_group), (last, end, last_group) in pairwise(edges):
             events, part = slice(first, last), slice(start, end)
-            factors = self.moved[gains[:, part]]
-            factors[0] += self.moved[weights[part]] + UNIT
-            factors *= scales[part]
-            terms = evidence.ratios[None, :, part]
+            firsts, own_groups = starts[events] - start, groups[first_group:last_group] - start
+            own, own_gains, own_weights = terms[:, part], gains[part], weights[part]
             if self.recent:
-                labels = truths[events], labelled[events]
-                recent = self.recent.learn(evidence.part(first, last), *labels, self.events)
-                terms = np.concatenate([terms, recent])
-            summed = np.einsum("mko,mo->ko", terms, factors)
-            own = scores[:, events]
-            own += np.add.reduceat(summed, starts[events] - start, axis=1)
-            odds = np.exp(own - own.max(axis=0))
-            odds /= odds.sum(axis=0)
-            chances[:, events] = odds
-            errors = (is_truth[:, events] - odds).repeat(sizes[events], axis=1)
-            slopes = np.einsum("mko,ko->mo", terms, errors) * pulls[part]
-            by_group = np.add.reduceat(slopes, groups[first_group:last_group] - start, axis=1)
-            self._descend(
-                np.concatenate([*group_gains[:, first_group:last_group], weights[part]]),
-                np.rint(np.concatenate([*by_group, slopes[0]])),
-                int(np.count_nonzero(labelled[events])),
-            )
-        return Answers(chances * known, scores)
+                step = evidence.part(first, last)
+                recent = self.recent.learn(step, truths[events], labelled[events], self.events)
+                own, own_gains = np.array([own, *recent * step.scales]), gain_slots(step.tables)
+                factors = self.moved[own_gains] + self.moved[_SHARED_SLOTS]
+                factors[0] += self.moved[own_weights]
+                learned = np.einsum("mko,mo->ko", own, factors)
+            else:
+                learned = own * (self.moved[own_gains] + self.moved[own_weights])
+            own_scores = scores[:, events]
+            own_scores += np.add.reduceat(learned, firsts, axis=1) / UNIT
+            odds = np.exp(own_scores - np.maximum.reduce(own_scores))
+            odds = np.divide(odds, np.add.reduce(odds), out=chances[:, events])
+            errors = ((targets[:, events] - odds) * pulls[events]).repeat(sizes[events], axis=1)
+            slopes = np.einsum("...ko,ko->...o", own, errors)
+            by_group = np.add.reduceat(slopes, own_groups, axis=-1)
+            if self.recent:
+                slots = [*own_gains[:, own_groups], _SHARED_SLOTS.repeat(len(firsts)), own_weights]
+                sums = [*by_group, *np.add.reduceat(slopes, firsts, axis=1), slopes[0]]
+            else:
+                slots, sums = [own_gains[own_groups], own_weights], [by_group, slopes]
+            count = int(np.count_nonzero(labelled[events]))
+            self._descend(np.concatenate(slots), np.rint(np.concatenate(sums)), count)
+        return Answers(chances * known, scores, plain)
 
     def _descend(self, slots: Indices, slopes: Floats, events: int) -> None:
         np.add.at(self.slopes, slots, slopes)
-        np.add.at(self.squares, slots, np.rint(slopes * slopes / UNIT))
+        np.add.at(self.squares, slots, np.rint(slopes * slopes * (1 / UNIT)))
         self.pending.append(slots)
         self.events += events
-        if self.events % STEP == 0:
-            slots = slots if len(self.pending) == 1 else np.concatenate(self.pending)
-            rates = _RATES[slots & 1] / np.sqrt(1 + self.squares[slots] / UNIT)
-            self.moved[slots] += np.rint(rates * self.slopes[slots])
-            self.moved[2 * PRIOR + 1] = 0  # The class prior has only a gain.
-            self.slopes[slots], self.pending = 0, []
+        if self.events % STEP:
+            return
+        slots = slots if len(self.pending) == 1 else np.concatenate(self.pending)
+        moves = self._rates[slots] * self.slopes[slots] / np.sqrt(self.squares[slots] + UNIT)
+        if self.recent:
+            # Which slots without a slope are pending depends on the batches, so those don't fade.
+            sloped = slots[self.slopes[slots] != 0]
+            for faded, own in (self.squares, sloped % 2 == 0), (self.moved, sloped % 2 == 1):
+                faded[sloped[own]] -= np.rint(faded[sloped[own]] * _FADING)
+        self.moved[slots] += np.rint(moves)
+        self.slopes[slots], self.pending = 0, []
 
 
-def naive_bayes_shares(evidence: Evidence, scores: Floats) -> Floats:
+def naive_bayes_shares(answers: Answers, known: NDArray[np.bool_]) -> Floats:
     """For each event, how much of its scores is naive Bayes, and not what was learned on top.
 
     Each part is measured by its mean absolute deviation over the classes.
     """
-    starts = evidence.starts[:-1]
-    plain = np.add.reduceat(evidence.ratios * evidence.scales, starts, axis=1)
-    plain, learned = (_spread(part, evidence.known) for part in (plain, scores - plain))
+    plain, learned = (
+        _spread(part, known) for part in (answers.plain, answers.scores - answers.plain)
+    )
     return np.divide(plain, plain + learned, out=np.ones(len(plain)), where=learned > 1e-9)
 
 

@@ -99,15 +99,17 @@ class PrequentialTrainer:
         found, count = self._found, len(self._truths)
         cells = len(self.classes) * max(len(found.entries) // count, self._schema.tables)
         length = max(_CELLS_PER_CHUNK // cells, 1)
+        # Sorting packed keys is much faster than an argsort.
+        event_bits, entry_bits = length.bit_length(), len(found.names).bit_length()
         chunks = found.events // length
-        order = radix_order(chunks * len(found.names) + found.entries)
+        keys = (chunks << entry_bits | found.entries) << event_bits | found.events - chunks * length
+        keys.sort()
+        keys = keys[np.diff(keys, prepend=-1) != 0]  # A token counts once in a text.
         starts = range(0, count, length)
-        parts = np.split(order, np.cumsum(np.bincount(chunks, minlength=len(starts)))[:-1])
-        for start, part in zip(starts, parts, strict=True):
-            entries, events = found.entries[part], found.events[part] - start
-            # A token counts once in a text.
-            first = np.diff(entries * length + events, prepend=-1) != 0
-            yield self._train_chunk(slice(start, start + length), entries[first], events[first])
+        cuts = keys.searchsorted(np.arange(1, len(starts)) << entry_bits + event_bits)
+        for start, part in zip(starts, np.split(keys, cuts), strict=True):
+            entries, events = part >> event_bits & 2**entry_bits - 1, part & 2**event_bits - 1
+            yield self._train_chunk(slice(start, start + length), entries, events)
 
     def counts(self) -> dict[str, pl.DataFrame]:
         """The signed counts that the batch adds. Call it after `test_then_train`."""
@@ -131,7 +133,10 @@ class PrequentialTrainer:
             held = self._counts[truths[events], entries]
             steps = _never_below_zero(steps, held, entries * classes + truths[events])
         counts = running_counts(self._counts, truths[events], entries, steps)
-        seen = counts.sum(axis=0)
+        # Counting went by entry, and scoring goes by event.
+        order = radix_order(events)
+        counts, entries, events = counts.take(order, axis=1), entries[order], events[order]
+        tables, steps, seen = tables[order], steps[order], counts.sum(axis=0)
         cells = tables * count + events
 
         def by_feature(weights: Floats | NDArray[np.bool_]) -> Floats:
@@ -143,19 +148,17 @@ class PrequentialTrainer:
         totals = running_sums(self._totals, is_truth[:, None] * by_feature(steps))
         sizes = running_sums(self._sizes, by_feature(1.0 * (seen + steps > 0) - (seen > 0)))
         known_values = by_feature(seen > 0)[:alone]
-        # Entries are numbered by table, so those outside pairs come first.
-        split = np.searchsorted(tables, alone)
-        owners = (np.arange(classes)[:, None] * count + events[:split]).ravel()
-        paired = np.zeros((classes, schema.tables - alone, count))
-        paired[:, tables[split:] - alone, events[split:]] = counts[:, split:]
+        single = tables < alone if schema.pairs else slice(None)
 
         def odds(a: float) -> Floats:
             # An entry that no class has seen is skipped by giving each class the same term.
-            terms = nb.log_count(counts[:, :split], a or 1.0 * (seen[:split] == 0))
+            pseudo_counts = a or 1.0 * (seen[single] == 0)
             joint = nb.log_prior(class_counts, a)
-            joint += np.bincount(owners, terms.ravel(), joint.size).reshape(joint.shape)
+            joint += nb.summed_log_counts(counts[:, single], pseudo_counts, events[single], count)
             joint -= (known_values * nb.log_total(totals[:, :alone], sizes[:alone], a)).sum(axis=1)
             if schema.pairs:
+                paired, rest = np.zeros((classes, schema.tables - alone, count)), tables >= alone
+                paired[:, tables[rest] - alone, events[rest]] = counts[:, rest]
                 singles, pairs = np.split(paired, [features - alone], axis=1)
                 joint += nb.log_one_dependence(singles, pairs, totals[:, alone:], sizes[alone:], a)
             return nb.log_odds(joint.compress(tested, axis=1))
@@ -176,7 +179,7 @@ class PrequentialTrainer:
                 class_counts[:, tested],
             )
             answers = self._weights.model.test_then_train(evidence, truths[tested], labelled)
-            weighted = answers.chances, naive_bayes_shares(evidence, answers.scores)
+            weighted = answers.chances, naive_bayes_shares(answers, evidence.known)
         known = class_counts[:, tested] > 0
         return PrequentialScores(
             truths[tested], labelled, known, odds(0), odds(self._smoothing), weighted

@@ -10,7 +10,7 @@ from stream_bayes.models.classifier.replica import ZERO_SUMS, ClassifierReplica,
 from stream_bayes.models.classifier.schema import FeatureSchema
 from stream_bayes.models.keys import join_key, split_key
 from stream_bayes.stats.arrays import Floats, Indices
-from stream_bayes.stats.weighted import KINDS, WeightedModel, gain_slots, weight_slots
+from stream_bayes.stats.weighted import KINDS, SHARED, WeightedModel, gain_slots, weight_slots
 
 WEIGHTS = "weights"
 """By an entry's name or a gain's: `n` is how far it has moved, and `total` its AdaGrad sum."""
@@ -42,7 +42,7 @@ class LoadedWeights:
         self.model = model = WeightedModel(schema.tables, len(self.names), len(classes), forgetting)
         self._classes = join_key([pl.Series(classes, dtype=pl.String)], len(classes))
 
-        tables = range(schema.tables + 1)
+        tables = range(SHARED, schema.tables + 1)
         self._keys = [f"{_GAIN}\t{kind}\t{table}" for kind in range(KINDS) for table in tables]
         self._keys += self.names if entries is not None else []
         self._slots = np.concatenate(
