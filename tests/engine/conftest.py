@@ -12,9 +12,9 @@ from stream_bayes.store.database import Database
 class Engine:
     """A committer that is fed by hand, under a clock that the test sets."""
 
-    def __init__(self, url, models, **reading):
+    def __init__(self, url, models, source="-", **reading):
         self.now = 1_700_000_000
-        self.settings = SourceSettings(url="-", **reading)
+        self.settings = SourceSettings(url=source, **reading)
         bindings = {name: Binding(model, ("s",)) for name, model in models.items()}
         config = Config(sources={"s": self.settings}, models=bindings)
         self.database = Database(url, durable=False)

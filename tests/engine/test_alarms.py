@@ -173,6 +173,17 @@ def test_when_all_goes_silent_show_and_workers_agree(shop):
     assert shop.run(1, a=0.97) == {}
 
 
+def test_after_its_own_downtime_a_worker_gives_senders_a_minute_to_retry(open_rig):
+    shop = Shop(open_rig(watched(), source="http", time="t"))
+    shop.run(600, a=0.97)
+    restarted = Shop(shop.rig)
+    restarted.minute = 610
+    assert restarted.run(0) == {}
+    assert restarted.announced() == []
+    assert restarted.run(1) == {"a": "silent"}
+    assert restarted.announced() == [("a", "silent")]
+
+
 @pytest.mark.parametrize("window", ["5m", "15m"])
 def test_no_order_of_events_and_no_merging_changes_the_alarms(open_engine, window):
     shop = Shop(open_engine(watched(window=window), time="t"))

@@ -46,6 +46,7 @@ from stream_bayes.store.event_log import EventLog, LoggedBlock, UnlearnedEvents
 from stream_bayes.store.states import States
 
 _ANY_AGE = 2**63 - 1
+_EARLY_1973 = 10**14
 
 
 class Unlearned(msgspec.Struct):
@@ -75,6 +76,15 @@ def unlearn(
                 model = record.id if record else 0
                 classes = StoredCounts(connection, model).plain(CLASSES)
                 reached = progress_of(connection, model, config.is_timed(name), now)
+            # Meant as days or as a year, it would take back every label.
+            if (
+                str(since).replace(".", "").isdigit()
+                and 0 < selection.since < _EARLY_1973 < reached
+            ):
+                raise InputError(
+                    f"since: {since} would be read as seconds after 1970. "
+                    "Write it as 2026-03-01 or 2026-03-01T12:00:00Z."
+                )
             rewrite = _Rewrite(database, model, selection)
             removal, horizon = rewrite.removal, reached - parse_duration(operator.log_lifetime)
             if removal.oldest < horizon or removal.reaches_into(rewrite.snapshot):

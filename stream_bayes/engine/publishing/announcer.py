@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 DOWN_SECONDS = 30.0
 """How long a source must be away, or back, before that is announced."""
 _SEEN_EVERY = 5 * MICROSECONDS
+_SENDERS_RETRY_WITHIN = 60 * MICROSECONDS
 
 
 class Announcer:
@@ -34,6 +35,7 @@ class Announcer:
         self._worker, self._reporter, self._config = worker, reporter, reporter.config
         self._database, self._clock = reporter.database, worker.committer.clock
         self._down_since: dict[str, float] = {}
+        self._first_look: int | None = None
 
     def announce_sources(self) -> None:
         since, self._down_since = self._down_since, {}
@@ -76,12 +78,20 @@ class Announcer:
             yield State("source", {}, "stopped", f"{name} has stopped counting. {record.stopped}")
         elif up_to_date and name not in self._worker.committer.stopped:
             yield State("source", {}, OK, f"{name} is counting again.")
-            if self._worker.follow and (window := alarm_window_of(self._config, name)):
+            window = alarm_window_of(self._config, name)
+            if window and self._worker.follow and not self._awaits_senders(name):
                 note_if_quiet(self._database, record.id, window, self._clock())
             model = self._config.model(name)
             if states := KINDS[section_of(model)].states:
                 yield from states(name, model, partial(self._reporter.model_report, name))
             yield from self._reporter.alarm_states(name)
+
+    def _awaits_senders(self, name: str) -> bool:
+        """Nothing can be posted while no worker runs, so at a start, a gap is no silence yet."""
+        now, sources = self._clock(), self._config.models[name].sources
+        self._first_look = self._first_look or now
+        is_posted = any(self._config.sources[source].url == "http" for source in sources)
+        return is_posted and now - self._first_look < _SENDERS_RETRY_WITHIN
 
     def _announce(
         self, name: str | None, model: int, current: Callable[[], Iterable[State]]
