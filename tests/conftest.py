@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 os.environ.setdefault("POLARS_MAX_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -19,6 +19,7 @@ settings.register_profile(
     deadline=None,
     database=None,
     max_examples=50,
+    phases=[Phase.explicit, Phase.generate],  # Shrinking a failure can take minutes.
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from stream_bayes.models.experiment.counting.explanation import Explanation
 
 _MOST_LISTED = 50
+_OTHER_FORMATS = (".xlsx", ".xls", ".json", ".jsonl", ".tsv", ".gz", ".zip")
 
 
 def explain(
@@ -68,6 +69,8 @@ def export(
     from stream_bayes.engine.experiments import people
     from stream_bayes.outputs.csv import as_cells
 
+    if output.suffix.lower() in _OTHER_FORMATS:
+        raise ConfigError(f"output: it can't write {output.suffix}. Name a .csv or .parquet file.")
     rows = 0
     with open_config(config, store) as (loaded, database):
         check_not_store_or_input("output", output, loaded)
@@ -97,10 +100,13 @@ def erase(config: ConfigArgument, /, *, unit: str, store: StoreFlag = None) -> N
     _check_unit(unit)
     with open_config(config, store) as (loaded, database):
         gone = erasure.erase(loaded, database, unit, microseconds_now())
-    say(
+    found = (
         f"Erased. Ids: {len(gone.ids):,}. Facts: {gone.facts:,}. Rejects: {gone.rejects:,}. "
-        f"Posted events: {gone.posted_events:,}. Experiments skip their events from now on."
+        f"Posted events: {gone.posted_events:,}."
+        if gone.facts or gone.rejects or gone.posted_events
+        else "No facts, rejects or posted events had this id. Check its spelling."
     )
+    say(f"{found} Experiments skip their events from now on.")
 
 
 def _check_unit(unit: str) -> None:

@@ -109,7 +109,7 @@ def _known(
     with setting_named("within"):
         wait = None if within is None else parse_duration(within) / MICROSECONDS / DAY
     known = given(level=level, shares=shares, users_a_day=users_a_day, wait_days=wait)
-    return known if level is None else known | {"sd": None}
+    return known if level is None else known | {"sd": None, "variance_left": 1}
 
 
 def _measured(
@@ -162,6 +162,7 @@ def _print(sizes: dict[str, "Size"]) -> None:
         title = f"{name}: " * bool(name) + f"planned_users = {size.planned_users}"
         console.print(Text(printable(title), "bold"))
         console.print(Text("\n".join(lines) + "\n" * (len(sizes) > 1)))
+    console.print("That power is for acting on the first verdict. One look at the end has 75%.")
     console.print("Set it before the test starts, and not by how the result looks.")
 
 
@@ -172,7 +173,8 @@ def _duration(size: "Size") -> str:
     known = size.baseline
     if size.days is None:
         return "For the days that it takes, give --users-a-day."
-    text = f"At {known.users_a_day:,.0f} users a day it takes {size.days:,} day"
+    pace = known.users_a_day or 0
+    text = f"At {pace:{',.0f' if pace >= 10 else '.2g'}} users a day it takes {size.days:,} day"
     text += "s" * (size.days != 1)
     if known.wait_days:
         text += f", with {format_duration(known.wait_days * DAY)} for the last user to mature"

@@ -1,4 +1,4 @@
-"""What is said of exposures that lie outside a plan."""
+"""What `explain`, `export` and `erase` say when a person or a name is not as expected."""
 
 import pytest
 
@@ -42,3 +42,13 @@ def test_a_start_after_every_exposure_is_named_as_the_cause(cli, tmp_path):
     (tmp_path / "shop.toml").write_text(CONFIG + 'start = "2027-03-01"')
     found = cli("run", "shop.toml", "--until-end", "--json").json["models"]["shop"]
     assert "exposure between `start` and `end`" in found["warnings"][0]
+
+
+def test_a_mistyped_id_is_not_called_erased(cli):
+    assert "Check its spelling" in cli("erase", "shop.toml", "--unit", "adda").err
+    assert "Erased" in cli("erase", "shop.toml", "--unit", "ada").err
+
+
+def test_export_writes_no_csv_under_another_formats_name(cli, tmp_path):
+    assert "Name a .csv" in cli("export", "shop.toml", "shop", "--output", "users.xlsx").err
+    assert not (tmp_path / "users.xlsx").exists()

@@ -173,10 +173,10 @@ def test_when_all_goes_silent_show_and_workers_agree(shop):
     assert shop.run(1, a=0.97) == {}
 
 
-def test_after_its_own_downtime_a_worker_gives_senders_a_minute_to_retry(open_rig):
-    shop = Shop(open_rig(watched(), source="http", time="t"))
+def test_after_its_own_downtime_a_worker_gives_senders_a_minute_to_retry(open_engine):
+    shop = Shop(open_engine(watched(), source="http", time="t"))
     shop.run(600, a=0.97)
-    restarted = Shop(shop.rig)
+    restarted = Shop(shop.engine)
     restarted.minute = 610
     assert restarted.run(0) == {}
     assert restarted.announced() == []

@@ -51,8 +51,9 @@ def test_a_migration_that_is_killed_loses_nothing(shop, product):
 def test_a_format_1_worker_can_commit_nothing_afterwards(store_url):
     """Each of its commits first moves a row of `positions`."""
     if "://" in store_url:
-        old = PostgresConnection(store_url)
+        old = PostgresConnection(store_url, needs_primary=True)
         old.run("CREATE SCHEMA stream_bayes")
+        old.run("SET search_path = stream_bayes")
         run, types, failure = old.run, old.types, StoreError
     else:
         old = sqlite3.connect(store_url, isolation_level=None)
