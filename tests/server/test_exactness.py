@@ -82,6 +82,7 @@ def test_banking77_with_late_labels_and_a_kill_ends_with_the_tables_of_classify(
     batch = cli(
         "classify", file, "--label", "category", "--text", "text", "--store", "b.db", "--json"
     )
+    assert report["scores"].pop("live")["accuracy"] < report["scores"]["served"]["accuracy"]
     assert report["scores"] == batch.json["models"]["classify"]["scores"]
     assert len(tables(tmp_path / "b.db")) > len(rows)
     assert tables(tmp_path / "tickets.db") == tables(tmp_path / "b.db")

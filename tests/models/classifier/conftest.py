@@ -1,6 +1,7 @@
 import pytest
 
 from stream_bayes import Classifier, Updater
+from stream_bayes.models.classifier.operator import ClassifierOperator
 from stream_bayes.store.counts import StoredCounts
 
 
@@ -35,6 +36,14 @@ class Trained:
             counts = StoredCounts(connection, self.updater._committer.ids["model"])
             names = names or [name for name in counts.tables() if not name.startswith("_")]
             return {name: rows for name in names if (rows := counts.totals(name).rows())}
+
+    def current_tables(self):
+        """Without the rows that nothing reads again, which are removed only now and then."""
+        with self.updater._database.reading() as connection:
+            counts = StoredCounts(connection, self.updater._committer.ids["model"])
+            outdated = ClassifierOperator(self.model).outdated(counts)
+        tables = {name: set(rows) for name, rows in self.tables().items()}
+        return tables | {name: tables[name] - set(old.rows()) for name, old in outdated.items()}
 
 
 @pytest.fixture(scope="session")

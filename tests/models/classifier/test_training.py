@@ -174,6 +174,6 @@ def test_served_meets_its_target_at_any_batch_size_as_the_manual_says(trained, p
     assert whole.report.scores["served"].accuracy >= accuracy
     assert whole.report.scores["served"].log_loss <= log_loss
     for model in cut:
-        assert model.tables() == whole.tables()
+        assert model.current_tables() == whole.current_tables()
     cells = (f"{one.accuracy:.1%} / {one.log_loss:.3f}" for one in whole.report.scores.values())
     assert " | ".join(cells) in MANUAL.read_text("utf-8")
