@@ -97,7 +97,7 @@ def test_if_the_backup_fails_nothing_is_reset(cli, store_url, tmp_path, monkeypa
         raise StoreError("the disk is full")
 
     cli("rate", "-", *RATE, "--store", store_url, stdin='{"ok": 1}')
-    monkeypatch.setattr(copying, "_copy_table", fail)
+    monkeypatch.setattr(copying, "pages", fail)
     failed = cli("reset", store_url, "rate")
     assert (failed.code, events_in(store_url)) == (1, 1)
     assert "nothing was reset" in failed.err

@@ -17,6 +17,9 @@ log = logging.getLogger(__name__)
 _HEAD_BYTES = 2**18
 # Long records get longer chunks, since the store's cost for each event falls as a batch grows.
 _CHUNK_RECORDS = 100_000
+# Past 32 MiB, glibc has the kernel map each block afresh, which costs more than reading into it.
+_LONGEST_CHUNK = 28 * 2**20
+_SAMPLES, _SAMPLE_BYTES = 128, 2**12
 
 
 class TextReader:
@@ -54,7 +57,7 @@ class TextReader:
             )
             if found := self._take(at_end, stop):
                 size = len(found[0].text) * _CHUNK_RECORDS // (len(found[1]) + 1)
-                self._wanted = min(max(size, CHUNK_BYTES), 3 * CHUNK_BYTES)
+                self._wanted = min(max(size, CHUNK_BYTES), _LONGEST_CHUNK)
                 return found
             self._wanted = max(CHUNK_BYTES, min(2 * len(self._text), limits.SEARCH_BYTES + 1))
             if len(self._text) > limits.SEARCH_BYTES:
@@ -140,6 +143,10 @@ class TextReader:
 def _size_of_a_chunk(text: bytes, marks: bytes) -> int:
     """How much of the text to split, given that each record has one of the `marks`."""
     size = len(text)
-    while sum(text.count(mark, 0, size) for mark in marks) > MOST_RECORDS:
+    while True:
+        # Samples do. Counting in all of a long text would take a twentieth of the time to read it.
+        step = max(size // _SAMPLES, _SAMPLE_BYTES)
+        samples = b"".join(text[at : min(at + _SAMPLE_BYTES, size)] for at in range(0, size, step))
+        if sum(map(samples.count, marks)) * step <= MOST_RECORDS * _SAMPLE_BYTES:
+            return size
         size //= 2
-    return size
