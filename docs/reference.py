@@ -36,7 +36,7 @@ SECTIONS: dict[str, type[Settings]] = {
 _CONFIG = f"""\
 A flag, a TOML key and a Python keyword share one name: `--max-groups` is `max_groups`. In a config,
 `${{NAME}}` reads the environment, and relative paths start at the config's folder. A setting marked
-● shapes counts, as a goal's conditions and fields do, so it can't change without a `reset`.
+● shapes counts, as a goal's conditions and fields do, so a change needs a `reset` or a new name.
 
 | Key | Default | Meaning |
 |---|---|---|

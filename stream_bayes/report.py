@@ -136,7 +136,8 @@ class ModelReport(Part, kw_only=True):
     duplicates: Annotated[int, figure("Events whose `id` had been seen", "count", metric=False)] = 0
     late: Annotated[int, figure("Events later than `lateness`", "count", metric=False)] = 0
     as_of: Annotated[
-        datetime | None, figure("The watermark: how far its events are complete", metric=False)
+        datetime | None,
+        figure("The watermark: how far its events are complete", metric="as_of_timestamp_seconds"),
     ] = None
     newest_events: Annotated[
         dict[str, datetime], figure("By source, the time of its newest event", metric=False)

@@ -26,7 +26,7 @@ class Model(Settings):
         default=None,
         metadata=about(
             "Forget ids and unjoined events this long behind the newest event. By default they "
-            "stay for good, but a classifier's waiting text only for 30 days"
+            "stay for good, but a classifier's events only for 30 days"
         ),
     )
     as_of: Any = field(

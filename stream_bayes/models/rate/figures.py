@@ -60,7 +60,10 @@ class AlarmRow(RateRow, kw_only=True):
         Literal["low", "high", "silent"] | None, figure("`low`, `high`, `silent` or null", "word")
     ]
     alarm_since: Annotated[
-        datetime | None, figure("The start of the alarm's first window", "word", metric=False)
+        datetime | None,
+        figure(
+            "The start of the alarm's first window", "word", metric="alarm_since_timestamp_seconds"
+        ),
     ]
 
     @property
