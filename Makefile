@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint reference bench
+.PHONY: install demo quick test lint reference bench
 
 install: .venv/installed
 
 # The demo needs only the package, so it doesn't wait for the test tools.
 demo: .venv/package
 	@$(BIN)/stream-bayes demo
+
+quick: .venv/tools
+	$(BIN)/pytest -n 2 --dist worksteal -q --quick
 
 test: lint
 	$(BIN)/python -m tests.services.install

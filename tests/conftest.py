@@ -26,6 +26,32 @@ settings.load_profile("seeded")
 
 PUBLIC_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
+# What `--quick` leaves out: tests with a server, a second process or public data, and long files.
+SLOW_FIXTURES = {"broker", "postgres", "product", "browser", "public_data"}
+SLOW_PATHS = (
+    *("benchmarks/", "demo/", "deploy/", "faults/", "page/", "publishing/", "release/"),
+    *("server/sdks/", "sources/kafka/", "sources/file/test_following", "sources/file/test_formats"),
+    *("cli/test_configured", "cli/test_init", "cli/test_saved_files", "cli/test_signals"),
+    *("models/test_laws", "models/experiment/counting/", "test_docs", "test_river"),
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="only quick tests that need no service")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_quick(item):
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        return (
+            SLOW_FIXTURES.isdisjoint(item.fixturenames)
+            and parameters.get("store_url") != "postgres"
+            and not item.nodeid.removeprefix("tests/").startswith(SLOW_PATHS)
+        )
+
+    if config.getoption("quick"):
+        items[:] = filter(is_quick, items)
+
 
 @dataclass
 class Outcome:

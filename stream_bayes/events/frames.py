@@ -13,7 +13,7 @@ from stream_bayes.events.dicts import as_json, json_lines
 from stream_bayes.events.json_records import decode_lines, flattened_events
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.paths import BAD_JSON, candidate_names, object_in
-from stream_bayes.events.records import Decoded, Rejection
+from stream_bayes.events.records import Decoded, Rejection, Size
 
 
 class FrameRecords:
@@ -26,6 +26,10 @@ class FrameRecords:
     ) -> None:
         self.frame, self._options, self._rejections = frame, options, list(rejections)
         self.offsets = np.asarray(offsets, dtype=np.int64)
+
+    def size(self) -> Size:
+        count = len(self.offsets)
+        return Size(count, count and count * len(self.raw(0)))
 
     def decode(self, fields: Sequence[str]) -> Decoded:
         candidates = {field: candidate_names(field, self.frame.columns) for field in fields}

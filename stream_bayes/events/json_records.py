@@ -13,7 +13,7 @@ from stream_bayes.events.json_fields import EnvelopeError, pick_fields
 from stream_bayes.events.lines import Lines
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.paths import BAD_JSON, flattened
-from stream_bayes.events.records import Decoded, Rejection
+from stream_bayes.events.records import Decoded, Rejection, Size
 from stream_bayes.events.sizes import past_limits
 
 
@@ -38,6 +38,10 @@ class JsonRecords:
     def offsets(self) -> NDArray[np.int64]:
         self._settle()
         return self._offsets
+
+    def size(self) -> Size:
+        count = len(self._lines)
+        return Size(count, count and count * len(self._lines[0]))
 
     def decode(self, fields: Sequence[str]) -> Decoded:
         try:

@@ -38,12 +38,21 @@ class Decoded(NamedTuple):
         return [*self.rejections, *{one.reason: one for one in cells}.values()]
 
 
+class Size(NamedTuple):
+    records: int
+    bytes: int
+    """Estimated from the first record."""
+
+
 class Records(Protocol):
     """A run of records in one format."""
 
     @property
     def offsets(self) -> NDArray[np.int64]:
         """Where each record starts in its partition, ascending."""
+
+    def size(self) -> Size:
+        """Known without decoding, which `offsets` may need in order to find envelopes."""
 
     def decode(self, fields: Sequence[str]) -> Decoded:
         """Decode these fields only. A bad record fails alone."""

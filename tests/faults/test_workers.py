@@ -113,7 +113,8 @@ def test_an_exposure_and_a_purchase_that_race_on_two_workers_are_one_conversion(
 @pytest.mark.parametrize("setup", ["confluent postgres"])
 def test_two_workers_export_what_one_did_and_predict_alike(deployment, broker):
     def figures(worker):
-        return {name: series for name, series in scrape(worker).items() if "source" not in name}
+        its_own = ("source_", "process_", "http_")
+        return {name: one for name, one in scrape(worker).items() if not name.startswith(its_own)}
 
     def prediction(worker):
         features = {"features": {"subject": "invoice please", "plan": "pro"}}

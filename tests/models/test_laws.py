@@ -3,9 +3,9 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from stream_bayes.engine.people import erase
 
 from stream_bayes import Classifier, Experiment, Rate, Updater
+from stream_bayes.engine.erasure import erase
 from stream_bayes.models.kinds import KINDS
 
 MODELS = {

@@ -12,7 +12,7 @@ from stream_bayes.sources.source import Batch, GapError, Source
 from stream_bayes.store.checkpoints import CheckpointMovedError
 
 _SHARE_OF_STORED = 4
-_MOST_EVENTS, _MOST_BYTES = 750_000, 96 * 2**20
+_MOST_EVENTS, _MOST_BYTES = 500_000, 96 * 2**20
 _FEW_EVENTS = 5_000
 
 
@@ -35,9 +35,8 @@ def gathered(
 
 
 def _events(batches: Sequence[Batch]) -> int:
-    return sum(len(batch.records.offsets) for batch in batches)
+    return sum(batch.records.size().records for batch in batches)
 
 
 def _bytes(batches: Sequence[Batch]) -> int:
-    """Estimated from each batch's first record."""
-    return sum(n * len(batch.records.raw(0)) for batch in batches if (n := _events([batch])))
+    return sum(batch.records.size().bytes for batch in batches)

@@ -12,7 +12,7 @@ from stream_bayes.events.cells import merged
 from stream_bayes.events.frames import FrameRecords
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.paths import BAD_JSON, candidate_names, value_at
-from stream_bayes.events.records import Decoded, Records
+from stream_bayes.events.records import Decoded, Records, Size
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -39,6 +39,9 @@ class _HiveRecords:
     def __init__(self, records: Records, fields: Mapping[str, str], decimal: str | None) -> None:
         self._records, self._fields, self._decimal = records, fields, decimal
         self.offsets = records.offsets
+
+    def size(self) -> Size:
+        return self._records.size()
 
     def decode(self, fields: Sequence[str]) -> Decoded:
         decoded, height = self._records.decode(fields), len(self.offsets)

@@ -43,8 +43,6 @@ class _ReadTask:
     """Keeps open a file that was deleted or moved away, since its writer may not be done."""
     drained: tuple[FileStat, bool] | None = None
     """The file's stat when it was last read to its end, and whether its end was taken as final."""
-    last_records: int = 0
-    """In its last batch. Asking the batch would decode it, to look for envelopes."""
 
     def needs_identifying(self, now: File) -> bool:
         """Whether the file has shrunk, or has changed before any of it was counted."""
@@ -220,7 +218,7 @@ class FileSource(Source):
                 break  # What came before it counts; the next poll meets it again.
             batches += [batch] if batch else []
             size += max(left - task.left, 0)
-            records += task.last_records if batch else 0
+            records += batch.records.size().records if batch else 0
             is_full = size >= CHUNK_BYTES or records >= MOST_RECORDS
             if (batch and not task.drained) or is_full or len(batches) >= _MOST_BATCHES:
                 break
@@ -259,7 +257,6 @@ class FileSource(Source):
             task.drained = task.file.stat, final or reader.ended
             if (reader.is_table or not self._follow) and not task.unlinked:
                 self._cursors.close(cursor)
-        task.last_records = len(found[1]) if found else 0
         if found:
             records = with_folder_fields(found[0].records(found[1]), task.file.path, self._settings)
             return self._batch(task, cursor, records)

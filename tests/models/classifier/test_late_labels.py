@@ -112,7 +112,7 @@ def test_banking77_posted_with_labels_500_rows_late_ends_as_the_file_does(traine
             stream.append(event(None, rows["category"][n - 500], n - 500))
     half = len(stream) // 2
     posted.learn(stream[:half], batch=3_000).learn(stream[half - 700 :], batch=3_000)
-    assert posted.tables() == trained(rows, label="category", text="text").tables()
+    assert posted.current_tables() == trained(rows, label="category", text="text").current_tables()
 
 
 def test_a_posted_event_holds_only_the_models_own_fields():

@@ -1,5 +1,7 @@
 import pytest
 
+from stream_bayes.engine.experiments.gathering import gathered
+from stream_bayes.events.json_records import JsonRecords
 from stream_bayes.sources.file import source, text_reader
 from tests.sources.file.conftest import Run
 
@@ -50,3 +52,12 @@ def test_so_has_a_poll_of_many_small_files(tmp_path):
 def test_a_record_with_more_lines_than_that_is_read_whole(tmp_path):
     (tmp_path / "a.csv").write_text('n,note\n1,a\n2,"' + "line\n" * 200 + '"\n3,b\n')
     assert polls(tmp_path / "a.csv")[0] == [1, 2, 3]
+
+
+def test_polling_decodes_nothing(tmp_path, monkeypatch):
+    (tmp_path / "a.jsonl").write_text("\n".join(OBJECTS))
+    monkeypatch.delattr(JsonRecords, "decode")
+    run = Run(tmp_path / "a.jsonl")
+    run.open()
+    assert gathered(run.source, lambda: run.source.poll(run.offset_ranges, 0), lambda: 0)
+    run.stop()

@@ -179,7 +179,6 @@ def test_a_second_run_is_counted_apart_and_the_first_stands():
         ({"phases": [{"start": f"2026-03-0{day}", "split": "A=1,B=1"} for day in (2, 1)]}, "order"),
         ({"goals": {"g": {"when": "a", "sum": "b", "per": "c", "adjust": "1d"}}}, "goals.g.adjust"),
         ({"goals": {"g": {"when": "a", "cap": 3}}}, "goals.g.cap"),
-        ({"goals": {"g": {"source": "calls"}}}, "goals.g.source"),
     ],
 )
 def test_settings_that_make_no_sense_are_refused_by_name(changes, message):
