@@ -1,5 +1,8 @@
 """The laws that every kind of model obeys."""
 
+import gc
+
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -176,3 +179,20 @@ def test_both_databases_give_the_same_report(model, postgres_url):
     ]
     batches = events[:90], events[90:], [{"t": "never"}], events[:5]
     assert counted(model, *batches, id="t", store=postgres_url) == counted(model, *batches, id="t")
+
+
+@every_model
+def test_a_batch_is_freed_without_the_garbage_collector(model):
+    """Frames are large and few, so they would pile up before a collection is due."""
+    batch = [one | {"note": "red", "size": 1} for one in BACKGROUND]
+    with Updater({"m": model}, time="t") as updater:
+        updater.update(batch)
+        gc.collect()
+        gc.set_debug(gc.DEBUG_SAVEALL)
+        try:
+            updater.update(batch)
+            gc.collect()
+            assert not [one for one in gc.garbage if isinstance(one, pl.DataFrame | pl.Series)]
+        finally:
+            gc.set_debug(0)
+            gc.garbage.clear()

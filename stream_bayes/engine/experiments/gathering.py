@@ -12,7 +12,7 @@ from stream_bayes.sources.source import Batch, GapError, Source
 from stream_bayes.store.checkpoints import CheckpointMovedError
 
 _SHARE_OF_STORED = 4
-_MOST_EVENTS, _MOST_BYTES = 500_000, 96 * 2**20
+_MOST_EVENTS, _MOST_BYTES = 750_000, 96 * 2**20
 _FEW_EVENTS = 5_000
 
 

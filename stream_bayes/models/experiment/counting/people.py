@@ -5,6 +5,7 @@ to the login of its earliest link. These rules read only the set of facts, so or
 """
 
 from collections.abc import Callable, Collection
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -87,7 +88,9 @@ class Fold:
 
     def __init__(self, store: FactStore, rules: Rules, frozen: Collection[str]) -> None:
         self._store, self._rules, self._frozen = store, rules, frozen
-        self._loaded = People(self._read, facts_of(pl.Series(dtype=pl.String), LINK))
+        # With a bound method, a cycle would hold each batch's facts until a full collection.
+        read = partial(_facts_or_summaries, store)
+        self._loaded = People(read, facts_of(pl.Series(dtype=pl.String), LINK))
 
     def add(self, new: pl.DataFrame, *, linked: bool) -> tuple[Outcomes, Integers]:
         """Store new facts. Returns the outcomes, and each person's sign: −1 before, +1 after."""
@@ -134,10 +137,11 @@ class Fold:
             self._store.replace_summaries(stale, stored.clear())
         return outcomes, np.repeat([-1, 1], len(names))
 
-    def _read(self, ids: pl.Series) -> pl.DataFrame:
-        summaries = self._store.summaries(ids)
-        whole = ids.filter(~ids.is_in(summaries["id"].implode())) if len(summaries) else ids
-        return pl.concat([summaries, self._store.read(whole)])
+
+def _facts_or_summaries(store: FactStore, ids: pl.Series) -> pl.DataFrame:
+    summaries = store.summaries(ids)
+    whole = ids.filter(~ids.is_in(summaries["id"].implode())) if len(summaries) else ids
+    return pl.concat([summaries, store.read(whole)])
 
 
 def _logins(facts: pl.DataFrame) -> pl.DataFrame:
