@@ -32,6 +32,8 @@ SLOW_PATHS = (
     *("benchmarks/", "demo/", "deploy/", "faults/", "page/", "publishing/", "release/"),
     *("server/sdks/", "sources/kafka/", "sources/file/test_following", "sources/file/test_formats"),
     *("cli/test_configured", "cli/test_init", "cli/test_saved_files", "cli/test_signals"),
+    *("models/classifier/test_training", "models/classifier/test_weights", "engine/test_changes"),
+    *("sources/file/test_overlap", "sources/file/test_matching", "engine/test_unlearning"),
     *("models/test_laws", "models/experiment/counting/", "test_docs", "test_river"),
 )
 
