@@ -34,6 +34,8 @@ SLOW_PATHS = (
     *("cli/test_configured", "cli/test_init", "cli/test_saved_files", "cli/test_signals"),
     *("models/classifier/test_training", "models/classifier/test_weights", "engine/test_changes"),
     *("sources/file/test_overlap", "sources/file/test_matching", "engine/test_unlearning"),
+    *("models/classifier/test_replica", "models/classifier/test_reporting", "engine/test_alarms"),
+    *("models/classifier/test_late_labels", "server/test_openapi", "cli/test_check"),
     *("models/test_laws", "models/experiment/counting/", "test_docs", "test_river"),
 )
 
