@@ -12,15 +12,16 @@ class Connection(Protocol):
 
     locks_rows: bool
     """Whether writers run side by side, rather than one at a time."""
-    index_hint: str
-    """Follows a table's name, where the planner would pass over the index `{}`."""
+    where_indexed: str
+    """A WHERE that goes on with `model = ?`, and takes the index `{}` and not the primary key."""
     types: dict[str, str]
     """Column types for `{text}`, which sorts by bytes, `{bytes}`, and `{clustered}` tables."""
     timeline: str
     """SQL for a text that changes whenever commits may have been lost, as in a failover."""
     in_rows: str
-    """After a column, in `each`: it equals some `column1`. An index finds these, whatever the
-    planner believes of the table."""
+    """After a column, in `each`: it equals some `column1`. An index finds each, whatever the
+    planner believes of the table. It goes in the outermost WHERE of a SELECT or a DELETE, and what
+    is deleted must be locked already."""
 
     def run(self, sql: str, *values: object) -> Rows:
         """Run a statement with `?` for each value."""

@@ -106,8 +106,8 @@ class StoredCounts:
     def buckets(self, table: str, start: int, end: int, keys: Sequence[str] | None) -> pl.DataFrame:
         """The time buckets that start from second `start` through second `end`."""
         found = self._select(
-            """SELECT start, width, key, n, total FROM buckets {by_key}
-            WHERE model = ? AND axis = 'time' AND tab = ? AND start >= ? AND start <= ? {keys}""",
+            """SELECT start, width, key, n, total FROM buckets
+            {where} model = ? AND axis = 'time' AND tab = ? AND start >= ? AND start <= ? {keys}""",
             keys,
             *(table, start, end),
         )
@@ -124,8 +124,8 @@ class StoredCounts:
         """Totals by key and step, of the buckets that start within a span of seconds."""
         found = self._select(
             f"""SELECT key, {span[0]:d} + (start - ({span[0]:d})) / {step:d} * {step:d}, {_SUMS}
-            FROM buckets {{by_key}}
-            WHERE model = ? AND axis = 'time' AND tab = ? AND start >= ? AND start < ? {{keys}}
+            FROM buckets
+            {{where}} model = ? AND axis = 'time' AND tab = ? AND start >= ? AND start < ? {{keys}}
             GROUP BY 1, 2 HAVING SUM(n) <> 0 {f"LIMIT {most:d}" if most else ""}""",
             keys,
             *(table, *span),
@@ -165,8 +165,8 @@ class StoredCounts:
 
     def history(self, table: str, keys: Sequence[str]) -> pl.DataFrame:
         found = self._select(
-            """SELECT axis, start, width, key, n, total FROM buckets {by_key}
-            WHERE model = ? AND tab = ? {keys}""",
+            """SELECT axis, start, width, key, n, total FROM buckets
+            {where} model = ? AND tab = ? {keys}""",
             *(keys, table),
         )
         return _frame(found, {"axis": pl.String, "start": pl.Int64, "width": pl.Int64, **_COUNT})
@@ -201,8 +201,8 @@ class StoredCounts:
         self, table: str, condition: str, *values: int, keys: Sequence[str] | None = None
     ) -> pl.DataFrame:
         found = self._select(
-            f"""SELECT key, {_SUMS} FROM buckets {{by_key}}
-            WHERE model = ? AND axis = 'time' AND tab = ? AND {condition} {{keys}}
+            f"""SELECT key, {_SUMS} FROM buckets
+            {{where}} model = ? AND axis = 'time' AND tab = ? AND {condition} {{keys}}
             GROUP BY key HAVING SUM(n) <> 0 OR SUM(total) <> 0 ORDER BY key""",
             keys,
             *(table, *values),
@@ -217,11 +217,11 @@ class StoredCounts:
         )
 
     def _select(self, sql: str, keys: Sequence[str] | None, *values: object) -> Rows:
-        """A query of this model's rows, which `{keys}` restricts, by the index `{by_key}`."""
+        """A query of this model's rows, which `{keys}` restricts. `{where}` finds them by key."""
         if keys is None:
-            return self._run(sql.format(keys="", by_key=""), self._model, *values)
-        by_key = self._connection.index_hint.format("buckets_by_key")
-        of_keys = sql.format(keys="AND key IN (SELECT column1 FROM {rows})", by_key=by_key)
+            return self._run(sql.format(keys="", where="WHERE"), self._model, *values)
+        where = self._connection.where_indexed.format("buckets_by_key")
+        of_keys = sql.format(keys=f"AND key {self._connection.in_rows}", where=where)
         return self._connection.each(of_keys, [sorted(set(keys))], self._model, *values)
 
 

@@ -15,14 +15,6 @@ _FACT = pl.Schema(
 )
 _KEY = ("id", "kind", "time")
 _SELECT = f"SELECT {', '.join(_FACT)} FROM facts WHERE model = ?"
-# Until the table is analysed, PostgreSQL would compare each of the model's facts with every id.
-# OFFSET keeps its planner from merging the subquery.
-_READ_ID_BY_ID = f"""
-    SELECT found.*
-    FROM (VALUES (?::bigint, ?::bigint, ?::bigint)) AS asked(own, low, high), {{rows}}, LATERAL (
-        SELECT {", ".join(_FACT)} FROM facts
-        WHERE model = own AND id = column1 AND kind BETWEEN low AND high OFFSET 0
-    ) AS found"""
 _FACTS_PER_PAGE = 100_000
 _LOCK = -1
 """The kind of a row that only stands for its id, since a missing row can't be locked."""
@@ -46,9 +38,8 @@ class StoredFacts:
 
     def read(self, ids: pl.Series, kinds: tuple[int, int] = (0, 2**62)) -> pl.DataFrame:
         sql = f"{_SELECT} AND kind BETWEEN ? AND ? AND id {self._connection.in_rows}"
-        if self.locks_rows:
-            sql, ids = _READ_ID_BY_ID, ids.unique()
-        return _frame(self._connection.each(sql, [ids.sort().to_list()], self._model, *kinds))
+        distinct = ids.unique().sort().to_list()
+        return _frame(self._connection.each(sql, [distinct], self._model, *kinds))
 
     def page(self, after: str) -> pl.DataFrame:
         """All facts of the next ids, in order. Empty after the last."""

@@ -1,5 +1,6 @@
 """PostgreSQL: one store for many workers, in a schema of its own."""
 
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,12 +24,16 @@ _CONNECTION_DEFAULTS = {
 }
 # Nothing outlives a transaction, since a pooler may then give its connection to another client.
 # The two timeouts free the other workers from one that froze while it held locks.
+# Every large read follows an index. Until a table is analysed, the planner would rather read all
+# of a model's rows for each page or key, and a prepared statement would keep that plan.
 _BEGIN = """
     BEGIN ISOLATION LEVEL {mode};
     SET LOCAL search_path = stream_bayes;
     SET LOCAL idle_in_transaction_session_timeout = '{idle_ms:.0f}ms';
     SET LOCAL lock_timeout = '15s';
     SET LOCAL jit = off;
+    SET LOCAL enable_seqscan = off;
+    SET LOCAL enable_bitmapscan = off;
 """
 # Given on connecting, PgBouncer would pass it on to clients that have no name of their own.
 _NAME = "SET LOCAL application_name = 'stream-bayes'"
@@ -38,9 +43,9 @@ _READER_IDLE_SECONDS = 300
 
 class PostgresConnection:
     locks_rows = True
-    index_hint = ""
+    where_indexed = "WHERE 0 +"  # There are no hints, but no index serves `0 + model`.
     timeline = "extract(epoch FROM pg_postmaster_start_time())::text"
-    in_rows = "= ANY (ARRAY(SELECT column1 FROM {rows}))"
+    in_rows = "= given.column1"
     _idle_seconds = 10.0
     """Doubles when it has cost this process a batch, or a slow one would never be stored."""
 
@@ -89,6 +94,8 @@ class PostgresConnection:
         arrays = ", ".join(f"%b::{_ARRAY_TYPES[type(column[0])]}[]" for column in columns)
         names = ", ".join(f"column{place + 1}" for place in range(len(columns)))
         table = f"unnest({arrays}) AS given({names})"
+        if self.in_rows in sql:
+            return self.run(_key_by_key(sql, table), list(dict.fromkeys(columns[0])), *values)
         return self.run(sql.format(rows=table), *values, *map(list, columns))
 
     def tables(self) -> set[str]:
@@ -129,6 +136,16 @@ class PostgresConnection:
 
     def close(self) -> None:
         self._postgres.close()
+
+
+def _key_by_key(sql: str, keys: str) -> str:
+    """Run a statement once for each key. As a join or with ANY, it may compare all with all."""
+    if delete := re.fullmatch(r"DELETE (FROM \w+) (.*?)(RETURNING .*)?", sql, re.DOTALL):
+        table, where, returning = delete.groups("")
+        places = _key_by_key(f"SELECT ctid {table} {where}", keys)
+        return f"DELETE {table} WHERE ctid = ANY (ARRAY({places})) {returning}"
+    # OFFSET keeps the planner from making a join of it.
+    return f"SELECT found.* FROM {keys}, LATERAL ({sql} OFFSET 0) AS found"
 
 
 @contextmanager

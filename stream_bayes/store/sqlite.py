@@ -35,7 +35,7 @@ def has_wal_reset_bug(version: tuple[int, ...]) -> bool:
 
 class SqliteConnection:
     locks_rows = False
-    index_hint = "INDEXED BY {}"
+    where_indexed = "INDEXED BY {} WHERE"
     timeline = "''"
     in_rows = "IN (SELECT column1 FROM {rows})"
 

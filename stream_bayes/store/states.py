@@ -27,15 +27,9 @@ class States:
                 in_order,
                 *self._place,
             )
-        # A subquery per key is an index look-up whatever the planner believes of the table.
-        # The LIMIT cuts nothing. It keeps the planner from running the subquery twice.
         found = self._connection.each(
-            """SELECT * FROM (
-                SELECT column1,
-                    (SELECT facts FROM states WHERE model = ? AND space = ? AND key = column1) AS f
-                FROM {rows} LIMIT 2000000000
-            ) AS looked_up WHERE f <> ''
-            """,
+            f"""SELECT key, facts FROM states
+            WHERE model = ? AND space = ? AND facts <> '' AND key {self._connection.in_rows}""",
             in_order,
             *self._place,
         )
@@ -97,8 +91,8 @@ class States:
         """Drop those of the keys that are still older than `horizon`, and give their states."""
         self.get_for_update(pl.Series(keys))
         found = self._connection.each(
-            """DELETE FROM states WHERE model = ? AND space = ? AND since < ?
-            AND key IN (SELECT column1 FROM {rows}) RETURNING key, facts""",
+            f"""DELETE FROM states WHERE model = ? AND space = ? AND since < ?
+            AND key {self._connection.in_rows} RETURNING key, facts""",
             [keys],
             *(*self._place, horizon),
         )
