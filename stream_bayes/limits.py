@@ -21,7 +21,9 @@ PAIRED_FEATURES: Annotated[int, "Category and number features of a classifier wi
 SEARCH_BYTES: Annotated[int, "How far a file is searched for the end of one record"] = 32 * 2**20
 WORKBOOK_BYTES: Annotated[int, "An .xlsx workbook, unzipped; it is read into memory"] = 512 * 2**20
 BODY_BYTES: Annotated[int, "The body of one HTTP request, also once unzipped"] = 16 * 2**20
+CONTEXT_BYTES: Annotated[int, "A batch's `context`, times its events"] = 128 * 2**20
 POSTED_EVENTS: Annotated[int, "Events or labels in one HTTP request"] = 100_000
+SDK_BRACKETS: Annotated[int, "Opening brackets in one request of an SDK"] = 1_000_000
 POSTED_PREDICTIONS: Annotated[int, "Predictions in one HTTP request"] = 10_000
 POSTED_PROBABILITIES: Annotated[int, "Predictions times their classes, in one request"] = 1_000_000
 LOOKUP_GROUPS: Annotated[int, "Groups in one call of `estimates` or `choose`"] = 10_000
@@ -35,6 +37,7 @@ PAST_BUCKETS: Annotated[int, 'Buckets kept for the prior "past", or else 400 win
 STEP_ROWS: Annotated[int, "Rows that a report with `step` may have"] = 200_000
 OUTBOX_MESSAGES: Annotated[int, "Messages waiting for a destination; the oldest go"] = 1_000_000
 CONNECTIONS: Annotated[int, "Open HTTP connections; past it, the quietest is closed"] = 1_000
+ANSWER_SECONDS: Annotated[int, "How long an HTTP request may be worked on; then 503"] = 300
 STALL_SECONDS: Annotated[int, "How long an HTTP client may stall within a request"] = 10
 # Longer than load balancers and scrapers keep a connection idle, so that they close it first.
 IDLE_SECONDS: Annotated[int, "How long an HTTP connection may idle between requests"] = 75

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_bayes import limits
+from stream_bayes.errors import LimitError
 from stream_bayes.events.paths import BAD_JSON
 
 BATCH, SCHEMA = "batch", "schema"
@@ -45,26 +46,37 @@ _KINDS: dict[bytes, type[_Envelope | _PayloadData]] = {
 }
 
 
-def unwrap(record: bytes) -> list[bytes] | None:
-    """An envelope's events, each on one line and with its `context`. None for any other record."""
+def unwrap(record: bytes, room: int = limits.CONTEXT_BYTES) -> list[bytes] | None:
+    """An envelope's events, each on one line and with its `context`. None for any other record.
+
+    Raises LimitError if the copies of the context would take more bytes than `room`.
+    """
     for mark, kind in _KINDS.items():
         if mark in record:
-            with suppress(*BAD_JSON):
-                return _events_of(msgspec.json.decode(record, type=kind))
+            try:
+                envelope = msgspec.json.decode(record, type=kind)
+            except BAD_JSON:
+                continue
+            return _events_of(envelope, room)
     return None
 
 
-def _events_of(envelope: _Envelope | _PayloadData) -> list[bytes] | None:
+def _events_of(envelope: _Envelope | _PayloadData, room: int) -> list[bytes] | None:
     events = [bytes(event).translate(None, b"\r\n") for event in envelope.batch]
     if events and not any(event.startswith(b"{") for event in events):
         return None
     if isinstance(envelope, _Envelope) and envelope.context:
-        return [_with_context(event, envelope.context) for event in events]
+        if len(msgspec.json.encode(envelope.context)) * len(events) > room:
+            raise LimitError("with its context in each event, the batch is too large. Split it.")
+        return [with_context(event, envelope.context) for event in events]
     return events
 
 
 def events_in(record: bytes) -> list[bytes]:
-    inside = unwrap(record) if len(record) <= limits.RECORD_BYTES else None
+    """An envelope that is past a limit stays one record."""
+    inside = None
+    with suppress(LimitError, RecursionError):
+        inside = unwrap(record) if len(record) <= limits.RECORD_BYTES else None
     return [record] if inside is None else inside
 
 
@@ -75,7 +87,7 @@ def unwrap_all(records: Iterable[bytes]) -> tuple[list[bytes], NDArray[np.intp]]
     return list(chain.from_iterable(events)), origins
 
 
-def _with_context(event: bytes, shared: dict[str, Any]) -> bytes:
+def with_context(event: bytes, shared: dict[str, Any]) -> bytes:
     try:
         fields = msgspec.json.decode(event, type=dict[str, msgspec.Raw])
         own = msgspec.json.decode(fields.get("context", b"null"), type=dict[str, Any] | None)

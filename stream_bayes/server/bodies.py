@@ -22,7 +22,10 @@ from stream_bayes.server.responses import HttpError
 Shape = TypeVar("Shape", bound=msgspec.Struct)
 
 _TOO_LARGE = f"the body is over {limits.BODY_BYTES // 2**20} MiB. Send it in parts."
+_NOT_WHOLE = "it is cut short, or goes on past its end"
 _EXCERPT_BYTES = 60
+PIECE_BYTES = 2**16
+_ZSTD_STEP_BYTES = 64  # Four of them may unzip to 128 KiB.
 _values_in = msgspec.json.Decoder(msgspec.Raw).decode_lines
 _elements_of = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
@@ -100,35 +103,53 @@ def decoded(text: bytes, shape: type[Shape]) -> Shape:
 
 
 def unzipped(packed: bytes, coding: str) -> bytes:
+    return b"".join(unzipped_pieces(packed, coding))
+
+
+def unzipped_pieces(packed: bytes, coding: str) -> Iterator[bytes]:
+    if coding not in _UNZIPPERS:
+        raise HttpError(415, f'Content-Encoding: use gzip, deflate or zstd, not "{coding}".')
+    size = 0
     try:
-        if coding == "gzip":
-            body = gzip.GzipFile(fileobj=io.BytesIO(packed)).read(limits.BODY_BYTES + 1)
-        elif coding == "deflate":
-            stream = zlib.decompressobj()
-            body = stream.decompress(packed, limits.BODY_BYTES + 1)
-            if len(body) <= limits.BODY_BYTES and (stream.unused_data or not stream.eof):
-                raise EOFError("it is cut short, or goes on past its end")
-        elif coding == "zstd":
-            unzipper = zstandard.ZstdDecompressor()
-            reader = unzipper.stream_reader(packed, read_across_frames=True)
-            body = reader.read(limits.BODY_BYTES + 1)
-            if len(body) <= limits.BODY_BYTES:
-                _check_is_whole(unzipper, packed)
-        else:
-            raise HttpError(415, f'Content-Encoding: use gzip, deflate or zstd, not "{coding}".')
+        for piece in _UNZIPPERS[coding](packed):
+            if (size := size + len(piece)) > limits.BODY_BYTES:
+                raise LimitError(f"unzipped, {_TOO_LARGE}")
+            yield piece
     except (OSError, EOFError, zlib.error, zstandard.ZstdError) as error:
         raise HttpError(400, f"Content-Encoding: the body is not {coding}: {error}.") from None
-    if len(body) > limits.BODY_BYTES:
-        raise LimitError(f"unzipped, {_TOO_LARGE}")
-    return body
 
 
-def _check_is_whole(unzipper: zstandard.ZstdDecompressor, packed: bytes) -> None:
-    """The reader that can stop at a limit takes a frame that is cut short for a whole one."""
-    stream = unzipper.decompressobj()
-    stream.decompress(packed)
+def _gzip_pieces(packed: bytes) -> Iterator[bytes]:
+    reader = gzip.GzipFile(fileobj=io.BytesIO(packed))
+    while piece := reader.read(PIECE_BYTES):
+        yield piece
+
+
+def _deflate_pieces(packed: bytes) -> Iterator[bytes]:
+    stream = zlib.decompressobj()
+    while not stream.eof and (piece := stream.decompress(packed, PIECE_BYTES)):
+        packed = stream.unconsumed_tail
+        yield piece
     if stream.unused_data or not stream.eof:
-        raise EOFError("it is cut short, or goes on past its end")
+        raise EOFError(_NOT_WHOLE)
+
+
+def _zstd_pieces(packed: bytes) -> Iterator[bytes]:
+    unzipper = zstandard.ZstdDecompressor()
+    reader = unzipper.stream_reader(packed, read_across_frames=True)
+    while piece := reader.read(PIECE_BYTES):
+        yield piece
+    # The reader, which can stop at a limit, takes a frame that is cut short for a whole one.
+    stream = unzipper.decompressobj()
+    for start in range(0, len(packed), _ZSTD_STEP_BYTES):
+        if stream.eof:
+            raise EOFError(_NOT_WHOLE)
+        stream.decompress(packed[start : start + _ZSTD_STEP_BYTES])
+    if stream.unused_data or not stream.eof:
+        raise EOFError(_NOT_WHOLE)
+
+
+_UNZIPPERS = {"gzip": _gzip_pieces, "deflate": _deflate_pieces, "zstd": _zstd_pieces}
 
 
 @contextmanager

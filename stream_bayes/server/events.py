@@ -84,9 +84,11 @@ async def post_events(name: str, request: Request, key: IdempotencyKey = None) -
 def _events_in(body: bytes, secret: str) -> list[bytes]:
     items = items_of(body, limits.POSTED_EVENTS)
     events: list[bytes] = []
+    room = limits.CONTEXT_BYTES
     for text in items.texts:
-        inside = unwrap(text)
+        inside = unwrap(text, room)
         events += [text] if inside is None else inside
+        room -= sum(map(len, inside or ()))
     check_count(len(events), limits.POSTED_EVENTS)
     check_objects(JsonItems(events, items.single and len(events) == 1))
     return without_key(events, secret)

@@ -1,7 +1,8 @@
 """The routes that analytics SDKs call when their host is an `http` source."""
 
 import base64
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
+from itertools import chain
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -9,9 +10,10 @@ from fastapi.routing import APIRoute
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from stream_bayes.errors import StreamBayesError
+from stream_bayes.server.bodies import coding_of
 from stream_bayes.server.events import admit
 from stream_bayes.server.responses import NO_SNIFFING, HttpError, http_error_of, json_response
-from stream_bayes.server.sdk_bodies import SdkBody, without_key
+from stream_bayes.server.sdk_bodies import SdkBody, possible_keys, without_key
 from stream_bayes.server.service import service_of
 from stream_bayes.store.inbox import Post
 
@@ -41,7 +43,10 @@ class _SdkRoute(APIRoute):
             try:
                 return await handler(request)
             except (HttpError, StreamBayesError) as error:
-                return http_error_of(request, error).response(also=("code", "message", "detail"))
+                refusal = http_error_of(request, error)
+                if refusal.status == 429:  # posthog-js drops a batch after any 4xx.
+                    refusal.status = 503
+                return refusal.response(also=("code", "message", "detail"))
 
         return handle
 
@@ -55,7 +60,11 @@ async def post_from_sdk(name: str, request: Request) -> Response:
     if key := _key_outside_body(request):
         admit(request, name, key)  # Before the body is read, where that is possible.
 
-    def as_post(sent: SdkBody) -> Post:
+    def as_post(body: bytes) -> Post:
+        coding = coding_of(request)
+        if not key:  # Parsing costs far more than sending, so it is only for those who have a key.
+            _admit_any(request, name, chain([""], possible_keys(body, coding)))
+        sent = SdkBody.parse(body, coding)
         by_write_key = admit(request, name, key or sent.key)
         records, ids = sent.records(service.arrival_times(1)[0])
         records = without_key(records, key or sent.key)
@@ -106,6 +115,19 @@ async def rudderstack_settings(name: str, request: Request) -> Response:
     return json_response(
         {"source": {"id": name, "enabled": True, "config": {}, "destinations": []}}
     )
+
+
+def _admit_any(request: Request, name: str, keys: Iterable[str]) -> None:
+    """Raise unless one of the keys may post. A 403 is of a right key, so it says most."""
+    refusals = []
+    for key in keys:
+        try:
+            admit(request, name, key)
+        except HttpError as refusal:
+            refusals.append(refusal)
+        else:
+            return
+    raise max(reversed(refusals), key=lambda refusal: refusal.status)
 
 
 def _key_outside_body(request: Request) -> str:

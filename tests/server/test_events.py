@@ -127,3 +127,11 @@ def test_posts_wait_while_the_inbox_is_far_behind_and_predictions_go_on(server, 
     eventually(lambda: server.post_events("orders", json=ORDERS).is_success)
     taken = sum(answer.is_success for answer in answers)
     assert server.counted("payments")["events"] == 6 + 6 * taken
+
+
+def test_a_context_that_would_be_copied_into_gigabytes_is_refused(server):
+    answer = server.post_events(
+        "orders", json={"batch": [{}] * 9_000, "context": {"a": "x" * 2**20}}
+    )
+    assert answer.status_code == 413 and "context" in answer.json()["error"]
+    assert server.stored() == 0

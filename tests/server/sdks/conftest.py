@@ -3,6 +3,7 @@ import json
 import pytest
 from playwright.sync_api import sync_playwright
 
+from stream_bayes import limits
 from stream_bayes.errors import UnavailableError
 from stream_bayes.server.service import Service
 from tests.services import require
@@ -86,3 +87,17 @@ def lost_answer(monkeypatch):
 
     monkeypatch.setattr(Service, "post", post)
     return posts
+
+
+@pytest.fixture
+def fall_behind(monkeypatch):
+    """Makes a server's backlog too long for one post. Gives a list that is emptied by that post."""
+
+    def start(server):
+        backlogs = [limits.INBOX_BACKLOG + 1]
+        monkeypatch.setattr(
+            server.worker.inbox, "backlog", lambda _: backlogs.pop() if backlogs else 0
+        )
+        return backlogs
+
+    return start

@@ -1,6 +1,7 @@
 import base64
 import gzip
 import json
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
@@ -51,6 +52,8 @@ def test_every_packing_gives_the_same_events():
     forms = [f"data={quote(text)}&ip=1".encode() for text in (plain, packed)]
     for body in (plain, gzip.compress(plain), packed, *forms):
         assert SdkBody.parse(body).events == [order("é?>>>~~~")]
+    long = [order("é" * 50_000)]
+    assert SdkBody.parse(f"data={quote(json.dumps(long))}".encode()).events == long
 
 
 def test_an_event_gets_the_time_and_the_context_that_it_was_sent_with():
@@ -75,6 +78,9 @@ def test_a_bad_body_is_refused_with_its_cause(site):
         (b"[" * 100_000, "", 413, "nest"),
         (gzip.compress(too_long), "", 413, "16 MiB"),
         (zstandard.compress(too_long), "zstd", 413, "16 MiB"),
+        (b"[%b[]]" % (b"[]," * limits.SDK_BRACKETS), "", 413, "brackets"),
+        (zlib.compress(b"[{}]")[:-2], "deflate", 400, "cut short"),
+        (whole + whole, "zstd", 400, "past its end"),
         (json.dumps(crowded), "", 413, "context"),
     ]:
         headers = {"Content-Encoding": coding, "Authorization": f"Bearer {server.key}"}
@@ -91,7 +97,7 @@ def test_large_bodies_past_the_memory_for_them_wait_and_small_ones_pass(site, mo
         return server.post(f"{server.host}/batch/", json=body).status_code
 
     monkeypatch.setattr(sdk_parser, "_BYTES_IN_HAND", 150_000)
-    assert [post(200_000), post(100_000), post(100_000)] == [429, 200, 200]
+    assert [post(200_000), post(100_000), post(100_000)] == [503, 200, 200]
     monkeypatch.setattr(sdk_parser, "_BYTES_IN_HAND", 0)
     assert post(10) == 200
 

@@ -79,7 +79,7 @@ def orders_in(server):
 BATCHING = {"deliveryStrategy": {"strategy": "batching", "config": {"size": 3}}}
 
 
-@pytest.mark.parametrize(
+retrying_sdks = pytest.mark.parametrize(
     ("package", "options"),
     [
         *((package, {}) for package in (SEGMENT, RUDDERSTACK, POSTHOG)),
@@ -88,6 +88,18 @@ BATCHING = {"deliveryStrategy": {"strategy": "batching", "config": {"size": 3}}}
     ],
     ids=str,
 )
+
+
+@retrying_sdks
+def test_events_that_find_the_server_behind_come_again(shop, fall_behind, package, options):
+    server, page = shop(package, options | {"capture_pageview": False})
+    backlogs = fall_behind(server)
+    page.evaluate(ORDERS)
+    eventually(lambda: len(orders_in(server)) >= 3)
+    assert not backlogs and server.orders() == ([(3, 1)], 0)
+
+
+@retrying_sdks
 def test_events_that_the_sdk_retries_count_once(shop, lost_answer, package, options):
     server, page = shop(package, options)
     page.evaluate(ORDERS)

@@ -67,3 +67,10 @@ def test_the_sdk_tells_its_user_of_a_wrong_key(site, package):
     server = site()
     assert "the write key is wrong" in run(package, server.host, "another-key")
     assert server.stored() == 0
+
+
+@pytest.mark.parametrize("package", PYTHON_SDKS)
+def test_a_batch_that_finds_the_server_behind_comes_again(site, fall_behind, package):
+    backlogs = fall_behind(server := site())
+    assert run(package, server.host, server.key) == ""
+    assert not backlogs and server.orders() == ([(30, 10)], 0)
