@@ -67,9 +67,9 @@ def bits_of(codes: NDArray[np.uint8], test: Test) -> NDArray[np.uint8]:
     return bits
 
 
-def places_in(codes: NDArray[np.uint8], test: Test) -> Places:
-    """What `np.flatnonzero(test(codes))` gives, where few codes pass."""
+def places_in(codes: NDArray[np.uint8], test: Test, most: int | None = None) -> Places:
+    """What `np.flatnonzero(test(codes))[:most]` gives, where few codes pass."""
     bits = bits_of(codes, test)
-    eighths = np.flatnonzero(bits != 0)
-    found = np.flatnonzero(np.unpackbits(bits[eighths]).view(np.bool_))
+    eighths = np.flatnonzero(bits != 0)[:most]
+    found = np.flatnonzero(np.unpackbits(bits[eighths]).view(np.bool_))[:most]
     return np.asarray(eighths[found >> 3] * 8 + (found & 7))

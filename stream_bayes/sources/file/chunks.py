@@ -31,8 +31,8 @@ class Chunk(NamedTuple):
 class Splitter(Protocol):
     """Finds the records in one format's text."""
 
-    def split(self, text: bytes, final: bool) -> Chunk:
-        """The whole records at the start of `text`. With `final`, its end also ends a record."""
+    def split(self, text: bytes, final: bool, most: int) -> Chunk:
+        """Up to `most` whole records from the start of `text`. With `final`, its end ends one."""
 
     def is_record(self, line: bytes) -> bool:
         """Whether a line, by itself, is one readable record."""
@@ -62,11 +62,22 @@ def as_array(text: bytes) -> NDArray[np.uint8]:
     return np.frombuffer(text, np.uint8)
 
 
-def line_spans(text: bytes, breaks: Offsets | None = None) -> tuple[Offsets, Offsets]:
+def line_breaks(text: bytes, most: int | None = None) -> Offsets:
+    return places_in(as_array(text), lambda some: some == _NEWLINE, most)
+
+
+def first_lines(text: bytes, final: bool, most: int) -> tuple[bytes, Offsets]:
+    """Up to `most` whole lines, and where their newlines are."""
+    breaks = line_breaks(text, most)
+    if final and len(breaks) < most:
+        return text, breaks
+    return text[: breaks[-1] + 1 if len(breaks) else 0], breaks
+
+
+def line_spans(text: bytes, breaks: Offsets) -> tuple[Offsets, Offsets]:
     """Where the lines that aren't blank start and end. `breaks` are the newlines that count."""
     codes = as_array(text)
-    ends = places_in(codes, lambda some: some == _NEWLINE) if breaks is None else breaks
-    ends = np.append(ends, len(text))
+    ends = np.append(breaks, len(text))
     starts = np.append(0, ends[:-1] + 1)
     filled = starts < ends
     starts, ends = starts[filled], ends[filled]

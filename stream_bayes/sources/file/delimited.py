@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -13,7 +14,14 @@ from stream_bayes.events.json_records import rejections_of
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.records import Mask, Rejection
 from stream_bayes.events.sizes import TOO_LONG
-from stream_bayes.sources.file.chunks import Chunk, Offsets, as_array, line_spans, sliced
+from stream_bayes.sources.file.chunks import (
+    Chunk,
+    Offsets,
+    as_array,
+    first_lines,
+    line_spans,
+    sliced,
+)
 from stream_bayes.sources.file.header import Header
 from stream_bayes.sources.file.rows import RowRecords
 from stream_bayes.sources.file.totals import PrecedingRows
@@ -46,12 +54,11 @@ class Delimited:
         self._quoted = re.compile(rb' *"((?:[^"]++|"")*+)("[ \r]*)?')
         self._bare = re.compile(rb"[^%b\n]*" % separator)
 
-    def split(self, text: bytes, final: bool) -> Chunk:
+    def split(self, text: bytes, final: bool, most: int) -> Chunk:
         text = text if final else text[: text.rfind(b"\n") + 1]
         skipped = min(self._header_left, len(text))
         self._header_left -= skipped
-        body = text[skipped:]
-        chunk = self._chunk(body, final)
+        chunk = self._first_rows(text[skipped:], final, most)
         self._keep(chunk)
         if not skipped:
             return chunk
@@ -64,15 +71,27 @@ class Delimited:
     def check_end(self) -> None:
         """Rows may end anywhere."""
 
-    def _chunk(self, text: bytes, final: bool) -> Chunk:
+    def _first_rows(self, text: bytes, final: bool, most: int) -> Chunk:
+        """A row has a line at least. More lines are only taken while the first row has no end."""
+        wanted = most
+        while True:
+            lines, breaks = first_lines(text, final, wanted)
+            is_all = len(lines) == len(text)
+            chunk = self._chunk(lines, breaks, final and is_all, most)
+            if chunk.text or is_all:
+                return chunk
+            wanted += most
+
+    def _chunk(self, text: bytes, breaks: Offsets, final: bool, most: int) -> Chunk:
         kept = self._kept
 
         def rows_above() -> pl.DataFrame:
-            chunk = self._chunk(kept, final=True)
+            chunk = self._first_rows(kept, final=True, most=_KEPT_BYTES)
             return cast(RowRecords, chunk.records(chunk.starts)).frame
 
         above = PrecedingRows(rows_above, self._is_all_kept)
-        return self._regular(text, final, above) or self._irregular(text, final, above)
+        regular = self._regular(text, breaks, final, above)
+        return regular or self._irregular(text, final, above, most)
 
     def _keep(self, chunk: Chunk) -> None:
         if self._is_all_kept:
@@ -80,10 +99,11 @@ class Delimited:
             self._is_all_kept = len(ends) == len(chunk.ends)
             self._kept += chunk.text[: ends[-1]] + b"\n" if len(ends) else b""
 
-    def _regular(self, text: bytes, final: bool, above: PrecedingRows) -> Chunk | None:
+    def _regular(
+        self, text: bytes, breaks: Offsets, final: bool, above: PrecedingRows
+    ) -> Chunk | None:
         """Without a loop over rows, provided that every quote is where the standard puts it."""
         codes = as_array(text)
-        breaks = np.flatnonzero(codes == _NEWLINE)
         separators = np.flatnonzero(codes == self._separator[0])
         if _QUOTE in text:
             quotes = np.flatnonzero(codes == _QUOTE)
@@ -130,8 +150,8 @@ class Delimited:
             empty[row] = bool(self._empty_row.fullmatch(text, starts[row], ends[row]))
         return empty
 
-    def _irregular(self, text: bytes, final: bool, above: PrecedingRows) -> Chunk:
-        seen = list(self._rows(text, final))
+    def _irregular(self, text: bytes, final: bool, above: PrecedingRows, most: int) -> Chunk:
+        seen = list(islice(self._rows(text, final), most))
         text = text[: seen[-1].end + 1 if seen else 0]
         rows = [row for row in seen if not self._empty_row.fullmatch(text, row.start, row.end)]
 

@@ -8,7 +8,7 @@ from stream_bayes.sources.file import json_documents
 from stream_bayes.sources.file.chunks import Splitter
 from stream_bayes.sources.file.delimited import Delimited
 from stream_bayes.sources.file.header import find_header
-from stream_bayes.sources.file.json_documents import JsonDocuments
+from stream_bayes.sources.file.json_documents import JsonBatches, JsonDocuments
 from stream_bayes.sources.file.json_lines import JsonLines, is_json
 from stream_bayes.sources.file.unpacking import wrong_encoding
 
@@ -65,7 +65,7 @@ def _json_splitter(
     if not (enough or b"\n" in later):
         return None
     if start.startswith(b"{") and json_documents.starts_with_batch(start) and form != "jsonl":
-        return JsonDocuments(json_documents.BATCH, options)
+        return JsonBatches(options)
     if _OPENS_OBJECT.match(start):
         return JsonDocuments(json_documents.OBJECTS, options)
     return JsonLines(options)

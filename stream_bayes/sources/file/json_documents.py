@@ -1,14 +1,18 @@
 """JSON that isn't a line per event: arrays, Segment's batches and pretty-printed objects."""
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_bayes.errors import InputError
+from stream_bayes import limits
+from stream_bayes.errors import InputError, LimitError
+from stream_bayes.events.envelopes import with_context
 from stream_bayes.events.json_records import JsonRecords
 from stream_bayes.events.parse_options import ParseOptions
+from stream_bayes.events.paths import BAD_JSON
 from stream_bayes.events.records import Mask
 from stream_bayes.sources.file.chunks import Chunk, Offsets, as_array, sliced
 
@@ -20,9 +24,11 @@ _MATTERS = bytes(code in b'"[]{},' for code in range(256))
 _OTHERS = bytes(code for code in range(256) if not _MATTERS[code])
 _STEP = np.array([(code in b"[{") - (code in b"]}") for code in range(256)], np.int8)
 _BATCH_KEY = re.compile(rb'"batch"\s*:\s*\Z')
+_CONTEXT_KEY = re.compile(rb'"context"\s*:\s*\{\Z')
 _BATCH_START = re.compile(rb'"batch"\s*:\s*(\[)\s*[{\]]')
 _KEY_BYTES = 200
 _BYTES_AT_ONCE = 2**17
+_DELIMITERS_A_RECORD = 3  # Its brackets, and a comma.
 
 
 class _Delimiters(NamedTuple):
@@ -34,10 +40,10 @@ class _Delimiters(NamedTuple):
     """The nesting depth after each."""
 
 
-def _delimiters(text: bytes, depth: int, level: int) -> _Delimiters:
+def _delimiters(text: bytes, depth: int, level: int, enough: int | None = None) -> _Delimiters:
     """`depth` is that at the start. It goes piece by piece, since every byte may be a bracket."""
     plain = text.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in text else text
-    found, in_string = [], False
+    found, count, in_string = [], 0, False
     for at in range(0, len(plain) or 1, _BYTES_AT_ONCE):
         piece = plain[at : at + _BYTES_AT_ONCE]
         codes = as_array(piece.translate(None, _OTHERS))
@@ -52,6 +58,9 @@ def _delimiters(text: bytes, depth: int, level: int) -> _Delimiters:
         matters = piece.translate(_MATTERS) if len(kept) else b""
         places = np.flatnonzero(np.frombuffer(matters, np.bool_))[kept] + at
         found.append((places, codes[kept], depths[kept]))
+        count += len(kept)
+        if enough is not None and count >= enough:
+            break
     return _Delimiters(*map(np.concatenate, zip(*found, strict=True)))
 
 
@@ -73,12 +82,22 @@ class JsonDocuments:
         """Where the last chunk ended: among the events, or outside every bracket."""
         self._closed = False
 
-    def split(self, text: bytes, final: bool) -> Chunk:
-        delimiters = _delimiters(text, self._depth, self._level)
+    def split(self, text: bytes, final: bool, most: int) -> Chunk:
+        enough = most * _DELIMITERS_A_RECORD
+        delimiters = _delimiters(text, self._depth, self._level, enough)
+        if len(delimiters.places) >= enough:
+            chunk = self._chunk(text[: delimiters.places[-1] + 1], delimiters, False, most)
+            if chunk.text:
+                return chunk
+            delimiters = _delimiters(text, self._depth, self._level)
+        return self._chunk(text, delimiters, final, most)
+
+    def _chunk(self, text: bytes, delimiters: _Delimiters, final: bool, most: int) -> Chunk:
         if (delimiters.depths < 0).any():
             raise InputError("it is not JSON: it closes a bracket that it never opened.")
         find = self._objects if self._level == OBJECTS else self._elements
         starts, ends = _trimmed(text, *find(text, delimiters, final))
+        starts, ends = starts[:most], ends[:most]
         closed = (delimiters.depths[-1] if len(delimiters.depths) else self._depth) == 0
         # Stop at the last event, not the bracket, so that an array written again can be longer.
         length = int(ends[-1]) if len(ends) else 0
@@ -140,6 +159,62 @@ class JsonDocuments:
                 "If each line is one event, say --format jsonl."
             )
         return wanted
+
+
+class JsonBatches(JsonDocuments):
+    """Each event gets its batch's `context`, which may come before the events or after them."""
+
+    def __init__(self, options: ParseOptions) -> None:
+        super().__init__(BATCH, options)
+        self._batch_ends: Offsets = np.empty(0, np.int64)
+        self._contexts: dict[int, dict[str, Any]] = {}
+        """By the batch's number in the text that is to be split."""
+        self._longest_context = 1
+        self._last_context: dict[str, Any] = {}
+        """That of the last event handed over. The next text starts within its batch."""
+
+    def find_contexts(self, text: bytes, final: bool) -> int:
+        """Call before `split`. Gives how much of the text has no context yet to come."""
+        places, codes, depths = _delimiters(text, self._depth, ARRAY)
+        self._batch_ends = places[(depths == 0) & (codes != _COMMA)]
+        is_begun = self._depth > 0
+        self._contexts = {0: self._last_context} if is_begun else {}
+        for at in np.flatnonzero(depths[:-1] == BATCH).tolist():
+            start, end = places[at : at + 2].tolist()
+            if _CONTEXT_KEY.search(text, max(start - _KEY_BYTES, 0), start + 1):
+                self._add_context(int(self._batch_ends.searchsorted(start)), text[start : end + 1])
+        open_batch = len(self._batch_ends)
+        open_start = int(self._batch_ends[-1]) + 1 if open_batch else 0
+        if final or open_batch in self._contexts or len(text) - open_start > limits.BODY_BYTES:
+            return len(text)
+        return open_start
+
+    def split(self, text: bytes, final: bool, most: int) -> Chunk:
+        most = min(most, limits.CONTEXT_BYTES // self._longest_context)
+        chunk = super().split(text, final, most)
+        batches = self._batch_ends.searchsorted(chunk.starts).tolist()
+        contexts = [self._contexts.get(batch) for batch in batches]
+        if contexts:
+            self._last_context = contexts[-1] or {}
+
+        def records(offsets: Offsets) -> JsonRecords:
+            pairs = zip(sliced(text, chunk.starts, chunk.ends), contexts, strict=True)
+            events = [with_context(event, shared) if shared else event for event, shared in pairs]
+            return JsonRecords(events, offsets, self._options)
+
+        return chunk._replace(records=records)
+
+    def _add_context(self, batch: int, text: bytes) -> None:
+        try:
+            context = msgspec.json.decode(text)
+        except BAD_JSON:
+            raise InputError("a batch's context is not JSON. Mend or export it again.") from None
+        if self._contexts.setdefault(batch, context) != context:
+            raise LimitError(
+                "a batch's events were read without its context, which comes after them. In a "
+                f'batch of over {limits.BODY_BYTES // 2**20} MiB, put "context" before "batch".'
+            )
+        self._longest_context = max(self._longest_context, len(text))
 
 
 def _ends_element(text: bytes, delimiters: _Delimiters, level: int) -> bool:

@@ -7,16 +7,16 @@ import msgspec
 from stream_bayes.events.json_records import JsonRecords
 from stream_bayes.events.lines import Lines
 from stream_bayes.events.parse_options import ParseOptions
-from stream_bayes.sources.file.chunks import Chunk, line_spans
+from stream_bayes.sources.file.chunks import Chunk, first_lines, line_spans
 
 
 class JsonLines:
     def __init__(self, options: ParseOptions) -> None:
         self._options = options
 
-    def split(self, text: bytes, final: bool) -> Chunk:
-        text = text if final else text[: text.rfind(b"\n") + 1]
-        lines = Lines(text, *line_spans(text))
+    def split(self, text: bytes, final: bool, most: int) -> Chunk:
+        text, breaks = first_lines(text, final, most)
+        lines = Lines(text, *line_spans(text, breaks))
         records = partial(JsonRecords, lines, options=self._options)
         return Chunk(text, lines.starts, lines.ends, records)
 

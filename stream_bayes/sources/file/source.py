@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 _LIST_SECONDS = 0.1
 _LISTING_CPU_FRACTION = 0.005
+_PAUSE_SECONDS = 0.01  # Before a file that changed while it was read is tried again.
 _MOST_BATCHES = 50
 _ROTATION_SECONDS = 2.0
 """How long a followed file may be missing before that is an outage."""
@@ -93,7 +94,7 @@ class FileSource(Source):
                 raise UnavailableError(f"{self._pattern.typed} is missing.")
             if batches or (self.caught_up and not self._follow) or time.monotonic() >= deadline:
                 return batches
-            time.sleep(max(min(self._next_listing, deadline) - time.monotonic(), 0))
+            time.sleep(max(min(self._next_listing, deadline) - time.monotonic(), _PAUSE_SECONDS))
 
     def rewind(self) -> None:
         self._partitions, self._places, self._next_listing = None, None, 0.0

@@ -12,7 +12,7 @@ from stream_bayes.errors import InputError
 from stream_bayes.events.frames import FrameRecords
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.records import Records
-from stream_bayes.sources.file.chunks import Chunk, Offsets, line_spans
+from stream_bayes.sources.file.chunks import Chunk, Offsets, line_breaks, line_spans
 
 _FIRST_ROWS, _MOST_ROWS = 1_000, 250_000
 _CHUNK_BYTES = 2**24
@@ -47,7 +47,9 @@ class TableReader:
         self._step = min(max(_CHUNK_BYTES * len(frame) // len(text), 1), _MOST_ROWS)
         offsets = np.arange(self.position, self.position + len(frame))
         self.position += len(frame)
-        return Chunk(text, *line_spans(text), partial(self._records, frame)), offsets
+        return Chunk(
+            text, *line_spans(text, line_breaks(text)), partial(self._records, frame)
+        ), offsets
 
 
 def parquet_table(file: BinaryIO, options: ParseOptions) -> Table:

@@ -9,7 +9,7 @@ from stream_bayes.errors import InputError, LimitError
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.sources.file.chunks import CHUNK_BYTES, MOST_RECORDS, Chunk, Offsets, Splitter
 from stream_bayes.sources.file.formats import splitter_for
-from stream_bayes.sources.file.json_documents import JsonDocuments
+from stream_bayes.sources.file.json_documents import JsonBatches, JsonDocuments
 from stream_bayes.sources.file.unpacking import Transcoder, Unzipper
 
 log = logging.getLogger(__name__)
@@ -19,7 +19,6 @@ _HEAD_BYTES = 2**18
 _CHUNK_RECORDS = 100_000
 # Past 32 MiB, glibc has the kernel map each block afresh, which costs more than reading into it.
 _LONGEST_CHUNK = 28 * 2**20
-_SAMPLES, _SAMPLE_BYTES = 128, 2**12
 
 
 class TextReader:
@@ -86,12 +85,12 @@ class TextReader:
         if not (splitter := self._splitter or self._choose_splitter(at_end)):
             return None
         text = self._text
+        if isinstance(splitter, JsonBatches):
+            text = text[: splitter.find_contexts(text, at_end)]
         if stop is not None and self.position + len(text) >= stop:
             text, at_end = text[: stop - self.position], True
         split = partial(self._resume_line, splitter) if self._unfinished else splitter.split
-        size = _size_of_a_chunk(text, b",{" if isinstance(splitter, JsonDocuments) else b"\n")
-        if size == len(text) or not (chunk := split(text[:size], False)).text:
-            chunk = split(text, at_end)
+        chunk = split(text, at_end, MOST_RECORDS)
         if not chunk.text:
             return None
         offsets = self.position + chunk.starts
@@ -102,21 +101,21 @@ class TextReader:
             self._unfinished = chunk.text[last:] if last else self._unfinished + chunk.text
         return chunk, offsets
 
-    def _resume_line(self, splitter: Splitter, text: bytes, at_end: bool) -> Chunk:
+    def _resume_line(self, splitter: Splitter, text: bytes, at_end: bool, most: int) -> Chunk:
         """Split what the file has gained since a last line that had no newline."""
         rest, newline, _ = text.partition(b"\n")
         begun = self._unfinished
         if not (rest.strip() and (newline or at_end) and splitter.is_record(begun + rest)):
-            return splitter.split(text, at_end)
+            return splitter.split(text, at_end, most)
         if splitter.is_record(begun):
             log.warning(
                 "%s: the line that ends at byte %d was counted before it was whole.",
                 *(self._name, self.position + len(rest)),
             )
-            chunk = splitter.split(b"\n" * len(rest) + text[len(rest) :], at_end)
+            chunk = splitter.split(b" " * len(rest) + text[len(rest) :], at_end, most)
             return chunk._replace(text=text[: len(chunk.text)])
         # Its first part was rejected, so the whole line is still to be counted.
-        chunk = splitter.split(begun + text, at_end)
+        chunk = splitter.split(begun + text, at_end, most)
         starts = (chunk.starts - len(begun)).clip(0)
         return Chunk(chunk.text[len(begun) :], starts, chunk.ends - len(begun), chunk.records)
 
@@ -138,15 +137,3 @@ class TextReader:
         self._transcoder.to_utf8(b"", final=True)
         if self._splitter:
             self._splitter.check_end()
-
-
-def _size_of_a_chunk(text: bytes, marks: bytes) -> int:
-    """How much of the text to split, given that each record has one of the `marks`."""
-    size = len(text)
-    while True:
-        # Samples do. Counting in all of a long text would take a twentieth of the time to read it.
-        step = max(size // _SAMPLES, _SAMPLE_BYTES)
-        samples = b"".join(text[at : min(at + _SAMPLE_BYTES, size)] for at in range(0, size, step))
-        if sum(map(samples.count, marks)) * step <= MOST_RECORDS * _SAMPLE_BYTES:
-            return size
-        size //= 2

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from stream_bayes.engine.experiments.gathering import gathered
@@ -33,13 +35,23 @@ def polls(path):
         ("a.csv", "\n".join(["n", *map(str, NUMBERS)])),
         ("a.jsonl", "\n".join(OBJECTS)),
         ("a.json", f"[{','.join(OBJECTS)}]"),
+        ("a.json", json.dumps({"batch": [{"n": n} for n in NUMBERS]}, indent=1)),
+        ("a.json", "".join(json.dumps({"n": n}, indent=1) for n in NUMBERS)),
+        ("a.csv", "n,note\n" + "".join(f'{n},a "b" c\n' for n in NUMBERS)),
+        ("a.csv", 'n,note\n0,"' + "\n" * 170 + '"\n' + "".join(f"{n},a\n" for n in NUMBERS[1:])),
+        ("a.jsonl", "\n".join([f'{{"n":0,"note":"{"x" * 2**20}"}}', *OBJECTS[1:]])),
     ],
-    ids=["csv", "lines", "array"],
+    ids=["csv", "lines", "array", "batch", "objects", "odd quotes", "many lines", "uneven"],
 )
 def test_a_batch_has_only_so_many_records(tmp_path, name, text):
     (tmp_path / name).write_text(text)
     numbers, sizes = polls(tmp_path / name)
-    assert numbers == list(NUMBERS) and max(sizes) <= 51
+    assert numbers == list(NUMBERS) and max(sizes) <= 50
+
+
+def test_the_cap_is_on_records_and_not_on_what_they_hold(tmp_path):
+    (tmp_path / "a.json").write_text(json.dumps([{"n": n, "in": [{}] * 20} for n in NUMBERS]))
+    assert [size for size in polls(tmp_path / "a.json")[1] if size] == [50] * 20
 
 
 def test_so_has_a_poll_of_many_small_files(tmp_path):
