@@ -19,6 +19,7 @@ from stream_bayes.server.service import Service
 
 _ADDRESS = re.compile(r"(?:\[(?P<six>[^\]]+)\]|(?P<host>[^:/\s]+)):(?P<port>[0-9]{1,5})")
 _LAST_PORT = 65_535
+_EXIT_SECONDS = 15  # Well past the time that requests in hand are given.
 
 
 class Listener:
@@ -45,7 +46,7 @@ class Listener:
                     yield
             finally:
                 server.should_exit = True
-                thread.join()
+                thread.join(_EXIT_SECONDS)
 
     def close(self) -> None:
         self._socket.close()

@@ -4,7 +4,9 @@ import gc
 import multiprocessing
 import signal
 import threading
+import time
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
@@ -21,6 +23,9 @@ from stream_bayes.store.database import IN_MEMORY, Database
 # A scrape holds the GIL, which a post or a commit must win back dozens of times. From here on,
 # that costs them more than a second process costs in memory.
 _MANY_GROUPS = 10_000
+# Half of Prometheus's default timeout, which leaves the other half to do without the process.
+_PATIENCE_SECONDS = 5
+_HUNG_SECONDS, _RESTART_SECONDS, _EXIT_SECONDS = 120, 60, 5
 
 
 class Scraper:
@@ -82,11 +87,16 @@ class _ScrapeProcess:
     def __init__(self, reporter: Reporter) -> None:
         self._reporter, self._lock = reporter, threading.Lock()
         self._running: tuple[multiprocessing.process.BaseProcess, Connection] | None = None
+        self._asker = ThreadPoolExecutor(1)
+        self._late: Future[Lines | None] | None = None
+        """An answer that a scrape gave up on. The process may only be slow, so it is given time."""
+        self._start_due = self._pause = 0.0
 
     def start(self) -> None:
         reporter, spawning = self._reporter, multiprocessing.get_context("spawn")
         with self._lock, suppress(OSError):  # With no room for a process, scrapes go on here.
-            if self._running or reporter.database.url == IN_MEMORY:
+            is_due = time.monotonic() >= self._start_due
+            if self._running or not is_due or reporter.database.url == IN_MEMORY:
                 return
             ours, theirs = spawning.Pipe()
             # A copy of the config has none of its cached operators.
@@ -96,23 +106,41 @@ class _ScrapeProcess:
             self._running = process, ours
 
     def lines(self, name: str) -> Lines | None:
-        """None if it can't answer. The caller then meets the same trouble, or does the work."""
-        with self._lock:
-            if running := self._running:
-                try:
-                    running[1].send(name)
-                    lines: Lines = running[1].recv()
-                except (EOFError, OSError):
-                    self.close()
-                else:
-                    return lines
-        return None
+        """None if it can't answer in time. The caller meets the same trouble, or does the work."""
+        if not self._running or (self._late and not self._late.done()):
+            return None
+        asked = self._asker.submit(self._ask, name)
+        try:
+            return asked.result(_PATIENCE_SECONDS)
+        except TimeoutError:
+            if not asked.cancel():
+                self._late = asked
+            return None
 
     def close(self) -> None:
         running, self._running = self._running, None
         if running:
             running[0].kill()
-            running[0].join()
+            running[0].join(_EXIT_SECONDS)
+
+    def _ask(self, name: str) -> Lines | None:
+        if not (running := self._running):
+            return None
+        process, pipe = running
+        # Unlike a timeout on the first byte, this also ends an answer that stops half way.
+        (watchdog := threading.Timer(_HUNG_SECONDS, process.kill)).start()
+        try:
+            pipe.send(name)
+            lines: Lines = pipe.recv()
+        except (EOFError, OSError):
+            # It is replaced at once, unless the one before it gave no answer either.
+            self._start_due, self._pause = time.monotonic() + self._pause, _RESTART_SECONDS
+            self.close()
+            return None
+        finally:
+            watchdog.cancel()
+        self._pause = 0
+        return lines
 
 
 def _answer(pipe: Connection, config: Config, store: str, following: bool) -> None:

@@ -157,13 +157,17 @@ class Service:
     async def _in_thread(
         self, work: Callable[[], Result], threads: anyio.CapacityLimiter
     ) -> Result:
-        """Wait for the work without a time limit, unless the store stops responding."""
+        """A large report may be slow, so the time limit is long while the store responds."""
+        deadline = time.monotonic() + limits.ANSWER_SECONDS
         running = asyncio.ensure_future(
             anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=threads)
         )
         try:
             while not (await asyncio.wait([running], timeout=_PROBE_SECONDS))[0]:
                 self.check_store_answers()
+                if time.monotonic() > deadline:
+                    message = f"the work is not done after {limits.ANSWER_SECONDS} seconds."
+                    raise UnavailableError(message)
             return running.result()
         finally:
             running.cancel()

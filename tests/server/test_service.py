@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from stream_bayes import limits
 from stream_bayes.errors import UnavailableError
 from stream_bayes.server import service
 from stream_bayes.sources import inbox
@@ -94,3 +95,12 @@ def test_posts_get_a_turn_after_a_slow_batch_unless_a_full_one_waits(
     source.committed(batches)
     (rest,) = source.poll(dict, 0)
     assert (rest.end - rest.start, any(pauses)) == (waiting, rests)
+
+
+def test_work_that_hangs_is_answered_in_time(server, monkeypatch):
+    released = threading.Event()
+    monkeypatch.setattr(limits, "ANSWER_SECONDS", 0.1)
+    monkeypatch.setattr(server.reporter, "report", lambda *_: released.wait(60))
+    answer = server.get("/v1/report")
+    released.set()
+    assert answer.status_code == 503 and "not done after" in answer.json()["error"]
