@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import BinaryIO
 
+from msgspec.structs import asdict
+
 from stream_bayes.cli.listing import listing
 from stream_bayes.cli.terminal import print_json, results
 from stream_bayes.engine.rejects import RejectSummary, summarize_rejects
@@ -16,6 +18,11 @@ from stream_bayes.store.connection import Connection
 from stream_bayes.store.rejects import Reject, Rejects
 
 _ON_ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
+_EXAMPLE_LETTERS = 200
+
+
+class RejectExample(RejectSummary):
+    example: str | None = None
 
 
 @dataclass(frozen=True)
@@ -26,9 +33,17 @@ class RejectedEvents:
     reason: str
     """Text that a reason must hold."""
 
-    def reasons(self) -> list[RejectSummary]:
-        summaries = summarize_rejects(self.connection, self.models)
-        return [one for one in summaries if self.reason in one.reason]
+    def reasons(self) -> list[RejectExample]:
+        examples = {
+            (name, reason): excerpt(first.text, _EXAMPLE_LETTERS)
+            for name, number in self.models.items()
+            for reason, (first, _) in Rejects(self.connection, number).first_by_reason().items()
+        }
+        return [
+            RejectExample(**asdict(one), example=examples.get((one.model, one.reason)))
+            for one in summarize_rejects(self.connection, self.models)
+            if self.reason in one.reason
+        ]
 
     def write_events(self, file: BinaryIO) -> int:
         """An event that several models rejected is written once."""
@@ -58,7 +73,7 @@ class RejectedEvents:
             yield from ((name, reject) for reject in kept if self.reason in reject.reason)
 
 
-def print_reasons(reasons: list[RejectSummary], *, as_json: bool) -> None:
+def print_reasons(reasons: list[RejectExample], *, as_json: bool) -> None:
     if as_json:
         print_json({"rejects": reasons})
     elif reasons:

@@ -1,17 +1,17 @@
-"""A summary of the events that were rejected: how many, why, and one sample of each reason."""
+"""A summary of the events that were rejected: how many, why and where, but not what they hold."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import msgspec
+from msgspec.structs import asdict
 
+from stream_bayes.config import Config
 from stream_bayes.engine.tables import REJECTS
-from stream_bayes.errors import excerpt
+from stream_bayes.models.fields import FieldUse
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.rejects import Rejects, distinct_events
-
-_EXAMPLE_LETTERS = 200
 
 
 class RejectSummary(msgspec.Struct):
@@ -22,7 +22,12 @@ class RejectSummary(msgspec.Struct):
     """How many of the events are still stored. Old ones are dropped, but stay counted."""
     partition: str | None = None
     position: int | None = None
-    example: str | None = None
+    """Where the oldest that is kept lies in its source."""
+
+
+class RejectReason(RejectSummary):
+    field: str | None = None
+    """The name of the field at fault. None if it is the record as a whole."""
 
 
 class AllRejects(msgspec.Struct):
@@ -30,7 +35,7 @@ class AllRejects(msgspec.Struct):
     """An event that several models rejected counts once."""
     is_exact: bool
     """If not, there were at least so many: some are no longer stored, and can't be matched."""
-    reasons: list[RejectSummary]
+    reasons: list[RejectReason]
 
 
 def summarize_rejects(connection: Connection, models: Mapping[str, int]) -> list[RejectSummary]:
@@ -44,12 +49,16 @@ def summarize_rejects(connection: Connection, models: Mapping[str, int]) -> list
             if reason in kept:
                 first, summary.kept = kept[reason]
                 summary.partition, summary.position = first.partition, first.position
-                summary.example = excerpt(first.text, _EXAMPLE_LETTERS)
     return summaries
 
 
-def all_rejects(connection: Connection, models: Mapping[str, int]) -> AllRejects:
-    reasons = summarize_rejects(connection, models)
+def all_rejects(connection: Connection, config: Config, models: Mapping[str, int]) -> AllRejects:
+    reasons = [
+        RejectReason(
+            **asdict(one), field=_field_named(one.reason, config.fields_used_by(one.model))
+        )
+        for one in summarize_rejects(connection, models)
+    ]
     counted: Counter[str] = Counter()
     for one in reasons:
         counted[one.model] += one.events
@@ -58,3 +67,18 @@ def all_rejects(connection: Connection, models: Mapping[str, int]) -> AllRejects
         return AllRejects(most, True, reasons)
     distinct = distinct_events(connection, [models[name] for name in counted])
     return AllRejects(max(distinct, most), all(one.kept == one.events for one in reasons), reasons)
+
+
+def _field_named(reason: str, uses: Sequence[FieldUse]) -> str | None:
+    """A reason that is about a field starts with its name, or with its column's and a colon.
+
+    >>> _field_named("net total is missing", [FieldUse("net", "by"), FieldUse("net total", "by")])
+    'net total'
+    >>> _field_named("order: not valid JSON", [FieldUse("order.total", "by")])
+    'order'
+    """
+    fields = [use.field for use in uses]
+    column = reason.partition(": ")[0]
+    named = [field for field in fields if reason.startswith((f"{field} ", f"{field},"))]
+    named += [column for field in fields if f"{field}.".startswith(f"{column}.")]
+    return max(named, key=len, default=None)

@@ -20,7 +20,7 @@ async def models(request: Request) -> Response:
 
 @routes.get("/v1/rejects", **described(AllRejects, errors=[503]))
 async def rejects(request: Request) -> Response:
-    """How many events were rejected and, for each model and reason, one of them."""
+    """How many events were rejected and, for each model and reason, the field and a place."""
     service = service_of(request)
 
     def respond() -> Response:
@@ -28,6 +28,6 @@ async def rejects(request: Request) -> Response:
         with service.reporter.database.reading() as connection:
             records = catalog.records(connection).items()
             ids = {name: one.id for name, one in records if name in service.config.models}
-            return json_response(all_rejects(connection, ids))
+            return json_response(all_rejects(connection, service.config, ids))
 
     return await service.read(respond)

@@ -145,11 +145,14 @@ def test_requests_that_were_lost_on_the_way_are_not_waited_for(shop, visit):
     expect(page.get_by_role("status")).to_have_text("Live")
 
 
-def test_an_event_that_two_models_reject_counts_once_and_is_shown(serve, visit):
+def test_an_event_that_two_models_reject_counts_once_and_its_text_is_not_shown(serve, visit):
     server = serve('rates.one.success = "ok"\nrates.two = { success = "ok", where = "big" }')
     good = [{"time": 1, "ok": True, "big": True}] * 50
     server.send("events", good + [{"time": 1, "ok": "<i>maybe", "big": at < 4} for at in range(7)])
     page = visit(f"{server.url}/#health")
     expect(row(card(page, "What became"), "two")).to_contain_text("504")
     expect(tile(page, "Rejected")).to_have_text("7")
-    expect(card(page, "Why events were rejected").locator("code")).to_contain_text(["<i>maybe"] * 2)
+    why = card(page, "Why events were rejected")
+    expect(why.locator("code")).to_have_text(["ok"] * 2)
+    expect(row(why, "two")).to_contain_text("at 50")
+    assert "maybe" not in page.content()

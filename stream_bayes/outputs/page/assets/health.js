@@ -18,7 +18,7 @@ function total(sources, field) {
 export function healthView() {
   const [sources, overview] = [data.health().value?.sources, data.overview(true).value];
   const models = named(overview ?? {});
-  const rejects = data.rejects().value ?? withoutSamples(models);
+  const rejects = data.rejects().value ?? withoutPlaces(models);
   return [
     named(sources ?? {}).map(({ name, problem }) => problem && notice(`${name}: ${problem}`)),
     heading("Health"),
@@ -57,7 +57,7 @@ export function healthView() {
 }
 
 /** From a report alone, which doesn't say whether two models rejected the same event. */
-function withoutSamples(models) {
+function withoutPlaces(models) {
   return {
     events: Math.max(0, ...models.map((model) => model.rejected)),
     is_exact: models.filter((model) => model.rejected).length <= 1,
@@ -110,7 +110,9 @@ function modelsCard(models) {
 }
 
 function rejectsCard({ reasons }) {
-  const sample = (row) => h("code", null, row.example ?? "no longer kept");
+  const field = (row) => (row.field ? h("code", null, row.field) : "the whole record");
+  const place = (row) => (row.kept ? `${row.partition} at ${row.position}` : "no longer kept");
+  const isLocated = "kept" in reasons[0];
   const columns = [
     textColumn("reason", (row) => row.reason),
     textColumn("model", (row) => row.model),
@@ -119,8 +121,8 @@ function rejectsCard({ reasons }) {
       (row) => row.events,
       (row) => count(row.events),
     ),
-    "example" in reasons[0] &&
-      textColumn("such as", (row) => row.example, sample, { class: "wide" }),
+    isLocated && textColumn("field", (row) => row.field, field),
+    isLocated && textColumn("the oldest is in", place),
   ];
   return card(
     {
