@@ -25,7 +25,7 @@ from stream_bayes.store import catalog
 from stream_bayes.store.checkpoints import NO_TIME, Checkpoint, CheckpointMovedError, Checkpoints
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
-from stream_bayes.store.database import Database
+from stream_bayes.store.database import Database, holding
 from stream_bayes.store.watermarks import Watermarks
 
 log = logging.getLogger(__name__)
@@ -33,6 +33,8 @@ log = logging.getLogger(__name__)
 Backlog = Mapping[str, int]
 NO_BACKLOG: Backlog = {}
 _UNREAD = Checkpoint(BEGINNING, "")
+_WAIT_SECONDS = 300
+"""For another source's batch, or for a replica that is being loaded."""
 SUPERSEDED = (
     "Another worker has since started with other settings for it, and the last to start decides. "
     "Restart this one with the same config."
@@ -71,7 +73,7 @@ class Committer:
         stored = self._stored_generations()
         if all(stored.get(one) == self._stored.get(name, "") for name, one in self.ids.items()):
             return None
-        with self._one_batch:
+        with holding(self._one_batch, self.database.name, _WAIT_SECONDS):
             stored = self._stored_generations()
             # After a reset, settings that were superseded must not come back.
             gone = (name for name, one in self.ids.items() if one not in stored)
@@ -166,7 +168,7 @@ class Committer:
         """
         fields, settings = self._fields[source], self.config.sources[source]
         events = read_events(batch.records, fields, settings)
-        with self._one_batch:
+        with holding(self._one_batch, self.database.name, _WAIT_SECONDS):
             while self.recount_page(source):
                 pass
             with self._writing(source) as (connection, replicas):
@@ -283,7 +285,7 @@ class Committer:
         with ExitStack() as stack:
             replicas = {}
             for name in names:
-                stack.enter_context(self.followers[name].syncing)
+                stack.enter_context(holding(self.followers[name].syncing, name, _WAIT_SECONDS))
                 with self.database.reading() as snapshot:
                     replicas[name] = synced(snapshot, name)
             connection = stack.enter_context(self.database.writing())

@@ -1,6 +1,7 @@
 """The loop that carries batches from sources into the store, and retries what fails."""
 
 import logging
+import math
 import threading
 import time
 from collections import deque
@@ -19,15 +20,17 @@ from stream_bayes.publishing.messages import DestinationHealth
 from stream_bayes.report import Health, SourceHealth
 from stream_bayes.sources import open_source
 from stream_bayes.sources.settings import SourceContext
-from stream_bayes.sources.source import Batch, Gap, OffsetRange, Source
+from stream_bayes.sources.source import BEGINNING, Batch, Gap, OffsetRange, Source
 from stream_bayes.store.checkpoints import CheckpointMovedError
 from stream_bayes.store.inbox import Inbox
 
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.5
+_COMPARE_SECONDS = 2.0
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.1, 3.0
 _PATIENCE_SECONDS = 60
+_STOPPING_SECONDS = 300
 _SPEED_SECONDS = 10
 _MAINTENANCE_SECONDS = 60
 
@@ -63,13 +66,19 @@ class SourceRunner:
         self._failing_since: float | None = None
         self._reading_ahead = False
         self._switch_at: float | None = None
+        self._reached: dict[str, int] = {}
+        """Where the source stands in each partition. The store was there once, too."""
+        self._compare_at = 0.0
+        self._last_given: dict[str, OffsetRange] = {}
+        self._dropping_since: float | None = None
+        """Since when each batch has been dropped, though the checkpoints stood still."""
 
     def run(self, stop: threading.Event) -> None:
         while not stop.is_set():
             try:
                 self._refresh()
                 if self._committer.recount_page(self.name):
-                    self.problem = None
+                    self.problem = self._dropping_since = None
                     continue
                 if self._is_finished():
                     return
@@ -84,12 +93,12 @@ class SourceRunner:
                 self._switch_if_due(committed_models)
                 continue
             except CheckpointMovedError:
-                stop.wait(0.01)
+                stop.wait(self._pause_after_drop())
             except UnavailableError as error:
                 stop.wait(self._pause_after(error))
             except ModelFullError as error:
                 self._stop_model(error)
-            self.source.rewind()
+            self._rewind()
 
     def skip_gaps(self) -> list[Gap]:
         with closing(self.source):
@@ -145,11 +154,39 @@ class SourceRunner:
             raise ConfigError(f'"{name}" has stopped. {committer.stopped[name]}')
         if self._ids is not self._committer.ids:
             self._ids, self._reading_ahead = self._committer.ids, False
-            self.source.rewind()
+            self._rewind()
+        if self._is_ahead_of_store():
+            log.warning("%s: the store has gone back, so what it lacks is read again.", self.name)
+            self._rewind()
         if self.source.caught_up and not self._reading_ahead:
             committer.note_caught_up(self.name, alone=not self._follow)
 
+    def _rewind(self) -> None:
+        self._reached, self.backlog = {}, None
+        self.source.rewind()
+
+    def _is_ahead_of_store(self) -> bool:
+        """As after a failover or a restore. No commit would show that in a quiet partition."""
+        if time.monotonic() < self._compare_at and not self._is_finished():
+            return False
+        self._compare_at = time.monotonic() + _COMPARE_SECONDS
+        stored = {partition: one.min for partition, one in self._stored_ranges().items()}
+        return any(
+            stored.get(partition, BEGINNING) < offset
+            for partition, offset in self._reached.items()
+            if not partition.startswith("stdin:")  # These are merged, and can't be read again.
+        )
+
     def _offset_ranges(self) -> dict[str, OffsetRange]:
+        """For the source, which goes on from them."""
+        given = self._stored_ranges()
+        for partition, one in given.items():
+            self._reached[partition] = max(one.min, self._reached.get(partition, BEGINNING))
+        if given != self._last_given:
+            self._last_given, self._dropping_since = given, None
+        return given
+
+    def _stored_ranges(self) -> dict[str, OffsetRange]:
         offset_ranges = self._committer.offset_ranges(self.name)
         if not self._reading_ahead:
             return offset_ranges
@@ -170,16 +207,24 @@ class SourceRunner:
             is_due = time_is_up and any(len(names) < everyone for names in committed_models)
         if is_due:
             self._reading_ahead, self._switch_at = not self._reading_ahead, None
-            self.source.rewind()
+            self._rewind()
 
     def _record_progress(self, batches: Sequence[Batch]) -> None:
         for batch in batches:
+            self._reached[batch.partition], self._dropping_since = batch.end, None
             if events := len(batch.records.offsets):
                 self.latest = batch.records
                 self._arrivals.append((time.monotonic(), events))
         if self._failing_since is not None:
             log.warning("%s: going on.", self.name)
         self.problem = self._failing_since = None
+
+    def _pause_after_drop(self) -> float:
+        """Losing a race to another worker is no failure, unless nobody gets anywhere."""
+        self._dropping_since = self._dropping_since or time.monotonic()
+        if time.monotonic() - self._dropping_since < _LONGEST_RETRY_SECONDS:
+            return _FIRST_RETRY_SECONDS
+        return self._pause_after(UnavailableError("the store takes none of its batches."))
 
     def _pause_after(self, error: UnavailableError) -> float:
         now = time.monotonic()
@@ -221,6 +266,7 @@ class Worker:
         ]
         self.stopping = threading.Event()
         """Set it, and the worker ends after the batches in hand."""
+        self._stop_by = math.inf
         self.failure: BaseException | None = None
         self.failed: set[str] = set()
         """The sources that have stopped for good."""
@@ -237,18 +283,15 @@ class Worker:
 
     def wait(self, timeout: float) -> bool:
         """Whether reading has ended, after waiting up to `timeout` seconds for that."""
-        if busy := [thread for thread in self._readers if thread.is_alive()]:
-            busy[0].join(timeout)
-        return not any(thread.is_alive() for thread in self._readers)
+        return self._have_ended(self._readers, timeout)
 
     def has_read_all(self) -> bool:
         return all(runner.source.caught_up or runner.source.exhausted for runner in self.runners)
 
     def close(self) -> None:
         self.stopping.set()
-        for thread in [*self._readers, self._maintainer]:
-            if thread.is_alive():
-                thread.join()
+        while not self._have_ended([*self._readers, self._maintainer], _POLL_SECONDS):
+            pass
 
     def maintain(self) -> None:
         behind = {runner.name for runner in self.runners if not runner.source.caught_up}
@@ -263,6 +306,19 @@ class Worker:
         sources = self.committer.config.models[model].sources
         samples = (f.latest.sample(500) for f in self.runners if f.latest and f.name in sources)
         return {field for sample in samples for event in sample for field in event}
+
+    def _have_ended(self, threads: Sequence[threading.Thread], timeout: float) -> bool:
+        """One that won't stop is given up on. What it commits later is fenced like any other's."""
+        if busy := [thread for thread in threads if thread.is_alive()]:
+            busy[0].join(timeout)
+        if not any(thread.is_alive() for thread in threads):
+            return True
+        if self.stopping.is_set():
+            self._stop_by = min(self._stop_by, time.monotonic() + _STOPPING_SECONDS)
+        if is_overdue := time.monotonic() > self._stop_by:
+            late = f"the work in hand did not end within {_STOPPING_SECONDS} seconds."
+            self.failure = self.failure or UnavailableError(late)
+        return is_overdue
 
     def _read(self, runners: Sequence[SourceRunner]) -> None:
         for runner in runners:

@@ -24,6 +24,18 @@ def is_server(url: str) -> bool:
     return url.startswith(("postgresql://", "postgres://"))
 
 
+@contextmanager
+def holding(
+    lock: "threading.Lock | threading.RLock | threading.Semaphore", name: str, seconds: float
+) -> Iterator[None]:
+    if not lock.acquire(timeout=seconds):
+        raise UnavailableError(f"{name} is busy")
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 class Database:
     def __init__(self, url: str, *, durable: bool = True) -> None:
         if not is_server(url):
@@ -55,7 +67,7 @@ class Database:
     def writing(self) -> Iterator[Connection]:
         """A transaction. After UnavailableError, nobody knows whether it was committed."""
         self._has_written = True
-        with self._holding(self._one_writer):
+        with holding(self._one_writer, self.name, _WAIT_SECONDS):
             with self._transaction(self._writers, write=True) as connection:
                 yield connection
             connection.shrink()
@@ -66,7 +78,7 @@ class Database:
         # No second connection can see a database in memory.
         private = self.url == IN_MEMORY
         with (
-            self._holding(self._few_readers),
+            holding(self._few_readers, self.name, _WAIT_SECONDS),
             self.writing() if private else self._transaction(self._readers) as connection,
         ):
             yield connection
@@ -78,7 +90,7 @@ class Database:
     def wipe_deleted(self) -> None:
         """Empty a SQLite store's log, which still holds the pages as they were before."""
         if self._path:
-            with self._one_writer:
+            with holding(self._one_writer, self.name, _WAIT_SECONDS):
                 [(busy, _, _)] = self._writers[0].run("PRAGMA wal_checkpoint(TRUNCATE)")
             if busy:
                 log.warning(
@@ -98,15 +110,6 @@ class Database:
             while idle:
                 idle.pop().close()
         release_deleted()
-
-    @contextmanager
-    def _holding(self, lock: "threading.RLock | threading.Semaphore") -> Iterator[None]:
-        if not lock.acquire(timeout=_WAIT_SECONDS):
-            raise UnavailableError(f"{self.name} is busy")
-        try:
-            yield
-        finally:
-            lock.release()
 
     @contextmanager
     def _transaction(self, idle: list[Connection], *, write: bool = False) -> Iterator[Connection]:

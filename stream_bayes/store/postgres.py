@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import psycopg
+from psycopg.abc import RV, PQGen
 from psycopg.conninfo import conninfo_to_dict
 
 from stream_bayes.errors import ConfigError, StoreError, UnavailableError
@@ -15,6 +16,8 @@ from stream_bayes.store.connection import Columns, Rows
 _ARRAY_TYPES = {str: "text", int: "bigint", bytes: "bytea"}
 _MIGRATION_LOCK = 0x5B_BA7E5
 _MOST_IDLE_SECONDS = 600
+# How long the server may take to begin or end a transaction, and over any other statement.
+_BRIEF_SECONDS, _STATEMENT_SECONDS = 30, 3_600
 _CONNECTION_DEFAULTS = {
     "connect_timeout": 5,
     "keepalives_idle": 10,
@@ -35,16 +38,39 @@ _BEGIN = """
     SET LOCAL enable_seqscan = off;
     SET LOCAL enable_bitmapscan = off;
 """
+# With `off`, a crash loses commits that were acknowledged. Any other value is the owner's choice.
+_DURABLE = """;
+    SELECT set_config('synchronous_commit', 'on', true)
+    WHERE current_setting('synchronous_commit') = 'off'
+"""
 # Given on connecting, PgBouncer would pass it on to clients that have no name of their own.
 _NAME = "SET LOCAL application_name = 'stream-bayes'"
 # A reader holds no locks, and a large report may take a while between queries.
 _READER_IDLE_SECONDS = 300
 
 
+class _TimedConnection(psycopg.Connection[tuple[Any, ...]]):
+    """Keepalives miss a server that is frozen, or whose commit waits for a standby that is gone."""
+
+    seconds: float = _BRIEF_SECONDS
+
+    def wait(self, gen: PQGen[RV], interval: float = 0.1, timeout: float | None = None) -> RV:
+        began = time.monotonic()
+        try:
+            return super().wait(gen, interval, timeout or self.seconds)
+        except psycopg.Error as error:
+            if self.info.transaction_status != psycopg.pq.TransactionStatus.ACTIVE:
+                raise
+            self.close()
+            waited = time.monotonic() - began
+            raise psycopg.OperationalError(f"no answer in {waited:.0f} seconds") from error
+
+
 class PostgresConnection:
     locks_rows = True
     where_indexed = "WHERE 0 +"  # There are no hints, but no index serves `0 + model`.
-    timeline = "extract(epoch FROM pg_postmaster_start_time())::text"
+    # A restore into a running server gives the table a new file.
+    timeline = "extract(epoch FROM pg_postmaster_start_time()) || pg_relation_filepath('models')"
     in_rows = "= given.column1"
     _idle_seconds = 10.0
     """Doubles when it has cost this process a batch, or a slow one would never be stored."""
@@ -65,9 +91,15 @@ class PostgresConnection:
         if needs_primary or "," in str(given.get("host")):
             settings.setdefault("target_session_attrs", "read-write")
         with _translated():
-            self._postgres = psycopg.connect(autocommit=True, **settings)
+            self._postgres = _TimedConnection.connect(autocommit=True, **settings)
         self._begin = _BEGIN if "application_name" in given else _BEGIN + _NAME
         self._busy_at, self._writing = time.monotonic(), False
+        if (encoding := self._postgres.info.parameter_status("server_encoding")) != "UTF8":
+            self.close()
+            raise StoreError(
+                f"the PostgreSQL store: its database has the encoding {encoding}, and events need "
+                "UTF8. Use a database made with ENCODING 'UTF8'. pg_dump moves a store there."
+            )
         # Prepared statements nearly halve the server's work on a commit, but outlive their
         # transaction. A pooler gives itself away by the process id that it makes up.
         if self.run("SELECT pg_backend_pid()") != [(self._postgres.info.backend_pid,)]:
@@ -75,6 +107,8 @@ class PostgresConnection:
 
     def run(self, sql: str, *values: object) -> Rows:
         idle = time.monotonic() - self._busy_at
+        is_brief = sql.lstrip().startswith(("BEGIN", "COMMIT", "ROLLBACK", "SELECT pg_backend"))
+        self._postgres.seconds = _BRIEF_SECONDS if is_brief else _STATEMENT_SECONDS
         try:
             with _translated():
                 cursor = self._postgres.execute(sql.replace("?", "%s"), values or None)
@@ -112,7 +146,8 @@ class PostgresConnection:
     def begin(self, *, write: bool) -> None:
         mode = "READ COMMITTED" if write else "REPEATABLE READ READ ONLY"
         idle_seconds = self._idle_seconds if write else _READER_IDLE_SECONDS
-        self.run(self._begin.format(mode=mode, idle_ms=idle_seconds * 1_000))
+        begin = self._begin.format(mode=mode, idle_ms=idle_seconds * 1_000)
+        self.run(begin + _DURABLE if write else begin)
         self._writing = write
 
     def begin_migration(self) -> None:

@@ -36,7 +36,8 @@ def has_wal_reset_bug(version: tuple[int, ...]) -> bool:
 class SqliteConnection:
     locks_rows = False
     where_indexed = "INDEXED BY {} WHERE"
-    timeline = "''"
+    # SQLite raises this when it restores a backup into the file.
+    timeline = "(SELECT CAST(schema_version AS TEXT) FROM pragma_schema_version)"
     in_rows = "IN (SELECT column1 FROM {rows})"
 
     def __init__(self, name: str, path: Path | None, *, durable: bool) -> None:

@@ -11,6 +11,7 @@ from stream_bayes.engine.reporter import Reporter
 from stream_bayes.events.dicts import DictRecords
 from stream_bayes.sources.settings import SourceSettings
 from stream_bayes.sources.source import BEGINNING, Batch, Source
+from stream_bayes.store.checkpoints import CheckpointMovedError
 from stream_bayes.store.database import Database
 from tests.services import eventually
 
@@ -104,3 +105,66 @@ def test_the_other_models_go_on_while_a_new_one_catches_up(start):
     eventually(lambda: report("old").events == 40)
     so_far = report("new").events
     eventually(lambda: report("new").events > so_far)
+
+
+def go_back(running, name, offset):
+    """As a restore would, for the checkpoint alone: what is read again shows in the count."""
+    with running.committer.database.writing() as connection:
+        sql = "UPDATE checkpoints SET reached = ?" if offset else "DELETE FROM checkpoints"
+        values = [offset] if offset else []
+        connection.run(f"{sql} WHERE model = ?", *values, running.committer.ids[name])
+
+
+@pytest.mark.parametrize("offset", [20, None])
+@pytest.mark.parametrize("counted_by", ["this worker", "an earlier one"])
+def test_a_quiet_source_reads_again_for_the_one_model_that_went_back(
+    start, monkeypatch, caplog, offset, counted_by
+):
+    monkeypatch.setattr(worker, "_COMPARE_SECONDS", 0.01)
+    models = {"behind": (RATE, "s"), "whole": (RATE, "s")}
+    if counted_by == "an earlier one":
+        assert start({"s": Scripted(50)}, models, False)[0].wait(60)
+    running, report = start({"s": Scripted(50)}, models, True)
+    eventually(running.has_read_all)
+    go_back(running, "behind", offset)
+    eventually(lambda: report("behind").events == 100 - (offset or 0) and running.has_read_all())
+    assert report("whole").events == 50
+    assert caplog.messages == ["s: the store has gone back, so what it lacks is read again."]
+
+
+def test_a_read_to_the_end_does_not_end_ahead_of_the_store(start):
+    source, has_started = Scripted(30), threading.Event()
+    losses = [20]
+
+    def committed(batches):
+        if not batches and losses and has_started.wait(60):
+            go_back(running, "m", losses.pop())
+
+    source.committed = committed
+    running, report = start({"s": source}, {"m": (RATE, "s")}, False)
+    has_started.set()
+    assert running.wait(60)
+    assert report("m").events == 40
+
+
+def test_batches_that_are_always_dropped_are_tried_with_pauses_and_not_for_ever(start, monkeypatch):
+    monkeypatch.setattr(worker, "_LONGEST_RETRY_SECONDS", 0.2)
+    monkeypatch.setattr(worker, "_PATIENCE_SECONDS", 0.2)
+    source = Scripted(5, [CheckpointMovedError()] * 10)
+    running, _ = start({"s": source}, {"m": (RATE, "s")}, False)
+    assert running.wait(60)
+    assert "takes none of its batches" in str(running.failure)
+    assert source.failures
+
+
+@pytest.mark.parametrize("ending", ["wait", "close"])
+def test_a_source_that_hangs_does_not_keep_a_worker_from_stopping(start, monkeypatch, ending):
+    monkeypatch.setattr(worker, "_STOPPING_SECONDS", 0.05)
+    source, hangs, released = Scripted(5), threading.Event(), threading.Event()
+    source.poll = lambda *_: hangs.set() or (released.wait(60) and [])
+    running, _ = start({"s": source}, {"m": (RATE, "s")}, True)
+    assert hangs.wait(60)
+    running.stopping.set()
+    eventually(lambda: running.wait(0.01)) if ending == "wait" else running.close()
+    released.set()
+    assert "did not end" in str(running.failure)
