@@ -175,6 +175,17 @@ groups:
           summary: "{{ $labels.model }} has stopped counting."
           description: Its figures stand still. Its report says why, and how to go on.
 
+      - alert: StreamBayesMessagesSetAside
+        expr: |
+          max by (job, destination) (
+            increase(stream_bayes_outbox_set_aside_total{job=~".*"}[15m])
+          ) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.destination }} refuses messages."
+          description: They are set aside, and the rest go on. A worker's log says why.
+
       - alert: StreamBayesStoreDown
         expr: min by (job, instance) (stream_bayes_store_up{job=~".*"}) == 0
         for: 1m

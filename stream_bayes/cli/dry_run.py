@@ -17,11 +17,15 @@ from stream_bayes.engine.reporter import Reporter
 from stream_bayes.errors import did_you_mean, excerpt, some_of
 from stream_bayes.events.conditions import Condition
 from stream_bayes.events.events import Events, read_events
+from stream_bayes.models.classifier.operator import ClassifierOperator
 from stream_bayes.outputs.table import printable
 from stream_bayes.publishing.messages import DeliveryError
 from stream_bayes.sources import HTTP
+from stream_bayes.store.database import Database
+from stream_bayes.store.outbox import Outbox, Record
 
 _VALUES_KEPT = 200
+_MESSAGES_TRIED = 20_000
 
 
 class ConditionMatches(msgspec.Struct):
@@ -95,16 +99,29 @@ def dry_run(config: Config, sample: int) -> Findings:
         return Findings(
             {name: None if config.sources[name].url == HTTP else read[name] for name in named},
             {name: _findings(reporter, name, seen[name]) for name in config.models},
-            {name: _try_destination(config, name) for name in config.publish},
+            {name: _try_destination(config, database, name) for name in config.publish},
         )
 
 
-def _try_destination(config: Config, name: str) -> DestinationFindings:
+def _try_destination(config: Config, database: Database, name: str) -> DestinationFindings:
+    with database.reading() as connection:
+        examples, _ = Outbox(connection, name).oldest(_MESSAGES_TRIED)
+    if name in config.prediction_destinations and _predicts_without_key(config):
+        examples.append(Record("", "", b"{}"))  # The sample may have led to no prediction.
     with closing(config.open_destination(name)) as destination:
         try:
-            return DestinationFindings(True, destination.check())
+            return DestinationFindings(True, destination.check(examples))
         except DeliveryError as error:
             return DestinationFindings(False, str(error))
+
+
+def _predicts_without_key(config: Config) -> bool:
+    return any(
+        isinstance(operator, ClassifierOperator) and not (operator.key or config.sources[source].id)
+        for name, operator in config.operators.items()
+        for source in config.models[name].sources
+        if source in config.event_sources
+    )
 
 
 def _conditions(config: Config, name: str) -> Iterator[tuple[str, Condition]]:

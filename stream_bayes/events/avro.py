@@ -62,11 +62,13 @@ def _lenient(schema: Any) -> Any:
 class AvroValues:
     """Turns values into JSON, each by the schema that it was written with."""
 
-    def __init__(self, schema_of: Callable[[int], Any]) -> None:
-        """`schema_of` gives the `parsed_schema` with an id, or None if there is no such schema."""
+    def __init__(self, schema_of: Callable[[int, str], Any]) -> None:
+        """`schema_of` gives the `parsed_schema` of a "key" or "value" by its id, or else None."""
         self._schema_of = schema_of
 
-    def as_json(self, values: Sequence[bytes]) -> tuple[list[bytes], dict[int, str]]:
+    def as_json(
+        self, values: Sequence[bytes], part: str = "value"
+    ) -> tuple[list[bytes], dict[int, str]]:
         """The values, and by row why some stay as they were. One that isn't Avro passes through."""
         from fastavro import schemaless_reader
 
@@ -74,7 +76,7 @@ class AvroValues:
         for row, value in enumerate(values):
             if not is_framed(value):
                 continue
-            schema = self._schema_of(int.from_bytes(value[1:_HEADER_BYTES], signed=True))
+            schema = self._schema_of(int.from_bytes(value[1:_HEADER_BYTES], signed=True), part)
             if schema is None:
                 unread[row] = "the registry has no Avro schema with this record's id"
                 continue

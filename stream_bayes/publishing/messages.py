@@ -49,11 +49,11 @@ class Destination(Protocol):
     most: int
     """The records in one call of `send`."""
 
-    def send(self, records: Sequence[Record]) -> None:
-        """Return only once the receiver has them all."""
+    def send(self, records: Sequence[Record]) -> dict[Record, str]:
+        """Return only once the receiver has all but those that it never takes, given with why."""
 
-    def check(self) -> str:
-        """Try the settings, without sending a message. Gives what was found."""
+    def check(self, examples: Sequence[Record] = ()) -> str:
+        """Try the settings, and judge `examples` without sending them. Gives what was found."""
 
     def close(self) -> None: ...
 
@@ -61,5 +61,6 @@ class Destination(Protocol):
 class DestinationHealth(msgspec.Struct):
     waiting: int = 0
     dropped: int = 0
+    set_aside: int = 0
     problem: str | None = None
     """Why this worker's last attempt failed."""

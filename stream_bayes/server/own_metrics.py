@@ -33,6 +33,7 @@ OWN = {
     "http_request_duration_seconds": "A histogram of the time to answer, by `route`",
     "outbox_messages": "Messages that wait for a `destination`",
     "outbox_dropped_total": "Messages that were dropped, since its outbox was full",
+    "outbox_set_aside_total": "Messages that were set aside, since it will never take them",
     "destination_up": "0 while this worker's attempts to send to a `destination` fail",
 }
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
@@ -40,6 +41,7 @@ _OTHER = "other"
 _OUTBOX_METRICS: list[tuple[str, Any, Callable[[DestinationHealth], int]]] = [
     ("outbox_messages", GaugeMetricFamily, lambda health: health.waiting),
     ("outbox_dropped_total", CounterMetricFamily, lambda health: health.dropped),
+    ("outbox_set_aside_total", CounterMetricFamily, lambda health: health.set_aside),
     ("destination_up", GaugeMetricFamily, lambda health: not health.problem),
 ]
 

@@ -2,24 +2,31 @@
 
 import json
 import logging
-import ssl
+import re
+import time
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
-from stream_bayes import limits
+import httpx
+
 from stream_bayes.errors import ConfigError, SourceError, UnavailableError
 from stream_bayes.events.avro import parsed_schema
+from stream_bayes.sources.http_client import HttpClient
 
 log = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 5
 _SCHEMA_NOT_FOUND = 40403
 _SCHEMAS_KEPT = 10_000
+_MOST_REFERENCES = 1_000
+# A registry's replica may hear of a schema later than we get its first record.
+_LAG_SECONDS, _RETRY_SECONDS = 3.0, 0.5
+_CONTEXT = re.compile(r":\.[^:]*:")
 
 
 class Registry:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, topic: str, cafile: str | None = None) -> None:
         try:
             parts = urlsplit(url)
             valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -31,20 +38,48 @@ class Registry:
         self._url = f"{parts.scheme}://{host}{quote(parts.path.rstrip('/'), safe='/%')}"
         login = unquote(parts.username or ""), unquote(parts.password or "")
         self._login = login if parts.username else None
-        self._tls = ssl.create_default_context()
-        self._schemas: dict[int, Any] = {}
+        self._topic, self._http = topic, HttpClient(_TIMEOUT_SECONDS, cafile)
+        self._schemas: dict[tuple[int, str], Any] = {}
+        self._missed_at: dict[tuple[int, str], float] = {}
+        self._fetched_at = time.monotonic()
 
-    def schema(self, schema_id: int) -> Any:
-        """The parsed schema, or None if the registry has no valid Avro schema with this id."""
-        if schema_id < 0:
-            return None  # No registry has one, and they differ in how they say so.
-        if schema_id not in self._schemas:
-            if len(self._schemas) >= _SCHEMAS_KEPT:
-                self._schemas.clear()
-            entry = self._get(f"/schemas/ids/{schema_id}")
-            is_avro = entry is not None and entry.get("schemaType", "AVRO") == "AVRO"
-            self._schemas[schema_id] = self._parsed(schema_id, entry) if is_avro else None
-        return self._schemas[schema_id]
+    def note_fetch(self) -> None:
+        """New records have come. Ids that were unknown are asked for again, if these have them."""
+        self._fetched_at = time.monotonic()
+
+    def schema(self, schema_id: int, part: str = "value") -> Any:
+        """The parsed schema of a "key" or "value", or None if no valid Avro one has this id."""
+        key = schema_id, part
+        if key in self._schemas:
+            return self._schemas[key]
+        # No registry has a negative id, and they differ in how they say so.
+        if schema_id < 0 or (key in self._missed_at and self._missed_at[key] >= self._fetched_at):
+            return None
+        if len(self._schemas) + len(self._missed_at) >= _SCHEMAS_KEPT:
+            self._schemas, self._missed_at = {}, {}
+        # Each context numbers its own schemas, and the registry finds the context by the subject.
+        path = f"/schemas/ids/{schema_id}?subject={self._topic}-{part}"
+        entry = self._get(path)
+        if entry is None and key not in self._missed_at:
+            entry = self._get_again(path)
+        if entry is None:
+            self._missed_at[key] = time.monotonic()
+            return None
+        is_avro = entry.get("schemaType", "AVRO") == "AVRO"
+        self._schemas[key] = self._parsed(schema_id, entry) if is_avro else None
+        return self._schemas[key]
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _get_again(self, path: str) -> dict[str, Any] | None:
+        """The wait counts from the fetch, so a thousand unknown ids wait no longer than one."""
+        while (left := self._fetched_at + _LAG_SECONDS - time.monotonic()) > _RETRY_SECONDS:
+            time.sleep(_RETRY_SECONDS)
+            if entry := self._get(path):
+                return entry
+        time.sleep(max(left, 0))
+        return self._get(path)
 
     def _parsed(self, schema_id: int, entry: Any) -> Any:
         from fastavro.schema import SchemaParseException
@@ -61,11 +96,17 @@ class Registry:
     def _with_references(self, entry: Any, seen: set[str]) -> list[str]:
         """The schema's text, after that of each schema whose types it uses."""
         schemas = []
+        context = _CONTEXT.match(entry.get("subject") or "")
         for reference in entry.get("references") or []:
-            subject = quote(reference["subject"], safe="")
+            subject = reference["subject"]
+            if context and not _CONTEXT.match(subject):
+                subject = context[0] + subject
+            subject = quote(subject, safe="")
             path = f"/subjects/{subject}/versions/{int(reference['version'])}?deleted=true"
             if path not in seen:
                 seen.add(path)
+                if len(seen) > _MOST_REFERENCES:
+                    raise ValueError(f"it has over {_MOST_REFERENCES:,} references")
                 schemas += self._with_references(self._get(path) or {}, seen)
         return [*schemas, entry["schema"]]
 
@@ -88,28 +129,20 @@ class Registry:
         )
 
     def _answer(self, path: str) -> tuple[int, dict[str, Any]]:
-        import httpx  # Most runs need no registry, and it is slow to import.
-
-        content = b""
         try:
-            with httpx.stream(
+            answer = self._http.request(
                 "GET",
                 self._url + path,
                 headers={"Accept": "application/vnd.schemaregistry.v1+json, application/json"},
                 auth=self._login,
-                timeout=_TIMEOUT_SECONDS,
                 follow_redirects=True,
-                verify=self._tls,
-            ) as response:
-                for chunk in response.iter_bytes():
-                    if len(content := content + chunk) > limits.RECORD_BYTES:
-                        break
+            )
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise UnavailableError(
                 f"the registry at {self._url} doesn't answer: {str(error).rstrip('.')}."
             ) from None
         try:
-            body = json.loads(content)
+            body = json.loads(answer.body)
         except (ValueError, RecursionError):
             body = None
-        return response.status_code, body if isinstance(body, dict) else {}
+        return answer.status, body if isinstance(body, dict) else {}

@@ -125,6 +125,12 @@ FIRING = [
     ("GrowingLag", lag("0+5000x20"), {"instance": "a", "source": "s"}, "a is falling behind s."),
     ("HighRejectShare", rejecting(4, 4), {"model": "m"}, "m: 8% of its events are rejected."),
     (
+        "MessagesSetAside",
+        on_two_workers("outbox_set_aside_total", "0x15 1x4", destination="oncall"),
+        {"destination": "oncall"},
+        "oncall refuses messages.",
+    ),
+    (
         "StoreDown",
         [series("store_up", "0x20", instance="a"), series("store_up", "1x20", instance="b")],
         {"instance": "a"},
@@ -173,6 +179,7 @@ QUIET = [
     ("GrowingLag", lag("0x15 20000+5000x4")),
     ("HighRejectShare", rejecting(2, 2)),
     ("HighRejectShare", rejecting()),
+    ("MessagesSetAside", on_two_workers("outbox_set_aside_total", "0 7x19", destination="oncall")),
     ("StoreDown", on_two_workers("store_up", "1x19 0")),
 ]
 

@@ -25,16 +25,17 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         receiver, length = self.server, int(self.headers["content-length"])
         if len(body := self.rfile.read(length)) == length:  # Or its sender was killed.
-            receiver.attempts.append(attempt := Attempt(receiver.status, dict(self.headers), body))
+            attempt = Attempt(receiver.status_of(body), dict(self.headers), body)
+            receiver.attempts.append(attempt)
             receiver.times.append(time.monotonic())
             receiver.answering.wait()
             self._answer(attempt.status)
 
     def do_HEAD(self):
-        self._answer(405)
+        self._answer(self.server.head_status)
 
     def _answer(self, status):
-        self.send_response(status)
+        self.send_response_only(status)
         for name, value in {"content-length": "0", **self.server.answer_headers}.items():
             self.send_header(name, value)
         self.end_headers()
@@ -50,6 +51,7 @@ class Receiver(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}{PATH}"
         self.attempts, self.times, self.status, self.answer_headers = [], [], 200, {}
+        self.head_status, self.status_of = 405, lambda body: self.status
         self.answering = threading.Event()
         self.answering.set()
 

@@ -10,12 +10,13 @@ from uuid import uuid4
 
 from stream_bayes.engine.clock import Clock
 from stream_bayes.engine.publishing.estimates import Estimates
+from stream_bayes.engine.publishing.set_aside import SetAside
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.errors import StoreError, UnavailableError
 from stream_bayes.publishing.messages import DeliveryError, DestinationHealth
 from stream_bayes.publishing.settings import ESTIMATES
 from stream_bayes.settings import MICROSECONDS, parse_duration
-from stream_bayes.store.outbox import Outbox, OutboxState
+from stream_bayes.store.outbox import Outbox, OutboxState, Record
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +24,7 @@ LEASE_SECONDS = 15.0
 """Longer than one attempt, and how long a killed worker holds the others up."""
 _RENEW_AFTER = 0.1
 _POLL_SECONDS = 0.25
+_PRUNE_SECONDS = _WARN_SECONDS = 60
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS, _LONGEST_ASKED_SECONDS = 0.5, 30.0, 300.0
 
 
@@ -48,7 +50,7 @@ class Sender:
         self._id = uuid4().hex
         self._renew_at: float | None = None
         """None without the lease."""
-        self._pause = self._retry_at = 0.0
+        self._pause = self._retry_at = self._prune_at = self._warn_at = 0.0
 
     def run(self, stop: threading.Event) -> None:
         try:
@@ -70,6 +72,8 @@ class Sender:
     def _step(self, is_last: bool) -> _Outcome:
         with self._database.reading() as connection:
             state = Outbox(connection, self.name).state()
+            self.health.set_aside = SetAside(connection, self.name).count()
+        self._prune_set_aside()
         self.health.waiting, self.health.dropped = state.waiting, state.dropped
         estimates = self._estimates if self._follow or is_last else None
         if not (state.waiting or estimates):
@@ -94,9 +98,17 @@ class Sender:
         with self._database.reading() as connection:
             records, last = Outbox(connection, self.name).oldest(self._destination.most)
         if records:
-            self._destination.send(records)
+            refused = self._destination.send(records)
             with self._database.writing() as connection:
-                Outbox(connection, self.name).remove_through(last)
+                outbox = Outbox(connection, self.name)
+                if refused:
+                    outbox.remove_through(0)  # For its lock.
+                    # One that has gone meanwhile was erased, or set aside by another worker.
+                    waiting, _ = outbox.oldest(len(records))
+                    refused = {one: refused[one] for one in waiting if one in refused}
+                    SetAside(connection, self.name).add(refused, self._clock())
+                outbox.remove_through(last)
+            self._warn_of(refused)
         return bool(records)
 
     def _send_estimates(self, estimates: Estimates, is_last: bool) -> bool:
@@ -105,9 +117,25 @@ class Sender:
         if not (estimates.unsent and self._hold_lease()):
             return False
         if records := estimates.unsent[: self._destination.most]:
-            self._destination.send(records)
+            if refused := self._destination.send(records):
+                with self._database.writing() as connection:
+                    Outbox(connection, self.name).remove_through(0)  # For its lock.
+                    SetAside(connection, self.name).add(refused, self._clock())
+                self._warn_of(refused)
             del estimates.unsent[: len(records)]
         return True
+
+    def _warn_of(self, refused: dict[Record, str]) -> None:
+        if refused and time.monotonic() >= self._warn_at:
+            self._warn_at = time.monotonic() + _WARN_SECONDS
+            reason = next(iter(refused.values()))
+            log.warning("publish.%s: a message is set aside, since %s.", self.name, reason)
+
+    def _prune_set_aside(self) -> None:
+        if self.health.set_aside and time.monotonic() >= self._prune_at:
+            self._prune_at = time.monotonic() + _PRUNE_SECONDS
+            with self._database.writing() as connection:
+                SetAside(connection, self.name).prune(self._clock())
 
     def _hold_lease(self, state: OutboxState | None = None) -> bool:
         now, began = self._clock(), time.monotonic()

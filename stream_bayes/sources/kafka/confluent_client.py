@@ -24,6 +24,7 @@ from stream_bayes.sources.kafka.options import LIBRDKAFKA_NAMES, uses_sasl
 
 # How long a fetch waits for more after its first record.
 _LINGER_SECONDS = 0.1
+_LONGEST_MS = 300_000  # The longest timeout that librdkafka takes.
 _GETTERS = RecordGetters(
     Message.offset, Message.value, Message.key, Message.headers, lambda one: one.timestamp()[1]
 )
@@ -61,7 +62,7 @@ class ConfluentFetcher:
             if (value := getattr(options, ours))
         }
         config["message.max.bytes"] = min(config["message.max.bytes"], options.fetch_max_bytes)
-        config["socket.timeout.ms"] = options.request_timeout_ms + FETCH_WAIT_MS
+        config["socket.timeout.ms"] = min(options.request_timeout_ms + FETCH_WAIT_MS, _LONGEST_MS)
         if options.ssl_certfile and not options.ssl_keyfile:
             config["ssl.key.location"] = options.ssl_certfile
         if not options.ssl_check_hostname:

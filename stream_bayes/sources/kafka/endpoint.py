@@ -21,6 +21,7 @@ from stream_bayes.sources.kafka.options import (
     uses_tls,
 )
 from stream_bayes.sources.settings import SourceSettings
+from stream_bayes.sources.tls import tls_context
 
 _BROKER = r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?"
 _URL = re.compile(rf"kafka://({_BROKER}(?:,{_BROKER})*)/([\w.-]{{1,249}})", re.ASCII)
@@ -50,7 +51,7 @@ class TopicEndpoint:
                 if theirs in settings.kafka:
                     raise ConfigError(f'{theirs}: write it as "{ours}", for either client.')
             self.options = from_table(KafkaOptions, settings.kafka)
-            self._tls = _tls_context(self.options) if uses_tls(self.options) else None
+            self._tls = _broker_tls(self.options) if uses_tls(self.options) else None
             self.tokens = None
             if uses_oauth(self.options):
                 from stream_bayes.sources.kafka.oauth import TokenProvider  # httpx is slow to load.
@@ -97,16 +98,14 @@ class TopicEndpoint:
             raise
 
 
-def _tls_context(options: KafkaOptions) -> ssl.SSLContext:
+def _broker_tls(options: KafkaOptions) -> ssl.SSLContext:
     try:
-        context = ssl.create_default_context(cafile=options.ssl_cafile)
+        context = tls_context(options.ssl_cafile)
     except OSError as error:
         raise ConfigError(
             f"ssl_cafile: {options.ssl_cafile}: {error.strerror}. Name a PEM file of certificates."
         ) from None
     context.check_hostname = options.ssl_check_hostname
-    # Python 3.13 refuses some private authorities that earlier versions and librdkafka accept.
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     try:
         if options.ssl_certfile:
             # With None for a password, OpenSSL would wait for one on the terminal.

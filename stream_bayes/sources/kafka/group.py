@@ -27,6 +27,8 @@ _POLL_MS = 500
 _NEW_PARTITIONS_MS = 5_000
 _STUCK_SECONDS = 30
 _BATCH_SECONDS = 300  # As max.poll.interval.ms is by default.
+# A broker won't convert a group to Kafka's newer protocol while its assignments hold user data.
+_MARK = b"stream-bayes"
 
 
 class WorkerPoolAssignor(AbstractPartitionAssignor):  # type: ignore[misc]
@@ -40,6 +42,7 @@ class WorkerPoolAssignor(AbstractPartitionAssignor):  # type: ignore[misc]
     def __init__(self, worker_pool: str, partitions: int) -> None:
         # The group's leader may have no metadata for this topic yet, so send the partition count.
         self._user_data = f"{worker_pool} {partitions}".encode()
+        self.was_passed_over = False
 
     def metadata(self, topics: Iterable[str]) -> Any:
         return ConsumerProtocolSubscription(0, list(topics), self._user_data)
@@ -58,11 +61,12 @@ class WorkerPoolAssignor(AbstractPartitionAssignor):  # type: ignore[misc]
         for (topic, _), worker_pool in pools.items():
             for rank, member_id in enumerate(sorted(worker_pool)):
                 assignment = [(topic, list(range(rank, sizes[topic], len(worker_pool))))]
-                assignments[member_id] = ConsumerProtocolAssignment(0, assignment, b"")
+                assignments[member_id] = ConsumerProtocolAssignment(0, assignment, _MARK)
         return assignments
 
     def on_assignment(self, assignment: Any, generation: int) -> None:
-        """Nothing is carried from one generation to the next."""
+        """In a group of the newer protocol the broker assigns, and gives no user data."""
+        self.was_passed_over = assignment.user_data is None
 
 
 class GroupMember(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -113,6 +117,9 @@ class GroupMember(ConsumerRebalanceListener):  # type: ignore[misc]
         for topic_partition in assigned:
             self._consumer.seek(topic_partition, 0)
             self._consumer.pause(topic_partition)
+        if self._assignor.was_passed_over:
+            self._assignment = None
+            return
         assignment = frozenset(topic_partition.partition for topic_partition in assigned)
         self._stored = {p: offset for p, offset in self._stored.items() if p in assignment}
         self._assignment, self._committed = assignment, {}
@@ -136,6 +143,8 @@ class GroupMember(ConsumerRebalanceListener):  # type: ignore[misc]
                 self._consumer.bootstrap(self._endpoint.options.bootstrap_timeout_ms, refresh=True)
                 while time.monotonic() < min(self._leave_at, self._join_by):
                     self._consumer.poll(_POLL_MS)
+                    if self._assignor.was_passed_over:
+                        raise errors.InconsistentGroupProtocolError
                     self._commit()
                 self._commit()
             finally:

@@ -1,6 +1,5 @@
 """OAUTHBEARER's tokens for both clients, by the client credentials grant (RFC 6749, 4.4)."""
 
-import ssl
 import threading
 import time
 from http import HTTPStatus
@@ -13,6 +12,7 @@ from kafka import errors
 from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from stream_bayes.errors import ConfigError, SourceError, UnavailableError
+from stream_bayes.sources.http_client import Answer, HttpClient
 from stream_bayes.sources.kafka.options import KafkaOptions
 
 _TIMEOUT_SECONDS = 5
@@ -30,7 +30,7 @@ class Token(NamedTuple):
     renew_at: float
 
 
-class _Answer(msgspec.Struct):
+class _Grant(msgspec.Struct):
     access_token: str = ""
     expires_in: float = 60
     error: str = ""
@@ -47,9 +47,7 @@ class TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
             self._url = httpx.URL()
         if self._url.scheme not in ("http", "https") or not self._url.host:
             raise ConfigError(f"{_URL_SETTING}: write it as https://host/path.")
-        self._tls = ssl.create_default_context()
-        if options.ssl_cafile:
-            self._tls.load_verify_locations(options.ssl_cafile)
+        self._http = HttpClient(_TIMEOUT_SECONDS, options.ssl_cafile)
         self._token, self._renewing = Token("", 0, 0), threading.Lock()
 
     def current(self) -> Token:
@@ -75,12 +73,12 @@ class TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
 
     def _request(self) -> Token:
         asked_at, response = time.time(), self._post()
-        status = response.status_code
+        status = response.status
         try:
-            answer = msgspec.json.decode(response.content, type=_Answer, strict=False)
+            answer = msgspec.json.decode(response.body, type=_Grant, strict=False)
         except msgspec.DecodeError:
-            answer = _Answer()
-        if response.is_success and answer.access_token and answer.expires_in > 0:
+            answer = _Grant()
+        if httpx.codes.is_success(status) and answer.access_token and answer.expires_in > 0:
             life = answer.expires_in
             return Token(answer.access_token, asked_at + life, asked_at + life / 2)
         if status >= 500 or status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS):
@@ -90,22 +88,23 @@ class TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
             raise SourceError(f"{self._subject} refuses {refusal}.")
         raise SourceError(f"{self._subject} answers {status}, with no token. Check {_URL_SETTING}.")
 
-    def _post(self) -> httpx.Response:
+    def _post(self) -> Answer:
         options = self._options
         form = {"grant_type": "client_credentials", "scope": options.sasl_oauthbearer_scope}
         try:
-            return httpx.post(
+            return self._http.request(
+                "POST",
                 self._url,
                 data={name: value for name, value in form.items() if value},
                 auth=(
                     quote_plus(options.sasl_oauthbearer_client_id or ""),
                     quote_plus(options.sasl_oauthbearer_client_secret or ""),
                 ),
-                timeout=_TIMEOUT_SECONDS,
-                verify=self._tls,
             )
         except (httpx.HTTPError, UnicodeError) as error:
             raise UnavailableError(
                 f"{self._subject} doesn't answer ({type(error).__name__}). "
                 f"Check {_URL_SETTING}, and that its certificate is trusted."
             ) from None
+        finally:
+            self._http.close()

@@ -17,12 +17,12 @@ from stream_bayes.sources.kafka.gaps import find_gaps, partition_name, partition
 from stream_bayes.sources.kafka.group import GroupMember, WorkerPoolAssignor
 from stream_bayes.sources.kafka.pacing import FetchPacer
 from stream_bayes.sources.kafka.python_client import PythonFetcher
-from stream_bayes.sources.registry import Registry
 from stream_bayes.sources.settings import SourceContext, SourceSettings
 from stream_bayes.sources.source import BEGINNING, Batch, Gap, GapError, OffsetRanges, Source
 
 _METADATA_SECONDS = 2.0
 _JOINING_SECONDS = 0.05
+_MOST_REWINDS = 5
 
 
 class KafkaSource(Source):
@@ -35,7 +35,13 @@ class KafkaSource(Source):
         self._endpoint = TopicEndpoint(settings)
         self._topic = self._endpoint.topic
         self._new_fetcher = _fetcher_of(settings.client, context.fields)
-        self._avro = AvroValues(Registry(settings.registry).schema) if settings.registry else None
+        self._registry = self._avro = None
+        if settings.registry:
+            from stream_bayes.sources.registry import Registry  # httpx is slow to load.
+
+            cafile = self._endpoint.options.ssl_cafile
+            self._registry = Registry(settings.registry, self._topic, cafile)
+            self._avro = AvroValues(self._registry.schema)
         self._pacer = FetchPacer(settings.url, has_faster_client=settings.client != "confluent")
         self._admin: TopicAdmin | None = None
         self._member: GroupMember | None = None
@@ -48,6 +54,8 @@ class KafkaSource(Source):
         self._initial_ends: dict[int, int] = {}
         """By partition, where it ended when it was first seen."""
         self._stored: dict[int, int] = {}
+        self._rewinds = 0
+        """For an offset that was out of range, since the last batch."""
 
     def poll(self, offset_ranges: OffsetRanges, timeout: float) -> Sequence[Batch]:
         try:
@@ -61,8 +69,15 @@ class KafkaSource(Source):
         except OutOfRangeError:
             # Assigning the partitions again reports the gap, if there is one.
             self.rewind()
+            self._rewinds += 1
+            if self._rewinds > _MOST_REWINDS:
+                raise UnavailableError(
+                    f"{self._endpoint.url}: the brokers refuse offsets that they say they hold"
+                ) from None
             time.sleep(min(timeout, _JOINING_SECONDS))
             return []
+        if batches:
+            self._rewinds = 0
         if self._member:
             self._member.keep_alive(has_batch=bool(batches))
         return batches
@@ -89,6 +104,8 @@ class KafkaSource(Source):
         if self._admin and self._stored and self._settings.group and not self._context.follow:
             self._admin.commit_group_offsets(self._settings.group, self._stored)
         self._disconnect()
+        if self._registry:
+            self._registry.close()
 
     def _connected(self, offset_ranges: OffsetRanges) -> TopicAdmin:
         if self._admin is None:
@@ -174,6 +191,8 @@ class KafkaSource(Source):
             with self._disconnect_on_outage():
                 if results and admin.topic_id() != self._metadata.topic_id:
                     raise OutOfRangeError
+            if self._registry:
+                self._registry.note_fetch()
             batches = [self._batch(partition, result) for partition, result in results.items()]
         else:
             time.sleep(min(timeout, _JOINING_SECONDS) if self._assignment is None else timeout)

@@ -2,6 +2,7 @@
 
 import subprocess
 import threading
+from contextlib import closing, suppress
 
 import pytest
 from kafka.admin import (
@@ -14,7 +15,9 @@ from kafka.admin import (
 )
 
 from stream_bayes.errors import ConfigError, SourceError, UnavailableError
+from stream_bayes.publishing.settings import PublishSettings
 from stream_bayes.sources.source import OffsetRange
+from stream_bayes.store.outbox import Record
 from tests.services import Broker, eventually, free_port, require
 from tests.sources.kafka.reader import PATIENT, Reader, numbered
 
@@ -89,6 +92,29 @@ def test_each_mechanism_logs_in_over_tls(guarded, keys, reader, mechanism):
     kafka = {**PATIENT, **LOGIN, **tls, "sasl_mechanism": mechanism}
     one = reader(guarded.urls["SASL_SSL"], follow=mechanism == "PLAIN", kafka=kafka)
     assert one.to_the_end() == list(range(10))
+
+
+def test_a_writer_that_may_not_read_the_topics_config_learns_what_it_refuses(guarded):
+    broker = guarded.broker
+    topic = broker.topic(configs={"cleanup.policy": "compact", "max.message.bytes": "20000"})
+    place = ResourcePattern(ResourceType.TOPIC, topic.name)
+    with broker.admin() as admin:
+        admin.create_acls(
+            [ACL("User:ann", "*", ACLOperation.WRITE, ACLPermissionType.ALLOW, place)]
+        )
+    url = guarded.urls["SASL_PLAINTEXT"].replace("orders", topic.name)
+    kafka = {**PATIENT, **LOGIN, "security_protocol": "SASL_PLAINTEXT"}
+    small = [Record(str(n), "key", b"x" * 300) for n in range(500)]
+    keyless, large = Record("keyless", "", b"x"), Record("large", "key", b"x" * 20_000)
+    with closing(PublishSettings(url=url, kafka=kafka).open()) as destination:
+        eventually(lambda: passes(destination.check, [keyless]))
+        assert list(destination.send([keyless, *small, large, *small])) == [keyless, large]
+    assert topic.ends() == {0: 1_000}
+
+
+def passes(check, examples):
+    with suppress(UnavailableError):  # Until the broker has the new right.
+        return check(examples)
 
 
 def test_a_client_certificate_with_a_locked_key_logs_in(guarded, keys, reader):

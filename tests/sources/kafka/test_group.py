@@ -1,7 +1,8 @@
 import time
+from contextlib import closing
 
+import confluent_kafka
 import pytest
-from kafka import KafkaConsumer
 
 from stream_bayes.errors import SourceError
 from stream_bayes.sources.kafka.group import GroupMember, WorkerPoolAssignor
@@ -123,9 +124,52 @@ def test_new_partitions_are_read_though_their_rebalance_outlasts_a_poll(
     assert WorkerPoolAssignor.assign is assign
 
 
-def test_another_programs_group_is_refused_rather_than_robbed(broker, reader):
-    topic = broker.topic()
-    with KafkaConsumer(topic.name, bootstrap_servers=broker.address, group_id=topic.name) as theirs:
-        eventually(lambda: theirs.poll(500) or theirs.assignment(), every=0)
+def another_program(topic, protocol):
+    config = {"group.protocol": protocol, "auto.offset.reset": "earliest", "log_level": 0}
+    config |= {"enable.auto.commit": False, "bootstrap.servers": topic.broker.address}
+    consumer = confluent_kafka.Consumer({"group.id": topic.name, **config})
+    consumer.subscribe([topic.name])
+    return closing(consumer)
+
+
+@pytest.mark.parametrize("protocol", ["classic", "consumer"])
+def test_another_programs_group_is_refused_and_its_offsets_stay(broker, reader, protocol):
+    topic = broker.topic(2)
+    topic.send(numbered(0, 400))
+    with another_program(topic, protocol) as theirs:
+        eventually(lambda: theirs.poll(0.1) and len(theirs.assignment()) == 2)
+        places = [confluent_kafka.TopicPartition(topic.name, p, 7) for p in (0, 1)]
+        theirs.commit(offsets=places, asynchronous=False)
+
+        alone = reader(topic.url, group=topic.name)
+        assert alone.to_the_end() == list(range(400))
+        alone.source.close()
+        ours = reader(topic.url, follow=True, group=topic.name)
         with pytest.raises(SourceError, match="another program uses the consumer group"):
-            reader(topic.url, follow=True, group=topic.name).to_the_end()
+            ours.until(lambda: theirs.poll(0.05) and ours.numbers)
+        ours.source.close()
+
+        assert ours.numbers == []
+        assert [place.offset for place in theirs.committed(places, 30)] == [7, 7]
+        eventually(lambda: not theirs.poll(0.01) and len(theirs.assignment()) == 2, every=0)
+
+
+@pytest.mark.parametrize("protocol", ["classic", "consumer"])
+def test_another_program_that_comes_later_takes_no_partition(broker, reader, protocol):
+    topic = broker.topic(2)
+    ours = reader(topic.url, follow=True, group=topic.name)
+    ours.to_the_end()
+    with another_program(topic, protocol) as theirs:
+        for _ in range(20):
+            theirs.poll(0.1)
+            ours.step()
+        topic.send(numbered(0, 400))
+        ours.until(lambda: len(ours.numbers) == 400)
+        assert (theirs.assignment(), assignments(broker, topic.name)) == ([], [2])
+
+
+def test_a_leader_of_the_last_release_is_no_other_program(broker, reader, monkeypatch):
+    monkeypatch.setattr("stream_bayes.sources.kafka.group._MARK", b"")
+    topic = broker.topic()
+    topic.send(numbered(0, 3))
+    assert reader(topic.url, follow=True).to_the_end() == [0, 1, 2]
