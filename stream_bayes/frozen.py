@@ -1,10 +1,13 @@
 """A classifier in one file, which predicts and cannot learn.
 
 The file is a first line that names its format, then MessagePack: settings, texts and whole
-numbers. Reading it runs no code from it.
+numbers. Reading it runs no code from it. Words and categories may be private, so it has a salted
+hash in place of each.
 """
 
+import secrets
 from collections.abc import Mapping, Sequence
+from hashlib import blake2b
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, overload
@@ -20,22 +23,31 @@ from stream_bayes.models.classifier.calibrating import CALIBRATION
 from stream_bayes.models.classifier.event_log import decode_settings, encode_settings
 from stream_bayes.models.classifier.features import predicted_for
 from stream_bayes.models.classifier.operator import ClassifierOperator
-from stream_bayes.models.classifier.prediction import Prediction
+from stream_bayes.models.classifier.prediction import Prediction, Predictor
 from stream_bayes.models.classifier.replay import PackedTable, replica_of
-from stream_bayes.models.classifier.replica import CLASSES, ENTRIES
+from stream_bayes.models.classifier.replica import CLASSES, ENTRIES, ClassifierReplica
+from stream_bayes.models.classifier.schema import FeatureSchema
 from stream_bayes.models.classifier.scoring import SCORES
 from stream_bayes.models.classifier.weights import RECENT, WEIGHTS
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.database import Database
 
-_NAME, _FORMAT = b"stream-bayes classifier", b"1"
+_NAME, _FORMAT = b"stream-bayes classifier", 2
 _TABLES = (CLASSES, ENTRIES, WEIGHTS, RECENT, CALIBRATION, SCORES)
+_KEY_PARTS = {
+    ENTRIES: r"^()(\d+\t.*)(\t[^\t]*)$",
+    WEIGHTS: r"^()(\d+\t.*)()$",
+    RECENT: r"^(\d+\t[^\t]*\t)(\d+\t.*)()$",
+}
+"""For the tables whose keys name an entry: what comes before it, the entry, and the rest."""
 
 
 class _Contents(msgspec.Struct):
     settings: bytes
     decimals: list[Literal[".", ","] | None]
     tables: dict[str, PackedTable]
+    salt: bytes = b""
+    """Format 1 has none, and holds its values as text."""
 
 
 class FrozenClassifier:
@@ -46,6 +58,10 @@ class FrozenClassifier:
         tables = {name: table.frame() for name, table in contents.tables.items()}
         self._replica, self._decimals = replica_of(self._operator, tables), contents.decimals
         self.classes = self._replica.active_classes()
+        if contents.salt:
+            self._replica.predictor = _HashingPredictor(
+                self._operator, self._replica, contents.salt
+            )
 
     @overload
     def predict(self, features: Mapping[str, Any], top: int | None = None) -> Prediction: ...
@@ -62,6 +78,29 @@ class FrozenClassifier:
                 self._replica, operator.feature_values(one, self._decimals), top
             ),
         )
+
+
+class _HashingPredictor(Predictor):
+    """Looks up an event's values by their hashes, and gives reasons in the event's own words."""
+
+    def __init__(
+        self, operator: ClassifierOperator, replica: ClassifierReplica, salt: bytes
+    ) -> None:
+        super().__init__(operator.schema, replica, operator.settings)
+        self._salt = salt
+
+    def predict(self, entries: Sequence[str], top: int | None = None) -> Prediction:
+        hashed = [_hashed(entry, self._schema, self._salt) for entry in entries]
+        prediction = super().predict(hashed, top)
+        by_hash = {
+            one.partition("\t")[2]: entry
+            for one, entry in zip(hashed, entries, strict=True)
+            if one != entry
+        }
+        for reason in prediction.reasons:
+            if entry := by_hash.get(reason.value):
+                reason.value = self._schema.describe(entry)[1]
+        return prediction
 
 
 def load(file: str | PathLike[str]) -> FrozenClassifier:
@@ -81,7 +120,7 @@ def load(file: str | PathLike[str]) -> FrozenClassifier:
         if not line.startswith(_NAME):
             raise InputError(f"{file} is no frozen classifier. `stream-bayes freeze` writes one.")
         found, _, checksum = line.removeprefix(_NAME).strip().partition(b" ")
-        if found.isdigit() and found != _FORMAT:
+        if found.isdigit() and int(found) > _FORMAT:
             raise InputError(f"{file} is from a newer release. Upgrade stream-bayes.")
         body = opened.read()
     damaged = InputError(
@@ -102,9 +141,30 @@ def frozen(config: Config, database: Database, name: str) -> bytes:
     with database.reading() as connection:
         record = record_of(connection, config, name)
         counts = StoredCounts(connection, record.id if record else 0)
-        tables = {table: PackedTable.of(counts.totals(table)) for table in _TABLES}
-    if not tables[CLASSES].key:
+        tables = {table: counts.totals(table) for table in _TABLES}
+    if tables[CLASSES].is_empty():
         raise ConfigError(f'"{name}" has learned nothing yet. `run` its config first.')
-    contents = _Contents(encode_settings(operator.settings), config.decimals_of(name), tables)
+    salt = secrets.token_bytes(16)
+    for table, pattern in _KEY_PARTS.items():
+        tables[table] = _with_hashed_keys(tables[table], pattern, operator.schema, salt)
+    packed = {table: PackedTable.of(rows) for table, rows in tables.items()}
+    contents = _Contents(encode_settings(operator.settings), config.decimals_of(name), packed, salt)
     body = msgspec.msgpack.encode(contents)
-    return b"%b %b %08x\n%b" % (_NAME, _FORMAT, crc32(body), body)
+    return b"%b %d %08x\n%b" % (_NAME, _FORMAT, crc32(body), body)
+
+
+def _with_hashed_keys(
+    rows: pl.DataFrame, pattern: str, schema: FeatureSchema, salt: bytes
+) -> pl.DataFrame:
+    """Sorted anew, since the order of the words would hint at them."""
+    before, entries, after = rows["key"].str.extract_groups(f"(?s){pattern}").struct.unnest()
+    hashed = pl.Series("", [one and _hashed(one, schema, salt) for one in entries], pl.String)
+    return rows.with_columns(key=(before + hashed + after).fill_null(rows["key"])).sort("key")
+
+
+def _hashed(entry: str, schema: FeatureSchema, salt: bytes) -> str:
+    """A number's bin stays as it is, since `forgetting` reads it as a number."""
+    table = entry.partition("\t")[0]
+    if schema.first_number <= int(table) < len(schema.features):
+        return entry
+    return f"{table}\t{blake2b(entry.encode(), digest_size=10, key=salt).hexdigest()}"

@@ -1,5 +1,8 @@
+import json
 import pickle
+from pathlib import Path
 
+import msgspec
 import pytest
 
 from stream_bayes import Classifier, ConfigError, InputError, Updater, load
@@ -36,18 +39,62 @@ def test_it_holds_no_event_and_replaces_no_file(tmp_path):
     stream = [{"id": "ticket-77", "t": "close my account", "y": "A"}, {"id": 2, "t": "waiting"}]
     updater = frozen_to(tmp_path / "m", stream, key="id", weighted=True)
     contents = (tmp_path / "m").read_bytes()
-    assert b"account" in contents
-    assert not any(text in contents for text in (b"ticket-77", b"my account", b"waiting"))
+    assert not any(text in contents for text in (b"ticket-77", b"account", b"waiting"))
     with pytest.raises(FileExistsError):
         updater.freeze("m", tmp_path / "m")
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"pairs": True}, {"weighted": True}, {"forgetting": True}], ids=str
+)
+@pytest.mark.parametrize("times", [1, 150])
+def test_no_word_or_category_is_in_it_as_text_and_each_still_counts(tmp_path, settings, times):
+    private = {
+        "t": f"card 4012888888881881 пароль {'swordfish' * 30}",
+        "c": "ann@example.org",
+        "d": "12 Elm\tStreet\nLeeds\\",
+    }
+    stream = [{"t": "lunch", "c": "pro", "d": "x", "y": "A"}] * 50 + [private | {"y": "B"}] * times
+    updater = Updater({"m": Classifier(label="y", text="t", category=["c", "d"], **settings)})
+    updater.update(stream)
+    updater.freeze("m", tmp_path / "m")
+    contents = (tmp_path / "m").read_bytes()
+    for text in ("4012888888881881", "пароль", "swordfish", "example", "Street", "Leeds"):
+        assert text.encode() not in contents
+    questions = [private, {"t": "4012888888881881"}, {"c": private["c"]}, {"d": private["d"]}]
+    predictions = load(tmp_path / "m").predict(questions)
+    assert predictions == updater.predict("m", questions)
+    assert "4012888888881881" in [reason.value for reason in predictions[1].reasons]
+
+
+def test_two_files_share_no_hash(tmp_path):
+    def keys(file):
+        frozen_to(file, [{"t": "swordfish", "y": "A"}])
+        body = msgspec.msgpack.decode(file.read_bytes().partition(b"\n")[2])
+        return set(body["tables"]["entries"]["key"])
+
+    first, second = keys(tmp_path / "1"), keys(tmp_path / "2")
+    assert len(first) == len(second) == 1
+    assert first != second
+
+
+@pytest.mark.parametrize("name", ["format-1-pairs", "format-1-forgetting"])
+def test_a_file_of_an_earlier_release_predicts_as_it_did(name):
+    folder = Path(__file__).parent / "release" / "frozen"
+    then = json.loads((folder / f"{name}.json").read_text())
+    now = msgspec.to_builtins(load(folder / f"{name}.model").predict(then["features"]))
+    for found, expected in zip(now, then["predictions"], strict=True):
+        for part in ("probabilities", "map", "mle"):
+            assert found.pop(part) == pytest.approx(expected.pop(part))
+        assert found == expected
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         (lambda good: good[:-9], "damaged or cut short"),
-        (lambda good: good.replace(b"w1", b"w2"), "damaged or cut short"),
-        (lambda good: good.replace(b"classifier 1", b"classifier 2"), "newer release"),
+        (lambda good: good.replace(b"entries", b"entrees"), "damaged or cut short"),
+        (lambda good: good.replace(b"classifier 2", b"classifier 3"), "newer release"),
         (lambda _: pickle.dumps({}), "no frozen classifier"),
         (lambda _: b"", "no frozen classifier"),
     ],
