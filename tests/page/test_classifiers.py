@@ -9,9 +9,9 @@ from tests.services import eventually
 
 
 def test_a_classifier_shows_its_learning_and_answers_what_is_typed(shop, visit):
-    shop.send("tickets", tickets())
+    shop.send("tickets", tickets() * 5)
     page = visit(f"{shop.url}/#model=routing", refused=["status of 422"])
-    expect(card(page, "What was counted")).to_contain_text("40 events counted")
+    expect(card(page, "What was counted")).to_contain_text("200 events counted")
     expect(card(page, "Accuracy")).to_contain_text("Served 9")
     report = shop.get("/v1/report").json()["models"]["routing"]
     for title, score in [("Accuracy", "accuracy"), ("Log loss", "log_loss")]:
@@ -37,7 +37,7 @@ def test_a_classifier_shows_its_learning_and_answers_what_is_typed(shop, visit):
     box.get_by_role("button", name="Typical of billing").click()
     expect(decision).to_have_text("billing")
     expect(box.locator(".reasons")).to_contain_text("amount")
-    assert shop.get("/v1/report").json()["models"]["routing"]["events"] == 40
+    assert shop.get("/v1/report").json()["models"]["routing"]["events"] == 200
 
 
 def labelled(label, count, **features):

@@ -22,12 +22,14 @@ def addresses(tmp_path_factory):
         shop.send(
             "visits", [one for arm in arms for one in visits(SCRIPT, arm, 3, 9, country=BOLD)]
         )
-        shop.send("tickets", [*tickets(BOLD, SCRIPT, plan=LINK), *tickets(LONG, LONG, plan=LONG)])
+        shop.send(
+            "tickets", [*tickets(BOLD, SCRIPT, plan=LINK) * 5, *tickets(LONG, LONG, plan=LONG)]
+        )
 
         def counted():
             return [model["events"] for model in shop.get("/v1/report").json()["models"].values()]
 
-        eventually(lambda: sorted(counted()) == [20, 54, 80])
+        eventually(lambda: sorted(counted()) == [20, 54, 240])
         with Product("show", "shop.toml", "--html", "saved.html", cwd=folder) as show:
             assert show.wait() == 0, show.err
         yield {"live": shop.url, "saved": (folder / "saved.html").as_uri()}

@@ -43,9 +43,6 @@ def under_format_1_defaults(report, folder, cli):
     # It compared all users, as today's does once they are all mature.
     matured = cli("show", "shop.toml", "--json", "--as-of", "2024-01-01").json
     now["models"]["shop"] = matured["models"]["shop"]
-    # It also listed rare values, which may be private.
-    routing = report["models"]["routing"]
-    routing["telling"] = [value for value in routing["telling"] if value["events"] >= 10]
     # Its window began before 16:05:37, a day before the end. Today's begins at the next bucket.
     report["models"]["paid_last_day"]["window"]["start"] = "2023-11-19T16:10:00Z"
     return now
@@ -61,6 +58,10 @@ def test_it_reports_what_it_did_then(folder, cli, request):
 
     if request.node.callspec.params["folder"] == 1:
         now = under_format_1_defaults(report, folder, cli)
+    # It also listed rare values, which may be private.
+    for model in report["models"].values():
+        if "telling" in model:
+            model["telling"] = [value for value in model["telling"] if value["events"] >= 100]
     then, now = figures(report), figures(now)
     assert {place: now.get(place, "gone") for place in then} == roughly(then)
 

@@ -1,7 +1,6 @@
 """Statistics of the features: vocabulary, parameters, dependence and most informative values."""
 
 import math
-import re
 
 import numpy as np
 from scipy.special import xlogy
@@ -14,10 +13,8 @@ from stream_bayes.stats import naive_bayes as nb
 _MOST_TELLING = 20
 _MOST_CANDIDATES = 1_000
 _MOST_DIGITS = 300
-# A rare value may be one person's secret, even in a message that was sent several times.
-_FEWEST_EVENTS_SHOWN = 10
-_FEWEST_EVENTS_OF_A_CODE = 100
-_CODE = re.compile(r"(?![0-9]+-digit$)(?=.*[\d@]).{4}", re.DOTALL)
+# A rare value may be one person's secret, and each reply in a thread quotes it again.
+_FEWEST_EVENTS_SHOWN = 100
 
 
 def features(schema: FeatureSchema, replica: ClassifierReplica, smoothing: float) -> list[Feature]:
@@ -74,8 +71,7 @@ def telling(
     if len(columns) < 2:
         return []
     floor = np.sort(seen)[-_MOST_CANDIDATES - 1] if len(seen) > _MOST_CANDIDATES else 0
-    rows = np.flatnonzero(seen > floor)
-    rows = rows[[_may_be_shown(schema, replica, row) for row in rows.tolist()]]
+    rows = np.flatnonzero((seen > floor) & (seen >= _FEWEST_EVENTS_SHOWN))
     tables = replica.tables[rows]
     counts, totals = replica.counts(rows)[:, columns], replica.totals[np.ix_(tables, columns)]
     expected = seen[rows, None] * totals / totals.sum(axis=1, keepdims=True)
@@ -103,12 +99,3 @@ def telling(
             )
         )
     return found
-
-
-def _may_be_shown(schema: FeatureSchema, replica: ClassifierReplica, row: int) -> bool:
-    """Hide rare values. One like a password, account number or address needs more events."""
-    field, value = schema.describe(replica.names[row])
-    is_code = field not in schema.numbers and _CODE.match(value)
-    return bool(
-        replica.seen[row] >= (_FEWEST_EVENTS_OF_A_CODE if is_code else _FEWEST_EVENTS_SHOWN)
-    )

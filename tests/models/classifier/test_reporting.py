@@ -174,19 +174,19 @@ def test_learning_curves_end_at_the_reports_scores(trained):
 
 
 def test_the_telling_values_are_those_that_tell_classes_apart(trained):
-    stream = [{"t": "the refund", "y": "billing"}, {"t": "the crash", "y": "bug"}] * 10
+    stream = [{"t": "the refund", "y": "billing"}, {"t": "the crash", "y": "bug"}] * 100
     telling = trained(stream, text="t").report.telling
     assert [(one.value, one.favours) for one in telling] == [
         ("crash", "bug"),
         ("refund", "billing"),
     ]
-    assert telling[0].weight == pytest.approx(math.log(10.1 / 0.1))
+    assert telling[0].weight == pytest.approx(math.log(100.1 / 0.1))
 
 
-@pytest.mark.parametrize("others", [0, 30])
+@pytest.mark.parametrize("others", [0, 130])
 @pytest.mark.parametrize(
     ("secret", "times"),
-    [("swordfish", 1), ("swordfish", 9), ("hunter2", 99), ("40128888", 99)],
+    [("swordfish", 1), ("swordfish", 10), ("swordfish", 99), ("hunter2", 99), ("40128888", 99)],
 )
 def test_a_rare_value_is_in_no_report(trained, secret, times, others):
     stream = [{"t": f"password {secret}", "c": f"{secret}@x.org", "d": 1, "y": "A"}] * times
@@ -196,11 +196,25 @@ def test_a_rare_value_is_in_no_report(trained, secret, times, others):
     assert ("crash" in repr(report)) == bool(others)
 
 
+@pytest.mark.parametrize("replies", [10, 25, 99])
+@pytest.mark.parametrize("secret", ["swordfish", "correct horse battery", "пароль", "芝麻开门"])
+def test_a_password_that_a_thread_quotes_is_in_no_report(trained, secret, replies):
+    stream = [{"t": "refund", "y": "billing"}, {"t": "crash", "y": "bug"}] * 100
+    thread = f"my password is {secret}"
+    for reply in range(replies):
+        thread = f"any news {reply}? > {thread}"
+        stream.append({"t": thread, "c": f"Re: {secret}", "y": ["login", "bug"][reply % 5 == 4]})
+    report = trained(stream, text="t", category="c").report
+    assert {one.value for one in report.telling} == {"refund", "crash"}
+    assert secret.split()[0][:4] not in repr(report)
+
+
 def test_common_codes_and_bins_are_shown_and_rare_bins_are_not(trained):
-    stream = [{"t": "error404", "y": "A"}] * 100 + [{"t": "1234", "x": 1000, "y": "B"}] * 10
+    stream = [{"t": "error404", "y": "A"}] * 100 + [{"t": "1234", "x": 1000, "y": "B"}] * 100
     report = trained([*stream, {"x": 77_000, "y": "A"}], text="t", number="x").report
     assert {one.value for one in report.telling} == {
         "error404",
+        "1234",
         "3-digit",
         "4-digit",
         "939 to 1024",
