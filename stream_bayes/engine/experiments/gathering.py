@@ -5,7 +5,7 @@ the commits grow with the index, which keeps the pages written for an event leve
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from functools import cache
 
 from stream_bayes.errors import InputError
 from stream_bayes.sources.source import Batch, GapError, Source
@@ -20,23 +20,24 @@ def gathered(
     source: Source, poll: Callable[[], Sequence[Batch]], stored: Callable[[], int]
 ) -> list[Batch]:
     """`stored` gives the number of events that the experiment has counted."""
-    batches = more = list(poll())
-    while _events(more) >= _FEW_EVENTS and source.lag:
-        wanted = min(stored() // _SHARE_OF_STORED, _MOST_EVENTS)
-        if _events(batches) + _events(more) > wanted or _bytes(batches + more) > _MOST_BYTES:
-            break
-        ends, more = {batch.partition: batch.end for batch in batches}, []
-        with suppress(InputError, GapError):  # What came before counts; the next poll meets it.
-            more = list(poll())
+    batches: list[Batch] = []
+    ends: dict[str, int] = {}
+    more, events, size, stored_once = poll(), 0, 0, cache(stored)
+    while True:
+        batches += more
+        sizes = [batch.records.size() for batch in more]
+        more_events, more_size = sum(one.records for one in sizes), sum(one.bytes for one in sizes)
+        events, size = events + more_events, size + more_size
+        if more_events < _FEW_EVENTS or not source.lag:
+            return batches
+        # The next poll is taken to be as large as the last.
+        wanted = min(stored_once() // _SHARE_OF_STORED, _MOST_EVENTS)
+        if events + more_events > wanted or size + more_size > _MOST_BYTES:
+            return batches
+        ends |= {batch.partition: batch.end for batch in more}
+        try:
+            more = poll()
+        except (InputError, GapError):  # What came before counts; the next poll meets it.
+            return batches
         if any(batch.start != ends.get(batch.partition, batch.start) for batch in more):
             raise CheckpointMovedError  # The source went back to the stored offsets.
-        batches = batches + more
-    return batches
-
-
-def _events(batches: Sequence[Batch]) -> int:
-    return sum(batch.records.size().records for batch in batches)
-
-
-def _bytes(batches: Sequence[Batch]) -> int:
-    return sum(batch.records.size().bytes for batch in batches)
