@@ -56,7 +56,8 @@ class StoredFacts:
     def replace(self, ids: pl.Series, facts: pl.DataFrame) -> None:
         """Give these ids, which are locked, these facts in place of all that they had."""
         self._delete(self._model, ids)
-        self._delete(-self._model, ids)
+        # A login's summary covers the ids that link to it, and a link's detail is that login.
+        self._delete(-self._model, pl.concat([ids, facts["detail"]]).unique())
         self.add(facts)
 
     def summaries(self, ids: pl.Series) -> pl.DataFrame:

@@ -21,9 +21,11 @@ from stream_bayes.models.experiment.counting.facts import (
 from stream_bayes.models.experiment.counting.outcomes import Outcomes
 from stream_bayes.models.experiment.counting.summaries import (
     LONGEST_READ,
+    covered,
     cuts_missing,
-    is_cut,
+    facts_or_summaries,
     summarized,
+    with_summary,
 )
 from stream_bayes.models.experiment.rules import Rules
 from stream_bayes.models.keys import coded
@@ -54,6 +56,9 @@ class People:
         if len(missing := ids.filter(~ids.is_in(self.ids.implode())).unique()):
             self.ids = pl.concat([self.ids, missing])
             self.facts = pl.concat([self.facts, self._read(missing)])
+
+    def replace(self, ids: pl.Series, facts: pl.DataFrame) -> None:
+        self.facts = pl.concat([self.facts.filter(~_ID.is_in(ids.implode())), facts])
 
     def load_members(self, people: pl.Series) -> None:
         """The people's own ids must be loaded."""
@@ -88,60 +93,84 @@ class Fold:
 
     def __init__(self, store: FactStore, rules: Rules, frozen: Collection[str]) -> None:
         self._store, self._rules, self._frozen = store, rules, frozen
-        # With a bound method, a cycle would hold each batch's facts until a full collection.
-        read = partial(_facts_or_summaries, store)
-        self._loaded = People(read, facts_of(pl.Series(dtype=pl.String), LINK))
 
     def add(self, new: pl.DataFrame, *, linked: bool) -> tuple[Outcomes, Integers]:
         """Store new facts. Returns the outcomes, and each person's sign: −1 before, +1 after."""
+        loaded = People(partial(facts_or_summaries, self._store), new.clear())
         locked = touched = new["id"].unique()
         has_marks = linked or (new["kind"] == EXCLUDE).any()
         if has_marks and self._store.locks_rows:
-            known = self._store.read(touched, (LINK, EXCLUDE))
+            known = facts_or_summaries(self._store, touched, (LINK, EXCLUDE))
             touched = (new := _without_known(new, known))["id"].unique()
             # Locking everyone at once, in order, avoids a deadlock.
             locked = _affected(touched, known, pl.concat([known, new]))
         elif has_marks:
-            self._loaded.load(touched)
-            touched = (new := _without_known(new, self._loaded.facts))["id"].unique()
+            loaded.load(touched)
+            touched = (new := _without_known(new, loaded.facts))["id"].unique()
         self._store.lock(locked)
-        result = self.apply(touched, lambda facts: pl.concat([facts, new]), locked)
+        people = self._load(loaded, touched, lambda facts: pl.concat([facts, new]), locked)
+        outcomes = self._summarizing(loaded, people, new)
         self._store.add(new)
-        return result
+        return outcomes, np.repeat([-1, 1], len(people))
 
     def apply(
         self, touched: pl.Series, change: Change, locked: pl.Series
     ) -> tuple[Outcomes, Integers]:
         """The same for any change to the facts of the `touched` ids, which the caller stores."""
-        (loaded := self._loaded).load(locked)
+        loaded = People(self._store.read, facts_of(touched.clear(), LINK))
+        people = self._load(loaded, touched, change, locked)
+        facts, person, _ = _numbered([loaded.facts, change(loaded.facts)], people)
+        self._store.replace_summaries(people, facts.clear())
+        return Outcomes(facts, person, self._rules, self._frozen), np.repeat([-1, 1], len(people))
+
+    def _load(
+        self, loaded: People, touched: pl.Series, change: Change, locked: pl.Series
+    ) -> pl.Series:
+        """Lock and load the people that the change affects, and return them."""
+        loaded.load(locked)
         people = _affected(touched, loaded.facts, change(loaded.facts))
         if people is not touched:
             self._store.lock(logins := people.filter(~people.is_in(locked.implode())))
             loaded.load(logins)
         loaded.load_members(people)
-        stored = loaded.facts
+        return people
+
+    def _summarizing(self, loaded: People, people: pl.Series, new: pl.DataFrame) -> Outcomes:
+        """The outcomes, from summaries where those are exact. It brings them up to date."""
         while True:
-            facts, person, names = _numbered([stored, change(stored)], people)
-            outcomes = Outcomes(facts, person, self._rules, self._frozen)
-            is_large = len(facts) > LONGEST_READ and np.bincount(person).max() > LONGEST_READ
-            if not (is_large or stored.select(is_cut().any()).item()):
-                break
-            members = facts.with_columns(person=person, side=person // len(names))
-            stale = cuts_missing(members, outcomes.boundaries())
+            stored, stale = _usable(loaded.facts, new, people)
             if stale.is_empty():
-                after = members.filter(side=1)
-                self._store.replace_summaries(*summarized(after, outcomes.boundaries()))
-                break
-            fresh = self._store.read(stale)
-            stored = pl.concat([stored.filter(~_ID.is_in(stale.implode())), fresh])
-            self._store.replace_summaries(stale, stored.clear())
-        return outcomes, np.repeat([-1, 1], len(names))
+                facts, person, _ = _numbered([stored, pl.concat([stored, new])], people)
+                outcomes = Outcomes(facts, person, self._rules, self._frozen)
+                is_large = len(facts) > LONGEST_READ and np.bincount(person).max() > LONGEST_READ
+                if not is_large and with_summary(facts).is_empty():
+                    return outcomes
+                facts = facts.with_columns(person=person, owner=people[person % len(people)])
+                stale = cuts_missing(facts, boundaries := outcomes.boundaries())
+                if stale.is_empty():
+                    after = facts.filter(person >= len(people))
+                    self._store.replace_summaries(*summarized(after, boundaries))
+                    return outcomes
+            self._store.replace_summaries(stale, new.clear())
+            loaded.replace(stale, self._store.read(stale))
+            loaded.load_members(people)
 
 
-def _facts_or_summaries(store: FactStore, ids: pl.Series) -> pl.DataFrame:
-    summaries = store.summaries(ids)
-    whole = ids.filter(~ids.is_in(summaries["id"].implode())) if len(summaries) else ids
-    return pl.concat([summaries, store.read(whole)])
+def _usable(
+    stored: pl.DataFrame, new: pl.DataFrame, people: pl.Series
+) -> tuple[pl.DataFrame, pl.Series]:
+    """The stored facts with none counted twice, and the ids whose summary won't do."""
+    if (summaries := with_summary(stored)).is_empty():
+        return stored, summaries
+    ids = stored["id"].unique()
+    before, after = owners(ids, stored), owners(ids, pl.concat([stored, new]))
+    moves, is_member = before != after, before != ids
+    is_covered = is_member & before.is_in(summaries.implode())
+    # A summary can't give up one of its ids, and a member's holds none of its activity.
+    lacks_activity = is_member & ~is_covered & before.is_in(people.implode())
+    needed = pl.concat([before.filter(moves), ids.filter(lacks_activity)])
+    stale = summaries.filter(summaries.is_in(needed.implode()))
+    return covered(stored, ids.filter(is_covered)), stale
 
 
 def _logins(facts: pl.DataFrame) -> pl.DataFrame:
@@ -185,6 +214,9 @@ def _without_known(new: pl.DataFrame, known: pl.DataFrame) -> pl.DataFrame:
     """A link or an `exclude` mark is stored again only if it is earlier."""
     is_mark, same = KIND.is_between(LINK, EXCLUDE), ["id", "kind", "detail"]
     marks = new.filter(is_mark).sort("time").unique(same, keep="first")
+    # A login's summary has no backlinks, but each was stored together with its link.
+    links = known.filter(KIND == LINK)
+    known = pl.concat([known, facts_of(links["detail"], BACKLINK, detail=links["id"])])
     earliest = known.filter(is_mark).group_by(same).agg(known=pl.col("time").min())
     marks = marks.join(earliest, on=same, how="left")
     earlier = marks.filter((pl.col("time") < pl.col("known")).fill_null(True))
