@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from stream_bayes import limits
 from stream_bayes.config import Config
 from stream_bayes.engine.classifiers.batch import are_unlearned, prediction_records
+from stream_bayes.engine.clock import is_ahead
 from stream_bayes.engine.deltas import apply_delta
 from stream_bayes.engine.erased_filter import ErasedFilter
 from stream_bayes.engine.experiments.backfills import note_first_batch
@@ -37,6 +38,7 @@ from stream_bayes.store.inbox import posted_by_write_key
 from stream_bayes.store.outbox import Record
 from stream_bayes.store.rejects import Reject, Rejects
 from stream_bayes.store.states import States
+from stream_bayes.store.watermarks import Watermarks
 
 READABLE = ""
 """Stands for the record itself among the fields that are counted."""
@@ -154,6 +156,9 @@ class ModelBatch:
             EventLog(self._connection, self._model).append(*self._delta.logged)
         for table, counts in self._tables.items():
             self._counts.add_plain(table, counts)
+        # Events from before now bear out this clock, against the one that let later times in.
+        if NO_TIME < self.newest < self._now and is_ahead(self._newest_before, self._now):
+            Watermarks(self._connection, self._model).pull_back(batch.partition, self._now)
         if self.newest != NO_TIME:
             Checkpoints(self._connection, self._model).advance_event_time(
                 batch.partition, self.newest
@@ -282,7 +287,9 @@ class ModelBatch:
         operator = self._operator
         has_state = events.ids is not None or isinstance(operator, ExperimentOperator)
         if lifetime := state_lifetime(operator) or (has_state and operator.lateness):
-            newest = np.maximum(np.maximum.accumulate(plausible), self._newest_before)
+            newest = np.maximum(
+                np.maximum.accumulate(plausible), min(self._newest_before, self._now)
+            )
             outcomes["late"] = int((times.to_numpy() < newest - parse_duration(lifetime)).sum())
 
     def _plausible_times(self, times: pl.Series) -> NDArray[np.int64]:

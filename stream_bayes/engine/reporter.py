@@ -14,7 +14,7 @@ import numpy as np
 
 from stream_bayes.config import Config
 from stream_bayes.engine.classifiers.predictor import Predictor
-from stream_bayes.engine.clock import Clock, microseconds_now
+from stream_bayes.engine.clock import Clock, microseconds_now, not_ahead
 from stream_bayes.engine.committer import Committer
 from stream_bayes.engine.diagnostics import completed, model_mistakes, unseen_fields
 from stream_bayes.engine.model_view import ModelView
@@ -239,14 +239,15 @@ class Reporter:
             if replicated and (follower := self._followers.get(name)):
                 replica = follower.sync(connection, record)
             number = record.id if record else 0  # No model has this id, so it has no rows.
-            now, newest = self._clock(), Checkpoints(connection, number).max_event_time()
+            now = self._clock()
+            newest = not_ahead(Checkpoints(connection, number).max_event_time(), now)
             end = now if self.following or newest == NO_TIME else newest
             end = end if (as_of := self._as_of[name]) is None else as_of
             stored = StoredCounts(connection, number)
-            watermarks = self._watermarks(connection, name, record)
+            watermarks = self._watermarks(connection, name, record, now)
             past = self._past(name, number, window) if window else None
             if past and as_of is None:
-                end = alarm_time(connection, number, watermarks.values()) or end
+                end = alarm_time(connection, number, watermarks.values(), now) or end
             stopped = self._committer and self._committer.stopped.get(name)
             stopped = stopped or (record.stopped if record else "")
             cache_key = (
@@ -285,11 +286,12 @@ class Reporter:
         return state, not state.serves(rules)
 
     def _watermarks(
-        self, connection: Connection, name: str, record: ModelRecord | None
+        self, connection: Connection, name: str, record: ModelRecord | None, now: int
     ) -> dict[str, int | None]:
         if not self.config.is_timed(name):
             return {}
         stored = Watermarks(connection, record.id).all() if record else {}
+        stored = {key: not_ahead(watermark, now) for key, watermark in stored.items()}
         keys, as_of = source_keys(self.config, name, record), self._as_of[name]
         return {
             key: stored.get(key) if as_of is None else as_of

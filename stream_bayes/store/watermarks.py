@@ -42,3 +42,23 @@ class Watermarks:
                 DO UPDATE SET newest = excluded.newest, watermark = excluded.watermark""",
                 *(self._model, source, *after),
             )
+
+    def pull_back(self, partition: str, now: int) -> None:
+        """Lower to `now` the watermarks, and the newest event time of one partition.
+
+        Call it under the model's lock, with that partition's checkpoint moved.
+        """
+        for column in ("newest", "watermark"):
+            sql = f"UPDATE watermarks SET {column} = ? WHERE model = ? AND {column} > ?"
+            self._run(sql, now, self._model, now)
+        self._run(
+            "UPDATE checkpoints SET newest = ? WHERE model = ? AND part = ? AND newest > ?",
+            *(now, self._model, partition, now),
+        )
+
+    def pull_back_arrivals(self, now: int) -> None:
+        """Lower to `now` the times at which the checkpoints were stored."""
+        self._run("UPDATE checkpoints SET at = ? WHERE model = ? AND at > ?", now, self._model, now)
+
+    def remove(self, source: str) -> None:
+        self._run("DELETE FROM watermarks WHERE model = ? AND source = ?", self._model, source)

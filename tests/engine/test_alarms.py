@@ -233,7 +233,9 @@ def test_a_plain_window_that_is_given_the_prior_has_a_past_at_once(open_engine):
     plain = Shop(open_engine(watched(prior=None), time="t"))
     plain.engine.now = START + 10**6
     plain.engine.commit(plain.events(6_000, a=0.97) + plain.events(6, a=0.8))
-    assert Shop(open_engine(watched(), time="t")).alarms() == {"a": "low"}
+    shop = Shop(open_engine(watched(), time="t"))
+    shop.engine.now = plain.engine.now
+    assert shop.alarms() == {"a": "low"}
 
 
 def test_rows_in_alarm_come_first_wherever_few_fit(open_engine):
@@ -272,3 +274,117 @@ def test_history_has_each_window_against_its_band(shop):
 def test_settings_that_do_not_fit(settings, message):
     with pytest.raises(ConfigError, match=message):
         watched(**settings)
+
+
+DAY = 86_400
+
+
+def run_ahead(shop, *, traffic, dated_ahead=False, restart=False, by=DAY):
+    """For 25 seconds. Events are `dated_ahead` where their producer shares the clock."""
+    right = shop.engine.now
+    if restart:
+        shop.announcer = Shop(shop.engine).announcer
+    for second in range(0, 25, 5):
+        shop.engine.now = right + by + second
+        if traffic:
+            time = shop.engine.now - 1 if dated_ahead else right
+            shop.engine.commit([{"t": time, "p": "a", "n": 1, "k": 1}], partition=traffic)
+        shop.announcer.announce_model("m", up_to_date=True)
+        Maintenance(shop.engine.committer).run()
+        shop.engine.report()
+    shop.engine.now = right
+    if restart:
+        shop.announcer = Shop(shop.engine).announcer
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize(
+    ("traffic", "dated_ahead"),
+    [(None, False), ("p", False), ("q", False), ("p", True), ("q", True)],
+)
+def test_alarms_work_as_soon_as_the_clock_is_right_again(shop, traffic, dated_ahead, restart):
+    shop.run(600, a=0.97)
+    run_ahead(shop, traffic=traffic, dated_ahead=dated_ahead, restart=restart)
+    assert shop.time - 60 < shop.afresh().model_report("m").window.end.timestamp() <= shop.time
+    assert shop.run(1, a=0.97) == {}
+    assert shop.run(6, a=0.5) == {"a": "low"}
+    for _ in range(18):
+        shop.run(1, a=0.97)
+    assert shop.run(6) == {"a": "silent"}
+    assert shop.announced() == [("a", "low"), ("a", "ok"), ("a", "silent")]
+    assert shop.engine.report() == shop.afresh().model_report("m")
+
+
+@pytest.mark.parametrize("store_url", [False, True], ids=["sqlite", "postgres"], indirect=True)
+@pytest.mark.parametrize("traffic", [None, "p"])
+def test_a_wrong_clock_leaves_no_time_in_the_store(shop, traffic):
+    shop.run(600, a=0.97)
+    shop.run(6, a=0.5)
+    run_ahead(shop, traffic=traffic, dated_ahead=True, restart=True)
+    shop.run(1, a=0.5)
+    columns = {"watermarks": "newest, watermark", "checkpoints": "newest, at", "announced": "seen"}
+    with shop.engine.database.reading() as connection:
+        for table, times in columns.items():
+            rows = connection.run(f"SELECT {times} FROM {table}")
+            assert max(map(max, rows)) <= shop.engine.clock(), table
+
+
+@pytest.mark.parametrize(("restart", "pages"), [(False, []), (True, ["silent", "ok"])])
+def test_a_leap_is_no_silence_and_a_false_alarm_ends_with_the_wrong_clock(shop, restart, pages):
+    """A worker that starts under the wrong clock can't tell that it leapt."""
+    shop.run(600, a=0.97)
+    run_ahead(shop, traffic=None, restart=restart, by=2 * 3_600)
+    shop.run(1, a=0.97)
+    assert [state for _, state in shop.announced()] == pages
+
+
+def test_silence_that_begins_under_a_wrong_clock_is_found(shop):
+    shop.run(600, a=0.97)
+    run_ahead(shop, traffic="p")
+    assert [shop.run(1) for _ in range(7)][-1] == {"a": "silent"}
+
+
+def test_a_clock_that_is_a_day_behind_moves_no_watermark_back(shop):
+    shop.run(600, a=0.97)
+    before = shop.engine.report().window
+    shop.engine.now -= DAY
+    shop.engine.commit([{"t": shop.time - 40, "p": "a", "n": 1, "k": 1}])
+    shop.announcer.announce_model("m", up_to_date=True)
+    shop.engine.now += DAY
+    assert shop.engine.report().window == before
+
+
+@pytest.mark.parametrize(
+    "other", [{"prior": None}, {"prior": None, "window": None}, {"window": "1h"}]
+)
+def test_a_worker_with_other_settings_leaves_the_report_as_a_fresh_readers(open_engine, other):
+    shop, writer = Shop(open_engine(watched(), time="t")), open_engine(watched(**other), time="t")
+    shop.run(600, a=0.97, b=0.9)
+
+    def assert_fresh():
+        shop.engine.now = shop.time
+        assert shop.engine.report() == shop.afresh().model_report("m")
+        asked = "m", [{"p": "a"}]
+        assert shop.engine.reporter.history(*asked) == shop.afresh().history(*asked)
+
+    for age in (None, 100, 1_000, 4_000, 30_000):
+        late = [{"t": shop.time - age, "p": "a", "n": 500, "k": 9}] if age else []
+        events = late or shop.events(3, a=0.5, b=0.9)
+        writer.now = shop.time
+        writer.commit(events)
+        assert_fresh()
+    shop.run(3, a=0.97, b=0.9)
+    assert_fresh()
+    Maintenance(writer.committer).run()
+    assert_fresh()
+
+
+def test_buckets_that_another_worker_merges_leave_the_past_of_a_running_reader(open_engine):
+    shop = Shop(open_engine(watched(window="1m"), time="t"))
+    other = open_engine(watched(prior=None), time="t")
+    shop.run(390, a=0.97)
+    other.now = shop.time
+    Maintenance(other.committer).run()
+    shop.run(1, a=0.97)
+    assert shop.engine.report() == shop.afresh().model_report("m")
+    assert "Alarms go back to" in shop.engine.report().warnings[0]

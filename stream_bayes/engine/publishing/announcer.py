@@ -2,12 +2,14 @@
 
 import hashlib
 import logging
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import msgspec
 
+from stream_bayes.engine.clock import is_ahead
 from stream_bayes.engine.committer import SUPERSEDED
 from stream_bayes.engine.rates.alarm_time import alarm_window_of, note_if_quiet
 from stream_bayes.engine.reporter import Reporter
@@ -28,6 +30,7 @@ DOWN_SECONDS = 30.0
 """How long a source must be away, or back, before that is announced."""
 _SEEN_EVERY = 5 * MICROSECONDS
 _SENDERS_RETRY_WITHIN = 60 * MICROSECONDS
+_LEAP, _LEAP_DOUBTED_FOR = 3_600 * MICROSECONDS, 60 * MICROSECONDS
 
 
 class Announcer:
@@ -36,6 +39,8 @@ class Announcer:
         self._database, self._clock = reporter.database, worker.committer.clock
         self._down_since: dict[str, float] = {}
         self._first_look: int | None = None
+        self._last_look: int | None = None
+        self._leapt_to: int | None = None
 
     def announce_sources(self) -> None:
         since, self._down_since = self._down_since, {}
@@ -79,19 +84,23 @@ class Announcer:
         elif up_to_date and name not in self._worker.committer.stopped:
             yield State("source", {}, OK, f"{name} is counting again.")
             window = alarm_window_of(self._config, name)
-            if window and self._worker.follow and not self._awaits_senders(name):
+            if window and self._worker.follow and self._gap_is_silence(name):
                 note_if_quiet(self._database, record.id, window, self._clock())
             model = self._config.model(name)
             if states := KINDS[section_of(model)].states:
                 yield from states(name, model, partial(self._reporter.model_report, name))
             yield from self._reporter.alarm_states(name)
 
-    def _awaits_senders(self, name: str) -> bool:
-        """Nothing can be posted while no worker runs, so at a start, a gap is no silence yet."""
+    def _gap_is_silence(self, name: str) -> bool:
+        """Not just after the clock leapt. Nor at a start, since nothing could be posted before."""
         now, sources = self._clock(), self._config.models[name].sources
-        self._first_look = self._first_look or now
+        if now - (self._last_look or now) > _LEAP:
+            self._leapt_to = now
+        self._first_look, self._last_look = min(self._first_look or now, now), now
+        if self._leapt_to and 0 <= now - self._leapt_to < _LEAP_DOUBTED_FOR:
+            return False
         is_posted = any(self._config.sources[source].url == "http" for source in sources)
-        return is_posted and now - self._first_look < _SENDERS_RETRY_WITHIN
+        return not is_posted or now - self._first_look >= _SENDERS_RETRY_WITHIN
 
     def _announce(
         self, name: str | None, model: int, current: Callable[[], Iterable[State]]
@@ -130,12 +139,13 @@ class Announcer:
             return state.state != OK
         if state.once:
             return False
+        unseen_for = math.inf if is_ahead(last.seen, now) else now - last.seen
         if state.state == last.state:
-            return bool(state.hold) and state.state != OK and now - last.seen >= _SEEN_EVERY
+            return bool(state.hold) and state.state != OK and unseen_for >= _SEEN_EVERY
         # A run that reads to the end looks only once, so it can't flap, and can't wait.
         if state.state != OK or not self._worker.follow:
             return True
-        return not state.hold or now - last.seen >= state.hold * MICROSECONDS
+        return not state.hold or unseen_for >= state.hold * MICROSECONDS
 
     def _record(
         self,

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from stream_bayes.config import Config
+from stream_bayes.engine.clock import is_ahead
 from stream_bayes.models.rate.operator import RateOperator
 from stream_bayes.settings import MICROSECONDS
 from stream_bayes.store.checkpoints import Checkpoints
@@ -21,7 +22,9 @@ def alarm_window_of(config: Config, name: str) -> int | None:
     return operator.alarm_window if isinstance(operator, RateOperator) else None
 
 
-def alarm_time(connection: Connection, model: int, watermarks: Iterable[int | None]) -> int | None:
+def alarm_time(
+    connection: Connection, model: int, watermarks: Iterable[int | None], now: int
+) -> int | None:
     """The watermark, so that neither a backlog nor a slow pipeline looks like silence.
 
     Of several sources, one that is merely quiet holds nothing back. If all are, the clock goes on.
@@ -32,7 +35,9 @@ def alarm_time(connection: Connection, model: int, watermarks: Iterable[int | No
     behind = [one.max_event_time for one in checkpoints if one.lag]
     time = max(min(marks), min([max(marks), *behind]))
     quiet = Watermarks(connection, model).all().get(_QUIET)
-    return max(time, quiet) if quiet and all(one.at < quiet for one in checkpoints) else time
+    if quiet and not is_ahead(quiet, now) and all(one.at < quiet for one in checkpoints):
+        return max(time, quiet)
+    return time
 
 
 def note_if_quiet(database: Database, model: int, window: int, now: int) -> None:
@@ -40,6 +45,12 @@ def note_if_quiet(database: Database, model: int, window: int, now: int) -> None
     with database.reading() as connection:
         arrivals = [one.at for one in Checkpoints(connection, model).all().values()]
         noted = Watermarks(connection, model).all().get(_QUIET, 0)
+    if is_ahead(max([noted, *arrivals]), now):  # A wrong clock left it, and it would hide silence.
+        with database.writing() as connection:
+            Watermarks(connection, model).pull_back_arrivals(now)
+            StoredCounts(connection, model).lock()
+            Watermarks(connection, model).remove(_QUIET)
+        noted = 0
     if arrivals and now - max(arrivals) > window and now - noted >= _NOTED_EVERY:
         with database.writing() as connection:
             StoredCounts(connection, model).lock()

@@ -11,10 +11,10 @@ import numpy as np
 import polars as pl
 
 from stream_bayes import limits
-from stream_bayes.models.buckets import widest_within
+from stream_bayes.models.buckets import WIDTHS, widest_within
 from stream_bayes.models.counts import Counts
 from stream_bayes.models.rate.period import ALL, TABLE
-from stream_bayes.models.rate.sliding import SlidingWindow
+from stream_bayes.models.rate.sliding import SlidingWindow, trials_outside_all
 from stream_bayes.settings import MICROSECONDS
 from stream_bayes.stats.alarms import PAST_WINDOWS, Scan
 from stream_bayes.stats.arrays import Indices
@@ -40,6 +40,7 @@ class Past:
         self._lock, self._is_valid = threading.Lock(), False
         self._kept_from, self.is_cut = 0, False
         """`is_cut` if older counts exist, which are too coarse to judge."""
+        self._outside = 0
         self._clear(0, 0)
 
     @contextmanager
@@ -47,6 +48,8 @@ class Past:
         """With the windows that are whole at `end`. Nothing may be used after the block."""
         with self._lock:
             was_valid, self._is_valid = self._is_valid, False  # In case the store fails.
+            outside = trials_outside_all(counts, counts.totals(TABLE))
+            was_valid, self._outside = was_valid and outside == self._outside, outside
             horizon = kept_from(max(end, counts.newest), self.window, counts.size(TABLE))
             self._sync(counts, horizon, end // self.window, was_valid=was_valid)
             self._is_valid = True
@@ -75,7 +78,7 @@ class Past:
         keeps = horizon == self._kept_from or self._kept_from < horizon <= self._start
         keeps &= was_valid and self._first < held <= last
         changed = self._changed(counts, horizon) if keeps else None
-        if changed is None or any(window < self._first for window in changed):
+        if changed is None or self._moves_start(counts, changed):
             start, self.is_cut = counts.first_step(TABLE, horizon, self._length)
             self._clear(last if start is None else start // self._length, last)
             self._changed(counts, horizon)
@@ -90,6 +93,21 @@ class Past:
     @property
     def _start(self) -> int:
         return self._first * self._length
+
+    def _moves_start(self, counts: Counts, changed: Sequence[int]) -> bool:
+        """Whether there are older windows now, or buckets too wide for some of those held.
+
+        A worker with other settings may merge the oldest buckets, or add late events to wide ones.
+        """
+        start, length = self._start, self._length
+        if changed:
+            since, until = min(changed) * length, (max(changed) + 1) * length
+            if since < start or counts.last_bucket_cut(TABLE, since, until, length):
+                return True
+        fine = widest_within(length)
+        edges = {start - start % width for width in WIDTHS if width > fine}
+        wider = (counts.last_bucket_cut(TABLE, edge, edge + 1, fine) for edge in edges)
+        return any(found and found[0] > start for found in wider)
 
     def _changed(self, counts: Counts, horizon: int) -> list[int]:
         """The windows whose trials have changed since the last call."""

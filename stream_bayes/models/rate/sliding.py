@@ -19,13 +19,25 @@ _SLICES = 30
 _COLUMNS = ("key", "n", "total")
 
 
+def trials_outside_all(counts: Counts, totals: pl.DataFrame) -> int:
+    """The trials that workers without alarms have counted, given the groups' `totals`.
+
+    Those workers don't add to `ALL`, so when this moves, any window may have changed.
+    """
+    return int(totals["n"].sum()) - int(counts.totals(ALL, [""])["n"].sum())
+
+
 class SlidingWindow:
     def __init__(self, length: int) -> None:
         self._length = length
         self._slices: dict[tuple[int, int, int], pl.DataFrame] = {}
         """By start, end and the trials of all groups, which any late event changes."""
+        self._outside = 0
 
     def of_all(self, counts: Counts, end: int) -> GroupCounts:
+        totals = counts.totals(TABLE)
+        if (outside := trials_outside_all(counts, totals)) != self._outside:
+            self._outside, self._slices = outside, {}
         start, end = counts.window_ends(end, self._length)
         first, step = start // MICROSECONDS, self._step(counts, end)
         edges = [first, *range(first - first % step + step, end // MICROSECONDS + 1, step)]
@@ -47,7 +59,7 @@ class SlidingWindow:
         rows = pl.concat([newest, *slices.values()])
         window = Window(datetime_of(start), datetime_of(end))
         recent = GroupCounts(rows["key"], floats(rows["total"]), floats(rows["n"]), window)
-        return of_every_group(recent, counts.totals(TABLE)["key"])
+        return of_every_group(recent, totals["key"])
 
     def _step(self, counts: Counts, end: int) -> int:
         """A multiple of the widest bucket, so that merging moves nothing between slices."""
