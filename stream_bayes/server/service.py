@@ -13,6 +13,7 @@ from starlette.requests import Request
 
 from stream_bayes import limits
 from stream_bayes.engine.classifiers import unlearning
+from stream_bayes.engine.clock import not_ahead
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.engine.worker import Worker
 from stream_bayes.errors import StreamBayesError, UnavailableError, did_you_mean
@@ -145,7 +146,8 @@ class Service:
     def arrival_times(self, count: int) -> range:
         """Microseconds that never repeat, so that the later of two labels wins."""
         with self._clock:
-            first = max(self._worker.committer.clock(), self._latest_time + 1)
+            now = self._worker.committer.clock()
+            first = max(now, not_ahead(self._latest_time + 1, now))
             self._latest_time = first + count - 1
         return range(first, first + count)
 

@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from stream_bayes import limits
+from stream_bayes.settings import MICROSECONDS
 from stream_bayes.store.connection import Connection
+
+_LONGEST_LEASE = 60 * MICROSECONDS
 
 
 class Record(NamedTuple):
@@ -21,6 +24,10 @@ class OutboxState(NamedTuple):
     sender: str = ""
     """The worker that holds the lease, or held it last."""
     leased_until: int = 0
+
+    def is_held_against(self, sender: str, now: int) -> bool:
+        """A lease that ends much later than any can was taken under a wrong clock."""
+        return self.sender != sender and now < self.leased_until < now + _LONGEST_LEASE
 
 
 class Outbox:
@@ -66,17 +73,23 @@ class Outbox:
     def remove_through(self, number: int) -> None:
         _, removed = self._lock()
         if number > removed:
-            self._run("UPDATE outboxes SET removed = ? WHERE name = ?", number, self._name)
             self._run(
                 "DELETE FROM outbox WHERE name = ? AND number > ? AND number <= ?",
                 *(self._name, removed, number),
             )
+        # Erasing leaves gaps, which must not be waited for.
+        self._run(
+            """UPDATE outboxes SET removed = COALESCE(
+                (SELECT MIN(number) - 1 FROM outbox WHERE name = ? AND number > ?), added
+            ) WHERE name = ?""",
+            *(self._name, max(number, removed), self._name),
+        )
 
     def lease(self, sender: str, now: int, until: int) -> str | None:
         """Take or renew the right to send. Gives who had it last, or None if it is another's."""
         self._lock()
         state = self.state()
-        if state.sender != sender and state.leased_until > now:
+        if state.is_held_against(sender, now):
             return None
         self._run(
             "UPDATE outboxes SET sender = ?, leased_until = ? WHERE name = ?",
@@ -96,3 +109,9 @@ class Outbox:
             *(self._name, adding),
         )
         return added, removed
+
+
+def close_gaps(connection: Connection) -> None:
+    """After messages were deleted from the outboxes."""
+    for (name,) in connection.run("SELECT name FROM outboxes ORDER BY name"):
+        Outbox(connection, name).remove_through(0)

@@ -54,3 +54,10 @@ def test_the_log_keeps_the_newest_and_a_period_leaves_out_its_end(connection, mo
     assert log.newest(10) == [b"2", b"3", b"4", b"5"]
     assert log.newest(10, since=3, until=5) == [b"3", b"4"]
     assert (log.newest(1, model="a"), log.newest(10, kind="split")) == ([b"4"], [])
+
+
+def test_a_lease_that_was_taken_under_a_clock_a_day_ahead_holds_nobody_up(connection):
+    outbox, day = Outbox(connection, "a"), 86_400 * 10**6
+    outbox.lease("wrong", day, day + 15 * 10**6)
+    assert outbox.lease("right", 0, 15 * 10**6) == "wrong"
+    assert outbox.lease("third", 1, 15 * 10**6) is None

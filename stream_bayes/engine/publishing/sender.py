@@ -142,7 +142,7 @@ class Sender:
         if self._renew_at is not None and began < self._renew_at:
             return True
         self._renew_at = None
-        if state and state.sender != self._id and state.leased_until > now:
+        if state and state.is_held_against(self._id, now):
             return False
         with self._database.writing() as connection:
             until = now + round(LEASE_SECONDS * MICROSECONDS)
