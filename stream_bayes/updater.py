@@ -39,6 +39,7 @@ from stream_bayes.sources.settings import SourceSettings
 from stream_bayes.sources.source import BEGINNING, Batch
 from stream_bayes.store.checkpoints import CheckpointMovedError
 from stream_bayes.store.database import IN_MEMORY, Database
+from stream_bayes.store.retrying import retried
 from stream_bayes.store.sqlite_files import create_private
 
 if TYPE_CHECKING:
@@ -129,8 +130,7 @@ class Updater:
             return
         with self._update_lock:
             self._maintain_if_due()
-            while not self._commit(table, source):
-                pass
+            retried(lambda: self._commit(table, source))
             self._refresh_due = 0
 
     def report(
@@ -315,8 +315,7 @@ class Updater:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _commit(self, table: pl.DataFrame | Sequence[Any], source: str) -> bool:
-        """False if another process got there first, so that the commit must be retried."""
+    def _commit(self, table: pl.DataFrame | Sequence[Any], source: str) -> None:
         self._committer.refresh()
         for name, reason in self._committer.stopped.items():
             raise ConfigError(f'"{name}" has stopped. {reason}')
@@ -328,12 +327,8 @@ class Updater:
             if isinstance(table, pl.DataFrame)
             else DictRecords(table, offsets, self._source)
         )
-        try:
-            batch = Batch(_PARTITION, start, int(offsets[-1]) + 1, records)
-            self._committer.commit(source, batch, replayable=False)
-        except CheckpointMovedError:
-            return False
-        return True
+        batch = Batch(_PARTITION, start, int(offsets[-1]) + 1, records)
+        self._committer.commit(source, batch, replayable=False)
 
     def _maintain_if_due(self) -> None:
         if (now := time.monotonic()) >= self._maintenance_due:

@@ -87,11 +87,14 @@ def export(
     say(f"Wrote {rows:,} row{'s' * (rows != 1)}.")
 
 
-def erase(config: ConfigArgument, /, *, unit: str, store: StoreFlag = None) -> None:
+def erase(
+    config: ConfigArgument, /, *, unit: str, field: list[str] | None = None, store: StoreFlag = None
+) -> None:
     """Take one person's counts back, and remove their ids from the store for good.
 
     Args:
         unit: Any of the person's ids.
+        field: A field that holds it. By default, each `unit`, `anonymous` and `key`.
     """
     from stream_bayes.cli.stores import open_config
     from stream_bayes.engine import erasure
@@ -99,14 +102,14 @@ def erase(config: ConfigArgument, /, *, unit: str, store: StoreFlag = None) -> N
 
     _check_unit(unit)
     with open_config(config, store) as (loaded, database):
-        gone = erasure.erase(loaded, database, unit, microseconds_now())
+        gone = erasure.erase(loaded, database, unit, microseconds_now(), field or ())
     found = (
         f"Erased. Ids: {len(gone.ids):,}. Facts: {gone.facts:,}. Rejects: {gone.rejects:,}. "
         f"Posted events: {gone.posted_events:,}."
         if gone.facts or gone.rejects or gone.posted_events
-        else "No facts, rejects or posted events had this id. Check its spelling."
+        else "No facts, rejects or posted events had this id. Check its spelling or its --field."
     )
-    say(f"{found} Experiments skip their events from now on.")
+    say(f"{found} Their events are skipped from now on.")
 
 
 def _check_unit(unit: str) -> None:

@@ -24,7 +24,7 @@ def rejects(
     """List the events that were rejected, by reason.
 
     Args:
-        model: Only this model's.
+        model: Only this model's, or with `publish.NAME` the messages that it refused.
         reason: Only those whose reason holds this text.
         output: Write the events to this new file, or `-`, as JSON Lines to mend and send again.
             A name that ends in `.csv` gets a table of them with their reasons.
@@ -32,12 +32,15 @@ def rejects(
     """
     from stream_bayes.cli import rejected_events
     from stream_bayes.cli.stores import config_at, open_to_read
+    from stream_bayes.engine.publishing.set_aside import set_aside_id
     from stream_bayes.store import catalog
 
     loaded = config_at(config)
     check_not_store_or_input("output", output, loaded)
     with closing(open_to_read(loaded.store)) as database, database.reading() as connection:
         ids = {name: entry.id for name, entry in sorted(catalog.records(connection).items())}
+        if model in [f"publish.{name}" for name in loaded.publish]:
+            ids[str(model)] = set_aside_id(str(model).removeprefix("publish."))
         if model is not None and model not in (known := {*ids, *loaded.models}):
             raise ConfigError(f'there is no model "{model}".{did_you_mean(model, known)}')
         chosen = {name: number for name, number in ids.items() if model in (None, name)}

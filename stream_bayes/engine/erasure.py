@@ -1,152 +1,198 @@
-"""Removing one person from every model, and from the rejects and the inbox."""
+"""Removing one person from the store: all of them, and nothing of anyone else.
 
-import json
-import re
-from contextlib import suppress
+It goes by what the store says of its models, so it also reaches those that a config lacks.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
+import numpy as np
 import polars as pl
 
 from stream_bayes.config import Config
-from stream_bayes.engine.classifiers.unlearning import erase_events
-from stream_bayes.engine.experiments.people import load_person
-from stream_bayes.engine.experiments.recounts import add_counts, bucket_reference, recount_page
-from stream_bayes.engine.tables import id_space
+from stream_bayes.engine.classifiers import unlearning
+from stream_bayes.engine.experiments import erasing as experiments
+from stream_bayes.engine.rates import erasing as rates
 from stream_bayes.engine.upgrade import upgrade_models
-from stream_bayes.events.paths import flattened
+from stream_bayes.errors import ConfigError, some_of
+from stream_bayes.events.events import read_events
+from stream_bayes.events.json_records import JsonRecords
+from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.values import name_of
-from stream_bayes.models.classifier.operator import ClassifierOperator
-from stream_bayes.models.experiment.counting.facts import IS_LINK
-from stream_bayes.models.experiment.counting.generations import Generations
-from stream_bayes.models.experiment.counting.people import Fold
-from stream_bayes.models.experiment.counting.tables import tables_of
-from stream_bayes.models.experiment.operator import ExperimentOperator
-from stream_bayes.settings import LATEST
+from stream_bayes.models.kinds import KINDS
+from stream_bayes.models.person import IdFields, Person, is_distinctive, is_unique
 from stream_bayes.store import catalog
-from stream_bayes.store.checkpoints import CheckpointMovedError
-from stream_bayes.store.connection import Connection
-from stream_bayes.store.counts import StoredCounts
+from stream_bayes.store.catalog import ModelRecord
+from stream_bayes.store.connection import Connection, Rows
 from stream_bayes.store.database import Database
-from stream_bayes.store.facts import ErasedIds, StoredFacts
+from stream_bayes.store.erased import ANY_ID_FIELD, TEXT_COLUMNS, ErasedIds, TextColumn, drop_traces
+from stream_bayes.store.inbox import wait_for_posts
+from stream_bayes.store.outbox import close_gaps
 from stream_bayes.store.paging import pages
 from stream_bayes.store.schema import PRIMARY_KEYS
-from stream_bayes.store.states import States
 
-# A shorter id, such as 12, may be any other field's value by chance.
-_DISTINCTIVE_LENGTH = 8
+_ERASING: dict[str, Any] = {"rate": rates, "experiment": experiments, "classifier": unlearning}
 
 
 class Erasure(msgspec.Struct):
     ids: list[str]
-    facts: int = 0
-    rejects: int = 0
-    posted_events: int = 0
+    facts: int
+    rejects: int
+    posted_events: int
 
 
-def erase(config: Config, database: Database, unit: str, now: int) -> Erasure:
-    """The facts go last, so that running it again after a kill still finds all of the ids."""
+def erase(
+    config: Config, database: Database, unit: str, now: int, fields: Sequence[str] = ()
+) -> Erasure:
+    """`fields` hold the id. By default they are those by which the models tell people apart."""
     upgrade_models(database, config, now)
-    ids = {name_of(unit)}
     with database.writing() as connection:
-        records = catalog.records(connection)
-        models = [one.id for _, one in sorted(records.items()) if one.generations]
-        # First, so that no login is committed between finding the ids and erasing them.
-        for model in models:
-            state = Generations.decode(catalog.generations_for_update(connection, model))
-            state.erasures += 1
-            catalog.set_generations(connection, model, state.encode())
-        for model in models:
-            loaded, person = load_person(StoredFacts(connection, model), name_of(unit))
-            ids.update(loaded.facts_of(person)["id"])
-        ErasedIds(connection).add(sorted(ids))
-    erasure = Erasure(sorted(ids))
+        records = dict(sorted(catalog.records(connection).items()))
+        person = _find(connection, records, name_of(unit), fields)
+        for field in person.fields:
+            ErasedIds(connection).add(field, person.ids)
+        ErasedIds(connection).add(ANY_ID_FIELD, filter(is_unique, person.ids))
     with database.writing() as connection:
-        fields = [
-            field
-            for operator in config.operators.values()
-            if isinstance(operator, ExperimentOperator)
-            for field in operator.extraction.id_fields
-        ]
-        for name, operator in config.operators.items():
-            if isinstance(operator, ClassifierOperator):
-                event_ids = (config.sources[source].id for source in config.models[name].sources)
-                fields += filter(None, [operator.key, *event_ids])
-        erasure.rejects = _delete_records(connection, "rejects", ids, fields)
-        erasure.posted_events = _delete_records(connection, "inbox", ids, fields)
-    for name, record in sorted(records.items()):
-        if json.loads(record.fingerprint)["model"]["kind"] == ClassifierOperator.kind:
-            erasure.facts += erase_events(database, name, erasure.ids)
-    for name, record in sorted(records.items()):
-        deleted = None if record.generations else 0
-        as_events = erasure.ids if _event_ids_may_be_users(config, name) else []
-        while deleted is None:
-            with suppress(CheckpointMovedError), database.writing() as connection:
-                deleted = _take_back(connection, record.id, erasure.ids, as_events, now)
-        erasure.facts += deleted
+        wait_for_posts(connection)  # Later ones are screened.
+
+    def erase_from(name: str, record: ModelRecord) -> int:
+        kind = _ERASING[record.settings["model"]["kind"]]
+        facts: int = kind.erase_person(database, name, record, person, now)
+        with database.writing() as connection:
+            drop_traces(connection, record.id)
+        return facts
+
+    # Models that link ids go last, so that running it again after a kill still finds them all.
+    facts = sum(
+        erase_from(name, record) for name, record in records.items() if not record.generations
+    )
+    removed = {place.table: _sweep(database, place, person) for place in TEXT_COLUMNS}
+    facts += sum(erase_from(name, record) for name, record in records.items() if record.generations)
+    with database.writing() as connection:
+        close_gaps(connection)
     database.wipe_deleted()
-    return erasure
+    return Erasure(person.ids, facts, removed["rejects"], removed["inbox"])
 
 
-def _event_ids_may_be_users(config: Config, name: str) -> bool:
-    """If not, an event that is numbered like the user stays known, or it could count twice."""
-    if not isinstance(operator := config.operators.get(name), ExperimentOperator):
-        return True
-    fields = {field.casefold() for field in operator.extraction.id_fields}
-    own = (config.sources[source].id or "" for source in config.models[name].sources)
-    return not fields or any(field.casefold() in fields for field in own)
+def _find(
+    connection: Connection, records: Mapping[str, ModelRecord], unit: str, given: Sequence[str]
+) -> Person:
+    """All of the person's ids, and the fields that hold them."""
+    for name, record in records.items():
+        if "origins" not in record.settings:
+            raise ConfigError(
+                f'nothing was erased: the store has a model "{name}" of an older format, which '
+                "this config lacks. Give a config that has it, or `reset` it."
+            )
+    wanted, ids = {field.lower() for field in given}, {unit}
+    everywhere: dict[str, IdFields] = {}
+    found_in: dict[str, set[str]] = {}
+    for record in records.values():
+        settings = record.settings["model"]
+        fields = _id_fields(record)
+        if not fields or (wanted and wanted.isdisjoint(map(str.lower, fields))):
+            continue
+        kind = settings["kind"]
+        everywhere[kind] = _merged([everywhere.get(kind, {}), fields])
+        if known := _ERASING[kind].ids_of(connection, record, unit):
+            ids.update(known)
+            found_in.setdefault(kind, set()).update(map(str.lower, fields))
+    if found_in and not (given or is_distinctive(unit)):
+        if not set.intersection(*found_in.values()):
+            names = some_of(sorted(set.union(*found_in.values())))
+            raise ConfigError(
+                f'nothing was erased: "{unit}" is a value of {names}, and may be two people. '
+                "Say which with --field, or give it once for each."
+            )
+        everywhere = {kind: everywhere[kind] for kind in found_in}
+    fields = _merged([dict.fromkeys(given), *everywhere.values()])
+    return Person(ids, fields or _last_resort(records.values(), unit))
 
 
-def _take_back(
-    connection: Connection, model: int, ids: list[str], event_ids: list[str], now: int
-) -> int | None:
-    """Returns how many facts went, or None if it only went on with a recount that is due."""
-    stored = {one.id: one.generations for one in catalog.records(connection).values()}.get(model)
-    if stored is None:
-        return 0
-    if (state := Generations.decode(stored)).needs_recount():
-        recount_page(connection, model, now)
-        return None
-    facts, own = StoredFacts(connection, model), pl.Series("id", ids)
-    touched = pl.concat([own, facts.read(own).filter(IS_LINK)["detail"]]).unique()
-    is_kept = ~pl.col("id").is_in(ids) & ~(IS_LINK & pl.col("detail").is_in(ids))
-    facts.lock(touched)
-    fold = Fold(facts, state.served, state.frozen)
-    outcomes, signs = fold.apply(touched, lambda before: before.filter(is_kept), touched)
-    before = facts.read(touched)
-    facts.replace(touched, kept := before.filter(is_kept))
-    for reader in {model, *(stream.reader or model for stream in state.streams)}:
-        for space in States(connection, reader, "").spaces():
-            if event_ids and space.startswith(id_space("")):
-                States(connection, reader, space).delete(event_ids, LATEST)
-    if catalog.generations_for_update(connection, model) != stored:
-        raise CheckpointMovedError
-    newest = bucket_reference(connection, model, now)
-    tables = tables_of(outcomes, signs, state.served, newest)
-    add_counts(StoredCounts(connection, model), state.generation, tables, newest)
-    return len(before) - len(kept)
+def _event_id_fields(record: ModelRecord) -> dict[str, str | None]:
+    sources = record.settings["sources"].values()
+    return {field: None for source in sources for field in source.get("id", ())}
 
 
-def _delete_records(connection: Connection, table: str, ids: set[str], fields: list[str]) -> int:
-    """Delete the rows whose `record` names one of the ids."""
-    spellings = {one.encode() for one in ids} | {msgspec.json.encode(one)[1:-1] for one in ids}
-    token = re.compile(rb"(?<![\w.@-])(?:%b)(?![\w@-])" % b"|".join(map(re.escape, spellings)))
-    columns, deleted = ", ".join(PRIMARY_KEYS[table]), 0
-    for page in pages(connection, table, f"{columns}, record"):
-        for *place, record in page:
-            if (token.search(record) or b"\\u" in record) and _mentions(record, ids, fields, token):
-                connection.run(f"DELETE FROM {table} WHERE ({columns}) = (?, ?)", *place)
-                deleted += 1
-    return deleted
+def _id_fields(record: ModelRecord) -> IdFields:
+    settings = record.settings["model"]
+    [operator] = (one.operator for one in KINDS.values() if one.operator.kind == settings["kind"])
+    if settings["kind"] == "experiment" and "unit" not in settings:
+        return _event_id_fields(record)
+    return operator.id_fields(settings)
 
 
-def _mentions(record: bytes, ids: set[str], fields: list[str], token: re.Pattern[bytes]) -> bool:
-    try:
-        event = msgspec.json.decode(record, type=dict[str, Any])
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        return bool(token.search(record))
-    if any(len(found) >= _DISTINCTIVE_LENGTH for found in token.findall(record)):
-        return True
-    wanted = {field.casefold() for field in fields}
-    values = (value for field, value in flattened(event).items() if field.casefold() in wanted)
-    return not ids.isdisjoint(name_of(str(value)) for value in values if value is not None)
+def _last_resort(records: Iterable[ModelRecord], unit: str) -> IdFields:
+    """Where no model tells people apart, the id can only be an event's or a group's."""
+    fields: dict[str, str | None] = {}
+    for record in records:
+        fields |= _event_id_fields(record)
+        if is_distinctive(unit):
+            fields |= dict.fromkeys(record.settings["model"].get("by", ()))
+    if not (fields or is_distinctive(unit)):
+        raise ConfigError(f'field: no model says which field holds "{unit}". Name it with --field.')
+    return fields
+
+
+def _merged(several: Iterable[IdFields]) -> IdFields:
+    merged: dict[str, str | None] = {}
+    for fields in several:
+        for field, overruling in fields.items():
+            merged[field] = merged.get(field) or overruling
+    return merged
+
+
+def _sweep(database: Database, place: TextColumn, person: Person) -> int:
+    """Returns how many rows were the person's. It reads a snapshot, and writes in short turns."""
+    key = ", ".join(PRIMARY_KEYS[place.table])
+    row_is = f"({key}) = ({', '.join('?' * len(PRIMARY_KEYS[place.table]))})"
+    update = f"UPDATE {place.table} SET {place.column} = ? WHERE {row_is}"
+    removed = 0
+    for changes in list(_changes(database, place, person, key)):
+        with database.writing() as connection:
+            for *row, redacted in changes:
+                removed += redacted is None
+                if redacted is None and place.blank is None:
+                    connection.run(f"DELETE FROM {place.table} WHERE {row_is}", *row)
+                else:
+                    connection.run(update, redacted or place.blank, *row)
+    return removed
+
+
+def _changes(database: Database, place: TextColumn, person: Person, key: str) -> Iterator[Rows]:
+    """By page, the keys of the rows to change, each with its new text, or None if it goes."""
+    with database.reading() as connection:
+        for page in pages(connection, place.table, f"{key}, {place.column}"):
+            values = [row[-1] for row in page]
+            if not place.paths:
+                changes = [(*row[:-1], None) for row in page if person.is_mentioned(row[-1])]
+            else:
+                theirs = _are_theirs(values, person, place.paths)
+                changes = []
+                for (*row, value), is_theirs in zip(page, theirs, strict=True):
+                    text = value.decode(errors="surrogateescape")
+                    if is_theirs:
+                        changes.append((*row, None))
+                    elif person.is_mentioned(text):
+                        redacted = person.redacted_json(text).encode(errors="surrogateescape")
+                        changes.append((*row, redacted))
+            if changes:
+                yield changes
+
+
+def _are_theirs(records: Sequence[bytes], person: Person, paths: Sequence[str]) -> list[bool]:
+    fields = {
+        path + field: overruling and path + overruling
+        for path in paths
+        for field, overruling in person.fields.items()
+    }
+    options = ParseOptions()
+    events = read_events(JsonRecords(records, np.arange(len(records)), options), [*fields], options)
+    theirs = Person(person.ids, fields).owns(events)
+    # Nobody can tell whose an unreadable record is, and no model has counted it.
+    for _, unreadable in events.rejections:
+        for at in np.flatnonzero(unreadable).tolist():
+            theirs[at] = person.is_mentioned(records[events.offsets[at]].decode(errors="replace"))
+    found: list[bool] = pl.Series(np.arange(len(records))).is_in(events.offsets[theirs]).to_list()
+    return found

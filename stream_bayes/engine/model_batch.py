@@ -34,7 +34,7 @@ from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.event_log import EventLog, UnlearnedEvents
 from stream_bayes.store.facts import StoredFacts
-from stream_bayes.store.inbox import posted_by_write_key
+from stream_bayes.store.inbox import posts_to_skip
 from stream_bayes.store.outbox import Record
 from stream_bayes.store.rejects import Reject, Rejects
 from stream_bayes.store.states import States
@@ -93,8 +93,8 @@ class ModelBatch:
         wanted = events.offsets >= min(starts.values())
         if (read_again := wanted & ~unread).any():
             self._note_new_fields(events.filter(read_again), fields)
-        erased = ErasedFilter(self._connection, self._operator)
-        left_out = erased.matches(events) | self._untrusted(events)
+        erased = ErasedFilter(self._connection, self._config, self._source, [self._name])
+        left_out = erased.matches(events) | self._posts_to_skip(events)
         valid, rejections = self._validate(events, wanted & ~left_out)
         self._reject(rejections, unread)
         context = self._context = BatchContext(
@@ -127,7 +127,7 @@ class ModelBatch:
             facts.append(of_streams[0])
             self._reject(rejections, of_streams[1] & behind & ~unread)
         if generations:
-            self._facts += map(erased.without_erased, facts)
+            self._facts += map(erased.without_links, facts)
         elif facts:
             self._fold(facts[0], new, context)
         outcomes[COUNTED] = int(new.sum())
@@ -246,12 +246,14 @@ class ModelBatch:
         self._put_ids(new, reader)
         return extraction.facts(new, context, streams, main=False), matching
 
-    def _untrusted(self, events: Events) -> Mask:
+    def _posts_to_skip(self, events: Events) -> Mask:
         """A classifier skips what came under a write key, even after the key is removed."""
         batch, positions = self._batch, []
-        is_inbox = batch.partition == inbox_partition(self._source) and not self._is_labels
-        if is_inbox and isinstance(self._operator, ClassifierOperator):
-            positions = posted_by_write_key(self._connection, self._source, batch.start, batch.end)
+        if batch.partition == inbox_partition(self._source):
+            trusted_only = isinstance(self._operator, ClassifierOperator) and not self._is_labels
+            positions = posts_to_skip(
+                self._connection, self._source, batch.start, batch.end, trusted_only=trusted_only
+            )
         return np.isin(events.offsets, positions)
 
     def _reject(self, rejections: Iterable[Rejection], among: Mask) -> None:

@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 from functools import partial
 
 from stream_bayes.engine.committer import Backlog, Committer
+from stream_bayes.engine.erased_filter import screened
 from stream_bayes.engine.experiments.gathering import gathered
 from stream_bayes.engine.gaps import accept_gap
 from stream_bayes.engine.group_limit import ModelFullError
@@ -18,6 +19,7 @@ from stream_bayes.errors import ConfigError, InputError, SourceError, Unavailabl
 from stream_bayes.events.records import Records
 from stream_bayes.publishing.messages import DestinationHealth
 from stream_bayes.report import Health, SourceHealth
+from stream_bayes.settings import MICROSECONDS
 from stream_bayes.sources import open_source
 from stream_bayes.sources.settings import SourceContext
 from stream_bayes.sources.source import BEGINNING, Batch, Gap, OffsetRange, Source
@@ -32,7 +34,7 @@ _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.1, 3.0
 _PATIENCE_SECONDS = 60
 _STOPPING_SECONDS = 300
 _SPEED_SECONDS = 10
-_MAINTENANCE_SECONDS = 60
+_MAINTENANCE_SECONDS, _LEAP_SECONDS = 60, 3_600
 
 
 def source_of(committer: Committer, name: str, inbox: Inbox, *, follow: bool) -> Source:
@@ -253,7 +255,8 @@ class Worker:
     """Runs a config's sources in the background: to their ends, or following them."""
 
     def __init__(self, committer: Committer, *, follow: bool) -> None:
-        self.committer, self.follow, self.inbox = committer, follow, Inbox(committer.database)
+        self.committer, self.follow = committer, follow
+        self.inbox = Inbox(committer.database, partial(screened, committer.config))
         self.runners = [
             SourceRunner(
                 name,
@@ -338,8 +341,12 @@ class Worker:
                     log.error("%s has stopped, and the other sources go on: %s", runner.name, error)
 
     def _maintain_regularly(self) -> None:
+        before = self.committer.clock()
         while not self.stopping.wait(_MAINTENANCE_SECONDS):
-            self.maintain()
+            # A clock that has just leapt may be wrong, and what it expires would be gone for good.
+            if (now := self.committer.clock()) - before < _LEAP_SECONDS * MICROSECONDS:
+                self.maintain()
+            before = now
 
     def thread(self, work: Callable[..., None], *arguments: object) -> threading.Thread:
         """One whose failure stops the worker."""

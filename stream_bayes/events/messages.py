@@ -92,7 +92,7 @@ class MessageRecords(JsonRecords):
 
     def _key(self, key: bytes | None) -> Any:
         if self._avro is not None and key is not None and is_framed(key):
-            [line], unread = self._avro.as_json([key])
+            [line], unread = self._avro.as_json([key], "key")
             if not unread and not past_limits([line]):
                 return msgspec.json.decode(line)
         return text_or_hex(key)

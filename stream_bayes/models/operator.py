@@ -22,6 +22,7 @@ from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
 from stream_bayes.models.counts import Counts
 from stream_bayes.models.fields import Mistake, all_hold, fields_in, unclear
+from stream_bayes.models.person import IdFields
 from stream_bayes.models.settings import Model, conditions
 from stream_bayes.report import Curve, Group, ModelReport
 from stream_bayes.selection import ALL_ROWS, RowSelection
@@ -140,6 +141,13 @@ class Operator(ABC):
         self.needs_time = None if settings.as_of is None else "as_of"
         """A setting that is in use and needs event times."""
         self.max_series = limits.SERIES
+        self.keeps_event_ids = False
+        """Whether it keeps something of each event under the event's id."""
+
+    @staticmethod
+    def id_fields(fingerprint: Mapping[str, Any]) -> IdFields:
+        """The fields by which it tells people apart."""
+        return {}
 
     def select(self, events: Events, source: str) -> Mask:
         """The events that are meant for this model, or may be."""

@@ -1,6 +1,7 @@
 """Which models a store holds, and under which settings they were counted."""
 
-from typing import NamedTuple
+import json
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 from stream_bayes.store.checkpoints import CheckpointMovedError
@@ -20,6 +21,12 @@ class ModelRecord(NamedTuple):
     """For an experiment: its streams, and the rules that its counts follow."""
     timeline: str
     """After a failover a version may be given out again, so compare versions only within one."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The fingerprint: what shapes the counts, of the `model` and of each of its `sources`."""
+        settings: dict[str, Any] = json.loads(self.fingerprint)
+        return settings
 
 
 def store_id(connection: Connection) -> str:

@@ -1,12 +1,10 @@
-"""A model's facts, indexed by id, and the ids that were erased."""
+"""A model's facts, indexed by id."""
 
 import secrets
-from hashlib import blake2b
 from operator import itemgetter
 
 import polars as pl
 
-from stream_bayes.store import catalog
 from stream_bayes.store.connection import Connection, Rows
 
 _FACT = pl.Schema(
@@ -95,34 +93,6 @@ class StoredFacts:
     def _delete(self, model: int, ids: pl.Series) -> None:
         sql = f"DELETE FROM facts WHERE model = ? AND id {self._connection.in_rows}"
         self._connection.each(sql, [ids.sort().to_list()], model)
-
-
-class ErasedIds:
-    """Salted hashes of erased ids, so that reading a source again doesn't bring them back."""
-
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
-    def any(self) -> bool:
-        return bool(self._connection.run("SELECT 1 FROM erased LIMIT 1"))
-
-    def add(self, ids: list[str]) -> None:
-        self._connection.each(
-            "INSERT INTO erased SELECT column1 FROM {rows} WHERE true ON CONFLICT DO NOTHING",
-            [sorted(self._by_digest(ids))],
-        )
-
-    def among(self, ids: pl.Series) -> list[str]:
-        by_digest = self._by_digest(ids.drop_nulls().unique().to_list())
-        few = self._connection.run("SELECT digest FROM erased LIMIT ?", len(by_digest))
-        if len(few) < len(by_digest):
-            return [by_digest[digest] for (digest,) in few if digest in by_digest]
-        sql = f"SELECT digest FROM erased WHERE digest {self._connection.in_rows}"
-        return [by_digest[digest] for (digest,) in self._connection.each(sql, [list(by_digest)])]
-
-    def _by_digest(self, ids: list[str]) -> dict[str, str]:
-        salt = catalog.store_id(self._connection).encode()
-        return {blake2b(one.encode(), digest_size=16, key=salt).hexdigest(): one for one in ids}
 
 
 def _frame(rows: Rows) -> pl.DataFrame:

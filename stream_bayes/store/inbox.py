@@ -2,7 +2,7 @@
 
 import hashlib
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -37,9 +37,13 @@ Outcome = bool | Exception
 """True if a post is stored now, False if it came before, or else why it failed."""
 
 
+Screen = Callable[[Connection, str, Sequence[bytes]], Sequence[bytes]]
+"""From an inbox's name and its new records, what is stored for each."""
+
+
 class Inbox:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, screen: Screen | None = None) -> None:
+        self._database, self._screen = database, screen
         self._posted = threading.Condition()
         self._ends: dict[str, int] = {}
         self._reading_at: dict[str, int] = {}
@@ -56,7 +60,7 @@ class Inbox:
                     outcomes |= _check_receipts(connection, name, own, now)
                     new = [post for at, post in own.items() if outcomes[at] is True]
                     if records := _new_records(connection, name, new, now):
-                        ends[name] = _append(connection, name, records, now)
+                        ends[name] = _append(connection, name, records, self._screen, now)
         except Exception as error:
             # After UnavailableError they may be stored, and another try could store them twice.
             if len(posts) == 1 or isinstance(error, UnavailableError):
@@ -69,6 +73,7 @@ class Inbox:
         return [outcomes[at] for at in range(len(posts))]
 
     def read(self, name: str, start: int, most: int) -> list[tuple[int, bytes]]:
+        posted = self._ends.get(name)
         with self._database.reading() as connection:
             sizes = connection.run(
                 """SELECT position, SUM(LENGTH(record)) OVER (ORDER BY position) FROM inbox
@@ -77,6 +82,9 @@ class Inbox:
             )
             self._reading_at[name] = sizes[0][0] if sizes else max(start, 0)
             if not sizes:
+                with self._posted:  # After a failover the inbox may end sooner than it did.
+                    if self._ends.get(name) == posted:
+                        self._ends.pop(name, None)
                 return []
             last = max(
                 (at for at, size in sizes if size <= 4 * limits.RECORD_BYTES), default=sizes[0][0]
@@ -114,14 +122,22 @@ class Inbox:
             )
 
 
-def posted_by_write_key(connection: Connection, name: str, start: int, end: int) -> list[int]:
-    """The positions in [start, end) of the records that came under a write key."""
+def posts_to_skip(
+    connection: Connection, name: str, start: int, end: int, *, trusted_only: bool
+) -> list[int]:
+    """In [start, end), the positions of erased posts, and maybe of those under a write key."""
     found = connection.run(
-        """SELECT position FROM inbox
-        WHERE name = ? AND position >= ? AND position < ? AND by_write_key = 1""",
-        *(name, start, end),
+        """SELECT position FROM inbox WHERE name = ? AND position >= ? AND position < ?
+        AND (LENGTH(record) = 0 OR (by_write_key = 1 AND ?))""",
+        *(name, start, end, trusted_only),
     )
     return [position for (position,) in found]
+
+
+def wait_for_posts(connection: Connection) -> None:
+    """Until those that are being stored now are committed."""
+    for (name,) in connection.run("SELECT name FROM inboxes ORDER BY name"):
+        connection.run("UPDATE inboxes SET reached = reached WHERE name = ?", name)
 
 
 def _check_receipts(
@@ -146,8 +162,7 @@ def _check_receipts(
     new = {key for (key,) in inserted}
     if old := list(first.keys() - new):
         first |= connection.each(
-            """SELECT key, digest FROM receipts
-            WHERE name = ? AND key IN (SELECT column1 FROM {rows})""",
+            f"SELECT key, digest FROM receipts WHERE name = ? AND key {connection.in_rows}",
             [old],
             name,
         )
@@ -188,16 +203,20 @@ def _receipt_key(message_id: bytes) -> str:
     return f" {hashlib.blake2b(message_id, digest_size=16).hexdigest()}"
 
 
-def _append(connection: Connection, name: str, records: Sequence[_Stored], now: int) -> int:
+def _append(
+    connection: Connection, name: str, records: Sequence[_Stored], screen: Screen | None, now: int
+) -> int:
     # The row stays locked until the commit, so positions become visible in order.
     end: int = connection.run(
         """INSERT INTO inboxes VALUES (?, ?) ON CONFLICT (name)
         DO UPDATE SET reached = inboxes.reached + excluded.reached RETURNING reached""",
         *(name, len(records)),
     )[0][0]
+    texts, by_write_key = zip(*records, strict=True)
+    stored = screen(connection, name, texts) if screen else texts
     connection.each(
         "INSERT INTO inbox SELECT ?, column1, column2, ?, column3 FROM {rows}",
-        [range(end - len(records), end), *zip(*records, strict=True)],
+        [range(end - len(records), end), stored, by_write_key],
         *(name, now),
     )
     return end

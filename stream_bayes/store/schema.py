@@ -95,6 +95,10 @@ MIGRATIONS = [
     ALTER TABLE inbox ADD COLUMN by_write_key BIGINT NOT NULL DEFAULT 0;
     CREATE TABLE erased (digest {{text}} PRIMARY KEY)
     """,
+    """
+    ALTER TABLE erased ADD COLUMN field {text} NOT NULL DEFAULT '';
+    CREATE INDEX erased_by_field ON erased (field)
+    """,
 ]
 FORMAT = len(MIGRATIONS)
 

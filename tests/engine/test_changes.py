@@ -15,7 +15,7 @@ from stream_bayes.engine.maintenance import Maintenance
 from stream_bayes.engine.registration import reset
 from stream_bayes.store.checkpoints import CheckpointMovedError
 from stream_bayes.store.database import Database
-from stream_bayes.store.facts import ErasedIds
+from stream_bayes.store.erased import ErasedIds
 from stream_bayes.store.inbox import Inbox, Post
 from tests.models.experiment.oracle import HOUR, START, stream
 

@@ -62,3 +62,13 @@ def test_a_commit_that_got_no_answer_is_not_tried_again(tmp_path, monkeypatch):
             outcomes = inbox.post([post(b"1"), post(b"2")], 0)
         assert [type(one) for one in outcomes] == [UnavailableError] * 2
         assert inbox.end("a") == 2
+
+
+def test_posts_that_the_store_has_lost_are_no_backlog(store_url):
+    with closing(Database(store_url)) as database:
+        inbox = Inbox(database)
+        inbox.post([Post("s", [b"{}"] * 50)], 0)
+        with database.writing() as connection:  # As after a failover.
+            connection.run("DELETE FROM inbox WHERE position >= 30")
+            connection.run("UPDATE inboxes SET reached = 30")
+        assert (inbox.read("s", 30, 100), inbox.backlog("s")) == ([], 0)

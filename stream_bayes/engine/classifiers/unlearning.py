@@ -4,7 +4,6 @@ Both replay the log while workers go on, and take the model's lock only to finis
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -35,14 +34,17 @@ from stream_bayes.models.classifier.replay import (
 )
 from stream_bayes.models.classifier.replica import CLASSES
 from stream_bayes.models.classifier.scoring import OUTCOMES, count_rows
-from stream_bayes.models.keys import split_key
+from stream_bayes.models.keys import group_key, split_key
+from stream_bayes.models.person import Person, is_unique
 from stream_bayes.settings import EARLIEST, LATEST, datetime_of, parse_duration, setting_named
 from stream_bayes.store import catalog
+from stream_bayes.store.catalog import ModelRecord
 from stream_bayes.store.checkpoints import NO_TIME, CheckpointMovedError, Checkpoints
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.database import Database
 from stream_bayes.store.event_log import EventLog, LoggedBlock, UnlearnedEvents
+from stream_bayes.store.retrying import retried
 from stream_bayes.store.states import States
 
 _ANY_AGE = 2**63 - 1
@@ -69,42 +71,59 @@ def unlearn(
     if not isinstance(operator := config.operator(name), ClassifierOperator):
         raise ConfigError(f'"{name}" is no classifier, so it has no labels to take back.')
     selection = _selection(config, name, since, until, _listed(id), _listed(label))
-    while True:
-        with suppress(CheckpointMovedError):
-            with database.reading() as connection:
-                record = record_of(connection, config, name)
-                model = record.id if record else 0
-                classes = StoredCounts(connection, model).plain(CLASSES)
-                reached = progress_of(connection, model, config.is_timed(name), now)
-            # Meant as days or as a year, it would take back every label.
-            if (
-                str(since).replace(".", "").isdigit()
-                and 0 < selection.since < _EARLY_1973 < reached
-            ):
-                raise InputError(
-                    f"since: {since} would be read as seconds after 1970. "
-                    "Write it as 2026-03-01 or 2026-03-01T12:00:00Z."
-                )
-            rewrite = _Rewrite(database, model, selection)
-            removal, horizon = rewrite.removal, reached - parse_duration(operator.log_lifetime)
-            if removal.oldest < horizon or removal.reaches_into(rewrite.snapshot):
-                raise InputError(_too_old(removal, operator.log_lifetime, horizon))
-            _check_found(selection, removal, [split_key(key)[0] or "" for key in classes])
-            if removal.removed:
-                rewrite.commit(name)
-            return removal.removed
 
-
-def erase_events(database: Database, name: str, ids: Sequence[str]) -> int:
-    """Remove all that is kept under these keys or event ids, and say how many events it was."""
-    while True:
-        with suppress(CheckpointMovedError):
-            with database.reading() as connection:
-                if not (record := catalog.records(connection).get(name)):
-                    return 0
-            rewrite = _Rewrite(database, record.id, Selection(ids=ids, erasing=True))
+    def attempt() -> int:
+        with database.reading() as connection:
+            record = record_of(connection, config, name)
+            model = record.id if record else 0
+            classes = StoredCounts(connection, model).plain(CLASSES)
+            reached = progress_of(connection, model, config.is_timed(name), now)
+        # Meant as days or as a year, it would take back every label.
+        if str(since).replace(".", "").isdigit() and 0 < selection.since < _EARLY_1973 < reached:
+            raise InputError(
+                f"since: {since} would be read as seconds after 1970. "
+                "Write it as 2026-03-01 or 2026-03-01T12:00:00Z."
+            )
+        rewrite = _Rewrite(database, model, selection)
+        removal, horizon = rewrite.removal, reached - parse_duration(operator.log_lifetime)
+        if removal.oldest < horizon or removal.reaches_into(rewrite.snapshot):
+            raise InputError(_too_old(removal, operator.log_lifetime, horizon))
+        _check_found(selection, removal, [split_key(key)[0] or "" for key in classes])
+        if removal.removed:
             rewrite.commit(name)
-            return rewrite.removal.removed
+        return removal.removed
+
+    return retried(attempt)
+
+
+def ids_of(connection: Connection, record: ModelRecord, unit: str) -> list[str]:
+    sql = "SELECT 1 FROM states WHERE model = ? AND space = ? AND key = ? AND facts <> ''"
+    return [unit] if connection.run(sql, record.id, KEYS, group_key([unit])) else []
+
+
+def erase_person(
+    database: Database, name: str, record: ModelRecord, person: Person, now: int
+) -> int:
+    """Unlearn and forget the person's events, and say how many there were."""
+    settings, sources = record.settings["model"], record.settings["sources"].values()
+    texts = len(settings.get("text", ()))
+    fields = [(str(at), field) for at, field in enumerate(settings.get("category", ()), texts)]
+    fields += [("key", field) for field in settings.get("key", ())]
+    fields += [("id", field) for source in sources for field in source.get("id", ())]
+    columns = {column for column, field in fields if person.is_named_by(field)}
+    if all(map(is_unique, person.ids)):
+        columns |= {"key", "id"}
+
+    def attempt() -> int:
+        with database.reading() as connection:
+            if record.id not in (one.id for one in catalog.records(connection).values()):
+                return 0
+        selection = Selection(ids=person.ids, id_columns=sorted(columns), person=person)
+        rewrite = _Rewrite(database, record.id, selection)
+        rewrite.commit(name)
+        return rewrite.removal.removed
+
+    return retried(attempt)
 
 
 def expire_events(database: Database, model: int, horizon: int) -> None:
@@ -143,13 +162,15 @@ class _Rewrite:
             log = EventLog(connection, model)
             self._revision, self._last = log.revision(), log.last_before()
             self.snapshot = ModelSnapshot.decode(log.snapshot())
+        if selection.person:
+            self.removal.changed = self.snapshot.redact(selection.person)
         self._changed: dict[int, bytes] = {}
         for page in _pages(database, model, self._last):
             self._rewrite(page, choosing=True)
 
     def commit(self, name: str) -> None:
         """Raises CheckpointMovedError if the log was changed, or the model reset, meanwhile."""
-        model, replay = self._model, Replay(self.snapshot) if self.removal.removed else None
+        model, replay = self._model, Replay(self.snapshot) if self.removal.changed else None
         for page in _pages(self._database, model, self._last) if replay else ():
             self._learn(replay, page)
         for page in _pages(self._database, model, after=self._last):
@@ -167,6 +188,8 @@ class _Rewrite:
                 raise CheckpointMovedError
             while page := log.page(self._last):
                 self._catch_up(replay, page)
+            if self.removal.changed and not replay:  # An erased person's event came just now.
+                raise CheckpointMovedError
             for version, block in self._changed.items():
                 log.replace(version, block)
             log.revise(self.snapshot.encode())

@@ -46,6 +46,7 @@ from stream_bayes.models.counts import Counts
 from stream_bayes.models.fields import FieldUse
 from stream_bayes.models.keys import join_key, split_key
 from stream_bayes.models.operator import BatchContext, Delta, Operator, ReportOptions
+from stream_bayes.models.person import IdFields
 from stream_bayes.report import Curve, Group
 from stream_bayes.settings import listed
 
@@ -73,6 +74,7 @@ class ClassifierOperator(Operator):
         self._field_names = [use.field for use in self.fields]
         self.scores_unlabelled = False
         """Whether a destination takes a prediction for each event that has no label."""
+        self.keeps_event_ids = True
         self.takes_turns = is_weighted(settings)
         # Labelled events, and features that await a label, hold users' text. So they expire.
         self.log_lifetime = settings.lateness or "30d"
@@ -98,10 +100,9 @@ class ClassifierOperator(Operator):
         """The events whose features are invalid, with the reasons."""
         return feature_rejections(self.schema, events)
 
-    def ids(self, events: Events) -> list[pl.Series]:
-        """What its events can be erased by: their keys, and their own ids."""
-        keys = [events.identifier(self.key)] if self.key else []
-        return keys if events.ids is None else [*keys, events.ids]
+    @staticmethod
+    def id_fields(fingerprint: Mapping[str, Any]) -> IdFields:
+        return dict.fromkeys(fingerprint.get("key", ()))
 
     def new_replica(self) -> ClassifierReplica:
         return ClassifierReplica(self.schema.tables)

@@ -12,6 +12,7 @@ from stream_bayes.models.classifier.event_log import Block, anchors, columns_of,
 from stream_bayes.models.classifier.keyed import states_frame, unpack
 from stream_bayes.models.classifier.replay import ModelSnapshot
 from stream_bayes.models.keys import group_key
+from stream_bayes.models.person import Person
 from stream_bayes.settings import EARLIEST, LATEST
 
 
@@ -23,15 +24,16 @@ class Selection:
     until: int = LATEST
     """Not included."""
     ids: Sequence[str] = ()
-    """Each may be a key or an event's id."""
     labels: Sequence[str] = ()
-    erasing: bool = False
-    """With it, the features that wait under the ids go too."""
+    id_columns: Sequence[str] = ("key", "id")
+    """The columns of the log in which an id is looked for."""
+    person: Person | None = None
+    """To erase them: their features that wait go too, and others' events no longer name them."""
 
     def meets(self, label: str | None, first: int, last: int) -> bool:
         """Apart from its ids, for events of one label between two times."""
         wanted = label is not None and (not self.labels or label in self.labels)
-        return self.erasing or (wanted and last >= self.since and first < self.until)
+        return bool(self.person) or (wanted and last >= self.since and first < self.until)
 
 
 class Removal:
@@ -39,13 +41,14 @@ class Removal:
 
     def __init__(self, selection: Selection) -> None:
         self._selection = selection
-        self._by_key = {group_key([one]): one for one in selection.ids}
+        keys = selection.ids if "key" in selection.id_columns else ()
+        self._by_key = {group_key([one]): one for one in keys}
         self._ids = set(selection.ids)
-        self.states: dict[str, str | None] = dict.fromkeys(
-            self._by_key if selection.erasing else ()
-        )
+        self.states: dict[str, str | None] = dict.fromkeys(self._by_key if selection.person else ())
         """What each affected key would hold by now."""
         self.removed = 0
+        self.changed = False
+        """Whether the log must be learned again."""
         self.oldest = LATEST
         """The time of the oldest label that was chosen."""
         self.unfound = set(selection.ids)
@@ -62,17 +65,23 @@ class Removal:
 
     def rewritten(self, block: Block, *, choosing: bool = True) -> Block | None:
         """None if it stays as it is."""
-        keys = block.column("key")
-        chosen = list(self._chosen(block)) if choosing else [False] * len(block)
+        keys, person = block.column("key"), self._selection.person
+        chosen = list(self._chosen(block)) if choosing or person else [False] * len(block)
+        redacted = [False] * len(block)
+        if person:
+            block, redacted = _redacted(block, person)
         affected, stored = self.states.keys() & keys, dict(block.stored)
-        if not (affected or any(chosen)):
+        if not (affected or any(chosen) or any(redacted)):
             return None
+        self.changed = True
         for key in affected & stored.keys():  # Any other had expired, with or without the events.
             if (state := self.states[key]) is None:
                 del stored[key]
             else:
                 stored[key] = state
-        affected.update(filter(None, compress(keys, chosen)))
+        affected.update(
+            filter(None, compress(keys, chosen)), filter(None, compress(keys, redacted))
+        )
         facts, mask = block.facts(), pl.Series(chosen)
         kept = facts.filter(~mask)
         self._note(block, facts.filter(mask))
@@ -94,18 +103,33 @@ class Removal:
             for label, time in earlier.select("label", "time").iter_rows():
                 if selection.meets(label, time, time):
                     self.oldest = min(self.oldest, time)
-        columns = map(block.column, ("label", "time", "key", "id"))
-        for label, time, key, id_ in zip(*columns, strict=True):
-            is_named = key in self._by_key or id_ in self._ids
-            if is_named and label is not None:
-                self.unfound.discard(id_)
-                self.unfound.discard(self._by_key.get(key, id_))
-            yield (is_named or not self._ids) and selection.meets(label, time, time)
+        others = [name for name in selection.id_columns if name != "key"]
+        columns = map(block.column, ("label", "time", "key", *others))
+        for label, time, key, *values in zip(*columns, strict=True):
+            named = self._ids.intersection([self._by_key.get(key), *values])
+            if label is not None:
+                self.unfound -= named
+            yield bool(named or not self._ids) and selection.meets(label, time, time)
 
     def _note(self, block: Block, gone: pl.DataFrame) -> None:
         self.removed += len(gone)
         self.oldest = int(gone["time"].to_numpy().min(initial=self.oldest))
         self.event_ids.setdefault(block.source, []).extend(gone["id"].drop_nulls())
-        if not self._selection.erasing:
+        if not self._selection.person:
             found = digests(gone, block.timed, block.partition)
             self.marks += zip(anchors(gone, block.timed), found, strict=True)
+
+
+def _redacted(block: Block, person: Person) -> tuple[Block, list[bool]]:
+    """With stand-ins in its features and event ids, and which events got one."""
+    columns, changed = dict(block.columns), [False] * len(block)
+    for name in columns.keys() & {"id", *map(str, range(block.features))}:
+        if person.is_mentioned("\n".join(filter(None, columns[name]))):
+            before, columns[name] = (
+                columns[name],
+                [one and person.redacted(one) for one in columns[name]],
+            )
+            for at, (old, new) in enumerate(zip(before, columns[name], strict=True)):
+                changed[at] |= old != new
+    stored = {key: person.redacted(state) for key, state in block.stored.items()}
+    return replace(block, columns=columns, stored=stored), changed

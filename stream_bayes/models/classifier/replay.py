@@ -13,6 +13,7 @@ from stream_bayes.models.classifier.operator import ClassifierOperator
 from stream_bayes.models.classifier.replica import ClassifierReplica
 from stream_bayes.models.classifier.scoring import OUTCOMES, SCORES
 from stream_bayes.models.counts import Counts
+from stream_bayes.models.person import Person
 
 Tables = dict[str, pl.DataFrame]
 """`key`, `n` and `total`. The scores also have `nth`, for their history."""
@@ -52,6 +53,13 @@ class ModelSnapshot(msgspec.Struct):
 
     def encode(self) -> bytes:
         return msgspec.msgpack.encode(self)
+
+    def redact(self, person: Person) -> bool:
+        """Its events are gone, so values that name the person only get a stand-in. True if any."""
+        named = [one for one in self.tables.values() if person.is_mentioned("\n".join(one.key))]
+        for table in named:
+            table.key = [person.redacted(key) for key in table.key]
+        return bool(named)
 
 
 class Replay:

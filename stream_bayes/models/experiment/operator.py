@@ -1,6 +1,7 @@
 """From an experiment's events to its report."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import polars as pl
 from msgspec.structs import replace
@@ -35,6 +36,7 @@ from stream_bayes.models.fields import (
 )
 from stream_bayes.models.keys import group_key, split_key
 from stream_bayes.models.operator import BatchContext, Delta, GroupLimit, Operator, ReportOptions
+from stream_bayes.models.person import IdFields
 from stream_bayes.report import Curve, Group
 from stream_bayes.settings import listed, setting_named
 
@@ -65,7 +67,13 @@ class ExperimentOperator(Operator):
         self.needs_time = next(self._timed_settings(), self.needs_time)
         fields = ", ".join([*listed(settings.experiment), settings.variant, *self._by])
         advice = f"groups of {fields}. Name fields with fewer values"
+        self.keeps_event_ids = not settings.unit
         self.group_limit = GroupLimit(ARMS, settings.max_groups, advice)
+
+    @staticmethod
+    def id_fields(fingerprint: Mapping[str, Any]) -> IdFields:
+        fields: dict[str, str | None] = dict.fromkeys(fingerprint.get("unit", ()))
+        return fields | dict.fromkeys(fingerprint.get("anonymous", ()), next(iter(fields), None))
 
     def rules(self, name: str, sources: Sequence[str], parse_time: ParseTime, timed: bool) -> Rules:
         """What the settings ask for. Raises ConfigError for a plan that makes no sense."""
