@@ -10,7 +10,7 @@ demo: .venv/package
 	@$(BIN)/stream-bayes demo
 
 quick: .venv/tools
-	$(BIN)/pytest -n 2 --dist worksteal -q --quick
+	$(BIN)/pytest -n 2 --dist worksteal -q -m 'not slow'
 
 test: lint
 	$(BIN)/python -m tests.services.install

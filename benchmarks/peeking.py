@@ -5,7 +5,7 @@ import numpy as np
 from benchmarks.figures import heading, number, row, verdict
 from stream_bayes import Experiment
 from stream_bayes.models.experiment.goals import Goal
-from stream_bayes.models.experiment.reporting.verdicts import ArmComparison, GoalArms, analyze
+from stream_bayes.models.experiment.verdicts import ArmComparison, GoalArms, analyze
 from stream_bayes.stats import evidence
 from stream_bayes.stats.moments import Moments, contrast
 

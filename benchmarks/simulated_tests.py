@@ -5,15 +5,9 @@ Moments are arm × test × look × phase, and the control is the first arm.
 
 import numpy as np
 
+from stream_bayes.models.experiment.decisions import Progress, decide
 from stream_bayes.models.experiment.goals import Goal
-from stream_bayes.models.experiment.reporting.decisions import decide
-from stream_bayes.models.experiment.reporting.progress import Progress
-from stream_bayes.models.experiment.reporting.verdicts import (
-    ArmComparison,
-    GoalArms,
-    analyze,
-    threshold_of,
-)
+from stream_bayes.models.experiment.verdicts import ArmComparison, GoalArms, analyze, threshold_of
 from stream_bayes.stats import evidence
 from stream_bayes.stats.moments import Moments, contrast
 

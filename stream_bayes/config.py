@@ -1,29 +1,24 @@
 """Which sources feed which models: as a TOML file or a command's flags give them."""
 
+import os
 import re
-from collections.abc import Mapping
+import tomllib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import date
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
-
-import polars as pl
+from typing import Any, NamedTuple
 
 from stream_bayes.errors import ConfigError, did_you_mean
-from stream_bayes.events.times import times_of
-from stream_bayes.models.classifier.live import SERVED
-from stream_bayes.models.classifier.operator import ClassifierOperator
-from stream_bayes.models.experiment.operator import ExperimentOperator
-from stream_bayes.models.experiment.rules import Rules
-from stream_bayes.models.fields import FieldUse
+from stream_bayes.models.binding import BoundModel
 from stream_bayes.models.kinds import KINDS, section_of
-from stream_bayes.models.operator import Operator, Replicated
+from stream_bayes.models.operator import Wiring
 from stream_bayes.models.settings import Model
 from stream_bayes.publishing.messages import Destination
 from stream_bayes.publishing.settings import PREDICTIONS, PublishSettings
-from stream_bayes.settings import fingerprint, setting_named
-from stream_bayes.sources import HTTP
+from stream_bayes.selection import NEEDS_TIME
+from stream_bayes.settings import from_table, setting_named
+from stream_bayes.sources import HTTP, is_path
 from stream_bayes.sources.settings import SourceSettings
 
 DEFAULT_LISTEN = "127.0.0.1:8420"
@@ -54,39 +49,34 @@ class Config:
         for name in [*self.models, *self.event_sources, *self.publish]:
             if not (isinstance(name, str) and _NAME.fullmatch(name)):
                 raise ConfigError(f'"{name}": a name has 1 to 50 characters, and no slash.')
-        for name in self.models:
-            self._check_sources(name)
-            self.as_of(name)
-        _ = self.rules
+        for model in self.bound.values():
+            _check_sources(model)
+            wiring = Wiring(
+                model.name,
+                [*model.sources],
+                model.timed,
+                model.parse_time,
+                bool(self.prediction_destinations),
+            )
+            with setting_named(model.place_of(""), joint=""):
+                model.operator.connect(wiring)
+            _ = model.as_of
+        for name in self.prediction_destinations:
+            if not any(model.operator.predicts for model in self.bound.values()):
+                raise ConfigError(f'publish.{name}.on: "predictions" needs a [classifiers.NAME].')
+
+    def __getitem__(self, name: str) -> BoundModel:
+        if name not in self.models:
+            raise ConfigError(f'there is no model "{name}".{did_you_mean(name, self.models)}')
+        return self.bound[name]
 
     @cached_property
-    def operators(self) -> dict[str, Operator]:
-        operators = {
-            name: KINDS[section_of(model)].operator(model)
-            for name, (model, _) in self.models.items()
-        }
-        classifiers = [one for one in operators.values() if isinstance(one, ClassifierOperator)]
-        for name in self.prediction_destinations:
-            if not classifiers:
-                raise ConfigError(f'publish.{name}.on: "predictions" needs a [classifiers.NAME].')
-            for classifier in classifiers:
-                classifier.scores_unlabelled = True
-        return operators
+    def bound(self) -> dict[str, BoundModel]:
+        return {name: self._bind(name, *binding) for name, binding in self.models.items()}
 
     @cached_property
     def prediction_destinations(self) -> list[str]:
         return sorted(name for name, one in self.publish.items() if one.takes(PREDICTIONS))
-
-    @cached_property
-    def rules(self) -> dict[str, Rules]:
-        """For each experiment, how its settings turn facts into counts."""
-        rules = {}
-        for name, operator in self.operators.items():
-            if isinstance(operator, ExperimentOperator):
-                sources, parse_time = self.models[name].sources, partial(self.parse_time, name)
-                with setting_named(self.place_of(name, ""), joint=""):
-                    rules[name] = operator.rules(name, sources, parse_time, self.is_timed(name))
-        return rules
 
     @cached_property
     def event_sources(self) -> dict[str, SourceSettings]:
@@ -94,130 +84,178 @@ class Config:
         inboxes = self.label_inboxes.values()
         return {name: source for name, source in self.sources.items() if name not in inboxes}
 
+    def of_kind(self, kind: str) -> list[str]:
+        return [name for name, model in self.bound.items() if model.operator.kind == kind]
+
     def models_of(self, source: str) -> list[str]:
         return sorted(name for name, bound in self.models.items() if source in bound.sources)
 
     def fields_of(self, source: str) -> list[str]:
-        models = (self.operators[name] for name in self.models_of(source))
-        time_and_id = filter(None, (self.sources[source].time, self.sources[source].id))
-        served = [] if source in self.event_sources else [SERVED]
-        return sorted(
-            {use.field for model in models for use in model.fields}.union(time_and_id, served)
-        )
-
-    def fields_used_by(self, name: str) -> list[FieldUse]:
-        """A model's own fields, and its sources' times and ids."""
-        names = self.models[name].sources
-        sources = [self.sources[source] for source in names if source in self.event_sources]
-        time_and_id = {(s.time, "time") for s in sources} | {(s.id, "id") for s in sources}
-        # Another of its sources may be the only one that has had events.
-        required = len(names) == 1
-        return self.operators[name].fields + [
-            FieldUse(f, key, required) for f, key in sorted(time_and_id, key=str) if f
-        ]
-
-    def model(self, name: str) -> Model:
-        if name not in self.models:
-            raise ConfigError(f'there is no model "{name}".{did_you_mean(name, self.models)}')
-        return self.models[name].model
-
-    def operator(self, name: str) -> Operator:
-        self.model(name)  # Names the nearest, if there is no such model.
-        return self.operators[name]
+        settings = self.sources[source]
+        fields = {field for field in (settings.time, settings.id) if field}
+        for model in map(self.__getitem__, self.models_of(source)):
+            fields.update(use.field for use in model.operator.fields)
+            if source == model.label_inbox:
+                fields.update(model.operator.inbox_fields)
+        return sorted(fields)
 
     def open_destination(self, name: str) -> Destination:
         with setting_named(f"{self.path}: publish.{name}", joint="."):
             return self.publish[name].open()
 
-    def is_timed(self, name: str) -> bool:
-        return any(self.sources[source].time for source in self.models[name].sources)
-
-    def decimals_of(self, name: str) -> list[Literal[".", ","] | None]:
-        """The decimal marks that a model's sources name, or else None alone."""
-        marks = (self.sources[source].decimal for source in self.models[name].sources)
-        return [*dict.fromkeys(filter(None, marks))] or [None]
-
-    def fingerprint(self, name: str) -> dict[str, Any]:
-        """The model's own settings that shape its counts."""
-        operator = self.operator(name)
-        return {"kind": operator.kind, "time": self.is_timed(name), **operator.fingerprint}
-
-    def as_of(self, name: str) -> int | None:
-        as_of = self.models[name].model.as_of
-        with setting_named(self.place_of(name, "as_of")):
-            return None if as_of is None else self.parse_time(name, as_of)
-
-    def parse_time(self, name: str, value: Any) -> int:
-        """A time in a model's settings, read as its first source reads one."""
-        given = value.isoformat() if isinstance(value, date) else str(value)
-        source = self.sources[self.models[name].sources[0]]
-        time: int | None = times_of(pl.Series([given]), source).values[0]
-        if time is None:
-            raise ConfigError(
-                f'"{given}" is not a time. Write it as 2026-03-01 or 2026-03-01T12:00:00Z.'
-            )
-        return time
-
-    def source_fingerprint(self, source: str) -> dict[str, Any]:
-        settings = self.sources[source]
-        # An inbox's decimal mark follows from the model's other sources.
-        return fingerprint(
-            settings if source in self.event_sources else replace(settings, decimal=None)
-        )
-
     def complete_up_to(self, as_of: str | None) -> "Config":
         """With this `as_of` on every model that has event times."""
         if as_of is None:
             return self
-        timed = [name for name in self.models if self.is_timed(name)] or self.models
+        timed = [name for name in self.models if self[name].timed] or self.models
         changed = {
-            name: self.models[name]._replace(model=replace(self.model(name), as_of=as_of))
+            name: self.models[name]._replace(model=replace(self[name].settings, as_of=as_of))
             for name in timed
         }
         return replace(self, models={**self.models, **changed})
-
-    def place_of(self, name: str, setting: str) -> str:
-        """How to point at a model's setting in a message."""
-        if self.path is None:
-            return setting
-        if setting in ("time", "id"):
-            naming_it = (s for s in self.models[name].sources if getattr(self.sources[s], setting))
-            return f"{self.path}: sources.{next(naming_it, self.models[name].sources[0])}.{setting}"
-        return f"{self.path}: {section_of(self.model(name))}.{name}.{setting}"
 
     def with_label_inboxes(self) -> "Config":
         """Give each model that predicts an inbox of its own, for what is posted to `learn`."""
         sources, models = dict(self.sources), dict(self.models)
         inboxes = {}
         for name, (model, names) in self.models.items():
-            if isinstance(self.operators[name], Replicated):
+            if self[name].operator.predicts:
                 inbox = inboxes[name] = f"{name}/learn"
-                time = ARRIVAL_TIME if self.is_timed(name) else None
-                decimal = self.decimals_of(name)[0]
+                time = ARRIVAL_TIME if self[name].timed else None
+                decimal = self[name].decimals[0]
                 sources[inbox] = SourceSettings(url=HTTP, time=time, decimal=decimal)
                 models[name] = Binding(model, (*names, inbox))
         return replace(self, sources=sources, models=models, label_inboxes=inboxes)
 
-    def _check_sources(self, name: str) -> None:
-        sources = self.models[name].sources
-        place = self.place_of(name, "source")
-        for source in sources:
-            if source not in self.sources:
-                hint = did_you_mean(source, self.sources)
-                raise ConfigError(f'{place}: there is no source "{source}".{hint}')
-            if self.sources[source].write_key and isinstance(self.operators[name], Replicated):
+    def _bind(self, name: str, settings: Model, sources: Sequence[str]) -> BoundModel:
+        section = section_of(settings)
+        model = BoundModel(
+            name=name,
+            section=section,
+            settings=settings,
+            operator=KINDS[section].operator(settings),
+            sources={source: self.sources[source] for source in sources if source in self.sources},
+            label_inbox=self.label_inboxes.get(name),
+            path=self.path,
+        )
+        with setting_named(model.place_of("source")):
+            for source in sources:
+                if source not in self.sources:
+                    raise ConfigError(
+                        f'there is no source "{source}".{did_you_mean(source, self.sources)}'
+                    )
+            # Checkpoints are kept by topic name, so that a source may be renamed or change brokers.
+            topics = [source.topic for source in model.sources.values() if source.topic is not None]
+            if len(set(topics)) < len(topics) or len(model.sources) < len(sources):
+                raise ConfigError("it names one source or topic twice.")
+        return model
+
+
+def _check_sources(model: BoundModel) -> None:
+    with setting_named(model.place_of("source")):
+        for name, source in model.sources.items():
+            if source.write_key and model.operator.predicts:
                 raise ConfigError(
-                    f'{place}: "{source}" has a write key, and whoever holds it could teach this '
+                    f'"{name}" has a write key, and whoever holds it could teach this '
                     "classifier. Give the classifier a source without one."
                 )
-        if len({bool(self.sources[source].time) for source in sources}) > 1:
-            raise ConfigError(f"{place}: give all of its sources a time field, or none of them.")
-        # Checkpoints are kept by topic name, so that a source may be renamed or change brokers.
-        topics = [topic for source in sources if (topic := self.sources[source].topic) is not None]
-        if len(set(topics)) < len(topics) or len(set(sources)) < len(sources):
-            raise ConfigError(f"{place}: it names one source or topic twice.")
-        if (setting := self.operators[name].needs_time) and not self.is_timed(name):
-            raise ConfigError(
-                f"{self.place_of(name, setting)}: needs to know when events happened. "
-                'Name the source\'s time field: --time FIELD, or time = "FIELD".'
-            )
+        if len({bool(source.time) for source in model.sources.values()}) > 1:
+            raise ConfigError("give all of its sources a time field, or none of them.")
+    if (setting := model.operator.needs_time) and not model.timed:
+        raise ConfigError(f"{model.place_of(setting)}: {NEEDS_TIME}")
+
+
+# MERGED: Reading a config from a TOML file.
+
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+
+
+def load_config(path: Path) -> Config:
+    if str(path).startswith(("postgresql:/", "postgres:/")):  # It may hold a password.
+        raise ConfigError("name a TOML config here. A store goes in the config, or in --store.")
+    with setting_named(str(path)):
+        try:
+            document = _expanded(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        except OSError as error:
+            raise ConfigError(f"{error.strerror}. Name a TOML config; `init` writes one.") from None
+        except ValueError as error:
+            if isinstance(error, ConfigError):
+                raise
+            raise ConfigError(f"not TOML in UTF-8: {error}.") from None
+        parts = _parts(document, path)
+    return Config(path=path, **parts).with_label_inboxes()
+
+
+def _parts(document: dict[str, Any], path: Path) -> dict[str, Any]:
+    known = ["store", "listen", "sources", *KINDS, "publish"]
+    for key in document.keys() - known:
+        raise ConfigError(f"{key}: unknown key.{did_you_mean(key, known)}")
+    store, listen = document.get("store", f"{path.stem}.db"), document.get("listen", DEFAULT_LISTEN)
+    if not (isinstance(store, str) and isinstance(listen, str) and store):
+        raise ConfigError(
+            'store and listen are texts: store = "shop.db", listen = "127.0.0.1:8420".'
+        )
+    sources = {}
+    for name, table in _tables(document, "sources").items():
+        with setting_named(f"sources.{name}", joint="."):
+            source = from_table(SourceSettings, table)
+        sources[name] = source.with_paths(partial(_beside, path))
+    models = {}
+    for section, kind in KINDS.items():
+        for name, table in _tables(document, section).items():
+            if name in models:
+                raise ConfigError(f"{section}.{name}: another model has this name.")
+            with setting_named(f"{section}.{name}", joint="."):
+                models[name] = _binding(kind.settings, table, list(sources))
+    if not models:
+        raise ConfigError(f"it has no model. Add {' or '.join(f'[{key}.NAME]' for key in KINDS)}.")
+    parts = {"sources": sources, "models": models, "publish": _publish(document, path, sources)}
+    return parts | {"store": _beside(path, store), "listen": listen}
+
+
+def _publish(
+    document: dict[str, Any], path: Path, sources: dict[str, SourceSettings]
+) -> dict[str, PublishSettings]:
+    destinations = {}
+    for name, table in _tables(document, "publish").items():
+        with setting_named(f"publish.{name}", joint="."):
+            settings = from_table(PublishSettings, table)
+            destinations[name] = settings.among(sources.values(), partial(_beside, path))
+    return destinations
+
+
+def _binding(kind: type[Model], table: dict[str, Any], sources: list[str]) -> Binding:
+    settings = dict(table)
+    named = settings.pop("source", sources if len(sources) == 1 else [])
+    model = from_table(kind, settings, also=["source"])
+    names = [named] if isinstance(named, str) else named
+    if not (names and isinstance(names, list) and all(isinstance(name, str) for name in names)):
+        raise ConfigError('source: name one of the [sources.NAME], or a list: source = "NAME".')
+    return Binding(model, tuple(names))
+
+
+def _tables(document: dict[str, Any], section: str) -> dict[str, dict[str, Any]]:
+    tables = document.get(section, {})
+    if not (isinstance(tables, dict) and all(isinstance(one, dict) for one in tables.values())):
+        raise ConfigError(f"{section}: give each a name, as in [{section}.NAME].")
+    return tables
+
+
+def _beside(config: Path, place: str) -> str:
+    path = os.path.expanduser(place)  # noqa: PTH111  Path's raises on ~name.
+    return str(config.absolute().parent / path) if is_path(place) else place
+
+
+def _expanded(value: Any) -> Any:
+    """The value with `${NAME}` read from the environment."""
+    if isinstance(value, dict):
+        return {key: _expanded(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_expanded(item) for item in value]
+    return _VARIABLE.sub(_variable, value) if isinstance(value, str) else value
+
+
+def _variable(found: re.Match[str]) -> str:
+    if found[1] not in os.environ:
+        raise ConfigError(f"it uses {found[0]}, but that environment variable is not set.")
+    return os.environ[found[1]]

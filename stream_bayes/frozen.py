@@ -16,21 +16,18 @@ from zlib import crc32
 import msgspec
 import polars as pl
 
-from stream_bayes.config import Config
-from stream_bayes.engine.registration import record_of
+from stream_bayes.engine.reporter import Reporter
 from stream_bayes.errors import ConfigError, InputError
-from stream_bayes.models.classifier.calibrating import CALIBRATION
 from stream_bayes.models.classifier.event_log import decode_settings, encode_settings
 from stream_bayes.models.classifier.features import predicted_for
 from stream_bayes.models.classifier.operator import ClassifierOperator
 from stream_bayes.models.classifier.prediction import Prediction, Predictor
 from stream_bayes.models.classifier.replay import PackedTable, replica_of
 from stream_bayes.models.classifier.replica import CLASSES, ENTRIES, ClassifierReplica
+from stream_bayes.models.classifier.runtime import ClassifierRuntime
 from stream_bayes.models.classifier.schema import FeatureSchema
-from stream_bayes.models.classifier.scoring import SCORES
+from stream_bayes.models.classifier.scoring import CALIBRATION, SCORES
 from stream_bayes.models.classifier.weights import RECENT, WEIGHTS
-from stream_bayes.store.counts import StoredCounts
-from stream_bayes.store.database import Database
 
 _NAME, _FORMAT = b"stream-bayes classifier", 2
 _TABLES = (CLASSES, ENTRIES, WEIGHTS, RECENT, CALIBRATION, SCORES)
@@ -134,21 +131,21 @@ def load(file: str | PathLike[str]) -> FrozenClassifier:
         raise damaged from error
 
 
-def frozen(config: Config, database: Database, name: str) -> bytes:
+def frozen(reporter: Reporter, name: str) -> bytes:
     """The file's contents, from one snapshot of the store."""
-    if not isinstance(operator := config.operator(name), ClassifierOperator):
-        raise ConfigError(f'"{name}" is no classifier, so it can\'t be frozen.')
-    with database.reading() as connection:
-        record = record_of(connection, config, name)
-        counts = StoredCounts(connection, record.id if record else 0)
-        tables = {table: counts.totals(table) for table in _TABLES}
+    runtime = reporter.runtime(name, ClassifierRuntime, "it can't be frozen")
+    with runtime.snapshot() as snapshot:
+        operator, tables = (
+            runtime.operator,
+            {table: snapshot.counts.totals(table) for table in _TABLES},
+        )
     if tables[CLASSES].is_empty():
         raise ConfigError(f'"{name}" has learned nothing yet. `run` its config first.')
     salt = secrets.token_bytes(16)
     for table, pattern in _KEY_PARTS.items():
         tables[table] = _with_hashed_keys(tables[table], pattern, operator.schema, salt)
     packed = {table: PackedTable.of(rows) for table, rows in tables.items()}
-    contents = _Contents(encode_settings(operator.settings), config.decimals_of(name), packed, salt)
+    contents = _Contents(encode_settings(operator.settings), runtime.model.decimals, packed, salt)
     body = msgspec.msgpack.encode(contents)
     return b"%b %d %08x\n%b" % (_NAME, _FORMAT, crc32(body), body)
 

@@ -18,6 +18,7 @@ a certainty. A difference is in signed percentage points, a change is a signed p
 weight has a bar. An amount is in the user's own unit; see also `Part.is_share`."""
 
 Columns = tuple[str | tuple[str, str], ...]
+StateType = Literal["alarm", "decision", "split", "drift", "source"]
 Group = dict[str, str | None]
 NO_VALUE = "(none)"
 """Stands for a null group value wherever only text will do."""
@@ -103,6 +104,16 @@ class Row(Part, kw_only=True):
 
     group: Group
 
+    @property
+    def flag(self) -> str | None:
+        """The one word that a summary shows beside it, such as its verdict."""
+        return None
+
+    def sentence(self) -> str:
+        """Its figures in a few words, for a message."""
+        named = [name for name in self.shown if isinstance(name, str)]
+        return ", ".join(f"{name.replace('_', ' ')} {getattr(self, name)}" for name in named)
+
 
 @dataclass(frozen=True)
 class Table:
@@ -128,6 +139,9 @@ class Curve(msgspec.Struct, kw_only=True):
 class ModelReport(Part, kw_only=True):
     """What every kind of model reports. A kind adds its own `rows`, and whatever else it has."""
 
+    summarizes_rows: ClassVar[bool] = True
+    """Whether a one-screen summary has its rows, beside its headlines."""
+
     kind: str = ""
     events: Annotated[int, figure("Events counted", "count", metric=False)] = 0
     rejected: Annotated[int, figure("Events set aside", "count", metric=False)] = 0
@@ -150,6 +164,10 @@ class ModelReport(Part, kw_only=True):
 
     def tables(self) -> list[Table]:
         return [Table(self.rows, self.rows[0].shown)] if self.rows else []
+
+    def headlines(self, name: str) -> list[tuple[str, str]]:
+        """What matters most, for a one-screen summary: each a subject, and what is said of it."""
+        return []
 
     def write_up(self) -> list[tuple[Row, dict[str, Any]]]:
         """Its rows, each with the columns that a reader needs who has nothing else."""

@@ -8,11 +8,10 @@ import numpy as np
 from river import base
 
 from stream_bayes.errors import ConfigError, InputError
-from stream_bayes.models.classifier.values import bin_centres, bin_of, tokens_of
+from stream_bayes.models.classifier.schema import bin_centres, bin_of, tokens_of
 from stream_bayes.stats import naive_bayes as nb
 from stream_bayes.stats.arrays import Floats
-from stream_bayes.stats.log_ratios import Evidence, log_ratios, size_corrections
-from stream_bayes.stats.weighted import WeightedModel
+from stream_bayes.stats.weighted import LogRatios, WeightedModel, log_ratios, size_corrections
 
 __all__ = ["NaiveBayes"]
 
@@ -128,7 +127,7 @@ class NaiveBayes(base.Classifier):
             scores = self._log_joint(features)
         return dict(zip(self._columns, nb.probabilities(nb.log_odds(scores)).tolist(), strict=True))
 
-    def _evidence(self, features: _Features) -> Evidence:
+    def _evidence(self, features: _Features) -> LogRatios:
         never, new_table = [0] * len(self._columns), len(self._tables) + 1
         counts, totals, places, bins = [], [], [], []
         for name, values in features:
@@ -142,7 +141,9 @@ class NaiveBayes(base.Classifier):
         events = np.array(self._class_counts, np.float64)[:, None]
         ratios = log_ratios(seen, size_corrections(of, int(np.count_nonzero(events))))
         tables, entries = np.array(places, np.intp).reshape(-1, 2).T
-        return Evidence.of(0 * tables, tables, entries, bin_centres(np.array(bins)), ratios, events)
+        return LogRatios.of(
+            0 * tables, tables, entries, bin_centres(np.array(bins)), ratios, events
+        )
 
     def _log_joint(self, features: _Features) -> Floats:
         counts, totals, sizes = [], [], []

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from functools import cache
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 import numpy as np
@@ -14,9 +14,14 @@ import polars as pl
 
 from stream_bayes.errors import ConfigError, did_you_mean
 from stream_bayes.report import NO_VALUE, Figure, ModelReport, Row, declarations
+from stream_bayes.settings import MICROSECONDS, parse_duration, setting_named
 
 _Report = TypeVar("_Report", bound=ModelReport)
 _DEFAULT_SORT = "map"
+NEEDS_TIME = (
+    "needs to know when events happened. "
+    'Name the source\'s time field: --time FIELD, or time = "FIELD".'
+)
 
 
 class InapplicableError(ConfigError):
@@ -131,6 +136,14 @@ class RowSelection:
         return top + first(others, self.bottom, not descending)[::-1]
 
 
+class Lookback(NamedTuple):
+    """In microseconds. A period includes its start and not its end."""
+
+    since: int | None
+    until: int | None
+    step: int | None
+
+
 @dataclass(frozen=True)
 class PeriodSelection:
     """A past period, as the user wrote it. It includes `since` and not `until`."""
@@ -142,6 +155,24 @@ class PeriodSelection:
 
     def __bool__(self) -> bool:
         return any((self.since, self.until, self.step))
+
+    def parsed(self, parse_time: Callable[[Any], int], *, timed: bool) -> Lookback | None:
+        if not self:
+            return None
+        if not timed:
+            setting = next(name for name, value in vars(self).items() if value)
+            raise InapplicableError(f"{setting}: {NEEDS_TIME}", "its events have no times")
+        with setting_named("since"):
+            since = parse_time(self.since) if self.since else None
+        with setting_named("until"):
+            until = parse_time(self.until) if self.until else None
+            if since is not None and until is not None and until <= since:
+                raise ConfigError("it must be after `since`, as a period doesn't include its end.")
+        with setting_named("step"):
+            step = parse_duration(str(self.step)) if self.step else None
+            if step and step % MICROSECONDS:
+                raise ConfigError("give a whole number of seconds.")
+        return Lookback(since, until, step)
 
 
 NO_PERIOD = PeriodSelection()

@@ -13,34 +13,34 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.config import Binding, Config
-from stream_bayes.engine.classifiers import unlearning
 from stream_bayes.engine.committer import Committer
-from stream_bayes.engine.descriptions import describe_models
 from stream_bayes.engine.maintenance import Maintenance
+from stream_bayes.engine.overview import describe_models
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.errors import ConfigError, did_you_mean
-from stream_bayes.events.dicts import DictRecords
-from stream_bayes.events.frames import FrameRecords
+from stream_bayes.events.frames import FrameRecords, table_of
+from stream_bayes.events.json_records import DictRecords
 from stream_bayes.events.records import Records
 from stream_bayes.frozen import frozen
 from stream_bayes.models.classifier.features import predicted_for
 from stream_bayes.models.classifier.prediction import Prediction
+from stream_bayes.models.classifier.runtime import ClassifierRuntime
 from stream_bayes.models.experiment.settings import Experiment, goals_of
 from stream_bayes.models.rate.figures import DrawnRow
+from stream_bayes.models.rate.runtime import RateRuntime
 from stream_bayes.models.rate_rows import RateRow
 from stream_bayes.models.settings import Model
 from stream_bayes.outputs.frames import history_frame
 from stream_bayes.outputs.metrics import ReportCollector
 from stream_bayes.outputs.notebook import NotebookReport
 from stream_bayes.outputs.page import Origin
-from stream_bayes.python_input import table_of
 from stream_bayes.selection import FOR_METRICS, PeriodSelection, RowSelection
 from stream_bayes.sources.settings import SourceSettings
 from stream_bayes.sources.source import BEGINNING, Batch
-from stream_bayes.store.checkpoints import CheckpointMovedError
+from stream_bayes.store.checkpoints import WriteConflictError
 from stream_bayes.store.database import IN_MEMORY, Database
-from stream_bayes.store.retrying import retried
-from stream_bayes.store.sqlite_files import create_private
+from stream_bayes.store.rewriting import retried
+from stream_bayes.store.sqlite import create_private
 
 if TYPE_CHECKING:
     from prometheus_client.registry import Collector
@@ -100,7 +100,7 @@ class Updater:
         self._database = Database(IN_MEMORY if store is None else fspath(store))
         try:
             self._committer = Committer(config, self._database)
-            while self._committer.recount_page(_SOURCE):
+            while self._committer.background_step(_SOURCE):
                 pass
         except BaseException:
             self._database.close()
@@ -180,7 +180,7 @@ class Updater:
         >>> [(row.map, row.prior_weight) for row in rows]
         [(0.55, 0.5), (0.1, 1.0)]
         """
-        return self._reporter.estimate(model, groups)
+        return self._rate(model).estimate(groups)
 
     def choose(
         self,
@@ -199,7 +199,7 @@ class Updater:
         {'ad': 'b'}
         """
         random = None if seed is None else np.random.default_rng(seed)
-        return self._reporter.choose(model, groups, top, random)
+        return self._rate(model).choose(groups, top, random)
 
     def history(self, model: str, prior: str | None = None) -> pl.DataFrame:
         """A model's figures over time: a row per group and step, the largest group first.
@@ -238,9 +238,8 @@ class Updater:
         if (now := time.monotonic()) >= self._refresh_due:
             self._refresh_due = now + _STALE_SECONDS
             self._reporter.refresh()
-        return predicted_for(
-            features, lambda one: self._reporter.predictor.predict(model, one, top)
-        )
+        classifier = self._reporter.runtime(model, ClassifierRuntime, "it doesn't predict")
+        return predicted_for(features, lambda one: classifier.predict(one, top))
 
     def unlearn(
         self, model: str, *, since: Any = None, until: Any = None, id: Any = None, label: Any = None
@@ -257,8 +256,10 @@ class Updater:
         >>> updater.predict("kind", {"body": "prize"}).probabilities
         {'spam': 1.0}
         """
-        place = self._committer.config, self._database, model, self._committer.clock()
-        count = unlearning.unlearn(*place, since=since, until=until, id=id, label=label)
+        classifier = self._reporter.runtime(
+            model, ClassifierRuntime, "it has no labels to take back"
+        )
+        count = classifier.unlearn(since=since, until=until, id=id, label=label)
         self._refresh_due = 0
         return count
 
@@ -274,7 +275,7 @@ class Updater:
         ...     load(f"{folder}/kind.model").classes
         ['spam']
         """
-        contents = frozen(self._committer.config, self._database, model)
+        contents = frozen(self._reporter, model)
         with create_private(Path(file)) as opened:
             opened.write(contents)
 
@@ -290,11 +291,11 @@ class Updater:
         >>> registry.get_sample_value("stream_bayes_events_total", {"model": "signup"})
         1.0
         """
-        operators = self._reporter.config.operators
+        models = self._reporter.config.bound
         return ReportCollector(
             lambda: self._reporter.report(rows=FOR_METRICS),
             self._database.size,
-            {name: operator.max_series for name, operator in operators.items()},
+            {name: model.operator.max_series for name, model in models.items()},
         )
 
     def close(self) -> None:
@@ -315,10 +316,12 @@ class Updater:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _rate(self, model: str) -> RateRuntime:
+        return self._reporter.runtime(model, RateRuntime, "its figures are in the report")
+
     def _commit(self, table: pl.DataFrame | Sequence[Any], source: str) -> None:
         self._committer.refresh()
-        for name, reason in self._committer.stopped.items():
-            raise ConfigError(f'"{name}" has stopped. {reason}')
+        self._committer.check_none_stopped()
         offset_range = self._committer.offset_ranges(source).get(_PARTITION)
         start = offset_range.max if offset_range else BEGINNING
         offsets = np.arange(len(table)) + max(start, 0)
@@ -333,7 +336,7 @@ class Updater:
     def _maintain_if_due(self) -> None:
         if (now := time.monotonic()) >= self._maintenance_due:
             self._maintenance_due = now + _MAINTENANCE_SECONDS
-            with suppress(CheckpointMovedError):  # Another process changed a model meanwhile.
+            with suppress(WriteConflictError):  # Another process changed a model meanwhile.
                 self._maintenance.run()
 
 

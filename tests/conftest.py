@@ -26,35 +26,18 @@ settings.load_profile("seeded")
 
 PUBLIC_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
-# What `--quick` leaves out: tests with a server, a second process or public data, and long files.
 SLOW_FIXTURES = {"broker", "postgres", "product", "browser", "public_data"}
-SLOW_PATHS = (
-    *("benchmarks/", "demo/", "deploy/", "faults/", "page/", "publishing/", "release/"),
-    *("server/sdks/", "sources/kafka/", "sources/file/test_following", "sources/file/test_formats"),
-    *("cli/test_configured", "cli/test_init", "cli/test_saved_files", "cli/test_signals"),
-    *("models/classifier/test_training", "models/classifier/test_weights", "engine/test_changes"),
-    *("sources/file/test_overlap", "sources/file/test_matching", "engine/test_unlearning"),
-    *("models/classifier/test_replica", "models/classifier/test_reporting", "engine/test_alarms"),
-    *("models/classifier/test_late_labels", "server/test_openapi", "cli/test_check"),
-    *("models/test_laws", "models/experiment/counting/", "test_docs", "test_river"),
-)
 
 
-def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="only quick tests that need no service")
-
-
-def pytest_collection_modifyitems(config, items):
-    def is_quick(item):
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that needs a service is slow without saying so."""
+    for item in items:
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
-        return (
-            SLOW_FIXTURES.isdisjoint(item.fixturenames)
-            and parameters.get("store_url") != "postgres"
-            and not item.nodeid.removeprefix("tests/").startswith(SLOW_PATHS)
-        )
-
-    if config.getoption("quick"):
-        items[:] = filter(is_quick, items)
+        if SLOW_FIXTURES.intersection(item.fixturenames) or "postgres" in map(
+            str, parameters.values()
+        ):
+            item.add_marker(pytest.mark.slow)
 
 
 @dataclass

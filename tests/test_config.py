@@ -1,7 +1,7 @@
 import pytest
 
 from stream_bayes import ConfigError
-from stream_bayes.config_file import load_config
+from stream_bayes.config import load_config
 
 SOURCE = '[sources.events]\nurl = "events.jsonl"\n'
 RATE = '[rates.paid]\nsource = "events"\nsuccess = "ok"\n'
@@ -27,7 +27,7 @@ def test_the_environment_is_read_as_text_and_stays_out_of_the_fingerprint(load, 
     monkeypatch.setenv("SECRET", 'a"b\\c ${HOME}')
     config = load(SOURCE + 'kafka.sasl_plain_password = "${SECRET}"\n' + RATE)
     assert config.sources["events"].kafka["sasl_plain_password"] == 'a"b\\c ${HOME}'
-    assert "HOME" not in repr([config, config.fingerprint("paid")])
+    assert "HOME" not in repr([config, config["paid"].fingerprint()])
 
 
 @pytest.mark.parametrize(
@@ -59,4 +59,4 @@ def test_the_decimal_mark_of_posted_labels_is_no_part_of_the_fingerprint(tmp_pat
     config = load_config(tmp_path / "a.toml")
     assert config.sources["m/learn"].decimal == ","
     # As format 1 stores hold it.
-    assert [*map(config.source_fingerprint, ("s", "m/learn"))] == [{"decimal": [","]}, {}]
+    assert [*map(config["m"].source_fingerprint, ("s", "m/learn"))] == [{"decimal": [","]}, {}]

@@ -9,6 +9,8 @@ from stream_bayes import Classifier, Updater
 from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.river import NaiveBayes
 
+pytestmark = pytest.mark.slow
+
 features = st.fixed_dictionaries(
     {},
     optional={

@@ -26,7 +26,7 @@ def reset(config: StoreArgument, model: str, /) -> None:
     from stream_bayes.engine import registration
     from stream_bayes.store import catalog
     from stream_bayes.store.checkpoints import Checkpoints
-    from stream_bayes.store.copying import back_up
+    from stream_bayes.store.database import back_up
 
     loaded = config_at(config)
     with closing(open_existing(loaded.store)) as database:
@@ -55,7 +55,7 @@ def skip_gap(
         source: The source that has stopped. By default, all that have a gap.
     """
     from stream_bayes.cli.stores import open_existing
-    from stream_bayes.config_file import load_config
+    from stream_bayes.config import load_config
     from stream_bayes.engine.committer import Committer
     from stream_bayes.engine.worker import Worker
 
@@ -79,7 +79,7 @@ def backup(config: StoreArgument, target: str, /) -> None:
         target: A file that is not there yet, or an empty `postgresql://` database.
     """
     from stream_bayes.cli.stores import config_at, open_existing
-    from stream_bayes.store.copying import back_up
+    from stream_bayes.store.database import back_up
 
     loaded = config_at(config)
     check_not_store_or_input("target", None if "://" in target else Path(target), loaded)

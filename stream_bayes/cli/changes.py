@@ -32,7 +32,7 @@ def changes(
     from stream_bayes.cli.listing import listing
     from stream_bayes.cli.stores import open_config
     from stream_bayes.cli.terminal import results, say
-    from stream_bayes.engine.publishing.changes import read_changes
+    from stream_bayes.publishing.announcer import read_changes
 
     with open_config(config, store, may_be_absent=True) as (loaded, database):
         found = read_changes(

@@ -14,7 +14,7 @@ def check(config: ConfigArgument, /, *, sample: int = 20_000, json: bool = False
     """
 
     from stream_bayes.cli.dry_run import dry_run, print_findings
-    from stream_bayes.config_file import load_config
+    from stream_bayes.config import load_config
 
     findings = dry_run(load_config(config), sample)
     if json:

@@ -30,16 +30,13 @@ def unlearn(
         label: A label. Repeat the flag for more.
     """
     from stream_bayes.cli.stores import open_config
-    from stream_bayes.engine.classifiers import unlearning
-    from stream_bayes.engine.clock import microseconds_now
-    from stream_bayes.engine.upgrade import upgrade_models
+    from stream_bayes.engine.reporter import Reporter
+    from stream_bayes.models.classifier.runtime import ClassifierRuntime
 
     with open_config(config, store) as (loaded, database):
-        now = microseconds_now()
-        upgrade_models(database, loaded, now)
-        count = unlearning.unlearn(
-            loaded, database, model, now, since=since, until=until, id=id, label=label
-        )
+        reporter = Reporter(loaded, database)
+        classifier = reporter.runtime(model, ClassifierRuntime, "it has no labels to take back")
+        count = classifier.unlearn(since=since, until=until, id=id, label=label)
     if count:
         say(f'"{model}" has unlearned {count:,} labelled event{"s" * (count != 1)}.')
     else:
@@ -54,11 +51,12 @@ def freeze(config: ConfigArgument, model: str, /, *, output: Path, store: StoreF
         output: A new file, or `-`.
     """
     from stream_bayes.cli.stores import open_config
+    from stream_bayes.engine.reporter import Reporter
     from stream_bayes.frozen import frozen
 
     with open_config(config, store) as (loaded, database):
         check_not_store_or_input("output", output, loaded)
-        contents = frozen(loaded, database, model)
+        contents = frozen(Reporter(loaded, database), model)
     with new_file(output, private=True) as file:
         file.write(contents)
     say(f'Wrote "{model}", {len(contents):,} bytes. Read it with stream_bayes.load.')

@@ -41,8 +41,7 @@ def run(
     with nullcontext() if until_end else Hangups() as hangups:
         from stream_bayes.cli.reloading import Reloader
         from stream_bayes.cli.session import run_session
-        from stream_bayes.config import Config
-        from stream_bayes.config_file import load_config
+        from stream_bayes.config import Config, load_config
 
         def load() -> Config:
             loaded = load_config(config).complete_up_to(as_of)
@@ -75,7 +74,7 @@ def show(
     """
     from stream_bayes.cli.report_output import write_report
     from stream_bayes.cli.stores import open_to_read
-    from stream_bayes.config_file import load_config
+    from stream_bayes.config import load_config
     from stream_bayes.engine.reporter import Reporter
 
     loaded = load_config(config).complete_up_to(as_of)

@@ -17,7 +17,7 @@ from stream_bayes.engine.reporter import Reporter
 from stream_bayes.errors import did_you_mean, excerpt, some_of
 from stream_bayes.events.conditions import Condition
 from stream_bayes.events.events import Events, read_events
-from stream_bayes.models.classifier.operator import ClassifierOperator
+from stream_bayes.models.classifier.settings import Classifier
 from stream_bayes.outputs.table import printable
 from stream_bayes.publishing.messages import DeliveryError
 from stream_bayes.sources import HTTP
@@ -117,15 +117,14 @@ def _try_destination(config: Config, database: Database, name: str) -> Destinati
 
 def _predicts_without_key(config: Config) -> bool:
     return any(
-        isinstance(operator, ClassifierOperator) and not (operator.key or config.sources[source].id)
-        for name, operator in config.operators.items()
-        for source in config.models[name].sources
-        if source in config.event_sources
+        isinstance(model.settings, Classifier) and not (model.settings.key or source.id)
+        for model in config.bound.values()
+        for source in model.event_sources.values()
     )
 
 
 def _conditions(config: Config, name: str) -> Iterator[tuple[str, Condition]]:
-    for setting, conditions in config.operator(name).conditions.items():
+    for setting, conditions in config[name].operator.conditions.items():
         yield from ((setting, condition) for condition in conditions)
 
 
@@ -134,7 +133,7 @@ def _findings(reporter: Reporter, name: str, seen: _ConditionStats) -> ModelFind
     warnings, errors = [], []
     for setting, message, certain in reporter.mistakes(name, seen.fields):
         if certain:
-            errors.append(f"{config.place_of(name, setting)}: {message}")
+            errors.append(f"{config[name].place_of(setting)}: {message}")
         else:
             warnings.append(f"{setting}: {message}")
     matches = []

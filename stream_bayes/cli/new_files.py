@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from stream_bayes.errors import ConfigError
-from stream_bayes.store.sqlite_files import SUFFIXES, create_private
+from stream_bayes.store.sqlite import SUFFIXES, create_private
 
 if TYPE_CHECKING:
     from stream_bayes.config import Config

@@ -12,7 +12,10 @@ from stream_bayes.cli.terminal import print_json, results, say
 from stream_bayes.errors import ConfigError, some_of
 
 if TYPE_CHECKING:
-    from stream_bayes.models.experiment.counting.explanation import Explanation
+    from stream_bayes.config import Config
+    from stream_bayes.models.experiment.explanation import Explanation
+    from stream_bayes.models.experiment.runtime import ExperimentRuntime
+    from stream_bayes.store.database import Database
 
 _MOST_LISTED = 50
 _OTHER_FORMATS = (".xlsx", ".xls", ".json", ".jsonl", ".tsv", ".gz", ".zip")
@@ -36,12 +39,10 @@ def explain(
     """
 
     from stream_bayes.cli.stores import open_config
-    from stream_bayes.engine.clock import microseconds_now
-    from stream_bayes.engine.experiments import people
 
     _check_unit(unit)
     with open_config(config, store) as (loaded, database):
-        found = people.explain(loaded, database, model, unit, microseconds_now())
+        found = _experiment(loaded, database, model).explain(unit)
     if json:
         print_json(found)
     else:
@@ -65,8 +66,6 @@ def export(
     import polars as pl
 
     from stream_bayes.cli.stores import open_config
-    from stream_bayes.engine.clock import microseconds_now
-    from stream_bayes.engine.experiments import people
     from stream_bayes.outputs.csv import as_cells
 
     if output.suffix.lower() in _OTHER_FORMATS:
@@ -74,7 +73,7 @@ def export(
     rows = 0
     with open_config(config, store) as (loaded, database):
         check_not_store_or_input("output", output, loaded)
-        pages = people.export(loaded, database, model, microseconds_now())
+        pages = _experiment(loaded, database, model).export()
         first = next(pages)  # Before the file is made, so that an error leaves none.
         with new_file(output, private=True) as file:
             if output.suffix.lower() in (".parquet", ".pq"):
@@ -98,7 +97,7 @@ def erase(
     """
     from stream_bayes.cli.stores import open_config
     from stream_bayes.engine import erasure
-    from stream_bayes.engine.clock import microseconds_now
+    from stream_bayes.waiting import microseconds_now
 
     _check_unit(unit)
     with open_config(config, store) as (loaded, database):
@@ -110,6 +109,13 @@ def erase(
         else "No facts, rejects or posted events had this id. Check its spelling or its --field."
     )
     say(f"{found} Their events are skipped from now on.")
+
+
+def _experiment(config: "Config", database: "Database", name: str) -> "ExperimentRuntime":
+    from stream_bayes.engine.reporter import Reporter
+    from stream_bayes.models.experiment.runtime import ExperimentRuntime
+
+    return Reporter(config, database).runtime(name, ExperimentRuntime, "it keeps no facts of users")
 
 
 def _check_unit(unit: str) -> None:

@@ -12,7 +12,7 @@ from stream_bayes.cli.terminal import print_json, results, say
 from stream_bayes.errors import ConfigError
 
 if TYPE_CHECKING:
-    from stream_bayes.models.experiment.reporting.sizing import Baseline, Size
+    from stream_bayes.models.experiment.sizing import Baseline, SampleSize
 
 _MOST_VARIANTS = 1_000
 
@@ -51,7 +51,7 @@ def plan(
     import msgspec
 
     from stream_bayes.models.experiment.goals import parse_share
-    from stream_bayes.models.experiment.reporting.sizing import Baseline, size_for
+    from stream_bayes.models.experiment.sizing import Baseline, size_for
     from stream_bayes.settings import setting_named
 
     known = _known(rate, variants, split, users_a_day, within)
@@ -87,7 +87,7 @@ def _known(
     within: str | None,
 ) -> dict[str, Any]:
     """The fields of a baseline that the flags give."""
-    from stream_bayes.models.buckets import DAY
+    from stream_bayes.buckets import DAY
     from stream_bayes.models.experiment.goals import parse_share
     from stream_bayes.models.experiment.plan import parse_splits
     from stream_bayes.settings import MICROSECONDS, parse_duration, setting_named
@@ -118,8 +118,8 @@ def _measured(
     """By experiment, its baseline and the lift that it expects."""
     from stream_bayes.cli.stores import open_config
     from stream_bayes.engine.reporter import Reporter
-    from stream_bayes.models.experiment.reporting.report import ExperimentReport, one_experiment
-    from stream_bayes.models.experiment.reporting.sizing import measured_baseline
+    from stream_bayes.models.experiment.report import ExperimentReport, one_experiment
+    from stream_bayes.models.experiment.sizing import measured_baseline
 
     found = {}
     with open_config(config, store) as (loaded, database):
@@ -143,7 +143,7 @@ def _measured(
     return found
 
 
-def _print(sizes: dict[str, "Size"]) -> None:
+def _print(sizes: dict[str, "SampleSize"]) -> None:
     from rich.text import Text
 
     from stream_bayes.outputs.table import printable
@@ -166,8 +166,8 @@ def _print(sizes: dict[str, "Size"]) -> None:
     console.print("Set it before the test starts, and not by how the result looks.")
 
 
-def _duration(size: "Size") -> str:
-    from stream_bayes.models.buckets import DAY
+def _duration(size: "SampleSize") -> str:
+    from stream_bayes.buckets import DAY
     from stream_bayes.settings import format_duration
 
     known = size.baseline

@@ -48,13 +48,13 @@ def predict(
     """
     from stream_bayes.cli.sampling import first_batches
     from stream_bayes.cli.stores import open_to_read
-    from stream_bayes.config_file import load_config
+    from stream_bayes.config import load_config
     from stream_bayes.engine.reporter import Reporter
     from stream_bayes.models.classifier.operator import ClassifierOperator
     from stream_bayes.sources import HTTP
 
     loaded, settings = load_config(config), reading.settings(source)
-    classifier = loaded.operator(model)
+    classifier = loaded[model].operator
     if not isinstance(classifier, ClassifierOperator):
         raise ConfigError(f'"{model}" is not one of the [classifiers], so it doesn\'t predict.')
     if top is not None and top < 1:
@@ -62,7 +62,7 @@ def predict(
     if settings.url == HTTP:
         raise ConfigError("over HTTP, `run` the config and post to /v1/models/MODEL/predict.")
     if settings.decimal is None:
-        decimal, *others = loaded.decimals_of(model)
+        decimal, *others = loaded[model].decimals
         if others:
             raise ConfigError(f'the sources of "{model}" differ in `decimal`, so give --decimal.')
         settings = replace(settings, decimal=decimal)
@@ -109,11 +109,17 @@ class _PredictionWriter:
         ]
         if self._absent_features and not self._fields_seen:
             self._fields_seen = {field for event in records.sample(_SAMPLED) for field in event}
+        from stream_bayes.models.classifier.runtime import ClassifierRuntime
+
         ids, places = events.ids, np.arange(len(events))
         for start in range(0, len(events), _EVENTS_PER_WRITE):
             part = places // _EVENTS_PER_WRITE == start // _EVENTS_PER_WRITE
             valid = events.filter(part & (reasons == ""))
-            predictions = iter(self._reporter.predictor.predict_many(self._name, valid, self._top))
+            predictions = iter(
+                self._reporter.runtime(
+                    self._name, ClassifierRuntime, "it doesn't predict"
+                ).predict_many(valid, self._top)
+            )
             lines: list[dict[str, Any]] = [
                 {"error": reason} if reason else msgspec.structs.asdict(next(predictions))
                 for reason in reasons[part]

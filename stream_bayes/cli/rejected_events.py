@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 
 from stream_bayes.cli.listing import listing
 from stream_bayes.cli.terminal import print_json, results
-from stream_bayes.engine.rejects import RejectSummary, summarize_rejects
+from stream_bayes.engine.overview import RejectSummary, summarize_rejects
 from stream_bayes.errors import excerpt
 from stream_bayes.outputs.csv import as_cell
 from stream_bayes.store.connection import Connection

@@ -32,7 +32,7 @@ def rejects(
     """
     from stream_bayes.cli import rejected_events
     from stream_bayes.cli.stores import config_at, open_to_read
-    from stream_bayes.engine.publishing.set_aside import set_aside_id
+    from stream_bayes.publishing.sender import set_aside_id
     from stream_bayes.store import catalog
 
     loaded = config_at(config)

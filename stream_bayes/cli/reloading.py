@@ -6,9 +6,10 @@ from pathlib import Path
 
 from stream_bayes.cli.signals import Hangups
 from stream_bayes.config import Config
-from stream_bayes.engine.registration import record_of
+from stream_bayes.engine.registration import open_runtimes
 from stream_bayes.errors import ConfigError, StreamBayesError
 from stream_bayes.store.database import Database
+from stream_bayes.waiting import microseconds_now
 
 log = logging.getLogger(__name__)
 
@@ -24,9 +25,10 @@ class Reloader:
         try:
             config = self._load()
             _check_can_follow(running, config)
+            runtimes = open_runtimes(config, database, microseconds_now)
             with database.reading() as connection:
-                for name in config.models:
-                    record_of(connection, config, name)
+                for runtime in runtimes.values():
+                    runtime.record(connection)
         except StreamBayesError as error:
             log_kept(error)
             return None

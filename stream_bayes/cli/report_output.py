@@ -7,10 +7,10 @@ from pathlib import Path
 
 from stream_bayes.cli.options import OutputFlags
 from stream_bayes.cli.terminal import results, say
-from stream_bayes.engine.descriptions import describe_models
+from stream_bayes.engine.overview import describe_models
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.errors import ConfigError
-from stream_bayes.models.experiment.reporting.report import one_experiment
+from stream_bayes.models.experiment.report import one_experiment
 from stream_bayes.outputs.csv import report_csv
 from stream_bayes.outputs.table import MOST_ROWS, ReportTables
 from stream_bayes.report import Report
@@ -29,7 +29,7 @@ def write_report(
 
     def report_with(rows: RowSelection, period: PeriodSelection) -> Report:
         if experiment is not None:
-            names = [model] if model else reporter.config.rules
+            names = [model] if model else reporter.config.of_kind("experiment")
             models = {name: reporter.model_report(name, prior, period=period) for name in names}
             found = one_experiment(models, experiment)
             return Report({name: selected(one, rows) for name, one in found.items()})

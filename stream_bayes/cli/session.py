@@ -17,10 +17,10 @@ from stream_bayes.cli.stores import open_to_count
 from stream_bayes.cli.terminal import say
 from stream_bayes.config import Config
 from stream_bayes.engine.committer import Committer
-from stream_bayes.engine.publishing.publisher import Publisher
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.engine.worker import Worker
 from stream_bayes.errors import ConfigError, InputError, SourceError, StreamBayesError
+from stream_bayes.publishing.publisher import Publisher
 from stream_bayes.selection import NO_PERIOD, NO_ROWS, PeriodSelection
 from stream_bayes.sources import HTTP
 from stream_bayes.store.database import Database
@@ -158,7 +158,7 @@ def _fail_on_mistakes(worker: Worker, reporter: Reporter) -> None:
             for setting, message, certain in reporter.mistakes(name, worker.fields_seen(name)):
                 # One model of a config may well wait for events that are yet to come.
                 if certain or config.path is None:
-                    raise ConfigError(f"{config.place_of(name, setting)}: {message}")
+                    raise ConfigError(f"{config[name].place_of(setting)}: {message}")
         if model.rejected and not model.events:
             raise InputError(f"{name}: nothing could be counted. {rejects_of(report, name)}")
 

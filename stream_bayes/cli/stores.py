@@ -7,8 +7,7 @@ from pathlib import Path
 
 from stream_bayes.cli.signals import temporary_folder
 from stream_bayes.cli.terminal import say
-from stream_bayes.config import Config
-from stream_bayes.config_file import load_config
+from stream_bayes.config import Config, load_config
 from stream_bayes.errors import ConfigError
 from stream_bayes.store.database import IN_MEMORY, Database
 from stream_bayes.store.sqlite import is_sqlite

@@ -1,32 +1,36 @@
 """A one-screen summary of a report, shown live when its full tables would not fit."""
 
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
 from stream_bayes.cli.report_output import rejects_of
-from stream_bayes.models.classifier.figures import ClassifierReport
-from stream_bayes.models.experiment.reporting.figures import ExperimentRow
-from stream_bayes.models.experiment.reporting.report import ExperimentReport
-from stream_bayes.models.rate.figures import AlarmRow
+from stream_bayes.models.operator import subject_of
 from stream_bayes.models.rate_rows import RateRow
 from stream_bayes.outputs.table import VERDICT_STYLES, bar_of, largest, printable
 from stream_bayes.report import NO_VALUE, Report
+from stream_bayes.selection import row_type_of
 
 _HEADINGS = ("trials", "MLE", "MAP", "prior's weight", "verdict")
 _WIDTH_OF_FIGURES = 54
 _LEAST_NAME_WIDTH = 12
+_SENTENCES = 3
 
 
 def summary(report: Report, height: int, width: int) -> Group:
-    rates = {
-        name: [row for row in model.rows if isinstance(row, RateRow)]
-        for name, model in report.models.items()
-        if not isinstance(model, ClassifierReport)
-    }
-    notes = [*_decisions(report), *_accuracies(report), *_warnings(report)][: height // 3]
+    rates, notes = {}, []
+    for name, model in report.models.items():
+        lines = model.headlines(name)
+        if model.summarizes_rows and issubclass(row_type_of(model), RateRow):
+            rates[name] = cast("Sequence[RateRow]", model.rows)
+        elif model.summarizes_rows:  # Its figures don't fit the grid's columns.
+            shown = largest(model.rows, _SENTENCES)
+            lines += [(subject_of(name, row.group), row.sentence()) for row in shown]
+        notes += [_headline(*line) for line in lines]
+    notes = [*notes, *_warnings(report)][: height // 3]
     if not rates:
         return Group(*notes)
     # The headings, a blank line, and the count of what is left out.
@@ -52,47 +56,26 @@ def _rows_each(sizes: Sequence[int], room: int) -> int:
 
 def _name(model: str, row: RateRow) -> Text:
     values = [NO_VALUE if value is None else value for value in row.group.values()]
-    if isinstance(row, ExperimentRow) and values[0] == model:
+    if row.own_labels and values[0] == model:
         del values[0]  # An experiment with no name of its own has its model's.
     return Text.assemble(_line(model, "bold"), " ", _line(" ".join(values)))
 
 
 def _figures(row: RateRow) -> list[str | Text]:
     weight = f"{bar_of(row.prior_weight or 0)} {_percent(row.prior_weight, 0):>4}"
-    verdict = (isinstance(row, ExperimentRow) and row.verdict) or ""
     estimates = (
         f"{_percent(value):>6}" if row.is_share or value is None else f"{value:>6,.2f}"
         for value in (row.mle, row.map)
     )
-    state = Text(verdict, VERDICT_STYLES.get(verdict, ""))
-    if isinstance(row, AlarmRow) and row.alarm:
-        state = Text(row.alarm.upper(), "bold red")
+    flag = row.flag or ""
+    state = Text(flag, "bold red" if flag.isupper() else VERDICT_STYLES.get(flag, ""))
     return [f"{row.trials:,}", *estimates, weight, state]
 
 
-def _decisions(report: Report) -> Iterator[Text]:
-    """The most urgent of each model, which is its first."""
-    for model in report.models.values():
-        for one in model.experiments[:1] if isinstance(model, ExperimentReport) else ():
-            yield Text.assemble(
-                _line(one.experiment, "bold"),
-                " ",
-                _line(one.summary),
-                no_wrap=True,
-                overflow="ellipsis",
-            )
-
-
-def _accuracies(report: Report) -> Iterator[Text]:
-    for name, model in report.models.items():
-        if isinstance(model, ClassifierReport):
-            names = {"mle": "MLE", "map": "MAP"} | (
-                {"served": "weighted"} if model.weighted else {}
-            )
-            scores = (f"{names[one]} {_percent(model.scores[one].accuracy)}" for one in names)
-            line = _line(f"{name} accuracy on {model.tested:,} events: {', '.join(scores)}")
-            line.stylize("bold", 0, len(name))
-            yield line
+def _headline(subject: str, text: str) -> Text:
+    return Text.assemble(
+        _line(subject, "bold"), " ", _line(text), no_wrap=True, overflow="ellipsis"
+    )
 
 
 def _warnings(report: Report) -> Iterator[Text]:

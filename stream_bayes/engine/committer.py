@@ -3,153 +3,63 @@
 import logging
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
-from typing import cast
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from stream_bayes.config import Config
-from stream_bayes.engine.classifiers.batch import lock_exclusively, queue_predictions
-from stream_bayes.engine.clock import Clock, microseconds_now
-from stream_bayes.engine.experiments.backfills import finish_backfills
-from stream_bayes.engine.experiments.recounts import recount_page
-from stream_bayes.engine.group_limit import check_group_limit
-from stream_bayes.engine.model_batch import ModelBatch
-from stream_bayes.engine.registration import Registration, register_models
-from stream_bayes.engine.replicas import followers_of
-from stream_bayes.engine.tables import COUNTED, EVENTS
-from stream_bayes.engine.upgrade import upgrade_models
+from stream_bayes.engine.batch import ModelBatch
+from stream_bayes.engine.registration import open_runtimes, register
+from stream_bayes.errors import ConfigError
 from stream_bayes.events.events import read_events
-from stream_bayes.models.experiment.counting.generations import MAIN_READER, Generations
-from stream_bayes.models.operator import Replica, Replicated
-from stream_bayes.sources.source import BEGINNING, Batch, OffsetRange
+from stream_bayes.sources.source import BEGINNING, Batch, Gap, OffsetRange
 from stream_bayes.store import catalog
-from stream_bayes.store.checkpoints import NO_TIME, Checkpoint, CheckpointMovedError, Checkpoints
+from stream_bayes.store.checkpoints import (
+    NO_TIME,
+    Checkpoint,
+    Checkpoints,
+    Watermarks,
+    WriteConflictError,
+)
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
-from stream_bayes.store.database import Database, holding
-from stream_bayes.store.watermarks import Watermarks
+from stream_bayes.store.database import Database
+from stream_bayes.store.outbox import Outbox
+from stream_bayes.store.snapshot import GAPS
+from stream_bayes.waiting import Clock, holding, microseconds_now
 
 log = logging.getLogger(__name__)
 
 Backlog = Mapping[str, int]
+"""The end offset of each partition that a source has yet to read to its end."""
 NO_BACKLOG: Backlog = {}
-_UNREAD = Checkpoint(BEGINNING, "")
-_WAIT_SECONDS = 300
-"""For another source's batch, or for a replica that is being loaded."""
 SUPERSEDED = (
     "Another worker has since started with other settings for it, and the last to start decides. "
     "Restart this one with the same config."
 )
+_UNREAD = Checkpoint(BEGINNING, "")
 
 
 class Committer:
     def __init__(self, config: Config, database: Database, clock: Clock = microseconds_now) -> None:
         self.config, self.database, self.clock = config, database, clock
-        self._fields = {source: config.fields_of(source) for source in config.sources}
-        self._used = {
-            name: {use.field for use in config.fields_used_by(name)} for name in config.models
-        }
-        # A pipe and the library hold nothing that could be read again.
-        self._pipes = {name for name, one in config.sources.items() if one.url == "-"}
-        self.followers = followers_of(config)
-        self._one_batch = threading.RLock()
-        self.ids: dict[str, int] = {}
-        self.registrations: dict[str, Registration] = {}
+        self.runtimes = open_runtimes(config, database, clock)
         self.stopped: dict[str, str] = {}
         """The models that no longer count, each with the reason."""
-        self.generations: dict[str, Generations] = {}
-        self._stored: dict[str, str] = {}
-        """What each of the `generations` was decoded from."""
+        self.assignment_epoch = 0
+        """Rises when the readers change, so that sources must rewind."""
+        self._fields = {source: config.fields_of(source) for source in config.sources}
+        self._source_keys: dict[str, dict[str, str]] = {}
+        # stdin and `Updater` can't be replayed, so their backfills finish at once.
+        self._pipes = {name for name, source in config.sources.items() if source.url == "-"}
+        self._caught_up: set[str] = set()
+        self._one_batch = threading.RLock()
         with database.reading() as connection:
             self._locks_rows = connection.locks_rows
-        upgrade_models(database, config, clock())
         self._register(list(config.models))
 
-    def store_id(self) -> str:
-        with self.database.reading() as connection:
-            return catalog.store_id(connection)
-
-    def refresh(self) -> None:
-        """Take in what other processes did. If sources must rewind, `ids` is then a new object."""
-        stored = self._stored_generations()
-        if all(stored.get(one) == self._stored.get(name, "") for name, one in self.ids.items()):
-            return None
-        with holding(self._one_batch, self.database.name, _WAIT_SECONDS):
-            stored = self._stored_generations()
-            # After a reset, settings that were superseded must not come back.
-            gone = (name for name, one in self.ids.items() if one not in stored)
-            if reset := [name for name in gone if self.stopped.get(name) is not SUPERSEDED]:
-                return self._register(reset)
-            for name, rules in self.config.rules.items():
-                if (text := stored.get(self.ids[name])) is None or text == self._stored.get(name):
-                    continue
-                before = self.readers_of(name) if name in self._stored else None
-                self._stored[name], self.generations[name] = text, Generations.decode(text)
-                if self.generations[name].settings != rules:
-                    if self.stopped.setdefault(name, SUPERSEDED) is SUPERSEDED and before:
-                        log.error('"%s" has stopped. %s', name, SUPERSEDED)
-                elif self.stopped.get(name) is SUPERSEDED:
-                    del self.stopped[name]
-                if self.readers_of(name) != before:
-                    self.ids = dict(self.ids)
-                    self._caught_up &= self._pipes
-        return None
-
-    def recount_page(self, source: str) -> bool:
-        """Go on with a recount that one of the source's models needs. False if none does."""
-        for name in self.models_of(source):
-            if (state := self.generations.get(name)) and state.needs_recount():
-                with self.database.writing() as connection:
-                    recount_page(connection, self.ids[name], self.clock())
-                self.refresh()
-                return True
-        return False
-
-    def note_caught_up(self, source: str, *, alone: bool) -> None:
-        """All that a source held is read, by this worker `alone` or with others' help."""
-        self._caught_up.add(source)
-        for name in filter(self.generations.__contains__, self.models_of(source)):
-            sources = self.config.models[name].sources
-            if self.generations[name].backfilling() and self._caught_up.issuperset(sources):
-                settings = (self.config.sources[one] for one in sources)
-                shared = [str(one.location) for one in settings if one.topic and not alone]
-                with self.database.writing() as connection:
-                    finish_backfills(connection, self.ids[name], shared)
-                self.refresh()
-
-    def stop(self, name: str, reason: str) -> None:
-        """Stop counting for this model until the next start. Its report says why."""
-        self.stopped[name] = reason
-        with self.database.writing() as connection:
-            catalog.set_stopped(connection, name, reason)
-
-    def models_of(self, source: str) -> list[str]:
-        return [name for name in self.config.models_of(source) if name not in self.stopped]
-
-    def readers_of(self, name: str) -> list[int]:
-        """Whose checkpoints a model counts by: its own, and those of streams added later."""
-        if name in self.stopped:
-            return []
-        streams = self.generations[name].in_use() if name in self.generations else ()
-        return [self.ids[name], *sorted({stream.reader for stream in streams} - {MAIN_READER})]
-
-    def readers_of_source(self, source: str) -> list[tuple[str, int]]:
-        return [(name, one) for name in self.models_of(source) for one in self.readers_of(name)]
-
-    def offset_ranges(self, source: str) -> dict[str, OffsetRange]:
-        """Per partition, the lowest and highest offset committed by this source's models."""
-        with self.database.reading() as connection:
-            readers = [
-                Checkpoints(connection, one).all() for _, one in self.readers_of_source(source)
-            ]
-        ranges = {}
-        for partition in {partition for stored in readers for partition in stored}:
-            ordered = sorted(stored.get(partition, _UNREAD) for stored in readers)
-            low, high = ordered[0], ordered[-1]
-            started = (one.offset for one in ordered if BEGINNING < one.offset < high.offset)
-            ranges[partition] = OffsetRange(
-                low.offset, high.offset, high.source_id, next(started, None)
-            )
-        return ranges
+    @property
+    def ids(self) -> dict[str, int]:
+        """Each model's number in the store."""
+        return {name: runtime.id for name, runtime in self.runtimes.items()}
 
     def commit(
         self,
@@ -167,57 +77,50 @@ class Committer:
         Where the source `commits_together`, `earlier` batches may share the transaction.
         """
         fields, settings = self._fields[source], self.config.sources[source]
-        events = read_events(batch.records, fields, settings)
-        with holding(self._one_batch, self.database.name, _WAIT_SECONDS):
-            while self.recount_page(source):
-                pass
-            with self._writing(source) as (connection, replicas):
-                now, complete = self.clock(), set(self.models_of(source))
-                unflushed: dict[str, ModelBatch] = {}
-                for one in [*earlier, batch]:
-                    decoded = events if one is batch else read_events(one.records, fields, settings)
-                    starts = self._move_checkpoints(connection, source, one, now, replayable)
-                    whole = (n for n, own in starts.items() if len(own) == len(self.readers_of(n)))
-                    complete.intersection_update(whole)
-                    for name, own in starts.items():
-                        if (decoded.offsets >= min(own.values())).any():
-                            place = self.config, name, self.registrations[name], source
-                            following = ModelBatch(connection, *place, one, now)
-                            if name in unflushed:
-                                self._flush(connection, name, source, unflushed[name])
-                                following.take_over_facts(unflushed[name])
-                            state = replicas.get(name), self.generations.get(name)
-                            used = self._used[name].intersection(fields)
-                            following.process(decoded, own, used, *state)
-                            unflushed[name] = following
-                for model_batch in unflushed.values():
-                    model_batch.fold_facts()
-                for name in self.models_of(source):
-                    if name in unflushed:
-                        self._flush(connection, name, source, unflushed[name], backlog)
-                    elif self.ids[name] in starts.get(name, ()):
-                        self._advance_watermark(connection, name, source, NO_TIME, backlog)
-                predictions = [record for one in unflushed.values() for record in one.predictions()]
-                queue_predictions(connection, self.config, predictions)
-            return [name for name in starts if name in complete]
+        last_events = read_events(batch.records, fields, settings)
+        # 1. Begin, with the locks of the models that learn one batch after another.
+        with self._transaction(source) as (connection, models):
+            complete = list(models)
+            for taken in [*earlier, batch]:
+                # 2. Move the checkpoints. This fences a stale worker.
+                starts = self._move_checkpoints(connection, source, taken, replayable)
+                complete = [
+                    n for n in complete if len(starts.get(n, ())) == len(self.readers_of(n))
+                ]
+                # 3. Each model rejects what is invalid, drops duplicates, and takes the rest.
+                events = (
+                    last_events if taken is batch else read_events(taken.records, fields, settings)
+                )
+                for name, own_starts in starts.items():
+                    models[name].take(taken, events, own_starts)
+            # 4. Fold the facts into signed counts.
+            for model in models.values():
+                model.writer.fold()
+            # 5. Under each model's lock, write its counts, its rejects and its watermark.
+            for name, model in models.items():
+                if model.has_events:
+                    model.flush()
+                if model.has_events or self.runtimes[name].id in starts.get(name, ()):
+                    self._advance_watermark(connection, name, source, model.newest, backlog)
+            # 6. Queue the predictions.
+            predictions = [one for model in models.values() for one in model.writer.predictions()]
+            for destination in self.config.prediction_destinations:
+                Outbox(connection, destination).add_if_room(predictions)
+        return complete
 
     def commits_together(self, source: str) -> bool:
-        """Whether several batches are better off in one transaction, and safe in it.
-
-        They would take row locks out of order, and a replica would miss the earlier ones.
-        """
-        names = self.models_of(source)
-        has_facts, has_replica = (
-            set(names) & set(one) for one in (self.generations, self.followers)
-        )
-        return bool(has_facts) and not (has_replica or self._locks_rows)
+        """Whether several batches are better off in one transaction, and safe in it."""
+        runtimes = [self.runtimes[name] for name in self.models_of(source)]
+        if self._locks_rows or any(runtime.needs_own_transaction for runtime in runtimes):
+            return False  # They would take row locks out of order.
+        return any(runtime.gathers_batches for runtime in runtimes)
 
     def events_behind_facts(self, source: str) -> int:
-        """The most events that any experiment of the source has counted."""
+        """The most events that any of the source's models which gather batches has counted."""
+        runtimes = (self.runtimes[name] for name in self.models_of(source))
         with self.database.reading() as connection:
-            models = (self.ids[name] for name in self.models_of(source) if name in self.generations)
-            counts = (StoredCounts(connection, model).plain(EVENTS) for model in models)
-            return max((one.get(COUNTED, 0) for one in counts), default=0)
+            counts = (StoredCounts(connection, one.id) for one in runtimes if one.gathers_batches)
+            return max((one.events() for one in counts), default=0)
 
     def advance_watermarks(self, source: str, backlog: Backlog) -> None:
         """For when the backlog has changed, though no batch came."""
@@ -226,97 +129,190 @@ class Committer:
                 for name in self.models_of(source):
                     self._advance_watermark(connection, name, source, NO_TIME, backlog)
 
-    def _register(self, names: Sequence[str]) -> None:
-        self.registrations |= register_models(self.database, self.config, names, self.clock())
-        for name in names:
-            self.stopped.pop(name, None)
-            self._stored.pop(name, None)
-        self._caught_up = set(self._pipes)
-        self.ids = {name: registration.id for name, registration in self.registrations.items()}
-        self.refresh()
-        for source in list(self._caught_up):
-            self.note_caught_up(source, alone=True)
+    def refresh(self) -> None:
+        """Take in what other processes did: resets, recounts and other settings."""
+        states = self._stored_states()
+        if all(states.get(one.id) == one.stored_state for one in self.runtimes.values()):
+            return
+        with self._turn():
+            states = self._stored_states()
+            gone = [name for name, model in self.ids.items() if model not in states]
+            # After a reset, settings that were superseded must not come back.
+            if reset := [name for name in gone if self.stopped.get(name) is not SUPERSEDED]:
+                self._register(reset)
+                return
+            for name, runtime in self.runtimes.items():
+                if (state := states.get(runtime.id)) not in (None, runtime.stored_state):
+                    self._follow(name, str(state))
 
-    def _stored_generations(self) -> dict[int, str]:
+    def background_step(self, source: str) -> bool:
+        """Go on with what one of the source's models must do first, such as a recount."""
+        if is_busy := any(self.runtimes[name].background_step() for name in self.models_of(source)):
+            self.refresh()
+        return is_busy
+
+    def note_caught_up(self, source: str, *, alone: bool) -> None:
+        """All that a source held is read, by this worker `alone` or with others' help."""
+        self._caught_up.add(source)
+        for name in self.models_of(source):
+            runtime, sources = self.runtimes[name], self.config[name].sources
+            if runtime.is_backfilling() and self._caught_up.issuperset(sources):
+                topics = [str(one.location) for one in sources.values() if one.topic]
+                runtime.finish_backfills([] if alone else topics)
+                self.refresh()
+
+    def accept_gap(self, source: str, gap: Gap) -> None:
+        """Move past events that are gone for good. Reports say so from then on."""
+        beyond = Checkpoint(gap.next_offset, gap.source_id, at=self.clock())
+        with self.database.writing() as connection:
+            incomplete = set()
+            for (name, reader), offset in self._readers_that_missed(
+                connection, source, gap
+            ).items():
+                is_before = offset < gap.next_offset
+                if not (
+                    is_before and self.runtimes[name].restart_backfill(connection, reader, gap)
+                ):
+                    Checkpoints(connection, reader).compare_and_set(gap.partition, offset, beyond)
+                    incomplete.add(name)
+            for name in sorted(incomplete):
+                counts = StoredCounts(connection, self.runtimes[name].id)
+                counts.next_version()
+                counts.add_counters(GAPS, {gap.description: 1})
+
+    def stop(self, name: str, reason: str) -> None:
+        """Stop counting for this model until the next start. Its report says why."""
+        self.stopped[name] = reason
+        with self.database.writing() as connection:
+            catalog.set_stopped(connection, name, reason)
+
+    def check_none_stopped(self) -> None:
+        if self.stopped:
+            name, reason = next(iter(self.stopped.items()))
+            raise ConfigError(f'"{name}" has stopped. {reason}')
+
+    def store_id(self) -> str:
         with self.database.reading() as connection:
-            return {one.id: one.generations for one in catalog.records(connection).values()}
+            return catalog.store_id(connection)
 
-    def _flush(
-        self,
-        connection: Connection,
-        name: str,
-        source: str,
-        batch: ModelBatch,
-        backlog: Backlog | None = None,
-    ) -> None:
-        self._check_generations(connection, name)
-        counts = StoredCounts(connection, self.ids[name])
-        check_group_limit(self.config, name, counts, batch.flush())
-        self._advance_watermark(connection, name, source, batch.newest, backlog)
+    def models_of(self, source: str) -> list[str]:
+        return [name for name in self.config.models_of(source) if name not in self.stopped]
+
+    def readers_of(self, name: str) -> list[int]:
+        return [] if name in self.stopped else self.runtimes[name].readers()
+
+    def readers_of_source(self, source: str) -> list[tuple[str, int]]:
+        names = self.models_of(source)
+        return [(name, reader) for name in names for reader in self.readers_of(name)]
+
+    def offset_ranges(self, source: str) -> dict[str, OffsetRange]:
+        """Per partition, the lowest and highest offset committed by this source's models."""
+        readers = [reader for _, reader in self.readers_of_source(source)]
+        with self.database.reading() as connection:
+            by_reader = [Checkpoints(connection, reader).all() for reader in readers]
+        ranges = {}
+        for partition in {partition for stored in by_reader for partition in stored}:
+            ordered = sorted(stored.get(partition, _UNREAD) for stored in by_reader)
+            low, high = ordered[0], ordered[-1]
+            started = (one.offset for one in ordered if BEGINNING < one.offset < high.offset)
+            ranges[partition] = OffsetRange(
+                low.offset, high.offset, high.source_id, next(started, None)
+            )
+        return ranges
+
+    def _turn(self) -> AbstractContextManager[None]:
+        """One of this process's sources at a time."""
+        return holding(self._one_batch, self.database.name)
+
+    @contextmanager
+    def _transaction(self, source: str) -> Iterator[tuple[Connection, dict[str, ModelBatch]]]:
+        with self._turn(), ExitStack() as stack:
+            while self.background_step(source):
+                pass
+            runtimes = {name: self.runtimes[name] for name in self.models_of(source)}
+            for runtime in runtimes.values():
+                stack.enter_context(runtime.lock())
+            connection, models = stack.enter_context(self.database.writing()), {}
+            for name, runtime in runtimes.items():
+                key = self._source_keys[name][source]
+                models[name] = ModelBatch(connection, runtime, source, key, self.clock())
+            yield connection, models
+
+    def _move_checkpoints(
+        self, connection: Connection, source: str, batch: Batch, replayable: bool
+    ) -> dict[str, dict[int, int]]:
+        """Move each checkpoint that lies within the batch to its end. Returns the old offsets."""
+        starts: dict[str, dict[int, int]] = {}
+        end = Checkpoint(batch.end, batch.source_id, lag=batch.lag, at=self.clock())
+        for name, reader in self.readers_of_source(source):
+            checkpoints = Checkpoints(connection, reader)
+            offset = checkpoints.offset(batch.partition)
+            start = BEGINNING if offset is None else offset
+            if not replayable and start > batch.start:
+                raise WriteConflictError
+            if not replayable or start == batch.start or batch.start < start < batch.end:
+                checkpoints.compare_and_set(batch.partition, start, end)
+                starts.setdefault(name, {})[reader] = start
+        if not starts:
+            raise WriteConflictError
+        return starts
 
     def _advance_watermark(
         self, connection: Connection, name: str, source: str, newest: int, backlog: Backlog | None
     ) -> None:
         if not self.config.sources[source].time:
             return
-        number, keys = self.registrations[name]
+        model = self.runtimes[name].id
         # Of two workers that finish their partitions together, the second must see the first's.
-        StoredCounts(connection, number).lock()
+        StoredCounts(connection, model).lock()
         limit: int | None = NO_TIME
         if backlog is not None:
-            checkpoints = Checkpoints(connection, number).all() if backlog else {}
-            known = (
-                (checkpoints.get(partition, _UNREAD), end) for partition, end in backlog.items()
-            )
-            limit = min(
-                (one.max_event_time for one, end in known if one.offset < end), default=None
-            )
-        Watermarks(connection, number).advance(keys[source], newest, limit)
+            stored = Checkpoints(connection, model).all() if backlog else {}
+            ends = ((stored.get(partition, _UNREAD), end) for partition, end in backlog.items())
+            behind = (reached.max_event_time for reached, end in ends if reached.offset < end)
+            limit = min(behind, default=None)
+        Watermarks(connection, model).advance(self._source_keys[name][source], newest, limit)
 
-    @contextmanager
-    def _writing(self, source: str) -> Iterator[tuple[Connection, dict[str, Replica]]]:
-        """A transaction, and replicas that are up to date and unchanged until it ends."""
-        names = [name for name in self.models_of(source) if name in self.followers]
-        exclusive = [n for n in names if cast(Replicated, self.config.operator(n)).takes_turns]
+    def _register(self, names: Sequence[str]) -> None:
+        self._source_keys |= register(self.database, [self.runtimes[name] for name in names])
+        for name in names:
+            self.stopped.pop(name, None)
+        self._caught_up = set(self._pipes)
+        self.assignment_epoch += 1
+        self.refresh()
+        for source in self._pipes:
+            self.note_caught_up(source, alone=True)
 
-        def synced(connection: Connection, name: str) -> Replica:
-            return self.followers[name].sync(connection, catalog.records(connection).get(name))
+    def _stored_states(self) -> dict[int, str]:
+        with self.database.reading() as connection:
+            return catalog.states(connection)
 
-        with ExitStack() as stack:
-            replicas = {}
-            for name in names:
-                stack.enter_context(holding(self.followers[name].syncing, name, _WAIT_SECONDS))
-                with self.database.reading() as snapshot:
-                    replicas[name] = synced(snapshot, name)
-            connection = stack.enter_context(self.database.writing())
-            lock_exclusively(connection, (self.ids[name] for name in exclusive))
-            for name in exclusive:  # Another worker may have committed since.
-                shared = connection.locks_rows  # Else this is the store's only writer.
-                with self.database.reading() if shared else nullcontext(connection) as snapshot:
-                    replicas[name] = synced(snapshot, name)
-            yield connection, replicas
+    def _follow(self, name: str, state: str) -> None:
+        runtime = self.runtimes[name]
+        readers_before = self.readers_of(name) if runtime.stored_state else None
+        is_ours, runtime.stored_state = runtime.follow(state), state
+        if is_ours and self.stopped.get(name) is SUPERSEDED:
+            del self.stopped[name]
+        elif not is_ours and name not in self.stopped:
+            self.stopped[name] = SUPERSEDED
+            if readers_before:
+                log.error('"%s" has stopped. %s', name, SUPERSEDED)
+        if self.readers_of(name) != readers_before:
+            self.assignment_epoch += 1
+            self._caught_up &= self._pipes
 
-    def _move_checkpoints(
-        self, connection: Connection, source: str, batch: Batch, now: int, replayable: bool
-    ) -> dict[str, dict[int, int]]:
-        """Move each checkpoint that lies within the batch to its end. Returns the old offsets."""
-        starts: dict[str, dict[int, int]] = {}
-        end = Checkpoint(batch.end, batch.source_id, lag=batch.lag, at=now)
-        for name, reader in self.readers_of_source(source):
-            checkpoints = Checkpoints(connection, reader)
-            offset = checkpoints.offset(batch.partition)
-            start = BEGINNING if offset is None else offset
-            if not replayable and start > batch.start:
-                raise CheckpointMovedError
-            if not replayable or start == batch.start or batch.start < start < batch.end:
-                checkpoints.compare_and_set(batch.partition, start, end)
-                starts.setdefault(name, {})[reader] = start
-        if not starts:
-            raise CheckpointMovedError
-        return starts
-
-    def _check_generations(self, connection: Connection, name: str) -> None:
-        """Drop the batch if a recount, an erasure or other settings came while it was processed."""
-        stored = self._stored.get(name)
-        if stored and stored != catalog.generations_for_update(connection, self.ids[name]):
-            raise CheckpointMovedError
+    def _readers_that_missed(
+        self, connection: Connection, source: str, gap: Gap
+    ) -> dict[tuple[str, int], int]:
+        """Their offsets. One that had read the expired offsets has missed nothing."""
+        stored = {
+            (name, reader): checkpoint
+            for name, reader in self.readers_of_source(source)
+            if (checkpoint := Checkpoints(connection, reader).all().get(gap.partition))
+        }
+        any_before = any(one.offset < gap.next_offset for one in stored.values())
+        return {
+            reader: one.offset
+            for reader, one in stored.items()
+            if one.offset < gap.next_offset or not any_before or one.source_id != gap.source_id
+        }

@@ -4,35 +4,90 @@ It goes by what the store says of its models, so it also reaches those that a co
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 import msgspec
 import numpy as np
 import polars as pl
 
 from stream_bayes.config import Config
-from stream_bayes.engine.classifiers import unlearning
-from stream_bayes.engine.experiments import erasing as experiments
-from stream_bayes.engine.rates import erasing as rates
-from stream_bayes.engine.upgrade import upgrade_models
+from stream_bayes.engine.registration import open_runtimes
 from stream_bayes.errors import ConfigError, some_of
-from stream_bayes.events.events import read_events
+from stream_bayes.events.events import Events, read_events
 from stream_bayes.events.json_records import JsonRecords
 from stream_bayes.events.parse_options import ParseOptions
+from stream_bayes.events.records import Mask
 from stream_bayes.events.values import name_of
-from stream_bayes.models.kinds import KINDS
-from stream_bayes.models.person import IdFields, Person, is_distinctive, is_unique
+from stream_bayes.models.binding import BoundModel
+from stream_bayes.models.kinds import KINDS, runtime_type
+from stream_bayes.models.person import (
+    IdFields,
+    Person,
+    event_id_fields,
+    events_of,
+    is_distinctive,
+    is_unique,
+    merged,
+)
 from stream_bayes.store import catalog
 from stream_bayes.store.catalog import ModelRecord
 from stream_bayes.store.connection import Connection, Rows
+from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.database import Database
-from stream_bayes.store.erased import ANY_ID_FIELD, TEXT_COLUMNS, ErasedIds, TextColumn, drop_traces
+from stream_bayes.store.erased import (
+    ANY_ID_FIELD,
+    ERASED_POST,
+    TEXT_COLUMNS,
+    ErasedIds,
+    TextColumn,
+)
 from stream_bayes.store.inbox import wait_for_posts
 from stream_bayes.store.outbox import close_gaps
-from stream_bayes.store.paging import pages
-from stream_bayes.store.schema import PRIMARY_KEYS
+from stream_bayes.store.schema import PRIMARY_KEYS, pages
 
-_ERASING: dict[str, Any] = {"rate": rates, "experiment": experiments, "classifier": unlearning}
+
+class ErasedFilter:
+    """Keeps erased people out of some models of one source."""
+
+    def __init__(self, connection: Connection, source: str, models: Iterable[BoundModel]) -> None:
+        self._erased = ErasedIds(connection)
+        self._erased_under = self._erased.fields()
+        self._id_fields: IdFields = {}
+        self.fields: IdFields = {}
+        """Those that may hold an erased id."""
+        for model in models if self._erased_under else ():
+            stored = {"model": model.fingerprint(), "sources": {}}
+            own = KINDS[model.section].runtime.id_fields(stored)
+            if model.operator.keeps_event_ids and (event_id := model.sources[source].id):
+                own = {event_id: None, **own}
+            read = [use.field for use in model.operator.fields]
+            named = {field: None for field in read if field.lower() in self._erased_under}
+            self._id_fields = merged([self._id_fields, own])
+            self.fields = merged([self.fields, named, own])
+
+    def matches(self, events: Events) -> Mask:
+        return events_of(events, self.fields, self._among)
+
+    def ids_among(self, ids: pl.Series) -> list[str]:
+        return [one for field in self._id_fields for one in self._among(field, ids)]
+
+    def _among(self, field: str, ids: pl.Series) -> list[str]:
+        scopes = {field.lower(), ANY_ID_FIELD} if field in self._id_fields else {field.lower()}
+        found = (self._erased.among(scope, ids) for scope in scopes & self._erased_under)
+        return [one for some in found for one in some]
+
+
+def screened(
+    config: Config, connection: Connection, source: str, posts: Sequence[bytes]
+) -> Sequence[bytes]:
+    """The posts as they may be stored: blank, where they are an erased person's."""
+    erased = ErasedFilter(connection, source, [config[name] for name in config.models_of(source)])
+    if not erased.fields:
+        return posts
+    settings = config.sources[source]
+    records = JsonRecords(posts, np.arange(len(posts)), settings)
+    events = read_events(records, list(erased.fields), settings)
+    theirs = set(events.offsets[erased.matches(events)].tolist())
+    return [ERASED_POST if at in theirs else post for at, post in enumerate(posts)]
 
 
 class Erasure(msgspec.Struct):
@@ -46,7 +101,7 @@ def erase(
     config: Config, database: Database, unit: str, now: int, fields: Sequence[str] = ()
 ) -> Erasure:
     """`fields` hold the id. By default they are those by which the models tell people apart."""
-    upgrade_models(database, config, now)
+    open_runtimes(config, database, lambda: now)
     with database.writing() as connection:
         records = dict(sorted(catalog.records(connection).items()))
         person = _find(connection, records, name_of(unit), fields)
@@ -57,18 +112,16 @@ def erase(
         wait_for_posts(connection)  # Later ones are screened.
 
     def erase_from(name: str, record: ModelRecord) -> int:
-        kind = _ERASING[record.settings["model"]["kind"]]
-        facts: int = kind.erase_person(database, name, record, person, now)
+        runtime = runtime_type(record.settings["model"]["kind"])
+        facts = runtime.erase(database, name, record, person, now)
         with database.writing() as connection:
-            drop_traces(connection, record.id)
+            StoredCounts(connection, record.id).drop_traces()
         return facts
 
     # Models that link ids go last, so that running it again after a kill still finds them all.
-    facts = sum(
-        erase_from(name, record) for name, record in records.items() if not record.generations
-    )
+    facts = sum(erase_from(name, record) for name, record in records.items() if not record.state)
     removed = {place.table: _sweep(database, place, person) for place in TEXT_COLUMNS}
-    facts += sum(erase_from(name, record) for name, record in records.items() if record.generations)
+    facts += sum(erase_from(name, record) for name, record in records.items() if record.state)
     with database.writing() as connection:
         close_gaps(connection)
     database.wipe_deleted()
@@ -79,23 +132,16 @@ def _find(
     connection: Connection, records: Mapping[str, ModelRecord], unit: str, given: Sequence[str]
 ) -> Person:
     """All of the person's ids, and the fields that hold them."""
-    for name, record in records.items():
-        if "origins" not in record.settings:
-            raise ConfigError(
-                f'nothing was erased: the store has a model "{name}" of an older format, which '
-                "this config lacks. Give a config that has it, or `reset` it."
-            )
     wanted, ids = {field.lower() for field in given}, {unit}
     everywhere: dict[str, IdFields] = {}
     found_in: dict[str, set[str]] = {}
     for record in records.values():
-        settings = record.settings["model"]
-        fields = _id_fields(record)
+        kind = record.settings["model"]["kind"]
+        fields = runtime_type(kind).id_fields(record.settings)
         if not fields or (wanted and wanted.isdisjoint(map(str.lower, fields))):
             continue
-        kind = settings["kind"]
-        everywhere[kind] = _merged([everywhere.get(kind, {}), fields])
-        if known := _ERASING[kind].ids_of(connection, record, unit):
+        everywhere[kind] = merged([everywhere.get(kind, {}), fields])
+        if known := runtime_type(kind).ids_of(connection, record, unit):
             ids.update(known)
             found_in.setdefault(kind, set()).update(map(str.lower, fields))
     if found_in and not (given or is_distinctive(unit)):
@@ -106,41 +152,20 @@ def _find(
                 "Say which with --field, or give it once for each."
             )
         everywhere = {kind: everywhere[kind] for kind in found_in}
-    fields = _merged([dict.fromkeys(given), *everywhere.values()])
+    fields = merged([dict.fromkeys(given), *everywhere.values()])
     return Person(ids, fields or _last_resort(records.values(), unit))
-
-
-def _event_id_fields(record: ModelRecord) -> dict[str, str | None]:
-    sources = record.settings["sources"].values()
-    return {field: None for source in sources for field in source.get("id", ())}
-
-
-def _id_fields(record: ModelRecord) -> IdFields:
-    settings = record.settings["model"]
-    [operator] = (one.operator for one in KINDS.values() if one.operator.kind == settings["kind"])
-    if settings["kind"] == "experiment" and "unit" not in settings:
-        return _event_id_fields(record)
-    return operator.id_fields(settings)
 
 
 def _last_resort(records: Iterable[ModelRecord], unit: str) -> IdFields:
     """Where no model tells people apart, the id can only be an event's or a group's."""
     fields: dict[str, str | None] = {}
     for record in records:
-        fields |= _event_id_fields(record)
+        fields |= event_id_fields(record.settings)
         if is_distinctive(unit):
             fields |= dict.fromkeys(record.settings["model"].get("by", ()))
     if not (fields or is_distinctive(unit)):
         raise ConfigError(f'field: no model says which field holds "{unit}". Name it with --field.')
     return fields
-
-
-def _merged(several: Iterable[IdFields]) -> IdFields:
-    merged: dict[str, str | None] = {}
-    for fields in several:
-        for field, overruling in fields.items():
-            merged[field] = merged.get(field) or overruling
-    return merged
 
 
 def _sweep(database: Database, place: TextColumn, person: Person) -> int:

@@ -1,101 +1,73 @@
-"""Tying a config's models to a store's, and refusing counts that were made under other settings."""
+"""Tying a config's models to a store's: opening, upgrading, registering and resetting them."""
 
 import json
 import logging
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from fnmatch import fnmatch
+from pathlib import PurePath
+from typing import Any
 
 from stream_bayes.config import Config
-from stream_bayes.engine.experiments.backfills import take_up_settings
-from stream_bayes.engine.tables import COUNTED, EVENTS
-from stream_bayes.errors import ConfigError, some_of
-from stream_bayes.models.settings import conditions, meaning_of
+from stream_bayes.errors import some_of
+from stream_bayes.models.binding import BoundModel
+from stream_bayes.models.kinds import KINDS, runtime_type
+from stream_bayes.models.runtime import Runtime
 from stream_bayes.store import catalog
 from stream_bayes.store.catalog import ModelRecord
-from stream_bayes.store.checkpoints import merge_old_checkpoints
+from stream_bayes.store.checkpoints import NO_TIME, Checkpoints, Watermarks, merge_old_checkpoints
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.database import Database
+from stream_bayes.waiting import Clock
 
 log = logging.getLogger(__name__)
 
 _STDIN_RUNS_KEPT = 10
 
 
-class Registration(NamedTuple):
-    id: int
-    sources: dict[str, str]
-    """By name, each source's key in the store: the name that it had when it was first read."""
+def open_runtimes(config: Config, database: Database, clock: Clock) -> dict[str, Runtime[Any]]:
+    """One for each of the config's models. First it upgrades every model that the store has."""
+    with database.reading() as connection:
+        is_outdated = bool(_of_format_1(connection))
+    if is_outdated:
+        with database.writing() as connection:  # One transaction, so a kill loses nothing.
+            catalog.lock(connection)
+            for name, record in _of_format_1(connection).items():
+                _upgrade(connection, name, record, config.bound.get(name), clock())
+    return {
+        name: KINDS[model.section].runtime(model, model.operator, database, clock)
+        for name, model in config.bound.items()
+    }
 
 
-def register_models(
-    database: Database, config: Config, models: Iterable[str], now: int
-) -> dict[str, Registration]:
-    """Each model's number in the store. Those that it lacks are added."""
-    registration = {}
+def register(database: Database, runtimes: Sequence[Runtime[Any]]) -> dict[str, dict[str, str]]:
+    """Give each its number in the store, adding those that it lacks. Returns their source keys."""
+    source_keys = {}
     with database.writing() as connection:
         catalog.lock(connection)
         # Each run on stdin is a partition. One that is still open would begin another.
         merge_old_checkpoints(connection, "stdin:", _STDIN_RUNS_KEPT)
-        for name in sorted(models):
-            record = record_of(connection, config, name)
-            stored = json.loads(record.fingerprint) if record else {"sources": {}, "origins": {}}
-            keys = source_keys(config, name, record)
-            _warn_of_new_ids(config, name, stored["sources"], keys)
-            stored["model"] = config.fingerprint(name)
+        registered = {}
+        for runtime in sorted(runtimes, key=lambda runtime: runtime.model.name):
+            model, record = runtime.model, runtime.record(connection)
+            stored = record.settings
+            keys = source_keys[model.name] = model.source_keys(stored)
+            _warn_of_new_ids(model, stored["sources"], keys)
+            stored["model"] = model.fingerprint()
             for source, key in keys.items():
-                stored["sources"][key] = config.source_fingerprint(source)
-                stored["origins"][key] = [source, config.sources[source].location]
-            if record:
-                catalog.amend(connection, name, json.dumps(stored))
-                catalog.set_stopped(connection, name, "")
-                registration[name] = Registration(record.id, keys)
+                stored["sources"][key] = model.source_fingerprint(source)
+                stored["origins"][key] = [source, model.sources[source].location]
+            if number := record.id:
+                catalog.amend(connection, model.name, json.dumps(stored))
+                catalog.set_stopped(connection, model.name, "")
             else:
-                catalog.remove(connection, name)
-                registration[name] = Registration(
-                    catalog.add(connection, name, json.dumps(stored)), keys
-                )
-            if name in config.rules:
-                take_up_settings(connection, config, name, registration[name].id, now)
-    return registration
-
-
-def source_keys(config: Config, name: str, record: ModelRecord | None) -> dict[str, str]:
-    """A source keeps its ids and its watermark while either its name or its location stays."""
-    origins = json.loads(record.fingerprint).get("origins", {}) if record else {}
-    given = {source: config.sources[source].location for source in config.models[name].sources}
-    keys: dict[str, str] = {}
-    for same_name, same_location in ((True, True), (False, True), (True, False)):
-        for source, location in given.items():
-            for key, (old_name, old_location) in origins.items():
-                fits = (old_name == source, location is not None and old_location == location)
-                if fits == (same_name, same_location) and key not in keys.values():
-                    keys.setdefault(source, key)
-    for source in given:
-        key = source
-        while key in origins or key in keys.values():
-            key += "+"
-        keys.setdefault(source, key)
-    return keys
-
-
-def record_of(connection: Connection, config: Config, name: str) -> ModelRecord | None:
-    """A model's record, or None if it has yet to count anything under these settings."""
-    record = catalog.records(connection).get(name)
-    if record is None:
-        return None
-    change = first_change(config, name, record)
-    if change is None:
-        return record
-    if not StoredCounts(connection, record.id).plain(EVENTS).get(COUNTED):
-        return None
-    setting, was, now = change
-    way_out = "give the model a new name" if config.path else "use another store"
-    raise ConfigError(
-        f'{config.place_of(name, setting)}: "{name}" was counted with {setting} {_shown(was)}, '
-        f"and now has it {_shown(now)}. Change it back, {way_out}, or count afresh after "
-        f"`stream-bayes reset {config.path or 'STORE'} {name}`."
-    )
+                catalog.remove(connection, model.name)
+                number = catalog.add(connection, model.name, json.dumps(stored))
+            runtime.open(connection, number)
+            registered[runtime] = number
+    for runtime, number in registered.items():
+        runtime.id, runtime.stored_state = number, ""
+    return source_keys
 
 
 def names(database: Database) -> list[str]:
@@ -111,45 +83,60 @@ def reset(database: Database, name: str) -> None:
         catalog.sweep(connection)
 
 
-def _warn_of_new_ids(
-    config: Config, model: str, stored: dict[str, Any], keys: dict[str, str]
-) -> None:
+def _warn_of_new_ids(model: BoundModel, stored: dict[str, Any], keys: dict[str, str]) -> None:
     """With another name and another location, it may as well hold other events."""
     gone = sorted(key for key in stored.keys() - keys.values() if "id" in stored[key])
-    new = sorted(
-        name for name, key in keys.items() if key not in stored and config.sources[name].id
-    )
+    new = sorted(name for name, key in keys.items() if key not in stored and model.sources[name].id)
     if gone and new:
         log.warning(
             "%s: the ids that came from %s are not known under %s, so a repeat of one counts "
             "again. If it is the same source, change its name and its url one at a time.",
-            *(model, some_of(gone), some_of(new)),
+            model.name,
+            some_of(gone),
+            some_of(new),
         )
 
 
-def first_change(config: Config, name: str, record: ModelRecord) -> tuple[str, Any, Any] | None:
-    stored = json.loads(record.fingerprint)
-    pairs = [
-        (stored["sources"][key], config.source_fingerprint(source))
-        for source, key in sorted(source_keys(config, name, record).items())
-        if key in stored["sources"]
-    ]
-    was, now = stored["model"], config.fingerprint(name)
-    old_goals, new_goals = was.pop("goals", {}), now.pop("goals", {})
-    # Goals may come and go, but one that stays must mean the same.
-    goals = [(old_goals[goal], new_goals[goal]) for goal in new_goals if goal in old_goals]
-    for old, new in [*pairs, (was, now), *goals]:
-        for setting in old | new:
-            values = [old.get(setting), new.get(setting)]
-            if setting in config.operator(name).conditions:
-                values = [meaning_of(conditions(texts, setting)) for texts in values]
-            if values[0] != values[1]:
-                return setting, old.get(setting), new.get(setting)
-    return None
+def _of_format_1(connection: Connection) -> dict[str, ModelRecord]:
+    records = sorted(catalog.records(connection).items())
+    return {name: record for name, record in records if "origins" not in record.settings}
 
 
-def _shown(value: Any) -> str:
-    if isinstance(value, bool) or value is None:
-        return "set" if value else "unset"
-    plain = value[0] if isinstance(value, list) and len(value) == 1 else value
-    return f"= {json.dumps(plain, ensure_ascii=False)}"
+def _upgrade(
+    connection: Connection, name: str, record: ModelRecord, model: BoundModel | None, now: int
+) -> None:
+    """Format 1 kept no watermarks, nor where a source was. The config's `model` knows, if any."""
+    stored, checkpoints = record.settings, Checkpoints(connection, record.id).all()
+    sources = model.sources if model else {}
+    times = {
+        source: [
+            checkpoint.max_event_time
+            for partition, checkpoint in checkpoints.items()
+            if _is_of(partition, settings.location or f"http:{source}")
+        ]
+        for source, settings in sources.items()
+    }
+    stored["origins"] = {key: [key, None] for key in stored["sources"]}
+    # A source was renamed just now if what it names has been read before.
+    gone = [key for key in stored["sources"] if key not in sources]
+    for source, settings in sources.items():
+        if len(gone) == 1 and source not in stored["sources"] and times[source]:
+            stored["origins"][gone[0]][1] = settings.location
+    StoredCounts(connection, record.id).lock()
+    reached = [one.max_event_time for one in checkpoints.values() if one.max_event_time > NO_TIME]
+    # Without a config, nobody knows which partitions are whose. All have reached the earliest.
+    everywhere = (max if len(stored["sources"]) == 1 else min)(reached, default=NO_TIME)
+    watermarks = dict.fromkeys(stored["sources"], everywhere)
+    if model and len(sources) > 1:
+        keys = model.source_keys(stored).items()
+        watermarks = {key: max(times[source], default=NO_TIME) for source, key in keys}
+    for key, watermark in watermarks.items():
+        Watermarks(connection, record.id).advance(key, watermark, None)
+    runtime_type(stored["model"]["kind"]).upgrade(connection, name, record.id, stored["model"], now)
+    catalog.amend(connection, name, json.dumps(stored))
+
+
+def _is_of(partition: str, location: str) -> bool:
+    if location.startswith("file:"):  # Its folder may have moved.
+        return fnmatch(PurePath(partition.partition("#")[0]).name, PurePath(location).name)
+    return location in (partition, partition.rpartition("/")[0])

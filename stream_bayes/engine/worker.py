@@ -7,24 +7,60 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from functools import partial
+from functools import cache, partial
 
+from stream_bayes.engine.batch import ModelFullError
 from stream_bayes.engine.committer import Backlog, Committer
-from stream_bayes.engine.erased_filter import screened
-from stream_bayes.engine.experiments.gathering import gathered
-from stream_bayes.engine.gaps import accept_gap
-from stream_bayes.engine.group_limit import ModelFullError
+from stream_bayes.engine.erasure import screened
 from stream_bayes.engine.maintenance import Maintenance
-from stream_bayes.errors import ConfigError, InputError, SourceError, UnavailableError
+from stream_bayes.errors import InputError, SourceError, UnavailableError
 from stream_bayes.events.records import Records
 from stream_bayes.publishing.messages import DestinationHealth
 from stream_bayes.report import Health, SourceHealth
 from stream_bayes.settings import MICROSECONDS
 from stream_bayes.sources import open_source
 from stream_bayes.sources.settings import SourceContext
-from stream_bayes.sources.source import BEGINNING, Batch, Gap, OffsetRange, Source
-from stream_bayes.store.checkpoints import CheckpointMovedError
+from stream_bayes.sources.source import BEGINNING, Batch, Gap, GapError, OffsetRange, Source
+from stream_bayes.store.checkpoints import WriteConflictError
 from stream_bayes.store.inbox import Inbox
+from stream_bayes.waiting import Backoff
+
+# MERGED: Polling several times for one commit, while a source of a large experiment is behind.
+# MERGED: A commit's users lie all over the index of facts, and SQLite writes each page that it
+# MERGED: touches. So
+# MERGED: the commits grow with the index, which keeps the pages written for an event level.
+
+_SHARE_OF_STORED = 4
+_MOST_EVENTS, _MOST_BYTES = 750_000, 96 * 2**20
+_FEW_EVENTS = 5_000
+
+
+def gathered(
+    source: Source, poll: Callable[[], Sequence[Batch]], stored: Callable[[], int]
+) -> list[Batch]:
+    """`stored` gives the number of events that the experiment has counted."""
+    batches: list[Batch] = []
+    ends: dict[str, int] = {}
+    more, events, size, stored_once = poll(), 0, 0, cache(stored)
+    while True:
+        batches += more
+        sizes = [batch.records.size() for batch in more]
+        more_events, more_size = sum(one.records for one in sizes), sum(one.bytes for one in sizes)
+        events, size = events + more_events, size + more_size
+        if more_events < _FEW_EVENTS or not source.lag:
+            return batches
+        # The next poll is taken to be as large as the last.
+        wanted = min(stored_once() // _SHARE_OF_STORED, _MOST_EVENTS)
+        if events + more_events > wanted or size + more_size > _MOST_BYTES:
+            return batches
+        ends |= {batch.partition: batch.end for batch in more}
+        try:
+            more = poll()
+        except (InputError, GapError):  # What came before counts; the next poll meets it.
+            return batches
+        if any(batch.start != ends.get(batch.partition, batch.start) for batch in more):
+            raise WriteConflictError  # The source went back to the stored offsets.
+
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +80,8 @@ def source_of(committer: Committer, name: str, inbox: Inbox, *, follow: bool) ->
         follow=follow,
         # Workers with other settings must not share out the partitions: each needs them all.
         models=[
-            f"{model} {config.rules.get(model, '')}".strip() for model in config.models_of(name)
+            f"{model} {config[model].operator.assignment}".strip()
+            for model in config.models_of(name)
         ],
         fields=config.fields_of(name),
         store_id=committer.store_id,
@@ -62,10 +99,10 @@ class SourceRunner:
         self.latest: Records | None = None
         """Some records, from which to suggest a field's name."""
         self._arrivals: deque[tuple[float, int]] = deque(maxlen=10_000)
-        self._ids = committer.ids
+        self._epoch = committer.assignment_epoch
         self.backlog: Backlog | None = None
         """The source's, as of the last poll."""
-        self._failing_since: float | None = None
+        self._outage = Backoff(_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS)
         self._reading_ahead = False
         self._switch_at: float | None = None
         self._reached: dict[str, int] = {}
@@ -79,7 +116,7 @@ class SourceRunner:
         while not stop.is_set():
             try:
                 self._refresh()
-                if self._committer.recount_page(self.name):
+                if self._committer.background_step(self.name):
                     self.problem = self._dropping_since = None
                     continue
                 if self._is_finished():
@@ -94,7 +131,7 @@ class SourceRunner:
                 self._record_progress(batches)
                 self._switch_if_due(committed_models)
                 continue
-            except CheckpointMovedError:
+            except WriteConflictError:
                 stop.wait(self._pause_after_drop())
             except UnavailableError as error:
                 stop.wait(self._pause_after(error))
@@ -106,12 +143,12 @@ class SourceRunner:
         with closing(self.source):
             gaps = self.source.gaps(self._offset_ranges)
         for gap in gaps:
-            accept_gap(self._committer, self.name, gap)
+            self._committer.accept_gap(self.name, gap)
         return gaps
 
     @property
     def is_waiting(self) -> bool:
-        return self._failing_since is not None
+        return bool(self._outage.failures)
 
     def health(self) -> SourceHealth:
         since = time.monotonic() - _SPEED_SECONDS
@@ -152,10 +189,10 @@ class SourceRunner:
     def _refresh(self) -> None:
         committer = self._committer
         committer.refresh()
-        for name in () if self._follow else committer.stopped:
-            raise ConfigError(f'"{name}" has stopped. {committer.stopped[name]}')
-        if self._ids is not self._committer.ids:
-            self._ids, self._reading_ahead = self._committer.ids, False
+        if not self._follow:
+            committer.check_none_stopped()
+        if self._epoch != committer.assignment_epoch:
+            self._epoch, self._reading_ahead = committer.assignment_epoch, False
             self._rewind()
         if self._is_ahead_of_store():
             log.warning("%s: the store has gone back, so what it lacks is read again.", self.name)
@@ -217,9 +254,10 @@ class SourceRunner:
             if events := len(batch.records.offsets):
                 self.latest = batch.records
                 self._arrivals.append((time.monotonic(), events))
-        if self._failing_since is not None:
+        if self._outage.failures:
             log.warning("%s: going on.", self.name)
-        self.problem = self._failing_since = None
+        self._outage.reset()
+        self.problem = None
 
     def _pause_after_drop(self) -> float:
         """Losing a race to another worker is no failure, unless nobody gets anywhere."""
@@ -229,14 +267,12 @@ class SourceRunner:
         return self._pause_after(UnavailableError("the store takes none of its batches."))
 
     def _pause_after(self, error: UnavailableError) -> float:
-        now = time.monotonic()
-        if self._failing_since is None:
-            self._failing_since = now
+        if not self._outage.failures:
             log.warning("%s: waiting, since %s", self.name, error)
-        self.problem, waited = str(error), now - self._failing_since
-        if waited > _PATIENCE_SECONDS and not self._follow:
+        self.problem = str(error)
+        if self._outage.waited > _PATIENCE_SECONDS and not self._follow:
             raise error
-        return min(max(waited / 2, _FIRST_RETRY_SECONDS), _LONGEST_RETRY_SECONDS)
+        return self._outage.failed()
 
     def _stop_model(self, error: ModelFullError) -> None:
         committer = self._committer
@@ -298,7 +334,7 @@ class Worker:
 
     def maintain(self) -> None:
         behind = {runner.name for runner in self.runners if not runner.source.caught_up}
-        with suppress(UnavailableError, CheckpointMovedError):  # The next round will do.
+        with suppress(UnavailableError, WriteConflictError):  # The next round will do.
             self._maintenance.run(behind)
 
     def health(self) -> Health:

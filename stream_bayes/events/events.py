@@ -181,6 +181,11 @@ class Events:
         return self._cache.offsets if self._rows is None else self._cache.offsets[self._rows]
 
     @property
+    def fields(self) -> Iterable[str]:
+        """Those that were decoded."""
+        return self._cache.decoded.columns
+
+    @property
     def places_in_record(self) -> NDArray[np.int64]:
         """Which of its envelope's events each one is, from 0."""
         offsets = self._cache.offsets

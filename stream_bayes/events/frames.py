@@ -1,6 +1,6 @@
 """Records that are the rows of a table: CSV, Parquet, a sheet or a user's frame."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -8,12 +8,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from stream_bayes.events.cells import column_of, merged, text_or_hex
-from stream_bayes.events.dicts import as_json, json_lines
-from stream_bayes.events.json_records import decode_lines, flattened_events
+from stream_bayes.errors import InputError
+from stream_bayes.events.json_records import as_json, decode_lines, flattened_events, json_lines
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.paths import BAD_JSON, candidate_names, object_in
 from stream_bayes.events.records import Decoded, Rejection, Size
+from stream_bayes.events.values import column_of, merged, text_or_hex
 
 
 class FrameRecords:
@@ -109,3 +109,31 @@ def _list_as_object(cell: bytes) -> bytes:
         return as_json(object_in(msgspec.json.decode(cell)) or {})
     except BAD_JSON:
         return cell
+
+
+# MERGED: What the library takes as events: dicts, or a polars or pandas frame.
+
+
+def table_of(events: Any) -> pl.DataFrame | Sequence[Any]:
+    if isinstance(events, pl.DataFrame | pl.LazyFrame):
+        return events.lazy().collect()
+    if isinstance(events, Mapping):
+        return [events]
+    if hasattr(events, "iloc") and hasattr(events, "columns"):
+        return _from_pandas(events)
+    if isinstance(events, str | bytes) or not isinstance(events, Iterable):
+        raise InputError(f"events: give dicts or a frame, not {type(events).__name__}.")
+    return list(events)
+
+
+def _from_pandas(frame: Any) -> pl.DataFrame | Sequence[Any]:
+    if not frame.columns.is_unique:
+        raise InputError("events: two of the frame's columns have one name.")
+    named = any(frame.index.names) and not set(frame.index.names) & set(frame.columns)
+    frame = frame.reset_index() if named else frame
+    try:
+        return pl.from_pandas(frame.rename(columns=str))
+    except (ImportError, OverflowError, TypeError, ValueError, NotImplementedError):
+        # A column of mixed types has no columnar form, and pyarrow may be absent.
+        rows: list[Any] = frame.rename(columns=str).to_dict("records")
+        return rows

@@ -1,19 +1,135 @@
 """Some fields of many JSON objects, without building the rest and without a loop per record."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from functools import lru_cache
+from itertools import islice
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
 import polars as pl
 
-from stream_bayes.events.cells import chained, column_of
-from stream_bayes.events.envelopes import events_in
-from stream_bayes.events.json_structs import structs_for
-from stream_bayes.events.lines import Lines, lines_of, pieces_of
-from stream_bayes.events.paths import BAD_JSON, value_at
-from stream_bayes.events.sizes import past_limits
+from stream_bayes.events.envelopes import BATCH, PAYLOAD_DATA, SCHEMA, events_in
+from stream_bayes.events.paths import BAD_JSON, candidate_names, value_at
+from stream_bayes.events.records import Lines, lines_of, past_limits, pieces_of
+from stream_bayes.events.values import chained, column_of
+
+# MERGED: The msgspec structs that read some fields of JSON objects, and pass over the rest.
+
+Path = tuple[str, ...]
+
+_DECLARABLE = re.compile(r'[^"\\\x00-\x1f\ud800-\udfff]{0,1000}')
+# Each key of an object's struct costs every record a little, whether it has that key or not.
+_MOST_KEYS = 300
+# An envelope fits no struct, which is how it is noticed. These types take what no envelope has.
+_SCALAR = int | float | bool | None
+_OTHER_SCHEMA = Annotated[str, msgspec.Meta(pattern=f"^(?!{PAYLOAD_DATA})")]
+_NO_ENVELOPE: dict[Path, Any] = {
+    (BATCH,): _SCALAR | str | dict[str, Any],
+    # Kafka Connect puts a long object under `schema`, which is passed over and not built.
+    (SCHEMA,): _SCALAR | _OTHER_SCHEMA | list[Any] | msgspec.defstruct("Skipped", []),
+}
+
+
+class Structs:
+    """Two decoders for the same fields. Which one reads a record never changes its values.
+
+    Where `lenient` finds no value, the field may be under another spelling. `strict` fits only
+    records whose every key was seen before and is no such spelling, so what it lacks is absent.
+    """
+
+    def __init__(self, fields: tuple[str, ...]) -> None:
+        self._fields = fields
+        paths = {path for field in fields if _DECLARABLE.fullmatch(field) for path in _paths(field)}
+        # What is asked for whole can't be a struct too, so the fields inside it go undeclared.
+        paths = {path for path in paths if not any(path[:n] in paths for n in range(1, len(path)))}
+        self._types = dict(_NO_ENVELOPE)
+        if (SCHEMA,) in paths:
+            self._types[SCHEMA,] = _SCALAR | _OTHER_SCHEMA | list[Any] | dict[str, Any]
+        paths |= _NO_ENVELOPE.keys() - {path[:1] for path in paths}
+        self._names = {key: f"f{n}" for n, key in enumerate({key for one in paths for key in one})}
+        self.values = {
+            field: self._getter([p for p in _paths(field) if p in paths]) for field in fields
+        }
+        """By field, the function from structs to its values."""
+        steps = sorted({(path[:n], key) for path in paths for n, key in enumerate(path)})
+        self._declared = {
+            level: [key for at, key in steps if at == level] for level in [(), *dict(steps)]
+        }
+        """By the path of each object that holds fields, the keys that lead to them."""
+        self._seen: dict[Path, dict[str, None]] = {level: {} for level in self._declared}
+        self.irregular = {field for field in fields if not paths.issuperset(_paths(field))}
+        """The fields that even `strict` may miss."""
+        self.irregular.update(field for step in steps for field in self._also_under(*step))
+        self.lenient = msgspec.json.Decoder(self._struct((), strict=False))
+        self.strict: msgspec.json.Decoder[Any] | None = None
+        """None until a field has been missed, since it is the slower."""
+
+    def learn(self, events: Iterable[dict[str, Any]]) -> None:
+        """Let `strict` fit these events' keys too."""
+        events, learned = list(events), {}
+        for level, seen in self._seen.items():
+            objects = events if len(seen) < _MOST_KEYS else []
+            for key in level:
+                objects = [one[key] for one in objects if isinstance(one.get(key), dict)]
+            new = (
+                key
+                for key in dict.fromkeys(key for one in objects for key in one if key not in seen)
+                if _DECLARABLE.fullmatch(key) and not self._also_under(level, key)
+            )
+            if keys := dict.fromkeys(islice(new, _MOST_KEYS - len(seen))):
+                learned[level] = seen | keys
+        if learned or not self.strict:
+            self._seen = self._seen | learned  # Another thread may be reading the old one.
+            self.strict = msgspec.json.Decoder(self._struct((), strict=True))
+
+    def _getter(self, paths: list[Path]) -> Callable[[list[Any]], list[Any]]:
+        """Compiled, as a dataclass's methods are, since `attrgetter` takes twice as long."""
+        # Only the names f0, f1… go into the code, never a field's own.
+        places = [".".join(["row", *map(self._names.__getitem__, path)]) for path in paths]
+        *firsts, last = places or ["None"]
+        value = "".join(f"{first} if {first} is not None else " for first in firsts) + last
+        getter: Callable[[list[Any]], list[Any]] = eval(f"lambda rows: [{value} for row in rows]")
+        return getter
+
+    def _also_under(self, level: Path, key: str) -> list[str]:
+        """The fields that this key may hold, though it is not on their plain path."""
+        prefix = "".join(f"{name}." for name in level)
+        return [
+            field
+            for field in self._fields
+            if field.startswith(prefix)
+            and candidate_names(field.removeprefix(prefix), [key])
+            and all(path[: len(level) + 1] != (*level, key) for path in _paths(field))
+        ]
+
+    def _struct(self, level: Path, *, strict: bool) -> type[msgspec.Struct]:
+        declared = self._declared[level]
+        members: list[tuple[str, Any, Any]] = []
+        # msgspec finds a key soonest if it is declared right after the one that came before it.
+        for key in dict.fromkeys([*(self._seen[level] if strict else ()), *declared]):
+            if key not in declared:
+                members.append(
+                    (f"x{len(members)}", msgspec.Raw, msgspec.field(default=0, name=key))
+                )
+                continue
+            is_object = (*level, key) in self._declared
+            inner = self._struct((*level, key), strict=strict) if is_object else None
+            field = msgspec.field(default=inner and inner(), name=key)
+            members.append((self._names[key], inner or self._types.get((*level, key), Any), field))
+        return msgspec.defstruct(
+            "Fields", members, frozen=True, gc=False, forbid_unknown_fields=strict
+        )
+
+
+structs_for = lru_cache(maxsize=256)(Structs)
+
+
+def _paths(field: str) -> list[Path]:
+    return list(dict.fromkeys([(field,), tuple(field.split("."))]))
+
 
 _LINES_LEARNED = 200
 _OPEN, _CLOSE, _SPACE = b"{} "

@@ -10,7 +10,7 @@ import msgspec
 
 from stream_bayes import limits
 from stream_bayes.errors import ConfigError
-from stream_bayes.events.sizes import past_limits
+from stream_bayes.events.records import past_limits
 
 BAD_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)
 """What msgspec raises for a record that it can't read."""

@@ -1,11 +1,14 @@
 """What a source hands over: records that are not decoded yet."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+
+from stream_bayes import limits
 
 Mask = NDArray[np.bool_]
 
@@ -62,3 +65,110 @@ class Records(Protocol):
 
     def sample(self, most: int) -> list[dict[str, Any]]:
         """The first readable records, whole, with nested fields under their dotted paths."""
+
+
+# MERGED: Many records in one text, so that none needs an object of its own.
+
+Places = NDArray[np.int64]
+Test = Callable[[NDArray[np.uint8]], Mask]
+
+# So few that a test's intermediate arrays stay in the CPU's cache.
+_BYTES_AT_ONCE = 2**18
+_PIECE_RECORDS, _PIECE_BYTES = 4_000, 2**21
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Record i is `text[starts[i]:ends[i]]`. Between two, there is only space with a newline."""
+
+    text: bytes
+    starts: Places
+    ends: Places
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, row: int) -> bytes:
+        return self.text[self.starts[row] : self.ends[row]]
+
+    def __iter__(self) -> Iterator[bytes]:
+        text, spans = self.text, zip(self.starts.tolist(), self.ends.tolist(), strict=True)
+        return (text[start:end] for start, end in spans)
+
+
+def pieces_of(records: Lines | Sequence[bytes]) -> Iterator[Lines]:
+    """At least one piece. Each is so small that it stays in the CPU's cache while it is read."""
+    some = [len(records[row]) for row in range(0, len(records), len(records) // 100 + 1)]
+    step = min(_PIECE_BYTES * len(some) // (sum(some) + 1) + 1, _PIECE_RECORDS)
+    for at in range(0, len(records) or 1, step):
+        if not isinstance(records, Lines):
+            yield lines_of(records[at : at + step])
+        elif len(records) <= step:
+            yield records
+        else:
+            starts, ends = records.starts[at : at + step], records.ends[at : at + step]
+            yield Lines(records.text[starts[0] : ends[-1]], starts - starts[0], ends - starts[0])
+
+
+def lines_of(records: Lines | Iterable[bytes]) -> Lines:
+    if isinstance(records, Lines):
+        return records
+    records = list(records)
+    sizes = np.fromiter(map(len, records), np.int64, len(records))
+    ends = np.cumsum(sizes + 1) - 1
+    return Lines(b"\n".join(records), ends - sizes, ends)
+
+
+def bits_of(codes: NDArray[np.uint8], test: Test) -> NDArray[np.uint8]:
+    """A bit for each code, in whole words. It is several times as quick to search as a mask."""
+    bits = np.zeros(len(codes) // 64 * 8 + 8, np.uint8)
+    for at in range(0, len(codes), _BYTES_AT_ONCE):
+        some = np.packbits(test(codes[at : at + _BYTES_AT_ONCE]))
+        bits[at // 8 : at // 8 + len(some)] = some
+    return bits
+
+
+def places_in(codes: NDArray[np.uint8], test: Test, most: int | None = None) -> Places:
+    """What `np.flatnonzero(test(codes))[:most]` gives, where few codes pass."""
+    bits = bits_of(codes, test)
+    eighths = np.flatnonzero(bits != 0)[:most]
+    found = np.flatnonzero(np.unpackbits(bits[eighths]).view(np.bool_))[:most]
+    return np.asarray(eighths[found >> 3] * 8 + (found & 7))
+
+
+# MERGED: The JSON records that are too long or too deeply nested to decode.
+
+TOO_LONG = f"record is over {limits.RECORD_BYTES // 2**20} MiB"
+TOO_DEEP = f"record is nested over {limits.NESTING} levels deep"
+
+# Setting this bit turns "[" into "{", and "]" into "}".
+_CURLY = 0x20
+
+
+def past_limits(records: Lines | Iterable[bytes]) -> dict[int, str]:
+    """By row, which limit the record exceeds."""
+    lines = lines_of(records)
+    sizes = lines.ends - lines.starts
+    # Each level takes two brackets, so many records are too short to be too deep.
+    if sizes.max(initial=0) <= 2 * limits.NESTING:
+        return {}
+    too_long = sizes > limits.RECORD_BYTES
+    codes = np.frombuffer(lines.text, np.uint8)
+    openings = bits_of(codes, lambda some: (some | _CURLY) == ord("{")).view(np.uint64)
+    # Counted by 64 bytes, so a record's count may include a few of its neighbours'.
+    in_words = np.bitwise_count(openings)
+    counts = (
+        np.add.reduceat(in_words, lines.starts // 64, dtype=np.int32) + in_words[lines.ends // 64]
+    )
+    roomy = (sizes > 2 * limits.NESTING) & ~too_long
+    suspects = np.flatnonzero(roomy & (counts > limits.NESTING)).tolist()
+    return dict.fromkeys(np.flatnonzero(too_long).tolist(), TOO_LONG) | {
+        row: TOO_DEEP for row in suspects if _depth(lines[row]) > limits.NESTING
+    }
+
+
+def _depth(line: bytes) -> int:
+    outside_strings = line.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2]
+    chars = np.frombuffer(b"".join(outside_strings), dtype=np.uint8) | _CURLY
+    steps = (chars == ord("{")).astype(np.int32) - (chars == ord("}"))
+    return int(steps.cumsum().max(initial=0))

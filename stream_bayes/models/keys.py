@@ -90,3 +90,10 @@ def key_rejections(events: Events, fields: Sequence[str]) -> Iterator[Rejection]
             too_long = key_of(events, fields).str.len_bytes() > limits.KEY_BYTES
             reason = f"{', '.join(fields)} are over {limits.KEY_BYTES:,} bytes together"
             yield Rejection(reason, too_long.to_numpy())
+
+
+def unpack_lines(states: pl.DataFrame) -> pl.DataFrame:
+    """Keys' stored `facts`, a line each, as rows of `key`, `time` and `fact`."""
+    lines = states.select("key", pl.col("facts").str.split("\n")).explode("facts")
+    parts = pl.col("facts").str.splitn("\t", 2).struct
+    return lines.select("key", time=parts[0].cast(pl.Int64), fact=parts[1])

@@ -1,18 +1,9 @@
-"""The seam between models and the engine. Every kind of model has one operator:
+"""What a kind of model does without a store: the fields it reads, what it rejects and counts."""
 
-    extract(events)         -> facts           what these events say; no state
-    fold(facts, state)      -> signed counts   after minus before, for the keys touched
-    report(counts, options) -> figures
-
-Counts live in named tables. A row has a text `key` and two whole numbers that only ever add:
-`n`, how many, and `total`, the sum of whatever was measured. For a rate, these are the trials
-and the successes.
-"""
-
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
+from datetime import datetime
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -20,30 +11,45 @@ import polars as pl
 from stream_bayes import limits
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
-from stream_bayes.models.counts import Counts
-from stream_bayes.models.fields import Mistake, all_hold, fields_in, unclear
-from stream_bayes.models.person import IdFields
+from stream_bayes.models.fields import all_hold, fields_in, unclear
 from stream_bayes.models.settings import Model, conditions
-from stream_bayes.report import Curve, Group, ModelReport
-from stream_bayes.selection import ALL_ROWS, RowSelection
+from stream_bayes.report import Group, ModelReport, StateType, group_phrases
 from stream_bayes.settings import fingerprint
 from stream_bayes.stats.priors import Prior
+from stream_bayes.store.snapshot import Counts
+
+OK = "ok"
+"""The state of everything until another has been announced."""
 
 
-class Replica(Protocol):
-    """A model's counts in memory, for one that needs them to learn or to predict."""
+class State(NamedTuple):
+    """What holds now for one type and group. Give none, and the last one announced stands."""
 
-    def adding(self, table: str, rows: pl.DataFrame) -> Callable[[], None]:
-        """Prepare to add signed counts, a row per key, and return the step that adds them.
+    type: StateType
+    group: Group
+    state: str
+    text: str
+    """A sentence that says it all, the model's name included."""
+    figures: object = None
+    """A row, or another part of the report. If that is costly, a function that gives it."""
+    once: tuple[str | None, ...] = ()
+    """For what happens and never ends, such as a decision: what tells it from the others of its
+    group. It is announced the first time only."""
+    hold: float = 0
+    """Seconds for which no worker must have seen trouble, before OK is announced. Give the same
+    with the trouble and with OK."""
+    stale: datetime | None = None
+    """From then on, it is too old for a following worker to announce."""
 
-        Predictions wait for that step, so slow work belongs before it. Only steps for other
-        tables may run in between.
-        """
+
+def subject_of(model: str, group: Group) -> str:
+    """For the start of a sentence: `payments, provider acme`."""
+    return ", ".join([model, *group_phrases(group)])
 
 
 @dataclass(frozen=True)
 class BatchContext:
-    """What an operator may know of the stream and the store while it handles a batch."""
+    """What an operator may know of the stream while it handles a batch."""
 
     seen: int
     """Events that the model has counted."""
@@ -56,16 +62,10 @@ class BatchContext:
     """What the store calls the source, which stays when it is renamed."""
     partition: str
     timed: bool
-    get_for_update: Callable[[pl.Series], pl.DataFrame]
-    """The stored state of some keys; see `keyed`. Call it at most once a batch."""
-    replica: Any = None
-    """The model's replica, up to date. Read it only: the batch may yet be rolled back."""
-    facts: Any = None
-    """An experiment's `FactStore`."""
-    generations: Any = None
-    """An experiment's `Generations`."""
-    is_label_inbox: bool = False
-    """Whether the events were posted to a classifier's own routes."""
+    is_label_inbox: bool
+    """Whether the events were posted to the model's own `learn` route."""
+    erased_among: Callable[[pl.Series], list[str]]
+    """Those of some people's ids that were erased. Their own events never get this far."""
 
     def moments(self, events: Events) -> pl.Series:
         """Where each event falls in history: its `time`, or else that it is the `nth`."""
@@ -75,43 +75,16 @@ class BatchContext:
 
 
 @dataclass(frozen=True)
-class Delta:
-    """What a batch changes."""
-
-    counts: Mapping[str, pl.DataFrame]
-    """By table: `key`, `n` and `total`, signed, with keys free to repeat. A further column,
-    `time` (microseconds) or `nth` (from 1), keeps the table's history too. So do `start` and
-    `width`, for an operator that chooses its own time buckets."""
-    states: pl.DataFrame | None = None
-    """The per-key state that changed; see `keyed`."""
-    refused: Sequence[Rejection] = ()
-    """Events rejected because of the stored state, such as one class too many."""
-    logged: tuple[int, bytes] | None = None
-    """A classifier's block for its event log, after the time of its newest event."""
-    predicted: Sequence[Any] = ()
-    """A classifier's `Predicted`, for each unlabelled event."""
-
-
-@dataclass(frozen=True)
 class ReportOptions:
-    """What a report depends on beside the counts."""
+    """What every report depends on beside the counts."""
 
     name: str
     end: int
     """Where a window ends, in microseconds: `as_of`, now, or the newest event."""
     watermarks: Mapping[str, int | None]
     """By source, the time up to which its events are complete. Empty without event times."""
-    prior: Prior | None = None
+    prior: Prior | None
     """A prior to try in place of the model's own."""
-    replica: Any = None
-    generations: Any = None
-    """An experiment's `Generations`."""
-    recounting: bool = False
-    """Whether its counts follow other settings than this process has."""
-    past: Any = None
-    """A rate's `Past`, kept from one report to the next."""
-    rows: RowSelection = ALL_ROWS
-    """The rows that will be asked for. An experiment model computes no others."""
 
 
 class GroupLimit(NamedTuple):
@@ -123,14 +96,31 @@ class GroupLimit(NamedTuple):
     """Follows "more than 100 " in the error: what the keys are, and how to have fewer."""
 
 
-class Operator(ABC):
+class Wiring(NamedTuple):
+    """How a config connects a model."""
+
+    name: str
+    sources: Sequence[str]
+    timed: bool
+    parse_time: Callable[[Any], int]
+    publishes_predictions: bool
+
+
+class Operator:
     """A model's behaviour, built once from its settings. It does no I/O."""
 
     kind: ClassVar[str]
     report_type: ClassVar[type[ModelReport]]
+    predicts: ClassVar[bool] = False
+    """If so, it has an inbox for the labels that are posted to it, and trusts no write key."""
+    inbox_fields: ClassVar[Sequence[str]] = ()
+    """The further fields to decode there."""
 
     def __init__(self, settings: Model) -> None:
-        self.lateness = settings.lateness
+        self.lateness = self.retention = settings.lateness
+        """`retention` is how long it keeps anything of an event, but its counts. None for good."""
+        self.state_lifetime: str | None = None
+        """How long an event waits for another that it may be joined with. None for good."""
         self.where = conditions(settings.where, "where")
         self.conditions = {"where": self.where}
         """By setting, so that `check` can say how many events meet each."""
@@ -138,16 +128,19 @@ class Operator(ABC):
         """The fields to decode."""
         self.fingerprint = fingerprint(settings)
         """The settings that must not change while the counts are kept."""
+        self.assignment = ""
+        """Workers share out a topic's partitions only if they agree on this."""
         self.needs_time = None if settings.as_of is None else "as_of"
         """A setting that is in use and needs event times."""
-        self.max_series = limits.SERIES
+        self.moves_with_time = False
+        """Whether the report changes with time though the counts stand still."""
         self.keeps_event_ids = False
         """Whether it keeps something of each event under the event's id."""
+        self.group_limit: GroupLimit | None = None
+        self.max_series = limits.SERIES
 
-    @staticmethod
-    def id_fields(fingerprint: Mapping[str, Any]) -> IdFields:
-        """The fields by which it tells people apart."""
-        return {}
+    def connect(self, wiring: Wiring) -> None:
+        """Raise ConfigError for settings that make no sense with these sources."""
 
     def select(self, events: Events, source: str) -> Mask:
         """The events that are meant for this model, or may be."""
@@ -156,65 +149,17 @@ class Operator(ABC):
             selected |= mask
         return selected
 
-    @abstractmethod
     def validate(self, events: Events, source: str) -> Iterable[Rejection]:
         """Why selected events must be rejected. An event gets the first reason that fits it."""
+        return ()
 
-    @abstractmethod
-    def extract(self, events: Events, context: BatchContext) -> pl.DataFrame:
-        """The facts in events that are selected, valid and no duplicates. There is at least one."""
+    def count(self, events: Events, context: BatchContext) -> Mapping[str, pl.DataFrame]:
+        """By table, what valid events add; see `StoredCounts.apply`. There is at least one.
 
-    @abstractmethod
-    def fold(self, facts: pl.DataFrame, context: BatchContext) -> Delta: ...
+        A kind whose counts depend on stored state has a `Writer` of its own instead.
+        """
+        return {}
 
-    @abstractmethod
-    def report(self, counts: Counts, options: ReportOptions) -> ModelReport: ...
-
-    @abstractmethod
-    def history(
-        self, counts: Counts, options: ReportOptions, groups: Sequence[Group]
-    ) -> list[Curve]:
-        """The figures of these report rows over time."""
-
-
-@runtime_checkable
-class Diagnosing(Protocol):
-    def mistakes(
-        self, counts: Counts, options: ReportOptions, events: int, rejects: Mapping[str, int]
-    ) -> list[Mistake]:
-        """What the counts and the rejects suggest was mistyped. It fails a read to the end."""
-
-
-@runtime_checkable
-class Windowed(Protocol):
-    moves_with_time: bool
-    """Whether the report changes with time though the counts stand still."""
-
-
-@runtime_checkable
-class Limited(Protocol):
-    group_limit: GroupLimit
-
-
-@runtime_checkable
-class Replicated(Protocol):
-    takes_turns: bool
-    """Whether the order of events matters, so that workers must learn one after another."""
-
-    def new_replica(self) -> Replica: ...
-
-    def outdated(self, counts: Counts) -> Mapping[str, pl.DataFrame]:
-        """Rows of `counts.totals` that nothing will read again, to be taken out."""
-
-
-@runtime_checkable
-class Expiring(Protocol):
-    state_lifetime: str | None
-    """How long per-key state that has not been joined is kept. None for good."""
-
-    def expired(self, facts: pl.DataFrame) -> Mapping[str, pl.DataFrame]:
-        """The counts to add when these facts are dropped."""
-
-
-def state_lifetime(operator: Operator) -> str | None:
-    return operator.state_lifetime if isinstance(operator, Expiring) else None
+    def fine_buckets(self, counts: Counts) -> tuple[int, int] | None:
+        """A second, and a width that buckets from then on must not pass."""
+        return None

@@ -5,6 +5,7 @@ import re
 import secrets
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -27,6 +28,18 @@ def is_distinctive(id_: str) -> bool:
 def is_unique(id_: str) -> bool:
     """Whether it names the same person in every field. Digits may number something else too."""
     return is_distinctive(id_) and not id_.isdigit()
+
+
+def event_id_fields(stored: Mapping[str, Any]) -> IdFields:
+    """From a model's fingerprint."""
+    return {field: None for source in stored["sources"].values() for field in source.get("id", ())}
+
+
+def merged(several: Iterable[IdFields]) -> IdFields:
+    fields: dict[str, str | None] = {}
+    for field, overruling in (pair for one in several for pair in one.items()):
+        fields[field] = fields.get(field) or overruling
+    return fields
 
 
 def events_of(

@@ -89,6 +89,11 @@ class RateRow(Row, kw_only=True, omit_defaults=True):
     def size(self) -> int:
         return math.ceil(self.trials)
 
+    def sentence(self) -> str:
+        if self.mle is None or self.map is None:
+            return "no estimate yet"
+        return f"MLE {self.mle:.4g} and MAP {self.map:.4g}, from {self.trials:,} trials"
+
 
 def rate_figures(successes: ArrayLike, trials: ArrayLike, prior: Prior) -> list[dict[str, Any]]:
     """The fields of a RateRow for each pair of counts. Equal counts share one dict."""

@@ -8,8 +8,8 @@ from typing import Any, Self, get_args
 from urllib.parse import urlsplit
 
 from stream_bayes.errors import ConfigError, did_you_mean
-from stream_bayes.models.states import StateType
 from stream_bayes.publishing.messages import Destination
+from stream_bayes.report import StateType
 from stream_bayes.settings import Names, Settings, about, listed, parse_duration, setting_named
 from stream_bayes.sources.settings import SourceSettings
 

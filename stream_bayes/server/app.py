@@ -47,8 +47,8 @@ def app_of(service: Service, access: AccessPolicy) -> ASGIApp:
     app.include_router(sdks.routes)
     names = {
         "models": list(service.config.models),
-        "rates": [name for name, one in service.config.operators.items() if one.kind == "rate"],
-        "classifiers": list(service.classifiers),
+        "rates": service.config.of_kind("rate"),
+        "classifiers": service.config.of_kind("classifier"),
         "sources": events.posted_sources(service.config),
     }
     described = cache(lambda: document(app, names, token=bool(access.token)))

@@ -16,7 +16,7 @@ from starlette.requests import Request
 
 from stream_bayes import limits
 from stream_bayes.errors import InputError, LimitError, did_you_mean
-from stream_bayes.events.sizes import TOO_DEEP, past_limits
+from stream_bayes.events.records import TOO_DEEP, past_limits
 from stream_bayes.server.responses import HttpError
 
 Shape = TypeVar("Shape", bound=msgspec.Struct)

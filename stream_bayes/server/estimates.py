@@ -8,12 +8,11 @@ from fastapi import APIRouter, Request, Response
 
 from stream_bayes import limits
 from stream_bayes.models.rate.figures import DrawnRow
-from stream_bayes.models.rate.operator import RateOperator
 from stream_bayes.models.rate_rows import RateRow
 from stream_bayes.server.bodies import body_of, decoded
 from stream_bayes.server.openapi import described
-from stream_bayes.server.responses import HttpError, json_response
-from stream_bayes.server.service import Service, service_of
+from stream_bayes.server.responses import json_response
+from stream_bayes.server.service import service_of
 
 routes = APIRouter()
 
@@ -35,7 +34,7 @@ class ChoiceRequest(msgspec.Struct, forbid_unknown_fields=True):
     top: Annotated[int, msgspec.Meta(ge=1, description="How many to choose")] = 1
 
 
-class Estimates(msgspec.Struct):
+class EstimatedRows(msgspec.Struct):
     rows: Sequence[RateRow]
 
 
@@ -45,17 +44,18 @@ class Choice(msgspec.Struct):
 
 @routes.post(
     "/v1/models/{name}/estimates",
-    **described(Estimates, takes=EstimatesRequest, names="rates", errors=[503]),
+    **described(EstimatedRows, takes=EstimatesRequest, names="rates", errors=[503]),
 )
 async def estimates(name: str, request: Request) -> Response:
     """A rate's row for each of these groups, in order. One never seen has its prior."""
-    service = _service_with_rate(request, name)
+    service = service_of(request)
+    rate = service.rate(name)
     body = await body_of(request)
 
     def respond() -> Response:
         asked = decoded(body, EstimatesRequest)
-        rows = service.reporter.estimate(name, asked.groups, asked.prior or None)
-        return json_response(Estimates(rows))
+        rows = rate.estimate(asked.groups, asked.prior or None)
+        return json_response(EstimatedRows(rows))
 
     return await service.look_up(respond)
 
@@ -66,20 +66,12 @@ async def estimates(name: str, request: Request) -> Response:
 )
 async def choose(name: str, request: Request) -> Response:
     """Thompson sampling: the groups with the highest draws from their posteriors, best first."""
-    service = _service_with_rate(request, name)
+    service = service_of(request)
+    rate = service.rate(name)
     body = await body_of(request)
 
     def respond() -> Response:
         asked = decoded(body, ChoiceRequest)
-        return json_response(Choice(service.reporter.choose(name, asked.groups, asked.top)))
+        return json_response(Choice(rate.choose(asked.groups, asked.top)))
 
     return await service.look_up(respond)
-
-
-def _service_with_rate(request: Request, name: str) -> Service:
-    service = service_of(request)
-    service.check_model(name)
-    if not isinstance(service.config.operator(name), RateOperator):
-        raise HttpError(404, f'"{name}" is no rate. /v1/report has its figures.')
-    service.check_store_answers()
-    return service

@@ -120,7 +120,7 @@ async def model_ready(name: str, request: Request) -> Response:
 @_models.get("", **described(ModelMetadata, names="classifiers"))
 async def model_metadata(name: str, request: Request) -> Response:
     """An input for each of the classifier's fields, and its outputs."""
-    schema = service_of(request).classifier(name).schema
+    schema = service_of(request).classifier(name).operator.schema
     inputs = [
         TensorMetadata(field, "FP64" if field in schema.numbers else "BYTES", [-1])
         for field in schema.features
@@ -153,13 +153,13 @@ routes.include_router(
 
 def _inferred(service: Service, name: str, body: bytes, json_length: int) -> Response:
     asked = decoded(body[:json_length], InferenceRequest)
-    fields = service.classifier(name).schema.features
+    fields = service.classifier(name).operator.schema.features
     rows, predictions = _rows(asked.inputs, fields, io.BytesIO(body[json_length:])), []
     way_out = f"Send fewer rows, or ask /v1/models/{name}/predict for only the `top` classes."
-    check_size(len(rows) * len(service.reporter.predictor.classes(name)), way_out)
+    check_size(len(rows) * len(service.classifier(name).classes()), way_out)
     for index, row in enumerate(rows):
         with prefixed(f"row {index}: ", InputError, HttpError):
-            predictions.append(service.reporter.predictor.predict(name, row))
+            predictions.append(service.classifier(name).predict(row))
     outputs, binary = _chosen(_outputs(predictions), asked)
     result = InferenceResponse(name, _VERSION, outputs, asked.id)
     if not binary:

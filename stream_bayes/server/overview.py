@@ -2,8 +2,7 @@
 
 from fastapi import APIRouter, Request, Response
 
-from stream_bayes.engine.descriptions import ModelDescription, describe_models
-from stream_bayes.engine.rejects import AllRejects, all_rejects
+from stream_bayes.engine.overview import AllRejects, ModelDescription, all_rejects, describe_models
 from stream_bayes.server.openapi import described
 from stream_bayes.server.responses import json_response
 from stream_bayes.server.service import service_of

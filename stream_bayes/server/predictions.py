@@ -11,13 +11,12 @@ from starlette.concurrency import run_in_threadpool
 
 from stream_bayes import limits
 from stream_bayes.config import ARRIVAL_TIME
-from stream_bayes.engine.classifiers.unlearning import Unlearned
 from stream_bayes.errors import InputError, LimitError, did_you_mean, prefixed
-from stream_bayes.events.dicts import DictRecords
 from stream_bayes.events.events import read_events
+from stream_bayes.events.json_records import DictRecords
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.paths import flattened
-from stream_bayes.models.classifier import live
+from stream_bayes.models.classifier import scoring
 from stream_bayes.models.classifier.prediction import Prediction, first_classes
 from stream_bayes.server.bodies import body_of, check_objects, decoded, items_of
 from stream_bayes.server.events import IdempotencyKey, Stored
@@ -34,6 +33,11 @@ _Name = str | int | float | bool | None
 _SMALL_BODY_BYTES = 2_048
 _TOP = "Give only so many of the likeliest classes, best first"
 _EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+class Unlearned(msgspec.Struct):
+    unlearned: int
+    """How many labelled events were taken back."""
 
 
 class PredictRequest(msgspec.Struct, forbid_unknown_fields=True):
@@ -143,7 +147,7 @@ def _predicted(
 ) -> tuple[Response, list[bytes]]:
     items = items_of(body, limits.POSTED_PREDICTIONS)
     check_objects(items)
-    requests, classes = [], len(service.reporter.predictor.classes(name))
+    requests, classes = [], len(service.classifier(name).classes())
     for index, text in enumerate(items.texts):
         with prefixed(items.place(index), InputError, HttpError):
             requests.append(decoded(text, PredictRequest))
@@ -156,12 +160,14 @@ def _predicted(
         with prefixed(items.place(index), InputError, HttpError):
             wanted = item.top or top
             if item.id is None:
-                prediction = service.reporter.predictor.predict(name, item.features, wanted)
+                prediction = service.classifier(name).predict(item.features, wanted)
             else:
                 event = _event(service, name, item.features, None, item.id)
-                enough = wanted and max(wanted, live.CLASSES_KEPT)
-                prediction = service.reporter.predictor.predict(name, item.features, enough)
-                events.append(event | {live.SERVED: live.kept(prediction.probabilities, classes)})
+                enough = wanted and max(wanted, scoring.CLASSES_KEPT)
+                prediction = service.classifier(name).predict(item.features, enough)
+                events.append(
+                    event | {scoring.SERVED: scoring.kept(prediction.probabilities, classes)}
+                )
                 prediction = first_classes(prediction, wanted)
             predictions.append(msgspec.Raw(msgspec.json.encode(prediction)))
     records = _records(service, name, events) if events else []
@@ -169,15 +175,15 @@ def _predicted(
 
 
 def _training_records(service: Service, name: str, body: bytes) -> list[bytes]:
-    model, items = service.classifier(name), items_of(body, limits.POSTED_EVENTS)
+    model, items = service.classifier(name).operator, items_of(body, limits.POSTED_EVENTS)
     check_objects(items)
     events = []
     for index, text in enumerate(items.texts):
         with prefixed(items.place(index), InputError, HttpError):
             item = decoded(text, LearnRequest)
             events.append(_event(service, name, item.features, item.label, item.id))
-    options = ParseOptions(decimal=service.config.decimals_of(name)[0])
-    known = service.reporter.predictor.classes(name)
+    options = ParseOptions(decimal=service.config[name].decimals[0])
+    known = service.classifier(name).classes()
     _check_classes(known, [event[model.label] for event in events], options)
     return _records(service, name, events)
 
@@ -185,7 +191,7 @@ def _training_records(service: Service, name: str, body: bytes) -> list[bytes]:
 def _event(
     service: Service, name: str, features: dict[str, Any] | None, label: _Name, id: _Name
 ) -> dict[str, Any]:
-    model, decimals = service.classifier(name), service.config.decimals_of(name)
+    model, decimals = service.classifier(name).operator, service.config[name].decimals
     event, fields = model.as_event(features, label, id, decimals), model.schema.features
     if features and all(event[field] is None for field in fields):
         given = flattened(features)

@@ -7,11 +7,10 @@ from fastapi import APIRouter, Query, Request, Response
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from stream_bayes import limits
-from stream_bayes.engine.publishing.changes import Changes, read_changes
 from stream_bayes.errors import ConfigError, UnavailableError
-from stream_bayes.models.experiment.reporting.report import one_experiment
-from stream_bayes.models.states import StateType
-from stream_bayes.report import Curve, Group, Report
+from stream_bayes.models.experiment.report import one_experiment
+from stream_bayes.publishing.announcer import Changes, read_changes
+from stream_bayes.report import Curve, Group, Report, StateType
 from stream_bayes.selection import PeriodSelection, RowSelection
 from stream_bayes.server.bodies import body_of, decoded
 from stream_bayes.server.openapi import described

@@ -72,7 +72,7 @@ class _Renderer:
     def lines(self, name: str) -> Lines:
         report, kept = self._reporter.model_report(name, None, FOR_METRICS), self._latest.get(name)
         if kept is None or kept[0] is not report:
-            max_series = self._reporter.config.operator(name).max_series
+            max_series = self._reporter.config[name].operator.max_series
             kept = self._latest[name] = report, model_lines(name, report, max_series)
         return kept[1]
 

@@ -14,7 +14,7 @@ import msgspec
 
 from stream_bayes import limits
 from stream_bayes.errors import LimitError
-from stream_bayes.events.sizes import TOO_DEEP
+from stream_bayes.events.records import TOO_DEEP
 from stream_bayes.server.bodies import PIECE_BYTES, check_count, unzipped_pieces
 from stream_bayes.server.responses import HttpError
 from stream_bayes.settings import datetime_of

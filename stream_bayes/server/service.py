@@ -12,12 +12,11 @@ import anyio
 from starlette.requests import Request
 
 from stream_bayes import limits
-from stream_bayes.engine.classifiers import unlearning
-from stream_bayes.engine.clock import not_ahead
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.engine.worker import Worker
 from stream_bayes.errors import StreamBayesError, UnavailableError, did_you_mean
-from stream_bayes.models.classifier.operator import ClassifierOperator
+from stream_bayes.models.classifier.runtime import ClassifierRuntime
+from stream_bayes.models.rate.runtime import RateRuntime
 from stream_bayes.report import Health, Report
 from stream_bayes.selection import ALL_ROWS, NO_PERIOD, PeriodSelection, RowSelection
 from stream_bayes.server.own_metrics import OwnMetrics
@@ -27,6 +26,7 @@ from stream_bayes.server.scraping import Scraper
 from stream_bayes.sources.inbox import InboxSource
 from stream_bayes.store.database import IN_MEMORY
 from stream_bayes.store.inbox import Outcome, Post
+from stream_bayes.waiting import not_ahead
 
 log = logging.getLogger(__name__)
 
@@ -43,11 +43,6 @@ class Service:
         self.reporter, self.config, self._worker = reporter, reporter.config, worker
         self.scraper = Scraper(reporter, worker.committer, worker.health)
         self.own_metrics = OwnMetrics(lambda: worker.destinations)
-        self.classifiers = {
-            name: operator
-            for name, operator in self.config.operators.items()
-            if isinstance(operator, ClassifierOperator)
-        }
         # Separate thread pools: slow scrapes can't block posts or lookups, nor those predictions.
         self._read_threads = anyio.CapacityLimiter(_READ_THREADS)
         self._lookup_threads = anyio.CapacityLimiter(_READ_THREADS)
@@ -109,11 +104,18 @@ class Service:
             hint = did_you_mean(name[:100], self.config.models)
             raise HttpError(404, f'there is no model "{name}".{hint}')
 
-    def classifier(self, name: str) -> ClassifierOperator:
+    def classifier(self, name: str) -> ClassifierRuntime:
         self.check_model(name)
-        if name not in self.classifiers:
+        if not isinstance(runtime := self.reporter.runtimes[name], ClassifierRuntime):
             raise HttpError(404, f'"{name}" is no classifier. /v1/report has its estimates.')
-        return self.classifiers[name]
+        return runtime
+
+    def rate(self, name: str) -> RateRuntime:
+        self.check_model(name)
+        if not isinstance(runtime := self.reporter.runtimes[name], RateRuntime):
+            raise HttpError(404, f'"{name}" is no rate. /v1/report has its figures.')
+        self.check_store_answers()
+        return runtime
 
     async def read(self, work: Callable[[], Result]) -> Result:
         return await self._in_thread(work, self._read_threads)
@@ -138,8 +140,7 @@ class Service:
     def unlearn(self, name: str, choice: Mapping[str, Any]) -> int:
         """Predictions follow it at once."""
         self.check_store_answers()
-        now = self._worker.committer.clock()
-        count = unlearning.unlearn(self.config, self.reporter.database, name, now, **choice)
+        count = self.classifier(name).unlearn(**choice)
         self.reporter.refresh()
         return count
 

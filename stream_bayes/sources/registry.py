@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote, urlsplit
 import httpx
 
 from stream_bayes.errors import ConfigError, SourceError, UnavailableError
-from stream_bayes.events.avro import parsed_schema
+from stream_bayes.events.messages import parsed_schema
 from stream_bayes.sources.http_client import HttpClient
 
 log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ import json
 from typing import Any, NamedTuple
 from uuid import uuid4
 
-from stream_bayes.store.checkpoints import CheckpointMovedError
+from stream_bayes.store.checkpoints import WriteConflictError
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.schema import PRIMARY_KEYS
 
@@ -17,8 +17,8 @@ class ModelRecord(NamedTuple):
     """Rises with every commit that changes the model's counts."""
     stopped: str
     """Why it no longer counts, or empty."""
-    generations: str
-    """For an experiment: its streams, and the rules that its counts follow."""
+    state: str
+    """Its runtime's own, such as the rules that an experiment's counts follow."""
     timeline: str
     """After a failover a version may be given out again, so compare versions only within one."""
 
@@ -27,6 +27,10 @@ class ModelRecord(NamedTuple):
         """The fingerprint: what shapes the counts, of the `model` and of each of its `sources`."""
         settings: dict[str, Any] = json.loads(self.fingerprint)
         return settings
+
+
+NO_RECORD = ModelRecord(0, '{"sources": {}, "origins": {}}', 0, "", "", "")
+"""For a model that the store lacks. No model has its id, so it has no rows."""
 
 
 def store_id(connection: Connection) -> str:
@@ -41,18 +45,23 @@ def records(connection: Connection) -> dict[str, ModelRecord]:
     return {name: ModelRecord(*record) for name, *record in found}
 
 
-def generations_for_update(connection: Connection, model: int) -> str:
-    """Takes the model's lock. Raises CheckpointMovedError if the model has been reset."""
+def states(connection: Connection) -> dict[int, str]:
+    """By the model's id."""
+    return dict(connection.run("SELECT id, generations FROM models"))
+
+
+def lock_model(connection: Connection, model: int) -> str:
+    """Gives its state. Raises WriteConflictError if the model has been reset."""
     found = connection.run(
         "UPDATE models SET version = version WHERE id = ? RETURNING generations", model
     )
     if not found:
-        raise CheckpointMovedError
+        raise WriteConflictError
     return str(found[0][0])
 
 
-def set_generations(connection: Connection, model: int, generations: str) -> None:
-    connection.run("UPDATE models SET generations = ? WHERE id = ?", generations, model)
+def set_state(connection: Connection, model: int, state: str) -> None:
+    connection.run("UPDATE models SET generations = ? WHERE id = ?", state, model)
 
 
 def lock(connection: Connection) -> None:

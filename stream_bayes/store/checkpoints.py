@@ -2,13 +2,15 @@
 
 from typing import NamedTuple
 
+from stream_bayes.settings import MICROSECONDS
 from stream_bayes.store.connection import Connection
 
 NO_TIME = -(2**62)
+_STILL_READING = 300 * MICROSECONDS
 
 
-class CheckpointMovedError(Exception):
-    """Another worker, or a reset, got there first. Drop the batch, and read from the store's."""
+class WriteConflictError(Exception):
+    """Another worker, a reset or an erasure got there first. Read the store again, and retry."""
 
 
 class Checkpoint(NamedTuple):
@@ -42,6 +44,12 @@ class Checkpoints:
         found = self._run("SELECT MAX(newest) FROM checkpoints WHERE model = ?", self._model)[0][0]
         return NO_TIME if found is None else int(found)
 
+    def progress(self, now: int) -> int:
+        """The event time that reading has reached, on other workers' partitions too."""
+        stored = self.all().values()
+        behind = [one.max_event_time for one in stored if one.lag and one.at > now - _STILL_READING]
+        return min([*behind, now, max((one.max_event_time for one in stored), default=NO_TIME)])
+
     def compare_and_set(self, partition: str, expected: int, new: Checkpoint) -> None:
         """Move a position that is still at `expected`, or absent. This fences a stale worker."""
         moved = self._run(
@@ -56,7 +64,7 @@ class Checkpoints:
             expected,
         )
         if not moved:
-            raise CheckpointMovedError
+            raise WriteConflictError
 
     def advance_event_time(self, partition: str, max_event_time: int) -> None:
         self._run(
@@ -91,3 +99,66 @@ def merge_old_checkpoints(connection: Connection, prefix: str, kept: int) -> Non
             *(merged, partition),
         )
         connection.run("DELETE FROM checkpoints WHERE part = ?", partition)
+
+
+# MERGED: For each of a model's sources, the time up to which its events are complete.
+
+
+class Watermarks:
+    def __init__(self, connection: Connection, model: int) -> None:
+        self._run, self._model = connection.run, model
+
+    def all(self) -> dict[str, int]:
+        """In microseconds. A source is left out until it has a watermark."""
+        found = self._run(
+            "SELECT source, watermark FROM watermarks WHERE model = ? AND watermark > ?",
+            *(self._model, NO_TIME),
+        )
+        return dict(found)
+
+    def newest(self) -> dict[str, int]:
+        """Each source's newest event time."""
+        found = self._run(
+            "SELECT source, newest FROM watermarks WHERE model = ? AND newest > ?",
+            *(self._model, NO_TIME),
+        )
+        return dict(found)
+
+    def advance(self, source: str, newest: int, limit: int | None) -> None:
+        """Move toward the source's newest event time, but never past `limit`, nor back.
+
+        Call it under the model's lock.
+        """
+        found = self._run(
+            "SELECT newest, watermark FROM watermarks WHERE model = ? AND source = ?",
+            *(self._model, source),
+        )
+        before = found[0] if found else (NO_TIME, NO_TIME)
+        newest = max(newest, before[0])
+        after = newest, max(before[1], newest if limit is None else min(newest, limit))
+        if after != before:
+            self._run(
+                """INSERT INTO watermarks VALUES (?, ?, ?, ?) ON CONFLICT (model, source)
+                DO UPDATE SET newest = excluded.newest, watermark = excluded.watermark""",
+                *(self._model, source, *after),
+            )
+
+    def pull_back(self, partition: str, now: int) -> None:
+        """Lower to `now` the watermarks, and the newest event time of one partition.
+
+        Call it under the model's lock, with that partition's checkpoint moved.
+        """
+        for column in ("newest", "watermark"):
+            sql = f"UPDATE watermarks SET {column} = ? WHERE model = ? AND {column} > ?"
+            self._run(sql, now, self._model, now)
+        self._run(
+            "UPDATE checkpoints SET newest = ? WHERE model = ? AND part = ? AND newest > ?",
+            *(now, self._model, partition, now),
+        )
+
+    def pull_back_arrivals(self, now: int) -> None:
+        """Lower to `now` the times at which the checkpoints were stored."""
+        self._run("UPDATE checkpoints SET at = ? WHERE model = ? AND at > ?", now, self._model, now)
+
+    def remove(self, source: str) -> None:
+        self._run("DELETE FROM watermarks WHERE model = ? AND source = ?", self._model, source)

@@ -1,17 +1,24 @@
 """Transactions on a store: one writing connection, and some readers."""
 
 import logging
+import os
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from stream_bayes.errors import ConfigError, StoreError, StreamBayesError, UnavailableError
 from stream_bayes.store.connection import Connection
-from stream_bayes.store.schema import migrate
-from stream_bayes.store.sqlite import SqliteConnection
-from stream_bayes.store.sqlite_files import StoreFiles, create_private, release_deleted
+from stream_bayes.store.schema import PRIMARY_KEYS, migrate, pages
+from stream_bayes.store.sqlite import (
+    SUFFIXES,
+    SqliteConnection,
+    StoreFiles,
+    create_private,
+    release_deleted,
+)
+from stream_bayes.waiting import holding
 
 log = logging.getLogger(__name__)
 
@@ -22,18 +29,6 @@ _WAIT_SECONDS = 30
 
 def is_server(url: str) -> bool:
     return url.startswith(("postgresql://", "postgres://"))
-
-
-@contextmanager
-def holding(
-    lock: "threading.Lock | threading.RLock | threading.Semaphore", name: str, seconds: float
-) -> Iterator[None]:
-    if not lock.acquire(timeout=seconds):
-        raise UnavailableError(f"{name} is busy")
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 class Database:
@@ -175,3 +170,34 @@ def _roll_back(connection: Connection, idle: list[Connection]) -> None:
         idle.append(connection)
     except StreamBayesError:
         connection.close()
+
+
+# MERGED: Copying a live store: a backup, or a move between SQLite and PostgreSQL.
+
+
+def back_up(source: Database, target: str) -> str:
+    """Gives the copy's name. A failure leaves no empty store that could pass for a backup."""
+    is_new_file = "://" not in target and not os.path.lexists(target)
+    try:
+        with closing(Database(target)) as copy:
+            copy_store(source, copy)
+    except BaseException:
+        for suffix in SUFFIXES if is_new_file else ():
+            with suppress(OSError):
+                Path(target + suffix).unlink()
+        raise
+    return copy.name
+
+
+def copy_store(source: Database, target: Database) -> None:
+    """Copy one snapshot, whole or not at all, into an empty store."""
+    with source.reading() as reader, target.writing() as writer:
+        if any(writer.run(f"SELECT 1 FROM {table} LIMIT 1") for table in PRIMARY_KEYS):
+            raise StoreError(f"{target.name} is in use already. Copy to a new file or database.")
+        # The id comes along, so that workers on the copy keep their consumer group.
+        identity = reader.run("SELECT id, models FROM stream_bayes")[0]
+        writer.run("UPDATE stream_bayes SET id = ?, models = ?", *identity)
+        for table in PRIMARY_KEYS:
+            for page in pages(reader, table, "*"):
+                columns = list(zip(*page, strict=True))
+                writer.each(f"INSERT INTO {table} SELECT * FROM {{rows}}", columns)

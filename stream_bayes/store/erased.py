@@ -8,7 +8,6 @@ import polars as pl
 
 from stream_bayes.store import catalog
 from stream_bayes.store.connection import Connection
-from stream_bayes.store.counts import StoredCounts
 
 ANY_ID_FIELD = ""
 """Stands for every field by which a model tells people apart, whatever its name."""
@@ -81,11 +80,3 @@ class ErasedIds:
             blake2b(f"{prefix}{one}".encode(), digest_size=16, key=salt).hexdigest(): one
             for one in ids
         }
-
-
-def drop_traces(connection: Connection, model: int) -> None:
-    """Counts that were taken back leave their keys behind: as zeros, and in the changelog."""
-    StoredCounts(connection, model).lock()
-    for table in ("counts", "buckets"):
-        connection.run(f"DELETE FROM {table} WHERE model = ? AND n = 0 AND total = 0", model)
-    connection.run("DELETE FROM changes WHERE model = ?", model)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from stream_bayes import limits
 from stream_bayes.settings import MICROSECONDS
 from stream_bayes.store.connection import Connection
-from stream_bayes.store.paging import pages
+from stream_bayes.store.schema import pages
 
 _PAGE = 500
 

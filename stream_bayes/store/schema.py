@@ -1,9 +1,10 @@
 """The store's format. A released step is never edited: a change is a further step."""
 
+from collections.abc import Iterator
 from uuid import uuid4
 
 from stream_bayes.errors import StoreError
-from stream_bayes.store.connection import Connection
+from stream_bayes.store.connection import Connection, Rows
 
 # Format 1 stored no widths. A bucket was 2ᵏ seconds wide, once it was 64 such widths old.
 _FORMAT_1_WIDTHS = " ".join(
@@ -154,3 +155,24 @@ def _format(connection: Connection, name: str) -> int:
             "Upgrade stream-bayes."
         )
     return found
+
+
+# MERGED: Going through a table in the order of its primary key, in bounded memory.
+
+
+def pages(
+    connection: Connection, table: str, columns: str, *prefix: object, size: int = 2_000
+) -> Iterator[Rows]:
+    """The rows whose key starts with `prefix`. `columns` must start with the rest of the key."""
+    fixed, rest = PRIMARY_KEYS[table][: len(prefix)], PRIMARY_KEYS[table][len(prefix) :]
+    order = ", ".join(rest)
+    where = " AND ".join(["true", *(f"{column} = ?" for column in fixed)])
+    after = f"AND ({order}) > ({', '.join('?' * len(rest))})"
+    last: tuple[object, ...] = ()
+    while page := connection.run(
+        f"""SELECT {columns} FROM {table} WHERE {where} {after if last else ""}
+        ORDER BY {order} LIMIT {size}""",
+        *(*prefix, *last),
+    ):
+        yield page
+        last = page[-1][: len(rest)]

@@ -6,6 +6,8 @@ import pytest
 from benchmarks.alarms import false_alarms, minutes_to_find
 from stream_bayes.stats.alarms import fit_past
 
+pytestmark = pytest.mark.slow
+
 
 def test_steady_groups_raise_at_most_one_alarm_in_300_days():
     assert false_alarms(100, 300) <= 1

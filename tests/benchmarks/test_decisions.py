@@ -9,7 +9,9 @@ import pytest
 from benchmarks import simulated_tests as simulated
 from benchmarks.decisions import RATIO, SPEND, rates
 from benchmarks.peeking import users_for_one_look
-from stream_bayes.models.experiment.reporting.sizing import Baseline, size_for
+from stream_bayes.models.experiment.sizing import Baseline, size_for
+
+pytestmark = pytest.mark.slow
 
 TESTS = 200
 AT_MOST = 0.05 + 2 * (0.05 * 0.95 / TESTS) ** 0.5

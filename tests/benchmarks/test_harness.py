@@ -4,6 +4,8 @@ from benchmarks import events, peeking
 from benchmarks.harness import Harness
 from benchmarks.systems import Work, ours, peer
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_race_times_its_systems_and_refuses_wrong_counts():
     trials = events.trials(5_000)

@@ -6,6 +6,8 @@ import pytest
 from benchmarks import choosing, pooling
 from stream_bayes import Rate, Updater
 
+pytestmark = pytest.mark.slow
+
 
 def test_pools_beat_one_prior_which_beats_the_mle():
     errors, off_scipy = pooling.catalogue_errors(3_000)

@@ -3,7 +3,9 @@ import polars as pl
 import pytest
 
 from benchmarks import maturity
-from tests.models.experiment.reporting.test_maturity import START, arm, updater_of
+from tests.models.experiment.test_maturity import START, arm, updater_of
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("within", [None, 7 * maturity.DAY])

@@ -4,6 +4,8 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+pytestmark = pytest.mark.slow
+
 EVENTS = [
     *[{"event": "Payment", "status": "ok"}] * 5,
     *[{"event": "Payment", "status": "failed"}] * 2,

@@ -4,6 +4,8 @@ import pytest
 
 from tests.services import eventually
 
+pytestmark = pytest.mark.slow
+
 CONFIG = """
 store = "{store}"
 [sources.views]

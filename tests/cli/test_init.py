@@ -14,6 +14,8 @@ from stream_bayes.cli.init.fields import condition
 from stream_bayes.cli.init.toml import Section, Setting, document
 from stream_bayes.events.conditions import parse_condition
 
+pytestmark = pytest.mark.slow
+
 START = datetime(2025, 3, 3, tzinfo=UTC)
 
 

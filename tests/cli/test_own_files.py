@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from stream_bayes import Rate, StoreError, Updater
-from stream_bayes.store import copying
+from stream_bayes.store import database
 
 RATE = ("--success", "ok", "--json")
 CONFIG = 'sources.events.url = "in/*.csv"\nrates.rate.success = "ok"\n'
@@ -97,7 +97,7 @@ def test_if_the_backup_fails_nothing_is_reset(cli, store_url, tmp_path, monkeypa
         raise StoreError("the disk is full")
 
     cli("rate", "-", *RATE, "--store", store_url, stdin='{"ok": 1}')
-    monkeypatch.setattr(copying, "pages", fail)
+    monkeypatch.setattr(database, "pages", fail)
     failed = cli("reset", store_url, "rate")
     assert (failed.code, events_in(store_url)) == (1, 1)
     assert "nothing was reset" in failed.err

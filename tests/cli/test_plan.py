@@ -1,6 +1,6 @@
 import pytest
 
-from tests.models.experiment.reporting.test_plans import spread
+from tests.models.experiment.test_plans import spread
 
 CONFIG = """
 store = "store.db"

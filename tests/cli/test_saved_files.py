@@ -13,6 +13,8 @@ from zoneinfo import ZoneInfo
 import pytest
 import xlsxwriter
 
+pytestmark = pytest.mark.slow
+
 STAMPS = ["--time", "time", "--id", "id", "--json"]
 COMMANDS = {
     "rate": "--success paid --where amount>500 --by city --window 10d",

@@ -9,6 +9,8 @@ import pytest
 
 from tests.services import eventually
 
+pytestmark = pytest.mark.slow
+
 RATE = ("rate", "-", "--success", "ok")
 BEFORE = """
 import os, signal, time

@@ -3,7 +3,7 @@ import csv
 import polars as pl
 import pytest
 
-from tests.models.experiment.reporting.test_verdicts import users
+from tests.models.experiment.test_verdicts import users
 
 CONFIG = """
 store = "store.db"

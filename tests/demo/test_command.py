@@ -16,6 +16,8 @@ import pytest
 from stream_bayes.demo import shop
 from tests.services import eventually
 
+pytestmark = pytest.mark.slow
+
 
 def test_without_a_terminal_it_prints_the_report_and_then_the_true_rates(cli, tmp_path):
     result = cli("demo")

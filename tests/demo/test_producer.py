@@ -2,11 +2,14 @@ import json
 from collections import Counter
 from itertools import islice
 
+import pytest
 from kafka import KafkaConsumer, TopicPartition
 
 from stream_bayes.demo import shop
 from stream_bayes.demo.producer import PARTITIONS
 from tests.services import Topic, eventually, free_port
+
+pytestmark = pytest.mark.slow
 
 
 def test_it_makes_its_topic_and_goes_on_after_a_restart_without_a_repeat(broker, product):

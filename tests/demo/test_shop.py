@@ -6,6 +6,8 @@ from stream_bayes import Updater
 from stream_bayes.demo import shop, truth
 from stream_bayes.demo.models import MODELS
 
+pytestmark = pytest.mark.slow
+
 
 def report_at(second):
     updater = Updater(MODELS, time="time", id="id")

@@ -8,6 +8,8 @@ import pytest
 from tests.deploy.stack import PROMETHEUS_CONFIG, RULES, RULES_FILE
 from tests.services import require
 
+pytestmark = pytest.mark.slow
+
 JOB = {"job": "shop"}
 
 

@@ -11,10 +11,12 @@ from urllib.parse import urlsplit
 import pytest
 import yaml
 
-from stream_bayes.config_file import load_config
+from stream_bayes.config import load_config
 from stream_bayes.demo.models import MODELS
 from tests.deploy.stack import PROMETHEUS_CONFIG, ROOT, STORY, compose_file, scraping, story_of
 from tests.services import eventually
+
+pytestmark = pytest.mark.slow
 
 WORKERS = ("page", "stream-bayes")
 ODD_NAMES = ['a"b\\c', "<script>", "[red]", "a|b", "a", "=1+1", "two\nlines", "it's", "a/b.*", "é"]

@@ -1,7 +1,11 @@
 import re
 
+import pytest
+
 from deploy.grafana.__main__ import FOLDER, generated
 from tests.deploy.stack import DASHBOARDS, ROOT, STORY, variables_of
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_committed_json_is_what_the_code_generates():

@@ -7,7 +7,11 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from tests.deploy.stack import ROOT
+
+pytestmark = pytest.mark.slow
 
 LINES = (ROOT / "Dockerfile").read_text().splitlines()
 

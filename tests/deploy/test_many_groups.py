@@ -11,6 +11,8 @@ from deploy.grafana.panels import FEW
 from tests.deploy.stack import DASHBOARDS, RULES, STORY, scraping, story_of
 from tests.services import eventually
 
+pytestmark = pytest.mark.slow
+
 GROUPS, FAILING = 5_000, 40
 CONFIG = """
 listen = "${LISTEN}"

@@ -4,10 +4,13 @@ import math
 import re
 import subprocess
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.deploy.stack import DASHBOARDS, PROMETHEUS_CONFIG, scraping, variables_of
 from tests.services import eventually, require
+
+pytestmark = pytest.mark.slow
 
 TOKEN = "a-token-for-prometheus"
 # What the demo doesn't use, or has yet to reach. test_dashboards checks their metrics' names.

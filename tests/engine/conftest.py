@@ -3,7 +3,7 @@ import pytest
 from stream_bayes.config import Binding, Config
 from stream_bayes.engine.committer import NO_BACKLOG, Committer
 from stream_bayes.engine.reporter import Reporter
-from stream_bayes.events.dicts import DictRecords
+from stream_bayes.events.json_records import DictRecords
 from stream_bayes.sources.settings import SourceSettings
 from stream_bayes.sources.source import BEGINNING, Batch
 from stream_bayes.store.database import Database

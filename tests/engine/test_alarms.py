@@ -8,11 +8,12 @@ import pytest
 
 from stream_bayes import ConfigError, Rate
 from stream_bayes.engine.maintenance import Maintenance
-from stream_bayes.engine.publishing.announcer import Announcer
-from stream_bayes.engine.publishing.changes import read_changes
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.outputs.metrics import model_lines
+from stream_bayes.publishing.announcer import Announcer, read_changes
 from stream_bayes.selection import FOR_METRICS, PeriodSelection, RowSelection
+
+pytestmark = pytest.mark.slow
 
 START = 1_700_000_100  # On the edge of a 5-minute window.
 
@@ -88,7 +89,7 @@ def test_a_fall_a_rise_and_silence_alarm_and_a_poor_provider_is_quiet(shop):
     found = shop.run(6, falls=0.87, poor=0.78, rises=0.7)
     assert found == {"falls": "low", "silent": "silent", "rises": "high"}
     assert sorted(shop.announced()) == sorted(found.items())
-    falls, poor = shop.engine.reporter.estimate("m", [{"p": "falls"}, {"p": "poor"}])
+    falls, poor = shop.engine.reporter.runtimes["m"].estimate([{"p": "falls"}, {"p": "poor"}])
     assert [falls, poor] == shop.engine.report().rows[:2]
     assert falls.mle < falls.usual_low < falls.usual == pytest.approx(0.97, abs=0.002)
     assert falls.alarm_since.timestamp() == START + 600 * 60

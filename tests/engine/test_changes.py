@@ -8,16 +8,18 @@ import polars as pl
 import pytest
 
 from stream_bayes import Experiment, Rate, Updater
-from stream_bayes.engine import erasure
+from stream_bayes.engine import erasure, worker
 from stream_bayes.engine.committer import Committer
-from stream_bayes.engine.experiments import gathering, recounts
 from stream_bayes.engine.maintenance import Maintenance
 from stream_bayes.engine.registration import reset
-from stream_bayes.store.checkpoints import CheckpointMovedError
+from stream_bayes.models.experiment import runtime
+from stream_bayes.store.checkpoints import WriteConflictError
 from stream_bayes.store.database import Database
 from stream_bayes.store.erased import ErasedIds
 from stream_bayes.store.inbox import Inbox, Post
 from tests.models.experiment.oracle import HOUR, START, stream
+
+pytestmark = pytest.mark.slow
 
 DAY = 86_400
 HEAD = """
@@ -68,7 +70,7 @@ def figures(report):
     ],
 )
 def test_a_recount_needs_no_source(shop, tmp_path, changed, monkeypatch):
-    monkeypatch.setattr("stream_bayes.store.facts._FACTS_PER_PAGE", 60)
+    monkeypatch.setattr("stream_bayes.store.keyed._FACTS_PER_PAGE", 60)
     before, expected = shop(BOUGHT, EVENTS), shop.afresh(changed)
     meanwhile = shop(changed, command=["show"])
     assert (figures(meanwhile), meanwhile["recounting"]) == (figures(before), True)
@@ -133,16 +135,16 @@ def counted(engine):
 
 
 def test_a_recount_that_is_cut_short_at_any_page_loses_nothing(open_engine, monkeypatch):
-    monkeypatch.setattr("stream_bayes.store.facts._FACTS_PER_PAGE", 20)
+    monkeypatch.setattr("stream_bayes.store.keyed._FACTS_PER_PAGE", 20)
     open_engine(model("1d"), time="t").commit(visits(range(50)))
     pages = 0
     while (engine := open_engine(model("3d"), time="t")).report().recounting:
         pages += 1
         assert counted(engine) == [(0, 50)]
         with pytest.raises(KeyboardInterrupt), engine.database.writing() as connection:
-            recounts.recount_page(connection, engine.committer.ids["m"], 0)
+            runtime._recount_page(connection, engine.committer.ids["m"], 0)
             raise KeyboardInterrupt
-        engine.committer.recount_page("s")
+        engine.committer.background_step("s")
     assert (counted(engine), pages) == ([(50, 50)], 6)
 
 
@@ -151,7 +153,7 @@ def test_the_worker_that_started_last_decides(open_engine):
     old = open_engine(models | {"m": model("1d")}, time="t")
     old.commit(visits([1]))
     new = open_engine(models | {"m": model("3d")}, time="t")
-    with pytest.raises(CheckpointMovedError):
+    with pytest.raises(WriteConflictError):
         old.commit(visits([2]))
     old.committer.refresh()
     assert old.commit(visits([2])) == ["rate"]
@@ -227,9 +229,9 @@ def test_batches_that_are_gathered_and_folded_in_parts_count_the_same(shop, monk
     settings, sizes, commit = BOUGHT + VIEWS, [], Committer.commit
     shop(BOUGHT, EVENTS[:200])
     expected = shop(settings, EVENTS[200:], store=":memory:")
-    monkeypatch.setattr("stream_bayes.models.experiment.counting.facts._PART", 25)
-    monkeypatch.setattr(gathering, "_FEW_EVENTS", 1)
-    monkeypatch.setattr(gathering, "_SHARE_OF_STORED", 0.1)
+    monkeypatch.setattr("stream_bayes.models.experiment.facts._PART", 25)
+    monkeypatch.setattr(worker, "_FEW_EVENTS", 1)
+    monkeypatch.setattr(worker, "_SHARE_OF_STORED", 0.1)
     monkeypatch.setattr(
         Committer, "commit", lambda *given: sizes.append(given[4:]) or commit(*given)
     )
@@ -247,7 +249,7 @@ def test_the_wait_comes_from_first_conversions(open_engine):
 
 @pytest.mark.parametrize(("name", "read"), [("a.csv", pl.read_csv), ("a.parquet", pl.read_parquet)])
 def test_an_export_adds_up_to_the_report(shop, cli, tmp_path, name, read, monkeypatch):
-    monkeypatch.setattr("stream_bayes.store.facts._FACTS_PER_PAGE", 60)
+    monkeypatch.setattr("stream_bayes.store.keyed._FACTS_PER_PAGE", 60)
     formula = {"id": "f", "t": START, "event": "saw", "user": "=1+1", "test": "x", "variant": "A"}
     report = shop(BOUGHT, [*EVENTS, formula])
     assert cli("export", "shop.toml", "e", "--output", name).code == 0
@@ -319,7 +321,7 @@ def test_no_login_slips_in_while_a_person_is_erased(open_engine, monkeypatch):
     monkeypatch.setattr(ErasedIds, "add", add_after_a_commit)
     with ThreadPoolExecutor() as threads:
         erasure.erase(engine.committer.config, engine.database, "1", engine.clock())
-    assert isinstance(commits[0].exception(), CheckpointMovedError)
+    assert isinstance(commits[0].exception(), WriteConflictError)
     assert engine.rows_in("facts") == 0
 
 

@@ -4,11 +4,10 @@ import pytest
 
 from stream_bayes import Classifier, ConfigError, Experiment, Rate
 from stream_bayes.engine import registration
-from stream_bayes.engine.gaps import accept_gap
 from stream_bayes.sources.kafka.admin import PartitionOffsets, TopicMetadata
 from stream_bayes.sources.kafka.gaps import find_gaps
 from stream_bayes.sources.source import BEGINNING, Gap
-from stream_bayes.store.checkpoints import CheckpointMovedError
+from stream_bayes.store.checkpoints import WriteConflictError
 from stream_bayes.store.rejects import Rejects
 
 RATE = Rate(success="c")
@@ -19,7 +18,7 @@ def test_a_stale_worker_is_fenced_by_its_position(open_engine):
     stale, other = open_engine(RATE), open_engine(RATE)
     stale.commit([YES] * 2)
     other.commit([YES] * 5)
-    with pytest.raises(CheckpointMovedError):
+    with pytest.raises(WriteConflictError):
         stale.commit([YES] * 3, start=2)
     assert stale.report().events == 7
 
@@ -100,7 +99,7 @@ def test_a_worker_that_missed_a_reset_adds_nothing_and_then_starts_over(open_eng
     engine = open_engine({"m": RATE, "kept": RATE})
     engine.commit([YES] * 3)
     registration.reset(engine.database, "m")
-    with pytest.raises(CheckpointMovedError):
+    with pytest.raises(WriteConflictError):
         engine.commit([YES], start=BEGINNING)
     engine.committer.refresh()
     assert (engine.report().events, engine.report("kept").events) == (0, 3)
@@ -112,7 +111,7 @@ def test_an_accepted_gap_moves_only_the_models_before_it_and_is_reported(open_en
     both = open_engine({"behind": RATE, "ahead": RATE})
     both.commit([YES] * 2)
     open_engine({"ahead": RATE}).commit([YES] * 7)
-    accept_gap(both.committer, "s", Gap("p", 5, "", "2 to 4 expired"))
+    both.committer.accept_gap("s", Gap("p", 5, "", "2 to 4 expired"))
     assert both.committer.offset_ranges("s")["p"][:2] == (5, 9)
     assert both.report("behind").warnings == ["Events are missing: 2 to 4 expired"]
     assert both.report("ahead").warnings == []
@@ -144,10 +143,10 @@ def test_a_worker_picks_up_what_another_taught_however_far_behind(
         teacher.commit([{"x": "b", "y": "B"}])
     pupil.reporter.refresh()
     teacher.reporter.refresh()
-    assert pupil.reporter.predictor.predict("m", {"x": "b"}) == teacher.reporter.predictor.predict(
-        "m", {"x": "b"}
-    )
-    assert pupil.reporter.predictor.predict("m", {"x": "b"}).decision == "B"
+    assert pupil.reporter.runtimes["m"].predict({"x": "b"}) == teacher.reporter.runtimes[
+        "m"
+    ].predict({"x": "b"})
+    assert pupil.reporter.runtimes["m"].predict({"x": "b"}).decision == "B"
 
 
 def test_a_report_is_reused_while_the_counts_stand_still(open_engine):

@@ -9,14 +9,16 @@ from shutil import copytree
 
 import pytest
 
-from stream_bayes.config_file import load_config
+from stream_bayes.config import load_config
 from stream_bayes.engine import erasure
-from stream_bayes.engine.erased_filter import screened
-from stream_bayes.engine.publishing.set_aside import SetAside
+from stream_bayes.engine.erasure import screened
+from stream_bayes.publishing.sender import SetAside
 from stream_bayes.store.database import Database
 from stream_bayes.store.inbox import Inbox, Post
 from stream_bayes.store.outbox import Outbox, Record
 from stream_bayes.store.schema import PRIMARY_KEYS
+
+pytestmark = pytest.mark.slow
 
 START = 1_700_000_000
 SOURCE = 'sources.web = { url = "http", time = "t", id = "n" }\n'
@@ -227,9 +229,11 @@ def test_a_message_that_was_set_aside_is_listed_until_it_is_erased(shops, cli):
 def test_it_does_not_pass_over_an_old_experiment_that_the_config_lacks(cli, tmp_path):
     copytree(Path(__file__).parents[1] / "release/stores/format-1", tmp_path, dirs_exist_ok=True)
     (tmp_path / "rates.toml").write_text(f'store = "shop.db"\n{SOURCE}{MODELS["rate"]}')
-    outcome = cli("erase", "rates.toml", "--unit", "someone-else")
-    assert outcome.code != 0
-    assert "which this config lacks" in outcome.err
+    unit = "3"
+    outcome = cli("erase", "rates.toml", "--unit", unit, "--field", "user")
+    assert "Erased. Ids: 1." in outcome.err
+    explained = cli("explain", "shop.toml", "shop", "--unit", unit)
+    assert "Nothing is stored" in explained.out
 
 
 def test_posts_are_stored_while_it_searches(shops, monkeypatch):

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from stream_bayes import InputError
-from stream_bayes.engine.experiments.gathering import gathered
-from stream_bayes.store.checkpoints import CheckpointMovedError
+from stream_bayes.engine.worker import gathered
+from stream_bayes.store.checkpoints import WriteConflictError
 
 EVENTS = 5_000
 
@@ -63,5 +63,5 @@ def test_what_came_before_bad_input_counts():
 
 
 def test_nothing_counts_if_the_source_went_back():
-    with pytest.raises(CheckpointMovedError):
+    with pytest.raises(WriteConflictError):
         Backlog(10**9, after_three=lambda source: setattr(source, "end", 0)).gathered()

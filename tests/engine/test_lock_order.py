@@ -9,7 +9,7 @@ import pytest
 from stream_bayes import Experiment
 from stream_bayes.engine import registration
 from stream_bayes.engine.maintenance import Maintenance
-from stream_bayes.store.facts import StoredFacts
+from stream_bayes.store.keyed import StoredFacts
 from tests.services import eventually
 
 DAY = 86_400
@@ -46,7 +46,7 @@ def test_a_recount_that_retires_a_goal_meets_a_worker_that_starts(
     recounting, recounts = open_engine(changed, source="a.jsonl", time="t"), []
 
     def recount():
-        while recounting.committer.recount_page("s"):
+        while recounting.committer.background_step("s"):
             pass
 
     def with_the_catalog_locked(*_):

@@ -8,10 +8,10 @@ from stream_bayes.config import Binding, Config
 from stream_bayes.engine import worker
 from stream_bayes.engine.committer import Committer
 from stream_bayes.engine.reporter import Reporter
-from stream_bayes.events.dicts import DictRecords
+from stream_bayes.events.json_records import DictRecords
 from stream_bayes.sources.settings import SourceSettings
 from stream_bayes.sources.source import BEGINNING, Batch, Source
-from stream_bayes.store.checkpoints import CheckpointMovedError
+from stream_bayes.store.checkpoints import WriteConflictError
 from stream_bayes.store.database import Database
 from tests.services import eventually
 
@@ -150,7 +150,7 @@ def test_a_read_to_the_end_does_not_end_ahead_of_the_store(start):
 def test_batches_that_are_always_dropped_are_tried_with_pauses_and_not_for_ever(start, monkeypatch):
     monkeypatch.setattr(worker, "_LONGEST_RETRY_SECONDS", 0.2)
     monkeypatch.setattr(worker, "_PATIENCE_SECONDS", 0.2)
-    source = Scripted(5, [CheckpointMovedError()] * 10)
+    source = Scripted(5, [WriteConflictError()] * 10)
     running, _ = start({"s": source}, {"m": (RATE, "s")}, False)
     assert running.wait(60)
     assert "takes none of its batches" in str(running.failure)

@@ -5,10 +5,9 @@ import json
 import polars as pl
 import pytest
 
-from stream_bayes.events.dicts import DictRecords
 from stream_bayes.events.events import read_events
 from stream_bayes.events.frames import FrameRecords
-from stream_bayes.events.json_records import JsonRecords
+from stream_bayes.events.json_records import DictRecords, JsonRecords
 from stream_bayes.sources.settings import SourceSettings
 
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_bayes.events import json_fields
-from stream_bayes.events.lines import lines_of
+from stream_bayes.events.records import lines_of
 
 VALUES = st.sampled_from([None, True, False, 1, 2**70, 1.0, 2.5, 1e30, "", "a", [1], {"b": 1}])
 LINES = VALUES.map(lambda value: json.dumps({"a": value}).encode()) | st.just(b"{cut")

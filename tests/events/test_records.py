@@ -4,14 +4,13 @@ import polars as pl
 import pytest
 
 from stream_bayes import limits
-from stream_bayes.events.dicts import DictRecords
 from stream_bayes.events.envelopes import unwrap
 from stream_bayes.events.events import read_events
 from stream_bayes.events.frames import FrameRecords
-from stream_bayes.events.json_records import JsonRecords
+from stream_bayes.events.json_records import DictRecords, JsonRecords
 from stream_bayes.events.messages import MessageRecords, RecordMetadata
 from stream_bayes.events.parse_options import ParseOptions
-from stream_bayes.events.sizes import TOO_DEEP, TOO_LONG
+from stream_bayes.events.records import TOO_DEEP, TOO_LONG
 
 
 def nested(levels):

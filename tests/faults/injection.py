@@ -8,10 +8,10 @@ import sys
 import threading
 
 from stream_bayes.engine.committer import Committer
-from stream_bayes.engine.experiments import recounts
 from stream_bayes.errors import UnavailableError
+from stream_bayes.models.experiment import runtime as experiments
 from stream_bayes.sources.kafka import fetching
-from stream_bayes.store import facts, sqlite
+from stream_bayes.store import keyed, sqlite
 from stream_bayes.store.checkpoints import Checkpoints
 from stream_bayes.store.postgres import PostgresConnection
 
@@ -24,16 +24,16 @@ def small_batches(records):
 
 
 def small_pages(count):
-    facts._FACTS_PER_PAGE = count
+    keyed._FACTS_PER_PAGE = count
 
 
 def die_in_a_recount(page):
     """Once this page is counted, and before that is committed."""
     numbers = itertools.count(1)
     _wrap(
-        recounts,
-        "add_counts",
-        lambda add, *counts: (add(*counts), next(numbers) == page and _die()),
+        experiments,
+        "_recount_page",
+        lambda count, *given: (count(*given), next(numbers) == page and _die())[0],
     )
 
 

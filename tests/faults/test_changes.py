@@ -13,6 +13,8 @@ from tests.faults.deployment import prelude_of
 from tests.models.experiment.oracle import GOALS, HOUR, SETTINGS, START, people, stream
 from tests.services import eventually
 
+pytestmark = pytest.mark.slow
+
 FEW = {"bought": GOALS["bought"] | {"within": "2h"}}
 PACE = ("small_batches(60)", "small_pages(80)")
 

@@ -2,6 +2,8 @@ import signal
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 EVERY_PAIR = [
     "kafka-python sqlite",
     "kafka-python postgres",

@@ -12,6 +12,8 @@ from stream_bayes.sources.settings import SourceSettings
 from stream_bayes.store.database import Database
 from tests.services import eventually
 
+pytestmark = pytest.mark.slow
+
 BACKLOG = 10_000
 
 

@@ -2,6 +2,8 @@ import pytest
 
 from tests.services import eventually
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("setup", ["kafka-python sqlite"])
 def test_a_live_store_moves_to_postgresql_and_to_the_other_client_and_back(

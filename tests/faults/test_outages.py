@@ -5,6 +5,8 @@ import pytest
 from tests.faults.deployment import PATIENCE_SECONDS, scrape
 from tests.services import eventually
 
+pytestmark = pytest.mark.slow
+
 
 def await_waiting(worker):
     eventually(lambda: "waiting" in worker.err, PATIENCE_SECONDS)

@@ -17,6 +17,8 @@ from tests.services import Postgres, eventually
 from tests.services.pgbouncer import pgbouncer
 from tests.services.programs import require
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = "SELECT name, setting FROM pg_settings WHERE source = 'session' AND setting <> reset_val"
 
 

@@ -6,6 +6,8 @@ import pytest
 from tests.faults.deployment import PATIENCE_SECONDS, prelude_of, scrape
 from tests.services import eventually
 
+pytestmark = pytest.mark.slow
+
 POSTED = """
 store = "{store}"
 listen = "${{LISTEN}}"

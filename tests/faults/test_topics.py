@@ -1,6 +1,10 @@
+import pytest
+
 from stream_bayes import limits
 from tests.faults.deployment import PATIENCE_SECONDS, scrape
 from tests.services import eventually
+
+pytestmark = pytest.mark.slow
 
 NEVER_COUNTED = [{"event": "payment", "status": "ok", "provider": "x", "time": 1.7e9}] * 20
 

@@ -11,6 +11,8 @@ from tests.faults.deployment import PATIENCE_SECONDS, prelude_of
 from tests.models.classifier.streams import FEATURES, events, features_of
 from tests.services import eventually, free_port
 
+pytestmark = pytest.mark.slow
+
 CONFIG = """
 store = "{store}"
 sources.events = {{ url = "{url}", client = "confluent", kafka = {{ session_timeout_ms = 2000 }} }}
@@ -56,7 +58,7 @@ def test_one_worker_that_is_killed_learns_and_publishes_what_an_unbroken_run_doe
         CONFIG.format(store=postgres_url, url=topic.url, publish=publish)
     )
     command = "run", "app.toml", "--until-end", "--json"
-    lease = "from stream_bayes.engine.publishing import sender\nsender.LEASE_SECONDS = 1\n"
+    lease = "from stream_bayes.publishing import sender\nsender.LEASE_SECONDS = 1\n"
     for fault in ("die_before_commit(3)", "die_after_commit(2)"):
         assert product(*command, prelude=lease + prelude_of(SMALL, fault)).wait() == -signal.SIGKILL
     assert (

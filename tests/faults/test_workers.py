@@ -3,6 +3,8 @@ import pytest
 from tests.faults.deployment import PATIENCE_SECONDS, scrape
 from tests.services import eventually
 
+pytestmark = pytest.mark.slow
+
 SHARED = ["kafka-python postgres", "confluent postgres"]
 
 

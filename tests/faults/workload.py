@@ -7,7 +7,7 @@ from pathlib import Path
 
 import duckdb
 
-from stream_bayes.config_file import load_config
+from stream_bayes.config import load_config
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.models.classifier.replica import ENTRIES
 from stream_bayes.store.database import Database

@@ -7,6 +7,8 @@ from tests.page.locators import card, row, tile, traces
 from tests.page.shop import tickets
 from tests.services import eventually
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_classifier_shows_its_learning_and_answers_what_is_typed(shop, visit):
     shop.send("tickets", tickets() * 5)

@@ -9,6 +9,8 @@ from tests.page.locators import card, row, title, traces
 from tests.page.shop import PHONE, Shop, visits
 from tests.services import Product, eventually
 
+pytestmark = pytest.mark.slow
+
 ARMS, COUNTRIES = ("old", "b", "c", "d"), [f"land {at}" for at in range(9)]
 
 

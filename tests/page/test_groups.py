@@ -1,7 +1,10 @@
+import pytest
 from playwright.sync_api import expect
 
 from tests.page.locators import card, row, tile, title
 from tests.page.shop import orders
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_small_group_among_many_is_found_ranked_and_drawn(shop, visit):

@@ -7,6 +7,8 @@ from playwright.sync_api import expect
 from tests.page.locators import card, row, tab, tile, title, traces
 from tests.page.shop import Shop, orders, tickets, visits
 
+pytestmark = pytest.mark.slow
+
 WELL_PAST = re.compile(r"These figures are ([6-9]|\d\d) seconds old")
 FADING = "MLE and MAP, as"
 

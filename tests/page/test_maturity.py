@@ -1,10 +1,13 @@
 """What the page says of waiting users, an early warning, a ramp, a plan and a mean."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.page.locators import card, row
 from tests.page.shop import DAY, START
 from tests.services import Product, eventually
+
+pytestmark = pytest.mark.slow
 
 CONFIG = """
 [experiments.shop]

@@ -7,6 +7,8 @@ from tests.page.locators import card, row, tab, title
 from tests.page.shop import PHONE, Shop, orders, tickets, visits
 from tests.services import Product, eventually
 
+pytestmark = pytest.mark.slow
+
 SCRIPT, BOLD, LINK = "</script><script>alert(1)</script>", "<b>x</b>", '<a href="/x">y'
 NAMES = [SCRIPT, BOLD, LINK, "<script>", "<!--", "&lt;", "%{x}", "$x$", "__proto__"]
 LONG = "long" * 100

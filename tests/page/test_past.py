@@ -2,10 +2,13 @@
 
 import time
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.page.locators import card, row, tab, tile, title, traces
 from tests.page.shop import DAY, START
+
+pytestmark = pytest.mark.slow
 
 RATE = """
 [rates.payments]

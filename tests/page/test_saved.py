@@ -8,6 +8,8 @@ from stream_bayes.outputs.page import saved
 from tests.page.locators import card, row, tab, tile, traces
 from tests.page.shop import orders, tickets
 
+pytestmark = pytest.mark.slow
+
 MODELS = {
     "payments": Rate(success="paid", by="provider", prior="50%:10"),
     "routing": Classifier(label="team", text="subject"),

@@ -7,6 +7,8 @@ from tests.faults.deployment import scrape
 from tests.page.locators import tab, tile
 from tests.services import eventually
 
+pytestmark = pytest.mark.slow
+
 CONFIG = """
 listen = "${{LISTEN}}"
 sources.users.url = "http"

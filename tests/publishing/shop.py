@@ -16,7 +16,7 @@ control = "A"
 goals.order = "event=order"
 """
 QUICK = """
-from stream_bayes.engine.publishing import announcer, sender
+from stream_bayes.publishing import announcer, sender
 announcer.DOWN_SECONDS, sender.LEASE_SECONDS = 1, 3
 """
 

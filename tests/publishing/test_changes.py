@@ -4,6 +4,8 @@ import random
 import shutil
 from itertools import pairwise
 
+import pytest
+
 from tests.publishing.shop import (
     EXPERIMENT,
     QUICK,
@@ -17,6 +19,8 @@ from tests.publishing.shop import (
     views,
 )
 from tests.services import eventually
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_run_to_the_end_logs_each_change_once_with_nothing_published(tmp_path, command):

@@ -5,9 +5,10 @@ from contextlib import closing
 import pytest
 
 from stream_bayes import limits
-from stream_bayes.store.announcements import Announcements
 from stream_bayes.store.database import IN_MEMORY, Database
-from stream_bayes.store.outbox import Outbox, Record
+from stream_bayes.store.outbox import Announcements, Outbox, Record
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -9,17 +9,18 @@ from email.utils import formatdate
 import pytest
 
 from stream_bayes import limits
-from stream_bayes.config_file import load_config
-from stream_bayes.engine.publishing.sender import Sender
-from stream_bayes.engine.publishing.set_aside import set_aside_id
+from stream_bayes.config import load_config
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.publishing.messages import DeliveryError
+from stream_bayes.publishing.sender import Sender, set_aside_id
 from stream_bayes.publishing.settings import PublishSettings
 from stream_bayes.store.database import Database
 from stream_bayes.store.outbox import Outbox, Record
 from stream_bayes.store.rejects import Rejects
 from tests.publishing.shop import EXPERIMENT, append, configure, lopsided, publish, records_of
 from tests.services import eventually
+
+pytestmark = pytest.mark.slow
 
 CLASSIFIER = '[classifiers.kind]\nlabel = "kind"\ntext = "text"\n'
 TICKETS = [{"id": n, "text": "a bill", "kind": "ab"[n % 2] if n < 10 else None} for n in range(30)]
@@ -40,7 +41,7 @@ def kept(database):
 def sending(tmp_path, store_url, monkeypatch):
     """Queues messages and runs a sender, until all are gone once its block ends."""
     monkeypatch.setenv("LISTEN", "127.0.0.1:0")
-    monkeypatch.setattr("stream_bayes.engine.publishing.sender._FIRST_RETRY_SECONDS", 0.01)
+    monkeypatch.setattr("stream_bayes.publishing.sender._FIRST_RETRY_SECONDS", 0.01)
 
     @contextmanager
     def send(url, records, now=1):

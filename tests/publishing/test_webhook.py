@@ -7,12 +7,14 @@ from datetime import UTC, datetime
 import pytest
 import standardwebhooks
 
-from stream_bayes.config_file import load_config
+from stream_bayes.config import load_config
 from stream_bayes.errors import ConfigError
 from stream_bayes.publishing.messages import DeliveryError, Message
 from stream_bayes.publishing.settings import PublishSettings
 from tests.publishing.shop import EXPERIMENT, SECRET, configure, publish
 from tests.services.receiver import PATH
+
+pytestmark = pytest.mark.slow
 
 
 def send(url, text="Größe: 支付 fell.", secret=None):

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 import standardwebhooks
 from kafka.admin import ConfigResource
 
@@ -17,6 +18,8 @@ from tests.publishing.shop import (
     the_rest,
 )
 from tests.services import eventually
+
+pytestmark = pytest.mark.slow
 
 RATE = '[rates.paid]\nsuccess = "ok"\nby = "provider"\nprior = "flat"\nwhere = "event=pay"\n'
 

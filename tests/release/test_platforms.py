@@ -6,6 +6,8 @@ import pytest
 
 from tests.release.test_installing import ROOT, UV, run
 
+pytestmark = pytest.mark.slow
+
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 PYTHONS = [one.split()[-1] for one in PROJECT["classifiers"] if ":: Python :: 3." in one]
 

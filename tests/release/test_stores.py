@@ -12,6 +12,8 @@ from stream_bayes.store.database import Database
 from stream_bayes.store.inbox import Inbox, Post
 from stream_bayes.store.schema import FORMAT, PRIMARY_KEYS
 
+pytestmark = pytest.mark.slow
+
 STORES = Path(__file__).with_name("stores")
 COUNTS = {"events", "rejected", "duplicates", "trials", "successes", "users", "excluded"}
 

@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing, contextmanager
 import httpx
 import pytest
 
-from stream_bayes.config_file import load_config
+from stream_bayes.config import load_config
 from stream_bayes.engine.committer import Committer
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.engine.worker import Worker

@@ -14,9 +14,8 @@ import fastavro
 import pytest
 
 from stream_bayes.errors import ConfigError, SourceError, UnavailableError
-from stream_bayes.events.avro import AvroValues
 from stream_bayes.events.events import read_events
-from stream_bayes.events.messages import MessageRecords, RecordMetadata
+from stream_bayes.events.messages import AvroValues, MessageRecords, RecordMetadata
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.sources.registry import Registry
 from tests.services import eventually

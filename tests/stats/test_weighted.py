@@ -1,15 +1,14 @@
 import numpy as np
 import pytest
 
-from stream_bayes.stats.log_ratios import Evidence
-from stream_bayes.stats.weighted import SHARED, WeightedModel, gain_slots, weight_slots
+from stream_bayes.stats.weighted import SHARED, LogRatios, WeightedModel, gain_slots, weight_slots
 
 
 def learn(model, truths, ratios):
     """Events of two classes, whose one value has these log ratios."""
     count = len(truths)
     ones, both = np.ones(count, np.intp), np.array([0 * ratios, ratios])
-    evidence = Evidence.of(np.arange(count), ones, ones, ones * np.nan, both, np.ones((2, count)))
+    evidence = LogRatios.of(np.arange(count), ones, ones, ones * np.nan, both, np.ones((2, count)))
     model.test_then_train(evidence, truths, ones > 0)
 
 

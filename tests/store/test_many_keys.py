@@ -10,10 +10,12 @@ import pytest
 
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.database import Database
+from stream_bayes.store.erased import ErasedIds
 from stream_bayes.store.event_log import EventLog, UnlearnedEvents
-from stream_bayes.store.facts import ErasedIds, StoredFacts
-from stream_bayes.store.paging import pages
-from stream_bayes.store.states import States
+from stream_bayes.store.keyed import States, StoredFacts
+from stream_bayes.store.schema import pages
+
+pytestmark = pytest.mark.slow
 
 MODEL, ROWS = 7, 100_000
 MOST_WORK_PER_KEY = {"postgres": 30, "sqlite": 150}
@@ -36,7 +38,7 @@ def fill(connection, model, rows):
     for table, columns in tables:
         row = columns.format(model=model, key="'key ' || n")
         connection.run(f"{numbers} INSERT INTO {table} SELECT {row} FROM ns")
-    ErasedIds(connection).add(keys_of(rows, rows).to_list())
+    ErasedIds(connection).add("", keys_of(rows, rows).to_list())
 
 
 def keys_of(count, rows=ROWS):
@@ -51,8 +53,9 @@ def replace_facts(connection, keys):
 
 def counts(method, *before, after=()):
     def read(connection, keys):
-        stored = StoredCounts(connection, MODEL)
-        return len(getattr(stored, method)("tab", *before, keys.to_list(), *after))
+        stored = StoredCounts(connection, MODEL, newest=60 * 10**6)
+        found = getattr(stored, method)("tab", *before, keys.to_list(), *after)
+        return len(found[0] if method == "window" else found)
 
     return read
 
@@ -70,12 +73,12 @@ OPERATIONS = {
     "facts": lambda on, keys: len(StoredFacts(on, MODEL).read(keys)),
     "summaries": lambda on, keys: len(StoredFacts(on, MODEL).summaries(keys)),
     "replaced facts": replace_facts,
-    "erased": lambda on, keys: len(ErasedIds(on).among(keys)),
+    "erased": lambda on, keys: len(ErasedIds(on).among("", keys)),
     "totals": counts("totals"),
-    "history": counts("history"),
-    "between": counts("between", 0, 60),
-    "buckets": counts("buckets", 0, 60),
-    "steps": counts("steps", (0, 60), 10, after=[None]),
+    "history": counts("stored_buckets"),
+    "window": counts("window", 60 * 10**6, 61 * 10**6),
+    "buckets": counts("buckets", 0, 60 * 10**6),
+    "steps": counts("steps", 0, 60, 10, after=[None]),
     "event log": drop_blocks,
     "unlearned": lambda on, keys: len(UnlearnedEvents(on, f"model {MODEL}").between(1, len(keys))),
 }

@@ -9,8 +9,7 @@ from pathlib import Path
 import pytest
 
 from stream_bayes import Rate, StoreError, Updater
-from stream_bayes.store.copying import back_up
-from stream_bayes.store.database import Database
+from stream_bayes.store.database import Database, back_up
 
 MODELS = {"r": Rate(success="ok")}
 

@@ -13,15 +13,15 @@ from stream_bayes import limits
 from stream_bayes.cli.init.toml import is_writable
 from stream_bayes.cli.listing import listing
 from stream_bayes.errors import ConfigError, excerpt
-from stream_bayes.events.cells import column_of
 from stream_bayes.events.conditions import parse_condition
-from stream_bayes.events.dicts import DictRecords
 from stream_bayes.events.events import read_events
+from stream_bayes.events.json_records import DictRecords
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.records import Mask
 from stream_bayes.events.times import times_of
 from stream_bayes.events.values import (
     Parsed,
+    column_of,
     is_nested,
     number_of,
     text_of,

@@ -123,6 +123,8 @@ class LateLabels(Part, kw_only=True):
 
 
 class ClassifierReport(ModelReport, kw_only=True):
+    summarizes_rows: ClassVar[bool] = False
+
     rows: Sequence[ClassRow] = ()
     tested: Annotated[int, figure("Labelled events, each scored before it was learned", "count")]
     scores: Annotated[
@@ -169,6 +171,14 @@ class ClassifierReport(ModelReport, kw_only=True):
         list[TellingValue], figure("The values that say most about the class", metric=False)
     ]
     late_labels: LateLabels | None
+
+    def headlines(self, name: str) -> list[tuple[str, str]]:
+        names = {"mle": "MLE", "map": "MAP"} | ({"served": "weighted"} if self.weighted else {})
+        shares = {names[one]: self.scores[one].accuracy for one in names}
+        scores = (
+            f"{one} {'–' if share is None else f'{share:.1%}'}" for one, share in shares.items()
+        )
+        return [(name, f"accuracy on {self.tested:,} events: {', '.join(scores)}")]
 
     def tables(self) -> list[Table]:
         figures = Score.__struct_fields__

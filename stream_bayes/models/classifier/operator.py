@@ -1,7 +1,7 @@
 """From a classifier's events to its report and its predictions."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,29 +11,38 @@ from stream_bayes.errors import InputError
 from stream_bayes.events.events import Events
 from stream_bayes.events.paths import flattened, value_at
 from stream_bayes.events.records import Rejection
-from stream_bayes.models.classifier import evaluation, late_labels, live
-from stream_bayes.models.classifier.calibrating import CALIBRATION, outdated_epochs
 from stream_bayes.models.classifier.event_log import Block
 from stream_bayes.models.classifier.features import (
     Decimals,
+    Misspelling,
     check_name,
     feature_rejections,
     features_in,
     features_of,
+    misspelling,
 )
 from stream_bayes.models.classifier.figures import ClassifierReport
-from stream_bayes.models.classifier.keyed import states_frame
-from stream_bayes.models.classifier.misspellings import Misspelling, misspelling
-from stream_bayes.models.classifier.prediction import Prediction, Predictor
+from stream_bayes.models.classifier.labels import arrivals, join
+from stream_bayes.models.classifier.prediction import (
+    Predicted,
+    Prediction,
+    Predictor,
+    predictions_in,
+    with_unlabelled,
+)
 from stream_bayes.models.classifier.replica import ClassifierReplica
-from stream_bayes.models.classifier.reporting import report_of
 from stream_bayes.models.classifier.schema import FeatureSchema
 from stream_bayes.models.classifier.scoring import (
     BLOCKS,
+    CALIBRATION,
     OUTCOMES,
     SCORES,
+    SERVED,
     ScoreAccumulator,
     is_outdated_block,
+    judged,
+    kept,
+    outdated_epochs,
 )
 from stream_bayes.models.classifier.settings import Classifier, fields_by_setting, is_weighted
 from stream_bayes.models.classifier.training import (
@@ -41,19 +50,26 @@ from stream_bayes.models.classifier.training import (
     TrainingBatch,
     past_class_limit,
 )
-from stream_bayes.models.classifier.unlabelled import Predicted, predictions_in, with_unlabelled
-from stream_bayes.models.counts import Counts
 from stream_bayes.models.fields import FieldUse
 from stream_bayes.models.keys import join_key, split_key
-from stream_bayes.models.operator import BatchContext, Delta, Operator, ReportOptions
-from stream_bayes.models.person import IdFields
-from stream_bayes.report import Curve, Group
+from stream_bayes.models.operator import BatchContext, Operator, Wiring
 from stream_bayes.settings import listed
+from stream_bayes.store.snapshot import Counts
 
 _TOO_MANY_CLASSES = f"a new label, past the limit of {limits.CLASSES:,} classes"
 
 
+class Lesson(NamedTuple):
+    """What some events change."""
+
+    counts: Mapping[str, pl.DataFrame]
+    states: pl.DataFrame | None
+    """Of the keys that changed."""
+    refused: Rejection
+
+
 class ClassifierOperator(Operator):
+    predicts, inbox_fields = True, (SERVED,)
     kind, report_type = "classifier", ClassifierReport
 
     def __init__(self, settings: Classifier) -> None:
@@ -75,10 +91,13 @@ class ClassifierOperator(Operator):
         self.scores_unlabelled = False
         """Whether a destination takes a prediction for each event that has no label."""
         self.keeps_event_ids = True
-        self.takes_turns = is_weighted(settings)
+        self.needs_exclusive_lock = is_weighted(settings)
         # Labelled events, and features that await a label, hold users' text. So they expire.
-        self.log_lifetime = settings.lateness or "30d"
-        self.state_lifetime = self.key and self.log_lifetime
+        self.retention = settings.lateness or "30d"
+        self.state_lifetime = self.key and self.retention
+
+    def connect(self, wiring: Wiring) -> None:
+        self.scores_unlabelled = wiring.publishes_predictions
 
     def validate(self, events: Events, source: str) -> Iterator[Rejection]:
         useless = ~events.has(self.label)
@@ -100,10 +119,6 @@ class ClassifierOperator(Operator):
         """The events whose features are invalid, with the reasons."""
         return feature_rejections(self.schema, events)
 
-    @staticmethod
-    def id_fields(fingerprint: Mapping[str, Any]) -> IdFields:
-        return dict.fromkeys(fingerprint.get("key", ()))
-
     def new_replica(self) -> ClassifierReplica:
         return ClassifierReplica(self.schema.tables)
 
@@ -117,35 +132,37 @@ class ClassifierOperator(Operator):
             label=events.text(self.label),
             key=none if keys is None else keys,
             id=none if events.ids is None else events.ids,
-            served=events.text(live.SERVED) if context.is_label_inbox else none,
+            served=events.text(SERVED) if context.is_label_inbox else none,
             time=pl.lit(context.now, pl.Int64) if events.times is None else events.times,
             offset=events.offsets,
         )
 
-    def fold(self, facts: pl.DataFrame, context: BatchContext) -> Delta:
-        stored = states_frame({})
-        if self.key is not None:
-            stored = context.get_for_update(facts["key"].drop_nulls().unique())
+    def fold(
+        self,
+        facts: pl.DataFrame,
+        stored: pl.DataFrame,
+        replica: ClassifierReplica,
+        context: BatchContext,
+    ) -> tuple[Lesson, tuple[int, bytes] | None, list[Predicted]]:
+        """Also the block for the log, after its newest time, and each unlabelled event's answer."""
         predicted: list[Predicted] = []
         if self.scores_unlabelled and not context.is_label_inbox and facts["label"].has_nulls():
-            facts, predicted = self._scored(facts, stored, context)
+            facts, predicted = self._scored(facts, stored, replica, context.timed)
         useful = _can_teach(facts).to_numpy()
+        refused = Rejection(_TOO_MANY_CLASSES, np.zeros(len(useful), np.bool_))
         if not useful.any():
-            return Delta({}, predicted=predicted)
-        facts, refused = facts.filter(useful), np.zeros(len(useful), np.bool_)
-        delta = self.learn(facts, stored, context.replica, context.timed)
-        refused[useful] = delta.refused[0].mask
-        logged = None
-        if len(accepted := facts.filter(~refused[useful])):
+            return Lesson({}, None, refused), None, predicted
+        facts = facts.filter(useful)
+        lesson = self.learn(facts, stored, replica, context.timed)
+        refused.mask[useful], logged = lesson.refused.mask, None
+        if len(accepted := facts.filter(~lesson.refused.mask)):
             newest = min(int(accepted["time"].to_numpy().max()), context.now)
             logged = newest, Block.of(self.settings, accepted, stored, context).encode()
-        return Delta(
-            delta.counts, delta.states, [Rejection(_TOO_MANY_CLASSES, refused)], logged, predicted
-        )
+        return lesson._replace(refused=refused), logged, predicted
 
     def learn(
         self, facts: pl.DataFrame, stored: pl.DataFrame, replica: ClassifierReplica, timed: bool
-    ) -> Delta:
+    ) -> Lesson:
         """`stored` has the states of the facts' keys."""
         training, join = self._training(facts, stored, replica, timed)
         counts = dict(join.counts)
@@ -154,16 +171,13 @@ class ClassifierOperator(Operator):
             scoring = ScoreAccumulator(self.settings, replica, trainer.classes)
             for scores in trainer.test_then_train():
                 scoring.add(scores)
-            judged = None
+            live = None
             if training.served is not None:
-                judged = live.judged(training.served, training.labels)[:, training.tested]
-            for table, rows in scoring.counts(judged).items():
+                live = judged(training.served, training.labels)[:, training.tested]
+            for table, rows in scoring.counts(live).items():
                 counts[table] = pl.concat([counts[table], rows]) if table in counts else rows
             counts |= trainer.counts()
-        return Delta(counts, join.states, join.refused)
-
-    def expired(self, facts: pl.DataFrame) -> dict[str, pl.DataFrame]:
-        return {OUTCOMES: late_labels.expired(facts)}
+        return Lesson(counts, join.states, join.refused)
 
     def outdated(self, counts: Counts) -> dict[str, pl.DataFrame]:
         tested = max(counts.totals(SCORES)["n"], default=0)
@@ -172,15 +186,6 @@ class ClassifierOperator(Operator):
             CALIBRATION: outdated_epochs(counts.totals(CALIBRATION), tested),
         }
         return {table: rows for table, rows in outdated.items() if len(rows)}
-
-    def report(self, counts: Counts, options: ReportOptions) -> ClassifierReport:
-        return report_of(self.schema, options.replica, self.settings)
-
-    def history(
-        self, counts: Counts, options: ReportOptions, groups: Sequence[Group]
-    ) -> list[Curve]:
-        """The learning curves, whichever rows are asked for."""
-        return evaluation.learning_curves(counts.history(SCORES, evaluation.CURVE_KEYS))
 
     def feature_values(
         self, features: Mapping[str, Any], decimals: Decimals
@@ -243,17 +248,17 @@ class ClassifierOperator(Operator):
         return predictor.predict(self.schema.entries_of(values), top)
 
     def _scored(
-        self, facts: pl.DataFrame, stored: pl.DataFrame, context: BatchContext
+        self, facts: pl.DataFrame, stored: pl.DataFrame, replica: ClassifierReplica, timed: bool
     ) -> tuple[pl.DataFrame, list[Predicted]]:
         """The predictions, and the facts with them as `served`, to be judged when labels come."""
         useful = _can_teach(facts).arg_true()
-        training, _ = self._training(facts[useful], stored, context.replica, context.timed)
+        training, _ = self._training(facts[useful], stored, replica, timed)
         training = training._replace(events=useful.to_numpy()[training.events].astype(np.intp))
         batch = with_unlabelled(training, facts)
-        found = list(predictions_in(self.schema, context.replica, batch, self.settings))
+        found = list(predictions_in(self.schema, replica, batch, self.settings))
         asked = facts["label"].is_null().arg_true()
         if self.key is not None:
-            served = [live.kept(one.probabilities, classes) for one, classes in found]
+            served = [kept(one.probabilities, classes) for one, classes in found]
             facts = facts.with_columns(facts["served"].scatter(asked, served))
         events = facts[asked].select("key", "id", "offset").iter_rows()
         return facts, [
@@ -263,25 +268,23 @@ class ClassifierOperator(Operator):
 
     def _training(
         self, facts: pl.DataFrame, stored: pl.DataFrame, replica: ClassifierReplica, timed: bool
-    ) -> tuple[TrainingBatch, Delta]:
+    ) -> tuple[TrainingBatch, Lesson]:
         """The labelled examples that these facts complete, and the change in the join's state."""
         features, labels = facts.select(self.schema.columns), facts["label"]
         if self.key is None:
             refused = past_class_limit(labels, replica)
-            kept = np.flatnonzero(~refused)
+            rows = np.flatnonzero(~refused)
             if refused.any():
-                features, labels = features[kept], labels[kept]
-            ones = np.ones(len(kept))
-            training = TrainingBatch(features, labels, ones, ones > 0, kept)
-            return training, Delta({}, None, [Rejection(_TOO_MANY_CLASSES, refused)])
-        new, refused = late_labels.arrivals(facts, features.columns), np.zeros(len(facts), np.bool_)
+                features, labels = features[rows], labels[rows]
+            ones = np.ones(len(rows))
+            training = TrainingBatch(features, labels, ones, ones > 0, rows)
+            return training, Lesson({}, None, Rejection(_TOO_MANY_CLASSES, refused))
+        new, refused = arrivals(facts, features.columns), np.zeros(len(facts), np.bool_)
         while True:
-            training, states, counts = late_labels.join(
-                new.filter(~refused), stored, features.columns, timed
-            )
+            training, states, counts = join(new.filter(~refused), stored, features.columns, timed)
             if not (over := past_class_limit(training.labels, replica)).any():
-                return training, Delta(
-                    {OUTCOMES: counts}, states, [Rejection(_TOO_MANY_CLASSES, refused)]
+                return training, Lesson(
+                    {OUTCOMES: counts}, states, Rejection(_TOO_MANY_CLASSES, refused)
                 )
             refused[training.events[over]] = True
 

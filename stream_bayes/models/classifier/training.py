@@ -14,10 +14,8 @@ from stream_bayes.models.classifier.settings import Classifier, is_weighted
 from stream_bayes.models.classifier.weights import LoadedWeights, recent_classes
 from stream_bayes.models.keys import join_key
 from stream_bayes.stats import naive_bayes as nb
-from stream_bayes.stats.arrays import Floats, Indices
-from stream_bayes.stats.log_ratios import Evidence, log_ratios, size_corrections
-from stream_bayes.stats.running import radix_order, running_counts, running_sums
-from stream_bayes.stats.weighted import naive_bayes_shares
+from stream_bayes.stats.arrays import Floats, Indices, radix_order, running_counts, running_sums
+from stream_bayes.stats.weighted import LogRatios, log_ratios, naive_bayes_shares, size_corrections
 
 # A batch is cut into chunks whose arrays, of class × occurrence, fit the processor's cache.
 _CELLS_PER_CHUNK = 2**17
@@ -170,7 +168,7 @@ class PrequentialTrainer:
             ratios = log_ratios(counts, corrections.reshape(classes, -1).take(cells, axis=1))
             # A correction moves the counts, but the weights have learned from its event already.
             own = slice(None) if tested.all() else tested[events]
-            evidence = Evidence.of(
+            evidence = LogRatios.of(
                 (tested.cumsum() - 1)[events[own]],
                 tables[own] + 1,
                 entries[own] + 1,

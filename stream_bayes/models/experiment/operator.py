@@ -1,32 +1,21 @@
 """From an experiment's events to its report."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-import polars as pl
 from msgspec.structs import replace
 
 from stream_bayes.errors import ConfigError, did_you_mean, some_of
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
-from stream_bayes.models.counts import Counts
-from stream_bayes.models.experiment.counting.extraction import Extraction
-from stream_bayes.models.experiment.counting.facts import FIRST_STREAM, KIND
-from stream_bayes.models.experiment.counting.generations import MAIN_READER, Generations
-from stream_bayes.models.experiment.counting.people import Fold
-from stream_bayes.models.experiment.counting.tables import (
-    ARMS,
-    MATCHED,
-    VARIANTS,
-    table_in,
-    tables_of,
-)
+from stream_bayes.models.experiment.assembly import Reporting
+from stream_bayes.models.experiment.facts import Extraction
 from stream_bayes.models.experiment.goals import Goal
-from stream_bayes.models.experiment.plan import ParseTime, parse_splits, run_of, without_overlaps
-from stream_bayes.models.experiment.reporting.assembly import Reporting
-from stream_bayes.models.experiment.reporting.report import ExperimentReport
+from stream_bayes.models.experiment.plan import parse_splits, run_of, without_overlaps
+from stream_bayes.models.experiment.report import ExperimentReport
 from stream_bayes.models.experiment.rules import Rules
 from stream_bayes.models.experiment.settings import Experiment, goals_of, plans_of
+from stream_bayes.models.experiment.state import ExperimentState
+from stream_bayes.models.experiment.tables import ARMS, VARIANTS, table_in
 from stream_bayes.models.fields import (
     FieldUse,
     Mistake,
@@ -34,11 +23,10 @@ from stream_bayes.models.fields import (
     fields_named,
     misread_as_yes_or_no,
 )
-from stream_bayes.models.keys import group_key, split_key
-from stream_bayes.models.operator import BatchContext, Delta, GroupLimit, Operator, ReportOptions
-from stream_bayes.models.person import IdFields
-from stream_bayes.report import Curve, Group
+from stream_bayes.models.keys import split_key
+from stream_bayes.models.operator import GroupLimit, Operator, Wiring
 from stream_bayes.settings import listed, setting_named
+from stream_bayes.store.snapshot import REJECTS, Counts
 
 
 class ExperimentOperator(Operator):
@@ -46,7 +34,7 @@ class ExperimentOperator(Operator):
 
     def __init__(self, settings: Experiment) -> None:
         super().__init__(settings)
-        self._settings, self._by = settings, listed(settings.by)
+        self._settings, self.by = settings, listed(settings.by)
         self.goals, self._plans = goals_of(settings), plans_of(settings)
         self.reporting = Reporting(settings)
         self.extraction = Extraction(settings, self.goals.values())
@@ -57,7 +45,7 @@ class ExperimentOperator(Operator):
             for name, setting in zip(self.extraction.id_fields, ("unit", "anonymous"), strict=False)
         ]
         self.fields += fields_named(
-            variant=settings.variant, experiment=settings.experiment, by=self._by
+            variant=settings.variant, experiment=settings.experiment, by=self.by
         )
         self.fields += fields_in(exposure, "exposure") + fields_in(
             exclude, "exclude", required=False
@@ -65,18 +53,14 @@ class ExperimentOperator(Operator):
         for name, goal in self.goals.items():
             self._add_goal(self._setting_of(name), goal)
         self.needs_time = next(self._timed_settings(), self.needs_time)
-        fields = ", ".join([*listed(settings.experiment), settings.variant, *self._by])
+        fields = ", ".join([*listed(settings.experiment), settings.variant, *self.by])
         advice = f"groups of {fields}. Name fields with fewer values"
+        self.state_lifetime = settings.lateness
         self.keeps_event_ids = not settings.unit
         self.group_limit = GroupLimit(ARMS, settings.max_groups, advice)
 
-    @staticmethod
-    def id_fields(fingerprint: Mapping[str, Any]) -> IdFields:
-        fields: dict[str, str | None] = dict.fromkeys(fingerprint.get("unit", ()))
-        return fields | dict.fromkeys(fingerprint.get("anonymous", ()), next(iter(fields), None))
-
-    def rules(self, name: str, sources: Sequence[str], parse_time: ParseTime, timed: bool) -> Rules:
-        """What the settings ask for. Raises ConfigError for a plan that makes no sense."""
+    def connect(self, wiring: Wiring) -> None:
+        name, sources, timed, parse_time, _ = wiring
         for goal, settings in self.goals.items():
             if settings.source not in (None, *sources):
                 hint = did_you_mean(str(settings.source), sources)
@@ -94,7 +78,7 @@ class ExperimentOperator(Operator):
                         )
                     runs[run] = run_of(plan, str(plan.of), parse_time)
         first_runs = {run.of: replace(default, of=run.of) for run in runs.values()}
-        return Rules(
+        self.rules = Rules(
             name=name,
             timed=timed,
             keeps_first=self._settings.crossover == "first",
@@ -102,6 +86,7 @@ class ExperimentOperator(Operator):
             runs=without_overlaps(first_runs | runs),
             default=default,
         )
+        self.assignment = repr(self.rules)
 
     def select(self, events: Events, source: str) -> Mask:
         return super().select(events, source) & self.extraction.select(events, source)
@@ -109,27 +94,8 @@ class ExperimentOperator(Operator):
     def validate(self, events: Events, source: str) -> Iterator[Rejection]:
         return self.extraction.validate(events, source)
 
-    def extract(self, events: Events, context: BatchContext) -> pl.DataFrame:
-        in_use = context.generations.in_use()
-        streams = {one.kind: one.definition for one in in_use if one.reader == MAIN_READER}
-        return self.extraction.facts(events, context, streams, main=True)
-
-    def fold(self, facts: pl.DataFrame, context: BatchContext) -> Delta:
-        state: Generations = context.generations
-        fold = Fold(context.facts, state.served, state.frozen)
-        outcomes, signs = fold.add(facts, linked=bool(self._settings.anonymous))
-        tables = tables_of(outcomes, signs, state.served, context.newest)
-        kinds = facts.filter(KIND >= FIRST_STREAM).group_by("kind").len("n")
-        key = pl.format("{}\t{}", "kind", pl.lit(group_key([context.source_key])))
-        counts = {table_in(state.generation, table): rows for table, rows in tables.items()}
-        return Delta(counts | {MATCHED: kinds.select(key.alias("key"), "n", total=0)})
-
-    def report(self, counts: Counts, options: ReportOptions) -> ExperimentReport:
-        return self.reporting.report(counts, options)
-
-    def mistakes(
-        self, counts: Counts, options: ReportOptions, events: int, rejects: Mapping[str, int]
-    ) -> list[Mistake]:
+    def mistakes(self, counts: Counts, state: ExperimentState) -> list[Mistake]:
+        events, rejects = counts.events(), counts.counters(REJECTS)
         mistakes = [
             mistake
             for name, goal in self.goals.items()
@@ -140,7 +106,7 @@ class ExperimentOperator(Operator):
                 events,
             )
         ]
-        variants = table_in(options.generations.generation, VARIANTS)
+        variants = table_in(state.generation, VARIANTS)
         seen = {str(split_key(key)[1]) for key in counts.totals(variants)["key"]}
         for run, plan in self._plans.items():
             declared = parse_splits(plan.split).values()
@@ -164,11 +130,6 @@ class ExperimentOperator(Operator):
                 f"An event that is sent twice adds twice to {some_of(exposed)}. If events have an "
                 "id, name it with --id, or as the source's `id`."
             )
-
-    def history(
-        self, counts: Counts, options: ReportOptions, groups: Sequence[Group]
-    ) -> list[Curve]:
-        return self.reporting.history(counts, options, groups)
 
     def _add_goal(self, setting: str, goal: Goal) -> None:
         named = {key: getattr(goal, key) for key in ("sum", "adjust_by", "source")}

@@ -10,13 +10,13 @@ import polars as pl
 
 from stream_bayes import limits
 from stream_bayes.models.keys import group_of
+from stream_bayes.models.operator import OK, State, subject_of
 from stream_bayes.models.rate.figures import Alarm, AlarmRow, Window
 from stream_bayes.models.rate.groups import Groups
-from stream_bayes.models.rate.lookback import Lookback
-from stream_bayes.models.rate.past import Past
+from stream_bayes.models.rate.history import WindowHistory
 from stream_bayes.models.rate.period import GroupCounts
 from stream_bayes.models.rate_rows import RateRow, nullable
-from stream_bayes.models.states import OK, State, subject_of
+from stream_bayes.selection import Lookback
 from stream_bayes.settings import datetime_of
 from stream_bayes.stats import alarms, beta
 from stream_bayes.stats.alarms import HIGH, LOW, NAMES, NONE, SILENT, Episode
@@ -29,10 +29,10 @@ _STALE_WINDOWS, _STALE_AT_LEAST = 3, timedelta(hours=1)
 _POINTS, _FEWEST_POINTS = 100_000, 200
 
 
-class WatchedGroups(Groups):
+class AlarmRows(Groups):
     row_type = AlarmRow
 
-    def __init__(self, by: Sequence[str], counts: GroupCounts, past: Past) -> None:
+    def __init__(self, by: Sequence[str], counts: GroupCounts, past: WindowHistory) -> None:
         window = past.window
         places, whole = past.places(counts.keys.to_list()), past.counts.shape[2]
         span, self._length = counts.window, timedelta(microseconds=window)
@@ -132,7 +132,7 @@ class WatchedGroups(Groups):
 
 
 def window_curves(
-    past: Past, keys: Sequence[str], asked: Lookback | None
+    past: WindowHistory, keys: Sequence[str], asked: Lookback | None
 ) -> Iterator[dict[str, list[Any]]]:
     """For each group, the figures of its whole windows. `time` is a window's last microsecond."""
     whole, places = past.counts.shape[2], past.places(keys)
@@ -160,7 +160,7 @@ def window_curves(
         }
 
 
-def _prior(alpha: Floats, beta_: Floats, past: Past) -> BetaPrior:
+def _prior(alpha: Floats, beta_: Floats, past: WindowHistory) -> BetaPrior:
     """Until a group has a past, its prior is the latest rate of all groups, worth two trials."""
     successes, trials = past.counts[:, :, -1:].sum(axis=(1, 2))
     rate, young = (successes + 1) / (trials + 2), np.isnan(alpha)

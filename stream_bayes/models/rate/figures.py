@@ -67,6 +67,10 @@ class AlarmRow(RateRow, kw_only=True):
     ]
 
     @property
+    def flag(self) -> str | None:
+        return self.alarm and self.alarm.upper()
+
+    @property
     def size(self) -> int:
         """Wherever only some rows fit, those in alarm do."""
         return super().size + (self.alarm is not None) * 2**53

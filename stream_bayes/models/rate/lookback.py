@@ -2,32 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from stream_bayes import limits
+from stream_bayes.buckets import DAY
 from stream_bayes.errors import ConfigError
-from stream_bayes.models.buckets import DAY
-from stream_bayes.models.counts import Counts
 from stream_bayes.models.rate.figures import StepRow, Window
 from stream_bayes.models.rate.groups import Groups
 from stream_bayes.models.rate.period import TABLE, GroupCounts
 from stream_bayes.models.rate_rows import floats
+from stream_bayes.selection import Lookback
 from stream_bayes.settings import MICROSECONDS, datetime_of, format_duration
 from stream_bayes.stats.arrays import Indices
 from stream_bayes.stats.priors import BetaPrior, DiscretePrior
+from stream_bayes.store.snapshot import Counts
 
 _WEEK, _FIRST_MONDAY = 7 * DAY, 4 * DAY
-
-
-class Lookback(NamedTuple):
-    """In microseconds. A period includes its start and not its end."""
-
-    since: int | None
-    until: int | None
-    step: int | None
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,16 @@
 """From a rate's events to its report."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import polars as pl
 from msgspec.structs import replace
 
+from stream_bayes.buckets import time_buckets, widest_within
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Rejection
-from stream_bayes.models.buckets import time_buckets, widest_within
-from stream_bayes.models.counts import Counts
 from stream_bayes.models.fields import (
     PATTERN_EVENTS,
     Mistake,
@@ -20,21 +20,25 @@ from stream_bayes.models.fields import (
     misread_as_yes_or_no,
 )
 from stream_bayes.models.keys import group_key, key_of, key_rejections
-from stream_bayes.models.operator import BatchContext, Delta, GroupLimit, Operator, ReportOptions
-from stream_bayes.models.rate.alarms import WatchedGroups, window_curves
+from stream_bayes.models.operator import (
+    BatchContext,
+    GroupLimit,
+    Operator,
+    ReportOptions,
+    State,
+)
+from stream_bayes.models.rate.alarms import AlarmRows, window_curves
 from stream_bayes.models.rate.figures import AlarmReport, RateReport
 from stream_bayes.models.rate.groups import Groups
-from stream_bayes.models.rate.lookback import Lookback, Steps, read_period, running_within
-from stream_bayes.models.rate.lookups import keys_of
-from stream_bayes.models.rate.past import Past, kept_from
+from stream_bayes.models.rate.history import WindowHistory, kept_from
+from stream_bayes.models.rate.lookback import Steps, read_period, running_within
 from stream_bayes.models.rate.period import ALL, TABLE, GroupCounts, Period
 from stream_bayes.models.rate.pools import GroupPriors, fit_pools
 from stream_bayes.models.rate.settings import Rate
 from stream_bayes.models.rate_rows import running_curve
 from stream_bayes.models.settings import conditions, duration
-from stream_bayes.models.states import State
 from stream_bayes.report import Curve, Group
-from stream_bayes.selection import ALL_ROWS, RowSelection
+from stream_bayes.selection import Lookback, RowSelection
 from stream_bayes.settings import MICROSECONDS, datetime_of, listed
 from stream_bayes.stats.priors import (
     UNINFORMED_PRIOR,
@@ -46,6 +50,13 @@ from stream_bayes.stats.priors import (
     is_past,
     parse_prior,
 )
+from stream_bayes.store.snapshot import REJECTS, Counts
+
+
+@dataclass(frozen=True)
+class RateOptions(ReportOptions):
+    history: WindowHistory | None
+    """Under the prior `past`. It is kept from one report to the next."""
 
 
 class RateFigures(NamedTuple):
@@ -64,12 +75,12 @@ class RateOperator(Operator):
 
     def __init__(self, settings: Rate) -> None:
         super().__init__(settings)
-        self._settings, self._by = settings, listed(settings.by)
+        self._settings, self.by = settings, listed(settings.by)
         self._trials, self._successes = settings.trials, settings.successes
         self._success = self.conditions["success"] = conditions(settings.success, "success")
         self.fields += fields_in(self._success, "success")
         self.fields += fields_named(
-            by=self._by, trials=settings.trials, successes=settings.successes
+            by=self.by, trials=settings.trials, successes=settings.successes
         )
         self._period = Period(
             duration(settings.window, "window"), duration(settings.half_life, "half_life")
@@ -83,9 +94,9 @@ class RateOperator(Operator):
         """Under the prior `past`, the window's length in microseconds."""
         if settings.prior and not self.alarm_window:
             self._prior = parse_prior(settings.prior)
-        elif self.alarm_window or not self._by:  # Under `past`, only for looking back.
+        elif self.alarm_window or not self.by:  # Under `past`, only for looking back.
             self._prior = UNINFORMED_PRIOR
-        advice = f"groups of {', '.join(self._by)}. Group by a field with fewer values"
+        advice = f"groups of {', '.join(self.by)}. Group by a field with fewer values"
         self.group_limit = GroupLimit(TABLE, settings.max_groups, advice)
 
     def validate(self, events: Events, source: str) -> Iterator[Rejection]:
@@ -98,23 +109,22 @@ class RateOperator(Operator):
             yield Rejection(
                 f"{self._successes} is over {self._trials}", over.fill_null(False).to_numpy()
             )
-        yield from key_rejections(events, self._by)
+        yield from key_rejections(events, self.by)
 
-    def extract(self, events: Events, context: BatchContext) -> pl.DataFrame:
-        rows = pl.DataFrame([key_of(events, self._by), context.moments(events)])
+    def count(self, events: Events, context: BatchContext) -> dict[str, pl.DataFrame]:
+        rows = pl.DataFrame([key_of(events, self.by), context.moments(events)])
         if self._trials and self._successes:
-            return rows.with_columns(
+            rows = rows.with_columns(
                 n=events.count(self._trials), total=events.count(self._successes)
             )
-        return rows.with_columns(n=1, total=pl.Series(all_hold(self._success, events)))
-
-    def fold(self, facts: pl.DataFrame, context: BatchContext) -> Delta:
+        else:
+            rows = rows.with_columns(n=1, total=pl.Series(all_hold(self._success, events)))
         if not self.alarm_window:
-            return Delta({TABLE: facts})
+            return {TABLE: rows}
         widest = widest_within(self.alarm_window // MICROSECONDS)
-        starts, widths = time_buckets(facts["time"].to_numpy(), context.newest, widest)
-        rows = facts.with_columns(start=pl.Series(starts), width=pl.Series(widths))
-        return Delta({TABLE: rows, ALL: rows.with_columns(key=pl.lit(""))})
+        starts, widths = time_buckets(rows["time"].to_numpy(), context.newest, widest)
+        rows = rows.with_columns(start=pl.Series(starts), width=pl.Series(widths))
+        return {TABLE: rows, ALL: rows.with_columns(key=pl.lit(""))}
 
     def fine_buckets(self, counts: Counts) -> tuple[int, int] | None:
         """A second, and a width that buckets from then on must not pass."""
@@ -123,11 +133,7 @@ class RateOperator(Operator):
         since = kept_from(counts.newest, window, counts.size(TABLE))
         return since, widest_within(window // MICROSECONDS)
 
-    def report(self, counts: Counts, options: ReportOptions) -> RateReport:
-        figures = self.figures(counts, options)
-        return figures.choose(figures.report, ALL_ROWS)
-
-    def figures(self, counts: Counts, options: ReportOptions) -> RateFigures:
+    def figures(self, counts: Counts, options: RateOptions) -> RateFigures:
         totals = self._totals(counts, options)
         if past := self._past(options):
             return self._watched(counts, options, totals, past)
@@ -141,14 +147,14 @@ class RateOperator(Operator):
         )
         return RateFigures(report, priors, partial(self._choose, groups))
 
-    def look_back(self, counts: Counts, options: ReportOptions, asked: Lookback) -> RateFigures:
+    def look_back(self, counts: Counts, options: RateOptions, asked: Lookback) -> RateFigures:
         """The period takes the place of the model's window and half-life."""
-        keys = counts.totals(TABLE)["key"] if self._by else pl.Series("key", [""])
+        keys = counts.totals(TABLE)["key"] if self.by else pl.Series("key", [""])
         found = read_period(counts, asked, keys)
         priors = self.fixed_priors(options) or self._fitted(found.totals, options)
-        groups = Groups(self._by, found.totals, priors.of(keys), fades=True)
+        groups = Groups(self.by, found.totals, priors.of(keys), fades=True)
         if found.steps is not None:
-            groups = Steps(self._by, found.steps, priors.of(found.steps["key"]), groups)
+            groups = Steps(self.by, found.steps, priors.of(found.steps["key"]), groups)
         span = found.totals.window
         fields = {"window": span, "priors": priors.fitted, **groups.summary()}
         report = RateReport(warnings=found.warnings, **fields)
@@ -159,13 +165,11 @@ class RateOperator(Operator):
             report = replace(now, alarms=alarms, warnings=warnings, **fields)
         return RateFigures(report, priors, partial(self._choose, groups))
 
-    def _past(self, options: ReportOptions) -> Past | None:
-        if self.alarm_window is None or options.prior:
-            return None
-        return options.past or Past(self.alarm_window)
+    def _past(self, options: RateOptions) -> WindowHistory | None:
+        return None if options.prior else options.history
 
     def _watched(
-        self, counts: Counts, options: ReportOptions, totals: GroupCounts, past: Past
+        self, counts: Counts, options: RateOptions, totals: GroupCounts, past: WindowHistory
     ) -> RateFigures:
         report, groups = self._alarm_report(counts, options, totals, past)
 
@@ -176,10 +180,10 @@ class RateOperator(Operator):
         return RateFigures(report, GroupPriors(UNINFORMED_PRIOR), choose, groups.states)
 
     def _alarm_report(
-        self, counts: Counts, options: ReportOptions, totals: GroupCounts, past: Past
-    ) -> tuple[AlarmReport, WatchedGroups]:
+        self, counts: Counts, options: RateOptions, totals: GroupCounts, past: WindowHistory
+    ) -> tuple[AlarmReport, AlarmRows]:
         with past.up_to(counts, options.end):
-            groups = WatchedGroups(self._by, totals, past)
+            groups = AlarmRows(self.by, totals, past)
             start = datetime_of(past.time_of(0))
             cut = f"Alarms go back to {start:%F %H:%M} UTC. Older counts are not kept per window."
             warnings = [cut] * past.is_cut
@@ -191,19 +195,16 @@ class RateOperator(Operator):
             report = replace(report, warnings=[*report.warnings, *groups.warnings])
         return selection.applied(report, rows, len(groups))
 
-    def fixed_priors(self, options: ReportOptions) -> GroupPriors | None:
+    def fixed_priors(self, options: RateOptions) -> GroupPriors | None:
         """None where the prior depends on the counts of all groups."""
         prior = options.prior or self._prior
         return GroupPriors(prior) if isinstance(prior, BetaPrior | DiscretePrior) else None
 
-    def priors(self, counts: Counts, options: ReportOptions) -> GroupPriors:
+    def priors(self, counts: Counts, options: RateOptions) -> GroupPriors:
         return self.fixed_priors(options) or self._fitted(self._totals(counts, options), options)
 
-    def keys(self, groups: Any, decimal: str | None) -> list[str]:
-        return keys_of(groups, self._by, decimal)
-
     def look_up(
-        self, counts: Counts, options: ReportOptions, keys: Sequence[str]
+        self, counts: Counts, options: RateOptions, keys: Sequence[str]
     ) -> Callable[[GroupPriors], Groups]:
         """Read these groups' counts alone. Their priors may come once the snapshot is closed."""
         totals = self._period.of_some(counts, options.end, keys)
@@ -215,11 +216,11 @@ class RateOperator(Operator):
     def history(
         self,
         counts: Counts,
-        options: ReportOptions,
+        options: RateOptions,
         groups: Sequence[Group],
         asked: Lookback | None = None,
     ) -> list[Curve]:
-        keys = [group_key([group.get(name) for name in self._by]) for group in groups]
+        keys = [group_key([group.get(name) for name in self.by]) for group in groups]
         if past := self._past(options):
             with past.up_to(counts, options.end):
                 curves = zip(groups, window_curves(past, keys, asked), strict=True)
@@ -235,27 +236,25 @@ class RateOperator(Operator):
             for group, key in zip(groups, keys, strict=True)
         ]
 
-    def _totals(self, counts: Counts, options: ReportOptions) -> GroupCounts:
-        if not self._by:
+    def _totals(self, counts: Counts, options: RateOptions) -> GroupCounts:
+        if not self.by:
             return self._period.of_some(counts, options.end, [""])
         past = self._past(options)
         return (past.sliding if past else self._period).of_all(counts, options.end)
 
-    def _fitted(self, totals: GroupCounts, options: ReportOptions) -> GroupPriors:
+    def _fitted(self, totals: GroupCounts, options: RateOptions) -> GroupPriors:
         if options.prior or self._prior:
-            return fit_pools(totals, self._by, self._pool_by)
+            return fit_pools(totals, self.by, self._pool_by)
         return GroupPriors(groups_prior(totals.successes, totals.trials))
 
     def _groups(self, totals: GroupCounts, priors: GroupPriors) -> Groups:
         fades = self._period.half_life is None
-        return Groups(self._by, totals, priors.of(totals.keys), fades=fades)
+        return Groups(self.by, totals, priors.of(totals.keys), fades=fades)
 
-    def mistakes(
-        self, counts: Counts, options: ReportOptions, events: int, rejects: Mapping[str, int]
-    ) -> list[Mistake]:
-        if not rejects:
+    def mistakes(self, counts: Counts) -> list[Mistake]:
+        if not (rejects := counts.counters(REJECTS)):
             return []
-        totals = counts.totals(TABLE)
+        totals, events = counts.totals(TABLE), counts.events()
         never_fails = events > 0 and totals["n"].sum() == totals["total"].sum()
         mistakes = misread_as_yes_or_no(
             self._success, "success", rejects, 0 if never_fails else events

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from stream_bayes.models.counts import Counts
 from stream_bayes.models.keys import coded
 from stream_bayes.models.rate.figures import Window
 from stream_bayes.models.rate_rows import floats
 from stream_bayes.settings import MICROSECONDS, datetime_of
 from stream_bayes.stats.arrays import Floats, Indices
+from stream_bayes.store.snapshot import Counts
 
 TABLE = "groups"
 ALL = "all"

@@ -6,8 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_bayes.events.lines import places_in
-from stream_bayes.events.records import Records
+from stream_bayes.events.records import Records, places_in
 
 Offsets = NDArray[np.int64]
 

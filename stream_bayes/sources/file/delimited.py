@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 from stream_bayes import limits
 from stream_bayes.events.json_records import rejections_of
 from stream_bayes.events.parse_options import ParseOptions
-from stream_bayes.events.records import Mask, Rejection
-from stream_bayes.events.sizes import TOO_LONG
+from stream_bayes.events.records import TOO_LONG, Mask, Rejection
 from stream_bayes.sources.file.chunks import (
     Chunk,
     Offsets,

@@ -8,11 +8,11 @@ from urllib.parse import unquote
 import msgspec
 import polars as pl
 
-from stream_bayes.events.cells import merged
 from stream_bayes.events.frames import FrameRecords
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.paths import BAD_JSON, candidate_names, value_at
 from stream_bayes.events.records import Decoded, Records, Size
+from stream_bayes.events.values import merged
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 

@@ -5,8 +5,8 @@ from functools import partial
 import msgspec
 
 from stream_bayes.events.json_records import JsonRecords
-from stream_bayes.events.lines import Lines
 from stream_bayes.events.parse_options import ParseOptions
+from stream_bayes.events.records import Lines
 from stream_bayes.sources.file.chunks import Chunk, first_lines, line_spans
 
 

@@ -8,8 +8,7 @@ from functools import partial
 from hashlib import sha256
 
 from stream_bayes.errors import ConfigError, SourceError, UnavailableError
-from stream_bayes.events.avro import AvroValues
-from stream_bayes.events.messages import MessageRecords, is_metadata
+from stream_bayes.events.messages import AvroValues, MessageRecords, is_metadata
 from stream_bayes.sources.kafka.admin import TopicAdmin, TopicMetadata
 from stream_bayes.sources.kafka.endpoint import TopicEndpoint
 from stream_bayes.sources.kafka.fetching import NO_METADATA, Fetcher, FetchResult, OutOfRangeError

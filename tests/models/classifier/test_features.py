@@ -7,12 +7,11 @@ from hypothesis import strategies as st
 
 from stream_bayes import Classifier, Updater
 from stream_bayes.errors import InputError
-from stream_bayes.events.dicts import DictRecords
 from stream_bayes.events.events import read_events
+from stream_bayes.events.json_records import DictRecords
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.models.classifier.features import feature_rejections, features_in, features_of
-from stream_bayes.models.classifier.schema import FeatureSchema
-from stream_bayes.models.classifier.values import bin_of
+from stream_bayes.models.classifier.schema import FeatureSchema, bin_of
 
 EDGES = [math.nextafter(2 ** (n / 8), to) for n in range(-80, 240) for to in (0, math.inf)]
 values = st.one_of(

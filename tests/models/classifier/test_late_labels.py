@@ -7,6 +7,8 @@ from stream_bayes import Classifier
 from stream_bayes.errors import InputError
 from stream_bayes.models.classifier.operator import ClassifierOperator
 
+pytestmark = pytest.mark.slow
+
 KEYED = {"text": "t", "key": "id"}
 LEARNED = ("entries", "classes")
 DAY = 86_400

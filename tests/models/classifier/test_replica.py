@@ -6,9 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_bayes import Classifier, Updater
-from stream_bayes.engine.deltas import apply_delta
 from stream_bayes.models.classifier.training import _never_below_zero
 from stream_bayes.store.counts import StoredCounts
+
+pytestmark = pytest.mark.slow
 
 WORDS = "abcde"
 arrivals = st.fixed_dictionaries(
@@ -33,7 +34,7 @@ def seen_by(updater):
 
 def stored(updater):
     with updater._database.reading() as connection:
-        return StoredCounts(connection, updater._committer.ids["m"]).plain("entries")
+        return StoredCounts(connection, updater._committer.ids["m"]).counters("entries")
 
 
 def ticket(id, text, label, second=0):
@@ -69,7 +70,7 @@ def test_a_stored_negative_count_reads_as_zero_everywhere_and_learning_goes_on(t
         rows = pl.DataFrame({"key": ["0\tb\tA"], "n": [n], "total": [0]})
         with running._database.writing() as connection:
             counts = StoredCounts(connection, running._committer.ids["m"])
-            apply_delta(counts, {"entries": rows}, 0, replicated=True)
+            counts.apply({"entries": rows}, logged=True)
 
     with opened(tmp_path / "m.db") as running:
         running.update([ticket(1, "a", "A"), ticket(2, "b", "B")])

@@ -10,6 +10,8 @@ from stream_bayes import Classifier
 from stream_bayes.errors import ConfigError
 from tests.services import eventually
 
+pytestmark = pytest.mark.slow
+
 
 def noisy(count, right=0.9, seed=0):
     """Events whose one clue is right that often, and is given three times over."""

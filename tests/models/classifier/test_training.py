@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from stream_bayes import limits
 from stream_bayes.models.classifier import training
 
+pytestmark = pytest.mark.slow
+
 FEATURES = {"text": "t", "category": ["c", "d"], "number": "x"}
 texts = st.lists(
     st.sampled_from(["a", "B", "ß", "ss", "好吃的", "12", "!", "\\", "é" * 99]), max_size=4

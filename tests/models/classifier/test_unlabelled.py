@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 from stream_bayes import ConfigError, UnavailableError
-from stream_bayes.config_file import load_config
-from stream_bayes.engine.classifiers import batch as classifier_batch
+from stream_bayes.config import load_config
 from stream_bayes.engine.committer import Committer
 from stream_bayes.engine.reporter import Reporter
-from stream_bayes.events.dicts import DictRecords
+from stream_bayes.events.json_records import DictRecords
 from stream_bayes.sources.source import BEGINNING, Batch
 from stream_bayes.store.database import IN_MEMORY, Database
 from stream_bayes.store.outbox import Outbox
@@ -114,7 +113,7 @@ def test_an_event_with_nothing_to_go_by_is_rejected(scored):
 
 
 def test_the_source_waits_for_a_full_outbox_so_that_none_is_dropped(scored, monkeypatch):
-    monkeypatch.setattr(classifier_batch, "_MOST_WAITING", 3)
+    monkeypatch.setattr("stream_bayes.store.outbox._MOST_WAITING", 3)
     run = scored().read([{"t": "a"}] * 2)
     with pytest.raises(UnavailableError, match="routed has 2 messages"):
         run.read([{"t": "a"}] * 2)

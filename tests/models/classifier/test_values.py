@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream_bayes.models.classifier.values import bin_of, bin_range, bins_in, tokens_in, tokens_of
+from stream_bayes.models.classifier.schema import bin_of, bin_range, bins_in, tokens_in, tokens_of
 
 
 @pytest.mark.parametrize(

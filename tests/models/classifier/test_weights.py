@@ -7,6 +7,8 @@ from stream_bayes import Classifier, ConfigError, Updater
 from stream_bayes.river import NaiveBayes
 from tests.models.classifier.streams import FEATURES, events, features_of
 
+pytestmark = pytest.mark.slow
+
 MODES = [{"weighted": True}, {"forgetting": True}]
 
 

@@ -5,11 +5,14 @@ import zlib
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
+import pytest
 import zstandard
 
 from stream_bayes import limits
 from stream_bayes.server import sdk_parser
 from stream_bayes.server.sdk_bodies import SdkBody
+
+pytestmark = pytest.mark.slow
 
 
 def order(id_, **more):

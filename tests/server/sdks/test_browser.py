@@ -10,6 +10,8 @@ import pytest
 from tests.services import eventually
 from tests.services.sdks import BROWSER_SDKS, sdk
 
+pytestmark = pytest.mark.slow
+
 SEGMENT, RUDDERSTACK, OLD_POSTHOG, POSTHOG = BROWSER_SDKS
 START = {
     "segment": """

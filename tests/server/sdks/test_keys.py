@@ -4,6 +4,8 @@ import pytest
 
 from stream_bayes.errors import ConfigError
 
+pytestmark = pytest.mark.slow
+
 BATCH = {"batch": [{"event": "Order Completed", "properties": {"paid": True}}]}
 RATE = '[rates.orders]\nsuccess = "paid"\n[sources.web]\n'
 

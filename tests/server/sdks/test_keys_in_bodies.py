@@ -14,6 +14,8 @@ from stream_bayes import limits
 from stream_bayes.server.bodies import PIECE_BYTES
 from stream_bayes.server.sdk_bodies import SdkBody, possible_keys
 
+pytestmark = pytest.mark.slow
+
 ZIPPED = [
     (gzip.compress, ""),
     (gzip.compress, "gzip"),

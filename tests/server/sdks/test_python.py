@@ -7,6 +7,8 @@ import pytest
 
 from tests.services.sdks import PYTHON_SDKS, sdk
 
+pytestmark = pytest.mark.slow
+
 TRACK = """
 from {module} import Client
 client = Client(KEY, host=HOST, on_error=lambda error, _: print(error), {options})

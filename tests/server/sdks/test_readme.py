@@ -3,10 +3,13 @@
 import subprocess
 import sys
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.services.sdks import PYTHON_SDKS, sdk
 from tests.test_docs import BLOCK, ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def test_track_calls_become_a_live_experiment_on_the_page(product, browser, tmp_path):

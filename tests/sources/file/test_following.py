@@ -7,6 +7,8 @@ import pytest
 
 from tests.services import eventually
 
+pytestmark = pytest.mark.slow
+
 
 def lines(start, end):
     return "".join(f'{{"n":{n},"ok":true}}\n' for n in range(start, end))

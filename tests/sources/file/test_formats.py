@@ -13,6 +13,8 @@ from stream_bayes import limits
 from stream_bayes.errors import InputError, LimitError, SourceError
 from stream_bayes.sources.file.chunks import CHUNK_BYTES
 
+pytestmark = pytest.mark.slow
+
 
 def events(count):
     return [{"n": n, "note": 'a "b", [c] {d} \\', "in": {"batch": [{}]}} for n in range(count)]

@@ -8,6 +8,8 @@ import pytest
 from stream_bayes.errors import InputError
 from stream_bayes.sources.source import GapError
 
+pytestmark = pytest.mark.slow
+
 
 def lines(*numbers):
     return "".join(f'{{"n":{n}}}\n' for n in numbers)

@@ -5,6 +5,8 @@ import pytest
 
 from stream_bayes.sources.source import GapError
 
+pytestmark = pytest.mark.slow
+
 
 def rows(count, seed=0, fields=("user", "variant", "n")):
     chance = random.Random(seed)

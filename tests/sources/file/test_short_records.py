@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from stream_bayes.engine.experiments.gathering import gathered
+from stream_bayes.engine.worker import gathered
 from stream_bayes.events.json_records import JsonRecords
 from stream_bayes.sources.file import source, text_reader
 from tests.sources.file.conftest import Run

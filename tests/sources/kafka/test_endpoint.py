@@ -21,6 +21,8 @@ from stream_bayes.store.outbox import Record
 from tests.services import Broker, eventually, free_port, require
 from tests.sources.kafka.reader import PATIENT, Reader, numbered
 
+pytestmark = pytest.mark.slow
+
 PASSWORD, WRONG = "right-horse-battery", "wrong-horse-battery"
 HASTY = {"bootstrap_timeout_ms": 1_000}
 LOGIN = {"sasl_plain_username": "ann", "sasl_plain_password": PASSWORD}

@@ -11,6 +11,8 @@ from stream_bayes.sources.source import GapError, OffsetRange
 from tests.services import eventually
 from tests.sources.kafka.reader import PATIENT, numbered
 
+pytestmark = pytest.mark.slow
+
 
 def accept(one):
     gaps = one.source.gaps(one.offset_ranges.copy)

@@ -9,6 +9,8 @@ from stream_bayes.sources.kafka.group import GroupMember, WorkerPoolAssignor
 from tests.services import eventually
 from tests.sources.kafka.reader import PATIENT, numbered
 
+pytestmark = pytest.mark.slow
+
 
 def assignments(broker, group):
     """How many partitions each member has, as a lag monitor sees it."""

@@ -17,6 +17,8 @@ from stream_bayes.store.outbox import Record
 from tests.services import Broker, eventually, free_port
 from tests.sources.kafka.reader import PATIENT, Reader, numbered
 
+pytestmark = pytest.mark.slow
+
 SECRET, FORM_ENCODED = "right horse:+battery", b"ann:right+horse%3A%2Bbattery"
 
 

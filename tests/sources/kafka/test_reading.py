@@ -4,6 +4,8 @@ from stream_bayes.sources.source import BEGINNING, OffsetRange
 from tests.services import eventually
 from tests.sources.kafka.reader import numbered
 
+pytestmark = pytest.mark.slow
+
 
 def test_every_partition_is_read_to_its_end_in_every_codec(broker, reader):
     topic = broker.topic(3)

@@ -6,6 +6,8 @@ from stream_bayes.errors import UnavailableError
 from stream_bayes.sources.kafka.fetching import OutOfRangeError
 from tests.sources.kafka.reader import numbered
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_longest_timeouts_read(broker, reader):
     topic = broker.topic()

@@ -1,0 +1,263 @@
+"""One model's part of one transaction: which events it counts, which it rejects, and why."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from stream_bayes import limits
+from stream_bayes.engine.erasure import ErasedFilter
+from stream_bayes.errors import LimitError
+from stream_bayes.events.events import Events
+from stream_bayes.events.records import Mask, Rejection
+from stream_bayes.models.fields import unclear
+from stream_bayes.models.keys import group_key
+from stream_bayes.models.operator import BatchContext
+from stream_bayes.models.runtime import Runtime
+from stream_bayes.settings import MICROSECONDS, parse_duration
+from stream_bayes.sources.inbox import inbox_partition
+from stream_bayes.sources.source import Batch
+from stream_bayes.store import catalog
+from stream_bayes.store.checkpoints import NO_TIME, Checkpoints, Watermarks, WriteConflictError
+from stream_bayes.store.connection import Connection
+from stream_bayes.store.counts import StoredCounts
+from stream_bayes.store.inbox import posts_to_skip
+from stream_bayes.store.keyed import States, id_space
+from stream_bayes.store.rejects import Reject, Rejects
+from stream_bayes.store.snapshot import COUNTED, EVENTS, FIELDS, GROUPS, REJECTS, SPELLINGS
+from stream_bayes.waiting import is_ahead
+
+READABLE = ""
+"""Stands for the record itself among the fields that are counted."""
+
+
+class ModelFullError(LimitError):
+    """A batch would take a model past `max_groups`."""
+
+    def __init__(self, model: str, message: str) -> None:
+        super().__init__(message)
+        self.model = model
+
+
+class ModelBatch:
+    def __init__(
+        self, connection: Connection, runtime: Runtime[Any], source: str, source_key: str, now: int
+    ) -> None:
+        self._connection, self._runtime, self._now = connection, runtime, now
+        self._source, self._source_key = source, source_key
+        self._operator, self._model = runtime.operator, runtime.id
+        self._is_labels = source == runtime.model.label_inbox
+        self._counts = StoredCounts(connection, self._model)
+        self._counters: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._rejects: list[Reject] = []
+        self._newest_by_partition: dict[str, int] = {}
+        self._newest_stored = NO_TIME
+        self.writer = runtime.writer(connection)
+        self.has_events = False
+
+    @property
+    def newest(self) -> int:
+        """The newest event time that it has taken, capped by the clock."""
+        return max(self._newest_by_partition.values(), default=NO_TIME)
+
+    def take(self, batch: Batch, events: Events, starts: Mapping[int, int]) -> None:
+        """`starts` has the offset from which each of the model's readers takes this batch."""
+        wanted = events.offsets >= min(starts.values())
+        if not wanted.any():
+            return
+        unread = events.offsets >= starts.get(self._model, batch.end)
+        if events.times is not None and not self.has_events:
+            self._newest_stored = Checkpoints(self._connection, self._model).max_event_time()
+        self.has_events, newest_before = True, max(self._newest_stored, self.newest)
+        fields = {use.field for use in self._runtime.model.fields}.intersection(events.fields)
+        self._describe(batch.partition, events.filter(unread), fields)
+        if (read_again := wanted & ~unread).any():
+            # A new goal's field may be only in events that the model had already read.
+            self._note_fields(
+                events.filter(read_again), fields - self._counts.counters(FIELDS).keys()
+            )
+
+        erased = ErasedFilter(self._connection, self._source, [self._runtime.model])
+        valid = wanted & ~erased.matches(events) & ~self._posts_to_skip(batch, events)
+        rejections = self._validate(events, fields, valid)
+        context = self._context(batch, erased)
+        valid &= ~self.writer.skipped(events, valid, context)
+        new = self._deduplicate(events, valid & unread, self._model)
+        rejected = [Rejection(reason, mask & unread) for reason, mask in rejections]
+        outcomes = self._counters[EVENTS]
+        outcomes["skipped"] += int((unread & ~valid).sum() - sum(m.sum() for _, m in rejected))
+        outcomes["duplicates"] += int((valid & unread & ~new).sum())
+        if new.any():
+            self._count_odd_times(events.filter(new), newest_before)
+            rejected += self._apply(events, new, context)
+        for reader in sorted(starts.keys() - {self._model}):
+            behind = events.offsets >= starts[reader]
+            behind &= self.writer.wanted_by(reader, starts[reader], events, context)
+            missed = events.filter(self._deduplicate(events, valid & behind, reader))
+            self._put_ids(missed, reader)
+            self.writer.backfill(reader, missed, context)
+            rejected += [Rejection(reason, mask & behind & ~unread) for reason, mask in rejections]
+        outcomes[COUNTED] += int(new.sum())
+        # Only now, so that a rejected event may be mended and sent again.
+        self._put_ids(events.filter(new), self._model)
+        self._reject(batch, rejected)
+
+    def flush(self) -> None:
+        """Take the model's lock, and write its counts and rejects."""
+        connection, counts, state = self._connection, self._counts, self._runtime.stored_state
+        # A recount, an erasure or other settings may have come while the batch was processed.
+        if state and state != catalog.lock_model(connection, self._model):
+            raise WriteConflictError
+        counts.newest = self._bucket_reference()
+        added = counts.apply(*self.writer.counts, logged=self.writer.keeps_changelog)
+        self.writer.flush()
+        for table, counters in self._counters.items():
+            counts.add_counters(table, counters)
+        for partition, newest in sorted(self._newest_by_partition.items()):
+            # Events from before now bear out this clock, against the one that let later times in.
+            if newest < self._now and is_ahead(self._newest_stored, self._now):
+                Watermarks(connection, self._model).pull_back(partition, self._now)
+            Checkpoints(connection, self._model).advance_event_time(partition, newest)
+        Rejects(connection, self._model).add(self._rejects[-limits.REJECTS_KEPT :])
+        self._check_group_limit(added)
+
+    def _describe(self, partition: str, events: Events, fields: set[str]) -> None:
+        """Note what warnings and the watermark need. Events that the model skips count here."""
+        self._note_fields(events, fields)
+        unreadable = sum(int(one.mask.sum()) for one in events.rejections_for(fields))
+        self._counters[FIELDS][READABLE] += len(events) - unreadable
+        self._counters[SPELLINGS].update(
+            group_key([setting, *spellings])
+            for setting, conditions in self._operator.conditions.items()
+            for condition in conditions
+            if condition.field in fields
+            for spellings in condition.other_spellings(events)
+        )
+        if (times := events.times) is not None:
+            before = self._newest_by_partition.get(partition, NO_TIME)
+            if (newest := self._plausible_times(times.drop_nulls()).max(initial=before)) > before:
+                self._newest_by_partition[partition] = int(newest)
+
+    def _note_fields(self, events: Events, fields: Iterable[str]) -> None:
+        self._counters[FIELDS].update({field: int(events.has(field).sum()) for field in fields})
+
+    def _posts_to_skip(self, batch: Batch, events: Events) -> Mask:
+        """A model that predicts skips what came under a write key, even once the key is removed."""
+        positions = []
+        if batch.partition == inbox_partition(self._source):
+            trusted_only = self._operator.predicts and not self._is_labels
+            positions = posts_to_skip(
+                self._connection, self._source, batch.start, batch.end, trusted_only=trusted_only
+            )
+        return np.isin(events.offsets, positions)
+
+    def _validate(self, events: Events, fields: set[str], valid: Mask) -> list[Rejection]:
+        """Leaves in `valid` what the model can count. A rejected event has one reason."""
+        operator = self._operator
+        rejections = _first_reasons(events.rejections_for(sorted(fields)), valid)
+        if not self._is_labels:
+            valid &= operator.select(events, self._source)
+            rejections += _first_reasons(unclear(operator.where, events), valid)
+        if valid.any():
+            reasons = [*events.time_and_id_rejections, *operator.validate(events, self._source)]
+            rejections += _first_reasons(reasons, valid)
+        return rejections
+
+    def _context(self, batch: Batch, erased: ErasedFilter) -> BatchContext:
+        return BatchContext(
+            seen=self._counts.events() + self._counters[EVENTS][COUNTED],
+            now=self._now,
+            newest=self._bucket_reference(),
+            source=self._source,
+            source_key=self._source_key,
+            partition=batch.partition,
+            timed=self._runtime.model.timed,
+            is_label_inbox=self._is_labels,
+            erased_among=erased.ids_among,
+        )
+
+    def _apply(self, events: Events, new: Mask, context: BatchContext) -> list[Rejection]:
+        """Takes out of `new` what the model refuses, and gives that."""
+        refused = []
+        for reason, among_new in self.writer.apply(events.filter(new), context):
+            refused.append(Rejection(reason, mask := np.zeros_like(new)))
+            mask[new] = among_new
+        return _first_reasons(refused, new)
+
+    def _reject(self, batch: Batch, rejections: Iterable[Rejection]) -> None:
+        rows = [(at, reason) for reason, mask in rejections for at in np.flatnonzero(mask).tolist()]
+        self._counters[REJECTS].update(reason for _, reason in rows)
+        records = batch.records
+        self._rejects += [
+            Reject(batch.partition, int(records.offsets[at]), reason, records.raw(at), self._now)
+            for at, reason in sorted(rows)[-limits.REJECTS_KEPT :]
+        ]
+
+    def _deduplicate(self, events: Events, among: Mask, reader: int) -> Mask:
+        """Those of the events whose id the reader has not seen."""
+        new = among.copy()
+        if new.any() and (ids := events.filter(among).ids) is not None:
+            first = ids.is_first_distinct()
+            stored = States(self._connection, reader, id_space(self._source_key))
+            known = stored.get_for_update(ids.filter(first))["key"]
+            new[among] = (first & ~ids.is_in(known.implode())).to_numpy()
+        return new
+
+    def _put_ids(self, events: Events, reader: int) -> None:
+        if len(events) and (ids := events.ids) is not None:
+            since = self._now if events.times is None else events.times
+            seen = pl.DataFrame({"key": ids, "facts": "seen", "since": since})
+            States(self._connection, reader, id_space(self._source_key)).put(seen)
+
+    def _bucket_reference(self) -> int:
+        """Buckets are fine near the newest event, or near the clock if that is earlier."""
+        newest = max(self.newest, self._newest_stored)
+        return self._now if newest == NO_TIME else min(newest, self._now)
+
+    def _count_odd_times(self, events: Events, newest_before: int) -> None:
+        if (times := events.times) is None:
+            return
+        plausible, outcomes = self._plausible_times(times), self._counters[EVENTS]
+        outcomes["future"] += int((plausible == NO_TIME).sum())
+        lifetime = self._operator.state_lifetime
+        if events.ids is not None:
+            lifetime = lifetime or self._operator.lateness
+        if lifetime:
+            newest = np.maximum(np.maximum.accumulate(plausible), min(newest_before, self._now))
+            outcomes["late"] += int((times.to_numpy() < newest - parse_duration(lifetime)).sum())
+
+    def _plausible_times(self, times: pl.Series) -> NDArray[np.int64]:
+        """Capped by the clock, and NO_TIME for one so far ahead that it must be wrong."""
+        moments = times.to_numpy()
+        ahead = moments > self._now + limits.FUTURE_SECONDS * MICROSECONDS
+        return np.where(ahead, NO_TIME, np.minimum(moments, self._now))
+
+    def _check_group_limit(self, added: Mapping[str, pl.DataFrame]) -> None:
+        """Under the model's lock, it sees every other worker's groups."""
+        counts, model, limit = self._counts, self._runtime.model, self._operator.group_limit
+        if limit is None:
+            return
+        for table in (name for name in added if name.partition("@")[0] == limit.table):
+            # Counting the keys reads them all, so it waits until there could be too many.
+            stored = counts.counters(GROUPS).get(table)
+            bound = (limit.most if stored is None else stored) + len(added[table])
+            if bound > limit.most and (bound := counts.size(table)) > limit.most:
+                raise ModelFullError(
+                    model.name,
+                    f"{model.place_of('max_groups')}: more than {limit.most:,} "
+                    f"{limit.advice}, or raise this limit.",
+                )
+            counts.add_counters(GROUPS, {table: bound - (stored or 0)})
+
+
+def _first_reasons(rejections: Iterable[Rejection], valid: Mask) -> list[Rejection]:
+    """Takes the rejected events out of `valid`."""
+    found = []
+    for reason, mask in rejections:
+        if (hit := mask & valid).any():
+            found.append(Rejection(reason, hit))
+            valid &= ~hit
+    return found

@@ -1,1 +1,0 @@
-"""Finding what has changed, logging it, and sending it on."""

@@ -1,1 +1,0 @@
-"""From events to facts, from facts to each person's outcomes, and from those to counts."""

@@ -1,0 +1,191 @@
+"""The figures of an experiment's arms, its split and its decision."""
+
+from datetime import date, datetime
+from typing import Annotated, ClassVar, Literal
+
+from msgspec import Struct
+
+from stream_bayes.models.experiment.rules import ARM_FIELDS
+from stream_bayes.models.rate_rows import CONFLICT_WORTH_A_WARNING, RateRow
+from stream_bayes.report import Group, Part, figure, label
+
+Verdict = Literal["better", "worse", "undecided", "blocked"]
+Decision = Literal["ship", "wait", "keep_control", "roll_back", "blocked"]
+Shares = dict[str, tuple[float | None, float | None]]
+
+
+class ExperimentRow(RateRow, kw_only=True):
+    own_labels: ClassVar = ARM_FIELDS
+    shown: ClassVar = (
+        *("trials", "successes", "mle", "map", "prior_weight", "chance_to_beat_control"),
+        *(("possible_low", "possible_high"), "verdict"),
+    )
+
+    measure: Annotated[str, figure("`rate`, `count`, `sum` or `ratio`", "word")]
+    total: Annotated[float, figure("The goal's sum over all users", "amount", metric="amount")]
+    mature_trials: Annotated[
+        int, figure("Users whose `wait` is over. Every comparison is of these alone", "count")
+    ]
+    mature_successes: Annotated[int, figure("Mature users who converted", "count")]
+    mature_total: Annotated[
+        float, figure("The goal's sum over mature users", "amount", metric="mature_amount")
+    ]
+    mature_sd: Annotated[
+        float | None, figure("The standard deviation of a mature user's outcome", metric=False)
+    ]
+    waiting: Annotated[int, figure("Users who are not mature yet", "count")]
+    wait: Annotated[
+        float, figure("Seconds from a user's exposure until they are mature", metric="wait_seconds")
+    ]
+    chance_to_beat_control: Annotated[
+        float | None,
+        figure("Chance of being better than the control", "chance", heading="beats control"),
+    ]
+    chance_best: Annotated[float | None, figure("Chance of being the best of all", "chance")]
+    expected_loss: Annotated[
+        float | None, figure("What choosing this arm is expected to give up", "rate")
+    ]
+    difference: Annotated[
+        float | None, figure("Its rate or mean less the control's, after CUPED", "difference")
+    ]
+    difference_low: Annotated[
+        float | None, figure("The difference's always-valid interval", "difference")
+    ]
+    difference_high: Annotated[float | None, figure("That interval's upper end", "difference")]
+    possible_low: Annotated[
+        float | None,
+        figure(
+            "That interval as shown: cut to what is possible, given the control's level",
+            "difference",
+            heading="difference",
+            metric=False,
+        ),
+    ]
+    possible_high: Annotated[float | None, figure("Its upper end", "difference", metric=False)]
+    relative_low: Annotated[
+        float | None,
+        figure("The same over the control's level. A `margin` is held against it", "change"),
+    ]
+    relative_high: Annotated[float | None, figure("Its upper end", "change")]
+    variance_left: Annotated[
+        float | None, figure("With CUPED, the share of the variance that is left", "weight")
+    ]
+    lift: Annotated[
+        float | None, figure("The difference over the control's level: the lift's MLE", "change")
+    ]
+    lift_map: Annotated[
+        float | None,
+        figure("The most probable lift, which allows for luck", "change", heading="lift MAP"),
+    ]
+    lift_low: Annotated[
+        float | None, figure("The lift's 95% posterior interval. It is no stopping rule", "change")
+    ]
+    lift_high: Annotated[float | None, figure("That interval's upper end", "change")]
+    lift_prior_weight: Annotated[
+        float | None, figure("Share of the lift's MAP that its prior supplies", "weight")
+    ]
+    lift_prior_conflict: Annotated[
+        float | None,
+        figure("Chance that the lift's prior gave to a lift this large", "chance", metric=False),
+    ]
+    log_evidence: Annotated[float | None, figure("Log of the always-valid evidence, ln E")]
+    log_threshold: Annotated[float | None, figure("The `log_evidence` that decides")]
+    verdict: Annotated[
+        Verdict | None, figure("`better`, `worse`, `undecided` or `blocked`", "word")
+    ]
+    harmful: Annotated[
+        bool | None,
+        figure("Whether it does great harm to mature users, or is `worse` on the primary goal"),
+    ]
+    early_warning: Annotated[
+        bool | None, figure("Whether it does great harm as all users stand. It may only be slower")
+    ]
+    since: Annotated[
+        datetime | None,
+        figure("For a goal added late: only users exposed from then on count", metric=False),
+    ]
+    stray: Annotated[bool, figure("Whether the variant is a stray, with no verdict", metric=False)]
+    better: Annotated[str, figure("Whether a `higher` or a `lower` value is better", "word")]
+    margin: Annotated[float | None, figure("The goal's `margin`", "change", metric=False)]
+    summary: Annotated[str | None, figure("The verdict, as a sentence", metric=False)]
+
+    @property
+    def flag(self) -> str | None:
+        return self.verdict
+
+    @property
+    def is_share(self) -> bool:
+        return self.measure == "rate"
+
+    @property
+    def defies_lift_prior(self) -> bool:
+        """Whether the prior all but excluded such a lift, or the interval excludes its MAP."""
+        if self.lift_map is None or self.lift_prior_conflict is None:
+            return False
+        low, high = self.relative_low, self.relative_high
+        is_ruled_out = low is not None and high is not None and not low <= self.lift_map <= high
+        return is_ruled_out or self.lift_prior_conflict < CONFLICT_WORTH_A_WARNING
+
+
+class PhaseSplit(Struct, kw_only=True):
+    """The split checks of one declared phase."""
+
+    start: datetime | None
+    users: int
+    split_log_evidence: float
+    split_mismatch: bool
+    ramp_log_evidence: float
+    ramp_day: date | None
+    shares: Shares
+
+
+class Split(Part, kw_only=True):
+    experiment: Annotated[str, label("The experiment", "experiment")]
+    users: Annotated[int, figure("Users who count", "count")]
+    excluded: Annotated[int, figure("Users left out for being seen in two variants", "count")]
+    left_out: Annotated[int, figure("Users left out by `exclude`", "count")]
+    split_log_evidence: Annotated[float, figure("Log evidence that the split is not as planned")]
+    split_mismatch: Annotated[bool, figure("Whether the split is broken, which blocks verdicts")]
+    ramp_log_evidence: Annotated[float, figure("Log evidence that the split changed on some day")]
+    ramp_day: Annotated[date | None, figure("That UTC day, once it breaks the split", metric=False)]
+    segment_log_evidence: Annotated[
+        float | None, figure("Log evidence that some segment's split is not as planned")
+    ]
+    strays: Annotated[list[str], figure("Undeclared variants with under 1% of users", metric=False)]
+    shares: Annotated[
+        Shares, figure("By variant, the planned and the actual share of users", metric=False)
+    ]
+    phases: Annotated[
+        list[PhaseSplit],
+        figure("Each declared phase's `start`, `users`, `shares` and split checks", metric=False),
+    ]
+    broken_segments: Annotated[
+        list[Group], figure("Segments whose own split is broken, which blocks them", metric=False)
+    ]
+
+
+class ExperimentStatus(Split, kw_only=True):
+    decision: Annotated[
+        Decision, figure("`ship`, `wait`, `keep_control`, `roll_back` or `blocked`", "word")
+    ]
+    winner: Annotated[str | None, figure("With `ship`, the variant to ship", "word")]
+    harmful: Annotated[list[str], figure("The variants to stop", "word", metric=False)]
+    early_warning: Annotated[
+        bool, figure("Whether some variant has one on some goal, while it runs", metric=False)
+    ]
+    summary: Annotated[str, figure("The decision and its reason, in words", metric=False)]
+    control: Annotated[str | None, figure("The control's name", metric=False)]
+    primary: Annotated[str, figure("The goal that decides", "word")]
+    planned_users: Annotated[int | None, figure("The planned size", "count")]
+    users_to_go: Annotated[int | None, figure("`planned_users` less the mature users", "count")]
+    ends_at: Annotated[
+        datetime | None,
+        figure(
+            "When the planned users will be mature at this pace, or the last window closes",
+            metric="ends_at_seconds",
+        ),
+    ]
+    ended: Annotated[bool, figure("Whether the events are complete up to its `end`")]
+    warnings: Annotated[
+        list[str], figure("Those of the model's warnings that are about it", metric=False)
+    ]

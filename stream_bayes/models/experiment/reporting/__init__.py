@@ -1,1 +1,0 @@
-"""From counts to each arm's figures, the verdicts and the decision."""

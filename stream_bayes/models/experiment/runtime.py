@@ -1,0 +1,456 @@
+"""An experiment in a store: its facts, and the recounts and backfills that follow a change."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, ClassVar, cast
+
+import numpy as np
+import polars as pl
+
+from stream_bayes import limits
+from stream_bayes.buckets import DAY
+from stream_bayes.events.events import Events
+from stream_bayes.events.records import Mask, Rejection
+from stream_bayes.events.values import name_of
+from stream_bayes.models.binding import Stored
+from stream_bayes.models.experiment.explanation import Explanation, explained, participant_rows
+from stream_bayes.models.experiment.facts import (
+    EXPOSURE,
+    FIRST_STREAM,
+    IS_LINK,
+    KIND,
+    facts_of,
+    in_parts,
+)
+from stream_bayes.models.experiment.operator import ExperimentOperator
+from stream_bayes.models.experiment.people import OutcomeDiff, load_person, people_of, with_expiry
+from stream_bayes.models.experiment.report import experiment_states
+from stream_bayes.models.experiment.state import (
+    MAIN_READER,
+    ExperimentOptions,
+    ExperimentState,
+    format_1_state,
+)
+from stream_bayes.models.experiment.tables import MATCHED, TABLES, VARIANTS, table_in, tables_of
+from stream_bayes.models.fields import Mistake
+from stream_bayes.models.keys import group_key, split_key, unpack_lines
+from stream_bayes.models.operator import BatchContext
+from stream_bayes.models.person import IdFields, Person, event_id_fields, is_unique
+from stream_bayes.models.runtime import Query, Runtime, Snapshot, View, Writer
+from stream_bayes.report import Curve, Group
+from stream_bayes.selection import ALL_ROWS, PeriodSelection, RowSelection
+from stream_bayes.settings import EARLIEST, LATEST, MICROSECONDS, setting_named
+from stream_bayes.sources.source import BEGINNING, Gap
+from stream_bayes.store import catalog
+from stream_bayes.store.catalog import ModelRecord
+from stream_bayes.store.checkpoints import Checkpoint, Checkpoints, WriteConflictError
+from stream_bayes.store.connection import Connection
+from stream_bayes.store.counts import StoredCounts
+from stream_bayes.store.database import Database
+from stream_bayes.store.keyed import KEYS, States, StoredFacts, id_space
+from stream_bayes.store.rewriting import Rewrite, rewritten
+from stream_bayes.store.snapshot import GROUPS
+
+_HELD_SINCE = "held since"
+"""A reader's space: for each partition that it is behind on, the time that it is complete from."""
+_UNREAD = "unread"
+_MAY_EXPIRE = ("kafka:", "http:")
+"""Partitions whose first offset is 0 for as long as they hold everything."""
+
+
+class ExperimentRuntime(Runtime[ExperimentOperator]):
+    refuses: ClassVar[Mapping[str, str]] = {
+        "period": "an experiment judges each user over a window of their own. Its `start` and "
+        "`end` choose the users, and `--as-of` closes their windows"
+    }
+    gathers_batches = announces = True
+    state: ExperimentState
+
+    @classmethod
+    def upgrade(
+        cls, connection: Connection, name: str, model: int, settings: dict[str, Any], now: int
+    ) -> None:
+        """Format 1 kept a line for each exposure, `e`, and each conversion, `g`, that it needed."""
+        state = format_1_state(name, settings)
+        goals = state.target.goals.items()
+        kinds = {group_key([name]): goal.kinds[goal.steps[0]] for name, goal in goals}
+        first, lines = LATEST, States(connection, model, KEYS)
+        for page in map(unpack_lines, lines.pages()):
+            exposures = page.filter(pl.col("fact").str.starts_with("e\t"))
+            details = exposures["fact"].str.slice(2)
+            facts = [facts_of(exposures["key"], EXPOSURE, exposures["time"], details)]
+            for key, kind in kinds.items():
+                own = page.filter(fact=f"g\t{key}")
+                facts.append(facts_of(own["key"], kind, own["time"] if settings["time"] else now))
+            StoredFacts(connection, model).add(pl.concat(facts))
+            first = int(exposures["time"].to_numpy().min(initial=first))
+        lines.clear()
+        counts = StoredCounts(connection, model)
+        matched = counts.counters(MATCHED)
+        for table in ("arms", "variants", "excluded", MATCHED):
+            counts.clear(table)
+        counts.add_counters(
+            MATCHED, {str(kind): matched.get(goal, 0) for goal, kind in kinds.items()}
+        )
+        state.format_1_times = first, Checkpoints(connection, model).max_event_time()
+        catalog.set_state(connection, model, state.encode())
+        while _recount_page(connection, model, now):
+            pass
+
+    def open(self, connection: Connection, model: int) -> None:
+        """The worker that started last decides the settings."""
+        rules, has_read = self.operator.rules, bool(Checkpoints(connection, model).all())
+
+        @cache
+        def new_reader() -> int:
+            return catalog.add_reader(connection, self.model.name) if has_read else MAIN_READER
+
+        if not catalog.lock_model(connection, model):
+            catalog.set_state(connection, model, ExperimentState.first(rules).encode())
+        with _changing(connection, model) as state:
+            backfilling = {stream.reader for stream in state.backfilling()}
+            with setting_named(self.model.place_of(""), joint=""):
+                state.change(rules, new_reader)
+            for reader in {stream.reader for stream in state.backfilling()} - backfilling:
+                _note_what_is_unread(connection, model, reader, rules.timed)
+            if self.operator.lateness:
+                state.limit_lookback()
+            _retire_unused_streams(connection, model, state, self.clock())
+
+    def follow(self, state: str) -> bool:
+        self.state = ExperimentState.decode(state)
+        return self.state.configured == self.operator.rules
+
+    def readers(self) -> list[int]:
+        return [self.id, *sorted({stream.reader for stream in self.state.in_use()} - {MAIN_READER})]
+
+    def writer(self, connection: Connection) -> Writer:
+        return _FactWriter(connection, self)
+
+    def background_step(self) -> bool:
+        if is_due := self.state.needs_recount():
+            with self.database.writing() as connection:
+                _recount_page(connection, self.id, self.clock())
+        return is_due
+
+    def is_backfilling(self) -> bool:
+        return bool(self.state.backfilling())
+
+    def finish_backfills(self, shared_topics: Sequence[str]) -> None:
+        with self.database.writing() as connection, _changing(connection, self.id) as state:
+            for stream in state.backfilling():
+                behind = _behind(connection, self.id, stream.reader)
+                if not any(partition.rpartition("/")[0] in shared_topics for partition in behind):
+                    held = States(connection, stream.reader, _HELD_SINCE).latest()
+                    stream.backfilled, stream.since = True, max(stream.since, held or EARLIEST)
+
+    def restart_backfill(self, connection: Connection, reader: int, gap: Gap) -> bool:
+        """What it was to read next is gone, so it goes on as one that begins now would."""
+        if not any(stream.reader == reader for stream in self.state.backfilling()):
+            return False
+        own, start = Checkpoints(connection, reader), Checkpoint(BEGINNING, gap.source_id)
+        own.compare_and_set(gap.partition, own.all()[gap.partition].offset, start)
+        _note_what_is_unread(connection, self.id, reader, self.model.timed, gap.partition)
+        return True
+
+    def compact(self, connection: Connection, counts: StoredCounts) -> None:
+        oldest = self.clock() - limits.REMOVED_GOAL_DAYS * DAY * MICROSECONDS
+        with _changing(connection, self.id) as state:
+            for stream in [one for one in state.streams if (one.removed_at or LATEST) < oldest]:
+                state.streams.remove(stream)
+                catalog.remove_reader(connection, stream.reader)
+                StoredFacts(connection, self.id).drop(stream.kind)
+
+    def expire(self, horizon: int) -> bool:
+        if self.is_backfilling() or self.state.needs_recount():
+            return False
+        with self.database.writing() as connection, _changing(connection, self.id) as state:
+            if state.needs_recount():
+                return False
+            seen = StoredCounts(connection, self.id).totals(table_in(state.generation, VARIANTS))
+            for run in sorted({str(split_key(key)[0]) for key in seen["key"]} - {*state.frozen}):
+                if state.active.run(run).end + state.active.longest_window < horizon:
+                    state.frozen.append(run)
+        if (rewrite := Rewrite(self.database, self.id)).state != state.encode():
+            return False
+        for page in rewrite.pages(
+            lambda connection, after: StoredFacts(connection, self.id).page(after)
+        ):
+            with self.database.reading() as connection:
+                facts = StoredFacts(connection, self.id)
+                found = with_expiry(*people_of(page, facts.read), state, horizon)
+            found = found.filter(pl.col("expired").any().over("person"))
+            if (people := found["person"].unique()).is_empty():
+                continue
+            with rewrite.writing() as connection:
+                facts = StoredFacts(connection, self.id)
+                # Lock all of their ids, as a batch does. Read again, for an exposure may have come.
+                facts.lock(pl.concat([people, found["id"]]).unique())
+                found = with_expiry(*people_of(facts.read(people), facts.read), state, horizon)
+                changed = found.filter(pl.col("expired").any().over("id"))
+                facts.replace(changed["id"].unique(), changed.filter(~pl.col("expired")))
+        return True
+
+    @classmethod
+    def id_fields(cls, stored: Stored) -> IdFields:
+        if not (units := stored["model"].get("unit")):  # Each row is a user.
+            return event_id_fields(stored)
+        return {units[0]: None} | dict.fromkeys(stored["model"].get("anonymous", ()), units[0])
+
+    @classmethod
+    def ids_of(cls, connection: Connection, record: ModelRecord, unit: str) -> list[str]:
+        # This fails the batches in flight, so no login is committed until the ids are erased.
+        with _changing(connection, record.id) as state:
+            state.erasures += 1
+        loaded, person = load_person(StoredFacts(connection, record.id), unit)
+        return loaded.facts_of(person)["id"].unique().to_list()
+
+    @classmethod
+    def erase(
+        cls, database: Database, name: str, record: ModelRecord, person: Person, now: int
+    ) -> int:
+        """Their facts go, and a segment of others that is named after them gets another name."""
+        is_known = any(map(person.is_named_by, cls.id_fields(record.settings)))
+        ids = [one for one in person.ids if is_known or is_unique(one)]
+        # An event that is only numbered like the user stays known, or it could count twice.
+        sources = record.settings["sources"].items()
+        spaces = [
+            id_space(key) for key, one in sources if any(map(person.is_named_by, one.get("id", ())))
+        ]
+        with database.reading() as connection:
+            facts = StoredFacts(connection, record.id)
+            named = list(filter(person.is_mentioned, facts.details(EXPOSURE)))
+            affected = pl.Series("id", [*ids, *facts.ids_with(EXPOSURE, named)], pl.String).unique()
+
+        def change(before: pl.DataFrame) -> pl.DataFrame:
+            is_theirs = pl.col("id").is_in(ids) | (IS_LINK & pl.col("detail").is_in(ids))
+            renamed = pl.col("detail").replace({one: person.redacted(one) for one in named})
+            detail = pl.when(KIND == EXPOSURE).then(renamed).otherwise("detail")
+            return before.filter(~is_theirs).with_columns(detail)
+
+        def take_back(rewrite: Rewrite) -> int:
+            if rewrite.state is None:
+                return 0
+            if (state := ExperimentState.decode(rewrite.state)).needs_recount():
+                is_due = True
+                while is_due:
+                    with database.writing() as connection:
+                        is_due = _recount_page(connection, record.id, now)
+                raise WriteConflictError
+            with rewrite.writing() as connection:
+                for reader in sorted(
+                    {record.id, *(one.reader or record.id for one in state.streams)}
+                ):
+                    for space in spaces:
+                        States(connection, reader, space).delete(ids, LATEST)
+                facts = StoredFacts(connection, record.id)
+                linked = facts.read(affected).filter(IS_LINK)["detail"]
+                facts.lock(touched := pl.concat([affected, linked]).unique())
+                diff = OutcomeDiff(facts, state.active, state.frozen).apply(
+                    touched, change, touched
+                )
+                before = facts.read(touched)
+                facts.replace(touched, kept := change(before))
+                counts = rewrite.counts(connection, now)
+                counts.apply(_in(state.generation, tables_of(*diff, state.active, counts.newest)))
+            return len(before) - len(kept)
+
+        return rewritten(database, record.id, take_back)
+
+    def query(self, prior: str | None, rows: RowSelection, period: PeriodSelection) -> Query:
+        return super().query(prior, rows, period)._replace(rows=rows.to_compute)
+
+    def view(self, snapshot: Snapshot, query: Query) -> View:
+        report = self.operator.reporting.report(
+            snapshot.counts, self._options(snapshot, query.rows)
+        )
+        without_id = [name for name, source in self.model.sources.items() if not source.id]
+        report.warnings += self.operator.repeat_warnings(without_id)
+        name = self.model.name
+        return View(report, states=lambda: experiment_states(name, report))
+
+    def history(self, snapshot: Snapshot, query: Query, groups: Sequence[Group]) -> list[Curve]:
+        return self.operator.reporting.history(snapshot.counts, self._options(snapshot), groups)
+
+    def mistakes(self, snapshot: Snapshot) -> list[Mistake]:
+        return self.operator.mistakes(snapshot.counts, self._options(snapshot).state)
+
+    def explain(self, unit: str) -> Explanation:
+        with self.snapshot() as snapshot:
+            facts = StoredFacts(snapshot.connection, snapshot.record.id)
+            state = self._options(snapshot).state
+            return explained(*load_person(facts, name_of(unit)), state, self.operator.by)
+
+    def export(self) -> Iterator[pl.DataFrame]:
+        """A row per person and run, a page at a time, from one snapshot. There is at least one."""
+        with self.snapshot() as snapshot:
+            facts, after = StoredFacts(snapshot.connection, snapshot.record.id), ""
+            state = self._options(snapshot).state
+            while len(page := facts.page(after)) or not after:
+                yield participant_rows(*people_of(page, facts.read), state, self.operator.by)
+                if page.is_empty():
+                    return
+                after = page["id"][-1]
+
+    def _options(self, snapshot: Snapshot, rows: RowSelection = ALL_ROWS) -> ExperimentOptions:
+        rules, stored = self.operator.rules, snapshot.record.state
+        state = ExperimentState.decode(stored) if stored else ExperimentState.first(rules)
+        recounting = not state.serves(rules)
+        return ExperimentOptions(
+            **vars(snapshot.options), state=state, recounting=recounting, rows=rows
+        )
+
+
+class _FactWriter(Writer):
+    """It holds a transaction's facts to the end, so that they pass over the index once."""
+
+    def __init__(self, connection: Connection, runtime: ExperimentRuntime) -> None:
+        super().__init__(runtime.operator)
+        self._connection, self._model, self._state = connection, runtime.id, runtime.state
+        self._extraction = runtime.operator.extraction
+        self._facts: list[pl.DataFrame] = []
+
+    def apply(self, events: Events, context: BatchContext) -> Sequence[Rejection]:
+        self.backfill(MAIN_READER, events, context)
+        return ()
+
+    def wanted_by(self, reader: int, start: int, events: Events, context: BatchContext) -> Mask:
+        partition = context.partition
+        if any(stream.reader == reader for stream in self._state.backfilling()):
+            since: int | None = EARLIEST
+            # Posts have consecutive offsets. A topic's gap is for its source to find.
+            may_lack = start == BEGINNING or partition.startswith("http:")
+            if may_lack and events.offsets[0] > max(start, 0) and partition.startswith(_MAY_EXPIRE):
+                since = None if events.times is None else cast(int | None, events.times.min())
+            held = States(self._connection, reader, _HELD_SINCE)
+            if (
+                since is not None
+                and _UNREAD in held.get_for_update(pl.Series([partition]))["facts"]
+            ):
+                held.put(pl.DataFrame({"key": [partition], "facts": str(since), "since": since}))
+        return self._extraction.matching(events, context.source, self._streams(reader).values())
+
+    def backfill(self, reader: int, events: Events, context: BatchContext) -> None:
+        facts = self._extraction.facts(
+            events, context, self._streams(reader), main=reader == MAIN_READER
+        )
+        # Someone else may still sign in on an erased person's device.
+        if erased := context.erased_among(facts.filter(IS_LINK)["id"]):
+            is_erased = pl.col("id").is_in(erased) | pl.col("detail").is_in(erased)
+            facts = facts.filter(~(IS_LINK & is_erased))
+        self._facts.append(facts)
+        self._context = context
+
+    def fold(self) -> None:
+        if not self._facts:
+            return
+        facts, self._facts = pl.concat(self._facts), []
+        state, stored = self._state, StoredFacts(self._connection, self._model)
+        # Row locks must be taken all at once, to be in order.
+        for part in [facts] if stored.locks_rows else in_parts(facts):
+            diff = OutcomeDiff(stored, state.active, state.frozen).add(
+                part, linked=self._extraction.has_links
+            )
+            self.counts.append(
+                _in(state.generation, tables_of(*diff, state.active, self._context.newest))
+            )
+        matched = facts.filter(KIND >= FIRST_STREAM).group_by("kind").len("n")
+        key = pl.format("{}\t{}", "kind", pl.lit(group_key([self._context.source_key])))
+        self.counts.append({MATCHED: matched.select(key.alias("key"), "n", total=0)})
+
+    def _streams(self, reader: int) -> dict[int, str]:
+        return {one.kind: one.definition for one in self._state.in_use() if one.reader == reader}
+
+
+@contextmanager
+def _changing(connection: Connection, model: int) -> Iterator[ExperimentState]:
+    """The stored state, under the model's lock. It is stored again if the block changes it."""
+    state = ExperimentState.decode(catalog.lock_model(connection, model))
+    before = state.encode()
+    yield state
+    if state.encode() != before:
+        catalog.set_state(connection, model, state.encode())
+
+
+def _in(generation: int, tables: Mapping[str, pl.DataFrame]) -> dict[str, pl.DataFrame]:
+    return {table_in(generation, table): rows for table, rows in tables.items()}
+
+
+def _recount_page(connection: Connection, model: int, now: int) -> bool:
+    """Count a page of facts into the next generation, and swap after the last. True if more is due.
+
+    No batch of the model commits meanwhile, so the facts stand still. Any worker may do a page.
+    """
+    catalog.lock(connection)  # A swap may add a reader, and registration locks in this order.
+    with _changing(connection, model) as state:
+        if not state.needs_recount():
+            return False
+        newest = min(Checkpoints(connection, model).max_event_time(), now)
+        counts, facts = StoredCounts(connection, model, newest), StoredFacts(connection, model)
+        rules, following = state.next_rules(), state.generation + 1
+        if state.building != rules:
+            state.building, state.cursor = rules, ""
+            for table in TABLES:
+                old, new = table_in(state.generation, table), table_in(following, table)
+                counts.clear(new)
+                for run in state.frozen:
+                    counts.copy(old, new, group_key([run]))
+        if len(page := facts.page(state.cursor)):
+            loaded, people = people_of(page, facts.read)
+            outcomes, names = loaded.outcomes(people, rules, state.frozen)
+            counts.apply(
+                _in(following, tables_of(outcomes, np.ones(len(names), int), rules, newest))
+            )
+            state.cursor = page["id"][-1]
+        else:
+            for table in (GROUPS, *(table_in(state.generation, table) for table in TABLES)):
+                counts.clear(table)
+            state.active, state.generation, state.building, state.cursor = (
+                rules,
+                following,
+                None,
+                "",
+            )
+            _retire_unused_streams(connection, model, state, now)
+    return state.needs_recount()
+
+
+def _retire_unused_streams(
+    connection: Connection, model: int, state: ExperimentState, now: int
+) -> None:
+    """A removed goal keeps its facts, checkpoints and ids for a while, in case it comes back."""
+    in_use = state.in_use()
+    unused = [one for one in state.streams if one not in in_use and one.removed_at is None]
+    for reader in {stream.reader for stream in unused}:
+        for stream in (one for one in unused if one.reader == reader):
+            stream.reader, stream.removed_at = (
+                catalog.add_reader(connection, state.active.name),
+                now,
+            )
+            Checkpoints(connection, reader or model).copy_to(stream.reader)
+            for space in States(connection, reader or model, "").spaces():
+                if space.startswith(id_space("")) or space == _HELD_SINCE:
+                    States(connection, reader or model, space).copy_to(stream.reader)
+        if reader != MAIN_READER and all(one.reader != reader for one in state.streams):
+            catalog.remove_reader(connection, reader)
+
+
+def _behind(connection: Connection, model: int, reader: int) -> dict[str, Checkpoint]:
+    """The model's checkpoints that a reader has yet to reach."""
+    own = {name: one.offset for name, one in Checkpoints(connection, reader).all().items()}
+    main = Checkpoints(connection, model).all()
+    return {name: one for name, one in main.items() if max(own.get(name, 0), 0) < one.offset}
+
+
+def _note_what_is_unread(
+    connection: Connection, model: int, reader: int, timed: bool, only: str | None = None
+) -> None:
+    """Until the reader gets a batch of a partition, all that it missed there is taken as gone."""
+    events, rows = StoredCounts(connection, model).events(), []
+    for partition, checkpoint in _behind(connection, model, reader).items():
+        reached = checkpoint.max_event_time if timed else events
+        if only in (None, partition):
+            rows.append((partition, _UNREAD, reached + 1 if reached > EARLIEST else EARLIEST))
+    schema = {"key": pl.String, "facts": pl.String, "since": pl.Int64}
+    States(connection, reader, _HELD_SINCE).put(pl.DataFrame(rows, schema, orient="row"))

@@ -1,0 +1,207 @@
+"""An experiment's count tables, and what people's outcomes add to them.
+
+Every key starts with the run. Each generation of counts has tables of its own.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from stream_bayes.buckets import DAY, order_buckets, time_buckets
+from stream_bayes.models.experiment.outcomes import (
+    BASE,
+    REASONS,
+    Digits,
+    GoalOutcome,
+    Outcomes,
+    product,
+)
+from stream_bayes.models.experiment.rules import MILLIONTHS, GoalRule, Rules
+from stream_bayes.models.keys import group_key
+from stream_bayes.settings import LATEST, MICROSECONDS
+from stream_bayes.stats.arrays import Integers
+from stream_bayes.stats.moments import Moments
+
+ARMS = "arms"
+"""People, and those with a goal event, by run, goal, variant, phase and segment. With history."""
+SUMS = "sums"
+"""For goals that need them: Σy, Σy², Σx, Σx² and Σxy, under an arm's key. See `sum_of`."""
+USERS = "users"
+"""People by run, variant, phase and segment."""
+DAYS = "days"
+"""People by run, variant, phase and UTC day of exposure."""
+DELAYS = "delays"
+"""Conversions by run, goal, variant and delay: the next power of two, in seconds, or 0."""
+VARIANTS = "variants"
+"""Exposures by run and variant, also of people who don't count."""
+EXCLUDED = "excluded"
+"""People who don't count, by run and reason."""
+TABLES = (ARMS, SUMS, USERS, DAYS, DELAYS, VARIANTS, EXCLUDED)
+
+MATCHED = "matched"
+"""Goal events by stream and source. Facts don't hold their source, so no recount touches it."""
+
+
+def table_in(generation: int, table: str) -> str:
+    return f"{table}@{generation}"
+
+
+def sum_of(key: str, n: int, total: int) -> tuple[str, str, int]:
+    """A row of SUMS as the arm's key, the sum's name (`y`, `yy`, `x`, `xx`, `xy`) and its part.
+
+    A row holds two digits. `y` and `x` are in millionths, and the products in their squares.
+    """
+    arm, _, name = key.rpartition("\t")
+    return arm, name[:-1], (n + total * BASE) * BASE ** (2 * int(name[-1]))
+
+
+def tables_of(
+    outcomes: Outcomes, signs: Integers, rules: Rules, newest: int
+) -> dict[str, pl.DataFrame]:
+    """The signed counts. `signs` is +1 or −1 for each person, and `newest` sets the buckets."""
+    arms, tables = outcomes.arms, defaultdict(list)
+    if not arms:
+        return {}
+    runs = pl.Series([group_key([arm.name]) + "\t" for arm in arms])
+    variants = pl.Series([group_key([arm.variant]) + "\t" for arm in arms])
+    segments = pl.Series([group_key(["", *arm.segment]) for arm in arms])
+    person, arm, events = outcomes.exposures
+    seen = np.bincount(arm, signs[person] * events, len(arms)).astype(np.int64)
+    tables[VARIANTS].append(_rows((runs + variants).str.strip_suffix("\t"), seen))
+    sign = signs[outcomes.person]
+    for code, reason in REASONS.items():
+        excluded = np.bincount(outcomes.arm, sign * (outcomes.excluded == code), len(arms))
+        tables[EXCLUDED].append(_rows(runs + reason, excluded.astype(np.int64)))
+    sign *= outcomes.excluded == 0
+
+    cells = _Cells(outcomes.arm, _phases(outcomes), _buckets(outcomes.time, rules.timed, newest))
+    arm, phase, bucket = cells.keys
+    run, stratum = runs.gather(arm), variants.gather(arm) + pl.Series(phase).cast(pl.String)
+    history = pl.Series("time" if rules.timed else "nth", bucket)
+    tables[USERS].append(_rows(run + stratum + segments.gather(arm), cells.sum(sign)))
+    if rules.timed:
+        day = pl.Series(bucket // (DAY * MICROSECONDS)).cast(pl.String)
+        tables[DAYS].append(_rows(run + stratum + "\t" + day, cells.sum(sign)))
+    for name, goal in rules.goals.items():
+        outcome, counted = outcomes.goals[name], sign * (outcomes.time >= goal.since)
+        label = group_key([name]) + "\t"
+        key = run + label + stratum + segments.gather(arm)
+        converted = counted * outcome.converted
+        tables[ARMS].append(_rows(key, cells.sum(counted), cells.sum(converted), history))
+        for part, even, odd in _digit_pairs(goal, outcome):
+            sums = cells.sum(counted * even), cells.sum(counted * odd)
+            tables[SUMS].append(_rows(key + f"\t{part}", *sums, history))
+        if rules.timed and len(some := np.flatnonzero(converted)):
+            delays = _Cells(outcomes.arm[some], _delay_edges(outcome.delay[some]))
+            key = (runs + label + variants).gather(delays.keys[0])
+            edge = pl.Series(delays.keys[1]).cast(pl.String)
+            tables[DELAYS].append(_rows(key + edge, delays.sum(converted[some])))
+    return {table: pl.concat(parts) for table, parts in tables.items()}
+
+
+class _Cells:
+    """Rows grouped by equal keys, for exact sums."""
+
+    def __init__(self, *keys: Integers) -> None:
+        self._order = np.lexsort(keys)
+        ordered = np.array(keys)[:, self._order]
+        is_first = np.append(True, np.diff(ordered).any(axis=0))[: len(self._order)]
+        self._firsts = np.flatnonzero(is_first)
+        self.keys = ordered[:, self._firsts]
+
+    def sum(self, values: Integers) -> Integers:
+        return np.add.reduceat(values[self._order], self._firsts)
+
+
+def _phases(outcomes: Outcomes) -> Integers:
+    later = [[start for start, _ in arm.run.phases[1:]] for arm in outcomes.arms]
+    most = max(map(len, later))
+    starts = np.array([[*own, *[LATEST] * (most - len(own))] for own in later], np.int64)
+    phases: Integers = (outcomes.time[:, None] >= starts[outcomes.arm]).sum(axis=1)
+    return phases
+
+
+def _buckets(times: Integers, timed: bool, newest: int) -> Integers:
+    """One time that stands for each bucket, so that rows are summed before their keys are built."""
+    if not timed:
+        return order_buckets(times)
+    starts, widths = time_buckets(times, newest)
+    return starts * MICROSECONDS + (widths > 0)
+
+
+def _delay_edges(delays: Integers) -> Integers:
+    seconds = -(-delays // MICROSECONDS)
+    return np.where(seconds > 0, 1 << np.frexp(seconds - 1)[1].astype(np.int64), 0)
+
+
+def _digit_pairs(goal: GoalRule, outcome: GoalOutcome) -> Iterator[tuple[str, Integers, Integers]]:
+    y, x = outcome.y, outcome.x
+    sums: dict[str, Digits] = {}
+    if goal.has_sums:
+        sums = {"y": y, "yy": product(y, y)}
+    if x is not None:
+        sums |= {"x": x, "xx": product(x, x), "xy": product(x, y)}
+    for name, digits in sums.items():
+        padded: Sequence[Integers] = [*digits, 0 * digits[0]]
+        for place, (even, odd) in enumerate(zip(padded[::2], padded[1::2], strict=False)):
+            if even.any() or odd.any():
+                yield f"{name}{place}", even, odd
+
+
+def _rows(
+    key: pl.Series, n: Integers, total: Integers | None = None, history: pl.Series | None = None
+) -> pl.DataFrame:
+    rows = pl.DataFrame({"key": key, "n": n, "total": 0 * n if total is None else total})
+    return rows if history is None else rows.with_columns(history)
+
+
+# MERGED: Stored counts as each arm's exact sums: n, successes, Σy, Σy², Σx, Σx² and Σxy.
+
+_PLACES = {"y": 2, "yy": 3, "x": 4, "xx": 5, "xy": 6}
+_MOST_PARTS = 3
+"""A product has six digits, and a stored row holds two."""
+SUMS_PER_ARM = 2 + len(_PLACES)
+
+Sums = NDArray[Any]
+"""Python's whole numbers, which can't overflow. The first axis is the seven sums."""
+
+
+def no_sums(*shape: int) -> Sums:
+    return np.zeros((SUMS_PER_ARM, *shape), object)
+
+
+def sum_keys(arm_keys: Iterable[str]) -> list[str]:
+    """Every key that the table of sums may have for these arms."""
+    parts = [f"{name}{part}" for name in _PLACES for part in range(_MOST_PARTS)]
+    return [f"{key}\t{part}" for key in arm_keys for part in parts]
+
+
+def terms(arms: pl.DataFrame, sums: pl.DataFrame | None) -> Iterator[tuple[str, int, int, Any]]:
+    """What the two tables' rows add: an arm's key, which of its sums, how much, and when."""
+    for key, n, total, *when in _sum_rows(arms):
+        yield key, 0, n, when
+        yield key, 1, total, when
+    for key, n, total, *when in () if sums is None else _sum_rows(sums):
+        arm, name, part = sum_of(key, n, total)
+        yield arm, _PLACES[name], part, when
+
+
+def by_key(arms: pl.DataFrame, sums: pl.DataFrame | None) -> dict[str, Sequence[int]]:
+    found: dict[str, list[int]] = defaultdict(lambda: [0] * SUMS_PER_ARM)
+    for key, place, amount, _ in terms(arms, sums):
+        found[key][place] += amount
+    return dict(found)
+
+
+def moments_of(sums: Sums, goal: GoalRule) -> Moments:
+    if goal.has_sums:
+        return Moments.of_sums(sums, MILLIONTHS)
+    return Moments.of_rate(sums[1], sums[0])
+
+
+def _sum_rows(table: pl.DataFrame) -> list[tuple[Any, ...]]:
+    return table.select("key", "n", "total", pl.col("^(time|nth)$")).rows()

@@ -1,0 +1,226 @@
+"""A model's facts, indexed by id."""
+
+import secrets
+from collections.abc import Iterator
+from operator import itemgetter
+
+import polars as pl
+
+from stream_bayes.store.connection import Connection, Rows
+from stream_bayes.store.schema import pages
+
+# MERGED: Per-key state. A space keeps one sort of key apart from another: each source's event
+# MERGED: ids, say.
+
+_FOR_GOOD = 2**62
+_KEYS_PER_PAGE = 20_000
+_STATE = {"key": pl.String, "facts": pl.String}
+
+
+KEYS = "keys"
+"""The space of a model's own per-key state."""
+
+
+def id_space(source: str) -> str:
+    """The space of a source's event ids. Two sources may well both number their events from 1."""
+    return f"ids:{source}"
+
+
+class States:
+    def __init__(self, connection: Connection, model: int, space: str) -> None:
+        self._connection, self._place = connection, (model, space)
+
+    def get_for_update(self, keys: pl.Series) -> pl.DataFrame:
+        """Lock these keys, which are distinct, and give `key` and `facts` of those with a state."""
+        if self._connection.locks_rows:
+            # A missing row can't be locked, so an empty one stands in. Sorted, to avoid deadlock.
+            self._connection.each(
+                """INSERT INTO states SELECT ?, ?, column1, '', 0 FROM {rows} WHERE true
+                ON CONFLICT (model, space, key) DO UPDATE SET since = 0 WHERE false""",
+                [keys.sort().to_list()],
+                *self._place,
+            )
+        return self.get(keys)
+
+    def get(self, keys: pl.Series) -> pl.DataFrame:
+        found = self._connection.each(
+            f"""SELECT key, facts FROM states
+            WHERE model = ? AND space = ? AND facts <> '' AND key {self._connection.in_rows}""",
+            [keys.sort().to_list()],
+            *self._place,
+        )
+        return _states_frame(found)
+
+    def put(self, states: pl.DataFrame) -> None:
+        """Store `key`, `facts` and `since` for keys that `get_for_update` has locked."""
+        ordered = states.sort("key")
+        since = ordered["since"].cast(pl.Int64).fill_null(_FOR_GOOD)
+        self._connection.each(
+            """INSERT INTO states SELECT ?, ?, column1, column2, column3 FROM {rows} WHERE true
+            ON CONFLICT (model, space, key)
+            DO UPDATE SET facts = excluded.facts, since = excluded.since""",
+            [ordered["key"].to_list(), ordered["facts"].to_list(), since.to_list()],
+            *self._place,
+        )
+
+    def clear(self) -> None:
+        self._connection.run("DELETE FROM states WHERE model = ? AND space = ?", *self._place)
+
+    def copy_to(self, reader: int) -> None:
+        self._connection.run(
+            "INSERT INTO states SELECT ?, space, key, facts, since FROM states "
+            "WHERE model = ? AND space = ?",
+            *(reader, *self._place),
+        )
+
+    def latest(self) -> int | None:
+        sql = "SELECT MAX(since) FROM states WHERE model = ? AND space = ? AND facts <> ''"
+        latest: int | None = self._connection.run(sql, *self._place)[0][0]
+        return latest
+
+    def spaces(self) -> list[str]:
+        """All that the model has."""
+        found: list[str] = [""]
+        sql = "SELECT space FROM states WHERE model = ? AND space > ? ORDER BY space LIMIT 1"
+        while following := self._connection.run(sql, self._place[0], found[-1]):
+            found.append(following[0][0])
+        return found[1:]
+
+    def pages(self) -> Iterator[pl.DataFrame]:
+        """`key` and `facts` of every state."""
+        for page in pages(
+            self._connection, "states", "key, facts", *self._place, size=_KEYS_PER_PAGE
+        ):
+            if states := [state for state in page if state[1]]:
+                yield _states_frame(states)
+
+    def older_than(self, horizon: int, after: str) -> pl.DataFrame:
+        """A page of the keys that have aged since before `horizon`."""
+        found = self._connection.run(
+            """SELECT key FROM states WHERE model = ? AND space = ? AND key > ? AND since < ?
+            ORDER BY key LIMIT ?""",
+            *(*self._place, after, horizon, _KEYS_PER_PAGE),
+        )
+        return pl.DataFrame(found, {"key": pl.String}, orient="row")
+
+    def delete(self, keys: list[str], horizon: int) -> pl.DataFrame:
+        """Drop those of the keys that are still older than `horizon`, and give their states."""
+        self.get_for_update(pl.Series(keys, dtype=pl.String))
+        found = self._connection.each(
+            f"""DELETE FROM states WHERE model = ? AND space = ? AND since < ?
+            AND key {self._connection.in_rows} RETURNING key, facts""",
+            [keys],
+            *(*self._place, horizon),
+        )
+        return _states_frame([state for state in found if state[1]])
+
+
+def _states_frame(states: list[tuple[str, ...]]) -> pl.DataFrame:
+    columns = [[key for key, _ in states], [facts for _, facts in states]]
+    return pl.DataFrame(columns, schema=_STATE, orient="col")
+
+
+_FACT = pl.Schema(
+    {"id": pl.String, "kind": pl.Int64, "time": pl.Int64}
+    | {"detail": pl.String, "amount": pl.Int64, "n": pl.Int64}
+)
+_KEY = ("id", "kind", "time")
+_SELECT = f"SELECT {', '.join(_FACT)} FROM facts WHERE model = ?"
+_FACTS_PER_PAGE = 100_000
+_LOCK = -1
+"""The kind of a row that only stands for its id, since a missing row can't be locked."""
+
+
+class StoredFacts:
+    """Summaries lie in the same table, under the negative of the model's number."""
+
+    def __init__(self, connection: Connection, model: int) -> None:
+        self._connection, self._model = connection, model
+        self.locks_rows = connection.locks_rows
+
+    def lock(self, ids: pl.Series) -> None:
+        if self.locks_rows:
+            self._connection.each(
+                f"""INSERT INTO facts SELECT ?, column1, {_LOCK}, 0, 0, '', 0, 0 FROM {{rows}}
+                ON CONFLICT (model, id, kind, time, serial) DO UPDATE SET n = 0 WHERE false""",
+                [ids.sort().to_list()],  # In one order, to avoid deadlock.
+                self._model,
+            )
+
+    def read(self, ids: pl.Series, kinds: tuple[int, int] = (0, 2**62)) -> pl.DataFrame:
+        sql = f"{_SELECT} AND kind BETWEEN ? AND ? AND id {self._connection.in_rows}"
+        distinct = ids.unique().sort().to_list()
+        return _frame(self._connection.each(sql, [distinct], self._model, *kinds))
+
+    def page(self, after: str) -> pl.DataFrame:
+        """All facts of the next ids, in order. Empty after the last."""
+        sql = f"{_SELECT} AND kind >= 0 AND id > ? ORDER BY id LIMIT {_FACTS_PER_PAGE}"
+        page = _frame(self._connection.run(sql, self._model, after))
+        if len(page) < _FACTS_PER_PAGE:
+            return page
+        last = page["id"][-1:]
+        return pl.concat([page.filter(pl.col("id") != last[0]), self.read(last)])
+
+    def add(self, facts: pl.DataFrame) -> None:
+        self._insert(self._model, facts)
+
+    def replace(self, ids: pl.Series, facts: pl.DataFrame) -> None:
+        """Give these ids, which are locked, these facts in place of all that they had."""
+        self._delete(self._model, ids)
+        # A login's summary covers the ids that link to it, and a link's detail is that login.
+        self._delete(-self._model, pl.concat([ids, facts["detail"]]).unique())
+        self.add(facts)
+
+    def details(self, kind: int) -> list[str]:
+        sql = "SELECT DISTINCT detail FROM facts WHERE model = ? AND kind = ?"
+        return [detail for (detail,) in self._connection.run(sql, self._model, kind)]
+
+    def ids_with(self, kind: int, details: list[str]) -> list[str]:
+        sql = "SELECT id FROM facts WHERE model = ? AND kind = ? AND detail = ?"
+        found = (self._connection.run(sql, self._model, kind, detail) for detail in details)
+        return [id_ for rows in found for (id_,) in rows]
+
+    def drop(self, kind: int) -> None:
+        sql = "DELETE FROM facts WHERE model IN (?, ?) AND kind = ?"
+        self._connection.run(sql, self._model, -self._model, kind)
+
+    def summaries(self, ids: pl.Series) -> pl.DataFrame:
+        run = self._connection.run
+        if not (len(ids) and run(f"{_SELECT} ORDER BY id LIMIT 1", -self._model)):
+            return _frame([])
+        sql = f"{_SELECT} AND id {self._connection.in_rows}"
+        return _frame(self._connection.each(sql, [ids.sort().to_list()], -self._model))
+
+    def replace_summaries(self, ids: pl.Series, summaries: pl.DataFrame) -> None:
+        self._delete(-self._model, ids)
+        self._insert(-self._model, summaries)
+
+    def _insert(self, model: int, facts: pl.DataFrame) -> None:
+        if facts.is_empty():
+            return
+        ordered = facts.sort("id", "kind", "time")
+        # The serial only tells apart facts that are otherwise equal.
+        is_repeat = pl.all_horizontal(pl.col(one) == pl.col(one).shift() for one in _KEY)
+        ordered = ordered.with_columns(
+            serial=is_repeat.fill_null(False).cum_sum().cast(pl.Int64) + secrets.randbits(62)
+        )
+        # Sending a value costs as much as storing it, so one that all rows share is sent once.
+        terms, columns, shared = [], [], []
+        for name in (*_KEY, "serial", "detail", "amount", "n"):
+            if name != "id" and (ordered[name] == ordered[name][0]).all():
+                terms.append("?")
+                shared.append(ordered[name][0])
+            else:
+                columns.append(ordered[name].to_list())
+                terms.append(f"column{len(columns)}")
+        sql = f"INSERT INTO facts SELECT ?, {', '.join(terms)} FROM {{rows}}"
+        self._connection.each(sql, columns, model, *shared)
+
+    def _delete(self, model: int, ids: pl.Series) -> None:
+        sql = f"DELETE FROM facts WHERE model = ? AND id {self._connection.in_rows}"
+        self._connection.each(sql, [ids.sort().to_list()], model)
+
+
+def _frame(rows: Rows) -> pl.DataFrame:
+    columns = [list(map(itemgetter(place), rows)) for place in range(len(_FACT))]
+    return pl.DataFrame(columns, schema=_FACT, orient="col")
