@@ -20,7 +20,7 @@ from stream_bayes.publishing.settings import PublishSettings
 from stream_bayes.report import Figure, Label, ModelReport, Part, declarations
 from stream_bayes.server.app import ROUTERS
 from stream_bayes.server.own_metrics import OWN
-from stream_bayes.settings import Settings
+from stream_bayes.settings import Settings, help_of, shapes_counts
 from stream_bayes.sources.kafka.options import KafkaOptions
 from stream_bayes.sources.settings import SourceSettings
 
@@ -128,8 +128,8 @@ def _settings(settings: type[Settings]) -> Iterator[tuple[str, ...]]:
             default = ""
         else:
             default = f"`{msgspec.json.encode(field.default).decode()}`"
-        mark = " ●" if field.metadata["shapes_counts"] else ""
-        yield f"`{field.name}`{mark}", default, field.metadata["meaning"]
+        mark = " ●" if shapes_counts(settings, field.name) else ""
+        yield f"`{field.name}`{mark}", default, help_of(settings, field.name).removesuffix(".")
 
 
 def _limits() -> Iterator[tuple[str, str]]:

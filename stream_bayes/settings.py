@@ -1,11 +1,16 @@
 """Settings, declared once for the TOML config, the Python keywords and the reference page."""
 
+import ast
 import dataclasses
+import inspect
 import re
-from collections.abc import Collection, Mapping, Sequence
+import sys
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any, TypeVar, get_type_hints
+from functools import cache, partial
+from itertools import pairwise
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_type_hints
 
 import msgspec
 
@@ -13,6 +18,11 @@ from stream_bayes.errors import ConfigError, did_you_mean, prefixed
 
 Names = str | list[str]
 """One field or condition, or a list of them."""
+
+_T = TypeVar("_T")
+_SHAPES_COUNTS = "shapes counts"
+ShapesCounts = Annotated[_T, _SHAPES_COUNTS]
+"""Marks a setting that affects the counts, and so is part of the stored fingerprint."""
 
 _S = TypeVar("_S", bound="Settings")
 
@@ -22,16 +32,15 @@ EARLIEST, LATEST = -(2**62), 2**62
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 _DURATION_PART = re.compile(r"([0-9]{1,12}(?:\.[0-9]+)?)\s*([smhdw])\s*")
 _LONGEST_SECONDS = 100 * 365 * 86_400
-
-
-def about(meaning: str, *, shapes_counts: bool = False) -> dict[str, Any]:
-    """A setting's help text, and whether it affects the counts, and so the fingerprint."""
-    return {"meaning": meaning, "shapes_counts": shapes_counts}
+_hints: Callable[[type], dict[str, Any]] = cache(partial(get_type_hints, include_extras=True))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
-    """A group of settings that checks itself when it is made."""
+    """A group of settings that checks itself when it is made.
+
+    The docstring under each setting is its help, in `--help` and on the reference page.
+    """
 
     if not TYPE_CHECKING:  # Type checkers and editors should see the dataclass's own keywords.
 
@@ -41,7 +50,7 @@ class Settings:
             return super().__new__(cls)
 
     def __post_init__(self) -> None:
-        hints = get_type_hints(type(self), include_extras=True)
+        hints = _hints(type(self))
         for field in dataclasses.fields(self):
             with setting_named(field.name):
                 value = _converted(getattr(self, field.name), hints[field.name])
@@ -65,17 +74,40 @@ def _check_keys(kind: type[Settings], given: Collection[str], also: Sequence[str
             raise ConfigError(f"{key}: unknown key.{did_you_mean(key, [*fields, *also])}")
     for name, field in fields.items():
         if name not in given and field.default is field.default_factory is dataclasses.MISSING:
-            raise ConfigError(f"{name}: missing. {field.metadata['meaning']}.")
+            raise ConfigError(f"{name}: missing. {help_of(kind, name)}")
 
 
 def fingerprint(settings: Settings) -> dict[str, Any]:
     """The settings that shape counts. Defaults are left out, so a release may add settings."""
-    return {
-        field.name: [value] if isinstance(value, str) else msgspec.to_builtins(value)
-        for field in dataclasses.fields(settings)
-        if field.metadata["shapes_counts"]
-        and (value := getattr(settings, field.name)) not in (field.default, [], {})
-    }
+    shaping = {}
+    for field in dataclasses.fields(settings):
+        value = getattr(settings, field.name)
+        if shapes_counts(type(settings), field.name) and value not in (field.default, [], {}):
+            shaping[field.name] = [value] if isinstance(value, str) else msgspec.to_builtins(value)
+    return shaping
+
+
+def shapes_counts(kind: type[Settings], name: str) -> bool:
+    return _SHAPES_COUNTS in getattr(_hints(kind)[name], "__metadata__", ())
+
+
+def help_of(kind: type[Settings], name: str) -> str:
+    """The docstring under a setting, on one line."""
+    owner = next(base for base in kind.__mro__ if name in inspect.get_annotations(base))
+    return _attribute_docstrings(owner.__module__).get((owner.__name__, name), "")
+
+
+@cache
+def _attribute_docstrings(module: str) -> dict[tuple[str, str], str]:
+    """By class and attribute. Python doesn't keep them, so they are read from the source."""
+    docstrings = {}
+    for node in ast.walk(ast.parse(inspect.getsource(sys.modules[module]))):
+        if isinstance(node, ast.ClassDef):
+            for statements in pairwise(node.body):
+                match statements:
+                    case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                        docstrings[node.name, name] = " ".join(text.split())
+    return docstrings
 
 
 def setting_named(name: str, joint: str = ": ") -> AbstractContextManager[None]:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 from cyclopts import Parameter
 
 from stream_bayes.models.settings import Model
-from stream_bayes.settings import Settings
+from stream_bayes.settings import Settings, help_of
 
 
 def flags_of(
@@ -25,7 +25,7 @@ def flags_of(
     for one in sorted(fields(settings), key=lambda one: (one.name in common, one.name not in own)):
         if one.name in omit or get_origin(hints[one.name]) is dict:
             continue
-        hint, meaning = _flag_type(hints[one.name]), f"{one.metadata['meaning']}."
+        hint, meaning = _flag_type(hints[one.name]), help_of(settings, one.name)
         if one.name in required or one.default is MISSING:
             default: Any = field()
         else:

@@ -1,14 +1,14 @@
 """The settings that say how a source's events are read."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import filterfalse
 from typing import Literal
 from zoneinfo import available_timezones
 
 from stream_bayes.errors import ConfigError, did_you_mean
 from stream_bayes.events.paths import check_field
-from stream_bayes.settings import Settings, about, setting_named
+from stream_bayes.settings import Settings, ShapesCounts, setting_named
 
 _OFFSET = re.compile(r"(?:UTC|GMT)? ?([-+−]) ?(0?[0-9]|1[0-4])(?::?([0-5][0-9]))?", re.IGNORECASE)
 # In these names the sign means the opposite of the usual, so none is ever suggested.
@@ -17,32 +17,24 @@ _REVERSED = re.compile(r"Etc/GMT[-+]0?[1-9].*", re.IGNORECASE)
 
 @dataclass(frozen=True, kw_only=True)
 class ParseOptions(Settings):
-    time: str | None = field(
-        default=None, metadata=about("The field with the event's time", shapes_counts=True)
-    )
-    id: str | None = field(
-        default=None,
-        metadata=about("The field with the event's id; a repeat counts once", shapes_counts=True),
-    )
-    timezone: str = field(
-        default="UTC",
-        metadata=about("The zone of times that name none, as Europe/Paris", shapes_counts=True),
-    )
-    date_order: Literal["day-first", "month-first"] | None = field(
-        default=None, metadata=about("How to read a date such as 01/02/2025", shapes_counts=True)
-    )
-    decimal: Literal[".", ","] | None = field(
-        default=None,
-        metadata=about("The decimal mark, for a number such as 1,234", shapes_counts=True),
-    )
-    format: Literal["jsonl", "json", "csv", "tsv", "parquet", "xlsx"] | None = field(
-        default=None, metadata=about("A file's format, where its name doesn't say")
-    )
-    encoding: str = field(default="utf-8", metadata=about("A text file's encoding"))
-    separator: str | None = field(
-        default=None, metadata=about("The character between the cells of a CSV file")
-    )
-    sheet: str | None = field(default=None, metadata=about("The sheet of an .xlsx file"))
+    time: ShapesCounts[str | None] = None
+    """The field with the event's time."""
+    id: ShapesCounts[str | None] = None
+    """The field with the event's id; a repeat counts once."""
+    timezone: ShapesCounts[str] = "UTC"
+    """The zone of times that name none, as Europe/Paris."""
+    date_order: ShapesCounts[Literal["day-first", "month-first"] | None] = None
+    """How to read a date such as 01/02/2025."""
+    decimal: ShapesCounts[Literal[".", ","] | None] = None
+    """The decimal mark, for a number such as 1,234."""
+    format: Literal["jsonl", "json", "csv", "tsv", "parquet", "xlsx"] | None = None
+    """A file's format, where its name doesn't say."""
+    encoding: str = "utf-8"
+    """A text file's encoding."""
+    separator: str | None = None
+    """The character between the cells of a CSV file."""
+    sheet: str | None = None
+    """The sheet of an .xlsx file."""
 
     def _check(self) -> None:
         for setting, name in {"time": self.time, "id": self.id}.items():

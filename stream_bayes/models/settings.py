@@ -5,11 +5,18 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from stream_bayes.errors import ConfigError
-from stream_bayes.settings import Names, Settings, about, listed, parse_duration, setting_named
+from stream_bayes.settings import (
+    Names,
+    Settings,
+    ShapesCounts,
+    listed,
+    parse_duration,
+    setting_named,
+)
 
 if TYPE_CHECKING:
     from stream_bayes.events.conditions import Condition
@@ -19,19 +26,13 @@ if TYPE_CHECKING:
 class Model(Settings):
     """A model's public settings. Its behaviour is in an `Operator`, which is built from them."""
 
-    where: Names | None = field(
-        default=None, metadata=about("Conditions that an event must meet", shapes_counts=True)
-    )
-    lateness: str | None = field(
-        default=None,
-        metadata=about(
-            "Forget ids and unjoined events this long behind the newest event. By default they "
-            "stay for good, but a classifier's events only for 30 days"
-        ),
-    )
-    as_of: Any = field(
-        default=None, metadata=about("A time up to which the events are complete, so windows close")
-    )
+    where: ShapesCounts[Names | None] = None
+    """Conditions that an event must meet."""
+    lateness: str | None = None
+    """Forget ids and unjoined events this long behind the newest event. By default they stay for
+    good, but a classifier's events only for 30 days."""
+    as_of: Any = None
+    """A time up to which the events are complete, so windows close."""
 
     def _check(self) -> None:
         super()._check()

@@ -10,7 +10,13 @@ from urllib.parse import urlsplit
 from stream_bayes.errors import ConfigError, did_you_mean
 from stream_bayes.publishing.messages import Destination
 from stream_bayes.report import StateType
-from stream_bayes.settings import Names, Settings, about, listed, parse_duration, setting_named
+from stream_bayes.settings import (
+    Names,
+    Settings,
+    listed,
+    parse_duration,
+    setting_named,
+)
 from stream_bayes.sources.settings import SourceSettings
 
 CHANGES: tuple[str, ...] = get_args(StateType)
@@ -22,23 +28,17 @@ _SECRET_PREFIX = "whsec_"
 class PublishSettings(Settings):
     """Where messages go, and which."""
 
-    url: str = field(repr=False, metadata=about("`https://…` or `kafka://host:port/topic`"))
-    on: Names = field(
-        default_factory=lambda: list(CHANGES),
-        metadata=about(
-            "Any of `alarm`, `decision`, `split`, `drift` and `source`, which are the default, "
-            "`estimates` and `predictions`"
-        ),
-    )
-    secret: str | None = field(
-        default=None, repr=False, metadata=about("Signs a webhook: `whsec_` and then base64")
-    )
-    every: str = field(default="1s", metadata=about("How often changed estimates are sent"))
-    kafka: dict[str, Any] = field(
-        default_factory=dict,
-        repr=False,
-        metadata=about("Kafka settings; by default those of a source with the same brokers"),
-    )
+    url: str = field(repr=False)
+    """`https://…` or `kafka://host:port/topic`."""
+    on: Names = field(default_factory=lambda: list(CHANGES))
+    """Any of `alarm`, `decision`, `split`, `drift` and `source`, which are the default, `estimates`
+    and `predictions`."""
+    secret: str | None = field(default=None, repr=False)
+    """Signs a webhook: `whsec_` and then base64."""
+    every: str = "1s"
+    """How often changed estimates are sent."""
+    kafka: dict[str, Any] = field(default_factory=dict, repr=False)
+    """Kafka settings; by default those of a source with the same brokers."""
 
     def _check(self) -> None:
         known = [*CHANGES, ESTIMATES, PREDICTIONS]

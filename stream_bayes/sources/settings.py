@@ -8,7 +8,7 @@ from typing import Any, Literal, Protocol
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.events.parse_options import ParseOptions
-from stream_bayes.settings import Names, about, listed
+from stream_bayes.settings import Names, listed
 
 _KAFKA_FILES = {"ssl_cafile", "ssl_certfile", "ssl_keyfile"}
 _WRITE_KEY = re.compile(r"[A-Za-z0-9_.~-]+")
@@ -20,31 +20,21 @@ _USUAL_PORT = re.compile(r"^(http://.*):80$|^(https://.*):443$")
 class SourceSettings(ParseOptions):
     """Where events come from, and how to read them."""
 
-    url: str = field(metadata=about("A path or glob, `-`, `kafka://host:port/topic` or `http`"))
-    client: Literal["kafka-python", "confluent"] = field(
-        default="kafka-python", metadata=about("The Kafka client; `confluent` is faster")
-    )
-    group: str | None = field(
-        default=None, metadata=about("The consumer group; by default it is named after the store")
-    )
-    kafka: dict[str, Any] = field(
-        default_factory=dict,
-        repr=False,
-        metadata=about("Kafka settings, under kafka-python's names for either client"),
-    )
-    registry: str | None = field(
-        default=None, repr=False, metadata=about("The Schema Registry's URL, for Avro records")
-    )
+    url: str
+    """A path or glob, `-`, `kafka://host:port/topic` or `http`."""
+    client: Literal["kafka-python", "confluent"] = "kafka-python"
+    """The Kafka client; `confluent` is faster."""
+    group: str | None = None
+    """The consumer group; by default it is named after the store."""
+    kafka: dict[str, Any] = field(default_factory=dict, repr=False)
+    """Kafka settings, under kafka-python's names for either client."""
+    registry: str | None = field(default=None, repr=False)
+    """The Schema Registry's URL, for Avro records."""
 
-    write_key: str | None = field(
-        default=None,
-        repr=False,
-        metadata=about("A key that can post to this `http` source, and do nothing else"),
-    )
-    origins: Names | None = field(
-        default=None,
-        metadata=about("The sites whose pages may use `write_key`, as `https://*.example.com`"),
-    )
+    write_key: str | None = field(default=None, repr=False)
+    """A key that can post to this `http` source, and do nothing else."""
+    origins: Names | None = None
+    """The sites whose pages may use `write_key`, as `https://*.example.com`."""
 
     def _check(self) -> None:
         super()._check()

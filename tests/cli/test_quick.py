@@ -2,7 +2,7 @@ import io
 import json
 import subprocess
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from cyclopts import App
 from stream_bayes import Rate
 from stream_bayes.cli import main
 from stream_bayes.cli.setting_flags import flags_of
-from stream_bayes.settings import Names, about
+from stream_bayes.settings import Names
 
 EVENTS = "user,variant,status\n1,A,ok\n2,A,failed\n3,B,ok\n4,B,\n"
 RATE = ("rate", "events.csv", "--success", "status=ok")
@@ -155,7 +155,8 @@ def test_fields_joined_by_a_comma_are_told_to_repeat_the_flag(cli):
 def test_a_new_setting_is_a_flag(capsys):
     @dataclass(frozen=True, kw_only=True)
     class Tagged(Rate):
-        tag: Names | None = field(default=None, metadata=about("Words to file it under"))
+        tag: Names | None = None
+        """Words to file it under."""
 
     app, flags = App(result_action="return_value"), flags_of(Tagged)
 

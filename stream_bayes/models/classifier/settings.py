@@ -8,7 +8,7 @@ import msgspec
 from stream_bayes import limits
 from stream_bayes.errors import ConfigError
 from stream_bayes.models.settings import Model, check_fields
-from stream_bayes.settings import Names, about, listed
+from stream_bayes.settings import Names, ShapesCounts, listed
 
 Cost = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
 
@@ -25,46 +25,30 @@ class Classifier(Model):
     'billing'
     """
 
-    label: str = field(metadata=about("The field with the true class", shapes_counts=True))
-    text: Names | None = field(
-        default=None, metadata=about("Fields to split into tokens", shapes_counts=True)
-    )
-    category: Names | None = field(
-        default=None, metadata=about("Fields whose whole value counts", shapes_counts=True)
-    )
-    number: Names | None = field(
-        default=None, metadata=about("Fields with numbers, to be binned", shapes_counts=True)
-    )
-    smoothing: float = field(
-        default=0.1, metadata=about("The prior: a pseudo-count for each value in each class")
-    )
-    pairs: bool = field(
-        default=False,
-        metadata=about("Count pairs of categories and numbers too", shapes_counts=True),
-    )
-    key: str | None = field(
-        default=None,
-        metadata=about("The field that joins a late label to its features", shapes_counts=True),
-    )
-    costs: dict[str, dict[str, Cost]] = field(
-        default_factory=dict,
-        metadata=about("What a mistake costs, by truth and then by decision; others cost 1"),
-    )
-    weighted: bool = field(
-        default=False,
-        metadata=about("Start as naive Bayes, and learn how far to trust each count"),
-    )
-    forgetting: bool = field(
-        default=False,
-        metadata=about("Also count recent events apart, to follow drift. It implies `weighted`"),
-    )
-    abstain: Cost | None = field(
-        default=None,
-        metadata=about("What it costs to hand an event to a person, where a mistake costs 1"),
-    )
-    max_values: Annotated[int, msgspec.Meta(ge=1)] = field(
-        default=1_000_000, metadata=about("The vocabulary stops growing at this many values")
-    )
+    label: ShapesCounts[str]
+    """The field with the true class."""
+    text: ShapesCounts[Names | None] = None
+    """Fields to split into tokens."""
+    category: ShapesCounts[Names | None] = None
+    """Fields whose whole value counts."""
+    number: ShapesCounts[Names | None] = None
+    """Fields with numbers, to be binned."""
+    smoothing: float = 0.1
+    """The prior: a pseudo-count for each value in each class."""
+    pairs: ShapesCounts[bool] = False
+    """Count pairs of categories and numbers too."""
+    key: ShapesCounts[str | None] = None
+    """The field that joins a late label to its features."""
+    costs: dict[str, dict[str, Cost]] = field(default_factory=dict)
+    """What a mistake costs, by truth and then by decision; others cost 1."""
+    weighted: bool = False
+    """Start as naive Bayes, and learn how far to trust each count."""
+    forgetting: bool = False
+    """Also count recent events apart, to follow drift. It implies `weighted`."""
+    abstain: Cost | None = None
+    """What it costs to hand an event to a person, where a mistake costs 1."""
+    max_values: Annotated[int, msgspec.Meta(ge=1)] = 1_000_000
+    """The vocabulary stops growing at this many values."""
 
     def _check(self) -> None:
         super()._check()

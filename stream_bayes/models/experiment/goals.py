@@ -15,7 +15,7 @@ from stream_bayes.models.settings import check_fields, conditions, duration, mea
 from stream_bayes.settings import (
     Names,
     Settings,
-    about,
+    ShapesCounts,
     number_or_percent,
     setting_named,
 )
@@ -45,48 +45,31 @@ class Selection(NamedTuple):
 class GoalOptions(Settings):
     """What a goal's table takes, and an experiment too."""
 
-    count: bool = field(default=False, metadata=about("Count each user's events"))
-    sum: str | None = field(default=None, metadata=about("Add up this field for each user"))
-    per: Names | None = field(
-        default=None, metadata=about("Divide by the number of events that meet these conditions")
-    )
-    cap: Annotated[float, msgspec.Meta(ge=-limits.AMOUNT, le=limits.AMOUNT)] | None = field(
-        default=None, metadata=about("The most that one user's count or sum can be")
-    )
-    after: str | None = field(
-        default=None, metadata=about("How long after the exposure events start to count")
-    )
-    within: str | None = field(
-        default=None, metadata=about("How long after the exposure they stop counting")
-    )
-    adjust: str | None = field(
-        default=None,
-        metadata=about("CUPED: adjust by the same measure over this long before the exposure"),
-    )
-    adjust_by: str | None = field(
-        default=None, metadata=about("CUPED: adjust by this field, measured before the test")
-    )
-    prior: str | None = field(
-        default=None,
-        metadata=about("Each arm's prior. By default a rate's is fitted, and a mean's is flat"),
-    )
-    better: Better = field(
-        default="higher", metadata=about("`lower` for a guardrail, such as refunds")
-    )
-    margin: str | float | None = field(
-        default=None,
-        metadata=about(
-            "Relative to the control, such as `5%`: the most harm to accept, or for the primary "
-            "goal the least gain that matters"
-        ),
-    )
-    expected_lift: Annotated[float, msgspec.Meta(ge=0.001, le=100)] = field(
-        default=0.1,
-        metadata=about(
-            "τ: the effect that verdicts are quickest for, and the scale of the lift's prior",
-            shapes_counts=True,
-        ),
-    )
+    count: bool = False
+    """Count each user's events."""
+    sum: str | None = None
+    """Add up this field for each user."""
+    per: Names | None = None
+    """Divide by the number of events that meet these conditions."""
+    cap: Annotated[float, msgspec.Meta(ge=-limits.AMOUNT, le=limits.AMOUNT)] | None = None
+    """The most that one user's count or sum can be."""
+    after: str | None = None
+    """How long after the exposure events start to count."""
+    within: str | None = None
+    """How long after the exposure they stop counting."""
+    adjust: str | None = None
+    """CUPED: adjust by the same measure over this long before the exposure."""
+    adjust_by: str | None = None
+    """CUPED: adjust by this field, measured before the test."""
+    prior: str | None = None
+    """Each arm's prior. By default a rate's is fitted, and a mean's is flat."""
+    better: Better = "higher"
+    """`lower` for a guardrail, such as refunds."""
+    margin: str | float | None = None
+    """Relative to the control, such as `5%`: the most harm to accept, or for the primary goal the
+    least gain that matters."""
+    expected_lift: ShapesCounts[Annotated[float, msgspec.Meta(ge=0.001, le=100)]] = 0.1
+    """τ: the effect that verdicts are quickest for, and the scale of the lift's prior."""
 
     def _check(self) -> None:
         super()._check()
@@ -101,13 +84,12 @@ class GoalOptions(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Goal(GoalOptions):
-    when: Names | None = field(
-        default=None, metadata=about("Conditions that make an event one of the goal's")
-    )
-    steps: list[Names] = field(
-        default_factory=list, metadata=about("In place of `when`: a funnel's conditions, in order")
-    )
-    source: str | None = field(default=None, metadata=about("Read only this source's events"))
+    when: Names | None = None
+    """Conditions that make an event one of the goal's."""
+    steps: list[Names] = field(default_factory=list)
+    """In place of `when`: a funnel's conditions, in order."""
+    source: str | None = None
+    """Read only this source's events."""
 
     def _check(self) -> None:
         from stream_bayes.stats.priors import parse_prior

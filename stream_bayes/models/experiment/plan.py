@@ -16,7 +16,6 @@ from stream_bayes.settings import (
     EARLIEST,
     LATEST,
     Settings,
-    about,
     from_table,
     parse_duration,
     setting_named,
@@ -27,8 +26,10 @@ ParseTime = Callable[[Any], int]
 
 @dataclass(frozen=True, kw_only=True)
 class Phase(Settings):
-    start: Any = field(metadata=about("When this split began"))
-    split: str | dict[str, Any] = field(metadata=about("Its weights, such as `A=90,B=10`"))
+    start: Any
+    """When this split began."""
+    split: str | dict[str, Any]
+    """Its weights, such as `A=90,B=10`."""
 
     def _check(self) -> None:
         with setting_named("split"):
@@ -39,28 +40,22 @@ class Phase(Settings):
 class PlanOptions(Settings):
     """What a plan takes, and an experiment too, for all of its plans."""
 
-    control: str | bool | int | None = field(
-        default=None, metadata=about("The variant that the others are judged by")
-    )
-    start: Any = field(default=None, metadata=about("Exposures before this time don't count"))
-    end: Any = field(default=None, metadata=about("Nor do those from this time on"))
-    split: str | dict[str, Any] | None = field(
-        default=None,
-        metadata=about("The planned weights, `A=90,B=10`, or a table of those by experiment"),
-    )
-    phases: list[dict[str, Any]] = field(
-        default_factory=list, metadata=about("A declared ramp: each phase's `start` and `split`")
-    )
-    primary: str | None = field(
-        default=None, metadata=about("The goal that decides. By default, the first")
-    )
-    planned_users: Annotated[int, msgspec.Meta(ge=2, le=10**12)] | None = field(
-        default=None,
-        metadata=about("The test's size over all variants, fixed before its start. See `plan`"),
-    )
-    min_duration: str | None = field(
-        default=None, metadata=about("How long it must run before a decision, other than to stop")
-    )
+    control: str | bool | int | None = None
+    """The variant that the others are judged by."""
+    start: Any = None
+    """Exposures before this time don't count."""
+    end: Any = None
+    """Nor do those from this time on."""
+    split: str | dict[str, Any] | None = None
+    """The planned weights, `A=90,B=10`, or a table of those by experiment."""
+    phases: list[dict[str, Any]] = field(default_factory=list)
+    """A declared ramp: each phase's `start` and `split`."""
+    primary: str | None = None
+    """The goal that decides. By default, the first."""
+    planned_users: Annotated[int, msgspec.Meta(ge=2, le=10**12)] | None = None
+    """The test's size over all variants, fixed before its start. See `plan`."""
+    min_duration: str | None = None
+    """How long it must run before a decision, other than to stop."""
 
     def _check(self) -> None:
         super()._check()
@@ -72,9 +67,8 @@ class PlanOptions(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Plan(PlanOptions):
-    of: str | int | None = field(
-        default=None, metadata=about("For a second run: the experiment, as the events name it")
-    )
+    of: str | int | None = None
+    """For a second run: the experiment, as the events name it."""
 
     @property
     def control_name(self) -> str | None:

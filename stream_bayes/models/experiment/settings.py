@@ -10,7 +10,7 @@ from stream_bayes.models.experiment.goals import Goal, GoalOptions
 from stream_bayes.models.experiment.plan import Plan, PlanOptions
 from stream_bayes.models.experiment.rules import ARM_FIELDS
 from stream_bayes.models.settings import Model, as_in_events, check_fields, conditions
-from stream_bayes.settings import Names, Settings, about, from_table, listed, setting_named
+from stream_bayes.settings import Names, Settings, ShapesCounts, from_table, listed, setting_named
 
 _FOR_ONE_GOAL = ("count", "sum", "per", "cap", "adjust_by")
 _FROM_THE_FIRST_RUN = ("control", "primary")
@@ -30,53 +30,32 @@ class Experiment(GoalOptions, PlanOptions, Model):
     [('old', 0, 1), ('new', 1, 1)]
     """
 
-    unit: str | None = field(
-        default=None,
-        metadata=about(
-            "The field that names the user; without it, each row is one", shapes_counts=True
-        ),
-    )
-    anonymous: str | None = field(
-        default=None,
-        metadata=about("The field that names a visitor before they sign in", shapes_counts=True),
-    )
-    exclude: Names | None = field(
-        default=None,
-        metadata=about(
-            "Leave out whoever has an event that meets any of these", shapes_counts=True
-        ),
-    )
-    variant: str = field(metadata=about("The field with the user's variant", shapes_counts=True))
-    exposure: Names | None = field(
-        default=None,
-        metadata=about(
-            "Conditions that make an event an exposure; by default, having a variant does",
-            shapes_counts=True,
-        ),
-    )
-    experiment: str | None = field(
-        default=None, metadata=about("The field that names the experiment", shapes_counts=True)
-    )
-    goal: Names | None = field(default=None, metadata=about("The conditions of a single goal"))
-    goals: dict[str, Any] = field(
-        default_factory=dict, metadata=about("Goals by name: each a condition, or a table")
-    )
-    plans: dict[str, dict[str, Any]] = field(
-        default_factory=dict, metadata=about("By experiment: its control, start, end and phases")
-    )
-    crossover: Literal["exclude", "first"] = field(
-        default="exclude", metadata=about("What becomes of a user seen in two variants")
-    )
-    by: Names | None = field(
-        default=None, metadata=about("The exposure's fields to segment by", shapes_counts=True)
-    )
-    lift_prior: Literal["pooled"] | None = field(
-        default=None,
-        metadata=about("`pooled` fits the lift's prior to all the experiments, goal by goal"),
-    )
-    max_groups: Annotated[int, msgspec.Meta(ge=1)] = field(
-        default=10_000, metadata=about("The model stops rather than hold more rows")
-    )
+    unit: ShapesCounts[str | None] = None
+    """The field that names the user; without it, each row is one."""
+    anonymous: ShapesCounts[str | None] = None
+    """The field that names a visitor before they sign in."""
+    exclude: ShapesCounts[Names | None] = None
+    """Leave out whoever has an event that meets any of these."""
+    variant: ShapesCounts[str]
+    """The field with the user's variant."""
+    exposure: ShapesCounts[Names | None] = None
+    """Conditions that make an event an exposure; by default, having a variant does."""
+    experiment: ShapesCounts[str | None] = None
+    """The field that names the experiment."""
+    goal: Names | None = None
+    """The conditions of a single goal."""
+    goals: dict[str, Any] = field(default_factory=dict)
+    """Goals by name: each a condition, or a table."""
+    plans: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By experiment: its control, start, end and phases."""
+    crossover: Literal["exclude", "first"] = "exclude"
+    """What becomes of a user seen in two variants."""
+    by: ShapesCounts[Names | None] = None
+    """The exposure's fields to segment by."""
+    lift_prior: Literal["pooled"] | None = None
+    """`pooled` fits the lift's prior to all the experiments, goal by goal."""
+    max_groups: Annotated[int, msgspec.Meta(ge=1)] = 10_000
+    """The model stops rather than hold more rows."""
 
     def _check(self) -> None:
         if bool(self.goal or self.sum) == bool(self.goals):

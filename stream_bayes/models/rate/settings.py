@@ -1,6 +1,6 @@
 """The public settings of a rate."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Annotated
 
 import msgspec
@@ -8,7 +8,14 @@ import msgspec
 from stream_bayes import limits
 from stream_bayes.errors import ConfigError, did_you_mean
 from stream_bayes.models.settings import Model, check_fields, conditions, duration
-from stream_bayes.settings import MICROSECONDS, Names, about, listed, parse_duration, setting_named
+from stream_bayes.settings import (
+    MICROSECONDS,
+    Names,
+    ShapesCounts,
+    listed,
+    parse_duration,
+    setting_named,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,47 +30,28 @@ class Rate(Model):
     ({'shop': 'north'}, 1.0, 0.8, 0.4)
     """
 
-    success: Names | None = field(
-        default=None, metadata=about("Conditions that make a trial a success", shapes_counts=True)
-    )
-    by: Names | None = field(default=None, metadata=about("Fields to group by", shapes_counts=True))
-    prior: str | None = field(
-        default=None,
-        metadata=about(
-            "The prior. By default worth 2 trials, about the rate of all groups; 50% without `by`. "
-            "`past` makes it each group's own earlier windows, and raises alarms"
-        ),
-    )
-    pool_by: Names | None = field(
-        default=None,
-        metadata=about("Some of the `by` fields: fit a `pooled` prior for each of their values"),
-    )
-    half_life: str | None = field(
-        default=None, metadata=about("A trial this old counts half, 1m or more")
-    )
-    window: str | None = field(
-        default=None, metadata=about("Report only this much of the recent past, 1m or more")
-    )
-    trials: str | None = field(
-        default=None,
-        metadata=about("For rows that are counts: the field of trials", shapes_counts=True),
-    )
-    successes: str | None = field(
-        default=None,
-        metadata=about(
-            "With `trials`, in place of `success`: the field of successes", shapes_counts=True
-        ),
-    )
-    max_groups: Annotated[int, msgspec.Meta(ge=1)] = field(
-        default=100_000, metadata=about("The model stops rather than hold more groups")
-    )
-    max_series: Annotated[int, msgspec.Meta(ge=0)] = field(
-        default=limits.SERIES,
-        metadata=about(
-            "Series exported to Prometheus: groups in alarm or in conflict with the prior, then "
-            "the busiest"
-        ),
-    )
+    success: ShapesCounts[Names | None] = None
+    """Conditions that make a trial a success."""
+    by: ShapesCounts[Names | None] = None
+    """Fields to group by."""
+    prior: str | None = None
+    """The prior. By default worth 2 trials, about the rate of all groups; 50% without `by`. `past`
+    makes it each group's own earlier windows, and raises alarms."""
+    pool_by: Names | None = None
+    """Some of the `by` fields: fit a `pooled` prior for each of their values."""
+    half_life: str | None = None
+    """A trial this old counts half, 1m or more."""
+    window: str | None = None
+    """Report only this much of the recent past, 1m or more."""
+    trials: ShapesCounts[str | None] = None
+    """For rows that are counts: the field of trials."""
+    successes: ShapesCounts[str | None] = None
+    """With `trials`, in place of `success`: the field of successes."""
+    max_groups: Annotated[int, msgspec.Meta(ge=1)] = 100_000
+    """The model stops rather than hold more groups."""
+    max_series: Annotated[int, msgspec.Meta(ge=0)] = limits.SERIES
+    """Series exported to Prometheus: groups in alarm or in conflict with the prior, then the
+    busiest."""
 
     def _check(self) -> None:
         from stream_bayes.stats.priors import PooledPrior, is_past, parse_prior

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from stream_bayes.errors import ConfigError
-from stream_bayes.settings import Settings, about
+from stream_bayes.settings import Settings
 
 Milliseconds = Annotated[int, Meta(ge=100, le=300_000)]
 Bytes = Annotated[int, Meta(ge=1_000, le=2**28)]
@@ -34,67 +34,51 @@ _TOKEN_LOGIN = tuple(
 class KafkaOptions(Settings):
     """How to reach the brokers, under kafka-python's names."""
 
-    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = field(
-        default="PLAINTEXT", metadata=about("PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL")
-    )
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] = field(
-        default="PLAIN", metadata=about("PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER")
-    )
-    sasl_plain_username: str | None = field(
-        default=None, metadata=about("The user, for PLAIN and SCRAM")
-    )
-    sasl_plain_password: str | None = field(
-        default=None, repr=False, metadata=about("The password, for PLAIN and SCRAM")
-    )
-    sasl_oauthbearer_token_endpoint_url: str | None = field(
-        default=None, repr=False, metadata=about("Where OAUTHBEARER gets its tokens")
-    )
-    sasl_oauthbearer_client_id: str | None = field(
-        default=None, metadata=about("The client's id at the token endpoint")
-    )
-    sasl_oauthbearer_client_secret: str | None = field(
-        default=None, repr=False, metadata=about("The client's secret")
-    )
-    sasl_oauthbearer_scope: str | None = field(default=None, metadata=about("The scope to ask for"))
-    sasl_oauthbearer_extensions: dict[str, str] = field(
-        default_factory=dict, metadata=about("SASL extensions, sent to the brokers with the token")
-    )
-    ssl_cafile: str | None = field(
-        default=None, metadata=about("The PEM file of authorities to trust, if not the system's")
-    )
-    ssl_certfile: str | None = field(
-        default=None, metadata=about("The PEM file of the client's certificate")
-    )
-    ssl_keyfile: str | None = field(
-        default=None, metadata=about("The PEM file of the client's key")
-    )
-    ssl_password: str | None = field(
-        default=None, repr=False, metadata=about("The password of the client's key")
-    )
-    ssl_check_hostname: bool = field(
-        default=True, metadata=about("Whether a broker's certificate must name its host")
-    )
-    client_id: str = field(default="stream-bayes", metadata=about("The name that brokers see"))
-    client_rack: str = field(default="", metadata=about("The rack, to read from a near replica"))
-    require_topic_id: bool = field(
-        default=True, metadata=about("Whether to refuse a broker that gives topics no id")
-    )
-    session_timeout_ms: Milliseconds = field(
-        default=6_000, metadata=about("How long a dead worker keeps its partitions")
-    )
-    bootstrap_timeout_ms: Milliseconds = field(
-        default=5_000, metadata=about("How long to try the brokers before saying that they're away")
-    )
-    request_timeout_ms: Annotated[int, Meta(ge=1_000, le=300_000)] = field(
-        default=15_000, metadata=about("How long to wait for a broker's answer")
-    )
-    fetch_max_bytes: Bytes = field(
-        default=4 * 2**20, metadata=about("The compressed bytes in one fetch")
-    )
+    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
+    """PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL."""
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] = "PLAIN"
+    """PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER."""
+    sasl_plain_username: str | None = None
+    """The user, for PLAIN and SCRAM."""
+    sasl_plain_password: str | None = field(default=None, repr=False)
+    """The password, for PLAIN and SCRAM."""
+    sasl_oauthbearer_token_endpoint_url: str | None = field(default=None, repr=False)
+    """Where OAUTHBEARER gets its tokens."""
+    sasl_oauthbearer_client_id: str | None = None
+    """The client's id at the token endpoint."""
+    sasl_oauthbearer_client_secret: str | None = field(default=None, repr=False)
+    """The client's secret."""
+    sasl_oauthbearer_scope: str | None = None
+    """The scope to ask for."""
+    sasl_oauthbearer_extensions: dict[str, str] = field(default_factory=dict)
+    """SASL extensions, sent to the brokers with the token."""
+    ssl_cafile: str | None = None
+    """The PEM file of authorities to trust, if not the system's."""
+    ssl_certfile: str | None = None
+    """The PEM file of the client's certificate."""
+    ssl_keyfile: str | None = None
+    """The PEM file of the client's key."""
+    ssl_password: str | None = field(default=None, repr=False)
+    """The password of the client's key."""
+    ssl_check_hostname: bool = True
+    """Whether a broker's certificate must name its host."""
+    client_id: str = "stream-bayes"
+    """The name that brokers see."""
+    client_rack: str = ""
+    """The rack, to read from a near replica."""
+    require_topic_id: bool = True
+    """Whether to refuse a broker that gives topics no id."""
+    session_timeout_ms: Milliseconds = 6_000
+    """How long a dead worker keeps its partitions."""
+    bootstrap_timeout_ms: Milliseconds = 5_000
+    """How long to try the brokers before saying that they're away."""
+    request_timeout_ms: Annotated[int, Meta(ge=1_000, le=300_000)] = 15_000
+    """How long to wait for a broker's answer."""
+    fetch_max_bytes: Bytes = 4 * 2**20
+    """The compressed bytes in one fetch."""
     # As large as a whole fetch, since one long batch costs the store less than several short ones.
-    max_partition_fetch_bytes: Bytes = field(
-        default=4 * 2**20, metadata=about("The compressed bytes of one partition in one fetch")
-    )
+    max_partition_fetch_bytes: Bytes = 4 * 2**20
+    """The compressed bytes of one partition in one fetch."""
 
     def _check(self) -> None:
         self._check_login()
