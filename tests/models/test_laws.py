@@ -1,15 +1,21 @@
 """The laws that every kind of model obeys."""
 
+import csv
 import gc
+import io
+import json
+from dataclasses import fields
 
 import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream_bayes import Classifier, Experiment, Rate, Updater
+from stream_bayes import Classifier, ConfigError, Experiment, Rate, Updater
 from stream_bayes.engine.erasure import erase
-from stream_bayes.models.kinds import KINDS
+from stream_bayes.engine.reporter import Reporter
+from stream_bayes.models.kinds import KINDS, section_of
+from stream_bayes.selection import PeriodSelection
 
 MODELS = {
     "rate": Rate(success="won", by="arm", window="2h"),
@@ -168,6 +174,93 @@ def test_erasing_a_person_leaves_the_rows_as_if_they_had_never_come(name, events
         erase(updater._committer.config, updater._database, "me", 0)
         rows = updater.report().to_dict()["models"]["m"]["rows"]
     assert rows == counted(MODELS[name], events)["rows"]
+
+
+@every_model
+@settings(max_examples=8)
+@given(events=events, late=events, person=st.sampled_from("0123"))
+def test_a_cached_report_equals_a_fresh_one(model, events, late, person):
+    with Updater({"m": model}, time="t") as updater:
+        config, database = updater._committer.config, updater._database
+        for change in (
+            lambda: updater.update(BACKGROUND[:200]),
+            lambda: updater.update(events),
+            updater._maintenance.run,
+            lambda: updater.update(BACKGROUND[200:] + late),
+            lambda: erase(config, database, person, START, ["user"]),
+        ):
+            change()
+            fresh = Reporter(config, database).report().to_dict()
+            assert updater.report().to_dict() == fresh
+
+
+@every_model
+@pytest.mark.parametrize(
+    "asked",
+    [{"prior": "1%:1000"}, {"since": START}, {"until": START - 600}, {"step": "5m"}],
+    ids=str,
+)
+def test_a_query_is_answered_or_refused_but_never_ignored(model, asked):
+    def history(prior=None, **period):
+        groups = [row.group for row in whole["m"].rows]
+        return updater._reporter.history("m", groups, prior, PeriodSelection(**period))
+
+    with Updater({"m": model}, time="t") as updater:
+        updater.update([event | {"note": "red", "size": 1} for event in BACKGROUND])
+        whole = updater.report()
+        try:
+            assert updater.report(**asked).to_dict() != whole.to_dict()
+        except ConfigError as error:
+            assert str(error).startswith(f"{next(iter(asked))}: it is only for")
+            with pytest.raises(ConfigError, match="it is only for"):
+                history(**asked)
+
+
+def as_table(events, separator):
+    text = io.StringIO()
+    writer = csv.DictWriter(text, events[0], delimiter=separator)
+    writer.writeheader()
+    writer.writerows(event | {"won": json.dumps(event["won"])} for event in events)
+    return text.getvalue()
+
+
+FORMATTINGS = {
+    "spaced.jsonl": lambda events: "".join(f" {json.dumps(one)}\r\n\r\n" for one in events),
+    "array.json": lambda events: json.dumps(events, indent=2, sort_keys=True),
+    "batch.json": lambda events: json.dumps({"batch": events}),
+    "indented batch.json": lambda events: json.dumps({"batch": events}, indent=1),
+    "table.csv": lambda events: as_table(events, ","),
+    "titled.csv": lambda events: "Export of 3 March\n\n" + as_table(events, ";"),
+}
+
+
+def as_toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {as_toml(one)}" for key, one in value.items()) + "}"
+    return json.dumps(value)
+
+
+@every_model
+def test_reformatting_a_file_changes_no_count(model, cli, tmp_path):
+    events = [
+        event | {"device": f"d{n % 30}", "note": f"red w{n % 5}", "size": n % 9}
+        for n, event in enumerate(BACKGROUND[:120])
+    ]
+    given = {one.name: getattr(model, one.name) for one in fields(model)}
+    table = as_toml({key: value for key, value in given.items() if value})
+
+    def report(name, text):
+        (tmp_path / name).write_text(text, newline="")
+        (tmp_path / "c.toml").write_text(
+            f'store = "{name}.db"\nsources.s = {{ url = "{name}", time = "t" }}\n'
+            f"{section_of(model)}.m = {table}\n"
+        )
+        return cli("run", "c.toml", "--until-end", "--json").json
+
+    plain = report("plain.jsonl", "".join(f"{json.dumps(one)}\n" for one in events))
+    assert plain["models"]["m"]["events"] == len(events)
+    for name, formatted in FORMATTINGS.items():
+        assert report(name, formatted(events)) == plain, name
 
 
 @every_model
