@@ -1,4 +1,4 @@
-"""Which sources feed which models: as a TOML file or a command's flags give them."""
+"""Which sources feed which models, as a TOML file or a command's flags give them."""
 
 import os
 import re
@@ -26,6 +26,7 @@ ARRIVAL_TIME = "$arrival"
 """The time field of what is posted to `learn`, for a model whose other sources have times."""
 
 _NAME = re.compile(r"[^/\x00-\x1f]{1,50}")
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 class Binding(NamedTuple):
@@ -163,11 +164,6 @@ def _check_sources(model: BoundModel) -> None:
             raise ConfigError("give all of its sources a time field, or none of them.")
     if (setting := model.operator.needs_time) and not model.timed:
         raise ConfigError(f"{model.place_of(setting)}: {NEEDS_TIME}")
-
-
-# MERGED: Reading a config from a TOML file.
-
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 def load_config(path: Path) -> Config:

@@ -25,20 +25,29 @@ from stream_bayes.store.checkpoints import WriteConflictError
 from stream_bayes.store.inbox import Inbox
 from stream_bayes.waiting import Backoff
 
-# MERGED: Polling several times for one commit, while a source of a large experiment is behind.
-# MERGED: A commit's users lie all over the index of facts, and SQLite writes each page that it
-# MERGED: touches. So
-# MERGED: the commits grow with the index, which keeps the pages written for an event level.
+log = logging.getLogger(__name__)
+
 
 _SHARE_OF_STORED = 4
 _MOST_EVENTS, _MOST_BYTES = 750_000, 96 * 2**20
 _FEW_EVENTS = 5_000
+_POLL_SECONDS = 0.5
+_COMPARE_SECONDS = 2.0
+_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.1, 3.0
+_PATIENCE_SECONDS = 60
+_STOPPING_SECONDS = 300
+_SPEED_SECONDS = 10
+_MAINTENANCE_SECONDS, _LEAP_SECONDS = 60, 3_600
 
 
 def gathered(
     source: Source, poll: Callable[[], Sequence[Batch]], stored: Callable[[], int]
 ) -> list[Batch]:
-    """`stored` gives the number of events that the experiment has counted."""
+    """Poll several times for one commit, while a model that has `stored` many events is behind.
+
+    A commit's users lie all over the index of facts, and SQLite writes each page that it touches.
+    So the commits grow with the index, which keeps the pages written for an event level.
+    """
     batches: list[Batch] = []
     ends: dict[str, int] = {}
     more, events, size, stored_once = poll(), 0, 0, cache(stored)
@@ -60,17 +69,6 @@ def gathered(
             return batches
         if any(batch.start != ends.get(batch.partition, batch.start) for batch in more):
             raise WriteConflictError  # The source went back to the stored offsets.
-
-
-log = logging.getLogger(__name__)
-
-_POLL_SECONDS = 0.5
-_COMPARE_SECONDS = 2.0
-_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.1, 3.0
-_PATIENCE_SECONDS = 60
-_STOPPING_SECONDS = 300
-_SPEED_SECONDS = 10
-_MAINTENANCE_SECONDS, _LEAP_SECONDS = 60, 3_600
 
 
 def source_of(committer: Committer, name: str, inbox: Inbox, *, follow: bool) -> Source:

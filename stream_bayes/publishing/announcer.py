@@ -27,13 +27,22 @@ from stream_bayes.store.database import Database
 from stream_bayes.store.outbox import NO_MODEL, Announced, AnnouncedStates, Announcements, Outbox
 from stream_bayes.waiting import is_ahead
 
-# MERGED: Whether a model's counts are of the present, or of somewhere in a backlog.
+log = logging.getLogger(__name__)
+
 
 _RECENT_SECONDS = 10
+DOWN_SECONDS = 30.0
+"""How long a source must be away, or back, before that is announced."""
+_SEEN_EVERY = 5 * MICROSECONDS
+_SENDERS_RETRY_WITHIN = 60 * MICROSECONDS
+_LEAP, _LEAP_DOUBTED_FOR = 3_600 * MICROSECONDS, 60 * MICROSECONDS
 
 
 class Freshness:
-    """A busy stream is never read to its end. It is enough to have what it held a moment ago."""
+    """Whether a model's counts are of the present, or of somewhere in a backlog.
+
+    A busy stream is never read to its end. It is enough to have what it held a moment ago.
+    """
 
     def __init__(self, worker: Worker, name: str) -> None:
         self._committer, self._name = worker.committer, name
@@ -66,15 +75,6 @@ class Freshness:
             offsets = {partition: one.offset for partition, one in stored.items()}
             if all(offsets.get(partition, BEGINNING) >= end for partition, end in ends.items()):
                 self._complete_at[source], self._targets[source] = noted, (now, backlog)
-
-
-log = logging.getLogger(__name__)
-
-DOWN_SECONDS = 30.0
-"""How long a source must be away, or back, before that is announced."""
-_SEEN_EVERY = 5 * MICROSECONDS
-_SENDERS_RETRY_WITHIN = 60 * MICROSECONDS
-_LEAP, _LEAP_DOUBTED_FOR = 3_600 * MICROSECONDS, 60 * MICROSECONDS
 
 
 class Announcer:
@@ -150,10 +150,10 @@ class Announcer:
             before = AnnouncedStates(connection, model).all()
         now, due = self._clock(), {}
         for state in current():
-            if (before or state.state != OK) and self._is_due(
-                state, before.get(key := _key_of(state)), now
-            ):
-                due[key] = state
+            if before or state.state != OK:
+                key = _key_of(state)
+                if self._is_due(state, before.get(key), now):
+                    due[key] = state
         if not due:
             return
         with self._database.writing() as connection:
@@ -162,18 +162,14 @@ class Announcer:
             for destination, settings in sorted(self._config.publish.items()):
                 wanted = [one.record() for one in messages if settings.takes(one.type)]
                 Outbox(connection, destination).add(wanted)
-        for message in messages if self._worker.follow else ():
-            if message.type != "source":  # The worker has logged it.
+        for message in messages:
+            if self._worker.follow and message.type != "source":  # The worker has logged those.
                 log.info("%s", message.text)
 
     def _is_due(self, state: State, last: Announced | None, now: int) -> bool:
         """Whether it has changed, or it is time to note that it still holds."""
-        if (
-            state.stale
-            and state.state != OK
-            and self._worker.follow
-            and datetime_of(now) > state.stale
-        ):
+        is_stale = state.stale and datetime_of(now) > state.stale
+        if is_stale and state.state != OK and self._worker.follow:
             return False
         if last is None:
             return state.state != OK
@@ -222,9 +218,6 @@ def _key_of(state: State) -> str:
     """A digest, since a group's names may be too long for an index."""
     spelled = msgspec.json.encode([state.type, state.group, state.once], order="sorted")
     return hashlib.sha256(spelled).hexdigest()[:32]
-
-
-# MERGED: Reading the log of changes.
 
 
 class Changes(msgspec.Struct):

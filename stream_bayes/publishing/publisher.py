@@ -9,9 +9,9 @@ from contextlib import suppress
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.engine.worker import Worker
 from stream_bayes.errors import StoreError, UnavailableError
-from stream_bayes.publishing import sender
+from stream_bayes.publishing import sender as sending
 from stream_bayes.publishing.announcer import Announcer, Freshness
-from stream_bayes.publishing.sender import pause_after
+from stream_bayes.publishing.sender import Sender, pause_after
 
 log = logging.getLogger(__name__)
 
@@ -28,11 +28,9 @@ class Publisher:
         self._due = dict.fromkeys(config.models, 0.0)
         self._closed = threading.Event()
         self._watcher = worker.thread(self._watch)
-        senders = [
-            sender.Sender(one, reporter, clock, follow=worker.follow) for one in config.publish
-        ]
-        self._senders = {one: worker.thread(one.run, self._closed) for one in senders}
-        worker.destinations = {one.name: one.health for one in senders}
+        senders = [Sender(name, reporter, clock, follow=worker.follow) for name in config.publish]
+        self._senders = {sender: worker.thread(sender.run, self._closed) for sender in senders}
+        worker.destinations = {sender.name: sender.health for sender in senders}
         # Nobody could read the log of a store that is thrown away.
         self._is_kept = bool(config.store or config.listen)
 
@@ -49,27 +47,27 @@ class Publisher:
         with suppress(UnavailableError, StoreError):
             if self._is_kept:
                 self._announcer.announce_sources()
-            for name in self._due if self._is_kept else ():
                 has_all = not (worker.follow or worker.failure) and worker.has_read_all()
-                self._announcer.announce_model(name, up_to_date=has_all)
+                for name in self._due:
+                    self._announcer.announce_model(name, up_to_date=has_all)
         began = time.monotonic()
-        for one in self._senders:
-            one.finishing.set()
-        for one, thread in self._senders.items():
+        for sender in self._senders:
+            sender.finishing.set()
+        for sender, thread in self._senders.items():
             while thread.is_alive():
-                patience = _RETRYING_SECONDS if one.health.problem else sender.LEASE_SECONDS + 1
-                waited = time.monotonic() - max(began, one.sent_at)
+                patience = _RETRYING_SECONDS if sender.health.problem else sending.LEASE_SECONDS + 1
+                waited = time.monotonic() - max(began, sender.sent_at)
                 if interrupted():
                     patience, waited = _LAST_ATTEMPT_SECONDS, time.monotonic() - began
                 if waited > patience:
-                    _log_unsent(one)
+                    _log_unsent(sender)
                     break
                 thread.join(0.05)
 
     def close(self) -> None:
         self._closed.set()
-        for one, thread in self._senders.items():
-            one.finishing.set()
+        for sender, thread in self._senders.items():
+            sender.finishing.set()
             self._join(thread)
 
     def _watch(self) -> None:
@@ -80,10 +78,8 @@ class Publisher:
                     up_to_date, began = freshness.look(), time.monotonic()
                     if began >= self._due[name]:
                         self._announcer.announce_model(name, up_to_date=up_to_date)
-                        took = time.monotonic() - began
-                        self._due[name] = began + pause_after(
-                            took, self._worker.committer.runtimes[name].announcing_share
-                        )
+                        share = self._worker.committer.runtimes[name].announcing_share
+                        self._due[name] = began + pause_after(time.monotonic() - began, share)
 
     @staticmethod
     def _join(thread: threading.Thread) -> None:
@@ -91,9 +87,8 @@ class Publisher:
             thread.join(_LAST_ATTEMPT_SECONDS)
 
 
-def _log_unsent(one: sender.Sender) -> None:
-    if one.health.waiting or one.health.problem:
-        log.warning(
-            "publish.%s: %s. The next run sends what is left; the outbox holds %s.",
-            *(one.name, one.health.problem or "not all was sent", f"{one.health.waiting:,}"),
-        )
+def _log_unsent(sender: Sender) -> None:
+    if sender.health.waiting or sender.health.problem:
+        problem, waiting = sender.health.problem or "not all was sent", f"{sender.health.waiting:,}"
+        text = "publish.%s: %s. The next run sends what is left; the outbox holds %s."
+        log.warning(text, sender.name, problem, waiting)

@@ -1,4 +1,4 @@
-"""How far each model has read each partition."""
+"""How far each model has read: each partition's offset, and each source's watermark."""
 
 from typing import NamedTuple
 
@@ -67,61 +67,48 @@ class Checkpoints:
             raise WriteConflictError
 
     def advance_event_time(self, partition: str, max_event_time: int) -> None:
-        self._run(
-            "UPDATE checkpoints SET newest = ? WHERE model = ? AND part = ? AND newest < ?",
-            *(max_event_time, self._model, partition, max_event_time),
-        )
+        sql = "UPDATE checkpoints SET newest = ? WHERE model = ? AND part = ? AND newest < ?"
+        self._run(sql, max_event_time, self._model, partition, max_event_time)
 
     def copy_to(self, reader: int) -> None:
-        self._run(
-            """INSERT INTO checkpoints SELECT ?, part, reached, mark, newest, lag, at
-            FROM checkpoints WHERE model = ?""",
-            *(reader, self._model),
-        )
+        sql = """INSERT INTO checkpoints SELECT ?, part, reached, mark, newest, lag, at
+            FROM checkpoints WHERE model = ?"""
+        self._run(sql, reader, self._model)
 
 
 def merge_old_checkpoints(connection: Connection, prefix: str, kept: int) -> None:
     """Of the partitions with this prefix, make one of all but the last few, for every model."""
     merged = f"{prefix}earlier"
-    found = connection.run(
-        """SELECT part FROM checkpoints WHERE part LIKE ? AND part <> ?
-        GROUP BY part ORDER BY MAX(at) DESC, part""",
-        *(f"{prefix}%", merged),
-    )
+    sql = """SELECT part FROM checkpoints WHERE part LIKE ? AND part <> ?
+        GROUP BY part ORDER BY MAX(at) DESC, part"""
+    found = connection.run(sql, f"{prefix}%", merged)
     for (partition,) in found[kept:]:
-        connection.run(
-            """INSERT INTO checkpoints
+        sql = """INSERT INTO checkpoints
             SELECT model, ?, reached, '', newest, 0, at FROM checkpoints WHERE part = ?
             ON CONFLICT (model, part) DO UPDATE
             SET reached = checkpoints.reached + excluded.reached,
                 newest = CASE WHEN excluded.newest > checkpoints.newest
-                    THEN excluded.newest ELSE checkpoints.newest END""",
-            *(merged, partition),
-        )
+                    THEN excluded.newest ELSE checkpoints.newest END"""
+        connection.run(sql, merged, partition)
         connection.run("DELETE FROM checkpoints WHERE part = ?", partition)
 
 
-# MERGED: For each of a model's sources, the time up to which its events are complete.
-
-
 class Watermarks:
+    """For each of a model's sources, the time up to which its events are complete."""
+
     def __init__(self, connection: Connection, model: int) -> None:
         self._run, self._model = connection.run, model
 
     def all(self) -> dict[str, int]:
         """In microseconds. A source is left out until it has a watermark."""
-        found = self._run(
-            "SELECT source, watermark FROM watermarks WHERE model = ? AND watermark > ?",
-            *(self._model, NO_TIME),
-        )
+        sql = "SELECT source, watermark FROM watermarks WHERE model = ? AND watermark > ?"
+        found = self._run(sql, self._model, NO_TIME)
         return dict(found)
 
     def newest(self) -> dict[str, int]:
         """Each source's newest event time."""
-        found = self._run(
-            "SELECT source, newest FROM watermarks WHERE model = ? AND newest > ?",
-            *(self._model, NO_TIME),
-        )
+        sql = "SELECT source, newest FROM watermarks WHERE model = ? AND newest > ?"
+        found = self._run(sql, self._model, NO_TIME)
         return dict(found)
 
     def advance(self, source: str, newest: int, limit: int | None) -> None:
@@ -129,19 +116,15 @@ class Watermarks:
 
         Call it under the model's lock.
         """
-        found = self._run(
-            "SELECT newest, watermark FROM watermarks WHERE model = ? AND source = ?",
-            *(self._model, source),
-        )
+        sql = "SELECT newest, watermark FROM watermarks WHERE model = ? AND source = ?"
+        found = self._run(sql, self._model, source)
         before = found[0] if found else (NO_TIME, NO_TIME)
         newest = max(newest, before[0])
         after = newest, max(before[1], newest if limit is None else min(newest, limit))
         if after != before:
-            self._run(
-                """INSERT INTO watermarks VALUES (?, ?, ?, ?) ON CONFLICT (model, source)
-                DO UPDATE SET newest = excluded.newest, watermark = excluded.watermark""",
-                *(self._model, source, *after),
-            )
+            sql = """INSERT INTO watermarks VALUES (?, ?, ?, ?) ON CONFLICT (model, source)
+                DO UPDATE SET newest = excluded.newest, watermark = excluded.watermark"""
+            self._run(sql, self._model, source, *after)
 
     def pull_back(self, partition: str, now: int) -> None:
         """Lower to `now` the watermarks, and the newest event time of one partition.
@@ -151,10 +134,8 @@ class Watermarks:
         for column in ("newest", "watermark"):
             sql = f"UPDATE watermarks SET {column} = ? WHERE model = ? AND {column} > ?"
             self._run(sql, now, self._model, now)
-        self._run(
-            "UPDATE checkpoints SET newest = ? WHERE model = ? AND part = ? AND newest > ?",
-            *(now, self._model, partition, now),
-        )
+        sql = "UPDATE checkpoints SET newest = ? WHERE model = ? AND part = ? AND newest > ?"
+        self._run(sql, now, self._model, partition, now)
 
     def pull_back_arrivals(self, now: int) -> None:
         """Lower to `now` the times at which the checkpoints were stored."""

@@ -1,4 +1,4 @@
-"""Transactions on a store: one writing connection, and some readers."""
+"""Transactions on a store, with one writing connection and some readers, and copies of it."""
 
 import logging
 import os
@@ -170,9 +170,6 @@ def _roll_back(connection: Connection, idle: list[Connection]) -> None:
         idle.append(connection)
     except StreamBayesError:
         connection.close()
-
-
-# MERGED: Copying a live store: a backup, or a move between SQLite and PostgreSQL.
 
 
 def back_up(source: Database, target: str) -> str:

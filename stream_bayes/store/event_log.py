@@ -22,10 +22,8 @@ class EventLog:
         self._run, self._model = connection.run, model
 
     def append(self, newest: int, block: bytes) -> None:
-        self._run(
-            "INSERT INTO event_log SELECT id, version, ?, ?, ? FROM models WHERE id = ?",
-            *(newest, len(block), block, self._model),
-        )
+        sql = "INSERT INTO event_log SELECT id, version, ?, ?, ? FROM models WHERE id = ?"
+        self._run(sql, newest, len(block), block, self._model)
 
     def page(self, after: int, through: int = _LAST) -> list[LoggedBlock]:
         """The next blocks, in order. Empty after the last."""
@@ -41,18 +39,14 @@ class EventLog:
         return []
 
     def replace(self, version: int, block: bytes) -> None:
-        self._run(
-            "UPDATE event_log SET size = ?, block = ? WHERE model = ? AND version = ?",
-            *(len(block), block, self._model, version),
-        )
+        sql = "UPDATE event_log SET size = ?, block = ? WHERE model = ? AND version = ?"
+        self._run(sql, len(block), block, self._model, version)
 
     def last_before(self, horizon: int = _LAST) -> int:
         """The version up to which every block is older than `horizon`, or 0."""
-        [(last,)] = self._run(
-            """SELECT MAX(version) FROM event_log WHERE model = ? AND version < COALESCE(
-                (SELECT MIN(version) FROM event_log WHERE model = ? AND newest >= ?), ?)""",
-            *(self._model, self._model, horizon, _LAST),
-        )
+        sql = """SELECT MAX(version) FROM event_log WHERE model = ? AND version < COALESCE(
+                (SELECT MIN(version) FROM event_log WHERE model = ? AND newest >= ?), ?)"""
+        [(last,)] = self._run(sql, self._model, self._model, horizon, _LAST)
         return int(last or 0)
 
     def drop_through(self, version: int) -> None:
@@ -69,11 +63,9 @@ class EventLog:
         return int(found[0][0]) if found else 0
 
     def revise(self, snapshot: bytes) -> None:
-        self._run(
-            """INSERT INTO snapshots VALUES (?, 1, ?) ON CONFLICT (model)
-            DO UPDATE SET revision = snapshots.revision + 1, snapshot = excluded.snapshot""",
-            *(self._model, snapshot),
-        )
+        sql = """INSERT INTO snapshots VALUES (?, 1, ?) ON CONFLICT (model)
+            DO UPDATE SET revision = snapshots.revision + 1, snapshot = excluded.snapshot"""
+        self._run(sql, self._model, snapshot)
 
 
 class UnlearnedEvents:

@@ -75,11 +75,9 @@ class Inbox:
     def read(self, name: str, start: int, most: int) -> list[tuple[int, bytes]]:
         posted = self._ends.get(name)
         with self._database.reading() as connection:
-            sizes = connection.run(
-                """SELECT position, SUM(LENGTH(record)) OVER (ORDER BY position) FROM inbox
-                WHERE name = ? AND position >= ? ORDER BY position LIMIT ?""",
-                *(name, start, most),
-            )
+            sql = """SELECT position, SUM(LENGTH(record)) OVER (ORDER BY position) FROM inbox
+                WHERE name = ? AND position >= ? ORDER BY position LIMIT ?"""
+            sizes = connection.run(sql, name, start, most)
             self._reading_at[name] = sizes[0][0] if sizes else max(start, 0)
             if not sizes:
                 with self._posted:  # After a failover the inbox may end sooner than it did.
@@ -89,11 +87,9 @@ class Inbox:
             last = max(
                 (at for at, size in sizes if size <= 4 * limits.RECORD_BYTES), default=sizes[0][0]
             )
-            return connection.run(
-                """SELECT position, record FROM inbox
-                WHERE name = ? AND position >= ? AND position <= ? ORDER BY position""",
-                *(name, start, last),
-            )
+            sql = """SELECT position, record FROM inbox
+                WHERE name = ? AND position >= ? AND position <= ? ORDER BY position"""
+            return connection.run(sql, name, start, last)
 
     def end(self, name: str) -> int:
         with self._database.reading() as connection:
@@ -126,11 +122,9 @@ def posts_to_skip(
     connection: Connection, name: str, start: int, end: int, *, trusted_only: bool
 ) -> list[int]:
     """In [start, end), the positions of erased posts, and maybe of those under a write key."""
-    found = connection.run(
-        """SELECT position FROM inbox WHERE name = ? AND position >= ? AND position < ?
-        AND (LENGTH(record) = 0 OR (by_write_key = 1 AND ?))""",
-        *(name, start, end, trusted_only),
-    )
+    sql = """SELECT position FROM inbox WHERE name = ? AND position >= ? AND position < ?
+        AND (LENGTH(record) = 0 OR (by_write_key = 1 AND ?))"""
+    found = connection.run(sql, name, start, end, trusted_only)
     return [position for (position,) in found]
 
 
@@ -153,12 +147,9 @@ def _check_receipts(
     if not keyed:
         return outcomes
     first = dict(reversed(keyed.values()))
-    inserted = connection.each(
-        """INSERT INTO receipts SELECT ?, column1, column2, ? FROM {rows} WHERE true
-        ON CONFLICT DO NOTHING RETURNING key""",
-        list(zip(*sorted(first.items()), strict=True)),
-        *(name, now),
-    )
+    sql = """INSERT INTO receipts SELECT ?, column1, column2, ? FROM {rows} WHERE true
+        ON CONFLICT DO NOTHING RETURNING key"""
+    inserted = connection.each(sql, list(zip(*sorted(first.items()), strict=True)), name, now)
     new = {key for (key,) in inserted}
     if old := list(first.keys() - new):
         first |= connection.each(
@@ -184,12 +175,9 @@ def _new_records(
         for post in posts
         for record, given in zip_longest(post.records, post.message_ids)
     ]
-    inserted = connection.each(
-        """INSERT INTO receipts SELECT ?, column1, '', ? FROM {rows} WHERE true
-        ON CONFLICT DO NOTHING RETURNING key""",
-        [sorted({key for _, key in keyed if key})],
-        *(name, now),
-    )
+    sql = """INSERT INTO receipts SELECT ?, column1, '', ? FROM {rows} WHERE true
+        ON CONFLICT DO NOTHING RETURNING key"""
+    inserted = connection.each(sql, [sorted({key for _, key in keyed if key})], name, now)
     new, records = {key for (key,) in inserted}, []
     for record, key in keyed:
         if not key or key in new:
@@ -207,16 +195,11 @@ def _append(
     connection: Connection, name: str, records: Sequence[_Stored], screen: Screen | None, now: int
 ) -> int:
     # The row stays locked until the commit, so positions become visible in order.
-    end: int = connection.run(
-        """INSERT INTO inboxes VALUES (?, ?) ON CONFLICT (name)
-        DO UPDATE SET reached = inboxes.reached + excluded.reached RETURNING reached""",
-        *(name, len(records)),
-    )[0][0]
+    sql = """INSERT INTO inboxes VALUES (?, ?) ON CONFLICT (name)
+        DO UPDATE SET reached = inboxes.reached + excluded.reached RETURNING reached"""
+    end: int = connection.run(sql, name, len(records))[0][0]
     texts, by_write_key = zip(*records, strict=True)
     stored = screen(connection, name, texts) if screen else texts
-    connection.each(
-        "INSERT INTO inbox SELECT ?, column1, column2, ?, column3 FROM {rows}",
-        [range(end - len(records), end), stored, by_write_key],
-        *(name, now),
-    )
+    sql = "INSERT INTO inbox SELECT ?, column1, column2, ?, column3 FROM {rows}"
+    connection.each(sql, [range(end - len(records), end), stored, by_write_key], name, now)
     return end

@@ -1,4 +1,7 @@
-"""A model's facts, indexed by id."""
+"""What a model keeps by key: states, and facts.
+
+A space keeps one sort of key apart from another: each source's event ids, say.
+"""
 
 import secrets
 from collections.abc import Iterator
@@ -9,9 +12,6 @@ import polars as pl
 from stream_bayes.store.connection import Connection, Rows
 from stream_bayes.store.schema import pages
 
-# MERGED: Per-key state. A space keeps one sort of key apart from another: each source's event
-# MERGED: ids, say.
-
 _FOR_GOOD = 2**62
 _KEYS_PER_PAGE = 20_000
 _STATE = {"key": pl.String, "facts": pl.String}
@@ -19,6 +19,15 @@ _STATE = {"key": pl.String, "facts": pl.String}
 
 KEYS = "keys"
 """The space of a model's own per-key state."""
+_FACT = pl.Schema(
+    {"id": pl.String, "kind": pl.Int64, "time": pl.Int64}
+    | {"detail": pl.String, "amount": pl.Int64, "n": pl.Int64}
+)
+_KEY = ("id", "kind", "time")
+_SELECT = f"SELECT {', '.join(_FACT)} FROM facts WHERE model = ?"
+_FACTS_PER_PAGE = 100_000
+_LOCK = -1
+"""The kind of a row that only stands for its id, since a missing row can't be locked."""
 
 
 def id_space(source: str) -> str:
@@ -67,11 +76,11 @@ class States:
         self._connection.run("DELETE FROM states WHERE model = ? AND space = ?", *self._place)
 
     def copy_to(self, reader: int) -> None:
-        self._connection.run(
+        sql = (
             "INSERT INTO states SELECT ?, space, key, facts, since FROM states "
-            "WHERE model = ? AND space = ?",
-            *(reader, *self._place),
+            "WHERE model = ? AND space = ?"
         )
+        self._connection.run(sql, reader, *self._place)
 
     def latest(self) -> int | None:
         sql = "SELECT MAX(since) FROM states WHERE model = ? AND space = ? AND facts <> ''"
@@ -96,39 +105,23 @@ class States:
 
     def older_than(self, horizon: int, after: str) -> pl.DataFrame:
         """A page of the keys that have aged since before `horizon`."""
-        found = self._connection.run(
-            """SELECT key FROM states WHERE model = ? AND space = ? AND key > ? AND since < ?
-            ORDER BY key LIMIT ?""",
-            *(*self._place, after, horizon, _KEYS_PER_PAGE),
-        )
+        sql = """SELECT key FROM states WHERE model = ? AND space = ? AND key > ? AND since < ?
+            ORDER BY key LIMIT ?"""
+        found = self._connection.run(sql, *self._place, after, horizon, _KEYS_PER_PAGE)
         return pl.DataFrame(found, {"key": pl.String}, orient="row")
 
     def delete(self, keys: list[str], horizon: int) -> pl.DataFrame:
         """Drop those of the keys that are still older than `horizon`, and give their states."""
         self.get_for_update(pl.Series(keys, dtype=pl.String))
-        found = self._connection.each(
-            f"""DELETE FROM states WHERE model = ? AND space = ? AND since < ?
-            AND key {self._connection.in_rows} RETURNING key, facts""",
-            [keys],
-            *(*self._place, horizon),
-        )
+        sql = f"""DELETE FROM states WHERE model = ? AND space = ? AND since < ?
+            AND key {self._connection.in_rows} RETURNING key, facts"""
+        found = self._connection.each(sql, [keys], *self._place, horizon)
         return _states_frame([state for state in found if state[1]])
 
 
 def _states_frame(states: list[tuple[str, ...]]) -> pl.DataFrame:
     columns = [[key for key, _ in states], [facts for _, facts in states]]
     return pl.DataFrame(columns, schema=_STATE, orient="col")
-
-
-_FACT = pl.Schema(
-    {"id": pl.String, "kind": pl.Int64, "time": pl.Int64}
-    | {"detail": pl.String, "amount": pl.Int64, "n": pl.Int64}
-)
-_KEY = ("id", "kind", "time")
-_SELECT = f"SELECT {', '.join(_FACT)} FROM facts WHERE model = ?"
-_FACTS_PER_PAGE = 100_000
-_LOCK = -1
-"""The kind of a row that only stands for its id, since a missing row can't be locked."""
 
 
 class StoredFacts:

@@ -1,4 +1,4 @@
-"""The messages that wait for a destination, in order, and which worker is sending them."""
+"""Changes of state: the last announced, their log, and the messages that wait to be sent."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,12 +8,11 @@ from stream_bayes.errors import UnavailableError
 from stream_bayes.settings import MICROSECONDS
 from stream_bayes.store.connection import Connection
 
-# MERGED: The states that were last announced, and the log of their changes.
-
 # The other half is room for workers that add at the same moment, and for other messages.
 _MOST_WAITING = limits.OUTBOX_MESSAGES // 2
 NO_MODEL = 0
 """Stands for the model in a source's state."""
+_LONGEST_LEASE = 60 * MICROSECONDS
 
 
 class Announced(NamedTuple):
@@ -37,11 +36,9 @@ class AnnouncedStates:
         return {key: Announced(*rest) for key, *rest in found}
 
     def put(self, key: str, announced: Announced) -> None:
-        self._connection.run(
-            """INSERT INTO announced VALUES (?, ?, ?, ?, ?) ON CONFLICT (model, key) DO UPDATE
-            SET state = excluded.state, number = excluded.number, seen = excluded.seen""",
-            *(self._model, key, *announced),
-        )
+        sql = """INSERT INTO announced VALUES (?, ?, ?, ?, ?) ON CONFLICT (model, key) DO UPDATE
+            SET state = excluded.state, number = excluded.number, seen = excluded.seen"""
+        self._connection.run(sql, self._model, key, *announced)
 
 
 class Announcements:
@@ -71,15 +68,10 @@ class Announcements:
         """The messages, oldest first."""
         tests = {"model = ?": model, "type = ?": kind, "at >= ?": since, "at < ?": until}
         given = {"number > ?": 0} | {sql: one for sql, one in tests.items() if one is not None}
-        found = self._run(
-            f"""SELECT message FROM announcements WHERE {" AND ".join(given)}
-            ORDER BY number DESC LIMIT ?""",
-            *(*given.values(), most),
-        )
+        sql = f"""SELECT message FROM announcements WHERE {" AND ".join(given)}
+            ORDER BY number DESC LIMIT ?"""
+        found = self._run(sql, *given.values(), most)
         return [message for (message,) in reversed(found)]
-
-
-_LONGEST_LEASE = 60 * MICROSECONDS
 
 
 class Record(NamedTuple):
@@ -141,28 +133,22 @@ class Outbox:
 
     def oldest(self, most: int) -> tuple[list[Record], int]:
         """Some records, and the number of the last of them."""
-        found = self._run(
-            """SELECT number, id, key, body FROM outbox
+        sql = """SELECT number, id, key, body FROM outbox
             WHERE name = ? AND number > (SELECT removed FROM outboxes WHERE name = ?)
-            ORDER BY number LIMIT ?""",
-            *(self._name, self._name, most),
-        )
+            ORDER BY number LIMIT ?"""
+        found = self._run(sql, self._name, self._name, most)
         return [Record(*row[1:]) for row in found], found[-1][0] if found else 0
 
     def remove_through(self, number: int) -> None:
         _, removed = self._lock()
         if number > removed:
-            self._run(
-                "DELETE FROM outbox WHERE name = ? AND number > ? AND number <= ?",
-                *(self._name, removed, number),
-            )
+            sql = "DELETE FROM outbox WHERE name = ? AND number > ? AND number <= ?"
+            self._run(sql, self._name, removed, number)
         # Erasing leaves gaps, which must not be waited for.
-        self._run(
-            """UPDATE outboxes SET removed = COALESCE(
+        sql = """UPDATE outboxes SET removed = COALESCE(
                 (SELECT MIN(number) - 1 FROM outbox WHERE name = ? AND number > ?), added
-            ) WHERE name = ?""",
-            *(self._name, max(number, removed), self._name),
-        )
+            ) WHERE name = ?"""
+        self._run(sql, self._name, max(number, removed), self._name)
 
     def lease(self, sender: str, now: int, until: int) -> str | None:
         """Take or renew the right to send. Gives who had it last, or None if it is another's."""
@@ -170,10 +156,8 @@ class Outbox:
         state = self.state()
         if state.is_held_against(sender, now):
             return None
-        self._run(
-            "UPDATE outboxes SET sender = ?, leased_until = ? WHERE name = ?",
-            *(sender, until, self._name),
-        )
+        sql = "UPDATE outboxes SET sender = ?, leased_until = ? WHERE name = ?"
+        self._run(sql, sender, until, self._name)
         return state.sender
 
     def release(self, sender: str) -> None:
@@ -182,11 +166,9 @@ class Outbox:
         )
 
     def _lock(self, adding: int = 0) -> tuple[int, int]:
-        [(added, removed)] = self._run(
-            """INSERT INTO outboxes VALUES (?, ?, 0, 0, '', 0) ON CONFLICT (name)
-            DO UPDATE SET added = outboxes.added + excluded.added RETURNING added, removed""",
-            *(self._name, adding),
-        )
+        sql = """INSERT INTO outboxes VALUES (?, ?, 0, 0, '', 0) ON CONFLICT (name)
+            DO UPDATE SET added = outboxes.added + excluded.added RETURNING added, removed"""
+        [(added, removed)] = self._run(sql, self._name, adding)
         return added, removed
 
 

@@ -39,10 +39,8 @@ class Rejects:
             [range(first, first + len(rejects)), *zip(*rejects, strict=True)],
             self._model,
         )
-        self._connection.run(
-            "DELETE FROM rejects WHERE model = ? AND number < ?",
-            *(self._model, first + len(rejects) - limits.REJECTS_KEPT),
-        )
+        sql = "DELETE FROM rejects WHERE model = ? AND number < ?"
+        self._connection.run(sql, self._model, first + len(rejects) - limits.REJECTS_KEPT)
 
     def __iter__(self) -> Iterator[Reject]:
         """Those that are kept, oldest first."""
@@ -52,13 +50,11 @@ class Rejects:
 
     def first_by_reason(self) -> dict[str, tuple[Reject, int]]:
         """The oldest that is kept, and how many are."""
-        found = self._connection.run(
-            """SELECT part, position, reason, record, at, kept FROM rejects JOIN (
+        sql = """SELECT part, position, reason, record, at, kept FROM rejects JOIN (
                 SELECT MIN(number) AS oldest, COUNT(*) AS kept FROM rejects
                 WHERE model = ? GROUP BY reason
-            ) AS reasons ON number = oldest WHERE model = ?""",
-            *(self._model, self._model),
-        )
+            ) AS reasons ON number = oldest WHERE model = ?"""
+        found = self._connection.run(sql, self._model, self._model)
         return {row[2]: (Reject(*row[:5]), row[5]) for row in found}
 
     def prune(self, now: int) -> None:

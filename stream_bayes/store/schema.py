@@ -157,13 +157,10 @@ def _format(connection: Connection, name: str) -> int:
     return found
 
 
-# MERGED: Going through a table in the order of its primary key, in bounded memory.
-
-
 def pages(
     connection: Connection, table: str, columns: str, *prefix: object, size: int = 2_000
 ) -> Iterator[Rows]:
-    """The rows whose key starts with `prefix`. `columns` must start with the rest of the key."""
+    """The rows whose key starts with `prefix`, in order. `columns` start with the rest of it."""
     fixed, rest = PRIMARY_KEYS[table][: len(prefix)], PRIMARY_KEYS[table][len(prefix) :]
     order = ", ".join(rest)
     where = " AND ".join(["true", *(f"{column} = ?" for column in fixed)])
@@ -172,7 +169,8 @@ def pages(
     while page := connection.run(
         f"""SELECT {columns} FROM {table} WHERE {where} {after if last else ""}
         ORDER BY {order} LIMIT {size}""",
-        *(*prefix, *last),
+        *prefix,
+        *last,
     ):
         yield page
         last = page[-1][: len(rest)]

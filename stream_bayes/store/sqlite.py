@@ -1,4 +1,8 @@
-"""SQLite: one file, one writer at a time, and readers that never wait."""
+"""SQLite: one file, one writer at a time, and readers that never wait.
+
+Its files are made private, and watched, since SQLite writes on into a deleted one. The log (-wal)
+and its index (-shm) are described at https://sqlite.org/walformat.html.
+"""
 
 import logging
 import os
@@ -13,9 +17,8 @@ from typing import BinaryIO, NamedTuple
 from stream_bayes.errors import StoreError, UnavailableError
 from stream_bayes.store.connection import Columns, Rows
 
-# MERGED: A SQLite store's files: made private, and watched, since SQLite writes on into a deleted
-# MERGED: one.
-# MERGED: The log (-wal) and its index (-shm) are described at https://sqlite.org/walformat.html.
+log = logging.getLogger(__name__)
+
 
 SUFFIXES = ("", "-wal", "-shm")
 
@@ -27,6 +30,14 @@ _SALT = slice(16, 24)
 # So each stays open until its file is deleted, which SQLite does with the last connection.
 _descriptors: dict[tuple[int, int], int] = {}
 _opening = threading.Lock()
+_OLDEST_VERSION = (3, 35)  # The first with RETURNING.
+_ROWS_PER_STATEMENT = 500
+_BUSY_SECONDS = 10
+_WAL_BYTES = 16 * 2**20
+_FIRST_READER_WAIT_MS, _LONGEST_READER_WAIT_MS = 250, 4_000
+_LEAST_FREE_PAGES = 64
+_CACHE_KIB = 96 * 1024
+_PASSING = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR}
 
 
 class StoreLostError(StoreError, UnavailableError):
@@ -137,18 +148,6 @@ def release_deleted() -> None:
         for key, descriptor in list(_descriptors.items()):
             if not os.fstat(descriptor).st_nlink:
                 os.close(_descriptors.pop(key))
-
-
-log = logging.getLogger(__name__)
-
-_OLDEST_VERSION = (3, 35)  # The first with RETURNING.
-_ROWS_PER_STATEMENT = 500
-_BUSY_SECONDS = 10
-_WAL_BYTES = 16 * 2**20
-_FIRST_READER_WAIT_MS, _LONGEST_READER_WAIT_MS = 250, 4_000
-_LEAST_FREE_PAGES = 64
-_CACHE_KIB = 96 * 1024
-_PASSING = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR}
 
 
 def is_sqlite(path: Path) -> bool:
@@ -280,12 +279,12 @@ class SqliteConnection:
         [(version,)] = self.run("PRAGMA data_version")  # Only others' commits change it.
         if self._data_version not in (None, version):
             self._may_warn = False
-            log.warning(
+            sql = (
                 "Another process writes to %s too, and SQLite %s has a rare fault that can then "
                 "damage the file (the WAL-reset bug). Use a Python with SQLite 3.51.3 or newer, "
-                "one worker, or PostgreSQL.",
-                *(self._name, sqlite3.sqlite_version),
+                "one worker, or PostgreSQL."
             )
+            log.warning(sql, self._name, sqlite3.sqlite_version)
         self._data_version = version
 
     @contextmanager

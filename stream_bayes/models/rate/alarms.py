@@ -61,7 +61,7 @@ class AlarmRows(Groups):
     def warnings(self) -> list[str]:
         """A conflict with the prior is an alarm here, and no reason to try another prior."""
         young = f"Alarms begin once a group has {alarms.FEWEST_WINDOWS} past windows with trials."
-        return [young] * bool(np.isnan(self._usual.alpha).all()) + self._twins
+        return [young, *self._twins] if np.isnan(self._usual.alpha).all() else self._twins
 
     def alarms(self, during: Window | None = None) -> list[Alarm]:
         """The newest, oldest first. Those that are on are the rows'."""

@@ -133,7 +133,7 @@ class RateReport(ModelReport, kw_only=True):
 
     def tables(self) -> list[Table]:
         priors = Table(self.priors, ("name", "mean", "strength", "groups"), title="Fitted priors")
-        return [self.ranking(), *[priors] * bool(self.priors)]
+        return [self.ranking(), priors] if self.priors else [self.ranking()]
 
     def ranking(self) -> Table:
         titles = [

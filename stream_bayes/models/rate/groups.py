@@ -34,6 +34,8 @@ from stream_bayes.stats.priors import BetaPrior, DiscretePrior
 
 IN_CONFLICT = 0.01
 """A group whose `prior_conflict` is under this is exported before the busiest."""
+# Text that `text_of` would leave as it is. Calling that takes longer than a lookup may.
+_PLAIN = re.compile(r"[\w/:@#-]+(?: [\w/:@#-]+)*", re.ASCII)
 
 
 class Groups:
@@ -198,14 +200,8 @@ class Groups:
         return np.asarray(figures.get(name, np.full_like(n, np.nan))[cases])
 
 
-# MERGED: The groups that a caller asks for, as keys.
-
-# Text that `text_of` would leave as it is. Calling that takes longer than a lookup may.
-_PLAIN = re.compile(r"[\w/:@#-]+(?: [\w/:@#-]+)*", re.ASCII)
-
-
 def keys_of(groups: Any, by: Sequence[str], decimal: str | None) -> list[str]:
-    """Values are read as an event's are, so 7, 7.0 and " 7" name one group."""
+    """Of the groups that a caller asks for. As in an event, 7, 7.0 and " 7" name one group."""
     example = dict.fromkeys(by, "…")
     if isinstance(groups, str | bytes) or not isinstance(groups, Sequence):
         raise InputError(f"groups: give a list, such as [{example}].")

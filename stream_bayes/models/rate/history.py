@@ -1,6 +1,7 @@
-"""A rate's counts per whole window, kept in memory between reports, and the alarms in them.
+"""A rate's counts by window, and its sliding window's by slice, kept between reports.
 
-It is only a cache: what it gives depends on the snapshot alone, so every process agrees.
+Both are only caches, so that a report reads only what is new. What they give depends on the
+snapshot alone, so every process agrees.
 """
 
 import threading
@@ -21,13 +22,12 @@ from stream_bayes.stats.alarms import PAST_WINDOWS, Scan
 from stream_bayes.stats.arrays import Indices
 from stream_bayes.store.snapshot import Counts
 
-# MERGED: A sliding window's counts, kept in memory by slice, so that a report reads only what is
-# MERGED: new.
-# MERGED: It is only a cache: what it gives depends on the snapshot alone, so every process
-# MERGED: agrees.
-
 _SLICES = 30
 _COLUMNS = ("key", "n", "total")
+_FEWEST_KEPT = 4 * PAST_WINDOWS
+# Late events mostly fall in these, so they are judged apart from the older ones.
+_RECENT_WINDOWS = 5
+_WINDOWS_A_READ = 100_000
 
 
 def trials_outside_all(counts: Counts, totals: pl.DataFrame) -> int:
@@ -77,12 +77,6 @@ class SlidingWindow:
         older = np.array([(end - 2 * self._length) // MICROSECONDS])
         width = int(widths_at(older, counts.newest)[0])
         return width * max(self._length // (MICROSECONDS * width * _SLICES), 1)
-
-
-_FEWEST_KEPT = 4 * PAST_WINDOWS
-# Late events mostly fall in these, so they are judged apart from the older ones.
-_RECENT_WINDOWS = 5
-_WINDOWS_A_READ = 100_000
 
 
 def kept_from(newest: int, window: int, groups: int) -> int:

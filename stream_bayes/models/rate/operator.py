@@ -186,7 +186,7 @@ class RateOperator(Operator):
             groups = AlarmRows(self.by, totals, past)
             start = datetime_of(past.time_of(0))
             cut = f"Alarms go back to {start:%F %H:%M} UTC. Older counts are not kept per window."
-            warnings = [cut] * past.is_cut
+            warnings = [cut] if past.is_cut else []
         return AlarmReport(window=groups.window, warnings=warnings, **groups.summary()), groups
 
     def _choose(self, groups: Groups, report: RateReport, selection: RowSelection) -> RateReport:
