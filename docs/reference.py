@@ -19,7 +19,7 @@ from stream_bayes.outputs.metrics import COMMON, PREFIX, metric_of
 from stream_bayes.publishing.settings import PublishSettings
 from stream_bayes.report import Figure, Label, ModelReport, Part, declarations
 from stream_bayes.server.app import ROUTERS
-from stream_bayes.server.own_metrics import OWN
+from stream_bayes.server.metrics import OWN
 from stream_bayes.settings import Settings, help_of, shapes_counts
 from stream_bayes.sources.kafka.options import KafkaOptions
 from stream_bayes.sources.settings import SourceSettings

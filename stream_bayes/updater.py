@@ -30,9 +30,8 @@ from stream_bayes.models.rate.figures import DrawnRow
 from stream_bayes.models.rate.runtime import RateRuntime
 from stream_bayes.models.rate_rows import RateRow
 from stream_bayes.models.settings import Model
-from stream_bayes.outputs.frames import history_frame
 from stream_bayes.outputs.metrics import ReportCollector
-from stream_bayes.outputs.notebook import NotebookReport
+from stream_bayes.outputs.notebook import NotebookReport, history_frame
 from stream_bayes.outputs.page import Origin
 from stream_bayes.selection import FOR_METRICS, PeriodSelection, RowSelection
 from stream_bayes.sources.settings import SourceSettings

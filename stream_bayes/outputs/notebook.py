@@ -1,18 +1,19 @@
-"""The report that the library hands out: it also makes frames, and shows itself."""
+"""The report that the library hands out, and its polars frames, whose group's values come first."""
 
 import html
 import io
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
+import msgspec
 import polars as pl
 from rich.console import Console
 
 from stream_bayes.errors import ConfigError, StoreError
-from stream_bayes.outputs.frames import rows_frame
 from stream_bayes.outputs.page import Origin, static_page
 from stream_bayes.outputs.table import MOST_ROWS, ReportTables
-from stream_bayes.report import Report
+from stream_bayes.report import Curve, Group, Report
 
 _ROWS_OF_A_LONG_REPORT = 20
 
@@ -49,7 +50,9 @@ class NotebookReport(Report, dict=True):
         """
         if model is None and len(self.models) > 1:
             raise ConfigError(f"frame: name one of the models: {', '.join(self.models)}.")
-        return rows_frame(self[model or next(iter(self.models))].rows)
+        rows = map(msgspec.to_builtins, self[model or next(iter(self.models))].rows)
+        flat = [_named(row.pop("group"), row) | row for row in rows]
+        return pl.DataFrame(flat, infer_schema_length=None)
 
     def to_html(self) -> str:
         """The page, with its charts, as one file.
@@ -84,3 +87,21 @@ class NotebookReport(Report, dict=True):
         size = 'width="100%" height="780" style="border: 0"'
         frame = f'<iframe srcdoc="{page}" title="stream-bayes" sandbox="allow-scripts" {size}>'
         return {"text/plain": str(self), "text/html": f"<pre>{table}</pre>{frame}</iframe>"}
+
+
+def history_frame(curves: Sequence[Curve]) -> pl.DataFrame:
+    frames = []
+    for curve in curves:
+        steps = pl.DataFrame(curve.columns, strict=False)
+        if "time" in steps.columns:
+            steps = steps.with_columns(pl.col("time").cast(pl.Int64).cast(pl.Datetime("us", "UTC")))
+        group = _named(curve.group, curve.columns)
+        names = (pl.lit(value, pl.String).alias(name) for name, value in group.items())
+        frames.append(steps.select(*names, pl.all()))
+    filled = [frame for frame in frames if len(frame)]
+    return pl.concat(filled, how="diagonal_relaxed") if filled else pl.DataFrame()
+
+
+def _named(group: Group, taken: Iterable[str]) -> dict[str, Any]:
+    """A field that has a figure's name, such as `map`, becomes `by_map`."""
+    return {f"by_{field}" if field in taken else field: value for field, value in group.items()}

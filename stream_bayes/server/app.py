@@ -1,33 +1,29 @@
-"""The routes, put together."""
+"""The routes put together, with those of the live page, whose files hold no data."""
 
+import gzip
+import zlib
 from functools import cache
 
-from fastapi import Depends, FastAPI, Request
-from starlette.responses import Response
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from starlette.types import ASGIApp
 
 from stream_bayes.errors import did_you_mean
-from stream_bayes.server import (
-    estimates,
-    events,
-    inference,
-    overview,
-    page,
-    predictions,
-    probes,
-    reports,
-    sdks,
-)
+from stream_bayes.models.kinds import KINDS
+from stream_bayes.outputs import page
+from stream_bayes.server import classifiers, events, inference, rates, reports
 from stream_bayes.server.access import AccessPolicy, guarded
 from stream_bayes.server.openapi import document
-from stream_bayes.server.responses import EXPECTED_ERRORS, HttpError, error_response, json_response
-from stream_bayes.server.sdk_parser import SdkParser
+from stream_bayes.server.responses import (
+    EXPECTED_ERRORS,
+    NO_SNIFFING,
+    HttpError,
+    error_response,
+    json_response,
+)
 from stream_bayes.server.service import Service
 
-ROUTERS = [
-    part.routes
-    for part in (predictions, estimates, events, reports, overview, probes, inference, page)
-]
+ROUTERS = [part.routes for part in (classifiers, rates, events, reports, inference)]
+_page_routes = APIRouter(include_in_schema=False)
 
 
 def app_of(service: Service, access: AccessPolicy) -> ASGIApp:
@@ -39,12 +35,12 @@ def app_of(service: Service, access: AccessPolicy) -> ASGIApp:
         exception_handlers=dict.fromkeys([*EXPECTED_ERRORS, Exception], error_response),
     )
     app.state.service, app.state.access = service, access
-    app.state.sdk_parser = SdkParser()
+    app.state.sdk_reader = events.SdkReader()
     strict = [Depends(_check_query)]
     for router in ROUTERS:
-        # A link to the page may have been given a tracking parameter on its way.
-        app.include_router(router, dependencies=None if router is page.routes else strict)
-    app.include_router(sdks.routes)
+        app.include_router(router, dependencies=strict)
+    app.include_router(_page_routes)  # A link to the page may be given a tracking parameter.
+    app.include_router(events.sdk_routes)
     names = {
         "models": list(service.config.models),
         "rates": service.config.of_kind("rate"),
@@ -57,9 +53,34 @@ def app_of(service: Service, access: AccessPolicy) -> ASGIApp:
     def openapi() -> Response:
         return json_response(described())
 
-    source_routes = [*events.routes.routes, *sdks.routes.routes]
+    source_routes = [*events.routes.routes, *events.sdk_routes.routes]
     checked = guarded(app, access, service.config.event_sources, source_routes)
     return service.own_metrics.measured(checked, routes_of=app)
+
+
+@_page_routes.get("/")
+def live_page() -> Response:
+    kinds = {kind.operator.kind: kind.operator.report_type for kind in KINDS.values()}
+    return Response(page.live_page(kinds), headers=NO_SNIFFING, media_type="text/html")
+
+
+@_page_routes.get("/assets/{name}")
+def asset(name: str, request: Request) -> Response:
+    if (found := page.asset(name)) is None:
+        raise HttpError(404, f'there is no file "{name}".')
+    content, media_type = found
+    tag = f'W/"{zlib.crc32(content):x}"'
+    headers = NO_SNIFFING | {"ETag": tag, "Cache-Control": "no-cache", "Vary": "Accept-Encoding"}
+    if request.headers.get("if-none-match") == tag:
+        return Response(status_code=304, headers=headers)
+    if "gzip" in request.headers.get("accept-encoding", ""):
+        content, headers["Content-Encoding"] = _zipped(content), "gzip"
+    return Response(content, headers=headers, media_type=media_type)
+
+
+@cache
+def _zipped(content: bytes) -> bytes:
+    return gzip.compress(content, compresslevel=1)
 
 
 async def _check_query(request: Request) -> None:

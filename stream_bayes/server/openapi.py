@@ -9,7 +9,6 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 
 from stream_bayes.models.kinds import KINDS
-from stream_bayes.models.rate.figures import AlarmReport
 from stream_bayes.server.access import is_open
 from stream_bayes.server.responses import JSON, Problem
 
@@ -51,7 +50,8 @@ def described(
 def document(app: FastAPI, names: Mapping[str, Sequence[str]], *, token: bool) -> dict[str, Any]:
     """The document, with this server's model and source names, and its token if it has one."""
     whole = get_openapi(title="stream-bayes", version=version("stream-bayes"), routes=app.routes)
-    reports = [kind.operator.report_type for kind in KINDS.values()] + [AlarmReport]
+    reports = [kind.operator.report_type for kind in KINDS.values()]
+    reports += [variant for report in reports for variant in report.__subclasses__()]
     (_, *kinds), schemas = msgspec.json.schema_components(
         [Problem, *reports], ref_template=_REFERENCE
     )

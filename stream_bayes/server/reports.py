@@ -1,21 +1,23 @@
-"""The routes that read: the report, a group's history, and the metrics."""
+"""The routes that read any kind of model: reports, history, changes, rejects, metrics, probes."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 from fastapi import APIRouter, Query, Request, Response
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from stream_bayes import limits
+from stream_bayes.engine.overview import AllRejects, ModelDescription, all_rejects, describe_models
 from stream_bayes.errors import ConfigError, UnavailableError
 from stream_bayes.models.experiment.report import one_experiment
 from stream_bayes.publishing.announcer import Changes, read_changes
-from stream_bayes.report import Curve, Group, Report, StateType
+from stream_bayes.report import Curve, Group, Health, Report, StateType
 from stream_bayes.selection import PeriodSelection, RowSelection
 from stream_bayes.server.bodies import body_of, decoded
 from stream_bayes.server.openapi import described
-from stream_bayes.server.responses import NO_SNIFFING, json_response
+from stream_bayes.server.responses import NO_SNIFFING, RETRY_SOON, HttpError, json_response
 from stream_bayes.server.service import service_of
+from stream_bayes.store import catalog
 
 routes = APIRouter()
 
@@ -41,6 +43,10 @@ class HistoryRequest(msgspec.Struct, forbid_unknown_fields=True):
     until: Annotated[str | None, msgspec.Meta(description=_UNTIL)] = None
 
 
+class ProbeStatus(msgspec.Struct):
+    status: Literal["ok"]
+
+
 @routes.get("/v1/report", **described(Report, errors=[404, 422, 503]))
 async def report(
     request: Request,
@@ -59,9 +65,8 @@ async def report(
 ) -> Response:
     """Every model's figures, as `show --json` prints them."""
     service = service_of(request)
-    if model is not None:
-        service.check_model(model)
-    elif group is not None or experiment is not None:
+    service.check_model(model)
+    if model is None and (group is not None or experiment is not None):
         raise ConfigError("model: name the one that the group or experiment belongs to.")
     try:
         values = msgspec.json.decode(group, type=Group) if group else {}
@@ -77,14 +82,15 @@ async def report(
         bottom=bottom,
         most=rows,
     )
+    prior, period = prior or None, PeriodSelection(since, until, step)
 
-    def respond() -> Response:
-        found = service.report(prior or None, model, chosen, PeriodSelection(since, until, step))
-        if experiment is not None:
-            found = Report(one_experiment(found.models, experiment))
-        return json_response(found)
+    def read() -> Report:
+        if model is None:
+            return service.reporter.report(prior, chosen, period)
+        models = {model: service.reporter.model_report(model, prior, chosen, period)}
+        return Report(models if experiment is None else one_experiment(models, experiment))
 
-    return await service.read(respond)
+    return await service.answer(read)
 
 
 @routes.post(
@@ -97,13 +103,12 @@ async def history(name: str, request: Request) -> Response:
     service.check_model(name)
     body = await body_of(request)
 
-    def respond() -> Response:
+    def read() -> list[Curve]:
         asked = decoded(body, HistoryRequest)
-        service.check_store_answers()
-        prior, period = asked.prior or None, PeriodSelection(asked.since, asked.until)
-        return json_response(service.reporter.history(name, asked.groups, prior, period))
+        period = PeriodSelection(asked.since, asked.until)
+        return service.reporter.history(name, asked.groups, asked.prior or None, period)
 
-    return await service.read(respond)
+    return await service.answer(read)
 
 
 @routes.get("/v1/changes", **described(Changes, errors=[404, 422, 503]))
@@ -117,17 +122,13 @@ async def changes(
 ) -> Response:
     """Past decisions, alarms and other changes of state, as `changes --json` prints them."""
     service = service_of(request)
-    if model is not None:
-        service.check_model(model)
-
-    def respond() -> Response:
-        service.check_store_answers()
-        config, database = service.config, service.reporter.database
-        return json_response(
-            read_changes(config, database, last, model=model, kind=type, since=since, until=until)
+    service.check_model(model)
+    config, database = service.config, service.reporter.database
+    return await service.answer(
+        lambda: read_changes(
+            config, database, last, model=model, kind=type, since=since, until=until
         )
-
-    return await service.read(respond)
+    )
 
 
 @routes.get("/metrics", **described(str, media="text/plain"))
@@ -135,9 +136,62 @@ async def metrics(request: Request) -> Response:
     """The report for Prometheus. While the store is down, it has no estimates."""
     service = service_of(request)
     try:
-        service.check_store_answers()
         text = await service.read(service.scraper.text)
     except UnavailableError:  # The store hangs.
         text = service.scraper.text_without_store()
     text += generate_latest(service.own_metrics.registry)
     return Response(text, headers=NO_SNIFFING, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+@routes.get("/v1/models", **described(dict[str, ModelDescription]))
+async def models(request: Request) -> Response:
+    """Each model's kind, sources and settings, by its name."""
+    return json_response(describe_models(service_of(request).config))
+
+
+@routes.get("/v1/rejects", **described(AllRejects, errors=[503]))
+async def rejects(request: Request) -> Response:
+    """How many events were rejected and, for each model and reason, the field and a place."""
+    service = service_of(request)
+
+    def read() -> AllRejects:
+        with service.reporter.database.reading() as connection:
+            records = catalog.records(connection).items()
+            ids = {name: record.id for name, record in records if name in service.config.models}
+            return all_rejects(connection, service.config, ids)
+
+    return await service.answer(read)
+
+
+@routes.get("/healthz", **described(ProbeStatus))
+async def alive() -> Response:
+    """Succeeds while the process answers, whatever the state of its store and sources."""
+    return json_response(ProbeStatus("ok"))
+
+
+@routes.get("/readyz", **described(ProbeStatus, errors=[503]))
+async def ready(request: Request) -> Response:
+    """Succeeds while the store answers and every source is being read."""
+    service = service_of(request)
+    if problem := service.store_problem():
+        problems = {"the store": problem}
+    else:
+        problems = {
+            f'the source "{name}"': source.problem
+            for name, source in service.health().sources.items()
+            if source.problem
+        }
+    if not problems:
+        return json_response(ProbeStatus("ok"))
+    # A reason may name hosts, paths and values, and a probe needs no token.
+    if request.scope["trusted"]:
+        reasons = [f"{what} is not ready: {why}" for what, why in problems.items()]
+    else:
+        reasons = [f"{what} is not ready" for what in problems]
+    raise HttpError(503, "; ".join(reasons), RETRY_SOON)
+
+
+@routes.get("/v1/health", **described(Health))
+async def health(request: Request) -> Response:
+    """This worker's sources: their speed, their lag, and what holds them up."""
+    return json_response(service_of(request).health())

@@ -4,25 +4,23 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any, Self, TypeVar
 
 import anyio
 from starlette.requests import Request
+from starlette.responses import Response
 
 from stream_bayes import limits
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.engine.worker import Worker
 from stream_bayes.errors import StreamBayesError, UnavailableError, did_you_mean
-from stream_bayes.models.classifier.runtime import ClassifierRuntime
-from stream_bayes.models.rate.runtime import RateRuntime
-from stream_bayes.report import Health, Report
-from stream_bayes.selection import ALL_ROWS, NO_PERIOD, PeriodSelection, RowSelection
-from stream_bayes.server.own_metrics import OwnMetrics
-from stream_bayes.server.post_queue import PostQueue
-from stream_bayes.server.responses import RETRY_SOON, HttpError
-from stream_bayes.server.scraping import Scraper
+from stream_bayes.models.runtime import Runtime
+from stream_bayes.report import Health
+from stream_bayes.server.metrics import OwnMetrics, Scraper
+from stream_bayes.server.responses import RETRY_SOON, HttpError, json_response
 from stream_bayes.sources.inbox import InboxSource
 from stream_bayes.store.database import IN_MEMORY
 from stream_bayes.store.inbox import Outcome, Post
@@ -36,13 +34,16 @@ _REFRESH_SECONDS, _PROBE_SECONDS = 0.25, 0.5
 _TIMEOUT_SECONDS = 5
 _LAST_POSTS_SECONDS = 5
 _READ_THREADS = 4
+# A large post gains nothing by sharing, and would slow the others or fill the disk for them.
+_GROUP_BYTES = 2**20
+_Waiting = tuple[Post, asyncio.Future[Outcome]]
 
 
 class Service:
     def __init__(self, reporter: Reporter, worker: Worker) -> None:
         self.reporter, self.config, self._worker = reporter, reporter.config, worker
-        self.scraper = Scraper(reporter, worker.committer, worker.health)
-        self.own_metrics = OwnMetrics(lambda: worker.destinations)
+        self.scraper = Scraper(reporter, worker)
+        self.own_metrics = OwnMetrics(worker)
         # Separate thread pools: slow scrapes can't block posts or lookups, nor those predictions.
         self._read_threads = anyio.CapacityLimiter(_READ_THREADS)
         self._lookup_threads = anyio.CapacityLimiter(_READ_THREADS)
@@ -55,7 +56,7 @@ class Service:
             threading.Thread(target=self._repeat, args=job, daemon=True)
             for job in ((reporter.refresh, _REFRESH_SECONDS), (self._probe, _PROBE_SECONDS))
         ]
-        self._clock, self._latest_time = threading.Lock(), 0
+        self._arrival_lock, self._latest_time = threading.Lock(), 0
 
     def __enter__(self) -> Self:
         self.reporter.refresh()  # After a restart, the first prediction knows all that was learned.
@@ -82,46 +83,27 @@ class Service:
                 source.problem = problem
         return health
 
-    def report(
-        self,
-        prior: str | None = None,
-        model: str | None = None,
-        rows: RowSelection = ALL_ROWS,
-        period: PeriodSelection = NO_PERIOD,
-    ) -> Report:
-        self.check_store_answers()
-        if model is not None:
-            return Report({model: self.reporter.model_report(model, prior, rows, period)})
-        return self.reporter.report(prior, rows, period)
-
     def check_store_answers(self) -> None:
         """Raise if the store hangs, since a query would then block the caller."""
         if problem := self._probe_timeout():
             raise UnavailableError(problem)
 
-    def check_model(self, name: str) -> None:
-        if name not in self.config.models:
+    def check_model(self, name: str | None) -> None:
+        if name is not None and name not in self.config.models:
             hint = did_you_mean(name[:100], self.config.models)
             raise HttpError(404, f'there is no model "{name}".{hint}')
 
-    def classifier(self, name: str) -> ClassifierRuntime:
+    def runtime(self, name: str) -> Runtime[Any]:
         self.check_model(name)
-        if not isinstance(runtime := self.reporter.runtimes[name], ClassifierRuntime):
-            raise HttpError(404, f'"{name}" is no classifier. /v1/report has its estimates.')
-        return runtime
-
-    def rate(self, name: str) -> RateRuntime:
-        self.check_model(name)
-        if not isinstance(runtime := self.reporter.runtimes[name], RateRuntime):
-            raise HttpError(404, f'"{name}" is no rate. /v1/report has its figures.')
-        self.check_store_answers()
-        return runtime
+        return self.reporter.runtimes[name]
 
     async def read(self, work: Callable[[], Result]) -> Result:
         return await self._in_thread(work, self._read_threads)
 
-    async def look_up(self, work: Callable[[], Result]) -> Result:
-        return await self._in_thread(work, self._lookup_threads)
+    async def answer(self, content: Callable[[], object], *, is_lookup: bool = False) -> Response:
+        """Read the store, and encode the result, in a thread."""
+        threads = self._lookup_threads if is_lookup else self._read_threads
+        return await self._in_thread(lambda: json_response(content()), threads)
 
     async def post(self, post: Post) -> bool:
         """Store records durably. False if this request was stored before."""
@@ -137,23 +119,15 @@ class Service:
             raise HttpError(429, message, RETRY_SOON)
         return await self._posts.put(post)
 
-    def unlearn(self, name: str, choice: Mapping[str, Any]) -> int:
-        """Predictions follow it at once."""
-        self.check_store_answers()
-        count = self.classifier(name).unlearn(**choice)
-        self.reporter.refresh()
-        return count
-
     def arrival_times(self, count: int) -> range:
         """Microseconds that never repeat, so that the later of two labels wins."""
-        with self._clock:
+        with self._arrival_lock:
             now = self._worker.committer.clock()
             first = max(now, not_ahead(self._latest_time + 1, now))
             self._latest_time = first + count - 1
         return range(first, first + count)
 
     async def _store(self, posts: Sequence[Post]) -> list[Outcome]:
-        self.check_store_answers()
         inbox, now = self._worker.inbox, self._worker.committer.clock()
         return await self._in_thread(lambda: inbox.post(posts, now), self._write_thread)
 
@@ -161,6 +135,7 @@ class Service:
         self, work: Callable[[], Result], threads: anyio.CapacityLimiter
     ) -> Result:
         """A large report may be slow, so the time limit is long while the store responds."""
+        self.check_store_answers()
         deadline = time.monotonic() + limits.ANSWER_SECONDS
         running = asyncio.ensure_future(
             anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=threads)
@@ -213,6 +188,55 @@ class Service:
             timer.cancel()
 
 
+async def inline_if(is_short: bool, work: Callable[[], Result]) -> Result:
+    """For a short body, handing over to a thread and back would cost more than the work."""
+    return work() if is_short else await anyio.to_thread.run_sync(work)
+
+
 def service_of(request: Request) -> Service:
     service: Service = request.app.state.service
     return service
+
+
+class PostQueue:
+    """Posts that arrive during a commit wait for it, and then share the next one.
+
+    No post waits for company, so a lone client is as fast as without a queue.
+    """
+
+    def __init__(self, store: Callable[[Sequence[Post]], Awaitable[list[Outcome]]]) -> None:
+        self._store = store
+        self._waiting: deque[_Waiting] = deque()
+        self._storing: asyncio.Task[None] | None = None
+
+    async def put(self, post: Post) -> bool:
+        """Returns once the post is durable. False if it came before."""
+        answer: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+        self._waiting.append((post, answer))
+        if self._storing is None or self._storing.done():
+            self._storing = asyncio.create_task(self._store_all())
+        outcome = await answer
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    async def _store_all(self) -> None:
+        while self._waiting:
+            posts, answers = zip(*self._next_group(), strict=True)
+            try:
+                outcomes = await self._store(posts)
+            except Exception as error:
+                outcomes = [error] * len(posts)
+            for answer, outcome in zip(answers, outcomes, strict=True):
+                if not answer.cancelled():
+                    answer.set_result(outcome)
+
+    def _next_group(self) -> list[_Waiting]:
+        group: list[_Waiting] = []
+        size = 0
+        while self._waiting:
+            size += len(self._waiting[0][0].body)
+            if group and size > _GROUP_BYTES:
+                break
+            group.append(self._waiting.popleft())
+        return group

@@ -4,7 +4,6 @@ import pytest
 from playwright.sync_api import expect
 
 from stream_bayes import Classifier, Rate, Updater
-from stream_bayes.outputs.page import saved
 from tests.page.locators import card, row, tab, tile, traces
 from tests.page.shop import orders, tickets
 
@@ -37,7 +36,7 @@ def test_a_command_writes_its_page_as_one_file(cli, tmp_path, visit, command, ti
 
 
 def test_a_history_that_was_left_out_is_not_drawn_from_another_group(monkeypatch, tmp_path, visit):
-    monkeypatch.setattr(saved, "MOST_CURVES", 1)
+    monkeypatch.setattr("stream_bayes.outputs.page.MOST_CURVES", 1)
     updater = Updater(MODELS)
     updater.update([*orders("amex", 1, 2), *orders("visa", 1, 10)])
     (tmp_path / "page.html").write_text(updater.report().to_html())

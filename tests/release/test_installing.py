@@ -17,7 +17,7 @@ from stream_bayes.outputs.page import asset, live_page
 
 assert stream_bayes.__file__.startswith(sys.prefix)
 assert files(stream_bayes).joinpath("py.typed").is_file()
-names = re.findall(r'assets/([^"]+)"', live_page())
+names = re.findall(r'assets/([^"]+)"', live_page({}))
 assert names and all(asset(name)[0] for name in names)
 """
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from stream_bayes import limits
-from stream_bayes.server import connections
+from stream_bayes.server import listening
 from tests.services import eventually
 
 RATE = ("rate", "http", "--success", "paid", "--follow", "--json", "--store", "s.db")
@@ -80,6 +80,6 @@ def test_a_client_that_reads_no_answer_is_closed(server, connect, monkeypatch, c
     client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4_096)
     client.sendall(asked * 1_000)
     closed = []
-    real = connections.Server._close
-    monkeypatch.setattr(connections.Server, "_close", lambda *one: closed.append(real(*one)))
+    real = listening.Server._close
+    monkeypatch.setattr(listening.Server, "_close", lambda *one: closed.append(real(*one)))
     eventually(lambda: closed)

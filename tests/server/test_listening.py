@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from stream_bayes.errors import ConfigError
-from stream_bayes.server.interpreter import short_pauses
+from stream_bayes.server.listening import short_pauses
 from tests.services import eventually
 
 RATE = ("rate", "http", "--success", "paid", "--follow", "--json", "--store", "s.db", "--listen")

@@ -1,7 +1,7 @@
 import asyncio
 
 from stream_bayes.errors import InputError, UnavailableError
-from stream_bayes.server.post_queue import PostQueue
+from stream_bayes.server.service import PostQueue
 from stream_bayes.store.inbox import Post
 
 

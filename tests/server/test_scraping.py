@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from stream_bayes.server import scraping
+from stream_bayes.server import metrics
 from stream_bayes.store.database import IN_MEMORY
 from tests.services import eventually
 
 TRIALS = 'stream_bayes_rate_trials{by_provider="a",group="a",model="payments"}'
-PRELUDE = "from stream_bayes.server import scraping; scraping._MANY_GROUPS = 0"
+PRELUDE = "from stream_bayes.server import metrics; metrics._MANY_GROUPS = 0"
 
 
 def figures(server):
@@ -30,16 +30,16 @@ def pay(server):
 def test_it_gives_the_same_fresh_figures_and_its_death_costs_no_scrape(
     serve, store_url, monkeypatch
 ):
-    monkeypatch.setattr(scraping, "_MANY_GROUPS", 2)
+    monkeypatch.setattr(metrics, "_MANY_GROUPS", 2)
     server, others = serve(store=store_url), set(multiprocessing.active_children())
     figures(server)
     assert set(multiprocessing.active_children()) == others
     pay(server)
     first = figures(server)
     (process,) = set(multiprocessing.active_children()) - others
-    monkeypatch.setattr(scraping, "_PATIENCE_SECONDS", 50)  # It has yet to start.
+    monkeypatch.setattr(metrics, "_PATIENCE_SECONDS", 50)  # It has yet to start.
     with monkeypatch.context() as patch:
-        patch.setattr(scraping, "model_lines", None)  # This process can't render any more.
+        patch.setattr(metrics, "model_lines", None)  # This process can't render any more.
         assert figures(server) == first
         pay(server)
         assert f"{TRIALS} 2.0" in figures(server)
@@ -54,7 +54,7 @@ def test_it_gives_the_same_fresh_figures_and_its_death_costs_no_scrape(
 @pytest.fixture
 def with_process(server, monkeypatch):
     """A server, and a function that gives the processes that it has started."""
-    monkeypatch.setattr(scraping, "_MANY_GROUPS", 2)
+    monkeypatch.setattr(metrics, "_MANY_GROUPS", 2)
     others = set(multiprocessing.active_children())
     pay(server)
     figures(server)
@@ -63,9 +63,9 @@ def with_process(server, monkeypatch):
 
 def is_scraped_by_the_process(server, monkeypatch):
     with monkeypatch.context() as patch:
-        here, real = [], scraping._Renderer.lines
+        here, real = [], metrics._Renderer.lines
         patch.setattr(
-            scraping._Renderer, "lines", lambda own, name: here.append(name) or real(own, name)
+            metrics._Renderer, "lines", lambda own, name: here.append(name) or real(own, name)
         )
         assert f"{TRIALS} 1.0" in figures(server)
         return "payments" not in here
@@ -75,8 +75,8 @@ def test_a_process_that_hangs_holds_up_no_scrape_or_report_and_is_replaced(
     with_process, monkeypatch
 ):
     server, started = with_process
-    monkeypatch.setattr(scraping, "_PATIENCE_SECONDS", 0.2)
-    monkeypatch.setattr(scraping, "_HUNG_SECONDS", 6)
+    monkeypatch.setattr(metrics, "_PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(metrics, "_HUNG_SECONDS", 6)
     (process,) = started()
     os.kill(process.pid, signal.SIGSTOP)
     pay(server)
@@ -89,7 +89,7 @@ def test_a_process_that_hangs_holds_up_no_scrape_or_report_and_is_replaced(
 
 def test_one_that_is_only_slow_is_asked_again(with_process, monkeypatch):
     server, started = with_process
-    monkeypatch.setattr(scraping, "_PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(metrics, "_PATIENCE_SECONDS", 0.2)
     (process,) = started()
     os.kill(process.pid, signal.SIGSTOP)
     assert not is_scraped_by_the_process(server, monkeypatch)
@@ -108,7 +108,7 @@ def test_processes_that_keep_dying_are_not_started_at_every_scrape(with_process)
 
 
 def test_a_store_in_memory_is_scraped_by_its_own_process(serve, monkeypatch):
-    monkeypatch.setattr(scraping, "_MANY_GROUPS", 0)
+    monkeypatch.setattr(metrics, "_MANY_GROUPS", 0)
     server, others = serve(store=IN_MEMORY), multiprocessing.active_children()
     pay(server)
     assert all(f"{TRIALS} 1.0" in figures(server) for _ in range(2))

@@ -9,7 +9,7 @@ import pytest
 import zstandard
 
 from stream_bayes import limits
-from stream_bayes.server import sdk_parser
+from stream_bayes.server import events
 from stream_bayes.server.sdk_bodies import SdkBody
 
 pytestmark = pytest.mark.slow
@@ -99,9 +99,9 @@ def test_large_bodies_past_the_memory_for_them_wait_and_small_ones_pass(site, mo
         body = {"batch": [order(size, note="x" * size)], "api_key": server.key}
         return server.post(f"{server.host}/batch/", json=body).status_code
 
-    monkeypatch.setattr(sdk_parser, "_BYTES_IN_HAND", 150_000)
+    monkeypatch.setattr(events, "_BYTES_IN_HAND", 150_000)
     assert [post(200_000), post(100_000), post(100_000)] == [503, 200, 200]
-    monkeypatch.setattr(sdk_parser, "_BYTES_IN_HAND", 0)
+    monkeypatch.setattr(events, "_BYTES_IN_HAND", 0)
     assert post(10) == 200
 
 

@@ -1,25 +1,59 @@
-"""The text of /metrics. A rate with many groups is scraped by a process of its own."""
+"""The text of /metrics: the report, and the server's build, process, requests and outboxes.
+
+A model with many groups is scraped by a process of its own.
+"""
 
 import gc
+import logging
 import multiprocessing
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
+from http import HTTPMethod
+from importlib.metadata import version
 from multiprocessing.connection import Connection
 
+from fastapi import FastAPI
+from fastapi.routing import iter_route_contexts
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    Info,
+    PlatformCollector,
+    ProcessCollector,
+    disable_created_metrics,
+)
+from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
 from stream_bayes.config import Config
-from stream_bayes.engine.committer import Committer
 from stream_bayes.engine.reporter import Reporter
+from stream_bayes.engine.worker import Worker
 from stream_bayes.errors import StreamBayesError
-from stream_bayes.outputs.metrics import Lines, exposition, model_lines, worker_lines
-from stream_bayes.report import Health, ModelReport
+from stream_bayes.outputs.metrics import PREFIX, Lines, exposition, model_lines, worker_lines
+from stream_bayes.report import ModelReport
 from stream_bayes.selection import FOR_METRICS
 from stream_bayes.store.database import IN_MEMORY, Database
 
+log = logging.getLogger(__name__)
+
+OWN = {
+    "build_info": "1, with the server's `version`",
+    "http_requests_total": "Requests answered, by `method`, `route` and `status`",
+    "http_request_duration_seconds": "A histogram of the time to answer, by `route`",
+    "outbox_messages": "Messages that wait for a `destination`",
+    "outbox_dropped_total": "Messages that were dropped, since its outbox was full",
+    "outbox_set_aside_total": "Messages that were set aside, since it will never take them",
+    "destination_up": "0 while this worker's attempts to send to a `destination` fail",
+}
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_OTHER = "other"
 # A scrape holds the GIL, which a post or a commit must win back dozens of times. From here on,
 # that costs them more than a second process costs in memory.
 _MANY_GROUPS = 10_000
@@ -31,10 +65,8 @@ _HUNG_SECONDS, _RESTART_SECONDS, _EXIT_SECONDS = 120, 60, 5
 class Scraper:
     """Any number of threads may use it."""
 
-    def __init__(
-        self, reporter: Reporter, committer: Committer, health: Callable[[], Health]
-    ) -> None:
-        self._reporter, self._committer, self._health = reporter, committer, health
+    def __init__(self, reporter: Reporter, worker: Worker) -> None:
+        self._reporter, self._worker = reporter, worker
         self._here, self._process = _Renderer(reporter), _ScrapeProcess(reporter)
 
     def text(self) -> bytes:
@@ -43,23 +75,65 @@ class Scraper:
             models = [self._lines(name) for name in self._reporter.config.models]
         except StreamBayesError:
             return self.text_without_store()
-        return exposition([worker_lines(size, self._health()), *models])
+        return exposition([worker_lines(size, self._worker.health()), *models])
 
     def text_without_store(self) -> bytes:
-        return exposition([worker_lines(None, self._health())])
+        return exposition([worker_lines(None, self._worker.health())])
 
     def close(self) -> None:
         self._process.close()
 
     def _lines(self, name: str) -> Lines:
         # Only this process knows why it has stopped counting a model.
-        is_stopped = name in self._committer.stopped
+        is_stopped = name in self._worker.committer.stopped
         if self._here.is_large(name) and not is_stopped and (lines := self._process.lines(name)):
             return lines
         lines = self._here.lines(name)
         if self._here.is_large(name):
             self._process.start()
         return lines
+
+
+class OwnMetrics:
+    def __init__(self, worker: Worker) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        PlatformCollector(registry=registry)
+        registry.register(_Outboxes(worker))
+        build = Info(f"{PREFIX}build", OWN["build_info"], registry=registry)
+        build.info({"version": version("stream-bayes")})
+        name, labels = "http_requests_total", ["method", "route", "status"]
+        self._requests = Counter(PREFIX + name, OWN[name], labels, registry=registry)
+        name = "http_request_duration_seconds"
+        self._durations = Histogram(
+            PREFIX + name, OWN[name], ["route"], registry=registry, buckets=_SECONDS
+        )
+
+    def measured(self, app: ASGIApp, routes_of: FastAPI) -> ASGIApp:
+        """Labels hold a route's template and nothing of the caller's, so their number is fixed."""
+        # A route doesn't know its prefix. One that has several goes by the first.
+        contexts = reversed(list(iter_route_contexts(routes_of.routes)))
+        paths = {id(context.original_route): context.path for context in contexts}
+
+        async def measure(scope: Scope, receive: Receive, send: Send) -> None:
+            began, status = time.perf_counter(), 500
+
+            async def note_status(message: Message) -> None:
+                nonlocal status
+                status = message.get("status", status)
+                await send(message)
+
+            try:
+                await app(scope, receive, note_status)
+            finally:
+                route = paths.get(id(scope.get("route")), _OTHER)
+                method = scope["method"] if scope["method"] in HTTPMethod.__members__ else _OTHER
+                self._requests.labels(method, route, status).inc()
+                self._durations.labels(route).observe(time.perf_counter() - began)
+                log.debug("%s %s %d", method, route, status)  # The path may hold a write key.
+
+        return measure
 
 
 class _Renderer:
@@ -70,7 +144,8 @@ class _Renderer:
         self._latest: dict[str, tuple[ModelReport, Lines]] = {}
 
     def lines(self, name: str) -> Lines:
-        report, kept = self._reporter.model_report(name, None, FOR_METRICS), self._latest.get(name)
+        report = self._reporter.model_report(name, None, FOR_METRICS)
+        kept = self._latest.get(name)
         if kept is None or kept[0] is not report:
             max_series = self._reporter.config[name].operator.max_series
             kept = self._latest[name] = report, model_lines(name, report, max_series)
@@ -102,7 +177,8 @@ class _ScrapeProcess:
             # A copy of the config has none of its cached operators.
             setup = (theirs, replace(reporter.config), reporter.database.url, reporter.following)
             with theirs:
-                (process := spawning.Process(target=_answer, args=setup, daemon=True)).start()
+                process = spawning.Process(target=_answer, args=setup, daemon=True)
+                process.start()
             self._running = process, ours
 
     def lines(self, name: str) -> Lines | None:
@@ -128,7 +204,8 @@ class _ScrapeProcess:
             return None
         process, pipe = running
         # Unlike a timeout on the first byte, this also ends an answer that stops half way.
-        (watchdog := threading.Timer(_HUNG_SECONDS, process.kill)).start()
+        watchdog = threading.Timer(_HUNG_SECONDS, process.kill)
+        watchdog.start()
         try:
             pipe.send(name)
             lines: Lines = pipe.recv()
@@ -150,3 +227,23 @@ def _answer(pipe: Connection, config: Config, store: str, following: bool) -> No
         gc.freeze()  # A collection would walk all that is imported.
         while True:
             pipe.send(renderer.lines(pipe.recv()))
+
+
+class _Outboxes(Collector):
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+
+    def collect(self) -> Iterator[Metric]:
+        families: dict[str, CounterMetricFamily | GaugeMetricFamily] = {}
+        for destination, health in self._worker.destinations.items():
+            values = {
+                "outbox_messages": health.waiting,
+                "outbox_dropped_total": health.dropped,
+                "outbox_set_aside_total": health.set_aside,
+                "destination_up": not health.problem,
+            }
+            for name, value in values.items():
+                kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+                families.setdefault(name, kind(PREFIX + name, OWN[name], labels=["destination"]))
+                families[name].add_metric([destination], value)
+        return iter(families.values())

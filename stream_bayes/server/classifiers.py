@@ -1,8 +1,7 @@
 """A classifier's routes: predict, learn and unlearn."""
 
-from collections.abc import Callable, Sequence
-from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, TypeVar
+from collections.abc import Sequence
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -18,21 +17,21 @@ from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.paths import flattened
 from stream_bayes.models.classifier import scoring
 from stream_bayes.models.classifier.prediction import Prediction, first_classes
+from stream_bayes.models.classifier.runtime import ClassifierRuntime
 from stream_bayes.server.bodies import body_of, check_objects, decoded, items_of
 from stream_bayes.server.events import IdempotencyKey, Stored
 from stream_bayes.server.openapi import described
 from stream_bayes.server.responses import HttpError, json_response
-from stream_bayes.server.service import Service, service_of
+from stream_bayes.server.service import Service, inline_if, service_of
+from stream_bayes.settings import datetime_of
 from stream_bayes.store.inbox import Post
 
 routes = APIRouter()
 
-Result = TypeVar("Result")
 _Name = str | int | float | bool | None
 
-_SMALL_BODY_BYTES = 2_048
+_INLINE_BYTES = 2_048
 _TOP = "Give only so many of the likeliest classes, best first"
-_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class Unlearned(msgspec.Struct):
@@ -81,16 +80,15 @@ async def predict(
     top: Annotated[int | None, Query(ge=1, description=_TOP)] = None,
 ) -> Response:
     """A prediction, or a list for a list. Only one with an id needs the store."""
-    service = service_of(request)
-    service.classifier(name)
+    service, classifier = service_of(request), classifier_of(request, name)
     body = await body_of(request)
-    response, events = await _inline_or_in_thread(
-        lambda: _predicted(service, name, body, top), body
+    response, events = await inline_if(
+        _is_short(body), lambda: _predicted(service, classifier, body, top)
     )
     if events:
         # The two routes share an inbox, and a caller may well use a ticket's id as both keys.
         own_key = f"predict {key}" if key else None
-        await service.post(Post(_inbox(service, name), events, own_key, body))
+        await service.post(Post(_inbox(classifier), events, own_key, body))
     return response
 
 
@@ -102,12 +100,11 @@ async def predict(
 )
 async def learn(name: str, request: Request, key: IdempotencyKey = None) -> Response:
     """Store a label with its features or their id, or a list of them: all of it, or none."""
-    service = service_of(request)
-    service.classifier(name)
+    service, classifier = service_of(request), classifier_of(request, name)
     body = await body_of(request)
-    events = await _inline_or_in_thread(lambda: _training_records(service, name, body), body)
+    events = await inline_if(_is_short(body), lambda: _training_records(service, classifier, body))
     own_key = f"learn {key}" if key else None
-    is_new = await service.post(Post(_inbox(service, name), events, own_key, body))
+    is_new = await service.post(Post(_inbox(classifier), events, own_key, body))
     return json_response(Stored(len(events), repeated=not is_new))
 
 
@@ -117,14 +114,23 @@ async def learn(name: str, request: Request, key: IdempotencyKey = None) -> Resp
 )
 async def unlearn(name: str, request: Request) -> Response:
     """Take back the labelled events that meet all that is given, as if they had never come."""
-    service = service_of(request)
-    service.classifier(name)
+    service, classifier = service_of(request), classifier_of(request, name)
     items = items_of(await body_of(request), 1)
     check_objects(items)
     if not items.single:
         raise InputError("give one object, not a list. Its id and its label may be lists.")
     choice = msgspec.structs.asdict(decoded(items.texts[0], UnlearnRequest))
-    return json_response(Unlearned(await run_in_threadpool(service.unlearn, name, choice)))
+    service.check_store_answers()
+    count = await run_in_threadpool(classifier.unlearn, **choice)
+    await run_in_threadpool(service.reporter.refresh)  # So that predictions follow it at once.
+    return json_response(Unlearned(count))
+
+
+def classifier_of(request: Request, name: str) -> ClassifierRuntime:
+    runtime = service_of(request).runtime(name)
+    if not isinstance(runtime, ClassifierRuntime):
+        raise HttpError(404, f'"{name}" is no classifier. /v1/report has its estimates.')
+    return runtime
 
 
 def check_size(probabilities: int, way_out: str) -> None:
@@ -135,19 +141,17 @@ def check_size(probabilities: int, way_out: str) -> None:
         )
 
 
-async def _inline_or_in_thread(work: Callable[[], Result], body: bytes) -> Result:
-    """For one short item, handing over to a thread and back would cost more than the work."""
-    if len(body) <= _SMALL_BODY_BYTES and body.count(b'"features"') <= 1:
-        return work()
-    return await run_in_threadpool(work)
+def _is_short(body: bytes) -> bool:
+    return len(body) <= _INLINE_BYTES and body.count(b'"features"') <= 1
 
 
 def _predicted(
-    service: Service, name: str, body: bytes, top: int | None
+    service: Service, classifier: ClassifierRuntime, body: bytes, top: int | None
 ) -> tuple[Response, list[bytes]]:
+    """The answer, and the records to store of the requests that have an id."""
     items = items_of(body, limits.POSTED_PREDICTIONS)
     check_objects(items)
-    requests, classes = [], len(service.classifier(name).classes())
+    requests, classes = [], len(classifier.classes())
     for index, text in enumerate(items.texts):
         with prefixed(items.place(index), InputError, HttpError):
             requests.append(decoded(text, PredictRequest))
@@ -160,39 +164,37 @@ def _predicted(
         with prefixed(items.place(index), InputError, HttpError):
             wanted = item.top or top
             if item.id is None:
-                prediction = service.classifier(name).predict(item.features, wanted)
+                prediction = classifier.predict(item.features, wanted)
             else:
-                event = _event(service, name, item.features, None, item.id)
+                event = _event(classifier, item.features, None, item.id)
                 enough = wanted and max(wanted, scoring.CLASSES_KEPT)
-                prediction = service.classifier(name).predict(item.features, enough)
-                events.append(
-                    event | {scoring.SERVED: scoring.kept(prediction.probabilities, classes)}
-                )
+                prediction = classifier.predict(item.features, enough)
+                event[scoring.SERVED] = scoring.kept(prediction.probabilities, classes)
+                events.append(event)
                 prediction = first_classes(prediction, wanted)
             predictions.append(msgspec.Raw(msgspec.json.encode(prediction)))
-    records = _records(service, name, events) if events else []
+    records = _records(service, classifier, events) if events else []
     return json_response(predictions[0] if items.single else predictions), records
 
 
-def _training_records(service: Service, name: str, body: bytes) -> list[bytes]:
-    model, items = service.classifier(name).operator, items_of(body, limits.POSTED_EVENTS)
+def _training_records(service: Service, classifier: ClassifierRuntime, body: bytes) -> list[bytes]:
+    items = items_of(body, limits.POSTED_EVENTS)
     check_objects(items)
     events = []
     for index, text in enumerate(items.texts):
         with prefixed(items.place(index), InputError, HttpError):
             item = decoded(text, LearnRequest)
-            events.append(_event(service, name, item.features, item.label, item.id))
-    options = ParseOptions(decimal=service.config[name].decimals[0])
-    known = service.classifier(name).classes()
-    _check_classes(known, [event[model.label] for event in events], options)
-    return _records(service, name, events)
+            events.append(_event(classifier, item.features, item.label, item.id))
+    labels = [event[classifier.operator.label] for event in events]
+    _check_classes(classifier.classes(), labels, ParseOptions(decimal=classifier.model.decimals[0]))
+    return _records(service, classifier, events)
 
 
 def _event(
-    service: Service, name: str, features: dict[str, Any] | None, label: _Name, id: _Name
+    classifier: ClassifierRuntime, features: dict[str, Any] | None, label: _Name, id: _Name
 ) -> dict[str, Any]:
-    model, decimals = service.classifier(name).operator, service.config[name].decimals
-    event, fields = model.as_event(features, label, id, decimals), model.schema.features
+    event = classifier.operator.as_event(features, label, id, classifier.model.decimals)
+    fields = classifier.operator.schema.features
     if features and all(event[field] is None for field in fields):
         given = flattened(features)
         # Learning from none of what was sent would hide a typing error for good.
@@ -214,14 +216,17 @@ def _check_classes(known: Sequence[str], labels: list[_Name], options: ParseOpti
             )
 
 
-def _inbox(service: Service, name: str) -> str:
-    if name not in service.config.label_inboxes:
-        raise HttpError(404, f'"{name}" only reads its source. `run` a config to teach it.')
-    return service.config.label_inboxes[name]
+def _inbox(classifier: ClassifierRuntime) -> str:
+    model = classifier.model
+    if model.label_inbox is None:
+        raise HttpError(404, f'"{model.name}" only reads its source. `run` a config to teach it.')
+    return model.label_inbox
 
 
-def _records(service: Service, name: str, events: list[dict[str, Any]]) -> list[bytes]:
-    if service.config.sources[_inbox(service, name)].time:
+def _records(
+    service: Service, classifier: ClassifierRuntime, events: list[dict[str, Any]]
+) -> list[bytes]:
+    if service.config.sources[_inbox(classifier)].time:
         for event, at in zip(events, service.arrival_times(len(events)), strict=True):
-            event[ARRIVAL_TIME] = _EPOCH + timedelta(microseconds=at)
+            event[ARRIVAL_TIME] = datetime_of(at)
     return list(map(msgspec.json.encode, events))

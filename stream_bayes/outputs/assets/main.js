@@ -12,6 +12,7 @@ import { duration, moment } from "./format.js";
 import { saved } from "./given.js";
 import { healthView } from "./health.js";
 import { access, following, staleness } from "./loading.js";
+import { plainView } from "./plain.js";
 import { rateView } from "./rate.js";
 import { tokenForm } from "./token.js";
 import { notice, pending, unknown } from "./widgets.js";
@@ -53,7 +54,8 @@ function content(other, name, models) {
   if (!Object.hasOwn(models.value, name)) {
     return unknown(`there is no model "${name}".`, {}, "Open the first model");
   }
-  return VIEWS[models.value[name].kind]({ name, ...models.value[name] });
+  const model = { name, ...models.value[name] };
+  return (VIEWS[model.kind] ?? plainView)(model);
 }
 
 const staleWords = ({ why, age }) =>

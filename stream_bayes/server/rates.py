@@ -1,4 +1,4 @@
-"""The routes that give a rate's rows for the groups asked for."""
+"""A rate's routes: its rows for the groups asked for, and a choice among them."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -8,10 +8,11 @@ from fastapi import APIRouter, Request, Response
 
 from stream_bayes import limits
 from stream_bayes.models.rate.figures import DrawnRow
+from stream_bayes.models.rate.runtime import RateRuntime
 from stream_bayes.models.rate_rows import RateRow
 from stream_bayes.server.bodies import body_of, decoded
 from stream_bayes.server.openapi import described
-from stream_bayes.server.responses import json_response
+from stream_bayes.server.responses import HttpError
 from stream_bayes.server.service import service_of
 
 routes = APIRouter()
@@ -48,16 +49,13 @@ class Choice(msgspec.Struct):
 )
 async def estimates(name: str, request: Request) -> Response:
     """A rate's row for each of these groups, in order. One never seen has its prior."""
-    service = service_of(request)
-    rate = service.rate(name)
-    body = await body_of(request)
+    rate, body = _rate(request, name), await body_of(request)
 
-    def respond() -> Response:
+    def rows() -> EstimatedRows:
         asked = decoded(body, EstimatesRequest)
-        rows = rate.estimate(asked.groups, asked.prior or None)
-        return json_response(EstimatedRows(rows))
+        return EstimatedRows(rate.estimate(asked.groups, asked.prior or None))
 
-    return await service.look_up(respond)
+    return await service_of(request).answer(rows, is_lookup=True)
 
 
 @routes.post(
@@ -66,12 +64,17 @@ async def estimates(name: str, request: Request) -> Response:
 )
 async def choose(name: str, request: Request) -> Response:
     """Thompson sampling: the groups with the highest draws from their posteriors, best first."""
-    service = service_of(request)
-    rate = service.rate(name)
-    body = await body_of(request)
+    rate, body = _rate(request, name), await body_of(request)
 
-    def respond() -> Response:
+    def choice() -> Choice:
         asked = decoded(body, ChoiceRequest)
-        return json_response(Choice(rate.choose(asked.groups, asked.top)))
+        return Choice(rate.choose(asked.groups, asked.top))
 
-    return await service.look_up(respond)
+    return await service_of(request).answer(choice, is_lookup=True)
+
+
+def _rate(request: Request, name: str) -> RateRuntime:
+    runtime = service_of(request).runtime(name)
+    if not isinstance(runtime, RateRuntime):
+        raise HttpError(404, f'"{name}" is no rate. /v1/report has its figures.')
+    return runtime
