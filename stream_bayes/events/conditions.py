@@ -62,13 +62,13 @@ class Condition:
 
     def other_spellings(self, events: Events) -> list[tuple[str, str]]:
         """Pairs of a value that it wants and an event's value that differs only in letter case."""
-        wanted = {one.lower(): one for one in self.values if one.lower() not in ANY_CASE}
+        wanted = {value.lower(): value for value in self.values if value.lower() not in ANY_CASE}
         if not wanted or self.operator not in ("=", "!="):
             return []
         text = events.text(self.field)
         # Comparing lengths is far cheaper than lower-casing every value.
         sizes = text.str.len_bytes()
-        others = text.filter(sizes.is_in([len(one.encode()) for one in self.values]))
+        others = text.filter(sizes.is_in([len(value.encode()) for value in self.values]))
         others = others.filter(~others.is_in(self.values)).unique()
         found = others.filter(others.str.to_lowercase().is_in(list(wanted)))
         return [(wanted[other.lower()], other) for other in found if other.lower() in wanted]
@@ -80,8 +80,10 @@ class Condition:
     def _unreadable(self, events: Events) -> list[Rejection]:
         if self.operator == _MISSING:
             return []
+        if self.operator in _ORDERS and self.values:
+            return events.time_rejections(self.field)
         if self.operator in _ORDERS:
-            return (events.time_rejections if self.values else events.number_rejections)(self.field)
+            return events.number_rejections(self.field)
         if self.operator:
             return events.nested_rejections(self.field)
         if not (truth := events.truth(self.field)).has_nulls():
@@ -132,7 +134,8 @@ def parse_condition(text: str) -> Condition:
     if sign in _MISSPELLED:
         raise ConfigError(f'"{text}": write {_MISSPELLED[sign]} in place of {sign}.')
     if sign in _ORDERS:
-        return Condition(text, field, sign, *_bound(text, rest))
+        values, bound = _bound(text, rest)
+        return Condition(text, field, sign, values, bound)
     return Condition(text, field, "!=" if sign == "!=" else "=", _values(text, rest))
 
 

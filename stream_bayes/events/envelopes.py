@@ -1,5 +1,6 @@
 """Many events sent as one: Segment's and PostHog's `batch`, and Snowplow's `payload_data`."""
 
+import json
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain
@@ -13,7 +14,7 @@ from stream_bayes import limits
 from stream_bayes.errors import LimitError
 from stream_bayes.events.paths import BAD_JSON
 
-BATCH, SCHEMA = "batch", "schema"
+BATCH, CONTEXT, SCHEMA = "batch", "context", "schema"
 PAYLOAD_DATA = r"iglu:com\.snowplowanalytics\.snowplow/payload_data/"
 
 
@@ -61,15 +62,24 @@ def unwrap(record: bytes, room: int = limits.CONTEXT_BYTES) -> list[bytes] | Non
     return None
 
 
-def _events_of(envelope: _Envelope | _PayloadData, room: int) -> list[bytes] | None:
-    events = [bytes(event).translate(None, b"\r\n") for event in envelope.batch]
-    if events and not any(event.startswith(b"{") for event in events):
-        return None
-    if isinstance(envelope, _Envelope) and envelope.context:
-        if len(msgspec.json.encode(envelope.context)) * len(events) > room:
-            raise LimitError("with its context in each event, the batch is too large. Split it.")
-        return [with_context(event, envelope.context) for event in events]
-    return events
+def unwrap_sent(sent: Any) -> tuple[list[Any], dict[str, Any]]:
+    """The events in an SDK's parsed body, each with its `context`, and their envelope's fields.
+
+    An SDK's route takes only that SDK's bodies, so here an envelope may have any other field.
+    """
+    envelope = fields_of(sent)
+    events = sent if isinstance(sent, list) else envelope.get(BATCH)
+    if not isinstance(events, list) or "event" in envelope:
+        return [sent], {}
+    if shared := fields_of(envelope.get(CONTEXT)):
+        _check_room(shared, len(events), limits.BODY_BYTES)
+        for event in map(fields_of, events):
+            event[CONTEXT] = shared | fields_of(event.get(CONTEXT))
+    return events, envelope
+
+
+def fields_of(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
 
 
 def events_in(record: bytes) -> list[bytes]:
@@ -90,7 +100,31 @@ def unwrap_all(records: Iterable[bytes]) -> tuple[list[bytes], NDArray[np.intp]]
 def with_context(event: bytes, shared: dict[str, Any]) -> bytes:
     try:
         fields = msgspec.json.decode(event, type=dict[str, msgspec.Raw])
-        own = msgspec.json.decode(fields.get("context", b"null"), type=dict[str, Any] | None)
-        return msgspec.json.encode({**fields, "context": shared | (own or {})})
+        own = msgspec.json.decode(fields.get(CONTEXT, b"null"), type=dict[str, Any] | None)
+        return msgspec.json.encode({**fields, CONTEXT: shared | (own or {})})
     except BAD_JSON:
         return event  # It is rejected on its own, when it is decoded.
+
+
+def encoded(value: Any) -> bytes:
+    """NaN becomes null, and half an emoji a question mark."""
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        text = json.dumps(value, ensure_ascii=False, default=str).encode(errors="replace")
+        return msgspec.json.encode(json.loads(text))
+
+
+def _events_of(envelope: _Envelope | _PayloadData, room: int) -> list[bytes] | None:
+    events = [bytes(event).translate(None, b"\r\n") for event in envelope.batch]
+    if events and not any(event.startswith(b"{") for event in events):
+        return None
+    if isinstance(envelope, _Envelope) and envelope.context:
+        _check_room(envelope.context, len(events), room)
+        return [with_context(event, envelope.context) for event in events]
+    return events
+
+
+def _check_room(context: dict[str, Any], events: int, room: int) -> None:
+    if len(encoded(context)) * events > room:
+        raise LimitError("with its context in each event, the batch is too large. Split it.")

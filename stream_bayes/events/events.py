@@ -1,6 +1,6 @@
 """A batch of events as typed columns, each converted once however many models read it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -47,6 +47,19 @@ def read_events(records: Records, fields: Sequence[str], options: ParseOptions) 
     return Events(_ColumnCache(decoded, records.offsets, options, {}), None)
 
 
+def _once_per_field(
+    convert: Callable[["_ColumnCache", str], _T],
+) -> Callable[["_ColumnCache", str], _T]:
+    def cached(cache: "_ColumnCache", field: str) -> _T:
+        key = convert.__name__, field
+        if key not in cache.converted:
+            cache.converted[key] = convert(cache, field)
+        result: _T = cache.converted[key]
+        return result
+
+    return cached
+
+
 @dataclass(frozen=True)
 class _ColumnCache:
     decoded: Decoded
@@ -54,104 +67,87 @@ class _ColumnCache:
     options: ParseOptions
     converted: dict[tuple[str, str], Any]
 
-    def cached(self, kind: str, field: str, convert: Callable[[pl.Series], _T]) -> _T:
-        if (kind, field) not in self.converted:
-            self.converted[kind, field] = convert(self.decoded.columns[field])
-        result: _T = self.converted[kind, field]
-        return result
-
+    @_once_per_field
     def is_canonical(self, field: str) -> bool:
-        return self.cached(
-            "canonical", field, lambda column: is_canonical(column, self.options.decimal)
-        )
+        return is_canonical(self.decoded.columns[field], self.options.decimal)
 
+    @_once_per_field
     def presence(self, field: str) -> Mask:
-        def convert(column: pl.Series) -> Mask:
-            # Times are seldom read as text, so asking whether they are canonical saves nothing.
-            return presence_of(
-                column, canonical=field != self.options.time and self.is_canonical(field)
-            )
+        # Times are seldom read as text, so asking whether they are canonical saves nothing.
+        canonical = field != self.options.time and self.is_canonical(field)
+        return presence_of(self.decoded.columns[field], canonical=canonical)
 
-        return self.cached("has", field, convert)
-
+    @_once_per_field
     def text(self, field: str) -> pl.Series:
-        def convert(column: pl.Series) -> pl.Series:
-            text = column if self.is_canonical(field) else text_of(column, self.options.decimal)
-            return text.alias(field)
+        column = self.decoded.columns[field]
+        text = column if self.is_canonical(field) else text_of(column, self.options.decimal)
+        return text.alias(field)
 
-        return self.cached("text", field, convert)
-
+    @_once_per_field
     def written(self, field: str) -> pl.Series:
-        def convert(column: pl.Series) -> pl.Series:
-            return column if self.is_canonical(field) else written_of(column, self.options.decimal)
+        column = self.decoded.columns[field]
+        return column if self.is_canonical(field) else written_of(column, self.options.decimal)
 
-        return self.cached("written", field, convert)
-
+    @_once_per_field
     def identifier(self, field: str) -> pl.Series:
-        def convert(column: pl.Series) -> pl.Series:
-            text = self.text(field)
-            return without_placeholders(text) if column.dtype == pl.String else text
+        is_text = self.decoded.columns[field].dtype == pl.String
+        return without_placeholders(self.text(field)) if is_text else self.text(field)
 
-        return self.cached("identifier", field, convert)
-
+    @_once_per_field
     def truth(self, field: str) -> pl.Series:
-        return self.cached("truth", field, lambda column: truth_of(column).alias(field))
+        return truth_of(self.decoded.columns[field]).alias(field)
 
+    @_once_per_field
     def number(self, field: str) -> Parsed:
-        def convert(column: pl.Series) -> Parsed:
-            in_doubt = self.decoded.points_may_group
-            numbers = number_of(column, self.options.decimal, points_may_group=in_doubt)
-            return self._unambiguous(field, numbers, _WHICH_NUMBER)
+        column, in_doubt = self.decoded.columns[field], self.decoded.points_may_group
+        numbers = number_of(column, self.options.decimal, points_may_group=in_doubt)
+        return self._unambiguous(field, numbers, _WHICH_NUMBER)
 
-        return self.cached("number", field, convert)
-
+    @_once_per_field
     def count(self, field: str) -> Parsed:
-        def convert(column: pl.Series) -> Parsed:
-            if column.dtype != pl.String or not column.str.contains(".", literal=True).any():
-                return self.number(field)
-            numbers = number_of(column, self.options.decimal, points_may_group=True)
-            return self._unambiguous(field, numbers, _WHICH_NUMBER)
+        column = self.decoded.columns[field]
+        if column.dtype != pl.String or not column.str.contains(".", literal=True).any():
+            return self.number(field)
+        numbers = number_of(column, self.options.decimal, points_may_group=True)
+        return self._unambiguous(field, numbers, _WHICH_NUMBER)
 
-        return self.cached("count", field, convert)
+    @_once_per_field
+    def time(self, field: str) -> Parsed:
+        column = self.decoded.columns[field]
+        times = times_of(column, self.options)
+        if are_hours(times.values) and not self.options.is_stream:
+            raise InputError(f'{field}: "{str(column[0]).strip()}" {_WHICH_HOUR}.')
+        return self._unambiguous(field, times, _WHICH_DATE)
 
     @cached_property
     def total_rejections(self) -> list[Rejection]:
         find = self.decoded.totals
         return [Rejection("row is the total of the rows above it", find())] if find else []
 
-    def time(self, field: str) -> Parsed:
-        def convert(column: pl.Series) -> Parsed:
-            times = times_of(column, self.options)
-            if are_hours(times.values) and not self.options.is_stream:
-                raise InputError(f'{field}: "{str(column[0]).strip()}" {_WHICH_HOUR}.')
-            return self._unambiguous(field, times, _WHICH_DATE)
-
-        return self.cached("time", field, convert)
-
+    @_once_per_field
     def nested_rejections(self, field: str) -> list[Rejection]:
-        def find(column: pl.Series) -> list[Rejection]:
-            if column.dtype != pl.String or self.is_canonical(field):
-                return []
-            return [Rejection(f"{field} is an object or a list", mask_of(is_nested(column)))]
+        column = self.decoded.columns[field]
+        if column.dtype != pl.String or self.is_canonical(field):
+            return []
+        return [Rejection(f"{field} is an object or a list", mask_of(is_nested(column)))]
 
-        return self.cached("nested", field, find)
-
+    @_once_per_field
     def name_rejections(self, field: str) -> list[Rejection]:
-        return self.cached("name", field, lambda column: list(self._name_rejections(field, column)))
-
-    def _name_rejections(self, field: str, column: pl.Series) -> Iterator[Rejection]:
+        column = self.decoded.columns[field]
         if self.is_canonical(field) or not (column.dtype == pl.String or column.dtype.is_float()):
-            return
-        cells = column.cast(pl.String)
-        if cells.str.contains_any(["+", "\0"]).any():
-            yield from self.nested_rejections(field)
-            yield Rejection(f"{field} holds a NUL", mask_of(cells.str.contains("\0", literal=True)))
-            yield Rejection(
-                f"{field} is a rounded number, like 1.2E+17: export it as text",
-                mask_of(cells.str.contains(_ROUNDED)),
-            )
+            return []
         too_long = mask_of(self.text(field).str.len_bytes() > limits.NAME_BYTES)
-        yield Rejection(f"{field} is over {limits.NAME_BYTES:,} bytes", too_long)
+        oversized = Rejection(f"{field} is over {limits.NAME_BYTES:,} bytes", too_long)
+        cells = column.cast(pl.String)
+        if not cells.str.contains_any(["+", "\0"]).any():
+            return [oversized]
+        rounded = mask_of(cells.str.contains(_ROUNDED))
+        return [
+            *self.nested_rejections(field),
+            Rejection(f"{field} holds a NUL", mask_of(cells.str.contains("\0", literal=True))),
+            Rejection(f"{field} is a rounded number, like 1.2E+17: export it as text", rounded),
+            oversized,
+        ]
 
     def _unambiguous(self, field: str, parsed: Parsed, doubt: str) -> Parsed:
         """Refuse a file with an ambiguous value: it has one author, so many rows will be alike."""
@@ -210,10 +206,8 @@ class Events:
 
     def rejections_for(self, fields: Iterable[str]) -> list[Rejection]:
         """Like `rejections`, for a model that reads only these fields, the time and the id."""
-        options = self._cache.options
-        return self._selected(
-            self._cache.decoded.rejections_for([*fields, options.time, options.id])
-        )
+        read = [*fields, self._cache.options.time, self._cache.options.id]
+        return self._selected(self._cache.decoded.rejections_for(read))
 
     @property
     def time_and_id_rejections(self) -> list[Rejection]:
@@ -273,10 +267,10 @@ class Events:
     def identifier_rejections(self, field: str) -> list[Rejection]:
         """The values that are missing or placeholders, and those that can't be a name."""
         ids = self._cache.identifier(field)
-        missing = (
-            [Rejection(f"{field} is missing", mask_of(ids.is_null()))] if ids.has_nulls() else []
-        )
-        return self._selected(missing) + self.name_rejections(field)
+        if not ids.has_nulls():
+            return self.name_rejections(field)
+        missing = Rejection(f"{field} is missing", mask_of(ids.is_null()))
+        return self._selected([missing]) + self.name_rejections(field)
 
     def count_rejections(self, field: str) -> list[Rejection]:
         """The values that are missing or no count, and a table's rows of totals."""

@@ -9,7 +9,8 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from stream_bayes.errors import InputError
-from stream_bayes.events.json_records import as_json, decode_lines, flattened_events, json_lines
+from stream_bayes.events.json_fields import pick_fields
+from stream_bayes.events.json_records import as_json, flattened_events, json_lines
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.paths import BAD_JSON, candidate_names, object_in
 from stream_bayes.events.records import Decoded, Rejection, Size
@@ -29,7 +30,7 @@ class FrameRecords:
 
     def size(self) -> Size:
         count = len(self.offsets)
-        return Size(count, count and count * len(self.raw(0)))
+        return Size(count, count * len(self.raw(0)) if count else 0)
 
     def decode(self, fields: Sequence[str]) -> Decoded:
         candidates = {field: candidate_names(field, self.frame.columns) for field in fields}
@@ -39,26 +40,18 @@ class FrameRecords:
                 if rest is not None:
                     inside.setdefault(name, []).append(rest)
         nested = {name: self._inside(name, rests) for name, rests in inside.items()}
-        columns = {
-            field: merged(
-                [
-                    self._plain(name) if rest is None else nested[name].columns[rest]
-                    for name, rest in found
-                ],
-                len(self.offsets),
-                self._options.decimal,
-            )
-            for field, found in candidates.items()
-        }
-        broken_cells = {
-            field: [
-                Rejection(f"{name}: {why}", mask)
-                for name, rest in found
-                if rest is not None
-                for why, mask in nested[name].rejections_for([rest])
-            ]
-            for field, found in candidates.items()
-        }
+        columns, broken_cells = {}, {}
+        for field, found in candidates.items():
+            cells, broken = [], []
+            for name, rest in found:
+                if rest is None:
+                    cells.append(self._plain(name))
+                else:
+                    cells.append(nested[name].columns[rest])
+                    for why, mask in nested[name].rejections_for([rest]):
+                        broken.append(Rejection(f"{name}: {why}", mask))
+            columns[field] = merged(cells, len(self.offsets), self._options.decimal)
+            broken_cells[field] = broken
         return Decoded(columns, self._rejections, broken_cells=broken_cells)
 
     def raw(self, index: int) -> bytes:
@@ -76,7 +69,7 @@ class FrameRecords:
         column = self.frame.get_column(name)
         if column.dtype.is_nested() or column.dtype == pl.Object:
             lines, unread = json_lines([{"cell": cell} for cell in column.to_list()])
-            return decode_lines(lines, unread, ["cell"], self._options.decimal).columns["cell"]
+            return pick_fields(lines, unread, ["cell"], self._options.decimal).columns["cell"]
         if column.dtype == pl.Binary:
             return column_of([text_or_hex(cell) for cell in column], None)
         if column.dtype == pl.Duration:
@@ -100,21 +93,11 @@ class FrameRecords:
             lines, unread = held.cast(pl.Binary).to_list(), {}
             for row in text.str.contains(r"^\s*\[\s*\{").arg_true():
                 lines[row] = _list_as_object(text[row].encode())
-        return decode_lines(lines, unread, fields, self._options.decimal)
-
-
-def _list_as_object(cell: bytes) -> bytes:
-    """A broken cell stays as it is, to be rejected."""
-    try:
-        return as_json(object_in(msgspec.json.decode(cell)) or {})
-    except BAD_JSON:
-        return cell
-
-
-# MERGED: What the library takes as events: dicts, or a polars or pandas frame.
+        return pick_fields(lines, unread, fields, self._options.decimal)
 
 
 def table_of(events: Any) -> pl.DataFrame | Sequence[Any]:
+    """What the library takes as events: dicts, or a polars or pandas frame."""
     if isinstance(events, pl.DataFrame | pl.LazyFrame):
         return events.lazy().collect()
     if isinstance(events, Mapping):
@@ -124,6 +107,14 @@ def table_of(events: Any) -> pl.DataFrame | Sequence[Any]:
     if isinstance(events, str | bytes) or not isinstance(events, Iterable):
         raise InputError(f"events: give dicts or a frame, not {type(events).__name__}.")
     return list(events)
+
+
+def _list_as_object(cell: bytes) -> bytes:
+    """A broken cell stays as it is, to be rejected."""
+    try:
+        return as_json(object_in(msgspec.json.decode(cell)) or {})
+    except BAD_JSON:
+        return cell
 
 
 def _from_pandas(frame: Any) -> pl.DataFrame | Sequence[Any]:

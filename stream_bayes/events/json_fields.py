@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -13,10 +13,15 @@ import polars as pl
 
 from stream_bayes.events.envelopes import BATCH, PAYLOAD_DATA, SCHEMA, events_in
 from stream_bayes.events.paths import BAD_JSON, candidate_names, value_at
-from stream_bayes.events.records import Lines, lines_of, past_limits, pieces_of
+from stream_bayes.events.records import (
+    Decoded,
+    Lines,
+    lines_of,
+    past_limits,
+    pieces_of,
+    rejections_of,
+)
 from stream_bayes.events.values import chained, column_of
-
-# MERGED: The msgspec structs that read some fields of JSON objects, and pass over the rest.
 
 Path = tuple[str, ...]
 
@@ -32,8 +37,11 @@ _NO_ENVELOPE: dict[Path, Any] = {
     (SCHEMA,): _SCALAR | _OTHER_SCHEMA | list[Any] | msgspec.defstruct("Skipped", []),
 }
 
+_LINES_LEARNED = 200
+_OPEN, _CLOSE, _SPACE = b"{} "
 
-class Structs:
+
+class _Structs:
     """Two decoders for the same fields. Which one reads a record never changes its values.
 
     Where `lenient` finds no value, the field may be under another spelling. `strict` fits only
@@ -49,7 +57,8 @@ class Structs:
         if (SCHEMA,) in paths:
             self._types[SCHEMA,] = _SCALAR | _OTHER_SCHEMA | list[Any] | dict[str, Any]
         paths |= _NO_ENVELOPE.keys() - {path[:1] for path in paths}
-        self._names = {key: f"f{n}" for n, key in enumerate({key for one in paths for key in one})}
+        keys = {key for path in paths for key in path}
+        self._names = {key: f"f{n}" for n, key in enumerate(keys)}
         self.values = {
             field: self._getter([p for p in _paths(field) if p in paths]) for field in fields
         }
@@ -73,12 +82,10 @@ class Structs:
         for level, seen in self._seen.items():
             objects = events if len(seen) < _MOST_KEYS else []
             for key in level:
-                objects = [one[key] for one in objects if isinstance(one.get(key), dict)]
-            new = (
-                key
-                for key in dict.fromkeys(key for one in objects for key in one if key not in seen)
-                if _DECLARABLE.fullmatch(key) and not self._also_under(level, key)
-            )
+                objects = [outer[key] for outer in objects if isinstance(outer.get(key), dict)]
+            unseen = dict.fromkeys(key for holder in objects for key in holder if key not in seen)
+            declarable = filter(_DECLARABLE.fullmatch, unseen)
+            new = (key for key in declarable if not self._also_under(level, key))
             if keys := dict.fromkeys(islice(new, _MOST_KEYS - len(seen))):
                 learned[level] = seen | keys
         if learned or not self.strict:
@@ -111,9 +118,8 @@ class Structs:
         # msgspec finds a key soonest if it is declared right after the one that came before it.
         for key in dict.fromkeys([*(self._seen[level] if strict else ()), *declared]):
             if key not in declared:
-                members.append(
-                    (f"x{len(members)}", msgspec.Raw, msgspec.field(default=0, name=key))
-                )
+                skipped = msgspec.field(default=0, name=key)
+                members.append((f"x{len(members)}", msgspec.Raw, skipped))
                 continue
             is_object = (*level, key) in self._declared
             inner = self._struct((*level, key), strict=strict) if is_object else None
@@ -124,21 +130,7 @@ class Structs:
         )
 
 
-structs_for = lru_cache(maxsize=256)(Structs)
-
-
-def _paths(field: str) -> list[Path]:
-    return list(dict.fromkeys([(field,), tuple(field.split("."))]))
-
-
-_LINES_LEARNED = 200
-_OPEN, _CLOSE, _SPACE = b"{} "
-
-
-class PickedFields(NamedTuple):
-    columns: dict[str, pl.Series]
-    unread: dict[int, str]
-    """By row, the reason for rejecting it."""
+_structs_for = lru_cache(maxsize=256)(_Structs)
 
 
 class EnvelopeError(Exception):
@@ -150,9 +142,8 @@ def pick_fields(
     unread: Mapping[int, str],
     fields: Sequence[str],
     decimal: str | None,
-    *,
     until_envelope: bool = False,
-) -> PickedFields:
+) -> Decoded:
     """What `value_at` gives for each record and field. `unread` are known to be unreadable.
 
     A struct reads the fields that are where their names say. The few records in which a field
@@ -164,16 +155,43 @@ def pick_fields(
         lines, refused = piece, past_limits(piece)
         if until_envelope:
             _check_no_envelope(piece, refused)
-        here = known[slice(*known.searchsorted([start, start + len(piece)]))] - start
+        here = known[known.searchsorted(start) : known.searchsorted(start + len(piece))] - start
         if blank := {*refused, *here.tolist()}:
             lines = lines_of(b"{}" if row in blank else line for row, line in enumerate(piece))
-        part = _pick_some(lines, fields, decimal, until_envelope)
-        for row, reason in (part.unread | refused).items():
+        picked, broken = _pick_some(lines, fields, decimal, until_envelope)
+        for row, reason in (broken | refused).items():
             reasons.setdefault(start + row, reason)
-        parts.append(part.columns)
+        parts.append(picked)
         start += len(lines)
     columns = {field: chained([part[field] for part in parts], decimal) for field in fields}
-    return PickedFields(columns, reasons)
+    return Decoded(columns, rejections_of(reasons, len(records)))
+
+
+class _FullDecoder:
+    """Decodes a record whole, once."""
+
+    def __init__(self, lines: Lines) -> None:
+        self._lines = lines
+        self._events: dict[int, dict[str, Any]] = {}
+        self.unread: dict[int, str] = {}
+
+    def event(self, row: int) -> dict[str, Any]:
+        if row not in self._events:
+            self._events[row] = {}
+            try:
+                event = msgspec.json.decode(self._lines[row])
+            except BAD_JSON:
+                self.unread[row] = _rejection_reason(self._lines[row])
+            else:
+                if isinstance(event, dict):
+                    self._events[row] = event
+                else:
+                    self.unread[row] = "not a JSON object"
+        return self._events[row]
+
+
+def _paths(field: str) -> list[Path]:
+    return list(dict.fromkeys([(field,), tuple(field.split("."))]))
 
 
 def _check_no_envelope(lines: Lines, rows: Iterable[int]) -> None:
@@ -183,8 +201,9 @@ def _check_no_envelope(lines: Lines, rows: Iterable[int]) -> None:
 
 def _pick_some(
     lines: Lines, fields: Sequence[str], decimal: str | None, until_envelope: bool
-) -> PickedFields:
-    structs = structs_for(tuple(fields))
+) -> tuple[dict[str, pl.Series], dict[int, str]]:
+    """The columns, and by row why some records are unreadable."""
+    structs = _structs_for(tuple(fields))
     strict = structs.strict
     rows, unfamiliar = _decode_all(strict or structs.lenient, lines)
     whole, mismatches = _FullDecoder(lines), []
@@ -213,7 +232,7 @@ def _pick_some(
     if strict and unfamiliar:
         structs.learn(map(whole.event, _some_of(unfamiliar)))
     broken = (row for row in mismatches if not whole.event(row) and row in whole.unread)
-    return PickedFields(columns, {row: whole.unread[row] for row in broken})
+    return columns, {row: whole.unread[row] for row in broken}
 
 
 def _some_of(rows: Sequence[int]) -> Sequence[int]:
@@ -247,29 +266,6 @@ def _are_braced(lines: Lines) -> bool:
     if last.min() <= _SPACE:
         last = codes[lines.ends - 1 - (last <= _SPACE)]
     return bool((codes[lines.starts] == _OPEN).all() and (last == _CLOSE).all())
-
-
-class _FullDecoder:
-    """Decodes a record whole, once."""
-
-    def __init__(self, lines: Lines) -> None:
-        self._lines = lines
-        self._events: dict[int, dict[str, Any]] = {}
-        self.unread: dict[int, str] = {}
-
-    def event(self, row: int) -> dict[str, Any]:
-        if row not in self._events:
-            self._events[row] = {}
-            try:
-                event = msgspec.json.decode(self._lines[row])
-            except BAD_JSON:
-                self.unread[row] = _rejection_reason(self._lines[row])
-            else:
-                if isinstance(event, dict):
-                    self._events[row] = event
-                else:
-                    self.unread[row] = "not a JSON object"
-        return self._events[row]
 
 
 def _rejection_reason(line: bytes) -> str:

@@ -1,4 +1,4 @@
-"""Records that are one JSON object each."""
+"""Records that are one JSON object each, or one Python dict."""
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -14,7 +14,7 @@ from stream_bayes.events.envelopes import unwrap_all
 from stream_bayes.events.json_fields import EnvelopeError, pick_fields
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.paths import BAD_JSON, flattened
-from stream_bayes.events.records import Decoded, Lines, Rejection, Size, past_limits
+from stream_bayes.events.records import Decoded, Lines, Size, past_limits
 
 
 class JsonRecords:
@@ -41,19 +41,18 @@ class JsonRecords:
 
     def size(self) -> Size:
         count = len(self._lines)
-        return Size(count, count and count * len(self._lines[0]))
+        return Size(count, count * len(self._lines[0]) if count else 0)
 
     def decode(self, fields: Sequence[str]) -> Decoded:
         try:
-            columns, reasons = pick_fields(
-                *(self._lines, self._unread, fields, self._options.decimal),
-                until_envelope=self._may_hold_envelopes,
+            decoded = pick_fields(
+                self._lines, self._unread, fields, self._options.decimal, self._may_hold_envelopes
             )
         except EnvelopeError:
             self._unwrap()
             return JsonRecords.decode(self, fields)
         self._may_hold_envelopes = False
-        return Decoded(columns, rejections_of(reasons, len(self._lines)))
+        return decoded
 
     def raw(self, index: int) -> bytes:
         self._settle()
@@ -75,13 +74,6 @@ class JsonRecords:
         self._unread = {row: self._unread[at] for row, at in origins if at in self._unread}
 
 
-def decode_lines(
-    lines: Sequence[bytes], unread: Mapping[int, str], fields: Sequence[str], decimal: str | None
-) -> Decoded:
-    columns, reasons = pick_fields(lines, unread, fields, decimal)
-    return Decoded(columns, rejections_of(reasons, len(lines)))
-
-
 def flattened_events(
     lines: Lines | Sequence[bytes], unread: Container[int]
 ) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -96,20 +88,12 @@ def flattened_events(
                 yield row, flattened(event)
 
 
-def rejections_of(reasons: Mapping[int, str], height: int) -> list[Rejection]:
-    masks = {reason: np.zeros(height, dtype=np.bool_) for reason in sorted(set(reasons.values()))}
-    for row, reason in reasons.items():
-        masks[reason][row] = True
-    return [Rejection(*pair) for pair in masks.items()]
-
-
-# MERGED: Records that are Python dicts. They are read as their JSON, so both give the same
-# MERGED: counts.
-# MERGED: Reading them directly would need a second copy of the size limits, envelopes and type
-# MERGED: rules.
-
-
 class DictRecords(JsonRecords):
+    """Python dicts. They are read as their JSON, so both give the same counts.
+
+    Reading them directly would need a second copy of the size limits, envelopes and type rules.
+    """
+
     def __init__(self, dicts: Sequence[Any], offsets: ArrayLike, options: ParseOptions) -> None:
         lines, unread = json_lines(dicts)
         super().__init__(lines, offsets, options, unread)

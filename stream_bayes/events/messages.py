@@ -17,16 +17,14 @@ from stream_bayes.events.paths import flattened, value_at
 from stream_bayes.events.records import Decoded, past_limits
 from stream_bayes.events.values import column_of, text_or_hex
 
-# MERGED: Avro in the Confluent wire format: a zero byte, a schema's id in four bytes, and the
-# MERGED: datum.
-
 _HEADER_BYTES = 5
 # Our own logical type, so that fastavro stays as it is for the rest of the program.
 _LENIENT = "stream-bayes"
 
+KEY, HEADERS, TIMESTAMP = "$key", "$headers", "$timestamp"
+_METADATA = (KEY, HEADERS, TIMESTAMP)
 
-def is_framed(value: bytes) -> bool:
-    return value[:1] == b"\0" and _HEADER_BYTES <= len(value) <= limits.RECORD_BYTES
+Headers = Iterable[tuple[str, bytes | None]] | None
 
 
 def parsed_schema(schemas: Sequence[Any]) -> Any:
@@ -54,22 +52,6 @@ def parsed_schema(schemas: Sequence[Any]) -> Any:
     return parsed
 
 
-def _lenient(schema: Any) -> Any:
-    """Without the defaults, which reading doesn't use, and with `_LENIENT` as each logical type."""
-    if isinstance(schema, list):
-        return [_lenient(one) for one in schema]
-    if isinstance(schema, str):
-        return _lenient({"type": schema}) if schema == "float" else schema
-    inner = {key: _lenient(schema[key]) for key in ("items", "values") if key in schema}
-    if "fields" in schema:
-        inner["fields"] = [
-            {"name": one["name"], "type": _lenient(one["type"])} for one in schema["fields"]
-        ]
-    if "logicalType" in schema or schema["type"] == "float":
-        inner |= {"logicalType": _LENIENT, "meant": schema.get("logicalType")}
-    return schema | inner
-
-
 class AvroValues:
     """Turns values into JSON, each by the schema that it was written with."""
 
@@ -85,7 +67,7 @@ class AvroValues:
 
         lines, unread = list(values), {}
         for row, value in enumerate(values):
-            if not is_framed(value):
+            if not _is_framed(value):
                 continue
             schema = self._schema_of(int.from_bytes(value[1:_HEADER_BYTES], signed=True), part)
             if schema is None:
@@ -103,12 +85,6 @@ class AvroValues:
             else:
                 lines[row] = line
         return lines, unread
-
-
-KEY, HEADERS, TIMESTAMP = "$key", "$headers", "$timestamp"
-_METADATA = (KEY, HEADERS, TIMESTAMP)
-
-Headers = Iterable[tuple[str, bytes | None]] | None
 
 
 class RecordMetadata(NamedTuple):
@@ -180,8 +156,29 @@ class MessageRecords(JsonRecords):
         return [self._key(key) for key in self._metadata.message_keys()]
 
     def _key(self, key: bytes | None) -> Any:
-        if self._avro is not None and key is not None and is_framed(key):
+        if self._avro is not None and key is not None and _is_framed(key):
             [line], unread = self._avro.as_json([key], "key")
             if not unread and not past_limits([line]):
                 return msgspec.json.decode(line)
         return text_or_hex(key)
+
+
+def _is_framed(value: bytes) -> bool:
+    """Avro in the Confluent wire format: a zero byte, a schema's id in four, and the datum."""
+    return value[:1] == b"\0" and _HEADER_BYTES <= len(value) <= limits.RECORD_BYTES
+
+
+def _lenient(schema: Any) -> Any:
+    """Without the defaults, which reading doesn't use, and with `_LENIENT` as each logical type."""
+    if isinstance(schema, list):
+        return [_lenient(branch) for branch in schema]
+    if isinstance(schema, str):
+        return _lenient({"type": schema}) if schema == "float" else schema
+    inner = {key: _lenient(schema[key]) for key in ("items", "values") if key in schema}
+    if "fields" in schema:
+        inner["fields"] = [
+            {"name": field["name"], "type": _lenient(field["type"])} for field in schema["fields"]
+        ]
+    if "logicalType" in schema or schema["type"] == "float":
+        inner |= {"logicalType": _LENIENT, "meant": schema.get("logicalType")}
+    return schema | inner

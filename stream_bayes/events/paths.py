@@ -105,7 +105,9 @@ def _entries(items: list[Any]) -> Iterator[tuple[str, Any]]:
         if isinstance(item, dict) and "value" in item:
             key, value = item.get("key"), item["value"]
             if isinstance(value, dict) and _GA4_KEYS.issuperset(value):
-                value = next((value[one] for one in _GA4_TYPES if value.get(one) is not None), None)
+                value = next(
+                    (held for held in map(value.get, _GA4_TYPES) if held is not None), None
+                )
             if key is not None or (key := item.get("name")) is not None:
                 yield str(key), value
 

@@ -12,6 +12,19 @@ from stream_bayes import limits
 
 Mask = NDArray[np.bool_]
 
+Places = NDArray[np.int64]
+Test = Callable[[NDArray[np.uint8]], Mask]
+
+# So few that a test's intermediate arrays stay in the CPU's cache.
+_BYTES_AT_ONCE = 2**18
+_PIECE_RECORDS, _PIECE_BYTES = 4_000, 2**21
+
+TOO_LONG = f"record is over {limits.RECORD_BYTES // 2**20} MiB"
+TOO_DEEP = f"record is nested over {limits.NESTING} levels deep"
+
+# Setting this bit turns "[" into "{", and "]" into "}".
+_CURLY = 0x20
+
 
 class Rejection(NamedTuple):
     """Why some events of a batch can't be counted.
@@ -21,6 +34,13 @@ class Rejection(NamedTuple):
 
     reason: str
     mask: Mask
+
+
+def rejections_of(reasons: Mapping[int, str], height: int) -> list[Rejection]:
+    masks = {reason: np.zeros(height, dtype=np.bool_) for reason in sorted(set(reasons.values()))}
+    for row, reason in reasons.items():
+        masks[reason][row] = True
+    return [Rejection(reason, mask) for reason, mask in masks.items()]
 
 
 class Decoded(NamedTuple):
@@ -37,8 +57,8 @@ class Decoded(NamedTuple):
 
     def rejections_for(self, fields: Iterable[str | None]) -> list[Rejection]:
         """The records that are unreadable as a whole, or in a cell with one of these fields."""
-        cells = (one for field in fields if field for one in self.broken_cells.get(field, ()))
-        return [*self.rejections, *{one.reason: one for one in cells}.values()]
+        cells = (cell for field in fields if field for cell in self.broken_cells.get(field, ()))
+        return [*self.rejections, *{cell.reason: cell for cell in cells}.values()]
 
 
 class Size(NamedTuple):
@@ -67,19 +87,12 @@ class Records(Protocol):
         """The first readable records, whole, with nested fields under their dotted paths."""
 
 
-# MERGED: Many records in one text, so that none needs an object of its own.
-
-Places = NDArray[np.int64]
-Test = Callable[[NDArray[np.uint8]], Mask]
-
-# So few that a test's intermediate arrays stay in the CPU's cache.
-_BYTES_AT_ONCE = 2**18
-_PIECE_RECORDS, _PIECE_BYTES = 4_000, 2**21
-
-
 @dataclass(frozen=True)
 class Lines:
-    """Record i is `text[starts[i]:ends[i]]`. Between two, there is only space with a newline."""
+    """Many records in one text, so that none needs an object of its own.
+
+    Record i is `text[starts[i]:ends[i]]`. Between two, there is only space with a newline.
+    """
 
     text: bytes
     starts: Places
@@ -92,7 +105,8 @@ class Lines:
         return self.text[self.starts[row] : self.ends[row]]
 
     def __iter__(self) -> Iterator[bytes]:
-        text, spans = self.text, zip(self.starts.tolist(), self.ends.tolist(), strict=True)
+        text = self.text
+        spans = zip(self.starts.tolist(), self.ends.tolist(), strict=True)
         return (text[start:end] for start, end in spans)
 
 
@@ -136,17 +150,8 @@ def places_in(codes: NDArray[np.uint8], test: Test, most: int | None = None) -> 
     return np.asarray(eighths[found >> 3] * 8 + (found & 7))
 
 
-# MERGED: The JSON records that are too long or too deeply nested to decode.
-
-TOO_LONG = f"record is over {limits.RECORD_BYTES // 2**20} MiB"
-TOO_DEEP = f"record is nested over {limits.NESTING} levels deep"
-
-# Setting this bit turns "[" into "{", and "]" into "}".
-_CURLY = 0x20
-
-
 def past_limits(records: Lines | Iterable[bytes]) -> dict[int, str]:
-    """By row, which limit the record exceeds."""
+    """By row, the JSON records that are too long or too deeply nested to decode, and which."""
     lines = lines_of(records)
     sizes = lines.ends - lines.starts
     # Each level takes two brackets, so many records are too short to be too deep.

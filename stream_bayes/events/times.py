@@ -16,82 +16,17 @@ from stream_bayes.events.records import Mask
 from stream_bayes.events.values import Parsed
 from stream_bayes.settings import MICROSECONDS
 
-# MERGED: Texts grouped by pattern: what is left when every digit is written as 0.
-# MERGED: A column of times has few patterns. Each is parsed once, and its digits are read as
-# MERGED: arrays.
-
 Ints = NDArray[np.int64]
 
 _END = "\n"
 _ZEROED = bytes.maketrans(b"123456789", b"000000000")
 _LONGEST = 128
 
-
-class TimePattern(NamedTuple):
-    text: str
-    """A character per byte, so that a position in it is a column of `chars`."""
-    rows: slice | Ints
-    chars: NDArray[np.uint8]
-
-    def number(self, start: int, end: int) -> Ints:
-        """What the digits in these columns spell, and 0 for no columns."""
-        number = np.zeros(len(self.chars), dtype=np.int64)
-        for column in range(start, end):
-            number *= 10
-            number += self.chars[:, column] & 15
-        return number
-
-
-def patterns_of(text: pl.Series) -> Iterator[TimePattern]:
-    """Texts that are null, empty or too long to be a time are left out."""
-    text = text.fill_null("") if text.has_nulls() else text
-    joined = f"{text.str.join(_END).item()}{_END}".encode()
-    zeroed = joined.translate(_ZEROED)
-    chars = np.frombuffer(joined, dtype=np.uint8)
-    first = zeroed[: zeroed.index(ord(_END)) + 1]
-    if len(first) * len(text) == len(zeroed) and zeroed == first * len(text):
-        if 1 < len(first) <= _LONGEST + 1:
-            yield TimePattern(
-                first[:-1].decode("latin-1"), slice(None), chars.reshape(len(text), -1)
-            )
-        return
-    ends = np.flatnonzero(chars == ord(_END))
-    if len(ends) > len(text):
-        yield from patterns_of(text.str.replace_all(_END, " ", literal=True))
-        return
-    widths = np.diff(ends, prepend=-1) - 1
-    for width in (np.flatnonzero(np.bincount(widths[widths <= _LONGEST])[1:]) + 1).tolist():
-        rows = np.flatnonzero(widths == width)
-        starts = ends[rows] - width
-        patterns = _windows(zeroed, width)[starts]
-        for same in _equal_runs(patterns):
-            texts = _windows(joined, width)[starts[same]].view(np.uint8).reshape(-1, width)
-            yield TimePattern(patterns[same[:1]].tobytes().decode("latin-1"), rows[same], texts)
-
-
-def _windows(chars: bytes, width: int) -> NDArray[np.bytes_]:
-    """The run of this many bytes that starts at each position, without a copy."""
-    return np.ndarray((len(chars) - width + 1,), f"S{width}", chars, strides=(1,))
-
-
-def _equal_runs(patterns: NDArray[np.bytes_]) -> Iterator[Ints]:
-    """The positions of each distinct pattern. Most are like the first, and need no sorting."""
-    like_first = patterns == patterns[:1]
-    yield np.flatnonzero(like_first)
-    if len(others := np.flatnonzero(~like_first)):
-        others = others[np.argsort(patterns[others])]
-        changes = patterns[others[1:]] != patterns[others[:-1]]
-        yield from np.split(others, np.flatnonzero(changes) + 1)
-
-
 # An earlier year is a placeholder, such as Go's 0001-01-01. A later one overflows with an offset.
 _FIRST_YEAR, _LAST_YEAR = 1900, 9998
 _DAY = 86_400 * MICROSECONDS
 _NONE = np.iinfo(np.int64).min
-_MONTHS = (
-    *("january", "february", "march", "april", "may", "june", "july"),
-    *("august", "september", "october", "november", "december"),
-)
+_MONTHS = "january february march april may june july august september october november december"
 
 # These match time patterns, in which every digit is 0.
 _WEEKDAY = r"(?: (?:mon|tue|wed|thu|fri|sat|sun)[a-z]* [.,]? \s+ )?"
@@ -119,6 +54,26 @@ _EPOCH = re.compile(r"\s*(?P<whole>0{1,19})(?:[.,](?P<fraction>0+))?\s*", re.ASC
 _FLOAT_EPOCH = re.compile(r"\s*(?P<whole>0)(?:[.,](?P<fraction>0{9,16}))e\+(?P<power>00)\s*")
 
 
+class _TimePattern(NamedTuple):
+    """The texts that are alike when every digit is written as 0.
+
+    A column of times has few patterns. Each is parsed once, and its digits are read as arrays.
+    """
+
+    text: str
+    """A character per byte, so that a position in it is a column of `chars`."""
+    rows: slice | Ints
+    chars: NDArray[np.uint8]
+
+    def number(self, start: int, end: int) -> Ints:
+        """What the digits in these columns spell, and 0 for no columns."""
+        number = np.zeros(len(self.chars), dtype=np.int64)
+        for column in range(start, end):
+            number *= 10
+            number += self.chars[:, column] & 15
+        return number
+
+
 class _ParsedTimes(NamedTuple):
     times: Ints
     """_NONE where there is none."""
@@ -132,7 +87,7 @@ def times_of(column: pl.Series, options: ParseOptions) -> Parsed:
     times, local, ambiguous = _read(column, options)
     valid = (times >= _month_starts()[0] * _DAY) & (times < _month_starts()[-1] * _DAY)
     if options.timezone != "UTC" and np.any(local & valid):
-        zoned, skipped = _in_utc(times * valid, options.timezone)
+        zoned, skipped = _in_utc(np.where(valid, times, 0), options.timezone)
         # A midnight stands for its day, even where the clocks skip it.
         valid &= ~(local & skipped & (times % _DAY != 0))
         times = np.where(local & valid, zoned, times)
@@ -154,22 +109,8 @@ def are_hours(times: pl.Series) -> bool:
     return len(seconds) > 2 and bool((_compact(seconds * 10**7) != _NONE).all())
 
 
-def _read(column: pl.Series, options: ParseOptions) -> _ParsedTimes:
-    if isinstance(column.dtype, pl.Datetime | pl.Date):
-        zoned = isinstance(column.dtype, pl.Datetime) and column.dtype.time_zone is not None
-        return _ParsedTimes(column.dt.epoch("us").fill_null(_NONE).to_numpy(), local=not zoned)
-    if column.dtype == pl.Int64:
-        return _epoch((column.fill_null(-1) if column.has_nulls() else column).to_numpy(), 0)
-    times = np.full(len(column), _NONE)
-    local, ambiguous = np.zeros((2, len(column)), dtype=np.bool_)
-    for pattern in patterns_of(column.cast(pl.String)) if len(column) else ():
-        if read := _read_pattern(pattern, options):
-            times[pattern.rows], local[pattern.rows], ambiguous[pattern.rows] = read
-    return _ParsedTimes(times, local, ambiguous)
-
-
 class _Parts(NamedTuple):
-    pattern: TimePattern
+    pattern: _TimePattern
     match: re.Match[str]
 
     def number(self, part: str) -> Ints:
@@ -182,7 +123,64 @@ class _Parts(NamedTuple):
         return self.pattern.number(start, start + digits) * np.int64(10 ** (6 - digits))
 
 
-def _read_pattern(pattern: TimePattern, options: ParseOptions) -> _ParsedTimes | None:
+def _patterns_of(text: pl.Series) -> Iterator[_TimePattern]:
+    """Texts that are null, empty or too long to be a time are left out."""
+    if text.is_empty():
+        return
+    text = text.fill_null("") if text.has_nulls() else text
+    joined = f"{text.str.join(_END).item()}{_END}".encode()
+    zeroed = joined.translate(_ZEROED)
+    chars = np.frombuffer(joined, dtype=np.uint8)
+    first = zeroed[: zeroed.index(ord(_END)) + 1]
+    if len(first) * len(text) == len(zeroed) and zeroed == first * len(text):
+        if 1 < len(first) <= _LONGEST + 1:
+            pattern = first[:-1].decode("latin-1")
+            yield _TimePattern(pattern, slice(None), chars.reshape(len(text), -1))
+        return
+    ends = np.flatnonzero(chars == ord(_END))
+    if len(ends) > len(text):
+        yield from _patterns_of(text.str.replace_all(_END, " ", literal=True))
+        return
+    widths = np.diff(ends, prepend=-1) - 1
+    for width in (np.flatnonzero(np.bincount(widths[widths <= _LONGEST])[1:]) + 1).tolist():
+        rows = np.flatnonzero(widths == width)
+        starts = ends[rows] - width
+        patterns = _windows(zeroed, width)[starts]
+        for same in _equal_runs(patterns):
+            texts = _windows(joined, width)[starts[same]].view(np.uint8).reshape(-1, width)
+            yield _TimePattern(patterns[same[:1]].tobytes().decode("latin-1"), rows[same], texts)
+
+
+def _windows(chars: bytes, width: int) -> NDArray[np.bytes_]:
+    """The run of this many bytes that starts at each position, without a copy."""
+    return np.ndarray((len(chars) - width + 1,), f"S{width}", chars, strides=(1,))
+
+
+def _equal_runs(patterns: NDArray[np.bytes_]) -> Iterator[Ints]:
+    """The positions of each distinct pattern. Most are like the first, and need no sorting."""
+    like_first = patterns == patterns[:1]
+    yield np.flatnonzero(like_first)
+    if len(others := np.flatnonzero(~like_first)):
+        others = others[np.argsort(patterns[others])]
+        changes = patterns[others[1:]] != patterns[others[:-1]]
+        yield from np.split(others, np.flatnonzero(changes) + 1)
+
+
+def _read(column: pl.Series, options: ParseOptions) -> _ParsedTimes:
+    if isinstance(column.dtype, pl.Datetime | pl.Date):
+        zoned = isinstance(column.dtype, pl.Datetime) and column.dtype.time_zone is not None
+        return _ParsedTimes(column.dt.epoch("us").fill_null(_NONE).to_numpy(), local=not zoned)
+    if column.dtype == pl.Int64:
+        return _epoch((column.fill_null(-1) if column.has_nulls() else column).to_numpy(), 0)
+    times = np.full(len(column), _NONE)
+    local, ambiguous = np.zeros((2, len(column)), dtype=np.bool_)
+    for pattern in _patterns_of(column.cast(pl.String)):
+        if read := _read_pattern(pattern, options):
+            times[pattern.rows], local[pattern.rows], ambiguous[pattern.rows] = read
+    return _ParsedTimes(times, local, ambiguous)
+
+
+def _read_pattern(pattern: _TimePattern, options: ParseOptions) -> _ParsedTimes | None:
     # Some systems put a no-break space before AM and PM. Its bytes keep their columns.
     text = pattern.text.replace("\xe2\x80\xaf", "   ").replace("\xc2\xa0", "  ").lower()
     if match := next(filter(None, (form.fullmatch(text) for form in _FORMS)), None):
@@ -232,7 +230,7 @@ def _written(parts: _Parts, options: ParseOptions) -> _ParsedTimes | None:
     midnight, ambiguous = _date(parts, options.date_order)
     hour, half = parts.number("hour"), parts.match["half"]
     if half:
-        hour = np.where((hour >= 1) & (hour <= 12), hour % 12 + 12 * (half == "p"), 24)
+        hour = np.where((hour >= 1) & (hour <= 12), hour % 12 + (12 if half == "p" else 0), 24)
     times = _at(midnight, hour, parts.number("minute"), parts.number("second"))
     valid, shift = times != _NONE, parts.millionths() - east * MICROSECONDS
     if sign := parts.match["sign"]:
@@ -289,7 +287,7 @@ def _month(parts: _Parts, part: str) -> Ints:
     spelled = parts.match[part]
     if spelled.isdigit():
         return parts.number(part)
-    named = (number for number, name in enumerate(_MONTHS, 1) if name.startswith(spelled))
+    named = (number for number, name in enumerate(_MONTHS.split(), 1) if name.startswith(spelled))
     return np.full(len(parts.pattern.chars), next(named, 0))
 
 
@@ -319,10 +317,8 @@ def _in_utc(local: Ints, timezone: str) -> tuple[Ints, Mask | bool]:
         return local - offset * MICROSECONDS, False
     walls = pl.Series(local).cast(pl.Datetime("us"))
     zoned = walls.dt.replace_time_zone(timezone, ambiguous="earliest", non_existent="null")
-    times, skipped = (
-        zoned.to_physical().fill_null(0).to_numpy(writable=True),
-        zoned.is_null().to_numpy(),
-    )
+    times = zoned.to_physical().fill_null(0).to_numpy(writable=True)
+    skipped = zoned.is_null().to_numpy()
     if skipped.any():
         times[skipped] = _in_utc(local[skipped] - _DAY, timezone)[0] + _DAY
     return times, skipped

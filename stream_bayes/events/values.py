@@ -14,19 +14,32 @@ import polars as pl
 from stream_bayes import limits
 from stream_bayes.events.records import Mask
 
-# MERGED: Decoded values as columns that mean the same, whatever else is in the batch.
-# MERGED: A column of one type keeps it. A mixed one becomes text, spelled as a CSV file would
-# MERGED: spell it.
-
 NESTED = "\0\0"
 """Starts the JSON text of an object or a list, which no plain text can be mistaken for."""
 
 _DTYPES = {str: pl.String, bool: pl.Boolean, int: pl.Int64, float: pl.Float64}
 _PLUS = re.compile(r"e(?=[0-9])")
 
+_YES = r"^\s*(?i-u:true|yes|t|y|1|1[.,]00?|1\.0+)\s*$"
+_NO = r"^\s*(?i-u:false|no|f|n|0|-?0[.,]0+)\s*$"
+# Text without any of these is in NFC already.
+_MAY_COMPOSE = r"[^\x00-\u02ff]"
+_NOT_CANONICAL = rf"^\s|\s$|^$|\x00|[.,]0+$|[eE]\+|{_MAY_COMPOSE}"
+# What programs write for no id. Case is exact where another case is a name: Nan, Nil, Na.
+_PLACEHOLDER = (
+    r"""^(?:["'(<]?(?:(?i-u:undefined|null|none|unknown|anonymous|not set|#?n/a)"""
+    r"""|nil|NIL|NaN|nan|NAN|NA|NaT)["')>]?|\\N|\[object Object\]|-|""|''"""
+    r"|\{?0{8}-?0{4}-?0{4}-?0{4}-?0{12}\}?)$"
+)
+_SAMPLE_ROWS = 200
+_CELL = pl.first()
+
 
 def column_of(values: Sequence[Any], decimal: str | None) -> pl.Series:
-    """JSON values, None among them, as a column."""
+    """JSON values, None among them, as a column that means the same whatever else is in the batch.
+
+    A column of one type keeps it. A mixed one becomes text, spelled as a CSV file would spell it.
+    """
     # polars refuses anything else in these two types, which saves a look at every value.
     first = next((value for value in values if value is not None), "")
     if type(first) in (str, bool):
@@ -52,8 +65,8 @@ def chained(columns: Sequence[pl.Series], decimal: str | None) -> pl.Series:
     if len({column.dtype for column in filled}) == 1:
         dtype = filled[0].dtype
         alike = [
-            one if one.dtype == dtype else pl.Series([None] * len(one), dtype=dtype)
-            for one in columns
+            column if column.dtype == dtype else pl.Series([None] * len(column), dtype=dtype)
+            for column in columns
         ]
         return pl.concat(alike, rechunk=True)
     return column_of([value for column in columns for value in column.to_list()], decimal)
@@ -69,11 +82,8 @@ def text_or_hex(value: bytes | None) -> str | None:
         return value.hex()
 
 
-def _spelled(value: Any, mark: str) -> str:
-    if type(value) is int:
-        return str(value)
-    text = msgspec.json.encode(value).decode()
-    return _PLUS.sub("e+", text).replace(".", mark) if type(value) is float else NESTED + text
+def is_nested(column: pl.Series) -> pl.Series:
+    return column.str.starts_with(NESTED)
 
 
 def merged(columns: Sequence[pl.Series], height: int, decimal: str | None) -> pl.Series:
@@ -87,21 +97,6 @@ def merged(columns: Sequence[pl.Series], height: int, decimal: str | None) -> pl
         cells = cells.fill_nan(None) if cells.dtype.is_float() else cells
         values = [old if new is None else new for old, new in zip(values, cells, strict=True)]
     return column_of(values, decimal)
-
-
-_YES = r"^\s*(?i-u:true|yes|t|y|1|1[.,]00?|1\.0+)\s*$"
-_NO = r"^\s*(?i-u:false|no|f|n|0|-?0[.,]0+)\s*$"
-# Text without any of these is in NFC already.
-_MAY_COMPOSE = r"[^\x00-\u02ff]"
-_NOT_CANONICAL = rf"^\s|\s$|^$|\x00|[.,]0+$|[eE]\+|{_MAY_COMPOSE}"
-# What programs write for no id. Case is exact where another case is a name: Nan, Nil, Na.
-_PLACEHOLDER = (
-    r"""^(?:["'(<]?(?:(?i-u:undefined|null|none|unknown|anonymous|not set|#?n/a)"""
-    r"""|nil|NIL|NaN|nan|NAN|NA|NaT)["')>]?|\\N|\[object Object\]|-|""|''"""
-    r"|\{?0{8}-?0{4}-?0{4}-?0{4}-?0{12}\}?)$"
-)
-_SAMPLE_ROWS = 200
-_CELL = pl.first()
 
 
 class Parsed(NamedTuple):
@@ -202,8 +197,11 @@ def truth_of(column: pl.Series) -> pl.Series:
     return _apply(column.cast(pl.String), pl.when(yes | no).then(yes))
 
 
-def is_nested(column: pl.Series) -> pl.Series:
-    return column.str.starts_with(NESTED)
+def _spelled(value: Any, mark: str) -> str:
+    if type(value) is int:
+        return str(value)
+    text = msgspec.json.encode(value).decode()
+    return _PLUS.sub("e+", text).replace(".", mark) if type(value) is float else NESTED + text
 
 
 def _composed(text: pl.Series) -> pl.Series:

@@ -10,10 +10,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote_to_bytes
 
-import msgspec
-
 from stream_bayes import limits
 from stream_bayes.errors import LimitError
+from stream_bayes.events.envelopes import encoded, fields_of, unwrap_sent
 from stream_bayes.events.records import TOO_DEEP
 from stream_bayes.server.bodies import PIECE_BYTES, check_count, unzipped_pieces
 from stream_bayes.server.responses import HttpError
@@ -62,33 +61,25 @@ class SdkBody(NamedTuple):
             raise HttpError(400, _NOT_JSON) from None
         if not isinstance(sent, dict | list):
             raise HttpError(400, 'the body is not an event, a list or {"batch": [...]}.')
-        envelope = _object(sent)
-        events = sent if isinstance(sent, list) else sent.get("batch")
-        if not isinstance(events, list) or "event" in envelope:
-            events, envelope = [sent], {}
+        events, envelope = unwrap_sent(sent)
         check_count(len(events), limits.POSTED_EVENTS)
-        if shared := _object(envelope.get("context")):
-            if len(_encoded(shared)) * len(events) > limits.BODY_BYTES:
-                raise LimitError("with its context in each event, the batch is too large.")
-            for event in map(_object, events):
-                event["context"] = shared | _object(event.get("context"))
-        first = _object(events[0] if events else None)
-        holders = (envelope, first, _object(first.get("properties")))
+        first = fields_of(events[0] if events else None)
+        holders = (envelope, first, fields_of(first.get("properties")))
         keys = (holder.get(field) for holder in holders for field in _KEY_FIELDS)
         return cls(events, next((key for key in keys if key and isinstance(key, str)), ""))
 
     def records(self, now: int) -> tuple[list[bytes], list[bytes | None]]:
         """Each event in JSON, and what tells it from others when it is sent again."""
-        ids = [_message_id(_object(event)) for event in self.events]
+        ids = [_message_id(fields_of(event)) for event in self.events]
         if None in ids:
             # PostHog's old SDKs send no id, but they retry the very same events.
-            batch = hashlib.sha256(_encoded(self.events)).digest()
+            batch = hashlib.sha256(encoded(self.events)).digest()
             for place, event in enumerate(self.events):
-                if ids[place] is None and _object(event).get("timestamp"):
+                if ids[place] is None and fields_of(event).get("timestamp"):
                     ids[place] = b"%b%d" % (batch, place)
         for event in self.events:
-            _complete(_object(event), now)
-        return list(map(_encoded, self.events)), ids
+            _complete(fields_of(event), now)
+        return list(map(encoded, self.events)), ids
 
 
 def possible_keys(body: bytes, coding: str | None) -> Iterator[str]:
@@ -121,7 +112,7 @@ def without_key(records: Iterable[bytes], key: str) -> list[bytes]:
     """
     if not key:
         return list(records)
-    spelled = _encoded(key)[1:-1]
+    spelled = encoded(key)[1:-1]
     if len(key) >= _DISTINCTIVE_KEY_LENGTH:
         return [record.replace(spelled, b"") for record in records]
     places = rb'("(?:%b)"\s*:\s*"|/project/)' % "|".join(_KEY_FIELDS).encode()
@@ -147,27 +138,14 @@ def _unpacked(body: bytes, coding: str | None) -> Iterator[bytes]:
 
 def _message_id(event: dict[str, Any]) -> bytes | None:
     given = event.get("messageId") or event.get("uuid")
-    return _encoded(given) if given else None
+    return encoded(given) if given else None
 
 
 def _complete(event: dict[str, Any], now: int) -> None:
     """Fill in what the vendors' own servers do, so that all SDKs' events have the same fields."""
-    if "distinct_id" in (properties := _object(event.get("properties"))):
+    if "distinct_id" in (properties := fields_of(event.get("properties"))):
         event.setdefault("distinct_id", properties["distinct_id"])
     if not event.get("timestamp"):
         offset = event.get("offset")  # Its age, from PostHog's older browser SDKs.
         age = offset if isinstance(offset, int) and 0 < offset < _LONGEST_OFFSET_MS else 0
         event["timestamp"] = event.get("originalTimestamp") or datetime_of(now - 1_000 * age)
-
-
-def _object(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
-def _encoded(value: Any) -> bytes:
-    """NaN becomes null, and half an emoji a question mark."""
-    try:
-        return msgspec.json.encode(value)
-    except UnicodeEncodeError:
-        text = json.dumps(value, ensure_ascii=False, default=str).encode(errors="replace")
-        return msgspec.json.encode(json.loads(text))

@@ -1,32 +1,33 @@
 """Where events come from: batches of records, each with an offset to resume from."""
 
-from importlib import import_module
-
 from stream_bayes.errors import ConfigError
 from stream_bayes.sources.settings import SourceContext, SourceSettings
 from stream_bayes.sources.source import Source
 
 HTTP = "http"
 
-# By a URL's scheme, or the whole of it. Imported on use: a Kafka client is slow to load.
-_SOURCES = {
-    "kafka://": ("kafka", "KafkaSource"),
-    "-": ("stdin", "StdinSource"),
-    HTTP: ("inbox", "InboxSource"),
-}
-_PATHS = ("file", "FileSource")
-
 
 def is_path(url: str) -> bool:
-    return "://" not in url and url not in _SOURCES
+    return "://" not in url and url not in ("-", HTTP)
 
 
 def open_source(settings: SourceSettings, context: SourceContext) -> Source:
-    scheme = "".join(settings.url.partition("://")[:2])
-    if not is_path(settings.url) and scheme not in _SOURCES:
+    """Each source is imported on use: a Kafka client is slow to load."""
+    url = settings.url
+    if url.startswith("kafka://"):
+        from stream_bayes.sources.kafka import KafkaSource
+
+        return KafkaSource(settings, context)
+    if url == HTTP:
+        from stream_bayes.sources.inbox import InboxSource
+
+        return InboxSource(settings, context)
+    if "://" in url:
+        scheme = url.partition("://")[0]
         raise ConfigError(
-            f'{scheme} is no source. Give a path, "-", kafka://host:port/topic or "http".'
+            f'{scheme}:// is no source. Give a path, "-", kafka://host:port/topic or "http".'
         )
-    module, name = _SOURCES.get(scheme, _PATHS)
-    source: Source = getattr(import_module(f"{__name__}.{module}"), name)(settings, context)
-    return source
+    from stream_bayes.sources.file.source import FileSource
+    from stream_bayes.sources.stdin import StdinSource, is_pipe
+
+    return StdinSource(settings, context) if is_pipe(url) else FileSource(settings, context)

@@ -1,16 +1,25 @@
 """Requests to a registry, a token endpoint or a webhook, each bounded in time and in size."""
 
+import ssl
 import threading
 from concurrent.futures import Future
+from http import HTTPStatus
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import httpx
 
 from stream_bayes import limits
-from stream_bayes.sources.tls import tls_context
 
 _CONNECT_SECONDS = 3
+
+
+def tls_context(cafile: str | None = None) -> ssl.SSLContext:
+    """For brokers too. It trusts the authorities in `cafile`, or else the system's."""
+    context = ssl.create_default_context(cafile=cafile)
+    # Python 3.13 refuses some private authorities that earlier versions and librdkafka accept.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
 
 
 class Answer(NamedTuple):
@@ -18,6 +27,11 @@ class Answer(NamedTuple):
     headers: httpx.Headers
     body: bytes
     """Cut short if it is longer than a record may be."""
+
+    @property
+    def is_transient_failure(self) -> bool:
+        busy = HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS
+        return self.status >= 500 or self.status in busy
 
 
 class HttpClient:

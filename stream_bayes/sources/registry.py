@@ -13,6 +13,7 @@ import httpx
 from stream_bayes.errors import ConfigError, SourceError, UnavailableError
 from stream_bayes.events.messages import parsed_schema
 from stream_bayes.sources.http_client import HttpClient
+from stream_bayes.waiting import Backoff
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +22,7 @@ _SCHEMA_NOT_FOUND = 40403
 _SCHEMAS_KEPT = 10_000
 _MOST_REFERENCES = 1_000
 # A registry's replica may hear of a schema later than we get its first record.
-_LAG_SECONDS, _RETRY_SECONDS = 3.0, 0.5
+_LAG_SECONDS = 3.0
 _CONTEXT = re.compile(r":\.[^:]*:")
 
 
@@ -74,18 +75,19 @@ class Registry:
 
     def _get_again(self, path: str) -> dict[str, Any] | None:
         """The wait counts from the fetch, so a thousand unknown ids wait no longer than one."""
-        while (left := self._fetched_at + _LAG_SECONDS - time.monotonic()) > _RETRY_SECONDS:
-            time.sleep(_RETRY_SECONDS)
-            if entry := self._get(path):
+        deadline = self._fetched_at + _LAG_SECONDS
+        backoff = Backoff(first_seconds=0.25, longest_seconds=1)
+        while True:
+            time.sleep(min(backoff.failed(), max(deadline - time.monotonic(), 0)))
+            is_last = time.monotonic() >= deadline
+            if (entry := self._get(path)) or is_last:
                 return entry
-        time.sleep(max(left, 0))
-        return self._get(path)
 
     def _parsed(self, schema_id: int, entry: Any) -> Any:
         from fastavro.schema import SchemaParseException
 
         try:
-            return parsed_schema([json.loads(one) for one in self._with_references(entry, set())])
+            return parsed_schema([json.loads(text) for text in self._with_references(entry, set())])
         except (SchemaParseException, ValueError, LookupError, TypeError, RecursionError) as error:
             # A schema never changes, so stopping would stop every other producer's events for good.
             log.warning(
@@ -112,8 +114,6 @@ class Registry:
 
     def _get(self, path: str) -> dict[str, Any] | None:
         status, body = self._answer(path)
-        if status >= 500 or status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS):
-            raise UnavailableError(f"the registry at {self._url} answers {status}.")
         if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             raise SourceError(
                 f"the registry at {self._url} refuses the login ({status}). "
@@ -141,6 +141,8 @@ class Registry:
             raise UnavailableError(
                 f"the registry at {self._url} doesn't answer: {str(error).rstrip('.')}."
             ) from None
+        if answer.is_transient_failure:
+            raise UnavailableError(f"the registry at {self._url} answers {answer.status}.")
         try:
             body = json.loads(answer.body)
         except (ValueError, RecursionError):

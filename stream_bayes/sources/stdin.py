@@ -3,22 +3,32 @@
 import io
 import os
 import select
+import stat
 import sys
 import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import BinaryIO
 
 from stream_bayes.errors import InputError, SourceError
-from stream_bayes.sources.file.any_reader import AnyReader
 from stream_bayes.sources.file.cursors import file_named
+from stream_bayes.sources.file.readers import AnyReader
 from stream_bayes.sources.settings import SourceContext, SourceSettings
 from stream_bayes.sources.source import BEGINNING, Batch, OffsetRange, OffsetRanges, Source
 
 # A pipe holds 64 KB, so a fast writer is given this long to fill a batch worth a commit.
 _LINGER_SECONDS = 0.1
 _UNREAD = OffsetRange(BEGINNING, BEGINNING, "")
+
+
+def is_pipe(url: str) -> bool:
+    """A path may name a pipe too, as the shell's <(command) does."""
+    try:
+        return url in ("-", "/dev/stdin") or stat.S_ISFIFO(Path(url).stat().st_mode)
+    except (OSError, ValueError):
+        return False
 
 
 class StdinSource(Source):
@@ -43,9 +53,9 @@ class StdinSource(Source):
         with file_named(self._name):
             self._is_readable(timeout if self._is_idle else 0)
             self._wait_until = time.monotonic() + _LINGER_SECONDS
-            found = self._reader.read(final=False) or (
-                self._closed and self._reader.read(final=True)
-            )
+            found = self._reader.read(final=False)
+            if not found and self._closed:
+                found = self._reader.read(final=True)
             self._is_idle = not found
             if found:
                 chunk, offsets = found

@@ -16,7 +16,7 @@ def test_a_batch_decoded_in_parts_is_the_batch_decoded_whole(runs):
     lines = [line for line, times in runs for _ in range(times)]
 
     parts = json_fields.pick_fields(lines, {}, ["a"], ",")
-    whole = json_fields._pick_some(lines_of(lines), ["a"], ",", until_envelope=False)
+    columns, unread = json_fields._pick_some(lines_of(lines), ["a"], ",", until_envelope=False)
 
-    assert parts.columns["a"].equals(whole.columns["a"], check_dtypes=True)
-    assert parts.unread == whole.unread
+    assert parts.columns["a"].equals(columns["a"], check_dtypes=True)
+    assert {row: why for why, mask in parts.rejections for row in mask.nonzero()[0]} == unread

@@ -1,4 +1,4 @@
-"""Chunks of whole records, and the interfaces that cut every format into them."""
+"""Chunks of whole records, and the interface that cuts every format into them."""
 
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_bayes.errors import InputError
 from stream_bayes.events.records import Records, places_in
 
 Offsets = NDArray[np.int64]
@@ -40,23 +41,6 @@ class Splitter(Protocol):
         """Raise InputError if the text must not end here."""
 
 
-class Reader(Protocol):
-    """Goes through a file once, from its start."""
-
-    position: int
-    """Bytes of text, or rows of a table."""
-
-    def read(self, final: bool, stop: int | None = None) -> tuple[Chunk, Offsets] | None:
-        """The next records and their offsets, up to `stop`. With `final`, no more will come."""
-
-    @property
-    def ended(self) -> bool:
-        """Whether nothing is left of the file as it is now."""
-
-    def left(self, size: int) -> int:
-        """About how many of the file's bytes have not been handed over."""
-
-
 def as_array(text: bytes) -> NDArray[np.uint8]:
     return np.frombuffer(text, np.uint8)
 
@@ -88,3 +72,14 @@ def line_spans(text: bytes, breaks: Offsets) -> tuple[Offsets, Offsets]:
 
 def sliced(text: bytes, starts: Offsets, ends: Offsets) -> list[bytes]:
     return [text[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+
+
+def wrong_encoding(encoding: str, error: UnicodeError | None = None) -> InputError:
+    near = ""
+    if isinstance(error, UnicodeDecodeError):
+        around = error.object[max(error.start - 20, 0) : error.end + 10]
+        near = f" near {repr(around).removeprefix('b')}"
+    return InputError(
+        f"it is not {encoding} text{near}. "
+        "Name its encoding, as in --encoding cp1252 or --encoding utf-16."
+    )

@@ -10,9 +10,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from stream_bayes import limits
-from stream_bayes.events.json_records import rejections_of
 from stream_bayes.events.parse_options import ParseOptions
-from stream_bayes.events.records import TOO_LONG, Mask, Rejection
+from stream_bayes.events.records import TOO_LONG, Mask, Rejection, rejections_of
 from stream_bayes.sources.file.chunks import (
     Chunk,
     Offsets,
@@ -20,11 +19,10 @@ from stream_bayes.sources.file.chunks import (
     first_lines,
     line_spans,
     sliced,
+    wrong_encoding,
 )
 from stream_bayes.sources.file.header import Header
-from stream_bayes.sources.file.rows import RowRecords
-from stream_bayes.sources.file.totals import PrecedingRows
-from stream_bayes.sources.file.unpacking import wrong_encoding
+from stream_bayes.sources.file.tables import PrecedingRows, RowRecords
 
 RAGGED = "row has more or fewer cells than the header"
 STRAY_QUOTE = "row has a stray quote"
@@ -96,7 +94,8 @@ class Delimited:
         if self._is_all_kept:
             ends = chunk.ends[chunk.ends < _KEPT_BYTES - len(self._kept)]
             self._is_all_kept = len(ends) == len(chunk.ends)
-            self._kept += chunk.text[: ends[-1]] + b"\n" if len(ends) else b""
+            if len(ends):
+                self._kept += chunk.text[: ends[-1]] + b"\n"
 
     def _regular(
         self, text: bytes, breaks: Offsets, final: bool, above: PrecedingRows
@@ -162,13 +161,14 @@ class Delimited:
             bad = {at: text[row.start : row.end] for at, row in located if row.rejection}
             return self._records(text, table, offsets, above, rejections, bad)
 
-        starts, ends = np.array([row[:2] for row in rows], np.int64).reshape(-1, 2).T
+        starts, ends = np.array([(row.start, row.end) for row in rows], np.int64).reshape(-1, 2).T
         return Chunk(text, starts, ends, records)
 
     def _rows(self, text: bytes, final: bool) -> Iterator[_Row]:
         start = 0
         while start < len(text):
-            end = text.find(b"\n", start) % (len(text) + 1)
+            newline = text.find(b"\n", start)
+            end = newline if newline >= 0 else len(text)
             row = self._checked(start, end, text[start:end].rstrip(b"\r").split(self._separator))
             if text.find(b'"', start, end) >= 0:
                 cells, reached = self._cells(text, start)
@@ -206,7 +206,7 @@ class Delimited:
         return _Row(start, end, cells, None if fits else RAGGED)
 
     def _rewritten(self, cells: list[bytes]) -> bytes:
-        padded = [*cells, *[b""] * (len(self._header.names) - len(cells))]
+        padded = cells + [b""] * (len(self._header.names) - len(cells))
         return self._separator.join(b'"%b"' % cell.replace(b'"', b'""') for cell in padded) + b"\n"
 
     def _records(

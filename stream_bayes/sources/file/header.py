@@ -67,12 +67,9 @@ def find_header(head: str, separator: str | None, final: bool) -> Header | None:
             raise InputError(
                 f"its separator is {separator!r}. Save it with one ASCII character, such as ';'."
             )
-    candidates = [
-        candidate
-        for one in separator or filter(head.__contains__, SEPARATORS)
-        if (candidate := _read_with(head, skipped, one))
-        and _is_plausible(candidate, bool(separator))
-    ]
+    marks = separator or [mark for mark in SEPARATORS if mark in head]
+    tables = filter(None, (_read_with(head, skipped, mark) for mark in marks))
+    candidates = [table for table in tables if separator or _is_plausible(table)]
     is_early = not final and head.count("\n") < _FEW_LINES
     if is_early and (head.count('"') % 2 or (not candidates and set(head) & set(SEPARATORS))):
         return None
@@ -126,7 +123,7 @@ def _heads(row: Sequence[str], below: Sequence[Sequence[str]], *, or_words: bool
     return any(
         all(_has_figure([value]) for value in under)
         or (or_words and min(Counter(under).values()) > 1)
-        or (or_words and " " not in cell and 2 * sum(" " in one for one in under) > len(under))
+        or (or_words and " " not in cell and 2 * sum(" " in text for text in under) > len(under))
         for cell, under in columns
         if under and not _NO_VALUE.fullmatch(cell)
     )
@@ -169,9 +166,7 @@ def _rows(head: str, start: int, separator: str) -> Iterator[_TextRow]:
         yield _TextRow(cells, begun, end)
 
 
-def _is_plausible(candidate: _Candidate, named: bool) -> bool:
-    if named:
-        return True
+def _is_plausible(candidate: _Candidate) -> bool:
     cells = candidate.header.cells
     if len(cells) < 2 or not candidate.header.start:
         return len(cells) > 1
@@ -183,8 +178,8 @@ def _is_plausible(candidate: _Candidate, named: bool) -> bool:
 def _best(candidates: list[_Candidate]) -> _Candidate | None:
     ranked = sorted(candidates, key=lambda candidate: candidate.score, reverse=True)
     if len(ranked) > 1 and ranked[0].score == ranked[1].score and ranked[0].below:
-        one, other = (repr(candidate.separator) for candidate in ranked[:2])
+        first, second = (repr(candidate.separator) for candidate in ranked[:2])
         raise InputError(
-            f"both {one} and {other} could separate its columns. Say which: --separator {one}."
+            f"both {first} and {second} could separate its columns. Say which: --separator {first}."
         )
     return ranked[0] if ranked else None

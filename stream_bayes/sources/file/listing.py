@@ -10,11 +10,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stream_bayes.errors import SourceError, did_you_mean
-from stream_bayes.sources.file.identity import FileStat
 
 _WILDCARD = re.compile(r"[*?[]")
 _ROTATED = re.compile(r"(.+?)([._-][0-9][0-9_.T-]*|\.old)?(\.gz)?", re.DOTALL)
 _DIGITS = re.compile(r"([0-9]+)")
+
+
+class FileStat(NamedTuple):
+    inode: int
+    size: int
+    modified: int
 
 
 class File(NamedTuple):
@@ -43,13 +48,6 @@ def files_at(paths: Iterable[str]) -> list[File]:
             file = file_of(path, status)
             found.setdefault(file.key, file)
     return list(found.values())
-
-
-def is_pipe(path: str) -> bool:
-    try:
-        return path == "/dev/stdin" or stat.S_ISFIFO(Path(path).stat().st_mode)
-    except (OSError, ValueError):
-        return False
 
 
 def files_beside(path: str) -> list[File]:

@@ -8,6 +8,8 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from enum import IntEnum
 from itertools import count
 from pathlib import PurePath
 
@@ -15,23 +17,54 @@ from msgspec.structs import replace
 
 from stream_bayes.errors import InputError
 from stream_bayes.events.parse_options import ParseOptions
-from stream_bayes.sources.file.cursors import Cursors, file_named
-from stream_bayes.sources.file.identity import FileIdentity
-from stream_bayes.sources.file.listing import File, Pattern, files_beside, read_order, unrotated
-from stream_bayes.sources.file.overlap import OverlapSearch, gap_of
-from stream_bayes.sources.file.partitions import (
-    FileHistory,
-    MatchReason,
-    Partition,
-    base_name,
-    match_reason,
+from stream_bayes.sources.file.cursors import Cursors, FileIdentity, file_named
+from stream_bayes.sources.file.listing import (
+    File,
+    Pattern,
+    files_at,
+    files_beside,
+    read_order,
+    unrotated,
 )
+from stream_bayes.sources.file.overlap import OverlapSearch, gap_of
 from stream_bayes.sources.source import BEGINNING, Gap
+
+_BACKUPS = ("~", ".bak", ".orig")
 
 log = logging.getLogger(__name__)
 
 QUIESCENT_SECONDS = 2.0
 """How long a file must be left alone before it is taken for finished."""
+
+
+@dataclass
+class FileHistory:
+    """What this process has seen happen to a file. It outlasts a rewind."""
+
+    followed: bool = False
+    replaced: bool = False
+    """Whether other events have taken its place at its path."""
+
+
+@dataclass
+class Partition:
+    identity: FileIdentity
+    history: FileHistory
+    min_offset: int = BEGINNING
+    max_offset: int = 0
+    file: File | None = None
+    moved: bool = False
+    """Whether the store has yet to learn its file's new path."""
+    stat_untrusted: bool = False
+    """Whether its file turned out to have changed, whatever its stat says."""
+
+
+class MatchReason(IntEnum):
+    """The strongest first."""
+
+    RENAMED = 1
+    WRITTEN_AGAIN = 2
+    COPIED = 3
 
 
 def is_quiescent(file: File) -> bool:
@@ -59,10 +92,10 @@ class FileMatcher:
         self._names = {partition.identity.partition for partition in self.partitions}
         self._latest: dict[str, Partition] = {}
         self._generations: dict[str, int] = defaultdict(int)
-        for partition in sorted(self.partitions, key=lambda one: one.identity.stat.modified):
+        for partition in sorted(self.partitions, key=lambda known: known.identity.stat.modified):
             partition.file = None
             self._latest[partition.identity.path] = partition
-        for partition in sorted(self.partitions, key=lambda one: one.identity.generation):
+        for partition in sorted(self.partitions, key=lambda known: known.identity.generation):
             self._generations[partition.identity.origin] = partition.identity.generation
             self._latest[partition.identity.origin] = partition
 
@@ -71,8 +104,8 @@ class FileMatcher:
             before = self._expected_at(file.path)
             if before and before.identity.stat.inode == file.stat.inode:
                 self._try_match(before, file)
-        unmatched = [one for one in self.partitions if one.file is None]
-        origins = set(filter(self._pattern.covers, (one.identity.origin for one in unmatched)))
+        unmatched = [partition for partition in self.partitions if partition.file is None]
+        origins = set(filter(self._pattern.covers, (lost.identity.origin for lost in unmatched)))
         folders = {str(PurePath(origin).parent): origin for origin in origins}
         beside = [file for origin in folders.values() for file in files_beside(origin)]
         self._match(unmatched, files, beside)
@@ -97,15 +130,19 @@ class FileMatcher:
         by_key: dict[object, list[Partition]] = defaultdict(list)
         for partition in orphans:
             identity = partition.identity
-            for key in {identity.stat.inode, base_name(identity.origin), base_name(identity.path)}:
+            for key in {
+                identity.stat.inode,
+                _base_name(identity.origin),
+                _base_name(identity.path),
+            }:
                 by_key[key].append(partition)
         matches = [
-            (match, file, partition)
+            (why, file, partition)
             for file in self._unmatched([*files, *beside])
-            for key in (file.stat.inode, base_name(file.path))
+            for key in (file.stat.inode, _base_name(file.path))
             for partition in by_key.get(key, [])
             if file.key in listed or self._pattern.covers(partition.identity.origin)
-            if (match := match_reason(partition, file, self._pattern, self._expected_at(file.path)))
+            if (why := _match_reason(partition, file, self._pattern, self._expected_at(file.path)))
         ]
         for _, file, partition in sorted(matches, key=_match_rank):
             if partition.file is None and file.key not in self._taken:
@@ -130,9 +167,10 @@ class FileMatcher:
             except InputError:
                 return False
         reached = cursor.reader.position, cursor.content.checksum
-        if not (holds := reached == (partition.max_offset, partition.identity.content.checksum)):
-            self._cursors.close(cursor)
-        return holds
+        if reached == (partition.max_offset, partition.identity.content.checksum):
+            return True
+        self._cursors.close(cursor)
+        return False
 
     def _add_missed_rotations(self, origin: str, rotated: list[File]) -> bool:
         """Add the files rotated away from a path since it was read. False if one is still busy."""
@@ -156,7 +194,8 @@ class FileMatcher:
             before.history.replaced = self._replaces(before, file)
             return before.history.replaced
         # Rotation may copy or compress a file that is counted, and then remove the original.
-        is_rotated = file.path != unrotated(file.path) in self._generations
+        origin = unrotated(file.path)
+        is_rotated = origin != file.path and origin in self._generations
         return not (is_rotated and self._must_wait_for(file))
 
     def _must_wait_for(self, file: File) -> bool:
@@ -208,6 +247,46 @@ class FileMatcher:
             if file.key not in self._taken:
                 free.setdefault(file.key, file)
         return list(free.values())
+
+
+def _match_reason(
+    partition: Partition, file: File, pattern: Pattern, latest: Partition | None
+) -> MatchReason | None:
+    """Why this may be the partition's file. `latest` is the one last read at the file's path."""
+    identity, distinct = partition.identity, partition.identity.content.has_distinct_records
+    same_time = identity.stat.modified == file.stat.modified
+    if file.path.endswith(_BACKUPS) and file.path != identity.path:
+        return None  # An editor moved the old file aside.
+    if file.path in (identity.origin, identity.path) and (
+        latest is partition or distinct or same_time
+    ):
+        return MatchReason.WRITTEN_AGAIN
+    if file.path == identity.origin:
+        return None
+    rotated = unrotated(file.path) in (unrotated(identity.origin), unrotated(identity.path))
+    # An inode is used again once its file is deleted, so it proves little by itself.
+    corroborated = rotated or same_time or distinct or partition.history.followed
+    if identity.stat.inode == file.stat.inode and (corroborated or _extends_name(file, identity)):
+        return MatchReason.RENAMED
+    if rotated:
+        renamed = same_time or (file.stat.modified >= identity.stat.modified and not distinct)
+        return MatchReason.RENAMED if renamed else MatchReason.COPIED
+    if _base_name(file.path) != _base_name(identity.origin):
+        return None
+    folder_copied = same_time and not pattern.covers(identity.origin)
+    folder_moved = distinct and not files_at([identity.path])
+    return MatchReason.COPIED if folder_copied or folder_moved else None
+
+
+def _base_name(path: str) -> str:
+    """A name that neither rotation nor a move to another folder changes."""
+    return PurePath(unrotated(path)).name
+
+
+def _extends_name(file: File, identity: FileIdentity) -> bool:
+    """Whether its name is the old one with more: `a-1.log` or `a.log.done` for `a.log`."""
+    name, stem = PurePath(file.path).name, PurePath(identity.origin).stem
+    return name.startswith(stem) and not name[len(stem) :][:1].isalnum()
 
 
 def _match_rank(match: tuple[MatchReason, File, Partition]) -> tuple[int, bool, int]:

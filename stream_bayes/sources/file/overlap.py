@@ -16,10 +16,10 @@ from msgspec.structs import replace
 from scipy.special import bdtrc
 
 from stream_bayes.sources.file.chunks import sliced
-from stream_bayes.sources.file.cursors import Cursors
-from stream_bayes.sources.file.identity import (
+from stream_bayes.sources.file.cursors import (
     SAMPLE_RECORDS,
     ContentDigest,
+    Cursors,
     FileIdentity,
     cell_digests,
     digests,
@@ -90,14 +90,18 @@ class OverlapSearch:
     def _has_cells_of(self, old: ContentDigest) -> bool:
         """Whether it has the old rows with columns added, removed or moved."""
         samples = {cells for cells in (*old.first_cells, *old.last_cells) if cells}
+        if not samples:
+            return False
         any_cell, enough = frozenset().union(*samples), min(len(samples) / 2, _FEWEST_ROWS)
         found: dict[frozenset[int], frozenset[int]] = {}
-        for cells in map(cell_digests, chain.from_iterable(self._records() if samples else ())):
-            for sample in samples if not any_cell.isdisjoint(cells) else ():
+        for cells in map(cell_digests, chain.from_iterable(self._records())):
+            if any_cell.isdisjoint(cells):
+                continue
+            for sample in samples:
                 if sample <= cells or (cells <= sample and 2 * len(cells) > len(sample)):
                     found.setdefault(sample, cells)
         # One short row, such as 0,1, may fit many samples.
-        return 0 < enough <= len(set(found.values()))
+        return enough <= len(set(found.values()))
 
     def _shared(self, samples: set[int]) -> int:
         wanted = np.fromiter(samples, np.uint32)
@@ -139,7 +143,7 @@ def overlap_gap(
     most = _MOST_RECORDS if namesakes else _FIRST_RECORDS
     search = OverlapSearch(file, cursors, final=final, most=most)
     found = set(search.digests[:_FIRST_RECORDS])
-    sharing = (one for one in counted if not found.isdisjoint(one.content.first + one.content.last))
+    sharing = (old for old in counted if not found.isdisjoint(old.content.first + old.content.last))
     proven = (other for other in islice(sharing, _MOST_COMPARED) if search.proves(other.content))
     old = next(chain(filter(search.suggests, namesakes), proven), None)
     return gap_of(new, file, f"repeats events that were counted from {old.path}") if old else None

@@ -5,21 +5,32 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
+from urllib.parse import unquote
 
+import msgspec
+import polars as pl
 from msgspec.structs import replace
 
 from stream_bayes.errors import InputError, UnavailableError
+from stream_bayes.events.frames import FrameRecords
 from stream_bayes.events.json_records import JsonRecords
-from stream_bayes.events.records import Records
+from stream_bayes.events.parse_options import ParseOptions
+from stream_bayes.events.paths import BAD_JSON, candidate_names, value_at
+from stream_bayes.events.records import Decoded, Records, Size
+from stream_bayes.events.values import merged
 from stream_bayes.sources.file.chunks import CHUNK_BYTES, MOST_RECORDS
-from stream_bayes.sources.file.cursors import Cursor, Cursors, FileChangedError, file_named
-from stream_bayes.sources.file.hive import folder_fields, with_folder_fields
-from stream_bayes.sources.file.identity import FileStat, decode_identity
-from stream_bayes.sources.file.listing import File, Pattern, files_at, is_pipe, read_order
-from stream_bayes.sources.file.matching import FileMatcher, is_quiescent
+from stream_bayes.sources.file.cursors import (
+    Cursor,
+    Cursors,
+    FileChangedError,
+    FileIdentity,
+    file_named,
+)
+from stream_bayes.sources.file.listing import File, FileStat, Pattern, files_at, read_order
+from stream_bayes.sources.file.matching import FileHistory, FileMatcher, Partition, is_quiescent
 from stream_bayes.sources.file.overlap import overlap_gap
-from stream_bayes.sources.file.partitions import FileHistory, Partition
 from stream_bayes.sources.settings import SourceContext, SourceSettings
 from stream_bayes.sources.source import Batch, Gap, GapError, OffsetRanges, Source
 
@@ -31,6 +42,8 @@ _PAUSE_SECONDS = 0.01  # Before a file that changed while it was read is tried a
 _MOST_BATCHES = 50
 _ROTATION_SECONDS = 2.0
 """How long a followed file may be missing before that is an outage."""
+
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass
@@ -53,14 +66,6 @@ class _ReadTask:
 
 class FileSource(Source):
     switch_seconds = 0.75
-
-    def __new__(cls, settings: SourceSettings, context: SourceContext) -> Any:
-        """A path may name a pipe, as the shell's <(command) does."""
-        if is_pipe(settings.url):
-            from stream_bayes.sources.stdin import StdinSource  # It imports this package.
-
-            return StdinSource(settings, context)
-        return super().__new__(cls)
 
     def __init__(self, settings: SourceSettings, context: SourceContext) -> None:
         self._settings, self._sheet, self._follow = settings, settings.sheet, context.follow
@@ -112,19 +117,20 @@ class FileSource(Source):
         known = self._stored(offset_ranges)
         found = FileMatcher(known, self._pattern, self._cursors, self._settings, follow=False)
         found.run(self._pattern.files())
-        overlaps = (self._overlap(one, found.partitions, final=True) for one in found.partitions)
+        overlaps = (self._overlap(new, found.partitions, final=True) for new in found.partitions)
         return [*found.gaps, *filter(None, overlaps)]
 
     def close(self) -> None:
         self._cursors.keep_only([])
 
     def _stored(self, offset_ranges: OffsetRanges) -> list[Partition]:
-        known = [
-            Partition(decode_identity(stored), self._histories.get(name, FileHistory()), low, high)
-            for name, (low, high, stored, _) in offset_ranges().items()
-            if name.startswith("file:")
-        ]
-        return [partition for partition in known if partition.identity.sheet == self._sheet]
+        partitions = []
+        for name, stored in offset_ranges().items():
+            if name.startswith("file:"):
+                identity = msgspec.json.decode(stored.source_id, type=FileIdentity)
+                history = self._histories.get(name, FileHistory())
+                partitions.append(Partition(identity, history, stored.min, stored.max))
+        return [partition for partition in partitions if partition.identity.sheet == self._sheet]
 
     def _list_files(self, partitions: list[Partition]) -> None:
         """List the files. Unless they have only grown, match them to partitions again."""
@@ -159,7 +165,7 @@ class FileSource(Source):
         if found.gaps:
             raise GapError(found.gaps[0].description)
         partitions[:] = found.partitions
-        self._histories = {one.identity.partition: one.history for one in partitions}
+        self._histories = {known.identity.partition: known.history for known in partitions}
         earlier = {task.partition.identity.partition: task.file for task in self._tasks}
         taken = {partition.file.key for partition in partitions if partition.file}
         self._unidentified = {file for file in listed if file.key not in taken}
@@ -217,9 +223,10 @@ class FileSource(Source):
                 if not batches:
                     raise
                 break  # What came before it counts; the next poll meets it again.
-            batches += [batch] if batch else []
             size += max(left - task.left, 0)
-            records += batch.records.size().records if batch else 0
+            if batch:
+                batches.append(batch)
+                records += batch.records.size().records
             is_full = size >= CHUNK_BYTES or records >= MOST_RECORDS
             if (batch and not task.drained) or is_full or len(batches) >= _MOST_BATCHES:
                 break
@@ -259,7 +266,8 @@ class FileSource(Source):
             if (reader.is_table or not self._follow) and not task.unlinked:
                 self._cursors.close(cursor)
         if found:
-            records = with_folder_fields(found[0].records(found[1]), task.file.path, self._settings)
+            chunk, offsets = found
+            records = _with_folder_fields(chunk.records(offsets), task.file.path, self._settings)
             return self._batch(task, cursor, records)
         if partition.moved and partition.min_offset == partition.max_offset:
             return self._batch(task, cursor, JsonRecords([], [], self._settings))
@@ -270,11 +278,11 @@ class FileSource(Source):
         if self._settings.id or not new.file or new.identity.content.first or new.min_offset == 0:
             return None
         # Under folders that give them other fields, the same rows are other events.
-        fields = folder_fields(new.file.path)
+        fields = _folder_fields(new.file.path)
         own = (
-            one.identity
-            for one in known
-            if self._is_own(one) and folder_fields(one.identity.path) == fields
+            other.identity
+            for other in known
+            if self._is_own(other) and _folder_fields(other.identity.path) == fields
         )
         try:
             return overlap_gap(new.identity, new.file, own, self._cursors, final=final)
@@ -306,8 +314,63 @@ class FileSource(Source):
 
     def _reach_end(self) -> None:
         self.caught_up = True
+        if self._follow:
+            return
         covered = list(filter(self._is_own, self._partitions or []))
-        if not (self._follow or any(one.max_offset for one in covered)):
+        if not any(partition.max_offset for partition in covered):
             raise InputError(f"{self._pattern.typed}: it is empty.")
-        if not (self._follow or any(one.identity.content.first for one in covered)):
+        if not any(partition.identity.content.first for partition in covered):
             log.warning("%s holds no events.", self._pattern.typed)
+
+
+class _HiveRecords:
+    """Hive partitioning: a folder called `event=purchase` gives its files' events that field.
+
+    An event's own value comes before its folder's.
+    """
+
+    def __init__(self, records: Records, fields: Mapping[str, str], decimal: str | None) -> None:
+        self._records, self._fields, self._decimal = records, fields, decimal
+        self.offsets = records.offsets
+
+    def size(self) -> Size:
+        return self._records.size()
+
+    def decode(self, fields: Sequence[str]) -> Decoded:
+        decoded, height = self._records.decode(fields), len(self.offsets)
+        for field, own in decoded.columns.items():
+            if own.has_nulls() and (value := value_at(self._fields, field)) is not None:
+                folder = pl.repeat(str(value), height, eager=True)
+                decoded.columns[field] = merged([own, folder], height, self._decimal)
+        return decoded
+
+    def raw(self, index: int) -> bytes:
+        """With the folder's fields, since a mended event is sent from elsewhere."""
+        raw = self._records.raw(index)
+        try:
+            event = msgspec.json.decode(raw)
+        except BAD_JSON:
+            return raw
+        return msgspec.json.encode(self._filled(event)) if isinstance(event, dict) else raw
+
+    def sample(self, most: int) -> list[dict[str, Any]]:
+        return [self._filled(event) for event in self._records.sample(most)]
+
+    def _filled(self, event: dict[str, Any]) -> dict[str, Any]:
+        return event | {k: v for k, v in self._fields.items() if value_at(event, k) is None}
+
+
+def _folder_fields(path: str) -> dict[str, str]:
+    """Of two folders with one key, the inner one counts."""
+    if "=" not in path:
+        return {}
+    folders = PurePath(path.encode(errors="replace").decode()).parent.parts
+    pairs = (folder.partition("=") for folder in folders)
+    fields = {unquote(key): unquote(value) for key, _, value in pairs if key and value}
+    return {key: value for key, value in fields.items() if value != _HIVE_NULL}
+
+
+def _with_folder_fields(records: Records, path: str, options: ParseOptions) -> Records:
+    columns = records.frame.columns if isinstance(records, FrameRecords) else []
+    fields = {k: v for k, v in _folder_fields(path).items() if not candidate_names(k, columns)}
+    return _HiveRecords(records, fields, options.decimal) if fields else records

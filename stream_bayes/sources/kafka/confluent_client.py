@@ -9,8 +9,7 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from stream_bayes.errors import SourceError, UnavailableError
-from stream_bayes.sources.kafka.endpoint import TopicEndpoint
-from stream_bayes.sources.kafka.failures import MAY_NOT_READ
+from stream_bayes.sources.kafka.endpoint import MAY_NOT_READ, TopicEndpoint
 from stream_bayes.sources.kafka.fetching import (
     FETCH_WAIT_MS,
     MOST_RECORDS,

@@ -1,18 +1,20 @@
-"""A topic's URL and connection settings, and the clients that connect with them."""
+"""A topic's URL and connection settings, the clients that connect with them, and their errors."""
 
+import logging
 import re
 import ssl
-from collections.abc import Callable
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 from uuid import uuid4
 
+from kafka import errors
 from kafka.net.compat import KafkaNetClient
 from kafka.net.selector import NetworkSelector
 
-from stream_bayes.errors import ConfigError, UnavailableError
+from stream_bayes.errors import ConfigError, SourceError, UnavailableError
 from stream_bayes.settings import from_table, setting_named
-from stream_bayes.sources.kafka.failures import bootstrap_errors
 from stream_bayes.sources.kafka.options import (
     LIBRDKAFKA_NAMES,
     KafkaOptions,
@@ -21,7 +23,6 @@ from stream_bayes.sources.kafka.options import (
     uses_tls,
 )
 from stream_bayes.sources.settings import SourceSettings
-from stream_bayes.sources.tls import tls_context
 
 _BROKER = r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?"
 _URL = re.compile(rf"kafka://({_BROKER}(?:,{_BROKER})*)/([\w.-]{{1,249}})", re.ASCII)
@@ -34,6 +35,27 @@ _SHARED_OPTIONS = (
     "client_id",
     "request_timeout_ms",
 )
+
+MAY_NOT_READ = "this user may not read the topic. Grant Describe and Read on it"
+_LOGIN = "sasl_mechanism, and sasl_plain_username and sasl_plain_password, or the token's scope"
+_FATAL = {
+    errors.SaslAuthenticationFailedError: f"the broker refused the login. Check {_LOGIN}",
+    errors.UnsupportedSaslMechanismError: "the broker lacks this sasl_mechanism. Set another",
+    errors.IllegalSaslStateError: "this port takes no login. Check security_protocol",
+    errors.IncompatibleBrokerVersion: "this is a controller's port, or Kafka older than 0.11",
+    errors.TopicAuthorizationFailedError: MAY_NOT_READ,
+    errors.GroupAuthorizationFailedError: (
+        "this user may not join the consumer group. Grant Read on it, or name another with `group`"
+    ),
+    errors.InconsistentGroupProtocolError: (
+        "another program uses the consumer group. Name another with `group`"
+    ),
+    errors.InvalidSessionTimeoutError: (
+        "the broker doesn't allow this session timeout. Change kafka.session_timeout_ms"
+    ),
+    errors.CorruptRecordError: "the broker holds a corrupt batch. Repair or delete those records",
+}
+_UNTRUSTED = "CERTIFICATE_VERIFY_FAILED"
 
 
 class TopicEndpoint:
@@ -80,7 +102,7 @@ class TopicEndpoint:
             return networks[0]
 
         try:
-            with bootstrap_errors(self.url, thread_name, logs_in=uses_sasl(self.options)):
+            with _bootstrap_errors(self.url, thread_name, logs_in=uses_sasl(self.options)):
                 return kind(
                     bootstrap_servers=self.brokers.split(","),
                     ssl_context=self._tls,
@@ -98,7 +120,33 @@ class TopicEndpoint:
             raise
 
 
+def explained(url: str, error: BaseException) -> SourceError | UnavailableError:
+    """kafka-python's failure, as an error that says what to do and whether waiting may help."""
+    for kind, advice in _FATAL.items():
+        if isinstance(error, kind):
+            return SourceError(f"{url}: {advice}.")
+    if _UNTRUSTED in str(error):
+        why = str(error).partition(f"{_UNTRUSTED}] ")[2].partition(" (_ssl")[0]
+        return SourceError(f"{url}: {why}. Check ssl_cafile, and the broker's host name.")
+    return UnavailableError(f"{url}: {_message_of(error)}")
+
+
+class _CauseCollector(logging.Handler):
+    """A client that can't start raises a bare timeout, and gives the causes only to its log."""
+
+    def __init__(self, thread_name: str) -> None:
+        super().__init__()
+        self._thread_name = thread_name
+        self.causes: list[Exception] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if threading.current_thread().name.endswith(self._thread_name):
+            self.causes += [given for given in record.args or () if isinstance(given, Exception)]
+
+
 def _broker_tls(options: KafkaOptions) -> ssl.SSLContext:
+    from stream_bayes.sources.http_client import tls_context
+
     try:
         context = tls_context(options.ssl_cafile)
     except OSError as error:
@@ -117,3 +165,32 @@ def _broker_tls(options: KafkaOptions) -> ssl.SSLContext:
             "the files are PEM."
         ) from None
     return context
+
+
+@contextmanager
+def _bootstrap_errors(url: str, thread_name: str, *, logs_in: bool) -> Iterator[None]:
+    """Explain why the client that runs on this thread can't start."""
+    log = _CauseCollector(thread_name)
+    logger = logging.getLogger("kafka.net.manager")
+    logger.addHandler(log)
+    try:
+        yield
+    except errors.KafkaError as error:
+        causes = [*log.causes, error]
+        for cause in causes:
+            if isinstance(failure := explained(url, cause), SourceError):
+                raise failure from None
+        # The client loses a refusal when the broker hangs up right after it.
+        maybe_refused = logs_in and not _message_of(causes[0]).endswith(("REFUSED", "refused"))
+        suspects = f", {_LOGIN}" if maybe_refused else " if the port needs TLS or a login"
+        raise UnavailableError(
+            f"{url}: no broker answers ({_message_of(causes[0])}). "
+            f"Check the address, and kafka.security_protocol{suspects}."
+        ) from None
+    finally:
+        logger.removeHandler(log)
+
+
+def _message_of(error: BaseException) -> str:
+    cause = error.args[0] if len(error.args) == 1 else None
+    return _message_of(cause) if isinstance(cause, Exception) else str(cause or error)

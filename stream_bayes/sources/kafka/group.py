@@ -20,8 +20,7 @@ from kafka.coordinator.assignors.abstract import (
 )
 
 from stream_bayes.sources.kafka.admin import as_commit
-from stream_bayes.sources.kafka.endpoint import TopicEndpoint
-from stream_bayes.sources.kafka.failures import explained
+from stream_bayes.sources.kafka.endpoint import TopicEndpoint, explained
 
 _POLL_MS = 500
 _NEW_PARTITIONS_MS = 5_000

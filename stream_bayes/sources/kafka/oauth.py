@@ -81,7 +81,7 @@ class TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
         if httpx.codes.is_success(status) and answer.access_token and answer.expires_in > 0:
             life = answer.expires_in
             return Token(answer.access_token, asked_at + life, asked_at + life / 2)
-        if status >= 500 or status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS):
+        if response.is_transient_failure:
             raise UnavailableError(f"{self._subject} answers {status}.")
         if answer.error or status == HTTPStatus.UNAUTHORIZED:
             refusal = _REFUSALS.get(answer.error, _REFUSED_LOGIN)

@@ -4,8 +4,7 @@ from operator import attrgetter
 
 from kafka import KafkaConsumer, TopicPartition, errors
 
-from stream_bayes.sources.kafka.endpoint import TopicEndpoint
-from stream_bayes.sources.kafka.failures import explained
+from stream_bayes.sources.kafka.endpoint import TopicEndpoint, explained
 from stream_bayes.sources.kafka.fetching import (
     FETCH_WAIT_MS,
     FetchBuffer,

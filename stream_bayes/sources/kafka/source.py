@@ -9,12 +9,23 @@ from hashlib import sha256
 
 from stream_bayes.errors import ConfigError, SourceError, UnavailableError
 from stream_bayes.events.messages import AvroValues, MessageRecords, is_metadata
-from stream_bayes.sources.kafka.admin import TopicAdmin, TopicMetadata
+from stream_bayes.sources.kafka.admin import (
+    TopicAdmin,
+    TopicMetadata,
+    find_gaps,
+    partition_name,
+    partition_number,
+    ranges_of,
+)
 from stream_bayes.sources.kafka.endpoint import TopicEndpoint
-from stream_bayes.sources.kafka.fetching import NO_METADATA, Fetcher, FetchResult, OutOfRangeError
-from stream_bayes.sources.kafka.gaps import find_gaps, partition_name, partition_number, ranges_of
+from stream_bayes.sources.kafka.fetching import (
+    NO_METADATA,
+    Fetcher,
+    FetchPacer,
+    FetchResult,
+    OutOfRangeError,
+)
 from stream_bayes.sources.kafka.group import GroupMember, WorkerPoolAssignor
-from stream_bayes.sources.kafka.pacing import FetchPacer
 from stream_bayes.sources.kafka.python_client import PythonFetcher
 from stream_bayes.sources.settings import SourceContext, SourceSettings
 from stream_bayes.sources.source import BEGINNING, Batch, Gap, GapError, OffsetRanges, Source
@@ -88,12 +99,16 @@ class KafkaSource(Source):
             self._member.drop_batch()
 
     def committed(self, batches: Sequence[Batch]) -> None:
-        self._commit_group_offsets({partition_number(one.partition): one.end for one in batches})
+        ends = {partition_number(batch.partition): batch.end for batch in batches}
+        self._commit_group_offsets(ends)
 
     def backlog(self) -> Mapping[str, int]:
         # Other workers' partitions too: the store knows how far they have come.
-        filled = {p: one for p, one in self._metadata.partitions.items() if one.stable > one.first}
-        return {partition_name(self._topic, p): one.stable for p, one in filled.items()}
+        return {
+            partition_name(self._topic, partition): bounds.stable
+            for partition, bounds in self._metadata.partitions.items()
+            if bounds.stable > bounds.first
+        }
 
     def gaps(self, offset_ranges: OffsetRanges) -> list[Gap]:
         self._refresh_metadata(self._connected(offset_ranges))
@@ -212,7 +227,7 @@ class KafkaSource(Source):
         started = time.monotonic()
         with self._disconnect_on_outage(), _gc_paused():
             fetched = fetcher.fetch(left)
-            results = {p: one for p, one in fetched.items() if one.end > self._next_offset(p)}
+            results = {p: new for p, new in fetched.items() if new.end > self._next_offset(p)}
             self._pacer.fetched(results.values(), time.monotonic() - started, self.lag or 0)
         return results
 
@@ -227,7 +242,8 @@ class KafkaSource(Source):
         self.lag = sum(map(self._lag_of, self._positions))
         self.caught_up = all(at >= self._initial_ends[p] for p, at in self._positions.items())
         if not self._context.follow:
-            whole = sum(one.stable - one.first for one in self._metadata.partitions.values())
+            partitions = self._metadata.partitions.values()
+            whole = sum(bounds.stable - bounds.first for bounds in partitions)
             self.progress = max(1 - self.lag / whole, 0.0) if whole > 0 else 1.0
 
     def _lag_of(self, partition: int) -> int:

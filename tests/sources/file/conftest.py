@@ -4,7 +4,7 @@ import pytest
 
 from stream_bayes.events.events import read_events
 from stream_bayes.sources import open_source
-from stream_bayes.sources.file import matching, source, text_reader, unpacking
+from stream_bayes.sources.file import matching, readers, source
 from stream_bayes.sources.settings import SourceContext, SourceSettings
 from stream_bayes.sources.source import BEGINNING, OffsetRange
 
@@ -106,8 +106,8 @@ def run(monkeypatch):
 @pytest.fixture
 def small_chunks(monkeypatch):
     """Makes a few records span several batches."""
-    monkeypatch.setattr(text_reader, "CHUNK_BYTES", 64)
-    monkeypatch.setattr(unpacking, "_PACKED_BYTES", 16)
+    monkeypatch.setattr(readers, "CHUNK_BYTES", 64)
+    monkeypatch.setattr(readers, "_PACKED_BYTES", 16)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 
 from stream_bayes import limits
 from stream_bayes.errors import InputError, LimitError
-from stream_bayes.sources.file import text_reader
+from stream_bayes.sources.file import readers
 
 FIELD = "context.app"
 EVENTS = [{"n": 0}, {"context": {"app": "own"}}, {"context": {"os": "}"}}, {"context": None}] * 3
@@ -34,9 +34,9 @@ def indented(*batches):
 def chunks(request, monkeypatch):
     if request.param == "few bytes":
         request.getfixturevalue("small_chunks")
-        monkeypatch.setattr(text_reader, "_LONGEST_CHUNK", 64)
+        monkeypatch.setattr(readers, "_LONGEST_CHUNK", 64)
     elif request.param == "few records":
-        monkeypatch.setattr(text_reader, "MOST_RECORDS", 5)
+        monkeypatch.setattr(readers, "MOST_RECORDS", 5)
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
@@ -73,7 +73,7 @@ def test_in_a_batch_too_large_to_hold_the_context_must_come_first(
     run, saved, small_chunks, monkeypatch
 ):
     monkeypatch.setattr(limits, "BODY_BYTES", 100)
-    monkeypatch.setattr(text_reader, "_LONGEST_CHUNK", 64)
+    monkeypatch.setattr(readers, "_LONGEST_CHUNK", 64)
     assert run(saved("first.json", indented(BATCHES[3])), FIELD).read().values == APPS[24:36]
     with pytest.raises(LimitError, match='put "context" before "batch"'):
         run(saved("last.json", indented(BATCHES[0])), FIELD).read()

@@ -4,7 +4,7 @@ import pytest
 
 from stream_bayes.engine.worker import gathered
 from stream_bayes.events.json_records import JsonRecords
-from stream_bayes.sources.file import source, text_reader
+from stream_bayes.sources.file import readers, source
 from tests.sources.file.conftest import Run
 
 NUMBERS = range(1_000)
@@ -13,7 +13,7 @@ OBJECTS = [f'{{"n":{n}}}' for n in NUMBERS]
 
 @pytest.fixture(autouse=True)
 def few_records(monkeypatch):
-    for module in (source, text_reader):
+    for module in (source, readers):
         monkeypatch.setattr(module, "MOST_RECORDS", 50)
 
 

@@ -2,7 +2,7 @@ import pytest
 import xlsxwriter
 
 from stream_bayes.events.events import read_events
-from stream_bayes.sources.file import delimited, text_reader
+from stream_bayes.sources.file import delimited, readers
 
 
 def counted(reader):
@@ -38,7 +38,7 @@ def counted(reader):
     ],
 )
 def test_a_row_is_left_out_if_it_is_a_total(run, saved, monkeypatch, chunk_bytes, rows, trials):
-    monkeypatch.setattr(text_reader, "CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(readers, "CHUNK_BYTES", chunk_bytes)
     assert counted(run(saved("e.csv", "g,n,k\n" + rows))) == trials
 
 

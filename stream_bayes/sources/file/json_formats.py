@@ -1,6 +1,7 @@
-"""JSON that isn't a line per event: arrays, Segment's batches and pretty-printed objects."""
+"""JSON text: an event on each line, arrays, Segment's batches and pretty-printed objects."""
 
 import re
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,8 +14,15 @@ from stream_bayes.events.envelopes import with_context
 from stream_bayes.events.json_records import JsonRecords
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.paths import BAD_JSON
-from stream_bayes.events.records import Mask
-from stream_bayes.sources.file.chunks import Chunk, Offsets, as_array, sliced
+from stream_bayes.events.records import Lines, Mask
+from stream_bayes.sources.file.chunks import (
+    Chunk,
+    Offsets,
+    as_array,
+    first_lines,
+    line_spans,
+    sliced,
+)
 
 # How deep the events lie: {…} {…}, or [{…}, {…}], or {"batch": [{…}, {…}]}.
 OBJECTS, ARRAY, BATCH = 0, 1, 2
@@ -23,12 +31,38 @@ _QUOTE, _COMMA, _BRACKET, _SPACE = b'",[ '
 _MATTERS = bytes(code in b'"[]{},' for code in range(256))
 _OTHERS = bytes(code for code in range(256) if not _MATTERS[code])
 _STEP = np.array([(code in b"[{") - (code in b"]}") for code in range(256)], np.int8)
+# A file's batch may not fit in memory, so its keys are found in the text and not by decoding it.
 _BATCH_KEY = re.compile(rb'"batch"\s*:\s*\Z')
 _CONTEXT_KEY = re.compile(rb'"context"\s*:\s*\{\Z')
 _BATCH_START = re.compile(rb'"batch"\s*:\s*(\[)\s*[{\]]')
 _KEY_BYTES = 200
 _BYTES_AT_ONCE = 2**17
 _DELIMITERS_A_RECORD = 3  # Its brackets, and a comma.
+
+
+class JsonLines:
+    def __init__(self, options: ParseOptions) -> None:
+        self._options = options
+
+    def split(self, text: bytes, final: bool, most: int) -> Chunk:
+        text, breaks = first_lines(text, final, most)
+        starts, ends = line_spans(text, breaks)
+        records = partial(JsonRecords, Lines(text, starts, ends), options=self._options)
+        return Chunk(text, starts, ends, records)
+
+    def is_record(self, line: bytes) -> bool:
+        return is_json(line)
+
+    def check_end(self) -> None:
+        """Lines may end anywhere."""
+
+
+def is_json(text: bytes) -> bool:
+    try:
+        msgspec.json.decode(text, type=msgspec.Raw)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 class _Delimiters(NamedTuple):
@@ -40,39 +74,14 @@ class _Delimiters(NamedTuple):
     """The nesting depth after each."""
 
 
-def _delimiters(text: bytes, depth: int, level: int, enough: int | None = None) -> _Delimiters:
-    """`depth` is that at the start. It goes piece by piece, since every byte may be a bracket."""
-    plain = text.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in text else text
-    found, count, in_string = [], 0, False
-    for at in range(0, len(plain) or 1, _BYTES_AT_ONCE):
-        piece = plain[at : at + _BYTES_AT_ONCE]
-        codes = as_array(piece.translate(None, _OTHERS))
-        quotes = codes == _QUOTE
-        quoted = np.logical_xor.accumulate(quotes) ^ in_string if quotes.any() else in_string
-        outside = ~(quotes | quoted)
-        steps = np.frombuffer(codes.tobytes().translate(_STEP.tobytes()), np.int8) * outside
-        in_string ^= bool(np.count_nonzero(quotes) % 2)
-        depths = np.cumsum(steps, dtype=np.int32) + depth
-        depth = int(depths[-1]) if len(depths) else depth
-        kept = np.flatnonzero(outside & (depths - (steps > 0) <= level))
-        matters = piece.translate(_MATTERS) if len(kept) else b""
-        places = np.flatnonzero(np.frombuffer(matters, np.bool_))[kept] + at
-        found.append((places, codes[kept], depths[kept]))
-        count += len(kept)
-        if enough is not None and count >= enough:
-            break
-    return _Delimiters(*map(np.concatenate, zip(*found, strict=True)))
-
-
 def starts_with_batch(head: bytes) -> bool:
     """Whether the first object has its events in a list called "batch"."""
     if not (found := list(_BATCH_START.finditer(head))):
         return False
     places, _, depths = _delimiters(head, 0, BATCH)
     in_first = np.logical_and.accumulate(depths > 0)
-    return bool(
-        np.isin([one.start(1) for one in found], places[in_first & (depths == BATCH)]).any()
-    )
+    brackets = [match.start(1) for match in found]
+    return bool(np.isin(brackets, places[in_first & (depths == BATCH)]).any())
 
 
 class JsonDocuments:
@@ -95,8 +104,11 @@ class JsonDocuments:
     def _chunk(self, text: bytes, delimiters: _Delimiters, final: bool, most: int) -> Chunk:
         if (delimiters.depths < 0).any():
             raise InputError("it is not JSON: it closes a bracket that it never opened.")
-        find = self._objects if self._level == OBJECTS else self._elements
-        starts, ends = _trimmed(text, *find(text, delimiters, final))
+        if self._level == OBJECTS:
+            starts, ends = _objects(delimiters)
+        else:
+            starts, ends = self._elements(text, delimiters, final)
+        starts, ends = _trimmed(text, starts, ends)
         starts, ends = starts[:most], ends[:most]
         closed = (delimiters.depths[-1] if len(delimiters.depths) else self._depth) == 0
         # Stop at the last event, not the bracket, so that an array written again can be longer.
@@ -119,14 +131,6 @@ class JsonDocuments:
             raise InputError(
                 "its JSON is cut short, or a quote or bracket is missing. Mend or export it again."
             )
-
-    def _objects(
-        self, text: bytes, delimiters: _Delimiters, final: bool
-    ) -> tuple[Offsets, Offsets]:
-        outermost = delimiters.depths == 0
-        bounds = delimiters.places[outermost] + 1
-        is_object = delimiters.codes[outermost] != _COMMA
-        return np.append(0, bounds)[:-1][is_object], bounds[is_object]
 
     def _elements(
         self, text: bytes, delimiters: _Delimiters, final: bool
@@ -217,6 +221,30 @@ class JsonBatches(JsonDocuments):
         self._longest_context = max(self._longest_context, len(text))
 
 
+def _delimiters(text: bytes, depth: int, level: int, enough: int | None = None) -> _Delimiters:
+    """`depth` is that at the start. It goes piece by piece, since every byte may be a bracket."""
+    plain = text.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in text else text
+    found, count, in_string = [], 0, False
+    for at in range(0, len(plain) or 1, _BYTES_AT_ONCE):
+        piece = plain[at : at + _BYTES_AT_ONCE]
+        codes = as_array(piece.translate(None, _OTHERS))
+        quotes = codes == _QUOTE
+        quoted = np.logical_xor.accumulate(quotes) ^ in_string if quotes.any() else in_string
+        outside = ~(quotes | quoted)
+        steps = np.frombuffer(codes.tobytes().translate(_STEP.tobytes()), np.int8) * outside
+        in_string ^= bool(np.count_nonzero(quotes) % 2)
+        depths = np.cumsum(steps, dtype=np.int32) + depth
+        depth = int(depths[-1]) if len(depths) else depth
+        kept = np.flatnonzero(outside & (depths - (steps > 0) <= level))
+        matters = piece.translate(_MATTERS) if len(kept) else b""
+        places = np.flatnonzero(np.frombuffer(matters, np.bool_))[kept] + at
+        found.append((places, codes[kept], depths[kept]))
+        count += len(kept)
+        if enough is not None and count >= enough:
+            break
+    return _Delimiters(*map(np.concatenate, zip(*found, strict=True)))
+
+
 def _ends_element(text: bytes, delimiters: _Delimiters, level: int) -> bool:
     """Whether the text stops right after an element, as it does at a stored position."""
     if len(delimiters.places) and delimiters.depths[-1] != level:
@@ -233,3 +261,10 @@ def _trimmed(text: bytes, starts: Offsets, ends: Offsets) -> tuple[Offsets, Offs
     kept = (first < past) & (starts < ends)
     starts = np.maximum(starts[kept], word_starts[first[kept]])
     return starts, np.minimum(ends[kept], word_ends[past[kept] - 1])
+
+
+def _objects(delimiters: _Delimiters) -> tuple[Offsets, Offsets]:
+    outermost = delimiters.depths == 0
+    bounds = delimiters.places[outermost] + 1
+    is_object = delimiters.codes[outermost] != _COMMA
+    return np.append(0, bounds)[:-1][is_object], bounds[is_object]
