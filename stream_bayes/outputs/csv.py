@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
@@ -24,35 +23,34 @@ def report_csv(report: Report, *, write_up: bool = False) -> str:
 
     A write-up stands alone: it has each model's `write_up` rows, with what is said beside them.
     """
-    lines: dict[str, list[tuple[Row, dict[str, Any]]]] = {
-        name: model.write_up() if write_up else [(row, {}) for row in model.rows]
-        for name, model in report.models.items()
-    }
-    beside = list({column: None for some in lines.values() for _, said in some for column in said})
-    figures = {name: plain_figures(row_type_of(model)) for name, model in report.models.items()}
-    fields = {field: None for some in lines.values() for row, _ in some for field in row.group}
-    first = ["model"] * (len(report.models) > 1)
-    last = list(dict.fromkeys(figure for some in figures.values() for figure in some))
-    headings = [f"by_{field}" if field in (*first, *last, *beside) else field for field in fields]
-
-    def cells(name: str, row: Row, said: dict[str, Any]) -> Iterator[Any]:
-        yield from (name for _ in first)
-        yield from (row.group.get(field) for field in fields)
-        yield from (getattr(row, figure, None) for figure in last)
-        yield from map(said.get, beside)
+    lines: list[tuple[str, Row, dict[str, Any]]] = []
+    figures: dict[str, None] = {}
+    for name, model in report.models.items():
+        rows = model.write_up() if write_up else [(row, {}) for row in model.rows]
+        lines += [(name, row, said) for row, said in rows]
+        figures |= dict.fromkeys(plain_figures(row_type_of(model)))
+    first = ["model"] if len(report.models) > 1 else []
+    fields = dict.fromkeys(field for _, row, _ in lines for field in row.group)
+    beside = dict.fromkeys(column for _, _, said in lines for column in said)
+    taken = {*first, *figures, *beside}
+    headings = [f"by_{field}" if field in taken else field for field in fields]
 
     written = io.StringIO()
     writer = csv.writer(written)
-    writer.writerow(map(as_cell, [*first, *headings, *last, *beside]))
-    for name, some in lines.items():
-        writer.writerows(map(as_cell, cells(name, *line)) for line in some)
+    writer.writerow(map(as_cell, [*first, *headings, *figures, *beside]))
+    for name, row, said in lines:
+        cells: list[Any] = [name] if first else []
+        cells += map(row.group.get, fields)
+        cells += (getattr(row, figure, None) for figure in figures)
+        cells += map(said.get, beside)
+        writer.writerow(map(as_cell, cells))
     return written.getvalue()
 
 
 def as_cells(table: pl.DataFrame) -> pl.DataFrame:
     """The table with `as_cell` applied to its headings and its text."""
     texts = table.select(pl.col(pl.String))
-    guarded = (pl.Series(one.name, map(as_cell, one.to_list()), pl.String) for one in texts)
+    guarded = (pl.Series(text.name, map(as_cell, text.to_list()), pl.String) for text in texts)
     return table.with_columns(guarded).rename(as_cell)
 
 
@@ -68,4 +66,5 @@ def as_cell(value: Any) -> Any:
         return value.isoformat()
     if not isinstance(value, str) or _NEGATIVE_NUMBER.fullmatch(value):
         return value
-    return "'" * bool(_FORMULA.match(value)) + _OTHER_SEPARATORS.sub(r"\1'", value)
+    guarded = _OTHER_SEPARATORS.sub(r"\1'", value)
+    return f"'{guarded}" if _FORMULA.match(value) else guarded

@@ -99,11 +99,11 @@ def model_lines(model: str, report: ModelReport, max_series: int) -> Lines:
 def worker_lines(store_bytes: int | None, health: Health) -> Lines:
     """`store_bytes` is None if the store did not answer."""
     parts = _store_samples(store_bytes)
-    for source, one in health.sources.items():
-        for model in one.models:
-            parts.append(_common("source_up", not one.problem, model=model, source=source))
-            if one.lag is not None:
-                parts.append(_common("source_lag", one.lag, model=model, source=source))
+    for name, source in health.sources.items():
+        for model in source.models:
+            parts.append(_common("source_up", not source.problem, model=model, source=name))
+            if source.lag is not None:
+                parts.append(_common("source_lag", source.lag, model=model, source=name))
     return _lines(parts)
 
 
@@ -156,15 +156,16 @@ def _model_samples(model: str, report: ModelReport, max_series: int) -> Iterator
 
 def _parts(report: ModelReport, labels: Labels) -> Iterator[tuple[Part, Labels]]:
     """Every part, with the labels that it inherits. Rows come last, in their order."""
-    others = list(_parts_within(report, labels))
-    yield from sorted(others, key=lambda one: isinstance(one[0], Row))
+    yield from sorted(_parts_within(report, labels), key=lambda found: isinstance(found[0], Row))
     yield from ((row, labels) for row in report.rows)
 
 
 def _parts_within(part: Part, labels: Labels) -> Iterator[tuple[Part, Labels]]:
     yield part, labels
+    if isinstance(part, Row):
+        return
     declared, inherited = declarations(type(part)), labels | _labels(part)
-    for field in () if isinstance(part, Row) else part.__struct_fields__:
+    for field in part.__struct_fields__:
         value, declaration = getattr(part, field), declared.get(field)
         if field == "rows" or (isinstance(declaration, Figure) and not declaration.metric):
             continue
@@ -193,11 +194,12 @@ def _samples(kind: str, part: Part) -> list[_Sample]:
 
 @cache
 def _figures(kind: str, part: type[Part]) -> list[tuple[str, _Family, _Pairs]]:
-    return [
-        (field, _Family(PREFIX + metric_of(kind, field, one), one.meaning), (*one.labels.items(),))
-        for field, one in declarations(part).items()
-        if isinstance(one, Figure) and one.metric
-    ]
+    exported = []
+    for field, figure in declarations(part).items():
+        if isinstance(figure, Figure) and figure.metric:
+            family = _Family(PREFIX + metric_of(kind, field, figure), figure.meaning)
+            exported.append((field, family, tuple(figure.labels.items())))
+    return exported
 
 
 def _labels(part: Part) -> Labels:

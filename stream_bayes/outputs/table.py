@@ -57,15 +57,16 @@ class ReportTables:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         for place, (name, model) in enumerate(self._report.models.items()):
-            yield Text.assemble(
-                "\n" * bool(place), (printable(name), "bold"), f"  {_events(model)}"
-            )
+            if place:
+                yield Text()
+            yield Text.assemble((printable(name), "bold"), f"  {_events(model)}")
             is_whole = not (model.sorted_by or model.rows_left_out)
             for table in model.tables() if is_whole else [model.ranking()]:
                 yield Text(f"\n{printable(table.title)}" if table.title else "", "bold")
                 yield from self._fitted(table, console, options)
                 yield from (Text(printable(note)) for note in table.notes)
-            yield from (Text(f"Warning: {printable(one)}", "yellow") for one in model.warnings)
+            for warning in model.warnings:
+                yield Text(f"Warning: {printable(warning)}", "yellow")
 
     def _fitted(self, table: Table, console: Console, options: ConsoleOptions) -> RenderResult:
         most = self._most_rows
@@ -81,15 +82,14 @@ class ReportTables:
             yield from line
             yield Segment.line()
         if hidden := len(table.parts) - len(parts):
-            yield Text(
-                f"… and {hidden:,} {'more' if table.in_order else 'smaller'} rows, {self._others}."
-            )
+            which = "more" if table.in_order else "smaller"
+            yield Text(f"… and {hidden:,} {which} rows, {self._others}.")
 
 
 def _events(model: ModelReport) -> str:
     counts = {"rejected": model.rejected, "not for it": model.skipped, "repeated": model.duplicates}
     others = [f"{count:,} {what}" for what, count in counts.items() if count]
-    return ", ".join([f"{model.events:,} event{'s' * (model.events != 1)}", *others])
+    return ", ".join(["1 event" if model.events == 1 else f"{model.events:,} events", *others])
 
 
 def largest(parts: Sequence[_Part], most: int) -> list[_Part]:
@@ -129,7 +129,7 @@ def _columns(
             [_cell(part, field, figure, decimals, bar=not narrow) for part in parts]
             for field in fields
         ]
-        is_signed = figure.unit == "difference" or any(one.startswith("-") for one in ends[0])
+        is_signed = figure.unit == "difference" or any(low.startswith("-") for low in ends[0])
         joined = _joined(ends, " to " if is_signed else " – ")
         heading = figure.heading or heading
         if figure.unit == "difference" and any(part.is_share for part in parts):
@@ -174,13 +174,16 @@ def _cell(part: Part, field: str, figure: Figure, decimals: int, *, bar: bool) -
         case "chance":
             return ">99.9%" if value > 0.999 else "<0.1%" if value < 0.001 else f"{value:.1%}"
         case "weight":
-            share = "<0.1%" if 0 < value < 0.001 else f"{value:.{int(0 < value < 0.0995)}%}"
+            digits = 1 if 0 < value < 0.0995 else 0
+            share = "<0.1%" if 0 < value < 0.001 else f"{value:.{digits}%}"
             return f"{bar_of(value)} {share:>5}" if bar else share
         case "word" if isinstance(value, datetime):
             return f"{value:%F %T}".removesuffix(":00")
         case "number":
             return f"{value:,.3f}"
-    return printable(", ".join(value) or _NOTHING if isinstance(value, list) else str(value))
+    if isinstance(value, list):
+        value = ", ".join(value) or _NOTHING
+    return printable(str(value))
 
 
 def _measured(value: float, unit: str, decimals: int, *, is_share: bool) -> str:
@@ -189,7 +192,8 @@ def _measured(value: float, unit: str, decimals: int, *, is_share: bool) -> str:
     if unit == "change":
         return f"{value:+,.1%}"
     if not is_share:
-        return f"{value:{'+' * (unit == 'difference')},.{max(decimals, 2)}f}"
+        sign = "+" if unit == "difference" else ""
+        return f"{value:{sign},.{max(decimals, 2)}f}"
     if unit == "difference":
         return f"{100 * max(min(value, 1), -1):+.{decimals}f}"
     return f"{value:.{decimals}%}"

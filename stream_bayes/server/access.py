@@ -41,7 +41,8 @@ class AccessPolicy:
 
     @classmethod
     def from_environment(cls, listen: str, host: str, *, loopback: bool) -> Self:
-        token, waived = os.environ.get(TOKEN, "").strip(), os.environ.get(NO_AUTH) == "1"
+        token = os.environ.get(TOKEN, "").strip()
+        waived = os.environ.get(NO_AUTH) == "1"
         if TOKEN in os.environ and not token:
             raise ConfigError(f"{TOKEN} is set but empty. Give it a secret, or unset it.")
         if not (token.isascii() and token.isprintable()):
@@ -135,8 +136,9 @@ def guarded(
         return None
 
     async def guard(scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = access.refusal(headers := Headers(scope=scope))
-        scope["trusted"], path = refusal is None, scope["path"]
+        headers, path = Headers(scope=scope), scope["path"]
+        refusal = access.refusal(headers)
+        scope["trusted"] = refusal is None
         chosen = source_app(scope, headers) if path.startswith("/v1/sources/") else None
         if chosen is None:
             chosen = refusal.response() if refusal and not is_open(path) else app

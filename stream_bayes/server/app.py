@@ -13,13 +13,7 @@ from stream_bayes.outputs import page
 from stream_bayes.server import classifiers, events, inference, rates, reports
 from stream_bayes.server.access import AccessPolicy, guarded
 from stream_bayes.server.openapi import document
-from stream_bayes.server.responses import (
-    EXPECTED_ERRORS,
-    NO_SNIFFING,
-    HttpError,
-    error_response,
-    json_response,
-)
+from stream_bayes.server.responses import ERROR_HANDLERS, NO_SNIFFING, HttpError, json_response
 from stream_bayes.server.service import Service
 
 ROUTERS = [part.routes for part in (classifiers, rates, events, reports, inference)]
@@ -32,7 +26,7 @@ def app_of(service: Service, access: AccessPolicy) -> ASGIApp:
         redirect_slashes=False,
         default_response_class=Response,
         generate_unique_id_function=lambda route: route.name,
-        exception_handlers=dict.fromkeys([*EXPECTED_ERRORS, Exception], error_response),
+        exception_handlers=ERROR_HANDLERS,
     )
     app.state.service, app.state.access = service, access
     app.state.sdk_reader = events.SdkReader()

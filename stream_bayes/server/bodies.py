@@ -42,8 +42,10 @@ class JsonItems(NamedTuple):
 
 
 async def body_of(request: Request) -> bytes:
-    body, coding = b"".join([chunk async for chunk in chunks_of(request)]), coding_of(request)
-    return await run_in_threadpool(unzipped, body, coding) if coding else body
+    body = b"".join([chunk async for chunk in chunks_of(request)])
+    if coding := coding_of(request):
+        return await run_in_threadpool(b"".join, unzipped_pieces(body, coding))
+    return body
 
 
 async def chunks_of(request: Request) -> AsyncIterator[bytes]:
@@ -100,10 +102,6 @@ def decoded(text: bytes, shape: type[Shape]) -> Shape:
             unknown = re.fullmatch("Object contains unknown field `(.*)`", message)
             hint = did_you_mean(unknown[1][:100], shape.__struct_fields__) if unknown else ""
             raise InputError(f"{place}{message[0].lower()}{message[1:]}.{hint}") from None
-
-
-def unzipped(packed: bytes, coding: str) -> bytes:
-    return b"".join(unzipped_pieces(packed, coding))
 
 
 def unzipped_pieces(packed: bytes, coding: str) -> Iterator[bytes]:

@@ -205,6 +205,7 @@ def _event(
 
 
 def _check_classes(known: Sequence[str], labels: list[_Name], options: ParseOptions) -> None:
+    # By type too, since True and 1 are one key in Python, and two classes.
     distinct = list({(type(label), label): {"label": label} for label in labels}.values())
     if len(known) + len(distinct) > limits.CLASSES:
         records = DictRecords(distinct, np.arange(len(distinct)), options)

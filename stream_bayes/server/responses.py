@@ -42,14 +42,13 @@ def json_response(
     return Response(msgspec.json.encode(content), status, {**NO_SNIFFING, **(headers or {})}, JSON)
 
 
-async def error_response(request: Request, error: Exception) -> Response:
+async def _error_response(request: Request, error: Exception) -> Response:
     return http_error_of(request, error).response()
 
 
-EXPECTED_ERRORS = (
-    *(HttpError, StreamBayesError),
-    *(HTTPException, RequestValidationError, ClientDisconnect),
-)
+# Starlette answers any other exception too, but then raises it again, so that it is logged.
+_EXPECTED = HttpError, StreamBayesError, HTTPException, RequestValidationError, ClientDisconnect
+ERROR_HANDLERS: dict[Any, Any] = dict.fromkeys([*_EXPECTED, Exception], _error_response)
 
 
 def http_error_of(request: Request, error: Exception) -> HttpError:

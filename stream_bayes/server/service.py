@@ -188,16 +188,6 @@ class Service:
             timer.cancel()
 
 
-async def inline_if(is_short: bool, work: Callable[[], Result]) -> Result:
-    """For a short body, handing over to a thread and back would cost more than the work."""
-    return work() if is_short else await anyio.to_thread.run_sync(work)
-
-
-def service_of(request: Request) -> Service:
-    service: Service = request.app.state.service
-    return service
-
-
 class PostQueue:
     """Posts that arrive during a commit wait for it, and then share the next one.
 
@@ -240,3 +230,13 @@ class PostQueue:
                 break
             group.append(self._waiting.popleft())
         return group
+
+
+async def inline_if(is_short: bool, work: Callable[[], Result]) -> Result:
+    """For a short body, handing over to a thread and back would cost more than the work."""
+    return work() if is_short else await anyio.to_thread.run_sync(work)
+
+
+def service_of(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
