@@ -116,7 +116,8 @@ class _Structs:
         declared = self._declared[level]
         members: list[tuple[str, Any, Any]] = []
         # msgspec finds a key soonest if it is declared right after the one that came before it.
-        for key in dict.fromkeys([*(self._seen[level] if strict else ()), *declared]):
+        keys = [*self._seen[level], *declared] if strict else declared
+        for key in dict.fromkeys(keys):
             if key not in declared:
                 skipped = msgspec.field(default=0, name=key)
                 members.append((f"x{len(members)}", msgspec.Raw, skipped))

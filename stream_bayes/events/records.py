@@ -12,7 +12,7 @@ from stream_bayes import limits
 
 Mask = NDArray[np.bool_]
 
-Places = NDArray[np.int64]
+Offsets = NDArray[np.int64]
 Test = Callable[[NDArray[np.uint8]], Mask]
 
 # So few that a test's intermediate arrays stay in the CPU's cache.
@@ -71,7 +71,7 @@ class Records(Protocol):
     """A run of records in one format."""
 
     @property
-    def offsets(self) -> NDArray[np.int64]:
+    def offsets(self) -> Offsets:
         """Where each record starts in its partition, ascending."""
 
     def size(self) -> Size:
@@ -95,8 +95,8 @@ class Lines:
     """
 
     text: bytes
-    starts: Places
-    ends: Places
+    starts: Offsets
+    ends: Offsets
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -142,7 +142,7 @@ def bits_of(codes: NDArray[np.uint8], test: Test) -> NDArray[np.uint8]:
     return bits
 
 
-def places_in(codes: NDArray[np.uint8], test: Test, most: int | None = None) -> Places:
+def places_in(codes: NDArray[np.uint8], test: Test, most: int | None = None) -> Offsets:
     """What `np.flatnonzero(test(codes))[:most]` gives, where few codes pass."""
     bits = bits_of(codes, test)
     eighths = np.flatnonzero(bits != 0)[:most]

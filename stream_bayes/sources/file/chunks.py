@@ -7,9 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_bayes.errors import InputError
-from stream_bayes.events.records import Records, places_in
-
-Offsets = NDArray[np.int64]
+from stream_bayes.events.records import Offsets, Records, places_in
 
 CHUNK_BYTES = 2**24
 MOST_RECORDS = 500_000
@@ -36,9 +34,6 @@ class Splitter(Protocol):
 
     def is_record(self, line: bytes) -> bool:
         """Whether a line, by itself, is one readable record."""
-
-    def check_end(self) -> None:
-        """Raise InputError if the text must not end here."""
 
 
 def as_array(text: bytes) -> NDArray[np.uint8]:

@@ -12,7 +12,8 @@ from zlib_ng.zlib_ng import crc32
 
 from stream_bayes.errors import InputError, SourceError, prefixed
 from stream_bayes.events.parse_options import ParseOptions
-from stream_bayes.sources.file.chunks import Chunk, Offsets, sliced
+from stream_bayes.events.records import Offsets
+from stream_bayes.sources.file.chunks import Chunk, sliced
 from stream_bayes.sources.file.listing import File, FileStat, file_of
 from stream_bayes.sources.file.readers import AnyReader
 

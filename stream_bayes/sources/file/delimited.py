@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 
 from stream_bayes import limits
 from stream_bayes.events.parse_options import ParseOptions
-from stream_bayes.events.records import TOO_LONG, Mask, Rejection, rejections_of
+from stream_bayes.events.records import TOO_LONG, Mask, Offsets, Rejection, rejections_of
 from stream_bayes.sources.file.chunks import (
     Chunk,
-    Offsets,
     as_array,
     first_lines,
     line_spans,
@@ -64,9 +63,6 @@ class Delimited:
 
     def is_record(self, line: bytes) -> bool:
         return [row.rejection for row in self._rows(line, final=True)] == [None]
-
-    def check_end(self) -> None:
-        """Rows may end anywhere."""
 
     def _first_rows(self, text: bytes, final: bool, most: int) -> Chunk:
         """A row has a line at least. More lines are only taken while the first row has no end."""

@@ -14,15 +14,8 @@ from stream_bayes.events.envelopes import with_context
 from stream_bayes.events.json_records import JsonRecords
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.paths import BAD_JSON
-from stream_bayes.events.records import Lines, Mask
-from stream_bayes.sources.file.chunks import (
-    Chunk,
-    Offsets,
-    as_array,
-    first_lines,
-    line_spans,
-    sliced,
-)
+from stream_bayes.events.records import Lines, Mask, Offsets
+from stream_bayes.sources.file.chunks import Chunk, as_array, first_lines, line_spans, sliced
 
 # How deep the events lie: {…} {…}, or [{…}, {…}], or {"batch": [{…}, {…}]}.
 OBJECTS, ARRAY, BATCH = 0, 1, 2
@@ -52,9 +45,6 @@ class JsonLines:
 
     def is_record(self, line: bytes) -> bool:
         return is_json(line)
-
-    def check_end(self) -> None:
-        """Lines may end anywhere."""
 
 
 def is_json(text: bytes) -> bool:
@@ -127,6 +117,7 @@ class JsonDocuments:
         return False
 
     def check_end(self) -> None:
+        """Unlike lines and rows, a document must not end just anywhere."""
         if not self._closed:
             raise InputError(
                 "its JSON is cut short, or a quote or bracket is missing. Mend or export it again."

@@ -130,11 +130,8 @@ class FileMatcher:
         by_key: dict[object, list[Partition]] = defaultdict(list)
         for partition in orphans:
             identity = partition.identity
-            for key in {
-                identity.stat.inode,
-                _base_name(identity.origin),
-                _base_name(identity.path),
-            }:
+            names = _base_name(identity.origin), _base_name(identity.path)
+            for key in {identity.stat.inode, *names}:
                 by_key[key].append(partition)
         matches = [
             (why, file, partition)

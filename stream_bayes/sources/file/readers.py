@@ -8,7 +8,6 @@ import codecs
 import logging
 import re
 import tempfile
-from codecs import BOM_UTF8
 from collections.abc import Callable
 from functools import partial
 from pathlib import PurePath
@@ -19,11 +18,11 @@ from zlib_ng import zlib_ng as zlib
 from stream_bayes import limits
 from stream_bayes.errors import InputError, LimitError
 from stream_bayes.events.parse_options import ParseOptions
+from stream_bayes.events.records import Offsets
 from stream_bayes.sources.file.chunks import (
     CHUNK_BYTES,
     MOST_RECORDS,
     Chunk,
-    Offsets,
     Splitter,
     wrong_encoding,
 )
@@ -70,7 +69,7 @@ _UNREAD = {
 }
 
 
-class Unzipper:
+class _Unzipper:
     """Gives a stream's bytes, unzipped if it is gzipped. The stream may grow."""
 
     def __init__(self, read: Read) -> None:
@@ -132,30 +131,14 @@ class Unzipper:
                 return b""
 
 
-class Transcoder:
-    """Turns text in the named encoding into UTF-8. UTF-8 itself is checked where it is parsed."""
-
-    def __init__(self, encoding: str) -> None:
-        self._encoding = encoding
-        codec = codecs.lookup(encoding)
-        self._decoder = None if codec.name in ("utf-8", "utf-8-sig") else codec.incrementaldecoder()
-
-    def to_utf8(self, data: bytes, final: bool = False) -> bytes:
-        if self._decoder is None:
-            return data
-        try:
-            return self._decoder.decode(data, final).encode()
-        except UnicodeError as error:
-            raise wrong_encoding(self._encoding, error) from None
-
-
-class TextReader:
+class _TextReader:
     """Reads any text format, chunk by chunk."""
 
-    def __init__(self, stream: Unzipper, name: str, options: ParseOptions) -> None:
+    def __init__(self, stream: _Unzipper, name: str, options: ParseOptions) -> None:
         self.position = 0
         self._stream, self._name, self._options = stream, name, options
-        self._transcoder = Transcoder(options.encoding)
+        codec = codecs.lookup(options.encoding)
+        self._decoder = None if codec.name in ("utf-8", "utf-8-sig") else codec.incrementaldecoder()
         self._splitter: Splitter | None = None
         self._text = b""
         """What has been read past `position`."""
@@ -207,10 +190,17 @@ class TextReader:
         self._no_more_bytes = False
         while size < wanted and not self._no_more_bytes:
             data = self._stream.read(wanted - size + CHUNK_BYTES // 8)
-            text = self._transcoder.to_utf8(data)
+            text = self._to_utf8(data)
             parts.append(text.replace(b"\r", b"\n") if self._returns_end_lines else text)
             size, self._no_more_bytes = size + len(text), not data
         self._text = b"".join(filter(None, parts))
+
+    def _to_utf8(self, data: bytes, final: bool = False) -> bytes:
+        """UTF-8 itself is checked where it is parsed."""
+        try:
+            return self._decoder.decode(data, final).encode() if self._decoder else data
+        except UnicodeError as error:
+            raise wrong_encoding(self._options.encoding, error) from None
 
     def _take(self, at_end: bool, stop: int | None) -> tuple[Chunk, Offsets] | None:
         if not (splitter := self._splitter or self._choose_splitter(at_end)):
@@ -252,7 +242,7 @@ class TextReader:
         return Chunk(chunk.text[len(begun) :], starts, chunk.ends - len(begun), chunk.records)
 
     def _choose_splitter(self, at_end: bool) -> Splitter | None:
-        self._text = self._text.removeprefix(BOM_UTF8)
+        self._text = self._text.removeprefix(codecs.BOM_UTF8)
         head = self._text[:_HEAD_BYTES]
         if b"\n" not in head and b"\r" in head[:-1]:
             self._returns_end_lines = True
@@ -266,8 +256,8 @@ class TextReader:
     def _check_end(self) -> None:
         if self._stream.is_cut:
             raise InputError("its gzip data is cut short. Copy or export it again.")
-        self._transcoder.to_utf8(b"", final=True)
-        if self._splitter:
+        self._to_utf8(b"", final=True)
+        if isinstance(self._splitter, JsonDocuments):
             self._splitter.check_end()
 
 
@@ -278,8 +268,8 @@ class AnyReader:
         self, read: Read, name: str, options: ParseOptions, file: BinaryIO | None = None
     ) -> None:
         """`file` is what `read` reads, if that is a file."""
-        self._stream, self._name, self._options, self._file = Unzipper(read), name, options, file
-        self._reader: TextReader | TableReader | None = None
+        self._stream, self._name, self._options, self._file = _Unzipper(read), name, options, file
+        self._reader: _TextReader | TableReader | None = None
         self._copy: BinaryIO | None = None
         self._start = b""
         self.is_table = False
@@ -307,7 +297,7 @@ class AnyReader:
         if self._copy:
             self._copy.close()
 
-    def _open(self, final: bool) -> TextReader | TableReader | None:
+    def _open(self, final: bool) -> _TextReader | TableReader | None:
         if not self._copy:
             self._start = self._stream.peek(4)
         start = self._start
@@ -317,7 +307,7 @@ class AnyReader:
             raise InputError(_UNREAD[start])
         open_table = _TABLES.get(_STARTS.get(start) or self._options.format or "")
         if open_table is None:
-            return TextReader(self._stream, self._name, self._options)
+            return _TextReader(self._stream, self._name, self._options)
         self.is_table = True
         if self._file and not self._stream.zipped:
             self._file.seek(0)

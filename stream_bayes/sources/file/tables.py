@@ -16,9 +16,9 @@ from stream_bayes.errors import InputError, LimitError, did_you_mean, some_of
 from stream_bayes.events.frames import FrameRecords
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.paths import candidate_names
-from stream_bayes.events.records import Decoded, Mask, Records, Rejection
+from stream_bayes.events.records import Decoded, Mask, Offsets, Records, Rejection
 from stream_bayes.events.values import mask_of, number_of
-from stream_bayes.sources.file.chunks import CHUNK_BYTES, Chunk, Offsets, line_breaks, line_spans
+from stream_bayes.sources.file.chunks import CHUNK_BYTES, Chunk, line_breaks, line_spans
 from stream_bayes.sources.file.header import ROWS_SEEN, header_index
 
 _TOTAL_LABEL = r"(?i)total|\b(?:sum|summe|all|overall)\b|gesamt"
@@ -30,7 +30,7 @@ _SMALL_NUMBER = r"^\s*[1-9][0-9]{0,6}(?:[.,][0-9]+)?\s*$"
 _FIRST_ROWS, _MOST_ROWS = 1_000, 250_000
 _UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 
-# It warns of every empty column.
+# fastexcel warns of every empty column.
 logging.getLogger("fastexcel").setLevel(logging.ERROR)
 
 
