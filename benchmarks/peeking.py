@@ -4,10 +4,10 @@ import numpy as np
 
 from benchmarks.figures import heading, number, row, verdict
 from stream_bayes import Experiment
-from stream_bayes.models.experiment.goals import Goal
+from stream_bayes.models.experiment.settings import Goal
 from stream_bayes.models.experiment.verdicts import ArmComparison, GoalArms, analyze
 from stream_bayes.stats import evidence
-from stream_bayes.stats.moments import Moments, contrast
+from stream_bayes.stats.moments import Moments, rate_contrast
 
 _ARMS, _RATES = (2, 4), (0.01, 0.05, 0.5)
 _USERS_PER_ARM = 1_000_000
@@ -82,7 +82,7 @@ def _looks(ends):
 
 def _evidence(k, n):
     arms = Moments.of_rate(k[..., None], n[..., None])
-    found = contrast(arms.at(np.s_[..., :1, :]), arms.at(np.s_[..., 1:, :]))
+    found = rate_contrast(arms.at(np.s_[..., :1, :]), arms.at(np.s_[..., 1:, :]))
     tested = evidence.msprt(found, Experiment.expected_lift, threshold=0)
     return np.sign(np.nan_to_num(tested.difference)) * tested.log_evidence.clip(0)
 
@@ -110,4 +110,4 @@ def _judged(k, n):
     groups = [{"variant": str(arm)} for arm in range(k.shape[1])]
     comparison, goal = ArmComparison(groups, len(groups), True, len(groups) - 1), Goal(when="any")
     arms = Moments.of_rate(k.reshape(-1, 1), n.reshape(-1, 1))
-    return analyze(GoalArms(goal.rule, [comparison] * len(k), arms, arms), goal)
+    return analyze(GoalArms(goal.measure, [comparison] * len(k), arms, arms), goal)

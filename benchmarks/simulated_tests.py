@@ -6,10 +6,10 @@ Moments are arm × test × look × phase, and the control is the first arm.
 import numpy as np
 
 from stream_bayes.models.experiment.decisions import Progress, decide
-from stream_bayes.models.experiment.goals import Goal
+from stream_bayes.models.experiment.settings import Goal
 from stream_bayes.models.experiment.verdicts import ArmComparison, GoalArms, analyze, threshold_of
 from stream_bayes.stats import evidence
-from stream_bayes.stats.moments import Moments, contrast
+from stream_bayes.stats.moments import Moments
 
 _GROWTH_BETWEEN_LOOKS = 1.02
 RATE = Goal(when="any")
@@ -74,7 +74,7 @@ def ever_decided(goals, goal=RATE, planned_users=None):
         )
         for place in range(len(goals))
     ]
-    found = [contrast(one.at(np.s_[:1]), one.at(np.s_[1:]), goal.rule.measure) for one in goals]
+    found = [goal.measure.contrast(one.at(np.s_[:1]), one.at(np.s_[1:])) for one in goals]
     users = goals[0].n.sum(axis=(0, -1))
     threshold = threshold_of(comparisons[0], found[0], users, goal.expected_lift)
     primary = evidence.msprt(found[0], goal.expected_lift, threshold)
@@ -86,7 +86,7 @@ def ever_decided(goals, goal=RATE, planned_users=None):
         rows = []
         for comparison, moments in zip(comparisons, goals, strict=True):
             then = moments.at(np.s_[:, test, look])
-            judged = GoalArms(goal.rule, [comparison], then, then)
+            judged = GoalArms(goal.measure, [comparison], then, then)
             rows += analyze(judged, goal, goals=len(goals))[0]
         return decide(rows, "0", Progress()).decision
 

@@ -10,8 +10,7 @@ from fastapi.openapi.utils import get_openapi
 
 from stream_bayes import limits
 from stream_bayes.config import DEFAULT_LISTEN
-from stream_bayes.models.experiment.goals import Goal
-from stream_bayes.models.experiment.plan import Plan
+from stream_bayes.models.experiment.settings import Goal, Plan
 from stream_bayes.models.kinds import KINDS
 from stream_bayes.models.rate.figures import AlarmReport, RateReport, StepRow
 from stream_bayes.models.rate_rows import RateRow

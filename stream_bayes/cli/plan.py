@@ -50,7 +50,7 @@ def plan(
     """
     import msgspec
 
-    from stream_bayes.models.experiment.goals import parse_share
+    from stream_bayes.models.experiment.settings import parse_share
     from stream_bayes.models.experiment.sizing import Baseline, size_for
     from stream_bayes.settings import setting_named
 
@@ -88,8 +88,7 @@ def _known(
 ) -> dict[str, Any]:
     """The fields of a baseline that the flags give."""
     from stream_bayes.buckets import DAY
-    from stream_bayes.models.experiment.goals import parse_share
-    from stream_bayes.models.experiment.plan import parse_splits
+    from stream_bayes.models.experiment.settings import parse_share, parse_splits
     from stream_bayes.settings import MICROSECONDS, parse_duration, setting_named
 
     with setting_named("rate"):

@@ -1,4 +1,4 @@
-"""Always-valid sequential tests: mSPRT and sample ratio mismatch. See docs/maths.md."""
+"""Always-valid sequential tests: mSPRT, a planned size, and the split. See docs/maths.md."""
 
 import math
 from collections.abc import Callable
@@ -15,7 +15,9 @@ from stream_bayes.stats.moments import Contrast
 
 FALSE_WINNER_RATE = 0.05
 SPLIT_ALARM = np.log(1_000)
+POWER = 0.8
 _SPLIT_CONCENTRATION = 100
+_NODES, _WEIGHTS = legendre.leggauss(96)
 
 
 class Evidence(NamedTuple):
@@ -65,10 +67,6 @@ def is_harmful(
     return harmful
 
 
-def _g(found: Contrast, expected_lift: float) -> Floats:
-    return np.where(found.information > 0, expected_lift**2 * found.information, np.nan)
-
-
 def split_log_evidence(users: Floats, weights: Floats) -> float:
     """Log Bayes factor for a sample ratio mismatch. `weights` are positive and sum to 1."""
     c = _SPLIT_CONCENTRATION
@@ -95,15 +93,8 @@ def ramp_log_evidence(users: Floats) -> tuple[float, int]:
     return float(logsumexp(by_cut) - np.log(days - 1) - steady), int(by_cut.argmax()) + 1
 
 
-# MERGED: The sequential test for an experiment of a planned size, and that size. See
-# MERGED: docs/maths.md.
-
-POWER = 0.8
-_NODES, _WEIGHTS = legendre.leggauss(96)
-
-
 def bound(users: Floats, planned_users: float | Floats, comparisons: int) -> Floats:
-    """The |z| that decides. It is lowest at the planned size, and NaN with no users."""
+    """The |z| that decides a test of a planned size. It is lowest there, and NaN with no users."""
     share = np.where(users > 0, users, np.nan) / planned_users
     z: Floats = critical_value(comparisons) * np.sqrt(np.maximum(share, 1 / share))
     return z
@@ -129,6 +120,10 @@ def users_needed(difference: float, variance: float, comparisons: int) -> int:
     # The chance that a Brownian motion with this drift has reached c by time 1.
     drift = _root(lambda z: ndtr(z - c) + math.exp(2 * z * c) * ndtr(-z - c) - POWER)
     return math.ceil(variance * (drift / difference) ** 2)
+
+
+def _g(found: Contrast, expected_lift: float) -> Floats:
+    return np.where(found.information > 0, expected_lift**2 * found.information, np.nan)
 
 
 def _root(rising: Callable[[float], float], low: float = 1, high: float = 10) -> float:

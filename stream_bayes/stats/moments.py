@@ -79,10 +79,12 @@ class Moments(NamedTuple):
         variance = terms - 2 * slope * self.cov
         return np.where(variance > _ROUNDING * (terms + _ROUNDING * self.mean_y**2), variance, 0.0)
 
-    def measured(self, measure: str) -> tuple[Floats, Floats]:
-        """The mean or the ratio, and its variance for one person. NaN where there is none."""
-        if measure != "ratio":
-            return ratio(self.sum_y, self.n), self.variance_without(0 * self.n)
+    def mean_level(self) -> tuple[Floats, Floats]:
+        """The mean of y, and its variance for one person. NaN where there is none."""
+        return ratio(self.sum_y, self.n), self.variance_without(0 * self.n)
+
+    def ratio_level(self) -> tuple[Floats, Floats]:
+        """The same for Σy / Σx, by the delta method."""
         quotient = ratio(self.sum_y, self.sum_x)
         return quotient, ratio(self.variance_without(quotient), self.mean_x**2)
 
@@ -107,18 +109,42 @@ class Contrast(NamedTuple):
     def lift(self) -> Floats:
         return ratio(self.difference, np.abs(self.baseline))
 
+    def at(self, index: Any) -> "Contrast":
+        return Contrast(*(column[index] for column in self))
 
-def contrast(control: Moments, arm: Moments, measure: str = "rate") -> Contrast:
-    """Unless `measure` is `ratio`, x is a covariate. All zeros adjust nothing."""
+
+def rate_contrast(control: Moments, arm: Moments) -> Contrast:
+    """y is 0 or 1, and x is a covariate. All zeros adjust nothing."""
+    return _contrast(control, arm, Moments.mean_level, adjusts=True, is_share=True)
+
+
+def mean_contrast(control: Moments, arm: Moments) -> Contrast:
+    return _contrast(control, arm, Moments.mean_level, adjusts=True)
+
+
+def ratio_contrast(control: Moments, arm: Moments) -> Contrast:
+    """x is the divisor."""
+    people = np.minimum(control.merged().people_in_x, arm.merged().people_in_x)
+    return _contrast(control, arm, Moments.ratio_level, has_variance=people >= _FEWEST_IN_A_DIVISOR)
+
+
+def _contrast(
+    control: Moments,
+    arm: Moments,
+    level: Callable[[Moments], tuple[Floats, Floats]],
+    *,
+    adjusts: bool = False,
+    is_share: bool = False,
+    has_variance: NDArray[np.bool_] | bool = True,
+) -> Contrast:
     sides = (
         np.stack(np.broadcast_arrays(a, b), axis=-1) for a, b in zip(control, arm, strict=True)
     )
     both = Moments(*sides).merged()
-    (mean_a, raw_a), (mean_b, raw_b), (mean, raw) = (
-        side.measured(measure) for side in (control, arm, both)
-    )
-    difference, var_a, var_b, pooled, with_baseline = mean_b - mean_a, raw_a, raw_b, raw, raw_a
-    if measure != "ratio" and both.var_x.any():
+    (mean_a, raw_a), (mean_b, raw_b), (mean, raw) = level(control), level(arm), level(both)
+    difference, with_baseline = mean_b - mean_a, raw_a
+    var_a, var_b, pooled = raw_a, raw_b, raw
+    if adjusts and both.var_x.any():
         theta = np.nan_to_num(ratio(both.cov, both.var_x))
         difference = difference - theta * (arm.mean_x - control.mean_x)
         var_a, var_b, pooled = (side.variance_without(theta) for side in (control, arm, both))
@@ -136,10 +162,7 @@ def contrast(control: Moments, arm: Moments, measure: str = "rate") -> Contrast:
 
     unpooled = var_a / n_a + var_b / n_b
     d, variance = over_phases(difference), over_phases(np.maximum(pooled / weight, unpooled), 2)
-    if measure == "ratio":
-        people = np.minimum(control.merged().people_in_x, arm.merged().people_in_x)
-        variance = variance * (people >= _FEWEST_IN_A_DIVISOR)
-    variance = np.where(variance > 0, variance, np.nan)
+    variance = np.where(has_variance & (variance > 0), variance, np.nan)
     baseline = over_phases(mean_a)
     lift = np.where((baseline > 0) & (baseline + d > 0), ratio(d, baseline), np.nan)
     # The delta method. The baseline's own error is in the difference too.
@@ -150,7 +173,7 @@ def contrast(control: Moments, arm: Moments, measure: str = "rate") -> Contrast:
         variance=variance,
         information=(
             whole[..., 0] * over_phases(mean * (1 - mean))
-            if measure == "rate"
+            if is_share
             else over_phases(mean) ** 2 / variance
         ),
         baseline=baseline,

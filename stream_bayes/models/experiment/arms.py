@@ -1,4 +1,8 @@
-"""An experiment's stored counts, laid out by experiment, goal, segment, variant and phase."""
+"""An experiment's stored counts, laid out by experiment, goal, segment, variant and phase.
+
+Only mature users are compared: those exposed at least a goal's wait before the watermark. A variant
+that only makes people convert sooner looks better while their windows are open.
+"""
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
@@ -10,38 +14,20 @@ import polars as pl
 
 from stream_bayes.buckets import DAY
 from stream_bayes.errors import some_of
-from stream_bayes.models.experiment.decisions import Arrivals, Progress, progress_of
+from stream_bayes.models.experiment import tables
+from stream_bayes.models.experiment.decisions import Arrivals, Progress
 from stream_bayes.models.experiment.figures import Split
-from stream_bayes.models.experiment.plan import Plan, parse_splits
-from stream_bayes.models.experiment.rules import GoalRule, Rules
+from stream_bayes.models.experiment.measures import Sums, measure_of
+from stream_bayes.models.experiment.rules import GoalRule
+from stream_bayes.models.experiment.settings import Plan, parse_splits
 from stream_bayes.models.experiment.splits import PhaseUsers, Segment, check_split, split_warnings
-from stream_bayes.models.experiment.state import ExperimentOptions
-from stream_bayes.models.experiment.tables import (
-    ARMS,
-    DAYS,
-    DELAYS,
-    EXCLUDED,
-    MATCHED,
-    SUMS,
-    USERS,
-    VARIANTS,
-    Sums,
-    by_key,
-    moments_of,
-    no_sums,
-    sum_keys,
-    table_in,
-    terms,
-)
+from stream_bayes.models.experiment.state import ExperimentState
 from stream_bayes.models.experiment.verdicts import ArmComparison, GoalArms
 from stream_bayes.models.keys import split_key
+from stream_bayes.models.operator import ReportOptions
 from stream_bayes.report import Group
-from stream_bayes.settings import EARLIEST, LATEST, MICROSECONDS, datetime_of
+from stream_bayes.settings import EARLIEST, LATEST, MICROSECONDS, datetime_of, parse_duration
 from stream_bayes.store.snapshot import Counts
-
-# MERGED: Which users are mature: exposed at least a goal's wait before the watermark.
-# MERGED: A variant that only makes people convert sooner looks better while their windows are
-# MERGED: open.
 
 _LONGEST_WAIT_SECONDS = 7 * DAY
 _WAIT_PER_DELAY, _DELAY_QUANTILE = 10, 0.95
@@ -49,6 +35,8 @@ _DAYS_WORTH_ROUNDING = 3
 
 Delays = Mapping[int, int]
 """Conversions by the upper edge of their delay, in seconds."""
+_Arm = tuple[str | None, ...]
+"""Experiment, goal, variant and, for one segment, its values."""
 
 
 def wait_of(arms: Sequence[Delays], within: int | None, after: int = 0) -> int:
@@ -63,17 +51,16 @@ def wait_of(arms: Sequence[Delays], within: int | None, after: int = 0) -> int:
 
 class Maturity:
     def __init__(
-        self, counts: Counts, options: ExperimentOptions, goals: Mapping[str, GoalRule]
+        self, counts: Counts, options: ReportOptions, generation: int, goals: Mapping[str, GoalRule]
     ) -> None:
         self._watermarks, self._goals = options.watermarks, goals
-        generation: int = options.state.generation
         self._delays: dict[tuple[str | None, ...], dict[int, int]] = defaultdict(dict)
-        for key, conversions, _ in counts.totals(table_in(generation, DELAYS)).rows():
+        for key, conversions, _ in counts.totals(tables.table_in(generation, tables.DELAYS)).rows():
             *arm, edge = split_key(key)
             self._delays[tuple(arm)][int(str(edge))] = conversions
         self.sources: dict[str, set[str | None]] = defaultdict(set)
         """By goal, the sources that have given it an event."""
-        for kind, *source in map(split_key, counts.totals(MATCHED)["key"]):
+        for kind, *source in map(split_key, counts.totals(tables.MATCHED)["key"]):
             for name, goal in goals.items():
                 if int(str(kind)) in (goal.kinds[step] for step in goal.steps):
                     self.sources[name].update(source)
@@ -107,46 +94,31 @@ class Maturity:
         return min(watermark - wait, last)
 
 
-def _high_quantile(delays: Delays) -> int:
-    left = _DELAY_QUANTILE * sum(delays.values())
-    for edge in sorted(delays):
-        left -= delays[edge]
-        if left <= 0:
-            return edge
-    return _LONGEST_WAIT_SECONDS
-
-
-Arm = tuple[str | None, ...]
-"""Experiment, goal, variant and, for one segment, its values."""
-
-
 class Arms:
     def __init__(
         self,
         counts: Counts,
-        options: ExperimentOptions,
+        options: ReportOptions,
+        state: ExperimentState,
         plans: Mapping[str | None, Plan],
         by: Sequence[str],
         goals: Sequence[str],
     ) -> None:
         self._counts, self._plans, self._by, self._first_goal = counts, plans, by, goals[0]
-        self._generation = options.state.generation
-        self._rules: Rules = options.state.active
-        self.goals: dict[str, GoalRule] = {
-            name: self._rules.goals[name] for name in goals if name in self._rules.goals
-        }
+        self._generation, self._rules = state.generation, state.active
+        self.goals = {name: self._rules.goals[name] for name in goals if name in self._rules.goals}
         """Those that the counts are of: a new goal waits for its recount."""
-        self.maturity = Maturity(counts, options, self.goals)
+        self.maturity = Maturity(counts, options, state.generation, self.goals)
         self.seen: dict[str, set[str]] = defaultdict(set)
-        for experiment, variant in map(split_key, counts.totals(self._table(VARIANTS))["key"]):
+        for (experiment, variant), _ in self._rows(tables.VARIANTS):
             self.seen[str(experiment)].add(str(variant))
         self._segments: dict[str, set[Segment]] = defaultdict(set)
-        self._keys: dict[Arm, dict[str, int]] = defaultdict(dict)
+        self._keys: dict[_Arm, dict[str, int]] = defaultdict(dict)
         """The stored keys that add up to each arm, with their phases."""
         self._exposed_after: dict[int, Mapping[str, Sequence[int]]] = {LATEST: {}}
-        self._has_sums = any(goal.has_sums for goal in self.goals.values())
-        sums = counts.totals(self._table(SUMS)) if self._has_sums else None
-        self._totals = by_key(counts.totals(self._table(ARMS)), sums)
+        self._totals = tables.by_key(
+            counts.totals(self._table(tables.ARMS)), counts.totals(self._table(tables.SUMS))
+        )
         self._most_phases = 1
         for key in self._totals:
             experiment, goal, variant, phase, *segment = split_key(key)
@@ -165,7 +137,7 @@ class Arms:
     @cached_property
     def splits(self) -> dict[str, Split]:
         excluded: dict[str | None, dict[str | None, int]] = defaultdict(dict)
-        for (experiment, reason), count in self._rows(EXCLUDED):
+        for (experiment, reason), count in self._rows(tables.EXCLUDED):
             excluded[experiment][reason] = count
         splits = {}
         for name, phases in self._phases.items():
@@ -187,17 +159,16 @@ class Arms:
         """Of the experiments `among` these, or else of all."""
         comparisons = [*self._comparisons(goal, segmented, self.splits if among is None else among)]
         groups = [(group, one.wait) for one in comparisons for group in one.groups]
-        everyone, waiting = (no_sums(len(groups), self._most_phases) for _ in range(2))
+        everyone, waiting = (tables.no_sums(len(groups), self._most_phases) for _ in range(2))
         for at, (group, wait) in enumerate(groups):
             recent = self._waiting(self._cutoff(str(group["experiment"]), goal, wait))
             for key, phase in self._keys[*group.values()].items():
                 everyone[:, at, phase] += np.array(self._totals[key], object)
                 if key in recent:
                     waiting[:, at, phase] += np.array(recent[key], object)
-        rule = self.goals[goal]
-        return GoalArms(
-            rule, comparisons, moments_of(everyone, rule), moments_of(everyone - waiting, rule)
-        )
+        measure = measure_of(self.goals[goal])
+        mature = measure.moments(everyone - waiting)
+        return GoalArms(measure, comparisons, measure.moments(everyone), mature)
 
     def history(self, groups: Sequence[Group]) -> tuple[pl.Series, Sums]:
         """Each step's `time` or `nth`, and the running sums as arm × step × phase."""
@@ -206,45 +177,48 @@ class Arms:
             for arm, group in enumerate(groups)
             for key, phase in self._keys[*group.values()].items()
         }
-        arms, sums = self._counts.history(self._table(ARMS), [*places]), None
-        if self.goals[str(groups[0]["goal"])].has_sums:
-            sums = self._counts.history(self._table(SUMS), sum_keys(places))
-        found = [*terms(arms, sums)]
+        arms = self._counts.history(self._table(tables.ARMS), [*places])
+        sums = arms.clear()
+        if measure_of(self.goals[str(groups[0]["goal"])]).has_sums:
+            sums = self._counts.history(self._table(tables.SUMS), tables.sum_keys(places))
+        found = [*tables.terms(arms, sums)]
         steps = {when: step for step, when in enumerate(sorted({when for *_, (when,) in found}))}
-        added = no_sums(len(groups), len(steps), self._most_phases)
+        added = tables.no_sums(len(groups), len(steps), self._most_phases)
         for key, which, amount, (when,) in found:
             arm, phase = places[key]
             added[which, arm, steps[when], phase] += amount
         axis = "time" if "time" in arms.columns else "nth"
         return pl.Series(axis, [*steps], pl.Int64), added.cumsum(axis=2)
 
-    def arrivals(self, experiment: str) -> Arrivals:
-        arms = ((experiment, self.primary(experiment), one) for one in self.compared(experiment))
-        rows = self._counts.history(self._table(ARMS), [k for a in arms for k in self._keys[a]])
-        if "time" not in rows.columns:
-            return Arrivals(*np.zeros((2, 0), np.int64))
-        steps = rows.group_by("time").agg(pl.col("n").sum()).sort("time")
-        # A step's time is the last microsecond of a bucket that may reach past the watermark.
-        now = self.maturity.watermark(self.primary(experiment)) or LATEST
-        return Arrivals(np.minimum(steps["time"].to_numpy(), now), steps["n"].cum_sum().to_numpy())
-
     def progress(self, experiment: str, mature: int, wait: int) -> Progress:
         """`mature` and `wait` are the primary goal's."""
-        run = self._rules.run(experiment)
+        plan, run = self.plan(experiment), self._rules.run(experiment)
+        now = self.maturity.watermark(self.primary(experiment))
         windows = {name: goal.within or 0 for name, goal in self.goals.items()}
+        earliest, too_soon = EARLIEST, None
+        if plan.min_duration:
+            start = run.start
+            if start == EARLIEST:
+                start = int(min(self._arrivals(experiment).times[:1], default=now or 0))
+            earliest = start + parse_duration(plan.min_duration)
+            if now is None or now < earliest:
+                until = "" if now is None else f", until {datetime_of(earliest):%F %H:%M} UTC"
+                too_soon = f"the test must run for at least {plan.min_duration}{until}"
+        ends = [run.end + max(windows.values(), default=0)] if run.end < LATEST else []
+        if plan.planned_users and now is not None:
+            full = self._arrivals(experiment).time_of(plan.planned_users, now)
+            if full is not None:
+                ends.append(max(full + wait, earliest))
         closed = (
             (self.maturity.watermark(goal) or EARLIEST) >= run.end + window
             for goal, window in windows.items()
         )
-        return progress_of(
-            self.plan(experiment),
-            run,
-            lambda: self.arrivals(experiment),
-            now=self.maturity.watermark(self.primary(experiment)),
-            mature=mature,
-            wait=wait,
-            longest_window=max(windows.values(), default=0),
+        return Progress(
+            ended=now is not None and now >= run.end,
             is_final=run.end < LATEST and all(closed),
+            users_to_go=max(plan.planned_users - mature, 0) if plan.planned_users else None,
+            ends_at=datetime_of(round(min(ends), -6)) if ends else None,
+            too_soon=too_soon,
         )
 
     def compared(self, experiment: str) -> list[str]:
@@ -263,8 +237,9 @@ class Arms:
 
     def warnings(self) -> Iterator[str]:
         named = {"The split": parse_splits(self._plans[None].split), "A plan": self._plans}
-        for what, names in named.items() if self.seen else ():
-            if unknown := sorted(filter(None, names.keys() - self.seen.keys())):
+        for what, names in named.items():
+            unknown = sorted(filter(None, names.keys() - self.seen.keys()))
+            if unknown and self.seen:
                 yield f"{what} names {some_of(unknown)}, but no such experiment has been seen."
         for name, goal in self.goals.items():
             if goal.since > EARLIEST:
@@ -282,9 +257,9 @@ class Arms:
             splits = parse_splits(self.plan(name).split)
             declared = [PhaseUsers(*phase) for phase in self._rules.run(name).phases]
             phases[name] = declared or [PhaseUsers(None, splits.get(name, splits.get(None)))]
-        for (experiment, variant, phase, *segment), count in self._rows(USERS):
+        for (experiment, variant, phase, *segment), count in self._rows(tables.USERS):
             phases[str(experiment)][int(str(phase))].by_segment[*segment][str(variant)] += count
-        for (experiment, variant, phase, day), count in self._rows(DAYS):
+        for (experiment, variant, phase, day), count in self._rows(tables.DAYS):
             phases[str(experiment)][int(str(phase))].by_day[int(str(day))][str(variant)] += count
         return phases
 
@@ -315,6 +290,17 @@ class Arms:
                     planned_users=plan.planned_users if decides else None,
                 )
 
+    def _arrivals(self, experiment: str) -> Arrivals:
+        arms = ((experiment, self.primary(experiment), name) for name in self.compared(experiment))
+        keys = [key for arm in arms for key in self._keys[arm]]
+        rows = self._counts.history(self._table(tables.ARMS), keys)
+        if "time" not in rows.columns:
+            return Arrivals(*np.zeros((2, 0), np.int64))
+        steps = rows.group_by("time").agg(pl.col("n").sum()).sort("time")
+        # A step's time is the last microsecond of a bucket that may reach past the watermark.
+        now = self.maturity.watermark(self.primary(experiment)) or LATEST
+        return Arrivals(np.minimum(steps["time"].to_numpy(), now), steps["n"].cum_sum().to_numpy())
+
     def _cutoff(self, experiment: str, goal: str, wait: int) -> int | None:
         days = (day for phase in self._phases[experiment] for day in phase.by_day)
         return self.maturity.cutoff(goal, wait, self._rules.run(experiment).end, days)
@@ -324,9 +310,9 @@ class Arms:
         if cutoff is None:
             return self._totals
         if cutoff not in self._exposed_after:
-            arms = self._counts.after(self._table(ARMS), cutoff)
-            sums = self._counts.after(self._table(SUMS), cutoff) if self._has_sums else None
-            self._exposed_after[cutoff] = by_key(arms, sums)
+            arms = self._counts.after(self._table(tables.ARMS), cutoff)
+            sums = self._counts.after(self._table(tables.SUMS), cutoff)
+            self._exposed_after[cutoff] = tables.by_key(arms, sums)
         return self._exposed_after[cutoff]
 
     def _since(self, goal: str) -> datetime | None:
@@ -337,4 +323,13 @@ class Arms:
         return ((split_key(key), n) for key, n, _ in self._counts.totals(self._table(table)).rows())
 
     def _table(self, name: str) -> str:
-        return table_in(self._generation, name)
+        return tables.table_in(self._generation, name)
+
+
+def _high_quantile(delays: Delays) -> int:
+    left = _DELAY_QUANTILE * sum(delays.values())
+    for edge in sorted(delays):
+        left -= delays[edge]
+        if left <= 0:
+            return edge
+    return _LONGEST_WAIT_SECONDS

@@ -1,25 +1,21 @@
-"""One decision for an experiment, from its verdicts on every goal, and the reason in words."""
+"""One decision for an experiment, from its verdicts and its progress, and the reason in words."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
 import numpy as np
 
 from stream_bayes.buckets import DAY
-from stream_bayes.models.experiment.figures import Decision, ExperimentRow, Split
-from stream_bayes.models.experiment.plan import Plan
-from stream_bayes.models.experiment.rules import Run
-from stream_bayes.models.experiment.sentences import effect, segment_name
-from stream_bayes.settings import EARLIEST, LATEST, MICROSECONDS, datetime_of, parse_duration
+from stream_bayes.models.experiment.figures import Decision, ExperimentRow, Split, segment_name
+from stream_bayes.settings import MICROSECONDS
 from stream_bayes.stats.arrays import Integers
-
-# MERGED: How far an experiment is through its plan, and when it should be done.
 
 _DAY = DAY * MICROSECONDS
 _PACE_OVER = 7 * _DAY
 _FURTHEST = 3_650 * _DAY
+_MOST_LISTED = 4
 
 
 class Arrivals(NamedTuple):
@@ -58,40 +54,6 @@ class Progress(NamedTuple):
         return self.is_final or self.users_to_go == 0
 
 
-def progress_of(
-    plan: Plan,
-    run: Run,
-    arrivals: Callable[[], Arrivals],
-    *,
-    now: int | None,
-    mature: int,
-    wait: int,
-    longest_window: int,
-    is_final: bool,
-) -> Progress:
-    """`now`, `mature` and `wait` are the primary goal's watermark, mature users and wait."""
-    to_go = None if plan.planned_users is None else max(plan.planned_users - mature, 0)
-    earliest = EARLIEST
-    if plan.min_duration:
-        start = run.start if run.start > EARLIEST else min(arrivals().times[:1], default=now or 0)
-        earliest = int(start) + parse_duration(plan.min_duration)
-    ends = [run.end + longest_window] if run.end < LATEST else []
-    if plan.planned_users and now is not None:
-        full = arrivals().time_of(plan.planned_users, now)
-        ends += [] if full is None else [max(full + wait, earliest)]
-    too_soon = None
-    if plan.min_duration and (now is None or now < earliest):
-        until = "" if now is None else f", until {datetime_of(earliest):%F %H:%M} UTC"
-        too_soon = f"the test must run for at least {plan.min_duration}{until}"
-    return Progress(
-        ended=now is not None and now >= run.end,
-        is_final=is_final,
-        users_to_go=to_go,
-        ends_at=datetime_of(round(min(ends), -6)) if ends else None,
-        too_soon=too_soon,
-    )
-
-
 class Conclusion(NamedTuple):
     decision: Decision
     winner: str | None
@@ -126,9 +88,11 @@ def why_blocked(split: Split) -> str | None:
         )
     if not (split.split_mismatch or split.broken_segments):
         return None
-    among = "" if split.split_mismatch else _listed(map(segment_name, split.broken_segments))
+    among = ""
+    if not split.split_mismatch:
+        among = f" for {_listed(map(segment_name, split.broken_segments))}"
     return (
-        f"users are not split as planned{among and ' for ' + among}, so any difference may be "
+        f"users are not split as planned{among}, so any difference may be "
         "bias. Mend the assignment or the logging, or declare the split that was meant."
     )
 
@@ -146,8 +110,8 @@ def decide(
         for name, goals in by_variant.items()
         if primary in goals
     ]
-    harmful = [one for one in variants if one.harms]
-    names = [one.name for one in harmful]
+    harmful = [arm for arm in variants if arm.harms]
+    names = [arm.name for arm in harmful]
     if blocked:
         return Conclusion("blocked", None, names, f"Do not trust these results: {blocked}")
     if not variants:
@@ -158,10 +122,10 @@ def decide(
     if harmful:
         summary += f" Stop {_listed(names)}: {_losses(harmful)}."
     warned = [
-        f"{one.name} on {row.group['goal']}"
-        for one in variants
-        for row in (one.primary, *one.others)
-        if row.early_warning and not one.harms
+        f"{arm.name} on {row.group['goal']}"
+        for arm in variants
+        for row in (arm.primary, *arm.others)
+        if row.early_warning and not arm.harms
     ]
     if warned and not progress.ended:
         summary += f" Early warning: {_listed(warned)} looks far worse so far, or is slower."
@@ -172,27 +136,29 @@ def _among_the_rest(
     variants: Sequence[_Variant], progress: Progress
 ) -> tuple[Decision, str | None, str]:
     goal = variants[0].primary.group["goal"]
-    better = [one for one in variants if one.primary.verdict == "better"]
-    better.sort(key=lambda one: -abs(one.primary.difference or 0))
+    better = [arm for arm in variants if arm.primary.verdict == "better"]
+    better.sort(key=lambda arm: -abs(arm.primary.difference or 0))
     if progress.too_soon:
         so_far = f" So far, {better[0].name} is better on {goal}." if better else ""
         return "wait", None, f"Wait: {progress.too_soon}.{so_far}"
-    candidates = [one for one in better if not one.losses]
-    for one in candidates:
-        if not one.unproven:
-            return "ship", one.name, _why_ship(one)
+    candidates = [arm for arm in better if not arm.losses]
+    for arm in candidates:
+        if not arm.unproven:
+            return "ship", arm.name, _why_ship(arm)
     if candidates:
         name, rows = candidates[0].name, candidates[0].unproven
         harms = _listed(f"{row.group['goal']} worse by over {_share(row.margin)}" for row in rows)
-        no_more = " The test is over, so judge that risk yourself." * progress.is_final
+        no_more = " The test is over, so judge that risk yourself." if progress.is_final else ""
         return "wait", None, f"Wait: {name} is better on {goal}, but may make {harms}.{no_more}"
-    trade_off = better and f"{better[0].name} is better on {goal}, but {_losses(better[:1], 'it')}"
+    trade_off = None
+    if better:
+        trade_off = f"{better[0].name} is better on {goal}, but {_losses(better[:1], 'it')}"
     if progress.is_over:
         how = "has ended" if progress.is_final else "has reached its planned size"
         found = trade_off or f"no variant is shown to be better on {goal}"
-        detail = _closest(variants) * (not better)
+        detail = "" if better else _closest(variants)
         return "keep_control", None, f"Keep the control: the test {how}, and {found}.{detail}"
-    if all(_rules_out(one.primary, gain=True) for one in variants):
+    if all(_rules_out(arm.primary, gain=True) for arm in variants):
         margin = _share(variants[0].primary.margin)
         found = f"no variant improves {goal} by as much as {margin}, the least that would matter"
         return "keep_control", None, f"Keep the control: {found}."
@@ -200,7 +166,7 @@ def _among_the_rest(
     if trade_off:
         return "wait", None, f"Wait, or weigh one goal against the other: {trade_off}.{to_go}"
     found = f"no variant is shown to be better on {goal} yet.{_closest(variants)}"
-    if losers := [one for one in variants if one.losses]:
+    if losers := [arm for arm in variants if arm.losses]:
         found += f" Meanwhile, {_losses(losers)}."
     return "wait", None, f"Wait: {found}{to_go}"
 
@@ -208,7 +174,7 @@ def _among_the_rest(
 def _why_ship(winner: _Variant) -> str:
     row = winner.primary
     by = "by" if row.better == "higher" else "which changes by"
-    summary = f"Ship {winner.name}: it is better on {row.group['goal']}, {by} {effect(row)}"
+    summary = f"Ship {winner.name}: it is better on {row.group['goal']}, {by} {row.effect}"
     summary += ", and no other goal is shown to be worse." if winner.others else "."
     if row.lift_map is not None and not row.defies_lift_prior:
         summary += f" Allowing for luck, the most probable lift is {row.lift_map:+,.1%}."
@@ -218,7 +184,7 @@ def _why_ship(winner: _Variant) -> str:
 def _closest(variants: Sequence[_Variant]) -> str:
     """What is still possible for the variant that leads."""
     sign = 1 if variants[0].primary.better == "higher" else -1
-    row = max((one.primary for one in variants), key=lambda row: sign * (row.difference or 0))
+    row = max((arm.primary for arm in variants), key=lambda row: sign * (row.difference or 0))
     if row.relative_low is None or row.relative_high is None or row.relative_low <= -1:
         return f" {row.summary}" if row.summary and not row.early_warning else ""
     span = f"from {row.relative_low:+,.1%} to {row.relative_high:+,.1%}"
@@ -235,17 +201,17 @@ def _rules_out(row: ExperimentRow, *, gain: bool) -> bool:
 
 def _losses(variants: Iterable[_Variant], subject: str | None = None) -> str:
     def on(row: ExperimentRow) -> str:
-        return f"{row.group['goal']} ({effect(row)})"
+        return f"{row.group['goal']} ({row.effect})"
 
     clauses = (f"{subject or v.name} is worse on {_listed(map(on, v.losses))}" for v in variants)
     return _listed(clauses, "; ", "; ")
 
 
 def _listed(phrases: Iterable[str], joint: str = ", ", last_joint: str = " and ") -> str:
-    most, (*first, last) = 4, phrases
-    if len(first) > most:
-        first, last = first[:most], f"{len(first) + 1 - most} more"
-    return joint.join(first) + last_joint * bool(first) + last
+    *first, last = phrases
+    if len(first) > _MOST_LISTED:
+        first, last = first[:_MOST_LISTED], f"{len(first) + 1 - _MOST_LISTED} more"
+    return joint.join(first) + last_joint + last if first else last
 
 
 def _share(margin: float | None) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -10,7 +9,8 @@ import polars as pl
 
 from stream_bayes.errors import some_of
 from stream_bayes.models.experiment.facts import EXCLUDE, EXPOSURE, KIND
-from stream_bayes.models.experiment.outcomes import BASE, REASONS, Digits
+from stream_bayes.models.experiment.measures import BASE, Digits, measure_of
+from stream_bayes.models.experiment.outcomes import REASONS, Outcomes
 from stream_bayes.models.experiment.people import People
 from stream_bayes.models.experiment.rules import MILLIONTHS, GoalRule, Run
 from stream_bayes.models.experiment.state import ExperimentState
@@ -61,7 +61,6 @@ class Explanation(msgspec.Struct):
 def participant_rows(
     loaded: People, people: pl.Series, state: ExperimentState, by: Sequence[str]
 ) -> pl.DataFrame:
-    """A goal's columns are null for whoever it doesn't count."""
     rules = state.active
     outcomes, names = loaded.outcomes(people, rules, state.frozen)
     arms = [(arm.name, arm.variant, *arm.segment) for arm in outcomes.arms]
@@ -75,12 +74,7 @@ def participant_rows(
         columns["exposed_at"] = exposed_at.clear(len(exposed_at))
     added = list(zip(by, segments, strict=True))
     for name, goal in rules.goals.items():
-        outcome = outcomes.goals[name]
-        uncounted = pl.Series((outcomes.excluded > 0) | (outcomes.time < goal.since))
-        added.append((name, _numbers(outcome.y, goal).set(uncounted, None)))
-        if outcome.x is not None:
-            x_name = f"{name}_per" if goal.per else f"{name}_before"
-            added.append((x_name, _numbers(outcome.x, goal, is_x=True).set(uncounted, None)))
+        added += _goal_columns(outcomes, name, goal).items()
     for name, column in added:
         while name in columns:
             name += "_"
@@ -99,8 +93,8 @@ def explained(
     exposures, outside = [], set()
     for id_, time, detail in facts.filter(KIND == EXPOSURE).select("id", "time", "detail").rows():
         experiment, variant, *segment = split_key(detail)
-        experiment, values = experiment or rules.name, dict(zip(by, segment, strict=True))
-        exposures.append(Exposure(id_, moment(time), experiment, str(variant), values))
+        experiment, named = experiment or rules.name, dict(zip(by, segment, strict=True))
+        exposures.append(Exposure(id_, moment(time), experiment, str(variant), named))
         if not any(run.start <= time < run.end for run in rules.runs_of(experiment).values()):
             outside.add(experiment)
     events = [
@@ -109,54 +103,55 @@ def explained(
         if (goals := [name for name, goal in rules.goals.items() if kind in goal.kinds.values()])
     ]
     outcomes = loaded.outcomes(person, rules, state.frozen)[0]
+    values = {name: _goal_columns(outcomes, name, goal)[name] for name, goal in rules.goals.items()}
     runs = []
-    for at, arm in enumerate(outcomes.arms[place] for place in outcomes.arm):
-        time, excluded = int(outcomes.time[at]), REASONS.get(int(outcomes.excluded[at]))
-        values_by_goal: dict[str, Any] = {
-            name: None
-            if excluded or time < goal.since
-            else _numbers(outcomes.goals[name].y, goal)[at]
-            for name, goal in rules.goals.items()
-        }
-        why = (
-            [f"They don't count, since {_WHY_NOT[excluded]}."]
-            if excluded
-            else [
-                f'They count for "{arm.variant}", from their earliest exposure.',
-                *(
-                    f"{name}: {_reason(goal, values_by_goal[name], arm.run, rules.timed)}"
-                    for name, goal in rules.goals.items()
-                ),
-            ]
-        )
-        runs.append(
-            Participation(arm.name, arm.variant, moment(time), excluded, values_by_goal, why)
-        )
+    for at, place in enumerate(outcomes.arm):
+        arm, excluded = outcomes.arms[place], REASONS.get(int(outcomes.excluded[at]))
+        own = {name: column[at] for name, column in values.items()}
+        if excluded:
+            why = [f"They don't count, since {_WHY_NOT[excluded]}."]
+        else:
+            why = [f'They count for "{arm.variant}", from their earliest exposure.']
+            for name, goal in rules.goals.items():
+                why.append(f"{name}: {_reason(goal, own[name], arm.run, rules.timed)}")
+        exposed_at = moment(int(outcomes.time[at]))
+        runs.append(Participation(arm.name, arm.variant, exposed_at, excluded, own, why))
     summary = _summary(facts, runs)
     if runs and outside:
         summary += f" An exposure to {some_of(sorted(outside))} lies outside its start and end."
     return Explanation(person[0], sorted(set(facts["id"])), summary, runs, exposures, events)
 
 
-def _numbers(number: Digits, goal: GoalRule, *, is_x: bool = False) -> pl.Series:
-    whole = (number[2] * BASE + number[1]).astype(np.float64) * (BASE // MILLIONTHS)
-    values = pl.Series((whole + number[0] / MILLIONTHS).round(6))
-    has_fractions = (goal.sums and not (is_x and goal.per)) or (is_x and goal.adjust_by)
-    return values if has_fractions or (goal.cap or 0) % MILLIONTHS else values.cast(pl.Int64)
+def _goal_columns(outcomes: Outcomes, name: str, goal: GoalRule) -> dict[str, pl.Series]:
+    """Its y and any x, which are null for whoever it doesn't count."""
+    measure, outcome = measure_of(goal), outcomes.goals[name]
+    uncounted = pl.Series((outcomes.excluded > 0) | (outcomes.time < goal.since))
+
+    def column(number: Digits, has_fractions: bool) -> pl.Series:
+        whole = (number[2] * BASE + number[1]).astype(np.float64) * (BASE // MILLIONTHS)
+        values = pl.Series((whole + number[0] / MILLIONTHS).round(6)).set(uncounted, None)
+        return values if has_fractions or (goal.cap or 0) % MILLIONTHS else values.cast(pl.Int64)
+
+    y_has_fractions, x_has_fractions = measure.has_fractions
+    columns = {name: column(outcome.y, y_has_fractions)}
+    if outcome.x is not None:
+        columns[f"{name}_{measure.x_suffix}"] = column(outcome.x, x_has_fractions)
+    return columns
 
 
 def _reason(goal: GoalRule, value: float | None, run: Run, timed: bool) -> str:
     if value is None:
         return "not counted, since they were exposed before this goal's events are complete."
-    what = {"rate": "yes" if value else "no"}.get(goal.measure, f"{value:,.10g}")
+    what = measure_of(goal).in_words(value)
     if not timed:
         return f"{what}, from all of their events."
     after = f"{format_duration(goal.after / MICROSECONDS)} after " if goal.after else ""
     end = f"to {format_duration(goal.within / MICROSECONDS)} after it" if goal.within else "on"
     if not goal.within and run.end < LATEST:
         end = "to the plan's end"
-    is_capped = goal.cap is not None and value == goal.cap / MILLIONTHS
-    return f"{what}{' (the cap)' * is_capped}, from their events from {after}the exposure {end}."
+    if goal.cap is not None and value == goal.cap / MILLIONTHS:
+        what += " (the cap)"
+    return f"{what}, from their events from {after}the exposure {end}."
 
 
 def _summary(facts: pl.DataFrame, runs: Sequence[Participation]) -> str:
@@ -164,8 +159,8 @@ def _summary(facts: pl.DataFrame, runs: Sequence[Participation]) -> str:
         return "Nothing is stored under this id."
     if runs:
         counted = sum(run.excluded is None for run in runs)
-        return f"They count in {counted} experiment{'s' * (counted != 1)}."
+        return f"They count in {counted} experiment{'' if counted == 1 else 's'}."
     if EXPOSURE in facts["kind"]:
         return "They don't count: every exposure lies outside the plan's start and end."
-    marked = ", and one of their events meets `exclude`" * (EXCLUDE in facts["kind"])
+    marked = ", and one of their events meets `exclude`" if EXCLUDE in facts["kind"] else ""
     return f"They don't count: they have no exposure{marked}."

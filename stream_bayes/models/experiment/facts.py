@@ -1,4 +1,4 @@
-"""What is kept of a user: typed facts, which no setting but their own conditions has shaped.
+"""From events to what is kept of a user: facts, shaped by no setting but their own conditions.
 
 A fact has an `id`, a `kind`, a `time`, a text `detail` and an `amount` in millionths. Its `n` is
 the number of events behind it, which is 1 but in a summary.
@@ -24,9 +24,8 @@ import polars as pl
 from stream_bayes import limits
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
-from stream_bayes.models.experiment.goals import Goal, Selection
 from stream_bayes.models.experiment.rules import MILLIONTHS
-from stream_bayes.models.experiment.settings import Experiment
+from stream_bayes.models.experiment.settings import Experiment, Goal, Selection
 from stream_bayes.models.fields import all_hold, unclear
 from stream_bayes.models.keys import key_of, key_rejections
 from stream_bayes.models.operator import BatchContext
@@ -86,14 +85,12 @@ def in_parts(facts: pl.DataFrame) -> Iterator[pl.DataFrame]:
         start = end
 
 
-# MERGED: From an experiment's events to facts.
-
-
 class Extraction:
     def __init__(self, settings: Experiment, goals: Iterable[Goal]) -> None:
         self._unit, self._anonymous = settings.unit, settings.anonymous
         self._variant, self._experiment = settings.variant, listed(settings.experiment)
-        self._arm = [*self._experiment, settings.variant, *listed(settings.by)]
+        self._by = listed(settings.by)
+        self._arm = [*self._experiment, settings.variant, *self._by]
         self.exposure = conditions(settings.exposure, "exposure")
         self.exclude = conditions(settings.exclude, "exclude")
         self._streams = {one.definition: one for goal in goals for one in goal.selections.values()}
@@ -117,7 +114,7 @@ class Extraction:
         elif self._unit:
             yield from events.identifier_rejections(self._unit)
         exposed, names = self._exposed(events, source), [self._variant, *self._experiment]
-        of_arms = [*key_rejections(events, [*names, *self._arm[len(names) :]])]
+        of_arms = [*key_rejections(events, [*names, *self._by])]
         of_arms += [one for name in names for one in events.missing_rejections(name)]
         yield from (Rejection(reason, mask & exposed) for reason, mask in of_arms)
         yield from self._unclear(events, source)
@@ -156,13 +153,15 @@ class Extraction:
             found.append(facts_of(ids[rows], kind, times[rows], amount=amounts))
         if main:
             rows = np.flatnonzero(exposed := self._exposed(events, context.source))
-            arms = "\t" * (not self._experiment) + key_of(events.filter(exposed), self._arm)
+            arms = key_of(events.filter(exposed), self._arm)
+            if not self._experiment:
+                arms = "\t" + arms
             found.append(facts_of(ids[rows], EXPOSURE, context.moments(events)[rows], arms))
             found.append(facts_of(ids.filter(self._excluded(events)), EXCLUDE))
         if main and self._anonymous:
             rows = np.flatnonzero(self._linking(events))
             anonymous = events.identifier(self._anonymous)[rows]
-            found.append(facts_of(anonymous, LINK, times[rows] * context.timed, ids[rows]))
+            found.append(facts_of(anonymous, LINK, times[rows] if context.timed else 0, ids[rows]))
             found.append(facts_of(ids[rows], BACKLINK, 0, anonymous))
         return pl.concat(found, rechunk=True)
 

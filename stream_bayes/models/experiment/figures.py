@@ -5,9 +5,10 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Struct
 
+from stream_bayes.models.experiment.measures import MEASURES
 from stream_bayes.models.experiment.rules import ARM_FIELDS
 from stream_bayes.models.rate_rows import CONFLICT_WORTH_A_WARNING, RateRow
-from stream_bayes.report import Group, Part, figure, label
+from stream_bayes.report import Group, Part, figure, group_phrases, label
 
 Verdict = Literal["better", "worse", "undecided", "blocked"]
 Decision = Literal["ship", "wait", "keep_control", "roll_back", "blocked"]
@@ -115,7 +116,17 @@ class ExperimentRow(RateRow, kw_only=True):
 
     @property
     def is_share(self) -> bool:
-        return self.measure == "rate"
+        return MEASURES[self.measure].is_share
+
+    @property
+    def effect(self) -> str:
+        lift = "" if self.lift is None else f", or {self.lift:+,.1%}"
+        return f"{self.signed(self.difference or 0)}{MEASURES[self.measure].unit}{lift}"
+
+    def signed(self, difference: float) -> str:
+        """A rate's is in percentage points."""
+        value = 100 * difference if self.is_share else difference
+        return f"{value:+,.2f}" if abs(value) >= 0.1 else f"{value:+.2g}"
 
     @property
     def defies_lift_prior(self) -> bool:
@@ -189,3 +200,8 @@ class ExperimentStatus(Split, kw_only=True):
     warnings: Annotated[
         list[str], figure("Those of the model's warnings that are about it", metric=False)
     ]
+
+
+def segment_name(group: Group) -> str:
+    segment = {name: value for name, value in group.items() if name not in ARM_FIELDS}
+    return ", ".join(group_phrases(segment))

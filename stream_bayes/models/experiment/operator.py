@@ -1,21 +1,45 @@
 """From an experiment's events to its report."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import fields
+from typing import Any
 
+import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from stream_bayes.errors import ConfigError, did_you_mean, some_of
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
-from stream_bayes.models.experiment.assembly import Reporting
+from stream_bayes.models.experiment.arms import Arms
+from stream_bayes.models.experiment.decisions import Progress, decide, why_blocked
 from stream_bayes.models.experiment.facts import Extraction
-from stream_bayes.models.experiment.goals import Goal
-from stream_bayes.models.experiment.plan import parse_splits, run_of, without_overlaps
+from stream_bayes.models.experiment.figures import ExperimentRow, ExperimentStatus
+from stream_bayes.models.experiment.measures import measure_of
 from stream_bayes.models.experiment.report import ExperimentReport
 from stream_bayes.models.experiment.rules import Rules
-from stream_bayes.models.experiment.settings import Experiment, goals_of, plans_of
+from stream_bayes.models.experiment.settings import (
+    Experiment,
+    Goal,
+    GoalOptions,
+    PlanOptions,
+    goals_of,
+    parse_splits,
+    plans_of,
+    run_of,
+    without_overlaps,
+)
 from stream_bayes.models.experiment.state import ExperimentState
 from stream_bayes.models.experiment.tables import ARMS, VARIANTS, table_in
+from stream_bayes.models.experiment.verdicts import (
+    ArmComparison,
+    analyze,
+    beside_other_segments,
+    pooled_lift_scale,
+    threshold_of,
+    verdict_sentence,
+)
 from stream_bayes.models.fields import (
     FieldUse,
     Mistake,
@@ -24,9 +48,30 @@ from stream_bayes.models.fields import (
     misread_as_yes_or_no,
 )
 from stream_bayes.models.keys import split_key
-from stream_bayes.models.operator import GroupLimit, Operator, Wiring
-from stream_bayes.settings import listed, setting_named
+from stream_bayes.models.operator import GroupLimit, Operator, ReportOptions, Wiring
+from stream_bayes.models.rate_rows import case_twins, nullable, rate_warnings
+from stream_bayes.report import Curve, Group
+from stream_bayes.selection import ALL_ROWS, RowSelection
+from stream_bayes.settings import MICROSECONDS, Settings, listed, setting_named
+from stream_bayes.stats import evidence
+from stream_bayes.stats.moments import Moments
+from stream_bayes.stats.priors import (
+    BetaPrior,
+    DiscretePrior,
+    PooledPrior,
+    Prior,
+    arms_prior,
+    resolve_prior,
+)
 from stream_bayes.store.snapshot import REJECTS, Counts
+
+_RECOUNTING = (
+    "The settings have changed. These are the figures under the old ones, until a worker has "
+    "counted under the new."
+)
+
+_Compared = list[list[ExperimentRow]]
+"""Each comparison's rows, with the control first."""
 
 
 class ExperimentOperator(Operator):
@@ -36,7 +81,6 @@ class ExperimentOperator(Operator):
         super().__init__(settings)
         self._settings, self.by = settings, listed(settings.by)
         self.goals, self._plans = goals_of(settings), plans_of(settings)
-        self.reporting = Reporting(settings)
         self.extraction = Extraction(settings, self.goals.values())
         exposure, exclude = self.extraction.exposure, self.extraction.exclude
         self.conditions |= {"exposure": exposure, "exclude": exclude}
@@ -47,14 +91,13 @@ class ExperimentOperator(Operator):
         self.fields += fields_named(
             variant=settings.variant, experiment=settings.experiment, by=self.by
         )
-        self.fields += fields_in(exposure, "exposure") + fields_in(
-            exclude, "exclude", required=False
-        )
+        self.fields += fields_in(exposure, "exposure")
+        self.fields += fields_in(exclude, "exclude", required=False)
         for name, goal in self.goals.items():
             self._add_goal(self._setting_of(name), goal)
         self.needs_time = next(self._timed_settings(), self.needs_time)
-        fields = ", ".join([*listed(settings.experiment), settings.variant, *self.by])
-        advice = f"groups of {fields}. Name fields with fewer values"
+        arm = ", ".join([*listed(settings.experiment), settings.variant, *self.by])
+        advice = f"groups of {arm}. Name fields with fewer values"
         self.state_lifetime = settings.lateness
         self.keeps_event_ids = not settings.unit
         self.group_limit = GroupLimit(ARMS, settings.max_groups, advice)
@@ -120,16 +163,215 @@ class ExperimentOperator(Operator):
 
     def repeat_warnings(self, sources_without_id: Sequence[str]) -> Iterator[str]:
         """A yes or no is the same however often it is said, but a count or a sum is not."""
-        exposed = [
+        at_risk = [
             name
             for name, goal in self.goals.items()
-            if goal.rule.measure != "rate" and goal.source in (None, *sources_without_id)
+            if not goal.measure.is_share and goal.source in (None, *sources_without_id)
         ]
-        if exposed and sources_without_id and self._settings.unit:
+        if at_risk and sources_without_id and self._settings.unit:
             yield (
-                f"An event that is sent twice adds twice to {some_of(exposed)}. If events have an "
+                f"An event that is sent twice adds twice to {some_of(at_risk)}. If events have an "
                 "id, name it with --id, or as the source's `id`."
             )
+
+    def report(
+        self, counts: Counts, options: ReportOptions, state: ExperimentState, chosen: RowSelection
+    ) -> ExperimentReport:
+        """Rows that are not `chosen` may be left uncomputed."""
+        arms = Arms(counts, options, state, self._plans, self.by, [*self.goals])
+        asked = dict(chosen.group).get("experiment")
+        splits = {asked: arms.splits[asked]} if asked in arms.splits else arms.splits
+        has_rows = chosen == ALL_ROWS or asked in arms.splits
+        wholes, segments = self._analyze(arms, options, splits, has_rows=has_rows)
+        experiments = [self._status(arms, name, wholes[name], segments[name]) for name in splits]
+        overall = [row for name in splits for rows in wholes[name] for row in rows]
+        by_segment = [row for name in splits for rows in segments[name] for row in rows]
+        rows = by_segment if self.by else overall
+        recounting = not state.serves(self.rules)
+        warnings = [_RECOUNTING] if recounting else []
+        warnings += [warning for status in experiments for warning in status.warnings]
+        warnings += self._warnings(arms, [*overall, *by_segment])
+        return ExperimentReport(
+            rows=rows if has_rows else (),
+            rows_left_out=0 if has_rows else arms.count_rows(),
+            overall=overall if self.by and has_rows else (),
+            experiments=experiments,
+            recounting=recounting,
+            settings=self._what_is_counted(),
+            warnings=warnings,
+        )
+
+    def history(
+        self,
+        counts: Counts,
+        options: ReportOptions,
+        state: ExperimentState,
+        groups: Sequence[Group],
+    ) -> list[Curve]:
+        arms = Arms(counts, options, state, self._plans, self.by, [*self.goals])
+        asked = {group.get("experiment") for group in groups}
+        wanted = {frozenset(group.items()) for group in groups}
+        levels = {(group.get("goal"), any(name in group for name in self.by)) for group in groups}
+        columns: dict[frozenset[Any], dict[str, list[Any]]] = {}
+        for name, segmented in levels:
+            if name is None or name not in arms.goals:
+                continue
+            among = self._needed(name, options, asked, arms)
+            found = arms.of_goal(name, segmented=segmented, among=among)
+            whole, given, prior = found.everyone.merged(), self._prior(name, options), None
+            if given and found.arm_comparisons:
+                prior = resolve_prior(given, whole.successes, whole.n)
+            for comparison, span, compared in found.spans():
+                own = found.everyone.at(compared)
+                for place, group in enumerate(comparison.groups):
+                    if (key := frozenset(group.items())) in wanted:
+                        columns[key] = self._curve(
+                            arms,
+                            comparison,
+                            place,
+                            found.mature.at(span),
+                            prior or arms_prior(own.successes, own.n),
+                        )
+        return [
+            Curve(group=group, columns=columns.get(frozenset(group.items()), {}))
+            for group in groups
+        ]
+
+    def _curve(
+        self,
+        arms: Arms,
+        comparison: ArmComparison,
+        place: int,
+        mature: Moments,
+        prior: BetaPrior | DiscretePrior,
+    ) -> dict[str, list[Any]]:
+        """How an arm's figures came to be. A user joins at their exposure, as they now stand.
+
+        `mature` has the comparison's arms, where its figures stand still. `prior` is for a rate.
+        """
+        name = str(comparison.groups[place]["goal"])
+        goal, measure = self.goals[name], measure_of(arms.goals[name])
+        sides = [place, 0] if comparison.is_judged(place) else [place]
+        if comparison.is_judged(place) and comparison.planned_users:
+            sides += [other for other in range(comparison.compared) if other not in sides]
+        steps, sums = arms.history([comparison.groups[side] for side in sides])
+        running = measure.moments(sums)
+        columns = measure.curve(steps, running.at(0).merged(), goal.mean_prior, prior)
+        if comparison.is_judged(place):
+            last = mature.at((sides, None))
+            is_past = running.n.sum(axis=-1, keepdims=True) > last.n.sum(axis=-1, keepdims=True)
+            judged = Moments(
+                *(np.where(is_past, *pair) for pair in zip(last, running, strict=True))
+            )
+            found, users = measure.contrast(judged.at(1), judged.at(0)), judged.n.sum(axis=(0, 2))
+            threshold = threshold_of(comparison, found, users, goal.expected_lift)
+            tested = evidence.msprt(found, goal.expected_lift, threshold)
+            columns |= nullable(tested._asdict() | {"log_threshold": threshold})
+        return columns
+
+    def _status(
+        self, arms: Arms, name: str, wholes: _Compared, segments: _Compared
+    ) -> ExperimentStatus:
+        """It also gives the experiment's rows their sentences."""
+        split, plan, primary = arms.splits[name], arms.plan(name), arms.primary(name)
+        own = [row for rows in wholes for row in rows if not row.stray]
+        deciding = [row for row in own if row.group["goal"] == primary]
+        wait = round(deciding[0].wait * MICROSECONDS) if deciding else 0
+        progress = arms.progress(name, sum(row.mature_trials for row in deciding), wait)
+        self._write_sentences(arms, wholes, progress)
+        self._write_sentences(arms, segments, progress)
+        with_prior = [row for row in own if row.is_share or row.prior_conflict is not None]
+        return ExperimentStatus(
+            **msgspec.structs.asdict(split),
+            **decide(own, primary, progress, why_blocked(split))._asdict(),
+            control=plan.control_name,
+            primary=primary,
+            planned_users=plan.planned_users,
+            users_to_go=progress.users_to_go,
+            ends_at=progress.ends_at,
+            ended=progress.ended,
+            early_warning=not progress.ended and any(row.early_warning for row in own),
+            warnings=[*arms.warnings_of(name), *rate_warnings(with_prior)],
+        )
+
+    def _analyze(
+        self, arms: Arms, options: ReportOptions, asked: Iterable[str], *, has_rows: bool
+    ) -> tuple[dict[str | None, _Compared], dict[str | None, _Compared]]:
+        """By experiment: for all segments together, and for each."""
+        wholes: dict[str | None, _Compared] = defaultdict(list)
+        segments: dict[str | None, _Compared] = defaultdict(list)
+        if not arms.splits:
+            return wholes, segments
+        levels = [(wholes, False), (segments, True)] if self.by and has_rows else [(wholes, False)]
+        for name in arms.goals:
+            among, scale = self._needed(name, options, {*asked}, arms), None
+            if self._settings.lift_prior == "pooled":
+                scale = pooled_lift_scale(arms.of_goal(name, segmented=False))
+            goal, prior = self.goals[name], self._prior(name, options)
+            for found, segmented in levels:
+                level = arms.of_goal(name, segmented=segmented, among=among)
+                if not level.arm_comparisons:
+                    continue
+                for rows in analyze(
+                    level, goal, prior, len(self.goals), scale, with_chances=has_rows
+                ):
+                    found[rows[0].group["experiment"]].append(rows)
+        return wholes, segments
+
+    def _needed(
+        self, goal: str, options: ReportOptions, asked: set[str | None], arms: Arms
+    ) -> Container[str | None] | None:
+        """The experiments that must be laid out. A pooled prior is fitted to all, which is None."""
+        is_pooled = isinstance(self._prior(goal, options), PooledPrior)
+        return None if is_pooled or asked.isdisjoint(arms.splits) else asked
+
+    def _write_sentences(self, arms: Arms, compared: _Compared, progress: Progress) -> None:
+        segments = defaultdict(list)
+        for control, *others in compared:
+            name = str(control.group["goal"])
+            goal = self.goals[name]
+            for row in others:
+                if row.harmful is not None:
+                    segments[name, row.group["variant"]].append(row)
+                    row.summary = verdict_sentence(
+                        row,
+                        control,
+                        small=row.margin or goal.expected_lift,
+                        is_over=progress.is_over,
+                        is_cut_off=progress.ended and arms.goals[name].within is None,
+                    )
+        for rows in segments.values():
+            for row in rows:
+                if row.summary and row.verdict in ("better", "worse"):
+                    row.summary += beside_other_segments(row, rows)
+
+    def _warnings(self, arms: Arms, rows: Sequence[ExperimentRow]) -> Iterator[str]:
+        yield from arms.warnings()
+        matched = arms.maturity.sources
+        for name in arms.goals:
+            if arms.splits and name not in matched:
+                yield f'No event has matched the goal "{name}". Check its spelling.'
+        for field in ("experiment", *self.by):
+            yield from case_twins(filter(None, (row.group.get(field) for row in rows)))
+        for name in sorted(arms.seen):
+            yield from case_twins(arms.seen[name])
+        if matched and not arms.splits:
+            has_dates = any(plan.start or plan.end for plan in self._plans.values())
+            when = " between `start` and `end`" if has_dates else ""
+            yield f"No event has been an exposure{when}, so no user counts."
+
+    def _prior(self, goal: str, options: ReportOptions) -> Prior | None:
+        return options.prior or self.goals[goal].rate_prior
+
+    def _what_is_counted(self) -> dict[str, Any]:
+        """The settings in force, by their names in a config. Each goal and plan is spelled out."""
+        shared = {one.name for kind in (GoalOptions, PlanOptions) for one in fields(kind)}
+        own = _in_force(self._settings, {*shared, "goal", "goals", "plans", "as_of", "max_groups"})
+        plans = {name: _in_force(plan, set()) for name, plan in self._plans.items()}
+        default = {"primary": next(iter(self.goals))}
+        goals = {name: _in_force(goal, set()) for name, goal in self.goals.items()}
+        own |= default | plans.pop(None) | {"goals": goals}
+        return own | {"plans": {name: default | plan for name, plan in plans.items()}}
 
     def _add_goal(self, setting: str, goal: Goal) -> None:
         named = {key: getattr(goal, key) for key in ("sum", "adjust_by", "source")}
@@ -144,7 +386,9 @@ class ExperimentOperator(Operator):
                 meaning[own] = [condition.text for condition in selection.conditions]
                 self.fields += fields_in(selection.conditions, own, required=False)
             if selection.amount:
-                place = f"{setting}." * bool(self._settings.goals) + key.replace("when", "sum")
+                place = key.replace("when", "sum")
+                if self._settings.goals:
+                    place = f"{setting}.{place}"
                 self.fields.append(FieldUse(selection.amount, place, not selection.conditions))
 
     def _timed_settings(self) -> Iterator[str]:
@@ -158,3 +402,13 @@ class ExperimentOperator(Operator):
 
     def _setting_of(self, goal: str) -> str:
         return f"goals.{goal}" if self._settings.goals else "goal"
+
+
+def _in_force(settings: Settings, without: set[str]) -> dict[str, Any]:
+    values = ((one.name, getattr(settings, one.name)) for one in fields(settings))
+    return {
+        name: msgspec.to_builtins(value, enc_hook=str)
+        for name, value in values
+        if name not in without and value not in (None, [], {})
+        if value is not False or name == "control"
+    }

@@ -8,57 +8,26 @@ import polars as pl
 from numpy.typing import NDArray
 
 from stream_bayes.models.experiment.facts import EXCLUDE, EXPOSURE
-from stream_bayes.models.experiment.rules import MILLIONTHS, GoalRule, Rules, Run
+from stream_bayes.models.experiment.measures import BASE, Digits, Span, digits_of, measure_of
+from stream_bayes.models.experiment.rules import GoalRule, Rules, Run
 from stream_bayes.models.keys import coded, split_key
 from stream_bayes.settings import EARLIEST, LATEST
 from stream_bayes.stats.arrays import Integers
-
-# MERGED: Whole numbers too large for 64 bits, as digits in base 10⁹, least significant first.
-# MERGED: Sums of squares must be exact, so that taking a person back leaves nothing behind.
-# MERGED: SQLite turns an
-# MERGED: overflow into a float and polars wraps it, both in silence. Digits only add, so they
-# MERGED: need no carry.
-
-BASE = 10**9
-
-Digits = list[Integers]
-
-
-def digits_of(high: Integers, low: Integers) -> Digits:
-    """Of high · BASE + low. Only the last digit can be negative."""
-    carry, first = np.divmod(low, BASE)
-    third, second = np.divmod(high + carry, BASE)
-    return [first, second, third]
-
-
-def capped(number: Digits, cap: int) -> Digits:
-    high, (cap_high, cap_low) = number[2] * BASE + number[1], divmod(cap, BASE)
-    over = (high > cap_high) | ((high == cap_high) & (number[0] > cap_low))
-    return digits_of(np.where(over, cap_high, high), np.where(over, cap_low, number[0]))
-
-
-def product(a: Digits, b: Digits) -> Digits:
-    """Each digit stays under 6 · BASE, so over a billion of them can be added."""
-    result = [np.zeros_like(a[0]) for _ in range(len(a) + len(b))]
-    for i, one in enumerate(a):
-        for j, other in enumerate(b if one.any() else ()):
-            if other.any():
-                carry, digit = np.divmod(one * other, BASE)
-                result[i + j] += digit
-                result[i + j + 1] += carry
-    return result
-
 
 CROSSOVER, LEFT_OUT = 1, 2
 REASONS = {CROSSOVER: "crossover", LEFT_OUT: "exclude"}
 
 
-class Arm(NamedTuple):
+class RunArm(NamedTuple):
     name: str
     """The run's."""
     variant: str
     segment: tuple[str | None, ...]
     run: Run
+
+    @property
+    def sort_key(self) -> tuple[str, ...]:
+        return self.name, self.variant, *(value or "" for value in self.segment)
 
 
 class GoalOutcome(NamedTuple):
@@ -88,8 +57,8 @@ class Outcomes:
         self.exposures = person, arm, self._facts["n"][rows]
         """The person, arm and number of events of every exposure that falls in a run."""
 
-        runs = np.unique([one.name for one in self.arms], return_inverse=True)[1]
-        variants = np.unique([one.variant for one in self.arms], return_inverse=True)[1]
+        runs = np.unique([own.name for own in self.arms], return_inverse=True)[1]
+        variants = np.unique([own.variant for own in self.arms], return_inverse=True)[1]
         participant = person * len(self.arms) + runs[arm]
         order = np.lexsort((arm, time, participant) if rules.timed else (arm, participant))
         firsts = np.flatnonzero(np.diff(participant[order], prepend=-1))
@@ -116,7 +85,7 @@ class Outcomes:
 
     def _exposures_in_runs(
         self, details: pl.Series, frozen: Collection[str]
-    ) -> tuple[list[Arm], Integers, Integers]:
+    ) -> tuple[list[RunArm], Integers, Integers]:
         """The arms in sort order, and each exposure's row among the facts with its arm."""
         rows = np.flatnonzero(self._facts["kind"] == EXPOSURE)
         distinct, codes = coded(details.gather(rows))
@@ -125,8 +94,8 @@ class Outcomes:
             runs = self._rules.runs_of(experiment or self._rules.name).items()
             for nth, (name, run) in enumerate(runs):
                 if name not in frozen:
-                    found.append((Arm(name, str(variant), tuple(segment), run), nth, code))
-        found.sort(key=lambda one: (*one[0][:2], [value or "" for value in one[0].segment]))
+                    found.append((RunArm(name, str(variant), tuple(segment), run), nth, code))
+        found.sort(key=lambda entry: entry[0].sort_key)
         arms = [arm for arm, _, _ in found]
         places = np.full((max((nth for _, nth, _ in found), default=0) + 1, len(distinct)), -1)
         for place, (_, nth, code) in enumerate(found):
@@ -143,57 +112,45 @@ class Outcomes:
             ends = np.array([arm.run.end for arm in self.arms], np.int64)[self.arm]
             opens = self.time + goal.after
             closes = ends if goal.within is None else self.time + goal.within + 1
-        y, converted, first = self._measure(goal, opens, closes)
-        x = None
-        if goal.per:
-            events = self._timeline(goal.kinds[goal.per]).between(self.person, opens, closes).events
-            x = digits_of(0 * events, events * MILLIONTHS)
-        elif goal.adjust:
-            x = self._measure(goal, self.time - goal.adjust, self.time)[0]
+        measure, span = measure_of(goal), self._last_step(goal, opens, closes)
+        if goal.adjust:
+            before = self._last_step(goal, self.time - goal.adjust, self.time)
+            x: Digits | None = measure.outcome(before)
         elif goal.adjust_by:
-            ever = np.full_like(opens, EARLIEST), np.full_like(opens, LATEST)
-            span = self._timeline(goal.kinds[goal.adjust_by]).between(self.person, *ever)
-            # Several exposures may each carry the covariate, so it is their mean.
-            high, rest = np.divmod(span.high, np.maximum(span.events, 1))
-            x = digits_of(high, (rest * BASE + span.low) // np.maximum(span.events, 1))
-        return GoalOutcome(y, x, converted, np.where(converted, first - opens, 0))
-
-    def _measure(
-        self, goal: GoalRule, opens: Integers, closes: Integers
-    ) -> tuple[Digits, NDArray[np.bool_], Integers]:
-        for step in goal.steps:
-            span = self._timeline(goal.kinds[step]).between(self.person, opens, closes)
-            opens = np.where(span.events > 0, span.first, closes)
-        converted = span.events > 0
-        if goal.sums:
-            y = digits_of(span.high, span.low)
+            x = self._covariate(goal.kinds[goal.adjust_by])
         else:
-            events = converted.astype(np.int64) if goal.measure == "rate" else span.events
-            y = digits_of(0 * events, events * MILLIONTHS)
-        return (y if goal.cap is None else capped(y, goal.cap)), converted, opens
+            x = measure.divisor(lambda stream: self._span(goal.kinds[stream], opens, closes))
+        converted = span.events > 0
+        delay = np.where(converted, span.first - opens, 0)
+        return GoalOutcome(measure.outcome(span), x, converted, delay)
 
-    def _timeline(self, kind: int) -> "_Timeline":
+    def _last_step(self, goal: GoalRule, opens: Integers, closes: Integers) -> Span:
+        """In a funnel, each step's window opens with the first event of the step before."""
+        for step in goal.steps:
+            span = self._span(goal.kinds[step], opens, closes)
+            opens = np.where(span.events > 0, span.first, closes)
+        return span
+
+    def _covariate(self, kind: int) -> Digits:
+        """Several exposures may each carry it, so it is their mean."""
+        span = self._span(kind, np.full_like(self.time, EARLIEST), np.full_like(self.time, LATEST))
+        high, rest = np.divmod(span.high, np.maximum(span.events, 1))
+        return digits_of(high, (rest * BASE + span.low) // np.maximum(span.events, 1))
+
+    def _span(self, kind: int, opens: Integers, closes: Integers) -> Span:
         if kind not in self._timelines:
             rows = np.flatnonzero(self._facts["kind"] == kind)
             columns = (self._facts[name][rows] for name in ("person", "time", "amount", "n"))
             self._timelines[kind] = _Timeline(self._people, *columns)
-        return self._timelines[kind]
-
-
-class _Span(NamedTuple):
-    """A stream's events in each participant's window. Their amount is high · BASE + low."""
-
-    events: Integers
-    high: Integers
-    low: Integers
-    first: Integers
+        return self._timelines[kind].between(self.person, opens, closes)
 
 
 class _Timeline:
     """One stream's facts by person and time, with running sums, so a window costs two searches."""
 
-    def __init__(self, people: int, *columns: Integers) -> None:
-        person, time, amount, n = columns
+    def __init__(
+        self, people: int, person: Integers, time: Integers, amount: Integers, n: Integers
+    ) -> None:
         order = np.lexsort((time, person))
         self._has_events = np.bincount(person, minlength=people) > 0
         self._distinct_times, self._times = np.unique(time), np.append(time[order], LATEST)
@@ -202,7 +159,7 @@ class _Timeline:
         self._running = [np.append(0, sums) for sums in running]
         self.searched: list[tuple[Integers, Integers]] = []
 
-    def between(self, person: Integers, opens: Integers, closes: Integers) -> _Span:
+    def between(self, person: Integers, opens: Integers, closes: Integers) -> Span:
         """`opens` is included, and `closes` is not."""
         self.searched += [(person, opens), (person, closes)]
         some = np.flatnonzero(self._has_events[person])
@@ -211,7 +168,7 @@ class _Timeline:
         end[some] = np.searchsorted(self._keys, self._key(person[some], closes[some]))
         end = np.maximum(start, end)
         events, high, low = (sums[end] - sums[start] for sums in self._running)
-        return _Span(events, high, low, self._times[start])
+        return Span(events, high, low, self._times[start])
 
     def _key(self, person: Integers, time: Integers) -> Integers:
         return person * (len(self._distinct_times) + 1) + self._distinct_times.searchsorted(time)

@@ -1,7 +1,16 @@
-"""Which ids are one person, and whose counts a change to some facts affects.
+"""Which ids are one person, whose counts a change to some facts affects, and which facts expire.
 
 An id that some link points to is a login, and links from a login are ignored. Any other id belongs
 to the login of its earliest link. These rules read only the set of facts, so order can't matter.
+
+A very active person has a summary, so that a batch need not read all of their facts. Outcomes only
+ask what happened between a few times: the edges of runs and of the person's windows. A summary
+lists those times as cuts, and merges the facts between two cuts into one, with their first time,
+their number and their amount. It is exact for as long as no other time is asked about. When one
+is, as after an earlier exposure or a change of settings, the facts are read whole again.
+
+A summary lies under the person's own id, and covers all of their ids. A very active id that
+belongs to a login has one too, with nothing but the link that says whose it is.
 """
 
 from collections.abc import Callable, Collection
@@ -28,21 +37,6 @@ from stream_bayes.models.keys import coded, split_key
 from stream_bayes.settings import EARLIEST
 from stream_bayes.stats.arrays import Integers
 
-# MERGED: Short stand-ins for the facts of very active people, so that a batch need not read them
-# MERGED: all.
-# MERGED: Outcomes only ask what happened between a few times: the edges of runs and of the
-# MERGED: person's windows.
-# MERGED: A summary lists those times as cuts, and merges the facts between two cuts into one,
-# MERGED: with their
-# MERGED: first time, their number and their amount. It is exact for as long as no other time is
-# MERGED: asked about.
-# MERGED: When one is, as after an earlier exposure or a change of settings, the facts are read
-# MERGED: whole again.
-# MERGED: A person's summary lies under their own id, and covers all of their ids, however many. A
-# MERGED: very active
-# MERGED: id that belongs to a login has a summary too, with nothing but the link that says whose
-# MERGED: it is.
-
 LONGEST_READ = 500
 """A person or an id with more facts gets a summary."""
 
@@ -51,79 +45,8 @@ _CUT, _HEADER, _COVERED = -2, -3, -4
 _ID = pl.col("id")
 _IS_ACTIVITY = (KIND >= 0) & ~IS_LINK
 
-
-def facts_or_summaries(
-    store: FactStore, ids: pl.Series, kinds: tuple[int, int] = (0, 2**62)
-) -> pl.DataFrame:
-    """Of the ids that have no summary, only facts of these `kinds` are read."""
-    if len(summaries := store.summaries(ids)):
-        summaries = summaries.filter((KIND == _HEADER).any().over("id"))
-        ids = ids.filter(~ids.is_in(summaries["id"].implode()))
-    return pl.concat([summaries, store.read(ids, kinds)])
-
-
-def with_summary(facts: pl.DataFrame) -> pl.Series:
-    """The ids whose facts here are a summary."""
-    return facts["id"].filter(facts["kind"] == _HEADER)
-
-
-def covered(facts: pl.DataFrame, ids: pl.Series) -> pl.DataFrame:
-    """Mute the activity of these ids, which their person's summary has counted already."""
-    is_covered = _ID.is_in(ids.implode()) & _IS_ACTIVITY
-    return facts.with_columns(kind=pl.when(is_covered).then(_COVERED).otherwise(KIND))
-
-
-def cuts_missing(facts: pl.DataFrame, boundaries: pl.DataFrame) -> pl.Series:
-    """The ids whose summary lacks a cut that their `person` needs."""
-    cuts = facts.filter(KIND == _CUT)
-    needed = cuts.select("id", "person").unique().join(boundaries, on="person")
-    return needed.join(cuts, on=["id", "time"], how="anti")["id"].unique()
-
-
-def summarized(facts: pl.DataFrame, boundaries: pl.DataFrame) -> tuple[pl.Series, pl.DataFrame]:
-    """The ids that have a summary or need one, and their new summaries.
-
-    Each fact has its `person`, which is a number, and that person's id as its `owner`.
-    """
-    is_long = (KIND == _HEADER).any() | (pl.len() > LONGEST_READ)
-    facts = facts.filter(is_long.over("person"))
-    own = facts.filter(is_long.over("id") | (pl.col("owner") == _ID))
-    ids = own["id"].unique()
-    headers = facts_of(ids, _HEADER)
-    # An id's earliest link says whose it is, and any backlink says that it is a login.
-    links = own.filter(KIND == LINK).sort("time", "detail").unique("id", keep="first")
-    backlinks = facts_of(own.filter(KIND == BACKLINK)["id"].unique(), BACKLINK)
-
-    cuts = facts.select("owner", "person").unique().join(boundaries, on="person")
-    cuts = cuts.select(id="owner", time="time", cut="time").unique().sort("time")
-    # Another id's mark must not pass for the person's own, which would then not be stored.
-    is_borrowed = (KIND == EXCLUDE) & (pl.col("owner") != _ID)
-    detail = pl.when(is_borrowed).then(pl.lit("member")).otherwise("detail")
-    merged = (
-        facts.filter(_IS_ACTIVITY)
-        .with_columns(id="owner", detail=detail)
-        .sort("time")
-        .join_asof(cuts, on="time", by="id", check_sortedness=False)
-        .group_by("id", "kind", "detail", pl.col("cut").fill_null(EARLIEST))
-        .agg(pl.col("time").min(), pl.col("amount").cast(pl.Int128).sum(), pl.col("n").sum())
-        .with_columns(pl.col("amount").cast(pl.Int64, strict=False))
-    )
-    parts = headers, links, backlinks, facts_of(cuts["id"], _CUT, cuts["time"]), merged
-    summaries = pl.concat(part.select(headers.columns) for part in parts)
-    # A person whose amounts overflow is left without one.
-    return ids, summaries.filter(pl.col("amount").is_not_null().all().over("id"))
-
-
 Change = Callable[[pl.DataFrame], pl.DataFrame]
 """From the facts of some ids to the same facts after a commit."""
-
-
-def owners(ids: pl.Series, facts: pl.DataFrame) -> pl.Series:
-    """The person that each id belongs to. `facts` must hold these ids' links."""
-    if (logins := _logins(facts)).is_empty():
-        return ids
-    found = ids.to_frame("id").join(logins, on="id", how="left", maintain_order="left")
-    return found["detail"].fill_null(ids).alias("id")
 
 
 class People:
@@ -148,7 +71,7 @@ class People:
 
     def facts_of(self, people: pl.Series) -> pl.DataFrame:
         """With a column for the `person`."""
-        named = self.facts.with_columns(person=owners(self.facts["id"], self.facts))
+        named = self.facts.with_columns(person=_owners(self.facts["id"], self.facts))
         return named.filter(pl.col("person").is_in(people.implode()))
 
     def outcomes(
@@ -164,7 +87,7 @@ def people_of(
 ) -> tuple[People, pl.Series]:
     """The people whose own id is among these facts', so that over all pages each comes once."""
     loaded = People(read, facts)
-    people = loaded.ids.filter(owners(loaded.ids, facts) == loaded.ids)
+    people = loaded.ids.filter(_owners(loaded.ids, facts) == loaded.ids)
     loaded.load_members(people)
     return loaded, people
 
@@ -177,11 +100,11 @@ class OutcomeDiff:
 
     def add(self, new: pl.DataFrame, *, linked: bool) -> tuple[Outcomes, Integers]:
         """Store new facts. Returns the outcomes, and each person's sign: −1 before, +1 after."""
-        loaded = People(partial(facts_or_summaries, self._store), new.clear())
+        loaded = People(partial(_facts_or_summaries, self._store), new.clear())
         locked = touched = new["id"].unique()
         has_marks = linked or (new["kind"] == EXCLUDE).any()
         if has_marks and self._store.locks_rows:
-            known = facts_or_summaries(self._store, touched, (LINK, EXCLUDE))
+            known = _facts_or_summaries(self._store, touched, (LINK, EXCLUDE))
             touched = (new := _without_known(new, known))["id"].unique()
             # Locking everyone at once, in order, avoids a deadlock.
             locked = _affected(touched, known, pl.concat([known, new]))
@@ -194,12 +117,10 @@ class OutcomeDiff:
         self._store.add(new)
         return outcomes, np.repeat([-1, 1], len(people))
 
-    def apply(
-        self, touched: pl.Series, change: Change, locked: pl.Series
-    ) -> tuple[Outcomes, Integers]:
-        """The same for any change to the facts of the `touched` ids, which the caller stores."""
+    def apply(self, touched: pl.Series, change: Change) -> tuple[Outcomes, Integers]:
+        """The same for any change to these ids' facts. The caller locks and stores them."""
         loaded = People(self._store.read, facts_of(touched.clear(), LINK))
-        people = self._load(loaded, touched, change, locked)
+        people = self._load(loaded, touched, change, locked=touched)
         facts, person, _ = _numbered([loaded.facts, change(loaded.facts)], people)
         self._store.replace_summaries(people, facts.clear())
         return Outcomes(facts, person, self._rules, self._frozen), np.repeat([-1, 1], len(people))
@@ -224,34 +145,57 @@ class OutcomeDiff:
                 facts, person, _ = _numbered([stored, pl.concat([stored, new])], people)
                 outcomes = Outcomes(facts, person, self._rules, self._frozen)
                 is_large = len(facts) > LONGEST_READ and np.bincount(person).max() > LONGEST_READ
-                if not is_large and with_summary(facts).is_empty():
+                if not is_large and _with_summary(facts).is_empty():
                     return outcomes
                 facts = facts.with_columns(person=person, owner=people[person % len(people)])
-                stale = cuts_missing(facts, boundaries := outcomes.boundaries())
+                stale = _cuts_missing(facts, boundaries := outcomes.boundaries())
                 if stale.is_empty():
                     after = facts.filter(person >= len(people))
-                    self._store.replace_summaries(*summarized(after, boundaries))
+                    self._store.replace_summaries(*_summarized(after, boundaries))
                     return outcomes
             self._store.replace_summaries(stale, new.clear())
             loaded.replace(stale, self._store.read(stale))
             loaded.load_members(people)
 
 
-def _usable(
-    stored: pl.DataFrame, new: pl.DataFrame, people: pl.Series
-) -> tuple[pl.DataFrame, pl.Series]:
-    """The stored facts with none counted twice, and the ids whose summary won't do."""
-    if (summaries := with_summary(stored)).is_empty():
-        return stored, summaries
-    ids = stored["id"].unique()
-    before, after = owners(ids, stored), owners(ids, pl.concat([stored, new]))
-    moves, is_member = before != after, before != ids
-    is_covered = is_member & before.is_in(summaries.implode())
-    # A summary can't give up one of its ids, and a member's holds none of its activity.
-    lacks_activity = is_member & ~is_covered & before.is_in(people.implode())
-    needed = pl.concat([before.filter(moves), ids.filter(lacks_activity)])
-    stale = summaries.filter(summaries.is_in(needed.implode()))
-    return covered(stored, ids.filter(is_covered)), stale
+def with_expiry(
+    loaded: People, people: pl.Series, state: ExperimentState, horizon: int
+) -> pl.DataFrame:
+    """These people's facts, each with its `person` and whether `lateness` has `expired` it."""
+    rules, facts = state.active, loaded.facts_of(people)
+    outcomes, names = loaded.outcomes(people, rules, state.frozen)
+    lookback = state.target.longest_lookback
+    is_in_a_run = pl.col("person").is_in(names.gather(outcomes.person).implode())
+    expired = (KIND >= FIRST_STREAM) & (pl.col("time") < horizon - lookback) & ~is_in_a_run
+    details = facts.filter(KIND == EXPOSURE)["detail"].unique().to_list()
+    for name in state.frozen:
+        run = rules.run(name)
+        own = [one for one in details if (split_key(one)[0] or rules.name) == (run.of or name)]
+        in_run = pl.col("time").is_between(run.start, run.end, closed="left")
+        expired |= (KIND == EXPOSURE) & pl.col("detail").is_in(own) & in_run
+    return facts.with_columns(expired=expired)
+
+
+def load_person(facts: FactStore, unit: str) -> tuple[People, pl.Series]:
+    loaded = People(facts.read, facts.read(given := pl.Series("id", [unit])))
+    loaded.load(person := _owners(given, loaded.facts))
+    loaded.load_members(person)
+    return loaded, person
+
+
+def without_ids(facts: pl.DataFrame, ids: list[str], renamed: dict[str, str]) -> pl.DataFrame:
+    """Their facts and the links to them go, and these details of exposures get other names."""
+    is_theirs = _ID.is_in(ids) | (IS_LINK & pl.col("detail").is_in(ids))
+    detail = pl.when(KIND == EXPOSURE).then(pl.col("detail").replace(renamed)).otherwise("detail")
+    return facts.filter(~is_theirs).with_columns(detail)
+
+
+def _owners(ids: pl.Series, facts: pl.DataFrame) -> pl.Series:
+    """The person that each id belongs to. `facts` must hold these ids' links."""
+    if (logins := _logins(facts)).is_empty():
+        return ids
+    found = ids.to_frame("id").join(logins, on="id", how="left", maintain_order="left")
+    return found["detail"].fill_null(ids).alias("id")
 
 
 def _logins(facts: pl.DataFrame) -> pl.DataFrame:
@@ -304,29 +248,76 @@ def _without_known(new: pl.DataFrame, known: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([new.filter(~is_mark), earlier.drop("known")])
 
 
-# MERGED: Which of an experiment's facts go once `lateness` has passed.
-
-
-def with_expiry(
-    loaded: People, people: pl.Series, state: ExperimentState, horizon: int
+def _facts_or_summaries(
+    store: FactStore, ids: pl.Series, kinds: tuple[int, int] = (0, 2**62)
 ) -> pl.DataFrame:
-    """These people's facts, each with its `person` and whether it has `expired`."""
-    rules, facts = state.active, loaded.facts_of(people)
-    outcomes, names = loaded.outcomes(people, rules, state.frozen)
-    lookback = max((goal.adjust or 0 for goal in state.target.goals.values()), default=0)
-    is_in_a_run = pl.col("person").is_in(names.gather(outcomes.person).implode())
-    expired = (KIND >= FIRST_STREAM) & (pl.col("time") < horizon - lookback) & ~is_in_a_run
-    details = facts.filter(KIND == EXPOSURE)["detail"].unique().to_list()
-    for name in state.frozen:
-        run = rules.run(name)
-        own = [one for one in details if (split_key(one)[0] or rules.name) == (run.of or name)]
-        in_run = pl.col("time").is_between(run.start, run.end, closed="left")
-        expired |= (KIND == EXPOSURE) & pl.col("detail").is_in(own) & in_run
-    return facts.with_columns(expired=expired)
+    """Of the ids that have no summary, only facts of these `kinds` are read."""
+    if len(summaries := store.summaries(ids)):
+        summaries = summaries.filter((KIND == _HEADER).any().over("id"))
+        ids = ids.filter(~ids.is_in(summaries["id"].implode()))
+    return pl.concat([summaries, store.read(ids, kinds)])
 
 
-def load_person(facts: FactStore, unit: str) -> tuple[People, pl.Series]:
-    loaded = People(facts.read, facts.read(given := pl.Series("id", [unit])))
-    loaded.load(person := owners(given, loaded.facts))
-    loaded.load_members(person)
-    return loaded, person
+def _with_summary(facts: pl.DataFrame) -> pl.Series:
+    """The ids whose facts here are a summary."""
+    return facts["id"].filter(facts["kind"] == _HEADER)
+
+
+def _cuts_missing(facts: pl.DataFrame, boundaries: pl.DataFrame) -> pl.Series:
+    """The ids whose summary lacks a cut that their `person` needs."""
+    cuts = facts.filter(KIND == _CUT)
+    needed = cuts.select("id", "person").unique().join(boundaries, on="person")
+    return needed.join(cuts, on=["id", "time"], how="anti")["id"].unique()
+
+
+def _summarized(facts: pl.DataFrame, boundaries: pl.DataFrame) -> tuple[pl.Series, pl.DataFrame]:
+    """The ids that have a summary or need one, and their new summaries.
+
+    Each fact has its `person`, which is a number, and that person's id as its `owner`.
+    """
+    is_long = (KIND == _HEADER).any() | (pl.len() > LONGEST_READ)
+    facts = facts.filter(is_long.over("person"))
+    own = facts.filter(is_long.over("id") | (pl.col("owner") == _ID))
+    ids = own["id"].unique()
+    headers = facts_of(ids, _HEADER)
+    # An id's earliest link says whose it is, and any backlink says that it is a login.
+    links = own.filter(KIND == LINK).sort("time", "detail").unique("id", keep="first")
+    backlinks = facts_of(own.filter(KIND == BACKLINK)["id"].unique(), BACKLINK)
+
+    cuts = facts.select("owner", "person").unique().join(boundaries, on="person")
+    cuts = cuts.select(id="owner", time="time", cut="time").unique().sort("time")
+    # Another id's mark must not pass for the person's own, which would then not be stored.
+    is_borrowed = (KIND == EXCLUDE) & (pl.col("owner") != _ID)
+    detail = pl.when(is_borrowed).then(pl.lit("member")).otherwise("detail")
+    merged = (
+        facts.filter(_IS_ACTIVITY)
+        .with_columns(id="owner", detail=detail)
+        .sort("time")
+        .join_asof(cuts, on="time", by="id", check_sortedness=False)
+        .group_by("id", "kind", "detail", pl.col("cut").fill_null(EARLIEST))
+        .agg(pl.col("time").min(), pl.col("amount").cast(pl.Int128).sum(), pl.col("n").sum())
+        .with_columns(pl.col("amount").cast(pl.Int64, strict=False))
+    )
+    parts = headers, links, backlinks, facts_of(cuts["id"], _CUT, cuts["time"]), merged
+    summaries = pl.concat(part.select(headers.columns) for part in parts)
+    # A person whose amounts overflow is left without one.
+    return ids, summaries.filter(pl.col("amount").is_not_null().all().over("id"))
+
+
+def _usable(
+    stored: pl.DataFrame, new: pl.DataFrame, people: pl.Series
+) -> tuple[pl.DataFrame, pl.Series]:
+    """The stored facts with none counted twice, and the ids whose summary won't do."""
+    if (summaries := _with_summary(stored)).is_empty():
+        return stored, summaries
+    ids = stored["id"].unique()
+    before, after = _owners(ids, stored), _owners(ids, pl.concat([stored, new]))
+    moves, is_member = before != after, before != ids
+    is_covered = is_member & before.is_in(summaries.implode())
+    # A summary can't give up one of its ids, and a member's holds none of its activity.
+    lacks_activity = is_member & ~is_covered & before.is_in(people.implode())
+    needed = pl.concat([before.filter(moves), ids.filter(lacks_activity)])
+    stale = summaries.filter(summaries.is_in(needed.implode()))
+    # Mute the activity that a person's summary has counted already.
+    is_counted = _ID.is_in(ids.filter(is_covered).implode()) & _IS_ACTIVITY
+    return stored.with_columns(kind=pl.when(is_counted).then(_COVERED).otherwise(KIND)), stale

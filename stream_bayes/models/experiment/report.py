@@ -1,8 +1,9 @@
-"""An experiment model's report, and how it is laid out in tables."""
+"""An experiment model's report: its tables, what it says was counted, and what it announces."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from itertools import groupby
 from typing import Annotated, Any
 
@@ -10,13 +11,11 @@ from msgspec import field
 from msgspec.structs import replace
 
 from stream_bayes.errors import ConfigError, did_you_mean, some_of
-from stream_bayes.models.experiment.figures import ExperimentRow, ExperimentStatus, Split
-from stream_bayes.models.experiment.sentences import (
-    goal_definition,
+from stream_bayes.models.experiment.figures import (
+    ExperimentRow,
+    ExperimentStatus,
+    Split,
     segment_name,
-    status_notes,
-    what_was_counted,
-    who_counts,
 )
 from stream_bayes.models.operator import OK, State, subject_of
 from stream_bayes.report import Columns, Group, ModelReport, Row, Table, figure
@@ -26,6 +25,11 @@ _ALL_SEGMENTS = "(all)"
 _BY_URGENCY = ("roll_back", "blocked", "ship", "keep_control", "wait")
 _CHANCE_IS_NO_VERDICT = "A chance this extreme also comes by luck, to someone who keeps looking."
 _SEGMENTS_NEED_MORE = " Each further segment raises the bar."
+# A hundredth of the evidence that breaks a split, so that one at the edge is announced once.
+_SOUND_AGAIN = math.log(10)
+
+_InForce = Mapping[str, Any]
+"""A report's `settings`, or one of its goals or plans."""
 
 
 class ExperimentReport(ModelReport, kw_only=True):
@@ -45,7 +49,7 @@ class ExperimentReport(ModelReport, kw_only=True):
 
     def headlines(self, name: str) -> list[tuple[str, str]]:
         """The most urgent experiment, which is its first."""
-        return [(one.experiment, one.summary) for one in self.experiments[:1]]
+        return [(status.experiment, status.summary) for status in self.experiments[:1]]
 
     def only(self, experiment: str) -> "ExperimentReport":
         """Without the model's other experiments."""
@@ -72,11 +76,11 @@ class ExperimentReport(ModelReport, kw_only=True):
         lines: list[tuple[Row, dict[str, Any]]] = []
         for row in (*(replace(one, group=one.group | whole) for one in self.overall), *self.rows):
             experiment, goal = _experiment_and_goal(row)
-            definition = goal_definition(self.settings["goals"][goal])
+            definition = _goal_definition(self.settings["goals"][goal])
             said = {
                 "decision": statuses[experiment].decision,
-                "reason": " ".join(status_notes(statuses[experiment], self.settings)),
-                "counted": f"{who_counts(self.settings)} The goal is {definition}.",
+                "reason": " ".join(_status_notes(statuses[experiment], self.settings)),
+                "counted": f"{_who_counts(self.settings)} The goal is {definition}.",
                 "as_of": self.as_of,
             }
             lines.append((row, said))
@@ -85,19 +89,20 @@ class ExperimentReport(ModelReport, kw_only=True):
     def tables(self) -> list[Table]:
         """For each experiment, the most pressing first: its decision, goals and segments."""
         by_experiment: dict[str, list[Table]] = defaultdict(list)
-        for rows, suffix in ((self.overall, ""), (self.rows, ", by segment" * bool(self.overall))):
+        by_segment = ", by segment" if self.overall else ""
+        for rows, suffix in ((self.overall, ""), (self.rows, by_segment)):
             for (name, goal), arms in groupby(rows, _experiment_and_goal):
                 by_experiment[name].append(_table([*arms], f"{name}: {goal}{suffix}", bool(suffix)))
         experiments, tables = sorted(self.experiments, key=_attention), []
         if len(experiments) > 1:
             columns = ("experiment", "decision", "winner", "harmful", "users")
             tables.append(Table(experiments, columns, in_order=True))
-        for one in experiments:
-            title = f"{one.experiment}: {one.decision.replace('_', ' ')}"
-            notes = [*status_notes(one, self.settings)]
-            tables += [Table((), (), title, notes), *by_experiment[one.experiment]]
+        for status in experiments:
+            title = f"{status.experiment}: {status.decision.replace('_', ' ')}"
+            notes = [*_status_notes(status, self.settings)]
+            tables += [Table((), (), title, notes), *by_experiment[status.experiment]]
         if experiments:
-            counted = [*what_was_counted(self.settings, self.as_of)]
+            counted = [*_what_was_counted(self.settings, self.as_of)]
             tables.append(Table((), (), "What was counted", counted))
         return tables
 
@@ -108,9 +113,17 @@ def one_experiment(models: Mapping[str, ModelReport], experiment: str) -> dict[s
     narrowed = {name: report.only(experiment) for name, report in reports.items()}
     if not any(report.experiments for report in narrowed.values()):
         seen = sorted({one.experiment for report in reports.values() for one in report.experiments})
-        hint = did_you_mean(experiment, seen) or f" Seen: {some_of(seen)}." * bool(seen)
+        hint = (did_you_mean(experiment, seen) or f" Seen: {some_of(seen)}.") if seen else ""
         raise ConfigError(f'experiment: no "{experiment}" has been counted.{hint}')
     return {name: report for name, report in narrowed.items() if report.experiments}
+
+
+def experiment_states(name: str, current: ExperimentReport) -> Iterator[State]:
+    if current.recounting:
+        return
+    for experiment in current.experiments:
+        yield from _split(name, experiment)
+        yield from _decisions(name, experiment)
 
 
 def _attention(status: ExperimentStatus) -> tuple[bool, bool, int]:
@@ -127,7 +140,7 @@ def _table(arms: list[ExperimentRow], title: str, segmented: bool) -> Table:
         if arm.summary and (not segmented or arm.verdict in decided or arm.early_warning)
     ]
     columns: Columns = ExperimentRow.shown
-    if arms[0].measure != "rate":
+    if not arms[0].is_share:
         columns = (*columns[:2], "total", *columns[2:])
     if waiting := sum(arm.waiting for arm in arms):
         columns = (*columns[:-3], "waiting", *columns[-3:])
@@ -135,24 +148,25 @@ def _table(arms: list[ExperimentRow], title: str, segmented: bool) -> Table:
             f"Not compared, for being exposed in the last {format_duration(arms[0].wait)} of the "
             f"test so far: {waiting:,}."
         )
-    for arm in () if segmented else arms:
-        if arm.lift_map is not None and arm.verdict != "blocked":
-            note = (
-                f"The lift of {arm.group['variant']}: MLE {arm.lift:+,.1%}, MAP "
-                f"{arm.lift_map:+,.1%} ({arm.lift_low:+,.1%} to {arm.lift_high or 0:+,.1%}), "
-                f"prior's weight {arm.lift_prior_weight:.0%}."
-            )
-            if arm.defies_lift_prior:
-                note = (
-                    f"The lift of {arm.group['variant']}: MLE {arm.lift:+,.1%}. That is far beyond "
-                    "its prior, so the MAP understates the lift and is left out."
-                )
-            if arm.variance_left is not None:
-                note += f" CUPED leaves {arm.variance_left:.0%} of the variance."
-            notes.append(note)
+    if not segmented:
+        notes += [
+            _lift(arm) for arm in arms if arm.lift_map is not None and arm.verdict != "blocked"
+        ]
     if any(_only_looks_decided(arm) for arm in arms):
-        notes.append(_CHANCE_IS_NO_VERDICT + _SEGMENTS_NEED_MORE * segmented)
+        notes.append(_CHANCE_IS_NO_VERDICT + (_SEGMENTS_NEED_MORE if segmented else ""))
     return Table(arms, columns, title, notes, ("experiment", "goal"))
+
+
+def _lift(arm: ExperimentRow) -> str:
+    note = f"The lift of {arm.group['variant']}: MLE {arm.lift:+,.1%}"
+    if arm.defies_lift_prior:
+        note += ". That is far beyond its prior, so the MAP understates the lift and is left out."
+    else:
+        span = f"{arm.lift_low:+,.1%} to {arm.lift_high or 0:+,.1%}"
+        note += f", MAP {arm.lift_map:+,.1%} ({span}), prior's weight {arm.lift_prior_weight:.0%}."
+    if arm.variance_left is not None:
+        note += f" CUPED leaves {arm.variance_left:.0%} of the variance."
+    return note
 
 
 def _only_looks_decided(row: ExperimentRow) -> bool:
@@ -165,18 +179,6 @@ def _experiment_and_goal(row: ExperimentRow) -> tuple[str, str]:
     return str(row.group["experiment"]), str(row.group["goal"])
 
 
-# MERGED: What an experiment announces: its decisions, variants to stop, and a broken split.
-
-# A hundredth of the evidence that breaks a split, so that one at the edge is announced once.
-_SOUND_AGAIN = math.log(10)
-
-
-def experiment_states(name: str, current: ExperimentReport) -> Iterator[State]:
-    for experiment in () if current.recounting else current.experiments:
-        yield from _split(name, experiment)
-        yield from _decisions(name, experiment)
-
-
 def _decisions(model: str, status: ExperimentStatus) -> Iterator[State]:
     """`wait` is no news, and `blocked` is announced as a broken split."""
     group: Group = {"experiment": status.experiment}
@@ -184,10 +186,11 @@ def _decisions(model: str, status: ExperimentStatus) -> Iterator[State]:
     if status.decision not in ("wait", "blocked"):
         once = (status.decision, status.winner)
         yield State("decision", group, status.decision, text, status, once=once)
-    for variant in () if status.decision in ("roll_back", "blocked") else status.harmful:
-        one = group | {"variant": variant}
-        text = f"{subject_of(model, one)} is harmful. {status.summary}"
-        yield State("decision", one, "harmful", text, status, once=("harmful",))
+    if status.decision not in ("roll_back", "blocked"):
+        for variant in status.harmful:
+            arm = group | {"variant": variant}
+            text = f"{subject_of(model, arm)} is harmful. {status.summary}"
+            yield State("decision", arm, "harmful", text, status, once=("harmful",))
 
 
 def _split(model: str, split: Split) -> Iterator[State]:
@@ -205,3 +208,82 @@ def _split(model: str, split: Split) -> Iterator[State]:
         yield State("split", group, "broken", text, split)
     elif max(evidence) < _SOUND_AGAIN:
         yield State("split", group, OK, f"{subject}: the split is as planned again.", split)
+
+
+def _status_notes(status: ExperimentStatus, settings: _InForce) -> Iterator[str]:
+    yield status.summary
+    plan = settings.get("plans", {}).get(status.experiment, settings)
+    edges = (("start", "from"), ("end", "before"))
+    if span := [f"{word} {plan[edge]}" for edge, word in edges if edge in plan]:
+        yield f"Exposures count {' and '.join(span)}.{' It has ended.' if status.ended else ''}"
+    if status.planned_users and status.users_to_go:
+        mature = status.planned_users - status.users_to_go
+        yield f"Mature users: {mature:,} of the {status.planned_users:,} planned."
+    elif status.planned_users:
+        yield f"The {status.planned_users:,} planned users are mature."
+    if status.ends_at and status.users_to_go != 0:
+        yield f"Its result is complete on {status.ends_at:%F %H:%M} UTC."
+    if status.phases:
+        users = ", ".join(f"{phase.users:,} from {phase.start:%F}" for phase in status.phases)
+        yield f"Users are compared within their phase: {users}."
+    if status.excluded:
+        yield f"Excluded for being seen in two variants: {status.excluded:,}."
+    if status.left_out:
+        yield f"Left out by the setting exclude: {status.left_out:,}."
+
+
+def _what_was_counted(settings: _InForce, as_of: datetime | None) -> Iterator[str]:
+    yield _who_counts(settings)
+    for name, goal in settings["goals"].items():
+        yield f"{name}: {_goal_definition(goal)}."
+    if as_of:
+        yield f"As of {as_of:%F %T} UTC, up to which the events are complete."
+
+
+def _who_counts(settings: _InForce) -> str:
+    text = f"Each {settings.get('unit', 'row')} counts once"
+    if "unit" in settings:
+        exposure = _all_of(settings.get("exposure")) or f"a {settings['variant']}"
+        text += f", from their first event with {exposure}"
+    if "anonymous" in settings:
+        text += f". A visitor's {settings['anonymous']} is joined to their login"
+    if "exclude" in settings:
+        text += (
+            f". Whoever has an event with {' or '.join(listed(settings['exclude']))} is left out"
+        )
+    return f"{text}."
+
+
+def _goal_definition(goal: _InForce) -> str:
+    """
+    >>> _goal_definition({"when": "event=order", "sum": "total", "within": "7d", "cap": 500})
+    'the sum of total over events with event=order, within 7d of the exposure, at most 500 a user'
+    """
+    steps = ", then ".join(map(_all_of, goal.get("steps", [goal.get("when")])))
+    events = f"events of {goal['source']}" if "source" in goal else "events"
+    if steps:
+        events += f" with {steps}"
+    text = f"whether a user has {events}"
+    if "sum" in goal:
+        text = f"the sum of {goal['sum']} over {events}"
+    elif "count" in goal:
+        text = f"the number of {events}"
+    clauses = {
+        "per": "per event with {}",
+        "after": "from {} after the exposure",
+        "within": "within {} of the exposure",
+        "cap": "at most {:,.15g} a user",
+        "adjust": "adjusted by the {} before the exposure (CUPED)",
+        "adjust_by": "adjusted by {} (CUPED)",
+        "prior": "with the prior {}",
+        "margin": "with a margin of {}",
+    }
+    values = {**goal, "per": _all_of(goal.get("per"))}
+    parts = [clause.format(values[key]) for key, clause in clauses.items() if key in goal]
+    if goal.get("better") == "lower":
+        parts.append("where lower is better")
+    return ", ".join([text, *parts])
+
+
+def _all_of(conditions: str | list[str] | None) -> str:
+    return " and ".join(listed(conditions))

@@ -10,14 +10,14 @@ MILLIONTHS = 1_000_000
 ARM_FIELDS = ("experiment", "goal", "variant")
 """Every row's group has these, and then the `by` fields."""
 
-Measure = Literal["rate", "count", "sum", "ratio"]
+MeasureName = Literal["rate", "count", "sum", "ratio"]
 Weights = dict[str, float]
 
 
 class GoalRule(msgspec.Struct, frozen=True, kw_only=True):
     """Times are in microseconds, and `cap` is in millionths."""
 
-    measure: Measure
+    measure: MeasureName
     steps: tuple[str, ...]
     """The definitions of its streams. Only a funnel has several."""
     sums: bool = False
@@ -40,11 +40,6 @@ class GoalRule(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def is_adjusted(self) -> bool:
         return bool(self.adjust or self.adjust_by)
-
-    @property
-    def has_sums(self) -> bool:
-        """A plain rate's sums follow from its counts, and are not stored."""
-        return self.measure != "rate" or self.is_adjusted
 
 
 class Run(msgspec.Struct, frozen=True, kw_only=True):
@@ -79,3 +74,7 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def longest_window(self) -> int:
         return max((goal.within or 0 for goal in self.goals.values()), default=0)
+
+    @property
+    def longest_lookback(self) -> int:
+        return max((goal.adjust or 0 for goal in self.goals.values()), default=0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any, ClassVar, cast
 
 import numpy as np
@@ -15,31 +15,37 @@ from stream_bayes.events.records import Mask, Rejection
 from stream_bayes.events.values import name_of
 from stream_bayes.models.binding import Stored
 from stream_bayes.models.experiment.explanation import Explanation, explained, participant_rows
-from stream_bayes.models.experiment.facts import (
-    EXPOSURE,
-    FIRST_STREAM,
-    IS_LINK,
-    KIND,
-    facts_of,
-    in_parts,
-)
+from stream_bayes.models.experiment.facts import EXPOSURE, IS_LINK, KIND, in_parts
 from stream_bayes.models.experiment.operator import ExperimentOperator
-from stream_bayes.models.experiment.people import OutcomeDiff, load_person, people_of, with_expiry
+from stream_bayes.models.experiment.people import (
+    OutcomeDiff,
+    load_person,
+    people_of,
+    with_expiry,
+    without_ids,
+)
 from stream_bayes.models.experiment.report import experiment_states
 from stream_bayes.models.experiment.state import (
     MAIN_READER,
-    ExperimentOptions,
     ExperimentState,
+    format_1_facts,
     format_1_state,
 )
-from stream_bayes.models.experiment.tables import MATCHED, TABLES, VARIANTS, table_in, tables_of
+from stream_bayes.models.experiment.tables import (
+    MATCHED,
+    TABLES,
+    VARIANTS,
+    matched_in,
+    table_in,
+    tables_of,
+)
 from stream_bayes.models.fields import Mistake
 from stream_bayes.models.keys import group_key, split_key, unpack_lines
 from stream_bayes.models.operator import BatchContext
 from stream_bayes.models.person import IdFields, Person, event_id_fields, is_unique
 from stream_bayes.models.runtime import Query, Runtime, Snapshot, View, Writer
 from stream_bayes.report import Curve, Group
-from stream_bayes.selection import ALL_ROWS, PeriodSelection, RowSelection
+from stream_bayes.selection import PeriodSelection, RowSelection
 from stream_bayes.settings import EARLIEST, LATEST, MICROSECONDS, setting_named
 from stream_bayes.sources.source import BEGINNING, Gap
 from stream_bayes.store import catalog
@@ -71,20 +77,14 @@ class ExperimentRuntime(Runtime[ExperimentOperator]):
     def upgrade(
         cls, connection: Connection, name: str, model: int, settings: dict[str, Any], now: int
     ) -> None:
-        """Format 1 kept a line for each exposure, `e`, and each conversion, `g`, that it needed."""
         state = format_1_state(name, settings)
         goals = state.target.goals.items()
         kinds = {group_key([name]): goal.kinds[goal.steps[0]] for name, goal in goals}
         first, lines = LATEST, States(connection, model, KEYS)
         for page in map(unpack_lines, lines.pages()):
-            exposures = page.filter(pl.col("fact").str.starts_with("e\t"))
-            details = exposures["fact"].str.slice(2)
-            facts = [facts_of(exposures["key"], EXPOSURE, exposures["time"], details)]
-            for key, kind in kinds.items():
-                own = page.filter(fact=f"g\t{key}")
-                facts.append(facts_of(own["key"], kind, own["time"] if settings["time"] else now))
-            StoredFacts(connection, model).add(pl.concat(facts))
-            first = int(exposures["time"].to_numpy().min(initial=first))
+            facts = format_1_facts(page, kinds, None if settings["time"] else now)
+            StoredFacts(connection, model).add(facts)
+            first = int(facts.filter(KIND == EXPOSURE)["time"].to_numpy().min(initial=first))
         lines.clear()
         counts = StoredCounts(connection, model)
         matched = counts.counters(MATCHED)
@@ -147,7 +147,7 @@ class ExperimentRuntime(Runtime[ExperimentOperator]):
 
     def restart_backfill(self, connection: Connection, reader: int, gap: Gap) -> bool:
         """What it was to read next is gone, so it goes on as one that begins now would."""
-        if not any(stream.reader == reader for stream in self.state.backfilling()):
+        if not self.state.is_backfill(reader):
             return False
         own, start = Checkpoints(connection, reader), Checkpoint(BEGINNING, gap.source_id)
         own.compare_and_set(gap.partition, own.all()[gap.partition].offset, start)
@@ -169,9 +169,7 @@ class ExperimentRuntime(Runtime[ExperimentOperator]):
             if state.needs_recount():
                 return False
             seen = StoredCounts(connection, self.id).totals(table_in(state.generation, VARIANTS))
-            for run in sorted({str(split_key(key)[0]) for key in seen["key"]} - {*state.frozen}):
-                if state.active.run(run).end + state.active.longest_window < horizon:
-                    state.frozen.append(run)
+            state.freeze({str(split_key(key)[0]) for key in seen["key"]}, horizon)
         if (rewrite := Rewrite(self.database, self.id)).state != state.encode():
             return False
         for page in rewrite.pages(
@@ -223,11 +221,8 @@ class ExperimentRuntime(Runtime[ExperimentOperator]):
             named = list(filter(person.is_mentioned, facts.details(EXPOSURE)))
             affected = pl.Series("id", [*ids, *facts.ids_with(EXPOSURE, named)], pl.String).unique()
 
-        def change(before: pl.DataFrame) -> pl.DataFrame:
-            is_theirs = pl.col("id").is_in(ids) | (IS_LINK & pl.col("detail").is_in(ids))
-            renamed = pl.col("detail").replace({one: person.redacted(one) for one in named})
-            detail = pl.when(KIND == EXPOSURE).then(renamed).otherwise("detail")
-            return before.filter(~is_theirs).with_columns(detail)
+        renamed = {detail: person.redacted(detail) for detail in named}
+        change = partial(without_ids, ids=ids, renamed=renamed)
 
         def take_back(rewrite: Rewrite) -> int:
             if rewrite.state is None:
@@ -239,21 +234,18 @@ class ExperimentRuntime(Runtime[ExperimentOperator]):
                         is_due = _recount_page(connection, record.id, now)
                 raise WriteConflictError
             with rewrite.writing() as connection:
-                for reader in sorted(
-                    {record.id, *(one.reader or record.id for one in state.streams)}
-                ):
+                readers = {stream.reader or record.id for stream in state.streams}
+                for reader in sorted({record.id, *readers}):
                     for space in spaces:
                         States(connection, reader, space).delete(ids, LATEST)
                 facts = StoredFacts(connection, record.id)
                 linked = facts.read(affected).filter(IS_LINK)["detail"]
                 facts.lock(touched := pl.concat([affected, linked]).unique())
-                diff = OutcomeDiff(facts, state.active, state.frozen).apply(
-                    touched, change, touched
-                )
+                diff = OutcomeDiff(facts, state.active, state.frozen).apply(touched, change)
                 before = facts.read(touched)
                 facts.replace(touched, kept := change(before))
                 counts = rewrite.counts(connection, now)
-                counts.apply(_in(state.generation, tables_of(*diff, state.active, counts.newest)))
+                counts.apply(tables_of(*diff, state.active, counts.newest, state.generation))
             return len(before) - len(kept)
 
         return rewritten(database, record.id, take_back)
@@ -262,44 +254,41 @@ class ExperimentRuntime(Runtime[ExperimentOperator]):
         return super().query(prior, rows, period)._replace(rows=rows.to_compute)
 
     def view(self, snapshot: Snapshot, query: Query) -> View:
-        report = self.operator.reporting.report(
-            snapshot.counts, self._options(snapshot, query.rows)
-        )
+        state = self._state_in(snapshot)
+        report = self.operator.report(snapshot.counts, snapshot.options, state, query.rows)
         without_id = [name for name, source in self.model.sources.items() if not source.id]
         report.warnings += self.operator.repeat_warnings(without_id)
         name = self.model.name
         return View(report, states=lambda: experiment_states(name, report))
 
     def history(self, snapshot: Snapshot, query: Query, groups: Sequence[Group]) -> list[Curve]:
-        return self.operator.reporting.history(snapshot.counts, self._options(snapshot), groups)
+        state = self._state_in(snapshot)
+        return self.operator.history(snapshot.counts, snapshot.options, state, groups)
 
     def mistakes(self, snapshot: Snapshot) -> list[Mistake]:
-        return self.operator.mistakes(snapshot.counts, self._options(snapshot).state)
+        return self.operator.mistakes(snapshot.counts, self._state_in(snapshot))
 
     def explain(self, unit: str) -> Explanation:
         with self.snapshot() as snapshot:
             facts = StoredFacts(snapshot.connection, snapshot.record.id)
-            state = self._options(snapshot).state
+            state = self._state_in(snapshot)
             return explained(*load_person(facts, name_of(unit)), state, self.operator.by)
 
     def export(self) -> Iterator[pl.DataFrame]:
         """A row per person and run, a page at a time, from one snapshot. There is at least one."""
         with self.snapshot() as snapshot:
             facts, after = StoredFacts(snapshot.connection, snapshot.record.id), ""
-            state = self._options(snapshot).state
+            state = self._state_in(snapshot)
             while len(page := facts.page(after)) or not after:
                 yield participant_rows(*people_of(page, facts.read), state, self.operator.by)
                 if page.is_empty():
                     return
                 after = page["id"][-1]
 
-    def _options(self, snapshot: Snapshot, rows: RowSelection = ALL_ROWS) -> ExperimentOptions:
-        rules, stored = self.operator.rules, snapshot.record.state
-        state = ExperimentState.decode(stored) if stored else ExperimentState.first(rules)
-        recounting = not state.serves(rules)
-        return ExperimentOptions(
-            **vars(snapshot.options), state=state, recounting=recounting, rows=rows
-        )
+    def _state_in(self, snapshot: Snapshot) -> ExperimentState:
+        if stored := snapshot.record.state:
+            return ExperimentState.decode(stored)
+        return ExperimentState.first(self.operator.rules)
 
 
 class _FactWriter(Writer):
@@ -317,7 +306,7 @@ class _FactWriter(Writer):
 
     def wanted_by(self, reader: int, start: int, events: Events, context: BatchContext) -> Mask:
         partition = context.partition
-        if any(stream.reader == reader for stream in self._state.backfilling()):
+        if self._state.is_backfill(reader):
             since: int | None = EARLIEST
             # Posts have consecutive offsets. A topic's gap is for its source to find.
             may_lack = start == BEGINNING or partition.startswith("http:")
@@ -353,11 +342,9 @@ class _FactWriter(Writer):
                 part, linked=self._extraction.has_links
             )
             self.counts.append(
-                _in(state.generation, tables_of(*diff, state.active, self._context.newest))
+                tables_of(*diff, state.active, self._context.newest, state.generation)
             )
-        matched = facts.filter(KIND >= FIRST_STREAM).group_by("kind").len("n")
-        key = pl.format("{}\t{}", "kind", pl.lit(group_key([self._context.source_key])))
-        self.counts.append({MATCHED: matched.select(key.alias("key"), "n", total=0)})
+        self.counts.append({MATCHED: matched_in(facts, self._context.source_key)})
 
     def _streams(self, reader: int) -> dict[int, str]:
         return {one.kind: one.definition for one in self._state.in_use() if one.reader == reader}
@@ -371,10 +358,6 @@ def _changing(connection: Connection, model: int) -> Iterator[ExperimentState]:
     yield state
     if state.encode() != before:
         catalog.set_state(connection, model, state.encode())
-
-
-def _in(generation: int, tables: Mapping[str, pl.DataFrame]) -> dict[str, pl.DataFrame]:
-    return {table_in(generation, table): rows for table, rows in tables.items()}
 
 
 def _recount_page(connection: Connection, model: int, now: int) -> bool:
@@ -399,19 +382,12 @@ def _recount_page(connection: Connection, model: int, now: int) -> bool:
         if len(page := facts.page(state.cursor)):
             loaded, people = people_of(page, facts.read)
             outcomes, names = loaded.outcomes(people, rules, state.frozen)
-            counts.apply(
-                _in(following, tables_of(outcomes, np.ones(len(names), int), rules, newest))
-            )
+            counts.apply(tables_of(outcomes, np.ones(len(names), int), rules, newest, following))
             state.cursor = page["id"][-1]
         else:
             for table in (GROUPS, *(table_in(state.generation, table) for table in TABLES)):
                 counts.clear(table)
-            state.active, state.generation, state.building, state.cursor = (
-                rules,
-                following,
-                None,
-                "",
-            )
+            state.swap(rules)
             _retire_unused_streams(connection, model, state, now)
     return state.needs_recount()
 
@@ -424,10 +400,8 @@ def _retire_unused_streams(
     unused = [one for one in state.streams if one not in in_use and one.removed_at is None]
     for reader in {stream.reader for stream in unused}:
         for stream in (one for one in unused if one.reader == reader):
-            stream.reader, stream.removed_at = (
-                catalog.add_reader(connection, state.active.name),
-                now,
-            )
+            stream.reader = catalog.add_reader(connection, state.active.name)
+            stream.removed_at = now
             Checkpoints(connection, reader or model).copy_to(stream.reader)
             for space in States(connection, reader or model, "").spaces():
                 if space.startswith(id_space("")) or space == _HELD_SINCE:

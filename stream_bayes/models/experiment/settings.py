@@ -1,19 +1,250 @@
-"""The public settings of an experiment."""
+"""The public settings of an experiment: its goals, and the plan of each of its runs."""
 
+import json
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Annotated, Any, Literal
+from functools import cached_property
+from itertools import pairwise
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
+from stream_bayes import limits
 from stream_bayes.errors import ConfigError, did_you_mean, some_of
-from stream_bayes.models.experiment.goals import Goal, GoalOptions
-from stream_bayes.models.experiment.plan import Plan, PlanOptions
-from stream_bayes.models.experiment.rules import ARM_FIELDS
-from stream_bayes.models.settings import Model, as_in_events, check_fields, conditions
-from stream_bayes.settings import Names, Settings, ShapesCounts, from_table, listed, setting_named
+from stream_bayes.models.experiment.rules import (
+    ARM_FIELDS,
+    MILLIONTHS,
+    GoalRule,
+    MeasureName,
+    Run,
+    Weights,
+)
+from stream_bayes.models.settings import (
+    Model,
+    as_in_events,
+    check_fields,
+    conditions,
+    duration,
+    meaning_of,
+)
+from stream_bayes.settings import (
+    EARLIEST,
+    LATEST,
+    Names,
+    Settings,
+    ShapesCounts,
+    from_table,
+    listed,
+    number_or_percent,
+    parse_duration,
+    setting_named,
+)
+
+if TYPE_CHECKING:
+    from stream_bayes.events.conditions import Condition
+    from stream_bayes.models.experiment.measures import Measure
+    from stream_bayes.stats.normal import MeanPrior
+    from stream_bayes.stats.priors import Prior
 
 _FOR_ONE_GOAL = ("count", "sum", "per", "cap", "adjust_by")
 _FROM_THE_FIRST_RUN = ("control", "primary")
+
+Better = Literal["higher", "lower"]
+ParseTime = Callable[[Any], int]
+
+
+class Selection(NamedTuple):
+    """The events of one stream."""
+
+    conditions: list["Condition"]
+    source: str | None = None
+    amount: str | None = None
+    """The field to add up."""
+
+    @property
+    def definition(self) -> str:
+        """Equal for two that mean the same. It is stored."""
+        return json.dumps([meaning_of(self.conditions), self.source, self.amount])
+
+
+@dataclass(frozen=True, kw_only=True)
+class GoalOptions(Settings):
+    """What a goal's table takes, and an experiment too."""
+
+    count: bool = False
+    """Count each user's events."""
+    sum: str | None = None
+    """Add up this field for each user."""
+    per: Names | None = None
+    """Divide by the number of events that meet these conditions."""
+    cap: Annotated[float, msgspec.Meta(ge=-limits.AMOUNT, le=limits.AMOUNT)] | None = None
+    """The most that one user's count or sum can be."""
+    after: str | None = None
+    """How long after the exposure events start to count."""
+    within: str | None = None
+    """How long after the exposure they stop counting."""
+    adjust: str | None = None
+    """CUPED: adjust by the same measure over this long before the exposure."""
+    adjust_by: str | None = None
+    """CUPED: adjust by this field, measured before the test."""
+    prior: str | None = None
+    """Each arm's prior. By default a rate's is fitted, and a mean's is flat."""
+    better: Better = "higher"
+    """`lower` for a guardrail, such as refunds."""
+    margin: str | float | None = None
+    """Relative to the control, such as `5%`: the most harm to accept, or for the primary goal the
+    least gain that matters."""
+    expected_lift: ShapesCounts[Annotated[float, msgspec.Meta(ge=0.001, le=100)]] = 0.1
+    """τ: the effect that verdicts are quickest for, and the scale of the lift's prior."""
+
+    def _check(self) -> None:
+        super()._check()
+        check_fields(sum=self.sum, adjust_by=self.adjust_by)
+        conditions(self.per, "per")
+        for setting in ("after", "within", "adjust"):
+            duration(getattr(self, setting), setting)
+        with setting_named("margin"):
+            if self.margin is not None and parse_share(self.margin) <= 0:
+                raise ConfigError("it must be above 0.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Goal(GoalOptions):
+    when: Names | None = None
+    """Conditions that make an event one of the goal's."""
+    steps: list[Names] = field(default_factory=list)
+    """In place of `when`: a funnel's conditions, in order."""
+    source: str | None = None
+    """Read only this source's events."""
+
+    def _check(self) -> None:
+        super()._check()
+        if not (self.when or self.steps or self.source or self.sum):
+            raise ConfigError("when: give a condition.")
+        rule, is_share = self.rule, self.measure.is_share
+        conflicts = [
+            (self.steps and self.when, "steps: give `steps` or `when`, but not both."),
+            (self.steps and not is_share, "steps: a funnel is only yes or no."),
+            (not all(self.steps), "steps: give each step a condition."),
+            (self.count and self.sum, "count: give `count` or `sum`, but not both."),
+            (self.cap is not None and is_share, "cap: needs `count` or `sum`."),
+            (self.per and rule.is_adjusted, "adjust: a ratio, with `per`, can't be adjusted."),
+            (self.adjust and self.adjust_by, "adjust: give it or `adjust_by`, but not both."),
+            (rule.within and rule.after > rule.within, "after: it must not be past `within`."),
+        ]
+        for is_conflict, message in conflicts:
+            if is_conflict:
+                raise ConfigError(message)
+        with setting_named("prior"):
+            _ = self.rate_prior, self.mean_prior
+
+    @cached_property
+    def measure(self) -> "Measure":
+        from stream_bayes.models.experiment.measures import measure_of
+
+        return measure_of(self.rule)
+
+    @cached_property
+    def rate_prior(self) -> "Prior | None":
+        from stream_bayes.stats.priors import parse_prior
+
+        return parse_prior(self.prior) if self.prior is not None and self.measure.is_share else None
+
+    @cached_property
+    def mean_prior(self) -> "MeanPrior":
+        from stream_bayes.stats.normal import MeanPrior, parse_mean_prior
+
+        is_flat = self.prior is None or self.measure.is_share
+        return MeanPrior() if is_flat else parse_mean_prior(str(self.prior))
+
+    @cached_property
+    def margin_share(self) -> float | None:
+        return None if self.margin is None else parse_share(self.margin)
+
+    @cached_property
+    def selections(self) -> dict[str, Selection]:
+        """By the setting that they come from."""
+        found = {
+            f"steps[{place}]": Selection(conditions(step, "steps"), self.source)
+            for place, step in enumerate(self.steps)
+        } or {"when": Selection(conditions(self.when, "when"), self.source, self.sum)}
+        if self.per:
+            found["per"] = Selection(conditions(self.per, "per"), self.source)
+        if self.adjust_by:
+            has_value = conditions(f'not(missing("{self.adjust_by}"))', "adjust_by")
+            found["adjust_by"] = Selection(has_value, None, self.adjust_by)
+        return found
+
+    @cached_property
+    def rule(self) -> GoalRule:
+        definitions = {setting: one.definition for setting, one in self.selections.items()}
+        per, adjust_by = definitions.pop("per", None), definitions.pop("adjust_by", None)
+        plain: MeasureName = "sum" if self.sum else "count" if self.count else "rate"
+        return GoalRule(
+            measure="ratio" if per else plain,
+            steps=tuple(definitions.values()),
+            sums=bool(self.sum),
+            per=per,
+            adjust_by=adjust_by,
+            after=duration(self.after, "after") or 0,
+            within=duration(self.within, "within"),
+            adjust=duration(self.adjust, "adjust"),
+            cap=None if self.cap is None else round(self.cap * MILLIONTHS),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Phase(Settings):
+    start: Any
+    """When this split began."""
+    split: str | dict[str, Any]
+    """Its weights, such as `A=90,B=10`."""
+
+    def _check(self) -> None:
+        with setting_named("split"):
+            _shares(self.split)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanOptions(Settings):
+    """What a plan takes, and an experiment too, for all of its plans."""
+
+    control: str | bool | int | None = None
+    """The variant that the others are judged by."""
+    start: Any = None
+    """Exposures before this time don't count."""
+    end: Any = None
+    """Nor do those from this time on."""
+    split: str | dict[str, Any] | None = None
+    """The planned weights, `A=90,B=10`, or a table of those by experiment."""
+    phases: list[dict[str, Any]] = field(default_factory=list)
+    """A declared ramp: each phase's `start` and `split`."""
+    primary: str | None = None
+    """The goal that decides. By default, the first."""
+    planned_users: Annotated[int, msgspec.Meta(ge=2, le=10**12)] | None = None
+    """The test's size over all variants, fixed before its start. See `plan`."""
+    min_duration: str | None = None
+    """How long it must run before a decision, other than to stop."""
+
+    def _check(self) -> None:
+        super()._check()
+        with setting_named("split"):
+            parse_splits(self.split)
+        _phases(self)
+        duration(self.min_duration, "min_duration")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan(PlanOptions):
+    of: str | int | None = None
+    """For a second run: the experiment, as the events name it."""
+
+    @property
+    def control_name(self) -> str | None:
+        """Spelled as the events' values are."""
+        return None if self.control is None else as_in_events(self.control)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,8 +314,8 @@ def goals_of(model: Experiment) -> dict[str, Goal]:
     shared = _given(model, GoalOptions)
     if not model.goals:
         return {model.sum or " and ".join(listed(model.goal)): Goal(when=model.goal, **shared)}
-    for setting in filter(shared.__contains__, _FOR_ONE_GOAL):
-        raise ConfigError(f"{setting}: with a table of goals, set it in the goal that it is for.")
+    if given := [setting for setting in _FOR_ONE_GOAL if setting in shared]:
+        raise ConfigError(f"{given[0]}: with a table of goals, set it in the goal that it is for.")
     Goal(when="any", **shared)  # So that no one goal gets the blame for these.
     goals = {}
     for name, goal in model.goals.items():
@@ -112,6 +343,87 @@ def plans_of(model: Experiment) -> dict[str | None, Plan]:
                 raise ConfigError(f'of: "{of}" is a second run. Name what the events have.')
             plans[name] = from_table(Plan, shared | inherited | table | {"of": of})
     return plans
+
+
+def parse_share(given: str | float) -> float:
+    """From `5%` or 0.05. A bare 5 is refused, since it may mean either 5% or 500%."""
+    text = str(given).strip()
+    try:
+        share = number_or_percent(text)
+    except ValueError:
+        share = math.nan
+    if not abs(share) < (math.inf if text.endswith("%") else 1):
+        raise ConfigError(f'"{given}" is not a share. Write it as 5% or 0.05.')
+    return share
+
+
+def parse_splits(split: str | Mapping[str, Any] | None) -> dict[str | None, Weights]:
+    """Shares by experiment. Under None are those for every experiment."""
+    if not split:
+        return {}
+    if isinstance(split, str) or not any(isinstance(one, str | dict) for one in split.values()):
+        return {None: _shares(split)}
+    return {as_in_events(experiment): _shares(weights) for experiment, weights in split.items()}
+
+
+def run_of(plan: PlanOptions, of: str, parse_time: ParseTime) -> Run:
+    with setting_named("start"):
+        start = EARLIEST if plan.start is None else parse_time(plan.start)
+    with setting_named("end"):
+        end = LATEST if plan.end is None else parse_time(plan.end)
+        if end <= start:
+            raise ConfigError("it must be after `start`.")
+    if plan.min_duration and start + parse_duration(plan.min_duration) > end:
+        raise ConfigError("min_duration: it is longer than the time from `start` to `end`.")
+    with setting_named("phases"):
+        phases = tuple((parse_time(one.start), _shares(one.split)) for one in _phases(plan))
+        starts = [phase_start for phase_start, _ in phases]
+        if starts != sorted(set(starts)):
+            raise ConfigError("list them in order of time, each with a start of its own.")
+        if not all(start < one < end for one in starts[1:]) or any(one >= end for one in starts):
+            raise ConfigError("each must lie between `start` and `end`.")
+    return Run(of=of, start=start, end=end, phases=phases)
+
+
+def without_overlaps(runs: Mapping[str, Run]) -> dict[str, Run]:
+    """A run with no `end` stops where the next run of its experiment starts."""
+    ended = dict(runs)
+    ordered = sorted(
+        runs, key=lambda name: (runs[name].of, runs[name].start, name != runs[name].of)
+    )
+    for name, following in pairwise(ordered):
+        run, later = runs[name], runs[following]
+        if run.of == later.of:
+            if later.start == run.start or later.start < run.end < LATEST:
+                raise ConfigError(
+                    f'plans.{following}.start: it overlaps "{name}". Give it a start after that '
+                    "run's end."
+                )
+            ended[name] = replace(run, end=min(run.end, later.start))
+    return ended
+
+
+def _phases(plan: PlanOptions) -> list[Phase]:
+    with setting_named("phases", joint="."):
+        return [from_table(Phase, table) for table in plan.phases]
+
+
+def _shares(split: str | Mapping[str, Any]) -> Weights:
+    try:
+        if isinstance(split, str):
+            pairs = [part.rsplit("=", 1) for part in split.split(",")]
+            given = [(name, weight.strip().removesuffix("%")) for name, weight in pairs]
+        else:
+            given = list(split.items())
+        weights = {as_in_events(name): float(weight) for name, weight in given}
+    except (ValueError, TypeError, AttributeError):
+        raise ConfigError(f'"{split}" is not a split. Write it as A=50,B=50.') from None
+    usable = all(weight > 0 for weight in weights.values()) and sum(weights.values()) < math.inf
+    if len(weights) < max(len(given), 2) or not usable:
+        raise ConfigError(
+            f'"{split}" needs two or more variants, each once, with a weight above 0.'
+        )
+    return {name: weight / math.fsum(weights.values()) for name, weight in weights.items()}
 
 
 def _given(model: Experiment, options: type[Settings]) -> dict[str, Any]:

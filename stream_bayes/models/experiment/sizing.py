@@ -10,6 +10,7 @@ from stream_bayes.buckets import DAY
 from stream_bayes.errors import ConfigError
 from stream_bayes.models.experiment.decisions import Arrivals
 from stream_bayes.models.experiment.figures import ExperimentRow, ExperimentStatus
+from stream_bayes.models.experiment.measures import MEASURES
 from stream_bayes.models.experiment.report import ExperimentReport
 from stream_bayes.report import Curve, Group
 from stream_bayes.settings import MICROSECONDS, parse_duration
@@ -85,8 +86,7 @@ def measured_baseline(
     control = arms[0]
     if control.mature_successes < _FEWEST_CONVERSIONS or not control.mature_sd:
         return None
-    level = control.mature_total / control.mature_trials
-    if not (level := (control.mle or 0) if control.measure == "ratio" else level):
+    if not (level := MEASURES[control.measure].level_in(control)):
         return None
     split = status.phases[-1].shares if status.phases else status.shares
     shares = [share for arm in arms if (share := split[str(arm.group["variant"])][0])]
@@ -94,7 +94,7 @@ def measured_baseline(
     min_duration = parse_duration(plan["min_duration"]) if "min_duration" in plan else 0
     return Baseline(
         level=level,
-        sd=None if control.measure == "rate" else control.mature_sd,
+        sd=None if control.is_share else control.mature_sd,
         variance_left=max((arm.variance_left for arm in arms if arm.variance_left), default=1),
         shares=shares if len(shares) > 1 else [1 / len(arms)] * len(arms),
         users_a_day=_users_a_day(history([arm.group for arm in arms])),

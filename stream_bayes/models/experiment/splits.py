@@ -9,9 +9,8 @@ from datetime import date, timedelta
 import numpy as np
 
 from stream_bayes.errors import some_of
-from stream_bayes.models.experiment.figures import PhaseSplit, Shares, Split
+from stream_bayes.models.experiment.figures import PhaseSplit, Shares, Split, segment_name
 from stream_bayes.models.experiment.rules import Weights
-from stream_bayes.models.experiment.sentences import segment_name
 from stream_bayes.settings import datetime_of
 from stream_bayes.stats import evidence
 from stream_bayes.stats.arrays import Floats
@@ -78,12 +77,11 @@ def check_split(
                 shares=_shares(own, weights, variants),
             )
         )
+        share = own.total() / users.total() if users else 1 / len(phases)
         for variant, weight in weights.items():
-            expected[variant] += weight * (
-                own.total() / users.total() if users else 1 / len(phases)
-            )
-        for segment, among in phase.by_segment.items() if by else ():
-            found = _log_evidence(among, weights) - float(np.log(len(segments)))
+            expected[variant] += weight * share
+        for segment in by_segment.keys() & phase.by_segment.keys():
+            found = _log_evidence(phase.by_segment[segment], weights) - float(np.log(len(segments)))
             by_segment[segment] = max(by_segment[segment], found)
     is_broken = any(check.split_mismatch for check in checks)
     return Split(
@@ -166,7 +164,9 @@ def _ramp_settings(phases: Sequence[PhaseUsers], variants: Sequence[str]) -> str
     stretches = []
     for phase in phases:
         days, users = phase.days(variants)
-        for first, stretch in _steady_stretches(users) if days else ():
+        if not days:
+            continue
+        for first, stretch in _steady_stretches(users):
             start = f"{days[first]}T00:00:00Z"
             if phase.start is not None and not first:
                 start = f"{datetime_of(phase.start):%FT%TZ}"

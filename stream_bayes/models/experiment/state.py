@@ -5,18 +5,16 @@ after any change of rules, a new generation of counts is built from the facts, b
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+import polars as pl
 from msgspec.structs import replace
 
 from stream_bayes.errors import ConfigError
-from stream_bayes.models.experiment.facts import FIRST_STREAM
-from stream_bayes.models.experiment.goals import Goal
+from stream_bayes.models.experiment.facts import EXPOSURE, FIRST_STREAM, facts_of
 from stream_bayes.models.experiment.rules import GoalRule, Rules
-from stream_bayes.models.operator import ReportOptions
-from stream_bayes.selection import RowSelection
+from stream_bayes.models.experiment.settings import Goal
 from stream_bayes.settings import EARLIEST, LATEST
 
 MAIN_READER = 0
@@ -83,7 +81,9 @@ class ExperimentState(msgspec.Struct, kw_only=True):
             own = [streams[kind] for kind in goal.kinds.values()]
             if all(stream.backfilled for stream in own):
                 since = max(stream.since for stream in own)
-                goals[name] = replace(goal, since=since + (goal.adjust or 0) * (since > EARLIEST))
+                if since > EARLIEST:
+                    since += goal.adjust or 0
+                goals[name] = replace(goal, since=since)
             elif name in self.active.goals:
                 goals[name] = self.active.goals[name]
         return replace(self.target, goals=goals)
@@ -104,6 +104,20 @@ class ExperimentState(msgspec.Struct, kw_only=True):
 
     def backfilling(self) -> list[GoalEvents]:
         return [stream for stream in self.in_use() if not stream.backfilled]
+
+    def is_backfill(self, reader: int) -> bool:
+        return any(stream.reader == reader for stream in self.backfilling())
+
+    def swap(self, rules: Rules) -> None:
+        """Serve the generation that has been built under these rules."""
+        self.active, self.generation = rules, self.generation + 1
+        self.building, self.cursor = None, ""
+
+    def freeze(self, runs: set[str], horizon: int) -> None:
+        """Those of the runs whose last window closed before the horizon."""
+        for run in sorted(runs.difference(self.frozen)):
+            if self.active.run(run).end + self.active.longest_window < horizon:
+                self.frozen.append(run)
 
     def change(self, settings: Rules, new_reader: Callable[[], int]) -> None:
         """Take up a worker's settings. Raises ConfigError if they need facts that are gone."""
@@ -129,9 +143,8 @@ class ExperimentState(msgspec.Struct, kw_only=True):
 
     def limit_lookback(self) -> None:
         """With `lateness`, goal events expire unless `adjust` needs them."""
-        kept = max((goal.adjust or 0 for goal in self.target.goals.values()), default=0)
         for stream in self.streams:
-            stream.lookback = min(stream.lookback, kept)
+            stream.lookback = min(stream.lookback, self.target.longest_lookback)
 
     def _with_kinds(self, rules: Rules, new_reader: Callable[[], int]) -> Rules:
         def kind_of(definition: str, goal: GoalRule) -> int:
@@ -139,14 +152,9 @@ class ExperimentState(msgspec.Struct, kw_only=True):
                 if stream.definition == definition and stream.can_serve(goal):
                     return stream.kind
             self.last_kind, reader = self.last_kind + 1, new_reader()
-            self.streams.append(
-                GoalEvents(
-                    kind=self.last_kind,
-                    definition=definition,
-                    reader=reader,
-                    backfilled=reader == MAIN_READER,
-                )
-            )
+            stream = GoalEvents(kind=self.last_kind, definition=definition, reader=reader)
+            stream.backfilled = reader == MAIN_READER
+            self.streams.append(stream)
             return self.last_kind
 
         goals = {
@@ -157,7 +165,8 @@ class ExperimentState(msgspec.Struct, kw_only=True):
 
     def _beyond_format_1(self, settings: Rules) -> Iterator[str]:
         assert self.format_1_times
-        (first, last), has_open_goal = self.format_1_times, False
+        first, last = self.format_1_times
+        has_open_goal = False
         old = {stream.kind: stream for stream in self.streams if stream.format_1}
         for name, goal in settings.goals.items():
             was = self.target.goals.get(name)
@@ -171,15 +180,6 @@ class ExperimentState(msgspec.Struct, kw_only=True):
                 yield "start"
             if run.end <= last and has_open_goal:
                 yield "end"
-
-
-@dataclass(frozen=True)
-class ExperimentOptions(ReportOptions):
-    state: ExperimentState
-    recounting: bool
-    """Whether the counts follow other settings than this process has."""
-    rows: RowSelection
-    """Those that will be asked for. No others are computed."""
 
 
 def format_1_state(name: str, fingerprint: dict[str, Any]) -> ExperimentState:
@@ -202,6 +202,20 @@ def format_1_state(name: str, fingerprint: dict[str, Any]) -> ExperimentState:
         )
     state.change(rules, lambda: MAIN_READER)
     return state
+
+
+def format_1_facts(page: pl.DataFrame, kinds: dict[str, int], now: int | None) -> pl.DataFrame:
+    """Format 1 kept a line for each exposure, `e`, and each conversion, `g`, that it needed.
+
+    `kinds` are by the goal's key. `now` is for conversions that have no time.
+    """
+    exposures = page.filter(pl.col("fact").str.starts_with("e\t"))
+    details = exposures["fact"].str.slice(2)
+    facts = [facts_of(exposures["key"], EXPOSURE, exposures["time"], details)]
+    for key, kind in kinds.items():
+        own = page.filter(fact=f"g\t{key}")
+        facts.append(facts_of(own["key"], kind, own["time"] if now is None else now))
+    return pl.concat(facts)
 
 
 def _unbound(goal: GoalRule) -> GoalRule:

@@ -1,4 +1,4 @@
-"""An experiment's count tables, and what people's outcomes add to them.
+"""An experiment's count tables: what people's outcomes add to them, and the sums read back.
 
 Every key starts with the run. Each generation of counts has tables of its own.
 """
@@ -9,22 +9,15 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from stream_bayes.buckets import DAY, order_buckets, time_buckets
-from stream_bayes.models.experiment.outcomes import (
-    BASE,
-    REASONS,
-    Digits,
-    GoalOutcome,
-    Outcomes,
-    product,
-)
-from stream_bayes.models.experiment.rules import MILLIONTHS, GoalRule, Rules
+from stream_bayes.models.experiment.facts import FIRST_STREAM, KIND
+from stream_bayes.models.experiment.measures import BASE, SUM_NAMES, Digits, Sums, measure_of
+from stream_bayes.models.experiment.outcomes import REASONS, Outcomes
+from stream_bayes.models.experiment.rules import Rules
 from stream_bayes.models.keys import group_key
 from stream_bayes.settings import LATEST, MICROSECONDS
 from stream_bayes.stats.arrays import Integers
-from stream_bayes.stats.moments import Moments
 
 ARMS = "arms"
 """People, and those with a goal event, by run, goal, variant, phase and segment. With history."""
@@ -45,6 +38,10 @@ TABLES = (ARMS, SUMS, USERS, DAYS, DELAYS, VARIANTS, EXCLUDED)
 MATCHED = "matched"
 """Goal events by stream and source. Facts don't hold their source, so no recount touches it."""
 
+_PLACES = {name: place for place, name in enumerate(SUM_NAMES, start=2)}
+_MOST_PARTS = 3
+"""A product has six digits, and a stored row holds two."""
+
 
 def table_in(generation: int, table: str) -> str:
     return f"{table}@{generation}"
@@ -60,7 +57,7 @@ def sum_of(key: str, n: int, total: int) -> tuple[str, str, int]:
 
 
 def tables_of(
-    outcomes: Outcomes, signs: Integers, rules: Rules, newest: int
+    outcomes: Outcomes, signs: Integers, rules: Rules, newest: int, generation: int
 ) -> dict[str, pl.DataFrame]:
     """The signed counts. `signs` is +1 or −1 for each person, and `newest` sets the buckets."""
     arms, tables = outcomes.arms, defaultdict(list)
@@ -92,7 +89,7 @@ def tables_of(
         key = run + label + stratum + segments.gather(arm)
         converted = counted * outcome.converted
         tables[ARMS].append(_rows(key, cells.sum(counted), cells.sum(converted), history))
-        for part, even, odd in _digit_pairs(goal, outcome):
+        for part, even, odd in _digit_pairs(measure_of(goal).sums(outcome.y, outcome.x)):
             sums = cells.sum(counted * even), cells.sum(counted * odd)
             tables[SUMS].append(_rows(key + f"\t{part}", *sums, history))
         if rules.timed and len(some := np.flatnonzero(converted)):
@@ -100,7 +97,42 @@ def tables_of(
             key = (runs + label + variants).gather(delays.keys[0])
             edge = pl.Series(delays.keys[1]).cast(pl.String)
             tables[DELAYS].append(_rows(key + edge, delays.sum(converted[some])))
-    return {table: pl.concat(parts) for table, parts in tables.items()}
+    return {table_in(generation, table): pl.concat(parts) for table, parts in tables.items()}
+
+
+def matched_in(facts: pl.DataFrame, source: str) -> pl.DataFrame:
+    """What one source's new facts add to MATCHED."""
+    matched = facts.filter(KIND >= FIRST_STREAM).group_by("kind").len("n")
+    key = pl.format("{}\t{}", "kind", pl.lit(group_key([source])))
+    return matched.select(key.alias("key"), "n", total=0)
+
+
+def no_sums(*shape: int) -> Sums:
+    return np.zeros((2 + len(SUM_NAMES), *shape), object)
+
+
+def sum_keys(arm_keys: Iterable[str]) -> list[str]:
+    """Every key that the table of sums may have for these arms."""
+    parts = [f"{name}{part}" for name in _PLACES for part in range(_MOST_PARTS)]
+    return [f"{key}\t{part}" for key in arm_keys for part in parts]
+
+
+def terms(arms: pl.DataFrame, sums: pl.DataFrame) -> Iterator[tuple[str, int, int, Any]]:
+    """What the two tables' rows add: an arm's key, which of its sums, how much, and when."""
+    columns = ["key", "n", "total", "^(time|nth)$"]
+    for key, n, total, *when in arms.select(columns).rows():
+        yield key, 0, n, when
+        yield key, 1, total, when
+    for key, n, total, *when in sums.select(columns).rows():
+        arm, name, part = sum_of(key, n, total)
+        yield arm, _PLACES[name], part, when
+
+
+def by_key(arms: pl.DataFrame, sums: pl.DataFrame) -> dict[str, Sequence[int]]:
+    found: dict[str, list[int]] = defaultdict(lambda: [0] * (2 + len(SUM_NAMES)))
+    for key, place, amount, _ in terms(arms, sums):
+        found[key][place] += amount
+    return dict(found)
 
 
 class _Cells:
@@ -138,13 +170,7 @@ def _delay_edges(delays: Integers) -> Integers:
     return np.where(seconds > 0, 1 << np.frexp(seconds - 1)[1].astype(np.int64), 0)
 
 
-def _digit_pairs(goal: GoalRule, outcome: GoalOutcome) -> Iterator[tuple[str, Integers, Integers]]:
-    y, x = outcome.y, outcome.x
-    sums: dict[str, Digits] = {}
-    if goal.has_sums:
-        sums = {"y": y, "yy": product(y, y)}
-    if x is not None:
-        sums |= {"x": x, "xx": product(x, x), "xy": product(x, y)}
+def _digit_pairs(sums: dict[str, Digits]) -> Iterator[tuple[str, Integers, Integers]]:
     for name, digits in sums.items():
         padded: Sequence[Integers] = [*digits, 0 * digits[0]]
         for place, (even, odd) in enumerate(zip(padded[::2], padded[1::2], strict=False)):
@@ -157,51 +183,3 @@ def _rows(
 ) -> pl.DataFrame:
     rows = pl.DataFrame({"key": key, "n": n, "total": 0 * n if total is None else total})
     return rows if history is None else rows.with_columns(history)
-
-
-# MERGED: Stored counts as each arm's exact sums: n, successes, Σy, Σy², Σx, Σx² and Σxy.
-
-_PLACES = {"y": 2, "yy": 3, "x": 4, "xx": 5, "xy": 6}
-_MOST_PARTS = 3
-"""A product has six digits, and a stored row holds two."""
-SUMS_PER_ARM = 2 + len(_PLACES)
-
-Sums = NDArray[Any]
-"""Python's whole numbers, which can't overflow. The first axis is the seven sums."""
-
-
-def no_sums(*shape: int) -> Sums:
-    return np.zeros((SUMS_PER_ARM, *shape), object)
-
-
-def sum_keys(arm_keys: Iterable[str]) -> list[str]:
-    """Every key that the table of sums may have for these arms."""
-    parts = [f"{name}{part}" for name in _PLACES for part in range(_MOST_PARTS)]
-    return [f"{key}\t{part}" for key in arm_keys for part in parts]
-
-
-def terms(arms: pl.DataFrame, sums: pl.DataFrame | None) -> Iterator[tuple[str, int, int, Any]]:
-    """What the two tables' rows add: an arm's key, which of its sums, how much, and when."""
-    for key, n, total, *when in _sum_rows(arms):
-        yield key, 0, n, when
-        yield key, 1, total, when
-    for key, n, total, *when in () if sums is None else _sum_rows(sums):
-        arm, name, part = sum_of(key, n, total)
-        yield arm, _PLACES[name], part, when
-
-
-def by_key(arms: pl.DataFrame, sums: pl.DataFrame | None) -> dict[str, Sequence[int]]:
-    found: dict[str, list[int]] = defaultdict(lambda: [0] * SUMS_PER_ARM)
-    for key, place, amount, _ in terms(arms, sums):
-        found[key][place] += amount
-    return dict(found)
-
-
-def moments_of(sums: Sums, goal: GoalRule) -> Moments:
-    if goal.has_sums:
-        return Moments.of_sums(sums, MILLIONTHS)
-    return Moments.of_rate(sums[1], sums[0])
-
-
-def _sum_rows(table: pl.DataFrame) -> list[tuple[Any, ...]]:
-    return table.select("key", "n", "total", pl.col("^(time|nth)$")).rows()

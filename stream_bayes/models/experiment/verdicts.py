@@ -1,100 +1,32 @@
-"""Judging arms against their control."""
+"""Judging arms against their control: chances, evidence, the verdict and its sentence."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
-from stream_bayes.models.experiment.figures import ExperimentRow, Verdict
-from stream_bayes.models.experiment.goals import Better, Goal
-from stream_bayes.models.experiment.rules import GoalRule, Measure
-from stream_bayes.models.rate_rows import by_row, nullable, rate_figures
+from stream_bayes.models.experiment.figures import ExperimentRow, Verdict, segment_name
+from stream_bayes.models.experiment.measures import MEASURES, SAME_OUTCOME, Measure
+from stream_bayes.models.experiment.settings import Better, Goal
+from stream_bayes.models.rate_rows import by_row, nullable
 from stream_bayes.report import Group
-from stream_bayes.settings import MICROSECONDS
+from stream_bayes.settings import MICROSECONDS, format_duration
 from stream_bayes.stats import evidence, normal
 from stream_bayes.stats.arrays import Floats, ratio
 from stream_bayes.stats.compare import Comparison, compare_betas, compare_discrete
-from stream_bayes.stats.moments import Contrast, Moments, contrast
-from stream_bayes.stats.normal import MeanPrior, compare_normals
+from stream_bayes.stats.moments import Contrast, Moments
+from stream_bayes.stats.normal import compare_normals
 from stream_bayes.stats.priors import BetaPrior, Prior, arms_prior
 
-# MERGED: The chance that an arm beats the control or is best, and what choosing it may lose.
-
-NO_CHANCES = dict.fromkeys(("chance_to_beat_control", "chance_best", "expected_loss"))
+_NO_CHANCES = dict.fromkeys(("chance_to_beat_control", "chance_best", "expected_loss"))
 _MOST_ARMS_AT_ONCE = 50
+_COMPARISONS_TO_POOL = 20
 
 Chances = dict[int, dict[str, Any]]
 """By the arm's place, for those that have any. The control's is 0."""
-
-
-def beta_chances(rates: list[dict[str, Any]], better: Better) -> Chances:
-    """From the arms' posteriors. Until both outcomes are seen, they would be all prior."""
-    places = [place for place, rate in enumerate(rates) if rate["trials"]]
-    conversions, users = (sum(rate[name] for rate in rates) for name in ("successes", "trials"))
-    if len(places) < 2 or conversions in (0, users):
-        return {}
-    return _by_place(places, _compare([rates[place] for place in places], better))
-
-
-def normal_chances(difference: Floats, variance: Floats, users: Floats, better: Better) -> Chances:
-    """From each arm's difference to the control, and that difference's variance."""
-    others = 1 + np.flatnonzero(np.isfinite(variance[1:]))
-    if not len(others):
-        return {}
-    places = [0, *others.tolist()]
-    gain = np.append(0, difference[others] * (1 if better == "higher" else -1))
-    # The differences share the control's error, so take that apart from each arm's own.
-    shared = (variance[others] * users[others] / (users[0] + users[others])).min()
-    own = np.append(shared, variance[others] - shared)
-    if len(places) > _MOST_ARMS_AT_ONCE:
-        unknown = np.full(len(places), np.nan)
-        return _by_place(places, Comparison(ndtr(gain / np.sqrt(own + shared)), unknown, unknown))
-    return _by_place(places, compare_normals(gain, own))
-
-
-def _by_place(places: list[int], found: Comparison) -> Chances:
-    rows = by_row(nullable(dict(zip(NO_CHANCES, found, strict=True))))
-    return dict(zip(places, rows, strict=True))
-
-
-def _compare(rates: list[dict[str, Any]], better: Better) -> Comparison:
-    unknown: Floats = np.full(len(rates), np.nan)
-    if len(rates) > _MOST_ARMS_AT_ONCE:
-        # The cost grows with the square of the arms, so each meets the control alone.
-        pairs = [_compare([rates[0], rate], better).chance_to_beat_first[1] for rate in rates]
-        return Comparison(np.array(pairs), unknown, unknown)
-    if "alpha" in rates[0]:
-        alpha, beta = np.array([(rate["alpha"], rate["beta"]) for rate in rates]).T
-        return compare_betas(alpha, beta) if better == "higher" else compare_betas(beta, alpha)
-    if any(rate["posterior"] is None for rate in rates):
-        return Comparison(unknown, unknown, unknown)
-    points = np.array([point.rate for point in rates[0]["posterior"]])
-    chances = np.array([[point.probability for point in rate["posterior"]] for rate in rates])
-    if better == "higher":
-        return compare_discrete(points, chances)
-    return compare_discrete(1 - points[::-1], chances[:, ::-1])
-
-
-# MERGED: An arm's own figures for a count, a sum or a ratio. They have the names that a rate's
-# MERGED: have.
-
-_WHOLE_NUMBERS = ("trials", "successes", "trials_to_fade")
-
-
-def mean_columns(arms: Moments, measure: Measure, prior: MeanPrior) -> dict[str, list[Any]]:
-    mle, variance = arms.measured(measure)
-    found = normal.estimates(prior, mle, variance, arms.n)
-    if measure == "count":
-        found = found._replace(low=np.maximum(found.low, 0))
-    influence = normal.influence(prior, variance, arms.n, found)
-    counts = {"trials": arms.n, "successes": arms.successes}
-    columns = nullable(counts | found._asdict() | influence._asdict())
-    return columns | {name: [*map(int, columns[name])] for name in _WHOLE_NUMBERS}
-
-
-_COMPARISONS_TO_POOL = 20
 
 
 class ArmComparison(NamedTuple):
@@ -121,22 +53,26 @@ class ArmComparison(NamedTuple):
 class GoalArms(NamedTuple):
     """One goal's comparisons. The moments are arm × phase, with all their arms end to end."""
 
-    rule: GoalRule
+    measure: Measure
     """What the counts follow."""
     arm_comparisons: Sequence[ArmComparison]
     everyone: Moments
     mature: Moments
 
-    def spans(self) -> list[slice]:
-        ends = np.cumsum([0, *(len(one.groups) for one in self.arm_comparisons)]).tolist()
-        return [*map(slice, ends, ends[1:])]
+    def spans(self) -> Iterator[tuple[ArmComparison, slice, slice]]:
+        """Each comparison, with the places of its arms, and of those that are no strays."""
+        start = 0
+        for comparison in self.arm_comparisons:
+            end = start + len(comparison.groups)
+            yield comparison, slice(start, end), slice(start, start + comparison.compared)
+            start = end
 
     def per_arm(self, by_comparison: Sequence[Any]) -> Any:
-        return np.repeat(by_comparison, [len(one.groups) for one in self.arm_comparisons])
+        return np.repeat(by_comparison, [len(own.groups) for own in self.arm_comparisons])
 
     def against_control(self, moments: Moments) -> Contrast:
-        control = self.per_arm([span.start for span in self.spans()])
-        return contrast(moments.at(control), moments, self.rule.measure)
+        control = self.per_arm([span.start for _, span, _ in self.spans()])
+        return self.measure.contrast(moments.at(control), moments)
 
 
 def threshold_of(
@@ -152,11 +88,12 @@ def threshold_of(
 def pooled_lift_scale(arms: GoalArms) -> float | None:
     """The lift's prior, fitted to a goal's experiments. None while they are too few."""
     found = arms.against_control(arms.mature)
-    usable = np.isfinite(found.log_lift + found.log_lift_variance) & [
-        one.is_judged(place) and not one.blocked
-        for one in arms.arm_comparisons
-        for place in range(len(one.groups))
+    is_judged = [
+        comparison.is_judged(place) and not comparison.blocked
+        for comparison in arms.arm_comparisons
+        for place in range(len(comparison.groups))
     ]
+    usable = np.isfinite(found.log_lift + found.log_lift_variance) & is_judged
     if usable.sum() < _COMPARISONS_TO_POOL:
         return None
     return normal.fit_lift_scale(found.log_lift[usable], found.log_lift_variance[usable])
@@ -177,27 +114,21 @@ def analyze(
     found = arms.against_control(arms.mature)
     against = _against_control(arms, found, goal, goals, lift_scale or goal.expected_lift)
     rows: list[list[ExperimentRow]] = []
-    spreads = nullable({"sd": np.sqrt(mature.measured(arms.rule.measure)[1])})["sd"]
+    spreads = nullable({"sd": np.sqrt(arms.measure.level(mature)[1])})["sd"]
     posteriors = standing
-    if with_chances and not arms.rule.has_sums and (everyone.n != mature.n).any():
+    if with_chances and not arms.measure.has_sums and (everyone.n != mature.n).any():
         posteriors = _own_figures(arms, mature, goal, prior)
-    for comparison, span in zip(arms.arm_comparisons, arms.spans(), strict=True):
-        compared = slice(span.start, span.start + comparison.compared)
+    for comparison, span, compared in arms.spans():
         if not with_chances:  # They take most of the time, and no decision rests on them.
             chances = {}
-        elif arms.rule.has_sums or arms.mature.n[compared].any(axis=0).sum() > 1:
-            chances = normal_chances(
-                found.difference[compared],
-                found.variance[compared],
-                mature.n[compared],
-                goal.better,
-            )
+        elif arms.measure.has_sums or arms.mature.n[compared].any(axis=0).sum() > 1:
+            chances = _normal_chances(found.at(compared), mature.n[compared], goal.better)
         else:
-            chances = beta_chances(posteriors[compared], goal.better)
+            chances = _beta_chances(posteriors[compared], goal.better)
         rows.append([])
         for place, at in enumerate(range(span.start, span.stop)):
             is_judged, is_stray = comparison.is_judged(place), place >= comparison.compared
-            chance: dict[str, Any] = dict(chances.get(place, NO_CHANCES))
+            chance: dict[str, Any] = dict(chances.get(place, _NO_CHANCES))
             if not is_judged or 0 not in chances:
                 chance["chance_to_beat_control"] = None
             judged: dict[str, Any] = against[at] if is_judged else dict.fromkeys(against[at])
@@ -206,7 +137,7 @@ def analyze(
                 **standing[at],
                 **judged,
                 **chance,
-                measure=arms.rule.measure,
+                measure=arms.measure.rule.measure,
                 total=round(float(everyone.sum_y[at]), 6),
                 mature_total=round(float(mature.sum_y[at]), 6),
                 mature_sd=spreads[at],
@@ -231,32 +162,74 @@ def analyze(
     return rows
 
 
+def verdict_sentence(
+    row: ExperimentRow, control: ExperimentRow, *, small: float, is_over: bool, is_cut_off: bool
+) -> str:
+    """Plain text, for a reader who is no statistician.
+
+    `small` is the lift under which an effect hardly matters. `is_cut_off` says that the plan's
+    end, and not the watermark, limits who is mature.
+    """
+    arm, base = row.group["variant"], control.group["variant"]
+    among = f" for {segment}" if (segment := segment_name(row.group)) else ""
+    nobody_converted = not (row.successes or control.successes)
+    if row.verdict == "blocked":
+        also = ", and nobody has converted" if nobody_converted else ""
+        return (
+            f"No verdict on {arm}{among}: the split is broken, so any difference may be bias{also}."
+        )
+    opening = f"Too early to tell {arm} from {base}{among}:"
+    if is_over:
+        opening = f"The test could not tell {arm} from {base}{among}:"
+    if row.harmful and row.verdict == "undecided":
+        return f"{arm} does far worse than {base}{among}: {row.effect}."
+    if row.early_warning and row.verdict == "undecided":
+        opening = f"Early warning on {arm}{among}: it does far worse than {base} so far. As yet,"
+    if nobody_converted:
+        return f"{opening} nobody has converted."
+    if row.difference is None:
+        return f"{opening} {_why_no_difference(row, control, is_cut_off)}"
+    return _with_difference(row, base, among, opening, small)
+
+
+def beside_other_segments(row: ExperimentRow, segments: Sequence[ExperimentRow]) -> str:
+    """A verdict in one segment and none in another does not show that the two differ."""
+    if row.relative_low is None or row.relative_high is None or len(segments) < 2:
+        return ""
+    apart = [
+        segment_name(other.group)
+        for other in segments
+        if other.relative_low is not None and other.relative_high is not None
+        if other.verdict != "blocked"
+        if other.relative_low > row.relative_high or other.relative_high < row.relative_low
+    ]
+    if not apart:
+        return " The other segments may have the same lift: none is shown to differ."
+    more = f" and {len(apart) - 3} more" if len(apart) > 3 else ""
+    return f" Its lift differs from that for {'; '.join(apart[:3])}{more}."
+
+
 def _own_figures(
     arms: GoalArms, whole: Moments, goal: Goal, prior: Prior | None
 ) -> list[dict[str, Any]]:
-    if arms.rule.measure != "rate":
-        return by_row(mean_columns(whole, arms.rule.measure, goal.mean_prior))
-    if prior is None:
-        fitted = [
-            arms_prior(*(column[span][: one.compared] for column in (whole.successes, whole.n)))
-            for one, span in zip(arms.arm_comparisons, arms.spans(), strict=True)
-        ]
-        alpha, beta = zip(*((one.alpha, one.beta) for one in fitted), strict=True)
-        prior = BetaPrior(arms.per_arm(alpha), arms.per_arm(beta), fitted=True)
-    return rate_figures(whole.successes, whole.n, prior)
+    def fitted() -> BetaPrior:
+        priors = [arms_prior(whole.successes[at], whole.n[at]) for _, _, at in arms.spans()]
+        alpha, beta = [own.alpha for own in priors], [own.beta for own in priors]
+        return BetaPrior(arms.per_arm(alpha), arms.per_arm(beta), fitted=True)
+
+    return arms.measure.figures(whole, goal.mean_prior, lambda: prior or fitted())
 
 
 def _against_control(
     arms: GoalArms, found: Contrast, goal: Goal, goals: int, lift_scale: float
 ) -> list[dict[str, Any]]:
-    thresholds = []
-    for one, span in zip(arms.arm_comparisons, arms.spans(), strict=True):
-        own, users = Contrast(*(c[span] for c in found)), arms.mature.n[span][: one.compared].sum()
-        thresholds.append(threshold_of(one, own, users, goal.expected_lift))
+    thresholds = [
+        threshold_of(comparison, found.at(span), arms.mature.n[compared].sum(), goal.expected_lift)
+        for comparison, span, compared in arms.spans()
+    ]
     threshold = np.concatenate(thresholds)
     tested = evidence.msprt(found, goal.expected_lift, threshold)
-    lowest = -found.baseline if arms.rule.measure in ("rate", "count") else -np.inf
-    highest = 1 - found.baseline if arms.rule.measure == "rate" else np.inf
+    lowest, highest = (limit - found.baseline for limit in arms.measure.limits)
     low, high = np.clip([tested.difference_low, tested.difference_high], lowest, highest)
     columns = tested._asdict() | {
         "log_threshold": threshold,
@@ -264,20 +237,19 @@ def _against_control(
         "possible_high": high,
         "relative_low": ratio(low, np.abs(found.baseline)),
         "relative_high": ratio(high, np.abs(found.baseline)),
-        "variance_left": found.variance_left * (1 if arms.rule.is_adjusted else np.nan),
+        "variance_left": found.variance_left * (1 if arms.measure.rule.is_adjusted else np.nan),
     }
     columns |= normal.lift_posterior(found.log_lift, found.log_lift_variance, lift_scale)._asdict()
-    bar = [evidence.log_threshold(one.comparisons * goals) for one in arms.arm_comparisons]
-    harm = {
-        name: evidence.is_harmful(
-            among, goal.expected_lift, arms.per_arm(bar), goal.better == "higher"
-        ).tolist()
-        for name, among in (
-            ("harmful", found),
-            ("early_warning", arms.against_control(arms.everyone)),
-        )
-    }
-    return by_row(nullable(columns) | harm)
+    bars = [evidence.log_threshold(own.comparisons * goals) for own in arms.arm_comparisons]
+
+    def is_harmful(among: Contrast) -> Any:
+        bar, higher_is_better = arms.per_arm(bars), goal.better == "higher"
+        return evidence.is_harmful(among, goal.expected_lift, bar, higher_is_better).tolist()
+
+    early_warning = is_harmful(arms.against_control(arms.everyone))
+    return by_row(
+        nullable(columns) | {"harmful": is_harmful(found), "early_warning": early_warning}
+    )
 
 
 def _verdict(row: ExperimentRow) -> Verdict:
@@ -286,3 +258,108 @@ def _verdict(row: ExperimentRow) -> Verdict:
     if row.difference_low < 0 < row.difference_high:
         return "undecided"
     return "better" if (row.difference_high > 0) == (row.better == "higher") else "worse"
+
+
+def _beta_chances(rates: list[dict[str, Any]], better: Better) -> Chances:
+    """From the arms' posteriors. Until both outcomes are seen, they would be all prior."""
+    places = [place for place, rate in enumerate(rates) if rate["trials"]]
+    conversions, users = (sum(rate[name] for rate in rates) for name in ("successes", "trials"))
+    if len(places) < 2 or conversions in (0, users):
+        return {}
+    return _by_place(places, _compare([rates[place] for place in places], better))
+
+
+def _normal_chances(found: Contrast, users: Floats, better: Better) -> Chances:
+    difference, variance = found.difference, found.variance
+    others = 1 + np.flatnonzero(np.isfinite(variance[1:]))
+    if not len(others):
+        return {}
+    places = [0, *others.tolist()]
+    gain = np.append(0, difference[others] * (1 if better == "higher" else -1))
+    # The differences share the control's error, so take that apart from each arm's own.
+    shared = (variance[others] * users[others] / (users[0] + users[others])).min()
+    own = np.append(shared, variance[others] - shared)
+    if len(places) > _MOST_ARMS_AT_ONCE:
+        unknown = np.full(len(places), np.nan)
+        return _by_place(places, Comparison(ndtr(gain / np.sqrt(own + shared)), unknown, unknown))
+    return _by_place(places, compare_normals(gain, own))
+
+
+def _by_place(places: list[int], found: Comparison) -> Chances:
+    rows = by_row(nullable(dict(zip(_NO_CHANCES, found, strict=True))))
+    return dict(zip(places, rows, strict=True))
+
+
+def _compare(rates: list[dict[str, Any]], better: Better) -> Comparison:
+    unknown: Floats = np.full(len(rates), np.nan)
+    if len(rates) > _MOST_ARMS_AT_ONCE:
+        # The cost grows with the square of the arms, so each meets the control alone.
+        pairs = [_compare([rates[0], rate], better).chance_to_beat_first[1] for rate in rates]
+        return Comparison(np.array(pairs), unknown, unknown)
+    if "alpha" in rates[0]:
+        alpha, beta = np.array([(rate["alpha"], rate["beta"]) for rate in rates]).T
+        return compare_betas(alpha, beta) if better == "higher" else compare_betas(beta, alpha)
+    if any(rate["posterior"] is None for rate in rates):
+        return Comparison(unknown, unknown, unknown)
+    points = np.array([point.rate for point in rates[0]["posterior"]])
+    chances = np.array([[point.probability for point in rate["posterior"]] for rate in rates])
+    if better == "higher":
+        return compare_discrete(points, chances)
+    return compare_discrete(1 - points[::-1], chances[:, ::-1])
+
+
+def _with_difference(
+    row: ExperimentRow, base: str | None, among: str, opening: str, small: float
+) -> str:
+    arm = row.group["variant"]
+    if row.possible_low is None or row.possible_high is None:
+        return f"{opening} {_why_no_interval(row)}"
+    span = f"from {row.signed(row.possible_low)} to {row.signed(row.possible_high)}"
+    if row.verdict != "undecided":
+        return (
+            f"{arm} is {row.verdict} than {base}{among}: {row.effect}. "
+            f"The true difference is {span}. This holds however often you look."
+        )
+    if (row.possible_low, row.possible_high) != (row.difference_low, row.difference_high):
+        return f"{opening} there are too few {'mature ' if row.waiting else ''}users."
+    span += MEASURES[row.measure].unit
+    if row.relative_low is not None and row.relative_high is not None:
+        largest = max(-row.relative_low, row.relative_high)
+        if largest < small and not row.early_warning:
+            return (
+                f"Any difference between {arm} and {base}{among} is small: {span}, "
+                f"which is within {math.ceil(1_000 * largest) / 1_000:.1%} of {base}."
+            )
+    return f"{opening} the difference may be anywhere {span}."
+
+
+def _why_no_interval(row: ExperimentRow) -> str:
+    if row.variance_left == 0:
+        return (
+            "what it is adjusted by predicts every outcome exactly. Adjust by something that was "
+            "measured before the test."
+        )
+    # Equal outcomes can leave a difference of a few bits.
+    if not (row.mature_sd or abs(row.lift or 0) > 1e-9):
+        return SAME_OUTCOME
+    return MEASURES[row.measure].why_no_interval
+
+
+def _why_no_difference(row: ExperimentRow, control: ExperimentRow, is_cut_off: bool) -> str:
+    if not (row.trials and control.trials):
+        empty = (control if row.trials else row).group["variant"]
+        return f"{empty} has no users, so nobody has converted there."
+    if row.mature_trials and control.mature_trials:
+        return MEASURES[row.measure].why_no_difference
+    wait = format_duration(row.wait)
+    if is_cut_off:
+        return (
+            "nobody is mature, since the goal stops counting at the test's end and a user needs "
+            f"{wait} before that. Set within for the goal, such as 7d, so that it counts on."
+        )
+    some = row.mature_trials or control.mature_trials
+    return (
+        f"{'one arm has no mature user' if some else 'nobody is mature'}, since a user waits "
+        f"{wait} after exposure. If the events are complete up to a later time, give it with "
+        "--as-of TIME."
+    )

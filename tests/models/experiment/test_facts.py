@@ -69,8 +69,7 @@ def test_every_kind_of_goal_equals_a_query(seed, store_url):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_summaries_change_nothing(seed, store_url, monkeypatch):
-    for module in ("people", "summaries"):
-        monkeypatch.setattr(f"stream_bayes.models.experiment.{module}.LONGEST_READ", 6)
+    monkeypatch.setattr("stream_bayes.models.experiment.people.LONGEST_READ", 6)
     with fed(shop(), events := stream(seed), store_url, (20, 60)) as updater:
         assert_equals_the_query(updater, events)
         with updater._database.reading() as connection:

@@ -51,8 +51,7 @@ def rows_read(monkeypatch):
 
 @pytest.fixture
 def short_reads(monkeypatch):
-    for module in ("people", "summaries"):
-        monkeypatch.setattr(f"stream_bayes.models.experiment.{module}.LONGEST_READ", 5)
+    monkeypatch.setattr("stream_bayes.models.experiment.people.LONGEST_READ", 5)
 
 
 @pytest.mark.parametrize(
