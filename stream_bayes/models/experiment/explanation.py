@@ -85,7 +85,10 @@ def participant_rows(
 def explained(
     loaded: People, person: pl.Series, state: ExperimentState, by: Sequence[str]
 ) -> Explanation:
-    rules, facts = state.active, loaded.facts_of(person).sort("time", "id", "kind", "detail")
+    rules, facts = (
+        state.active,
+        loaded.facts_of(person).sort("time", "id", "kind", "detail", "amount"),
+    )
 
     def moment(time: int) -> datetime | None:
         return datetime_of(time) if rules.timed else None
