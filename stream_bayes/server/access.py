@@ -16,7 +16,7 @@ from starlette.routing import BaseRoute, Match
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stream_bayes.errors import ConfigError
-from stream_bayes.server.responses import HttpError
+from stream_bayes.server.bodies import HttpError
 from stream_bayes.sources.settings import SourceSettings
 
 TOKEN, NO_AUTH = "STREAM_BAYES_TOKEN", "STREAM_BAYES_NO_AUTH"

@@ -12,8 +12,8 @@ from stream_bayes.models.kinds import KINDS
 from stream_bayes.outputs import page
 from stream_bayes.server import classifiers, events, inference, rates, reports
 from stream_bayes.server.access import AccessPolicy, guarded
+from stream_bayes.server.bodies import ERROR_HANDLERS, NO_SNIFFING, HttpError, json_response
 from stream_bayes.server.openapi import document
-from stream_bayes.server.responses import ERROR_HANDLERS, NO_SNIFFING, HttpError, json_response
 from stream_bayes.server.service import Service
 
 ROUTERS = [part.routes for part in (classifiers, rates, events, reports, inference)]

@@ -1,26 +1,36 @@
-"""A request's body as JSON objects, within the limits. Its Content-Type is never looked at."""
+"""What goes in and out: a request's body as JSON objects, responses, and errors as HTTP statuses.
+
+A body is read within the limits. Its Content-Type is never looked at.
+"""
 
 import codecs
 import gzip
 import io
 import re
 import zlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
 import zstandard
+from fastapi.exceptions import RequestValidationError
 from starlette.concurrency import run_in_threadpool
-from starlette.requests import Request
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
 
 from stream_bayes import limits
-from stream_bayes.errors import InputError, LimitError, did_you_mean
+from stream_bayes.errors import ConfigError, InputError, LimitError, StreamBayesError, did_you_mean
 from stream_bayes.events.records import TOO_DEEP, past_limits
-from stream_bayes.server.responses import HttpError
+
+JSON = "application/json"
+NO_SNIFFING = {"X-Content-Type-Options": "nosniff"}
+RETRY_SOON = {"Retry-After": "1"}
 
 Shape = TypeVar("Shape", bound=msgspec.Struct)
 
+_LONGEST_MESSAGE = 1_000
 _TOO_LARGE = f"the body is over {limits.BODY_BYTES // 2**20} MiB. Send it in parts."
 _NOT_WHOLE = "it is cut short, or goes on past its end"
 _EXCERPT_BYTES = 60
@@ -28,6 +38,62 @@ PIECE_BYTES = 2**16
 _ZSTD_STEP_BYTES = 64  # Four of them may unzip to 128 KiB.
 _values_in = msgspec.json.Decoder(msgspec.Raw).decode_lines
 _elements_of = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+class Problem(msgspec.Struct):
+    """The answer to any request that failed."""
+
+    error: Annotated[str, msgspec.Meta(description="Where, what, and the way out")]
+
+
+class HttpError(Exception):
+    def __init__(self, status: int, message: str, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.status, self.headers = status, headers
+
+    def response(self, also: Sequence[str] = ()) -> Response:
+        """`also` names more fields that hold the message."""
+        # A message may quote the request, which may hold anything.
+        text = str(self)[:_LONGEST_MESSAGE].encode(errors="replace").decode()
+        return json_response(dict.fromkeys(["error", *also], text), self.status, self.headers)
+
+
+def json_response(
+    content: Any, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
+    return Response(msgspec.json.encode(content), status, {**NO_SNIFFING, **(headers or {})}, JSON)
+
+
+async def _error_response(request: Request, error: Exception) -> Response:
+    return http_error_of(request, error).response()
+
+
+# Starlette answers any other exception too, but then raises it again, so that it is logged.
+_EXPECTED = HttpError, StreamBayesError, HTTPException, RequestValidationError, ClientDisconnect
+ERROR_HANDLERS: dict[Any, Any] = dict.fromkeys([*_EXPECTED, Exception], _error_response)
+
+
+def http_error_of(request: Request, error: Exception) -> HttpError:
+    match error:
+        case HttpError():
+            return error
+        case LimitError():
+            return HttpError(413, str(error))
+        case InputError() | ConfigError():
+            return HttpError(422, str(error))
+        case StreamBayesError():
+            return HttpError(503, str(error), RETRY_SOON)
+        case RequestValidationError():
+            first = error.errors()[0]
+            return HttpError(422, f"{first['loc'][-1]}: {first['msg']}.")
+        case HTTPException():
+            what = f"{request.method} {request.scope['path']}: {error.detail.lower()}"
+            return HttpError(
+                error.status_code, f"{what}. /openapi.json lists the routes.", error.headers
+            )
+        case ClientDisconnect():
+            return HttpError(400, "the body ended early.")
+    return HttpError(500, "the server failed. Its log says why.")
 
 
 class JsonItems(NamedTuple):

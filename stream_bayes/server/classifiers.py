@@ -18,10 +18,16 @@ from stream_bayes.events.paths import flattened
 from stream_bayes.models.classifier import scoring
 from stream_bayes.models.classifier.prediction import Prediction, first_classes
 from stream_bayes.models.classifier.runtime import ClassifierRuntime
-from stream_bayes.server.bodies import body_of, check_objects, decoded, items_of
+from stream_bayes.server.bodies import (
+    HttpError,
+    body_of,
+    check_objects,
+    decoded,
+    items_of,
+    json_response,
+)
 from stream_bayes.server.events import IdempotencyKey, Stored
 from stream_bayes.server.openapi import described
-from stream_bayes.server.responses import HttpError, json_response
 from stream_bayes.server.service import Service, inline_if, service_of
 from stream_bayes.settings import datetime_of
 from stream_bayes.store.inbox import Post

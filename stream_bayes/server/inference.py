@@ -18,10 +18,16 @@ from stream_bayes import limits
 from stream_bayes.errors import InputError, did_you_mean, prefixed
 from stream_bayes.models.classifier.prediction import Prediction
 from stream_bayes.models.classifier.runtime import ClassifierRuntime
-from stream_bayes.server.bodies import body_of, check_count, decoded
+from stream_bayes.server.bodies import (
+    NO_SNIFFING,
+    HttpError,
+    body_of,
+    check_count,
+    decoded,
+    json_response,
+)
 from stream_bayes.server.classifiers import check_size, classifier_of
 from stream_bayes.server.openapi import described
-from stream_bayes.server.responses import NO_SNIFFING, HttpError, json_response
 
 routes = APIRouter(prefix="/v2")
 

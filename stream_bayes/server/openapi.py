@@ -10,7 +10,7 @@ from fastapi.openapi.utils import get_openapi
 
 from stream_bayes.models.kinds import KINDS
 from stream_bayes.server.access import is_open
-from stream_bayes.server.responses import JSON, Problem
+from stream_bayes.server.bodies import JSON, Problem
 
 _REFERENCE = "#/components/schemas/{name}"
 _COMPONENTS, _NAMES = "x-components", "x-names"

@@ -10,9 +10,8 @@ from stream_bayes import limits
 from stream_bayes.models.rate.figures import DrawnRow
 from stream_bayes.models.rate.runtime import RateRuntime
 from stream_bayes.models.rate_rows import RateRow
-from stream_bayes.server.bodies import body_of, decoded
+from stream_bayes.server.bodies import HttpError, body_of, decoded
 from stream_bayes.server.openapi import described
-from stream_bayes.server.responses import HttpError
 from stream_bayes.server.service import service_of
 
 routes = APIRouter()

@@ -13,9 +13,15 @@ from stream_bayes.models.experiment.report import one_experiment
 from stream_bayes.publishing.announcer import Changes, read_changes
 from stream_bayes.report import Curve, Group, Health, Report, StateType
 from stream_bayes.selection import PeriodSelection, RowSelection
-from stream_bayes.server.bodies import body_of, decoded
+from stream_bayes.server.bodies import (
+    NO_SNIFFING,
+    RETRY_SOON,
+    HttpError,
+    body_of,
+    decoded,
+    json_response,
+)
 from stream_bayes.server.openapi import described
-from stream_bayes.server.responses import NO_SNIFFING, RETRY_SOON, HttpError, json_response
 from stream_bayes.server.service import service_of
 from stream_bayes.store import catalog
 

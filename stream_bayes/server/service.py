@@ -19,8 +19,8 @@ from stream_bayes.engine.worker import Worker
 from stream_bayes.errors import StreamBayesError, UnavailableError, did_you_mean
 from stream_bayes.models.runtime import Runtime
 from stream_bayes.report import Health
+from stream_bayes.server.bodies import RETRY_SOON, HttpError, json_response
 from stream_bayes.server.metrics import OwnMetrics, Scraper
-from stream_bayes.server.responses import RETRY_SOON, HttpError, json_response
 from stream_bayes.sources.inbox import InboxSource
 from stream_bayes.store.database import IN_MEMORY
 from stream_bayes.store.inbox import Outcome, Post

@@ -10,7 +10,7 @@ import zstandard
 
 from stream_bayes import limits
 from stream_bayes.server import events
-from stream_bayes.server.sdk_bodies import SdkBody
+from stream_bayes.server.events import SdkBody
 
 pytestmark = pytest.mark.slow
 

@@ -12,7 +12,7 @@ import zstandard
 
 from stream_bayes import limits
 from stream_bayes.server.bodies import PIECE_BYTES
-from stream_bayes.server.sdk_bodies import SdkBody, possible_keys
+from stream_bayes.server.events import SdkBody, possible_keys
 
 pytestmark = pytest.mark.slow
 
