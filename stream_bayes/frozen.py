@@ -7,6 +7,7 @@ hash in place of each.
 
 import secrets
 from collections.abc import Mapping, Sequence
+from functools import partial
 from hashlib import blake2b
 from os import PathLike
 from pathlib import Path
@@ -18,19 +19,17 @@ import polars as pl
 
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.errors import ConfigError, InputError
-from stream_bayes.models.classifier.event_log import decode_settings, encode_settings
+from stream_bayes.models.classifier import replica
+from stream_bayes.models.classifier.event_log import PackedTable, decode_settings, encode_settings
 from stream_bayes.models.classifier.features import predicted_for
 from stream_bayes.models.classifier.operator import ClassifierOperator
 from stream_bayes.models.classifier.prediction import Prediction, Predictor
-from stream_bayes.models.classifier.replay import PackedTable, replica_of
-from stream_bayes.models.classifier.replica import CLASSES, ENTRIES, ClassifierReplica
+from stream_bayes.models.classifier.replica import CLASSES, ENTRIES, RECENT, WEIGHTS
 from stream_bayes.models.classifier.runtime import ClassifierRuntime
 from stream_bayes.models.classifier.schema import FeatureSchema
-from stream_bayes.models.classifier.scoring import CALIBRATION, SCORES
-from stream_bayes.models.classifier.weights import RECENT, WEIGHTS
 
 _NAME, _FORMAT = b"stream-bayes classifier", 2
-_TABLES = (CLASSES, ENTRIES, WEIGHTS, RECENT, CALIBRATION, SCORES)
+_TABLES = (CLASSES, ENTRIES, WEIGHTS, RECENT, replica.CALIBRATION, replica.SCORES)
 _KEY_PARTS = {
     ENTRIES: r"^()(\d+\t.*)(\t[^\t]*)$",
     WEIGHTS: r"^()(\d+\t.*)()$",
@@ -51,14 +50,13 @@ class FrozenClassifier:
     """What `load` gives. Threads may share one."""
 
     def __init__(self, contents: _Contents) -> None:
-        self._operator = ClassifierOperator(decode_settings(contents.settings))
-        tables = {name: table.frame() for name, table in contents.tables.items()}
-        self._replica, self._decimals = replica_of(self._operator, tables), contents.decimals
-        self.classes = self._replica.active_classes()
-        if contents.salt:
-            self._replica.predictor = _HashingPredictor(
-                self._operator, self._replica, contents.salt
-            )
+        settings, self._decimals = decode_settings(contents.settings), contents.decimals
+        self._operator = ClassifierOperator(settings)
+        schema, salt = self._operator.schema, contents.salt
+        tables = ((name, table.frame()) for name, table in sorted(contents.tables.items()))
+        counts = replica.ClassifierReplica(schema, tables)
+        hashed = partial(_hashed, schema=schema, salt=salt) if salt else None
+        self.classes, self._predictor = counts.active_classes(), Predictor(counts, settings, hashed)
 
     @overload
     def predict(self, features: Mapping[str, Any], top: int | None = None) -> Prediction: ...
@@ -68,36 +66,10 @@ class FrozenClassifier:
     ) -> list[Prediction]: ...
     def predict(self, features: Any, top: int | None = None) -> Prediction | list[Prediction]:
         """As `Updater.predict`: for a dict of features, or a list of them."""
-        operator = self._operator
-        return predicted_for(
-            features,
-            lambda one: operator.predict(
-                self._replica, operator.feature_values(one, self._decimals), top
-            ),
-        )
+        return predicted_for(features, lambda event: self._predict(event, top))
 
-
-class _HashingPredictor(Predictor):
-    """Looks up an event's values by their hashes, and gives reasons in the event's own words."""
-
-    def __init__(
-        self, operator: ClassifierOperator, replica: ClassifierReplica, salt: bytes
-    ) -> None:
-        super().__init__(operator.schema, replica, operator.settings)
-        self._salt = salt
-
-    def predict(self, entries: Sequence[str], top: int | None = None) -> Prediction:
-        hashed = [_hashed(entry, self._schema, self._salt) for entry in entries]
-        prediction = super().predict(hashed, top)
-        by_hash = {
-            one.partition("\t")[2]: entry
-            for one, entry in zip(hashed, entries, strict=True)
-            if one != entry
-        }
-        for reason in prediction.reasons:
-            if entry := by_hash.get(reason.value):
-                reason.value = self._schema.describe(entry)[1]
-        return prediction
+    def _predict(self, features: Mapping[str, Any], top: int | None) -> Prediction:
+        return self._predictor.predict(self._operator.feature_values(features, self._decimals), top)
 
 
 def load(file: str | PathLike[str]) -> FrozenClassifier:
@@ -134,11 +106,9 @@ def load(file: str | PathLike[str]) -> FrozenClassifier:
 def frozen(reporter: Reporter, name: str) -> bytes:
     """The file's contents, from one snapshot of the store."""
     runtime = reporter.runtime(name, ClassifierRuntime, "it can't be frozen")
+    operator = runtime.operator
     with runtime.snapshot() as snapshot:
-        operator, tables = (
-            runtime.operator,
-            {table: snapshot.counts.totals(table) for table in _TABLES},
-        )
+        tables = {table: snapshot.counts.totals(table) for table in _TABLES}
     if tables[CLASSES].is_empty():
         raise ConfigError(f'"{name}" has learned nothing yet. `run` its config first.')
     salt = secrets.token_bytes(16)

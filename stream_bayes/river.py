@@ -10,8 +10,8 @@ from river import base
 from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.models.classifier.schema import bin_centres, bin_of, tokens_of
 from stream_bayes.stats import naive_bayes as nb
-from stream_bayes.stats.arrays import Floats
-from stream_bayes.stats.weighted import LogRatios, WeightedModel, log_ratios, size_corrections
+from stream_bayes.stats.arrays import Floats, Indices
+from stream_bayes.stats.weighted import PRIOR, EvidenceBuilder, LogRatios, WeightedModel
 
 __all__ = ["NaiveBayes"]
 
@@ -122,43 +122,45 @@ class NaiveBayes(base.Classifier):
         if not self._columns:
             return {}
         if self._model:
-            scores = self._model.contributions(self._evidence(features)).sum(axis=1)
+            odds = nb.log_odds(self._model.contributions(self._evidence(features)).sum(axis=1))
         else:
-            scores = self._log_joint(features)
-        return dict(zip(self._columns, nb.probabilities(nb.log_odds(scores)).tolist(), strict=True))
+            gathered, counts, tables = self._gathered(features, with_unseen=False)
+            odds = nb.Scorer(gathered, [self.smoothing]).score_one(counts, tables)[0][:, nb.MAP]
+        return dict(zip(self._columns, nb.probabilities(odds).tolist(), strict=True))
+
+    def _gathered(
+        self, features: _Features, with_unseen: bool
+    ) -> tuple[nb.GatheredCounts, Floats, Indices]:
+        """Also each value's counts, and its feature's place in the event."""
+        never = [0] * len(self._columns)
+        unseen = never if with_unseen else None
+        counts, places, totals, sizes = [], [], [], []
+        for place, (name, values) in enumerate(features):
+            table = self._counts.get(name, {})
+            totals += self._totals.get(name, never)
+            sizes.append(float(len(table)))
+            for value in values:
+                if row := table.get(value, unseen):
+                    counts += row
+                    places.append(place)
+        rows = np.array(self._class_counts + totals + counts, float).reshape(-1, len(never)).T
+        end = 1 + len(features)
+        gathered = nb.GatheredCounts(rows[:, :1], rows[:, 1:end, None], np.array(sizes)[:, None])
+        return gathered, rows[:, end:], np.array(places, np.intp)
 
     def _evidence(self, features: _Features) -> LogRatios:
-        never, new_table = [0] * len(self._columns), len(self._tables) + 1
-        counts, totals, places, bins = [], [], [], []
+        gathered, counts, places = self._gathered(features, with_unseen=True)
+        entries, numbers = [], []
         for name, values in features:
-            table, place = self._counts.get(name, {}), self._tables.get(name, new_table)
             for value in values:
-                counts += table.get(value, never)
-                totals += self._totals.get(name, never)
-                places.append((place, self._entries.get((name, value), len(self._entries) + 1)))
-                bins.append(value.number if isinstance(value, _Bin) else math.nan)
-        seen, of = np.array([counts, totals], np.float64).reshape(2, -1, len(never)).swapaxes(1, 2)
-        events = np.array(self._class_counts, np.float64)[:, None]
-        ratios = log_ratios(seen, size_corrections(of, int(np.count_nonzero(events))))
-        tables, entries = np.array(places, np.intp).reshape(-1, 2).T
-        return LogRatios.of(
-            0 * tables, tables, entries, bin_centres(np.array(bins)), ratios, events
+                entries.append(self._entries.get((name, value), len(self._entries) + 1))
+                numbers.append(value.number if isinstance(value, _Bin) else math.nan)
+        centres = bin_centres(np.array(numbers))
+        evidence = EvidenceBuilder(gathered).evidence(
+            counts, places, np.zeros(len(places), np.intp), np.array(entries, np.intp), centres
         )
-
-    def _log_joint(self, features: _Features) -> Floats:
-        counts, totals, sizes = [], [], []
-        for name, values in features:
-            table = self._counts.get(name, {})
-            for value in values:
-                if value in table:
-                    counts += table[value]
-                    totals += self._totals[name]
-                    sizes.append(len(table))
-        seen, of = np.array([counts, totals], np.float64).reshape(2, -1, len(self._columns))
-        terms = nb.log_chance(seen, of, np.array(sizes)[:, None], self.smoothing)
-        prior = nb.log_prior(np.array(self._class_counts, np.float64), self.smoothing)
-        joint: Floats = prior + terms.sum(axis=0)
-        return joint
+        tables = [PRIOR, *(self._tables.get(name, len(self._tables) + 1) for name, _ in features)]
+        return evidence._replace(tables=np.array(tables)[evidence.tables])
 
     @property
     def _multiclass(self) -> bool:

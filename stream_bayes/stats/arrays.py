@@ -1,4 +1,4 @@
-"""The types of arrays, and two operations that numpy lacks."""
+"""The types of arrays, and the operations that numpy lacks."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,9 +28,6 @@ def distinct_rows(*columns: Floats | Indices) -> tuple[Indices, Indices]:
     return order[is_new], places
 
 
-# MERGED: Exclusive prefix sums: the counts just before each event of a batch, without a loop.
-
-
 def radix_order(keys: Indices) -> Indices:
     """A stable argsort of keys from 0 up. numpy sorts 16-bit digits in linear time."""
     shifts = range(0, max(int(keys.max(initial=0)).bit_length(), 1), 16)
@@ -40,7 +37,7 @@ def radix_order(keys: Indices) -> Indices:
 
 def running_counts(table: Floats, classes: Indices, values: Indices, signs: Floats) -> Floats:
     """Add occurrences to a table of class × value, and give class × occurrence: the counts of
-    each one's value just before it. They come sorted by value, and by event within a value."""
+    each one's value just before it (exclusive prefix sums). They come by value, then by event."""
     opens = np.diff(values, prepend=-1) != 0
     starts, runs = np.flatnonzero(opens), np.cumsum(opens) - 1
     stored = table[:, values[starts]]

@@ -1,11 +1,16 @@
-"""Naive Bayes from counts. Classes run along the first axis.
+"""Naive Bayes from counts, and its calibration. Classes run along the first axis.
 
 A `smoothing` of a gives the MAP under a symmetric Dirichlet(1 + a) prior, and 0 gives the MLE.
+
+Its probabilities are overconfident. Temperature scaling divides the log odds by the temperature
+with the lowest log loss so far. With two classes, histogram binning follows: the labels of earlier
+events with similar odds adjust the result.
 """
 
 import math
 from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +20,91 @@ from stream_bayes.stats.arrays import Floats, Indices
 SMALLEST_PROBABILITY = 1e-15
 # Sums taken in different orders differ in their last bits, which must never break a tie.
 _DECIMALS = 9
+_LOWEST = np.finfo(np.float64).min
 # A count with its smoothing lies between 1e-9 and 1e16, so a product of this many fits a float.
 _MOST_FACTORS = 16
+MAP, MLE = 0, 1
+"""Their places among the estimators of a `Scorer` with the smoothings a and 0."""
+
+# From 0.5 to 16. The first wins a tie, so a model starts untempered.
+TEMPERATURES = 2 ** (np.array([0, 1, -1, 2, -2, 3, 4, 5, 6, 7, 8]) / 2)
+BINS = 64
+_BINS_PER_UNIT = 4
+_PSEUDO_COUNTS = 10
+_NATS_OF_A_CHANGE = 20
+
+
+class GatheredCounts(NamedTuple):
+    """What a model had counted when some events came: all that scoring needs beside the values."""
+
+    classes: Floats
+    """Class × event: the events of each class."""
+    totals: Floats
+    """Class × feature × event: the occurrences of all values."""
+    sizes: Floats
+    """Feature × event: the distinct values."""
+
+
+class Scorer:
+    """An estimator for each smoothing. The last `paired` features are scored through their pairs.
+
+    Its methods take `counts`, of class × occurrence, and each occurrence's table: that of a
+    feature or, after those, of a pair.
+    """
+
+    def __init__(
+        self, gathered: GatheredCounts, smoothings: Sequence[float], paired: int = 0
+    ) -> None:
+        self._gathered, self._smoothings = gathered, smoothings
+        self._paired, self._independent = paired, len(gathered.sizes) - paired
+        # These arrays have the estimators along their second axis.
+        self._pseudo_counts = a = np.array(smoothings)[:, None]
+        self._log_prior = _log_prior(gathered.classes[:, None], a)
+        self._log_totals = _log_total(gathered.totals[:, None], gathered.sizes, a[..., None])
+
+    def score_one(self, counts: Floats, tables: Indices) -> tuple[Floats, Floats]:
+        """For one event, less its values that no class has seen.
+
+        Gives the `log_odds`, class × estimator, and ln P(value | class) for each feature's value.
+        """
+        joint = self._log_prior[..., 0]
+        if self._paired:
+            joint = joint + self._through_pairs(counts, tables, np.zeros_like(tables))[..., 0]
+            single = tables < len(self._gathered.sizes)
+            counts, tables = counts[:, single], tables[single]
+        log_totals = self._log_totals[..., 0].take(tables, axis=2)
+        terms = log_count(counts[:, None], self._pseudo_counts) - log_totals
+        independent = terms[..., tables < self._independent] if self._paired else terms
+        return log_odds(joint + independent.sum(axis=2)), terms
+
+    def score_each(self, counts: Floats, tables: Indices, events: Indices) -> Floats:
+        """Class × estimator × event: `score_one`'s odds, without the cost of a log for each value.
+
+        `events` ascend. Values that no class has seen may be among them.
+        """
+        joint, count = self._log_prior.copy(), self._log_prior.shape[2]
+        if self._paired:
+            joint += self._through_pairs(counts, tables, events)
+            own = tables < self._independent
+            counts, tables, events = counts[:, own], tables[own], events[own]
+        unseen = counts.sum(axis=0) == 0
+        for estimator, smoothing in enumerate(self._smoothings):
+            # Such a value is skipped by giving each class the same term, which must be finite.
+            pseudo_counts = smoothing or unseen.astype(np.float64)
+            joint[:, estimator] += summed_log_counts(counts, pseudo_counts, events, count)
+        seen = np.bincount(tables * count + events, ~unseen, self._independent * count)
+        log_totals = self._log_totals[:, :, : self._independent]
+        return log_odds(joint - np.einsum("cefn,fn->cen", log_totals, seen.reshape(-1, count)))
+
+    def _through_pairs(self, counts: Floats, tables: Indices, events: Indices) -> Floats:
+        first, paired = self._independent, self._paired
+        totals, sizes = self._gathered.totals[:, first:], self._gathered.sizes[first:]
+        by_table = np.zeros((len(counts), paired + math.comb(paired, 2), sizes.shape[1]))
+        own = tables >= first
+        by_table[:, tables[own] - first, events[own]] = counts[:, own]
+        singles, pairs = by_table[:, :paired], by_table[:, paired:]
+        logs = [_log_one_dependence(singles, pairs, totals, sizes, a) for a in self._smoothings]
+        return np.array(logs).swapaxes(0, 1)
 
 
 def log_count(counts: Floats, pseudo_counts: Floats | float) -> Floats:
@@ -47,51 +135,9 @@ def summed_log_counts(
     return sums.reshape(classes, count).astype(np.float64, copy=False)
 
 
-def log_total(totals: Floats, values: Floats, smoothing: Floats | float) -> Floats:
-    """A total of zero divides only counts of zero, so its floor changes no chance."""
-    return np.log(np.maximum(totals + smoothing * values, SMALLEST_PROBABILITY))
-
-
-def log_chance(counts: Floats, totals: Floats, values: Floats, smoothing: Floats | float) -> Floats:
-    """ln P(value | class) = ln (count + a) / (total + a·V), in a table of V values."""
-    return log_count(counts, smoothing) - log_total(totals, values, smoothing)
-
-
-def log_prior(class_counts: Floats, smoothing: Floats | float) -> Floats:
-    """ln P(class), up to a constant. Under a prior, each class has one pseudo-count."""
-    return log_count(class_counts, np.sign(class_counts * smoothing))
-
-
-def log_one_dependence(
-    singles: Floats, pairs: Floats, totals: Floats, values: Floats, smoothing: float
-) -> Floats:
-    """AODE: ln of the sum, over parents i, of P(xᵢ | class) · Πⱼ P(xⱼ | xᵢ, class).
-
-    `singles` and `totals` are class × feature × event, and `values` feature × event. `pairs`
-    has a pair of features in place of a feature, in the order of `np.triu_indices`.
-    """
-    known = singles.sum(axis=0) > 0
-    places, others = _pair_places(len(known))
-    given = log_count(pairs, smoothing)[:, places]
-    given -= log_total(singles[:, :, None], values[others], smoothing)
-    by_parent = log_chance(singles, totals, values, smoothing)
-    by_parent += given.sum(axis=2, where=known[others])
-    summed = np.logaddexp.reduce(np.where(known, by_parent, -np.inf), axis=1)
-    return np.where(known.any(axis=0), summed, 0)
-
-
-@cache
-def _pair_places(features: int) -> tuple[Indices, Indices]:
-    """For each feature and each other one: their pair's place, and the other's."""
-    grid = np.zeros((features, features), dtype=np.intp)
-    grid[np.triu_indices(features, 1)] = np.arange(math.comb(features, 2))
-    rows, others = np.nonzero(~np.eye(features, dtype=np.bool_))
-    return (grid + grid.T)[rows, others].reshape(features, -1), others.reshape(features, -1)
-
-
 def log_odds(log_joint: Floats) -> Floats:
     """Each class against the most probable: 0 for that, and −∞ throughout if all are ruled out."""
-    best = np.maximum(log_joint.max(axis=0), np.finfo(np.float64).min)
+    best = np.maximum(log_joint.max(axis=0), _LOWEST)
     odds: Floats = (log_joint - best).round(_DECIMALS)
     return odds
 
@@ -150,20 +196,6 @@ def conditional_information(counts: Floats, first: Indices, second: Indices) -> 
     return max(round(float(joint @ np.log(lift) / events), _DECIMALS), 0.0)
 
 
-# MERGED: Calibration of naive Bayes' overconfident probabilities.
-# MERGED: Temperature scaling divides the log odds by the temperature with the lowest log loss so
-# MERGED: far. With
-# MERGED: two classes, histogram binning follows: the labels of earlier events with similar odds
-# MERGED: adjust it.
-
-# From 0.5 to 16. The first wins a tie, so a model starts untempered.
-TEMPERATURES = 2 ** (np.array([0, 1, -1, 2, -2, 3, 4, 5, 6, 7, 8]) / 2)
-BINS = 64
-_BINS_PER_UNIT = 4
-_PSEUDO_COUNTS = 10
-_NATS_OF_A_CHANGE = 20
-
-
 def tempered(odds: Floats, temperature: Floats | float) -> Floats:
     return probabilities(odds / temperature)
 
@@ -199,3 +231,43 @@ def corrected(chances: Floats, labels: Floats) -> Floats:
     """The tempered chances as a prior, and the labels in their bin as the data."""
     shares: Floats = (labels + _PSEUDO_COUNTS * chances) / (labels.sum(axis=0) + _PSEUDO_COUNTS)
     return shares
+
+
+def _log_total(totals: Floats, values: Floats, smoothing: Floats | float) -> Floats:
+    """ln (total + a·V): what a count + a is divided by, in a table of V values.
+
+    A total of zero divides only counts of zero, so its floor changes no chance.
+    """
+    return np.log(np.maximum(totals + smoothing * values, SMALLEST_PROBABILITY))
+
+
+def _log_prior(class_counts: Floats, smoothing: Floats | float) -> Floats:
+    """ln P(class), up to a constant. Under a prior, each class has one pseudo-count."""
+    return log_count(class_counts, np.sign(class_counts * smoothing))
+
+
+def _log_one_dependence(
+    singles: Floats, pairs: Floats, totals: Floats, values: Floats, smoothing: float
+) -> Floats:
+    """AODE: ln of the sum, over parents i, of P(xᵢ | class) · Πⱼ P(xⱼ | xᵢ, class).
+
+    `singles` and `totals` are class × feature × event, and `values` feature × event. `pairs`
+    has a pair of features in place of a feature, in the order of `np.triu_indices`.
+    """
+    known = singles.sum(axis=0) > 0
+    places, others = _pair_places(len(known))
+    given = log_count(pairs, smoothing)[:, places]
+    given -= _log_total(singles[:, :, None], values[others], smoothing)
+    by_parent = log_count(singles, smoothing) - _log_total(totals, values, smoothing)
+    by_parent += given.sum(axis=2, where=known[others])
+    summed = np.logaddexp.reduce(np.where(known, by_parent, -np.inf), axis=1)
+    return np.where(known.any(axis=0), summed, 0)
+
+
+@cache
+def _pair_places(features: int) -> tuple[Indices, Indices]:
+    """For each feature and each other one: their pair's place, and the other's."""
+    grid = np.zeros((features, features), dtype=np.intp)
+    grid[np.triu_indices(features, 1)] = np.arange(math.comb(features, 2))
+    rows, others = np.nonzero(~np.eye(features, dtype=np.bool_))
+    return (grid + grid.T)[rows, others].reshape(features, -1), others.reshape(features, -1)

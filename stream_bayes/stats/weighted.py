@@ -3,6 +3,8 @@
 A class's score is the sum, over an event's values, of (the feature's gain + the value's weight)
 times the value's log ratio. AdaGrad moves gains and weights. Classes run along the first axis.
 
+To follow concept drift, `RecentCounts` adds the terms of two short memories.
+
 Parameters and slopes are whole numbers of `UNIT`ths, so they add up alike however a stream is
 cut into batches, and are stored as counts are.
 """
@@ -14,25 +16,34 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_bayes.stats.arrays import Floats, Indices, running_counts
-
-# MERGED: What the counts say of each value of an event: the input of weighted naive Bayes.
+from stream_bayes.stats.naive_bayes import GatheredCounts
 
 PRIOR = 0
 """The table, and the entry, that every event opens with. Its counts are the classes' events."""
 _PSEUDO_COUNT = 0.5
 
 
-def size_corrections(totals: Floats, classes: Floats | int) -> Floats:
-    """What brings each class's counts to the size of the mean class. Classes come first."""
-    corrections: Floats = (totals.sum(axis=0) / np.maximum(classes, 1) + 1) / (totals + 1)
-    return corrections
+STEP = 32
+"""The parameters move at every so many events."""
+UNIT = 2.0**20
+KINDS = 5
+"""A table's gains: for all events' counts, then for each of `RecentCounts.terms`."""
+SHARED = -1
+"""In place of a table: gains that, with forgetting, add to those of every table."""
+_GAIN_RATE, _WEIGHT_RATE = 0.1, 1.0
+_FADING = 1 / 32
+"""With forgetting, the share that a step takes off a weight, and off a gain's AdaGrad sum."""
+_RULED_OUT = -1e300
 
+EPOCHS = (32, 512)
+"""The short memories' epochs, in events. Each is a multiple of the weights' step."""
+_SLOTS = 2 * len(EPOCHS)
+_MOMENTS = 4  # Values, numbers, the numbers' sum, and their squares' sum.
+_LARGEST = 1e100  # Its square must fit a float.
+_EVENTS_AT_THE_MEAN = 5
+_MOST_DEVIATIONS = 4
 
-def log_ratios(counts: Floats, corrections: Floats) -> Floats:
-    """Only differences between classes matter, so a value that none has seen says nothing."""
-    ratios = counts * corrections
-    ratios += _PSEUDO_COUNT
-    return np.log(ratios, out=ratios)
+_Number = TypeVar("_Number", np.int16, np.float64)
 
 
 class LogRatios(NamedTuple):
@@ -44,7 +55,6 @@ class LogRatios(NamedTuple):
     numbers: Floats
     """The middle of a number's bin, and NaN for any other value."""
     scales: Floats
-    """1 / √(values in the event), so that a long text is not surer for its length alone."""
     ratios: Floats
     """Class × occurrence."""
     starts: Indices
@@ -60,23 +70,29 @@ class LogRatios(NamedTuple):
         entries: Indices,
         numbers: Floats,
         ratios: Floats,
-        class_counts: Floats,
+        priors: Floats,
+        known: NDArray[np.bool_],
     ) -> Self:
-        """From occurrences that are in order, and the classes' counts for each event."""
-        count = class_counts.shape[1]
+        """From occurrences that are in order. It opens each event with its `PRIOR`."""
+        count = known.shape[1]
         sizes = np.bincount(events, minlength=count)
-        starts = np.concatenate([[0], (sizes + 1).cumsum()])
+        starts = np.zeros(count + 1, np.intp)
+        (sizes + 1).cumsum(out=starts[1:])
         firsts, places = starts[:-1], np.arange(1, len(events) + 1) + events
 
         def opened(values: NDArray[Any], prior: float) -> NDArray[Any]:
-            with_priors = np.full(starts[-1], prior, values.dtype)
+            with_priors = np.empty(starts[-1], values.dtype)
+            with_priors[firsts] = prior
             with_priors[places] = values
             return with_priors
 
-        scales = (np.maximum(sizes, 1) ** -0.5).repeat(sizes + 1)
-        scales[firsts], priors = 1, np.log(class_counts + 1)
-        ratios = ratios.take(opened(np.arange(len(events)), 0), axis=1) if len(events) else priors
-        ratios[:, firsts] = priors
+        scales = value_scale(sizes).repeat(sizes + 1)
+        scales[firsts] = 1
+        if len(events):
+            ratios = ratios.take(opened(np.arange(len(events)), 0), axis=1)
+            ratios[:, firsts] = priors
+        else:
+            ratios = priors
         return cls(
             np.arange(count).repeat(sizes + 1),
             opened(tables, PRIOR),
@@ -85,7 +101,7 @@ class LogRatios(NamedTuple):
             scales,
             ratios,
             starts,
-            class_counts > 0,
+            known,
         )
 
     def part(self, first: int, last: int) -> "LogRatios":
@@ -102,22 +118,31 @@ class LogRatios(NamedTuple):
         )
 
 
-# MERGED: Counts of recent events only, for a classifier that must follow concept drift.
-# MERGED: Each of two memories holds the epoch under way and the one before it, so it has two
-# MERGED: slots.
+class EvidenceBuilder:
+    """The weighted model's input: what the counts say of each value of some events."""
 
-EPOCHS = (32, 512)
-"""Their lengths in events. Each is a multiple of the weights' step."""
-_SLOTS = 2 * len(EPOCHS)
-_MOMENTS = 4  # Values, numbers, the numbers' sum, and their squares' sum.
-_LARGEST = 1e100  # Its square must fit a float.
-_EVENTS_AT_THE_MEAN = 5
-_MOST_DEVIATIONS = 4
+    def __init__(self, gathered: GatheredCounts) -> None:
+        # Column-major, as the short memories' arrays are.
+        self._known = np.asfortranarray(gathered.classes > 0)
+        self.priors = _prior_ratios(gathered.classes)
+        """Class × event."""
+        corrections = _size_corrections(gathered.totals, self._known.sum(axis=0))
+        self._corrections = corrections.reshape(len(corrections), gathered.sizes.size)
 
-_Number = TypeVar("_Number", np.int16, np.float64)
+    def ratios(self, counts: Floats, tables: Indices, events: Indices | None = None) -> Floats:
+        """Class × occurrence, as `counts` is. One event needs no `events`."""
+        cells = tables if events is None else tables * self._known.shape[1] + events
+        return _log_ratios(counts, self._corrections.take(cells, axis=1))
+
+    def evidence(
+        self, counts: Floats, tables: Indices, events: Indices, entries: Indices, numbers: Floats
+    ) -> LogRatios:
+        """`tables` are numbered from 0, and `entries` as the model knows them."""
+        ratios = self.ratios(counts, tables, events)
+        return LogRatios.of(events, tables + 1, entries, numbers, ratios, self.priors, self._known)
 
 
-class _Added(NamedTuple):
+class _Additions(NamedTuple):
     """For each occurrence, its event's class, and 1 or, without a label, 0."""
 
     classes: Indices
@@ -125,6 +150,8 @@ class _Added(NamedTuple):
 
 
 class RecentCounts:
+    """Two short memories. Each has a slot for the epoch under way, and one for that before it."""
+
     def __init__(self) -> None:
         self.counts: NDArray[np.int16] = np.zeros((0, _SLOTS, 0), np.int16)
         """Entry × slot × class."""
@@ -149,7 +176,7 @@ class RecentCounts:
         np.add.at(self._moments[:, slot], (tables, classes), _moments_of(numbers) * counts[:, None])
         self._touched[slot].append(entries)
 
-    def terms(self, evidence: LogRatios, added: _Added | None = None) -> Floats:
+    def terms(self, evidence: LogRatios, added: _Additions | None = None) -> Floats:
         """Kind × class × occurrence: each memory's log ratios, then each one's Gaussian terms.
 
         With what they have `added`, every event also sees the ones before it.
@@ -166,10 +193,10 @@ class RecentCounts:
             np.add.at(steps, (events + 1, places, added.classes), gained)
             moments = moments + steps[:-1].cumsum(axis=0).T[:, :, None]
         moments = moments * known[:, None, None]
-        corrections = size_corrections(moments[0], known.sum(axis=0))
-        ratios = log_ratios(counts, corrections[:, :, places, events])
+        corrections = _size_corrections(moments[0], known.sum(axis=0))
+        ratios = _log_ratios(counts, corrections[:, :, places, events])
         priors = evidence.starts[:-1]
-        ratios[..., priors] = np.log(counts[..., priors] + 1)
+        ratios[..., priors] = _prior_ratios(counts[..., priors])
         lines = np.zeros_like(ratios)
         if len(own := np.flatnonzero(~np.isnan(evidence.numbers))):
             of_numbers = moments[1:, :, :, places[own], events[own]]
@@ -180,7 +207,7 @@ class RecentCounts:
         self, evidence: LogRatios, truths: Indices, labelled: NDArray[np.bool_], earlier: int
     ) -> Floats:
         """Count labelled events of one epoch, which follow `earlier` others. Gives `terms`."""
-        added = _Added(truths[evidence.events], labelled[evidence.events].astype(np.intp))
+        added = _Additions(truths[evidence.events], labelled[evidence.events].astype(np.intp))
         terms, count = self.terms(evidence, added), int(np.count_nonzero(labelled))
         for memory, length in enumerate(EPOCHS if count else ()):
             slot = 2 * memory + earlier // length % 2
@@ -195,60 +222,9 @@ class RecentCounts:
         self._moments[:, slot], self._touched[slot] = 0, []
 
 
-def _gaussian(numbers: Floats, counts: Floats, sums: Floats, squares: Floats) -> Floats:
-    """Gaussian naive Bayes, with one variance for all classes: that of the longer memory."""
-    everyone = counts.sum(axis=0).clip(1)
-    mean, square = sums.sum(axis=0) / everyone, squares[:, -1].sum(axis=0) / everyone[-1]
-    spread = np.sqrt(np.maximum(square - mean[-1] ** 2, 1e-4 * square) + 1e-100)
-    shifts = (sums - counts * mean) / (counts + _EVENTS_AT_THE_MEAN) / spread
-    deviations = (numbers.clip(-_LARGEST, _LARGEST) - mean) / spread
-    terms: Floats = shifts * (deviations.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS) - shifts / 2)
-    return terms
-
-
-def _earlier(evidence: LogRatios, added: _Added) -> Floats:
-    """Class × occurrence: how often its value came in the events before it."""
-    places = np.unique(evidence.entries, return_inverse=True)[1]
-    order, counts = places.argsort(kind="stable"), np.empty(evidence.ratios.shape)
-    counts[:, order] = running_counts(
-        np.zeros(counts.shape),
-        added.classes[order],
-        places[order],
-        added.counts[order].astype(np.float64),
-    )
-    return counts
-
-
-def _moments_of(numbers: Floats) -> Floats:
-    is_number = ~np.isnan(numbers)
-    numbers = np.where(is_number, numbers, 0).clip(-_LARGEST, _LARGEST)
-    return np.array([np.ones(len(numbers)), is_number, numbers, numbers**2]).T
-
-
-def _by_memory(slots: NDArray[_Number]) -> NDArray[_Number]:
-    return slots[:, 0::2] + slots[:, 1::2]
-
-
-def _grown(array: NDArray[_Number], rows: int, classes: int) -> NDArray[_Number]:
-    if rows <= len(array) and classes == array.shape[2]:
-        return array
-    rows = len(array) if rows <= len(array) else max(rows, 2 * len(array))
-    grown = np.zeros((rows, _SLOTS, classes, *array.shape[3:]), array.dtype)
-    grown[: len(array), :, : array.shape[2]] = array
-    return grown
-
-
-STEP = 32
-"""The parameters move at every so many events."""
-UNIT = 2.0**20
-KINDS = 5
-"""A table's gains: for all events' counts, then for each of `RecentCounts.terms`."""
-SHARED = -1
-"""In place of a table: gains that, with forgetting, add to those of every table."""
-_GAIN_RATE, _WEIGHT_RATE = 0.1, 1.0
-_FADING = 1 / 32
-"""With forgetting, the share that a step takes off a weight, and off a gain's AdaGrad sum."""
-_RULED_OUT = -1e300
+def value_scale(values: Indices | int) -> Floats:
+    """1 / √(values in the event), so that a long text is not surer for its length alone."""
+    return np.maximum(values, 1) ** -0.5
 
 
 def gain_slots(tables: Indices, kinds: int = KINDS) -> Indices:
@@ -393,3 +369,63 @@ def _spread(scores: Floats, known: NDArray[np.bool_]) -> Floats:
     scores = scores * known
     spread: Floats = (abs(scores - scores.sum(axis=0) / known.sum(axis=0).clip(1)) * known).sum(0)
     return spread
+
+
+def _size_corrections(totals: Floats, classes: Floats | int) -> Floats:
+    """What brings each class's counts to the size of the mean class. Classes come first."""
+    corrections: Floats = (totals.sum(axis=0) / np.maximum(classes, 1) + 1) / (totals + 1)
+    return corrections
+
+
+def _log_ratios(counts: Floats, corrections: Floats) -> Floats:
+    """Only differences between classes matter, so a value that none has seen says nothing."""
+    ratios = counts * corrections
+    ratios += _PSEUDO_COUNT
+    return np.log(ratios, out=ratios)
+
+
+def _prior_ratios(class_counts: Floats) -> Floats:
+    return np.log(class_counts + 1)
+
+
+def _gaussian(numbers: Floats, counts: Floats, sums: Floats, squares: Floats) -> Floats:
+    """Gaussian naive Bayes, with one variance for all classes: that of the longer memory."""
+    everyone = counts.sum(axis=0).clip(1)
+    mean, square = sums.sum(axis=0) / everyone, squares[:, -1].sum(axis=0) / everyone[-1]
+    spread = np.sqrt(np.maximum(square - mean[-1] ** 2, 1e-4 * square) + 1e-100)
+    shifts = (sums - counts * mean) / (counts + _EVENTS_AT_THE_MEAN) / spread
+    deviations = (numbers.clip(-_LARGEST, _LARGEST) - mean) / spread
+    terms: Floats = shifts * (deviations.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS) - shifts / 2)
+    return terms
+
+
+def _earlier(evidence: LogRatios, added: _Additions) -> Floats:
+    """Class × occurrence: how often its value came in the events before it."""
+    places = np.unique(evidence.entries, return_inverse=True)[1]
+    order, counts = places.argsort(kind="stable"), np.empty(evidence.ratios.shape)
+    counts[:, order] = running_counts(
+        np.zeros(counts.shape),
+        added.classes[order],
+        places[order],
+        added.counts[order].astype(np.float64),
+    )
+    return counts
+
+
+def _moments_of(numbers: Floats) -> Floats:
+    is_number = ~np.isnan(numbers)
+    numbers = np.where(is_number, numbers, 0).clip(-_LARGEST, _LARGEST)
+    return np.array([np.ones(len(numbers)), is_number, numbers, numbers**2]).T
+
+
+def _by_memory(slots: NDArray[_Number]) -> NDArray[_Number]:
+    return slots[:, 0::2] + slots[:, 1::2]
+
+
+def _grown(array: NDArray[_Number], rows: int, classes: int) -> NDArray[_Number]:
+    if rows <= len(array) and classes == array.shape[2]:
+        return array
+    rows = len(array) if rows <= len(array) else max(rows, 2 * len(array))
+    grown = np.zeros((rows, _SLOTS, classes, *array.shape[3:]), array.dtype)
+    grown[: len(array), :, : array.shape[2]] = array
+    return grown

@@ -8,7 +8,8 @@ def learn(model, truths, ratios):
     """Events of two classes, whose one value has these log ratios."""
     count = len(truths)
     ones, both = np.ones(count, np.intp), np.array([0 * ratios, ratios])
-    evidence = LogRatios.of(np.arange(count), ones, ones, ones * np.nan, both, np.ones((2, count)))
+    priors = np.full((2, count), np.log(2))
+    evidence = LogRatios.of(np.arange(count), ones, ones, ones * np.nan, both, priors, priors > 0)
     model.test_then_train(evidence, truths, ones > 0)
 
 

@@ -1,4 +1,7 @@
-"""An event's features, as a text, a category or a bin for each field of the schema."""
+"""An event's features: a text, a category or a bin for each field of the schema.
+
+Also, telling a misspelt feature or label from one that is merely new.
+"""
 
 import re
 import unicodedata
@@ -29,6 +32,14 @@ _DECIMAL = re.compile(r"\s*-?[0-9]+[.,][0-9eE+-]+\s*")
 _INVALID_CHARACTER = re.compile("[\0\ud800-\udfff]")
 _MOST_BYTES_A_CHARACTER = 4
 
+_SEPARATORS = re.compile(r"[\s_-]")
+_LETTERED = re.compile(r"(?<=[\s_-])\w$")
+# In a shorter name, another first letter makes another word: `age` and `page`.
+_SHORTEST_WITH_ANY_EDIT = 5
+_SHORTEST_WITH_AN_EDIT = 3
+_MOST_LABELS_NAMED = 10
+_TIMES_AS_COMMON = 5
+
 
 def feature_rejections(schema: FeatureSchema, events: Events) -> Iterator[Rejection]:
     for field in schema.texts:
@@ -58,9 +69,8 @@ def features_of(
     """
     first, last = len(schema.texts), len(schema.texts) + len(schema.categories)
     texts, names, numbers = values[:first], values[first:last], values[last:]
-    if all(
-        [*map(_is_plain_text, texts), *map(_is_plain_name, names), *map(_is_plain_number, numbers)]
-    ):
+    plain = all(map(_is_plain_text, texts)) and all(map(_is_plain_name, names))
+    if plain and all(map(_is_plain_number, numbers)):
         bins = [None if number is None else str(bin_of(number)) for number in numbers]
         return [*texts, *map(_canonical, names), *bins]
     rows = []
@@ -102,6 +112,41 @@ def predicted_for(features: Any, predict: Callable[[Any], _Result]) -> _Result |
         with prefixed(f"item {index}: ", InputError):
             results.append(predict(one))
     return results
+
+
+class Misspelling(NamedTuple):
+    given: str
+    feature: str
+
+    def __str__(self) -> str:
+        return (
+            f'"{self.given}" is not a feature. Did you mean "{self.feature}"? '
+            f'If not, give "{self.feature}" too, as null'
+        )
+
+
+def misspelling(
+    given: Collection[str], features: tuple[str, ...], known: Iterable[str]
+) -> Misspelling | None:
+    """The first name that isn't `known`, and looks like a feature that isn't given."""
+    for name in given:
+        if name not in features and len(name) <= limits.NAME_BYTES:
+            for feature in _resembled(name, features):
+                named = {other.strip().lower() for other in given}
+                if feature.lower() not in named and name.lower() not in map(str.lower, known):
+                    return Misspelling(name, feature)
+    return None
+
+
+def misspelt_labels(events: Mapping[str, float]) -> list[str]:
+    """Warnings of the classes that are one typo away from a far commoner one."""
+    alike = _alike(tuple(name for name, count in events.items() if count > 0))
+    return [
+        f'The label "{typed}" looks like a misspelling of "{meant}", and is a class of its own. '
+        "If it is wrong, `unlearn` it by its label."
+        for typed, meant in alike
+        if events[meant] >= _TIMES_AS_COMMON * events[typed]
+    ][:_MOST_LABELS_NAMED]
 
 
 def _decoded(values: dict[str, Any], options: ParseOptions) -> Events:
@@ -149,52 +194,6 @@ def _canonical(name: str | int | None) -> str | None:
     if isinstance(name, str):
         return name.strip() or None
     return None if name is None else str(name).lower()
-
-
-# MERGED: Telling a misspelt feature or label from one that is merely new.
-
-_SEPARATORS = re.compile(r"[\s_-]")
-_LETTERED = re.compile(r"(?<=[\s_-])\w$")
-# In a shorter name, another first letter makes another word: `age` and `page`.
-_SHORTEST_WITH_ANY_EDIT = 5
-_SHORTEST_WITH_AN_EDIT = 3
-_MOST_LABELS_NAMED = 10
-_TIMES_AS_COMMON = 5
-
-
-class Misspelling(NamedTuple):
-    given: str
-    feature: str
-
-    def __str__(self) -> str:
-        return (
-            f'"{self.given}" is not a feature. Did you mean "{self.feature}"? '
-            f'If not, give "{self.feature}" too, as null'
-        )
-
-
-def misspelling(
-    given: Collection[str], features: tuple[str, ...], known: Iterable[str]
-) -> Misspelling | None:
-    """The first name that isn't `known`, and looks like a feature that isn't given."""
-    for name in given:
-        if name not in features and len(name) <= limits.NAME_BYTES:
-            for feature in _resembled(name, features):
-                named = {other.strip().lower() for other in given}
-                if feature.lower() not in named and name.lower() not in map(str.lower, known):
-                    return Misspelling(name, feature)
-    return None
-
-
-def misspelt_labels(events: Mapping[str, float]) -> list[str]:
-    """Warnings of the classes that are one typo away from a far commoner one."""
-    alike = _alike(tuple(name for name, count in events.items() if count > 0))
-    return [
-        f'The label "{typed}" looks like a misspelling of "{meant}", and is a class of its own. '
-        "If it is wrong, `unlearn` it by its label."
-        for typed, meant in alike
-        if events[meant] >= _TIMES_AS_COMMON * events[typed]
-    ][:_MOST_LABELS_NAMED]
 
 
 @lru_cache(maxsize=16)

@@ -228,9 +228,8 @@ class ClassifierReport(ModelReport, kw_only=True):
         ]
 
     def _feature_notes(self) -> list[str]:
-        naive, joint, digits = (
-            getattr(self.parameters, name) for name in Parameters.__struct_fields__
-        )
+        naive, joint = self.parameters.naive, self.parameters.joint
+        digits = self.parameters.joint_digits
         without = f"{joint:,}" if digits <= 15 else f"at least 10^{digits - 1}"
         note = f"Independence needs {naive:,} parameters. Without it, there would be {without}."
         return [note] if naive else []

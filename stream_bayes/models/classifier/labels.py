@@ -2,6 +2,9 @@
 
 A key's state is its earliest features and its latest label. Whenever that pair changes, the old
 example is retracted and the new one is learned.
+
+A state is lines of text, each with a time. Unpacked, states are a frame of `key`, `time` and
+`fact`. As stored, they are one of `key`, `facts` and `since`: the time from which the key ages.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,11 +17,17 @@ from stream_bayes.models.classifier.scoring import count_rows
 from stream_bayes.models.classifier.training import TrainingBatch
 from stream_bayes.models.keys import unpack_lines
 
-# MERGED: A key's state as lines of text, each with a time: how a classifier keeps what awaits a
-# MERGED: label.
-# MERGED: Unpacked, it is a frame of `key`, `time` and `fact`. As stored, it is one of `key`,
-# MERGED: `facts` and
-# MERGED: `since`: the time from which the key ages.
+_FEATURES, _LABEL = "F", "L"
+_NO_FEATURES = "{}"
+_SERVED = "served"
+_STORED = -1
+
+
+class JoinResult(NamedTuple):
+    training: TrainingBatch
+    states: pl.DataFrame
+    counts: pl.DataFrame
+    """The change in how many keys wait, and how many were corrected."""
 
 
 def states_frame(states: Mapping[str, str]) -> pl.DataFrame:
@@ -37,19 +46,6 @@ def changed_states(facts: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
         .with_columns(pl.col("facts").list.join("\n"))
     )
     return states.join(stored, on=["key", "facts"], how="anti", maintain_order="left")
-
-
-_FEATURES, _LABEL = "F", "L"
-_NO_FEATURES = "{}"
-_SERVED = "served"
-_STORED = -1
-
-
-class JoinResult(NamedTuple):
-    training: TrainingBatch
-    states: pl.DataFrame
-    counts: pl.DataFrame
-    """The change in how many keys wait, and how many were corrected."""
 
 
 def arrivals(facts: pl.DataFrame, features: Sequence[str]) -> pl.DataFrame:
@@ -96,6 +92,18 @@ def expired(facts: pl.DataFrame) -> pl.DataFrame:
 
 def waiting_in(facts: pl.DataFrame) -> dict[str, int]:
     return _waiting(as_arrivals(facts).group_by("key").agg(pl.col("features", "label").max()))
+
+
+def as_arrivals(facts: pl.DataFrame) -> pl.DataFrame:
+    fact, rest = pl.col("fact"), pl.col("fact").str.slice(1)
+    label = pl.when(fact.str.starts_with(_LABEL)).then(rest)
+    return facts.select(
+        "key",
+        "time",
+        features=pl.when(fact.str.starts_with(_FEATURES)).then(rest),
+        label=label.str.json_decode(pl.Struct({"label": pl.String})).struct[0],
+        event=pl.lit(_STORED, dtype=pl.Int64),
+    )
 
 
 def _running_states(rows: pl.DataFrame, timed: bool) -> pl.DataFrame:
@@ -154,18 +162,6 @@ def _training(steps: pl.DataFrame, names: Sequence[str]) -> TrainingBatch:
 def _waiting(states: pl.DataFrame) -> dict[str, int]:
     """How many keys have only features, and how many only a label."""
     return {"features": states["label"].null_count(), "labels": states["features"].null_count()}
-
-
-def as_arrivals(facts: pl.DataFrame) -> pl.DataFrame:
-    fact, rest = pl.col("fact"), pl.col("fact").str.slice(1)
-    label = pl.when(fact.str.starts_with(_LABEL)).then(rest)
-    return facts.select(
-        "key",
-        "time",
-        features=pl.when(fact.str.starts_with(_FEATURES)).then(rest),
-        label=label.str.json_decode(pl.Struct({"label": pl.String})).struct[0],
-        event=pl.lit(_STORED, dtype=pl.Int64),
-    )
 
 
 def _as_facts(states: pl.DataFrame) -> pl.DataFrame:

@@ -1,17 +1,16 @@
-"""From a classifier's events to its report and its predictions."""
+"""From a classifier's events to what they teach it."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from stream_bayes import limits
 from stream_bayes.errors import InputError
 from stream_bayes.events.events import Events
 from stream_bayes.events.paths import flattened, value_at
-from stream_bayes.events.records import Rejection
-from stream_bayes.models.classifier.event_log import Block
+from stream_bayes.events.records import Mask, Rejection
+from stream_bayes.models.classifier import scoring
 from stream_bayes.models.classifier.features import (
     Decimals,
     Misspelling,
@@ -23,53 +22,41 @@ from stream_bayes.models.classifier.features import (
 )
 from stream_bayes.models.classifier.figures import ClassifierReport
 from stream_bayes.models.classifier.labels import arrivals, join
-from stream_bayes.models.classifier.prediction import (
-    Predicted,
-    Prediction,
-    Predictor,
-    predictions_in,
-    with_unlabelled,
-)
-from stream_bayes.models.classifier.replica import ClassifierReplica
-from stream_bayes.models.classifier.schema import FeatureSchema
-from stream_bayes.models.classifier.scoring import (
+from stream_bayes.models.classifier.prediction import StreamPrediction, stream_predictions
+from stream_bayes.models.classifier.replica import (
     BLOCKS,
     CALIBRATION,
     OUTCOMES,
     SCORES,
-    SERVED,
-    ScoreAccumulator,
-    is_outdated_block,
-    judged,
-    kept,
-    outdated_epochs,
+    ClassifierReplica,
 )
+from stream_bayes.models.classifier.schema import FeatureSchema
+from stream_bayes.models.classifier.serving import outdated_epochs
 from stream_bayes.models.classifier.settings import Classifier, fields_by_setting, is_weighted
 from stream_bayes.models.classifier.training import (
+    NO_LABEL,
     PrequentialTrainer,
     TrainingBatch,
     past_class_limit,
 )
 from stream_bayes.models.fields import FieldUse
-from stream_bayes.models.keys import join_key, split_key
+from stream_bayes.models.keys import join_key
 from stream_bayes.models.operator import BatchContext, Operator, Wiring
 from stream_bayes.settings import listed
-from stream_bayes.store.snapshot import Counts
-
-_TOO_MANY_CLASSES = f"a new label, past the limit of {limits.CLASSES:,} classes"
 
 
 class Lesson(NamedTuple):
     """What some events change."""
 
-    counts: Mapping[str, pl.DataFrame]
+    counts: dict[str, pl.DataFrame]
     states: pl.DataFrame | None
     """Of the keys that changed."""
-    refused: Rejection
+    refused: Mask
+    """The events whose label would be one class too many."""
 
 
 class ClassifierOperator(Operator):
-    predicts, inbox_fields = True, (SERVED,)
+    predicts, inbox_fields = True, (scoring.SERVED,)
     kind, report_type = "classifier", ClassifierReport
 
     def __init__(self, settings: Classifier) -> None:
@@ -119,9 +106,6 @@ class ClassifierOperator(Operator):
         """The events whose features are invalid, with the reasons."""
         return feature_rejections(self.schema, events)
 
-    def new_replica(self) -> ClassifierReplica:
-        return ClassifierReplica(self.schema.tables)
-
     def extract(self, events: Events, context: BatchContext) -> pl.DataFrame:
         """A column for each feature, and the others of `event_log.COLUMNS`."""
         none, keys = pl.lit(None, pl.String), None
@@ -132,60 +116,46 @@ class ClassifierOperator(Operator):
             label=events.text(self.label),
             key=none if keys is None else keys,
             id=none if events.ids is None else events.ids,
-            served=events.text(SERVED) if context.is_label_inbox else none,
+            served=events.text(scoring.SERVED) if context.is_label_inbox else none,
             time=pl.lit(context.now, pl.Int64) if events.times is None else events.times,
             offset=events.offsets,
         )
-
-    def fold(
-        self,
-        facts: pl.DataFrame,
-        stored: pl.DataFrame,
-        replica: ClassifierReplica,
-        context: BatchContext,
-    ) -> tuple[Lesson, tuple[int, bytes] | None, list[Predicted]]:
-        """Also the block for the log, after its newest time, and each unlabelled event's answer."""
-        predicted: list[Predicted] = []
-        if self.scores_unlabelled and not context.is_label_inbox and facts["label"].has_nulls():
-            facts, predicted = self._scored(facts, stored, replica, context.timed)
-        useful = _can_teach(facts).to_numpy()
-        refused = Rejection(_TOO_MANY_CLASSES, np.zeros(len(useful), np.bool_))
-        if not useful.any():
-            return Lesson({}, None, refused), None, predicted
-        facts = facts.filter(useful)
-        lesson = self.learn(facts, stored, replica, context.timed)
-        refused.mask[useful], logged = lesson.refused.mask, None
-        if len(accepted := facts.filter(~lesson.refused.mask)):
-            newest = min(int(accepted["time"].to_numpy().max()), context.now)
-            logged = newest, Block.of(self.settings, accepted, stored, context).encode()
-        return lesson._replace(refused=refused), logged, predicted
 
     def learn(
         self, facts: pl.DataFrame, stored: pl.DataFrame, replica: ClassifierReplica, timed: bool
     ) -> Lesson:
         """`stored` has the states of the facts' keys."""
-        training, join = self._training(facts, stored, replica, timed)
-        counts = dict(join.counts)
+        training, lesson = self._training(facts, stored, replica, timed)
         if len(training.labels):
-            trainer = PrequentialTrainer(self.schema, replica, training, self.settings)
-            scoring = ScoreAccumulator(self.settings, replica, trainer.classes)
-            for scores in trainer.test_then_train():
-                scoring.add(scores)
-            live = None
-            if training.served is not None:
-                live = judged(training.served, training.labels)[:, training.tested]
-            for table, rows in scoring.counts(live).items():
+            trainer = PrequentialTrainer(replica, training, self.settings)
+            counts = lesson.counts
+            for table, rows in scoring.score_counts(trainer, replica.tested).items():
                 counts[table] = pl.concat([counts[table], rows]) if table in counts else rows
-            counts |= trainer.counts()
-        return Lesson(counts, join.states, join.refused)
+            counts.update(trainer.counts())
+        return lesson
 
-    def outdated(self, counts: Counts) -> dict[str, pl.DataFrame]:
-        tested = max(counts.totals(SCORES)["n"], default=0)
-        outdated = {
-            BLOCKS: counts.totals(BLOCKS).filter(is_outdated_block(tested)),
-            CALIBRATION: outdated_epochs(counts.totals(CALIBRATION), tested),
-        }
-        return {table: rows for table, rows in outdated.items() if len(rows)}
+    def predict_unlabelled(
+        self, facts: pl.DataFrame, stored: pl.DataFrame, replica: ClassifierReplica, timed: bool
+    ) -> list[tuple[StreamPrediction, int]]:
+        """Each by the model as it is at that place, with the number of classes known by then."""
+        useful, asked = can_teach(facts).arg_true(), facts["label"].is_null().arg_true()
+        training, _ = self._training(facts[useful], stored, replica, timed)
+        # One that meets a waiting label is scored before it is learned.
+        events = np.concatenate([asked.to_numpy(), useful.to_numpy()[training.events]])
+        order = events.argsort(kind="stable")
+        batch = TrainingBatch(
+            pl.concat([facts.select(self.schema.columns)[asked], training.features])[order],
+            pl.concat([pl.repeat(NO_LABEL, len(asked), eager=True), training.labels])[order],
+            np.concatenate([np.zeros(len(asked)), training.signs])[order],
+            np.concatenate([np.ones(len(asked), np.bool_), training.tested])[order],
+            events[order],
+        )
+        trainer = PrequentialTrainer(replica, batch, self.settings)
+        return [
+            predicted
+            for scores in trainer.test_then_train()
+            for predicted in stream_predictions(scores, trainer.classes)
+        ]
 
     def feature_values(
         self, features: Mapping[str, Any], decimals: Decimals
@@ -201,13 +171,6 @@ class ClassifierOperator(Operator):
 
     def misspelling(self, given: Collection[str]) -> Misspelling | None:
         return misspelling(given, tuple(self.schema.features), self._field_names)
-
-    def predict_many(
-        self, replica: ClassifierReplica, events: Events, top: int | None = None
-    ) -> list[Prediction]:
-        """For events without `feature_rejections`."""
-        rows = features_in(self.schema, events).iter_rows()
-        return [self.predict(replica, row, top) for row in rows]
 
     def as_event(
         self,
@@ -236,36 +199,6 @@ class ClassifierOperator(Operator):
             raise InputError("label is missing.")
         return event
 
-    def predict(
-        self, replica: ClassifierReplica, values: Sequence[str | None], top: int | None = None
-    ) -> Prediction:
-        """With `top`, only so many of the likeliest classes, best first."""
-        if top is not None and not (type(top) is int and top >= 1):
-            raise InputError(f"top: give a whole number from 1 up, not {top!r}.")
-        if replica.predictor is None:
-            replica.predictor = Predictor(self.schema, replica, self.settings)
-        predictor: Predictor = replica.predictor
-        return predictor.predict(self.schema.entries_of(values), top)
-
-    def _scored(
-        self, facts: pl.DataFrame, stored: pl.DataFrame, replica: ClassifierReplica, timed: bool
-    ) -> tuple[pl.DataFrame, list[Predicted]]:
-        """The predictions, and the facts with them as `served`, to be judged when labels come."""
-        useful = _can_teach(facts).arg_true()
-        training, _ = self._training(facts[useful], stored, replica, timed)
-        training = training._replace(events=useful.to_numpy()[training.events].astype(np.intp))
-        batch = with_unlabelled(training, facts)
-        found = list(predictions_in(self.schema, replica, batch, self.settings))
-        asked = facts["label"].is_null().arg_true()
-        if self.key is not None:
-            served = [kept(one.probabilities, classes) for one, classes in found]
-            facts = facts.with_columns(facts["served"].scatter(asked, served))
-        events = facts[asked].select("key", "id", "offset").iter_rows()
-        return facts, [
-            Predicted(key and split_key(key)[0], id_, offset, prediction)
-            for (key, id_, offset), (prediction, _) in zip(events, found, strict=True)
-        ]
-
     def _training(
         self, facts: pl.DataFrame, stored: pl.DataFrame, replica: ClassifierReplica, timed: bool
     ) -> tuple[TrainingBatch, Lesson]:
@@ -278,17 +211,29 @@ class ClassifierOperator(Operator):
                 features, labels = features[rows], labels[rows]
             ones = np.ones(len(rows))
             training = TrainingBatch(features, labels, ones, ones > 0, rows)
-            return training, Lesson({}, None, Rejection(_TOO_MANY_CLASSES, refused))
+            return training, Lesson({}, None, refused)
         new, refused = arrivals(facts, features.columns), np.zeros(len(facts), np.bool_)
         while True:
             training, states, counts = join(new.filter(~refused), stored, features.columns, timed)
             if not (over := past_class_limit(training.labels, replica)).any():
-                return training, Lesson(
-                    {OUTCOMES: counts}, states, Rejection(_TOO_MANY_CLASSES, refused)
-                )
+                return training, Lesson({OUTCOMES: counts}, states, refused)
             refused[training.events[over]] = True
 
 
-def _can_teach(facts: pl.DataFrame) -> pl.Series:
+def expiry(totals: Callable[[str], pl.DataFrame]) -> dict[str, pl.DataFrame]:
+    """The change that drops the outdated blocks and epochs from the tables that `totals` gives."""
+    tested = max(totals(SCORES)["n"], default=0)
+    outdated = {
+        BLOCKS: totals(BLOCKS).filter(scoring.is_outdated_block(tested)),
+        CALIBRATION: outdated_epochs(totals(CALIBRATION), tested),
+    }
+    return {table: negated(rows) for table, rows in outdated.items() if len(rows)}
+
+
+def negated(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.with_columns(-pl.col("n", "total"))
+
+
+def can_teach(facts: pl.DataFrame) -> pl.Series:
     """An event with neither a label nor a key is only there to be scored."""
     return facts["label"].is_not_null() | facts["key"].is_not_null()

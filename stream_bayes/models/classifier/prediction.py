@@ -1,35 +1,27 @@
-"""The prediction for one event."""
+"""Predictions: for one event, and for each unlabelled event of a stream at its place in a batch."""
 
-from collections.abc import Iterator, Sequence
-from itertools import compress, islice
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
 import msgspec
 import numpy as np
-import polars as pl
 
-from stream_bayes.models.classifier import scoring
-from stream_bayes.models.classifier.replica import ZERO_SUMS, ClassifierReplica
-from stream_bayes.models.classifier.schema import FeatureSchema, bin_centres
-from stream_bayes.models.classifier.scoring import (
-    ABSTAINED,
-    CALIBRATION,
-    Calibrator,
-    cost_matrix,
-    decisions_of,
-    tested_count,
+from stream_bayes.errors import InputError
+from stream_bayes.models.classifier.replica import (
+    WEIGHTS,
+    ZERO_SUMS,
+    ClassifierReplica,
+    LoadedWeights,
+    sums_of,
 )
+from stream_bayes.models.classifier.schema import bin_centres
+from stream_bayes.models.classifier.scoring import CLASSES_KEPT
+from stream_bayes.models.classifier.serving import ABSTAINED, Calibrator, Decider
 from stream_bayes.models.classifier.settings import Classifier, is_weighted
-from stream_bayes.models.classifier.training import (
-    NO_LABEL,
-    PrequentialTrainer,
-    TrainingBatch,
-    vocabulary_limit,
-)
-from stream_bayes.models.classifier.weights import WEIGHTS, LoadedWeights, sums_of
+from stream_bayes.models.classifier.training import PrequentialScores, vocabulary_limit
 from stream_bayes.stats import naive_bayes as nb
 from stream_bayes.stats.arrays import Floats, Indices
-from stream_bayes.stats.weighted import UNIT, LogRatios, gain_slots, log_ratios, size_corrections
+from stream_bayes.stats.weighted import UNIT, EvidenceBuilder, gain_slots, value_scale
 
 _MOST_REASONS = 5
 
@@ -66,6 +58,16 @@ class Prediction(msgspec.Struct):
     """Whether handing the event to a person is expected to cost less than any class."""
 
 
+class StreamPrediction(msgspec.Struct):
+    """A `Prediction` without reasons, and with the likeliest classes only, best first."""
+
+    decision: str | None
+    probabilities: dict[str, float]
+    map: dict[str, float]
+    mle: dict[str, float] | None
+    abstained: bool
+
+
 def first_classes(prediction: Prediction, top: int | None) -> Prediction:
     """From a prediction whose classes are in order already."""
     if top is None:
@@ -79,54 +81,47 @@ class Predictor:
     """Caches the terms that all events share. Valid until the counts change."""
 
     def __init__(
-        self, schema: FeatureSchema, replica: ClassifierReplica, settings: Classifier
+        self,
+        replica: ClassifierReplica,
+        settings: Classifier,
+        hashed: Callable[[str], str] | None = None,
     ) -> None:
-        self._schema, self._replica, self._smoothing = schema, replica, settings.smoothing
+        """`hashed` gives an entry's name in a replica that holds no values as text."""
+        self._schema, self._replica, self._hashed = replica.schema, replica, hashed
         self._columns = np.flatnonzero(replica.class_counts > 0)
         self._classes = replica.active_classes()
-        # Arrays are class × estimator × entry, with the MAP before the MLE.
-        self._both = np.array([[settings.smoothing], [0]])
-        self._totals = replica.totals.T[self._columns, None]
-        self._log_totals = nb.log_total(self._totals, replica.sizes, self._both)
-        self._log_prior = nb.log_prior(replica.class_counts[self._columns, None], self._both.T)
-        self._costs, self._abstain = cost_matrix(settings.costs, self._classes), settings.abstain
-        self._served: _WeightedScorer | Calibrator = (
-            _WeightedScorer(schema, replica, settings)
+        self._scorer = nb.Scorer(replica.gathered(), (settings.smoothing, 0), replica.schema.paired)
+        self._decider = Decider(settings, self._classes)
+        self._served: _WeightedPredictor | Calibrator = (
+            _WeightedPredictor(replica, settings)
             if is_weighted(settings)
-            else Calibrator(replica.sums[CALIBRATION], self._classes, tested_count(replica))
+            else Calibrator(replica, self._classes)
         )
 
-    def predict(self, entries: Sequence[str], top: int | None = None) -> Prediction:
+    def predict(self, values: Sequence[str | None], top: int | None = None) -> Prediction:
+        """With `top`, only so many of the likeliest classes, best first."""
+        if top is not None and not (type(top) is int and top >= 1):
+            raise InputError(f"top: give a whole number from 1 up, not {top!r}.")
         if not self._classes:
-            return Prediction(None, {}, {}, None, [], self._abstain is not None)
-        replica = self._replica
-        found = replica.find(entries)
-        rows = found[replica.seen[found] > 0]
+            return Prediction(None, {}, {}, None, [], self._decider.abstain is not None)
+        replica, entries = self._replica, self._schema.entries_of(values)
+        names = list(map(self._hashed, entries)) if self._hashed else entries
+        found = replica.find(names)
+        places = (replica.seen[found] > 0).nonzero()[0]  # Of the entries that have a term.
+        rows = found[places]
         counts, tables = replica.counts(rows).T[self._columns], replica.tables[rows]
-        terms = nb.log_count(counts[:, None], self._both) - self._log_totals.take(tables, axis=2)
-        if self._schema.pairs:
-            joint = terms[..., tables < self._schema.independent].sum(axis=2)
-            joint += self._paired(counts, tables)
-            single = tables < len(self._schema.features)
-            rows, terms = rows[single], terms[..., single]
-        else:
-            joint = terms.sum(axis=2)
-        odds = nb.log_odds(joint + self._log_prior)
+        odds, terms = self._scorer.score_one(counts, tables)
         if isinstance(self._served, Calibrator):
-            scores, terms = odds[:, 0], terms[:, 0]
-            served, names = self._served.served(scores), [replica.names[r] for r in rows.tolist()]
+            scores, terms = odds[:, nb.MAP], terms[:, nb.MAP]
+            served = self._served.served(scores)
         else:
-            if self._served.forgets:
-                names, terms, scores = self._served.with_recent(entries, found)
-            else:
-                names = [replica.names[row] for row in rows.tolist()]
-                terms, scores = self._served.score(names, tables, counts, len(entries))
+            places, terms, scores = self._served.score(names, places, counts, tables)
             served = nb.probabilities(scores)
-        decision = int(decisions_of(served, self._costs, self._abstain))
+        decision = int(self._decider.decide(served))
         abstained = decision == ABSTAINED
-        explained = int(nb.least_risk(served, self._costs)) if abstained else decision
+        explained = int(nb.least_risk(served, self._decider.costs)) if abstained else decision
         chances, classes = nb.probabilities(odds), self._classes
-        has_mle = chances[:, 1].any()
+        has_mle = chances[:, nb.MLE].any()
         if top is not None:
             likeliest = (-served).argsort(kind="stable")[:top]
             served, chances = served[likeliest], chances[likeliest]
@@ -137,144 +132,88 @@ class Predictor:
             dict(zip(classes, served.tolist(), strict=True)),
             dict(zip(classes, map_, strict=True)),
             dict(zip(classes, mle, strict=True)) if has_mle else None,
-            self._reasons(names, terms, explained, scores.copy()),
+            self._reasons(entries, places, terms, explained, scores.copy()),
             abstained,
         )
 
-    def _paired(self, counts: Floats, tables: Indices) -> Floats:
-        schema = self._schema
-        by_table = np.zeros((len(counts), schema.tables, 1))
-        by_table[:, tables, 0] = counts
-        part = slice(schema.independent, len(schema.features))
-        singles, pairs = by_table[:, part], by_table[:, part.stop :]
-        totals, sizes = self._totals[:, 0, part, None], self._replica.sizes[part, None]
-        return np.hstack(
-            [nb.log_one_dependence(singles, pairs, totals, sizes, a) for a in (self._smoothing, 0)]
-        )
-
-    def _reasons(self, names: list[str], terms: Floats, chosen: int, odds: Floats) -> list[Reason]:
+    def _reasons(
+        self, entries: list[str], places: Indices, terms: Floats, chosen: int, odds: Floats
+    ) -> list[Reason]:
         odds[chosen] = -np.inf
         weights = (terms[chosen] - terms[odds.argmax()]).round(6)
         strongest = (-abs(weights)).argsort(kind="stable")[:_MOST_REASONS]
         return [
-            Reason(*self._schema.describe(names[place]), weight)
-            for place, weight in zip(strongest.tolist(), weights[strongest].tolist(), strict=True)
+            Reason(*self._schema.describe(entries[place]), weight)
+            for place, weight in zip(
+                places[strongest].tolist(), weights[strongest].tolist(), strict=True
+            )
             if weight
         ]
 
 
-class _WeightedScorer:
-    def __init__(
-        self, schema: FeatureSchema, replica: ClassifierReplica, settings: Classifier
-    ) -> None:
+def stream_predictions(
+    scores: PrequentialScores, classes: Sequence[str]
+) -> Iterator[tuple[StreamPrediction, int]]:
+    """For each event without a label, in order, with the number of classes known by then."""
+    asked = ~scores.labelled
+    known, decisions = scores.known[:, asked], scores.decisions[asked].tolist()
+    ranked = np.where(known, -scores.served[:, asked], 1).argsort(axis=0, kind="stable")
+    likeliest = ranked[:CLASSES_KEPT]
+    names = np.array(classes, object)[likeliest].T.tolist()
+    served, map_, mle = (
+        np.take_along_axis(chances[:, asked], likeliest, 0).T.tolist()
+        for chances in (scores.served, scores.map, scores.mle)
+    )
+    has_mle = (scores.mle[:, asked].max(axis=0) > 0).tolist()
+    for at, size in enumerate(known.sum(axis=0).tolist()):
+        own, abstained = names[at][:size], decisions[at] == ABSTAINED
+        prediction = StreamPrediction(
+            classes[decisions[at]] if size and not abstained else None,
+            dict(zip(own, served[at], strict=False)),
+            dict(zip(own, map_[at], strict=False)),
+            dict(zip(own, mle[at], strict=False)) if has_mle[at] else None,
+            abstained,
+        )
+        yield prediction, size
+
+
+class _WeightedPredictor:
+    def __init__(self, replica: ClassifierReplica, settings: Classifier) -> None:
         classes = replica.active_classes()
-        self._schema, self._replica, self._columns = schema, replica, replica.class_counts > 0
-        self._class_counts = replica.class_counts[self._columns, None]
-        self._corrections = size_corrections(replica.totals.T[self._columns], len(classes))
+        self._schema, self._stored = replica.schema, replica.sums[WEIGHTS]
+        self._builder = EvidenceBuilder(replica.gathered())
         self._is_full = replica.sizes.sum() >= vocabulary_limit(settings.max_values, len(classes))
-        loaded = LoadedWeights(schema, replica, classes, None, settings.forgetting)
-        self._model, self._places = loaded.model, {name: n for n, name in enumerate(loaded.names)}
-        self.forgets = settings.forgetting
-        gains = 1 + self._model.moved[gain_slots(np.arange(schema.tables + 1), 1)[0]] / UNIT
-        self._prior, self._gains = gains[0] * np.log(self._class_counts[:, 0] + 1), gains[1:]
+        loaded = LoadedWeights(replica, classes, None, settings.forgetting)
+        self._model, self._entries = loaded.model, {name: n for n, name in enumerate(loaded.names)}
+        gains = 1 + self._model.moved[gain_slots(np.arange(self._schema.tables + 1), 1)[0]] / UNIT
+        self._prior, self._gains = gains[0] * self._builder.priors[:, 0], gains[1:]
 
     def score(
-        self, names: list[str], tables: Indices, counts: Floats, values: int
-    ) -> tuple[Floats, Floats]:
-        """What each known entry adds to each class, and the log odds.
+        self, names: list[str], seen: Indices, counts: Floats, tables: Indices
+    ) -> tuple[Indices, Floats, Floats]:
+        """The places of the entries that count, what each adds to each class, and the log odds.
 
-        It is `with_recent` less the short memories, without the cost of building evidence.
+        `counts` and `tables` are those of the entries at `seen`.
         """
-        stored = self._replica.sums[WEIGHTS]
-        weights = np.array([stored.get(name, ZERO_SUMS)[0] / UNIT for name in names])
-        scale = max(len(names) if self._is_full else values, 1) ** -0.5
-        terms = log_ratios(counts, self._corrections.take(tables, axis=1))
-        terms *= (self._gains[tables] + weights) * scale
-        return terms, nb.log_odds(self._prior + terms.sum(axis=1))
-
-    def with_recent(
-        self, entries: Sequence[str], rows: Indices
-    ) -> tuple[list[str], Floats, Floats]:
-        """The entries that count, what each adds to each class, and the log odds."""
-        replica, names = self._replica, list(entries)
-        if self._is_full:  # Training leaves out new values too.
-            held = replica.seen[rows] > 0
-            names, rows = list(compress(names, held)), rows[held]
+        # Once the vocabulary is full, training leaves out new values too.
+        if not self._model.recent:
+            # `contributions` without the short memories, and without the cost of whole evidence.
+            weights = [self._stored.get(names[at], ZERO_SUMS)[0] / UNIT for at in seen.tolist()]
+            scale = value_scale(len(seen) if self._is_full else len(names))
+            terms = self._builder.ratios(counts, tables)
+            terms *= (self._gains[tables] + weights) * scale
+            return seen, terms, nb.log_odds(self._prior + terms.sum(axis=1))
+        # A value that no class has seen still has a say: a number, by its size.
+        with_unseen = np.zeros((len(counts), len(names)))
+        with_unseen[:, seen] = counts
+        places = seen if self._is_full else np.arange(len(names))
+        names, counts = [names[at] for at in places.tolist()], with_unseen[:, places]
         tables = np.array([name.partition("\t")[0] for name in names], np.intp)
-        places = np.array([self._places.get(name, len(self._places)) for name in names], int)
+        entries = np.array([self._entries.get(name, len(self._entries)) for name in names], int)
         numbers = np.full(len(tables), np.nan)
         for at in np.flatnonzero(tables >= self._schema.first_number):
             numbers[at] = bin_centres(int(names[at].partition("\t")[2]))
-        ratios = log_ratios(replica.counts(rows).T[self._columns], self._corrections[:, tables])
-        evidence = LogRatios.of(0 * tables, tables + 1, places, numbers, ratios, self._class_counts)
-        weights = sums_of(replica.sums[WEIGHTS], ["", *names])[0]
-        terms = self._model.contributions(evidence, weights)
-        return names, terms[:, 1:], nb.log_odds(terms.sum(axis=1))
-
-
-# MERGED: Scoring a stream: each unlabelled event, by the model as it is at that place in the
-# MERGED: batch.
-
-
-class StreamPrediction(msgspec.Struct):
-    """A `Prediction` without reasons, and with the likeliest classes only, best first."""
-
-    decision: str | None
-    probabilities: dict[str, float]
-    map: dict[str, float]
-    mle: dict[str, float] | None
-    abstained: bool
-
-
-class Predicted(NamedTuple):
-    key: str | None
-    id: str | None
-    offset: int
-    prediction: StreamPrediction
-
-
-def with_unlabelled(training: TrainingBatch, facts: pl.DataFrame) -> TrainingBatch:
-    """One that meets a waiting label is scored before it is learned."""
-    asked = facts["label"].is_null().arg_true().to_numpy()
-    events = np.concatenate([asked, training.events])
-    order = events.argsort(kind="stable")
-    return TrainingBatch(
-        pl.concat([facts.select(training.features.columns)[asked], training.features])[order],
-        pl.concat([pl.repeat(NO_LABEL, len(asked), eager=True), training.labels])[order],
-        np.concatenate([np.zeros(len(asked)), training.signs])[order],
-        np.concatenate([np.ones(len(asked), np.bool_), training.tested])[order],
-        events[order],
-    )
-
-
-def predictions_in(
-    schema: FeatureSchema, replica: ClassifierReplica, batch: TrainingBatch, settings: Classifier
-) -> Iterator[tuple[StreamPrediction, int]]:
-    """For each event without a label, in order, with the number of classes known by then."""
-    trainer = PrequentialTrainer(schema, replica, batch, settings)
-    names, costs = np.array(trainer.classes, object), cost_matrix(settings.costs, trainer.classes)
-    calibrator = Calibrator(replica.sums[CALIBRATION], trainer.classes, tested_count(replica))
-    for scores in trainer.test_then_train():
-        if not len(scores.truths):
-            continue
-        served = scores.weighted[0] if scores.weighted else calibrator.test_then_train(scores)
-        asked = ~scores.labelled
-        served, known = served[:, asked], scores.known[:, asked]
-        map_, mle = (nb.probabilities(odds[:, asked]) for odds in (scores.map, scores.mle))
-        likeliest = np.where(known, -served, 1).argsort(axis=0, kind="stable")[
-            : scoring.CLASSES_KEPT
-        ]
-        chances = (np.take_along_axis(one, likeliest, 0).T.tolist() for one in (served, map_, mle))
-        for decision, size, has_mle, classes, *estimates in zip(
-            decisions_of(served, costs, settings.abstain, known).tolist(),
-            known.sum(axis=0).tolist(),
-            (mle.max(axis=0) > 0).tolist(),
-            names[likeliest].T.tolist(),
-            *chances,
-            strict=True,
-        ):
-            by_class = [dict(zip(classes[:size], one, strict=False)) for one in estimates]
-            abstained = decision == ABSTAINED
-            name = names[decision] if size and not abstained else None
-            given = by_class[0], by_class[1], by_class[2] if has_mle else None
-            yield StreamPrediction(name, *given, abstained), size
+        events = np.zeros(len(tables), np.intp)
+        evidence = self._builder.evidence(counts, tables, events, entries, numbers)
+        terms = self._model.contributions(evidence, sums_of(self._stored, ["", *names])[0])
+        return places, terms[:, 1:], nb.log_odds(terms.sum(axis=1))

@@ -1,27 +1,48 @@
-"""A classifier's counts in memory, as arrays to score with."""
+"""A classifier's tables of counts, and their copy in memory: arrays to score with."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import compress, count, repeat
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from stream_bayes.models.keys import coded, split_key
+from stream_bayes.models.classifier.schema import FeatureSchema
+from stream_bayes.models.keys import coded, join_key, split_key
 from stream_bayes.stats.arrays import Floats, Indices
+from stream_bayes.stats.naive_bayes import GatheredCounts
+from stream_bayes.stats.weighted import KINDS, SHARED, WeightedModel, gain_slots, weight_slots
 
 ENTRIES = "entries"
 """The table of counts keyed by an entry's name, a tab and a class."""
 CLASSES = "classes"
+SCORES = "scores"
+"""By estimator and `hits` or `loss`, with history."""
+BLOCKS = "blocks"
+"""The same, and each class's recall, for each block of recent events."""
+OUTCOMES = "outcomes"
+"""What reliability, decisions and late labels need, keyed by a prefix and its arguments."""
+CALIBRATION = "calibration"
+"""By epoch, then `temperature` and its place, or `odds`, a bin and a class."""
+WEIGHTS = "weights"
+"""By an entry's name or a gain's: `n` is how far it has moved, and `total` its AdaGrad sum."""
+SLOPES = "slopes"
+"""By the same names: the slopes since the last step."""
+RECENT = "recent"
+"""The short memories: by slot, class and entry."""
+
+_EVENTS, _GAIN, _PRIOR = "events", "gain", "-1"
 
 Sums = dict[str, tuple[int, int]]
 ZERO_SUMS = (0, 0)
 
 
 class ClassifierReplica:
-    def __init__(self, tables: int) -> None:
+    def __init__(
+        self, schema: FeatureSchema, tables: Iterable[tuple[str, pl.DataFrame]] = ()
+    ) -> None:
+        self.schema = schema
         self.classes: list[str] = []
         """Sorted, so that ties fall the same way whichever class came first."""
         self.class_counts: Floats = np.zeros(0)
@@ -36,15 +57,20 @@ class ClassifierReplica:
         self.pair_codes: Indices = np.zeros((1, 2), dtype=np.intp)
         """For an entry that is a pair, the integer codes of its two values."""
         self._codes: defaultdict[str, int] = defaultdict(count().__next__)
-        self.totals: Floats = np.zeros((tables, 0))
-        self.sizes: Floats = np.zeros(tables)
+        self.totals: Floats = np.zeros((schema.tables, 0))
+        self.sizes: Floats = np.zeros(schema.tables)
         """How many of each table's entries have been seen."""
         self.sums: defaultdict[str, Sums] = defaultdict(dict)
         """Every other table: `n` and `total` by key."""
-        self.predictor: Any = None
-        """The operator's cached `Predictor`, dropped when the counts change."""
+        for table, rows in tables:
+            self.adding(table, rows)()
+
+    @property
+    def tested(self) -> int:
+        return self.sums[SCORES].get("served\thits", ZERO_SUMS)[0]
 
     def adding(self, table: str, rows: pl.DataFrame) -> Callable[[], None]:
+        """Prepares the change, and gives the quick step that makes it."""
         keys, added = rows["key"], rows["n"].to_numpy()
         if rows.is_empty():
             return lambda: None
@@ -58,6 +84,12 @@ class ClassifierReplica:
         """The classes that have events. Corrections may have emptied others."""
         return list(compress(self.classes, (self.class_counts > 0).tolist()))
 
+    def gathered(self) -> GatheredCounts:
+        """For one event, and the active classes."""
+        active, features = self.class_counts > 0, len(self.schema.features)
+        totals, sizes = self.totals[:features].T[active], self.sizes[:features]
+        return GatheredCounts(self.class_counts[active, None], totals[..., None], sizes[:, None])
+
     def counts(self, rows: Indices) -> Floats:
         """Entry × class. A stored count below zero reads as zero.
 
@@ -70,12 +102,10 @@ class ClassifierReplica:
         return np.fromiter(map(self.rows.get, names, repeat(-1)), np.intp, len(names))
 
     def _add_classes(self, keys: pl.Series, added: Indices) -> None:
-        self.predictor = None
         columns = self._columns(keys)
         self.class_counts[columns] += added
 
-    def _add_sums(self, table: str, rows: list[tuple[Any, ...]]) -> None:
-        self.predictor = None
+    def _add_sums(self, table: str, rows: list[tuple[str, int, int]]) -> None:
         sums = self.sums[table]
         for key, n, total in rows:
             old_n, old_total = sums.pop(key, ZERO_SUMS)
@@ -91,7 +121,6 @@ class ClassifierReplica:
         rows[rows < 0] = len(self.names) + np.arange(len(new))
 
         def add() -> None:
-            self.predictor = None
             columns = self._columns(classes)
             if len(new):
                 self._append(new)
@@ -126,7 +155,7 @@ class ClassifierReplica:
 
     def _columns(self, keys: pl.Series) -> Indices:
         """The columns of these distinct classes, which are made if they are new."""
-        names = [split_key(key)[0] or "" for key in keys]
+        names = [class_of(key) for key in keys]
         if new := sorted(set(names).difference(self.classes)):
             places = np.searchsorted(np.array(self.classes, dtype=object), new)
             self.classes = sorted([*self.classes, *new])
@@ -135,3 +164,95 @@ class ClassifierReplica:
             self.totals = np.insert(self.totals, places, 0, axis=1)
         column = {name: place for place, name in enumerate(self.classes)}
         return np.array([column[name] for name in names], dtype=np.intp)
+
+
+class LoadedWeights:
+    """A `WeightedModel` that knows some entries: those given, and then those that it must."""
+
+    def __init__(
+        self,
+        replica: ClassifierReplica,
+        classes: Sequence[str],
+        entries: Iterable[str] | None,
+        forgetting: bool,
+    ) -> None:
+        """The given entries are numbered from 1. With None, it is only to predict with."""
+        schema, stored, slopes = replica.schema, replica.sums[WEIGHTS], replica.sums[SLOPES]
+        self._recent = _frame(replica.sums[RECENT] if forgetting else {})
+        slots, class_keys, held = self._recent["key"].str.splitn("\t", 3).struct.unnest()
+        waiting = (name for name in slopes if not name.startswith(_GAIN))
+        self.names = list(dict.fromkeys([_PRIOR, *(entries or ()), *waiting, *held.to_list()]))
+        self.model = model = WeightedModel(schema.tables, len(self.names), len(classes), forgetting)
+        self._classes = join_key([pl.Series(classes, dtype=pl.String)], len(classes))
+
+        tables = range(SHARED, schema.tables + 1)
+        self._keys = [f"{_GAIN}\t{kind}\t{table}" for kind in range(KINDS) for table in tables]
+        if entries is not None:
+            self._keys += self.names
+        self._slots = np.concatenate(
+            [*gain_slots(np.array(tables)), weight_slots(np.arange(len(self.names)))]
+        )[: len(self._keys)]
+        model.moved[self._slots], model.squares[self._slots] = sums_of(stored, self._keys)
+        if slopes:
+            model.slopes[self._slots] = sums_of(slopes, self._keys)[0]
+        model.pending, model.events = [model.slopes.nonzero()[0]], stored.get(_EVENTS, ZERO_SUMS)[0]
+        self._start, self._events = self._parameters(), model.events
+        if model.recent and len(held):
+            columns = _places(class_keys, self._classes.to_list())
+            places = _places(held, self.names)
+            of_entries, numbers = schema.tables_and_numbers(held)
+            in_slots, counts = slots.cast(pl.Int64).to_numpy(), self._recent["n"].to_numpy()
+            for slot in np.unique(in_slots).tolist():
+                own = (in_slots == slot) & (columns >= 0)
+                model.recent.add(
+                    slot, of_entries[own] + 1, places[own], numbers[own], columns[own], counts[own]
+                )
+
+    def counts(self) -> dict[str, pl.DataFrame]:
+        """The signed counts that take the stored tables to where the model now is."""
+        moved, squares, slopes = (self._parameters() - self._start).astype(np.int64)
+        keys = pl.Series([*self._keys, _EVENTS])
+        moved = np.append(moved, self.model.events - self._events)
+        counts = {
+            WEIGHTS: pl.DataFrame({"key": keys, "n": moved, "total": np.append(squares, 0)}),
+            SLOPES: pl.DataFrame({"key": keys[:-1], "n": slopes, "total": np.zeros_like(slopes)}),
+        }
+        if recent := self.model.recent:
+            held = recent.counts.nonzero()
+            parts = pl.Series(held[1]), self._classes[held[2]], pl.Series(self.names)[held[0]]
+            now = pl.select(
+                key=pl.concat_str(parts, separator="\t"), n=recent.counts[held].astype(np.int64)
+            )
+            rows = pl.concat([now, self._recent.with_columns(-pl.col("n"))])
+            counts[RECENT] = rows.with_columns(total=pl.lit(0, pl.Int64))
+        return counts
+
+    def _parameters(self) -> Floats:
+        model = self.model
+        return np.array([one[self._slots] for one in (model.moved, model.squares, model.slopes)])
+
+
+def class_of(key: str) -> str:
+    return split_key(key)[0] or ""
+
+
+def sums_of(table: Sums, keys: Sequence[str]) -> Floats:
+    """Each key's `n`, and each key's `total`."""
+    found = np.fromiter(map(table.get, keys, repeat(ZERO_SUMS)), "f8,f8", len(keys))
+    return found.view(np.float64).reshape(-1, 2).T
+
+
+def recent_classes(replica: ClassifierReplica) -> set[str]:
+    """Corrections may have left such a class no other counts."""
+    keys = (key.split("\t")[1] for key in replica.sums[RECENT] if key.endswith(f"\t{_PRIOR}"))
+    return {class_of(key) for key in keys}
+
+
+def _frame(table: Sums) -> pl.DataFrame:
+    columns = {"key": list(table), "n": [n for n, _ in table.values()]}
+    return pl.DataFrame(columns, schema={"key": pl.String, "n": pl.Int64})
+
+
+def _places(keys: pl.Series, among: list[str]) -> Indices:
+    places = keys.cast(pl.Enum(among), strict=False).to_physical()
+    return places.cast(pl.Int64).fill_null(-1).to_numpy()

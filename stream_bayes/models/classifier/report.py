@@ -1,4 +1,4 @@
-"""What a classifier announces."""
+"""A classifier's report: how well it has scored, what its features say, and what it announces."""
 
 import math
 from collections.abc import Iterator
@@ -9,38 +9,23 @@ import polars as pl
 from scipy.special import xlogy
 
 from stream_bayes import limits
+from stream_bayes.models.classifier import figures, scoring
 from stream_bayes.models.classifier.features import misspelt_labels
-from stream_bayes.models.classifier.figures import (
-    ClassifierReport,
-    ClassRow,
-    Dependence,
-    FallenClass,
-    Feature,
-    LateLabels,
-    Parameters,
-    ReliabilityBin,
-    Score,
-    TellingValue,
-)
-from stream_bayes.models.classifier.replica import ZERO_SUMS, ClassifierReplica, Sums
-from stream_bayes.models.classifier.schema import FeatureSchema
-from stream_bayes.models.classifier.scoring import (
+from stream_bayes.models.classifier.replica import (
     BLOCKS,
-    CALIBRATION,
+    OUTCOMES,
+    SCORES,
+    ZERO_SUMS,
+    ClassifierReplica,
+    Sums,
+)
+from stream_bayes.models.classifier.scoring import (
     ESTIMATORS,
     LIVE,
-    MILLIONTHS,
     NAIVE_BAYES_SHARE,
-    OUTCOMES,
     RECENT_EVENTS,
-    RELIABILITY_BINS,
-    SCORES,
-    WATCHED_EVENTS,
-    Calibrator,
-    blocks_of_last,
-    cost_warnings,
-    tested_count,
 )
+from stream_bayes.models.classifier.serving import MILLIONTHS, Calibrator, cost_warnings
 from stream_bayes.models.classifier.settings import Classifier, is_weighted
 from stream_bayes.models.classifier.training import vocabulary_limit
 from stream_bayes.models.keys import group_key
@@ -51,98 +36,82 @@ from stream_bayes.stats import naive_bayes as nb
 from stream_bayes.stats.drift import ErrorRise, latest_rise
 from stream_bayes.stats.priors import BetaPrior
 
-# MERGED: Prequential accuracy, log loss, calibration and drift, from the counts that `scoring`
-# MERGED: keeps.
-
 CURVE_KEYS = [
     NAIVE_BAYES_SHARE,
     *(f"{name}\t{score}" for name in (*ESTIMATORS, LIVE) for score in ("hits", "loss")),
 ]
 # Of a class's recall, which is looked at for every class and at every report.
 _STANDARD_ERRORS_OF_A_FALL = 4
+_MOST_TELLING = 20
+_MOST_CANDIDATES = 1_000
+_MOST_DIGITS = 300
+# A rare value may be one person's secret, and each reply in a thread quotes it again.
+_FEWEST_EVENTS_SHOWN = 100
+# At thousands of events a second, a report's `drift` may come and go within seconds.
+_CALM_SECONDS = 300
 
 
-def mean(sums: Sums, key: str, unit: int = 1) -> float | None:
-    events, total = sums.get(key, ZERO_SUMS)
-    return total / unit / events if events else None
+def report_of(replica: ClassifierReplica, settings: Classifier) -> figures.ClassifierReport:
+    smoothing, max_values, weighted = settings.smoothing, settings.max_values, is_weighted(settings)
+    outcomes, tested = replica.sums[OUTCOMES], replica.tested
+    bins, rise = _reliability(outcomes), _rise_in_errors(replica)
+    vocabulary = int(replica.sizes.sum())
+    classes = replica.active_classes()
+    calibrator = Calibrator(replica, classes)
+    sizes = dict(zip(replica.classes, replica.class_counts.tolist(), strict=True))
+    report = figures.ClassifierReport(
+        rows=_class_rows(classes, replica),
+        tested=tested,
+        scores=_scores(replica),
+        cost=_mean(outcomes, "cost", unit=MILLIONTHS),
+        weighted=weighted,
+        naive_bayes_share=_recent_mean(replica, NAIVE_BAYES_SHARE, MILLIONTHS)
+        if weighted
+        else None,
+        earlier_accuracy=_earlier_accuracy(replica),
+        fallen=_fallen_classes(replica),
+        abstained=None if settings.abstain is None else _mean(outcomes, "abstained"),
+        temperature=1.0 if weighted else calibrator.temperature,
+        calibration_error=_calibration_error(bins),
+        drift=rise is not None and (rise.lasting or rise.events_ago < RECENT_EVENTS),
+        drift_at=None if rise is None else tested - rise.events_ago,
+        vocabulary=vocabulary,
+        vocabulary_full=vocabulary >= vocabulary_limit(max_values, len(classes)),
+        features=_features(replica, smoothing),
+        parameters=_parameters(replica),
+        dependence=_dependence(replica),
+        reliability=bins,
+        telling=_telling(replica, smoothing),
+        late_labels=_late_labels(outcomes) if settings.key else None,
+        warnings=[
+            *case_twins(classes),
+            *misspelt_labels(sizes),
+            *cost_warnings(settings.costs, classes),
+        ],
+    )
+    report.warnings += _warnings(report, max_values)
+    return report
 
 
-def recent_sums(replica: ClassifierReplica, key: str) -> tuple[int, int]:
-    recent = blocks_of_last(RECENT_EVENTS, tested_count(replica))
-    found = [replica.sums[BLOCKS].get(f"{at}\t{key}", ZERO_SUMS) for at in recent]
-    return sum(n for n, _ in found), sum(total for _, total in found)
-
-
-def recent_mean(replica: ClassifierReplica, key: str, unit: int = 1) -> float | None:
-    events, total = recent_sums(replica, key)
-    return total / unit / events if events else None
-
-
-def scores(replica: ClassifierReplica) -> dict[str, Score]:
-    ever = replica.sums[SCORES]
-    return {
-        name: Score(
-            accuracy=mean(ever, f"{name}\thits"),
-            log_loss=mean(ever, f"{name}\tloss", unit=MILLIONTHS),
-            recent_accuracy=recent_mean(replica, f"{name}\thits"),
-            recent_log_loss=recent_mean(replica, f"{name}\tloss", MILLIONTHS),
-        )
-        for name in (*ESTIMATORS, LIVE)
-        if name != LIVE or f"{LIVE}\thits" in ever
-    }
-
-
-def earlier_accuracy(replica: ClassifierReplica) -> float | None:
-    events, hits = replica.sums[SCORES].get("served\thits", ZERO_SUMS)
-    recent, recent_hits = recent_sums(replica, "served\thits")
-    return (hits - recent_hits) / (events - recent) if events > recent else None
-
-
-def fallen_classes(replica: ClassifierReplica) -> list[FallenClass]:
-    """By a two-proportion z-test of each class's recent recall against its earlier one."""
-    fallen = []
-    for name in replica.active_classes():
-        key = f"truth\t{group_key([name])}"
-        events, hits = replica.sums[OUTCOMES].get(key, ZERO_SUMS)
-        late, late_hits = recent_sums(replica, key)
-        if 0 < late < events:
-            before, recent = (hits - late_hits) / (events - late), late_hits / late
-            variance = hits / events * (1 - hits / events) * (1 / late + 1 / (events - late))
-            # Half an event's allowance, so that one miss in a small class is no fall.
-            if before - recent - 0.5 / late > _STANDARD_ERRORS_OF_A_FALL * variance**0.5:
-                fallen.append(FallenClass(name=name, before=before, recent=recent, events=late))
-    return sorted(fallen, key=lambda one: (one.recent - one.before) * one.events)
-
-
-def rise_in_errors(replica: ClassifierReplica) -> ErrorRise | None:
-    watched = blocks_of_last(WATCHED_EVENTS, tested_count(replica))
-    blocks = (replica.sums[BLOCKS].get(f"{at}\tserved\thits", ZERO_SUMS) for at in watched)
-    return latest_rise(tuple((events, events - hits) for events, hits in blocks if events))
-
-
-def reliability(outcomes: Sums) -> list[ReliabilityBin]:
-    return [
-        ReliabilityBin(
-            low=at / RELIABILITY_BINS,
-            high=(at + 1) / RELIABILITY_BINS,
-            events=outcomes[key][0],
-            confidence=mean(outcomes, key, unit=MILLIONTHS) or 0.0,
-            accuracy=mean(outcomes, f"confirmed\t{at}") or 0.0,
-        )
-        for at in range(RELIABILITY_BINS)
-        if (key := f"confidence\t{at}") in outcomes
-    ]
-
-
-def calibration_error(bins: list[ReliabilityBin]) -> float | None:
-    gaps = sum(bin_.events * abs(bin_.confidence - bin_.accuracy) for bin_ in bins)
-    return gaps / sum(bin_.events for bin_ in bins) if bins else None
+def classifier_states(name: str, current: figures.ClassifierReport) -> Iterator[State]:
+    score = current.scores["served"]
+    if score.recent_accuracy is None or score.accuracy is None:
+        return
+    shown = {"tested": current.tested, "drift_at": current.drift_at, "scores": current.scores}
+    accuracy = f"Accuracy is {score.recent_accuracy:.1%} of late, and {score.accuracy:.1%} in all."
+    if current.drift:
+        text = f"{name}: the share of wrong answers has risen. {accuracy}"
+        yield State("drift", {}, "drifting", text, shown, hold=_CALM_SECONDS)
+    else:
+        text = f"{name}: the drift is over. {accuracy}"
+        yield State("drift", {}, OK, text, shown, hold=_CALM_SECONDS)
 
 
 def learning_curves(buckets: pl.DataFrame) -> list[Curve]:
     """Each estimator's scores: up to each point, and since the point before it."""
     curves = []
-    for name in (*ESTIMATORS, *[LIVE] * (f"{LIVE}\thits" in buckets["key"])):
+    has_live = f"{LIVE}\thits" in buckets["key"]
+    for name in (*ESTIMATORS, LIVE) if has_live else ESTIMATORS:
         columns: dict[str, list[Any]] = {}
         for score, word, unit in (("accuracy", "hits", 1), ("log_loss", "loss", MILLIONTHS)):
             own = buckets.filter(key=f"{name}\t{word}")
@@ -159,51 +128,121 @@ def learning_curves(buckets: pl.DataFrame) -> list[Curve]:
     return curves
 
 
-# MERGED: Statistics of the features: vocabulary, parameters, dependence and most informative
-# MERGED: values.
-
-_MOST_TELLING = 20
-_MOST_CANDIDATES = 1_000
-_MOST_DIGITS = 300
-# A rare value may be one person's secret, and each reply in a thread quotes it again.
-_FEWEST_EVENTS_SHOWN = 100
+def _mean(sums: Sums, key: str, unit: int = 1) -> float | None:
+    events, total = sums.get(key, ZERO_SUMS)
+    return total / unit / events if events else None
 
 
-def features(schema: FeatureSchema, replica: ClassifierReplica, smoothing: float) -> list[Feature]:
+def _recent_sums(replica: ClassifierReplica, key: str) -> tuple[int, int]:
+    recent = scoring.blocks_of_last(RECENT_EVENTS, replica.tested)
+    found = [replica.sums[BLOCKS].get(f"{at}\t{key}", ZERO_SUMS) for at in recent]
+    return sum(n for n, _ in found), sum(total for _, total in found)
+
+
+def _recent_mean(replica: ClassifierReplica, key: str, unit: int = 1) -> float | None:
+    events, total = _recent_sums(replica, key)
+    return total / unit / events if events else None
+
+
+def _scores(replica: ClassifierReplica) -> dict[str, figures.Score]:
+    ever = replica.sums[SCORES]
+    return {
+        name: figures.Score(
+            accuracy=_mean(ever, f"{name}\thits"),
+            log_loss=_mean(ever, f"{name}\tloss", unit=MILLIONTHS),
+            recent_accuracy=_recent_mean(replica, f"{name}\thits"),
+            recent_log_loss=_recent_mean(replica, f"{name}\tloss", MILLIONTHS),
+        )
+        for name in (*ESTIMATORS, LIVE)
+        if name != LIVE or f"{LIVE}\thits" in ever
+    }
+
+
+def _earlier_accuracy(replica: ClassifierReplica) -> float | None:
+    events, hits = replica.sums[SCORES].get("served\thits", ZERO_SUMS)
+    recent, recent_hits = _recent_sums(replica, "served\thits")
+    return (hits - recent_hits) / (events - recent) if events > recent else None
+
+
+def _fallen_classes(replica: ClassifierReplica) -> list[figures.FallenClass]:
+    """By a two-proportion z-test of each class's recent recall against its earlier one."""
+    fallen = []
+    for name in replica.active_classes():
+        key = f"truth\t{group_key([name])}"
+        events, hits = replica.sums[OUTCOMES].get(key, ZERO_SUMS)
+        late, late_hits = _recent_sums(replica, key)
+        if 0 < late < events:
+            before, recent = (hits - late_hits) / (events - late), late_hits / late
+            variance = hits / events * (1 - hits / events) * (1 / late + 1 / (events - late))
+            # Half an event's allowance, so that one miss in a small class is no fall.
+            if before - recent - 0.5 / late > _STANDARD_ERRORS_OF_A_FALL * variance**0.5:
+                fallen.append(
+                    figures.FallenClass(name=name, before=before, recent=recent, events=late)
+                )
+    return sorted(fallen, key=lambda one: (one.recent - one.before) * one.events)
+
+
+def _rise_in_errors(replica: ClassifierReplica) -> ErrorRise | None:
+    watched = scoring.blocks_of_last(scoring.WATCHED_EVENTS, replica.tested)
+    blocks = (replica.sums[BLOCKS].get(f"{at}\tserved\thits", ZERO_SUMS) for at in watched)
+    return latest_rise(tuple((events, events - hits) for events, hits in blocks if events))
+
+
+def _reliability(outcomes: Sums) -> list[figures.ReliabilityBin]:
+    return [
+        figures.ReliabilityBin(
+            low=at / scoring.RELIABILITY_BINS,
+            high=(at + 1) / scoring.RELIABILITY_BINS,
+            events=outcomes[key][0],
+            confidence=_mean(outcomes, key, unit=MILLIONTHS) or 0.0,
+            accuracy=_mean(outcomes, f"confirmed\t{at}") or 0.0,
+        )
+        for at in range(scoring.RELIABILITY_BINS)
+        if (key := f"confidence\t{at}") in outcomes
+    ]
+
+
+def _calibration_error(bins: list[figures.ReliabilityBin]) -> float | None:
+    gaps = sum(bin_.events * abs(bin_.confidence - bin_.accuracy) for bin_ in bins)
+    return gaps / sum(bin_.events for bin_ in bins) if bins else None
+
+
+def _features(replica: ClassifierReplica, smoothing: float) -> list[figures.Feature]:
     totals = replica.totals[:, replica.class_counts > 0]
     return [
-        Feature(
+        figures.Feature(
             feature=field,
             values=int(values),
             prior_weight=nb.prior_weight(totals[table], values, smoothing),
         )
         for table, (field, values) in enumerate(
-            zip(schema.features, replica.sizes.tolist(), strict=False)
+            zip(replica.schema.features, replica.sizes.tolist(), strict=False)
         )
     ]
 
 
-def parameters(schema: FeatureSchema, replica: ClassifierReplica) -> Parameters:
-    values = replica.sizes[: len(schema.features)].astype(int).tolist()
-    classes, texts = int((replica.class_counts > 0).sum()), len(schema.texts)
+def _parameters(replica: ClassifierReplica) -> figures.Parameters:
+    values = replica.sizes[: len(replica.schema.features)].astype(int).tolist()
+    classes, texts = int((replica.class_counts > 0).sum()), len(replica.schema.texts)
     joint = nb.joint_parameters(values[texts:], sum(values[:texts]), classes)
     is_huge = joint >= 10**_MOST_DIGITS
-    return Parameters(
+    return figures.Parameters(
         naive=nb.naive_parameters(values, classes),
         joint=None if is_huge else joint,
         joint_digits=int(math.log10(joint)) + 1 if is_huge else len(str(joint)),
     )
 
 
-def dependence(schema: FeatureSchema, replica: ClassifierReplica) -> list[Dependence]:
+def _dependence(replica: ClassifierReplica) -> list[figures.Dependence]:
     """Each pair's mutual information given the class, highest first."""
+    schema = replica.schema
     if not schema.pairs:
         return []
     rows = np.flatnonzero((replica.tables >= len(schema.features)) & (replica.seen > 0))
     rows = rows[np.argsort(replica.tables[rows])]
     ends = np.searchsorted(replica.tables[rows], np.arange(len(schema.features) + 1, schema.tables))
     found = [
-        Dependence(
+        figures.Dependence(
             features=[schema.features[table] for table in pair],
             information=nb.conditional_information(
                 replica.counts(own).T, *replica.pair_codes[own].T
@@ -214,12 +253,10 @@ def dependence(schema: FeatureSchema, replica: ClassifierReplica) -> list[Depend
     return sorted(found, key=lambda pair: -pair.information)
 
 
-def telling(
-    schema: FeatureSchema, replica: ClassifierReplica, smoothing: float
-) -> list[TellingValue]:
+def _telling(replica: ClassifierReplica, smoothing: float) -> list[figures.TellingValue]:
     """The common values whose class distribution differs most from the overall one (G-test)."""
     columns = np.flatnonzero(replica.class_counts > 0)
-    seen = np.where(replica.tables < len(schema.features), replica.seen, 0)
+    seen = np.where(replica.tables < len(replica.schema.features), replica.seen, 0)
     if len(columns) < 2:
         return []
     floor = np.sort(seen)[-_MOST_CANDIDATES - 1] if len(seen) > _MOST_CANDIDATES else 0
@@ -233,16 +270,17 @@ def telling(
     found = []
     for at in (at for at in ranked[:_MOST_TELLING] if information[at] > 0):
         best, size = g_terms[at].argmax(), replica.sizes[tables[at]]
-        own = nb.log_chance(counts[at, best], totals[at, best], size, smoothing)
-        rest = nb.log_chance(
-            counts[at].sum() - counts[at, best],
-            totals[at].sum() - totals[at, best],
-            size,
-            smoothing,
+        # A model of two classes: the favoured one, and all the others as one.
+        sides = np.array([columns == columns[best], columns != columns[best]], np.float64)
+        events, total = sides @ replica.class_counts[columns], sides @ totals[at]
+        gathered = nb.GatheredCounts(events[:, None], total[:, None, None], np.array([[size]]))
+        _, terms = nb.Scorer(gathered, [smoothing]).score_one(
+            sides @ counts[at, :, None], np.array([0])
         )
-        feature, value = schema.describe(replica.names[rows[at]])
+        own, rest = terms[:, nb.MAP, 0]
+        feature, value = replica.schema.describe(replica.names[rows[at]])
         found.append(
-            TellingValue(
+            figures.TellingValue(
                 feature=feature,
                 value=value,
                 favours=replica.classes[columns[best]],
@@ -253,75 +291,32 @@ def telling(
     return found
 
 
-# MERGED: A classifier's report, from its counts in memory.
-
-
-def report_of(
-    schema: FeatureSchema, replica: ClassifierReplica, settings: Classifier
-) -> ClassifierReport:
-    smoothing, max_values, weighted = settings.smoothing, settings.max_values, is_weighted(settings)
-    outcomes, tested = replica.sums[OUTCOMES], tested_count(replica)
-    bins, rise = reliability(outcomes), rise_in_errors(replica)
-    vocabulary = int(replica.sizes.sum())
-    classes = replica.active_classes()
-    calibrator = Calibrator(replica.sums[CALIBRATION], classes, tested)
-    sizes = dict(zip(replica.classes, replica.class_counts.tolist(), strict=True))
-    report = ClassifierReport(
-        rows=_class_rows(classes, replica),
-        tested=tested,
-        scores=scores(replica),
-        cost=mean(outcomes, "cost", unit=MILLIONTHS),
-        weighted=weighted,
-        naive_bayes_share=recent_mean(replica, NAIVE_BAYES_SHARE, MILLIONTHS) if weighted else None,
-        earlier_accuracy=earlier_accuracy(replica),
-        fallen=fallen_classes(replica),
-        abstained=None if settings.abstain is None else mean(outcomes, "abstained"),
-        temperature=1.0 if weighted else calibrator.temperature,
-        calibration_error=calibration_error(bins),
-        drift=rise is not None and (rise.lasting or rise.events_ago < RECENT_EVENTS),
-        drift_at=None if rise is None else tested - rise.events_ago,
-        vocabulary=vocabulary,
-        vocabulary_full=vocabulary >= vocabulary_limit(max_values, len(classes)),
-        features=features(schema, replica, smoothing),
-        parameters=parameters(schema, replica),
-        dependence=dependence(schema, replica),
-        reliability=bins,
-        telling=telling(schema, replica, smoothing),
-        late_labels=_late_labels(outcomes) if settings.key else None,
-        warnings=[
-            *case_twins(classes),
-            *misspelt_labels(sizes),
-            *cost_warnings(settings.costs, classes),
-        ],
-    )
-    report.warnings += _warnings(report, max_values)
-    return report
-
-
-def _class_rows(classes: list[str], replica: ClassifierReplica) -> list[ClassRow]:
+def _class_rows(classes: list[str], replica: ClassifierReplica) -> list[figures.ClassRow]:
     if not classes:
         return []
     counts, outcomes = replica.class_counts[replica.class_counts > 0], replica.sums[OUTCOMES]
     # One pseudo-count for each class: one for this, and one for each of the others.
     shares = rate_figures(counts, np.full(len(counts), counts.sum()), BetaPrior(2, len(counts)))
     return [
-        ClassRow(
+        figures.ClassRow(
             group={"class": name},
-            precision=mean(outcomes, f"decision\t{group_key([name])}"),
-            recall=mean(outcomes, f"truth\t{group_key([name])}"),
-            recent_recall=recent_mean(replica, f"truth\t{group_key([name])}"),
+            precision=_mean(outcomes, f"decision\t{group_key([name])}"),
+            recall=_mean(outcomes, f"truth\t{group_key([name])}"),
+            recent_recall=_recent_mean(replica, f"truth\t{group_key([name])}"),
             **share,
         )
         for name, share in zip(classes, shares, strict=True)
     ]
 
 
-def _late_labels(outcomes: Sums) -> LateLabels:
-    keys = {name: name.replace("_", "\t") for name in LateLabels.__struct_fields__}
-    return LateLabels(**{name: outcomes.get(key, ZERO_SUMS)[0] for name, key in keys.items()})
+def _late_labels(outcomes: Sums) -> figures.LateLabels:
+    keys = {name: name.replace("_", "\t") for name in figures.LateLabels.__struct_fields__}
+    return figures.LateLabels(
+        **{name: outcomes.get(key, ZERO_SUMS)[0] for name, key in keys.items()}
+    )
 
 
-def _warnings(report: ClassifierReport, max_values: int) -> list[str]:
+def _warnings(report: figures.ClassifierReport, max_values: int) -> list[str]:
     """Their text doesn't change as counts grow, so that the log can show each only once."""
     warnings = []
     if report.drift:
@@ -343,21 +338,3 @@ def _warnings(report: ClassifierReport, max_values: int) -> list[str]:
             "Is `label` the right field?"
         )
     return warnings
-
-
-# At thousands of events a second, a report's `drift` may come and go within seconds.
-_CALM_SECONDS = 300
-
-
-def classifier_states(name: str, current: ClassifierReport) -> Iterator[State]:
-    score = current.scores["served"]
-    if score.recent_accuracy is None or score.accuracy is None:
-        return
-    figures = {"tested": current.tested, "drift_at": current.drift_at, "scores": current.scores}
-    accuracy = f"Accuracy is {score.recent_accuracy:.1%} of late, and {score.accuracy:.1%} in all."
-    if current.drift:
-        text = f"{name}: the share of wrong answers has risen. {accuracy}"
-        yield State("drift", {}, "drifting", text, figures, hold=_CALM_SECONDS)
-    else:
-        text = f"{name}: the drift is over. {accuracy}"
-        yield State("drift", {}, OK, text, figures, hold=_CALM_SECONDS)

@@ -6,36 +6,32 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, ClassVar
 
 import msgspec
+import numpy as np
 import polars as pl
 
+from stream_bayes import limits
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
 from stream_bayes.models.binding import BoundModel, Stored
-from stream_bayes.models.classifier import labels
-from stream_bayes.models.classifier.event_log import Block, are_marked
-from stream_bayes.models.classifier.labels import changed_states, states_frame
-from stream_bayes.models.classifier.operator import ClassifierOperator
-from stream_bayes.models.classifier.prediction import Predicted, Prediction
-from stream_bayes.models.classifier.replay import (
+from stream_bayes.models.classifier import event_log, labels, report
+from stream_bayes.models.classifier.event_log import (
+    Block,
     ChosenEvents,
     ModelSnapshot,
     PackedTable,
-    Removal,
     Replay,
-    Tables,
-    added,
-    chosen_events,
-    negated,
-    tables_in,
 )
-from stream_bayes.models.classifier.replica import CLASSES
-from stream_bayes.models.classifier.report import (
-    CURVE_KEYS,
-    classifier_states,
-    learning_curves,
-    report_of,
+from stream_bayes.models.classifier.features import features_in
+from stream_bayes.models.classifier.operator import ClassifierOperator, can_teach, expiry, negated
+from stream_bayes.models.classifier.prediction import Prediction, Predictor, StreamPrediction
+from stream_bayes.models.classifier.replica import (
+    CLASSES,
+    OUTCOMES,
+    SCORES,
+    ClassifierReplica,
+    class_of,
 )
-from stream_bayes.models.classifier.scoring import OUTCOMES, SCORES, count_rows
+from stream_bayes.models.classifier.scoring import count_rows, kept
 from stream_bayes.models.keys import group_key, split_key, unpack_lines
 from stream_bayes.models.operator import BatchContext, subject_of
 from stream_bayes.models.person import IdFields, Person, event_id_fields, is_unique
@@ -55,6 +51,7 @@ from stream_bayes.store.outbox import Record
 from stream_bayes.store.rewriting import Rewrite, rewritten
 from stream_bayes.waiting import Clock, holding
 
+_TOO_MANY_CLASSES = f"a new label, past the limit of {limits.CLASSES:,} classes"
 _ANY_AGE = 2**63 - 1
 _EXCLUSIVE = "turn"
 """The space, and its one key, that a worker locks to have a model to itself."""
@@ -73,7 +70,8 @@ class ClassifierRuntime(Runtime[ClassifierOperator]):
         self, model: BoundModel, operator: ClassifierOperator, database: Database, clock: Clock
     ):
         super().__init__(model, operator, database, clock)
-        self.replica = operator.new_replica()
+        self.replica = ClassifierReplica(operator.schema)
+        self._cached_predictor: Predictor | None = None
         self._followed: ModelRecord | None = None
         self._changing = threading.Lock()
         """Held only while the replica's arrays change, so a prediction waits for little."""
@@ -85,8 +83,11 @@ class ClassifierRuntime(Runtime[ClassifierOperator]):
         """Format 1 kept no log, so all that it has learned is its snapshot."""
         counts = StoredCounts(connection, model)
         last = Checkpoints(connection, model).max_event_time() if settings["time"] else now
-        spans = {split_key(key)[0] or "": (EARLIEST, last) for key in counts.counters(CLASSES)}
-        packed = {name: PackedTable.of(rows) for name, rows in added(tables_in(counts), {}).items()}
+        spans = {class_of(key): (EARLIEST, last) for key in counts.counters(CLASSES)}
+        packed = {
+            name: PackedTable.of(rows)
+            for name, rows in event_log.added(event_log.tables_in(counts), {}).items()
+        }
         EventLog(connection, model).revise(ModelSnapshot(packed, spans).encode())
 
     @contextmanager
@@ -106,8 +107,8 @@ class ClassifierRuntime(Runtime[ClassifierOperator]):
         return _Learner(connection, self)
 
     def compact(self, connection: Connection, counts: StoredCounts) -> None:
-        if outdated := self.operator.outdated(counts):
-            counts.apply({table: negated(rows) for table, rows in outdated.items()}, logged=True)
+        if change := expiry(counts.totals):
+            counts.apply(change, logged=True)
 
     def expire(self, horizon: int) -> bool:
         """The log's old blocks are learned into its snapshot, and old keys stop waiting."""
@@ -166,12 +167,9 @@ class ClassifierRuntime(Runtime[ClassifierOperator]):
         model, now = self.model, self.clock()
         with self.database.reading() as connection:
             number = self.record(connection).id
-            classes = [
-                split_key(key)[0] or ""
-                for key in StoredCounts(connection, number).counters(CLASSES)
-            ]
+            classes = [class_of(key) for key in StoredCounts(connection, number).counters(CLASSES)]
             reached = Checkpoints(connection, number).progress(now) if model.timed else now
-        chosen = chosen_events(
+        chosen = event_log.chosen_events(
             since, until, id, label, model.parse_time, model.decimals[0], reached
         )
         lifetime = str(self.operator.retention)
@@ -185,13 +183,12 @@ class ClassifierRuntime(Runtime[ClassifierOperator]):
 
     def view(self, snapshot: Snapshot, query: Query) -> View:
         self._follow_changelog(snapshot.connection, snapshot.record)
-        report = report_of(self.operator.schema, self.replica, self.operator.settings)
-        name = self.model.name
-        return View(report, states=lambda: classifier_states(name, report))
+        current = report.report_of(self.replica, self.operator.settings)
+        return View(current, states=lambda: report.classifier_states(self.model.name, current))
 
     def history(self, snapshot: Snapshot, query: Query, groups: Sequence[Group]) -> list[Curve]:
         """The learning curves, whichever rows are asked for."""
-        return learning_curves(snapshot.counts.history(SCORES, CURVE_KEYS))
+        return report.learning_curves(snapshot.counts.history(SCORES, report.CURVE_KEYS))
 
     def refresh(self) -> None:
         with self.lock():
@@ -201,15 +198,22 @@ class ClassifierRuntime(Runtime[ClassifierOperator]):
         """From the replica, as of its last refresh. Predictions never touch the store."""
         values = self.operator.feature_values(features, self.model.decimals)
         with self._changing:
-            return self.operator.predict(self.replica, values, top)
+            return self._predictor().predict(values, top)
 
     def predict_many(self, events: Events, top: int | None = None) -> list[Prediction]:
+        """For events without `feature_rejections`."""
+        rows = features_in(self.operator.schema, events).iter_rows()
         with self._changing:
-            return self.operator.predict_many(self.replica, events, top)
+            return [self._predictor().predict(row, top) for row in rows]
 
     def classes(self) -> list[str]:
         with self._changing:
             return self.replica.active_classes()
+
+    def _predictor(self) -> Predictor:
+        if self._cached_predictor is None:
+            self._cached_predictor = Predictor(self.replica, self.operator.settings)
+        return self._cached_predictor
 
     def _follow_changelog(self, connection: Connection, record: ModelRecord) -> None:
         """Catch up with this snapshot: from the changelog or, when far behind, from the totals."""
@@ -222,12 +226,13 @@ class ClassifierRuntime(Runtime[ClassifierOperator]):
             steps = [self.replica.adding(table, rows) for table, rows in summed_changes(logged)]
             with self._changing:
                 for step in steps:
+                    self._cached_predictor = None
                     step()
         else:
-            loaded = self.operator.new_replica()
-            for table in counts.tables():
-                loaded.adding(table, counts.totals(table))()
-            self.replica = loaded
+            totals = ((table, counts.totals(table)) for table in counts.tables())
+            loaded = ClassifierReplica(self.operator.schema, totals)
+            with self._changing:
+                self.replica, self._cached_predictor = loaded, None
         self._followed = record
 
 
@@ -242,25 +247,34 @@ class _Learner(Writer):
 
     def skipped(self, events: Events, valid: Mask, context: BatchContext) -> Mask:
         """Those that were taken back before, and are now being read again."""
-        marks, found = UnlearnedEvents(self._connection, self._runtime.model.name), valid & False
+        marks = UnlearnedEvents(self._connection, self._runtime.model.name)
+        found = np.zeros_like(valid)
         if valid.any() and marks.any():
             facts = self._operator.extract(events.filter(valid), context)
-            found[valid] = are_marked(facts, context, marks.between)
+            found[valid] = event_log.are_marked(facts, context, marks.between)
         return found
 
     def apply(self, events: Events, context: BatchContext) -> Sequence[Rejection]:
-        facts = self._operator.extract(events, context)
+        operator = self._operator
+        facts = operator.extract(events, context)
         states = States(self._connection, self._runtime.id, KEYS)
         stored = states.get_for_update(facts["key"].drop_nulls().unique())
-        # The replica is only read: the batch may yet be rolled back.
-        lesson, self._logged, predicted = self._operator.fold(
-            facts, stored, self._runtime.replica, context
-        )
-        if lesson.states is not None:
-            states.put(lesson.states)
-        self.counts.append(lesson.counts)
-        self._predictions = [self._message(one, context) for one in predicted]
-        return [lesson.refused]
+        if operator.scores_unlabelled and not context.is_label_inbox and facts["label"].has_nulls():
+            facts = self._predict_unlabelled(facts, stored, context)
+        useful, refused = can_teach(facts).to_numpy(), np.zeros(len(facts), np.bool_)
+        if useful.any():
+            facts = facts.filter(useful)
+            # The replica is only read: the batch may yet be rolled back.
+            lesson = operator.learn(facts, stored, self._runtime.replica, context.timed)
+            if lesson.states is not None:
+                states.put(lesson.states)
+            self.counts.append(lesson.counts)
+            refused[useful] = lesson.refused
+            if len(accepted := facts.filter(~lesson.refused)):
+                newest = min(int(accepted["time"].to_numpy().max()), context.now)
+                block = Block.of(operator.settings, accepted, stored, context)
+                self._logged = newest, block.encode()
+        return [Rejection(_TOO_MANY_CLASSES, refused)]
 
     def flush(self) -> None:
         if self._logged:
@@ -269,9 +283,32 @@ class _Learner(Writer):
     def predictions(self) -> Sequence[Record]:
         return self._predictions
 
-    def _message(self, predicted: Predicted, context: BatchContext) -> Record:
+    def _predict_unlabelled(
+        self, facts: pl.DataFrame, stored: pl.DataFrame, context: BatchContext
+    ) -> pl.DataFrame:
+        """Gives the facts with the predictions as `served`, to be judged when labels come."""
+        operator, asked = self._operator, facts["label"].is_null().arg_true()
+        found = operator.predict_unlabelled(facts, stored, self._runtime.replica, context.timed)
+        events = facts[asked].select("key", "id", "offset").iter_rows()
+        self._predictions = [
+            self._message(prediction, key and split_key(key)[0], id_, offset, context)
+            for (key, id_, offset), (prediction, _) in zip(events, found, strict=True)
+        ]
+        if operator.key is None:
+            return facts
+        served = [kept(prediction.probabilities, classes) for prediction, classes in found]
+        return facts.with_columns(facts["served"].scatter(asked, served))
+
+    def _message(
+        self,
+        prediction: StreamPrediction,
+        key: str | None,
+        id_: str | None,
+        offset: int,
+        context: BatchContext,
+    ) -> Record:
         """Keyed as the events are, so that the two topics can be joined."""
-        model, (key, id_, offset, prediction) = self._runtime.model, predicted
+        model = self._runtime.model
         named = ((self._operator.key, key), (model.sources[context.source].id, id_))
         group: Group = {field: value for field, value in named if field and value}
         group = group or {"partition": context.partition, "offset": str(offset)}
@@ -292,7 +329,7 @@ class _LogRewrite:
     """Replays the log without some events while workers go on. Nothing is stored until `commit`."""
 
     def __init__(self, rewrite: Rewrite, chosen: ChosenEvents) -> None:
-        self._rewrite, self.removal = rewrite, Removal(chosen)
+        self._rewrite, self.removal = rewrite, event_log.Removal(chosen)
         with rewrite.database.reading() as connection:
             log = EventLog(connection, rewrite.model)
             self._last, self.snapshot = log.last_before(), ModelSnapshot.decode(log.snapshot())
@@ -329,11 +366,10 @@ class _LogRewrite:
                 log.replace(version, block)
             log.revise(self.snapshot.encode())
             UnlearnedEvents(connection, name).add(removal.marks)
-            change: Tables = {}
+            change = {}
             if replay:
-                change = added(
-                    replay.tables, {t: negated(rows) for t, rows in tables_in(counts).items()}
-                )
+                undone = {t: negated(rows) for t, rows in event_log.tables_in(counts).items()}
+                change = event_log.added(replay.tables, undone)
             counts.apply(change, {OUTCOMES: self._restore_states(states, before)}, logged=True)
         return removal.removed
 
@@ -354,9 +390,9 @@ class _LogRewrite:
 
     def _restore_states(self, states: States, before: pl.DataFrame) -> pl.DataFrame:
         """Give the affected keys their new states. Returns the change in what waits."""
-        kept = {key: state for key in before["key"] if (state := self.removal.states[key])}
-        after = unpack_lines(states_frame(kept))
-        states.put(changed_states(after, states_frame({})))
+        held = {key: state for key in before["key"] if (state := self.removal.states[key])}
+        after = unpack_lines(labels.states_frame(held))
+        states.put(labels.changed_states(after, labels.states_frame({})))
         gained, lost = labels.waiting_in(after), labels.waiting_in(unpack_lines(before))
         return count_rows((f"waiting\t{kind}", gained[kind] - lost[kind], 0) for kind in gained)
 

@@ -1,6 +1,8 @@
 """A classifier's tables, one per feature and per pair, and the entries that events have in them.
 
 An entry is named by its table's number and its value, or its two values, with tabs between.
+Texts and numbers become discrete values first. Stored counts are keyed by these, so what they are
+must never change.
 """
 
 import math
@@ -18,9 +20,6 @@ import polars as pl
 
 from stream_bayes.models.keys import coded, group_key, join_key, split_key
 from stream_bayes.stats.arrays import Floats, Indices
-
-# MERGED: Texts and numbers as discrete values, for one event and for a column.
-# MERGED: Stored counts are keyed by these values, so what they are must never change.
 
 # Ranges and not \w, which Python and polars read differently, and each Unicode version anew.
 _SPACES = r"\x00-\x20\x7f-\xa0\xad\u1680\u2000-\u200f\u2028-\u202f\u205f-\u206f\ufe00-\ufe0f\ufeff"
@@ -44,6 +43,9 @@ _FOLDS |= dict.fromkeys("\xad\u2060\ufeff", "")
 
 _BINS_PER_DOUBLING = 8
 _BIN_OF_ONE = 10_000  # Puts the smallest float's bin above zero, which leaves the sign free.
+# Two values and a class must fit in one key.
+_LONGEST_VALUE_BYTES = 180
+_PREFIX_LENGTH = 36
 
 
 def tokens_of(text: str) -> set[str]:
@@ -86,11 +88,6 @@ def bins_in(numbers: pl.Series) -> pl.Series:
     return pl.Series(_bins(numbers.to_numpy()), nan_to_null=True).cast(pl.Int64).cast(pl.String)
 
 
-def _bins(x: Any) -> Any:
-    """For a float or an array. Zero has its own bin; the rest are 9% wide, so any range fits."""
-    return np.sign(x) * (np.floor(_BINS_PER_DOUBLING * np.log2(abs(x) + (x == 0))) + _BIN_OF_ONE)
-
-
 def bin_centres(bins: Any) -> Any:
     """For a bin or an array of them. NaN stays NaN."""
     doublings = (abs(bins) - _BIN_OF_ONE + 0.5) / _BINS_PER_DOUBLING
@@ -103,16 +100,6 @@ def bin_range(bin_: int) -> str:
     start = math.copysign(2 ** ((abs(bin_) - _BIN_OF_ONE) / _BINS_PER_DOUBLING), bin_)
     low, high = sorted([start, start * 2 ** (1 / _BINS_PER_DOUBLING)])
     return f"{low:.4g} to {high:.4g}"
-
-
-def _found(rows: pl.DataFrame, pattern: str) -> pl.DataFrame:
-    matches = rows.with_columns(pl.col("value").str.extract_all(pattern))
-    return matches.explode("value").drop_nulls()
-
-
-# Two values and a class must fit in one key.
-_LONGEST_VALUE_BYTES = 180
-_PREFIX_LENGTH = 36
 
 
 class Occurrences(NamedTuple):
@@ -157,9 +144,9 @@ class FeatureSchema:
         return len(self.features) + len(self.pairs)
 
     @cached_property
-    def independent(self) -> int:
-        """How many of the first tables are scored as plain naive Bayes, and not through pairs."""
-        return len(self.texts) if self.pairs else len(self.features)
+    def paired(self) -> int:
+        """How many of the last features are scored through their pairs."""
+        return len(self.features) - len(self.texts) if self.pairs else 0
 
     def entries_of(self, values: Sequence[str | None]) -> list[str]:
         """One event's entries, from its text, category or bin for each feature."""
@@ -256,3 +243,13 @@ def _shorten(value: str) -> str:
     if len(encoded) <= _LONGEST_VALUE_BYTES:
         return value
     return f"{value[:_PREFIX_LENGTH]}…{blake2b(encoded, digest_size=12).hexdigest()}"
+
+
+def _bins(x: Any) -> Any:
+    """For a float or an array. Zero has its own bin; the rest are 9% wide, so any range fits."""
+    return np.sign(x) * (np.floor(_BINS_PER_DOUBLING * np.log2(abs(x) + (x == 0))) + _BIN_OF_ONE)
+
+
+def _found(rows: pl.DataFrame, pattern: str) -> pl.DataFrame:
+    matches = rows.with_columns(pl.col("value").str.extract_all(pattern))
+    return matches.explode("value").drop_nulls()

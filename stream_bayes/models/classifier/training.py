@@ -8,14 +8,20 @@ import polars as pl
 from numpy.typing import NDArray
 
 from stream_bayes import limits
-from stream_bayes.models.classifier.replica import CLASSES, ENTRIES, ClassifierReplica
-from stream_bayes.models.classifier.schema import FeatureSchema, Occurrences
+from stream_bayes.models.classifier.replica import (
+    CLASSES,
+    ENTRIES,
+    ClassifierReplica,
+    LoadedWeights,
+    recent_classes,
+)
+from stream_bayes.models.classifier.schema import Occurrences
+from stream_bayes.models.classifier.serving import Calibrator, Decider
 from stream_bayes.models.classifier.settings import Classifier, is_weighted
-from stream_bayes.models.classifier.weights import LoadedWeights, recent_classes
 from stream_bayes.models.keys import join_key
 from stream_bayes.stats import naive_bayes as nb
 from stream_bayes.stats.arrays import Floats, Indices, radix_order, running_counts, running_sums
-from stream_bayes.stats.weighted import LogRatios, log_ratios, naive_bayes_shares, size_corrections
+from stream_bayes.stats.weighted import EvidenceBuilder, naive_bayes_shares
 
 # A batch is cut into chunks whose arrays, of class × occurrence, fit the processor's cache.
 _CELLS_PER_CHUNK = 2**17
@@ -35,7 +41,7 @@ class TrainingBatch(NamedTuple):
     events: Indices
     """For each example, the index of the event that produced it."""
     served: pl.Series | None = None
-    """The prediction that was given for it, if any; see `live`."""
+    """The prediction that was given for it, if any."""
 
 
 class PrequentialScores(NamedTuple):
@@ -46,29 +52,27 @@ class PrequentialScores(NamedTuple):
     known: NDArray[np.bool_]
     mle: Floats
     map: Floats
-    """Log odds, as `mle` is."""
-    weighted: tuple[Floats, Floats] | None
-    """The weighted model's probabilities, and how much of each answer was naive Bayes."""
+    served: Floats
+    """Probabilities, as `mle` and `map` are."""
+    decisions: Indices
+    shares: Floats | None
+    """For a weighted model, how much of each answer was naive Bayes."""
 
 
 class PrequentialTrainer:
     """Trains on a copy of the counts that a batch touches. The replica is left unchanged."""
 
-    def __init__(
-        self,
-        schema: FeatureSchema,
-        replica: ClassifierReplica,
-        training: TrainingBatch,
-        settings: Classifier,
-    ) -> None:
-        self._schema, self._training, self._smoothing = schema, training, settings.smoothing
-        self.classes = sorted(
-            {*replica.classes, *recent_classes(replica), *training.labels.unique()}
-        )
-        labels = training.labels.cast(pl.Enum(self.classes)).to_physical()
+    def __init__(self, replica: ClassifierReplica, batch: TrainingBatch, settings: Classifier):
+        self._schema = schema = replica.schema
+        self.batch, self._smoothings = batch, (settings.smoothing, 0)
+        self.classes = sorted({*replica.classes, *recent_classes(replica), *batch.labels.unique()})
+        self.calibrator = Calibrator(replica, self.classes)
+        self.decider = Decider(settings, self.classes)
+        labels = batch.labels.cast(pl.Enum(self.classes)).to_physical()
         self._truths = labels.to_numpy().astype(np.intp)
-        found = schema.entries_in(training.features)
-        rows = replica.find(names := found.names.to_list())
+        found = schema.entries_in(batch.features)
+        names = found.names.to_list()
+        rows = replica.find(names)
         columns = np.flatnonzero(pl.Series(self.classes).is_in(replica.classes).to_numpy())
 
         def widened(counts: Floats) -> Floats:
@@ -89,7 +93,7 @@ class PrequentialTrainer:
             found = found._replace(entries=found.entries[kept], events=found.events[kept])
         self._found, self._weights = found, None
         if is_weighted(settings):
-            self._weights = LoadedWeights(schema, replica, self.classes, names, settings.forgetting)
+            self._weights = LoadedWeights(replica, self.classes, names, settings.forgetting)
             self._numbers = schema.tables_and_numbers(found.names)[1]
 
     def test_then_train(self) -> Iterator[PrequentialScores]:
@@ -100,21 +104,23 @@ class PrequentialTrainer:
         # Sorting packed keys is much faster than an argsort.
         event_bits, entry_bits = length.bit_length(), len(found.names).bit_length()
         chunks = found.events // length
-        keys = (chunks << entry_bits | found.entries) << event_bits | found.events - chunks * length
+        in_chunk = found.events - chunks * length
+        keys = (((chunks << entry_bits) | found.entries) << event_bits) | in_chunk
         keys.sort()
         keys = keys[np.diff(keys, prepend=-1) != 0]  # A token counts once in a text.
         starts = range(0, count, length)
-        cuts = keys.searchsorted(np.arange(1, len(starts)) << entry_bits + event_bits)
+        cuts = keys.searchsorted(np.arange(1, len(starts)) << (entry_bits + event_bits))
         for start, part in zip(starts, np.split(keys, cuts), strict=True):
-            entries, events = part >> event_bits & 2**entry_bits - 1, part & 2**event_bits - 1
-            yield self._train_chunk(slice(start, start + length), entries, events)
+            entries, events = (part >> event_bits) & (2**entry_bits - 1), part & (2**event_bits - 1)
+            if scores := self._train_chunk(slice(start, start + length), entries, events):
+                yield scores
 
     def counts(self) -> dict[str, pl.DataFrame]:
         """The signed counts that the batch adds. Call it after `test_then_train`."""
         keys = join_key([pl.Series(self.classes)], len(self.classes))
         gained = self._counts - self._start
         classes, entries = np.nonzero(gained)
-        by_class = np.bincount(self._truths, self._training.signs, len(self.classes))
+        by_class = np.bincount(self._truths, self.batch.signs, len(self.classes))
         entry_keys = self._found.names.gather(entries) + "\t" + keys.gather(classes)
         return {
             ENTRIES: _plain_counts(entry_keys, gained[classes, entries]),
@@ -122,11 +128,13 @@ class PrequentialTrainer:
             **(self._weights.counts() if self._weights else {}),
         }
 
-    def _train_chunk(self, chunk: slice, entries: Indices, events: Indices) -> PrequentialScores:
-        truths, signs = self._truths[chunk], self._training.signs[chunk]
-        classes, count, schema = len(self.classes), len(truths), self._schema
-        features, alone = len(schema.features), schema.independent
-        tables, steps = self._found.tables[entries], signs[events]
+    def _train_chunk(
+        self, chunk: slice, entries: Indices, events: Indices
+    ) -> PrequentialScores | None:
+        """Count the chunk, and score its tested events, if any, by the counts before each."""
+        truths, signs = self._truths[chunk], self.batch.signs[chunk]
+        classes, count, features = len(self.classes), len(truths), len(self._schema.features)
+        steps = signs[events]
         if (signs < 0).any():
             held = self._counts[truths[events], entries]
             steps = _never_below_zero(steps, held, entries * classes + truths[events])
@@ -134,10 +142,10 @@ class PrequentialTrainer:
         # Counting went by entry, and scoring goes by event.
         order = radix_order(events)
         counts, entries, events = counts.take(order, axis=1), entries[order], events[order]
-        tables, steps, seen = tables[order], steps[order], counts.sum(axis=0)
-        cells = tables * count + events
+        steps, seen = steps[order], counts.sum(axis=0)
+        cells = self._found.tables[entries] * count + events
 
-        def by_feature(weights: Floats | NDArray[np.bool_]) -> Floats:
+        def by_feature(weights: Floats) -> Floats:
             sums = np.bincount(cells, weights, features * count)[: features * count]
             return sums.reshape(features, count).astype(np.float64, copy=False)
 
@@ -145,43 +153,42 @@ class PrequentialTrainer:
         class_counts = running_sums(self._class_counts, is_truth * signs)
         totals = running_sums(self._totals, is_truth[:, None] * by_feature(steps))
         sizes = running_sums(self._sizes, by_feature(1.0 * (seen + steps > 0) - (seen > 0)))
-        known_values = by_feature(seen > 0)[:alone]
-        single = tables < alone if schema.pairs else slice(None)
+        # A correction moves the counts, but its event has been scored, and has taught the weights.
+        tested = self.batch.tested[chunk]
+        if not tested.any():
+            return None
+        if not tested.all():
+            own = tested[events]
+            counts, entries = counts[:, own], entries[own]
+            events = (tested.cumsum() - 1)[events[own]]
+            class_counts, totals, sizes = (a[..., tested] for a in (class_counts, totals, sizes))
+        gathered = nb.GatheredCounts(class_counts, totals, sizes)
+        return self._scores(gathered, counts, entries, events, truths[tested], signs[tested] > 0)
 
-        def odds(a: float) -> Floats:
-            # An entry that no class has seen is skipped by giving each class the same term.
-            pseudo_counts = a or 1.0 * (seen[single] == 0)
-            joint = nb.log_prior(class_counts, a)
-            joint += nb.summed_log_counts(counts[:, single], pseudo_counts, events[single], count)
-            joint -= (known_values * nb.log_total(totals[:, :alone], sizes[:alone], a)).sum(axis=1)
-            if schema.pairs:
-                paired, rest = np.zeros((classes, schema.tables - alone, count)), tables >= alone
-                paired[:, tables[rest] - alone, events[rest]] = counts[:, rest]
-                singles, pairs = np.split(paired, [features - alone], axis=1)
-                joint += nb.log_one_dependence(singles, pairs, totals[:, alone:], sizes[alone:], a)
-            return nb.log_odds(joint.compress(tested, axis=1))
-
-        tested, weighted = self._training.tested[chunk], None
-        labelled = signs[tested] > 0
-        if self._weights and tested.any():
-            corrections = size_corrections(totals, (class_counts > 0).sum(axis=0))
-            ratios = log_ratios(counts, corrections.reshape(classes, -1).take(cells, axis=1))
-            # A correction moves the counts, but the weights have learned from its event already.
-            own = slice(None) if tested.all() else tested[events]
-            evidence = LogRatios.of(
-                (tested.cumsum() - 1)[events[own]],
-                tables[own] + 1,
-                entries[own] + 1,
-                self._numbers[entries[own]],
-                ratios[:, own],
-                class_counts[:, tested],
-            )
-            answers = self._weights.model.test_then_train(evidence, truths[tested], labelled)
-            weighted = answers.chances, naive_bayes_shares(answers, evidence.known)
-        known = class_counts[:, tested] > 0
-        return PrequentialScores(
-            truths[tested], labelled, known, odds(0), odds(self._smoothing), weighted
-        )
+    def _scores(
+        self,
+        gathered: nb.GatheredCounts,
+        counts: Floats,
+        entries: Indices,
+        events: Indices,
+        truths: Indices,
+        labelled: NDArray[np.bool_],
+    ) -> PrequentialScores:
+        """The weights, or else the calibration, learn from each event after they have served it."""
+        tables = self._found.tables[entries]
+        scorer = nb.Scorer(gathered, self._smoothings, self._schema.paired)
+        odds = scorer.score_each(counts, tables, events)
+        known, shares = gathered.classes > 0, None
+        if self._weights:
+            builder, numbers = EvidenceBuilder(gathered), self._numbers[entries]
+            evidence = builder.evidence(counts, tables, events, entries + 1, numbers)
+            answers = self._weights.model.test_then_train(evidence, truths, labelled)
+            served, shares = answers.chances, naive_bayes_shares(answers, known)
+        else:
+            served = self.calibrator.test_then_train(odds[:, nb.MAP], truths, known, labelled)
+        mle, map_ = nb.probabilities(odds[:, nb.MLE]), nb.probabilities(odds[:, nb.MAP])
+        decisions = self.decider.decide(served, known)
+        return PrequentialScores(truths, labelled, known, mle, map_, served, decisions, shares)
 
     def _admitted(
         self, found: Occurrences, replica: ClassifierReplica, new: NDArray[np.bool_], most: int
@@ -190,7 +197,7 @@ class PrequentialTrainer:
         held = int(replica.sizes.sum())
         if held + new.sum() <= vocabulary_limit(most, len(self.classes)):
             return np.ones(len(new), dtype=np.bool_)
-        firsts, learned = np.full(len(new), len(self._truths)), self._training.signs != 0
+        firsts, learned = np.full(len(new), len(self._truths)), self.batch.signs != 0
         own = learned[found.events]
         np.minimum.at(firsts, found.entries[own], found.events[own])
         queue = (
@@ -199,7 +206,7 @@ class PrequentialTrainer:
             .filter(new & (firsts < len(learned)))
             .sort("event", "table", "name")
         )
-        labels, known = self._training.labels, replica.active_classes()
+        labels, known = self.batch.labels, replica.active_classes()
         opens_class = labels.is_first_distinct() & ~labels.is_in([*known, NO_LABEL])
         classes = len(known) + opens_class.cum_sum().gather(queue["event"]).to_numpy()
         fits = held + np.arange(len(queue)) < np.minimum(most, limits.CLASSIFIER_COUNTS // classes)

@@ -1,7 +1,7 @@
 import pytest
 
 from stream_bayes import Classifier, Updater
-from stream_bayes.models.classifier.operator import ClassifierOperator
+from stream_bayes.models.classifier.operator import expiry, negated
 from stream_bayes.store.counts import StoredCounts
 
 
@@ -41,7 +41,7 @@ class Trained:
         """Without the rows that nothing reads again, which are removed only now and then."""
         with self.updater._database.reading() as connection:
             counts = StoredCounts(connection, self.updater._committer.ids["model"])
-            outdated = ClassifierOperator(self.model).outdated(counts)
+            outdated = {name: negated(rows) for name, rows in expiry(counts.totals).items()}
         tables = {name: set(rows) for name, rows in self.tables().items()}
         return tables | {name: tables[name] - set(old.rows()) for name, old in outdated.items()}
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from stream_bayes import Classifier, InputError, Updater
 from stream_bayes.engine import erasure, registration
-from stream_bayes.models.classifier.replay import Replay
+from stream_bayes.models.classifier.event_log import Replay
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.keyed import States
 from tests.models.classifier.streams import FEATURES, START, events
