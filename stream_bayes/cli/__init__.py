@@ -1,4 +1,4 @@
-"""The commands. What is slow to import is loaded only for the command that needs it."""
+"""The `stream-bayes` command: run one of `commands`, and turn its errors into an exit code."""
 
 import io
 import os
@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from cyclopts import CycloptsError
 
-from stream_bayes.cli.app import app
+from stream_bayes.cli.commands import app
+from stream_bayes.cli.logs import logging_to_stderr, say
 from stream_bayes.cli.signals import interruptible
-from stream_bayes.cli.terminal import logging_to_stderr, say
 from stream_bayes.errors import ConfigError, StreamBayesError
 
 

@@ -1,26 +1,85 @@
-"""The command that tries a config on some events, and keeps nothing."""
+"""`check`: count some events into a throwaway store, to see what a config makes of them."""
 
-from stream_bayes.cli.options import ConfigArgument
-from stream_bayes.cli.terminal import print_json
-from stream_bayes.errors import ConfigError, InputError
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+
+from stream_bayes.cli.output import listing, print_json, print_line, results
+from stream_bayes.cli.sampling import first_batches
+from stream_bayes.cli.stores import open_to_count
+from stream_bayes.config import Config, load_config
+from stream_bayes.engine.committer import Committer
+from stream_bayes.engine.reporter import Reporter
+from stream_bayes.errors import ConfigError, InputError, did_you_mean, excerpt, some_of
+from stream_bayes.events.conditions import Condition
+from stream_bayes.events.events import Events, read_events
+from stream_bayes.models.classifier.settings import Classifier
+from stream_bayes.publishing.messages import DeliveryError
+from stream_bayes.sources import HTTP
+from stream_bayes.store.database import Database
+from stream_bayes.store.outbox import Outbox, Record
+
+_VALUES_KEPT = 200
+_MESSAGES_TRIED = 20_000
 
 
-def check(config: ConfigArgument, /, *, sample: int = 20_000, json: bool = False) -> None:
-    """Try a config on each source's first events, and its destinations. Nothing is kept.
+class ConditionMatches(msgspec.Struct):
+    setting: str
+    condition: str
+    matches: int
 
-    Args:
-        sample: Read at least this many events of each source, if it has them.
-        json: Print the findings as JSON.
-    """
 
-    from stream_bayes.cli.dry_run import dry_run, print_findings
-    from stream_bayes.config import load_config
+class ModelFindings(msgspec.Struct):
+    conditions: list[ConditionMatches]
+    events: int
+    skipped: int
+    duplicates: int
+    rejects: dict[str, int]
+    warnings: list[str]
+    errors: list[str]
 
-    findings = dry_run(load_config(config), sample)
+
+class DestinationFindings(msgspec.Struct):
+    ok: bool
+    found: str
+
+
+class Findings(msgspec.Struct):
+    sources: dict[str, int | None]
+    """The events that were read, and None for a source that can't be sampled."""
+    models: dict[str, ModelFindings]
+    publish: dict[str, DestinationFindings]
+
+
+class _ConditionStats:
+    """How often each condition of a model held, and the values that it was tested on."""
+
+    def __init__(self, conditions: Sequence[Condition]) -> None:
+        self.matches = dict.fromkeys(conditions, 0)
+        self.values: defaultdict[str, set[str]] = defaultdict(set)
+        self.spellings: defaultdict[Condition, set[str]] = defaultdict(set)
+        self.fields: set[str] = set()
+        self.is_cut_short = False
+
+    def add(self, events: Events) -> None:
+        for condition in self.matches:
+            self.matches[condition] += int(condition.holds(events).sum())
+            self.spellings[condition].update(
+                other for _, other in condition.other_spellings(events)
+            )
+            values = events.text(condition.field).drop_nulls().unique(maintain_order=True)
+            self.values[condition.field].update(excerpt(v, 60) for v in values[:_VALUES_KEPT])
+
+
+def check(config: Path, sample: int, json: bool) -> None:
+    findings = _dry_run(load_config(config), sample)
     if json:
         print_json(findings)
     else:
-        print_findings(findings)
+        _print(findings)
     for name, model in findings.models.items():
         if model.errors:
             raise ConfigError(model.errors[0])
@@ -29,3 +88,100 @@ def check(config: ConfigArgument, /, *, sample: int = 20_000, json: bool = False
     for name, destination in findings.publish.items():
         if not destination.ok:
             raise ConfigError(f"{config}: publish.{name}: {destination.found}.")
+
+
+def _dry_run(config: Config, sample: int) -> Findings:
+    seen = {
+        name: _ConditionStats([c for _, c in _conditions(config, name)]) for name in config.models
+    }
+    read: Counter[str] = Counter()
+    named = [name for name in config.event_sources if config.models_of(name)]
+    with open_to_count(None) as database:
+        committer = Committer(config, database)
+        for source in named:
+            settings = config.sources[source]
+            for batch in first_batches(source, settings, sample):
+                committer.commit(source, batch)
+                events = read_events(batch.records, config.fields_of(source), settings)
+                fields = {field for event in batch.records.sample(500) for field in event}
+                read[source] += len(events)
+                for name in config.models_of(source):
+                    seen[name].add(events)
+                    seen[name].fields |= fields
+                    seen[name].is_cut_short |= read[source] >= sample
+        reporter = Reporter(config, database)
+        return Findings(
+            {name: None if config.sources[name].url == HTTP else read[name] for name in named},
+            {name: _findings(reporter, name, seen[name]) for name in config.models},
+            {name: _try_destination(config, database, name) for name in config.publish},
+        )
+
+
+def _try_destination(config: Config, database: Database, name: str) -> DestinationFindings:
+    with database.reading() as connection:
+        examples, _ = Outbox(connection, name).oldest(_MESSAGES_TRIED)
+    if name in config.prediction_destinations and _predicts_without_key(config):
+        examples.append(Record("", "", b"{}"))  # The sample may have led to no prediction.
+    with closing(config.open_destination(name)) as destination:
+        try:
+            return DestinationFindings(True, destination.check(examples))
+        except DeliveryError as error:
+            return DestinationFindings(False, str(error))
+
+
+def _predicts_without_key(config: Config) -> bool:
+    return any(
+        isinstance(model.settings, Classifier) and not (model.settings.key or source.id)
+        for model in config.bound.values()
+        for source in model.event_sources.values()
+    )
+
+
+def _conditions(config: Config, name: str) -> Iterator[tuple[str, Condition]]:
+    for setting, conditions in config[name].operator.conditions.items():
+        yield from ((setting, condition) for condition in conditions)
+
+
+def _findings(reporter: Reporter, name: str, seen: _ConditionStats) -> ModelFindings:
+    config, report = reporter.config, reporter.model_report(name)
+    warnings, errors = [], []
+    for setting, message, certain in reporter.mistakes(name, seen.fields):
+        if certain:
+            errors.append(f"{config[name].place_of(setting)}: {message}")
+        else:
+            warnings.append(f"{setting}: {message}")
+    matches = []
+    for setting, condition in _conditions(config, name):
+        matches.append(ConditionMatches(setting, condition.text, seen.matches[condition]))
+        if not seen.matches[condition] and (values := seen.values[condition.field]):
+            hint = did_you_mean(condition.values[0], values) if condition.operator == "=" else ""
+            if seen.is_cut_short:
+                hint += " Later ones may: try a larger --sample."
+            warnings.append(f'{setting}: no event meets "{condition.text}".{hint}')
+        elif missed := some_of(sorted(seen.spellings[condition])):
+            warnings.append(f'{setting}: "{condition.text}" takes {missed} for another value.')
+    return ModelFindings(
+        matches, report.events, report.skipped, report.duplicates, report.rejects, warnings, errors
+    )
+
+
+def _print(findings: Findings) -> None:
+    for name, events in findings.sources.items():
+        if events is None:
+            print_line(f"Source {name}: takes posts, so there is nothing to read.")
+        else:
+            print_line(f"Source {name}: {events:,} events read.")
+    for name, destination in findings.publish.items():
+        print_line(f"Destination {name}: {destination.found}.", "" if destination.ok else "red")
+    for name, model in findings.models.items():
+        rows = [(met.matches, f"meet {met.setting}: {met.condition}") for met in model.conditions]
+        rows.append((model.events, "would count"))
+        others = {"are not for it": model.skipped, "repeat an id": model.duplicates}
+        others |= {f"would be rejected: {why}": count for why, count in model.rejects.items()}
+        rows += [(count, what) for what, count in others.items() if count]
+        print_line(f"\n{name}", "bold")
+        results().print(listing(["events", ""], rows))
+        for warning in model.warnings:
+            print_line(f"Warning: {warning}", "yellow")
+        for error in model.errors:
+            print_line(f"Error: {error}", "red")

@@ -1,79 +1,57 @@
-"""The command that says how large and how long an experiment should be."""
+"""`plan`: how large and how long an experiment should be."""
 
 import math
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Any
 
-from cyclopts import Parameter
+import msgspec
 
-from stream_bayes.cli.options import StoreFlag, given
-from stream_bayes.cli.terminal import print_json, results, say
+from stream_bayes.buckets import DAY
+from stream_bayes.cli.flags import given
+from stream_bayes.cli.logs import say
+from stream_bayes.cli.output import counted, print_json, print_line
 from stream_bayes.errors import ConfigError
-
-if TYPE_CHECKING:
-    from stream_bayes.models.experiment.sizing import Baseline, SampleSize
+from stream_bayes.models.experiment.report import ExperimentReport, one_experiment
+from stream_bayes.models.experiment.settings import parse_share, parse_splits
+from stream_bayes.models.experiment.sizing import Baseline, SampleSize, measured_baseline, size_for
+from stream_bayes.settings import MICROSECONDS, format_duration, parse_duration, setting_named
 
 _MOST_VARIANTS = 1_000
 
 
 def plan(
-    config: Path | None = None,
-    model: str | None = None,
-    /,
-    *,
-    rate: str | None = None,
-    lift: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
-    variants: int | None = None,
-    split: str | None = None,
-    users_a_day: float | None = None,
-    within: str | None = None,
-    experiment: str | None = None,
-    store: StoreFlag = None,
-    json: bool = False,
+    config: Path | None,
+    model: str | None,
+    rate: str | None,
+    lift: str | None,
+    variants: int | None,
+    split: str | None,
+    users_a_day: float | None,
+    within: str | None,
+    experiment: str | None,
+    store: str | None,
+    json: bool,
 ) -> None:
-    """Say how many users and days a test needs: `planned_users`, for 80% power.
-
-    Give --rate and --lift, or a config and a model to go by its counts so far.
-
-    Args:
-        config: The TOML config.
-        model: The name of one of the config's experiments.
-        rate: The control's rate, such as 5%.
-        lift: The relative change to find, such as 10% or -10%. By default, `expected_lift`.
-        variants: How many, the control included. By default, 2.
-        split: Uneven weights, with the control's first: old=90,new=10.
-        users_a_day: New users a day, over all variants.
-        within: The goal's window, such as 7d, which the last user must wait out.
-        experiment: Only this one of the model's experiments.
-        json: Print it as JSON.
-    """
-    import msgspec
-
-    from stream_bayes.models.experiment.settings import parse_share
-    from stream_bayes.models.experiment.sizing import Baseline, size_for
-    from stream_bayes.settings import setting_named
-
     known = _known(rate, variants, split, users_a_day, within)
     with setting_named("lift"):
         wanted = None if lift is None else parse_share(lift)
+    sizes = {}
     if config and model:
-        sizes = {
-            name: size_for(
-                msgspec.structs.replace(baseline, **known), expected if wanted is None else wanted
-            )
-            for name, (baseline, expected) in _measured(config, model, experiment, store).items()
-        }
+        for name, (baseline, expected) in _measured(config, model, experiment, store).items():
+            baseline = msgspec.structs.replace(baseline, **known)
+            sizes[name] = size_for(baseline, expected if wanted is None else wanted)
     elif config or experiment or store or rate is None or wanted is None:
         raise ConfigError(
             "give --rate and --lift, as in --rate 5% --lift 10%, or CONFIG and MODEL."
         )
     else:
-        sizes = {"": size_for(Baseline(**known), wanted)}
+        sizes[""] = size_for(Baseline(**known), wanted)
     if json:
         # The only one is also at the top, so that both forms are read alike.
-        only = msgspec.to_builtins(*sizes.values()) if len(sizes) == 1 else {}
-        printed = only | ({"experiments": sizes} if config else {})
+        printed = msgspec.to_builtins(*sizes.values()) if len(sizes) == 1 else {}
+        if config:
+            printed["experiments"] = sizes
         print_json(printed)
     else:
         _print(sizes)
@@ -87,9 +65,6 @@ def _known(
     within: str | None,
 ) -> dict[str, Any]:
     """The fields of a baseline that the flags give."""
-    from stream_bayes.buckets import DAY
-    from stream_bayes.models.experiment.settings import parse_share, parse_splits
-    from stream_bayes.settings import MICROSECONDS, parse_duration, setting_named
 
     with setting_named("rate"):
         level = None if rate is None else parse_share(rate)
@@ -113,12 +88,11 @@ def _known(
 
 def _measured(
     config: Path, model: str, experiment: str | None, store: str | None
-) -> dict[str, tuple["Baseline", float]]:
+) -> dict[str, tuple[Baseline, float]]:
     """By experiment, its baseline and the lift that it expects."""
+    # Slow to import, and a plan from flags alone needs neither.
     from stream_bayes.cli.stores import open_config
     from stream_bayes.engine.reporter import Reporter
-    from stream_bayes.models.experiment.report import ExperimentReport, one_experiment
-    from stream_bayes.models.experiment.sizing import measured_baseline
 
     found = {}
     with open_config(config, store) as (loaded, database):
@@ -142,39 +116,33 @@ def _measured(
     return found
 
 
-def _print(sizes: dict[str, "SampleSize"]) -> None:
-    from rich.text import Text
+def _print(sizes: dict[str, SampleSize]) -> None:
 
-    from stream_bayes.outputs.table import printable
-
-    console = results()
     for name, size in sizes.items():
         known = size.baseline
         ends = (known.level, known.level + abs(known.level) * size.lift)
         before, after = (f"{100 * x:.4g}%" if known.sd is None else f"{x:,.5g}" for x in ends)
         split = "/".join(f"{100 * share:.3g}" for share in known.shares)
-        lines = [
+        title = f"planned_users = {size.planned_users}"
+        print_line(f"{name}: {title}" if name else title, "bold")
+        print_line(
             f"That is for all variants together, split {split}. It gives {size.power:.0%} power to "
-            f"find a lift of {100 * size.lift:+.4g}%, from {before} to {after}.",
-            _duration(size),
-        ]
-        title = f"{name}: " * bool(name) + f"planned_users = {size.planned_users}"
-        console.print(Text(printable(title), "bold"))
-        console.print(Text("\n".join(lines) + "\n" * (len(sizes) > 1)))
-    console.print("That power is for acting on the first verdict. One look at the end has 75%.")
-    console.print("Set it before the test starts, and not by how the result looks.")
+            f"find a lift of {100 * size.lift:+.4g}%, from {before} to {after}."
+        )
+        print_line(_duration(size))
+        if len(sizes) > 1:
+            print_line("")
+    print_line("That power is for acting on the first verdict. One look at the end has 75%.")
+    print_line("Set it before the test starts, and not by how the result looks.")
 
 
-def _duration(size: "SampleSize") -> str:
-    from stream_bayes.buckets import DAY
-    from stream_bayes.settings import format_duration
-
+def _duration(size: SampleSize) -> str:
     known = size.baseline
     if size.days is None:
         return "For the days that it takes, give --users-a-day."
-    pace = known.users_a_day or 0
-    text = f"At {pace:{',.0f' if pace >= 10 else '.2g'}} users a day it takes {size.days:,} day"
-    text += "s" * (size.days != 1)
+    users = known.users_a_day or 0
+    pace = f"{users:,.0f}" if users >= 10 else f"{users:.2g}"
+    text = f"At {pace} users a day it takes {counted(size.days, 'day')}"
     if known.wait_days:
         text += f", with {format_duration(known.wait_days * DAY)} for the last user to mature"
     return f"{text}."

@@ -1,16 +1,20 @@
-"""Opening the store that a command names."""
+"""Opening the store that a command names, and keeping its output away from that store."""
 
+import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from stream_bayes.cli.flags import STDOUT
+from stream_bayes.cli.logs import say
 from stream_bayes.cli.signals import temporary_folder
-from stream_bayes.cli.terminal import say
 from stream_bayes.config import Config, load_config
 from stream_bayes.errors import ConfigError
+from stream_bayes.sources import is_path
+from stream_bayes.sources.file.listing import Pattern
 from stream_bayes.store.database import IN_MEMORY, Database
-from stream_bayes.store.sqlite import is_sqlite
+from stream_bayes.store.sqlite import SUFFIXES, is_sqlite
 
 
 @contextmanager
@@ -34,7 +38,8 @@ def open_config(
     """A config, and its store or the one that `--store` gives in its place."""
     config = load_config(path)
     config = replace(config, store=store or config.store)
-    with closing((open_to_read if may_be_absent else open_existing)(config.store)) as database:
+    database = open_to_read(config.store) if may_be_absent else open_existing(config.store)
+    with closing(database):
         yield config, database
 
 
@@ -57,6 +62,22 @@ def config_at(place: str) -> Config:
     if "://" in place or is_sqlite(Path(place)):
         return Config(sources={}, models={}, store=place)
     return load_config(Path(place))
+
+
+def check_not_store_or_input(flag: str, path: Path | None, config: Config) -> None:
+    """Refuse to write to the config's store or input, even if that file does not exist yet."""
+    if path is None or path == STDOUT:
+        return
+    real = os.path.realpath(path)
+    if config.store and "://" not in config.store:
+        store = os.path.realpath(config.store)
+        if real in [store + suffix for suffix in (*SUFFIXES, "-journal")]:
+            raise ConfigError(f"{flag}: {path} is a file of the store. Name another.")
+    for url in (source.url for source in config.sources.values() if is_path(source.url)):
+        pattern = Pattern(url)
+        is_read = path.exists() and any(path.samefile(file.path) for file in pattern.files())
+        if is_read or pattern.covers(real):
+            raise ConfigError(f"{flag}: {path} is input, as {url} names it. Name another file.")
 
 
 def _exists(store: str) -> bool:

@@ -6,7 +6,7 @@ from contextlib import closing
 
 from kafka import KafkaAdminClient, KafkaProducer, errors
 
-from stream_bayes.demo.pacing import paced
+from stream_bayes.demo import shop
 from stream_bayes.errors import SourceError
 from stream_bayes.sources.kafka.admin import TopicAdmin
 from stream_bayes.sources.kafka.endpoint import TopicEndpoint
@@ -42,7 +42,7 @@ def _send(endpoint: TopicEndpoint, skip: int) -> None:
     producer = endpoint.connect(KafkaProducer, linger_ms=100)
     failures: list[Exception] = []
     try:
-        for event in paced(threading.Event(), skip):
+        for event in shop.paced(threading.Event(), skip):
             producer.send(endpoint.topic, event).add_errback(failures.append)
             if failures:
                 raise failures[0]

@@ -1,13 +1,40 @@
-"""The demo's events: the same ones on every run, each with the second at which it is due."""
+"""A simulated shop: its true rates, the models that estimate them, and its events.
+
+The events are the same on every run, each with the second at which it is due.
+"""
 
 import heapq
 import math
+import threading
+import time
 from collections.abc import Iterator, Mapping
-from itertools import count
+from contextlib import contextmanager
+from itertools import count, islice, takewhile
+from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
 
-from stream_bayes.demo import truth
+import msgspec
+from river.datasets import Phishing
+
+from stream_bayes.models.classifier.settings import Classifier
+from stream_bayes.models.experiment.settings import Experiment
+from stream_bayes.models.rate.settings import Rate
+from stream_bayes.models.settings import Model
+
+SIGNUP_RATES = {"ads": 0.25, "search": 0.35}
+LATE_RATE = 0.15
+PAYMENT_RATES = {"card": 0.97, "invoice": 0.78}
+PURCHASE_RATES = {"control": 0.20, "one-page": 0.28}
+REFUND_RATE = 0.03
+MEAN_ORDER = 40
+
+OUTAGE_PROVIDER, OUTAGE_RATE = "card", 0.3
+OUTAGE_START, OUTAGE_END = 10, 30
+"""In seconds from the demo's start."""
+
+SIGNUP_GUESS = 0.3
+LATE_GUESS = 0.6
 
 FULL_SPEED_SECONDS = 125
 """By now the priors have faded, the test is decided and every web page has been learned."""
@@ -20,6 +47,61 @@ _PAYMENTS_A_SECOND = 3
 _ANONYMOUS_SHARE = 0.4
 _MOST_TRIALS_A_SECOND = 10
 _SLOWER_AFTERWARDS = 5
+_STRENGTH = 20
+_PAGE_FEATURES = (
+    *("empty_server_form_handler", "popup_window", "https", "request_from_other_domain"),
+    *("anchor_from_other_domain", "is_popular", "long_url", "age_of_domain", "ip_in_url"),
+)
+
+
+def models() -> dict[str, Model]:
+    return {
+        "signups": Rate(
+            where="event=Visit",
+            success="signed_up",
+            by="channel",
+            prior=f"{SIGNUP_GUESS:.0%}:{_STRENGTH}",
+        ),
+        "late_parcels": Rate(
+            where="event=Delivery", success="late", prior=f"{LATE_GUESS:.0%}:{_STRENGTH}"
+        ),
+        "payments": Rate(
+            where="event=Payment", success="paid", by="provider", window="1m", prior="past"
+        ),
+        "checkout": Experiment(
+            unit="user",
+            anonymous="device",
+            exposure="event=Checkout",
+            variant="variant",
+            control="control",
+            planned_users=3_000,
+            goals={
+                "purchase": {"when": "event=Purchase", "prior": "20%:100"},
+                "revenue": {"when": "event=Purchase", "sum": "total", "prior": "8:100"},
+                "refund": {"when": "event=Refund", "prior": "3%:100", "better": "lower"},
+            },
+        ),
+        "phishing": Classifier(
+            where="event=Page",
+            label="kind",
+            category=list(_PAGE_FEATURES),
+            weighted=True,
+        ),
+    }
+
+
+def in_words() -> str:
+    return (
+        "This shop is simulated, so the true rates are known:\n"
+        f"  signups       {_each(SIGNUP_RATES)}. The prior, {SIGNUP_GUESS:.0%}, is close.\n"
+        f"  late_parcels  {LATE_RATE:.0%}. The prior, {LATE_GUESS:.0%}, is wrong.\n"
+        f"  payments      {_each(PAYMENT_RATES)}; {OUTAGE_PROVIDER} is {OUTAGE_RATE:.0%} "
+        f"from second {OUTAGE_START} to {OUTAGE_END}.\n"
+        f"  checkout      purchase: {_each(PURCHASE_RATES)}.\n"
+        f"                In both, an order is {MEAN_ORDER} on average, and refund is "
+        f"{REFUND_RATE:.0%}.\n"
+        "  phishing      learns real web pages, from UCI's Website Phishing data."
+    )
 
 
 class ScheduledEvent(NamedTuple):
@@ -36,10 +118,10 @@ def events() -> Iterator[ScheduledEvent]:
     streams = [
         *(
             _trials({"event": "Visit", "channel": channel}, "signed_up", rate)
-            for channel, rate in truth.SIGNUP_RATES.items()
+            for channel, rate in SIGNUP_RATES.items()
         ),
-        _trials({"event": "Delivery"}, "late", truth.LATE_RATE),
-        *map(_payments, truth.PAYMENT_RATES),
+        _trials({"event": "Delivery"}, "late", LATE_RATE),
+        *map(_payments, PAYMENT_RATES),
         _shoppers(),
         _web_pages(),
     ]
@@ -48,6 +130,40 @@ def events() -> Iterator[ScheduledEvent]:
         yield ScheduledEvent(
             second + afterwards * (_SLOWER_AFTERWARDS - 1), {"id": number, **event}
         )
+
+
+def write_at_once(path: Path) -> None:
+    """The first two minutes of events."""
+    first = takewhile(lambda due: due.second < FULL_SPEED_SECONDS, events())
+    # On a whole minute, so that every run has the same windows.
+    began = (time.time() - FULL_SPEED_SECONDS) // 60 * 60
+    path.write_bytes(msgspec.json.Encoder().encode_lines(due.stamped(began) for due in first))
+
+
+@contextmanager
+def growing(path: Path) -> Iterator[None]:
+    """Append events to a file in the background."""
+    stopping = threading.Event()
+    with path.open("wb", buffering=0) as file:
+        lines = (event + b"\n" for event in paced(stopping))
+        writer = threading.Thread(target=file.writelines, args=(lines,), daemon=True)
+        writer.start()
+        try:
+            yield
+        finally:
+            stopping.set()
+            writer.join()
+
+
+def paced(stopping: threading.Event, skip: int = 0) -> Iterator[bytes]:
+    """Each event as JSON, when it is due."""
+    began = None
+    for due in islice(events(), skip, None):
+        if began is None:
+            began = time.time() - max(due.second, 0)
+        if stopping.wait(began + due.second - time.time()):
+            return
+        yield msgspec.json.encode(due.stamped(began))
 
 
 def _trials(fields: Mapping[str, str], outcome: str, rate: float) -> Iterator[ScheduledEvent]:
@@ -61,34 +177,37 @@ def _trials(fields: Mapping[str, str], outcome: str, rate: float) -> Iterator[Sc
 def _payments(provider: str) -> Iterator[ScheduledEvent]:
     chance = Random(provider)
     for number in count():
-        second, rate = number / _PAYMENTS_A_SECOND - PAST_SECONDS, truth.PAYMENT_RATES[provider]
-        if provider == truth.OUTAGE_PROVIDER and truth.OUTAGE_START <= second < truth.OUTAGE_END:
-            rate = truth.OUTAGE_RATE
+        second, rate = number / _PAYMENTS_A_SECOND - PAST_SECONDS, PAYMENT_RATES[provider]
+        if provider == OUTAGE_PROVIDER and OUTAGE_START <= second < OUTAGE_END:
+            rate = OUTAGE_RATE
         paid = chance.random() < rate
         yield ScheduledEvent(second, {"event": "Payment", "provider": provider, "paid": paid})
 
 
 def _shoppers() -> Iterator[ScheduledEvent]:
     """Some reach the checkout as anonymous visitors, and log in only to buy."""
-    chance, details, variants = Random("Checkout"), Random("Order"), list(truth.PURCHASE_RATES)
+    chance, details, variants = Random("Checkout"), Random("Order"), list(PURCHASE_RATES)
     for number in count():
         second, user = number / _SHOPPERS_A_SECOND, {"user": f"u{number}"}
         variant, luck = variants[int(chance.random() * len(variants))], chance.random()
         shopper = {"device": f"d{number}"} if details.random() < _ANONYMOUS_SHARE else user
         yield ScheduledEvent(second, {"event": "Checkout", **shopper, "variant": variant})
-        if luck < truth.PURCHASE_RATES[variant]:
+        if luck < PURCHASE_RATES[variant]:
             if shopper != user:
                 yield ScheduledEvent(second, {"event": "Login", **shopper, **user})
-            total = round(details.gammavariate(2, truth.MEAN_ORDER / 2), 2)
+            total = round(details.gammavariate(2, MEAN_ORDER / 2), 2)
             yield ScheduledEvent(second, {"event": "Purchase", **user, "total": total})
-        if luck < truth.REFUND_RATE:
+        if luck < REFUND_RATE:
             yield ScheduledEvent(second, {"event": "Refund", **user})
 
 
 def _web_pages() -> Iterator[ScheduledEvent]:
     """Real pages, each once: a page that came again would flatter the scores."""
-    from river.datasets import Phishing
 
     for number, (features, phishing) in enumerate(Phishing()):
         kind = "phishing" if phishing else "genuine"
         yield ScheduledEvent(number / _PAGES_A_SECOND, {"event": "Page", **features, "kind": kind})
+
+
+def _each(rates: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {rate:.0%}" for name, rate in rates.items())

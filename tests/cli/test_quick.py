@@ -11,7 +11,7 @@ from cyclopts import App
 
 from stream_bayes import Rate
 from stream_bayes.cli import main
-from stream_bayes.cli.setting_flags import flags_of
+from stream_bayes.cli.quick import flags_of
 from stream_bayes.settings import Names
 
 EVENTS = "user,variant,status\n1,A,ok\n2,A,failed\n3,B,ok\n4,B,\n"
@@ -94,7 +94,7 @@ def test_a_filter_that_nothing_passes_is_said_so(cli):
 
 
 def test_the_version_and_shell_completion(cli):
-    from stream_bayes.cli.app import app
+    from stream_bayes.cli.commands import app
 
     assert cli("--version").out.strip() == version("stream-bayes")
     script = app.generate_completion(shell="bash")

@@ -2,7 +2,7 @@ import pytest
 from rich.console import Console
 
 from stream_bayes import Classifier, Rate, Updater
-from stream_bayes.cli.summary import summary
+from stream_bayes.cli.progress import summary
 
 
 def lines(models, events, height=22, width=80):

@@ -3,14 +3,13 @@ from itertools import islice, takewhile
 import pytest
 
 from stream_bayes import Updater
-from stream_bayes.demo import shop, truth
-from stream_bayes.demo.models import MODELS
+from stream_bayes.demo import shop
 
 pytestmark = pytest.mark.slow
 
 
 def report_at(second):
-    updater = Updater(MODELS, time="time", id="id")
+    updater = Updater(shop.models(), time="time", id="id")
     due = takewhile(lambda due: due.second < second, shop.events())
     updater.update([one.stamped(1_700_000_040) for one in due])
     return updater.report()
@@ -47,8 +46,8 @@ def test_the_outage_is_found_and_ends():
     def alarms(second):
         return {row.group["provider"]: row.alarm for row in report_at(second)["payments"].rows}
 
-    assert alarms(truth.OUTAGE_START) == {"card": None, "invoice": None}
-    assert alarms(truth.OUTAGE_END) == {"card": "low", "invoice": None}
+    assert alarms(shop.OUTAGE_START) == {"card": None, "invoice": None}
+    assert alarms(shop.OUTAGE_END) == {"card": "low", "invoice": None}
     (alarm,) = report_at(shop.FULL_SPEED_SECONDS)["payments"].alarms
     assert (alarm.group, alarm.alarm) == ({"provider": "card"}, "low")
     assert alarm.end is not None
@@ -58,14 +57,14 @@ def test_the_estimates_end_near_the_true_rates():
     report = report_at(shop.FULL_SPEED_SECONDS)
     rows = [row for name in ("signups", "late_parcels", "checkout") for row in report[name].rows]
     true_rates = [
-        *truth.SIGNUP_RATES.values(),
-        truth.LATE_RATE,
-        *truth.PURCHASE_RATES.values(),
-        *[truth.REFUND_RATE] * 2,
+        *shop.SIGNUP_RATES.values(),
+        shop.LATE_RATE,
+        *shop.PURCHASE_RATES.values(),
+        *[shop.REFUND_RATE] * 2,
     ]
     for row, rate in zip((row for row in rows if row.is_share), true_rates, strict=True):
         assert row.mle == pytest.approx(rate, abs=3 * (rate * (1 - rate) / row.trials) ** 0.5)
-    revenue = [rate * truth.MEAN_ORDER for rate in truth.PURCHASE_RATES.values()]
+    revenue = [rate * shop.MEAN_ORDER for rate in shop.PURCHASE_RATES.values()]
     assert [row.mle for row in rows if not row.is_share] == pytest.approx(revenue, rel=0.15)
     assert [name for name, model in report.models.items() if model.warnings] == ["late_parcels"]
 

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from stream_bayes.config import load_config
-from stream_bayes.demo.models import MODELS
+from stream_bayes.demo import shop
 from tests.deploy.stack import PROMETHEUS_CONFIG, ROOT, STORY, compose_file, scraping, story_of
 from tests.services import eventually
 
@@ -87,7 +87,7 @@ def test_its_config_has_the_demos_models(monkeypatch, services):
     for name, value in services["page"]["environment"].items():
         monkeypatch.setenv(name, value)
     config = load_config(ROOT / "deploy/stream-bayes.toml")
-    assert {name: bound.model for name, bound in config.models.items()} == MODELS
+    assert {name: bound.model for name, bound in config.models.items()} == shop.models()
     assert config.sources["shop"].url == services["producer"]["command"][-1]
 
 

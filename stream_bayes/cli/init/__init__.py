@@ -1,41 +1,31 @@
-"""The command that drafts a config from a source's first events."""
+"""`init`: a first config for a source's events. It runs as it is, and says where it has guessed."""
 
 import os
 import sys
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from cyclopts import Parameter
+from rich.console import Console
 
-from stream_bayes.cli.new_files import STDOUT, new_file
-from stream_bayes.cli.options import READING, ReadingFlags, SourceArgument, given
-from stream_bayes.cli.terminal import say
+from stream_bayes.cli.flags import STDOUT, ReadingFlags, given
+from stream_bayes.cli.init.classifiers import classifier
+from stream_bayes.cli.init.experiments import table_experiment, tracked_experiments
+from stream_bayes.cli.init.rates import counted_rate, event_rate
+from stream_bayes.cli.init.sample import Sample, field_table, first
+from stream_bayes.cli.init.toml import Section, Setting, document, is_writable
+from stream_bayes.cli.logs import say
+from stream_bayes.cli.output import new_file
+from stream_bayes.cli.sampling import first_batches
 from stream_bayes.errors import ConfigError, InputError
+from stream_bayes.sources import HTTP, is_path
+
+_TIME_NAMES = (r"timestamp|eventtime|time|ts", r"originaltimestamp|createdat|date", r"[^$].*")
+_ID_NAME = r"messageid|eventid|uuid|eventuuid|\$?insertid"
 
 
-def init(
-    source: SourceArgument,
-    /,
-    *,
-    output: Annotated[Path, Parameter(allow_leading_hyphen=True, show_default=False)] = STDOUT,
-    sample: int = 20_000,
-    reading: ReadingFlags = READING,
-) -> None:
-    """Look at a source's first events, and print a commented config for them.
-
-    Args:
-        output: Write the config to this new file.
-        sample: How many events to look at.
-    """
-    from rich.console import Console
-
-    from stream_bayes.cli.init.drafting import draft
-    from stream_bayes.cli.init.fields import Sample, field_table
-    from stream_bayes.cli.init.toml import document
-    from stream_bayes.cli.sampling import first_batches
-    from stream_bayes.sources import HTTP
-
+def init(source: str, output: Path, sample: int, reading: ReadingFlags) -> None:
     if source == HTTP:
         raise ConfigError("posted events can't be sampled. Save some to a file, and name that.")
     settings = reading.settings(source)
@@ -52,7 +42,7 @@ def init(
     say(f"The fields of the first {len(events):,} events:")
     Console(stderr=True, width=None if sys.stderr.isatty() else 200).print(field_table(seen))
     flags = given(**asdict(reading))
-    text = document(draft(seen, _url_from(output, source), flags))
+    text = document(_draft(seen, _url_from(output, source), flags))
     with new_file(output) as file:
         file.write(text.encode())
     if output == STDOUT:
@@ -63,11 +53,56 @@ def init(
 
 def _url_from(config: Path, source: str) -> str:
     """A config's relative paths start at its folder, and a printed one may be saved anywhere."""
-    from stream_bayes.sources import is_path
-
     if not is_path(source):
         return source
     path = Path(os.path.expanduser(source)).absolute()  # noqa: PTH111  Path's raises on ~name.
     folder = config.absolute().parent
     is_beside = config != STDOUT and path.is_relative_to(folder)
     return f"./{path.relative_to(folder)}" if is_beside else str(path)
+
+
+def _draft(sample: Sample, url: str, flags: Mapping[str, str]) -> list[Section]:
+    """`flags` are the reading settings that the user gave."""
+    if not is_writable(url):
+        raise ConfigError(f"a config can't name {url!a}. Rename it.")
+    source = [Setting("url", url), *_given(flags), *_stamps(sample, flags)]
+    models = (
+        tracked_experiments(sample)
+        or counted_rate(sample)
+        or table_experiment(sample)
+        or classifier(sample)
+        or event_rate(sample)
+    )
+    store = Setting(
+        "store", "counts.db", "The store is named after this file by default.", is_on=False
+    )
+    opening = f"Drafted from {len(sample.events):,} events. Try it with `check`, then `run` it."
+    return [Section("", opening, [store]), Section("sources.events", "", source), *models]
+
+
+def _given(flags: Mapping[str, str]) -> Iterator[Setting]:
+    for key, value in flags.items():
+        if key == "registry" and "@" in value:
+            yield Setting(key, "${REGISTRY_URL}", "Set this variable to the URL with its login.")
+        else:
+            yield Setting(key, value)
+
+
+def _stamps(sample: Sample, flags: Mapping[str, str]) -> Iterator[Setting]:
+    times = (field for field in sample.usable("time") if field.is_usual)
+    if "time" not in flags and (time := first(times, *_TIME_NAMES, ".*")):
+        if time.needs_date_order:
+            comment = "Its dates may be day-first or month-first. Say which, and use both lines."
+            yield Setting("time", time.name, comment, is_on=False)
+            yield Setting("date_order", "day-first", is_on=False)
+        else:
+            zone = "" if "timezone" in flags else " A time that names no zone is in UTC."
+            yield Setting("time", time.name, f"When each event happened.{zone}")
+    elif "time" not in flags and (time := first(sample.usable("number", "name"), _TIME_NAMES[0])):
+        comment = "Its values don't read as times. Use this line, and `check` says why."
+        yield Setting("time", time.name, comment, is_on=False)
+    names = (field for field in sample.usable("name", "number", "category") if field.is_usual)
+    if "id" not in flags and (event_id := first(names, _ID_NAME)):
+        # Events with no id would be rejected, and a much-repeated id may name, say, a concert.
+        is_own = event_id.share > 0.99 and 2 * len(event_id.values) > event_id.values.total()
+        yield Setting("id", event_id.name, "An event whose id was seen before counts once.", is_own)

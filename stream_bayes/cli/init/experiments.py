@@ -1,32 +1,30 @@
-"""Experiments in sampled events: an analytics tool's, or a table of users and variants."""
+"""Drafting experiments and their goals: an analytics tool's, or a table of users and variants."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from stream_bayes.cli.init.fields import Field, Sample, condition, first
-from stream_bayes.cli.init.goals import EVENT_NAME, GUESS, event_goals, row_goals, yes_or_no
+from stream_bayes.cli.init.sample import (
+    EVENT_NAME,
+    GUESS,
+    UNIT_NAMES,
+    VARIANT_NAMES,
+    Field,
+    Sample,
+    condition,
+    first,
+    likeliest,
+    yes_or_no,
+)
 from stream_bayes.cli.init.toml import Section, Setting, is_writable, key
 from stream_bayes.errors import some_of
 
-_VARIANT_NAMES = (
-    r"varia(nt|tion)(id|key)",
-    r"varia(nt|tion)(name)?",
-    r"arm|(test|ab)?group|bucket|version|treatment",
-)
-_UNIT_NAMES = (
-    r"distinctid",
-    r"userid",
-    r"(customer|member|player|visitor|u)id|user|unit",
-    r"deviceid",
-    r"accountid",
-)
-VARIANT_NAME, UNIT_NAME = "|".join(_VARIANT_NAMES), "|".join([*_UNIT_NAMES, "anonymousid"])
 _EXPERIMENT_NAMES = (r"experiment(id|key)", r"experiment(name)?")
 _VIEWED = re.compile(r"(?i)experiment.?viewed|viewed.?experiment")
 _CONTROLS = ("control", "baseline", "original", "default", "a", "old", "off", "false", "0")
-_MOST_VARIANTS = 10
+_MOST_VARIANTS, _MOST_GOALS = 10, 6
+_AMOUNT_NAMES = (r"\$?revenue", r"(order)?total", r".*(revenue|amount|spend)", r"value|price")
 _SUGGESTIONS = (
     Setting("prior", "5%:100", "A belief to start from: about 5%, worth 100 users.", is_on=False),
     Setting("split", "control=90,test=10", "The planned weights, if uneven.", is_on=False),
@@ -53,29 +51,31 @@ def tracked_experiments(sample: Sample) -> list[Section]:
     if not (event := _named(sample, EVENT_NAME)):
         return []
     if _FLAG in sample.fields:
-        names, found = [_FLAG_CALLED, _RULE_EXPOSURE], list(_posthog(sample))
+        names = [_FLAG_CALLED, _RULE_EXPOSURE]
+        found = dict(_posthog(sample))
         people = _people(sample, _POSTHOG_VISITOR)
     else:
-        names, found = [name for name in event.values if _VIEWED.fullmatch(name)], []
-        viewed = sample.where(event.name, names)
-        if when := condition(event.name, "=", names) if names else None:
-            found = [("segment", one) for one in _spelled(viewed, [when])]
+        names = [name for name in event.values if _VIEWED.fullmatch(name)]
+        when = condition(event.name, "=", names) if names else None
+        viewed = _spelled(sample.where(event.name, names), [when]) if when else None
+        found = {"segment": viewed} if viewed else {}
         people = _people(sample, "anonymousId")
     goals = [
-        *event_goals(sample, event.name, names),
+        *_event_goals(sample, event.name, names),
         Setting("within", "7d", "How soon after the exposure they must happen.", is_on=False),
     ]
-    return [s for name, one in found for s in _section(name, sample, one, people, goals)]
+    return list(_sections(sample, found, people, goals))
 
 
 def table_experiment(sample: Sample) -> list[Section]:
     """An experiment, if fields are named for a user and a variant and there is a goal."""
+    if not (exposures := _spelled(sample, [])):
+        return []
     event = _named(sample, EVENT_NAME)
-    outcome = yes_or_no(sample, other_than=VARIANT_NAME, named=event is not None)
-    goals = [*(event_goals(sample, event.name, ()) if event and not outcome else ())]
-    goals = goals or [*row_goals(sample, outcome)]
-    people = _people(sample, None)
-    return [s for one in _spelled(sample, []) for s in _section("main", sample, one, people, goals)]
+    outcome = yes_or_no(sample, named=event is not None)
+    goals = list(_event_goals(sample, event.name, ())) if event and not outcome else []
+    goals = goals or list(_row_goals(sample, outcome))
+    return list(_sections(sample, {"main": exposures}, _people(sample, None), goals))
 
 
 def _named(sample: Sample, *patterns: str) -> Field | None:
@@ -84,12 +84,13 @@ def _named(sample: Sample, *patterns: str) -> Field | None:
     return first((field for field in fields if not field.name.startswith("context.")), *patterns)
 
 
-def _spelled(exposures: Sample, conditions: list[str]) -> Iterator[_Exposures]:
-    variant, experiment = _named(exposures, *_VARIANT_NAMES), _named(exposures, *_EXPERIMENT_NAMES)
-    if variant and (experiment or 2 <= len(variant.values) <= _MOST_VARIANTS):
-        if not (conditions or variant.is_usual):
-            conditions = [f"not(missing({condition(variant.name)}))"]
-        yield _Exposures(variant.name, experiment.name if experiment else None, conditions)
+def _spelled(exposures: Sample, conditions: list[str]) -> _Exposures | None:
+    variant, experiment = _named(exposures, *VARIANT_NAMES), _named(exposures, *_EXPERIMENT_NAMES)
+    if not (variant and (experiment or 2 <= len(variant.values) <= _MOST_VARIANTS)):
+        return None
+    if not (conditions or variant.is_usual):
+        conditions = [f"not(missing({condition(variant.name)}))"]
+    return _Exposures(variant.name, experiment.name if experiment else None, conditions)
 
 
 def _posthog(sample: Sample) -> Iterator[tuple[str, _Exposures]]:
@@ -116,7 +117,7 @@ def _people(sample: Sample, trackers_own: str | None) -> list[Setting]:
     why = "What visitors do before they sign in counts for them afterwards."
     if trackers_own == "anonymousId" and trackers_own in sample.fields:
         return [Setting("unit", "userId"), Setting("anonymous", "anonymousId", why)]
-    unit, seen = _named(sample, *_UNIT_NAMES), _named(sample, r"\$anondistinctid", "anonymousid")
+    unit, seen = _named(sample, *UNIT_NAMES), _named(sample, r"\$anondistinctid", "anonymousid")
     if unit and (anonymous := seen.name if seen else trackers_own):
         # Only a login has PostHog's field, so a sample may well miss it.
         is_on = bool(seen) or anonymous == _POSTHOG_VISITOR
@@ -125,19 +126,21 @@ def _people(sample: Sample, trackers_own: str | None) -> list[Setting]:
     return [Setting("unit", unit.name)] if unit and unit.is_usual else []
 
 
-def _section(
-    name: str, sample: Sample, exposures: _Exposures, people: list[Setting], goals: list[Setting]
+def _sections(
+    sample: Sample, found: Mapping[str, _Exposures], people: list[Setting], goals: list[Setting]
 ) -> Iterator[Section]:
-    if not (people and goals and (variants := _variants(sample, exposures))):
-        return
-    settings = [*people]
-    if exposures.conditions:
-        settings.append(Setting("exposure", exposures.conditions, exposures.why))
-    if exposures.experiment:
-        why = f"Each is judged apart, new ones too. Seen: {some_of(sorted(variants))}."
-        settings.append(Setting("experiment", exposures.experiment, why))
-    settings += [Setting("variant", exposures.variant), *_controls(variants), *goals, *_SUGGESTIONS]
-    yield Section(f"experiments.{name}", "A/B tests, in which each user counts once.", settings)
+    for name, exposures in found.items():
+        if not (people and goals and (variants := _variants(sample, exposures))):
+            continue
+        settings = [*people]
+        if exposures.conditions:
+            settings.append(Setting("exposure", exposures.conditions, exposures.why))
+        if exposures.experiment:
+            why = f"Each is judged apart, new ones too. Seen: {some_of(sorted(variants))}."
+            settings.append(Setting("experiment", exposures.experiment, why))
+        settings.append(Setting("variant", exposures.variant))
+        settings += [*_controls(variants), *goals, *_SUGGESTIONS]
+        yield Section(f"experiments.{name}", "A/B tests, in which each user counts once.", settings)
 
 
 def _variants(sample: Sample, exposures: _Exposures) -> dict[str, dict[str, str]]:
@@ -149,12 +152,9 @@ def _variants(sample: Sample, exposures: _Exposures) -> dict[str, dict[str, str]
     variants: defaultdict[str, dict[str, str]] = defaultdict(dict)
     for row, variant in enumerate(sample.text(exposures.variant)):
         experiment = experiments[row] if experiments else ""
-        if (
-            is_exposure[row]
-            and variant
-            and experiment is not None
-            and is_writable(experiment + variant)
-        ):
+        if not (is_exposure[row] and variant) or experiment is None:
+            continue
+        if is_writable(experiment + variant):
             variants[experiment].setdefault(variant, names[row] or variant)
     return variants
 
@@ -163,13 +163,12 @@ def _controls(variants: Mapping[str, dict[str, str]]) -> Iterator[Setting]:
     """One for all, which new experiments get too, and a plan for each that has another."""
     own = {experiment: _control_of(seen) for experiment, seen in sorted(variants.items())}
     usual = Counter(one for name, one in own.items() if one.lower() in _CONTROLS or not name)
-    shared = (
-        "control" if "control" in usual else max(usual, key=usual.__getitem__, default="control")
-    )
+    shared = "control" if "control" in usual or not usual else usual.most_common(1)[0][0]
 
     def comment(control: str, names: list[str]) -> str:
         seen = sorted({variant for name in names for variant in variants[name]})
-        return f" {GUESS}" * (control != "control") + f" Seen: {some_of(seen)}." * bool(seen)
+        guess = "" if control == "control" else f" {GUESS}"
+        return f"{guess} Seen: {some_of(seen)}." if seen else guess
 
     sharing = [name for name in own if own[name] == shared]
     why = f"The variant that the others are judged by.{comment(shared, sharing)}"
@@ -182,7 +181,45 @@ def _controls(variants: Mapping[str, dict[str, str]]) -> Iterator[Setting]:
 def _control_of(variants: dict[str, str]) -> str:
     def rank(variant: str) -> tuple[int, str]:
         spellings = (variant.lower(), variants[variant].lower())
+        if "control" in " ".join(spellings):
+            return 0, variant
         fits = (place for place, name in enumerate(_CONTROLS) if name in spellings)
-        return 0 if "control" in " ".join(spellings) else next(fits, len(_CONTROLS)), variant
+        return next(fits, len(_CONTROLS)), variant
 
     return min(variants, key=rank)
+
+
+def _row_goals(sample: Sample, outcome: str | None) -> Iterator[Setting]:
+    """For a table with a row per user."""
+    if outcome:
+        yield Setting(
+            f"goals.{_goal_name(outcome)}", outcome, f"What counts as a conversion. {GUESS}"
+        )
+    if amount := first(sample.usable("number"), *_AMOUNT_NAMES[:-1]):
+        yield Setting("goals.revenue", {"sum": amount.name}, f"The mean per user. {GUESS}")
+
+
+def _event_goals(sample: Sample, event: str, exposures: Collection[str]) -> Iterator[Setting]:
+    counts = Counter(name for name in sample.text(event) if name and name not in exposures)
+    goals: dict[str, tuple[str, str]] = {}
+    for name in likeliest(counts)[:_MOST_GOALS] or ["Order Completed"]:
+        if when := condition(event, "=", [name]):
+            goals.setdefault(_goal_name(name), (name, when))
+    for place, (goal, (name, when)) in enumerate(goals.items()):
+        comment = {0: f"What counts as a conversion. {GUESS}", 1: "Other events that were seen:"}
+        yield Setting(f"goals.{goal}", when, comment.get(place, ""), is_on=place == 0)
+        if place == 0 and (amount := _amount(sample.where(event, [name]))):
+            why = f"The mean per user. Add `cap = N` if a few spend far more. {GUESS}"
+            yield Setting("goals.revenue", {"when": when, "sum": amount.name}, why)
+
+
+def _goal_name(text: str) -> str:
+    name = re.sub(r"[^a-z0-9]+", "_", text.lower())[:40].strip("_")
+    return "main" if name in ("", "revenue") else name
+
+
+def _amount(orders: Sample) -> Field | None:
+    """An order without the field adds nothing, so one that all of them have comes first."""
+    amounts = [field for field in orders.usable("number") if first([field], *_AMOUNT_NAMES)]
+    most = max((field.share for field in amounts), default=0)
+    return first((field for field in amounts if field.share == most), *_AMOUNT_NAMES)

@@ -1,4 +1,4 @@
-"""Results go to stdout. Everything else goes to stderr."""
+"""Messages and logs: all that goes to stderr, as lines of text or of JSON."""
 
 import json
 import logging
@@ -9,26 +9,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
-from rich.console import Console
-
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-_WIDTH_OF_A_FILE = 1_000
 _LOGGERS = ("stream_bayes", "uvicorn", "asyncio")
-
-
-def results() -> Console:
-    return Console(width=None if sys.stdout.isatty() else _WIDTH_OF_A_FILE, highlight=False)
-
-
-def print_json(value: object) -> None:
-    import msgspec  # `--help` has no use for it.
-
-    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
 
 
 def say(message: str, level: str = "info") -> None:
     """Write one line to stderr, whatever the events that it quotes may hold."""
-    _write(_json_line(level, "stream_bayes", message) if _handler.as_json else _printable(message))
+    if _handler.as_json:
+        _write(_json_line(level, "stream_bayes", message))
+    else:
+        _write(_printable(message))
 
 
 @contextmanager
@@ -54,8 +44,9 @@ class _StderrHandler(logging.Handler):
     as_json = False
 
     def emit(self, record: logging.LogRecord) -> None:
-        error, message = record.exc_info and record.exc_info[1], record.getMessage().strip()
-        if isinstance(error, BaseException) and not isinstance(error, Exception):
+        message = record.getMessage().strip()
+        error = record.exc_info[1] if record.exc_info else None
+        if error is not None and not isinstance(error, Exception):
             return  # A request was cancelled at the exit, and one line has said how many were.
         trace = {"traceback": "".join(traceback.format_exception(error))} if error else {}
         if self.as_json:

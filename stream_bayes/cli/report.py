@@ -1,12 +1,16 @@
-"""Writing a report: as tables or JSON to stdout, and as a page to a file."""
+"""Writing a report: as tables, JSON or CSV to stdout, and as a page to a file."""
 
 import sys
-from dataclasses import replace
+from contextlib import closing
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
-from stream_bayes.cli.options import OutputFlags
-from stream_bayes.cli.terminal import results, say
+from stream_bayes.cli.flags import OutputFlags, PeriodFlags
+from stream_bayes.cli.logs import say
+from stream_bayes.cli.output import rejects_of, results
+from stream_bayes.cli.stores import check_not_store_or_input, open_to_read
+from stream_bayes.config import load_config
 from stream_bayes.engine.overview import describe_models
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.errors import ConfigError
@@ -14,7 +18,25 @@ from stream_bayes.models.experiment.report import one_experiment
 from stream_bayes.outputs.csv import report_csv
 from stream_bayes.outputs.table import MOST_ROWS, ReportTables
 from stream_bayes.report import Report
-from stream_bayes.selection import ALL_ROWS, NO_PERIOD, PeriodSelection, RowSelection, selected
+from stream_bayes.selection import ALL_ROWS, PeriodSelection, RowSelection, selected
+
+
+def show(
+    config: Path,
+    model: str | None,
+    experiment: str | None,
+    prior: str | None,
+    as_of: str | None,
+    store: str | None,
+    period: PeriodFlags,
+    output: OutputFlags,
+) -> None:
+    loaded = load_config(config).complete_up_to(as_of)
+    loaded = replace(loaded, store=store or loaded.store)
+    check_not_store_or_input("html", output.html, loaded)
+    with closing(open_to_read(loaded.store)) as database:
+        selection = PeriodSelection(**asdict(period))
+        write_report(Reporter(loaded, database), output, prior, model, experiment, period=selection)
 
 
 def write_report(
@@ -23,7 +45,8 @@ def write_report(
     prior: str | None = None,
     model: str | None = None,
     experiment: str | None = None,
-    period: PeriodSelection = NO_PERIOD,
+    *,
+    period: PeriodSelection,
 ) -> None:
     """With `model` or `experiment`, only that one is written."""
 
@@ -37,7 +60,7 @@ def write_report(
             return Report({model: reporter.model_report(model, prior, rows, period)})
         return reporter.report(prior, rows, period)
 
-    report = report_with(output.rows, period)
+    report = report_with(rows_of(output), period)
     try:
         _print(report, output, is_write_up=experiment is not None)
     finally:  # The terminal may have closed, and the page be all that is left.
@@ -49,7 +72,11 @@ def write_report(
             whole = report_with(ALL_ROWS, period)
             history = partial(reporter.history, prior=prior, period=period)
             origin = Origin(history, describe_models(reporter.config), prior)
-            _write(output.html, static_page(whole, origin))
+            _write_page(output.html, static_page(whole, origin))
+
+
+def rows_of(output: OutputFlags) -> RowSelection:
+    return RowSelection(sort=output.sort, top=output.top, bottom=output.bottom)
 
 
 def _print(report: Report, output: OutputFlags, *, is_write_up: bool) -> None:
@@ -63,19 +90,13 @@ def _print(report: Report, output: OutputFlags, *, is_write_up: bool) -> None:
     sys.stdout.flush()
     for name, model in report.models.items():
         if model.rejected:
-            say(f"{name}: {rejects_of(report, name)}")
-        for warning in () if output.is_table else model.warnings:
-            say(f"{name}: {warning}")
+            say(f"{name}: {rejects_of(model)}")
+        if not output.is_table:  # A table shows its own.
+            for warning in model.warnings:
+                say(f"{name}: {warning}")
 
 
-def rejects_of(report: Report, name: str) -> str:
-    model = report[name]
-    commonest = sorted(model.rejects.items(), key=lambda item: -item[1])
-    reasons = "; ".join(f"{reason} ({count:,})" for reason, count in commonest)
-    return f"{model.rejected:,} event{'s' * (model.rejected != 1)} rejected: {reasons}"
-
-
-def _write(path: Path, page: str) -> None:
+def _write_page(path: Path, page: str) -> None:
     try:
         path.write_text(page, encoding="utf-8")
     except OSError as error:

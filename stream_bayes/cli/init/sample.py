@@ -1,4 +1,4 @@
-"""What each field of some sampled events holds."""
+"""What each field of some sampled events holds, and what its name suggests that it is for."""
 
 import re
 from collections import Counter, defaultdict
@@ -11,7 +11,7 @@ from rich.table import Table
 
 from stream_bayes import limits
 from stream_bayes.cli.init.toml import is_writable
-from stream_bayes.cli.listing import listing
+from stream_bayes.cli.output import listing
 from stream_bayes.errors import ConfigError, excerpt
 from stream_bayes.events.conditions import parse_condition
 from stream_bayes.events.events import read_events
@@ -32,6 +32,29 @@ from stream_bayes.models.fields import all_hold
 
 Kind = Literal["yes or no", "time", "number", "category", "text", "name", "list", "secret"]
 
+GUESS = "This is a guess: check it."
+EVENT_NAME = r"event|eventname|action|eventtype"
+VARIANT_NAMES = (
+    r"varia(nt|tion)(id|key)",
+    r"varia(nt|tion)(name)?",
+    r"arm|(test|ab)?group|bucket|version|treatment",
+)
+UNIT_NAMES = (
+    r"distinctid",
+    r"userid",
+    r"(customer|member|player|visitor|u)id|user|unit",
+    r"deviceid",
+    r"accountid",
+)
+VARIANT_NAME, UNIT_NAME = "|".join(VARIANT_NAMES), "|".join([*UNIT_NAMES, "anonymousid"])
+
+_OUTCOME_NAME = r"(is|has|did)?(conver|success|succeeded|ok|click|purchase|paid|sign|retention).*"
+_STATUS_NAME = rf".*(status|result|outcome)|state|{EVENT_NAME}"
+_GOALS = (
+    *("order completed", "purchase", "order", "paid", "payment", "subscri"),
+    *(r"convers|succe|^ok$", r"checkout|sign.?(ed.)?up", "click"),
+)
+_NO_GOAL = r"refund|cancel|fail|error|unpaid|unsubscri|unsuccess"
 _MOST_FIELDS, _FIELDS_SHOWN = 500, 60
 _MOST_CATEGORIES = 100
 _MOSTLY = 0.9
@@ -123,6 +146,30 @@ def condition(field: str, sign: str = "", values: Sequence[str] = ()) -> str | N
     return None
 
 
+def yes_or_no(sample: Sample, *, named: bool) -> str | None:
+    """The condition for a field that holds an outcome. `named`: only if its name says so."""
+    fields = [field for field in sample.usable("yes or no") if not field.is_called(VARIANT_NAME)]
+    varying = (field for field in fields if field.is_usual and len(field.values) > 1)
+    found = first(fields, _OUTCOME_NAME) or (None if named else first(varying, ".*"))
+    return condition(found.name) if found else None
+
+
+def status(sample: Sample) -> Field | None:
+    """A field whose values, such as `ok` and `failed`, are outcomes."""
+    return first((f for f in sample.usable("category", "number") if f.share > 0.5), _STATUS_NAME)
+
+
+def likeliest(values: Counter[str]) -> list[str]:
+    """Those that read most like a success come first."""
+
+    def rank(value: str) -> tuple[bool, int, bool, int]:
+        fits = (place for place, goal in enumerate(_GOALS) if re.search(goal, value.lower()))
+        is_bad = bool(re.search(_NO_GOAL, value.lower()))
+        return is_bad, next(fits, len(_GOALS)), value.startswith("$"), -values[value]
+
+    return sorted(values, key=rank)
+
+
 def field_table(sample: Sample) -> Table:
     shown = sorted(sample.fields.values(), key=lambda field: -field.share)[:_FIELDS_SHOWN]
     rows: list[Sequence[str | int]] = [
@@ -158,8 +205,10 @@ def _field(name: str, values: list[Any], events: int, reading: ParseOptions) -> 
         kind = "list"
     elif (truth := truth_of(column)).count() >= most and not _is_count(name, truth, numbers):
         kind = "yes or no"
+    elif is_time:
+        kind = "time"
     else:
-        kind = "time" if is_time else "number" if is_number else _kind_of_text(text)
+        kind = "number" if is_number else _kind_of_text(text)
     if kind == "name":
         text = without_placeholders(text).drop_nulls()
     return Field(name, kind, len(text) / events, Counter(text.to_list()), _doubts(times) > 0)

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
 
-from stream_bayes.cli.new_files import check_may_hold_page
+from stream_bayes.cli.logs import configure_logs
 from stream_bayes.errors import ConfigError
 
 if TYPE_CHECKING:
-    from stream_bayes.selection import PeriodSelection, RowSelection
     from stream_bayes.sources.settings import SourceSettings
+
+STDOUT = Path("-")
 
 SourceArgument = Annotated[
     str,
@@ -20,9 +21,6 @@ SourceArgument = Annotated[
         help="A path or glob, `-` for stdin, or `kafka://host:port/topic`.",
     ),
 ]
-ConfigArgument = Annotated[Path, Parameter(help="The TOML config.")]
-StoreFlag = Annotated[str | None, Parameter(help="Use this store in place of the config's.")]
-StoreArgument = Annotated[str, Parameter(help="A TOML config, or the store itself.")]
 
 
 @Parameter(name="*", group=Group.create_ordered("Reading events"))
@@ -88,13 +86,7 @@ class OutputFlags:
         if self.json and self.csv:
             raise ConfigError("give --json or --csv, not both.")
         if self.html:
-            check_may_hold_page(self.html)
-
-    @property
-    def rows(self) -> "RowSelection":
-        from stream_bayes.selection import RowSelection
-
-        return RowSelection(sort=self.sort, top=self.top, bottom=self.bottom)
+            _check_may_hold_page(self.html)
 
     @property
     def is_table(self) -> bool:
@@ -111,16 +103,40 @@ class PeriodFlags:
     step: str | None = None
     """Give a row for each period of this length, such as 1h or 1d."""
 
-    @property
-    def selection(self) -> "PeriodSelection":
-        from stream_bayes.selection import PeriodSelection
 
-        return PeriodSelection(**asdict(self))
+@Parameter(name="*", group=Group.create_ordered("Logs"))
+@dataclass(frozen=True, kw_only=True)
+class LogFlags:
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], Parameter(env_var="STREAM_BAYES_LOG_LEVEL")
+    ] = "info"
+    """The least that is logged. `debug` adds a line for each HTTP request."""
+    log_format: Annotated[Literal["text", "json"], Parameter(env_var="STREAM_BAYES_LOG_FORMAT")] = (
+        "text"
+    )
+    """`json` writes an object on each line."""
+
+    def apply(self) -> None:
+        configure_logs(self.log_level, as_json=self.log_format == "json")
 
 
 READING, RUNNING, OUTPUT, PERIOD = ReadingFlags(), RunningFlags(), OutputFlags(), PeriodFlags()
+LOGS = LogFlags()
 
 
 def given(**flags: Any) -> dict[str, Any]:
     """Drop the flags that were not given, so that the settings' own defaults apply."""
     return {name: value for name, value in flags.items() if value is not None}
+
+
+def _check_may_hold_page(path: Path) -> None:
+    """A page replaces only an earlier page, or an empty file."""
+    if path.is_dir() or not path.parent.is_dir():
+        raise ConfigError(f"html: {path} must be a file in a folder that exists.")
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as file:
+            head = file.read(1_024)
+        if not (head.startswith(b"<!doctype html>") and b"<title>stream-bayes</title>" in head):
+            raise ConfigError(
+                f"html: {path} is there already, and is no saved page. Name another file."
+            )
