@@ -112,7 +112,9 @@ class Row(Part, kw_only=True):
     def sentence(self) -> str:
         """Its figures in a few words, for a message."""
         named = [name for name in self.shown if isinstance(name, str)]
-        return ", ".join(f"{name.replace('_', ' ')} {getattr(self, name)}" for name in named)
+        values = [getattr(self, name) for name in named]
+        shown = [round(value, 3) if isinstance(value, float) else value for value in values]
+        return ", ".join(f"{name} {value}" for name, value in zip(named, shown, strict=True))
 
 
 @dataclass(frozen=True)
