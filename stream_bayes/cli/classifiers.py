@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from stream_bayes.cli.flags import ReadingFlags
+from stream_bayes.cli.flags import ReadingFlags, source_settings
 from stream_bayes.cli.logs import say
 from stream_bayes.cli.output import by_frequency, counted, new_file
 from stream_bayes.cli.sampling import first_batches
@@ -34,7 +34,7 @@ _SAMPLED = 500
 def predict(
     config: Path, model: str, source: str, top: int | None, store: str | None, reading: ReadingFlags
 ) -> None:
-    loaded, settings = load_config(config), reading.settings(source)
+    loaded, settings = load_config(config), source_settings(source, reading)
     classifier = loaded[model].operator
     if not isinstance(classifier, ClassifierOperator):
         raise ConfigError(f'"{model}" is not one of the [classifiers], so it doesn\'t predict.')

@@ -1,16 +1,26 @@
 """The flags that several commands share. Each has the name of its key in a config."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Collection
+from dataclasses import MISSING, asdict, dataclass, field, fields, make_dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from types import UnionType
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from cyclopts import Group, Parameter
 
 from stream_bayes.cli.logs import configure_logs
 from stream_bayes.errors import ConfigError
-
-if TYPE_CHECKING:
-    from stream_bayes.sources.settings import SourceSettings
+from stream_bayes.models.settings import Model
+from stream_bayes.settings import Settings, help_of
+from stream_bayes.sources.settings import SourceSettings
 
 STDOUT = Path("-")
 
@@ -23,36 +33,42 @@ SourceArgument = Annotated[
 ]
 
 
-@Parameter(name="*", group=Group.create_ordered("Reading events"))
-@dataclass(frozen=True, kw_only=True)
-class ReadingFlags:
-    time: str | None = None
-    """The field with each event's time."""
-    id: str | None = None
-    """The field with each event's id. A repeated id counts once."""
-    timezone: str | None = None
-    """The zone of times that name none. By default, UTC."""
-    date_order: Literal["day-first", "month-first"] | None = None
-    """How to read a date such as 01/02/2025."""
-    decimal: Literal[".", ","] | None = None
-    """The decimal mark, for a number such as 1,234."""
-    format: Literal["jsonl", "json", "csv", "tsv", "parquet", "xlsx"] | None = None
-    """A file's format, where its name doesn't say."""
-    encoding: str | None = None
-    """A text file's encoding. By default, UTF-8."""
-    separator: str | None = None
-    """The character between the cells of a CSV file."""
-    sheet: str | None = None
-    """The sheet of an .xlsx file."""
-    client: Literal["kafka-python", "confluent"] | None = None
-    """The Kafka client. `confluent` is faster."""
-    registry: str | None = None
-    """The Schema Registry's URL, for Avro records."""
+def flags_of(
+    settings: type[Settings], *, required: Collection[str] = (), omit: Collection[str] = ()
+) -> Any:
+    """A dataclass with a flag for each setting but tables. A flag that isn't given is None."""
+    hints = get_type_hints(settings)
+    flags: list[tuple[str, Any, Any]] = []
+    declared = list(fields(settings))
+    if issubclass(settings, Model):  # Its own settings come before those that every model has.
+        own, common = settings.__annotations__, Model.__annotations__
+        declared.sort(key=lambda setting: (setting.name in common, setting.name not in own))
+    for setting in declared:
+        if setting.name in omit or get_origin(hints[setting.name]) is dict:
+            continue
+        hint, meaning = _flag_type(hints[setting.name]), help_of(settings, setting.name)
+        if setting.name in required or setting.default is MISSING:
+            default: Any = field()
+        else:
+            meaning += f" By default, {setting.default}." if setting.default else ""
+            hint, default = hint | None, field(default=None)
+        flags.append((setting.name, Annotated[hint, Parameter(help=meaning)], default))
+    # Left in the module `types`, the class would pass with cyclopts for a built-in setting.
+    made = make_dataclass("Flags", flags, namespace={"__module__": __name__}, kw_only=True)
+    return Parameter(name="*")(made)
 
-    def settings(self, url: str) -> "SourceSettings":
-        from stream_bayes.sources.settings import SourceSettings
 
-        return SourceSettings(url=url, **given(**asdict(self)))
+def _flag_type(hint: Any) -> Any:
+    """A flag that takes a list may be repeated. One that may be text is always text."""
+    choices = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+    if list[str] in choices:
+        return list[str]
+    return str if str in choices or hint is Any else hint
+
+
+ReadingFlags: Any = Parameter(group=Group.create_ordered("Reading events"))(
+    flags_of(SourceSettings, omit=["url", "group", "write_key", "origins"])
+)
 
 
 @Parameter(name="*", group=Group.create_ordered("Running"))
@@ -122,6 +138,10 @@ class LogFlags:
 
 READING, RUNNING, OUTPUT, PERIOD = ReadingFlags(), RunningFlags(), OutputFlags(), PeriodFlags()
 LOGS = LogFlags()
+
+
+def source_settings(url: str, reading: ReadingFlags) -> SourceSettings:
+    return SourceSettings(url=url, **given(**asdict(reading)))
 
 
 def given(**flags: Any) -> dict[str, Any]:

@@ -7,7 +7,6 @@ from typing import Literal
 from zoneinfo import available_timezones
 
 from stream_bayes.errors import ConfigError, did_you_mean
-from stream_bayes.events.paths import check_field
 from stream_bayes.settings import Settings, ShapesCounts, setting_named
 
 _OFFSET = re.compile(r"(?:UTC|GMT)? ?([-+−]) ?(0?[0-9]|1[0-4])(?::?([0-5][0-9]))?", re.IGNORECASE)
@@ -37,6 +36,8 @@ class ParseOptions(Settings):
     """The sheet of an .xlsx file."""
 
     def _check(self) -> None:
+        from stream_bayes.events.paths import check_field  # Too slow to import for `--help`.
+
         for setting, name in {"time": self.time, "id": self.id}.items():
             if name is not None:
                 with setting_named(setting):

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from stream_bayes.errors import SourceError
-from stream_bayes.events.records import Records
+
+if TYPE_CHECKING:  # Too slow to import for `--help`, which reads the settings of sources.
+    from stream_bayes.events.records import Records
 
 BEGINNING = -1
 """The offset of a model that has read nothing of a partition: start at the earliest."""
@@ -36,7 +38,7 @@ class Batch:
     start: int
     """The previous batch's `end`, or the offset range's `min`, BEGINNING included."""
     end: int
-    records: Records
+    records: "Records"
     source_id: str = ""
     """Lets the source tell later that this is still the same topic or file."""
     lag: int = 0

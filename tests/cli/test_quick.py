@@ -11,7 +11,7 @@ from cyclopts import App
 
 from stream_bayes import Rate
 from stream_bayes.cli import main
-from stream_bayes.cli.quick import flags_of
+from stream_bayes.cli.flags import flags_of
 from stream_bayes.settings import Names
 
 EVENTS = "user,variant,status\n1,A,ok\n2,A,failed\n3,B,ok\n4,B,\n"

@@ -9,7 +9,7 @@ from typing import Any
 
 from rich.console import Console
 
-from stream_bayes.cli.flags import STDOUT, ReadingFlags, given
+from stream_bayes.cli.flags import STDOUT, ReadingFlags, given, source_settings
 from stream_bayes.cli.init.classifiers import classifier
 from stream_bayes.cli.init.experiments import table_experiment, tracked_experiments
 from stream_bayes.cli.init.rates import counted_rate, event_rate
@@ -28,7 +28,7 @@ _ID_NAME = r"messageid|eventid|uuid|eventuuid|\$?insertid"
 def init(source: str, output: Path, sample: int, reading: ReadingFlags) -> None:
     if source == HTTP:
         raise ConfigError("posted events can't be sampled. Save some to a file, and name that.")
-    settings = reading.settings(source)
+    settings = source_settings(source, reading)
     events: list[dict[str, Any]] = []
     reasons: set[str] = set()
     for batch in first_batches("events", settings, sample):
