@@ -9,8 +9,8 @@ from stream_bayes import Experiment
 from stream_bayes.buckets import DAY, HOUR, MINUTE, bucket_around
 from stream_bayes.models.experiment.arms import wait_of
 from stream_bayes.settings import MICROSECONDS
-from stream_bayes.stats import evidence
-from stream_bayes.stats.moments import Moments, rate_contrast
+from stream_bayes.stats.experiment import evidence
+from stream_bayes.stats.experiment.evidence import Moments, rate_contrast
 
 DAYS, USERS_A_DAY = 21, 1_000
 LOOKS = np.arange(HOUR, DAYS * DAY + 1, HOUR)

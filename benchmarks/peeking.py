@@ -6,8 +6,8 @@ from benchmarks.figures import heading, number, row, verdict
 from stream_bayes import Experiment
 from stream_bayes.models.experiment.settings import Goal
 from stream_bayes.models.experiment.verdicts import ArmComparison, GoalArms, analyze
-from stream_bayes.stats import evidence
-from stream_bayes.stats.moments import Moments, rate_contrast
+from stream_bayes.stats.experiment import evidence
+from stream_bayes.stats.experiment.evidence import Moments, rate_contrast
 
 _ARMS, _RATES = (2, 4), (0.01, 0.05, 0.5)
 _USERS_PER_ARM = 1_000_000

@@ -8,8 +8,8 @@ import numpy as np
 from stream_bayes.models.experiment.decisions import Progress, decide
 from stream_bayes.models.experiment.settings import Goal
 from stream_bayes.models.experiment.verdicts import ArmComparison, GoalArms, analyze, threshold_of
-from stream_bayes.stats import evidence
-from stream_bayes.stats.moments import Moments
+from stream_bayes.stats.experiment import evidence
+from stream_bayes.stats.experiment.evidence import Moments
 
 _GROWTH_BETWEEN_LOOKS = 1.02
 RATE = Goal(when="any")

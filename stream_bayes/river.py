@@ -9,9 +9,9 @@ from river import base
 
 from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.models.classifier.schema import bin_centres, bin_of, tokens_of
-from stream_bayes.stats import naive_bayes as nb
 from stream_bayes.stats.arrays import Floats, Indices
-from stream_bayes.stats.weighted import PRIOR, EvidenceBuilder, LogRatios, WeightedModel
+from stream_bayes.stats.classifier import naive_bayes as nb
+from stream_bayes.stats.classifier.weighted import PRIOR, EvidenceBuilder, LogRatios, WeightedModel
 
 __all__ = ["NaiveBayes"]
 

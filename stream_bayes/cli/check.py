@@ -8,8 +8,7 @@ from pathlib import Path
 import msgspec
 
 from stream_bayes.cli.output import listing, print_json, print_line, results
-from stream_bayes.cli.sampling import first_batches
-from stream_bayes.cli.stores import open_to_count
+from stream_bayes.cli.stores import first_batches, open_to_count
 from stream_bayes.config import Config, load_config
 from stream_bayes.engine.committer import Committer
 from stream_bayes.engine.reporter import Reporter

@@ -14,8 +14,12 @@ import numpy as np
 from stream_bayes.cli.flags import ReadingFlags, source_settings
 from stream_bayes.cli.logs import say
 from stream_bayes.cli.output import by_frequency, counted, new_file
-from stream_bayes.cli.sampling import first_batches
-from stream_bayes.cli.stores import check_not_store_or_input, open_config, open_to_read
+from stream_bayes.cli.stores import (
+    check_not_store_or_input,
+    first_batches,
+    open_config,
+    open_to_read,
+)
 from stream_bayes.config import load_config
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.errors import ConfigError, InputError, did_you_mean

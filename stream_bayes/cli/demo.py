@@ -11,7 +11,6 @@ from pathlib import Path
 
 from stream_bayes.cli.flags import OUTPUT, OutputFlags
 from stream_bayes.cli.signals import temporary_folder
-from stream_bayes.demo import shop
 from stream_bayes.errors import ConfigError
 from stream_bayes.sources.settings import SourceSettings
 
@@ -22,10 +21,10 @@ def demo(listen: str | None, produce: str | None, output: OutputFlags) -> None:
     if produce is not None:
         if listen or output != OUTPUT:
             raise ConfigError("produce: it counts nothing, so drop --listen, --json and --html.")
-        from stream_bayes.demo import producer
+        from stream_bayes.demo import shop
 
         with suppress(KeyboardInterrupt):
-            producer.produce(produce)
+            shop.produce(produce)
         return
     from stream_bayes.cli.session import config_of, run_session
 

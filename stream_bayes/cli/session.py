@@ -22,7 +22,7 @@ from stream_bayes.engine.reporter import Reporter
 from stream_bayes.engine.worker import Worker
 from stream_bayes.errors import ConfigError, InputError, SourceError, StreamBayesError
 from stream_bayes.models.settings import Model
-from stream_bayes.publishing.publisher import Publisher
+from stream_bayes.publishing.announcer import Publisher
 from stream_bayes.selection import NO_ROWS, PeriodSelection
 from stream_bayes.sources import HTTP
 from stream_bayes.sources.settings import SourceSettings

@@ -1,4 +1,4 @@
-"""Opening the store that a command names, and keeping its output away from that store."""
+"""Opening the store that a command names, and the first events of a source."""
 
 import os
 from collections.abc import Iterator
@@ -11,10 +11,15 @@ from stream_bayes.cli.logs import say
 from stream_bayes.cli.signals import temporary_folder
 from stream_bayes.config import Config, load_config
 from stream_bayes.errors import ConfigError
-from stream_bayes.sources import is_path
+from stream_bayes.sources import is_path, open_source
 from stream_bayes.sources.file.listing import Pattern
+from stream_bayes.sources.settings import SourceContext, SourceSettings
+from stream_bayes.sources.source import Batch
 from stream_bayes.store.database import IN_MEMORY, Database
+from stream_bayes.store.inbox import Inbox
 from stream_bayes.store.sqlite import SUFFIXES, is_sqlite
+
+_POLL_SECONDS = 0.25
 
 
 @contextmanager
@@ -83,3 +88,18 @@ def check_not_store_or_input(flag: str, path: Path | None, config: Config) -> No
 def _exists(store: str) -> bool:
     """An empty file doesn't count: opening it would hide that a store was truncated."""
     return "://" in store or (Path(store).exists() and Path(store).stat().st_size > 0)
+
+
+def first_batches(name: str, settings: SourceSettings, most: int) -> Iterator[Batch]:
+    """Whole batches, until they hold `most` events or the source ends."""
+    if most < 1:
+        raise ConfigError("sample: give 1 or more events.")
+    with closing(Database(IN_MEMORY)) as scratch:
+        context = SourceContext(name=name, follow=False, store_id=str, posted=Inbox(scratch))
+        # With a group, a topic's source would publish offsets to it.
+        with closing(open_source(replace(settings, group=None), context)) as source:
+            while most > 0 and not (source.caught_up or source.exhausted):
+                batches = source.poll(dict, _POLL_SECONDS)
+                yield from batches
+                source.committed(batches)  # A pipe repeats a batch until it is committed.
+                most -= sum(len(batch.records.offsets) for batch in batches)

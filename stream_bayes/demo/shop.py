@@ -4,23 +4,29 @@ The events are the same on every run, each with the second at which it is due.
 """
 
 import heapq
+import logging
 import math
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import count, islice, takewhile
 from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
 
 import msgspec
+from kafka import KafkaAdminClient, KafkaProducer, errors
 from river.datasets import Phishing
 
+from stream_bayes.errors import SourceError
 from stream_bayes.models.classifier.settings import Classifier
 from stream_bayes.models.experiment.settings import Experiment
 from stream_bayes.models.rate.settings import Rate
 from stream_bayes.models.settings import Model
+from stream_bayes.sources.kafka.admin import TopicAdmin
+from stream_bayes.sources.kafka.endpoint import TopicEndpoint
+from stream_bayes.sources.settings import SourceSettings
 
 SIGNUP_RATES = {"ads": 0.25, "search": 0.35}
 LATE_RATE = 0.15
@@ -52,6 +58,9 @@ _PAGE_FEATURES = (
     *("empty_server_form_handler", "popup_window", "https", "request_from_other_domain"),
     *("anchor_from_other_domain", "is_popular", "long_url", "age_of_domain", "ip_in_url"),
 )
+log = logging.getLogger(__name__)
+PARTITIONS = 6
+_LAST_SEND_SECONDS = 5
 
 
 def models() -> dict[str, Model]:
@@ -211,3 +220,35 @@ def _web_pages() -> Iterator[ScheduledEvent]:
 
 def _each(rates: Mapping[str, float]) -> str:
     return ", ".join(f"{name} {rate:.0%}" for name, rate in rates.items())
+
+
+def produce(url: str) -> None:
+    """Until interrupted. It goes on from the topic's length, so a restart repeats no event."""
+    endpoint = TopicEndpoint(SourceSettings(url=url))
+    try:
+        _create_topic(endpoint)
+        with closing(TopicAdmin(endpoint)) as admin:
+            written = sum(bounds.end for bounds in admin.metadata().partitions.values())
+        log.info("Writing events to %s, which has had %s. Ctrl-C stops.", url, f"{written:,}")
+        _send(endpoint, written)
+    except errors.KafkaError as error:
+        raise SourceError(f"{url} can't be written to: {error}. Check the broker.") from None
+
+
+def _create_topic(endpoint: TopicEndpoint) -> None:
+    with closing(endpoint.connect(KafkaAdminClient)) as admin:
+        if endpoint.topic not in admin.list_topics():
+            topic = {endpoint.topic: {"num_partitions": PARTITIONS}}
+            admin.create_topics(topic, wait_for_metadata=True)
+
+
+def _send(endpoint: TopicEndpoint, skip: int) -> None:
+    producer = endpoint.connect(KafkaProducer, linger_ms=100)
+    failures: list[Exception] = []
+    try:
+        for event in paced(threading.Event(), skip):
+            producer.send(endpoint.topic, event).add_errback(failures.append)
+            if failures:
+                raise failures[0]
+    finally:
+        producer.close(timeout=_LAST_SEND_SECONDS)

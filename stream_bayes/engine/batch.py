@@ -13,9 +13,8 @@ from stream_bayes.engine.erasure import ErasedFilter
 from stream_bayes.errors import LimitError
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
-from stream_bayes.models.fields import unclear
 from stream_bayes.models.keys import group_key
-from stream_bayes.models.operator import BatchContext
+from stream_bayes.models.operator import BatchContext, unclear
 from stream_bayes.models.runtime import Runtime
 from stream_bayes.settings import MICROSECONDS, parse_duration
 from stream_bayes.sources.inbox import inbox_partition

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import asdict
 
 from stream_bayes.config import Config
-from stream_bayes.models.fields import FieldUse
+from stream_bayes.models.operator import FieldUse
 from stream_bayes.sources.settings import SourceSettings
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts

@@ -11,10 +11,9 @@ from stream_bayes.engine.committer import Committer
 from stream_bayes.engine.registration import open_runtimes
 from stream_bayes.errors import ConfigError, did_you_mean
 from stream_bayes.models.binding import BoundModel
-from stream_bayes.models.fields import Mistake
 from stream_bayes.models.keys import split_key
 from stream_bayes.models.kinds import KINDS
-from stream_bayes.models.operator import State
+from stream_bayes.models.operator import Mistake, State
 from stream_bayes.models.runtime import Query, Runtime, Snapshot, View
 from stream_bayes.report import Curve, Group, ModelReport, Report
 from stream_bayes.selection import (

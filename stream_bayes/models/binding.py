@@ -11,8 +11,7 @@ import polars as pl
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.events.times import times_of
-from stream_bayes.models.fields import FieldUse
-from stream_bayes.models.operator import Operator
+from stream_bayes.models.operator import FieldUse, Operator
 from stream_bayes.models.settings import Model, conditions, meaning_of
 from stream_bayes.settings import fingerprint, setting_named
 from stream_bayes.sources.settings import SourceSettings

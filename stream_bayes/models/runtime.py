@@ -15,8 +15,7 @@ from stream_bayes.errors import ConfigError
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
 from stream_bayes.models.binding import BoundModel, Stored
-from stream_bayes.models.fields import Mistake
-from stream_bayes.models.operator import BatchContext, Operator, ReportOptions, State
+from stream_bayes.models.operator import BatchContext, Mistake, Operator, ReportOptions, State
 from stream_bayes.models.person import IdFields, Person
 from stream_bayes.report import Curve, Group, ModelReport
 from stream_bayes.selection import (

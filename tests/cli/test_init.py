@@ -10,8 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stream_bayes.cli.init.sample import condition
-from stream_bayes.cli.init.toml import Section, Setting, document
+from stream_bayes.cli.init.sample import Section, Setting, condition, document
 from stream_bayes.events.conditions import parse_condition
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,7 @@ import pytest
 from kafka import KafkaConsumer, TopicPartition
 
 from stream_bayes.demo import shop
-from stream_bayes.demo.producer import PARTITIONS
+from stream_bayes.demo.shop import PARTITIONS
 from tests.services import Topic, eventually, free_port
 
 pytestmark = pytest.mark.slow

@@ -6,10 +6,9 @@ from typing import Annotated, ClassVar
 
 import polars as pl
 
-from stream_bayes.models.fields import fields_named
 from stream_bayes.models.keys import group_of, key_of, key_rejections
 from stream_bayes.models.kinds import Kind
-from stream_bayes.models.operator import Operator
+from stream_bayes.models.operator import Operator, fields_named
 from stream_bayes.models.runtime import Runtime, View
 from stream_bayes.models.settings import Model
 from stream_bayes.report import Columns, ModelReport, Row, figure

@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from rich.console import Console
 
 from stream_bayes import Rate, Updater
-from stream_bayes.cli.summary import summary
+from stream_bayes.cli.progress import summary
 from stream_bayes.errors import ConfigError
 from stream_bayes.models.kinds import KINDS
 from tests.page.conftest import browser, visit  # noqa: F401

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from stream_bayes.stats import naive_bayes as nb
+from stream_bayes.stats.classifier import naive_bayes as nb
 
 
 @pytest.mark.parametrize(("count", "smoothing"), [(0, 1e-9), (2.0**53, 1e9), (0, 0), (3, 0)])

@@ -1,7 +1,13 @@
 import numpy as np
 import pytest
 
-from stream_bayes.stats.weighted import SHARED, LogRatios, WeightedModel, gain_slots, weight_slots
+from stream_bayes.stats.classifier.weighted import (
+    SHARED,
+    LogRatios,
+    WeightedModel,
+    gain_slots,
+    weight_slots,
+)
 
 
 def learn(model, truths, ratios):

@@ -13,11 +13,18 @@ from stream_bayes.cli.flags import STDOUT, ReadingFlags, given, source_settings
 from stream_bayes.cli.init.classifiers import classifier
 from stream_bayes.cli.init.experiments import table_experiment, tracked_experiments
 from stream_bayes.cli.init.rates import counted_rate, event_rate
-from stream_bayes.cli.init.sample import Sample, field_table, first
-from stream_bayes.cli.init.toml import Section, Setting, document, is_writable
+from stream_bayes.cli.init.sample import (
+    Sample,
+    Section,
+    Setting,
+    document,
+    field_table,
+    first,
+    is_writable,
+)
 from stream_bayes.cli.logs import say
 from stream_bayes.cli.output import new_file
-from stream_bayes.cli.sampling import first_batches
+from stream_bayes.cli.stores import first_batches
 from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.sources import HTTP, is_path
 

@@ -1,7 +1,6 @@
 """Drafting a classifier: from events with a label, and text or many categories."""
 
-from stream_bayes.cli.init.sample import GUESS, Sample, first, status, yes_or_no
-from stream_bayes.cli.init.toml import Section, Setting
+from stream_bayes.cli.init.sample import GUESS, Sample, Section, Setting, first, status, yes_or_no
 
 _LABEL_NAME = r"label|class|category|type|intent|topic|team|target|sentiment"
 _MANY_FIELDS = 6

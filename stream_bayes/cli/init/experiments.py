@@ -12,12 +12,15 @@ from stream_bayes.cli.init.sample import (
     VARIANT_NAMES,
     Field,
     Sample,
+    Section,
+    Setting,
     condition,
     first,
+    is_writable,
+    key,
     likeliest,
     yes_or_no,
 )
-from stream_bayes.cli.init.toml import Section, Setting, is_writable, key
 from stream_bayes.errors import some_of
 
 _EXPERIMENT_NAMES = (r"experiment(id|key)", r"experiment(name)?")

@@ -6,13 +6,14 @@ from stream_bayes.cli.init.sample import (
     VARIANT_NAME,
     Field,
     Sample,
+    Section,
+    Setting,
     condition,
     first,
     likeliest,
     status,
     yes_or_no,
 )
-from stream_bayes.cli.init.toml import Section, Setting
 from stream_bayes.errors import InputError, some_of
 
 _TRIALS_NAME = r"trials|visitors|visits|users|impressions|sessions|sent|attempts"

@@ -1,16 +1,16 @@
-"""What each field of some sampled events holds, and what its name suggests that it is for."""
+"""What sampled events hold, and the commented TOML drafted from them, with their text escaped."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from textwrap import wrap
+from typing import Any, Literal, NamedTuple, Self
 
 import polars as pl
 from rich.table import Table
 
 from stream_bayes import limits
-from stream_bayes.cli.init.toml import is_writable
 from stream_bayes.cli.output import listing
 from stream_bayes.errors import ConfigError, excerpt
 from stream_bayes.events.conditions import parse_condition
@@ -28,10 +28,12 @@ from stream_bayes.events.values import (
     truth_of,
     without_placeholders,
 )
-from stream_bayes.models.fields import all_hold
+from stream_bayes.models.operator import all_hold
 
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_UNWRITABLE = re.compile(r"\$\{\w+\}|[\ud800-\udfff]")
+_WIDTH = 96
 Kind = Literal["yes or no", "time", "number", "category", "text", "name", "list", "secret"]
-
 GUESS = "This is a guess: check it."
 EVENT_NAME = r"event|eventname|action|eventtype"
 VARIANT_NAMES = (
@@ -46,8 +48,6 @@ UNIT_NAMES = (
     r"deviceid",
     r"accountid",
 )
-VARIANT_NAME, UNIT_NAME = "|".join(VARIANT_NAMES), "|".join([*UNIT_NAMES, "anonymousid"])
-
 _OUTCOME_NAME = r"(is|has|did)?(conver|success|succeeded|ok|click|purchase|paid|sign|retention).*"
 _STATUS_NAME = rf".*(status|result|outcome)|state|{EVENT_NAME}"
 _GOALS = (
@@ -62,6 +62,64 @@ _TIME_NAME = re.compile(r"(?i:time|date|(?<![a-z])(?:ts|at|day)$)|[a-z]At$")
 _SECRET_NAME = re.compile(r"(?i)(?:token|secret|password|authorization|cookie|(?:api|write).?key)$")
 _COUNT_NAME = re.compile(r"(?:(?<![a-z])c|C)ount$|^(?:n|num)_")
 _EPOCH_OF_1990 = 631_152_000_000_000
+
+
+class Setting(NamedTuple):
+    key: str
+    value: str | list[str] | dict[str, str] | bool
+    comment: str = ""
+    is_on: bool = True
+    """A setting that is off is written commented out, as a suggestion."""
+
+
+class Section(NamedTuple):
+    name: str
+    comment: str
+    settings: Sequence[Setting]
+
+
+def is_writable(text: str) -> bool:
+    """In a config, `${NAME}` would read the environment."""
+    return not _UNWRITABLE.search(text)
+
+
+def key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _value(name)
+
+
+def document(sections: Iterable[Section]) -> str:
+    lines: list[str] = []
+    for name, comment, settings in sections:
+        lines += [*_comment(comment), *([f"[{name}]"] if name else [])]
+        for setting in settings:
+            line = f"{setting.key} = {_value(setting.value)}"
+            lines += [*_comment(setting.comment), line if setting.is_on else f"# {line}"]
+        lines.append("")
+    return "\n".join(lines)
+
+
+def _comment(text: str) -> list[str]:
+    return [f"# {line}" for line in wrap(_escaped(text), _WIDTH, break_long_words=False)]
+
+
+def _value(value: str | list[str] | dict[str, str] | bool) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, dict):
+        return f"{{ {', '.join(f'{name} = {_value(one)}' for name, one in value.items())} }}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_value, value))}]"
+    if value != value.encode(errors="replace").decode():
+        raise ConfigError(f"{value!a} is not UTF-8, so a config can't hold it.")
+    quoted = value.replace("\\", "\\\\").replace('"', '\\"')
+    return f'"{_escaped(quoted)}"'
+
+
+def _escaped(text: str) -> str:
+    return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+VARIANT_NAME, UNIT_NAME = "|".join(VARIANT_NAMES), "|".join([*UNIT_NAMES, "anonymousid"])
 
 
 @dataclass(frozen=True)

@@ -39,9 +39,8 @@ from stream_bayes.models.classifier.training import (
     TrainingBatch,
     past_class_limit,
 )
-from stream_bayes.models.fields import FieldUse
 from stream_bayes.models.keys import join_key
-from stream_bayes.models.operator import BatchContext, Operator, Wiring
+from stream_bayes.models.operator import BatchContext, FieldUse, Operator, Wiring
 from stream_bayes.settings import listed
 
 

@@ -19,9 +19,9 @@ from stream_bayes.models.classifier.scoring import CLASSES_KEPT
 from stream_bayes.models.classifier.serving import ABSTAINED, Calibrator, Decider
 from stream_bayes.models.classifier.settings import Classifier, is_weighted
 from stream_bayes.models.classifier.training import PrequentialScores, vocabulary_limit
-from stream_bayes.stats import naive_bayes as nb
 from stream_bayes.stats.arrays import Floats, Indices
-from stream_bayes.stats.weighted import UNIT, EvidenceBuilder, gain_slots, value_scale
+from stream_bayes.stats.classifier import naive_bayes as nb
+from stream_bayes.stats.classifier.weighted import UNIT, EvidenceBuilder, gain_slots, value_scale
 
 _MOST_REASONS = 5
 

@@ -11,8 +11,14 @@ import polars as pl
 from stream_bayes.models.classifier.schema import FeatureSchema
 from stream_bayes.models.keys import coded, join_key, split_key
 from stream_bayes.stats.arrays import Floats, Indices
-from stream_bayes.stats.naive_bayes import GatheredCounts
-from stream_bayes.stats.weighted import KINDS, SHARED, WeightedModel, gain_slots, weight_slots
+from stream_bayes.stats.classifier.naive_bayes import GatheredCounts
+from stream_bayes.stats.classifier.weighted import (
+    KINDS,
+    SHARED,
+    WeightedModel,
+    gain_slots,
+    weight_slots,
+)
 
 ENTRIES = "entries"
 """The table of counts keyed by an entry's name, a tab and a class."""

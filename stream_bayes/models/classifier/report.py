@@ -32,8 +32,8 @@ from stream_bayes.models.keys import group_key
 from stream_bayes.models.operator import OK, State
 from stream_bayes.models.rate_rows import case_twins, rate_figures
 from stream_bayes.report import Curve
-from stream_bayes.stats import naive_bayes as nb
-from stream_bayes.stats.drift import ErrorRise, latest_rise
+from stream_bayes.stats.classifier import naive_bayes as nb
+from stream_bayes.stats.classifier.drift import ErrorRise, latest_rise
 from stream_bayes.stats.priors import BetaPrior
 
 CURVE_KEYS = [

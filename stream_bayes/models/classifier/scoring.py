@@ -18,8 +18,8 @@ from stream_bayes.models.classifier.replica import BLOCKS, CALIBRATION, OUTCOMES
 from stream_bayes.models.classifier.serving import ABSTAINED, MILLIONTHS, Decider
 from stream_bayes.models.classifier.training import PrequentialScores, PrequentialTrainer
 from stream_bayes.models.keys import group_key
-from stream_bayes.stats import naive_bayes as nb
 from stream_bayes.stats.arrays import Floats, Indices
+from stream_bayes.stats.classifier import naive_bayes as nb
 
 SERVED = "$served"
 """The field of a posted event that holds the prediction that was given for it."""

@@ -12,8 +12,8 @@ from stream_bayes.errors import did_you_mean
 from stream_bayes.models.classifier.replica import CALIBRATION, ClassifierReplica
 from stream_bayes.models.classifier.settings import Classifier
 from stream_bayes.models.keys import group_key
-from stream_bayes.stats import naive_bayes as nb
 from stream_bayes.stats.arrays import Floats, Indices, radix_order, running_counts, running_sums
+from stream_bayes.stats.classifier import naive_bayes as nb
 
 ABSTAINED = -1
 EPOCH_EVENTS, EPOCHS_KEPT = 500, 16

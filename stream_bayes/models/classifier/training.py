@@ -19,9 +19,9 @@ from stream_bayes.models.classifier.schema import Occurrences
 from stream_bayes.models.classifier.serving import Calibrator, Decider
 from stream_bayes.models.classifier.settings import Classifier, is_weighted
 from stream_bayes.models.keys import join_key
-from stream_bayes.stats import naive_bayes as nb
 from stream_bayes.stats.arrays import Floats, Indices, radix_order, running_counts, running_sums
-from stream_bayes.stats.weighted import EvidenceBuilder, naive_bayes_shares
+from stream_bayes.stats.classifier import naive_bayes as nb
+from stream_bayes.stats.classifier.weighted import EvidenceBuilder, naive_bayes_shares
 
 # A batch is cut into chunks whose arrays, of class × occurrence, fit the processor's cache.
 _CELLS_PER_CHUNK = 2**17

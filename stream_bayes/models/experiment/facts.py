@@ -26,9 +26,8 @@ from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
 from stream_bayes.models.experiment.rules import MILLIONTHS
 from stream_bayes.models.experiment.settings import Experiment, Goal, Selection
-from stream_bayes.models.fields import all_hold, unclear
 from stream_bayes.models.keys import key_of, key_rejections
-from stream_bayes.models.operator import BatchContext
+from stream_bayes.models.operator import BatchContext, all_hold, unclear
 from stream_bayes.models.settings import conditions
 from stream_bayes.settings import listed
 

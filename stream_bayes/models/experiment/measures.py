@@ -15,17 +15,17 @@ from numpy.typing import NDArray
 
 from stream_bayes.models.experiment.rules import MILLIONTHS, GoalRule
 from stream_bayes.models.rate_rows import by_row, nullable, rate_figures, running_curve
-from stream_bayes.stats import normal
 from stream_bayes.stats.arrays import Floats, Integers
 from stream_bayes.stats.beta import Estimates
-from stream_bayes.stats.moments import (
+from stream_bayes.stats.experiment import normal
+from stream_bayes.stats.experiment.evidence import (
     Contrast,
     Moments,
     mean_contrast,
     rate_contrast,
     ratio_contrast,
 )
-from stream_bayes.stats.normal import MeanPrior
+from stream_bayes.stats.experiment.normal import MeanPrior
 from stream_bayes.stats.priors import BetaPrior, DiscretePrior, Prior
 
 if TYPE_CHECKING:

@@ -40,21 +40,24 @@ from stream_bayes.models.experiment.verdicts import (
     threshold_of,
     verdict_sentence,
 )
-from stream_bayes.models.fields import (
+from stream_bayes.models.keys import split_key
+from stream_bayes.models.operator import (
     FieldUse,
+    GroupLimit,
     Mistake,
+    Operator,
+    ReportOptions,
+    Wiring,
     fields_in,
     fields_named,
     misread_as_yes_or_no,
 )
-from stream_bayes.models.keys import split_key
-from stream_bayes.models.operator import GroupLimit, Operator, ReportOptions, Wiring
 from stream_bayes.models.rate_rows import case_twins, nullable, rate_warnings
 from stream_bayes.report import Curve, Group
 from stream_bayes.selection import ALL_ROWS, RowSelection
 from stream_bayes.settings import MICROSECONDS, Settings, listed, setting_named
-from stream_bayes.stats import evidence
-from stream_bayes.stats.moments import Moments
+from stream_bayes.stats.experiment import evidence
+from stream_bayes.stats.experiment.evidence import Moments
 from stream_bayes.stats.priors import (
     BetaPrior,
     DiscretePrior,

@@ -39,9 +39,8 @@ from stream_bayes.models.experiment.tables import (
     table_in,
     tables_of,
 )
-from stream_bayes.models.fields import Mistake
 from stream_bayes.models.keys import group_key, split_key, unpack_lines
-from stream_bayes.models.operator import BatchContext
+from stream_bayes.models.operator import BatchContext, Mistake
 from stream_bayes.models.person import IdFields, Person, event_id_fields, is_unique
 from stream_bayes.models.runtime import Query, Runtime, Snapshot, View, Writer
 from stream_bayes.report import Curve, Group

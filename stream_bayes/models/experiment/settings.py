@@ -45,7 +45,7 @@ from stream_bayes.settings import (
 if TYPE_CHECKING:
     from stream_bayes.events.conditions import Condition
     from stream_bayes.models.experiment.measures import Measure
-    from stream_bayes.stats.normal import MeanPrior
+    from stream_bayes.stats.experiment.normal import MeanPrior
     from stream_bayes.stats.priors import Prior
 
 _FOR_ONE_GOAL = ("count", "sum", "per", "cap", "adjust_by")
@@ -154,7 +154,7 @@ class Goal(GoalOptions):
 
     @cached_property
     def mean_prior(self) -> "MeanPrior":
-        from stream_bayes.stats.normal import MeanPrior, parse_mean_prior
+        from stream_bayes.stats.experiment.normal import MeanPrior, parse_mean_prior
 
         is_flat = self.prior is None or self.measure.is_share
         return MeanPrior() if is_flat else parse_mean_prior(str(self.prior))

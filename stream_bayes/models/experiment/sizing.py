@@ -14,7 +14,7 @@ from stream_bayes.models.experiment.measures import MEASURES
 from stream_bayes.models.experiment.report import ExperimentReport
 from stream_bayes.report import Curve, Group
 from stream_bayes.settings import MICROSECONDS, parse_duration
-from stream_bayes.stats import evidence
+from stream_bayes.stats.experiment import evidence
 
 _MOST_USERS = 10**12
 _FEWEST_CONVERSIONS = 10

@@ -12,8 +12,8 @@ from stream_bayes.errors import some_of
 from stream_bayes.models.experiment.figures import PhaseSplit, Shares, Split, segment_name
 from stream_bayes.models.experiment.rules import Weights
 from stream_bayes.settings import datetime_of
-from stream_bayes.stats import evidence
 from stream_bayes.stats.arrays import Floats
+from stream_bayes.stats.experiment import evidence
 
 _STRAY_SHARE = _EXCLUDED_SHARE = 0.01
 _FIRST_DAY = date(1970, 1, 1)

@@ -14,11 +14,11 @@ from stream_bayes.models.experiment.settings import Better, Goal
 from stream_bayes.models.rate_rows import by_row, nullable
 from stream_bayes.report import Group
 from stream_bayes.settings import MICROSECONDS, format_duration
-from stream_bayes.stats import evidence, normal
 from stream_bayes.stats.arrays import Floats, ratio
 from stream_bayes.stats.compare import Comparison, compare_betas, compare_discrete
-from stream_bayes.stats.moments import Contrast, Moments
-from stream_bayes.stats.normal import compare_normals
+from stream_bayes.stats.experiment import evidence, normal
+from stream_bayes.stats.experiment.evidence import Contrast, Moments
+from stream_bayes.stats.experiment.normal import compare_normals
 from stream_bayes.stats.priors import BetaPrior, Prior, arms_prior
 
 _NO_CHANCES = dict.fromkeys(("chance_to_beat_control", "chance_best", "expected_loss"))

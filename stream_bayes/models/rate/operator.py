@@ -11,21 +11,19 @@ from msgspec.structs import replace
 from stream_bayes.buckets import time_buckets, widest_within
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Rejection
-from stream_bayes.models.fields import (
+from stream_bayes.models.keys import group_key, key_of, key_rejections
+from stream_bayes.models.operator import (
     PATTERN_EVENTS,
+    BatchContext,
+    GroupLimit,
     Mistake,
+    Operator,
+    ReportOptions,
+    State,
     all_hold,
     fields_in,
     fields_named,
     misread_as_yes_or_no,
-)
-from stream_bayes.models.keys import group_key, key_of, key_rejections
-from stream_bayes.models.operator import (
-    BatchContext,
-    GroupLimit,
-    Operator,
-    ReportOptions,
-    State,
 )
 from stream_bayes.models.rate.alarms import AlarmRows, window_curves
 from stream_bayes.models.rate.figures import AlarmReport, RateReport

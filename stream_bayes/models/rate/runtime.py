@@ -12,8 +12,8 @@ import polars as pl
 
 from stream_bayes.errors import InputError, StreamBayesError
 from stream_bayes.models.binding import BoundModel
-from stream_bayes.models.fields import Mistake
 from stream_bayes.models.keys import group_key, split_key
+from stream_bayes.models.operator import Mistake
 from stream_bayes.models.person import Person
 from stream_bayes.models.rate.figures import DrawnRow
 from stream_bayes.models.rate.groups import Groups, keys_of

@@ -10,7 +10,7 @@ from rich.console import Console
 
 from stream_bayes import ConfigError, Experiment, Updater
 from stream_bayes.outputs.table import ReportTables
-from stream_bayes.stats import evidence, normal
+from stream_bayes.stats.experiment import evidence, normal
 from tests.models.experiment.test_verdicts import report, updater_of, users
 
 GOALS = {"won": "won", "refund": {"when": "refund", "better": "lower"}}

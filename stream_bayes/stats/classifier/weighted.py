@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_bayes.stats.arrays import Floats, Indices, running_counts
-from stream_bayes.stats.naive_bayes import GatheredCounts
+from stream_bayes.stats.classifier.naive_bayes import GatheredCounts
 
 PRIOR = 0
 """The table, and the entry, that every event opens with. Its counts are the classes' events."""

@@ -1,0 +1,1 @@
+"""The maths of naive Bayes, its weights and its drift."""

@@ -1,0 +1,1 @@
+"""The maths of comparing an experiment's arms."""
