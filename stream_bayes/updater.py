@@ -67,6 +67,7 @@ class Updater:
         timezone: The zone of times that name none.
         date_order: `day-first` or `month-first`, for a date such as 01/02/2025.
         decimal: The decimal mark, for a number such as 1,234.
+        delay: How long after its time an event may still arrive.
     """
 
     def __init__(
@@ -79,6 +80,7 @@ class Updater:
         timezone: str = "UTC",
         date_order: Literal["day-first", "month-first"] | None = None,
         decimal: Literal[".", ","] | None = None,
+        delay: str | None = None,
     ) -> None:
         if not (
             isinstance(models, Mapping)
@@ -91,7 +93,13 @@ class Updater:
         if not isinstance(store, str | PathLike | None):
             raise ConfigError("store: give a path or a postgresql:// URL.")
         self._source = SourceSettings(
-            url="-", time=time, id=id, timezone=timezone, date_order=date_order, decimal=decimal
+            url="-",
+            time=time,
+            id=id,
+            timezone=timezone,
+            date_order=date_order,
+            decimal=decimal,
+            delay=delay,
         )
         bindings = {name: Binding(model, _sources_of(model)) for name, model in models.items()}
         sources = {name: self._source for bound in bindings.values() for name in bound.sources}

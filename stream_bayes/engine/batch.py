@@ -20,13 +20,14 @@ from stream_bayes.settings import MICROSECONDS, parse_duration
 from stream_bayes.sources.inbox import inbox_partition
 from stream_bayes.sources.source import Batch
 from stream_bayes.store import catalog
-from stream_bayes.store.checkpoints import NO_TIME, Checkpoints, Watermarks, WriteConflictError
+from stream_bayes.store.checkpoints import NO_TIME, Checkpoints, WriteConflictError
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.inbox import posts_to_skip
 from stream_bayes.store.keyed import States, id_space
 from stream_bayes.store.rejects import Reject, Rejects
 from stream_bayes.store.snapshot import COUNTED, EVENTS, FIELDS, GROUPS, REJECTS, SPELLINGS
+from stream_bayes.store.watermarks import LONGEST_DELAY, EventTimes, Watermarks
 from stream_bayes.waiting import is_ahead
 
 READABLE = ""
@@ -43,8 +44,16 @@ class ModelFullError(LimitError):
 
 class ModelBatch:
     def __init__(
-        self, connection: Connection, runtime: Runtime[Any], source: str, source_key: str, now: int
+        self,
+        connection: Connection,
+        runtime: Runtime[Any],
+        source: str,
+        source_key: str,
+        now: int,
+        *,
+        is_live: bool,
     ) -> None:
+        """A source `is_live` while it is followed and caught up."""
         self._connection, self._runtime, self._now = connection, runtime, now
         self._source, self._source_key = source, source_key
         self._operator, self._model = runtime.operator, runtime.id
@@ -55,7 +64,9 @@ class ModelBatch:
         self._newest_by_partition: dict[str, int] = {}
         self._newest_stored = NO_TIME
         self.writer = runtime.writer(connection)
-        self.has_events = False
+        self.has_events, self.times, self._is_live = False, EventTimes(), is_live
+        self.delays = np.zeros((2, 0), np.int64)
+        """How far each live event was behind the newest, and that newest time."""
 
     @property
     def newest(self) -> int:
@@ -72,7 +83,7 @@ class ModelBatch:
             self._newest_stored = Checkpoints(self._connection, self._model).max_event_time()
         self.has_events, newest_before = True, max(self._newest_stored, self.newest)
         fields = {use.field for use in self._runtime.model.fields}.intersection(events.fields)
-        self._describe(batch.partition, events.filter(unread), fields)
+        self._describe(batch.partition, events.filter(unread), fields, newest_before)
         if (read_again := wanted & ~unread).any():
             # A new goal's field may be only in events that the model had already read.
             self._note_fields(
@@ -123,7 +134,7 @@ class ModelBatch:
         Rejects(connection, self._model).add(self._rejects[-limits.REJECTS_KEPT :])
         self._check_group_limit(added)
 
-    def _describe(self, partition: str, events: Events, fields: set[str]) -> None:
+    def _describe(self, partition: str, events: Events, fields: set[str], newest: int) -> None:
         """Note what warnings and the watermark need. Events that the model skips count here."""
         self._note_fields(events, fields)
         unreadable = sum(int(one.mask.sum()) for one in events.rejections_for(fields))
@@ -135,10 +146,21 @@ class ModelBatch:
             if condition.field in fields
             for spellings in condition.other_spellings(events)
         )
-        if (times := events.times) is not None:
-            before = self._newest_by_partition.get(partition, NO_TIME)
-            if (newest := self._plausible_times(times.drop_nulls()).max(initial=before)) > before:
-                self._newest_by_partition[partition] = int(newest)
+        if events.times is None:
+            return
+        given = events.times.drop_nulls().to_numpy()
+        given = given[given <= self._now + limits.FUTURE_SECONDS * MICROSECONDS]
+        if not len(given):
+            return
+        self.times += EventTimes.of(given, self._now)
+        before = self._newest_by_partition.get(partition, NO_TIME)
+        self._newest_by_partition[partition] = max(before, min(int(given.max()), self._now))
+        if self._is_live:
+            times = np.minimum(given, self._now)
+            arrivals = np.maximum(np.maximum.accumulate(times), min(newest, self._now))
+            # An old log that is played into a followed source says nothing of today's delays.
+            recent = arrivals >= self._now - LONGEST_DELAY
+            self.delays = np.hstack([self.delays, [(arrivals - times)[recent], arrivals[recent]]])
 
     def _note_fields(self, events: Events, fields: Iterable[str]) -> None:
         self._counters[FIELDS].update({field: int(events.has(field).sum()) for field in fields})
@@ -176,6 +198,7 @@ class ModelBatch:
             timed=self._runtime.model.timed,
             is_label_inbox=self._is_labels,
             erased_among=erased.ids_among,
+            is_live=self._is_live,
         )
 
     def _apply(self, events: Events, new: Mask, context: BatchContext) -> list[Rejection]:
@@ -214,7 +237,12 @@ class ModelBatch:
     def _bucket_reference(self) -> int:
         """Buckets are fine near the newest event, or near the clock if that is earlier."""
         newest = max(self.newest, self._newest_stored)
-        return self._now if newest == NO_TIME else min(newest, self._now)
+        if newest == NO_TIME:
+            return self._now
+        if self._now - newest > LONGEST_DELAY:  # Else it is no stray.
+            watermarks = Watermarks(self._connection, self._model)
+            newest = min(watermarks.newest_with(self._source_key, self.times), newest)
+        return min(newest, self._now)
 
     def _count_odd_times(self, events: Events, newest_before: int) -> None:
         if (times := events.times) is None:

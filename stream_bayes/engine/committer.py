@@ -5,25 +5,23 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
+import numpy as np
+
 from stream_bayes.config import Config
 from stream_bayes.engine.batch import ModelBatch
 from stream_bayes.engine.registration import open_runtimes, register
 from stream_bayes.errors import ConfigError
 from stream_bayes.events.events import read_events
 from stream_bayes.sources.source import BEGINNING, Batch, Gap, OffsetRange
+from stream_bayes.stats.arrays import Integers
 from stream_bayes.store import catalog
-from stream_bayes.store.checkpoints import (
-    NO_TIME,
-    Checkpoint,
-    Checkpoints,
-    Watermarks,
-    WriteConflictError,
-)
+from stream_bayes.store.checkpoints import NO_TIME, Checkpoint, Checkpoints, WriteConflictError
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.database import Database
 from stream_bayes.store.outbox import Outbox
 from stream_bayes.store.snapshot import GAPS
+from stream_bayes.store.watermarks import EventTimes, Watermarks
 from stream_bayes.waiting import Clock, holding, microseconds_now
 
 log = logging.getLogger(__name__)
@@ -51,6 +49,9 @@ class Committer:
         # stdin and `Updater` can't be replayed, so their backfills finish at once.
         self._pipes = {name for name, source in config.sources.items() if source.url == "-"}
         self._caught_up: set[str] = set()
+        self.live_sources: set[str] = set()
+        """Those that are followed and caught up. Their delays are learned."""
+        self.follows = False
         self._one_batch = threading.RLock()
         with database.reading() as connection:
             self._locks_rows = connection.locks_rows
@@ -101,7 +102,7 @@ class Committer:
                 if model.has_events:
                     model.flush()
                 if model.has_events or self.runtimes[name].id in starts.get(name, ()):
-                    self._advance_watermark(connection, name, source, model.newest, backlog)
+                    self._advance_watermark(connection, name, source, backlog, model)
             # 6. Queue the predictions.
             predictions = [one for model in models.values() for one in model.writer.predictions()]
             for destination in self.config.prediction_destinations:
@@ -123,11 +124,11 @@ class Committer:
             return max((one.events() for one in counts), default=0)
 
     def advance_watermarks(self, source: str, backlog: Backlog) -> None:
-        """For when the backlog has changed, though no batch came."""
+        """For when the backlog has changed or a delay has passed, though no batch came."""
         if self.config.sources[source].time:
             with self.database.writing() as connection:
                 for name in self.models_of(source):
-                    self._advance_watermark(connection, name, source, NO_TIME, backlog)
+                    self._advance_watermark(connection, name, source, backlog, None)
 
     def refresh(self) -> None:
         """Take in what other processes did: resets, recounts and other settings."""
@@ -235,7 +236,14 @@ class Committer:
             connection, models = stack.enter_context(self.database.writing()), {}
             for name, runtime in runtimes.items():
                 key = self._source_keys[name][source]
-                models[name] = ModelBatch(connection, runtime, source, key, self.clock())
+                models[name] = ModelBatch(
+                    connection,
+                    runtime,
+                    source,
+                    key,
+                    self.clock(),
+                    is_live=source in self.live_sources,
+                )
             yield connection, models
 
     def _move_checkpoints(
@@ -258,7 +266,12 @@ class Committer:
         return starts
 
     def _advance_watermark(
-        self, connection: Connection, name: str, source: str, newest: int, backlog: Backlog | None
+        self,
+        connection: Connection,
+        name: str,
+        source: str,
+        backlog: Backlog | None,
+        taken: ModelBatch | None,
     ) -> None:
         if not self.config.sources[source].time:
             return
@@ -271,7 +284,12 @@ class Committer:
             ends = ((stored.get(partition, _UNREAD), end) for partition, end in backlog.items())
             behind = (reached.max_event_time for reached, end in ends if reached.offset < end)
             limit = min(behind, default=None)
-        Watermarks(connection, model).advance(self._source_keys[name][source], newest, limit)
+        delay: int | tuple[Integers, Integers] | None = self.config.sources[source].fixed_delay
+        if delay is None:
+            delays, arrivals = taken.delays if taken else np.zeros((2, 0), np.int64)
+            delay = (delays, arrivals) if self.follows else 0  # What has ended needs none.
+        times, key = taken.times if taken else EventTimes(), self._source_keys[name][source]
+        Watermarks(connection, model).advance(key, times, limit, delay, self.clock())
 
     def _register(self, names: Sequence[str]) -> None:
         self._source_keys |= register(self.database, [self.runtimes[name] for name in names])

@@ -16,6 +16,7 @@ from stream_bayes.store.inbox import Inbox
 from stream_bayes.store.keyed import id_space
 from stream_bayes.store.rejects import Rejects
 from stream_bayes.store.rewriting import Rewrite
+from stream_bayes.store.watermarks import Watermarks
 
 
 class Maintenance:
@@ -51,6 +52,7 @@ def _expire(runtime: Runtime[Any], lifetime: int, now: int) -> None:
     """Delete what the model keeps of old events and, if it has a `lateness`, their ids."""
     with runtime.database.reading() as connection:
         reached = Checkpoints(connection, runtime.id).progress(now) if runtime.model.timed else now
+        reached = Watermarks(connection, runtime.id).reference(reached)
         keys = runtime.model.source_keys(runtime.record(connection).settings).values()
     if runtime.expire(reached - lifetime) and runtime.operator.lateness:
         rewrite = Rewrite(runtime.database, runtime.id)
@@ -63,7 +65,8 @@ def _compact(runtime: Runtime[Any], now: int) -> None:
     with runtime.database.writing() as connection:
         counts = StoredCounts(connection, runtime.id)
         counts.lock()
-        counts.newest = min(Checkpoints(connection, runtime.id).max_event_time(), now)
+        newest = min(Checkpoints(connection, runtime.id).max_event_time(), now)
+        counts.newest = Watermarks(connection, runtime.id).reference(newest)
         runtime.compact(connection, counts)
         if counts.newest != NO_TIME:
             counts.coarsen(coarser_spans(counts.newest, runtime.operator.fine_buckets(counts)))

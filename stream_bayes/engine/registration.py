@@ -14,10 +14,11 @@ from stream_bayes.models.kinds import KINDS, runtime_type
 from stream_bayes.models.runtime import Runtime
 from stream_bayes.store import catalog
 from stream_bayes.store.catalog import ModelRecord
-from stream_bayes.store.checkpoints import NO_TIME, Checkpoints, Watermarks, merge_old_checkpoints
+from stream_bayes.store.checkpoints import NO_TIME, Checkpoints, merge_old_checkpoints
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.database import Database
+from stream_bayes.store.watermarks import Watermarks
 from stream_bayes.waiting import Clock
 
 log = logging.getLogger(__name__)
@@ -131,7 +132,7 @@ def _upgrade(
         keys = model.source_keys(stored).items()
         watermarks = {key: max(times[source], default=NO_TIME) for source, key in keys}
     for key, watermark in watermarks.items():
-        Watermarks(connection, record.id).advance(key, watermark, None)
+        Watermarks(connection, record.id).put(key, watermark)
     runtime_type(stored["model"]["kind"]).upgrade(connection, name, record.id, stored["model"], now)
     catalog.amend(connection, name, json.dumps(stored))
 

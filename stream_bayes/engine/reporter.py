@@ -25,9 +25,9 @@ from stream_bayes.selection import (
     RowSelection,
 )
 from stream_bayes.settings import datetime_of
-from stream_bayes.store.checkpoints import Watermarks
 from stream_bayes.store.database import Database
 from stream_bayes.store.snapshot import COUNTED, EVENTS, FIELDS, GAPS, REJECTS, SPELLINGS
+from stream_bayes.store.watermarks import Watermarks
 from stream_bayes.waiting import Clock, holding, microseconds_now
 
 _MEMO_SIZE = 8

@@ -32,7 +32,7 @@ _SHARE_OF_STORED = 4
 _MOST_EVENTS, _MOST_BYTES = 750_000, 96 * 2**20
 _FEW_EVENTS = 5_000
 _POLL_SECONDS = 0.5
-_COMPARE_SECONDS = 2.0
+_COMPARE_SECONDS, _QUIET_SECONDS = 2.0, 10.0
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.1, 3.0
 _PATIENCE_SECONDS = 60
 _STOPPING_SECONDS = 300
@@ -105,7 +105,7 @@ class SourceRunner:
         self._switch_at: float | None = None
         self._reached: dict[str, int] = {}
         """Where the source stands in each partition. The store was there once, too."""
-        self._compare_at = 0.0
+        self._compare_at = self._advance_at = 0.0
         self._last_given: dict[str, OffsetRange] = {}
         self._dropping_since: float | None = None
         """Since when each batch has been dropped, though the checkpoints stood still."""
@@ -176,7 +176,10 @@ class SourceRunner:
             committed_models = [
                 commit(batch, backlog if batch is batches[-1] else None) for batch in batches
             ]
-        if not batches and backlog != self.backlog and not self._reading_ahead:
+        is_due = backlog != self.backlog or time.monotonic() >= self._advance_at
+        if batches or is_due:
+            self._advance_at = time.monotonic() + _QUIET_SECONDS
+        if is_due and not batches and not self._reading_ahead:
             self._committer.advance_watermarks(self.name, backlog)
         self.backlog = backlog
         return committed_models
@@ -195,7 +198,10 @@ class SourceRunner:
         if self._is_ahead_of_store():
             log.warning("%s: the store has gone back, so what it lacks is read again.", self.name)
             self._rewind()
+        committer.live_sources.discard(self.name)
         if self.source.caught_up and not self._reading_ahead:
+            if self._follow:
+                committer.live_sources.add(self.name)
             committer.note_caught_up(self.name, alone=not self._follow)
 
     def _rewind(self) -> None:
@@ -290,6 +296,7 @@ class Worker:
 
     def __init__(self, committer: Committer, *, follow: bool) -> None:
         self.committer, self.follow = committer, follow
+        committer.follows = follow
         self.inbox = Inbox(committer.database, partial(screened, committer.config))
         self.runners = [
             SourceRunner(

@@ -122,6 +122,8 @@ class BatchContext:
     """What the store calls the source, which stays when it is renamed."""
     partition: str
     timed: bool
+    is_live: bool
+    """Whether the source is followed and caught up, so that its events come as they arrive."""
     is_label_inbox: bool
     """Whether the events were posted to the model's own `learn` route."""
     erased_among: Callable[[pl.Series], list[str]]

@@ -31,12 +31,13 @@ from stream_bayes.sources.source import Gap
 from stream_bayes.stats.priors import Prior, parse_prior
 from stream_bayes.store import catalog
 from stream_bayes.store.catalog import NO_RECORD, ModelRecord
-from stream_bayes.store.checkpoints import NO_TIME, Checkpoints, Watermarks
+from stream_bayes.store.checkpoints import NO_TIME, Checkpoints
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.database import Database
 from stream_bayes.store.outbox import Record
 from stream_bayes.store.snapshot import Counts
+from stream_bayes.store.watermarks import Watermarks
 from stream_bayes.waiting import Clock, not_ahead
 
 _TAKEN_BY = {"prior": "rates and experiments", "period": "rates"}
@@ -248,7 +249,9 @@ class Runtime(Generic[_Operator]):
         with self.database.reading() as connection:
             record, now = self.record(connection), self.clock()
             newest = not_ahead(Checkpoints(connection, record.id).max_event_time(), now)
-            newest = now if newest == NO_TIME else newest
+            newest = (
+                now if newest == NO_TIME else Watermarks(connection, record.id).reference(newest)
+            )
             watermarks: dict[str, int | None] = {}
             if model.timed:
                 stored = Watermarks(connection, record.id).all()

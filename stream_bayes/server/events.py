@@ -10,6 +10,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import suppress
+from datetime import datetime, timedelta
 from itertools import chain
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import unquote_to_bytes
@@ -77,6 +78,8 @@ _BASE64 = re.compile(rb"[A-Za-z0-9+/]++=*")
 # A shorter key may be an ordinary word, which an event is free to hold.
 _DISTINCTIVE_KEY_LENGTH = 16
 _LONGEST_OFFSET_MS = 10**10
+_SENT_AT = ("sentAt", "sent_at", "created_at")
+_MINUTE, _MILLISECOND_DIGITS = timedelta(minutes=1), 13
 
 
 class Stored(msgspec.Struct):
@@ -122,6 +125,8 @@ class SdkBody(NamedTuple):
     events: list[Any]
     key: str
     """The write key, if the body has one."""
+    sent_at: Any = None
+    """By the device's clock, if the envelope says."""
 
     @classmethod
     def parse(cls, body: bytes, coding: str | None = None) -> "SdkBody":
@@ -144,10 +149,17 @@ class SdkBody(NamedTuple):
         first = fields_of(events[0] if events else None)
         holders = (envelope, first, fields_of(first.get("properties")))
         keys = (holder.get(field) for holder in holders for field in _KEY_FIELDS)
-        return cls(events, next((key for key in keys if key and isinstance(key, str)), ""))
+        return cls(
+            events,
+            next((key for key in keys if key and isinstance(key, str)), ""),
+            next(filter(None, map(envelope.get, _SENT_AT)), None),
+        )
 
-    def records(self, now: int) -> tuple[list[bytes], list[bytes | None]]:
-        """Each event in JSON, and what tells it from others when it is sent again."""
+    def records(self, now: int, sent_at: Any = None) -> tuple[list[bytes], list[bytes | None]]:
+        """Each event in JSON, and what tells it from others when it is sent again.
+
+        `sent_at` is the time of sending that the URL gives, if any.
+        """
         ids = [_message_id(fields_of(event)) for event in self.events]
         if None in ids:
             # PostHog's old SDKs send no id, but they retry the very same events.
@@ -156,7 +168,7 @@ class SdkBody(NamedTuple):
                 if ids[place] is None and fields_of(event).get("timestamp"):
                     ids[place] = b"%b%d" % (batch, place)
         for event in self.events:
-            _complete(fields_of(event), now)
+            _complete(fields_of(event), now, self.sent_at or sent_at)
         return list(map(encoded, self.events)), ids
 
 
@@ -240,7 +252,8 @@ async def post_from_sdk(name: str, request: Request) -> Response:
             _admit_any(request, name, chain([""], possible_keys(body, coding)))
         sent = SdkBody.parse(body, coding)
         by_write_key = admit(request, name, key or sent.key)
-        records, ids = sent.records(service.arrival_times(1)[0])
+        in_url = request.query_params.get("sent_at") or request.query_params.get("_")
+        records, ids = sent.records(service.arrival_times(1)[0], in_url)
         records = without_key(records, key or sent.key)
         return Post(
             name, records, body=b"".join(records), message_ids=ids, by_write_key=by_write_key
@@ -386,11 +399,29 @@ def _message_id(event: dict[str, Any]) -> bytes | None:
     return encoded(given) if given else None
 
 
-def _complete(event: dict[str, Any], now: int) -> None:
+def _complete(event: dict[str, Any], now: int, sent_at: Any) -> None:
     """Fill in what the vendors' own servers do, so that all SDKs' events have the same fields."""
     if "distinct_id" in (properties := fields_of(event.get("properties"))):
         event.setdefault("distinct_id", properties["distinct_id"])
-    if not event.get("timestamp"):
+    if not (given := event.get("timestamp") or event.get("originalTimestamp")):
         offset = event.get("offset")  # Its age, from PostHog's older browser SDKs.
         age = offset if isinstance(offset, int) and 0 < offset < _LONGEST_OFFSET_MS else 0
-        event["timestamp"] = event.get("originalTimestamp") or datetime_of(now - 1_000 * age)
+        event["timestamp"] = datetime_of(now - 1_000 * age)
+        return
+    event["timestamp"] = given
+    time, sent = _moment(given), _moment(sent_at or event.get("sentAt"))
+    # The difference includes the time on the way, which must not put an order before its exposure.
+    if time and sent and abs(error := datetime_of(now) - sent) >= _MINUTE:
+        with suppress(OverflowError):
+            event["timestamp"] = time + round(error / _MINUTE) * _MINUTE
+            event.setdefault("originalTimestamp", given)
+
+
+def _moment(given: Any) -> datetime | None:
+    """From ISO 8601 with a zone, as SDKs write it, or from milliseconds in a URL."""
+    with suppress(TypeError, ValueError, OverflowError):
+        if isinstance(given, str) and given.isdigit() and len(given) == _MILLISECOND_DIGITS:
+            return datetime_of(1_000 * int(given))
+        if (time := datetime.fromisoformat(given)).tzinfo:
+            return time
+    return None

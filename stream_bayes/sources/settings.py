@@ -8,7 +8,7 @@ from typing import Any, Literal, Protocol
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.events.parse_options import ParseOptions
-from stream_bayes.settings import Names, listed
+from stream_bayes.settings import Names, listed, parse_duration, setting_named
 
 _KAFKA_FILES = {"ssl_cafile", "ssl_certfile", "ssl_keyfile"}
 _WRITE_KEY = re.compile(r"[A-Za-z0-9_.~-]+")
@@ -22,6 +22,8 @@ class SourceSettings(ParseOptions):
 
     url: str
     """A path or glob, `-`, `kafka://host:port/topic` or `http`."""
+    delay: str | None = None
+    """How long after its time an event may still arrive. By default it is learned."""
     client: Literal["kafka-python", "confluent"] = "kafka-python"
     """The Kafka client; `confluent` is faster."""
     group: str | None = None
@@ -38,6 +40,9 @@ class SourceSettings(ParseOptions):
 
     def _check(self) -> None:
         super()._check()
+        if self.delay is not None and not self.time:
+            raise ConfigError("delay: it holds back the events' time, so name the `time` field.")
+        _ = self.fixed_delay
         if self.write_key is not None and self.url != "http":
             raise ConfigError('write_key: only a source with url = "http" takes posts.')
         if self.write_key is not None and not _WRITE_KEY.fullmatch(self.write_key):
@@ -50,6 +55,14 @@ class SourceSettings(ParseOptions):
                     f'origins: "{origin}" is not an origin. Write it in ASCII and with no path, '
                     "as https://shop.example.com, https://*.example.com or http://localhost:3000."
                 )
+
+    @property
+    def fixed_delay(self) -> int | None:
+        """In microseconds."""
+        if self.delay is None:
+            return None
+        with setting_named("delay"):
+            return 0 if self.delay.strip() in ("0", "0s") else parse_duration(self.delay)
 
     @property
     def origin_pattern(self) -> str:

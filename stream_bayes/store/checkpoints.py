@@ -1,4 +1,4 @@
-"""How far each model has read: each partition's offset, and each source's watermark."""
+"""How far each model has read each partition."""
 
 from typing import NamedTuple
 
@@ -91,55 +91,3 @@ def merge_old_checkpoints(connection: Connection, prefix: str, kept: int) -> Non
                     THEN excluded.newest ELSE checkpoints.newest END"""
         connection.run(sql, merged, partition)
         connection.run("DELETE FROM checkpoints WHERE part = ?", partition)
-
-
-class Watermarks:
-    """For each of a model's sources, the time up to which its events are complete."""
-
-    def __init__(self, connection: Connection, model: int) -> None:
-        self._run, self._model = connection.run, model
-
-    def all(self) -> dict[str, int]:
-        """In microseconds. A source is left out until it has a watermark."""
-        sql = "SELECT source, watermark FROM watermarks WHERE model = ? AND watermark > ?"
-        found = self._run(sql, self._model, NO_TIME)
-        return dict(found)
-
-    def newest(self) -> dict[str, int]:
-        """Each source's newest event time."""
-        sql = "SELECT source, newest FROM watermarks WHERE model = ? AND newest > ?"
-        found = self._run(sql, self._model, NO_TIME)
-        return dict(found)
-
-    def advance(self, source: str, newest: int, limit: int | None) -> None:
-        """Move toward the source's newest event time, but never past `limit`, nor back.
-
-        Call it under the model's lock.
-        """
-        sql = "SELECT newest, watermark FROM watermarks WHERE model = ? AND source = ?"
-        found = self._run(sql, self._model, source)
-        before = found[0] if found else (NO_TIME, NO_TIME)
-        newest = max(newest, before[0])
-        after = newest, max(before[1], newest if limit is None else min(newest, limit))
-        if after != before:
-            sql = """INSERT INTO watermarks VALUES (?, ?, ?, ?) ON CONFLICT (model, source)
-                DO UPDATE SET newest = excluded.newest, watermark = excluded.watermark"""
-            self._run(sql, self._model, source, *after)
-
-    def pull_back(self, partition: str, now: int) -> None:
-        """Lower to `now` the watermarks, and the newest event time of one partition.
-
-        Call it under the model's lock, with that partition's checkpoint moved.
-        """
-        for column in ("newest", "watermark"):
-            sql = f"UPDATE watermarks SET {column} = ? WHERE model = ? AND {column} > ?"
-            self._run(sql, now, self._model, now)
-        sql = "UPDATE checkpoints SET newest = ? WHERE model = ? AND part = ? AND newest > ?"
-        self._run(sql, now, self._model, partition, now)
-
-    def pull_back_arrivals(self, now: int) -> None:
-        """Lower to `now` the times at which the checkpoints were stored."""
-        self._run("UPDATE checkpoints SET at = ? WHERE model = ? AND at > ?", now, self._model, now)
-
-    def remove(self, source: str) -> None:
-        self._run("DELETE FROM watermarks WHERE model = ? AND source = ?", self._model, source)

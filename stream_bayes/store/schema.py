@@ -98,7 +98,8 @@ MIGRATIONS = [
     """,
     """
     ALTER TABLE erased ADD COLUMN field {text} NOT NULL DEFAULT '';
-    CREATE INDEX erased_by_field ON erased (field)
+    CREATE INDEX erased_by_field ON erased (field);
+    ALTER TABLE watermarks ADD COLUMN progress {text} NOT NULL DEFAULT ''
     """,
 ]
 FORMAT = len(MIGRATIONS)

@@ -28,10 +28,11 @@ from stream_bayes.selection import ALL_ROWS, NO_PERIOD, PeriodSelection, RowSele
 from stream_bayes.settings import MICROSECONDS
 from stream_bayes.stats.priors import is_past
 from stream_bayes.store.catalog import ModelRecord
-from stream_bayes.store.checkpoints import Checkpoints, Watermarks
+from stream_bayes.store.checkpoints import Checkpoints
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.database import Database
+from stream_bayes.store.watermarks import Watermarks
 from stream_bayes.waiting import Clock, is_ahead
 
 _QUIET = ""
@@ -132,7 +133,7 @@ class RateRuntime(Runtime[RateOperator]):
         if arrivals and now - max(arrivals) > window and now - noted >= _NOTED_EVERY:
             with self.database.writing() as connection:
                 StoredCounts(connection, self.id).lock()
-                Watermarks(connection, self.id).advance(_QUIET, now, None)
+                Watermarks(connection, self.id).put(_QUIET, now)
 
     @classmethod
     def erase(
