@@ -17,9 +17,9 @@ from stream_bayes.engine.committer import Committer
 from stream_bayes.engine.maintenance import Maintenance
 from stream_bayes.engine.overview import describe_models
 from stream_bayes.engine.reporter import Reporter
-from stream_bayes.errors import ConfigError, did_you_mean
+from stream_bayes.errors import ConfigError, InputError, did_you_mean
 from stream_bayes.events.frames import FrameRecords, table_of
-from stream_bayes.events.json_records import DictRecords
+from stream_bayes.events.json_records import JsonRecords, json_lines
 from stream_bayes.events.records import Records
 from stream_bayes.frozen import frozen
 from stream_bayes.models.classifier.features import predicted_for
@@ -47,6 +47,7 @@ if TYPE_CHECKING:
 _SOURCE, _PARTITION = "events", "python:"
 _MAINTENANCE_SECONDS = 60
 _STALE_SECONDS = 0.25
+_MOST_HELD = 5_000
 
 
 class Updater:
@@ -114,6 +115,9 @@ class Updater:
             raise
         self._reporter = Reporter(config, self._database, committer=self._committer)
         self._maintenance = Maintenance(self._committer)
+        self._held: list[bytes] = []
+        """In memory, the single events that came in a row. They will share a transaction."""
+        self._is_in_a_run = False
         self._update_lock = threading.Lock()
         self._maintenance_due = self._refresh_due = 0.0
 
@@ -129,16 +133,23 @@ class Updater:
         A bad event is rejected, and the rest are counted. If this raises, nothing was counted,
         except that after UnavailableError a PostgreSQL commit may have gone through.
         `source` marks the events for the goals that name it.
+
+        Without a store, single dicts that come in a row are counted together, at the latest when
+        something is read. If one of those fails, the call that counts it raises.
         """
         if source not in (known := self._committer.config.sources):
             raise ConfigError(f'source: no goal names "{source}".{did_you_mean(source, known)}')
-        table = table_of(events)
-        if not len(table):
-            return
+        is_single = type(events) is dict and source == _SOURCE and self._database.url == IN_MEMORY
+        table = [events] if is_single else table_of(events)
+        lines, unread = ([], {}) if isinstance(table, pl.DataFrame) else json_lines(table)
         with self._update_lock:
-            self._maintain_if_due()
-            retried(lambda: self._commit(table, source))
-            self._refresh_due = 0
+            if is_single and self._is_in_a_run and not unread and len(self._held) < _MOST_HELD:
+                self._held += lines
+                return
+            self._count_held()
+            if len(table):
+                self._count(table if isinstance(table, pl.DataFrame) else lines, unread, source)
+            self._is_in_a_run = is_single
 
     def report(
         self,
@@ -169,7 +180,7 @@ class Updater:
         rows = RowSelection(sort=sort, top=top, bottom=bottom, search=search)
         period = PeriodSelection(since, until, step)
         return NotebookReport.of(
-            self._reporter.report(prior, rows, period),
+            self._current().report(prior, rows, period),
             Origin(
                 lambda name, groups: self._reporter.history(name, groups, prior, period),
                 describe_models(self._reporter.config),
@@ -217,7 +228,7 @@ class Updater:
         >>> updater.history("signup").select("trials", "mle").rows()
         [(1, 1.0), (2, 0.5)]
         """
-        rows = self._reporter.model_report(model, prior).rows
+        rows = self._current().model_report(model, prior).rows
         largest = sorted(rows, key=lambda row: -row.size)
         return history_frame(self._reporter.history(model, [row.group for row in largest], prior))
 
@@ -242,6 +253,7 @@ class Updater:
         >>> updater.predict("kind", {"body": "Lunch today?"}).decision
         'ham'
         """
+        self._current()
         if (now := time.monotonic()) >= self._refresh_due:
             self._refresh_due = now + _STALE_SECONDS
             self._reporter.refresh()
@@ -263,7 +275,7 @@ class Updater:
         >>> updater.predict("kind", {"body": "prize"}).probabilities
         {'spam': 1.0}
         """
-        classifier = self._reporter.runtime(
+        classifier = self._current().runtime(
             model, ClassifierRuntime, "it has no labels to take back"
         )
         count = classifier.unlearn(since=since, until=until, id=id, label=label)
@@ -282,7 +294,7 @@ class Updater:
         ...     load(f"{folder}/kind.model").classes
         ['spam']
         """
-        contents = frozen(self._reporter, model)
+        contents = frozen(self._current(), model)
         with create_private(Path(file)) as opened:
             opened.write(contents)
 
@@ -300,7 +312,7 @@ class Updater:
         """
         models = self._reporter.config.bound
         return ReportCollector(
-            lambda: self._reporter.report(rows=FOR_METRICS),
+            lambda: self._current().report(rows=FOR_METRICS),
             self._database.size,
             {name: model.operator.max_series for name, model in models.items()},
         )
@@ -315,6 +327,8 @@ class Updater:
         Traceback (most recent call last):
         stream_bayes.errors.StoreError: ... is closed...
         """
+        self._held.clear()
+        self._is_in_a_run = False
         self._database.close()
 
     def __enter__(self) -> Self:
@@ -324,21 +338,48 @@ class Updater:
         self.close()
 
     def _rate(self, model: str) -> RateRuntime:
-        return self._reporter.runtime(model, RateRuntime, "its figures are in the report")
+        return self._current().runtime(model, RateRuntime, "its figures are in the report")
 
-    def _commit(self, table: pl.DataFrame | Sequence[Any], source: str) -> None:
-        self._committer.refresh()
-        self._committer.check_none_stopped()
-        offset_range = self._committer.offset_ranges(source).get(_PARTITION)
-        start = offset_range.max if offset_range else BEGINNING
-        offsets = np.arange(len(table)) + max(start, 0)
-        records: Records = (
-            FrameRecords(table, offsets, self._source)
-            if isinstance(table, pl.DataFrame)
-            else DictRecords(table, offsets, self._source)
-        )
-        batch = Batch(_PARTITION, start, int(offsets[-1]) + 1, records)
-        self._committer.commit(source, batch, replayable=False)
+    def _current(self) -> Reporter:
+        """The reporter, once all that was handed in is counted."""
+        if self._is_in_a_run:
+            with self._update_lock:
+                self._count_held()
+        return self._reporter
+
+    def _count_held(self) -> None:
+        held, self._held = self._held, []
+        try:
+            if held:
+                self._count(held, {}, _SOURCE)
+        except InputError:
+            for line in held:  # Only those at fault go uncounted.
+                with suppress(InputError):
+                    self._count([line], {}, _SOURCE)
+            raise
+        finally:
+            self._is_in_a_run = False
+
+    def _count(
+        self, table: pl.DataFrame | Sequence[bytes], unread: Mapping[int, str], source: str
+    ) -> None:
+        def commit() -> None:
+            self._committer.refresh()
+            self._committer.check_none_stopped()
+            offset_range = self._committer.offset_ranges(source).get(_PARTITION)
+            start = offset_range.max if offset_range else BEGINNING
+            offsets = np.arange(len(table)) + max(start, 0)
+            records: Records = (
+                FrameRecords(table, offsets, self._source)
+                if isinstance(table, pl.DataFrame)
+                else JsonRecords(table, offsets, self._source, unread)
+            )
+            batch = Batch(_PARTITION, start, int(offsets[-1]) + 1, records)
+            self._committer.commit(source, batch, replayable=False)
+
+        self._maintain_if_due()
+        retried(commit)
+        self._refresh_due = 0
 
     def _maintain_if_due(self) -> None:
         if (now := time.monotonic()) >= self._maintenance_due:

@@ -171,3 +171,26 @@ def test_a_goal_counts_only_the_events_of_its_source(tmp_path):
             assert [row.total for row in updater.report()["e"].rows] == [1, calls]
             with pytest.raises(ConfigError, match='Did you mean "calls"'):
                 updater.update([], source="call")
+
+
+def test_single_events_in_a_row_share_a_transaction_and_are_counted_before_any_read():
+    with Updater({"m": Rate(success="ok", by="shop", prior="50%:2")}) as updater:
+        event = {"ok": True}
+        for shop in range(300):
+            event["shop"] = shop % 3  # The caller may use its dict again.
+            updater.update(event)
+        assert [row.trials for row in updater.estimate("m", [{"shop": 0}, {"shop": 2}])] == [
+            100,
+            100,
+        ]
+        with updater._database.reading() as connection:
+            assert connection.run("SELECT version FROM models") == [(2,)]
+
+
+def test_a_held_event_that_fails_is_reported_and_costs_no_other_its_count():
+    with Updater({"m": Rate(success="ok", by="shop", max_groups=2)}) as updater:
+        for shop in "aabca":
+            updater.update({"ok": True, "shop": shop})
+        with pytest.raises(InputError, match="max_groups"):
+            updater.report()
+        assert [row.trials for row in updater.report()["m"].rows] == [3, 1]
