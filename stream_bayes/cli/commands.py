@@ -210,7 +210,7 @@ def changes(
     model: str | None = None,
     /,
     *,
-    type: Literal["alarm", "decision", "split", "drift", "source"] | None = None,
+    type: Literal["alarm", "decision", "split", "check", "drift", "source"] | None = None,
     since: str | None = None,
     until: str | None = None,
     last: int = 1_000,

@@ -13,7 +13,7 @@ from stream_bayes import limits
 from stream_bayes.errors import InputError
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.records import Decoded, Mask, Records, Rejection
-from stream_bayes.events.times import are_hours, bound_in_utc, times_of
+from stream_bayes.events.times import are_hours, bound_in_utc, day_ends_of, times_of
 from stream_bayes.events.values import (
     Parsed,
     is_canonical,
@@ -119,6 +119,10 @@ class _ColumnCache:
             raise InputError(f'{field}: "{str(column[0]).strip()}" {_WHICH_HOUR}.')
         return self._unambiguous(field, times, _WHICH_DATE)
 
+    @_once_per_field
+    def day_ends(self, field: str) -> pl.Series | None:
+        return day_ends_of(self.decoded.columns[field], self.time(field).values, self.options)
+
     @cached_property
     def total_rejections(self) -> list[Rejection]:
         find = self.decoded.totals
@@ -193,6 +197,13 @@ class Events:
         """Microseconds, and null where unreadable. None without a time field."""
         field = self._cache.options.time
         return self.time(field) if field else None
+
+    @property
+    def day_ends(self) -> pl.Series | None:
+        """For times that are only a date, that day's last microsecond. None if there are none."""
+        field = self._cache.options.time
+        ends = self._cache.day_ends(field) if field else None
+        return None if ends is None else self._column(ends)
 
     @property
     def ids(self) -> pl.Series | None:

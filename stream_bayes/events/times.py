@@ -97,6 +97,22 @@ def times_of(column: pl.Series, options: ParseOptions) -> Parsed:
     return Parsed(values.scatter(np.flatnonzero(~valid), None), ~valid & ambiguous)
 
 
+def day_ends_of(column: pl.Series, times: pl.Series, options: ParseOptions) -> pl.Series | None:
+    """The last microsecond of each date that has no time, and null for the rest."""
+    # Every zone's midnight is on a quarter of an hour, which few other times are.
+    rows = (times % (900 * MICROSECONDS) == 0).arg_true()
+    if rows.is_empty() or isinstance(column.dtype, pl.Datetime):
+        return None
+    text = column.gather(rows).cast(pl.String)
+    is_short = (text.str.count_matches("[0-9]") <= 8) & ~text.str.contains(":", literal=True)
+    if (rows := rows.filter(is_short)).is_empty():
+        return None
+    midnights, local, _ = _read(column.gather(rows), options)
+    is_date = (midnights % _DAY == 0) & local
+    ends = _in_utc(midnights[is_date] + _DAY, options.timezone)[0] - 1
+    return times.clear(len(times)).scatter(rows.filter(is_date), ends) if len(ends) else None
+
+
 def bound_in_utc(local: int, timezone: str) -> int:
     return int(_in_utc(np.array([local]), timezone)[0][0])
 

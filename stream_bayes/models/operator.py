@@ -22,6 +22,8 @@ PATTERN_EVENTS = 5
 """So many rejects for one reason suggest a wrong setting, and not a few bad events."""
 OK = "ok"
 """The state of everything until another has been announced."""
+WITHDRAWN = "withdrawn"
+"""What a decision has in place of OK."""
 
 
 class FieldUse(NamedTuple):
@@ -92,9 +94,8 @@ class State(NamedTuple):
     """A sentence that says it all, the model's name included."""
     figures: object = None
     """A row, or another part of the report. If that is costly, a function that gives it."""
-    once: tuple[str | None, ...] = ()
-    """For what happens and never ends, such as a decision: what tells it from the others of its
-    group. It is announced the first time only."""
+    about: tuple[str | None, ...] = ()
+    """What tells it from the others of its type and group, such as which decision it is."""
     hold: float = 0
     """Seconds for which no worker must have seen trouble, before OK is announced. Give the same
     with the trouble and with OK."""

@@ -17,7 +17,7 @@ from stream_bayes.engine.committer import SUPERSEDED
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.engine.worker import SourceRunner, Worker
 from stream_bayes.errors import ConfigError, StoreError, UnavailableError
-from stream_bayes.models.operator import OK, State
+from stream_bayes.models.operator import OK, WITHDRAWN, State
 from stream_bayes.publishing import sender as sending
 from stream_bayes.publishing.messages import Message
 from stream_bayes.publishing.sender import Sender, pause_after
@@ -157,7 +157,7 @@ class Announcer:
             before = AnnouncedStates(connection, model).all()
         now, due = self._clock(), {}
         for state in current():
-            if before or state.state != OK:
+            if before or state.state not in (OK, WITHDRAWN):
                 key = _key_of(state)
                 if self._is_due(state, before.get(key), now):
                     due[key] = state
@@ -179,9 +179,7 @@ class Announcer:
         if is_stale and state.state != OK and self._worker.follow:
             return False
         if last is None:
-            return state.state != OK
-        if state.once:
-            return False
+            return state.state not in (OK, WITHDRAWN)
         unseen_for = math.inf if is_ahead(last.seen, now) else now - last.seen
         if state.state == last.state:
             return bool(state.hold) and state.state != OK and unseen_for >= _SEEN_EVERY
@@ -223,7 +221,7 @@ class Announcer:
 
 def _key_of(state: State) -> str:
     """A digest, since a group's names may be too long for an index."""
-    spelled = msgspec.json.encode([state.type, state.group, state.once], order="sorted")
+    spelled = msgspec.json.encode([state.type, state.group, state.about], order="sorted")
     return hashlib.sha256(spelled).hexdigest()[:32]
 
 

@@ -145,6 +145,14 @@ class StoredFacts:
         distinct = ids.unique().sort().to_list()
         return _frame(self._connection.each(sql, [distinct], self._model, *kinds))
 
+    def read_at(self, facts: pl.DataFrame) -> pl.DataFrame:
+        """Those that have the id, the kind and the time of any of these."""
+        # CROSS JOIN keeps SQLite from scanning the model's facts.
+        sql = f"""SELECT {", ".join(_FACT)} FROM {{rows}} CROSS JOIN facts
+            WHERE model = {self._model:d} AND id = column1 AND kind = column2 AND time = column3"""
+        keys = facts.select(_KEY).unique()
+        return _frame(self._connection.each(sql, [column.to_list() for column in keys]))
+
     def page(self, after: str) -> pl.DataFrame:
         """All facts of the next ids, in order. Empty after the last."""
         sql = f"{_SELECT} AND kind >= 0 AND id > ? ORDER BY id LIMIT {_FACTS_PER_PAGE}"

@@ -4,10 +4,11 @@ Only mature users are compared: those exposed at least a goal's wait before the 
 that only makes people convert sooner looks better while their windows are open.
 """
 
-from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property, partial
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -15,22 +16,33 @@ import polars as pl
 from stream_bayes.buckets import DAY
 from stream_bayes.errors import some_of
 from stream_bayes.models.experiment import tables
+from stream_bayes.models.experiment.checks import (
+    GoalLog,
+    PhaseUsers,
+    Segment,
+    Steps,
+    check_split,
+    run_checks,
+    split_warnings,
+)
 from stream_bayes.models.experiment.decisions import Arrivals, Progress
-from stream_bayes.models.experiment.figures import Split
-from stream_bayes.models.experiment.measures import Sums, measure_of
-from stream_bayes.models.experiment.rules import GoalRule
-from stream_bayes.models.experiment.settings import Plan, parse_splits
-from stream_bayes.models.experiment.splits import PhaseUsers, Segment, check_split, split_warnings
+from stream_bayes.models.experiment.facts import EXPOSURE
+from stream_bayes.models.experiment.figures import Check, Split
+from stream_bayes.models.experiment.measures import SUM_NAMES, Sums, measure_of
+from stream_bayes.models.experiment.rules import MILLIONTHS, GoalRule
+from stream_bayes.models.experiment.settings import Goal, Plan, parse_splits
 from stream_bayes.models.experiment.state import ExperimentState
 from stream_bayes.models.experiment.verdicts import ArmComparison, GoalArms
-from stream_bayes.models.keys import split_key
+from stream_bayes.models.keys import group_key, split_key
 from stream_bayes.models.operator import ReportOptions
 from stream_bayes.report import Group
 from stream_bayes.settings import EARLIEST, LATEST, MICROSECONDS, datetime_of, parse_duration
+from stream_bayes.stats.arrays import Floats
+from stream_bayes.stats.experiment.evidence import Moments
 from stream_bayes.store.snapshot import Counts
 
-_LONGEST_WAIT_SECONDS = 7 * DAY
-_WAIT_PER_DELAY, _DELAY_QUANTILE = 10, 0.95
+_LEAST_WAIT_FOR_NONE = 7 * DAY
+_WAIT_PER_DELAY, _DELAY_QUANTILE = 4, 0.95
 _DAYS_WORTH_ROUNDING = 3
 
 Delays = Mapping[int, int]
@@ -39,14 +51,21 @@ _Arm = tuple[str | None, ...]
 """Experiment, goal, variant and, for one segment, its values."""
 
 
-def wait_of(arms: Sequence[Delays], within: int | None, after: int = 0) -> int:
-    """A goal's wait, in microseconds, from the delays of each compared arm."""
+def wait_of(
+    arms: Sequence[Delays], within: int | None, after: int = 0, *, decides: bool = True
+) -> int:
+    """A goal's wait in microseconds, or LATEST. `arms` has the control's delays first."""
     if not after and any(arms) and not any(any(delays) for delays in arms):
         return 0
     if within is not None:
         return within
-    slowest = max(map(_high_quantile, arms), default=_LONGEST_WAIT_SECONDS)
-    return after + min(_WAIT_PER_DELAY * slowest, _LONGEST_WAIT_SECONDS) * MICROSECONDS
+    if decides and not any(arms[:1]):
+        return LATEST
+    waits = (
+        _WAIT_PER_DELAY * _quantile(one, _DELAY_QUANTILE) if one else _LEAST_WAIT_FOR_NONE
+        for one in arms
+    )
+    return after + max(waits, default=0) * MICROSECONDS
 
 
 class Maturity:
@@ -54,22 +73,40 @@ class Maturity:
         self, counts: Counts, options: ReportOptions, generation: int, goals: Mapping[str, GoalRule]
     ) -> None:
         self._watermarks, self._goals = options.watermarks, goals
-        self._delays: dict[tuple[str | None, ...], dict[int, int]] = defaultdict(dict)
+        self.delays: dict[tuple[str | None, ...], dict[int, int]] = defaultdict(dict)
         for key, conversions, _ in counts.totals(tables.table_in(generation, tables.DELAYS)).rows():
             *arm, edge = split_key(key)
-            self._delays[tuple(arm)][int(str(edge))] = conversions
+            self.delays[tuple(arm)][int(str(edge))] = conversions
         self.sources: dict[str, set[str | None]] = defaultdict(set)
         """By goal, the sources that have given it an event."""
-        for kind, *source in map(split_key, counts.totals(tables.MATCHED)["key"]):
+        self.matched: Counter[int] = Counter()
+        """By kind, the stream's events."""
+        for key, events, _ in counts.totals(tables.MATCHED).rows():
+            kind, *source = split_key(key)
+            self.matched[int(str(kind))] += events
             for name, goal in goals.items():
                 if int(str(kind)) in (goal.kinds[step] for step in goal.steps):
                     self.sources[name].update(source)
 
-    def wait(self, experiment: str, goal: str, variants: Iterable[str]) -> int:
+    def wait(self, experiment: str, goal: str, variants: Iterable[str], *, decides: bool) -> int:
         if not self._watermarks:
             return 0
-        arms = [self._delays.get((experiment, goal, variant), {}) for variant in variants]
-        return wait_of(arms, self._goals[goal].within, self._goals[goal].after)
+        arms = [self.delays.get((experiment, goal, variant), {}) for variant in variants]
+        return wait_of(arms, self._goals[goal].within, self._goals[goal].after, decides=decides)
+
+    def why_unheard(self, name: str, source: str | None) -> str | None:
+        """Why a goal's figures can't be told from those of one whose events never arrive."""
+        goal = self._goals[name]
+        if not all(self.matched[goal.kinds[one]] for one in filter(None, (*goal.steps, goal.per))):
+            where = f" in {source}" if source else ""
+            return f'no event{where} has matched the goal "{name}". Check its spelling'
+        silent = [one for one, time in self._watermarks.items() if time is None]
+        if silent and not source:
+            return (
+                f"the source {some_of(silent)} has given nothing yet. If it has no events of "
+                f'"{name}", set that goal\'s `source`'
+            )
+        return None
 
     def watermark(self, goal: str) -> int | None:
         """How far the goal's sources are complete. None while one of them has no watermark."""
@@ -82,7 +119,7 @@ class Maturity:
         """The last exposure time that is mature, in a run with this end and these UTC days."""
         if not wait:
             return LATEST
-        if (watermark := self.watermark(goal)) is None:
+        if (watermark := self.watermark(goal)) is None or wait == LATEST:
             return None
         if self._goals[goal].within is not None:
             return LATEST if watermark - wait >= end else watermark - wait
@@ -102,9 +139,11 @@ class Arms:
         state: ExperimentState,
         plans: Mapping[str | None, Plan],
         by: Sequence[str],
-        goals: Sequence[str],
+        goals: Mapping[str, Goal],
     ) -> None:
-        self._counts, self._plans, self._by, self._first_goal = counts, plans, by, goals[0]
+        self._counts, self._plans, self._by, self._settings = counts, plans, by, goals
+        self.checks: dict[str, list[Check]] = {}
+        """Of the experiments that `check` has been given."""
         self._generation, self._rules = state.generation, state.active
         self.goals = {name: self._rules.goals[name] for name in goals if name in self._rules.goals}
         """Those that the counts are of: a new goal waits for its recount."""
@@ -132,7 +171,7 @@ class Arms:
         return self._plans.get(experiment, self._plans[None])
 
     def primary(self, experiment: str) -> str:
-        return self.plan(experiment).primary or self._first_goal
+        return self.plan(experiment).primary or next(iter(self._settings))
 
     @cached_property
     def splits(self) -> dict[str, Split]:
@@ -149,6 +188,28 @@ class Arms:
             )
         return splits
 
+    def check(self, experiments: Collection[str]) -> None:
+        """From then on, a failed check blocks the comparisons that are laid out."""
+        keys: dict[str, _Arm] = {
+            group_key(arm): arm
+            for name in experiments
+            for arm in product([name], self.goals, self.compared(name))
+        }
+        history = self._counts.history(self._table(tables.CONVERSIONS), [*keys])
+        conversions = {keys[key]: steps for key, steps in _steps_by_key(history)}
+        for name in experiments:
+            logs = [self._log(name, goal, conversions) for goal in self.goals]
+            self.checks[name] = run_checks(self.splits[name], self._phases[name], logs)
+
+    def dated_share(self, goal: str) -> float:
+        """Of the exposures or of the goal's events, whichever more often have only a date."""
+        rule, (dated, exposures) = self.goals[goal], self._dated
+        events = {rule.kinds[one]: self.maturity.matched[rule.kinds[one]] for one in rule.steps}
+        return max(
+            dated.get(str(kind), 0) / max(n, 1)
+            for kind, n in (events | {EXPOSURE: exposures}).items()
+        )
+
     def count_rows(self) -> int:
         arms = (len(self._segments[name]) * len(one.shares) for name, one in self.splits.items())
         return len(self.goals) * sum(arms)
@@ -158,17 +219,21 @@ class Arms:
     ) -> GoalArms:
         """Of the experiments `among` these, or else of all."""
         comparisons = [*self._comparisons(goal, segmented, self.splits if among is None else among)]
-        groups = [(group, one.wait) for one in comparisons for group in one.groups]
-        everyone, waiting = (tables.no_sums(len(groups), self._most_phases) for _ in range(2))
-        for at, (group, wait) in enumerate(groups):
-            recent = self._waiting(self._cutoff(str(group["experiment"]), goal, wait))
-            for key, phase in self._keys[*group.values()].items():
-                everyone[:, at, phase] += np.array(self._totals[key], object)
-                if key in recent:
-                    waiting[:, at, phase] += np.array(recent[key], object)
+        groups = [group for one in comparisons for group in one.groups]
+        everyone, waiting = self._sums([(*one.values(),) for one in groups], self._totals), []
+        for comparison in comparisons:
+            cutoff = self._cutoff(str(comparison.groups[0]["experiment"]), goal, comparison.wait)
+            arms_of = [(*group.values(),) for group in comparison.groups]
+            waiting.append(self._sums(arms_of, self._waiting(cutoff)))
         measure = measure_of(self.goals[goal])
-        mature = measure.moments(everyone - waiting)
-        return GoalArms(measure, comparisons, measure.moments(everyone), mature)
+        mature = everyone - np.concatenate([everyone[:, :0], *waiting], axis=1)
+        arms = GoalArms(measure, comparisons, measure.moments(everyone), measure.moments(mature))
+        if not everyone[2 + len(SUM_NAMES) :].any():
+            return arms
+        undone = partial(self._undone, goal, groups)
+        return arms._replace(
+            undone=GoalArms(measure, comparisons, undone(everyone), undone(mature))
+        )
 
     def history(self, groups: Sequence[Group]) -> tuple[pl.Series, Sums]:
         """Each step's `time` or `nth`, and the running sums as arm × step × phase."""
@@ -207,7 +272,7 @@ class Arms:
         ends = [run.end + max(windows.values(), default=0)] if run.end < LATEST else []
         if plan.planned_users and now is not None:
             full = self._arrivals(experiment).time_of(plan.planned_users, now)
-            if full is not None:
+            if full is not None and wait < LATEST:
                 ends.append(max(full + wait, earliest))
         closed = (
             (self.maturity.watermark(goal) or EARLIEST) >= run.end + window
@@ -270,9 +335,12 @@ class Arms:
             if name not in among:
                 continue
             compared, plan = self.compared(name), self.plan(name)
-            wait = self.maturity.wait(name, goal, compared)
+            is_primary = goal == self.primary(name)
+            wait = self.maturity.wait(name, goal, compared, decides=is_primary)
+            failed = {check.goal for check in self.checks.get(name, ()) if check.failed}
+            is_blocked = split.split_mismatch or bool(failed & {None, goal})
             segments = self._segments[name] if segmented else {()}
-            decides = goal == self.primary(name) and not segmented
+            decides = is_primary and not segmented
             for segment in sorted(segments, key=lambda values: [value or "" for value in values]):
                 values: Group = dict(zip(self._by, segment, strict=False))
                 yield ArmComparison(
@@ -283,12 +351,93 @@ class Arms:
                     compared=len(compared),
                     has_control=compared[0] == plan.control_name,
                     comparisons=(len(compared) - 1) * len(segments),
-                    blocked=split.split_mismatch or values in split.broken_segments,
+                    blocked=is_blocked or values in split.broken_segments,
                     wait=wait,
                     since=self._since(goal),
                     is_primary=decides,
+                    is_guardrail=not is_primary,
                     planned_users=plan.planned_users if decides else None,
                 )
+
+    @cached_property
+    def _dated(self) -> tuple[dict[str, int], int]:
+        """By kind the events with no time, and the number of all exposures."""
+        return self._counts.counters(tables.DATES), sum(n for _, n in self._rows(tables.VARIANTS))
+
+    @cached_property
+    def _tallies(self) -> dict[_Arm, dict[str, Floats]]:
+        """By experiment and goal, as `GoalLog` has them."""
+        found: dict[_Arm, dict[str, Floats]] = defaultdict(dict)
+        for key, *sums in self._counts.totals(self._table(tables.TALLIES)).rows():
+            experiment, goal, variant, phase, tally = map(str, split_key(key))
+            if variant in (variants := self.compared(experiment)):
+                empty = np.zeros((2, len(variants), self._most_phases))
+                own = found[experiment, goal].setdefault(tally, empty)
+                own[:, variants.index(variant), int(phase)] = sums
+        return found
+
+    def _log(self, experiment: str, goal: str, conversions: Mapping[_Arm, Steps]) -> GoalLog:
+        variants, rule = self.compared(experiment), self.goals[goal]
+        arms = [(experiment, goal, variant) for variant in variants]
+
+        @cache
+        def everyone() -> Moments:
+            return measure_of(rule).moments(self._sums(arms, self._totals))
+
+        def exposures(variant: str) -> Steps:
+            keys = [*self._keys[experiment, goal, variant]]
+            history = self._counts.history(self._table(tables.ARMS), keys)
+            steps = Steps.of([own for _, own in _steps_by_key(history)])
+            delay = _quantile(self.maturity.delays[experiment, goal, variant], 0.5)
+            return Steps(steps.times + rule.after + delay * MICROSECONDS // 2, steps.n)
+
+        timed = [conversions.get(arm, Steps.of([])) for arm in arms if self._rules.timed]
+        tallies, is_zero = self._tallies[experiment, goal], self._blank_is_zero(experiment, goal)
+        return GoalLog(
+            goal,
+            rule,
+            variants,
+            everyone,
+            tallies,
+            timed,
+            exposures,
+            self.dated_share(goal),
+            is_zero,
+        )
+
+    def _blank_is_zero(self, experiment: str, goal: str) -> bool:
+        """As in a row per user, where only buyers have a total: no condition picks the events."""
+        tallies = self._tallies[experiment, goal]
+        if self._settings[goal].when or "bad" not in tallies:
+            return False
+        blank = tallies["bad"] - tallies.get("unreadable", 0)
+        return bool((2 * blank[0].sum(axis=-1) > tallies["events"][0].sum(axis=-1)).all())
+
+    def _sums(self, arms: Sequence[_Arm], by_key: Mapping[str, Sequence[int]]) -> Sums:
+        """As arm × phase."""
+        sums = tables.no_sums(len(arms), self._most_phases)
+        for at, arm in enumerate(arms):
+            for key, phase in self._keys[arm].items():
+                if key in by_key:
+                    sums[:, at, phase] += np.array(by_key[key], object)
+        return sums
+
+    def _undone(self, goal: str, groups: Sequence[Group], sums: Sums) -> Moments:
+        """With twins counted once, and each bad amount at its arm's mean."""
+        once, added = sums.copy(), np.zeros(sums.shape[1:])
+        for name in SUM_NAMES:
+            once[tables.PLACES[name]] += sums[tables.PLACES[f"once {name}"]]
+        for at in np.flatnonzero(sums[tables.PLACES["bad"]].any(axis=-1)).tolist():
+            experiment, variant = str(groups[at]["experiment"]), str(groups[at]["variant"])
+            if variant in (variants := self.compared(experiment)):
+                tallies, place = self._tallies[experiment, goal], variants.index(variant)
+                readable = (tallies["events"] - tallies["bad"])[0, place].sum()
+                whole = self._sums([(experiment, goal, variant)], self._totals)
+                mean = whole[tables.PLACES["y"]].sum() / MILLIONTHS / max(readable, 1)
+                flaw = "unreadable" if self._blank_is_zero(experiment, goal) else "bad"
+                added[at] = mean * sums[tables.PLACES[flaw], at]
+        moments = measure_of(self.goals[goal]).moments(once)
+        return moments._replace(sum_y=moments.sum_y + added)
 
     def _arrivals(self, experiment: str) -> Arrivals:
         arms = ((experiment, self.primary(experiment), name) for name in self.compared(experiment))
@@ -326,10 +475,15 @@ class Arms:
         return tables.table_in(self._generation, name)
 
 
-def _high_quantile(delays: Delays) -> int:
-    left = _DELAY_QUANTILE * sum(delays.values())
-    for edge in sorted(delays):
-        left -= delays[edge]
-        if left <= 0:
-            return edge
-    return _LONGEST_WAIT_SECONDS
+def _quantile(delays: Delays, share: float) -> int:
+    edges = sorted(delays)
+    so_far = np.cumsum([delays[edge] for edge in edges])
+    return edges[int(so_far.searchsorted(share * so_far[-1]))]
+
+
+def _steps_by_key(history: pl.DataFrame) -> Iterator[tuple[str, Steps]]:
+    if "time" in history.columns:
+        keys = history["key"].rle().struct.unnest()
+        ends = keys["len"].cum_sum().to_list()
+        columns = np.split(history.select("time", "n").to_numpy().T, ends, axis=1)
+        yield from ((key, Steps(*own)) for key, own in zip(keys["value"], columns, strict=False))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_bayes.buckets import DAY
-from stream_bayes.models.experiment.figures import Decision, ExperimentRow, Split, segment_name
+from stream_bayes.models.experiment.figures import Check, Decision, ExperimentRow
 from stream_bayes.settings import MICROSECONDS
 from stream_bayes.stats.arrays import Integers
 
@@ -72,7 +72,12 @@ class _Variant(NamedTuple):
 
     @property
     def losses(self) -> list[ExperimentRow]:
-        return self.harms or [row for row in self.others if row.verdict == "worse"]
+        return self.harms or [row for row in self.others if _is_past_margin(row)]
+
+    @property
+    def unripe(self) -> list[ExperimentRow]:
+        """The other goals of which it is too early to say that they are unharmed."""
+        return [row for row in self.others if row.difference is None or row.early_warning]
 
     @property
     def unproven(self) -> list[ExperimentRow]:
@@ -80,27 +85,14 @@ class _Variant(NamedTuple):
         return [row for row in self.others if row.margin and not _rules_out(row, gain=False)]
 
 
-def why_blocked(split: Split) -> str | None:
-    if split.ramp_day:
-        return (
-            f"the split changed on {split.ramp_day}, so the variants hold users from different "
-            "times. Declare the ramp's phases, as the warning shows."
-        )
-    if not (split.split_mismatch or split.broken_segments):
-        return None
-    among = ""
-    if not split.split_mismatch:
-        among = f" for {_listed(map(segment_name, split.broken_segments))}"
-    return (
-        f"users are not split as planned{among}, so any difference may be "
-        "bias. Mend the assignment or the logging, or declare the split that was meant."
-    )
-
-
 def decide(
-    rows: Iterable[ExperimentRow], primary: str, progress: Progress, blocked: str | None = None
+    rows: Iterable[ExperimentRow],
+    primary: str,
+    progress: Progress,
+    checks: Sequence[Check] = (),
+    unheard: str | None = None,
 ) -> Conclusion:
-    """`rows` are the experiment's for all segments together."""
+    """`rows` are for all segments together. `unheard` says why a goal has no events, if so."""
     by_variant: dict[str, dict[str | None, ExperimentRow]] = defaultdict(dict)
     for row in rows:
         if row.harmful is not None:  # The control and strays are not judged.
@@ -112,17 +104,25 @@ def decide(
     ]
     harmful = [arm for arm in variants if arm.harms]
     names = [arm.name for arm in harmful]
-    if blocked:
-        return Conclusion("blocked", None, names, f"Do not trust these results: {blocked}")
+    if failed := [check for check in checks if check.failed]:
+        first, *others = failed
+        more = (
+            f" Also failed: {_listed(dict.fromkeys(one.name for one in others))}." if others else ""
+        )
+        summary = f"Do not trust these results. {first.summary}{more}"
+        return Conclusion("blocked", None, names, summary)
     if not variants:
         return Conclusion("wait", None, [], f"Wait: nothing can be compared on {primary} yet.")
+    if unheard:
+        so_far = f" So far, {_losses(harmful)}." if harmful else ""
+        return Conclusion("wait", None, [], f"Wait: {unheard}.{so_far}")
     if len(harmful) == len(variants):
         return Conclusion("roll_back", None, names, f"Roll back: {_losses(harmful)}.")
     decision, winner, summary = _among_the_rest([v for v in variants if not v.harms], progress)
     if harmful:
         summary += f" Stop {_listed(names)}: {_losses(harmful)}."
     warned = [
-        f"{arm.name} on {row.group['goal']}"
+        f"{arm.name} on {row.goal_in_words}"
         for arm in variants
         for row in (arm.primary, *arm.others)
         if row.early_warning and not arm.harms
@@ -135,21 +135,21 @@ def decide(
 def _among_the_rest(
     variants: Sequence[_Variant], progress: Progress
 ) -> tuple[Decision, str | None, str]:
-    goal = variants[0].primary.group["goal"]
+    goal = variants[0].primary.goal_in_words
     better = [arm for arm in variants if arm.primary.verdict == "better"]
-    better.sort(key=lambda arm: -abs(arm.primary.difference or 0))
+    names = {arm.name for arm in better if not arm.losses}
+    better.sort(
+        key=lambda arm: (-len(names & {*arm.primary.leads}), -abs(arm.primary.difference or 0))
+    )
     if progress.too_soon:
         so_far = f" So far, {better[0].name} is better on {goal}." if better else ""
         return "wait", None, f"Wait: {progress.too_soon}.{so_far}"
     candidates = [arm for arm in better if not arm.losses]
     for arm in candidates:
-        if not arm.unproven:
+        if not (arm.unproven or arm.unripe):
             return "ship", arm.name, _why_ship(arm)
     if candidates:
-        name, rows = candidates[0].name, candidates[0].unproven
-        harms = _listed(f"{row.group['goal']} worse by over {_share(row.margin)}" for row in rows)
-        no_more = " The test is over, so judge that risk yourself." if progress.is_final else ""
-        return "wait", None, f"Wait: {name} is better on {goal}, but may make {harms}.{no_more}"
+        return "wait", None, _why_not_yet(candidates[0], progress)
     trade_off = None
     if better:
         trade_off = f"{better[0].name} is better on {goal}, but {_losses(better[:1], 'it')}"
@@ -171,11 +171,27 @@ def _among_the_rest(
     return "wait", None, f"Wait: {found}{to_go}"
 
 
+def _why_not_yet(arm: _Variant, progress: Progress) -> str:
+    opening = f"Wait: {arm.name} is better on {arm.primary.goal_in_words}, but"
+    no_more = " The test is over, so judge that risk yourself." if progress.is_final else ""
+    if rows := arm.unripe:
+        goals = _listed(row.goal_in_words for row in rows)
+        why = f" {rows[0].summary}" if rows[0].summary else ""
+        return f"{opening} it is too early to judge {goals}.{no_more or why}"
+    harms = (f"{row.goal_in_words} worse by over {_share(row.margin)}" for row in arm.unproven)
+    return f"{opening} may make {_listed(harms)}.{no_more}"
+
+
 def _why_ship(winner: _Variant) -> str:
     row = winner.primary
     by = "by" if row.better == "higher" else "which changes by"
-    summary = f"Ship {winner.name}: it is better on {row.group['goal']}, {by} {row.effect}"
-    summary += ", and no other goal is shown to be worse." if winner.others else "."
+    summary = (
+        f"Ship {winner.name}: it is better on {row.goal_in_words}, {by} {row.effect} ({row.span})"
+    )
+    if tolerated := [one.goal_in_words for one in winner.others if one.verdict == "worse"]:
+        summary += f". It is worse on {_listed(tolerated)}, but by less than the margin."
+    else:
+        summary += ", and no other goal is shown to be worse." if winner.others else "."
     if row.lift_map is not None and not row.defies_lift_prior:
         summary += f" Allowing for luck, the most probable lift is {row.lift_map:+,.1%}."
     return summary
@@ -187,8 +203,14 @@ def _closest(variants: Sequence[_Variant]) -> str:
     row = max((arm.primary for arm in variants), key=lambda row: sign * (row.difference or 0))
     if row.relative_low is None or row.relative_high is None or row.relative_low <= -1:
         return f" {row.summary}" if row.summary and not row.early_warning else ""
-    span = f"from {row.relative_low:+,.1%} to {row.relative_high:+,.1%}"
-    return f" The true lift of {row.group['variant']} is somewhere {span}."
+    return f" The true lift of {row.group['variant']} is somewhere {row.span}."
+
+
+def _is_past_margin(row: ExperimentRow) -> bool:
+    """Whether it is shown to be worse, and by more than any margin."""
+    if row.verdict != "worse" or not row.margin:
+        return row.verdict == "worse"
+    return min(abs(row.relative_low or 0), abs(row.relative_high or 0)) > row.margin
 
 
 def _rules_out(row: ExperimentRow, *, gain: bool) -> bool:
@@ -201,7 +223,8 @@ def _rules_out(row: ExperimentRow, *, gain: bool) -> bool:
 
 def _losses(variants: Iterable[_Variant], subject: str | None = None) -> str:
     def on(row: ExperimentRow) -> str:
-        return f"{row.group['goal']} ({row.effect})"
+        span = f"; {row.span}" if row.verdict == "worse" else ""
+        return f"{row.goal_in_words} ({row.effect}{span})"
 
     clauses = (f"{subject or v.name} is worse on {_listed(map(on, v.losses))}" for v in variants)
     return _listed(clauses, "; ", "; ")

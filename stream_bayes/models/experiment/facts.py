@@ -9,12 +9,14 @@ the number of events behind it, which is 1 but in a summary.
 | LINK       | an anonymous id     | the login that it was seen with            |
 | BACKLINK   | that login          | the anonymous id                           |
 | EXCLUDE    | the user            |                                            |
-| a stream's | the user            |                                            |
+| a stream's | the user            | its marks, and a tab and its `once_per`    |
 
 A stream is the events that meet some conditions, with the amount in one field. Goals read streams.
+A link and its backlink have the amount ALIAS if they say that two ids are one person for certain.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import reduce
 from hashlib import blake2b
 from typing import Protocol
 
@@ -26,16 +28,24 @@ from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
 from stream_bayes.models.experiment.rules import MILLIONTHS
 from stream_bayes.models.experiment.settings import Experiment, Goal, Selection
-from stream_bayes.models.keys import key_of, key_rejections
+from stream_bayes.models.keys import join_key, key_of, key_rejections
 from stream_bayes.models.operator import BatchContext, all_hold, unclear
 from stream_bayes.models.settings import conditions
 from stream_bayes.settings import listed
+from stream_bayes.stats.arrays import Floats
 
 EXPOSURE, LINK, BACKLINK, EXCLUDE, FIRST_STREAM = range(5)
+ALIAS = 1
+MISSING, UNREADABLE, DATED, TWIN = "mudt"
+"""The marks: no amount, one that is no number, a date with no time, and a stored event's copy."""
+_ALIAS_FIELDS = ("alias", "previousId", "previous_id")
+"""As PostHog, Segment and RudderStack name them."""
 _PART = 30_000
 
 KIND = pl.col("kind")
 IS_LINK = KIND.is_between(LINK, BACKLINK)
+IS_ALIAS = IS_LINK & (pl.col("amount") == ALIAS)
+HAS_KEY = (KIND >= FIRST_STREAM) & pl.col("detail").str.contains("\t", literal=True)
 
 
 class FactStore(Protocol):
@@ -49,6 +59,9 @@ class FactStore(Protocol):
 
     def read(self, ids: pl.Series, kinds: tuple[int, int] = ...) -> pl.DataFrame:
         """The facts of distinct ids, of the kinds from one number through another."""
+
+    def read_at(self, facts: pl.DataFrame) -> pl.DataFrame:
+        """Those that have the id, the kind and the time of any of these."""
 
     def add(self, facts: pl.DataFrame) -> None: ...
 
@@ -73,6 +86,19 @@ def facts_of(
     )
 
 
+def with_twins_marked(new: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
+    """Of events with the same id, time and amount, all but one are twins, whichever came first."""
+    detail, same = pl.col("detail"), ("id", "kind", "time", "amount", "detail")
+    both = pl.concat([stored.filter(KIND >= FIRST_STREAM), new])
+    if both.select(same[:3]).hash_rows().n_unique() == len(both):
+        return new
+    is_first = both.select(pl.struct(same).is_first_distinct()).to_series().tail(len(new))
+    # Two events on one day, with nothing else to tell them by, are most likely two.
+    is_vague = detail.str.contains(DATED) & (pl.col("amount") == 0)
+    is_twin = (KIND >= FIRST_STREAM) & ~is_first & ~HAS_KEY & ~is_vague
+    return new.with_columns(detail=pl.when(is_twin).then(TWIN + detail).otherwise(detail))
+
+
 def in_parts(facts: pl.DataFrame) -> Iterator[pl.DataFrame]:
     """Short runs in the order of the index. A link stays with its backlink."""
     keys = facts.select(pl.when(KIND == LINK).then("detail").otherwise("id")).to_series()
@@ -86,7 +112,7 @@ def in_parts(facts: pl.DataFrame) -> Iterator[pl.DataFrame]:
 
 class Extraction:
     def __init__(self, settings: Experiment, goals: Iterable[Goal]) -> None:
-        self._unit, self._anonymous = settings.unit, settings.anonymous
+        self._unit, self._anonymous = settings.unit, listed(settings.anonymous)
         self._variant, self._experiment = settings.variant, listed(settings.experiment)
         self._by = listed(settings.by)
         self._arm = [*self._experiment, settings.variant, *self._by]
@@ -107,9 +133,10 @@ class Extraction:
 
     def validate(self, events: Events, source: str) -> Iterator[Rejection]:
         if self._unit and self._anonymous:
-            neither = self.ids(events).is_null().to_numpy()
-            yield Rejection(f"{self._unit} and {self._anonymous} are both missing", neither)
-            yield from events.name_rejections(self._unit) + events.name_rejections(self._anonymous)
+            *others, last = self.id_fields
+            reason = f"{', '.join(others)} and {last} are {'all' if others[1:] else 'both'} missing"
+            yield Rejection(reason, self.ids(events).is_null().to_numpy())
+            yield from (one for name in self.id_fields for one in events.name_rejections(name))
         elif self._unit:
             yield from events.identifier_rejections(self._unit)
         exposed, names = self._exposed(events, source), [self._variant, *self._experiment]
@@ -117,14 +144,6 @@ class Extraction:
         of_arms += [one for name in names for one in events.missing_rejections(name)]
         yield from (Rejection(reason, mask & exposed) for reason, mask in of_arms)
         yield from self._unclear(events, source)
-        for stream in self._streams.values():
-            if stream.amount and (matches := _matches(stream, events, source)).any():
-                too_large = (events.number(stream.amount).abs() > limits.AMOUNT).fill_null(False)
-                for reason, mask in [
-                    *events.except_nulls(stream.amount, events.number_rejections(stream.amount)),
-                    (f"{stream.amount} is past ±{limits.AMOUNT:.0e}", too_large.to_numpy()),
-                ]:
-                    yield Rejection(reason, mask & matches)
 
     def matching(self, events: Events, source: str, definitions: Iterable[str]) -> Mask:
         """The events that belong to any of these streams."""
@@ -132,9 +151,13 @@ class Extraction:
         return np.asarray(np.logical_or.reduce(masks), np.bool_)
 
     def ids(self, events: Events) -> pl.Series:
-        """Each event's `unit`, or failing that its `anonymous`. There must be a `unit`."""
-        unit, *anonymous = map(events.identifier, self.id_fields)
-        return unit.fill_null(anonymous[0]) if anonymous else unit
+        """Each event's `unit`, or failing that its first `anonymous`. There must be a `unit`."""
+        return reduce(pl.Series.fill_null, map(events.identifier, self.id_fields))
+
+    def dated_exposures(self, events: Events, source: str) -> int:
+        """How many have a date and no time."""
+        dated = events.day_ends
+        return 0 if dated is None else dated.filter(self._exposed(events, source)).count()
 
     def facts(
         self, events: Events, context: BatchContext, streams: Mapping[int, str], *, main: bool
@@ -144,12 +167,18 @@ class Extraction:
         times = events.times
         if times is None:  # Goal events then age by the clock.
             times = pl.repeat(context.now, len(events), dtype=pl.Int64, eager=True)
-        found = []
+        found, goal_times, marks = [], times, {}
+        if (day_ends := events.day_ends) is not None:
+            # It may have come after that day's exposure, unless it is that exposure.
+            is_exposure = pl.Series(self._exposed(events, context.source))
+            goal_times = day_ends.set(is_exposure, None).fill_null(times)
+            marks[DATED] = day_ends.is_not_null().to_numpy()
         for kind, definition in streams.items():
             stream = self._streams[definition]
-            rows = np.flatnonzero(_matches(stream, events, context.source))
-            amounts = _millionths(events.number(stream.amount)[rows]) if stream.amount else 0
-            found.append(facts_of(ids[rows], kind, times[rows], amount=amounts))
+            rows = np.flatnonzero(matches := _matches(stream, events, context.source))
+            own = {mark: mask[rows] for mark, mask in marks.items()}
+            amounts, details = _values(stream, events.filter(matches), own)
+            found.append(facts_of(ids[rows], kind, goal_times[rows], details, amounts))
         if main:
             rows = np.flatnonzero(exposed := self._exposed(events, context.source))
             arms = key_of(events.filter(exposed), self._arm)
@@ -157,11 +186,12 @@ class Extraction:
                 arms = "\t" + arms
             found.append(facts_of(ids[rows], EXPOSURE, context.moments(events)[rows], arms))
             found.append(facts_of(ids.filter(self._excluded(events)), EXCLUDE))
-        if main and self._anonymous:
-            rows = np.flatnonzero(self._linking(events))
-            anonymous = events.identifier(self._anonymous)[rows]
-            found.append(facts_of(anonymous, LINK, times[rows] if context.timed else 0, ids[rows]))
-            found.append(facts_of(ids[rows], BACKLINK, 0, anonymous))
+            for field, linking in self._links(events):
+                rows = np.flatnonzero(linking)
+                other, time = events.identifier(field)[rows], times[rows] if context.timed else 0
+                strength = ALIAS if _is_alias(field) else 0
+                found.append(facts_of(other, LINK, time, ids[rows], strength))
+                found.append(facts_of(ids[rows], BACKLINK, 0, other, strength))
         return pl.concat(found, rechunk=True)
 
     def _exposed(self, events: Events, source: str) -> Mask:
@@ -171,8 +201,10 @@ class Extraction:
 
     def _says_more(self, events: Events, source: str) -> Mask:
         """The events that give a fact other than an exposure."""
-        of_goals = self.matching(events, source, self._streams)
-        return of_goals | self._excluded(events) | self._linking(events)
+        says_more = self.matching(events, source, self._streams) | self._excluded(events)
+        for _, linking in self._links(events):
+            says_more |= linking
+        return says_more
 
     def _excluded(self, events: Events) -> Mask:
         excluded = np.zeros(len(events), np.bool_)
@@ -180,11 +212,19 @@ class Extraction:
             excluded |= condition.holds(events)
         return excluded
 
-    def _linking(self, events: Events) -> Mask:
-        if not self._anonymous:
-            return np.zeros(len(events), np.bool_)
-        unit, anonymous = map(events.identifier, self.id_fields)
-        return np.asarray((unit != anonymous).fill_null(False).to_numpy(), np.bool_)
+    def _links(self, events: Events) -> Iterator[tuple[str, Mask]]:
+        """For each field of `anonymous`, the events in which it joins another id to the `unit`.
+
+        An alias that only repeats the visitor's id says no more than that does.
+        """
+        known = [events.identifier(name) for name in self.id_fields[:1]]
+        for field in sorted(self._anonymous, key=_is_alias):
+            own = events.identifier(field)
+            is_new = (own != known[0]).fill_null(False)
+            for other in known[1:]:
+                is_new &= own.ne_missing(other)
+            known.append(own)
+            yield field, is_new.to_numpy()
 
     def _unclear(self, events: Events, source: str) -> Iterator[Rejection]:
         """Events that might give a fact, if only their values could be read."""
@@ -202,9 +242,41 @@ def _matches(stream: Selection, events: Events, source: str) -> Mask:
     return all_hold(stream.conditions, events)
 
 
-def _millionths(numbers: pl.Series) -> pl.Series:
+def _is_alias(field: str) -> bool:
+    return field.rpartition(".")[2] in _ALIAS_FIELDS
+
+
+def _values(
+    stream: Selection, events: Events, marks: dict[str, Mask]
+) -> tuple[pl.Series | int, pl.Series | str]:
+    """The amounts and the details of a stream's facts. A bad amount is 0, and has a mark."""
+    amounts: pl.Series | int = 0
+    if stream.amount:
+        numbers, missing = np.zeros(len(events)), np.ones(len(events), np.bool_)
+        for field in listed(stream.amount):
+            own = events.number(field).to_numpy()
+            unread = events.except_nulls(field, events.number_rejections(field))
+            is_present = np.logical_or.reduce([~np.isnan(own), *(mask for _, mask in unread)])
+            numbers, missing = np.where(missing & is_present, own, numbers), missing & ~is_present
+        is_readable = np.abs(numbers) <= limits.AMOUNT
+        amounts = _millionths(np.where(is_readable, numbers, 0))
+        marks = marks | {MISSING: missing, UNREADABLE: ~is_readable}
+    details: pl.Series | str = ""
+    for mark, mask in marks.items():
+        if mask.any():
+            details = details + pl.Series(["", mark]).gather(mask.astype(np.int8))
+    if stream.once_per:
+        keys = events.identifier(stream.once_per)
+        for _, unusable in events.name_rejections(stream.once_per):
+            keys = keys.set(pl.Series(unusable), None)
+        escaped = "\t" + join_key([keys], len(keys))
+        details = details + escaped.set(keys.is_null(), "")
+    return amounts, details
+
+
+def _millionths(numbers: Floats) -> pl.Series:
     # The whole part goes apart, since a float can't hold the millionths of a large number.
-    whole, fraction = np.divmod(numbers.fill_null(0).to_numpy().astype(np.float64), 1)
+    whole, fraction = np.divmod(numbers, 1)
     rest = np.rint(fraction * MILLIONTHS).astype(np.int64)
     return pl.Series(whole.astype(np.int64) * MILLIONTHS + rest)
 

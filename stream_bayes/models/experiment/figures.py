@@ -36,7 +36,18 @@ class ExperimentRow(RateRow, kw_only=True):
     ]
     waiting: Annotated[int, figure("Users who are not mature yet", "count")]
     wait: Annotated[
-        float, figure("Seconds from a user's exposure until they are mature", metric="wait_seconds")
+        float | None,
+        figure(
+            "Seconds from exposure until a user is mature, if they ever are", metric="wait_seconds"
+        ),
+    ]
+    within: Annotated[str | None, figure("The goal's `within`", metric=False)]
+    compared: Annotated[
+        float | None,
+        figure("Its level as compared: of mature users, by phase, after CUPED", "rate"),
+    ]
+    baseline: Annotated[
+        float | None, figure("The control's level in that comparison", "rate", metric=False)
     ]
     chance_to_beat_control: Annotated[
         float | None,
@@ -46,9 +57,7 @@ class ExperimentRow(RateRow, kw_only=True):
     expected_loss: Annotated[
         float | None, figure("What choosing this arm is expected to give up", "rate")
     ]
-    difference: Annotated[
-        float | None, figure("Its rate or mean less the control's, after CUPED", "difference")
-    ]
+    difference: Annotated[float | None, figure("`compared` less `baseline`", "difference")]
     difference_low: Annotated[
         float | None, figure("The difference's always-valid interval", "difference")
     ]
@@ -101,6 +110,12 @@ class ExperimentRow(RateRow, kw_only=True):
     early_warning: Annotated[
         bool | None, figure("Whether it does great harm as all users stand. It may only be slower")
     ]
+    leads: Annotated[
+        list[str],
+        figure(
+            "The other winners that it is ahead of, on the phases that they share", metric=False
+        ),
+    ]
     since: Annotated[
         datetime | None,
         figure("For a goal added late: only users exposed from then on count", metric=False),
@@ -123,6 +138,24 @@ class ExperimentRow(RateRow, kw_only=True):
         lift = "" if self.lift is None else f", or {self.lift:+,.1%}"
         return f"{self.signed(self.difference or 0)}{MEASURES[self.measure].unit}{lift}"
 
+    @property
+    def window(self) -> str:
+        """To follow the name of the goal or the control in a sentence."""
+        return f" within {self.within}" if self.within else ""
+
+    @property
+    def goal_in_words(self) -> str:
+        return f"{self.group['goal']}{self.window}"
+
+    @property
+    def span(self) -> str:
+        """The always-valid interval, of the lift if there is one."""
+        if self.relative_low is not None and self.relative_high is not None:
+            return f"from {self.relative_low:+,.1%} to {self.relative_high:+,.1%}"
+        return (
+            f"from {self.signed(self.possible_low or 0)} to {self.signed(self.possible_high or 0)}"
+        )
+
     def signed(self, difference: float) -> str:
         """A rate's is in percentage points."""
         value = 100 * difference if self.is_share else difference
@@ -136,6 +169,19 @@ class ExperimentRow(RateRow, kw_only=True):
         low, high = self.relative_low, self.relative_high
         is_ruled_out = low is not None and high is not None and not low <= self.lift_map <= high
         return is_ruled_out or self.lift_prior_conflict < CONFLICT_WORTH_A_WARNING
+
+
+class Check(Part, kw_only=True):
+    name: Annotated[str, label("The check", "check")]
+    goal: Annotated[str | None, label("The goal that it belongs to, if any", "goal")]
+    state: Annotated[
+        Literal["ok", "failed"], figure("A check is `ok` or has `failed`", "word", metric="check")
+    ]
+    summary: Annotated[str, figure("What was found, and what to mend", metric=False)]
+
+    @property
+    def failed(self) -> bool:
+        return self.state == "failed"
 
 
 class PhaseSplit(Struct, kw_only=True):
@@ -154,6 +200,7 @@ class Split(Part, kw_only=True):
     experiment: Annotated[str, label("The experiment", "experiment")]
     users: Annotated[int, figure("Users who count", "count")]
     excluded: Annotated[int, figure("Users left out for being seen in two variants", "count")]
+    saw_two: Annotated[int, figure("Users seen in two variants, left out or not", "count")]
     left_out: Annotated[int, figure("Users left out by `exclude`", "count")]
     split_log_evidence: Annotated[float, figure("Log evidence that the split is not as planned")]
     split_mismatch: Annotated[bool, figure("Whether the split is broken, which blocks verdicts")]
@@ -173,6 +220,7 @@ class Split(Part, kw_only=True):
     broken_segments: Annotated[
         list[Group], figure("Segments whose own split is broken, which blocks them", metric=False)
     ]
+    segment_shares: Annotated[list[Shares], figure("The `shares` of each of those", metric=False)]
 
 
 class ExperimentStatus(Split, kw_only=True):
@@ -181,6 +229,10 @@ class ExperimentStatus(Split, kw_only=True):
     ]
     winner: Annotated[str | None, figure("With `ship`, the variant to ship", "word")]
     harmful: Annotated[list[str], figure("The variants to stop", "word", metric=False)]
+    harmful_segments: Annotated[
+        list[Group], figure("The segments in which some other variant is `worse`", metric=False)
+    ]
+    checks: list[Check]
     early_warning: Annotated[
         bool, figure("Whether some variant has one on some goal, while it runs", metric=False)
     ]

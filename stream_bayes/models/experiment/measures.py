@@ -65,7 +65,7 @@ class Measure(ABC):
     x_suffix = "before"
     """What an export calls x."""
     why_no_difference = "they have mature users in no phase together."
-    why_no_interval = "the two average 0 together, so there is no lift to judge."
+    why_no_interval = SAME_OUTCOME
 
     def __init__(self, rule: GoalRule) -> None:
         self.rule = rule
@@ -74,7 +74,7 @@ class Measure(ABC):
     def outcome(self, span: Span) -> Digits:
         """y, from the goal's events in each person's window."""
 
-    def divisor(self, span_of: Callable[[str], Span]) -> Digits | None:
+    def divisor(self, span: Span, span_of: Callable[[str], Span]) -> Digits | None:
         """x, unless that is CUPED's. `span_of` reads another stream over the same windows."""
         return None
 
@@ -96,7 +96,7 @@ class Measure(ABC):
         return sums
 
     def moments(self, sums: Sums) -> Moments:
-        return Moments.of_sums(sums, MILLIONTHS)
+        return Moments.of_sums(sums[: 2 + len(SUM_NAMES)], MILLIONTHS)
 
     def level(self, arms: Moments) -> tuple[Floats, Floats]:
         """Each arm's MLE, and its variance for one person."""
@@ -148,7 +148,6 @@ class RateMeasure(Measure):
 
     is_share = True
     unit = " percentage points"
-    why_no_interval = SAME_OUTCOME
     limits = 0, 1
 
     def outcome(self, span: Span) -> Digits:
@@ -217,12 +216,18 @@ class RatioMeasure(Measure):
         numerator = SumMeasure(self.rule) if self.rule.sums else CountMeasure(self.rule)
         return numerator.outcome(span)
 
-    def divisor(self, span_of: Callable[[str], Span]) -> Digits:
-        return _millionths_of(span_of(str(self.rule.per)).events)
+    def divisor(self, span: Span, span_of: Callable[[str], Span]) -> Digits:
+        """A cap cuts it by as much as y, so that the person keeps their ratio and weighs less."""
+        x, cap = span_of(str(self.rule.per)).events * MILLIONTHS, self.rule.cap
+        if cap is not None and cap > 0:
+            high, low = span.high + span.low // BASE, span.low % BASE
+            y = high * float(BASE) + low if self.rule.sums else span.events * float(MILLIONTHS)
+            x = np.rint(x * (cap / np.maximum(y, cap))).astype(np.int64)
+        return digits_of(0 * x, x)
 
     @property
     def has_fractions(self) -> tuple[bool, bool]:
-        return self.rule.sums, False
+        return self.rule.sums, self.rule.cap is not None
 
     def level(self, arms: Moments) -> tuple[Floats, Floats]:
         return arms.ratio_level()

@@ -13,12 +13,13 @@ from stream_bayes.errors import ConfigError, did_you_mean, some_of
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
 from stream_bayes.models.experiment.arms import Arms
-from stream_bayes.models.experiment.decisions import Progress, decide, why_blocked
+from stream_bayes.models.experiment.checks import DATES_NEED_A_DAY, needs_times
+from stream_bayes.models.experiment.decisions import Progress, decide
 from stream_bayes.models.experiment.facts import Extraction
 from stream_bayes.models.experiment.figures import ExperimentRow, ExperimentStatus
 from stream_bayes.models.experiment.measures import measure_of
 from stream_bayes.models.experiment.report import ExperimentReport
-from stream_bayes.models.experiment.rules import Rules
+from stream_bayes.models.experiment.rules import EDITION, Rules
 from stream_bayes.models.experiment.settings import (
     Experiment,
     Goal,
@@ -31,7 +32,7 @@ from stream_bayes.models.experiment.settings import (
     without_overlaps,
 )
 from stream_bayes.models.experiment.state import ExperimentState
-from stream_bayes.models.experiment.tables import ARMS, VARIANTS, table_in
+from stream_bayes.models.experiment.tables import ARMS, DATES, VARIANTS, table_in
 from stream_bayes.models.experiment.verdicts import (
     ArmComparison,
     analyze,
@@ -55,7 +56,7 @@ from stream_bayes.models.operator import (
 from stream_bayes.models.rate_rows import case_twins, nullable, rate_warnings
 from stream_bayes.report import Curve, Group
 from stream_bayes.selection import ALL_ROWS, RowSelection
-from stream_bayes.settings import MICROSECONDS, Settings, listed, setting_named
+from stream_bayes.settings import Settings, listed, setting_named
 from stream_bayes.stats.experiment import evidence
 from stream_bayes.stats.experiment.evidence import Moments
 from stream_bayes.stats.priors import (
@@ -89,7 +90,8 @@ class ExperimentOperator(Operator):
         self.conditions |= {"exposure": exposure, "exclude": exclude}
         self.fields += [
             FieldUse(name, setting, required=not settings.anonymous)
-            for name, setting in zip(self.extraction.id_fields, ("unit", "anonymous"), strict=False)
+            for setting in ("unit", "anonymous")
+            for name in listed(getattr(settings, setting))
         ]
         self.fields += fields_named(
             variant=settings.variant, experiment=settings.experiment, by=self.by
@@ -127,10 +129,11 @@ class ExperimentOperator(Operator):
         self.rules = Rules(
             name=name,
             timed=timed,
-            keeps_first=self._settings.crossover == "first",
+            keeps_first=timed and self._settings.crossover != "exclude",
             goals={name: goal.rule for name, goal in self.goals.items()},
             runs=without_overlaps(first_runs | runs),
             default=default,
+            edition=EDITION,
         )
         self.assignment = repr(self.rules)
 
@@ -140,7 +143,9 @@ class ExperimentOperator(Operator):
     def validate(self, events: Events, source: str) -> Iterator[Rejection]:
         return self.extraction.validate(events, source)
 
-    def mistakes(self, counts: Counts, state: ExperimentState) -> list[Mistake]:
+    def mistakes(
+        self, counts: Counts, options: ReportOptions, state: ExperimentState
+    ) -> list[Mistake]:
         events, rejects = counts.events(), counts.counters(REJECTS)
         mistakes = [
             mistake
@@ -152,6 +157,12 @@ class ExperimentOperator(Operator):
                 events,
             )
         ]
+        if counts.counters(DATES):
+            arms = Arms(counts, options, state, self._plans, self.by, self.goals)
+            for name, rule in arms.goals.items():
+                if needs_times(rule, arms.dated_share(name)):
+                    setting = f"goals.{name}.within" if self._settings.goals else "within"
+                    mistakes.append(Mistake(setting, DATES_NEED_A_DAY, certain=True))
         variants = table_in(state.generation, VARIANTS)
         seen = {str(split_key(key)[1]) for key in counts.totals(variants)["key"]}
         for run, plan in self._plans.items():
@@ -165,13 +176,14 @@ class ExperimentOperator(Operator):
         return mistakes
 
     def repeat_warnings(self, sources_without_id: Sequence[str]) -> Iterator[str]:
-        """A yes or no is the same however often it is said, but a count or a sum is not."""
+        """Without times, the check `repeats` can't tell an event that was sent twice."""
         at_risk = [
             name
             for name, goal in self.goals.items()
-            if not goal.measure.is_share and goal.source in (None, *sources_without_id)
+            if not (goal.measure.is_share or goal.once_per)
+            and goal.source in (None, *sources_without_id)
         ]
-        if at_risk and sources_without_id and self._settings.unit:
+        if at_risk and sources_without_id and self._settings.unit and not self.rules.timed:
             yield (
                 f"An event that is sent twice adds twice to {some_of(at_risk)}. If events have an "
                 "id, name it with --id, or as the source's `id`."
@@ -181,10 +193,11 @@ class ExperimentOperator(Operator):
         self, counts: Counts, options: ReportOptions, state: ExperimentState, chosen: RowSelection
     ) -> ExperimentReport:
         """Rows that are not `chosen` may be left uncomputed."""
-        arms = Arms(counts, options, state, self._plans, self.by, [*self.goals])
+        arms = Arms(counts, options, state, self._plans, self.by, self.goals)
         asked = dict(chosen.group).get("experiment")
         splits = {asked: arms.splits[asked]} if asked in arms.splits else arms.splits
         has_rows = chosen == ALL_ROWS or asked in arms.splits
+        arms.check(splits)
         wholes, segments = self._analyze(arms, options, splits, has_rows=has_rows)
         experiments = [self._status(arms, name, wholes[name], segments[name]) for name in splits]
         overall = [row for name in splits for rows in wholes[name] for row in rows]
@@ -211,7 +224,7 @@ class ExperimentOperator(Operator):
         state: ExperimentState,
         groups: Sequence[Group],
     ) -> list[Curve]:
-        arms = Arms(counts, options, state, self._plans, self.by, [*self.goals])
+        arms = Arms(counts, options, state, self._plans, self.by, self.goals)
         asked = {group.get("experiment") for group in groups}
         wanted = {frozenset(group.items()) for group in groups}
         levels = {(group.get("goal"), any(name in group for name in self.by)) for group in groups}
@@ -279,14 +292,25 @@ class ExperimentOperator(Operator):
         split, plan, primary = arms.splits[name], arms.plan(name), arms.primary(name)
         own = [row for rows in wholes for row in rows if not row.stray]
         deciding = [row for row in own if row.group["goal"] == primary]
-        wait = round(deciding[0].wait * MICROSECONDS) if deciding else 0
+        wait = (
+            arms.maturity.wait(name, primary, arms.compared(name), decides=True) if deciding else 0
+        )
         progress = arms.progress(name, sum(row.mature_trials for row in deciding), wait)
         self._write_sentences(arms, wholes, progress)
         self._write_sentences(arms, segments, progress)
         with_prior = [row for row in own if row.is_share or row.prior_conflict is not None]
+        unheard = (arms.maturity.why_unheard(goal, self.goals[goal].source) for goal in arms.goals)
+        conclusion = decide(
+            own, primary, progress, arms.checks[name], next(filter(None, unheard), None)
+        )
+        harmed = (
+            row.group for rows in segments for row in rows if row.harmful or row.verdict == "worse"
+        )
         return ExperimentStatus(
             **msgspec.structs.asdict(split),
-            **decide(own, primary, progress, why_blocked(split))._asdict(),
+            **conclusion._asdict(),
+            harmful_segments=[one for one in harmed if one["variant"] not in conclusion.harmful],
+            checks=arms.checks[name],
             control=plan.control_name,
             primary=primary,
             planned_users=plan.planned_users,
@@ -305,7 +329,7 @@ class ExperimentOperator(Operator):
         segments: dict[str | None, _Compared] = defaultdict(list)
         if not arms.splits:
             return wholes, segments
-        levels = [(wholes, False), (segments, True)] if self.by and has_rows else [(wholes, False)]
+        levels = [(wholes, False), (segments, True)] if self.by else [(wholes, False)]
         for name in arms.goals:
             among, scale = self._needed(name, options, {*asked}, arms), None
             if self._settings.lift_prior == "pooled":
@@ -350,15 +374,11 @@ class ExperimentOperator(Operator):
 
     def _warnings(self, arms: Arms, rows: Sequence[ExperimentRow]) -> Iterator[str]:
         yield from arms.warnings()
-        matched = arms.maturity.sources
-        for name in arms.goals:
-            if arms.splits and name not in matched:
-                yield f'No event has matched the goal "{name}". Check its spelling.'
         for field in ("experiment", *self.by):
             yield from case_twins(filter(None, (row.group.get(field) for row in rows)))
         for name in sorted(arms.seen):
             yield from case_twins(arms.seen[name])
-        if matched and not arms.splits:
+        if arms.maturity.sources and not arms.splits:
             has_dates = any(plan.start or plan.end for plan in self._plans.values())
             when = " between `start` and `end`" if has_dates else ""
             yield f"No event has been an exposure{when}, so no user counts."
@@ -378,21 +398,24 @@ class ExperimentOperator(Operator):
 
     def _add_goal(self, setting: str, goal: Goal) -> None:
         named = {key: getattr(goal, key) for key in ("sum", "adjust_by", "source")}
-        meaning = {f"{setting}.{key}": [value] for key, value in named.items() if value}
+        meaning: dict[str, Any] = {
+            f"{setting}.{key}": listed(value) for key, value in named.items() if value
+        }
         if goal.expected_lift != self._settings.expected_lift:
             meaning[f"{setting}.expected_lift"] = [goal.expected_lift]
         self.fingerprint.setdefault("goals", {})[setting] = meaning
+        prefix = f"{setting}." if self._settings.goals else ""
         for key, selection in goal.selections.items():
             own = setting if key == "when" else f"{setting}.{key}"
             if key != "adjust_by":
                 self.conditions[own] = selection.conditions
                 meaning[own] = [condition.text for condition in selection.conditions]
                 self.fields += fields_in(selection.conditions, own, required=False)
-            if selection.amount:
-                place = key.replace("when", "sum")
-                if self._settings.goals:
-                    place = f"{setting}.{place}"
-                self.fields.append(FieldUse(selection.amount, place, not selection.conditions))
+            amounts = listed(selection.amount)
+            is_required = len(amounts) == 1 and not selection.conditions
+            place = prefix + key.replace("when", "sum")
+            self.fields += [FieldUse(name, place, is_required) for name in amounts]
+        self.fields += [FieldUse(one, f"{prefix}once_per", False) for one in listed(goal.once_per)]
 
     def _timed_settings(self) -> Iterator[str]:
         for keys, options in (

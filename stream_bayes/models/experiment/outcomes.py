@@ -7,15 +7,19 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from stream_bayes.models.experiment.facts import EXCLUDE, EXPOSURE
+from stream_bayes.models.experiment.facts import EXCLUDE, EXPOSURE, MISSING, TWIN, UNREADABLE
 from stream_bayes.models.experiment.measures import BASE, Digits, Span, digits_of, measure_of
 from stream_bayes.models.experiment.rules import GoalRule, Rules, Run
 from stream_bayes.models.keys import coded, split_key
-from stream_bayes.settings import EARLIEST, LATEST
+from stream_bayes.settings import EARLIEST, LATEST, MICROSECONDS
 from stream_bayes.stats.arrays import Integers
 
 CROSSOVER, LEFT_OUT = 1, 2
 REASONS = {CROSSOVER: "crossover", LEFT_OUT: "exclude"}
+DELAY_EDGES = np.append(0, 2 ** np.arange(39))
+"""In seconds. A delay is counted at the first of these that it does not pass."""
+_ALL, _BAD, _ONCE = "", f"[{MISSING}{UNREADABLE}]", f"^(?:[^{TWIN}]|$)"
+"""Patterns that pick a stream's facts by their marks."""
 
 
 class RunArm(NamedTuple):
@@ -37,21 +41,27 @@ class GoalOutcome(NamedTuple):
     x: Digits | None
     """The count of `per` events, or the covariate for CUPED."""
     converted: NDArray[np.bool_]
-    delay: Integers
-    """For those who converted: from the opening of their window to their first conversion."""
+    first: Integers
+    """For those who converted, when."""
+    delays: tuple[Integers, Integers, Integers]
+    """Participants, a delay from the opening of their window, and how many events had it."""
+    tallies: dict[str, Integers]
+    """For a count or a sum: the events, and those with each flaw. See `tables.FLAWS`."""
+    without_twins: tuple[Digits, Digits | None] | None
+    """y and x, if anyone here has twins."""
 
 
 class Outcomes:
     """A row for each participant: one person in one run, from their earliest exposure in it."""
 
-    def __init__(
-        self, facts: pl.DataFrame, person: Integers, rules: Rules, frozen: Collection[str]
-    ) -> None:
-        """`person` numbers each fact's owner."""
+    def __init__(self, facts: pl.DataFrame, rules: Rules, frozen: Collection[str]) -> None:
+        """Each fact has its owner's number as `person`, and for CUPED when its id was `joined`."""
+        self._facts = {one.name: one.to_numpy() for one in facts if one.dtype == pl.Int64}
+        person, self._details = self._facts["person"], facts["detail"]
         self._rules, self._people = rules, int(person.max(initial=-1)) + 1
-        self._facts = {name: facts[name].to_numpy() for name in ("kind", "time", "amount", "n")}
-        self._facts["person"] = person
-        self._timelines: dict[int, _Timeline] = {}
+        self._timelines: dict[tuple[int, str, bool], _Timeline] = {}
+        self._searched: list[Integers] = []
+        self._graded: list[tuple[Integers, Integers]] = []
         self.arms, rows, arm = self._exposures_in_runs(facts["detail"], frozen)
         person, time = person[rows], self._facts["time"][rows]
         self.exposures = person, arm, self._facts["n"][rows]
@@ -60,16 +70,22 @@ class Outcomes:
         runs = np.unique([own.name for own in self.arms], return_inverse=True)[1]
         variants = np.unique([own.variant for own in self.arms], return_inverse=True)[1]
         participant = person * len(self.arms) + runs[arm]
-        order = np.lexsort((arm, time, participant) if rules.timed else (arm, participant))
+        joined = self._facts.get("joined", np.full_like(self._facts["time"], EARLIEST))[rows]
+        keys = (arm, time, participant) if rules.timed else (arm, participant)
+        order = np.lexsort((joined, *keys) if rules.is_adjusted else keys)
         firsts = np.flatnonzero(np.diff(participant[order], prepend=-1))
         self.person, self.arm = person[order[firsts]], arm[order[firsts]]
         self.time = np.minimum.reduceat(time[order], firsts)
+        self._joined = joined[order[firsts]]
 
+        own = np.repeat(np.arange(len(firsts)), np.diff(firsts, append=len(order)))
+        is_other = variants[arm[order]] != variants[self.arm][own]
+        self.saw_two = np.bincount(own[is_other], minlength=len(firsts)) > 0
+        if rules.keeps_first:
+            is_other &= time[order] == self.time[own]
         self.excluded = np.zeros(len(firsts), np.int64)
         """0 for those who count, or else a key of REASONS."""
-        if not rules.keeps_first:
-            last = np.maximum.reduceat(variants[arm[order]], firsts)
-            self.excluded[last != np.minimum.reduceat(variants[arm[order]], firsts)] = CROSSOVER
+        self.excluded[own[is_other]] = CROSSOVER
         marked = self._facts["person"][self._facts["kind"] == EXCLUDE]
         self.excluded[np.isin(self.person, marked)] = LEFT_OUT
         self.goals = {name: self._goal(goal) for name, goal in rules.goals.items()}
@@ -79,7 +95,10 @@ class Outcomes:
         runs = [self._rules.default, *self._rules.runs.values()]
         edges = np.unique([EARLIEST, *(edge for run in runs for edge in (run.start, run.end))])
         pairs = [(np.arange(self._people).repeat(len(edges)), np.tile(edges, self._people))]
-        pairs += [pair for timeline in self._timelines.values() for pair in timeline.searched]
+        pairs += [(self.person, times) for times in self._searched]
+        for opens, closes in self._graded:
+            cuts = np.minimum(opens[:, None] + DELAY_EDGES * MICROSECONDS + 1, closes[:, None])
+            pairs.append((self.person.repeat(len(DELAY_EDGES)), cuts.ravel()))
         people, times = zip(*pairs, strict=True)
         return pl.DataFrame({"person": np.concatenate(people), "time": np.concatenate(times)})
 
@@ -112,37 +131,102 @@ class Outcomes:
             ends = np.array([arm.run.end for arm in self.arms], np.int64)[self.arm]
             opens = self.time + goal.after
             closes = ends if goal.within is None else self.time + goal.within + 1
-        measure, span = measure_of(goal), self._last_step(goal, opens, closes)
+        span, y, x = self._measured(goal, opens, closes, _ALL)
+        converted, kind = span.events > 0, goal.kinds[goal.steps[-1]]
+        some = np.flatnonzero(converted)
+        who, times, events = some, span.first[some], np.ones_like(some)
+        tallies, without_twins = {}, None
+        if not measure_of(goal).is_share:
+            if self._rules.timed:
+                self._graded.append((opens, closes))
+                who, times, events = self._timeline(kind).events(self.person, opens, closes)
+            tallies["events"] = span.events
+            flaws = {"bad": (kind, _BAD), "unreadable": (kind, UNREADABLE), "twins": (kind, TWIN)}
+            if goal.per:
+                tallies["per"] = self._span(goal.kinds[goal.per], opens, closes).events
+                flaws["per_twins"] = goal.kinds[goal.per], TWIN
+            for name, (own, marks) in flaws.items():
+                if len(self._rows(own, marks)):
+                    tallies[name] = self._span(own, opens, closes, marks).events
+            if "twins" in tallies or "per_twins" in tallies:
+                without_twins = self._measured(goal, opens, closes, _ONCE)[1:]
+        delays = who, times - opens[who], events
+        return GoalOutcome(y, x, converted, span.first, delays, tallies, without_twins)
+
+    def _measured(
+        self, goal: GoalRule, opens: Integers, closes: Integers, marks: str
+    ) -> tuple[Span, Digits, Digits | None]:
+        """The goal's events that have these marks, and the y and x that they give."""
+        measure, span = measure_of(goal), self._last_step(goal, opens, closes, marks)
         if goal.adjust:
-            before = self._last_step(goal, self.time - goal.adjust, self.time)
+            before = self._last_step(goal, self.time - goal.adjust, self.time, marks, known=True)
             x: Digits | None = measure.outcome(before)
         elif goal.adjust_by:
             x = self._covariate(goal.kinds[goal.adjust_by])
         else:
-            x = measure.divisor(lambda stream: self._span(goal.kinds[stream], opens, closes))
-        converted = span.events > 0
-        delay = np.where(converted, span.first - opens, 0)
-        return GoalOutcome(measure.outcome(span), x, converted, delay)
+            x = measure.divisor(span, lambda one: self._span(goal.kinds[one], opens, closes, marks))
+        return span, measure.outcome(span), x
 
-    def _last_step(self, goal: GoalRule, opens: Integers, closes: Integers) -> Span:
-        """In a funnel, each step's window opens with the first event of the step before."""
-        for step in goal.steps:
-            span = self._span(goal.kinds[step], opens, closes)
-            opens = np.where(span.events > 0, span.first, closes)
+    def _last_step(
+        self, goal: GoalRule, opens: Integers, closes: Integers, marks: str, known: bool = False
+    ) -> Span:
+        """In a funnel, each step's window opens with the event that filled the step before."""
+        kinds = [goal.kinds[step] for step in goal.steps]
+        filled_at: list[Integers] = []
+        for step, kind in enumerate(kinds):
+            if step and (others := goal.overlapping(step)):
+                # One event fills one step, so this instant must have one left.
+                used = np.array([filled_at[other] == opens for other in others])
+                there = [
+                    self._span(kinds[one], opens, opens + 1, marks, known).events
+                    for one in (step, *others)
+                ]
+                opens = opens + (
+                    np.max([there[0], *(there[1:] * used)], axis=0) <= used.sum(axis=0)
+                )
+            span = self._span(kind, opens, closes, marks, known)
+            filled_at.append(opens := np.where(span.events > 0, span.first, closes))
         return span
 
     def _covariate(self, kind: int) -> Digits:
         """Several exposures may each carry it, so it is their mean."""
-        span = self._span(kind, np.full_like(self.time, EARLIEST), np.full_like(self.time, LATEST))
+        always = np.full_like(self.time, EARLIEST), np.full_like(self.time, LATEST)
+        span = self._span(kind, *always, f"^[^{MISSING}{UNREADABLE}]*$", known=True)
         high, rest = np.divmod(span.high, np.maximum(span.events, 1))
         return digits_of(high, (rest * BASE + span.low) // np.maximum(span.events, 1))
 
-    def _span(self, kind: int, opens: Integers, closes: Integers) -> Span:
-        if kind not in self._timelines:
-            rows = np.flatnonzero(self._facts["kind"] == kind)
-            columns = (self._facts[name][rows] for name in ("person", "time", "amount", "n"))
-            self._timelines[kind] = _Timeline(self._people, *columns)
-        return self._timelines[kind].between(self.person, opens, closes)
+    def _span(
+        self, kind: int, opens: Integers, closes: Integers, marks: str = _ALL, known: bool = False
+    ) -> Span:
+        """With `known`, only of the ids that were known to be theirs at their exposure."""
+        self._searched += [opens, closes]
+        known = known and bool((self._facts["joined"] > EARLIEST).any())
+        owner = np.arange(len(self.person)) if known else self.person
+        return self._timeline(kind, marks, known).between(owner, opens, closes)
+
+    def _timeline(self, kind: int, marks: str = _ALL, known: bool = False) -> "_Timeline":
+        """By person, or with `known` by participant."""
+        if (kind, marks, known) not in self._timelines:
+            rows = self._rows(kind, marks)
+            owner, owners = self._facts["person"][rows], self._people
+            if known:
+                at, owner = _ranges(*self.person.searchsorted([owner, owner + 1]))
+                joined, theirs = self._facts["joined"][rows[at]], self._joined[owner]
+                is_known = (joined == theirs) | (np.maximum(joined, theirs) <= self.time[owner])
+                rows, owner, owners = rows[at][is_known], owner[is_known], len(self.person)
+            columns = (self._facts[name][rows] for name in ("time", "amount", "n"))
+            self._timelines[kind, marks, known] = _Timeline(owners, owner, *columns)
+        return self._timelines[kind, marks, known]
+
+    def _rows(self, kind: int, marks: str) -> Integers:
+        rows = np.flatnonzero(self._facts["kind"] == kind)
+        if marks == _ALL:
+            return rows
+        own = self._details.gather(rows)
+        if self._rules.has_keys:
+            own = own.str.split_exact("\t", 1).struct[0]
+        found: Integers = rows[own.str.contains(marks).to_numpy()]
+        return found
 
 
 class _Timeline:
@@ -157,18 +241,33 @@ class _Timeline:
         self._keys = self._key(person[order], time[order])
         running = (column[order].cumsum() for column in (n, *np.divmod(amount, BASE)))
         self._running = [np.append(0, sums) for sums in running]
-        self.searched: list[tuple[Integers, Integers]] = []
 
     def between(self, person: Integers, opens: Integers, closes: Integers) -> Span:
         """`opens` is included, and `closes` is not."""
-        self.searched += [(person, opens), (person, closes)]
+        start, end = self._places(person, opens, closes)
+        events, high, low = (sums[end] - sums[start] for sums in self._running)
+        return Span(events, high, low, self._times[start])
+
+    def events(
+        self, person: Integers, opens: Integers, closes: Integers
+    ) -> tuple[Integers, Integers, Integers]:
+        """For each fact in a window: which window, its time, and its number of events."""
+        window, place = _ranges(*self._places(person, opens, closes))
+        return window, self._times[place], np.diff(self._running[0])[place]
+
+    def _places(self, person: Integers, opens: Integers, closes: Integers) -> list[Integers]:
         some = np.flatnonzero(self._has_events[person])
         start, end = np.zeros((2, len(person)), np.int64)
         start[some] = np.searchsorted(self._keys, self._key(person[some], opens[some]))
         end[some] = np.searchsorted(self._keys, self._key(person[some], closes[some]))
-        end = np.maximum(start, end)
-        events, high, low = (sums[end] - sums[start] for sums in self._running)
-        return Span(events, high, low, self._times[start])
+        return [start, np.maximum(start, end)]
 
     def _key(self, person: Integers, time: Integers) -> Integers:
         return person * (len(self._distinct_times) + 1) + self._distinct_times.searchsorted(time)
+
+
+def _ranges(starts: Integers, ends: Integers) -> tuple[Integers, Integers]:
+    """Each number in each of these ranges, after the range's place."""
+    sizes = ends - starts
+    which = np.repeat(np.arange(len(sizes)), sizes)
+    return which, np.arange(len(which)) + (starts + sizes - sizes.cumsum())[which]

@@ -1,7 +1,8 @@
 """Which ids are one person, whose counts a change to some facts affects, and which facts expire.
 
 An id that some link points to is a login, and links from a login are ignored. Any other id belongs
-to the login of its earliest link. These rules read only the set of facts, so order can't matter.
+to the login of its earliest link. An alias makes one person of two, logins included. These rules
+read only the set of facts, so order can't matter.
 
 A very active person has a summary, so that a batch need not read all of their facts. Outcomes only
 ask what happened between a few times: the edges of runs and of the person's windows. A summary
@@ -10,9 +11,12 @@ their number and their amount. It is exact for as long as no other time is asked
 is, as after an earlier exposure or a change of settings, the facts are read whole again.
 
 A summary lies under the person's own id, and covers all of their ids. A very active id that
-belongs to a login has one too, with nothing but the link that says whose it is.
+belongs to a login has one too, with nothing but the link that says whose it is. A person with an
+alias has none.
 """
 
+import heapq
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from functools import partial
 
@@ -24,11 +28,14 @@ from stream_bayes.models.experiment.facts import (
     EXCLUDE,
     EXPOSURE,
     FIRST_STREAM,
+    HAS_KEY,
+    IS_ALIAS,
     IS_LINK,
     KIND,
     LINK,
     FactStore,
     facts_of,
+    with_twins_marked,
 )
 from stream_bayes.models.experiment.outcomes import Outcomes
 from stream_bayes.models.experiment.rules import Rules
@@ -63,11 +70,35 @@ class People:
 
     def replace(self, ids: pl.Series, facts: pl.DataFrame) -> None:
         self.facts = pl.concat([self.facts.filter(~_ID.is_in(ids.implode())), facts])
+        self.ids = pl.concat([self.ids, ids]).unique()
 
     def load_members(self, people: pl.Series) -> None:
         """The people's own ids must be loaded."""
         if len(backlinks := self.facts.filter(KIND == BACKLINK)):
             self.load(backlinks.filter(_ID.is_in(people.implode()))["detail"])
+
+    def load_aliased(
+        self, change: Change | None = None, load: Callable[[pl.Series], None] | None = None
+    ) -> pl.Series:
+        """Load and return all ids of whoever has an alias here, before the change or after it."""
+        found = self.ids.clear()
+        while True:
+            sides = [self.facts, *([change(self.facts)] if change else [])]
+            aliases = pl.concat(side.filter(IS_ALIAS) for side in sides)
+            if aliases.is_empty():
+                return found
+            ids = pl.concat([found, aliases["id"], aliases["detail"]]).unique()
+            for side in sides:
+                logins = _logins(side)
+                people = _owners(ids, side).implode()
+                members = logins.filter(pl.col("detail").is_in(people))["id"]
+                ids = pl.concat([ids, people.explode(), members]).unique()
+            # Whether these are theirs shows only once they are read.
+            claimed = self.facts.filter(KIND == BACKLINK, _ID.is_in(ids.implode()))["detail"]
+            if len(ids) == len(found) and claimed.is_in(self.ids.implode()).all():
+                return found
+            (load or self.load)(found := ids)
+            self.load(claimed)
 
     def facts_of(self, people: pl.Series) -> pl.DataFrame:
         """With a column for the `person`."""
@@ -78,8 +109,7 @@ class People:
         self, people: pl.Series, rules: Rules, frozen: Collection[str]
     ) -> tuple[Outcomes, pl.Series]:
         """With the name of each person's number."""
-        facts, person, names = _numbered([self.facts], people)
-        return Outcomes(facts, person, rules, frozen), names
+        return Outcomes(_numbered([self.facts], people, rules), rules, frozen), people
 
 
 def people_of(
@@ -88,7 +118,10 @@ def people_of(
     """The people whose own id is among these facts', so that over all pages each comes once."""
     loaded = People(read, facts)
     people = loaded.ids.filter(_owners(loaded.ids, facts) == loaded.ids)
+    own = loaded.ids
     loaded.load_members(people)
+    if len(loaded.load_aliased()):
+        people = own.filter(_owners(own, loaded.facts) == own)
     return loaded, people
 
 
@@ -113,6 +146,8 @@ class OutcomeDiff:
             touched = (new := _without_known(new, loaded.facts))["id"].unique()
         self._store.lock(locked)
         people = self._load(loaded, touched, lambda facts: pl.concat([facts, new]), locked)
+        if self._rules.timed:
+            new = with_twins_marked(new, self._events_beside(loaded, new))
         outcomes = self._summarizing(loaded, people, new)
         self._store.add(new)
         return outcomes, np.repeat([-1, 1], len(people))
@@ -121,9 +156,17 @@ class OutcomeDiff:
         """The same for any change to these ids' facts. The caller locks and stores them."""
         loaded = People(self._store.read, facts_of(touched.clear(), LINK))
         people = self._load(loaded, touched, change, locked=touched)
-        facts, person, _ = _numbered([loaded.facts, change(loaded.facts)], people)
-        self._store.replace_summaries(people, facts.clear())
-        return Outcomes(facts, person, self._rules, self._frozen), np.repeat([-1, 1], len(people))
+        facts = _numbered([loaded.facts, change(loaded.facts)], people, self._rules)
+        self._store.replace_summaries(people, loaded.facts.clear())
+        return Outcomes(facts, self._rules, self._frozen), np.repeat([-1, 1], len(people))
+
+    def _events_beside(self, loaded: People, new: pl.DataFrame) -> pl.DataFrame:
+        """The stored facts that new ones may be twins of. A summary does not tell."""
+        if (summarized := _with_summary(loaded.facts)).is_empty():
+            return loaded.facts
+        is_summarized = _ID.is_in(summarized.implode())
+        theirs = new.filter(is_summarized, KIND >= FIRST_STREAM)
+        return pl.concat([loaded.facts.filter(~is_summarized), self._store.read_at(theirs)])
 
     def _load(
         self, loaded: People, touched: pl.Series, change: Change, locked: pl.Series
@@ -135,19 +178,27 @@ class OutcomeDiff:
             self._store.lock(logins := people.filter(~people.is_in(locked.implode())))
             loaded.load(logins)
         loaded.load_members(people)
-        return people
+        aliased = loaded.load_aliased(change, partial(self._load_whole, loaded))
+        return pl.concat([people, aliased]).unique() if len(aliased) else people
+
+    def _load_whole(self, loaded: People, ids: pl.Series) -> None:
+        """Lock these ids, and read their facts in place of any summary."""
+        self._store.lock(ids)
+        self._store.replace_summaries(ids, loaded.facts.clear())
+        loaded.replace(ids, self._store.read(ids))
 
     def _summarizing(self, loaded: People, people: pl.Series, new: pl.DataFrame) -> Outcomes:
         """The outcomes, from summaries where those are exact. It brings them up to date."""
         while True:
             stored, stale = _usable(loaded.facts, new, people)
             if stale.is_empty():
-                facts, person, _ = _numbered([stored, pl.concat([stored, new])], people)
-                outcomes = Outcomes(facts, person, self._rules, self._frozen)
+                facts = _numbered([stored, pl.concat([stored, new])], people, self._rules)
+                outcomes = Outcomes(facts, self._rules, self._frozen)
+                person = facts["person"].to_numpy()
                 is_large = len(facts) > LONGEST_READ and np.bincount(person).max() > LONGEST_READ
                 if not is_large and _with_summary(facts).is_empty():
                     return outcomes
-                facts = facts.with_columns(person=person, owner=people[person % len(people)])
+                facts = facts.with_columns(owner=people[person % len(people)])
                 stale = _cuts_missing(facts, boundaries := outcomes.boundaries())
                 if stale.is_empty():
                     after = facts.filter(person >= len(people))
@@ -180,7 +231,8 @@ def load_person(facts: FactStore, unit: str) -> tuple[People, pl.Series]:
     loaded = People(facts.read, facts.read(given := pl.Series("id", [unit])))
     loaded.load(person := _owners(given, loaded.facts))
     loaded.load_members(person)
-    return loaded, person
+    loaded.load_aliased()
+    return loaded, _owners(given, loaded.facts)
 
 
 def without_ids(facts: pl.DataFrame, ids: list[str], renamed: dict[str, str]) -> pl.DataFrame:
@@ -199,13 +251,43 @@ def _owners(ids: pl.Series, facts: pl.DataFrame) -> pl.Series:
 
 
 def _logins(facts: pl.DataFrame) -> pl.DataFrame:
-    """Each `id` that belongs to another, which is its `detail`."""
+    """Each `id` that belongs to another, which is its `detail`, with the `time` of the join."""
     links = facts.filter(KIND == LINK)
-    if len(links):
-        links = links.filter(~_ID.is_in(facts.filter(KIND == BACKLINK)["id"].implode()))
+    if links.is_empty():
+        return links.select("id", "detail", "time")
+    logins = facts.filter(KIND == BACKLINK, ~IS_ALIAS)["id"]
+    aliases, links = links.filter(IS_ALIAS), links.filter(~IS_ALIAS, ~_ID.is_in(logins.implode()))
     if links["id"].n_unique() < len(links):
         links = links.sort("time", "detail").unique("id", keep="first")
-    return links.select("id", "detail")
+    links = links.select("id", "detail", "time")
+    return _through_aliases(links, aliases.select(links.columns)) if len(aliases) else links
+
+
+def _through_aliases(links: pl.DataFrame, aliases: pl.DataFrame) -> pl.DataFrame:
+    """The same where aliases join ids further. A person goes by the id that they lead to."""
+    has_alias = _ID.is_in(pl.concat([aliases["id"], aliases["detail"]]).implode())
+    neighbours = defaultdict(list)
+    for one, other, time in pl.concat([aliases, links.filter(has_alias)]).rows():
+        neighbours[one].append((time, other))
+        neighbours[other].append((time, one))
+    visitors, former = set(links.filter(has_alias)["id"]), set(aliases["id"])
+    joined: dict[str, tuple[str, str, int]] = {}
+    for person in sorted(neighbours, key=lambda one: (one in visitors, one in former, one)):
+        reached = [(EARLIEST, person)]
+        while reached:
+            since, one = heapq.heappop(reached)
+            if one not in joined:
+                joined[one] = one, person, since
+                for time, other in neighbours[one]:
+                    heapq.heappush(reached, (max(since, time), other))
+    merged = pl.DataFrame([*joined.values()], links.schema, orient="row")
+    others = links.filter(~has_alias).join(merged, left_on="detail", right_on="id", how="left")
+    others = others.select(
+        "id",
+        detail=pl.coalesce("detail_right", "detail"),
+        time=pl.max_horizontal("time", "time_right"),
+    )
+    return pl.concat([merged.filter(pl.col("detail") != _ID), others])
 
 
 def _affected(touched: pl.Series, before: pl.DataFrame, after: pl.DataFrame) -> pl.Series:
@@ -215,33 +297,58 @@ def _affected(touched: pl.Series, before: pl.DataFrame, after: pl.DataFrame) -> 
     return pl.concat([touched, links.filter(_ID.is_in(touched.implode()))["detail"]]).unique()
 
 
-def _numbered(
-    sides: list[pl.DataFrame], people: pl.Series
-) -> tuple[pl.DataFrame, Integers, pl.Series]:
-    """These people's facts, and each fact's person. Each side has numbers of its own."""
-    columns = [one for side in sides for one in (side["id"], *_logins(side))]
+def _numbered(sides: list[pl.DataFrame], people: pl.Series, rules: Rules) -> pl.DataFrame:
+    """These people's facts that count, with their `person`. Each side has numbers of its own.
+
+    For CUPED, each also has the time at which its id was `joined` to the person.
+    """
+    links = [_logins(side) for side in sides]
+    columns = [
+        column
+        for side, own in zip(sides, links, strict=True)
+        for column in (side["id"], own["id"], own["detail"])
+    ]
     names, codes = coded(pl.concat([people, *columns]))
     own, *parts = np.split(codes, np.cumsum([len(one) for one in (people, *columns[:-1])]))
     numbers = np.full(len(names), -1)
     numbers[own] = np.arange(len(people))
-    found = []
+    persons, times = [], []
     for side in range(len(sides)):
         ids, linked, logins = parts[3 * side : 3 * side + 3]
         owner = np.where(numbers < 0, -1, numbers + side * len(people))
-        owner[linked] = owner[logins]
-        found.append(owner[ids])
-    facts, person = pl.concat(sides), np.concatenate(found)
-    kept = person >= 0
-    return (facts, person, people) if kept.all() else (facts.filter(kept), person[kept], people)
+        joined = np.full(len(names), EARLIEST)
+        owner[linked], joined[linked] = owner[logins], links[side]["time"].to_numpy()
+        persons.append(owner[ids])
+        times.append(joined[ids])
+    person = np.concatenate(persons)
+    facts = pl.concat(sides).with_columns(person=person, joined=np.concatenate(times))
+    if (person < 0).any():
+        facts = facts.filter(person >= 0)
+    if len(_with_summary(facts)):  # It keeps that time on a second line of the detail.
+        lines = pl.col("detail").str.split_exact("\n", 1).struct
+        facts = facts.with_columns(
+            detail=lines[0], joined=lines[1].cast(int).fill_null(pl.col("joined"))
+        )
+    if rules.has_keys:
+        facts = _once_per_key(facts)
+    return facts if rules.is_adjusted else facts.drop("joined")
+
+
+def _once_per_key(facts: pl.DataFrame) -> pl.DataFrame:
+    """Of a person's events with one value of `once_per`, the earliest."""
+    key = pl.col("detail").str.split_exact("\t", 1).struct[1]
+    keyed = facts.filter(HAS_KEY).sort("time", "detail", "amount", "joined")
+    first = keyed.filter(pl.struct("person", "kind", key).is_first_distinct())
+    return pl.concat([facts.filter(~HAS_KEY), first])
 
 
 def _without_known(new: pl.DataFrame, known: pl.DataFrame) -> pl.DataFrame:
     """A link or an `exclude` mark is stored again only if it is earlier."""
-    is_mark, same = KIND.is_between(LINK, EXCLUDE), ["id", "kind", "detail"]
+    is_mark, same = KIND.is_between(LINK, EXCLUDE), ["id", "kind", "detail", "amount"]
     marks = new.filter(is_mark).sort("time").unique(same, keep="first")
     # A login's summary has no backlinks, but each was stored together with its link.
     links = known.filter(KIND == LINK)
-    known = pl.concat([known, facts_of(links["detail"], BACKLINK, detail=links["id"])])
+    known = pl.concat([known, facts_of(links["detail"], BACKLINK, 0, links["id"], links["amount"])])
     earliest = known.filter(is_mark).group_by(same).agg(known=pl.col("time").min())
     marks = marks.join(earliest, on=same, how="left")
     earlier = marks.filter((pl.col("time") < pl.col("known")).fill_null(True))
@@ -276,7 +383,7 @@ def _summarized(facts: pl.DataFrame, boundaries: pl.DataFrame) -> tuple[pl.Serie
     Each fact has its `person`, which is a number, and that person's id as its `owner`.
     """
     is_long = (KIND == _HEADER).any() | (pl.len() > LONGEST_READ)
-    facts = facts.filter(is_long.over("person"))
+    facts = facts.filter((is_long & ~IS_ALIAS.any()).over("person"))
     own = facts.filter(is_long.over("id") | (pl.col("owner") == _ID))
     ids = own["id"].unique()
     headers = facts_of(ids, _HEADER)
@@ -289,6 +396,11 @@ def _summarized(facts: pl.DataFrame, boundaries: pl.DataFrame) -> tuple[pl.Serie
     # Another id's mark must not pass for the person's own, which would then not be stored.
     is_borrowed = (KIND == EXCLUDE) & (pl.col("owner") != _ID)
     detail = pl.when(is_borrowed).then(pl.lit("member")).otherwise("detail")
+    if "joined" in facts.columns:
+        joined = pl.col("joined")
+        detail = (
+            pl.when(joined > EARLIEST).then(pl.format("{}\n{}", detail, joined)).otherwise(detail)
+        )
     merged = (
         facts.filter(_IS_ACTIVITY)
         .with_columns(id="owner", detail=detail)
@@ -316,7 +428,9 @@ def _usable(
     is_covered = is_member & before.is_in(summaries.implode())
     # A summary can't give up one of its ids, and a member's holds none of its activity.
     lacks_activity = is_member & ~is_covered & before.is_in(people.implode())
-    needed = pl.concat([before.filter(moves), ids.filter(lacks_activity)])
+    # Nor can it change the time at which one of them was joined.
+    relinked = new.filter(KIND == LINK).join(_logins(stored), on=["id", "detail"])["detail"]
+    needed = pl.concat([before.filter(moves), ids.filter(lacks_activity), relinked])
     stale = summaries.filter(summaries.is_in(needed.implode()))
     # Mute the activity that a person's summary has counted already.
     is_counted = _ID.is_in(ids.filter(is_covered).implode()) & _IS_ACTIVITY

@@ -11,13 +11,14 @@ from msgspec import field
 from msgspec.structs import replace
 
 from stream_bayes.errors import ConfigError, did_you_mean, some_of
+from stream_bayes.models.experiment.checks import shares_in_words
 from stream_bayes.models.experiment.figures import (
     ExperimentRow,
     ExperimentStatus,
     Split,
     segment_name,
 )
-from stream_bayes.models.operator import OK, State, subject_of
+from stream_bayes.models.operator import OK, WITHDRAWN, State, subject_of
 from stream_bayes.report import Columns, Group, ModelReport, Row, Table, figure
 from stream_bayes.settings import format_duration, listed
 
@@ -27,6 +28,7 @@ _CHANCE_IS_NO_VERDICT = "A chance this extreme also comes by luck, to someone wh
 _SEGMENTS_NEED_MORE = " Each further segment raises the bar."
 # A hundredth of the evidence that breaks a split, so that one at the edge is announced once.
 _SOUND_AGAIN = math.log(10)
+_PASSED_AGAIN_SECONDS = 600
 
 _InForce = Mapping[str, Any]
 """A report's `settings`, or one of its goals or plans."""
@@ -48,8 +50,10 @@ class ExperimentReport(ModelReport, kw_only=True):
     ] = False
 
     def headlines(self, name: str) -> list[tuple[str, str]]:
-        """The most urgent experiment, which is its first."""
-        return [(status.experiment, status.summary) for status in self.experiments[:1]]
+        """The most urgent experiment."""
+        return [
+            (one.experiment, one.summary) for one in sorted(self.experiments, key=_attention)[:1]
+        ]
 
     def only(self, experiment: str) -> "ExperimentReport":
         """Without the model's other experiments."""
@@ -121,9 +125,15 @@ def one_experiment(models: Mapping[str, ModelReport], experiment: str) -> dict[s
 def experiment_states(name: str, current: ExperimentReport) -> Iterator[State]:
     if current.recounting:
         return
+    at_edge = {
+        row.group["experiment"]
+        for row in current.overall or current.rows
+        if _is_nearly_decided(row)
+    }
     for experiment in current.experiments:
         yield from _split(name, experiment)
-        yield from _decisions(name, experiment)
+        yield from _checks(name, experiment)
+        yield from _decisions(name, experiment, is_at_edge=experiment.experiment in at_edge)
 
 
 def _attention(status: ExperimentStatus) -> tuple[bool, bool, int]:
@@ -144,10 +154,15 @@ def _table(arms: list[ExperimentRow], title: str, segmented: bool) -> Table:
         columns = (*columns[:2], "total", *columns[2:])
     if waiting := sum(arm.waiting for arm in arms):
         columns = (*columns[:-3], "waiting", *columns[-3:])
-        notes.append(
-            f"Not compared, for being exposed in the last {format_duration(arms[0].wait)} of the "
-            f"test so far: {waiting:,}."
-        )
+        if wait := arms[0].wait:
+            notes.append(
+                f"Not compared, for being exposed in the last {format_duration(wait)} of the test "
+                f"so far: {waiting:,}."
+            )
+    if any(
+        arm.compared is not None and not math.isclose(arm.compared, arm.mle or 0) for arm in arms
+    ):
+        columns = (*columns[:-3], "compared", *columns[-3:])
     if not segmented:
         notes += [
             _lift(arm) for arm in arms if arm.lift_map is not None and arm.verdict != "blocked"
@@ -158,12 +173,11 @@ def _table(arms: list[ExperimentRow], title: str, segmented: bool) -> Table:
 
 
 def _lift(arm: ExperimentRow) -> str:
-    note = f"The lift of {arm.group['variant']}: MLE {arm.lift:+,.1%}"
+    note = f"The lift of {arm.group['variant']}{arm.window}: MLE {arm.lift:+,.1%}"
     if arm.defies_lift_prior:
         note += ". That is far beyond its prior, so the MAP understates the lift and is left out."
     else:
-        span = f"{arm.lift_low:+,.1%} to {arm.lift_high or 0:+,.1%}"
-        note += f", MAP {arm.lift_map:+,.1%} ({span}), prior's weight {arm.lift_prior_weight:.0%}."
+        note += f", MAP {arm.lift_map:+,.1%}, prior's weight {arm.lift_prior_weight:.0%}."
     if arm.variance_left is not None:
         note += f" CUPED leaves {arm.variance_left:.0%} of the variance."
     return note
@@ -179,18 +193,46 @@ def _experiment_and_goal(row: ExperimentRow) -> tuple[str, str]:
     return str(row.group["experiment"]), str(row.group["goal"])
 
 
-def _decisions(model: str, status: ExperimentStatus) -> Iterator[State]:
-    """`wait` is no news, and `blocked` is announced as a broken split."""
+def _is_nearly_decided(row: ExperimentRow) -> bool:
+    return row.verdict == "undecided" and 2 * (row.log_evidence or 0) > (row.log_threshold or 0)
+
+
+def _decisions(model: str, status: ExperimentStatus, *, is_at_edge: bool) -> Iterator[State]:
+    """`wait` is no news, and `blocked` is announced by its check. Either withdraws a decision,
+    but not while the evidence has only dipped under the bar."""
     group: Group = {"experiment": status.experiment}
-    text = f"{subject_of(model, group)}: {status.summary}"
-    if status.decision not in ("wait", "blocked"):
-        once = (status.decision, status.winner)
-        yield State("decision", group, status.decision, text, status, once=once)
-    if status.decision not in ("roll_back", "blocked"):
-        for variant in status.harmful:
-            arm = group | {"variant": variant}
+    may_withdraw = not (is_at_edge and status.decision == "wait")
+    variants = [variant for variant in status.shares if variant != status.control]
+    current = status.decision, status.winner
+    possible = [("roll_back", None), ("keep_control", None), *(("ship", one) for one in variants)]
+    subject = subject_of(model, group)
+    for decision, winner in possible:
+        if may_withdraw and (decision, winner) != current:
+            what = " ".join(filter(None, (decision.replace("_", " "), winner)))
+            text = f'{subject}: "{what}" is withdrawn. {status.summary}'
+            yield State("decision", group, WITHDRAWN, text, status, about=(decision, winner))
+    if current in possible:
+        text = f"{subject}: {status.summary}"
+        yield State("decision", group, status.decision, text, status, about=current)
+    for variant in variants if status.decision != "roll_back" else ():
+        arm = group | {"variant": variant}
+        if variant not in status.harmful and may_withdraw:
+            text = f"{subject_of(model, arm)} is no longer shown to be harmful. {status.summary}"
+            yield State("decision", arm, WITHDRAWN, text, status, about=("harmful",))
+        elif variant in status.harmful and status.decision != "blocked":
             text = f"{subject_of(model, arm)} is harmful. {status.summary}"
-            yield State("decision", arm, "harmful", text, status, once=("harmful",))
+            yield State("decision", arm, "harmful", text, status, about=("harmful",))
+
+
+def _checks(model: str, status: ExperimentStatus) -> Iterator[State]:
+    """But those of the split, which have a type of their own."""
+    subject = subject_of(model, {"experiment": status.experiment})
+    for check in status.checks:
+        if check.name not in ("split", "ramp"):
+            group = {"experiment": status.experiment, "check": check.name, "goal": check.goal}
+            found = "has failed, so the decision is blocked" if check.failed else "passes again"
+            text = f"{subject}: the check {check.name} {found}. {check.summary}"
+            yield State("check", group, check.state, text, check, hold=_PASSED_AGAIN_SECONDS)
 
 
 def _split(model: str, split: Split) -> Iterator[State]:
@@ -198,13 +240,13 @@ def _split(model: str, split: Split) -> Iterator[State]:
     subject = subject_of(model, group)
     evidence = (split.split_log_evidence, split.ramp_log_evidence, split.segment_log_evidence or 0)
     if split.split_mismatch:
-        shares = ", ".join(f"{name} {share or 0:.1%}" for name, (_, share) in split.shares.items())
+        shares = shares_in_words(split.shares)
         fault = f"changed on {split.ramp_day}" if split.ramp_day else "is not as planned"
         text = f"{subject}: the split {fault} ({shares} of {split.users:,} users)."
         yield State("split", group, "broken", f"{text} Verdicts are blocked.", split)
     elif split.broken_segments:
         segments = some_of([*map(segment_name, split.broken_segments)])
-        text = f"{subject}: the split is not as planned for {segments}. The decision is blocked."
+        text = f"{subject}: the split is not as planned for {segments}. Verdicts there are blocked."
         yield State("split", group, "broken", text, split)
     elif max(evidence) < _SOUND_AGAIN:
         yield State("split", group, OK, f"{subject}: the split is as planned again.", split)
@@ -212,6 +254,7 @@ def _split(model: str, split: Split) -> Iterator[State]:
 
 def _status_notes(status: ExperimentStatus, settings: _InForce) -> Iterator[str]:
     yield status.summary
+    yield from _check_notes(status)
     plan = settings.get("plans", {}).get(status.experiment, settings)
     edges = (("start", "from"), ("end", "before"))
     if span := [f"{word} {plan[edge]}" for edge, word in edges if edge in plan]:
@@ -232,6 +275,23 @@ def _status_notes(status: ExperimentStatus, settings: _InForce) -> Iterator[str]
         yield f"Left out by the setting exclude: {status.left_out:,}."
 
 
+def _check_notes(status: ExperimentStatus) -> Iterator[str]:
+    """The summary has the first failed check."""
+    yield from [check.summary for check in status.checks if check.failed][1:]
+    if status.broken_segments and not (split := status.checks[0]).failed:
+        yield split.summary
+    if status.harmful_segments:
+        found = [
+            f"{one['variant']} on {one['goal']} for {segment_name(one)}"
+            for one in status.harmful_segments
+        ]
+        yield f"Worse in one segment: {some_of(found)}."
+    if passed := dict.fromkeys(one.name for one in status.checks if not one.failed):
+        failed = {one.name for one in status.checks if one.failed}
+        names = ", ".join(name for name in passed if name not in failed)
+        yield f"Checks passed: {names or 'none'}."
+
+
 def _what_was_counted(settings: _InForce, as_of: datetime | None) -> Iterator[str]:
     yield _who_counts(settings)
     for name, goal in settings["goals"].items():
@@ -246,7 +306,9 @@ def _who_counts(settings: _InForce) -> str:
         exposure = _all_of(settings.get("exposure")) or f"a {settings['variant']}"
         text += f", from their first event with {exposure}"
     if "anonymous" in settings:
-        text += f". A visitor's {settings['anonymous']} is joined to their login"
+        text += (
+            f". A visitor's {' or '.join(listed(settings['anonymous']))} is joined to their login"
+        )
     if "exclude" in settings:
         text += (
             f". Whoever has an event with {' or '.join(listed(settings['exclude']))} is left out"
@@ -265,10 +327,11 @@ def _goal_definition(goal: _InForce) -> str:
         events += f" with {steps}"
     text = f"whether a user has {events}"
     if "sum" in goal:
-        text = f"the sum of {goal['sum']} over {events}"
+        text = f"the sum of {' or '.join(listed(goal['sum']))} over {events}"
     elif "count" in goal:
         text = f"the number of {events}"
     clauses = {
+        "once_per": "once for each {}",
         "per": "per event with {}",
         "after": "from {} after the exposure",
         "within": "within {} of the exposure",

@@ -1,5 +1,6 @@
 """The settings that turn facts into counts. They are stored, and a change means a recount."""
 
+import json
 from typing import Literal
 
 import msgspec
@@ -7,6 +8,7 @@ import msgspec
 from stream_bayes.settings import EARLIEST, LATEST
 
 MILLIONTHS = 1_000_000
+EDITION = 1
 ARM_FIELDS = ("experiment", "goal", "variant")
 """Every row's group has these, and then the `by` fields."""
 
@@ -22,6 +24,7 @@ class GoalRule(msgspec.Struct, frozen=True, kw_only=True):
     """The definitions of its streams. Only a funnel has several."""
     sums: bool = False
     """Whether y adds the events' amounts, and doesn't count them."""
+    once_per: bool = False
     per: str | None = None
     adjust_by: str | None = None
     after: int = 0
@@ -40,6 +43,11 @@ class GoalRule(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def is_adjusted(self) -> bool:
         return bool(self.adjust or self.adjust_by)
+
+    def overlapping(self, step: int) -> list[int]:
+        """The earlier steps whose conditions include this one's, or are included in them."""
+        *earlier, own = (set(json.loads(one)[0]) for one in self.steps[: step + 1])
+        return [place for place, other in enumerate(earlier) if other <= own or own <= other]
 
 
 class Run(msgspec.Struct, frozen=True, kw_only=True):
@@ -63,6 +71,8 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
     runs: dict[str, Run] = {}
     default: Run = Run()
     """For an experiment that has no plan."""
+    edition: int = 0
+    """Of the code that counts. Raising EDITION has every stored experiment recounted."""
 
     def run(self, name: str) -> Run:
         return self.runs.get(name, self.default)
@@ -70,6 +80,14 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
     def runs_of(self, experiment: str) -> dict[str, Run]:
         planned = {name: run for name, run in self.runs.items() if run.of == experiment}
         return planned or {experiment: self.default}
+
+    @property
+    def is_adjusted(self) -> bool:
+        return any(goal.is_adjusted for goal in self.goals.values())
+
+    @property
+    def has_keys(self) -> bool:
+        return any(goal.once_per for goal in self.goals.values())
 
     @property
     def longest_window(self) -> int:

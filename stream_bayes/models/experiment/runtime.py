@@ -32,9 +32,11 @@ from stream_bayes.models.experiment.state import (
     format_1_state,
 )
 from stream_bayes.models.experiment.tables import (
+    DATES,
     MATCHED,
     TABLES,
     VARIANTS,
+    dates_in,
     matched_in,
     table_in,
     tables_of,
@@ -265,7 +267,7 @@ class ExperimentRuntime(Runtime[ExperimentOperator]):
         return self.operator.history(snapshot.counts, snapshot.options, state, groups)
 
     def mistakes(self, snapshot: Snapshot) -> list[Mistake]:
-        return self.operator.mistakes(snapshot.counts, self._state_in(snapshot))
+        return self.operator.mistakes(snapshot.counts, snapshot.options, self._state_in(snapshot))
 
     def explain(self, unit: str) -> Explanation:
         with self.snapshot() as snapshot:
@@ -327,6 +329,9 @@ class _FactWriter(Writer):
         if erased := context.erased_among(facts.filter(IS_LINK)["id"]):
             is_erased = pl.col("id").is_in(erased) | pl.col("detail").is_in(erased)
             facts = facts.filter(~(IS_LINK & is_erased))
+        if events.day_ends is not None:
+            exposures = self._extraction.dated_exposures(events, context.source)
+            self.counts.append({DATES: dates_in(facts, exposures * (reader == MAIN_READER))})
         self._facts.append(facts)
         self._context = context
 
@@ -382,6 +387,7 @@ def _recount_page(connection: Connection, model: int, now: int) -> bool:
             loaded, people = people_of(page, facts.read)
             outcomes, names = loaded.outcomes(people, rules, state.frozen)
             counts.apply(tables_of(outcomes, np.ones(len(names), int), rules, newest, following))
+            facts.replace_summaries(people, page.clear())  # They were made for the old rules.
             state.cursor = page["id"][-1]
         else:
             for table in (GROUPS, *(table_in(state.generation, table) for table in TABLES)):

@@ -48,7 +48,7 @@ if TYPE_CHECKING:
     from stream_bayes.stats.experiment.normal import MeanPrior
     from stream_bayes.stats.priors import Prior
 
-_FOR_ONE_GOAL = ("count", "sum", "per", "cap", "adjust_by")
+_FOR_ONE_GOAL = ("count", "sum", "per", "once_per", "cap", "adjust_by")
 _FROM_THE_FIRST_RUN = ("control", "primary")
 
 Better = Literal["higher", "lower"]
@@ -60,13 +60,18 @@ class Selection(NamedTuple):
 
     conditions: list["Condition"]
     source: str | None = None
-    amount: str | None = None
-    """The field to add up."""
+    amount: Names | None = None
+    """The fields to add up, of which the first that is present counts."""
+    once_per: str | None = None
 
     @property
     def definition(self) -> str:
         """Equal for two that mean the same. It is stored."""
-        return json.dumps([meaning_of(self.conditions), self.source, self.amount])
+        amounts = listed(self.amount)
+        amount = amounts[0] if len(amounts) == 1 else amounts or None
+        return json.dumps(
+            [meaning_of(self.conditions), self.source, amount, *listed(self.once_per)]
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,8 +80,10 @@ class GoalOptions(Settings):
 
     count: bool = False
     """Count each user's events."""
-    sum: str | None = None
-    """Add up this field for each user."""
+    sum: Names | None = None
+    """Add up this field for each user. Of several, the first that is present counts."""
+    once_per: str | None = None
+    """A user's events with one value of this field count once, as the earliest has it."""
     per: Names | None = None
     """Divide by the number of events that meet these conditions."""
     cap: Annotated[float, msgspec.Meta(ge=-limits.AMOUNT, le=limits.AMOUNT)] | None = None
@@ -101,7 +108,7 @@ class GoalOptions(Settings):
 
     def _check(self) -> None:
         super()._check()
-        check_fields(sum=self.sum, adjust_by=self.adjust_by)
+        check_fields(sum=self.sum, once_per=self.once_per, adjust_by=self.adjust_by)
         conditions(self.per, "per")
         for setting in ("after", "within", "adjust"):
             duration(getattr(self, setting), setting)
@@ -132,7 +139,11 @@ class Goal(GoalOptions):
             (self.cap is not None and is_share, "cap: needs `count` or `sum`."),
             (self.per and rule.is_adjusted, "adjust: a ratio, with `per`, can't be adjusted."),
             (self.adjust and self.adjust_by, "adjust: give it or `adjust_by`, but not both."),
-            (rule.within and rule.after > rule.within, "after: it must not be past `within`."),
+            (
+                rule.within and rule.after >= rule.within,
+                "after: it must be less than `within`, since both count from the exposure. For "
+                'day 7, write after = "7d" and within = "8d".',
+            ),
         ]
         for is_conflict, message in conflicts:
             if is_conflict:
@@ -166,12 +177,14 @@ class Goal(GoalOptions):
     @cached_property
     def selections(self) -> dict[str, Selection]:
         """By the setting that they come from."""
-        found = {
-            f"steps[{place}]": Selection(conditions(step, "steps"), self.source)
-            for place, step in enumerate(self.steps)
-        } or {"when": Selection(conditions(self.when, "when"), self.source, self.sum)}
+
+        def selection(texts: Names | None, setting: str, amount: Names | None = None) -> Selection:
+            return Selection(conditions(texts, setting), self.source, amount, self.once_per)
+
+        found = {f"steps[{at}]": selection(step, "steps") for at, step in enumerate(self.steps)}
+        found = found or {"when": selection(self.when, "when", self.sum)}
         if self.per:
-            found["per"] = Selection(conditions(self.per, "per"), self.source)
+            found["per"] = selection(self.per, "per")
         if self.adjust_by:
             has_value = conditions(f'not(missing("{self.adjust_by}"))', "adjust_by")
             found["adjust_by"] = Selection(has_value, None, self.adjust_by)
@@ -186,6 +199,7 @@ class Goal(GoalOptions):
             measure="ratio" if per else plain,
             steps=tuple(definitions.values()),
             sums=bool(self.sum),
+            once_per=bool(self.once_per),
             per=per,
             adjust_by=adjust_by,
             after=duration(self.after, "after") or 0,
@@ -263,8 +277,8 @@ class Experiment(GoalOptions, PlanOptions, Model):
 
     unit: ShapesCounts[str | None] = None
     """The field that names the user; without it, each row is one."""
-    anonymous: ShapesCounts[str | None] = None
-    """The field that names a visitor before they sign in."""
+    anonymous: ShapesCounts[Names | None] = None
+    """The fields that name a visitor before they sign in, or an alias of the user."""
     exclude: ShapesCounts[Names | None] = None
     """Leave out whoever has an event that meets any of these."""
     variant: ShapesCounts[str]
@@ -279,8 +293,8 @@ class Experiment(GoalOptions, PlanOptions, Model):
     """Goals by name: each a condition, or a table."""
     plans: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By experiment: its control, start, end and phases."""
-    crossover: Literal["exclude", "first"] = "exclude"
-    """What becomes of a user seen in two variants."""
+    crossover: Literal["exclude", "first"] | None = None
+    """What becomes of a user seen in two variants. By default `first`, given a time field."""
     by: ShapesCounts[Names | None] = None
     """The exposure's fields to segment by."""
     lift_prior: Literal["pooled"] | None = None
@@ -293,7 +307,7 @@ class Experiment(GoalOptions, PlanOptions, Model):
             raise ConfigError("goal: give one goal's condition, or a table of goals, but not both.")
         if self.control is None and not any("control" in plan for plan in self.plans.values()):
             raise ConfigError("control: missing. Name the variant that the others are judged by.")
-        if self.anonymous and self.unit in (None, self.anonymous):
+        if self.anonymous and self.unit in (None, *listed(self.anonymous)):
             raise ConfigError("anonymous: needs another field as `unit`, for the login.")
         super()._check()
         check_fields(unit=self.unit, anonymous=self.anonymous, variant=self.variant)
@@ -313,7 +327,8 @@ class Experiment(GoalOptions, PlanOptions, Model):
 def goals_of(model: Experiment) -> dict[str, Goal]:
     shared = _given(model, GoalOptions)
     if not model.goals:
-        return {model.sum or " and ".join(listed(model.goal)): Goal(when=model.goal, **shared)}
+        name = " or ".join(listed(model.sum)) or " and ".join(listed(model.goal))
+        return {name: Goal(when=model.goal, **shared)}
     if given := [setting for setting in _FOR_ONE_GOAL if setting in shared]:
         raise ConfigError(f"{given[0]}: with a table of goals, set it in the goal that it is for.")
     Goal(when="any", **shared)  # So that no one goal gets the blame for these.

@@ -98,7 +98,7 @@ def measured_baseline(
         variance_left=max((arm.variance_left for arm in arms if arm.variance_left), default=1),
         shares=shares if len(shares) > 1 else [1 / len(arms)] * len(arms),
         users_a_day=_users_a_day(history([arm.group for arm in arms])),
-        wait_days=control.wait / DAY,
+        wait_days=(control.wait or 0) / DAY,
         min_days=min_duration / MICROSECONDS / DAY,
     )
 

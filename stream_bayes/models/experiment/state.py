@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.models.experiment.facts import EXPOSURE, FIRST_STREAM, facts_of
-from stream_bayes.models.experiment.rules import GoalRule, Rules
+from stream_bayes.models.experiment.rules import EDITION, GoalRule, Rules
 from stream_bayes.models.experiment.settings import Goal
 from stream_bayes.settings import EARLIEST, LATEST
 
@@ -192,8 +192,10 @@ def format_1_state(name: str, fingerprint: dict[str, Any]) -> ExperimentState:
         own = "goal" if goal == " and ".join(when) else setting
         meanings[own] = {own: when}
     fingerprint["goals"] = meanings
-    keeps_first = fingerprint.pop("crossover", None) == ["first"]
-    rules = Rules(name=name, timed=fingerprint["time"], keeps_first=keeps_first, goals=goals)
+    keeps_first = fingerprint.pop("crossover", None) == ["first"] or fingerprint["time"]
+    rules = Rules(
+        name=name, timed=fingerprint["time"], keeps_first=keeps_first, goals=goals, edition=EDITION
+    )
     state = ExperimentState.first(replace(rules, goals={}))
     for rule in goals.values():
         state.last_kind += 1

@@ -11,9 +11,22 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.buckets import DAY, order_buckets, time_buckets
-from stream_bayes.models.experiment.facts import FIRST_STREAM, KIND
-from stream_bayes.models.experiment.measures import BASE, SUM_NAMES, Digits, Sums, measure_of
-from stream_bayes.models.experiment.outcomes import REASONS, Outcomes
+from stream_bayes.models.experiment.facts import DATED, EXPOSURE, FIRST_STREAM, KIND
+from stream_bayes.models.experiment.measures import (
+    BASE,
+    SUM_NAMES,
+    Digits,
+    Measure,
+    Sums,
+    measure_of,
+)
+from stream_bayes.models.experiment.outcomes import (
+    DELAY_EDGES,
+    LEFT_OUT,
+    REASONS,
+    GoalOutcome,
+    Outcomes,
+)
 from stream_bayes.models.experiment.rules import Rules
 from stream_bayes.models.keys import group_key
 from stream_bayes.settings import LATEST, MICROSECONDS
@@ -22,23 +35,36 @@ from stream_bayes.stats.arrays import Integers
 ARMS = "arms"
 """People, and those with a goal event, by run, goal, variant, phase and segment. With history."""
 SUMS = "sums"
-"""For goals that need them: Σy, Σy², Σx, Σx² and Σxy, under an arm's key. See `sum_of`."""
+"""For goals that need them: Σy, Σy², Σx, Σx² and Σxy, under an arm's key. See `sum_of`.
+On a dirty log also what counting twins once would add to each, and the numbers of bad amounts."""
 USERS = "users"
 """People by run, variant, phase and segment."""
 DAYS = "days"
 """People by run, variant, phase and UTC day of exposure."""
 DELAYS = "delays"
-"""Conversions by run, goal, variant and delay: the next power of two, in seconds, or 0."""
+"""Conversions, or all events of a count or a sum, by run, goal, variant and edge of delay."""
+CONVERSIONS = "conversions"
+"""People by run, goal and variant, with a history of when they converted."""
+TALLIES = "tallies"
+"""By run, goal, variant, phase and tally, the sum and the sum of squares over people. A flaw has
+a second row, with `*` after its name: the sum of its products with what it is a share of."""
+FLAWS = {"bad": "events", "unreadable": "events", "twins": "events", "per_twins": "per"}
+"""What each is a share of. An amount is bad if it is missing or unreadable."""
 VARIANTS = "variants"
 """Exposures by run and variant, also of people who don't count."""
 EXCLUDED = "excluded"
-"""People who don't count, by run and reason."""
-TABLES = (ARMS, SUMS, USERS, DAYS, DELAYS, VARIANTS, EXCLUDED)
+"""People who don't count, by run and reason, and under SAW_TWO all who saw two variants."""
+SAW_TWO = "saw two"
+TABLES = (ARMS, SUMS, USERS, DAYS, DELAYS, CONVERSIONS, TALLIES, VARIANTS, EXCLUDED)
 
 MATCHED = "matched"
 """Goal events by stream and source. Facts don't hold their source, so no recount touches it."""
+DATES = "dates"
+"""By kind of fact, the events that had a date and no time. No recount touches this either."""
 
-_PLACES = {name: place for place, name in enumerate(SUM_NAMES, start=2)}
+_ONCE = [f"once {name}" for name in SUM_NAMES]
+PLACES = {name: at for at, name in enumerate((*SUM_NAMES, *_ONCE, "bad", "unreadable"), start=2)}
+"""On the first axis of `Sums`."""
 _MOST_PARTS = 3
 """A product has six digits, and a stored row holds two."""
 
@@ -73,6 +99,10 @@ def tables_of(
     for code, reason in REASONS.items():
         excluded = np.bincount(outcomes.arm, sign * (outcomes.excluded == code), len(arms))
         tables[EXCLUDED].append(_rows(runs + reason, excluded.astype(np.int64)))
+    saw_two = np.bincount(
+        outcomes.arm, sign * outcomes.saw_two * (outcomes.excluded != LEFT_OUT), len(arms)
+    )
+    tables[EXCLUDED].append(_rows(runs + SAW_TWO, saw_two.astype(np.int64)))
     sign *= outcomes.excluded == 0
 
     cells = _Cells(outcomes.arm, _phases(outcomes), _buckets(outcomes.time, rules.timed, newest))
@@ -89,14 +119,28 @@ def tables_of(
         key = run + label + stratum + segments.gather(arm)
         converted = counted * outcome.converted
         tables[ARMS].append(_rows(key, cells.sum(counted), cells.sum(converted), history))
-        for part, even, odd in _digit_pairs(measure_of(goal).sums(outcome.y, outcome.x)):
+        for part, even, odd in _digit_pairs(_sums(measure_of(goal), outcome)):
             sums = cells.sum(counted * even), cells.sum(counted * odd)
             tables[SUMS].append(_rows(key + f"\t{part}", *sums, history))
+        for tally, own in outcome.tallies.items():
+            key = run + label + stratum + f"\t{tally}"
+            tables[TALLIES].append(
+                _rows(key, cells.sum(counted * own), cells.sum(counted * own**2))
+            )
+            if tally in FLAWS:
+                products = counted * own * outcome.tallies[FLAWS[tally]]
+                tables[TALLIES].append(_rows(key + "*", cells.sum(products)))
         if rules.timed and len(some := np.flatnonzero(converted)):
-            delays = _Cells(outcomes.arm[some], _delay_edges(outcome.delay[some]))
-            key = (runs + label + variants).gather(delays.keys[0])
-            edge = pl.Series(delays.keys[1]).cast(pl.String)
-            tables[DELAYS].append(_rows(key + edge, delays.sum(converted[some])))
+            keys, (who, delay, events) = runs + label + variants, outcome.delays
+            delays = _Cells(outcomes.arm[who], _delay_edges(delay))
+            key = keys.gather(delays.keys[0]) + pl.Series(delays.keys[1]).cast(pl.String)
+            tables[DELAYS].append(_rows(key, delays.sum(counted[who] * events)))
+            when = _Cells(outcomes.arm[some], _quarter_hours(outcome.first[some]))
+            key, time = (
+                keys.str.strip_suffix("\t").gather(when.keys[0]),
+                pl.Series("time", when.keys[1]),
+            )
+            tables[CONVERSIONS].append(_rows(key, when.sum(converted[some]), history=time))
     return {table_in(generation, table): pl.concat(parts) for table, parts in tables.items()}
 
 
@@ -107,13 +151,20 @@ def matched_in(facts: pl.DataFrame, source: str) -> pl.DataFrame:
     return matched.select(key.alias("key"), "n", total=0)
 
 
+def dates_in(facts: pl.DataFrame, exposures: int) -> pl.DataFrame:
+    """What new facts add to DATES, of which so many are exposures with no time."""
+    is_dated = (KIND >= FIRST_STREAM) & pl.col("detail").str.contains(f"^[^\t]*{DATED}")
+    kinds = dict(facts.filter(is_dated).group_by("kind").len().rows()) | {EXPOSURE: exposures}
+    return _rows(pl.Series([*map(str, kinds)]), np.array([*kinds.values()]))
+
+
 def no_sums(*shape: int) -> Sums:
-    return np.zeros((2 + len(SUM_NAMES), *shape), object)
+    return np.zeros((2 + len(PLACES), *shape), object)
 
 
 def sum_keys(arm_keys: Iterable[str]) -> list[str]:
-    """Every key that the table of sums may have for these arms."""
-    parts = [f"{name}{part}" for name in _PLACES for part in range(_MOST_PARTS)]
+    """Every key that these arms' own sums may have."""
+    parts = [f"{name}{part}" for name in SUM_NAMES for part in range(_MOST_PARTS)]
     return [f"{key}\t{part}" for key in arm_keys for part in parts]
 
 
@@ -125,11 +176,11 @@ def terms(arms: pl.DataFrame, sums: pl.DataFrame) -> Iterator[tuple[str, int, in
         yield key, 1, total, when
     for key, n, total, *when in sums.select(columns).rows():
         arm, name, part = sum_of(key, n, total)
-        yield arm, _PLACES[name], part, when
+        yield arm, PLACES[name], part, when
 
 
 def by_key(arms: pl.DataFrame, sums: pl.DataFrame) -> dict[str, Sequence[int]]:
-    found: dict[str, list[int]] = defaultdict(lambda: [0] * (2 + len(SUM_NAMES)))
+    found: dict[str, list[int]] = defaultdict(lambda: [0] * (2 + len(PLACES)))
     for key, place, amount, _ in terms(arms, sums):
         found[key][place] += amount
     return dict(found)
@@ -166,8 +217,21 @@ def _buckets(times: Integers, timed: bool, newest: int) -> Integers:
 
 
 def _delay_edges(delays: Integers) -> Integers:
-    seconds = -(-delays // MICROSECONDS)
-    return np.where(seconds > 0, 1 << np.frexp(seconds - 1)[1].astype(np.int64), 0)
+    edges: Integers = DELAY_EDGES[DELAY_EDGES.searchsorted(-(-delays // MICROSECONDS))]
+    return edges
+
+
+def _quarter_hours(times: Integers) -> Integers:
+    """A time early in each one's quarter of an hour. Finer steps would only cost rows."""
+    return times - times % (900 * MICROSECONDS) + 1
+
+
+def _sums(measure: Measure, outcome: GoalOutcome) -> dict[str, Digits]:
+    sums = measure.sums(outcome.y, outcome.x)
+    if outcome.without_twins:
+        for name, once in measure.sums(*outcome.without_twins).items():
+            sums[f"once {name}"] = [a - b for a, b in zip(once, sums[name], strict=True)]
+    return sums | {name: [own] for name, own in outcome.tallies.items() if name in PLACES}
 
 
 def _digit_pairs(sums: dict[str, Digits]) -> Iterator[tuple[str, Integers, Integers]]:

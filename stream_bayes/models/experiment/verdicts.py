@@ -13,7 +13,7 @@ from stream_bayes.models.experiment.measures import MEASURES, SAME_OUTCOME, Meas
 from stream_bayes.models.experiment.settings import Better, Goal
 from stream_bayes.models.rate_rows import by_row, nullable
 from stream_bayes.report import Group
-from stream_bayes.settings import MICROSECONDS, format_duration
+from stream_bayes.settings import LATEST, MICROSECONDS, format_duration
 from stream_bayes.stats.arrays import Floats, ratio
 from stream_bayes.stats.compare import Comparison, compare_betas, compare_discrete
 from stream_bayes.stats.experiment import evidence, normal
@@ -40,9 +40,10 @@ class ArmComparison(NamedTuple):
     """How many of the experiment's comparisons on this goal could each name a winner."""
     blocked: bool = False
     wait: int = 0
-    """In microseconds."""
+    """In microseconds, or LATEST if it has no end."""
     since: datetime | None = None
     is_primary: bool = True
+    is_guardrail: bool = False
     planned_users: int | None = None
     """Only where the rule for a planned size judges."""
 
@@ -58,6 +59,8 @@ class GoalArms(NamedTuple):
     arm_comparisons: Sequence[ArmComparison]
     everyone: Moments
     mature: Moments
+    undone: "GoalArms | None" = None
+    """The same with the dirt undone, if there is any. A verdict must hold for both."""
 
     def spans(self) -> Iterator[tuple[ArmComparison, slice, slice]]:
         """Each comparison, with the places of its arms, and of those that are no strays."""
@@ -119,7 +122,8 @@ def analyze(
     if with_chances and not arms.measure.has_sums and (everyone.n != mature.n).any():
         posteriors = _own_figures(arms, mature, goal, prior)
     for comparison, span, compared in arms.spans():
-        if not with_chances:  # They take most of the time, and no decision rests on them.
+        # They take most of the time, and no decision rests on them.
+        if not with_chances or comparison.blocked:
             chances = {}
         elif arms.measure.has_sums or arms.mature.n[compared].any(axis=0).sum() > 1:
             chances = _normal_chances(found.at(compared), mature.n[compared], goal.better)
@@ -144,7 +148,9 @@ def analyze(
                 mature_trials=int(mature.n[at]),
                 mature_successes=int(mature.successes[at]),
                 waiting=int(everyone.n[at] - mature.n[at]),
-                wait=comparison.wait / MICROSECONDS,
+                wait=comparison.wait / MICROSECONDS if comparison.wait < LATEST else None,
+                within=goal.within,
+                leads=[],
                 since=comparison.since,
                 stray=is_stray,
                 better=goal.better,
@@ -159,6 +165,10 @@ def analyze(
             if row.verdict == "worse" and comparison.is_primary:
                 row.harmful = True
             rows[-1].append(row)
+        rows[-1][0].compared = next(
+            (row.baseline for row in rows[-1] if row.baseline is not None), None
+        )
+        _rank_winners(rows[-1], arms.measure, arms.mature.at(span))
     return rows
 
 
@@ -175,9 +185,8 @@ def verdict_sentence(
     nobody_converted = not (row.successes or control.successes)
     if row.verdict == "blocked":
         also = ", and nobody has converted" if nobody_converted else ""
-        return (
-            f"No verdict on {arm}{among}: the split is broken, so any difference may be bias{also}."
-        )
+        return f"No verdict on {arm}{among}: a check has failed, so a difference may be bias{also}."
+    among = row.window + among
     opening = f"Too early to tell {arm} from {base}{among}:"
     if is_over:
         opening = f"The test could not tell {arm} from {base}{among}:"
@@ -209,6 +218,18 @@ def beside_other_segments(row: ExperimentRow, segments: Sequence[ExperimentRow])
     return f" Its lift differs from that for {'; '.join(apart[:3])}{more}."
 
 
+def _rank_winners(rows: Sequence[ExperimentRow], measure: Measure, mature: Moments) -> None:
+    """Two winners' differences from the control may be from different phases."""
+    winners = [place for place, row in enumerate(rows) if row.verdict == "better"]
+    for place in winners if len(winners) > 1 else ():
+        row = rows[place]
+        ahead = measure.contrast(mature.at(winners), mature.at([place])).difference
+        for other, lead in zip((rows[at] for at in winners), ahead, strict=True):
+            shared = lead if np.isfinite(lead) else (row.difference or 0) - (other.difference or 0)
+            if shared * (1 if row.better == "higher" else -1) > 0:
+                row.leads.append(str(other.group["variant"]))
+
+
 def _own_figures(
     arms: GoalArms, whole: Moments, goal: Goal, prior: Prior | None
 ) -> list[dict[str, Any]]:
@@ -229,10 +250,22 @@ def _against_control(
     ]
     threshold = np.concatenate(thresholds)
     tested = evidence.msprt(found, goal.expected_lift, threshold)
+    versions = [(found, arms.against_control(arms.everyone))]
+    if arms.undone:
+        versions.append(
+            (arms.against_control(arms.undone.mature), arms.against_control(arms.undone.everyone))
+        )
+        undone = evidence.msprt(versions[1][0], goal.expected_lift, threshold)
+        tested = tested._replace(
+            difference_low=np.minimum(tested.difference_low, undone.difference_low),
+            difference_high=np.maximum(tested.difference_high, undone.difference_high),
+        )
     lowest, highest = (limit - found.baseline for limit in arms.measure.limits)
     low, high = np.clip([tested.difference_low, tested.difference_high], lowest, highest)
     columns = tested._asdict() | {
         "log_threshold": threshold,
+        "baseline": found.baseline,
+        "compared": found.baseline + found.difference,
         "possible_low": low,
         "possible_high": high,
         "relative_low": ratio(low, np.abs(found.baseline)),
@@ -244,12 +277,15 @@ def _against_control(
 
     def is_harmful(among: Contrast) -> Any:
         bar, higher_is_better = arms.per_arm(bars), goal.better == "higher"
-        return evidence.is_harmful(among, goal.expected_lift, bar, higher_is_better).tolist()
+        return evidence.is_harmful(among, goal.expected_lift, bar, higher_is_better, margin)
 
-    early_warning = is_harmful(arms.against_control(arms.everyone))
-    return by_row(
-        nullable(columns) | {"harmful": is_harmful(found), "early_warning": early_warning}
-    )
+    guards = arms.per_arm([own.is_guardrail for own in arms.arm_comparisons])
+    margin = guards * (goal.margin_share or 0)
+    harms = np.all([[*map(is_harmful, both)] for both in versions], axis=0)
+    harmful, warned = (
+        harms & arms.per_arm([not own.blocked for own in arms.arm_comparisons])
+    ).tolist()
+    return by_row(nullable(columns) | {"harmful": harmful, "early_warning": warned})
 
 
 def _verdict(row: ExperimentRow) -> Verdict:
@@ -351,6 +387,11 @@ def _why_no_difference(row: ExperimentRow, control: ExperimentRow, is_cut_off: b
         return f"{empty} has no users, so nobody has converted there."
     if row.mature_trials and control.mature_trials:
         return MEASURES[row.measure].why_no_difference
+    arriving = "Set within for the goal, such as 7d, to compare what happens in that time."
+    if row.wait is None:
+        return (
+            f"nobody is mature, since {control.group['variant']} has no conversion yet. {arriving}"
+        )
     wait = format_duration(row.wait)
     if is_cut_off:
         return (
@@ -358,8 +399,11 @@ def _why_no_difference(row: ExperimentRow, control: ExperimentRow, is_cut_off: b
             f"{wait} before that. Set within for the goal, such as 7d, so that it counts on."
         )
     some = row.mature_trials or control.mature_trials
+    found = "one arm has no mature user" if some else "nobody is mature"
+    later = "If the events are complete up to a later time, give it with --as-of TIME."
+    if row.within:
+        return f"{found}, since a user waits {wait} after exposure. {later}"
     return (
-        f"{'one arm has no mature user' if some else 'nobody is mature'}, since a user waits "
-        f"{wait} after exposure. If the events are complete up to a later time, give it with "
-        "--as-of TIME."
+        f"{found}, since conversions are still arriving, so a user waits {wait} after exposure. "
+        f"{arriving} {later}"
     )

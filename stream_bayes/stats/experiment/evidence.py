@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.polynomial import legendre
 from numpy.typing import NDArray
-from scipy.special import gammaln, logsumexp, ndtr, xlogy
+from scipy.special import betaln, gammaln, logsumexp, ndtr, xlogy
 
 from stream_bayes.stats.arrays import Floats, ratio
 
@@ -19,6 +19,8 @@ _ROUNDING = 1e-12
 """A variance under this share of its terms is what rounding left of zero."""
 _FEWEST_IN_A_DIVISOR = 10
 """With fewer, the delta method understates a ratio's variance, and A/A tests name winners."""
+_LEAST_SCALE = 0.2
+"""In standard deviations. A mean near zero says nothing of how large an effect to expect."""
 FALSE_WINNER_RATE = 0.05
 POWER = 0.8
 _SPLIT_CONCENTRATION = 100
@@ -176,13 +178,14 @@ def _contrast(
     # The delta method. The baseline's own error is in the difference too.
     through_baseline = lift[..., None] * (lift[..., None] * raw_a + 2 * with_baseline) / n_a
     lift_variance = ratio(over_phases(unpooled + through_baseline, 2), (baseline + d) ** 2)
+    least_scale = _LEAST_SCALE**2 * over_phases(raw) if adjusts else 0
     return Contrast(
         difference=d,
         variance=variance,
         information=(
             whole[..., 0] * over_phases(mean * (1 - mean))
             if is_share
-            else over_phases(mean) ** 2 / variance
+            else np.maximum(over_phases(mean) ** 2, least_scale) / variance
         ),
         baseline=baseline,
         variance_left=ratio(over_phases(pooled), over_phases(raw)),
@@ -230,15 +233,34 @@ def threshold_at(z: Floats, found: Contrast, expected_lift: float) -> Floats:
     return threshold
 
 
+def mixed_log_evidence(found: Contrast, expected_lift: float) -> Floats:
+    """It mixes in evidence that is tuned to a large effect, so that one shows at once."""
+    tuned, large = (msprt(found, lift, 0).log_evidence for lift in (expected_lift, 1))
+    mixed: Floats = np.logaddexp(tuned, large) - np.log(2)
+    return mixed
+
+
 def is_harmful(
-    found: Contrast, expected_lift: float, threshold: float | Floats, higher_is_better: bool
+    found: Contrast,
+    expected_lift: float,
+    threshold: float | Floats,
+    higher_is_better: bool,
+    margin: float | Floats = 0,
 ) -> NDArray[np.bool_]:
-    """The harm rule: it mixes in evidence tuned to a large effect, so great harm shows at once."""
-    tuned, large = (msprt(found, lift, threshold) for lift in (expected_lift, 1))
-    log_evidence = np.logaddexp(tuned.log_evidence, large.log_evidence) - np.log(2)
-    is_bad = found.difference < 0 if higher_is_better else found.difference > 0
-    harmful: NDArray[np.bool_] = is_bad & (log_evidence >= threshold)
-    return harmful
+    """The harm rule: whether the arm is worse by more than a margin, relative to the control."""
+    harm = -found.difference if higher_is_better else found.difference
+    excess = found._replace(difference=harm - margin * np.abs(found.baseline))
+    return (excess.difference > 0) & (mixed_log_evidence(excess, expected_lift) >= threshold)
+
+
+def silence_log_evidence(own: Floats, others: Floats, others_since: Floats) -> Floats:
+    """That an arm's events have stopped, after it had `own` to the other arms' `others`.
+
+    It allows for a silence having had the chance to begin after each of its events.
+    """
+    by_luck = betaln(own, others + 1 + others_since) - betaln(own, others + 1)
+    log_evidence: Floats = -by_luck - np.log(own * (own + 1))
+    return log_evidence
 
 
 def split_log_evidence(users: Floats, weights: Floats) -> float:

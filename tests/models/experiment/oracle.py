@@ -16,6 +16,8 @@ GOALS = {
     "revenue": {"when": "event=order", "sum": "total", "cap": 70, "within": "20h", "adjust": "10h"},
     "basket": {"when": "event=order", "sum": "total", "per": "event=order"},
     "funnel": {"steps": ["event=view", "event=add", "event=order"], "within": "40h"},
+    "carts": {"when": "event=order", "sum": "total", "once_per": "cart"},
+    "twice": {"steps": ["event=add", "event=add"], "within": "9h"},
 }
 SETTINGS = {
     "unit": "user",
@@ -26,22 +28,26 @@ SETTINGS = {
     "variant": "variant",
     "control": "A",
 }
-_TEXTS = dict.fromkeys(["id", "event", "user", "device", "test", "variant"], pl.String)
+_TEXTS = dict.fromkeys(["id", "event", "user", "device", "test", "variant", "cart"], pl.String)
 _QUERY = """
     WITH events AS (SELECT DISTINCT * FROM given),
     links AS (FROM events WHERE "user" <> device),
     owners AS (
-        SELECT device AS id, first("user" ORDER BY t, "user") AS login FROM links
+        SELECT device AS id, first("user" ORDER BY t, "user") AS login, min(t) AS since FROM links
         WHERE device NOT IN (SELECT "user" FROM links) GROUP BY 1),
     owned AS (
-        SELECT events.*, coalesce(login, "user", device) AS person
+        SELECT events.*, coalesce(login, "user", device) AS person, coalesce(since, 0) AS joined
         FROM events LEFT JOIN owners ON owners.id = coalesce("user", device)),
     exposed AS (
-        SELECT person, test, min(variant) AS variant, min(t) AS t0 FROM owned
-        WHERE event = 'saw' AND person NOT IN (SELECT person FROM owned WHERE staff)
+        SELECT person, test, min(variant) AS variant, min(t) AS t0, min(joined) AS j0 FROM (
+            FROM owned WHERE event = 'saw' QUALIFY t = min(t) OVER (PARTITION BY person, test))
+        WHERE person NOT IN (SELECT person FROM owned WHERE staff)
         GROUP BY ALL HAVING count(DISTINCT variant) = 1),
     own AS (
-        SELECT e.*, o.event, (o.t - t0) / 3600 AS h, o.total::DECIMAL(30, 6) AS total
+        SELECT e.*, o.event, (o.t - t0) / 3600 AS h, o.total::DECIMAL(30, 6) AS total,
+            joined = j0 OR greatest(joined, j0) <= t0 AS known,
+            cart IS NULL OR 1 = row_number() OVER (
+                PARTITION BY person, e.test, event, cart ORDER BY t, total IS NULL, total) AS once
         FROM exposed e JOIN owned o USING (person)),
     funnels AS (
         SELECT DISTINCT person, test
@@ -53,13 +59,15 @@ _QUERY = """
         bool_or(event = 'order' AND h >= 0)::INT AS ever,
         bool_or(event = 'view' AND h BETWEEN 5 AND 30)::INT AS later,
         count(*) FILTER (event = 'view' AND h >= 0) AS views,
-        count(*) FILTER (event = 'view' AND h >= -10 AND h < 0) AS views_before,
+        count(*) FILTER (known AND event = 'view' AND h >= -10 AND h < 0) AS views_before,
         least(70, coalesce(sum(total) FILTER (event = 'order' AND h BETWEEN 0 AND 20), 0))::DOUBLE
             AS revenue,
-        least(70, coalesce(sum(total) FILTER (event = 'order' AND h >= -10 AND h < 0), 0))::DOUBLE
-            AS revenue_before,
+        least(70, coalesce(sum(total) FILTER (known AND event = 'order' AND h >= -10 AND h < 0), 0))
+            ::DOUBLE AS revenue_before,
         coalesce(sum(total) FILTER (event = 'order' AND h >= 0), 0)::DOUBLE AS basket,
         count(*) FILTER (event = 'order' AND h >= 0) AS basket_per,
+        coalesce(sum(total) FILTER (once AND event = 'order' AND h >= 0), 0)::DOUBLE AS carts,
+        (count(*) FILTER (event = 'add' AND h BETWEEN 0 AND 9) > 1)::INT AS twice,
         ((person, test) IN (SELECT (person, test) FROM funnels))::INT AS funnel
     FROM own GROUP BY person, test, variant ORDER BY 1, 2
 """
@@ -86,6 +94,7 @@ def stream(seed, users=40, events=900):
                 "test": (test := chance.choice("xy")),
                 "variant": "AB"[(user // (1 + (test == "y")) + (chance.random() < 0.02)) % 2],
                 "total": chance.choice([None, 0.1, 0.2, -0.3, 19.99, 55.5]),
+                "cart": [None, "c1", "c\t2"][number % 3],
                 "staff": chance.random() < 0.002,
             }
         )

@@ -36,7 +36,7 @@ def status(arms, refund=(), n=5_000, **settings):
         ({"B": (300, 250)}, {}, "roll_back", None, ["B"], "B is worse on won"),
         ({"B": (700, 600)}, {}, "roll_back", None, ["B"], "B is worse on refund"),
         ({"B": (300, 250), "C": (500, 250)}, {}, "wait", None, ["B"], "Stop B"),
-        ({"B": (700, 250)}, {"split": "A=9,B=1"}, "blocked", None, [], "not split as planned"),
+        ({"B": (700, 250)}, {"split": "A=9,B=1"}, "blocked", None, [], "not split as declared"),
         (
             {"B": (700, 250)},
             {"refund": {"margin": "5%"}},
@@ -94,7 +94,8 @@ def test_no_sentence_gives_a_lift_that_the_verdict_rules_out():
     found = report({"A": (25, 250), "B": (1, 250)}, better="lower", planned_users=500)
     assert found.rows[1].lift_prior_conflict > 0.001
     assert found.experiments[0].summary == (
-        "Ship B: it is better on won, which changes by -9.60 percentage points, or -96.0%."
+        "Ship B: it is better on won, which changes by -9.60 percentage points, or -96.0% "
+        "(from -100.0% to -49.4%)."
     )
     assert not any(f"{found.rows[1].lift_map:.1%}" in str(one.notes) for one in found.tables())
 
@@ -161,7 +162,7 @@ def test_a_split_broken_in_one_segment_blocks_it_and_the_decision():
     web = users({"A": (2_500, 25_000), "B": (2_500, 25_000)}, os="web")
     found = updater_of(ios, web, by="os").report()["e"]
     [experiment] = found.experiments
-    assert [row.verdict for row in found.rows[1::2]] == ["blocked", "undecided"]
+    assert [row.verdict for row in found.rows[1::2]] == ["blocked", "blocked"]
     assert (experiment.decision, experiment.broken_segments) == ("blocked", [{"os": "iOS"}])
     assert "os iOS" in experiment.summary
 

@@ -54,7 +54,7 @@ def assert_equals_the_query(updater, events):
         assert row.trials == len(own)
         other = next((name for name in own.columns if name.startswith(f"{goal}_")), None)
         if other is None:
-            assert row.successes == own[goal].sum()
+            assert row.total == pytest.approx(own[goal].sum())
             continue
         y, x = ([round(value * 10**6) for value in own[name]] for name in (goal, other))
         for name, a, b in (("yy", y, y), ("xx", x, x), ("xy", x, y), ("y", y, [1] * len(y))):
@@ -139,11 +139,13 @@ def test_taking_a_person_back_leaves_no_sum_behind():
     assert not stored_sums(updater)
 
 
-def test_a_value_that_cannot_be_added_is_rejected_with_its_reason():
+def test_a_value_that_cannot_be_added_is_counted_by_its_goals_check():
     model = shop(goals={"revenue": {"when": "event=order", "sum": "total"}})
-    events = [saw(user="u1", total="any"), *(BUYS | {"total": one} for one in ("free", 2e12, None))]
-    rejects = fed(model, events).report()["m"].rejects
-    assert rejects == {"total is not a number": 1, "total is past ±1e+12": 1}
+    totals = ("free", 2e12, None, 5)
+    events = [saw(user="u1", total="any"), *(BUYS | {"total": one} for one in totals)]
+    report = fed(model, events).report()["m"]
+    assert (report.rejects, report.rows[0].total) == ({}, 5)
+    assert "missing or no number in 3 of 4 events" in report.experiments[0].checks[3].summary
 
 
 def test_without_a_unit_each_row_is_a_user():

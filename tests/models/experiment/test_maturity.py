@@ -66,7 +66,7 @@ def test_a_variant_that_only_changes_the_delay_wins_nothing(within, sooner):
         None,
         None,
     )
-    assert rows[-1].mature_trials > 12_000
+    assert rows[-1].mature_trials > 12_000 if within else "still arriving" in rows[-1].summary
     assert all(row.waiting == row.trials - row.mature_trials for row in rows)
 
 
@@ -89,10 +89,12 @@ def test_while_nobody_is_mature_the_sentence_says_how_to_go_on():
     [
         ([0] * 20, [], "1d", 0),
         ([0] * 20, [1], "1d", DAY),
-        ([100] * 20, [3] * 20, None, 1_280),
-        ([100] * 19 + [DAY], [3] * 20, None, 1_280),
-        ([100] * 18 + [HOUR] * 2, [3] * 20, None, 40_960),
-        ([DAY] * 20, [3] * 20, None, 7 * DAY),
+        ([100] * 20, [3] * 20, None, 512),
+        ([100] * 19 + [DAY], [3] * 20, None, 512),
+        ([100] * 18 + [HOUR] * 2, [3] * 20, None, 16_384),
+        ([20 * DAY] * 20, [3] * 20, None, 4 * 2**21),
+        ([20 * DAY] * 20, [], None, 4 * 2**21),
+        ([], [100] * 20, None, None),
         ([100] * 20, [], None, 7 * DAY),
     ],
 )
@@ -175,7 +177,7 @@ def test_a_ramp_that_nobody_declared_blocks_the_verdict_and_gives_its_day():
     after = arm("A", days(3, 5_000), [0] * 400), arm("B", days(3, 5_001), [0] * 400)
     found = report(*before, *after, split="A=70,B=30")
     assert found.rows[1].verdict == "blocked"
-    assert "changed on 2023-11-17" in found.warnings[0]
+    assert "changed on 2023-11-17" in found.experiments[0].summary
     assert report(*after).rows[1].verdict == "undecided"
 
 

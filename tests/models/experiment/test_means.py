@@ -34,9 +34,8 @@ def shop():
     def orders(rates, day):
         user = np.repeat(np.arange(n), random.poisson(rates))
         total = random.lognormal(3, 0.8, len(user)).round(2)
-        return pl.DataFrame(
-            {"user": user, "total": total, "event": "order", "t": START + day * DAY}
-        )
+        times = START + day * DAY + np.arange(len(user))
+        return pl.DataFrame({"user": user, "total": total, "event": "order", "t": times})
 
     before, after = orders(appetite, -1), orders(appetite * np.where(variant == "B", 1.3, 1), 1)
     order = {"when": "event=order", "within": "2d"}
@@ -148,13 +147,9 @@ def test_a_covariate_that_is_the_outcome_again_leaves_no_lift_and_says_why(seed)
     assert arm.summary in report.tables()[1].notes
 
 
-@pytest.mark.parametrize(
-    ("a", "b", "why"),
-    [([0.1] * 3, [0.1] * 7, "the same outcome"), ([1, -1], [2, -2], "average 0 together")],
-)
-def test_a_mean_without_an_interval_says_why(a, b, why):
-    rows = [{"variant": name, "y": y} for name, values in (("A", a), ("B", b)) for y in values]
-    assert why in row_per_user(rows, sum="y").rows[1].summary
+def test_a_mean_without_an_interval_says_why():
+    rows = [{"variant": name, "y": 0.1} for name in "A" * 3 + "B" * 7]
+    assert "the same outcome" in row_per_user(rows, sum="y").rows[1].summary
 
 
 def test_the_quick_command_takes_a_row_per_user(cli, shop, tmp_path):

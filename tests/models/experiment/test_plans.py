@@ -31,7 +31,8 @@ def spread(variant, users, rate, first, last, delay=0):
 
 
 def tick(on):
-    return {"event": "tick", "t": START + on * DAY}
+    """Enough events to be no strays."""
+    return [{"event": "tick", "t": START + on * DAY}] * 100
 
 
 RAMP = [
@@ -43,7 +44,7 @@ RAMP = [
 def test_the_warning_about_a_ramp_gives_phases_under_which_aa_is_undecided():
     undeclared = report(*RAMP)
     assert undeclared.experiments[0].decision == "blocked"
-    settings = tomllib.loads(re.search(r"phases = .*", undeclared.warnings[0])[0])
+    settings = tomllib.loads(re.search(r"phases = .*", undeclared.experiments[0].summary)[0])
     assert [phase["split"] for phase in settings["phases"]] == ["A=90,B=10", "A=50,B=50"]
     declared = report(*RAMP, **settings)
     control, variant = declared.rows
@@ -58,7 +59,7 @@ def test_one_broken_phase_blocks_the_experiment():
     found = report(*RAMP, phases=phases)
     assert [phase.split_mismatch for phase in found.experiments[0].phases] == [False, True]
     assert found.experiments[0].decision == "blocked"
-    assert f"in the phase from {day(4):%F}" in found.warnings[0]
+    assert f"in the phase from {day(4):%F}" in found.experiments[0].summary
 
 
 @pytest.mark.parametrize("within", ["2d", None])
@@ -95,8 +96,8 @@ def test_users_drawn_again_spoil_a_test_unless_the_second_run_has_a_plan():
         t=pl.col("t") + 20 * DAY, variant=pl.Series(np.tile(["A", "B"], 5_000))
     )
     spoiled = report(first, again)
-    assert spoiled.experiments[0].excluded == 5_000
-    assert any("50.0% of the users were seen in two variants" in one for one in spoiled.warnings)
+    assert spoiled.experiments[0].saw_two == 5_000
+    assert "50.0% of the users saw two variants" in spoiled.experiments[0].summary
     planned = report(first, again, plans={"e-2": {"of": "e", "start": START + 20 * DAY}})
     assert [(row.successes, row.trials) for row in planned.rows] == [(500, 5_000)] * 2 + [
         (0, 5_000)

@@ -34,11 +34,15 @@ def logged(cli, tmp_path):
     return run
 
 
-def test_a_decision_is_announced_once_though_it_comes_and_goes(logged):
+def test_a_decision_that_no_longer_holds_is_withdrawn(logged):
     ahead, behind = {"A": (50, 500), "B": (150, 500)}, {"A": (150, 500), "B": (50, 500)}
     assert logged(web={"A": (5, 50), "B": (5, 50)}) == []
-    for counts in (ahead, behind, ahead):
-        assert logged(web=counts) == [("decision", "ship", None)]
+    ship, withdrawn = ("decision", "ship", None), ("decision", "withdrawn", None)
+    assert logged(web=ahead) == [ship]
+    assert logged(web={"A": (50, 200), "B": (3, 200)}) == [ship], "It is only just under the bar."
+    assert logged(web={"A": (90, 300), "B": (30, 300)}) == [ship, withdrawn]
+    assert logged(web=ahead) == [ship, withdrawn, ship]
+    assert logged(web=behind | {"B": (0, 9_000)})[3:] == [("split", "broken", None), withdrawn]
 
 
 def test_a_harmful_variant_is_announced_while_the_others_run_on(logged):

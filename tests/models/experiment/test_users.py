@@ -58,14 +58,15 @@ def test_a_user_counts_once_in_any_order(events, settings, conversions):
 
 
 def test_a_user_seen_in_two_variants_is_taken_back():
-    found = report([saw(1, "A"), bought(2), saw(3, "B")])
+    found = report([saw(1, "A"), bought(2), saw(3, "B")], crossover="exclude")
     assert arms(found) == {"A": (0, 0), "B": (0, 0)}
     assert found.experiments[0].excluded == 1
 
 
-def test_crossover_first_keeps_the_earliest_and_breaks_ties_by_name():
-    assert arms(report([saw(3, "A"), saw(1, "B"), bought(2)], crossover="first"))["B"] == (1, 1)
-    assert arms(report([saw(1, "B"), saw(1, "A")], crossover="first"))["A"] == (0, 1)
+def test_by_default_the_earliest_variant_counts_and_a_tie_is_left_out():
+    assert arms(report([saw(3, "A"), saw(1, "B"), bought(2)]))["B"] == (1, 1)
+    assert report([saw(1, "B"), saw(1, "A")]).experiments[0].excluded == 1
+    assert report([saw(1, "B"), saw(2, "A")], time=None).experiments[0].excluded == 1
 
 
 def test_one_purchase_converts_in_each_experiment():
@@ -94,14 +95,15 @@ def test_a_goals_unreadable_value_is_rejected_and_a_missing_one_does_not_match()
 RECOUNT = """
     WITH exposures AS (SELECT * FROM events WHERE event = 'saw'),
     earliest AS (
-        SELECT *, count(DISTINCT variant) OVER (PARTITION BY "user", test) AS variants
+        SELECT *, count(DISTINCT variant) OVER (PARTITION BY "user", test) AS variants,
+            count(DISTINCT variant) OVER (PARTITION BY "user", test, t) AS at_once
         FROM exposures
         QUALIFY row_number() OVER (PARTITION BY "user", test ORDER BY t, variant, plan) = 1)
     SELECT test, goal, variant, plan, count(*) FILTER (EXISTS (
         FROM events AS purchase WHERE purchase.event = 'bought' AND purchase."user" = e."user"
         AND purchase.t BETWEEN e.t AND e.t + deadline)), count(*)
     FROM earliest AS e, (VALUES ('ever', 1e9), ('soon', 3 * 3600)) AS goals(goal, deadline)
-    WHERE variants = 1 OR $keep_first GROUP BY ALL
+    WHERE variants = 1 OR ($keep_first AND at_once = 1) GROUP BY ALL
 """
 users, hours = st.sampled_from("uvwx"), st.integers(0, 12)
 histories = st.lists(

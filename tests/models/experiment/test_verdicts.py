@@ -76,7 +76,7 @@ def test_a_broken_split_blocks_the_verdicts():
 
 def test_an_undeclared_uneven_split_says_how_to_declare_it():
     counts = {"A": (90, 900), "B": (10, 100)}
-    assert "--split A=90,B=10" in report(counts).warnings[0]
+    assert "--split A=90,B=10" in report(counts).experiments[0].summary
     for split in ("A=90%, B=10%", {"A": 9, "B": 1}, {"e": "A=9,B=1"}, {"e": {"A": 0.9, "B": 0.1}}):
         assert report(counts, split=split).rows[1].verdict == "undecided"
 
@@ -102,7 +102,8 @@ def test_an_unknown_control_lists_the_variants_seen():
 
 
 def test_a_goal_that_nothing_has_matched_is_said_so():
-    assert 'No event has matched the goal "won"' in report({"A": (0, 9), "B": (0, 9)}).warnings[0]
+    [found] = report({"A": (0, 9), "B": (0, 9)}).experiments
+    assert 'no event has matched the goal "won"' in found.summary
 
 
 def test_segments_must_clear_a_bar_that_rises_with_their_number():
@@ -181,7 +182,7 @@ def test_weights_too_large_to_add_are_refused():
 
 def test_a_misspelt_split_is_not_blamed_on_assignment():
     found = report({"A": (9, 900), "B": (9, 900)}, split="A=50,b=50")
-    assert found.warnings[-1].endswith("Check the names in the split.")
+    assert "Check the names in the split" in found.experiments[0].summary
 
 
 def test_a_high_chance_beside_undecided_is_explained():
