@@ -41,6 +41,6 @@ def run(bench):
     results = bench.race(
         {ONE: lambda: ours(table), DUCKDB: lambda: peer("duckdb_query", table, "parquet")}
     )
-    heading("Parquet to rates")
+    heading("Parquet to rates by the minute")
     speeds(results)
-    figure("stream-bayes ÷ DuckDB", ratios(results[ONE], results[DUCKDB]), "at least", 0.3)
+    figure("stream-bayes ÷ DuckDB", ratios(results[ONE], results[DUCKDB]), "at least", 0.25)

@@ -17,8 +17,9 @@ TRIALS = {
         WHERE event = 'Checkout Ended'
     )""",
 }
+MINUTE = ", date_trunc('minute', timestamp)" if sys.argv[3] == "parquet" else ""
 QUERY = f"""
-    SELECT experiment, variant, count_if(converted), count(*)
+    SELECT experiment, variant, count_if(converted), count(*) {MINUTE}
     FROM {TRIALS[sys.argv[3]]}
     GROUP BY ALL
 """
@@ -28,5 +29,8 @@ for _ in range(2):
     cpu, wall = time.process_time(), time.perf_counter()
     rows = database.execute(QUERY, [sys.argv[1]]).fetchall()
     cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
-counts = {f"{experiment}/{variant}": [k, n] for experiment, variant, k, n in rows}
+counts = {}
+for experiment, variant, k, n, *_ in rows:
+    before = counts.get(group := f"{experiment}/{variant}", [0, 0])
+    counts[group] = [before[0] + k, before[1] + n]
 publish(counts, int(sys.argv[2]), cpu, wall)

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from zlib_ng.zlib_ng import crc32
 
 from stream_bayes.errors import InputError
 from stream_bayes.events.records import Offsets, Records, places_in
@@ -24,6 +25,13 @@ class Chunk(NamedTuple):
     """Record i is `text[starts[i]:ends[i]]`."""
     records: Callable[[Offsets], Records]
     """Given their offsets in the partition. It is not called for text that is only passed over."""
+
+    def texts(self, records: slice) -> list[bytes]:
+        return sliced(self.text, self.starts[records], self.ends[records])
+
+    def checksum(self, before: int) -> int:
+        """Of the file up to its end, given that up to its start."""
+        return crc32(self.text, before)
 
 
 class Splitter(Protocol):

@@ -13,9 +13,8 @@ from zlib_ng.zlib_ng import crc32
 from stream_bayes.errors import InputError, SourceError, prefixed
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.records import Offsets
-from stream_bayes.sources.file.chunks import Chunk, sliced
 from stream_bayes.sources.file.listing import File, FileStat, file_of
-from stream_bayes.sources.file.readers import AnyReader
+from stream_bayes.sources.file.readers import AnyChunk, AnyReader
 
 SAMPLE_RECORDS = 64
 _EDGE_RECORDS, _FEWEST_DISTINCT, _MOST_CELLS = 8, 5, 200
@@ -40,11 +39,11 @@ class ContentDigest(msgspec.Struct, frozen=True, array_like=True):
     last_cells: tuple[frozenset[int], ...] = ()
     """The cells of a few of them, to match them if columns change. Not in format 1."""
 
-    def then(self, chunk: Chunk) -> "ContentDigest":
-        early = sliced(chunk.text, chunk.starts[:SAMPLE_RECORDS], chunk.ends[:SAMPLE_RECORDS])
-        late = sliced(chunk.text, chunk.starts[-SAMPLE_RECORDS:], chunk.ends[-SAMPLE_RECORDS:])
+    def then(self, chunk: AnyChunk) -> "ContentDigest":
+        early = chunk.texts(slice(SAMPLE_RECORDS))
+        late = chunk.texts(slice(-SAMPLE_RECORDS, None))
         return ContentDigest(
-            crc32(chunk.text, self.checksum),
+            chunk.checksum(self.checksum),
             (*self.first, *digests(early[: SAMPLE_RECORDS - len(self.first)])),
             (*self.last, *digests(late))[-SAMPLE_RECORDS:],
             (*self.first_cells, *map(cell_digests, early[: _EDGE_RECORDS - len(self.first_cells)])),
@@ -137,13 +136,18 @@ class Cursor:
             return False
         return self._has_overlap()
 
-    def read(self, final: bool, stop: int | None = None) -> tuple[Chunk, Offsets] | None:
+    def read(self, final: bool, stop: int | None = None) -> tuple[AnyChunk, Offsets] | None:
         if not self.is_intact():
             raise FileChangedError
         self.file = self.now()
         if found := self.reader.read(final, stop):
             self.content = self.content.then(found[0])
         return found
+
+    def has_read(self, content: ContentDigest) -> bool:
+        """Whether that is what lies before its position."""
+        checksum = content.checksum
+        return checksum == self.content.checksum or checksum == self.reader.text_checksum()
 
     def close(self) -> None:
         self.reader.close()

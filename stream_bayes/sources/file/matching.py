@@ -161,11 +161,11 @@ class FileMatcher:
         with file_named(file.path):
             try:
                 cursor = self._cursors.at(file, partition.max_offset)
+                is_there = cursor.reader.position == partition.max_offset
+                if is_there and cursor.has_read(partition.identity.content):
+                    return True
             except InputError:
                 return False
-        reached = cursor.reader.position, cursor.content.checksum
-        if reached == (partition.max_offset, partition.identity.content.checksum):
-            return True
         self._cursors.close(cursor)
         return False
 

@@ -15,7 +15,6 @@ import numpy as np
 from msgspec.structs import replace
 from scipy.special import bdtrc
 
-from stream_bayes.sources.file.chunks import sliced
 from stream_bayes.sources.file.cursors import (
     SAMPLE_RECORDS,
     ContentDigest,
@@ -124,9 +123,9 @@ class OverlapSearch:
         cursor, left = self._cursors.at(self._file, 0), self._most
         try:
             while left > 0 and (read := cursor.read(self._final)):
-                chunk = read[0]
-                yield sliced(chunk.text, chunk.starts[:left], chunk.ends[:left])
-                left -= len(chunk.starts)
+                chunk, offsets = read
+                yield chunk.texts(slice(left))
+                left -= len(offsets)
         finally:
             self._cursors.close(cursor)
 

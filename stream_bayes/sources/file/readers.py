@@ -37,8 +37,9 @@ from stream_bayes.sources.file.json_formats import (
     is_json,
     starts_with_batch,
 )
-from stream_bayes.sources.file.tables import TableReader, open_parquet, open_sheet
+from stream_bayes.sources.file.tables import TableChunk, TableReader, open_parquet, open_sheet
 
+AnyChunk = Chunk | TableChunk
 Read = Callable[[int], bytes]
 """Gives up to that many bytes, and none when there are none for now."""
 
@@ -288,10 +289,14 @@ class AnyReader:
         """About how many of the file's bytes have not been handed over."""
         return self._reader.left(size) if self._reader else size
 
-    def read(self, final: bool, stop: int | None = None) -> tuple[Chunk, Offsets] | None:
+    def read(self, final: bool, stop: int | None = None) -> tuple[AnyChunk, Offsets] | None:
         """The next records and their offsets, up to `stop`. With `final`, no more will come."""
         self._reader = self._reader or self._open(final)
         return self._reader.read(final, stop) if self._reader else None
+
+    def text_checksum(self) -> int | None:
+        """Of a table's rows so far. It reads them again."""
+        return self._reader.text_checksum() if isinstance(self._reader, TableReader) else None
 
     def close(self) -> None:
         if self._copy:

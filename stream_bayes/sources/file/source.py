@@ -301,8 +301,8 @@ class FileSource(Source):
 
     def _cursor_of(self, task: _ReadTask, position: int) -> Cursor:
         cursor = self._cursors.at(task.file, position)
-        known, checksum = task.partition, cursor.content.checksum
-        differs = position == known.max_offset and checksum != known.identity.content.checksum
+        known = task.partition
+        differs = position == known.max_offset and not cursor.has_read(known.identity.content)
         if differs or cursor.reader.position != position:
             self._cursors.close(cursor)
             known.stat_untrusted = True

@@ -2,14 +2,16 @@
 
 import logging
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from io import BytesIO
 from typing import BinaryIO, NamedTuple
 
 import fastexcel
+import msgspec
 import numpy as np
 import polars as pl
+from zlib_ng.zlib_ng import crc32
 
 from stream_bayes import limits
 from stream_bayes.errors import InputError, LimitError, did_you_mean, some_of
@@ -18,7 +20,7 @@ from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.paths import candidate_names
 from stream_bayes.events.records import Decoded, Mask, Offsets, Records, Rejection
 from stream_bayes.events.values import mask_of, number_of
-from stream_bayes.sources.file.chunks import CHUNK_BYTES, Chunk, line_breaks, line_spans
+from stream_bayes.sources.file.chunks import CHUNK_BYTES
 from stream_bayes.sources.file.header import ROWS_SEEN, header_index
 
 _TOTAL_LABEL = r"(?i)total|\b(?:sum|summe|all|overall)\b|gesamt"
@@ -103,6 +105,21 @@ class RowRecords(FrameRecords):
                 )
 
 
+class TableChunk(NamedTuple):
+    """Some rows, in the place of a `Chunk`."""
+
+    frame: pl.DataFrame
+    """Without binary columns, which have no text."""
+    records: Callable[[Offsets], Records]
+    checksum_so_far: int
+
+    def texts(self, records: slice) -> list[bytes]:
+        return _json_lines(self.frame[records]).splitlines()
+
+    def checksum(self, before: int) -> int:
+        return self.checksum_so_far
+
+
 class TableReader:
     """Reads Parquet or a sheet, where a position is a row's number."""
 
@@ -113,6 +130,7 @@ class TableReader:
         self._table, self._records = table, records
         self._rows = int(_collected(self._table.select(pl.len())).item())
         self._step = _FIRST_ROWS
+        self._checksums: dict[tuple[str, str], int] = {}
 
     @property
     def ended(self) -> bool:
@@ -121,20 +139,58 @@ class TableReader:
     def left(self, size: int) -> int:
         return size * (self._rows - self.position) // max(self._rows, 1)
 
-    def read(self, final: bool, stop: int | None = None) -> tuple[Chunk, Offsets] | None:
+    def read(self, final: bool, stop: int | None = None) -> tuple[TableChunk, Offsets] | None:
         if self.ended:
             return None
         step = self._step if stop is None else min(self._step, stop - self.position)
         frame = _collected(self._table.slice(self.position, step))
-        # The same rows may be saved in other bytes, so it is the rows that are remembered.
-        printable = [name for name, dtype in frame.schema.items() if "Binary" not in str(dtype)]
-        frame.select(printable).write_ndjson(written := BytesIO())
-        text = written.getvalue() or b"{}\n" * len(frame)
-        self._step = min(max(CHUNK_BYTES * len(frame) // len(text), 1), _MOST_ROWS)
+        printable, sums, size = _printable(frame), self._checksums, 1
+        # The same rows may be saved in other bytes, so it is the values that are remembered. Each
+        # column has checksums of its own, so that it doesn't matter where the chunks end.
+        for column in printable:
+            for part, data in _value_bytes(column, self.position):
+                sums[column.name, part] = crc32(data, sums.get((column.name, part), 0))
+                size += len(data)
+        self._step = min(max(CHUNK_BYTES * len(frame) // size, 1), _MOST_ROWS)
         offsets = np.arange(self.position, self.position + len(frame))
         self.position += len(frame)
-        starts, ends = line_spans(text, line_breaks(text))
-        return Chunk(text, starts, ends, partial(self._records, frame)), offsets
+        checksum = crc32(msgspec.json.encode(sorted(sums.items())))
+        return TableChunk(printable, partial(self._records, frame), checksum), offsets
+
+    def text_checksum(self) -> int:
+        """What formats 1 and 2 stored of the rows so far: a checksum of them as JSON Lines."""
+        checksum = 0
+        for start in range(0, self.position, self._step):
+            rows = _collected(self._table.slice(start, min(self._step, self.position - start)))
+            checksum = crc32(_json_lines(_printable(rows)), checksum)
+        return checksum
+
+
+def _printable(frame: pl.DataFrame) -> pl.DataFrame:
+    return frame.drop(name for name, dtype in frame.schema.items() if "Binary" in str(dtype))
+
+
+def _json_lines(frame: pl.DataFrame) -> bytes:
+    frame.write_ndjson(written := BytesIO())
+    return written.getvalue() or b"{}\n" * len(frame)
+
+
+def _value_bytes(column: pl.Series, start: int) -> Iterator[tuple[str, bytes]]:
+    """Which rows are null, and the other values, however wide the type that they were saved in."""
+    if column.has_nulls():
+        yield "nulls", (column.is_null().arg_true().cast(pl.Int64) + start).to_numpy().tobytes()
+        if (column := column.drop_nulls()).is_empty():
+            return
+    if column.dtype in (pl.String, pl.Categorical, pl.Enum):
+        yield "texts", column.cast(pl.String).str.join("\0").cast(pl.Binary).item() + b"\0"
+    elif isinstance(column.dtype, pl.Datetime):
+        yield str(column.dtype.time_zone), column.dt.epoch("us").to_numpy().tobytes()
+    elif column.dtype.is_integer() and column.dtype not in (pl.Int128, pl.UInt128):
+        yield "integers", column.to_numpy().astype(np.int64, copy=False).tobytes()
+    elif column.dtype in (pl.Boolean, pl.Float64):
+        yield "numbers", column.to_numpy().tobytes()
+    else:
+        yield "json", _json_lines(column.to_frame())
 
 
 def open_parquet(file: BinaryIO, options: ParseOptions) -> TableReader:
