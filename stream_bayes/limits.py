@@ -15,6 +15,7 @@ INBOX_DAYS: Annotated[int, "Days that a counted post, its key and its message id
 PATH_PARTS: Annotated[int, "Dotted parts in the name of a field"] = 32
 SERIES: Annotated[int, "Series exported per model, unless a rate sets `max_series`"] = 25_000
 TEXT_BYTES: Annotated[int, "One text field of a classifier's event"] = 2**20
+OUTCOMES: Annotated[int, "Values of a rate's `outcome`"] = 100
 CLASSES: Annotated[int, "Classes in one classifier"] = 1_000
 CLASSIFIER_COUNTS: Annotated[int, "A classifier's vocabulary times its classes"] = 50_000_000
 PAIRED_FEATURES: Annotated[int, "Category and number features of a classifier with `pairs`"] = 64

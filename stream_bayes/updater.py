@@ -68,6 +68,7 @@ class Updater:
         timezone: The zone of times that name none.
         date_order: `day-first` or `month-first`, for a date such as 01/02/2025.
         decimal: The decimal mark, for a number such as 1,234.
+        envelope: `debezium`, if each event is a change to a row.
         delay: How long after its time an event may still arrive.
     """
 
@@ -81,6 +82,7 @@ class Updater:
         timezone: str = "UTC",
         date_order: Literal["day-first", "month-first"] | None = None,
         decimal: Literal[".", ","] | None = None,
+        envelope: Literal["debezium"] | None = None,
         delay: str | None = None,
     ) -> None:
         if not (
@@ -97,6 +99,7 @@ class Updater:
             url="-",
             time=time,
             id=id,
+            envelope=envelope,
             timezone=timezone,
             date_order=date_order,
             decimal=decimal,

@@ -14,7 +14,7 @@ from stream_bayes.errors import LimitError
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
 from stream_bayes.models.keys import group_key
-from stream_bayes.models.operator import BatchContext, unclear
+from stream_bayes.models.operator import BatchContext, GroupLimit, unclear
 from stream_bayes.models.runtime import Runtime
 from stream_bayes.settings import MICROSECONDS, parse_duration
 from stream_bayes.sources.inbox import inbox_partition
@@ -26,12 +26,24 @@ from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.inbox import posts_to_skip
 from stream_bayes.store.keyed import States, id_space
 from stream_bayes.store.rejects import Reject, Rejects
-from stream_bayes.store.snapshot import COUNTED, EVENTS, FIELDS, GROUPS, REJECTS, SPELLINGS
+from stream_bayes.store.snapshot import (
+    COUNTED,
+    DIFFERING,
+    EVENTS,
+    FIELDS,
+    GROUPS,
+    REJECTS,
+    SPELLINGS,
+)
 from stream_bayes.store.watermarks import LONGEST_DELAY, EventTimes, Watermarks
 from stream_bayes.waiting import is_ahead
 
 READABLE = ""
 """Stands for the record itself among the fields that are counted."""
+DAY_NUMBERS = "day numbers"
+"""In EVENTS, those whose time may well be a day number: since 1970, or a spreadsheet's."""
+_DAYS = 10_000 * MICROSECONDS, 70_000 * MICROSECONDS
+_NO_DIGEST = "seen"
 
 
 class ModelFullError(LimitError):
@@ -78,6 +90,7 @@ class ModelBatch:
         wanted = events.offsets >= min(starts.values())
         if not wanted.any():
             return
+        events = self._operator.prepared(events)
         unread = events.offsets >= starts.get(self._model, batch.end)
         if events.times is not None and not self.has_events:
             self._newest_stored = Checkpoints(self._connection, self._model).max_event_time()
@@ -132,7 +145,8 @@ class ModelBatch:
                 Watermarks(connection, self._model).pull_back(partition, self._now)
             Checkpoints(connection, self._model).advance_event_time(partition, newest)
         Rejects(connection, self._model).add(self._rejects[-limits.REJECTS_KEPT :])
-        self._check_group_limit(added)
+        for limit in filter(None, (self._operator.value_limit, self._operator.group_limit)):
+            self._check_limit(limit, added)
 
     def _describe(self, partition: str, events: Events, fields: set[str], newest: int) -> None:
         """Note what warnings and the watermark need. Events that the model skips count here."""
@@ -224,14 +238,25 @@ class ModelBatch:
         if new.any() and (ids := events.filter(among).ids) is not None:
             first = ids.is_first_distinct()
             stored = States(self._connection, reader, id_space(self._source_key))
-            known = stored.get_for_update(ids.filter(first))["key"]
-            new[among] = (first & ~ids.is_in(known.implode())).to_numpy()
+            known = stored.get_for_update(ids.filter(first))
+            new[among] = (first & ~ids.is_in(known["key"].implode())).to_numpy()
+            if not new[among].all():
+                self._count_differing(events.filter(among), known)
         return new
+
+    def _count_differing(self, events: Events, known: pl.DataFrame) -> None:
+        if (digests := self._operator.digests(events)) is not None:
+            sent = pl.concat([known, pl.DataFrame({"key": events.ids, "facts": digests})])
+            first = pl.col("facts").first().over("key")
+            differing = sent.filter(first != _NO_DIGEST, first != pl.col("facts"))
+            self._counters[EVENTS][DIFFERING] += len(differing)
 
     def _put_ids(self, events: Events, reader: int) -> None:
         if len(events) and (ids := events.ids) is not None:
             since = self._now if events.times is None else events.times
-            seen = pl.DataFrame({"key": ids, "facts": "seen", "since": since})
+            digests = self._operator.digests(events)
+            facts = _NO_DIGEST if digests is None else digests
+            seen = pl.DataFrame({"key": ids, "facts": facts, "since": since})
             States(self._connection, reader, id_space(self._source_key)).put(seen)
 
     def _bucket_reference(self) -> int:
@@ -249,6 +274,7 @@ class ModelBatch:
             return
         plausible, outcomes = self._plausible_times(times), self._counters[EVENTS]
         outcomes["future"] += int((plausible == NO_TIME).sum())
+        outcomes[DAY_NUMBERS] += int(times.is_between(*_DAYS).sum())
         lifetime = self._operator.state_lifetime
         if events.ids is not None:
             lifetime = lifetime or self._operator.lateness
@@ -262,11 +288,10 @@ class ModelBatch:
         ahead = moments > self._now + limits.FUTURE_SECONDS * MICROSECONDS
         return np.where(ahead, NO_TIME, np.minimum(moments, self._now))
 
-    def _check_group_limit(self, added: Mapping[str, pl.DataFrame]) -> None:
+    def _check_limit(self, limit: GroupLimit, added: Mapping[str, pl.DataFrame]) -> None:
         """Under the model's lock, it sees every other worker's groups."""
-        counts, model, limit = self._counts, self._runtime.model, self._operator.group_limit
-        if limit is None:
-            return
+        counts, model = self._counts, self._runtime.model
+        way_out = ", or raise this limit." if limit.setting == "max_groups" else "."
         for table in (name for name in added if name.partition("@")[0] == limit.table):
             # Counting the keys reads them all, so it waits until there could be too many.
             stored = counts.counters(GROUPS).get(table)
@@ -274,8 +299,8 @@ class ModelBatch:
             if bound > limit.most and (bound := counts.size(table)) > limit.most:
                 raise ModelFullError(
                     model.name,
-                    f"{model.place_of('max_groups')}: more than {limit.most:,} "
-                    f"{limit.advice}, or raise this limit.",
+                    f"{model.place_of(limit.setting)}: more than {limit.most:,} "
+                    f"{limit.advice}{way_out}",
                 )
             counts.add_counters(GROUPS, {table: bound - (stored or 0)})
 

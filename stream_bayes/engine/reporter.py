@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from stream_bayes.config import Config
+from stream_bayes.engine.batch import DAY_NUMBERS
 from stream_bayes.engine.committer import Committer
 from stream_bayes.engine.registration import open_runtimes
 from stream_bayes.errors import ConfigError, did_you_mean
@@ -112,7 +113,7 @@ class Reporter:
     def mistakes(self, name: str, known_fields: Iterable[str] = ()) -> list[Mistake]:
         runtime = self.runtimes[name]
         with runtime.snapshot() as snapshot:
-            unseen = self._unseen_fields(runtime.model, snapshot, known_fields)
+            unseen = self._misread_fields(runtime.model, snapshot, known_fields)
             return [*unseen, *runtime.mistakes(snapshot)]
 
     def refresh(self) -> None:
@@ -182,11 +183,11 @@ class Reporter:
         counts, operator = snapshot.counts, runtime.operator
         warnings = [f"It has stopped counting. {report.stopped}"] if report.stopped else []
         misread = (one for one in runtime.mistakes(snapshot) if one.certain)
-        for mistake in [*self._unseen_fields(runtime.model, snapshot, ()), *misread]:
+        for mistake in [*self._misread_fields(runtime.model, snapshot, ()), *misread]:
             warnings.append(f"{mistake.setting}: {mistake.message}")
         warnings += [
-            f'{setting}: events have "{other}", which is not "{wanted}". If both mean the same, '
-            f"write {wanted}|{other}."
+            f'{setting}: events have "{other}"{_lookalikes(other, wanted)}, which is not '
+            f'"{wanted}". If both mean the same, write {wanted}|{other}.'
             for setting, wanted, other in map(split_key, counts.counters(SPELLINGS))
         ]
         warnings += [f"Events are missing: {gap}" for gap in counts.counters(GAPS)]
@@ -201,15 +202,30 @@ class Reporter:
             )
         return warnings
 
-    def _unseen_fields(
+    def _misread_fields(
         self, model: BoundModel, snapshot: Snapshot, known: Iterable[str]
     ) -> Iterator[Mistake]:
         if not (seen := snapshot.counts.counters(FIELDS)):
             return
+        outcomes, known = snapshot.counts.counters(EVENTS), set(known)
+        if outcomes.get(DAY_NUMBERS, 0) > 0.95 * outcomes.get(COUNTED, 0):
+            message = (
+                "the times look like day numbers, as 20150 is, and were taken for seconds in 1970. "
+                "Export them as dates."
+            )
+            yield Mistake("time", message, certain=True)
         for field, setting, required in model.fields:
             if field not in seen:
                 hint = did_you_mean(field, {one for one in known if one.lower() != field.lower()})
+                if known & {f"after.{field}", f"payload.after.{field}"}:
+                    hint = ' For Debezium\'s records, give `envelope = "debezium"` and a `key`.'
                 if "," in field:
                     hint += " To name several, repeat the flag or write a list."
                 yet = " yet" if self.following else ""
                 yield Mistake(setting, f'no event has a field "{field}"{yet}.{hint}', required)
+
+
+def _lookalikes(text: str | None, beside: str | None) -> str:
+    """Names the first character that a reader may not tell from another, or see at all."""
+    odd = [one for one in text or "" if not (one.isascii() or one.lower() in str(beside).lower())]
+    return f" (with U+{ord(odd[0]):04X})" if odd else ""

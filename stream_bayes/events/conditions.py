@@ -61,17 +61,20 @@ class Condition:
         return events.missing_rejections(self.field) + self._unreadable(events)
 
     def other_spellings(self, events: Events) -> list[tuple[str, str]]:
-        """Pairs of a value that it wants and an event's value that differs only in letter case."""
-        wanted = {value.lower(): value for value in self.values if value.lower() not in ANY_CASE}
-        if not wanted or self.operator not in ("=", "!="):
+        """Pairs of a value that it wants and an event's value that only looks like it."""
+        named = [value for value in self.values if value.lower() not in ANY_CASE]
+        if not named or self.operator not in ("=", "!="):
             return []
+        wanted = dict(zip(_as_it_looks(pl.Series(named)), named, strict=True))
         text = events.text(self.field)
-        # Comparing lengths is far cheaper than lower-casing every value.
+        # Comparing lengths is far cheaper than folding every value.
         sizes = text.str.len_bytes()
-        others = text.filter(sizes.is_in([len(value.encode()) for value in self.values]))
+        is_as_long = sizes.is_in([len(value.encode()) for value in wanted])
+        others = text.filter(is_as_long | (sizes != text.str.len_chars()))
         others = others.filter(~others.is_in(self.values)).unique()
-        found = others.filter(others.str.to_lowercase().is_in(list(wanted)))
-        return [(wanted[other.lower()], other) for other in found if other.lower() in wanted]
+        looks = _as_it_looks(others)
+        pairs = pl.DataFrame({"look": looks, "other": others}).filter(looks.is_in(list(wanted)))
+        return [(wanted[look], other) for look, other in pairs.iter_rows()]
 
     def unread(self, events: Events) -> list[Rejection]:
         """The events whose field has a value that it can't evaluate. A null is none."""
@@ -115,6 +118,11 @@ class Condition:
         if words := [value.lower() for value in self.values if value.lower() in ANY_CASE]:
             equal |= text.str.to_lowercase().is_in(words)
         return equal
+
+
+def _as_it_looks(texts: pl.Series) -> pl.Series:
+    """Without letter case, width, odd spaces or invisible characters."""
+    return texts.str.normalize("NFKC").str.replace_all(r"\p{Cf}", "").str.to_lowercase()
 
 
 def parse_condition(text: str) -> Condition:

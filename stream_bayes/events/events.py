@@ -1,7 +1,7 @@
 """A batch of events as typed columns, each converted once however many models read it."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -11,11 +11,14 @@ from numpy.typing import NDArray
 
 from stream_bayes import limits
 from stream_bayes.errors import InputError
-from stream_bayes.events.parse_options import ParseOptions
-from stream_bayes.events.records import Decoded, Mask, Records, Rejection
+from stream_bayes.events.messages import decode_changes, is_metadata
+from stream_bayes.events.parse_options import CHANGE_TIME, ParseOptions
+from stream_bayes.events.paths import value_at
+from stream_bayes.events.records import TOMBSTONE, Decoded, Mask, Records, Rejection
 from stream_bayes.events.times import are_hours, bound_in_utc, day_ends_of, times_of
 from stream_bayes.events.values import (
     Parsed,
+    column_of,
     is_canonical,
     is_nested,
     mask_of,
@@ -38,12 +41,21 @@ _SHARED_ZONES = r"\b(?:CST|CDT|IST|PST)\b"
 _WHICH_NUMBER = 'may have decimals or thousands: give --decimal "," or --decimal "."'
 # What a spreadsheet or a float makes of a long id. Many ids would be counted as one.
 _ROUNDED = r"^-?[0-9][.,][0-9]+[eE]\+(?:1[1-9]|[2-9][0-9])$"
+# By the start of a field of Debezium's rows, the field that says how the row changed.
+_OPERATIONS = {"after.": "op", "payload.after.": "payload.op"}
 
 
 def read_events(records: Records, fields: Sequence[str], options: ParseOptions) -> "Events":
     """Decode these fields, and the source's time and id."""
     time_and_id = [name for name in (options.time, options.id) if name]
-    decoded = records.decode(list(dict.fromkeys([*fields, *time_and_id])))
+    wanted = list(dict.fromkeys([*fields, *time_and_id]))
+    if options.envelope:
+        decoded = decode_changes(records, wanted, options)
+    else:
+        operations = (
+            op for row, op in _OPERATIONS.items() for one in wanted if one.startswith(row)
+        )
+        decoded = records.decode(list(dict.fromkeys([*wanted, *operations])))
     return Events(_ColumnCache(decoded, records.offsets, options, {}), None)
 
 
@@ -66,6 +78,41 @@ class _ColumnCache:
     offsets: NDArray[np.int64]
     options: ParseOptions
     converted: dict[tuple[str, str], Any]
+    tombstones: Mask | None = None
+    """Where they are read as events."""
+
+    def with_tombstones(self, key: str) -> "_ColumnCache":
+        """Each is an event with its record's key and timestamp. No other model sees them so."""
+        if not (self.decoded.tombstones and len((found := self.decoded.tombstones()).rows)):
+            return self
+        rows, options, columns = found.rows, self.options, dict(self.decoded.columns)
+        keys = [
+            value_at(one.get("payload") or one, key) if isinstance(one, dict) else one
+            for one in found.keys
+        ]
+        names = text_of(column_of(keys, options.decimal), options.decimal)
+        if not is_metadata(key):
+            columns[key] = self.text(key).clone().scatter(rows, names)
+        if options.id:
+            ids = [
+                f"{name} {time} {offset}"
+                for name, time, offset in zip(names, found.times, self.offsets[rows], strict=True)
+            ]
+            columns[options.id] = self.text(options.id).clone().scatter(rows, ids)
+        converted = {
+            at: one for at, one in self.converted.items() if at[1] not in (key, options.id)
+        }
+        if options.time:
+            times = self.time(options.time)
+            sent = pl.Series(found.times, dtype=pl.Int64) * 1_000
+            converted["time", options.time] = Parsed(
+                times.values.clone().scatter(rows, sent), times.ambiguous
+            )
+        rejections = [one for one in self.decoded.rejections if one.reason != TOMBSTONE]
+        decoded = self.decoded._replace(columns=columns, rejections=rejections)
+        return _ColumnCache(
+            decoded, self.offsets, options, converted, np.isin(np.arange(len(self.offsets)), rows)
+        )
 
     @_once_per_field
     def is_canonical(self, field: str) -> bool:
@@ -115,6 +162,12 @@ class _ColumnCache:
     def time(self, field: str) -> Parsed:
         column = self.decoded.columns[field]
         times = times_of(column, self.options)
+        if (changes := self.decoded.changes) and field == self.options.time:
+            # A deleted row has the time of its last update, if it has any but its id.
+            changed = self.decoded.columns[CHANGE_TIME].dt.epoch("us")
+            times = Parsed(
+                changed.zip_with(changes.operations == "d", times.values), times.ambiguous
+            )
         if are_hours(times.values) and not self.options.is_stream:
             raise InputError(f'{field}: "{str(column[0]).strip()}" {_WHICH_HOUR}.')
         return self._unambiguous(field, times, _WHICH_DATE)
@@ -174,6 +227,48 @@ class Events:
         if mask.all():
             return self
         return Events(self._cache, np.flatnonzero(mask) if self._rows is None else self._rows[mask])
+
+    def about(self, thing: str, *, with_tombstones: bool) -> "Events":
+        """For a model of things that this field names. If it is the `id`, no event repeats."""
+        cache = self._cache
+        if thing.lower() == (cache.options.id or "").lower():
+            cache = replace(cache, options=replace(cache.options, id=None))
+        return Events(cache.with_tombstones(thing) if with_tombstones else cache, self._rows)
+
+    @property
+    def has_envelope(self) -> bool:
+        return self._cache.decoded.changes is not None
+
+    @property
+    def tombstones(self) -> Mask:
+        if (found := self._cache.tombstones) is None:
+            return np.zeros(len(self), np.bool_)
+        return found if self._rows is None else found[self._rows]
+
+    @property
+    def deletes(self) -> Mask:
+        """Debezium's, in its envelope."""
+        return self._are("d") & self.has_envelope
+
+    @property
+    def updates(self) -> Mask:
+        """Debezium's updates and deletes, also where fields are named as `after.status` is."""
+        return self._are("u", "d")
+
+    @property
+    def sequence(self) -> pl.Series | int:
+        """The source's own order of events that have one time."""
+        changes = self._cache.decoded.changes
+        return self._column(changes.sequence) if changes else 0
+
+    def _are(self, *operations: str) -> Mask:
+        decoded = self._cache.decoded
+        if decoded.changes:
+            return mask_of(self._column(decoded.changes.operations).is_in(operations))
+        for row, field in _OPERATIONS.items():
+            if any(name.startswith(row) for name in decoded.columns):
+                return mask_of(self.text(field).is_in(operations))
+        return np.zeros(len(self), np.bool_)
 
     @property
     def offsets(self) -> NDArray[np.int64]:
@@ -325,11 +420,13 @@ class Events:
     def _unread(self, field: str, parsed: Parsed, what: str, doubt: str) -> list[Rejection]:
         if not parsed.values.has_nulls():
             return []
-        unread = mask_of(self._column(parsed.values).is_null()) & self.has(field)
+        is_null = mask_of(self._column(parsed.values).is_null())
+        unread, missing = is_null & self.has(field), is_null & ~self.has(field)
         ambiguous = parsed.ambiguous
         doubts = [] if ambiguous is None else [Rejection(f"{field} {doubt}", ambiguous)]
         others = [Rejection(f"{field} {what}", unread)] if unread.any() else []
-        return [*self.missing_rejections(field), *self._selected(doubts), *others]
+        blanks = [Rejection(f"{field} is missing", missing)] if missing.any() else []
+        return [*blanks, *self._selected(doubts), *others]
 
     def _column(self, whole: pl.Series) -> pl.Series:
         return whole if self._rows is None else whole[self._rows]

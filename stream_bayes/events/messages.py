@@ -1,4 +1,7 @@
-"""Kafka records: a value in JSON or Avro, with the key, the headers and the timestamp as fields."""
+"""Kafka records: a value in JSON or Avro, with the key, the headers and the timestamp as fields.
+
+A value may be a change to a row, in Debezium's envelope.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from io import BytesIO
@@ -11,10 +14,18 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from stream_bayes import limits
+from stream_bayes.events.json_fields import pick_fields
 from stream_bayes.events.json_records import JsonRecords, as_json, flattened_events
-from stream_bayes.events.parse_options import ParseOptions
-from stream_bayes.events.paths import flattened, value_at
-from stream_bayes.events.records import Decoded, past_limits
+from stream_bayes.events.parse_options import CHANGE_TIME, ParseOptions
+from stream_bayes.events.paths import BAD_JSON, flattened, object_in, value_at
+from stream_bayes.events.records import (
+    TOMBSTONE,
+    Changes,
+    Decoded,
+    Records,
+    Tombstones,
+    past_limits,
+)
 from stream_bayes.events.values import column_of, text_or_hex
 
 _HEADER_BYTES = 5
@@ -114,7 +125,7 @@ class MessageRecords(JsonRecords):
         lines = cast("Sequence[bytes]", values)
         unread: dict[int, str] = {}
         if not all(values):
-            unread = {row: "tombstone" for row, value in enumerate(values) if value is None}
+            unread = {row: TOMBSTONE for row, value in enumerate(values) if value is None}
             lines = [value or b"" for value in values]
         if avro is not None:
             lines, not_avro = avro.as_json(lines)
@@ -133,7 +144,16 @@ class MessageRecords(JsonRecords):
             if field == TIMESTAMP:
                 column = column.cast(pl.Int64).cast(pl.Datetime("ms", "UTC"))
             decoded.columns[field] = column if self._origins is None else column[self._origins]
-        return decoded
+        return decoded._replace(tombstones=self._tombstones if self._unread else None)
+
+    def _tombstones(self) -> Tombstones:
+        rows = np.array([row for row, why in self._unread.items() if why == TOMBSTONE], np.intp)
+        origins = (rows if self._origins is None else self._origins[rows]).tolist()
+        keys, times = self._metadata.message_keys(), self._metadata_of(TIMESTAMP)
+        sent = (self._key(keys[origin]) for origin in origins)
+        return Tombstones(
+            rows, [object_in(key) or key for key in sent], [times[at] for at in origins]
+        )
 
     def sample(self, most: int) -> list[dict[str, Any]]:
         self._settle()
@@ -161,6 +181,76 @@ class MessageRecords(JsonRecords):
             if not unread and not past_limits([line]):
                 return msgspec.json.decode(line)
         return text_or_hex(key)
+
+
+class _LogPosition(msgspec.Struct):
+    """A change's `source`. Each database has some of these."""
+
+    ts_ms: int | None = None
+    lsn: int | str | None = None
+    scn: str | None = None
+    change_lsn: str | None = None
+    file: str | None = None
+    pos: int | None = None
+    row: int | None = None
+    ord: int | None = None
+
+    def sequence(self) -> int | None:
+        if self.file and self.pos is not None:  # MySQL's mysql-bin.000003.
+            file = int(self.file.rpartition(".")[2])
+            return file << 44 | self.pos << 12 | min(self.row or 0, 2**12 - 1)
+        if self.change_lsn:  # SQL Server's 00000027:00000758:0005.
+            file, block, slot = (int(part, 16) for part in self.change_lsn.split(":")[-3:])
+            return file << 44 | block << 16 | slot
+        number = self.lsn or self.scn or self.ord
+        return None if number is None else int(number)
+
+
+class _Change(msgspec.Struct):
+    op: str = ""
+    before: msgspec.Raw = msgspec.Raw(b"{}")
+    after: msgspec.Raw = msgspec.Raw(b"{}")
+    source: _LogPosition | None = None
+    ts_ms: int | None = None
+    payload: "_Change | None" = None
+
+
+_NO_POSITION, _read_change = _LogPosition(), msgspec.json.Decoder(_Change).decode
+_ROW_OPERATIONS = ("c", "r", "u", "d")
+
+
+def decode_changes(records: Records, fields: Sequence[str], options: ParseOptions) -> Decoded:
+    """The fields of each change's row: as it is after the change, or was before a delete."""
+    outer = records.decode([field for field in fields if is_metadata(field)])
+    unread = {int(row): why for why, mask in outer.rejections[::-1] for row in np.flatnonzero(mask)}
+    rows, operations, times, sequence = [], [], [], []
+    for at in range(len(records.offsets)):
+        try:
+            change = _Change() if at in unread else _read_change(records.raw(at))
+            change = change.payload or change
+            source = change.source or _NO_POSITION
+            place = source.sequence() or change.ts_ms or 0
+        except (*BAD_JSON, ValueError):
+            change, source, place = _Change(), _NO_POSITION, 0
+        row = bytes(change.before if change.op == "d" else change.after)
+        if change.op not in _ROW_OPERATIONS:
+            unread.setdefault(at, "not a Debezium change to one row")
+        elif row.startswith(b'"'):  # MongoDB's documents are held as text.
+            row = msgspec.json.decode(row).encode()
+        rows.append(row.translate(None, b"\r\n"))
+        operations.append(change.op)
+        times.append(source.ts_ms or change.ts_ms)
+        sequence.append(place % 2**63)
+    inside = [field for field in fields if field not in (*outer.columns, CHANGE_TIME)]
+    decoded = pick_fields(rows, unread, inside, options.decimal)
+    changed = pl.Series(times, dtype=pl.Int64, strict=False).cast(pl.Datetime("ms", "UTC"))
+    return decoded._replace(
+        columns={**decoded.columns, **outer.columns, CHANGE_TIME: changed},
+        changes=Changes(
+            pl.Series(operations, dtype=pl.String), pl.Series(sequence, dtype=pl.Int64)
+        ),
+        tombstones=outer.tombstones,
+    )
 
 
 def _is_framed(value: bytes) -> bool:

@@ -9,6 +9,9 @@ from zoneinfo import available_timezones
 from stream_bayes.errors import ConfigError, did_you_mean
 from stream_bayes.settings import Settings, ShapesCounts, setting_named
 
+CHANGE_TIME = "$changed"
+"""The field with the time of a Debezium change."""
+
 _OFFSET = re.compile(r"(?:UTC|GMT)? ?([-+−]) ?(0?[0-9]|1[0-4])(?::?([0-5][0-9]))?", re.IGNORECASE)
 # In these names the sign means the opposite of the usual, so none is ever suggested.
 _REVERSED = re.compile(r"Etc/GMT[-+]0?[1-9].*", re.IGNORECASE)
@@ -20,6 +23,9 @@ class ParseOptions(Settings):
     """The field with the event's time."""
     id: ShapesCounts[str | None] = None
     """The field with the event's id; a repeat counts once."""
+    envelope: ShapesCounts[Literal["debezium"] | None] = None
+    """`debezium`, if each record is a change to a row. Fields are then the row's own, and `time` is
+    by default the change's."""
     timezone: ShapesCounts[str] = "UTC"
     """The zone of times that name none, as Europe/Paris."""
     date_order: ShapesCounts[Literal["day-first", "month-first"] | None] = None
@@ -38,6 +44,8 @@ class ParseOptions(Settings):
     def _check(self) -> None:
         from stream_bayes.events.paths import check_field  # Too slow to import for `--help`.
 
+        if self.envelope and self.time is None:
+            object.__setattr__(self, "time", CHANGE_TIME)
         for setting, name in {"time": self.time, "id": self.id}.items():
             if name is not None:
                 with setting_named(setting):

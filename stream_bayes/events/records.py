@@ -19,6 +19,7 @@ Test = Callable[[NDArray[np.uint8]], Mask]
 _BYTES_AT_ONCE = 2**18
 _PIECE_RECORDS, _PIECE_BYTES = 4_000, 2**21
 
+TOMBSTONE = "tombstone"
 TOO_LONG = f"record is over {limits.RECORD_BYTES // 2**20} MiB"
 TOO_DEEP = f"record is nested over {limits.NESTING} levels deep"
 
@@ -43,6 +44,24 @@ def rejections_of(reasons: Mapping[int, str], height: int) -> list[Rejection]:
     return [Rejection(reason, mask) for reason, mask in masks.items()]
 
 
+class Changes(NamedTuple):
+    """What Debezium says of each record, beside its row."""
+
+    operations: pl.Series
+    """Its `op`."""
+    sequence: pl.Series
+    """The place in the database's log, as a number."""
+
+
+class Tombstones(NamedTuple):
+    """The Kafka records that have no value."""
+
+    rows: NDArray[np.intp]
+    keys: Sequence[Any]
+    times: Sequence[int | None]
+    """In milliseconds."""
+
+
 class Decoded(NamedTuple):
     columns: dict[str, pl.Series]
     """A column per field asked for, a row per record, and null where a record lacks the field."""
@@ -54,6 +73,8 @@ class Decoded(NamedTuple):
     """Finds a table's rows of totals. It is only called where rows are counts."""
     broken_cells: Mapping[str, list[Rejection]] = {}
     """By field, the rows in which the cell that holds it is unreadable."""
+    changes: Changes | None = None
+    tombstones: Callable[[], Tombstones] | None = None
 
     def rejections_for(self, fields: Iterable[str | None]) -> list[Rejection]:
         """The records that are unreadable as a whole, or in a cell with one of these fields."""

@@ -157,6 +157,7 @@ class GroupLimit(NamedTuple):
     most: int
     advice: str
     """Follows "more than 100 " in the error: what the keys are, and how to have fewer."""
+    setting: str = "max_groups"
 
 
 class Wiring(NamedTuple):
@@ -200,10 +201,19 @@ class Operator:
         self.keeps_event_ids = False
         """Whether it keeps something of each event under the event's id."""
         self.group_limit: GroupLimit | None = None
+        self.value_limit: GroupLimit | None = None
         self.max_series = limits.SERIES
 
     def connect(self, wiring: Wiring) -> None:
         """Raise ConfigError for settings that make no sense with these sources."""
+
+    def prepared(self, events: Events) -> Events:
+        """A batch as this model sees it, row for row."""
+        return events
+
+    def digests(self, events: Events) -> pl.Series | None:
+        """A short text for what each valid event counts as. It is kept with the event's id."""
+        return None
 
     def select(self, events: Events, source: str) -> Mask:
         """The events that are meant for this model, or may be."""

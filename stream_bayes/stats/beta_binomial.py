@@ -8,10 +8,12 @@ from scipy.special import betaln, digamma, expit, logit, ndtr
 
 from stream_bayes.stats.arrays import Floats, Indices, distinct_rows
 
-POOLED_STRENGTH_CAP = 1_000
+# A fitted prior is worth at most so many trials, or so many of the rarer outcome if that is more.
+_MOST_TRIALS, _MOST_OF_THE_RARER = 1_000, 100
 # A point is the log odds of the mean, and the log of α + β.
-_LEAST, _MOST = np.array([-14, math.log(0.1)]), np.array([14, math.log(POOLED_STRENGTH_CAP)])
+_LEAST = np.array([-14, math.log(0.1)])
 _MOST_STEPS, _LONGEST_STEP, _SETTLED = 100, 2.0, 1e-7
+_GRID, _NARROWINGS = 9, 5
 _MOST_TERMS = 300
 
 
@@ -26,15 +28,43 @@ def fit_shapes(
     pool = pools[first]
     shares = np.bincount(places, weights) / np.bincount(pools, weights)[pool]
     likelihood = _Likelihood(successes[first], trials[first], pool, shares)
-    mean = logit((np.bincount(pools, successes) + 0.5) / (np.bincount(pools, trials) + 1))
+    all_trials = np.bincount(pools, trials).astype(np.float64)
+    mean = logit((np.bincount(pools, successes) + 0.5) / (all_trials + 1))
+    cap = np.log(_cap(expit(-np.abs(mean)), all_trials))
+    most = np.stack([np.full_like(cap, -_LEAST[0]), cap], axis=1)
     # The likelihood can have two peaks in the size. The cap wins a tie.
     (capped, at_cap), (free, at_free) = (
-        _maximize(
-            likelihood, np.stack([mean, np.full_like(mean, size)], axis=1).clip(_LEAST, _MOST)
-        )
-        for size in (_MOST[1], math.log(10))
+        _maximize(likelihood, np.stack([mean, size], axis=1).clip(_LEAST, most), most)
+        for size in (cap, np.full_like(cap, math.log(10)))
     )
     return _shapes(np.where((at_free > at_cap + 1e-9)[:, None], free, capped))
+
+
+def fit_concentration(counts: Floats, trials: Floats, shares: Floats) -> float:
+    """The likeliest sum of a Dirichlet's shapes, given its mean. Each value of each group has its
+    count, the group's trials, and the value's share."""
+    seen = counts > 0
+    first, places = distinct_rows(counts[seen], trials[seen], shares[seen])
+    k, n, share = (one[seen][first] for one in (counts, trials, shares))
+    repeats = np.bincount(places)
+
+    def height(log_size: float) -> float:
+        # A group's own term is split among its values, so it comes once in all.
+        size = math.exp(log_size)
+        return float(repeats @ (k / n * betaln(n, size) - betaln(k, size * share)))
+
+    low, high = _LEAST[1], math.log(_cap(1 - shares.max(), counts.sum()))
+    for _ in range(_NARROWINGS):
+        sizes = np.linspace(high, low, _GRID)  # The cap wins a tie.
+        best = int(np.argmax(np.round([height(size) for size in sizes], 6)))
+        high, low = sizes[max(best - 1, 0)], sizes[min(best + 1, _GRID - 1)]
+    return math.exp(sizes[best])
+
+
+def _cap(rarer_share: float | Floats, all_trials: float | Floats) -> Floats:
+    """Nor is it worth more than all the trials that it was fitted to."""
+    most = np.maximum(_MOST_OF_THE_RARER / rarer_share, _MOST_TRIALS)
+    return np.asarray(np.minimum(most, np.maximum(all_trials, 2)))
 
 
 def summed_tails(alpha: Floats, beta: Floats, k: Floats, n: Floats) -> tuple[Floats, Floats]:
@@ -108,20 +138,20 @@ class _Likelihood:
         return self._cases[:, kept], self._pool[kept]
 
 
-def _maximize(likelihood: _Likelihood, points: Floats) -> tuple[Floats, Floats]:
+def _maximize(likelihood: _Likelihood, points: Floats, most: Floats) -> tuple[Floats, Floats]:
     """Newton's method within the bounds, for all pools at once: the peaks, and their heights."""
     active, reach = np.ones(len(points), dtype=np.bool_), np.full(len(points), _LONGEST_STEP)
     heights = likelihood.value(points, active)
     for _ in range(_MOST_STEPS):
         slopes, hessians = likelihood.derivatives(points, active)
-        free = ~(((points <= _LEAST) & (slopes < 0)) | ((points >= _MOST) & (slopes > 0)))
+        free = ~(((points <= _LEAST) & (slopes < 0)) | ((points >= most) & (slopes > 0)))
         curvatures, axes = np.linalg.eigh(hessians * free[:, None, :] * free[:, :, None])
         # Taking every curvature as downward makes the step go uphill.
         along = np.einsum("pij,pi->pj", axes, slopes * free) / (np.abs(curvatures) + 1e-12)
         steps = np.einsum("pij,pj->pi", axes, along)
         lengths = np.abs(steps).max(axis=1) + 1e-300
         taken = np.minimum(lengths, reach)
-        tried = (points + steps * (taken / lengths)[:, None]).clip(_LEAST, _MOST)
+        tried = (points + steps * (taken / lengths)[:, None]).clip(_LEAST, most)
         reached = likelihood.value(tried, active)
         better = active & (reached >= heights - 1e-11)
         points[better], heights[better] = tried[better], reached[better]

@@ -1,7 +1,7 @@
 """Priors over a rate, and how people write them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,11 +23,15 @@ class BetaPrior:
     beta: float | Floats
     fitted: bool = False
     """A fitted prior's MAP is the mode in log odds, since the plain mode is 0 for rare rates."""
+    outcomes: int = 2
+    """If more, it is the marginal of a Dirichlet, and its MAP is part of their joint mode."""
 
     @property
     def pseudo_counts(self) -> tuple[float | Floats, float | Floats]:
         """The successes and failures that it adds to the data's in the MAP."""
-        return self.alpha - (not self.fitted), self.beta - (not self.fitted)
+        if self.fitted:
+            return self.alpha, self.beta
+        return self.alpha - 1, self.beta - (self.outcomes - 1)
 
     @property
     def strength(self) -> Floats:
@@ -39,7 +43,7 @@ class BetaPrior:
     def at(self, places: Indices) -> "BetaPrior":
         """The prior of some of the groups."""
         if isinstance(self.alpha, np.ndarray) and isinstance(self.beta, np.ndarray):
-            return BetaPrior(self.alpha[places], self.beta[places], self.fitted)
+            return replace(self, alpha=self.alpha[places], beta=self.beta[places])
         return self
 
 
@@ -123,14 +127,8 @@ def overall_rate(successes: Floats, trials: Floats) -> float:
     return float((successes.sum() + 1) / (trials.sum() + 2))
 
 
-def groups_prior(successes: Floats, trials: Floats) -> BetaPrior:
-    """The default for a rate's groups: about their overall rate, and worth two trials."""
-    rate = overall_rate(successes, trials)
-    return BetaPrior(1 + 2 * rate, 1 + 2 * (1 - rate))
-
-
 def arms_prior(successes: Floats, trials: Floats) -> BetaPrior:
-    """The default for compared arms: their overall rate, worth one of the rarer outcome."""
+    """The default for arms and a few groups: their overall rate, worth one of the rarer outcome."""
     rate = overall_rate(successes, trials)
     strength = 1 / min(rate, 1 - rate)
     return BetaPrior(strength * rate, strength * (1 - rate), fitted=True)

@@ -27,12 +27,13 @@ class TextColumn(NamedTuple):
     """If given, the row stays, with this in the column."""
 
 
-_EVENT, _MESSAGE = "", "group."
+_EVENT = ("", "before.", "after.", "payload.before.", "payload.after.")  # Debezium's rows too.
+_MESSAGE = ("group.",)
 TEXT_COLUMNS = (
-    TextColumn("inbox", "record", (_EVENT,), blank=ERASED_POST),
-    TextColumn("outbox", "body", (_MESSAGE,)),
-    TextColumn("rejects", "record", (_EVENT, _MESSAGE)),
-    TextColumn("announcements", "message", (_MESSAGE,)),
+    TextColumn("inbox", "record", _EVENT, blank=ERASED_POST),
+    TextColumn("outbox", "body", _MESSAGE),
+    TextColumn("rejects", "record", _EVENT + _MESSAGE),
+    TextColumn("announcements", "message", _MESSAGE),
     TextColumn("receipts", "key"),
     TextColumn("states", "key"),
 )

@@ -21,6 +21,8 @@ GROUPS = "_groups"
 """An upper bound on the keys of the table that `max_groups` limits."""
 COUNTED = "events"
 """The key in EVENTS of those that were counted."""
+DIFFERING = "differing"
+"""And that of the duplicates which would have counted otherwise than the first with their id."""
 
 SUMS = "CAST(SUM(n) AS BIGINT), CAST(SUM(total) AS BIGINT)"
 TIMED = "FROM buckets WHERE model = ? AND axis = 'time'"
@@ -70,7 +72,8 @@ class Counts:
         """Totals of the whole buckets within `length` before `end`, and their true ends."""
         first, last, end = self._window(end, length)
         within = "start >= ? AND start <= ? AND start + width <= ?"
-        rows = self._sums(table, keys, within, first, last, last + 1)
+        following = last + (bucket_around(end, self.newest)[1] == last + 1)
+        rows = self._sums(table, keys, within, first, last, following)
         return rows, min(first * MICROSECONDS, end), end
 
     def window_ends(self, end: int, length: int) -> tuple[int, int]:
@@ -160,7 +163,7 @@ class Counts:
 
     def _outermost(self, table: str, since: int, order: Literal["ASC", "DESC"]) -> Rows:
         """The start and the width of the first or the last bucket from a second on."""
-        sql = f"""SELECT start, width {TIMED} AND start >= ? AND tab = ?
+        sql = f"""SELECT start, width {TIMED} AND start >= ? AND tab = ? AND n <> 0
             ORDER BY start {order}, width {order} LIMIT 1"""
         return self._run(sql, self._model, since, table)
 

@@ -37,6 +37,10 @@ MODELS = {
     "segments": EXPERIMENT.replace("\nvariant", '\nby = "referrer"\nvariant'),
     "rate": '[rates.r]\nsuccess = "event=bought"\nby = "user"\nprior = "50%:2"\n',
     "alarms": '[rates.r]\nsuccess = "event=bought"\nby = "user"\nprior = "past"\nwindow = "1m"\n',
+    "units": '[rates.r]\nunit = "user"\nexposure = "event=saw"\nsuccess = "event=bought"\n',
+    "keys": '[rates.r]\nkey = "user"\noutcome = "note"\nprior = "past"\nwindow = "1m"\n',
+    "their keys": '[rates.r]\nkey = "t"\nsuccess = "event=bought"\nby = "user"\n',
+    "outcomes": '[rates.r]\noutcome = "note"\nby = "user"\n',
     "keyed": '[classifiers.c]\nlabel = "arm"\ntext = "note"\nkey = "user"\nweighted = true\n',
     "category": '[classifiers.c]\nlabel = "arm"\ntext = "note"\ncategory = "user"\n',
 }
@@ -99,7 +103,8 @@ def test_it_is_as_if_the_person_had_never_come(shops, cli, tmp_path, kind, unit)
     rest = others(30, referrer="google")
     rest[3]["n"] = "7"
     shop.post([*theirs, bad, *rest]).run()
-    outcome = shop.erase(unit, *(() if kind in ("experiment", "keyed") else ("--field", "user")))
+    knows_users = kind in ("experiment", "keyed", "units", "keys")
+    outcome = shop.erase(unit, *(() if knows_users else ("--field", "user")))
     assert outcome.code == 0, outcome.err
     twin.post(rest)
     for again in (visit(unit, 2, note="zanzibar"), rest[:10]):
@@ -148,9 +153,10 @@ def test_others_who_used_their_device_while_signed_in_stay_whole(shops, device):
     [
         MODELS["segments"],
         EXPERIMENT + '[rates.r]\nsuccess = "event=bought"\nby = "referrer"\n',
+        EXPERIMENT + '[rates.r]\nkey = "user"\noutcome = "referrer"\n',
         EXPERIMENT + '[classifiers.c]\nlabel = "arm"\ncategory = "referrer"\nkey = "n"\n',
     ],
-    ids=["segment", "group", "feature"],
+    ids=["segment", "group", "outcome", "feature"],
 )
 def test_a_group_of_others_that_is_named_after_them_keeps_its_counts(shops, model):
     shop, twin = shops(model)

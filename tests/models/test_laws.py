@@ -21,6 +21,12 @@ MODELS = {
     "rate": Rate(success="won", by="arm", window="2h"),
     "pools": Rate(success="won", by=["arm", "user", "note", "size"], pool_by="arm"),
     "past": Rate(success="won", by="arm", window="1m", prior="past"),
+    "keys": Rate(key="user", where="not(size<0)", success="won", by="arm", window="2h"),
+    "watched keys": Rate(key="user", outcome="won", by="arm", window="1m", prior="past"),
+    "units": Rate(
+        unit="user", exposure="contains(note, red)", success="won", by="arm", within="1m"
+    ),
+    "outcomes": Rate(outcome="note", by="arm", window="2h"),
     "sums and logins": Experiment(
         unit="user",
         anonymous="device",
@@ -158,7 +164,7 @@ def test_a_fitted_prior_depends_on_no_order_or_batch_or_earlier_look(
     assert report == expected
 
 
-@pytest.mark.parametrize("name", ["experiment", "sums and logins"])
+@pytest.mark.parametrize("name", ["experiment", "sums and logins", "keys", "units"])
 @quick
 @given(events=events, theirs=events, cut=cuts)
 def test_erasing_a_person_leaves_the_rows_as_if_they_had_never_come(name, events, theirs, cut):

@@ -14,8 +14,8 @@ def test_the_report_and_the_metrics_are_the_reporters(populated):
         for sample in family.samples
         if sample.name == "stream_bayes_rate_estimate" and sample.labels["estimator"] == "map"
     }
-    # All 10 succeed, so the prior is worth 2 trials about 11/12: the MAP is (n + 11/6) / (n + 2).
-    assert estimates == pytest.approx({"a": 17 / 18, "b": 29 / 30, "c": 23 / 24, "d": 35 / 36})
+    # All 10 succeed, so the prior is worth 12 trials about 11/12: the MAP is (n + 11) / (n + 12).
+    assert estimates == pytest.approx({"a": 12 / 13, "b": 14 / 15, "c": 13 / 14, "d": 15 / 16})
 
 
 def test_another_prior_is_tried_and_not_kept(populated):
@@ -23,7 +23,7 @@ def test_another_prior_is_tried_and_not_kept(populated):
         return populated.get(f"/v1/report{query}").json()["models"]["payments"]["rows"][0]["map"]
 
     assert first_map("?prior=5%25:100") == first_map("?prior=5%:100") == pytest.approx(6 / 101)
-    assert first_map("") == pytest.approx(17 / 18)
+    assert first_map("") == pytest.approx(12 / 13)
 
 
 @pytest.mark.parametrize("query", ["prior=often", "prior=%00", "prior=nan:1", "rows=-1", "rows=x"])

@@ -19,8 +19,11 @@ def test_pools_of_every_shape_are_fitted_at_least_as_well_as_by_scipy():
         shapes = expit([point[0], -point[0]]) * np.exp(point[1])
         return -stats.betabinom.logpmf(k[own], n[own], *shapes).sum()
 
-    bounds = [(-14, 14), np.log([0.1, 1_000])]
     for pool, (a, b) in enumerate(zip(*fit_shapes(k, n, pools), strict=True)):
+        trials = n[pools == pool].sum()
+        rate = (k[pools == pool].sum() + 0.5) / (trials + 1)
+        cap = min(max(1_000, 100 / min(rate, 1 - rate)), max(trials, 2))
+        bounds = [(-14, 14), np.log([0.1, cap])]
         best = optimize.minimize(loss, [-2, 3], args=(pools == pool,), bounds=bounds)
         assert loss(np.log([a / b, a + b]), pools == pool) <= best.fun + 1e-6
 

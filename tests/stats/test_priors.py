@@ -60,5 +60,11 @@ def test_a_pooled_prior_recovers_the_law_that_the_groups_came_from():
     assert (prior.alpha, prior.beta) == pytest.approx((4, 36), rel=0.08)
 
 
-def test_groups_that_are_alike_give_a_pooled_prior_of_the_capped_strength():
-    assert fit_pooled(np.full(9, 10.0), np.full(9, 100.0)).strength == pytest.approx(1000)
+@pytest.mark.parametrize(
+    ("k", "n", "strength"),
+    [(500, 1_000, 1_000), (200, 10**6, 500_000), (999_800, 10**6, 500_000), (1, 10, 90)],
+)
+def test_groups_that_are_alike_give_a_pooled_prior_of_the_capped_strength(k, n, strength):
+    prior = fit_pooled(np.full(9, float(k)), np.full(9, float(n)))
+    assert prior.strength == pytest.approx(strength, rel=1e-3)
+    assert prior.alpha / prior.strength == pytest.approx(k / n, rel=0.05)

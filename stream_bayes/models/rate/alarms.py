@@ -11,7 +11,7 @@ import polars as pl
 from stream_bayes import limits
 from stream_bayes.models.keys import group_of
 from stream_bayes.models.operator import OK, State, subject_of
-from stream_bayes.models.rate.figures import Alarm, AlarmRow, Window
+from stream_bayes.models.rate.figures import Alarm, AlarmRow, WaitingAlarmRow, Window
 from stream_bayes.models.rate.groups import Groups
 from stream_bayes.models.rate.history import WindowHistory
 from stream_bayes.models.rate.period import GroupCounts
@@ -30,16 +30,20 @@ _POINTS, _FEWEST_POINTS = 100_000, 200
 
 
 class AlarmRows(Groups):
-    row_type = AlarmRow
+    row_type, waiting_row_type = AlarmRow, WaitingAlarmRow
 
-    def __init__(self, by: Sequence[str], counts: GroupCounts, past: WindowHistory) -> None:
+    def __init__(
+        self, by: Sequence[str], counts: GroupCounts, past: WindowHistory, wait: int
+    ) -> None:
+        """Windows end `wait` microseconds early, for their trials to mature or settle."""
         window = past.window
         places, whole = past.places(counts.keys.to_list()), past.counts.shape[2]
         span, self._length = counts.window, timedelta(microseconds=window)
         assert span is not None
         if whole and span.end - span.start < self._length * _SHORTEST_SHARE:
             span = Window(*(datetime_of(past.time_of(edge)) for edge in (whole - 1, whole)))
-            counts = GroupCounts(counts.keys, *past.counts[:, places, -1])
+            successes, trials = past.counts[:, places, -1]
+            counts = counts._replace(successes=successes, trials=trials)
         self.window, self._usual = span, past.usual.at(places)
         super().__init__(by, counts, _prior(*self._usual[:2], past), fades=True)
 
@@ -52,6 +56,7 @@ class AlarmRows(Groups):
         self._start, self._window, self._whole = past.time_of(0), window, whole
         self._places = places
         self._stale = span.end + max(self._length * _STALE_WINDOWS, _STALE_AT_LEAST)
+        self._stale += timedelta(microseconds=wait)
 
     def summary(self) -> dict[str, Any]:
         in_alarm = int(np.count_nonzero(self._kinds))
@@ -122,7 +127,9 @@ class AlarmRows(Groups):
     def _own_figures(self, places: Indices) -> dict[str, list[Any]]:
         usual, kinds = self._usual.at(places), self._kinds[places].tolist()
         k, n, since = self._k[places], self._n[places], self._since[places].tolist()
-        return _against_usual(usual.alpha, usual.beta, k, n, self._raised[places]) | {
+        return {
+            **super()._own_figures(places),
+            **_against_usual(usual.alpha, usual.beta, k, n, self._raised[places]),
             "alarm": [NAMES[kind] for kind in kinds],
             "alarm_since": [
                 self._time_of(start) if kind else None

@@ -76,6 +76,19 @@ class AlarmRow(RateRow, kw_only=True):
         return super().size + (self.alarm is not None) * 2**53
 
 
+_Waiting = Annotated[int, figure("With `within`: units that don't count yet", "count")]
+
+
+class WaitingRow(RateRow, kw_only=True):
+    shown: ClassVar[Columns] = (*RateRow.shown, "waiting")
+
+    waiting: _Waiting
+
+
+class WaitingAlarmRow(AlarmRow, kw_only=True):
+    waiting: _Waiting
+
+
 class Alarm(Row, kw_only=True):
     alarm: Annotated[str, figure("`low`, `high` or `silent`", "word", metric=False)]
     start: Annotated[datetime, figure("The start of its first window", "word", metric=False)]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -15,7 +15,7 @@ from stream_bayes.events.json_records import as_json
 from stream_bayes.events.records import Mask
 from stream_bayes.events.values import text_of
 from stream_bayes.models.keys import group_key, group_of, split_keys
-from stream_bayes.models.rate.figures import DrawnRow
+from stream_bayes.models.rate.figures import DrawnRow, WaitingRow
 from stream_bayes.models.rate.period import GroupCounts
 from stream_bayes.models.rate_rows import (
     RateRow,
@@ -39,7 +39,8 @@ _PLAIN = re.compile(r"[\w/:@#-]+(?: [\w/:@#-]+)*", re.ASCII)
 
 
 class Groups:
-    row_type: ClassVar[type[RateRow]] = RateRow
+    row_type: type[RateRow] = RateRow
+    waiting_row_type: type[RateRow] = WaitingRow
 
     def __init__(
         self,
@@ -52,6 +53,9 @@ class Groups:
         """Where old trials lose weight, the prior never `fades`."""
         self._by, self._prior, self._fades = by, prior, fades
         self._keys, self._k, self._n = counts.keys, counts.successes, counts.trials
+        self._waiting = counts.waiting
+        if self._waiting is not None:
+            self.row_type = self.waiting_row_type
 
     def __len__(self) -> int:
         return len(self._keys)
@@ -102,7 +106,9 @@ class Groups:
 
     def _own_figures(self, places: Indices) -> dict[str, list[Any]]:
         """The fields that `row_type` adds to a RateRow's."""
-        return {}
+        if self._waiting is None:
+            return {}
+        return {"waiting": self._waiting[places].astype(int).tolist()}
 
     def _sizes(self) -> pl.Series:
         return pl.Series(self._n)

@@ -15,7 +15,7 @@ import polars as pl
 from stream_bayes import limits
 from stream_bayes.buckets import WIDTHS, widest_within, widths_at
 from stream_bayes.models.rate.figures import Window
-from stream_bayes.models.rate.period import ALL, TABLE, GroupCounts, of_every_group
+from stream_bayes.models.rate.period import ALL, REVISED, TABLE, GroupCounts, of_every_group
 from stream_bayes.models.rate_rows import floats
 from stream_bayes.settings import MICROSECONDS, datetime_of
 from stream_bayes.stats.alarms import PAST_WINDOWS, Scan
@@ -38,11 +38,17 @@ def trials_outside_all(counts: Counts, totals: pl.DataFrame) -> int:
     return int(totals["n"].sum()) - int(counts.totals(ALL, [""])["n"].sum())
 
 
+def _sizes(counts: Counts, start: int, end: int | None, step: int) -> dict[int, int]:
+    """By each step's start, a number that grows with any change to any group's counts in it."""
+    rows = counts.steps(ALL, start, end, step, ["", REVISED])
+    return dict(rows.group_by("start").agg(pl.col("n").sum()).iter_rows())
+
+
 class SlidingWindow:
     def __init__(self, length: int) -> None:
         self._length = length
         self._slices: dict[tuple[int, int, int], pl.DataFrame] = {}
-        """By start, end and the trials of all groups, which any late event changes."""
+        """By start, end and size."""
         self._outside = 0
 
     def of_all(self, counts: Counts, end: int) -> GroupCounts:
@@ -57,8 +63,8 @@ class SlidingWindow:
         newest, cut, _ = counts.window(TABLE, end, length)
         edges[-1] = cut // MICROSECONDS
 
-        found = counts.steps(ALL, first - first % step, edges[-1], step, [""])
-        sizes, kept, slices = dict(zip(found["start"], found["n"], strict=True)), self._slices, {}
+        sizes = _sizes(counts, first - first % step, edges[-1], step)
+        kept, slices = self._slices, {}
         for since, until in pairwise(edges):
             if (
                 rows := kept.get(key := (since, until, sizes.get(since - since % step, 0)))
@@ -120,9 +126,9 @@ class WindowHistory:
         self._first, self.keys = min(first, last), [""]
         self._places: dict[str, int] = {}
         self._sizes: dict[int, int] = {}
-        """The trials of each window, as they were when it was read."""
+        """The size of each window, as it was when it was read."""
         self._older = (0, 0)
-        """A window, and the trials of all before it."""
+        """A window, and the size of all before it."""
         self.counts, self.shapes = np.zeros((2, 1, 0)), np.zeros((2, 1, 0))
         self._settled, self.scan = Scan(1), Scan(1)
         self.usual = self.scan.usual()
@@ -164,8 +170,8 @@ class WindowHistory:
         return any(found and found[0] > start for found in wider)
 
     def _changed(self, counts: Counts, horizon: int) -> list[int]:
-        """The windows whose trials have changed since the last call."""
-        total = int(counts.totals(ALL, [""])["n"].sum())
+        """The windows whose counts have changed since the last call."""
+        total = int(counts.totals(ALL)["n"].sum())
         first, older = self._older
         sizes = self._sizes_from(counts, first * self._length) if self._sizes else {}
         if not self._sizes or total - sum(sizes.values()) != older:
@@ -180,8 +186,8 @@ class WindowHistory:
         return changed
 
     def _sizes_from(self, counts: Counts, start: int) -> dict[int, int]:
-        rows = counts.steps(ALL, start, None, self._length, [""])
-        return dict(zip(rows["start"] // self._length, rows["n"], strict=True))
+        sizes = _sizes(counts, start, None, self._length)
+        return {start // self._length: size for start, size in sizes.items()}
 
     def _read(self, counts: Counts, spans: Sequence[tuple[int, int]], windows: int) -> None:
         length, held = self._length, self.counts.shape[2]
@@ -195,9 +201,10 @@ class WindowHistory:
         groups = self.places(rows["key"].to_list())
         columns = rows["start"].to_numpy() // length - self._first
         again = [first - self._first for first, _ in spans if first - self._first < held]
-        before, self.counts[:, :, again] = self.counts[1][:, again], 0
+        before, self.counts[:, :, again] = self.counts[:, :, again], 0
         self.counts[:, groups, columns] = rows["total"].to_numpy(), rows["n"].to_numpy()
-        revised = (self.counts[1][:, again] != before) & (np.array(again) < held - _RECENT_WINDOWS)
+        revised = (self.counts[:, :, again] != before).any(axis=0)
+        revised &= np.array(again) < held - _RECENT_WINDOWS
         self._settled.restart(np.flatnonzero(revised.any(axis=1)), len(self.keys))
         self._settled.advance(self.counts, max(windows - _RECENT_WINDOWS, 0), self.shapes)
         self.scan = self._settled.copy()

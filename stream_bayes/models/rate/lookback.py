@@ -31,7 +31,9 @@ class PeriodCounts:
     warnings: list[str]
 
 
-def read_period(counts: Counts, asked: Lookback, keys: pl.Series) -> PeriodCounts:
+def read_period(
+    counts: Counts, asked: Lookback, keys: pl.Series, mature_until: int | None
+) -> PeriodCounts:
     """The counts of these groups, which must be all. Edges move back to those of the buckets."""
     edges, warnings = [], []
     for name, time in (("since", asked.since), ("until", asked.until)):
@@ -53,6 +55,8 @@ def read_period(counts: Counts, asked: Lookback, keys: pl.Series) -> PeriodCount
         start -= (start - (0 if step % _WEEK else _FIRST_MONDAY)) % step
     if step and asked.until is None:
         end += (start - end) % step
+    if mature_until is not None:
+        end = max(min(end, counts.edge_before(mature_until // MICROSECONDS)), start)
     rows = counts.steps(TABLE, start, end, step or max(end - start, 1), most=limits.STEP_ROWS + 1)
     sums = rows.group_by("key").agg(pl.col("n", "total").sum())
     sums = keys.to_frame().join(sums, "key", "left", maintain_order="left").fill_null(0)

@@ -4,14 +4,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
+from zlib import crc32
 
+import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
-from stream_bayes.buckets import time_buckets, widest_within
+from stream_bayes import limits
+from stream_bayes.buckets import widest_within
 from stream_bayes.events.events import Events
-from stream_bayes.events.records import Rejection
-from stream_bayes.models.keys import group_key, key_of, key_rejections
+from stream_bayes.events.records import Mask, Rejection
+from stream_bayes.models.keys import coded, group_key, key_of, key_rejections
 from stream_bayes.models.operator import (
     PATTERN_EVENTS,
     BatchContext,
@@ -20,19 +23,22 @@ from stream_bayes.models.operator import (
     Operator,
     ReportOptions,
     State,
+    Wiring,
     all_hold,
     fields_in,
     fields_named,
     misread_as_yes_or_no,
+    unclear,
 )
 from stream_bayes.models.rate.alarms import AlarmRows, window_curves
 from stream_bayes.models.rate.figures import AlarmReport, RateReport
 from stream_bayes.models.rate.groups import Groups
 from stream_bayes.models.rate.history import WindowHistory, kept_from
 from stream_bayes.models.rate.lookback import Steps, read_period, running_within
-from stream_bayes.models.rate.period import ALL, TABLE, GroupCounts, Period
-from stream_bayes.models.rate.pools import GroupPriors, fit_pools
+from stream_bayes.models.rate.period import TABLE, VALUES, GroupCounts, Period, tables_of
+from stream_bayes.models.rate.pools import GroupPriors, default_priors, fit_pools, outcome_priors
 from stream_bayes.models.rate.settings import Rate
+from stream_bayes.models.rate.things import Things
 from stream_bayes.models.rate_rows import running_curve
 from stream_bayes.models.settings import conditions, duration
 from stream_bayes.report import Curve, Group
@@ -44,17 +50,22 @@ from stream_bayes.stats.priors import (
     DiscretePrior,
     PooledPrior,
     Prior,
-    groups_prior,
     is_past,
     parse_prior,
 )
-from stream_bayes.store.snapshot import REJECTS, Counts
+from stream_bayes.store.snapshot import DIFFERING, EVENTS, REJECTS, Counts
+
+_CHANGES = "changes"
+"""Its one key has the events that were Debezium's updates and deletes, but were not read so."""
+_OFTEN = 0.05
 
 
 @dataclass(frozen=True)
 class RateOptions(ReportOptions):
     history: WindowHistory | None
     """Under the prior `past`. It is kept from one report to the next."""
+    wait: int
+    """How far `end` was moved back, for units to mature or keys to settle."""
 
 
 class RateFigures(NamedTuple):
@@ -73,19 +84,25 @@ class RateOperator(Operator):
 
     def __init__(self, settings: Rate) -> None:
         super().__init__(settings)
-        self._settings, self.by = settings, listed(settings.by)
+        self._settings, self.by = settings, listed(settings.by) + listed(settings.outcome)
+        self.has_outcomes = bool(settings.outcome)
+        self.within = duration(settings.within, "within")
+        self.things: Things | None = None
+        self._exposure = self.conditions["exposure"] = conditions(settings.exposure, "exposure")
         self._trials, self._successes = settings.trials, settings.successes
         self._success = self.conditions["success"] = conditions(settings.success, "success")
-        self.fields += fields_in(self._success, "success")
-        self.fields += fields_named(
-            by=self.by, trials=settings.trials, successes=settings.successes
-        )
+        self.fields += fields_in(self._success, "success", required=not settings.unit)
+        self.fields += fields_in(self._exposure, "exposure")
+        named = ("by", "trials", "successes", "outcome", "key", "unit")
+        self.fields += fields_named(**{name: getattr(settings, name) for name in named})
         self._period = Period(
-            duration(settings.window, "window"), duration(settings.half_life, "half_life")
+            duration(settings.window, "window"),
+            duration(settings.half_life, "half_life"),
+            matures=bool(self.within),
         )
         self.moves_with_time = bool(settings.window or settings.half_life)
-        if self.moves_with_time:
-            self.needs_time = "window" if settings.window else "half_life"
+        timed = (name for name in ("window", "half_life", "within") if getattr(settings, name))
+        self.needs_time = next(timed, self.needs_time)
         self._pool_by, self.max_series = listed(settings.pool_by), settings.max_series
         self._prior: Prior | None = PooledPrior() if self._pool_by else None
         self.alarm_window = self._period.window if is_past(settings.prior) else None
@@ -96,33 +113,102 @@ class RateOperator(Operator):
             self._prior = UNINFORMED_PRIOR
         advice = f"groups of {', '.join(self.by)}. Group by a field with fewer values"
         self.group_limit = GroupLimit(TABLE, settings.max_groups, advice)
+        if settings.outcome:
+            advice = f"values of {settings.outcome}. Name a field with fewer, or give a `success`"
+            self.value_limit = GroupLimit(VALUES, limits.OUTCOMES, advice, setting="outcome")
+        if settings.key or settings.unit:
+            self.state_lifetime = settings.lateness
+
+    def connect(self, wiring: Wiring) -> None:
+        self.things = Things.of({"time": wiring.timed, **self.fingerprint})
+
+    def prepared(self, events: Events) -> Events:
+        if not self.things:
+            return events
+        return events.about(self.things.field, with_tombstones=self.things.are_keys)
+
+    def select(self, events: Events, source: str) -> Mask:
+        if self._settings.key:  # An event that fails `where` takes its key's trial back.
+            return np.ones(len(events), np.bool_)
+        selected = super().select(events, source)
+        if self._settings.unit:
+            gives_fact = [all_hold(one, events) for one in (self._exposure, self._success)]
+            in_doubt = [mask for _, mask in self._unclear(events)]
+            selected &= np.logical_or.reduce([*gives_fact, *in_doubt]) & ~events.deletes
+        return selected
 
     def validate(self, events: Events, source: str) -> Iterator[Rejection]:
-        for condition in self._success:
-            yield from condition.rejections(events)
-        if self._trials and self._successes:
+        if not self.things:
+            yield from self._trial_rejections(events)
+            return
+        yield from events.identifier_rejections(self.things.field)
+        if self._settings.unit:
+            yield from self._unclear(events)
+        tried = self._tried(events)
+        yield from (Rejection(why, mask & tried) for why, mask in self._trial_rejections(events))
+
+    def count(self, events: Events, context: BatchContext) -> dict[str, pl.DataFrame]:
+        trials = self._trials_in(events).with_columns(context.moments(events))
+        return self.tables(trials, context.newest)
+
+    def facts(self, events: Events, context: BatchContext) -> pl.DataFrame:
+        assert self.things is not None
+        groups, won = key_of(events, self.by), all_hold(self._success, events)
+        return self.things.facts(events, context, groups, self._tried(events), won)
+
+    def tables(self, trials: pl.DataFrame, newest: int) -> dict[str, pl.DataFrame]:
+        widest = self.alarm_window and widest_within(self.alarm_window // MICROSECONDS)
+        return tables_of(trials, newest, widest, watched=bool(widest), outcomes=self.has_outcomes)
+
+    def unread_changes(self, events: Events) -> dict[str, pl.DataFrame]:
+        """Who picks Debezium's records by their `op` means to count changes."""
+        is_meant = any(one.field.endswith("op") and one.operator == "=" for one in self.where)
+        if is_meant or (self.things and events.has_envelope) or not events.updates.any():
+            return {}
+        return {_CHANGES: pl.DataFrame({"key": [""], "n": events.updates.sum(), "total": 0})}
+
+    def digests(self, events: Events) -> pl.Series:
+        if self.things:
+            won = pl.Series(2 * self._tried(events) + all_hold(self._success, events))
+            trials = pl.DataFrame({"key": key_of(events, self.by), "n": 1, "total": won})
+        else:
+            trials = self._trials_in(events)
+        texts = trials.select(pl.concat_str("key", "n", pl.col("total").cast(int), separator="\t"))
+        distinct, places = coded(texts.to_series())
+        digests = [f"{crc32(text.encode()) % 2**16:x}" for text in distinct]
+        return pl.Series(digests, dtype=pl.String).gather(places)
+
+    def _trials_in(self, events: Events) -> pl.DataFrame:
+        return pl.DataFrame(key_of(events, self.by)).with_columns(
+            n=events.count(self._trials) if self._trials else 1,
+            total=events.count(self._successes)
+            if self._successes
+            else pl.Series(all_hold(self._success, events)),
+        )
+
+    def _tried(self, events: Events) -> Mask:
+        """The events that make their key or unit a trial."""
+        if self._settings.unit:
+            return all_hold(self._exposure, events)
+        return all_hold(self.where, events) & ~(events.deletes | events.tombstones)
+
+    def _unclear(self, events: Events) -> list[Rejection]:
+        return unclear(self._exposure, events) + unclear(self._success, events)
+
+    def _trial_rejections(self, events: Events) -> Iterator[Rejection]:
+        # Beside not(missing(ms)), a blank ms is a failure.
+        guarded = {one.field for one in self._success if one.operator == "missing"}
+        for one in () if self._settings.unit else self._success:
+            yield from one.unread(events) if one.field in guarded else one.rejections(events)
+        if self._trials:
             yield from events.count_rejections(self._trials)
+        if self._trials and self._successes:
             yield from events.count_rejections(self._successes)
             over = events.count(self._successes) > events.count(self._trials)
             yield Rejection(
                 f"{self._successes} is over {self._trials}", over.fill_null(False).to_numpy()
             )
         yield from key_rejections(events, self.by)
-
-    def count(self, events: Events, context: BatchContext) -> dict[str, pl.DataFrame]:
-        rows = pl.DataFrame([key_of(events, self.by), context.moments(events)])
-        if self._trials and self._successes:
-            rows = rows.with_columns(
-                n=events.count(self._trials), total=events.count(self._successes)
-            )
-        else:
-            rows = rows.with_columns(n=1, total=pl.Series(all_hold(self._success, events)))
-        if not self.alarm_window:
-            return {TABLE: rows}
-        widest = widest_within(self.alarm_window // MICROSECONDS)
-        starts, widths = time_buckets(rows["time"].to_numpy(), context.newest, widest)
-        rows = rows.with_columns(start=pl.Series(starts), width=pl.Series(widths))
-        return {TABLE: rows, ALL: rows.with_columns(key=pl.lit(""))}
 
     def fine_buckets(self, counts: Counts) -> tuple[int, int] | None:
         """A second, and a width that buckets from then on must not pass."""
@@ -148,7 +234,7 @@ class RateOperator(Operator):
     def look_back(self, counts: Counts, options: RateOptions, asked: Lookback) -> RateFigures:
         """The period takes the place of the model's window and half-life."""
         keys = counts.totals(TABLE)["key"] if self.by else pl.Series("key", [""])
-        found = read_period(counts, asked, keys)
+        found = read_period(counts, asked, keys, options.end if self.within else None)
         priors = self.fixed_priors(options) or self._fitted(found.totals, options)
         groups = Groups(self.by, found.totals, priors.of(keys), fades=True)
         if found.steps is not None:
@@ -181,7 +267,7 @@ class RateOperator(Operator):
         self, counts: Counts, options: RateOptions, totals: GroupCounts, past: WindowHistory
     ) -> tuple[AlarmReport, AlarmRows]:
         with past.up_to(counts, options.end):
-            groups = AlarmRows(self.by, totals, past)
+            groups = AlarmRows(self.by, totals, past, options.wait)
             start = datetime_of(past.time_of(0))
             cut = f"Alarms go back to {start:%F %H:%M} UTC. Older counts are not kept per window."
             warnings = [cut] if past.is_cut else []
@@ -196,6 +282,8 @@ class RateOperator(Operator):
     def fixed_priors(self, options: RateOptions) -> GroupPriors | None:
         """None where the prior depends on the counts of all groups."""
         prior = options.prior or self._prior
+        if self.has_outcomes and not self._past(options):
+            return None
         return GroupPriors(prior) if isinstance(prior, BetaPrior | DiscretePrior) else None
 
     def priors(self, counts: Counts, options: RateOptions) -> GroupPriors:
@@ -206,6 +294,7 @@ class RateOperator(Operator):
     ) -> Callable[[GroupPriors], Groups]:
         """Read these groups' counts alone. Their priors may come once the snapshot is closed."""
         totals = self._period.of_some(counts, options.end, keys)
+        totals = self._period.with_waiting(totals, counts, options.end, keys)
         if past := self._past(options):
             groups = self._alarm_report(counts, options, totals, past)[1]
             return lambda _: groups
@@ -225,6 +314,8 @@ class RateOperator(Operator):
                 return [Curve(group=group, columns=columns) for group, columns in curves]
         if asked:
             priors = self.look_back(counts, options, asked._replace(step=None)).priors
+            if self.within:
+                asked = asked._replace(until=min(asked.until or options.end, options.end))
             running = running_within(counts, asked, keys)
         else:
             priors = self.priors(counts, options)
@@ -236,34 +327,71 @@ class RateOperator(Operator):
 
     def _totals(self, counts: Counts, options: RateOptions) -> GroupCounts:
         if not self.by:
-            return self._period.of_some(counts, options.end, [""])
-        past = self._past(options)
-        return (past.sliding if past else self._period).of_all(counts, options.end)
+            totals = self._period.of_some(counts, options.end, [""])
+        else:
+            past = self._past(options)
+            totals = (past.sliding if past else self._period).of_all(counts, options.end)
+        return self._period.with_waiting(totals, counts, options.end, None)
 
     def _fitted(self, totals: GroupCounts, options: RateOptions) -> GroupPriors:
-        if options.prior or self._prior:
+        prior = options.prior or self._prior
+        if self.has_outcomes:
+            return outcome_priors(totals, self.by, prior if isinstance(prior, BetaPrior) else None)
+        if prior:
             return fit_pools(totals, self.by, self._pool_by)
-        return GroupPriors(groups_prior(totals.successes, totals.trials))
+        return default_priors(totals, self.by)
 
     def _groups(self, totals: GroupCounts, priors: GroupPriors) -> Groups:
         fades = self._period.half_life is None
         return Groups(self.by, totals, priors.of(totals.keys), fades=fades)
 
     def mistakes(self, counts: Counts) -> list[Mistake]:
-        if not (rejects := counts.counters(REJECTS)):
-            return []
+        if (misleading := self.misleading(counts)) or not (rejects := counts.counters(REJECTS)):
+            return misleading
         totals, events = counts.totals(TABLE), counts.events()
         never_fails = events > 0 and totals["n"].sum() == totals["total"].sum()
         mistakes = misread_as_yes_or_no(
             self._success, "success", rejects, 0 if never_fails else events
         )
-        for one in self._success if never_fails else ():
-            if (blanks := rejects.get(f"{one.field} is missing", 0)) >= PATTERN_EVENTS:
-                known = f"not(missing({one.field}))"
+        for field in dict.fromkeys(one.field for one in self._success) if events else ():
+            blanks = sum(rejects.get(f"{field} is {why}", 0) for why in ("missing", "not a number"))
+            if blanks >= PATTERN_EVENTS and (never_fails or blanks > _OFTEN * (events + blanks)):
+                others = (
+                    " and all others succeed, so 100%" if never_fails else ", so a rate of the rest"
+                )
                 message = (
-                    f'{blanks:,} events have no "{one.field}" and all others succeed, so 100% '
-                    f'would mislead. If a blank is a failure, write "{known}" as the success. '
-                    "If it is no trial, write that as `where`."
+                    f'{blanks:,} events have no "{field}"{others} would mislead. If a blank is a '
+                    f'failure, add "not(missing({field}))" to the success. If it is no trial, '
+                    "write a `where` that leaves it out."
                 )
                 mistakes.append(Mistake("success", message, certain=True))
         return mistakes
+
+    def misleading(self, counts: Counts) -> list[Mistake]:
+        """Why the events are not what the settings take them for. There is then no figure."""
+        differing = counts.counters(EVENTS).get(DIFFERING, 0)
+        changes, found = counts.counters(_CHANGES).get("", 0), {}
+        if self._is_often(differing, counts):
+            way_out = (
+                "An `id` names one event, and not a thing that has several. Drop it."
+                if self.things
+                else "If it names a thing whose state changes, such as a payment, give it as "
+                "`key`. If a later event makes it a success, as a click does, give it as `unit`, "
+                "with an `exposure`."
+            )
+            found["id"] = f"{differing:,} events differ from the first with their id. {way_out}"
+        if self._is_often(changes, counts):
+            found["key"] = (
+                f"{changes:,} events are Debezium's updates and deletes, so a rate of events would "
+                'mislead. Give the source `envelope = "debezium"`, name fields without "after.", '
+                "and give the row's id as `key`."
+            )
+        return [Mistake(setting, message, certain=True) for setting, message in found.items()]
+
+    def _is_often(self, odd: int, counts: Counts) -> bool:
+        """Among the events or, where clicks are rare, beside the rarer outcome."""
+        is_often = odd > 0 and odd > _OFTEN * counts.events()
+        if is_often or odd < PATTERN_EVENTS or self.has_outcomes:
+            return is_often
+        trials, successes = counts.totals(TABLE).select("n", "total").sum().row(0)
+        return bool(odd > _OFTEN * min(successes, trials - successes))

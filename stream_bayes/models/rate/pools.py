@@ -1,23 +1,31 @@
 """Which prior each group of a rate has: one for all, or one fitted to its pool."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from stream_bayes.models.keys import coded, group_of
 from stream_bayes.models.rate.figures import ALL_GROUPS, FittedPrior
-from stream_bayes.models.rate.period import GroupCounts
+from stream_bayes.models.rate.period import GROUP, VALUE, GroupCounts
 from stream_bayes.report import Group, group_name
 from stream_bayes.stats.arrays import Indices
-from stream_bayes.stats.beta_binomial import fit_shapes
-from stream_bayes.stats.priors import BetaPrior, DiscretePrior, fit_pooled
+from stream_bayes.stats.beta_binomial import fit_concentration, fit_shapes
+from stream_bayes.stats.priors import (
+    UNINFORMED_PRIOR,
+    BetaPrior,
+    DiscretePrior,
+    arms_prior,
+    fit_pooled,
+)
 
 FEWEST_GROUPS = 10
 # With fewer successes or failures, the likeliest prior is a near certainty of 0% or 100%.
 FEWEST_OF_EACH_OUTCOME = 5
 _KEYS_WORTH_A_FRAME = 500
+_NO_OTHER_VALUE = 1e-9
 
 
 @dataclass(frozen=True)
@@ -37,7 +45,47 @@ class GroupPriors:
         pools, places = _pools_of(keys, self.pool_fields)
         overall = (self.overall.alpha, self.overall.beta)
         alpha, beta = np.array([self.shapes.get(pool, overall) for pool in pools]).reshape(-1, 2).T
-        return BetaPrior(alpha[places], beta[places], fitted=True)
+        return replace(self.overall, alpha=alpha[places], beta=beta[places])
+
+
+def default_priors(counts: GroupCounts, by: Sequence[str]) -> GroupPriors:
+    """`pooled` once there is enough to fit, and until then that of an experiment's arms."""
+    if _is_enough(np.count_nonzero(counts.trials), counts.successes.sum(), counts.trials.sum()):
+        return fit_pools(counts, by, ())
+    return GroupPriors(arms_prior(counts.successes, counts.trials))
+
+
+def outcome_priors(counts: GroupCounts, by: Sequence[str], given: BetaPrior | None) -> GroupPriors:
+    """The marginals of a Dirichlet about the shares over all groups. The last of `by` is the
+    outcome. A prior that is `given` says only how many trials it is worth."""
+    keys = counts.keys.to_frame("key")
+    (values, value), (_, group) = (coded(keys.select(one).to_series()) for one in (VALUE, GROUP))
+    if not len(values):
+        return GroupPriors(given or UNINFORMED_PRIOR)
+    sums = np.bincount(value, counts.successes)
+    # The last is for a value that a lookup asks for, and no event has had.
+    shares = (np.append(sums, 0) + 1) / (sums.sum() + len(values))
+    tried = counts.trials > 0
+    strength, groups, fitted = float(len(values)), len(np.unique(group[tried])), []
+    if given:
+        strength = float(given.strength)
+    elif _is_enough(groups, sums.max(), sums.sum()):
+        k, n = counts.successes[tried], counts.trials[tried]
+        weights = 1 if counts.squares is None else counts.squares[tried] / n
+        strength = fit_concentration(k / weights, n / weights, shares[value[tried]])
+        alpha = strength * float(shares.max())
+        fitted = [_described({}, alpha, strength - alpha, groups)]
+    # Written as `5%:100` is, a given prior has its mode at the shares, and so one more of each.
+    alphas = strength * shares + bool(given)
+    betas = np.maximum(alphas[:-1].sum() - alphas, _NO_OTHER_VALUE)
+    shapes = dict(zip(values, zip(alphas.tolist(), betas.tolist(), strict=True), strict=False))
+    unseen = BetaPrior(float(alphas[-1]), float(betas[-1]), not given, len(values))
+    return GroupPriors(unseen, fitted, [len(by) - 1], shapes)
+
+
+def _is_enough(groups: Any, successes: Any, trials: Any) -> Any:
+    rarer = np.minimum(successes, trials - successes)
+    return (groups >= FEWEST_GROUPS) & (rarer >= FEWEST_OF_EACH_OUTCOME)
 
 
 def fit_pools(counts: GroupCounts, by: Sequence[str], pool_by: Sequence[str]) -> GroupPriors:
@@ -56,8 +104,7 @@ def fit_pools(counts: GroupCounts, by: Sequence[str], pool_by: Sequence[str]) ->
     fields = [by.index(name) for name in pool_by]
     pools, places = _pools_of(counts.keys.filter(tried), fields)
     sizes = np.bincount(places)
-    rarer = np.minimum(np.bincount(places, k), np.bincount(places, n - k))
-    enough = (sizes >= FEWEST_GROUPS) & (rarer >= FEWEST_OF_EACH_OUTCOME)
+    enough = _is_enough(sizes, np.bincount(places, k), np.bincount(places, n))
     shapes = {}
     if (kept := enough[places]).any():
         k, n, weights = (k / weights)[kept], (n / weights)[kept], weights[kept]

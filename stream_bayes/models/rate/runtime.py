@@ -2,36 +2,45 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from stream_bayes.errors import InputError, StreamBayesError
-from stream_bayes.models.binding import BoundModel
+from stream_bayes.errors import ConfigError, InputError, StreamBayesError
+from stream_bayes.events.events import Events
+from stream_bayes.events.records import Rejection
+from stream_bayes.models.binding import BoundModel, Stored
+from stream_bayes.models.experiment.facts import EXPOSURE, in_parts
 from stream_bayes.models.keys import group_key, split_key
-from stream_bayes.models.operator import Mistake
-from stream_bayes.models.person import Person
-from stream_bayes.models.rate.figures import DrawnRow
+from stream_bayes.models.operator import BatchContext, Mistake
+from stream_bayes.models.person import IdFields, Person, is_unique
+from stream_bayes.models.rate.figures import DrawnRow, RateReport
 from stream_bayes.models.rate.groups import Groups, keys_of
 from stream_bayes.models.rate.history import WindowHistory
 from stream_bayes.models.rate.operator import RateOperator, RateOptions
-from stream_bayes.models.rate.period import ALL, TABLE
+from stream_bayes.models.rate.period import ALL, TABLE, VALUE, VALUES, OutcomeCounts, tables_of
 from stream_bayes.models.rate.pools import GroupPriors
+from stream_bayes.models.rate.settings import NO_DISCRETE_OUTCOMES
+from stream_bayes.models.rate.things import FAILURE, SUCCESS, Things, time_to_settle
 from stream_bayes.models.rate_rows import RateRow
-from stream_bayes.models.runtime import Query, Runtime, Snapshot, View
+from stream_bayes.models.runtime import Query, Runtime, Snapshot, View, Writer
 from stream_bayes.report import Curve, Group
 from stream_bayes.selection import ALL_ROWS, NO_PERIOD, PeriodSelection, RowSelection
 from stream_bayes.settings import MICROSECONDS
-from stream_bayes.stats.priors import is_past
+from stream_bayes.stats.priors import DiscretePrior, Prior, is_past
 from stream_bayes.store.catalog import ModelRecord
-from stream_bayes.store.checkpoints import Checkpoints
+from stream_bayes.store.checkpoints import Checkpoints, WriteConflictError
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.database import Database
+from stream_bayes.store.keyed import StoredFacts
+from stream_bayes.store.rewriting import Rewrite, rewritten
+from stream_bayes.store.snapshot import EVENTS, Counts
 from stream_bayes.store.watermarks import Watermarks
 from stream_bayes.waiting import Clock, is_ahead
 
@@ -40,6 +49,8 @@ _QUIET = ""
 _NOTED_EVERY = 5 * MICROSECONDS
 _ERASURES = "_erasures"
 """Counts them, since renaming a group changes no total that a history in memory would notice."""
+_GROUPED = (EXPOSURE, FAILURE, SUCCESS)
+"""The kinds of fact that name a group."""
 _GROWTH_FOR_A_REFIT, _GROWTH_TOO_STALE, _SECONDS_TOO_STALE = 1.01, 1.05, 60
 # Refitting in the background takes about a twentieth of the time, at most.
 _PAUSE_PER_SECOND_OF_FITTING, _SHORTEST_PAUSE = 20, 1.0
@@ -52,15 +63,34 @@ class RateRuntime(Runtime[RateOperator]):
     def __init__(self, model: BoundModel, operator: RateOperator, database: Database, clock: Clock):
         super().__init__(model, operator, database, clock)
         self.announces = bool(operator.alarm_window)
+        self.gathers_batches = operator.things is not None
         self._priors = _CachedPriors()
+        self._events_checked = 0
         self._history: tuple[object, WindowHistory] | None = None
         self._random = np.random.default_rng()
 
     def query(self, prior: str | None, rows: RowSelection, period: PeriodSelection) -> Query:
         is_its_own = self.announces and is_past(str(prior))
-        return super().query(None if is_its_own else prior, rows, period)
+        query = super().query(None if is_its_own else prior, rows, period)
+        if self.operator.has_outcomes and isinstance(query.prior, DiscretePrior):
+            raise ConfigError(f"prior: {NO_DISCRETE_OUTCOMES}")
+        return query
+
+    def writer(self, connection: Connection) -> Writer:
+        return _TrialWriter(self.operator, StoredFacts(connection, self.id))
+
+    @contextmanager
+    def snapshot(self, prior: Prior | None = None) -> Iterator[Snapshot]:
+        with super().snapshot(prior) as snapshot:
+            if self.operator.has_outcomes:
+                place = snapshot.connection, snapshot.record.id, snapshot.counts.newest
+                yield snapshot._replace(counts=OutcomeCounts(*place))
+            else:
+                yield snapshot
 
     def view(self, snapshot: Snapshot, query: Query) -> View:
+        if self.operator.misleading(snapshot.counts):
+            return View(RateReport())
         counts, options = snapshot.counts, self._options(snapshot)
         if query.lookback:
             figures = self.operator.look_back(counts, options, query.lookback)
@@ -72,6 +102,8 @@ class RateRuntime(Runtime[RateOperator]):
         return View(figures.report, figures.choose, states)
 
     def history(self, snapshot: Snapshot, query: Query, groups: Sequence[Group]) -> list[Curve]:
+        if self.operator.misleading(snapshot.counts):
+            return [Curve(group=group, columns={}) for group in groups]
         return self.operator.history(
             snapshot.counts, self._options(snapshot), groups, query.lookback
         )
@@ -95,7 +127,8 @@ class RateRuntime(Runtime[RateOperator]):
 
     def refresh(self) -> None:
         if self._priors.in_use:  # So that a rare lookup finds them fresh too.
-            self._look_up([])
+            with suppress(ConfigError):  # The next lookup says so.
+                self._look_up([])
 
     def report_end(self, connection: Connection, model: int, watermarks: list[int]) -> int | None:
         """Alarms go by the watermark, so neither a backlog nor a slow pipeline looks like silence.
@@ -135,35 +168,61 @@ class RateRuntime(Runtime[RateOperator]):
                 StoredCounts(connection, self.id).lock()
                 Watermarks(connection, self.id).put(_QUIET, now)
 
+    def expire(self, horizon: int) -> bool:
+        """A thing is forgotten whole, and its trial stays as it last was."""
+        if not (things := self.operator.things):
+            return True
+        is_old = pl.col("time").max().over("id") < horizon - (things.within or 0)
+        rewrite = Rewrite(self.database, self.id)
+        for page in rewrite.pages(lambda read, after: StoredFacts(read, self.id).page(after)):
+            if len(ids := page.filter(is_old)["id"].unique()):
+                with rewrite.writing() as connection:
+                    stored = StoredFacts(connection, self.id)
+                    stored.lock(ids)
+                    stored.replace(ids, stored.read(ids).filter(~is_old))
+        return True
+
+    @classmethod
+    def id_fields(cls, stored: Stored) -> IdFields:
+        things = Things.of(stored["model"])
+        return {things.field: None} if things else {}
+
+    @classmethod
+    def ids_of(cls, connection: Connection, record: ModelRecord, unit: str) -> list[str]:
+        return StoredFacts(connection, record.id).read(pl.Series([unit]))["id"].unique().to_list()
+
     @classmethod
     def erase(
         cls, database: Database, name: str, record: ModelRecord, person: Person, now: int
     ) -> int:
-        """Their own groups go. One of others that is named after them gets another name."""
-        by = record.settings["model"].get("by", [])
-        own = [place for place, field in enumerate(by) if person.is_named_by(field)]
-        with database.writing() as connection:
-            counts = StoredCounts(connection, record.id)
-            counts.next_version()
-            keys = counts.totals(TABLE)["key"]
-            keys = keys.filter(keys.str.contains_any([group_key([one]) for one in person.ids]))
-            theirs = [key for key in keys if any(split_key(key)[at] in person.ids for at in own)]
-            named = [key for key in keys if key not in theirs and person.is_mentioned(key)]
-            if counts.size(ALL):
-                _add_groups(counts, theirs, ALL, lambda _: "", -1)
-            _add_groups(counts, named, TABLE, person.redacted, 1)
-            _add_groups(counts, theirs + named, TABLE, lambda key: key, -1)
-            counts.add_counters(_ERASURES, {"": len(theirs + named)})
-        return len(theirs)
+        """Their own things and groups go. A group that is named after them gets another name."""
+        return rewritten(
+            database, record.id, partial(_erase, record.settings["model"], person, now)
+        )
 
     def _options(self, snapshot: Snapshot) -> RateOptions:
-        if not (window := self.operator.alarm_window):
-            return RateOptions(**vars(snapshot.options), history=None)
+        options, window, wait = snapshot.options, self.operator.alarm_window, 0
+        if self.operator.within and not window:  # The clock is no sign that all clicks are in.
+            complete = min(time or 0 for time in options.watermarks.values())
+            options = replace(options, end=complete)
+        if things := self.operator.things:
+            wait = things.within or (time_to_settle(snapshot.counts) if window else 0)
+            options = replace(options, end=options.end - wait)
+        if not window:
+            return RateOptions(**vars(options), history=None, wait=wait)
         record, kept = snapshot.record, self._history
         epoch = record.id, record.timeline, snapshot.counts.counters(_ERASURES)
         if kept is None or kept[0] != epoch:
             kept = self._history = epoch, WindowHistory(window)
-        return RateOptions(**vars(snapshot.options), history=kept[1])
+        return RateOptions(**vars(options), history=kept[1], wait=wait)
+
+    def _check_has_figures(self, counts: Counts) -> None:
+        """Looking may read every group, so it waits until more events could change the answer."""
+        events = sum(counts.counters(EVENTS).values())
+        if not self._events_checked <= events <= self._events_checked * _GROWTH_FOR_A_REFIT:
+            for setting, message, _ in self.operator.misleading(counts):
+                raise ConfigError(f"{self.model.place_of(setting)}: {message}")
+            self._events_checked = events
 
     def _keys(self, groups: Any) -> list[str]:
         first_source = next(iter(self.model.sources.values()))
@@ -172,6 +231,7 @@ class RateRuntime(Runtime[RateOperator]):
     def _look_up(self, keys: Sequence[str], prior: str | None = None) -> Groups:
         with self.snapshot(self.query(prior, ALL_ROWS, NO_PERIOD).prior) as snapshot:
             counts, options = snapshot.counts, self._options(snapshot)
+            self._check_has_figures(counts)
             under = self.operator.look_up(counts, options, keys)
             if prior is not None or self.operator.fixed_priors(options):
                 return under(self.operator.priors(counts, options))
@@ -182,6 +242,98 @@ class RateRuntime(Runtime[RateOperator]):
         with self.snapshot() as snapshot:
             priors = self.operator.priors(snapshot.counts, self._options(snapshot))
             return _Fit(priors, snapshot.version, snapshot.counts.events())
+
+
+class _TrialWriter(Writer):
+    """It holds the facts of things to the end, so that they pass over the index once."""
+
+    def __init__(self, operator: RateOperator, stored: StoredFacts) -> None:
+        super().__init__(operator)
+        self._operator, self._stored = operator, stored
+        self._facts: list[pl.DataFrame] = []
+
+    def apply(self, events: Events, context: BatchContext) -> Sequence[Rejection]:
+        self.counts.append(self._operator.unread_changes(events))
+        if not self._operator.things:
+            return super().apply(events, context)
+        self._facts.append(self._operator.facts(events, context))
+        self._newest = context.newest
+        return ()
+
+    def fold(self) -> None:
+        things, stored = self._operator.things, self._stored
+        if not (things and self._facts):
+            return
+        facts, self._facts = pl.concat(self._facts), []
+        # Row locks must be taken all at once, to be in order.
+        for new in [facts] if stored.locks_rows else in_parts(facts):
+            stored.lock(ids := new["id"].unique())
+            before = things.needed(stored.read(ids))
+            marked = before.with_columns(is_new=False), new.with_columns(is_new=True)
+            after = things.needed(pl.concat(marked))
+            # Most things only gain a fact. The others are written anew.
+            kept = after.filter(~pl.col("is_new"))
+            outdated = before.join(kept, before.columns, "anti")["id"].unique()
+            is_outdated = pl.col("id").is_in(outdated.implode())
+            stored.replace(outdated, after.filter(is_outdated))
+            stored.add(after.filter(pl.col("is_new") & ~is_outdated))
+            self.counts.append(self._operator.tables(things.change(before, after), self._newest))
+
+
+def _erase(settings: Mapping[str, Any], person: Person, now: int, rewrite: Rewrite) -> int:
+    fields = [*settings.get("by", ()), *settings.get("outcome", ())]
+    own = [place for place, field in enumerate(fields) if person.is_named_by(field)]
+    spellings = [group_key([one]) for one in person.ids]
+
+    def theirs_and_named(keys: pl.Series) -> tuple[list[str], list[str]]:
+        keys = keys.filter(keys.str.contains_any(spellings)).unique()
+        theirs = [key for key in keys if any(split_key(key)[at] in person.ids for at in own)]
+        return theirs, [key for key in keys if key not in theirs and person.is_mentioned(key)]
+
+    def in_facts(stored: StoredFacts) -> tuple[list[str], list[str]]:
+        details = [one for kind in _GROUPED for one in stored.details(kind)]
+        return theirs_and_named(pl.Series(details, dtype=pl.String))
+
+    things, removed = Things.of(settings), 0
+    with rewrite.database.reading() as connection:
+        stored = StoredFacts(connection, rewrite.model)
+        theirs, named = in_facts(stored)
+        ids = [one for kind in _GROUPED for one in stored.ids_with(kind, theirs + named)]
+    with rewrite.writing() as connection:
+        counts = rewrite.counts(connection, now)
+        stored, trials = StoredFacts(connection, rewrite.model), None
+        if things:
+            own_ids = [
+                id_ for id_ in person.ids if person.is_named_by(things.field) or is_unique(id_)
+            ]
+            stored.lock(touched := pl.Series([*ids, *own_ids], dtype=pl.String).unique())
+            before = things.needed(stored.read(touched))
+            after = before.filter(~pl.col("id").is_in(own_ids), ~pl.col("detail").is_in(theirs))
+            after = things.needed(after)
+            renamed = pl.col("detail").replace({key: person.redacted(key) for key in named})
+            stored.replace(touched, after.with_columns(renamed))
+            trials, removed = things.change(before, after), len(before) - len(after)
+        counts.next_version()
+        keys = pl.concat([counts.totals(TABLE)["key"], pl.Series(theirs + named, dtype=pl.String)])
+        theirs, named = theirs_and_named(keys)
+        if things and theirs + named and any(in_facts(stored)):
+            raise WriteConflictError  # A batch has brought more of them.
+        watched, outcomes = bool(counts.size(ALL)), "outcome" in settings
+        if trials is not None:  # The finest buckets suit any window.
+            counts.apply(tables_of(trials, counts.newest, 1, watched=watched, outcomes=outcomes))
+        if watched:
+            _add_groups(counts, theirs, ALL, lambda _: "", -1)
+        if outcomes:
+            values = counts.totals(TABLE, theirs + named).select("key", "n", total=0)
+            renamed_values = values.filter(pl.col("key").is_in(named)).with_columns(
+                pl.col("key").replace({key: person.redacted(key) for key in named})
+            )
+            moved = pl.concat([values.with_columns(-pl.col("n")), renamed_values])
+            counts.apply({VALUES: moved.with_columns(VALUE)})
+        _add_groups(counts, named, TABLE, person.redacted, 1)
+        _add_groups(counts, theirs + named, TABLE, lambda key: key, -1)
+        counts.add_counters(_ERASURES, {"": len(theirs + named)})
+    return removed or len(theirs)
 
 
 def _add_groups(

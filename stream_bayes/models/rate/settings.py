@@ -17,10 +17,17 @@ from stream_bayes.settings import (
     setting_named,
 )
 
+NO_DISCRETE_OUTCOMES = "a discrete prior is of one rate, so it doesn't go with `outcome`."
+_EXCLUDES = {
+    "key": ("unit", "trials"),
+    "unit": ("outcome", "trials"),
+    "outcome": ("success", "successes", "pool_by"),
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Rate(Model):
-    """The share of events that succeed, by group.
+    """The share of events, or of things such as payments, that succeed, by group.
 
     >>> from stream_bayes import Updater
     >>> updater = Updater({"paid": Rate(success="status=paid", by="shop", prior="50%:2")})
@@ -34,9 +41,20 @@ class Rate(Model):
     """Conditions that make a trial a success."""
     by: ShapesCounts[Names | None] = None
     """Fields to group by."""
+    outcome: ShapesCounts[str | None] = None
+    """In place of `success`: a field, each of whose values gets its share of a group."""
+    key: ShapesCounts[str | None] = None
+    """Each value of this field is one trial, as its latest event has it."""
+    unit: ShapesCounts[str | None] = None
+    """Each value of this field is one trial, which any of its events can make a success."""
+    exposure: ShapesCounts[Names | None] = None
+    """Conditions for the event that makes a `unit` a trial, and gives its groups. By default, its
+    first."""
+    within: ShapesCounts[str | None] = None
+    """How long after its exposure a `unit` may succeed. It counts once that time is over."""
     prior: str | None = None
-    """The prior. By default worth 2 trials, about the rate of all groups; 50% without `by`. `past`
-    makes it each group's own earlier windows, and raises alarms."""
+    """The prior. By default it is fitted to all groups; 50% without `by`. `past` makes it each
+    group's own earlier windows, and raises alarms."""
     pool_by: Names | None = None
     """Some of the `by` fields: fit a `pooled` prior for each of their values."""
     half_life: str | None = None
@@ -54,20 +72,18 @@ class Rate(Model):
     busiest."""
 
     def _check(self) -> None:
-        from stream_bayes.stats.priors import PooledPrior, is_past, parse_prior
+        from stream_bayes.stats.priors import DiscretePrior, PooledPrior, is_past, parse_prior
 
         super()._check()
         conditions(self.success, "success")
         check_fields(by=self.by, pool_by=self.pool_by, trials=self.trials, successes=self.successes)
-        given = (bool(self.success), bool(self.trials), bool(self.successes))
-        if given not in ((True, False, False), (False, True, True)):
-            raise ConfigError(
-                "success: give a condition or, for rows that are counts already, "
-                "give trials and successes instead."
-            )
+        check_fields(outcome=self.outcome, key=self.key, unit=self.unit)
+        self._check_trials()
         with setting_named("prior"):
             if self.prior is not None and not is_past(self.prior):
-                parse_prior(self.prior)
+                is_discrete = isinstance(parse_prior(self.prior), DiscretePrior)
+                if is_discrete and self.outcome:
+                    raise ConfigError(NO_DISCRETE_OUTCOMES)
         for name, text in (("window", self.window), ("half_life", self.half_life)):
             if (length := duration(text, name)) and length < 60 * MICROSECONDS:
                 raise ConfigError(f'{name}: "{text}" is too short. The shortest is 1m.')
@@ -79,6 +95,25 @@ class Rate(Model):
                 raise ConfigError(
                     f'it fits the priors, so `prior` can\'t be "{self.prior}". Drop one.'
                 )
+
+    def _check_trials(self) -> None:
+        conditions(self.exposure, "exposure")
+        duration(self.within, "within")
+        for name, others in _EXCLUDES.items():
+            for other in others:
+                if getattr(self, name) and getattr(self, other):
+                    raise ConfigError(f"{name}: it doesn't go with `{other}`. Drop one.")
+        for name in ("exposure", "within"):
+            if getattr(self, name) and not self.unit:
+                raise ConfigError(f"{name}: name the field that joins the events too, as `unit`.")
+        if self.outcome in listed(self.by):
+            raise ConfigError(f'outcome: "{self.outcome}" is in `by` too. Drop it there.')
+        given = (bool(self.success), bool(self.trials), bool(self.successes))
+        if not self.outcome and given not in ((True, False, False), (False, True, True)):
+            raise ConfigError(
+                "success: give a condition, or a field as `outcome`. For rows that are counts "
+                "already, give trials and successes instead."
+            )
 
     def _check_past(self) -> None:
         if self.window is None:

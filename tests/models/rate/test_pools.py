@@ -100,3 +100,48 @@ def test_pools_can_change_on_a_store(tmp_path):
 def test_a_wrong_setting_is_named(settings, complaint):
     with pytest.raises(ConfigError, match=complaint):
         Rate(**COUNTS | settings)
+
+
+def clicks(pairs, **settings):
+    events = [{"item": item, "k": int(k), "n": int(n)} for item, (k, n) in enumerate(pairs)]
+    updater = Updater({"r": Rate(trials="n", successes="k", by="item", **settings)})
+    updater.update(events)
+    return updater
+
+
+@pytest.mark.parametrize("items", [8, 100])
+def test_one_click_in_one_view_does_not_top_the_ranking(items):
+    others = [(round(1_000 * rate), 1_000) for rate in np.linspace(0.03, 0.08, items)]
+    [best] = clicks([*others, (1_000, 5_000), (1, 1)]).report(top=1)["r"].rows
+    assert best.trials == 5_000
+
+
+@pytest.mark.parametrize("prior", [None, "pooled"])
+@pytest.mark.parametrize("flipped", [False, True])
+def test_a_pooled_prior_is_near_a_rare_rate(prior, flipped):
+    ads = [(k, 100_000) for k in np.random.default_rng(0).binomial(100_000, 0.0002, 100)]
+    ads += [(400, 10**6), (0, 1)]
+    updater = clicks([(n - k if flipped else k, n) for k, n in ads], prior=prior)
+    report = updater.report(**{"bottom" if flipped else "top": 2})["r"]
+    assert abs(flipped - report.priors[0].mean) == pytest.approx(0.0002, rel=0.1)
+    assert [row.trials for row in report.rows] == [10**6, 100_000]
+
+
+def test_an_unseen_ad_is_seldom_chosen_over_a_good_one():
+    chance = np.random.default_rng(0)
+    ads = [(k, 5_000) for k in chance.binomial(5_000, chance.beta(8, 792, 100))]
+    updater = clicks([(3_000, 100_000), *ads])
+    chosen = [updater.choose("r", [{"item": 0}, {"item": "new"}], seed=n) for n in range(300)]
+    assert sum(row.trials == 0 for [row] in chosen) <= 10
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("rate", "views"), [(0.02, 100), (0.0005, 4_000), (0.0005, 300)])
+def test_the_defaults_top_50_are_nearly_as_good_as_the_true_priors(rate, views, seed):
+    chance, alpha = np.random.default_rng(seed), (1, 4, 15)[seed]
+    rates = chance.beta(alpha, alpha / rate - alpha, 5_000)
+    n = np.ceil(chance.lognormal(np.log(views), 2, 5_000)).astype(int)
+    k = chance.binomial(n, rates)
+    top = [int(r.group["item"]) for r in clicks(zip(k, n, strict=True)).report(top=50)["r"].rows]
+    ideal = np.argsort((k + alpha) / (n + alpha / rate))[-50:]
+    assert rates[top].mean() > 0.95 * rates[ideal].mean()

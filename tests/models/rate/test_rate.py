@@ -183,7 +183,9 @@ def test_a_wrong_setting_is_named(settings, complaint):
 def test_a_small_group_starts_from_the_rate_of_all_groups():
     events = [{"g": "big", "k": 40, "n": 20_000}, {"g": "small", "k": 0, "n": 10}]
     small = report(events, successes="k", trials="n", by="g").rows[1]
-    assert (small.map, small.prior_weight) == pytest.approx((2 * 41 / 20_012 / 12, 2 / 12))
+    assert (small.map, small.prior_weight) == pytest.approx(
+        (1 / (20_012 / 41 + 10), 20_012 / (20_012 + 410))
+    )
 
 
 def test_a_pooled_prior_leaves_no_rare_rate_at_zero():
