@@ -64,7 +64,7 @@ def figures(report):
         BOUGHT.replace("5h", "30h"),
         BOUGHT.replace("within", "after"),
         BOUGHT.replace("within", "adjust"),
-        BOUGHT + 'crossover = "first"',
+        BOUGHT + 'crossover = "exclude"',
         BOUGHT + f"start = {START + 20 * HOUR}\nend = {START + 40 * HOUR}",
         BOUGHT + 'goals.again = { when = "event = order", count = true }',
     ],
@@ -244,14 +244,14 @@ def test_the_wait_comes_from_first_conversions(open_engine):
     again = [{"u": user, "c": 1, "t": START + 3 * DAY} for user in range(20)]
     engine.now = START + 4 * DAY
     engine.commit(again + visits(range(20), delay=60))
-    assert [row.wait for row in engine.report().rows] == [640]
+    assert [row.wait for row in engine.report().rows] == [256]
 
 
 @pytest.mark.parametrize(("name", "read"), [("a.csv", pl.read_csv), ("a.parquet", pl.read_parquet)])
 def test_an_export_adds_up_to_the_report(shop, cli, tmp_path, name, read, monkeypatch):
     monkeypatch.setattr("stream_bayes.store.keyed._FACTS_PER_PAGE", 60)
     formula = {"id": "f", "t": START, "event": "saw", "user": "=1+1", "test": "x", "variant": "A"}
-    report = shop(BOUGHT, [*EVENTS, formula])
+    report = shop(BOUGHT + 'crossover = "exclude"', [*EVENTS, formula])
     assert cli("export", "shop.toml", "e", "--output", name).code == 0
     rows = read(tmp_path / name)
     sums = rows.filter(pl.col("excluded").is_null()).group_by("experiment", "variant")

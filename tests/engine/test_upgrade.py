@@ -83,7 +83,7 @@ def test_a_change_that_needs_dropped_facts_is_refused_by_name(shop, old, new, na
 
 
 @pytest.mark.parametrize(
-    "added", ['crossover = "first"', 'goals.slow = { when = "event=refund", within = "3d" }']
+    "added", ['crossover = "exclude"', 'goals.slow = { when = "event=refund", within = "3d" }']
 )
 def test_other_changes_work(shop, added):
     change, before = ('control = "A"', f'control = "A"\n{added}'), rows(shop(afresh=True))

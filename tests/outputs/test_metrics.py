@@ -105,7 +105,7 @@ def test_many_fitted_priors_leave_room_for_rows():
 
 
 def test_another_kind_keeps_its_busiest_rows_within_the_fixed_limit(monkeypatch):
-    monkeypatch.setattr(limits, "SERIES", 100)
+    monkeypatch.setattr(limits, "SERIES", 120)
     model = Experiment(unit="u", variant="v", control="a", goal="ok", experiment="e")
     events = [{"u": u, "v": "ab"[u % 2], "ok": u % 3 == 0, "e": u // 20} for u in range(70, 90)]
     events += [{"u": u, "v": "ab"[u % 2], "ok": u % 3 == 0, "e": "z"} for u in range(50)]

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.slow
 
 STORES = Path(__file__).with_name("stores")
 COUNTS = {"events", "rejected", "duplicates", "trials", "successes", "users", "excluded"}
+WORDS = {"warnings", "summary"}
 
 
 @pytest.fixture(params=range(1, FORMAT + 1), ids="format-{}".format)
@@ -24,11 +25,11 @@ def folder(request, tmp_path):
 
 
 def figures(report, path=()):
-    """Every leaf by its path, but for warnings, whose wording is free to change."""
+    """Every leaf by its path, but for warnings and sentences, whose wording is free to change."""
     if not isinstance(report, dict | list):
         return {path: report}
     parts = report.items() if isinstance(report, dict) else enumerate(report)
-    inner = (figures(part, (*path, name)) for name, part in parts if name != "warnings")
+    inner = (figures(part, (*path, name)) for name, part in parts if name not in WORDS)
     return {place: leaf for found in inner for place, leaf in found.items()}
 
 
@@ -64,6 +65,14 @@ def test_it_reports_what_it_did_then(folder, cli, request):
     for model in report["models"].values():
         if "telling" in model:
             model["telling"] = [value for value in model["telling"] if value["events"] >= 100]
+        if "recounting" in model and request.node.callspec.params["folder"] == 2:
+            # Until a worker has counted it under today's rules. Its wait had a cap.
+            model["recounting"], model["settings"]["crossover"] = True, "first"
+            for row in (*model["rows"], *model["overall"]):
+                if row["wait"] == 7 * 86_400:
+                    del row["wait"]
+            for status in model["experiments"]:
+                del status["segment_log_evidence"]
     then, now = figures(report), figures(now)
     assert {place: now.get(place, "gone") for place in then} == roughly(then)
 
@@ -104,3 +113,22 @@ def test_the_newest_fixture_uses_every_table(tmp_path):
     store = shutil.copy(STORES / f"format-{FORMAT}" / "shop.db", tmp_path)
     with closing(Database(store)) as database, database.reading() as connection:
         assert [name for name in PRIMARY_KEYS if not connection.run(f"SELECT 1 FROM {name}")] == []
+
+
+@pytest.mark.parametrize("folder", [1, 2], indirect=True)
+def test_an_experiment_whose_events_are_gone_keeps_them_and_says_what_holds(folder, cli):
+    def shop():
+        return cli("run", "shop.toml", "--until-end", "--json").json["models"]["shop"]
+
+    config = folder / "shop.toml"
+    config.write_text(
+        config.read_text().replace('by = "plan"', 'by = "plan"\ncrossover = "exclude"')
+    )
+    then = loads((folder / "report.json").read_bytes())["models"]["shop"]
+    config.write_text(config.read_text().replace("events.jsonl", "new.jsonl"))
+    (folder / "new.jsonl").write_text('{"id": 0, "time": 1700000000, "event": "other"}\n')
+    for now in (shop(), shop()):
+        counts = [[(r["successes"], r["trials"]) for r in one["rows"]] for one in (then, now)]
+        assert counts[0] == counts[1]
+        assert not now["recounting"]
+        assert any("hold for events after 2023-11-2" in warning for warning in now["warnings"])

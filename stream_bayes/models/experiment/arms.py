@@ -384,12 +384,12 @@ class Arms:
         def everyone() -> Moments:
             return measure_of(rule).moments(self._sums(arms, self._totals))
 
-        def exposures(variant: str) -> Steps:
+        def exposures(variant: str) -> tuple[Steps, int]:
             keys = [*self._keys[experiment, goal, variant]]
             history = self._counts.history(self._table(tables.ARMS), keys)
             steps = Steps.of([own for _, own in _steps_by_key(history)])
             delay = _quantile(self.maturity.delays[experiment, goal, variant], 0.5)
-            return Steps(steps.times + rule.after + delay * MICROSECONDS // 2, steps.n)
+            return steps, delay * MICROSECONDS
 
         timed = [conversions.get(arm, Steps.of([])) for arm in arms if self._rules.timed]
         tallies, is_zero = self._tallies[experiment, goal], self._blank_is_zero(experiment, goal)

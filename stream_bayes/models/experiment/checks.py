@@ -11,6 +11,7 @@ from datetime import date, timedelta
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import bdtrc
 
 from stream_bayes.buckets import DAY
@@ -18,7 +19,7 @@ from stream_bayes.errors import some_of
 from stream_bayes.models.experiment.figures import Check, PhaseSplit, Shares, Split, segment_name
 from stream_bayes.models.experiment.rules import GoalRule, Weights
 from stream_bayes.models.experiment.tables import FLAWS, SAW_TWO
-from stream_bayes.settings import LATEST, MICROSECONDS, datetime_of
+from stream_bayes.settings import EARLIEST, LATEST, MICROSECONDS, datetime_of
 from stream_bayes.stats.arrays import Floats, Integers
 from stream_bayes.stats.experiment import evidence
 from stream_bayes.stats.experiment.evidence import Moments
@@ -80,8 +81,8 @@ class GoalLog(NamedTuple):
     tallies: Mapping[str, Floats]
     """By row of TALLIES, its two sums on a first axis."""
     conversions: Sequence[Steps]
-    exposures: Callable[[str], Steps]
-    """Of a variant, each later by its median delay."""
+    exposures: Callable[[str], tuple[Steps, int]]
+    """A variant's, and its median delay, which is rounded up to a power of two."""
     dated_share: float
     blank_is_zero: bool
 
@@ -131,7 +132,9 @@ def check_split(
         for variant, weight in weights.items():
             expected[variant] += weight * share
         for segment in by_segment.keys() & phase.by_segment.keys():
-            found = _log_evidence(phase.by_segment[segment], weights) - float(np.log(len(segments)))
+            # A small segment that only one arm logs is far from the plan.
+            near, far = (_log_evidence(phase.by_segment[segment], weights, c) for c in (100, 2))
+            found = float(np.logaddexp(near, far) - np.log(2 * len(segments)))
             by_segment[segment] = max(by_segment[segment], found)
     is_broken = any(check.split_mismatch for check in checks)
     broken = [
@@ -304,28 +307,33 @@ def _silence(goal: GoalLog, place: int, bar: float) -> str | None:
     own, variant = goal.conversions[place], goal.variants[place]
     if not len(own.times):
         return None
-    everyone = Steps.of(goal.conversions)
-    # Each of its buckets may start a silence, which lasts through the one before its next.
-    following = everyone.times.searchsorted(own.times[1:])
-    starts, ends = own.times, everyone.times[np.append(following - 1, -1)]
-    so_far, before = own.until(starts), everyone.until(starts)
-    since = everyone.until(ends) - before
-    is_odd = evidence.silence_log_evidence(so_far, before - so_far, since) >= bar
-    if not is_odd.any():
+    everyone, converted = Steps.of(goal.conversions), own.n.sum()
+    # A silence may come before each of its buckets, and after the last.
+    edges = np.append(EARLIEST, everyone.times)
+    starts = np.append(EARLIEST, own.times)
+    ends = edges[np.append(everyone.times.searchsorted(own.times), -1)]
+
+    def is_odd(people: Steps, later: int = 0) -> NDArray[np.bool_]:
+        meanwhile = np.maximum(people.until(ends - later) - people.until(starts - later), 0)
+        others = np.maximum(people.until(edges[-1:] - later) - meanwhile - converted, 0)
+        return evidence.silence_log_evidence(converted, others, meanwhile) >= bar
+
+    if not (found := is_odd(everyone)).any():
         return None
-    # An arm that converts sooner, or that gets no more users, also falls silent first.
-    exposed = goal.exposures(variant)
-    before, since = exposed.until(starts), exposed.until(ends) - exposed.until(starts)
-    is_odd &= evidence.silence_log_evidence(so_far, np.maximum(before - so_far, 0), since) >= bar
-    if not is_odd.any():
+    # An arm is also silent if it converts sooner or later, or gets no users.
+    exposed, delay = goal.exposures(variant)
+    for later in (delay // 2, delay):
+        found &= is_odd(exposed, goal.rule.after + later)
+    if not found.any():
         return None
-    at = int(is_odd.argmax())
-    since_when = f"{datetime_of(int(starts[at]) + 1):%F %H:%M}"
-    until = f" until {datetime_of(int(ends[at]) + 1):%F %H:%M}" if at < len(starts) - 1 else ""
+    at = int(found.argmax())
+    when = [f"from {datetime_of(int(starts[at]) + 1):%F %H:%M}"] if at else []
+    if at < len(own.times):
+        when.append(f"until {datetime_of(int(ends[at]) + 1):%F %H:%M}")
     return (
-        f"{variant} had no event of {goal.name} from {since_when}{until} UTC, while the other "
-        "arms' went on. Mend the variant or its logging, and send "
-        "what is missing, or choose other users with `start` or `end`."
+        f"{variant} had no event of {goal.name} {' '.join(when)} UTC, while the other arms had. "
+        "Mend the variant or its logging, and send what is missing, or choose other users with "
+        "`start` or `end`."
     )
 
 
@@ -372,9 +380,9 @@ def _undeclared(split: Split, phases: Sequence[PhaseUsers]) -> list[str]:
     return [one for one in split.shares if planned and one not in (*planned, *split.strays)]
 
 
-def _log_evidence(users: Counter[str], weights: Weights) -> float:
+def _log_evidence(users: Counter[str], weights: Weights, c: float = 100) -> float:
     counts = np.array([users[variant] for variant in weights], np.float64)
-    return evidence.split_log_evidence(counts, np.array([*weights.values()]))
+    return evidence.split_log_evidence(counts, np.array([*weights.values()]), c)
 
 
 def _shares(users: Counter[str], weights: Weights, variants: Sequence[str]) -> Shares:

@@ -145,11 +145,6 @@ class Extraction:
         yield from (Rejection(reason, mask & exposed) for reason, mask in of_arms)
         yield from self._unclear(events, source)
 
-    def matching(self, events: Events, source: str, definitions: Iterable[str]) -> Mask:
-        """The events that belong to any of these streams."""
-        masks = [_matches(self._streams[one], events, source) for one in definitions]
-        return np.asarray(np.logical_or.reduce(masks), np.bool_)
-
     def ids(self, events: Events) -> pl.Series:
         """Each event's `unit`, or failing that its first `anonymous`. There must be a `unit`."""
         return reduce(pl.Series.fill_null, map(events.identifier, self.id_fields))
@@ -201,7 +196,9 @@ class Extraction:
 
     def _says_more(self, events: Events, source: str) -> Mask:
         """The events that give a fact other than an exposure."""
-        says_more = self.matching(events, source, self._streams) | self._excluded(events)
+        says_more = self._excluded(events)
+        for stream in self._streams.values():
+            says_more |= _matches(stream, events, source)
         for _, linking in self._links(events):
             says_more |= linking
         return says_more

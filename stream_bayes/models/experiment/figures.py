@@ -139,6 +139,11 @@ class ExperimentRow(RateRow, kw_only=True):
         return f"{self.signed(self.difference or 0)}{MEASURES[self.measure].unit}{lift}"
 
     @property
+    def is_near_verdict(self) -> bool:
+        is_near = 2 * (self.log_evidence or 0) > (self.log_threshold or 0)
+        return is_near and self.verdict == "undecided"
+
+    @property
     def window(self) -> str:
         """To follow the name of the goal or the control in a sentence."""
         return f" within {self.within}" if self.within else ""
@@ -233,6 +238,9 @@ class ExperimentStatus(Split, kw_only=True):
         list[Group], figure("The segments in which some other variant is `worse`", metric=False)
     ]
     checks: list[Check]
+    near_verdict: Annotated[
+        bool, figure("Whether an undecided goal has over half of its `log_threshold`", metric=False)
+    ]
     early_warning: Annotated[
         bool, figure("Whether some variant has one on some goal, while it runs", metric=False)
     ]

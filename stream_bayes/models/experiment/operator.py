@@ -56,7 +56,7 @@ from stream_bayes.models.operator import (
 from stream_bayes.models.rate_rows import case_twins, nullable, rate_warnings
 from stream_bayes.report import Curve, Group
 from stream_bayes.selection import ALL_ROWS, RowSelection
-from stream_bayes.settings import Settings, listed, setting_named
+from stream_bayes.settings import Settings, datetime_of, listed, setting_named
 from stream_bayes.stats.experiment import evidence
 from stream_bayes.stats.experiment.evidence import Moments
 from stream_bayes.stats.priors import (
@@ -72,6 +72,10 @@ from stream_bayes.store.snapshot import REJECTS, Counts
 _RECOUNTING = (
     "The settings have changed. These are the figures under the old ones, until a worker has "
     "counted under the new."
+)
+_OLD_RULES = (
+    "Events that an earlier release counted are gone from the sources. So the rules on dates, bad "
+    "amounts and repeats hold for events after {:%F %T} UTC."
 )
 
 _Compared = list[list[ExperimentRow]]
@@ -205,6 +209,8 @@ class ExperimentOperator(Operator):
         rows = by_segment if self.by else overall
         recounting = not state.serves(self.rules)
         warnings = [_RECOUNTING] if recounting else []
+        if any(stream.is_partly_old for stream in state.in_use()):
+            warnings.append(_OLD_RULES.format(datetime_of(state.upgraded_at)))
         warnings += [warning for status in experiments for warning in status.warnings]
         warnings += self._warnings(arms, [*overall, *by_segment])
         return ExperimentReport(
@@ -311,6 +317,7 @@ class ExperimentOperator(Operator):
             **conclusion._asdict(),
             harmful_segments=[one for one in harmed if one["variant"] not in conclusion.harmful],
             checks=arms.checks[name],
+            near_verdict=any(row.is_near_verdict for row in own),
             control=plan.control_name,
             primary=primary,
             planned_users=plan.planned_users,
@@ -394,6 +401,7 @@ class ExperimentOperator(Operator):
         default = {"primary": next(iter(self.goals))}
         goals = {name: _in_force(goal, set()) for name, goal in self.goals.items()}
         own |= default | plans.pop(None) | {"goals": goals}
+        own["crossover"] = "first" if self.rules.keeps_first else "exclude"
         return own | {"plans": {name: default | plan for name, plan in plans.items()}}
 
     def _add_goal(self, setting: str, goal: Goal) -> None:

@@ -82,7 +82,8 @@ class Outcomes:
         is_other = variants[arm[order]] != variants[self.arm][own]
         self.saw_two = np.bincount(own[is_other], minlength=len(firsts)) > 0
         if rules.keeps_first:
-            is_other &= time[order] == self.time[own]
+            # Format 1 is counted as it was, where a tie went to the first name.
+            is_other &= (time[order] == self.time[own]) & bool(rules.timed and rules.edition)
         self.excluded = np.zeros(len(firsts), np.int64)
         """0 for those who count, or else a key of REASONS."""
         self.excluded[own[is_other]] = CROSSOVER

@@ -125,15 +125,10 @@ def one_experiment(models: Mapping[str, ModelReport], experiment: str) -> dict[s
 def experiment_states(name: str, current: ExperimentReport) -> Iterator[State]:
     if current.recounting:
         return
-    at_edge = {
-        row.group["experiment"]
-        for row in current.overall or current.rows
-        if _is_nearly_decided(row)
-    }
     for experiment in current.experiments:
         yield from _split(name, experiment)
         yield from _checks(name, experiment)
-        yield from _decisions(name, experiment, is_at_edge=experiment.experiment in at_edge)
+        yield from _decisions(name, experiment)
 
 
 def _attention(status: ExperimentStatus) -> tuple[bool, bool, int]:
@@ -193,15 +188,11 @@ def _experiment_and_goal(row: ExperimentRow) -> tuple[str, str]:
     return str(row.group["experiment"]), str(row.group["goal"])
 
 
-def _is_nearly_decided(row: ExperimentRow) -> bool:
-    return row.verdict == "undecided" and 2 * (row.log_evidence or 0) > (row.log_threshold or 0)
-
-
-def _decisions(model: str, status: ExperimentStatus, *, is_at_edge: bool) -> Iterator[State]:
+def _decisions(model: str, status: ExperimentStatus) -> Iterator[State]:
     """`wait` is no news, and `blocked` is announced by its check. Either withdraws a decision,
     but not while the evidence has only dipped under the bar."""
     group: Group = {"experiment": status.experiment}
-    may_withdraw = not (is_at_edge and status.decision == "wait")
+    may_withdraw = not (status.near_verdict and status.decision == "wait")
     variants = [variant for variant in status.shares if variant != status.control]
     current = status.decision, status.winner
     possible = [("roll_back", None), ("keep_control", None), *(("ship", one) for one in variants)]

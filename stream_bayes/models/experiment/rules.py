@@ -72,7 +72,7 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
     default: Run = Run()
     """For an experiment that has no plan."""
     edition: int = 0
-    """Of the code that counts. Raising EDITION has every stored experiment recounted."""
+    """Raising EDITION has every stored experiment backfilled and recounted."""
 
     def run(self, name: str) -> Run:
         return self.runs.get(name, self.default)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, cast
 
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
 from stream_bayes import limits
 from stream_bayes.buckets import DAY
@@ -25,6 +26,7 @@ from stream_bayes.models.experiment.people import (
     without_ids,
 )
 from stream_bayes.models.experiment.report import experiment_states
+from stream_bayes.models.experiment.rules import EDITION
 from stream_bayes.models.experiment.state import (
     MAIN_READER,
     ExperimentState,
@@ -111,6 +113,9 @@ class ExperimentRuntime(Runtime[ExperimentOperator]):
             catalog.set_state(connection, model, ExperimentState.first(rules).encode())
         with _changing(connection, model) as state:
             backfilling = {stream.reader for stream in state.backfilling()}
+            if state.configured.edition < rules.edition:
+                newest = Checkpoints(connection, model).max_event_time()
+                state.upgraded_at = newest if rules.timed else self.clock()
             with setting_named(self.model.place_of(""), joint=""):
                 state.change(rules, new_reader)
             for reader in {stream.reader for stream in state.backfilling()} - backfilling:
@@ -139,12 +144,23 @@ class ExperimentRuntime(Runtime[ExperimentOperator]):
         return bool(self.state.backfilling())
 
     def finish_backfills(self, shared_topics: Sequence[str]) -> None:
-        with self.database.writing() as connection, _changing(connection, self.id) as state:
-            for stream in state.backfilling():
-                behind = _behind(connection, self.id, stream.reader)
-                if not any(partition.rpartition("/")[0] in shared_topics for partition in behind):
-                    held = States(connection, stream.reader, _HELD_SINCE).latest()
-                    stream.backfilled, stream.since = True, max(stream.since, held or EARLIEST)
+        with self.database.writing() as connection:
+            catalog.lock(connection)  # Retiring a stream adds a reader.
+            with _changing(connection, self.id) as state:
+                readers = {stream.reader for stream in state.backfilling()}
+                known = {one.definition for one in state.in_use() if one.reader == MAIN_READER}
+                for stream in state.backfilling():
+                    behind = _behind(connection, self.id, stream.reader)
+                    if not any(name.rpartition("/")[0] in shared_topics for name in behind):
+                        held = States(connection, stream.reader, _HELD_SINCE).latest()
+                        stream.backfilled, stream.since = True, max(stream.since, held or EARLIEST)
+                    # The model's own reader knows the ids of events that it has been reading.
+                    if not behind and stream.definition in known:
+                        stream.reader = MAIN_READER
+                for reader in readers - {stream.reader for stream in state.streams}:
+                    catalog.remove_reader(connection, reader)
+                state.keep_what_is_gone()
+                _retire_unused_streams(connection, self.id, state, self.clock())
 
     def restart_backfill(self, connection: Connection, reader: int, gap: Gap) -> bool:
         """What it was to read next is gone, so it goes on as one that begins now would."""
@@ -202,6 +218,8 @@ class ExperimentRuntime(Runtime[ExperimentOperator]):
         # This fails the batches in flight, so no login is committed until the ids are erased.
         with _changing(connection, record.id) as state:
             state.erasures += 1
+            # Only what today's rules have counted can be taken back by them.
+            state.target = replace(state.target, edition=EDITION)
         loaded, person = load_person(StoredFacts(connection, record.id), unit)
         return loaded.facts_of(person)["id"].unique().to_list()
 
@@ -319,7 +337,8 @@ class _FactWriter(Writer):
                 and _UNREAD in held.get_for_update(pl.Series([partition]))["facts"]
             ):
                 held.put(pl.DataFrame({"key": [partition], "facts": str(since), "since": since}))
-        return self._extraction.matching(events, context.source, self._streams(reader).values())
+        # All of them, since an event that is not the goal's may be the first to have an id.
+        return np.ones(len(events), np.bool_)
 
     def backfill(self, reader: int, events: Events, context: BatchContext) -> None:
         facts = self._extraction.facts(

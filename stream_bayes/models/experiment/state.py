@@ -5,6 +5,7 @@ after any change of rules, a new generation of counts is built from the facts, b
 """
 
 from collections.abc import Callable, Iterator
+from itertools import product
 from typing import Any
 
 import msgspec
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.models.experiment.facts import EXPOSURE, FIRST_STREAM, facts_of
-from stream_bayes.models.experiment.rules import EDITION, GoalRule, Rules
+from stream_bayes.models.experiment.rules import GoalRule, Rules
 from stream_bayes.models.experiment.settings import Goal
 from stream_bayes.settings import EARLIEST, LATEST
 
@@ -33,6 +34,10 @@ class GoalEvents(msgspec.Struct, kw_only=True):
     format_1: GoalRule | None = None
     """The only goal that it can serve, if format 1 dropped what that goal didn't need."""
     removed_at: int | None = None
+    edition: int = 0
+    """Of the rules that its facts were made by. An older stream is backfilled anew."""
+    is_partly_old: bool = False
+    """Whether that failed, since the events were gone."""
 
     def can_serve(self, goal: GoalRule) -> bool:
         if self.format_1:
@@ -60,6 +65,8 @@ class ExperimentState(msgspec.Struct, kw_only=True):
     """Raising it fails the batches in flight, which may not know of an erased id."""
     format_1_times: tuple[int, int] | None = None
     """The first exposure and the last event of format 1, which kept no repeated exposure."""
+    upgraded_at: int = EARLIEST
+    """How far it had read when it was first opened under this edition of the rules."""
 
     @classmethod
     def first(cls, settings: Rules) -> "ExperimentState":
@@ -141,6 +148,14 @@ class ExperimentState(msgspec.Struct, kw_only=True):
         if self.building != self.next_rules():
             self.building = None
 
+    def keep_what_is_gone(self) -> None:
+        """An older stream stays if it holds more than the backfill that was to replace it."""
+        for new, old in product(self.in_use(), repeat=2):
+            is_replacement = new.definition == old.definition and new.edition > old.edition
+            if is_replacement and new.backfilled and new.since > old.since:
+                old.edition, old.is_partly_old = new.edition, True
+        self.target = self._with_kinds(self.configured, lambda: MAIN_READER)
+
     def limit_lookback(self) -> None:
         """With `lateness`, goal events expire unless `adjust` needs them."""
         for stream in self.streams:
@@ -149,11 +164,12 @@ class ExperimentState(msgspec.Struct, kw_only=True):
     def _with_kinds(self, rules: Rules, new_reader: Callable[[], int]) -> Rules:
         def kind_of(definition: str, goal: GoalRule) -> int:
             for stream in self.streams:
-                if stream.definition == definition and stream.can_serve(goal):
+                is_same = (stream.definition, stream.edition) == (definition, rules.edition)
+                if is_same and stream.can_serve(goal):
                     return stream.kind
             self.last_kind, reader = self.last_kind + 1, new_reader()
             stream = GoalEvents(kind=self.last_kind, definition=definition, reader=reader)
-            stream.backfilled = reader == MAIN_READER
+            stream.backfilled, stream.edition = reader == MAIN_READER, rules.edition
             self.streams.append(stream)
             return self.last_kind
 
@@ -192,10 +208,8 @@ def format_1_state(name: str, fingerprint: dict[str, Any]) -> ExperimentState:
         own = "goal" if goal == " and ".join(when) else setting
         meanings[own] = {own: when}
     fingerprint["goals"] = meanings
-    keeps_first = fingerprint.pop("crossover", None) == ["first"] or fingerprint["time"]
-    rules = Rules(
-        name=name, timed=fingerprint["time"], keeps_first=keeps_first, goals=goals, edition=EDITION
-    )
+    keeps_first = fingerprint.pop("crossover", None) == ["first"]
+    rules = Rules(name=name, timed=fingerprint["time"], keeps_first=keeps_first, goals=goals)
     state = ExperimentState.first(replace(rules, goals={}))
     for rule in goals.values():
         state.last_kind += 1

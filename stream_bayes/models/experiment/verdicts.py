@@ -149,7 +149,7 @@ def analyze(
                 mature_successes=int(mature.successes[at]),
                 waiting=int(everyone.n[at] - mature.n[at]),
                 wait=comparison.wait / MICROSECONDS if comparison.wait < LATEST else None,
-                within=goal.within,
+                within=_window(goal, arms.measure.rule.within),
                 leads=[],
                 since=comparison.since,
                 stray=is_stray,
@@ -216,6 +216,13 @@ def beside_other_segments(row: ExperimentRow, segments: Sequence[ExperimentRow])
         return " The other segments may have the same lift: none is shown to differ."
     more = f" and {len(apart) - 3} more" if len(apart) > 3 else ""
     return f" Its lift differs from that for {'; '.join(apart[:3])}{more}."
+
+
+def _window(goal: Goal, counted: int | None) -> str | None:
+    """As it was typed, unless the counts still follow another."""
+    if counted is None:
+        return None
+    return goal.within if counted == goal.rule.within else format_duration(counted / MICROSECONDS)
 
 
 def _rank_winners(rows: Sequence[ExperimentRow], measure: Measure, mature: Moments) -> None:

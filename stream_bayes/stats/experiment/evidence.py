@@ -23,7 +23,6 @@ _LEAST_SCALE = 0.2
 """In standard deviations. A mean near zero says nothing of how large an effect to expect."""
 FALSE_WINNER_RATE = 0.05
 POWER = 0.8
-_SPLIT_CONCENTRATION = 100
 _NODES, _WEIGHTS = legendre.leggauss(96)
 
 
@@ -253,19 +252,21 @@ def is_harmful(
     return (excess.difference > 0) & (mixed_log_evidence(excess, expected_lift) >= threshold)
 
 
-def silence_log_evidence(own: Floats, others: Floats, others_since: Floats) -> Floats:
-    """That an arm's events have stopped, after it had `own` to the other arms' `others`.
+def silence_log_evidence(own: float, others: Floats, meanwhile: Floats) -> Floats:
+    """That an arm's events stopped for a time, outside which it has `own` to the `others`.
 
     It allows for a silence having had the chance to begin after each of its events.
     """
-    by_luck = betaln(own, others + 1 + others_since) - betaln(own, others + 1)
+    by_luck = betaln(own, others + 1 + meanwhile) - betaln(own, others + 1)
     log_evidence: Floats = -by_luck - np.log(own * (own + 1))
     return log_evidence
 
 
-def split_log_evidence(users: Floats, weights: Floats) -> float:
-    """Log Bayes factor for a sample ratio mismatch. `weights` are positive and sum to 1."""
-    c = _SPLIT_CONCENTRATION
+def split_log_evidence(users: Floats, weights: Floats, c: float = 100) -> float:
+    """Log Bayes factor for a sample ratio mismatch. `weights` are positive and sum to 1.
+
+    The larger the concentration c, the smaller the mismatch that it is tuned to.
+    """
     by_variant = gammaln(c * weights + users) - gammaln(c * weights) - xlogy(users, weights)
     return float(gammaln(c) - gammaln(c + users.sum()) + by_variant.sum())
 

@@ -2,6 +2,7 @@
 
 import random
 
+import polars as pl
 import pytest
 
 from stream_bayes import Updater
@@ -164,3 +165,22 @@ def test_summaries_that_format_2_left_are_ignored():
         assert connection.run("DELETE FROM facts WHERE model < 0 AND kind <> -2 RETURNING 1")
     updater.update(events[-200:])
     assert_equals_the_query(updater, events)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_aliases_give_the_same_people_in_any_order_and_in_a_recount(seed, store_url, request):
+    events, chance = tangled(seed)[:300], random.Random(seed)
+    ids = sorted({event[key] for event in events for key in ("user", "device") if key in event})
+    for event in chance.sample([event for event in events if "user" in event], 12):
+        event["alias"] = chance.choice(ids)
+    model = shop(anonymous=["device", "alias"], exclude=None)
+    whole = fed(model, events, sizes=(300, 300))
+    assert len(exported(whole)) < len(exported(fed(shop(exclude=None), events, sizes=(300, 300))))
+    request.getfixturevalue("short_reads")
+    request.getfixturevalue("monkeypatch").setattr("stream_bayes.store.keyed._FACTS_PER_PAGE", 150)
+    chance.shuffle(events)
+    with fed(model, events, store_url, (5, 40)) as updater:
+        assert stored_sums(updater) == stored_sums(whole)
+        assert updater.report()["m"].rows == whole.report()["m"].rows
+        rows = exported(updater).filter(pl.col("excluded").is_null())
+        assert len(rows) == sum(one.users for one in whole.report()["m"].experiments)

@@ -39,7 +39,7 @@ def test_a_decision_that_no_longer_holds_is_withdrawn(logged):
     assert logged(web={"A": (5, 50), "B": (5, 50)}) == []
     ship, withdrawn = ("decision", "ship", None), ("decision", "withdrawn", None)
     assert logged(web=ahead) == [ship]
-    assert logged(web={"A": (50, 200), "B": (3, 200)}) == [ship], "It is only just under the bar."
+    assert logged(web={"A": (43, 200), "B": (3, 200)}) == [ship], "It is only just under the bar."
     assert logged(web={"A": (90, 300), "B": (30, 300)}) == [ship, withdrawn]
     assert logged(web=ahead) == [ship, withdrawn, ship]
     assert logged(web=behind | {"B": (0, 9_000)})[3:] == [("split", "broken", None), withdrawn]
