@@ -128,9 +128,9 @@ class RateOperator(Operator):
         return events.about(self.things.field, with_tombstones=self.things.are_keys)
 
     def select(self, events: Events, source: str) -> Mask:
-        if self._settings.key:  # An event that fails `where` takes its key's trial back.
-            return np.ones(len(events), np.bool_)
         selected = super().select(events, source)
+        if self._settings.key:  # An event that fails `where` takes its key's trial back.
+            selected |= events.has(self._settings.key) | events.deletes | events.tombstones
         if self._settings.unit:
             gives_fact = [all_hold(one, events) for one in (self._exposure, self._success)]
             in_doubt = [mask for _, mask in self._unclear(events)]

@@ -72,13 +72,16 @@ class Things:
         """Those that may matter, whatever comes later, in order. Other columns pass through."""
         moment = ["time", "amount"] if self.timed else ["amount"]
         facts = facts.sort("id", *moment, "kind", "detail", maintain_order=True)
+        same = (pl.col(one).eq_missing(pl.col(one).shift()) for one in (*moment, "kind", "detail"))
+        facts = facts.filter(_STARTS_ID | ~pl.all_horizontal(same))
         facts = facts.with_columns(thing=_STARTS_ID.cum_sum())
         thing, kind = facts["thing"].to_numpy(), facts["kind"].to_numpy()
         if self.are_keys:
             # Debezium's tombstone repeats a delete, but bears the later time of its sending.
             deletes = _last(thing, kind == DELETE)
             repeats = (kind == TOMBSTONE) & np.isin(thing, thing[deletes])
-            kept = _first(thing, kind < DELETE) | _last(thing, ~repeats) | deletes
+            latest = _last(thing, ~repeats) | _last(thing, kind != TOMBSTONE)
+            kept = _first(thing, kind < DELETE) | latest | deletes
         else:
             # A success before the exposure stays, since an earlier exposure may yet come.
             exposures = _first(thing, kind == EXPOSURE)

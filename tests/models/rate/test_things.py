@@ -259,6 +259,18 @@ def test_debeziums_slow_tombstone_does_not_take_back_a_row_made_anew():
     changes = [change(op, row, START * 1000 + at) for at, op in enumerate("cdc")]
     records = [("7", one, START + 5) for one in (*changes[:2], None, changes[2])]
     assert counts(from_kafka(updater_of(PAID, envelope="debezium"), records)) == [("a", 1, 1)]
+    records[0][1]["after"] = row | {"status": "failed"}
+    delete_last = updater_of(PAID, envelope="debezium")
+    from_kafka(delete_last, [records[0], *records[2:]]).update(changes[1])
+    assert counts(delete_last) == [("a", 1, 1)]
+
+
+def test_other_events_are_skipped_and_repeats_add_no_facts():
+    events = [{"payment": 1, "shop": "a", "status": "ok", "t": START}, {"page": "/", "t": START}]
+    updater = updater_of(PAID, *[events] * 4, time="t")
+    assert (updater.report()["r"].skipped, updater.report()["r"].rejected) == (4, 0)
+    with updater._database.reading() as connection:
+        assert connection.run("SELECT COUNT(*) FROM facts") == [(1,)]
 
 
 def settling(minutes, takes, failing=()):
