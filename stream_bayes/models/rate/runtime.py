@@ -40,7 +40,7 @@ from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.database import Database
 from stream_bayes.store.keyed import StoredFacts
 from stream_bayes.store.rewriting import Rewrite, rewritten
-from stream_bayes.store.snapshot import EVENTS, Counts
+from stream_bayes.store.snapshot import COUNTED, EVENTS, Counts
 from stream_bayes.store.watermarks import Watermarks
 from stream_bayes.waiting import Clock, is_ahead
 
@@ -216,9 +216,8 @@ class RateRuntime(Runtime[RateOperator]):
             kept = self._history = epoch, WindowHistory(window)
         return RateOptions(**vars(options), history=kept[1], wait=wait)
 
-    def _check_has_figures(self, counts: Counts) -> None:
+    def _check_has_figures(self, counts: Counts, events: int) -> None:
         """Looking may read every group, so it waits until more events could change the answer."""
-        events = sum(counts.counters(EVENTS).values())
         if not self._events_checked <= events <= self._events_checked * _GROWTH_FOR_A_REFIT:
             for setting, message, _ in self.operator.misleading(counts):
                 raise ConfigError(f"{self.model.place_of(setting)}: {message}")
@@ -231,12 +230,12 @@ class RateRuntime(Runtime[RateOperator]):
     def _look_up(self, keys: Sequence[str], prior: str | None = None) -> Groups:
         with self.snapshot(self.query(prior, ALL_ROWS, NO_PERIOD).prior) as snapshot:
             counts, options = snapshot.counts, self._options(snapshot)
-            self._check_has_figures(counts)
+            outcomes = counts.counters(EVENTS)
+            self._check_has_figures(counts, sum(outcomes.values()))
             under = self.operator.look_up(counts, options, keys)
             if prior is not None or self.operator.fixed_priors(options):
                 return under(self.operator.priors(counts, options))
-            events = counts.events()
-        return under(self._priors.get(snapshot.version, events, self._fit))
+        return under(self._priors.get(snapshot.version, outcomes.get(COUNTED, 0), self._fit))
 
     def _fit(self) -> "_Fit":
         with self.snapshot() as snapshot:
