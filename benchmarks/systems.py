@@ -45,12 +45,13 @@ class Result(NamedTuple):
     wall_speed: float
     megabytes: float
     counts: dict
+    store_bytes: int = 0
 
 
-def write_config(folder, source, models, *, client=None, store="counts.db", listen=None):
+def write_config(folder, source, models, *, client=None, store="counts.db", listen=None, **read):
     tables = {
         "": {"store": store, "listen": listen},
-        "sources.events": {"url": str(source), "time": "timestamp", "client": client},
+        "sources.events": {"url": str(source), "time": "timestamp", "client": client, **read},
         **{name: {"source": "events", **model} for name, model in models.items()},
     }
     lines = []
@@ -62,13 +63,14 @@ def write_config(folder, source, models, *, client=None, store="counts.db", list
     return path
 
 
-def ours(work, models=RATE, *, client=None, scraped=False):
+def ours(work, models=RATE, *, client=None, scraped=False, **read):
     """`stream-bayes run --until-end` into a new SQLite store. Its first model is checked."""
     listen = f"127.0.0.1:{free_port()}" if scraped else None
     with tempfile.TemporaryDirectory() as folder, _scraping(listen) if scraped else nullcontext():
-        config = write_config(folder, work.source, models, client=client)
+        config = write_config(folder, work.source, models, client=client, **read)
         command = ["-m", "benchmarks.metered", work.events, "run", config, "--until-end", "--json"]
         report, result = _run(sys.executable, *command, *["--listen", listen] * scraped)
+        result = result._replace(store_bytes=Path(folder, "counts.db").stat().st_size)
     return _checked("stream-bayes", result._replace(counts=counts_in(json.loads(report))), work)
 
 

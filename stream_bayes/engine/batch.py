@@ -23,8 +23,8 @@ from stream_bayes.store import catalog
 from stream_bayes.store.checkpoints import NO_TIME, Checkpoints, WriteConflictError
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
+from stream_bayes.store.event_ids import NO_CONTENT, EventIds, digests_of
 from stream_bayes.store.inbox import posts_to_skip
-from stream_bayes.store.keyed import States, id_space
 from stream_bayes.store.rejects import Reject, Rejects
 from stream_bayes.store.snapshot import (
     COUNTED,
@@ -43,7 +43,6 @@ READABLE = ""
 DAY_NUMBERS = "day numbers"
 """In EVENTS, those whose time may well be a day number: since 1970, or a spreadsheet's."""
 _DAYS = 10_000 * MICROSECONDS, 70_000 * MICROSECONDS
-_NO_DIGEST = "seen"
 
 
 class ModelFullError(LimitError):
@@ -120,12 +119,9 @@ class ModelBatch:
             behind = events.offsets >= starts[reader]
             behind &= self.writer.wanted_by(reader, starts[reader], events, context)
             missed = events.filter(self._deduplicate(events, valid & behind, reader))
-            self._put_ids(missed, reader)
             self.writer.backfill(reader, missed, context)
             rejected += [Rejection(reason, mask & behind & ~unread) for reason, mask in rejections]
         outcomes[COUNTED] += int(new.sum())
-        # Only now, so that a rejected event may be mended and sent again.
-        self._put_ids(events.filter(new), self._model)
         self._reject(batch, rejected)
 
     def flush(self) -> None:
@@ -221,7 +217,12 @@ class ModelBatch:
         for reason, among_new in self.writer.apply(events.filter(new), context):
             refused.append(Rejection(reason, mask := np.zeros_like(new)))
             mask[new] = among_new
-        return _first_reasons(refused, new)
+        taken = new.copy()
+        if (refused := _first_reasons(refused, new)) and (ids := events.ids) is not None:
+            # So that a rejected event may be mended and sent again.
+            by_source = {self._source_key: ids.filter(taken & ~new).to_list()}
+            EventIds(self._connection, self._model).forget_ids(by_source)
+        return refused
 
     def _reject(self, batch: Batch, rejections: Iterable[Rejection]) -> None:
         rows = [(at, reason) for reason, mask in rejections for at in np.flatnonzero(mask).tolist()]
@@ -233,31 +234,18 @@ class ModelBatch:
         ]
 
     def _deduplicate(self, events: Events, among: Mask, reader: int) -> Mask:
-        """Those of the events whose id the reader has not seen."""
-        new = among.copy()
-        if new.any() and (ids := events.filter(among).ids) is not None:
-            first = ids.is_first_distinct()
-            stored = States(self._connection, reader, id_space(self._source_key))
-            known = stored.get_for_update(ids.filter(first))
-            new[among] = (first & ~ids.is_in(known["key"].implode())).to_numpy()
-            if not new[among].all():
-                self._count_differing(events.filter(among), known)
+        """Those of the events whose id the reader has not seen. It has from now on."""
+        new, some = among.copy(), events.filter(among)
+        if new.any() and (ids := some.ids) is not None:
+            since = self._now if some.times is None else some.times
+            contents: pl.Series | int = NO_CONTENT
+            if (texts := self._operator.digests(some)) is not None:
+                contents = texts.str.to_integer(base=16).cast(pl.Int16, wrap_numerical=True)
+            digests = digests_of(self._source_key, ids)
+            is_new, differing = EventIds(self._connection, reader).add(digests, since, contents)
+            new[among] = is_new.to_numpy()
+            self._counters[EVENTS][DIFFERING] += differing
         return new
-
-    def _count_differing(self, events: Events, known: pl.DataFrame) -> None:
-        if (digests := self._operator.digests(events)) is not None:
-            sent = pl.concat([known, pl.DataFrame({"key": events.ids, "facts": digests})])
-            first = pl.col("facts").first().over("key")
-            differing = sent.filter(first != _NO_DIGEST, first != pl.col("facts"))
-            self._counters[EVENTS][DIFFERING] += len(differing)
-
-    def _put_ids(self, events: Events, reader: int) -> None:
-        if len(events) and (ids := events.ids) is not None:
-            since = self._now if events.times is None else events.times
-            digests = self._operator.digests(events)
-            facts = _NO_DIGEST if digests is None else digests
-            seen = pl.DataFrame({"key": ids, "facts": facts, "since": since})
-            States(self._connection, reader, id_space(self._source_key)).put(seen)
 
     def _bucket_reference(self) -> int:
         """Buckets are fine near the newest event, or near the clock if that is earlier."""

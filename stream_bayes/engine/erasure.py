@@ -40,6 +40,7 @@ from stream_bayes.store.erased import (
     ErasedIds,
     TextColumn,
 )
+from stream_bayes.store.event_ids import EventIds
 from stream_bayes.store.inbox import wait_for_posts
 from stream_bayes.store.outbox import close_gaps
 from stream_bayes.store.schema import PRIMARY_KEYS, pages
@@ -120,6 +121,7 @@ def erase(
 
     # Models that link ids go last, so that running it again after a kill still finds them all.
     facts = sum(erase_from(name, record) for name, record in records.items() if not record.state)
+    _forget_event_ids(database, records.values(), person)
     removed = {place.table: _sweep(database, place, person) for place in TEXT_COLUMNS}
     facts += sum(erase_from(name, record) for name, record in records.items() if record.state)
     with database.writing() as connection:
@@ -166,6 +168,17 @@ def _last_resort(records: Iterable[ModelRecord], unit: str) -> IdFields:
     if not (fields or is_distinctive(unit)):
         raise ConfigError(f'field: no model says which field holds "{unit}". Name it with --field.')
     return fields
+
+
+def _forget_event_ids(database: Database, records: Iterable[ModelRecord], person: Person) -> None:
+    """Those that are the person's id. One that only holds it is a hash of more than that."""
+    ids = list(filter(is_distinctive, person.ids))
+    by_source = {key: ids for record in records for key in record.settings.get("origins", ())}
+    with database.reading() as connection:
+        readers = catalog.states(connection)
+    for reader in readers:
+        with database.writing() as connection:
+            EventIds(connection, reader).forget_ids(by_source)
 
 
 def _sweep(database: Database, place: TextColumn, person: Person) -> int:

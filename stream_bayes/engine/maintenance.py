@@ -13,7 +13,6 @@ from stream_bayes.store import catalog
 from stream_bayes.store.checkpoints import NO_TIME, Checkpoints
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.inbox import Inbox
-from stream_bayes.store.keyed import id_space
 from stream_bayes.store.rejects import Rejects
 from stream_bayes.store.rewriting import Rewrite
 from stream_bayes.store.watermarks import Watermarks
@@ -53,12 +52,10 @@ def _expire(runtime: Runtime[Any], lifetime: int, now: int) -> None:
     with runtime.database.reading() as connection:
         reached = Checkpoints(connection, runtime.id).progress(now) if runtime.model.timed else now
         reached = Watermarks(connection, runtime.id).reference(reached)
-        keys = runtime.model.source_keys(runtime.record(connection).settings).values()
     if runtime.expire(reached - lifetime) and runtime.operator.lateness:
         rewrite = Rewrite(runtime.database, runtime.id)
         for reader in runtime.readers():
-            for key in keys:
-                rewrite.expire(reader, id_space(key), reached - lifetime)
+            rewrite.expire_ids(reader, reached - lifetime)
 
 
 def _compact(runtime: Runtime[Any], now: int) -> None:

@@ -212,7 +212,7 @@ class Operator:
         return events
 
     def digests(self, events: Events) -> pl.Series | None:
-        """A short text for what each valid event counts as. It is kept with the event's id."""
+        """16 bits, in hex, for what each valid event counts as. They are kept with its id."""
         return None
 
     def select(self, events: Events, source: str) -> Mask:

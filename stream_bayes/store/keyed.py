@@ -1,6 +1,6 @@
 """What a model keeps by key: states, and facts.
 
-A space keeps one sort of key apart from another: each source's event ids, say.
+A space keeps one sort of key apart from another.
 """
 
 import secrets
@@ -10,8 +10,10 @@ from operator import itemgetter
 import polars as pl
 
 from stream_bayes.store.connection import Connection, Rows
+from stream_bayes.store.event_ids import EventIds
 from stream_bayes.store.schema import pages
 
+_IDS = "ids:"
 _FOR_GOOD = 2**62
 _KEYS_PER_PAGE = 20_000
 _STATE = {"key": pl.String, "facts": pl.String}
@@ -31,8 +33,8 @@ _LOCK = -1
 
 
 def id_space(source: str) -> str:
-    """The space of a source's event ids. Two sources may well both number their events from 1."""
-    return f"ids:{source}"
+    """Stands for a source's `EventIds`, which can be deleted and copied like states."""
+    return _IDS + source
 
 
 class States:
@@ -76,6 +78,8 @@ class States:
         self._connection.run("DELETE FROM states WHERE model = ? AND space = ?", *self._place)
 
     def copy_to(self, reader: int) -> None:
+        if self._place[1] == _IDS:
+            EventIds(self._connection, self._place[0]).copy_to(reader)
         sql = (
             "INSERT INTO states SELECT ?, space, key, facts, since FROM states "
             "WHERE model = ? AND space = ?"
@@ -93,7 +97,7 @@ class States:
         sql = "SELECT space FROM states WHERE model = ? AND space > ? ORDER BY space LIMIT 1"
         while following := self._connection.run(sql, self._place[0], found[-1]):
             found.append(following[0][0])
-        return found[1:]
+        return [_IDS, *found[1:]]
 
     def pages(self) -> Iterator[pl.DataFrame]:
         """`key` and `facts` of every state."""
@@ -112,6 +116,10 @@ class States:
 
     def delete(self, keys: list[str], horizon: int) -> pl.DataFrame:
         """Drop those of the keys that are still older than `horizon`, and give their states."""
+        model, space = self._place
+        if space.startswith(_IDS):
+            EventIds(self._connection, model).forget_ids({space.removeprefix(_IDS): keys})
+            return _states_frame([])
         self.get_for_update(pl.Series(keys, dtype=pl.String))
         sql = f"""DELETE FROM states WHERE model = ? AND space = ? AND since < ?
             AND key {self._connection.in_rows} RETURNING key, facts"""

@@ -17,6 +17,7 @@ from stream_bayes.store.checkpoints import Checkpoints, WriteConflictError
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.database import Database
+from stream_bayes.store.event_ids import FIRST_DIGEST, EventIds
 from stream_bayes.store.event_log import EventLog
 from stream_bayes.store.keyed import States
 from stream_bayes.waiting import Backoff
@@ -75,6 +76,17 @@ class Rewrite:
     def counts(self, connection: Connection, now: int) -> StoredCounts:
         newest = min(Checkpoints(connection, self.model).max_event_time(), now)
         return StoredCounts(connection, self.model, newest)
+
+    def expire_ids(self, reader: int, horizon: int) -> None:
+        after = FIRST_DIGEST
+        while True:
+            with self.database.reading() as connection:
+                page = EventIds(connection, reader).older_than(horizon, after)
+            if page.is_empty():
+                return
+            with self.writing() as connection:
+                EventIds(connection, reader).forget(page, horizon)
+            after = page.row(-1)
 
     def expire(
         self,

@@ -5,6 +5,7 @@ from uuid import uuid4
 
 from stream_bayes.errors import StoreError
 from stream_bayes.store.connection import Connection, Rows
+from stream_bayes.store.event_ids import digest_stored_ids
 
 # Format 1 stored no widths. A bucket was 2ᵏ seconds wide, once it was 64 such widths old.
 _FORMAT_1_WIDTHS = " ".join(
@@ -99,7 +100,10 @@ MIGRATIONS = [
     """
     ALTER TABLE erased ADD COLUMN field {text} NOT NULL DEFAULT '';
     CREATE INDEX erased_by_field ON erased (field);
-    ALTER TABLE watermarks ADD COLUMN progress {text} NOT NULL DEFAULT ''
+    ALTER TABLE watermarks ADD COLUMN progress {text} NOT NULL DEFAULT '';
+    CREATE TABLE event_ids (
+        model BIGINT, high BIGINT, low BIGINT, since BIGINT NOT NULL, content BIGINT NOT NULL,
+        PRIMARY KEY (model, high, low)) {clustered}
     """,
 ]
 FORMAT = len(MIGRATIONS)
@@ -110,6 +114,7 @@ PRIMARY_KEYS = {
     "facts": ("model", "id", "kind", "time", "serial"),
     "erased": ("digest",),
     "states": ("model", "space", "key"),
+    "event_ids": ("model", "high", "low"),
     "counts": ("model", "tab", "key"),
     "buckets": ("model", "axis", "start", "width", "tab", "key"),
     "watermarks": ("model", "source"),
@@ -137,6 +142,8 @@ def migrate(connection: Connection, name: str) -> None:
     for step in MIGRATIONS[found:]:
         for statement in step.format(**connection.types).split(";"):
             connection.run(statement)
+    if found in (1, 2):
+        digest_stored_ids(connection)
     if not found:
         connection.run("INSERT INTO stream_bayes VALUES (0, ?, 0)", uuid4().hex)
     connection.run("UPDATE stream_bayes SET format = ?", FORMAT)

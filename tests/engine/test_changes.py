@@ -221,7 +221,7 @@ def test_the_store_commands_take_a_new_goals_reader_along(shop, cli, store_url):
     assert figures(copied)[:2] == figures(shop.afresh(BOUGHT + VIEWS))[:2]
     assert cli("reset", store_url, "e").code == 0
     with closing(Database(store_url)) as database, database.reading() as connection:
-        for table in ("models", "checkpoints", "states", "facts"):
+        for table in ("models", "checkpoints", "states", "event_ids", "facts"):
             assert connection.run(f"SELECT * FROM {table}") == []
 
 
@@ -330,4 +330,4 @@ def test_erasing_forgets_an_event_id_only_if_it_is_the_users(open_engine, field,
     engine = open_engine(model("3d"), time="t", id=field)
     engine.commit([{"u": user, "n": 3 - user, "v": "A", "t": START} for user in (1, 2)])
     erasure.erase(engine.committer.config, engine.database, "1", engine.clock())
-    assert engine.rows_in("states") == known
+    assert engine.rows_in("event_ids") == known

@@ -45,7 +45,7 @@ def test_a_failure_in_one_model_leaves_every_model_as_it_was(open_engine):
     engine = open_engine({"a": RATE, "b": Rate(success="c", by="g", max_groups=1)}, id="g")
     with pytest.raises(ValueError, match="max_groups"):
         engine.commit([YES | {"g": 1}, YES | {"g": 2}])
-    assert [engine.rows_in(table) for table in ("checkpoints", "counts", "states")] == [0, 0, 0]
+    assert [engine.rows_in(table) for table in ("checkpoints", "counts", "event_ids")] == [0] * 3
 
 
 def test_a_setting_that_shapes_counts_is_refused_by_name(open_engine):

@@ -30,7 +30,7 @@ def test_a_store_of_rates_stays_bounded_over_a_year(open_engine):
         tidy(engine)
         engine.commit([{"t": "never"}])  # Or the report would only be the cached one.
         assert (engine.report().rows, engine.reporter.history("m", [{}])) == before
-        sizes.append(sum(map(engine.rows_in, ("buckets", "states", "rejects", "counts"))))
+        sizes.append(sum(map(engine.rows_in, ("buckets", "event_ids", "rejects", "counts"))))
     days, rows_a_day = 12 * 15, 2  # A day's bucket, and its midnight.
     assert sizes[-1] - sizes[11] <= days * rows_a_day
     assert engine.report().events + engine.report().rejected == 24 * 241

@@ -11,6 +11,7 @@ import pytest
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.database import Database
 from stream_bayes.store.erased import ErasedIds
+from stream_bayes.store.event_ids import EventIds
 from stream_bayes.store.event_log import EventLog, UnlearnedEvents
 from stream_bayes.store.keyed import States, StoredFacts
 from stream_bayes.store.schema import pages
@@ -21,6 +22,7 @@ MODEL, ROWS = 7, 100_000
 MOST_WORK_PER_KEY = {"postgres": 30, "sqlite": 150}
 TABLES = {
     "states": "{model}, 'ids', {key}, 'state', 5",
+    "event_ids": "{model}, n, n, 5, 0",
     "counts": "{model}, 'tab', {key}, 1, 1",
     "buckets": "{model}, 'time', n / 2000, 1, 'tab', {key}, 1, 1",
     "facts": "{model}, {key}, 0, 0, 0, '', 0, 1",
@@ -37,7 +39,8 @@ def fill(connection, model, rows):
     tables = [*TABLES.items(), ("facts", f"-{TABLES['facts']}")]
     for table, columns in tables:
         row = columns.format(model=model, key="'key ' || n")
-        connection.run(f"{numbers} INSERT INTO {table} SELECT {row} FROM ns")
+        insert = f"INSERT INTO {table} SELECT {row} FROM ns WHERE true ON CONFLICT DO NOTHING"
+        connection.run(f"{numbers} {insert}")
     ErasedIds(connection).add("", keys_of(rows, rows).to_list())
 
 
@@ -66,9 +69,16 @@ def drop_blocks(connection, keys):
     return len(keys) - len(log.page(0, len(keys)))
 
 
+def known_ids(connection, keys):
+    numbers = keys.str.strip_prefix("key ").cast(pl.Int64)
+    ids, digests = EventIds(connection, MODEL), pl.DataFrame({"high": numbers, "low": numbers})
+    return (~ids.add(digests, 5)[0]).sum()
+
+
 # Each gives the number of keys that it found.
 OPERATIONS = {
     "states": lambda on, keys: len(States(on, MODEL, "ids").get_for_update(keys)),
+    "event ids": known_ids,
     "expiry": lambda on, keys: len(States(on, MODEL, "ids").delete(keys.to_list(), 6)),
     "facts": lambda on, keys: len(StoredFacts(on, MODEL).read(keys)),
     "summaries": lambda on, keys: len(StoredFacts(on, MODEL).summaries(keys)),
