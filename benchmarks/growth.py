@@ -1,9 +1,13 @@
-"""What ten times the events or groups cost, in time and memory. All is read from files."""
+"""What ids, history, and ten times the events or groups cost. All is read from files."""
 
 import time
+from uuid import UUID
+
+import numpy as np
+import polars as pl
 
 from benchmarks import events
-from benchmarks.figures import figure, heading, ratios
+from benchmarks.figures import figure, heading, ratios, speeds
 from benchmarks.systems import RATE, Work, ours
 from stream_bayes import Rate, Updater
 
@@ -19,6 +23,9 @@ def run(bench):
     figure(f"A report of {10 * few:,} groups, CPU seconds", large)
     growth = [more / less for less, more in zip(small, large, strict=True)]
     figure("Its time ÷ that of a tenth", growth, "at most", 11)
+
+    _history(bench, events.trials(million, groups=5 * few))
+    _ids(bench, million)
 
 
 def compare(
@@ -43,6 +50,30 @@ def compare(
     slower = ratios(results[few], results[many])
     figure("Time", [ratio * more.events / less.events for ratio in slower], "at most", 11)
     figure("Memory", ratios(results[many], results[few], of="megabytes"), *memory_target)
+
+
+def _history(bench, trials):
+    with bench.file(trials) as path:
+        work = Work(path, len(trials), events.rate_counts(trials))
+        results = bench.race({"Without": lambda: ours(work, time=None), "With": lambda: ours(work)})
+    heading(f"A time field, for {len(work.counts):,} groups")
+    speeds(results)
+    figure("Cost with ÷ without", ratios(*results.values()), "at most", 2)
+
+
+def _ids(bench, count):
+    random = np.random.default_rng(3)
+    ids = pl.Series([str(UUID(bytes=random.bytes(16))) for _ in range(count)])
+    trials = events.trials(count).with_columns(id=ids)
+    with bench.file(trials) as path:
+        work = Work(path, count, events.rate_counts(trials))
+        results = bench.race({"Without": lambda: ours(work), "With": lambda: ours(work, id="id")})
+    heading("A random UUID as each event's id")
+    speeds(results)
+    without, with_ids = results.values()
+    figure("Cost with ÷ without", ratios(without, with_ids), "at most", 3)
+    stored = with_ids[0].store_bytes - without[0].store_bytes
+    figure("Bytes stored for an id", [stored / count], "at most", 40)
 
 
 def _report_seconds(trials, rounds):

@@ -69,9 +69,9 @@ class StoredCounts(Counts):
     def add_history(self, table: str, axis: str, rows: pl.DataFrame) -> None:
         sql = f"""INSERT INTO buckets SELECT ?, ?, column1, column2, ?, column3, column4, column5
             FROM {{rows}} WHERE true {_ADD_TO_BUCKETS}"""
-        columns = _columns(
-            rows.sort("start", "width", "key"), "start", "width", "key", "n", "total"
-        )
+        # A batch has few buckets, so in this order both indexes are written in a few places only.
+        ordered = rows.sort("key", "start", "width")
+        columns = _columns(ordered, "start", "width", "key", "n", "total")
         self._connection.each(sql, columns, self._model, axis, table)
 
     def clear(self, table: str) -> None:

@@ -31,7 +31,9 @@ _SALT = slice(16, 24)
 _descriptors: dict[tuple[int, int], int] = {}
 _opening = threading.Lock()
 _OLDEST_VERSION = (3, 35)  # The first with RETURNING.
-_ROWS_PER_STATEMENT = 500
+# A statement first copies each page that it changes to a journal, so a few long ones cost less.
+# Those come in one length, to be compiled once. SQLite takes up to 32,766 values.
+_ROWS_PER_STATEMENT, _VALUES_PER_LONG_STATEMENT = 500, 20_000
 _BUSY_SECONDS = 10
 _WAL_BYTES = 16 * 2**20
 _FIRST_READER_WAIT_MS, _LONGEST_READER_WAIT_MS = 250, 4_000
@@ -198,11 +200,13 @@ class SqliteConnection:
         cells: list[object] = [None] * (width * len(columns[0]))
         for place, column in enumerate(columns):
             cells[place::width] = column
-        row = f"({','.join('?' * width)})"
-        for start in range(0, len(cells), width * _ROWS_PER_STATEMENT):
-            some = cells[start : start + width * _ROWS_PER_STATEMENT]
+        row, start = f"({','.join('?' * width)})", 0
+        long = _VALUES_PER_LONG_STATEMENT // width * width
+        while left := len(cells) - start:
+            some = cells[start : start + (long if left >= long else width * _ROWS_PER_STATEMENT)]
             table = f"(VALUES {','.join([row] * (len(some) // width))})"
             found += self.run(sql.format(rows=table), *values, *some)
+            start += len(some)
         return found
 
     def tables(self) -> set[str]:

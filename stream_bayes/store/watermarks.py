@@ -91,8 +91,8 @@ class EventTimes(msgspec.Struct, omit_defaults=True):
         most = min(_MOST_STRAYS, math.ceil(_STRAY_SHARE * self.events) - 1, len(self.latest))
         for strays in range(most, 0, -1):
             others = times[strays : strays + _MOST_STRAYS + 1]
-            spread = others[0] - min(time for time in others if time > NO_TIME)
-            if times[strays - 1] - others[0] > max(_STRAY_GAP, spread):
+            gap = times[strays - 1] - others[0]
+            if gap > _STRAY_GAP and gap > others[0] - min(t for t in others if t > NO_TIME):
                 return others[0]
         return times[0]
 

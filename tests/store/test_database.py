@@ -138,3 +138,11 @@ def test_a_batch_that_outlasts_postgresqls_patience_is_stored_on_a_later_try(
                 break
         with database.reading() as connection:
             assert connection.run("SELECT name FROM inboxes") == [("slow",)]
+
+
+@pytest.mark.parametrize("rows", [0, 1, 501, 6_665, 6_666, 6_667, 14_000])
+def test_each_row_is_sent_once_however_they_are_split(store_url, rows):
+    columns = [list(range(start, start + rows)) for start in range(3)]
+    with closing(Database(store_url)) as database, database.reading() as connection:
+        found = connection.each("SELECT column1, column2, column3 FROM {rows}", columns)
+    assert found == list(zip(*columns, strict=True))
