@@ -39,8 +39,8 @@ def recount(rows):
             exposures[experiment, user].append((at, variant))
     counts = defaultdict(lambda: [0, 0])
     for (experiment, user), seen in exposures.items():
-        if len({variant for _, variant in seen}) == 1:
-            first, variant = min(seen)
+        first, variant = min(seen)
+        if {other for at, other in seen if at == first} == {variant}:
             counts[experiment, variant][0] += any(at >= first for at in purchases[user])
             counts[experiment, variant][1] += 1
     return counts
@@ -168,7 +168,23 @@ def test_visitors_who_have_not_signed_in_are_the_units(cli):
                 "variant": "group",
                 "control": "control",
                 "goals": {"click": "action=click"},
+                "within": "7d",
             },
+        ),
+        *(
+            (
+                f"member,{cell},stage\n"
+                + "".join(f"m{n},{('exp', 'ctl')[n % 2]},enrolled\n" for n in range(8))
+                + "m1,ctl,renewed\nm2,exp,renewed\n",
+                "experiments",
+                {
+                    "unit": "member",
+                    "variant": cell,
+                    "control": "ctl",
+                    "goals": {"renewed": "stage=renewed"},
+                },
+            )
+            for cell in ("cell", "allocation")
         ),
         (
             "account_id,visitor_id,arm,revenue\n9,1,a,0\n9,2,b,12.5\n9,3,a,7\n9,4,b,0\n",
@@ -331,6 +347,54 @@ def test_what_a_visitor_spends_after_signing_in_counts_once(cli, events, time, e
     [model] = cli("run", "new.toml", "--until-end", "--json").json["models"].values()
     sums = [row for row in model["rows"] if row["measure"] == "sum"]
     assert [(row["trials"], row["total"]) for row in sums] == [(1, 5), (1, 20)]
+
+
+@pytest.mark.parametrize(
+    ("events", "join"),
+    [
+        (SEGMENT, {"type": "alias", "previousId": "a2", "userId": "u2"}),
+        (SEGMENT, {"type": "alias", "previousId": "a2", "anonymousId": "x", "userId": "u2"}),
+        (POSTHOG, posthog("$create_alias", "a2", alias="u2")),
+        (POSTHOG, posthog("$create_alias", "u2", alias="a2")),
+        (POSTHOG, posthog("$merge_dangerously", "u2", alias="a2")),
+    ],
+)
+def test_an_alias_that_the_sample_missed_joins_ids(cli, events, join):
+    write_lines("e.jsonl", events[:3])
+    assert cli("init", "e.jsonl", "--output", "new.toml").code == 0
+    write_lines("e.jsonl", [*events[:3], join, events[4]])
+    [model] = cli("run", "new.toml", "--until-end", "--json").json["models"].values()
+    assert [row["total"] for row in model["rows"] if row["measure"] == "sum"] == [5, 20]
+
+
+def revenue(cli, sampled, later=()):
+    """The control's sums, where these are the properties of its one user's orders."""
+    orders = [segment("Order Completed", "a1", **one) for one in (*sampled, *later)]
+    write_lines("e.jsonl", [*SEGMENT[:2], *orders[: len(sampled)]])
+    assert cli("init", "e.jsonl", "--output", "new.toml").code == 0
+    write_lines("e.jsonl", [*SEGMENT[:2], *orders])
+    [model] = cli("run", "new.toml", "--until-end", "--json").json["models"].values()
+    return [row["total"] for row in model["rows"] if row["measure"] == "sum"][:1]
+
+
+def test_an_order_that_is_sent_twice_adds_once(cli):
+    orders = [{"order_id": order, "total": 20} for order in ("o1", "o1", "o2")]
+    assert revenue(cli, orders, later=[{"total": 3}]) == [43]
+
+
+DOLLARS, YEN = {"total": 20, "currency": "USD"}, {"total": 3000, "currency": "JPY"}
+
+
+def test_mixed_currencies_get_a_sum_each_for_the_user_to_choose(cli):
+    assert revenue(cli, [DOLLARS, YEN]) == []
+    config = Path("new.toml")
+    config.write_text(config.read_text().replace("# goals.revenue_usd", "goals.revenue_usd"))
+    [model] = cli("run", "new.toml", "--until-end", "--json").json["models"].values()
+    assert [row["total"] for row in model["rows"] if row["measure"] == "sum"] == [20, 0]
+
+
+def test_a_currency_that_the_sample_missed_is_not_added(cli):
+    assert revenue(cli, [DOLLARS], later=[YEN, {"total": 3}]) == [23]
 
 
 def test_a_time_that_cannot_be_read_is_pointed_out(cli):

@@ -73,10 +73,11 @@ def _draft(sample: Sample, url: str, flags: Mapping[str, str]) -> list[Section]:
     if not is_writable(url):
         raise ConfigError(f"a config can't name {url!a}. Rename it.")
     source = [Setting("url", url), *_given(flags), *_stamps(sample, flags)]
+    timed = any(setting.key == "time" and setting.is_on for setting in source)
     models = (
-        tracked_experiments(sample)
+        tracked_experiments(sample, timed=timed)
         or counted_rate(sample)
-        or table_experiment(sample)
+        or table_experiment(sample, timed=timed)
         or classifier(sample)
         or event_rate(sample)
     )

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stream_bayes.cli.init.sample import (
     EVENT_NAME,
@@ -25,9 +25,12 @@ from stream_bayes.errors import some_of
 
 _EXPERIMENT_NAMES = (r"experiment(id|key)", r"experiment(name)?")
 _VIEWED = re.compile(r"(?i)experiment.?viewed|viewed.?experiment")
-_CONTROLS = ("control", "baseline", "original", "default", "a", "old", "off", "false", "0")
+_SURE_CONTROLS = ("control", "ctl", "ctrl", "baseline")
+_CONTROLS = (*_SURE_CONTROLS, "original", "default", "a", "old", "off", "false", "0")
 _MOST_VARIANTS, _MOST_GOALS = 10, 6
 _AMOUNT_NAMES = (r"\$?revenue", r"(order)?total", r".*(revenue|amount|spend)", r"value|price")
+_ORDER_NAME = r"\$?(order|transaction|purchase|payment|invoice)(id|number|no)"
+_CURRENCY_NAME = r".*currency(code)?|ccy"
 _SUGGESTIONS = (
     Setting("prior", "5%:100", "A belief to start from: about 5%, worth 100 users.", is_on=False),
     Setting("split", "control=90,test=10", "The planned weights, if uneven.", is_on=False),
@@ -36,7 +39,8 @@ _SUGGESTIONS = (
 _FLAG, _RESPONSE = "properties.$feature_flag", "properties.$feature_flag_response"
 _RULE_VARIANT = "properties.$feature_flag_variant_key"
 _FLAG_VERSION = "properties.$feature_flag_config_version"
-_POSTHOG_VISITOR = "properties.$anon_distinct_id"
+_POSTHOG_VISITOR = ["properties.$anon_distinct_id", "properties.alias"]
+_SEGMENT_VISITOR = ["previousId", "anonymousId"]
 _FLAG_CALLED, _RULE_EXPOSURE = "$feature_flag_called", "$experiment_exposure"
 
 
@@ -49,7 +53,7 @@ class _Exposures(NamedTuple):
     why: str = "A user counts from their first such event."
 
 
-def tracked_experiments(sample: Sample) -> list[Section]:
+def tracked_experiments(sample: Sample, *, timed: bool) -> list[Section]:
     """Those of Segment, RudderStack, GrowthBook and PostHog, where an exposure is an event."""
     if not (event := _named(sample, EVENT_NAME)):
         return []
@@ -62,23 +66,29 @@ def tracked_experiments(sample: Sample) -> list[Section]:
         when = condition(event.name, "=", names) if names else None
         viewed = _spelled(sample.where(event.name, names), [when]) if when else None
         found = {"segment": viewed} if viewed else {}
-        people = _people(sample, "anonymousId")
-    goals = [
-        *_event_goals(sample, event.name, names),
-        Setting("within", "7d", "How soon after the exposure they must happen.", is_on=False),
-    ]
-    return list(_sections(sample, found, people, goals))
+        people = _people(sample, _SEGMENT_VISITOR)
+    goals = list(_event_goals(sample, event.name, names))
+    return list(_sections(sample, found, people, goals, timed=timed))
 
 
-def table_experiment(sample: Sample) -> list[Section]:
+def table_experiment(sample: Sample, *, timed: bool) -> list[Section]:
     """An experiment, if fields are named for a user and a variant and there is a goal."""
     if not (exposures := _spelled(sample, [])):
         return []
     event = _named(sample, EVENT_NAME)
     outcome = yes_or_no(sample, named=event is not None)
-    goals = list(_event_goals(sample, event.name, ())) if event and not outcome else []
+    people, goals = _people(sample, []), []
+    if event and people and not outcome:
+        goals = list(_event_goals(sample, event.name, _met_by_all(sample, event, people[0])))
     goals = goals or list(_row_goals(sample, outcome))
-    return list(_sections(sample, {"main": exposures}, _people(sample, None), goals))
+    return list(_sections(sample, {"main": exposures}, people, goals, timed=timed))
+
+
+def _met_by_all(sample: Sample, event: Field, unit: Setting) -> list[str]:
+    """An event that every user has is their exposure, and no goal."""
+    users = sample.text(str(unit.value))
+    met = Counter(name for name, _ in set(zip(sample.text(event.name), users, strict=True)) if name)
+    return [name for name, count in met.most_common(1) if count == len(set(users)) and len(met) > 1]
 
 
 def _named(sample: Sample, *patterns: str) -> Field | None:
@@ -89,11 +99,16 @@ def _named(sample: Sample, *patterns: str) -> Field | None:
 
 def _spelled(exposures: Sample, conditions: list[str]) -> _Exposures | None:
     variant, experiment = _named(exposures, *VARIANT_NAMES), _named(exposures, *_EXPERIMENT_NAMES)
+    variant = variant or next(filter(_has_a_control, exposures.usable("category")), None)
     if not (variant and (experiment or 2 <= len(variant.values) <= _MOST_VARIANTS)):
         return None
     if not (conditions or variant.is_usual):
         conditions = [f"not(missing({condition(variant.name)}))"]
     return _Exposures(variant.name, experiment.name if experiment else None, conditions)
+
+
+def _has_a_control(field: Field) -> bool:
+    return any(value.lower() in _SURE_CONTROLS for value in field.values)
 
 
 def _posthog(sample: Sample) -> Iterator[tuple[str, _Exposures]]:
@@ -115,23 +130,34 @@ def _posthog(sample: Sample) -> Iterator[tuple[str, _Exposures]]:
         yield "posthog_rules", _Exposures(_RULE_VARIANT, _FLAG, by_rule)
 
 
-def _people(sample: Sample, trackers_own: str | None) -> list[Setting]:
-    """`trackers_own` is the field in which the analytics tool names a visitor."""
-    why = "What visitors do before they sign in counts for them afterwards."
-    if trackers_own == "anonymousId" and trackers_own in sample.fields:
-        return [Setting("unit", "userId"), Setting("anonymous", "anonymousId", why)]
+def _people(sample: Sample, trackers_own: list[str]) -> list[Setting]:
+    """`trackers_own` are the fields in which the analytics tool names a user's other ids.
+
+    Only a login or an alias has some of them, so they are drafted though a sample may miss them.
+    """
+    why = "What visitors do before they sign in, or under an alias, counts for them."
+    if trackers_own == _SEGMENT_VISITOR and {"userId", *trackers_own} & sample.fields.keys():
+        return [Setting("unit", "userId"), Setting("anonymous", trackers_own, why)]
     unit, seen = _named(sample, *UNIT_NAMES), _named(sample, r"\$anondistinctid", "anonymousid")
-    if unit and (anonymous := seen.name if seen else trackers_own):
-        # Only a login has PostHog's field, so a sample may well miss it.
-        is_on = bool(seen) or anonymous == _POSTHOG_VISITOR
-        return [Setting("unit", unit.name), Setting("anonymous", anonymous, why, is_on)]
+    others = [one.name for one in (seen, _named(sample, "previousid")) if one]
+    if trackers_own == _POSTHOG_VISITOR:
+        others = [*dict.fromkeys([*others, *trackers_own])]
+    if unit and others:
+        return [Setting("unit", unit.name), Setting("anonymous", others, why)]
     unit = unit or seen or _named(sample, "id")
     return [Setting("unit", unit.name)] if unit and unit.is_usual else []
 
 
 def _sections(
-    sample: Sample, found: Mapping[str, _Exposures], people: list[Setting], goals: list[Setting]
+    sample: Sample,
+    found: Mapping[str, _Exposures],
+    people: list[Setting],
+    goals: list[Setting],
+    *,
+    timed: bool,
 ) -> Iterator[Section]:
+    why = f"How soon after the exposure they must happen. No verdict comes sooner. {GUESS}"
+    within = Setting("within", "7d", why if timed else "This needs the source's `time`.", timed)
     for name, exposures in found.items():
         if not (people and goals and (variants := _variants(sample, exposures))):
             continue
@@ -142,7 +168,7 @@ def _sections(
             why = f"Each is judged apart, new ones too. Seen: {some_of(sorted(variants))}."
             settings.append(Setting("experiment", exposures.experiment, why))
         settings.append(Setting("variant", exposures.variant))
-        settings += [*_controls(variants), *goals, *_SUGGESTIONS]
+        settings += [*_controls(variants), *goals, within, *_SUGGESTIONS]
         yield Section(f"experiments.{name}", "A/B tests, in which each user counts once.", settings)
 
 
@@ -199,7 +225,7 @@ def _row_goals(sample: Sample, outcome: str | None) -> Iterator[Setting]:
             f"goals.{_goal_name(outcome)}", outcome, f"What counts as a conversion. {GUESS}"
         )
     if amount := first(sample.usable("number"), *_AMOUNT_NAMES[:-1]):
-        yield Setting("goals.revenue", {"sum": amount.name}, f"The mean per user. {GUESS}")
+        yield from _revenue(sample, amount, [])
 
 
 def _event_goals(sample: Sample, event: str, exposures: Collection[str]) -> Iterator[Setting]:
@@ -211,9 +237,32 @@ def _event_goals(sample: Sample, event: str, exposures: Collection[str]) -> Iter
     for place, (goal, (name, when)) in enumerate(goals.items()):
         comment = {0: f"What counts as a conversion. {GUESS}", 1: "Other events that were seen:"}
         yield Setting(f"goals.{goal}", when, comment.get(place, ""), is_on=place == 0)
-        if place == 0 and (amount := _amount(sample.where(event, [name]))):
-            why = f"The mean per user. Add `cap = N` if a few spend far more. {GUESS}"
-            yield Setting("goals.revenue", {"when": when, "sum": amount.name}, why)
+        if place == 0 and (amount := _amount(orders := sample.where(event, [name]))):
+            yield from _revenue(orders, amount, [when])
+
+
+def _revenue(orders: Sample, amount: Field, when: list[str]) -> Iterator[Setting]:
+    """An order counts once however often it is sent, and no sum mixes currencies."""
+    order, currency = _named(orders, _ORDER_NAME), _named(orders, _CURRENCY_NAME)
+
+    def goal(conditions: list[str]) -> dict[str, Any]:
+        given = {"when": conditions[0] if len(conditions) == 1 else conditions, "sum": amount.name}
+        return {name: value for name, value in (given | once).items() if value}
+
+    once = {"once_per": order.name} if order else {}
+    why = f"The mean per user. Add `cap = N` if a few spend far more. {GUESS}"
+    if not currency:
+        yield Setting("goals.revenue", goal(when), why)
+    elif len(currency.values) == 1:
+        # Written as a denial, so that an order which names no currency still counts.
+        other = condition(currency.name, "!=", [*currency.values])
+        yield Setting("goals.revenue", goal([*when, f"not({other})"]), why, is_on=bool(other))
+    else:
+        why = "The amounts are in several currencies. Sum a field that has them in one, or use:"
+        for name in currency.commonest(_MOST_GOALS):
+            if own := condition(currency.name, "=", [name]):
+                yield Setting(f"goals.revenue_{_goal_name(name)}", goal([*when, own]), why, False)
+                why = ""
 
 
 def _goal_name(text: str) -> str:

@@ -35,16 +35,16 @@ _UNWRITABLE = re.compile(r"\$\{\w+\}|[\ud800-\udfff]")
 _WIDTH = 96
 Kind = Literal["yes or no", "time", "number", "category", "text", "name", "list", "secret"]
 GUESS = "This is a guess: check it."
-EVENT_NAME = r"event|eventname|action|eventtype"
+EVENT_NAME = r"event|eventname|action|eventtype|stage|step"
 VARIANT_NAMES = (
     r"varia(nt|tion)(id|key)",
     r"varia(nt|tion)(name)?",
-    r"arm|(test|ab)?group|bucket|version|treatment",
+    r"arm|(test|ab)?group|bucket|version|treatment|cell",
 )
 UNIT_NAMES = (
     r"distinctid",
     r"userid",
-    r"(customer|member|player|visitor|u)id|user|unit",
+    r"(customer|member|player|visitor|person|subscriber)(id)?|uid|user|unit",
     r"deviceid",
     r"accountid",
 )
@@ -52,7 +52,7 @@ _OUTCOME_NAME = r"(is|has|did)?(conver|success|succeeded|ok|click|purchase|paid|
 _STATUS_NAME = rf".*(status|result|outcome)|state|{EVENT_NAME}"
 _GOALS = (
     *("order completed", "purchase", "order", "paid", "payment", "subscri"),
-    *(r"convers|succe|^ok$", r"checkout|sign.?(ed.)?up", "click"),
+    *(r"conver|succe|^ok$|buy|bought", r"checkout|sign.?(ed.)?up", "click"),
 )
 _NO_GOAL = r"refund|cancel|fail|error|unpaid|unsubscri|unsuccess"
 _MOST_FIELDS, _FIELDS_SHOWN = 500, 60
@@ -66,7 +66,7 @@ _EPOCH_OF_1990 = 631_152_000_000_000
 
 class Setting(NamedTuple):
     key: str
-    value: str | list[str] | dict[str, str] | bool
+    value: str | list[str] | dict[str, Any] | bool
     comment: str = ""
     is_on: bool = True
     """A setting that is off is written commented out, as a suggestion."""
@@ -102,7 +102,7 @@ def _comment(text: str) -> list[str]:
     return [f"# {line}" for line in wrap(_escaped(text), _WIDTH, break_long_words=False)]
 
 
-def _value(value: str | list[str] | dict[str, str] | bool) -> str:
+def _value(value: str | list[str] | dict[str, Any] | bool) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, dict):
