@@ -60,18 +60,23 @@ def write_report(
             return Report({model: reporter.model_report(model, prior, rows, period)})
         return reporter.report(prior, rows, period)
 
-    report = report_with(rows_of(output), period)
+    report = report_with(rows := rows_of(output), period)
     try:
         _print(report, output, is_write_up=experiment is not None)
     finally:  # The terminal may have closed, and the page be all that is left.
         if output.html:
             from stream_bayes.outputs.page import Origin, static_page
 
-            # The page does its own ranking, and its charts take the place of steps.
+            # The page does its own ranking, over all rows.
+            view = {"sort": rows.sorted_by, "top": rows.top, "bottom": rows.bottom}
+            view["step"] = period.step
+            steps = report_with(ALL_ROWS, period) if period.step else None
             period = replace(period, step=None)
             whole = report_with(ALL_ROWS, period)
             history = partial(reporter.history, prior=prior, period=period)
-            origin = Origin(history, describe_models(reporter.config), prior)
+            origin = Origin(
+                history, describe_models(reporter.config), prior, view=view, steps=steps
+            )
             _write_page(output.html, static_page(whole, origin))
 
 

@@ -51,6 +51,10 @@ class Origin:
     prior: str | None = None
     """One that was tried in place of the models' own."""
     at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    view: Mapping[str, Any] = field(default_factory=dict)
+    """What the page opens on: `sort`, `top`, `bottom` and `step`."""
+    steps: Report | None = None
+    """With `step`, every group's row for each."""
 
 
 def live_page(kinds: Mapping[str, type[ModelReport]]) -> str:
@@ -141,8 +145,11 @@ def _saved(report: Report, origin: Origin) -> dict[str, Any]:
         # An experiment's report has the settings in force, without those of any left out.
         described = msgspec.to_builtins(origin.models[name])
         models[name] = described | {"settings": getattr(model, "settings", described["settings"])}
+    steps = origin.steps.models if origin.steps else {}
     return {
         "at": origin.at,
+        "view": origin.view,
+        "steps": {name: _packed(model.rows) for name, model in steps.items()},
         "prior": origin.prior,
         "models": models,
         "figures": {name: _figures(model) for name, model in report.models.items()},

@@ -35,6 +35,24 @@ def test_a_command_writes_its_page_as_one_file(cli, tmp_path, visit, command, ti
     assert page.get_by_role("heading", name="Try a").count() == 0
 
 
+def test_a_saved_page_keeps_its_steps_and_its_ranking(cli, tmp_path, visit):
+    rows = (
+        f"2025-03-0{day},p{at},{int(n < at)}\n"
+        for day in (1, 2)
+        for at in range(5)
+        for n in range(9)
+    )
+    (tmp_path / "events.csv").write_text("time,provider,ok\n" + "".join(rows))
+    flags = "--success ok --by provider --time time --step 1d --top 2 --html page.html"
+    assert cli("rate", "events.csv", *flags.split()).code == 0
+    page = visit((tmp_path / "page.html").as_uri(), offline=True)
+    expect(card(page, "In steps of 1d").locator("tbody tr")).to_have_count(2)
+    groups = card(page, "Groups")
+    expect(groups.locator("tbody td:first-child")).to_have_text(["p4", "p3"])
+    groups.get_by_role("button", name="Show more").click()
+    expect(groups.locator("tbody tr")).to_have_count(5)
+
+
 def test_a_history_that_was_left_out_is_not_drawn_from_another_group(monkeypatch, tmp_path, visit):
     monkeypatch.setattr("stream_bayes.outputs.page.MOST_CURVES", 1)
     updater = Updater(MODELS)

@@ -18,7 +18,7 @@ export function posteriorsCard(arms, isBlocked) {
   const leading = sortedBy(beliefs, promise, -1).slice(0, SERIES_TONES);
   const shown = beliefs.filter((arm) => leading.includes(arm));
   const [, note] = [
-    [isBlocked, "The split is broken, so a gap may be bias."],
+    [isBlocked, "A check has failed, so a gap may be bias."],
     [shown.length < beliefs.length, `The ${shown.length} that matter most, of ${beliefs.length}.`],
     [
       arms.some((arm) => arm.waiting),
@@ -61,7 +61,7 @@ export function armsCard(arms, isBlocked) {
         ]),
   ];
   const note = isBlocked
-    ? "Not to be trusted. The chances are left out, since the split is broken."
+    ? "Not to be trusted. The chances are left out, since a check has failed."
     : "As all users stand. A high chance is no verdict: it also comes by luck, to someone who keeps looking.";
   return card(
     { title: "Arms", note },

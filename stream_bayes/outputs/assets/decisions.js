@@ -1,4 +1,4 @@
-// How a decision and a verdict look, and which come first.
+// How a decision, a check and a verdict look, and which come first.
 
 const EARLY_WARNING = { rank: 3, tone: "warn", sign: "!", words: "Early warning" };
 const DECISIONS = {
@@ -15,14 +15,21 @@ const VERDICTS = {
   undecided: { rank: 9, tone: "idle", words: "Undecided" },
 };
 
-export const decisionLook = (status) => DECISIONS[status.decision];
+export function decisionLook({ decision, winner }) {
+  const look = DECISIONS[decision];
+  return winner === null ? look : { ...look, words: `${look.words} ${winner}` };
+}
 
 /** What a decision alone would hide: that some variant does harm, or may. */
-export function cautionOf({ decision, harmful, early_warning: isWarned }) {
-  if (decision === "roll_back" || decision === "blocked") return null;
-  if (harmful.length) return { rank: 1, tone: "bad", sign: "✕", words: "Stop a variant" };
-  return isWarned ? EARLY_WARNING : null;
+export function cautionOf(status) {
+  if (["roll_back", "blocked"].includes(status.decision)) return null;
+  if (status.harmful.length) return { rank: 1, tone: "bad", sign: "✕", words: "Stop a variant" };
+  if (status.early_warning) return EARLY_WARNING;
+  if (status.harmful_segments.length) return { ...EARLY_WARNING, words: "Harm in a segment" };
+  return status.broken_segments.length ? { ...EARLY_WARNING, words: "A segment is blocked" } : null;
 }
+
+export const failedChecks = (status) => status.checks.filter((check) => check.state === "failed");
 
 /** The lower, the sooner it needs a look. One that has ended can do no more harm. */
 export const urgencyOf = (status) =>

@@ -12,7 +12,7 @@ const MARGINS_SHOWN = 2.5;
 
 export function differenceCard(row, control, history, isBlocked) {
   const trust = isBlocked
-    ? "The split is broken, so this may be bias."
+    ? "A check has failed, so this may be bias."
     : "The band holds however often you look.";
   const subject =
     control && control !== row

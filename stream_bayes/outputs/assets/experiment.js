@@ -5,7 +5,7 @@ import { address, link } from "./address.js";
 import { armsCard, posteriorsCard } from "./arms.js";
 import { changesCard } from "./changes.js";
 import { data } from "./data.js";
-import { cautionOf, decisionLook, isControl, isJudged, reasonOf } from "./decisions.js";
+import { cautionOf, decisionLook, failedChecks, isControl, isJudged, reasonOf } from "./decisions.js";
 import { differenceCard } from "./difference.js";
 import { h } from "./dom.js";
 import { fadingCard } from "./fading.js";
@@ -13,9 +13,11 @@ import { counted, groupName, isShare, moment } from "./format.js";
 import { saved } from "./given.js";
 import { priorCard, triedPrior } from "./prior.js";
 import { beliefCard } from "./shapes.js";
-import { progressCard, splitCard } from "./split.js";
+import { checksCard, progressCard, splitCard } from "./split.js";
 import { goalsCard, harmfulFirst, segmentOf, segmentWord, segmentsCard } from "./verdicts.js";
-import { badge, banner, heading, notice, pending, unknown } from "./widgets.js";
+import { badge, banner, heading, notice, pending, unknown, withCode } from "./widgets.js";
+
+const MOST_HARMS = 3;
 
 export function experimentView(model, experiment, isAlone) {
   const tried = triedPrior(model.name);
@@ -41,6 +43,8 @@ export function experimentView(model, experiment, isAlone) {
   const { row, missing } = chosenRow(harmfulFirst(wholes, status), segments);
   const test = { model, status, wholes, segments, isBlocked, row };
   const hasOthers = saved ? saved.figures[model.name].experiments.length > 1 : !isAlone;
+  const history = row && data.history(model.name, [row.group], { prior: tried.prior });
+  const started = history?.value?.[0]?.columns.time?.[0];
   const asOf = figures.as_of && `, as of ${moment(figures.as_of).slice(0, 16)} UTC`;
   return [
     hasOthers && h("p.note", null, link({ model: model.name }, null, "← All experiments")),
@@ -49,11 +53,12 @@ export function experimentView(model, experiment, isAlone) {
       asOf,
     ]),
     missing && h("p.notice", { role: "alert" }, missing),
-    decisionBanner(status),
+    decisionBanner(model, status),
     figures.warnings.map(notice),
+    checksCard(status),
     goalsCard(test),
-    h("div.halves", null, progressCard(status, wholes), splitCard(status)),
-    row && detail(test, tried),
+    h("div.halves", null, progressCard(status, wholes, figures.as_of, started), splitCard(status)),
+    row && detail(test, tried, history),
     changesCard(model.name, { experiment }),
     aboutCard(model, figures, settingsOf(figures.settings, experiment)),
   ];
@@ -78,21 +83,40 @@ function chosenRow(wholes, segments) {
   return { row, missing: !row && `There is no segment "${segment}" here.` };
 }
 
-function decisionBanner(status) {
+function decisionBanner(model, status) {
   const [look, caution] = [decisionLook(status), cautionOf(status)];
-  const warning = status.harmful.length ? `Stop ${status.harmful.join(", ")}` : "Early warning";
-  const title = [caution && `${warning} ·`, look.words, status.winner].filter(Boolean).join(" ");
-  return banner(caution ?? look, title, h("p.reason", null, reasonOf(status)));
+  const warning = status.harmful.length ? `Stop ${status.harmful.join(", ")}` : caution?.words;
+  const title = caution ? `${warning} · ${look.words}` : look.words;
+  const failed = [...new Set(failedChecks(status).map((check) => check.name))];
+  // The card of checks follows, with what to mend.
+  const reason =
+    status.decision === "blocked" && failed.length
+      ? `Do not trust these results: the log fails the check on ${failed.join(", and on ")}.`
+      : reasonOf(status);
+  const harm = (group) => {
+    const { experiment, goal, variant } = group;
+    const view = { model: model.name, experiment, goal, variant, segment: segmentWord({ group }) };
+    const segment = link(view, null, groupName(segmentOf({ group })));
+    return h("p", null, `${variant} is worse on ${goal} for `, segment, ".");
+  };
+  // A variant that does harm as a whole is named already.
+  const harms = caution && !status.harmful.length ? status.harmful_segments : [];
+  return banner(
+    caution ?? look,
+    title,
+    h("p.reason", null, withCode(reason)),
+    harms.slice(0, MOST_HARMS).map(harm),
+    harms.length > MOST_HARMS && h("p", null, `And ${harms.length - MOST_HARMS} more.`),
+  );
 }
 
-function detail(test, tried) {
-  const { model, wholes, segments, row } = test;
+function detail(test, tried, history) {
+  const { wholes, segments, row } = test;
   const { goal, variant } = row.group;
   const isBlocked = test.isBlocked || row.verdict === "blocked";
   const arms = [...wholes, ...segments].filter(
     (one) => one.group.goal === goal && segmentWord(one) === segmentWord(row),
   );
-  const history = data.history(model.name, [row.group], { prior: tried.prior });
   const subject = [goal, groupName(segmentOf(row))].filter(Boolean).join(" / ");
   const fading = fadingCard(row, history, { title: `The prior fades in ${variant}`, noun: "user" });
   return [
@@ -101,7 +125,7 @@ function detail(test, tried) {
       "div.detail",
       { id: "detail" },
       h("h2", null, `${subject} · ${variant} `, isBlocked && badge("warn", "Not to be trusted")),
-      h("p", null, row.summary),
+      !isBlocked && h("p", null, row.summary),
     ),
     h(
       "div.columns",

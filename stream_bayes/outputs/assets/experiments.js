@@ -3,11 +3,19 @@
 import { aboutCard } from "./about.js";
 import { address, link } from "./address.js";
 import { data } from "./data.js";
-import { cautionOf, decisionLook, needsAttention, reasonOf, urgencyOf } from "./decisions.js";
+import {
+  cautionOf,
+  decisionLook,
+  failedChecks,
+  needsAttention,
+  reasonOf,
+  urgencyOf,
+} from "./decisions.js";
 import { h } from "./dom.js";
 import { experimentView } from "./experiment.js";
 import { count, counted, moment } from "./format.js";
 import { sortedBy } from "./ordering.js";
+import { staleFor } from "./split.js";
 import { column, inAddress, table, textColumn } from "./table.js";
 import { badge, bar, card, heading, notice, pending, tile, waiting } from "./widgets.js";
 
@@ -28,7 +36,7 @@ export function experimentsView(model) {
     ],
     figures.warnings.filter((warning) => !theirOwn.has(warning)).map(notice),
     experiments.length
-      ? listCard(model, experiments)
+      ? listCard(model, experiments, staleFor(figures.as_of))
       : waiting("No users yet. The decisions start with the first exposure."),
     aboutCard(model, figures, settings),
   ];
@@ -37,11 +45,12 @@ export function experimentsView(model) {
 function tiles(experiments) {
   const attention = experiments.filter(needsAttention).length;
   const calm = experiments.filter((one) => !needsAttention(one));
-  const number = (decision) => calm.filter((one) => one.decision === decision).length;
+  const number = (...decisions) => calm.filter((one) => decisions.includes(one.decision)).length;
+  const stopped = number("roll_back", "blocked");
   return h(
     "div.tiles",
     null,
-    tile(attention ? "bad" : "idle", "Need attention", count(attention), "harm, or a broken split"),
+    tile(attention ? "bad" : "idle", "Need attention", count(attention), "harm, or a failed check"),
     tile(
       number("ship") ? "good" : "idle",
       "Ready to ship",
@@ -50,18 +59,22 @@ function tiles(experiments) {
     ),
     tile("idle", "Keep the control", count(number("keep_control")), "nothing worth shipping"),
     tile("idle", "Wait", count(number("wait")), "no answer yet"),
+    stopped > 0 && tile("idle", "Ended badly", count(stopped), "rolled back, or blocked"),
   );
 }
 
-function listCard(model, experiments) {
+function listCard(model, experiments, isStale) {
   const name = ({ experiment }) =>
     link({ model: model.name, experiment }, { class: "name" }, experiment);
   const looks = (one) =>
     [
       cautionOf(one),
       decisionLook(one),
-      one.decision !== "blocked" &&
-        one.warnings.length > 0 && { tone: "warn", words: counted(one.warnings.length, "warning") },
+      ...[...new Set(failedChecks(one).map(({ name }) => name))].map((words) => ({
+        tone: "bad",
+        words,
+      })),
+      one.warnings.length > 0 && { tone: "warn", words: counted(one.warnings.length, "warning") },
     ].filter(Boolean);
   const columns = [
     textColumn("experiment", (one) => one.experiment, name),
@@ -81,7 +94,7 @@ function listCard(model, experiments) {
     column(
       "users",
       (one) => one.users,
-      (one) => [count(one.users), progress(one)],
+      (one) => [count(one.users), progress(one, isStale)],
       { class: "inline" },
     ),
   ];
@@ -95,10 +108,11 @@ function listCard(model, experiments) {
   );
 }
 
-function progress({ ended, planned_users: planned, users_to_go: toGo, ends_at: endsAt }) {
+function progress({ ended, planned_users: planned, users_to_go: toGo, ends_at: endsAt }, isStale) {
   if (ended) return h("div.note", null, "ended");
   return [
     planned && h("div", { title: `${count(toGo)} to go` }, bar(1 - toGo / planned, "map")),
-    endsAt && toGo !== 0 && h("div.note", null, `until ${moment(endsAt).slice(0, 10)}`),
+    isStale && h("div.note", null, "no new events"),
+    !isStale && endsAt && toGo !== 0 && h("div.note", null, `until ${moment(endsAt).slice(0, 10)}`),
   ];
 }

@@ -19,20 +19,23 @@ export const overview = () => answer(saved.figures);
 export const health = () => ({});
 export const rejects = () => ({});
 
-export function report(model, { experiment, group, search, sort, top, bottom }) {
+export function report(model, { experiment, group, search, sort, top, bottom, step }) {
   const figures = saved.figures[model];
   if (experiment !== undefined) {
     const own = (rows) => rows.filter((row) => row.group.experiment === experiment);
     const experiments = figures.experiments.filter((one) => one.experiment === experiment);
     if (!experiments.length) return { error: `there is no experiment "${experiment}".` };
+    const anyones = new Set(figures.experiments.flatMap((one) => one.warnings));
+    const isOwn = (warning) => experiments[0].warnings.includes(warning) || !anyones.has(warning);
     return answer({
       ...figures,
       experiments,
+      warnings: figures.warnings.filter(isOwn),
       rows: own(figures.rows),
       overall: own(figures.overall),
     });
   }
-  let rows = figures.rows;
+  let rows = step ? unpacked(saved.steps[model]) : figures.rows;
   if (group) rows = rows.filter((row) => groupKey(row.group) === groupKey(group));
   if (search) rows = rows.filter((row) => hasWords(groupName(row.group), search));
   if (sort && rows.length) {

@@ -1,12 +1,12 @@
 // A rate's groups, ranked and searched over all of them, and its fitted priors.
 
-import { change, wordOf } from "./address.js";
+import { address, change, wordOf } from "./address.js";
 import { alarmBadge } from "./alarms.js";
 import { data } from "./data.js";
 import { h } from "./dom.js";
 import { reveal } from "./drawing.js";
 import * as format from "./format.js";
-import { parts } from "./given.js";
+import { parts, saved } from "./given.js";
 import {
   figureColumn,
   groupColumns,
@@ -56,8 +56,18 @@ function columnsOf(model, part, sort, rows = []) {
   ];
 }
 
+/** A saved page opens on the ranking that its command asked for. */
+function savedRanking(part) {
+  const { sort, top, bottom } = saved.view;
+  if (!sort) return {};
+  const isText = !Object.hasOwn(parts[part], sort) || parts[part][sort].unit === "word";
+  const isReversed = Boolean(bottom && !top) && !("sort" in address());
+  return { sort, rows: top ?? bottom, order: isReversed ? (isText ? "desc" : "asc") : null };
+}
+
 export function groupsCard(model, scope, usualSort, chosen) {
-  const [choices, part] = [inAddress(usualSort), usualSort === "alarm" ? "AlarmRow" : "RateRow"];
+  const part = usualSort === "alarm" ? "AlarmRow" : "RateRow";
+  const choices = inAddress(usualSort, saved ? savedRanking(part) : {});
   const { sort, search } = choices;
   const sorted = columnsOf(model, part, sort).find((one) => one.field === sort);
   const end = isRising(choices, sorted) === Boolean(sorted?.isText) ? "top" : "bottom";

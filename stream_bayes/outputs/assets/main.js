@@ -14,6 +14,7 @@ import { healthView } from "./health.js";
 import { access, following, staleness } from "./loading.js";
 import { plainView } from "./plain.js";
 import { rateView } from "./rate.js";
+import { staleFor } from "./split.js";
 import { tokenForm } from "./token.js";
 import { notice, pending, unknown } from "./widgets.js";
 
@@ -88,11 +89,13 @@ function tabs(models, overview, health, open, other) {
 }
 
 function status(stale, isConnected, figures) {
+  const age = figures?.experiments?.some((one) => !one.ended) && staleFor(figures.as_of);
   const [, tone, words] = [
     [saved, "idle", saved && `Saved ${moment(saved.at).slice(0, 16)} UTC`],
     [access.isLocked, "idle", "Locked"],
     [stale, "bad", "Not live"],
     [figures?.stopped, "bad", "Stopped"],
+    [age, "warn", age && `No events for ${duration(age)}`],
     [isConnected, "good", "Live"],
     [true, "idle", "Connecting"],
   ].find(([holds]) => holds);

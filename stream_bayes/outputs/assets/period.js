@@ -9,7 +9,7 @@ const NO_PERIOD = { since: null, until: null, step: null };
 
 /** The period in the address. A saved page has only the one that it was saved with. */
 export function period() {
-  const { since, until, step } = saved ? {} : address();
+  const { since, until, step } = saved ? saved.view : address();
   return { since, until, step, isSet: Boolean(since || until || step) };
 }
 

@@ -1,28 +1,68 @@
-// How far an experiment has come, and whether its users are split as planned.
+// How far an experiment has come, and whether its log and its split can be trusted.
 
+import { failedChecks } from "./decisions.js";
 import { h } from "./dom.js";
-import { count, counted, duration, groupName, moment, rate } from "./format.js";
-import { badge, bar, card, facts } from "./widgets.js";
+import { count, counted, duration, groupName, microseconds, moment, rate } from "./format.js";
+import { saved } from "./given.js";
+import { badge, bar, card, facts, withCode } from "./widgets.js";
 
-export function progressCard(status, wholes) {
+const STALE_SECONDS = 86_400;
+const FURTHEST = 3650 * 86_400e6;
+
+/** A check that failed says what to mend. Those that passed share a line. */
+export function checksCard(status) {
+  const failed = failedChecks(status);
+  const passed = Map.groupBy(
+    status.checks.filter((check) => check.state === "ok"),
+    (check) => check.name,
+  );
+  const mend = ({ name, goal, summary }) => [
+    badge("bad", goal === null ? `✕ ${name}` : `✕ ${name} · ${goal}`),
+    withCode(summary),
+  ];
+  const pass = ([name, checks]) => {
+    const goals = checks.map((check) => check.goal).join(", ");
+    const isPartial = failed.some((check) => check.name === name);
+    const title = checks.map((check) => check.summary).join(" ");
+    return h("span", { title }, badge("good", isPartial ? `✓ ${name} · ${goals}` : `✓ ${name}`));
+  };
+  return card(
+    {
+      title: "Checks",
+      note: failed.length ? "Mend what failed, and the verdicts come back." : "The log passes all.",
+      tools: h("div.passed", null, [...passed].map(pass)),
+    },
+    failed.length > 0 && h("div.checks", null, facts(failed.map(mend))),
+  );
+}
+
+/** Seconds since the events were last complete, if that is so long that they seem to have stopped. */
+export function staleFor(asOf) {
+  const now = saved ? microseconds(saved.at) : 1000 * Date.now();
+  const age = asOf ? (now - microseconds(asOf)) / 1e6 : 0;
+  return age > STALE_SECONDS ? age : null;
+}
+
+export function progressCard(status, wholes, asOf, started) {
   const { planned_users: planned, users_to_go: toGo, ends_at: endsAt, ended } = status;
   const arms = wholes.filter((row) => row.group.goal === status.primary && !row.stray);
   const sum = (field) => arms.reduce((total, arm) => total + arm[field], 0);
   const [mature, waiting] = [sum("mature_trials"), sum("waiting")];
+  const stale = !ended && staleFor(asOf);
   const note = planned
     ? `${count(mature)} of the ${counted(planned, "user")} planned.`
     : "No size is planned. With planned_users, it decides sooner and shows when.";
+  const look = stale ? ["warn", "No new events"] : ["idle", ended ? "Ended" : "Running"];
   return card(
-    { title: "Progress", note, tools: badge("idle", ended ? "Ended" : "Running") },
+    { title: "Progress", note, tools: badge(...look) },
     planned && h("div.whole", null, bar(Math.min(mature / planned, 1), "map")),
     facts([
       ["Compared", `${counted(mature, "user")}, on ${status.primary}`],
-      waiting > 0 && [
-        "Waiting",
-        `${counted(waiting, "user")}, until ${duration(arms[0].wait)} after exposure`,
-      ],
+      waiting > 0 && ["Waiting", `${counted(waiting, "user")}, until ${waitsFor(arms[0])}`],
+      ...otherWaits(status, wholes, asOf, !stale && started),
       toGo > 0 && ["To go", counted(toGo, "user")],
-      endsAt && toGo !== 0 && ["Result", `${moment(endsAt).slice(0, 16)} UTC`],
+      stale && ["Events", `None since ${minute(asOf)}. Users mature only as newer ones come`],
+      !stale && endsAt && toGo !== 0 && ["Result", minute(endsAt)],
       status.excluded > 0 && ["In two variants", `${counted(status.excluded, "user")}, left out`],
       status.left_out > 0 && [
         "Excluded",
@@ -32,9 +72,48 @@ export function progressCard(status, wholes) {
   );
 }
 
+const day = (time) => moment(time).slice(0, 10);
+const minute = (time) => `${moment(time).slice(0, 16)} UTC`;
+
+const waitsFor = ({ wait }) =>
+  wait === null ? "conversions stop arriving" : `${duration(wait)} after exposure`;
+
+/** The goals that hold a decision back by having no mature user, or a margin that is still open. */
+function otherWaits(status, wholes, asOf, started) {
+  if (status.decision !== "wait") return [];
+  const now = microseconds(asOf);
+  return [...Map.groupBy(wholes, (row) => row.group.goal)].map(([goal, arms]) => {
+    const { wait } = arms[0];
+    if (arms.some((arm) => !arm.stray && arm.waiting && !arm.mature_trials)) {
+      if (wait === null || !now) return [goal, `No user is mature until ${waitsFor(arms[0])}`];
+      const first = minute(now + 1e6 * wait);
+      return [goal, `Its users so far mature when the events reach ${first}`];
+    }
+    const needs = arms.map(usersForMargin).filter(Boolean);
+    if (goal === status.primary || !needs.length) return null;
+    const times = Math.min(...needs);
+    if (times === Infinity) return [goal, "Its harm so far is past the margin"];
+    const ahead = started && (times - 1) * (now - 1e6 * wait - started);
+    const until = ahead > 0 && ahead < FURTHEST ? `: until about ${day(now + ahead)}` : "";
+    return [goal, `If its lift stays, its margin takes ${times.toFixed(1)} times the users${until}`];
+  });
+}
+
+/** How many times today's users would rule out the margin, if the lift stayed. Infinity if none. */
+function usersForMargin({ margin, better, lift, relative_low: low, relative_high: high }) {
+  if (!margin || low === null || lift === null) return null;
+  const [harm, most] = better === "lower" ? [lift, high] : [-lift, -low];
+  if (most < margin) return null;
+  return harm < margin ? ((most - harm) / (margin - harm)) ** 2 : Infinity;
+}
+
 export function splitCard(status) {
   const { split_mismatch: isUneven, ramp_day: rampDay, broken_segments: segments, phases } = status;
   const isBroken = isUneven || segments.length > 0;
+  const segment = (group, at) => [
+    h("p.note", null, `${groupName(group)} `, badge("bad", "Broken")),
+    shares({ shares: status.segment_shares[at], split_mismatch: true }),
+  ];
   const [, note] = [
     [rampDay, `It changed on ${rampDay} (UTC).`],
     [isUneven, "Too far from the plan to be chance: a sample ratio mismatch."],
@@ -57,6 +136,7 @@ export function splitCard(status) {
       tools: isBroken ? badge("bad", "Broken") : badge("good", "As planned"),
     },
     phases.length ? phases.map(phase) : shares(status),
+    !isUneven && segments.map(segment),
   );
 }
 

@@ -55,10 +55,11 @@ export function inMemory(name) {
 }
 
 /** For a view's main table: choices that are part of its address. */
-export function inAddress(usualSort) {
-  const { sort = usualSort, order, search, rows } = address();
+export function inAddress(usualSort, opening = {}) {
+  const { sort = usualSort, order, search, rows } = { ...opening, ...address() };
   const set = (choices) => change(choices, { replace: !("sort" in choices) });
-  return { sort, order, search, rows: Math.max(Math.floor(rows) || 0, ROWS_AT_A_TIME), set };
+  const least = opening.rows ?? ROWS_AT_A_TIME;
+  return { sort, order, search, rows: Math.max(Math.floor(rows) || 0, least), set };
 }
 
 /** Names rise and figures fall, unless the order says otherwise. */

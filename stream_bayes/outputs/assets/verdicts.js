@@ -10,7 +10,7 @@ import { column, figureColumn, inMemory, table, textColumn } from "./table.js";
 import { badge, card } from "./widgets.js";
 
 const UNTRUSTED =
-  "The split is broken, so these figures are not to be trusted: any difference may be bias.";
+  "A check has failed, so these figures are not to be trusted: any difference may be bias.";
 
 const keyOf = (row) => format.groupKey(row.group);
 const contestOf = (row) => format.groupKey({ ...row.group, variant: null });
@@ -30,9 +30,10 @@ export function harmfulFirst(rows, { primary, winner }) {
 
 export function goalsCard(test) {
   const { status, wholes, segments, row } = test;
-  const name = ({ group: { goal }, better, margin }) => {
+  const name = ({ group: { goal }, better, margin, within }) => {
     const notes = [
       goal === status.primary && "primary",
+      within && `within ${within}`,
       better === "lower" && "lower is better",
       margin && `margin ${format.rounded(100 * margin)}%`,
     ];
@@ -43,11 +44,21 @@ export function goalsCard(test) {
   );
   return comparisonsCard(test, harmfulFirst(wholes, status), {
     title: "Each goal against the control",
-    note: "A verdict comes when the interval clears zero, however often you look. The MLE is the lift as measured. The MAP shrinks it, to allow for luck.",
+    note:
+      "A verdict comes when the interval clears zero, however often you look. The MLE is the lift " +
+      `as measured. The MAP shrinks it, to allow for luck.${whyLevelsDiffer(status, wholes)}`,
     first: textColumn("goal", (one) => one.group.goal, name),
     chosen,
     shows: segments.length ? "segments" : "detail",
   });
+}
+
+function whyLevelsDiffer({ phases }, rows) {
+  const reasons = [
+    phases.length > 1 && "weighted by phase, since each arm had other shares at other times",
+    rows.some((row) => row.variance_left !== null) && "adjusted for how users differed before",
+  ].filter(Boolean);
+  return reasons.length ? ` The levels are ${reasons.join(", and ")}.` : "";
 }
 
 export function segmentsCard(test) {
@@ -82,11 +93,11 @@ function comparisonsCard({ model, isBlocked }, rows, { id, title, note, first, c
   );
   const writersOf = (row) => writers.get(row.group.goal);
   const lookOf = (row) => verdictLook(row, isBlocked);
-  const levelColumn = (heading, armOf) =>
+  const levelColumn = (heading, field, armOf) =>
     column(
       heading,
-      (row) => matureLevel(armOf(row)),
-      (row) => observed(armOf(row), writersOf(row).level),
+      (row) => row[field],
+      (row) => [writersOf(row).level(row[field]), usersOf(armOf(row))],
     );
   const liftColumn = (field, heading, below) =>
     figureColumn("ExperimentRow", field, {
@@ -106,8 +117,8 @@ function comparisonsCard({ model, isBlocked }, rows, { id, title, note, first, c
       (row) => badge(lookOf(row).tone, lookOf(row).words),
       { class: "verdict" },
     ),
-    levelColumn("in control", (row) => controls.get(contestOf(row))),
-    levelColumn("in variant", (row) => row),
+    levelColumn("in control", "baseline", (row) => controls.get(contestOf(row))),
+    levelColumn("in variant", "compared", (row) => row),
     liftColumn("lift", "lift, MLE", (row) => writersOf(row).gap(row.difference)),
     liftColumn("lift_map", "lift, MAP", priorNote),
     figureColumn("ExperimentRow", "relative_low", {
@@ -147,23 +158,14 @@ function priorNote({
   ];
 }
 
-/** A ratio's denominator is not reported for mature users alone, so it is as all users stand. */
-function matureLevel(arm) {
-  if (arm?.measure === "ratio") return arm.mle;
-  return arm?.mature_trials ? arm.mature_total / arm.mature_trials : null;
-}
-
 /** The users who are compared or, while there are none, those who wait. */
-function observed(arm, write) {
-  if (!arm) return format.NOTHING;
+function usersOf(arm) {
+  if (!arm) return null;
   const { mature_trials: users, mature_successes: successes, waiting } = arm;
   const counts = format.isShare(arm)
     ? `${format.count(successes)} of ${format.count(users)}`
     : format.counted(users, "user");
-  return [
-    write(matureLevel(arm)),
-    h("div.note", null, users > 0 || !waiting ? counts : `${format.count(waiting)} waiting`),
-  ];
+  return h("div.note", null, users > 0 || !waiting ? counts : `${format.count(waiting)} waiting`);
 }
 
 /** One scale for a table's intervals. The widest few run off it, or they would flatten the rest. */

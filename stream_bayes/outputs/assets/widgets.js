@@ -34,12 +34,10 @@ export const SERIES_TONES = 6;
 export const seriesTone = (place) => `series-${place ? 1 + ((place - 1) % (SERIES_TONES - 1)) : 0}`;
 
 export const badge = (tone, words) => h("span.badge", { class: tone }, words);
-export const notice = (text) =>
-  h(
-    "p.notice",
-    null,
-    text.split(/`(\w+)`/).map((part, at) => (at % 2 ? h("code", null, part) : part)),
-  );
+/** What is in backticks is a setting, or a line of a config. */
+export const withCode = (text) =>
+  text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? h("code", null, part) : part));
+export const notice = (text) => h("p.notice", null, withCode(text));
 export const waiting = (text) => h("p.waiting", null, text);
 
 /** `share` is from 0 to 1. */
