@@ -30,6 +30,16 @@ _DECISIONS = {
     "roll_back": "red",
 }
 _VERDICTS = {"undecided": "text", "better": "green", "blocked": "orange", "worse": "red"}
+_TO_MEND = {
+    "dates": "log times, or lengthen within",
+    "before": "mend what is logged before the exposure",
+    "repeats": "send events once, or set once_per",
+    "amounts": "log every amount as a number",
+    "stalled": "restore the arm's events",
+    "crossovers": "keep each user in one variant",
+    "ramp": "declare the phases",
+    "split": "mend the assignment, or declare split",
+}
 
 
 def experiments():
@@ -44,6 +54,11 @@ def _decisions(test, every):
     def count(title, meaning, metric):
         return figures(title, meaning, COUNT, Query(worst_first(test(metric)), "{{experiment}}"))
 
+    failed = " or ".join(
+        f"{code} * {test('check', 'check', 'goal', check=name, state='failed')}"
+        for code, name in enumerate(_TO_MEND, 1)
+    )
+    checks = f"{failed} or on (job, model, experiment) 0 * {test('check')}"
     return [
         _words(
             "Decision",
@@ -61,10 +76,11 @@ def _decisions(test, every):
         .text_mode("name")
         .no_value("None yet"),
         states(
-            "Split",
-            "Whether users are split as planned. A broken split blocks the decision.",
-            [Query(worst_first(test("split_mismatch")), "{{experiment}}")],
-            {0: ("as planned", "green"), 1: ("broken", "red")},
+            "Checks",
+            "One that fails blocks the decision, and says what to mend. The page has the figures.",
+            [Query(worst_first(checks), "{{experiment}} {{check}} {{goal}}")],
+            {0: ("all pass", "green")}
+            | {code: (mend, "red") for code, mend in enumerate(_TO_MEND.values(), 1)},
         ),
         _words(
             "Verdict", "On each goal. It holds however often you look.", every, _VERDICTS, _NAME

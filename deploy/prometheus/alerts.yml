@@ -7,7 +7,7 @@ groups:
       - alert: StreamBayesBrokenSplit
         expr: |
           max by (job, model, experiment) (
-            stream_bayes_experiment_decision{job=~".*", decision="blocked"}
+            stream_bayes_experiment_check{job=~".*", check=~"split|ramp", state="failed"}
           ) == 1
           unless on (job, model, experiment) stream_bayes_experiment_ended{job=~".*"} == 1
         for: 1m
@@ -16,6 +16,19 @@ groups:
         annotations:
           summary: "{{ $labels.model }}: the users of {{ $labels.experiment }} are not split as planned."
           description: Verdicts are blocked. Check the assignment and its logging, or declare `split`.
+
+      - alert: StreamBayesFailedCheck
+        expr: |
+          max by (job, model, experiment, check, goal) (
+            stream_bayes_experiment_check{job=~".*", check!~"split|ramp", state="failed"}
+          ) == 1
+          unless on (job, model, experiment) stream_bayes_experiment_ended{job=~".*"} == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.model }}: {{ $labels.experiment }} fails the check {{ $labels.check }}{{ with $labels.goal }} on {{ . }}{{ end }}."
+          description: The decision is blocked until the log is mended. The page says what to mend.
 
       - alert: StreamBayesRollBack
         expr: |

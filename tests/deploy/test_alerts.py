@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.deploy.stack import PROMETHEUS_CONFIG, RULES, RULES_FILE
+from tests.deploy.stack import DASHBOARDS, PROMETHEUS_CONFIG, RULES, RULES_FILE, Prometheus
 from tests.services import require
 
 pytestmark = pytest.mark.slow
@@ -61,12 +61,29 @@ def lag(values):
 
 TEST, ARM = {"model": "m", "experiment": "e"}, {"model": "m", "group": "e/refund/B"}
 
+
+def check(name, state="failed", **labels):
+    return on_two_workers("experiment_check", "1x20", **TEST, check=name, state=state, **labels)
+
+
 FIRING = [
     (
         "BrokenSplit",
-        on_two_workers("experiment_decision", "1x20", **TEST, decision="blocked"),
+        check("split") + check("ramp"),
         TEST,
         "m: the users of e are not split as planned.",
+    ),
+    (
+        "FailedCheck",
+        check("amounts", goal="revenue") + check("split"),
+        TEST | {"check": "amounts", "goal": "revenue"},
+        "m: e fails the check amounts on revenue.",
+    ),
+    (
+        "FailedCheck",
+        check("crossovers"),
+        TEST | {"check": "crossovers"},
+        "m: e fails the check crossovers.",
     ),
     (
         "RollBack",
@@ -146,16 +163,16 @@ QUIET = [
     *(
         (rule, ENDED + on_two_workers(f"experiment_{metric}", values, **TEST, **labels))
         for rule, metric, values, labels in (
-            ("BrokenSplit", "decision", "1x20", {"decision": "blocked"}),
             ("RollBack", "decision", "1x20", {"decision": "roll_back"}),
             ("GuardrailWorse", "verdict", "1x20", {"verdict": "worse"}),
             ("EarlyWarning", "early_warning", "1x20", {}),
         )
     ),
-    *(
-        (rule, on_two_workers("experiment_decision", "1x20", **TEST, decision="wait"))
-        for rule in ("BrokenSplit", "RollBack")
-    ),
+    ("RollBack", on_two_workers("experiment_decision", "1x20", **TEST, decision="wait")),
+    ("BrokenSplit", ENDED + check("split")),
+    ("BrokenSplit", check("split", "ok") + check("amounts")),
+    ("FailedCheck", ENDED + check("amounts")),
+    ("FailedCheck", check("amounts", "ok") + check("ramp")),
     *(
         ("GuardrailWorse", on_two_workers("experiment_verdict", "1x20", **ARM, verdict=verdict))
         for verdict in ("better", "undecided", "blocked")
@@ -192,8 +209,8 @@ def promtool(*arguments):
 
 
 def judged(tmp_path, name, inputs, alerts):
-    check = {"eval_time": "20m", "alertname": RULES[name]["alert"], "exp_alerts": alerts}
-    case = {"interval": "1m", "input_series": inputs, "alert_rule_test": [check]}
+    expected = {"eval_time": "20m", "alertname": RULES[name]["alert"], "exp_alerts": alerts}
+    case = {"interval": "1m", "input_series": inputs, "alert_rule_test": [expected]}
     path = tmp_path / "case.yml"
     path.write_text(json.dumps({"rule_files": [str(RULES_FILE)], "tests": [case]}))
     return promtool("test", "rules", path)
@@ -225,6 +242,26 @@ def test_a_model_of_the_same_name_in_another_job_hides_nothing(tmp_path):
     others = on_two_workers("events_total", "0+9000x20", model="m", job="staging")
     name, inputs, labels, summary = next(one for one in FIRING if one[0] == "HighRejectShare")
     check_fires(tmp_path, name, inputs + others, labels, summary)
+
+
+def test_grafana_says_what_to_mend_for_a_failed_check_and_not_that_all_pass(tmp_path):
+    [panel] = (one for one in DASHBOARDS["experiments"]["panels"] if one["title"] == "Checks")
+    query = Prometheus(None).interpolated(
+        panel["targets"][0]["expr"], "experiments", {"job": ["shop"]}
+    )
+    words = panel["fieldConfig"]["defaults"]["mappings"][0]["options"]
+    [code] = (int(code) for code, one in words.items() if "once_per" in one["text"])
+    labels = '{job="shop",model="m",experiment="e",check="repeats",goal="revenue"}'
+    expected = {
+        "expr": query,
+        "eval_time": "20m",
+        "exp_samples": [{"labels": labels, "value": code}],
+    }
+    inputs = check("repeats", goal="revenue") + check("split", "ok")
+    case = {"interval": "1m", "input_series": inputs, "promql_expr_test": [expected]}
+    (tmp_path / "case.yml").write_text(json.dumps({"tests": [case]}))
+    code, output = promtool("test", "rules", tmp_path / "case.yml")
+    assert code == 0, output
 
 
 def test_every_selector_of_the_rules_can_be_confined_to_a_job():

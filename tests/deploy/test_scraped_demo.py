@@ -41,7 +41,7 @@ def test_the_demos_metrics_are_clean_and_fill_every_dashboard(product, tmp_path)
         check_alerts_name_real_metrics(prometheus)
         assert prometheus.plotted("rates", "Alarms", model=["payments"]) == {"payments card": 3}
         assert prometheus.plotted("experiments", "Decision").keys() == {"checkout"}
-        assert prometheus.plotted("experiments", "Split") == {"checkout": 0}
+        assert prometheus.plotted("experiments", "Checks") == {"checkout  ": 0}
         assert set(prometheus.plotted("health", "Share rejected").values()) == {0}
     check_is_clean(demo.get("/metrics", headers={"Authorization": f"Bearer {TOKEN}"}).text)
     assert demo.stop() == 0
