@@ -11,14 +11,26 @@ _LEAST_TOTAL = 150
 """By default, GrowthBook shows no result until one arm's total has reached this."""
 
 
+def _add_to_path():
+    if (folder := str(gbstats_folder())) not in sys.path:
+        sys.path.append(folder)
+
+
+def split_p_values(users):
+    """Of an even split, for users as arm × test × look."""
+    _add_to_path()
+    from gbstats.utils import check_srm
+
+    return np.apply_along_axis(lambda arms: float(check_srm([*arms], [1] * len(arms))), 0, users)
+
+
 def verdicts(control, arm, measure, tuning=DEFAULT_TUNING):
     """For each test, whether the interval was ever above zero, and whether ever below.
 
     The moments are test × look. gbstats takes one look at a time, so it judges those that come
     closest to a verdict, by its own variance and bound.
     """
-    if (folder := str(gbstats_folder())) not in sys.path:
-        sys.path.append(folder)
+    _add_to_path()
     from gbstats.frequentist import tests
     from gbstats.models.statistics import ProportionStatistic, SampleMeanStatistic
 
