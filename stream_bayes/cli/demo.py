@@ -1,6 +1,6 @@
 """`demo`: the product at work in a simulated shop, with nothing to set up.
 
-Only `--produce` needs the Kafka client, and it needs no engine, so each is imported on use.
+`--produce` needs no engine, so that is imported on use.
 """
 
 import socket
@@ -11,6 +11,7 @@ from pathlib import Path
 
 from stream_bayes.cli.flags import OUTPUT, OutputFlags
 from stream_bayes.cli.signals import temporary_folder
+from stream_bayes.demo import shop
 from stream_bayes.errors import ConfigError
 from stream_bayes.sources.settings import SourceSettings
 
@@ -21,8 +22,6 @@ def demo(listen: str | None, produce: str | None, output: OutputFlags) -> None:
     if produce is not None:
         if listen or output != OUTPUT:
             raise ConfigError("produce: it counts nothing, so drop --listen, --json and --html.")
-        from stream_bayes.demo import shop
-
         with suppress(KeyboardInterrupt):
             shop.produce(produce)
         return
