@@ -41,7 +41,9 @@ as_of = {as_of}
 """
 
 
-def test_things_equal_duckdb_on_two_workers_with_kills(deployment, broker, product, tmp_path):
+def test_things_equal_duckdb_on_two_workers_with_kills(
+    deployment, broker, product, tmp_path, monkeypatch
+):
     changes, views = things.payment_changes(7, 600), things.views_and_clicks(7, 900)
     views = views.filter(views["second"] < things.START + 16_000)
     topics, path = [deployment.topic, broker.topic(2)], tmp_path / "things.toml"
@@ -77,6 +79,8 @@ def test_things_equal_duckdb_on_two_workers_with_kills(deployment, broker, produ
     for payment in gone:
         producer.produce(topics[0].name, None, json.dumps({"payment": payment}))
     assert producer.flush(PATIENCE_SECONDS) == 0
+
+    monkeypatch.setenv("LISTEN", "")
 
     def counted():
         with closing(Database(deployment.store)) as database:
