@@ -1,4 +1,4 @@
-"""What an experiment's facts cost: a recount, logins with five goals, and one very active user."""
+"""What an experiment's facts cost: a recount, rates beside it, logins, and one active user."""
 
 import numpy as np
 import polars as pl
@@ -47,6 +47,11 @@ def run(bench):
     figure("One yes/no goal, events per CPU-second", [plain.events / read for read in reads])
     figure("A recount, CPU seconds", [recount for _, recount in both])
     figure("A recount ÷ reading", [recount / read for read, recount in both], "at most", 0.5)
+    for setting, (rate, counts) in _rates_of(visits).items():
+        work, model = plain._replace(counts=counts), {"rates.rate": rate}
+        pairs = [[seconds(one)[0] for one in ((plain, EXPERIMENT), (work, model))] for _ in rounds]
+        ratios = [experiment / own for experiment, own in pairs]
+        figure(f"A rate with `{setting}`, speed ÷ the experiment's", ratios, "at least", 1)
     speeds = [linked.events / seconds((linked, {_NAME: _RICH}, "bought"))[0] for _ in rounds]
     figure("Logins and five goals, events per CPU-second", speeds)
     shares = [speed * read / plain.events for speed, read in zip(speeds, reads, strict=True)]
@@ -57,6 +62,17 @@ def run(bench):
     pairs = [[seconds((work, EXPERIMENT))[0] for work in (few, many)] for _ in rounds]
     figure("Events per CPU-second", [many.events / more for _, more in pairs])
     figure("Time ÷ that of a quarter", [more / less for less, more in pairs], "at most", 4.5)
+
+
+def _rates_of(visits):
+    """The settings of each, and what it must count."""
+    by = {"success": _BOUGHT, "by": ["experiment", "variant"]}
+    bought = pl.col("event") == "purchase"
+    latest = visits.sort("timestamp", bought).unique("user", keep="last")
+    return {
+        "unit": (by | {"unit": "user", "exposure": "event=exposure"}, events.user_counts(visits)),
+        "key": (by | {"key": "user"}, events.rate_counts(latest.with_columns(converted=bought))),
+    }
 
 
 def _with_logins(visits):

@@ -69,17 +69,19 @@ def _errors(periods, by):
 
 
 def _scipy_fit(k, n):
-    """By a search that uses no derivative, under the same cap of 1,000 trials."""
+    """By a search that uses no derivative, under the same cap."""
+    rate = (k.sum() + 0.5) / (n.sum() + 1)
+    cap = min(max(1_000, 100 / min(rate, 1 - rate)), n.sum())
     (k, n), groups = np.unique([k, n], axis=1, return_counts=True)
 
     def read(point):
-        return special.expit(point[0]), min(np.exp(point[1]), 1_000)
+        return special.expit(point[0]), min(np.exp(point[1]), cap)
 
     def loss(point):
         mean, strength = read(point)
         return -groups @ stats.betabinom.logpmf(k, n, mean * strength, (1 - mean) * strength)
 
-    overall = special.logit((groups @ k + 0.5) / (groups @ n + 1))
+    overall = special.logit(rate)
     fits = [
         optimize.minimize(loss, [overall, size], method="Nelder-Mead", options={"xatol": 1e-6})
         for size in (2, 6)

@@ -12,7 +12,7 @@ from stream_bayes import limits
 from stream_bayes.config import DEFAULT_LISTEN
 from stream_bayes.models.experiment.settings import Goal, Plan
 from stream_bayes.models.kinds import KINDS
-from stream_bayes.models.rate.figures import AlarmReport, RateReport, StepRow
+from stream_bayes.models.rate.figures import AlarmReport, RateReport, StepRow, WaitingRow
 from stream_bayes.models.rate_rows import RateRow
 from stream_bayes.outputs.metrics import COMMON, PREFIX, metric_of
 from stream_bayes.publishing.settings import PublishSettings
@@ -69,8 +69,9 @@ def reference() -> str:
     plain = {path for path, _, _ in report_fields(RateReport, "rate")}
     alarms = (one for one in report_fields(AlarmReport, "rate") if one[0] not in plain)
     parts += ['### A rate with `prior = "past"`', _figure_table(alarms)]
-    steps = (one for one in report_fields(StepRow, "rate", "rows.") if one[0] not in plain)
-    parts += ["### A rate with `step`", _figure_table(steps)]
+    for setting, row in (("step", StepRow), ("within", WaitingRow)):
+        added = (one for one in report_fields(row, "rate", "rows.") if one[0] not in plain)
+        parts += [f"### A rate with `{setting}`", _figure_table(added)]
     common = ((f"`{PREFIX}{name}`", meaning) for name, meaning in (COMMON | OWN).items())
     parts += ["## Other metrics", _table("Metric | Meaning", common)]
     parts += ["## Routes", "[HTTP](http.md) says how to use them."]

@@ -8,7 +8,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from itertools import count, islice, takewhile
 from pathlib import Path
@@ -34,6 +34,8 @@ PAYMENT_RATES = {"card": 0.97, "invoice": 0.78}
 PURCHASE_RATES = {"control": 0.20, "one-page": 0.28}
 REFUND_RATE = 0.03
 MEAN_ORDER = 40
+CLICK_RATES = {"boots": 0.12, "socks": 0.05}
+PARCEL_ENDS = {"delivered": 0.85, "lost": 0.03, "returned": 0.12}
 
 OUTAGE_PROVIDER, OUTAGE_RATE = "card", 0.3
 OUTAGE_START, OUTAGE_END = 10, 30
@@ -50,6 +52,7 @@ PAST_SECONDS = 22 * 60
 _SHOPPERS_A_SECOND = 40
 _PAGES_A_SECOND = 10
 _PAYMENTS_A_SECOND = 3
+_THINGS_A_SECOND, _SECONDS_TO_SETTLE = 5, 3
 _ANONYMOUS_SHARE = 0.4
 _MOST_TRIALS_A_SECOND = 10
 _SLOWER_AFTERWARDS = 5
@@ -77,6 +80,14 @@ def models() -> dict[str, Model]:
         "payments": Rate(
             where="event=Payment", success="paid", by="provider", window="1m", prior="past"
         ),
+        "ad_clicks": Rate(
+            unit="impression",
+            exposure="event=Impression",
+            success="event=Click",
+            within="5s",
+            by="ad",
+        ),
+        "parcel_ends": Rate(key="parcel", where="state!=sent", outcome="state"),
         "checkout": Experiment(
             unit="user",
             anonymous="device",
@@ -106,6 +117,8 @@ def in_words() -> str:
         f"  late_parcels  {LATE_RATE:.0%}. The prior, {LATE_GUESS:.0%}, is wrong.\n"
         f"  payments      {_each(PAYMENT_RATES)}; {OUTAGE_PROVIDER} is {OUTAGE_RATE:.0%} "
         f"from second {OUTAGE_START} to {OUTAGE_END}.\n"
+        f"  ad_clicks     {_each(CLICK_RATES)}. A click is an event of its own.\n"
+        f"  parcel_ends   {_each(PARCEL_ENDS)}, by each one's latest state.\n"
         f"  checkout      purchase: {_each(PURCHASE_RATES)}.\n"
         f"                In both, an order is {MEAN_ORDER} on average, and refund is "
         f"{REFUND_RATE:.0%}.\n"
@@ -131,6 +144,8 @@ def events() -> Iterator[ScheduledEvent]:
         ),
         _trials({"event": "Delivery"}, "late", LATE_RATE),
         *map(_payments, PAYMENT_RATES),
+        *_with_later(_impressions),
+        *_with_later(_parcels),
         _shoppers(),
         _web_pages(),
     ]
@@ -191,6 +206,32 @@ def _payments(provider: str) -> Iterator[ScheduledEvent]:
             rate = OUTAGE_RATE
         paid = chance.random() < rate
         yield ScheduledEvent(second, {"event": "Payment", "provider": provider, "paid": paid})
+
+
+_Story = tuple[dict[str, Any], dict[str, Any] | None]
+"""A thing's first event, and the one that follows, if any."""
+
+
+def _with_later(story: Callable[[int], _Story]) -> list[Iterator[ScheduledEvent]]:
+    def part(place: int) -> Iterator[ScheduledEvent]:
+        for number in count():
+            if event := story(number)[place]:
+                yield ScheduledEvent(number / _THINGS_A_SECOND + place * _SECONDS_TO_SETTLE, event)
+
+    return [part(0), part(1)]
+
+
+def _impressions(number: int) -> _Story:
+    chance = Random(f"Impression {number}")
+    ad = chance.choice(list(CLICK_RATES))
+    click = {"event": "Click", "impression": number} if chance.random() < CLICK_RATES[ad] else None
+    return {"event": "Impression", "impression": number, "ad": ad}, click
+
+
+def _parcels(number: int) -> _Story:
+    [end] = Random(f"Parcel {number}").choices(list(PARCEL_ENDS), list(PARCEL_ENDS.values()))
+    sent = {"event": "Parcel", "parcel": number, "state": "sent"}
+    return sent, sent | {"state": end}
 
 
 def _shoppers() -> Iterator[ScheduledEvent]:

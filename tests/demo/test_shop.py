@@ -55,10 +55,14 @@ def test_the_outage_is_found_and_ends():
 
 def test_the_estimates_end_near_the_true_rates():
     report = report_at(shop.FULL_SPEED_SECONDS)
-    rows = [row for name in ("signups", "late_parcels", "checkout") for row in report[name].rows]
+    names = ("signups", "late_parcels", "ad_clicks", "parcel_ends", "checkout")
+    rows = [row for name in names for row in report[name].rows]
+    assert not any(model.rejected for model in report.models.values())
     true_rates = [
         *shop.SIGNUP_RATES.values(),
         shop.LATE_RATE,
+        *shop.CLICK_RATES.values(),
+        *shop.PARCEL_ENDS.values(),
         *shop.PURCHASE_RATES.values(),
         *[shop.REFUND_RATE] * 2,
     ]

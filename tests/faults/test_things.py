@@ -47,7 +47,7 @@ def test_things_equal_duckdb_on_two_workers_with_kills(
     changes, views = things.payment_changes(7, 600), things.views_and_clicks(7, 900)
     views = views.filter(views["second"] < things.START + 16_000)
     topics, path = [deployment.topic, broker.topic(2)], tmp_path / "things.toml"
-    reading = f'client = "{deployment.client}", kafka = {{ session_timeout_ms = 2000 }}'
+    reading = "kafka = { session_timeout_ms = 2000 }"
     places = {"changes": topics[0].url, "views": topics[1].url, "store": deployment.store}
     path.write_text(CONFIG.format(**places, reading=reading, as_of=views["second"].max()))
     parts = zip(

@@ -51,6 +51,15 @@ def under_format_1_defaults(report, folder, cli):
     return now
 
 
+def under_format_2_defaults(report, folder, cli):
+    """The prior of groups was worth two trials, about the rate of all."""
+    config, prior = folder / "shop.toml", report["models"]["paid"]["rows"][0]["prior_rate"]
+    config.write_text(
+        config.read_text().replace("[rates.paid]", f'[rates.paid]\nprior = "{prior}:2"')
+    )
+    return cli("show", "shop.toml", "--json").json
+
+
 def test_it_reports_what_it_did_then(folder, cli, request):
     report = loads((folder / "report.json").read_bytes())
     now = cli("show", "shop.toml", "--json").json
@@ -61,6 +70,8 @@ def test_it_reports_what_it_did_then(folder, cli, request):
 
     if request.node.callspec.params["folder"] == 1:
         now = under_format_1_defaults(report, folder, cli)
+    elif request.node.callspec.params["folder"] == 2:
+        now = under_format_2_defaults(report, folder, cli)
     # It also listed rare values, which may be private.
     for model in report["models"].values():
         if "telling" in model:
