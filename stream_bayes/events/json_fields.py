@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Annotated, Any
 
 import msgspec
@@ -14,8 +14,10 @@ import polars as pl
 from stream_bayes.events.envelopes import BATCH, PAYLOAD_DATA, SCHEMA, events_in
 from stream_bayes.events.paths import BAD_JSON, candidate_names, value_at
 from stream_bayes.events.records import (
+    CACHED_BYTES,
     Decoded,
     Lines,
+    Mask,
     lines_of,
     past_limits,
     pieces_of,
@@ -206,25 +208,19 @@ def _pick_some(
     """The columns, and by row why some records are unreadable."""
     structs = _structs_for(tuple(fields))
     strict = structs.strict
-    rows, unfamiliar = _decode_all(strict or structs.lenient, lines)
-    whole, mismatches = _FullDecoder(lines), []
-    for row in unfamiliar:
-        try:
-            rows[row] = structs.lenient.decode(lines[row])
-        except BAD_JSON:
-            mismatches.append(row)
+    found, unfamiliar, mismatches = _values_in(lines, structs, strict)
+    whole = _FullDecoder(lines)
     if until_envelope:
         _check_no_envelope(lines, mismatches)
     columns = {}
-    for field in fields:
-        values = structs.values[field](rows)
+    for field, values in found.items():
         columns[field] = column_of(values, decimal)
         if not columns[field].has_nulls():
             continue
         if not strict:
             structs.learn(map(whole.event, _some_of(range(len(lines)))))
             return _pick_some(lines, fields, decimal, until_envelope)
-        in_doubt = range(len(rows)) if field in structs.irregular else unfamiliar
+        in_doubt = range(len(lines)) if field in structs.irregular else unfamiliar
         missing = [row for row in in_doubt if values[row] is None]
         for row in missing:
             values[row] = value_at(whole.event(row), field)
@@ -240,33 +236,60 @@ def _some_of(rows: Sequence[int]) -> Sequence[int]:
     return rows[:: len(rows) // _LINES_LEARNED + 1]
 
 
+def _values_in(
+    lines: Lines, structs: _Structs, strict: msgspec.json.Decoder[Any] | None
+) -> tuple[dict[str, list[Any]], list[int], list[int]]:
+    """Each field's values, the rows that don't fit `strict`, and those that fit neither struct."""
+    found: dict[str, list[Any]] = {field: [] for field in structs.values}
+    unfamiliar, mismatches, start = [], [], 0
+    for piece in pieces_of(lines, CACHED_BYTES):
+        rows, misfits = _decode_all(strict or structs.lenient, piece)
+        for row in misfits:
+            unfamiliar.append(start + row)
+            try:
+                rows[row] = structs.lenient.decode(piece[row])
+            except BAD_JSON:
+                mismatches.append(start + row)
+        for field, values in found.items():
+            values += structs.values[field](rows)
+        start += len(rows)
+        del rows  # The next structs then reuse its memory.
+    return found, unfamiliar, mismatches
+
+
 def _decode_all(decoder: msgspec.json.Decoder[Any], lines: Lines) -> tuple[list[Any], list[int]]:
-    """A struct per line, and the rows that don't fit one."""
-    rows: list[Any]
-    if _are_braced(lines):
-        # No JSON value has "}" and then "{" across a newline, so each line holds at least one.
-        with suppress(*BAD_JSON):
-            rows = decoder.decode_lines(memoryview(lines.text)[lines.starts[0] : lines.ends[-1]])
-            if len(rows) == len(lines):
-                return rows, []
-    rows, misfits, left = [], [], iter(lines)
-    while len(rows) < len(lines.starts):
-        try:
-            rows.extend(map(decoder.decode, left))
-        except BAD_JSON:
-            misfits.append(len(rows))
-            rows.append(decoder.type())
+    """A struct per line, and the rows that don't fit one. An odd line is decoded on its own."""
+    rows: list[Any] = []
+    misfits, odd = [], np.flatnonzero(~_are_braced(lines)).tolist()
+    for start, stop in pairwise(sorted({0, *odd, *(row + 1 for row in odd), len(lines)})):
+        if stop - start > 1:
+            # No JSON value has "}" and then "{" across a newline, so each line holds at least one.
+            with suppress(*BAD_JSON):
+                text = bytes(lines.text[lines.starts[start] : lines.ends[stop - 1]])
+                if len(run := decoder.decode_lines(text)) == stop - start:
+                    rows += run
+                    continue
+            left = iter(Lines(lines.text, lines.starts[start:stop], lines.ends[start:stop]))
+        else:
+            left = iter([lines[start]])
+        while len(rows) < stop:
+            try:
+                rows.extend(map(decoder.decode, left))
+            except BAD_JSON:
+                misfits.append(len(rows))
+                rows.append(decoder.type())
     return rows, misfits
 
 
-def _are_braced(lines: Lines) -> bool:
-    if not len(lines) or (lines.ends - lines.starts).min() < len(b"{}"):
-        return False
-    codes = np.frombuffer(lines.text, np.uint8)
-    last = codes[lines.ends - 1]
-    if last.min() <= _SPACE:
-        last = codes[lines.ends - 1 - (last <= _SPACE)]
-    return bool((codes[lines.starts] == _OPEN).all() and (last == _CLOSE).all())
+def _are_braced(lines: Lines) -> Mask:
+    braced: Mask = lines.ends - lines.starts >= len(b"{}")
+    if braced.any():
+        codes = np.frombuffer(lines.text, np.uint8)
+        last = codes.take(lines.ends - 1, mode="clip")
+        if last.min() <= _SPACE:
+            last = codes.take(lines.ends - 1 - (last <= _SPACE), mode="clip")
+        braced &= (codes.take(lines.starts, mode="clip") == _OPEN) & (last == _CLOSE)
+    return braced
 
 
 def _rejection_reason(line: bytes) -> str:

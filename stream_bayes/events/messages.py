@@ -22,6 +22,7 @@ from stream_bayes.events.records import (
     TOMBSTONE,
     Changes,
     Decoded,
+    Lines,
     Records,
     Tombstones,
     past_limits,
@@ -71,13 +72,13 @@ class AvroValues:
         self._schema_of = schema_of
 
     def as_json(
-        self, values: Sequence[bytes], part: str = "value"
+        self, values: Iterable[bytes], part: str = "value"
     ) -> tuple[list[bytes], dict[int, str]]:
         """The values, and by row why some stay as they were. One that isn't Avro passes through."""
         from fastavro import schemaless_reader
 
         lines, unread = list(values), {}
-        for row, value in enumerate(values):
+        for row, value in enumerate(lines):
             if not _is_framed(value):
                 continue
             schema = self._schema_of(int.from_bytes(value[1:_HEADER_BYTES], signed=True), part)
@@ -114,7 +115,7 @@ def is_metadata(field: str) -> bool:
 class MessageRecords(JsonRecords):
     def __init__(
         self,
-        values: Sequence[bytes | None],
+        values: Lines | Sequence[bytes | None],
         offsets: ArrayLike,
         options: ParseOptions,
         metadata: RecordMetadata,
@@ -122,9 +123,9 @@ class MessageRecords(JsonRecords):
     ) -> None:
         """With `avro`, this and `decode` raise UnavailableError while the registry is down."""
         self._metadata, self._avro = metadata, avro
-        lines = cast("Sequence[bytes]", values)
+        lines = cast("Lines | Sequence[bytes]", values)
         unread: dict[int, str] = {}
-        if not all(values):
+        if not isinstance(values, Lines) and not all(values):
             unread = {row: TOMBSTONE for row, value in enumerate(values) if value is None}
             lines = [value or b"" for value in values]
         if avro is not None:

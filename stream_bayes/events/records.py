@@ -15,9 +15,9 @@ Mask = NDArray[np.bool_]
 Offsets = NDArray[np.int64]
 Test = Callable[[NDArray[np.uint8]], Mask]
 
-# So few that a test's intermediate arrays stay in the CPU's cache.
-_BYTES_AT_ONCE = 2**18
-_PIECE_RECORDS, _PIECE_BYTES = 4_000, 2**21
+CACHED_BYTES = 2**18
+"""So few that they, and what is made of them, stay in the CPU's cache."""
+_PIECE_RECORDS, _PIECE_BYTES = 4_000, 2**22
 
 TOMBSTONE = "tombstone"
 TOO_LONG = f"record is over {limits.RECORD_BYTES // 2**20} MiB"
@@ -115,7 +115,7 @@ class Lines:
     Record i is `text[starts[i]:ends[i]]`. Between two, there is only space with a newline.
     """
 
-    text: bytes
+    text: bytes | memoryview
     starts: Offsets
     ends: Offsets
 
@@ -123,26 +123,28 @@ class Lines:
         return len(self.starts)
 
     def __getitem__(self, row: int) -> bytes:
-        return self.text[self.starts[row] : self.ends[row]]
+        return bytes(self.text[self.starts[row] : self.ends[row]])
 
     def __iter__(self) -> Iterator[bytes]:
-        text = self.text
-        spans = zip(self.starts.tolist(), self.ends.tolist(), strict=True)
-        return (text[start:end] for start, end in spans)
+        for piece in pieces_of(self, CACHED_BYTES) if len(self) else ():
+            first = piece.starts[0]
+            text = bytes(self.text[first : piece.ends[-1]])
+            spans = zip((piece.starts - first).tolist(), (piece.ends - first).tolist(), strict=True)
+            yield from [text[start:end] for start, end in spans]
 
 
-def pieces_of(records: Lines | Sequence[bytes]) -> Iterator[Lines]:
-    """At least one piece. Each is so small that it stays in the CPU's cache while it is read."""
-    some = [len(records[row]) for row in range(0, len(records), len(records) // 100 + 1)]
-    step = min(_PIECE_BYTES * len(some) // (sum(some) + 1) + 1, _PIECE_RECORDS)
+def pieces_of(records: Lines | Sequence[bytes], size: int = _PIECE_BYTES) -> Iterator[Lines]:
+    """At least one piece, of about `size` bytes at most."""
+    if isinstance(records, Lines):
+        sizes = records.ends - records.starts
+    else:
+        sizes = np.array([len(record) for record in records[:: len(records) // 100 + 1]])
+    step = min(size * len(sizes) // int(sizes.sum() + 1) + 1, _PIECE_RECORDS)
     for at in range(0, len(records) or 1, step):
-        if not isinstance(records, Lines):
-            yield lines_of(records[at : at + step])
-        elif len(records) <= step:
-            yield records
+        if isinstance(records, Lines):
+            yield Lines(records.text, records.starts[at : at + step], records.ends[at : at + step])
         else:
-            starts, ends = records.starts[at : at + step], records.ends[at : at + step]
-            yield Lines(records.text[starts[0] : ends[-1]], starts - starts[0], ends - starts[0])
+            yield lines_of(records[at : at + step])
 
 
 def lines_of(records: Lines | Iterable[bytes]) -> Lines:
@@ -157,8 +159,8 @@ def lines_of(records: Lines | Iterable[bytes]) -> Lines:
 def bits_of(codes: NDArray[np.uint8], test: Test) -> NDArray[np.uint8]:
     """A bit for each code, in whole words. It is several times as quick to search as a mask."""
     bits = np.zeros(len(codes) // 64 * 8 + 8, np.uint8)
-    for at in range(0, len(codes), _BYTES_AT_ONCE):
-        some = np.packbits(test(codes[at : at + _BYTES_AT_ONCE]))
+    for at in range(0, len(codes), CACHED_BYTES):
+        some = np.packbits(test(codes[at : at + CACHED_BYTES]))
         bits[at // 8 : at // 8 + len(some)] = some
     return bits
 
@@ -179,13 +181,12 @@ def past_limits(records: Lines | Iterable[bytes]) -> dict[int, str]:
     if sizes.max(initial=0) <= 2 * limits.NESTING:
         return {}
     too_long = sizes > limits.RECORD_BYTES
-    codes = np.frombuffer(lines.text, np.uint8)
+    starts, ends = lines.starts - lines.starts[0], lines.ends - lines.starts[0]
+    codes = np.frombuffer(lines.text, np.uint8)[lines.starts[0] : lines.ends[-1]]
     openings = bits_of(codes, lambda some: (some | _CURLY) == ord("{")).view(np.uint64)
     # Counted by 64 bytes, so a record's count may include a few of its neighbours'.
     in_words = np.bitwise_count(openings)
-    counts = (
-        np.add.reduceat(in_words, lines.starts // 64, dtype=np.int32) + in_words[lines.ends // 64]
-    )
+    counts = np.add.reduceat(in_words, starts // 64, dtype=np.int32) + in_words[ends // 64]
     roomy = (sizes > 2 * limits.NESTING) & ~too_long
     suspects = np.flatnonzero(roomy & (counts > limits.NESTING)).tolist()
     return dict.fromkeys(np.flatnonzero(too_long).tolist(), TOO_LONG) | {
