@@ -38,9 +38,9 @@ $(BIN)/python:
 	@touch $@
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install -q --disable-pip-version-check -c constraints.txt -e '.[fast,postgres]'
+	$(BIN)/python -m pip install -q --disable-pip-version-check -c constraints.txt -e '.[postgres]'
 	@touch $@ .venv/package
 
 .venv/tools: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install -q --disable-pip-version-check -c constraints.txt -e '.[fast,postgres,test]'
+	$(BIN)/python -m pip install -q --disable-pip-version-check -c constraints.txt -e '.[postgres,test]'
 	@touch $@ .venv/installed .venv/package

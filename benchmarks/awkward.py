@@ -2,12 +2,11 @@
 
 from benchmarks import events
 from benchmarks.figures import figure, heading, speeds
-from benchmarks.kafka_rates import CONFLUENT, PYTHON, TUNED
+from benchmarks.kafka_rates import OURS, TUNED
 from benchmarks.systems import Work, kafka_streams, ours
 
 # Without idempotence, more than five such requests may be under way at once.
 _ONE_RECORD = {"batch.num.messages": 1, "linger.ms": 0, "enable.idempotence": False}
-_SHARE_FOR_PYTHON = 5
 
 
 def run(bench):
@@ -31,25 +30,14 @@ def _many_groups(count):
 
 
 def _race(bench, title, make, full, **producer):
-    def work(count):
-        lines, sound = make(count)
-        topic = bench.enter_context(bench.topic(lines, **producer))
-        return Work(topic.url, count, events.rate_counts(sound))
-
-    long, short = work(bench.size(full)), work(bench.size(full // _SHARE_FOR_PYTHON))
-    results = bench.race(
-        {
-            CONFLUENT: lambda: ours(long, client="confluent", scraped=True),
-            PYTHON: lambda: ours(short, scraped=True),
-        }
-    )
-    # Once, since it takes long to warm up.
-    streams = kafka_streams(long, "tuned")
+    count = bench.size(full)
+    lines, sound = make(count)
+    with bench.topic(lines, **producer) as topic:
+        work = Work(topic.url, count, events.rate_counts(sound))
+        results = bench.race({OURS: lambda: ours(work, scraped=True)})
+        # Once, since it takes long to warm up.
+        streams = kafka_streams(work, "tuned")
     heading(title)
     speeds(results | {TUNED: [streams]})
-    figure(
-        "`confluent` ÷ tuned Streams",
-        [run.speed / streams.speed for run in results[CONFLUENT]],
-        "over",
-        1,
-    )
+    over_streams = [run.speed / streams.speed for run in results[OURS]]
+    figure("stream-bayes ÷ tuned Streams", over_streams, "at least", 1)

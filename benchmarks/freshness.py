@@ -15,7 +15,7 @@ from benchmarks.processes import cpu_seconds, machine_seconds
 from benchmarks.systems import RATE, Work, check, counts_in, ours, write_config
 from tests.services import Product, eventually
 
-_BACKLOGS = {"kafka-python": 300_000, "confluent": 1_500_000}
+_BACKLOG = 1_500_000
 _LOADS = {"half": (0.5, ("under", 1)), "quarter": (0.25, ())}
 _LOAD_SECONDS, _IDLE_SECONDS = 8, 10
 _TICK_SECONDS, _SCRAPE_SECONDS = 0.02, 0.05
@@ -33,31 +33,30 @@ class Round(NamedTuple):
 
 
 def run(bench):
-    for client, backlog in _BACKLOGS.items():
-        trials = events.trials(bench.size(backlog))
-        with bench.topic(events.json_lines(trials)) as topic:
-            work = Work(topic.url, len(trials), events.rate_counts(trials))
-            full = ours(work, client=client).speed
-        for load, (share, target) in _LOADS.items():
-            rounds = [_round(bench, client, full * share) for _ in range(bench.rounds)]
-            speeds, busy, p50s, p99s, idles = zip(*rounds, strict=True)
-            heading(f"From produce to `/metrics`, with {client}, at {load} load")
-            figure("Events produced a second", speeds)
-            figure("As a share of full load", [speed / full for speed in speeds])
-            figure("The machine's cores, % busy", busy)
-            figure("p50, seconds", p50s)
-            figure("p99, seconds", p99s, *target)
-            figure("Idle afterwards, % of a core", idles, "under", 2)
+    trials = events.trials(bench.size(_BACKLOG))
+    with bench.topic(events.json_lines(trials)) as topic:
+        work = Work(topic.url, len(trials), events.rate_counts(trials))
+        full = ours(work).speed
+    for load, (share, target) in _LOADS.items():
+        rounds = [_round(bench, full * share) for _ in range(bench.rounds)]
+        speeds, busy, p50s, p99s, idles = zip(*rounds, strict=True)
+        heading(f"From produce to `/metrics`, at {load} load")
+        figure("Events produced a second", speeds)
+        figure("As a share of full load", [speed / full for speed in speeds])
+        figure("The machine's cores, % busy", busy)
+        figure("p50, seconds", p50s)
+        figure("p99, seconds", p99s, *target)
+        figure("Idle afterwards, % of a core", idles, "under", 2)
 
 
-def _round(bench, client, events_per_second):
+def _round(bench, events_per_second):
     """Each partition has an experiment of its own, whose count says which events have arrived."""
     trials = events.trials(int(events_per_second * _TICK_SECONDS), groups=2 * PARTITIONS)
     parts = [trials.filter(experiment=f"checkout-{number}") for number in range(PARTITIONS)]
     tick, ticks = [[*events.json_lines(part)] for part in parts], int(_LOAD_SECONDS / _TICK_SECONDS)
     with bench.topic([]) as topic, tempfile.TemporaryDirectory(dir=bench.folder) as folder:
         producer = topic.producer(**FULL_BATCHES | {"linger.ms": 5, "compression.type": "lz4"})
-        config = write_config(folder, topic.url, RATE, client=client, listen="${LISTEN}")
+        config = write_config(folder, topic.url, RATE, listen="${LISTEN}")
         with Product("run", config) as worker, ThreadPoolExecutor() as threads:
             _produce(producer, topic, tick, 1)
             eventually(lambda: _arrived(worker).all())

@@ -6,8 +6,7 @@ from benchmarks import events
 from benchmarks.figures import figure, heading, ratios, speeds
 from benchmarks.systems import Work, kafka_streams, ours, peer
 
-CONFLUENT, PYTHON = "stream-bayes, `confluent`", "stream-bayes, kafka-python"
-TUNED, LOOP = "Kafka Streams, tuned by hand", "The loop"
+OURS, TUNED, LOOP = "stream-bayes", "Kafka Streams, tuned by hand", "The loop"
 
 
 def run(bench):
@@ -23,9 +22,8 @@ def run(bench):
         long, middling, short, shortest = work(1), work(0.4), work(0.15), work(0.01)
         results = bench.race(
             {
-                CONFLUENT: lambda: ours(long, client="confluent"),
+                OURS: lambda: ours(long),
                 TUNED: lambda: kafka_streams(long, "tuned"),
-                PYTHON: lambda: ours(short),
                 LOOP: lambda: peer("kafka_loop", short),
                 "Kafka Streams, regrouped": lambda: kafka_streams(middling, "regrouped"),
                 "Quix Streams, regrouped": lambda: peer("quix_rates", shortest),
@@ -33,6 +31,5 @@ def run(bench):
         )
     heading("Kafka to rates")
     speeds(results)
-    figure("`confluent` ÷ tuned Streams", ratios(results[CONFLUENT], results[TUNED]), "over", 1)
-    figure("`confluent` ÷ the loop", ratios(results[CONFLUENT], results[LOOP]), "at least", 5)
-    figure("kafka-python ÷ the loop", ratios(results[PYTHON], results[LOOP]), "at least", 1.3)
+    figure("stream-bayes ÷ tuned Streams", ratios(results[OURS], results[TUNED]), "at least", 1.5)
+    figure("stream-bayes ÷ the loop", ratios(results[OURS], results[LOOP]), "at least", 5)

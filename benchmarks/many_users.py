@@ -50,7 +50,7 @@ def _p99(bench, store, stored):
     lines = [*events.json_lines(visits.with_columns(visits["user"] + "-new"))]
     ticks = [lines[start : start + _USERS_A_TICK] for start in range(0, len(lines), _USERS_A_TICK)]
     with bench.topic([]) as topic:
-        settings = {"client": "confluent", "store": store, "listen": "${LISTEN}"}
+        settings = {"store": store, "listen": "${LISTEN}"}
         config = write_config(bench.folder, topic.url, EXPERIMENT, **settings)
         producer, sent, scrapes = topic.producer(), [], []
 

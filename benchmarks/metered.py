@@ -33,7 +33,7 @@ def meter_sources(meter):
 if __name__ == "__main__":
     # As the command itself does. Here polars is imported before it has had the chance.
     os.environ.update(POLARS_MAX_THREADS="1", OPENBLAS_NUM_THREADS="1")
-    # Its clients fetch so far ahead that any shorter stretch would leave out some of their work.
+    # It fetches ahead, so any shorter stretch would leave out some of its work.
     meter = Meter(sys.argv[1], stretch=(0, 1))
     meter_sources(meter)
     if code := main(sys.argv[2:]):

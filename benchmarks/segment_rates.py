@@ -3,7 +3,7 @@
 from benchmarks import segment
 from benchmarks.figures import figure, heading, ratios, speeds
 from benchmarks.file_rates import DUCKDB, LOOP, ONE
-from benchmarks.kafka_rates import CONFLUENT, TUNED
+from benchmarks.kafka_rates import OURS, TUNED
 from benchmarks.systems import Work, kafka_streams, ours, peer
 
 
@@ -37,10 +37,10 @@ def from_kafka(bench, size, count, *, products):
         work = Work(topic.url, count, counts)
         results = bench.race(
             {
-                CONFLUENT: lambda: ours(work, segment.RATE, client="confluent"),
+                OURS: lambda: ours(work, segment.RATE),
                 TUNED: lambda: kafka_streams(work, "tuned", "segment"),
             }
         )
     heading(f"Segment-shaped events of {size}, from Kafka")
     speeds(results)
-    figure("`confluent` ÷ tuned Streams", ratios(results[CONFLUENT], results[TUNED]), "over", 1)
+    figure("stream-bayes ÷ tuned Streams", ratios(results[OURS], results[TUNED]), "at least", 1.5)

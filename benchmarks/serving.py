@@ -18,7 +18,7 @@ _MEAN_PAUSE_SECONDS = 0.005
 _FEWEST_ASKED = 20
 _CONFIG = """
 listen = "${{LISTEN}}"
-sources.tickets = {{ url = "{url}", client = "{client}" }}
+sources.tickets = {{ url = "{url}" }}
 classifiers.routing = {{ label = "team", text = "text" }}
 """
 
@@ -40,16 +40,15 @@ def run(bench):
     lines = _tickets(bench.size(400_000))
     questions = [json.dumps({"features": json.loads(line)}).encode() for line in lines[:1_000]]
     with bench.topic(lines) as topic:
-        for client in ("kafka-python", "confluent"):
-            config = _CONFIG.format(url=topic.url, client=client)
-            rounds = [_round(bench, config, questions, len(lines)) for _ in range(bench.rounds)]
-            learning, idle, speeds = zip(*rounds, strict=True)
-            heading(f"An HTTP prediction, with {client}")
-            for state, latencies in (("idle", idle), ("learning", learning)):
-                figure(f"p50 {state}, ms", [one.p50 for one in latencies])
-                figure(f"p99 {state}, ms", [one.p99 for one in latencies])
-            figure("Events learned a second, meanwhile", speeds)
-            figure("p99 learning ÷ idle", ratios(learning, idle, of="p99"), "at most", 3)
+        config = _CONFIG.format(url=topic.url)
+        rounds = [_round(bench, config, questions, len(lines)) for _ in range(bench.rounds)]
+        learning, idle, speeds = zip(*rounds, strict=True)
+        heading("An HTTP prediction")
+        for state, latencies in (("idle", idle), ("learning", learning)):
+            figure(f"p50 {state}, ms", [one.p50 for one in latencies])
+            figure(f"p99 {state}, ms", [one.p99 for one in latencies])
+        figure("Events learned a second, meanwhile", speeds)
+        figure("p99 learning ÷ idle", ratios(learning, idle, of="p99"), "at most", 3)
 
 
 def _tickets(count):

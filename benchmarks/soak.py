@@ -23,7 +23,7 @@ from tests.faults.instrumented import PROCESSES, Worker
 from tests.faults.workload import Workload, counted, write_config
 from tests.services import Broker, Postgres, eventually
 
-CLIENTS = ["kafka-python", "confluent", "kafka-python"]
+WORKERS = 3
 PARTITIONS = 4
 PATIENCE_SECONDS = 600
 
@@ -34,14 +34,11 @@ class Soak:
         self.topic, self.store = broker.topic(PARTITIONS), postgres.database()
         self.workload, self.log = Workload(folder, seed), folder / "workers.log"
         self.aborted = Workload(Path(tempfile.mkdtemp(dir=folder)), seed + 1)
-        self.configs = [
-            write_config(
-                folder / f"{client}.toml", self.topic.url, self.store, client, session_ms=session_ms
-            )
-            for client in CLIENTS
-        ]
+        self.config = write_config(
+            folder / "soak.toml", self.topic.url, self.store, session_ms=session_ms
+        )
         self.batch_seconds = PROCESSES.RawValue("d")
-        self.workers = [self._start(config) for config in self.configs]
+        self.workers = [self._start(self.config) for _ in range(WORKERS)]
         self.counts, self.recoveries = Counter(), defaultdict(list)
         self.enough = threading.Event()
 
@@ -62,7 +59,7 @@ class Soak:
         finally:
             for worker in self.workers:
                 worker.kill()
-        return counted(self.configs[0]), recount
+        return counted(self.config), recount
 
     def kill(self):
         victim = self._busy_worker()

@@ -9,7 +9,7 @@ from benchmarks.figures import figure, heading, ratios, speeds
 from benchmarks.systems import EXPERIMENT, Work, ours, peer
 from stream_bayes import Experiment, Updater
 
-OURS, QUIX = "stream-bayes, `confluent`", "Quix Streams, state per user"
+OURS, QUIX = "stream-bayes, from Kafka", "Quix Streams, state per user"
 FILE = "stream-bayes, from JSON Lines"
 _READ = 100_000
 
@@ -22,7 +22,7 @@ def run(bench):
         work = Work(topic.url, len(visits), events.user_counts(visits))
         results = bench.race(
             {
-                OURS: lambda: ours(work, EXPERIMENT, client="confluent"),
+                OURS: lambda: ours(work, EXPERIMENT),
                 FILE: lambda: ours(work._replace(source=path), EXPERIMENT),
                 QUIX: lambda: peer("quix_users", work),
             }

@@ -66,7 +66,7 @@ def _read(bench, postgres, size, models, frame, right):
         topic, store = stack.enter_context(bench.topic([])), postgres.database()
         stack.callback(postgres.drop, store)
         folder = stack.enter_context(tempfile.TemporaryDirectory(dir=bench.folder))
-        settings = {"client": "confluent", "store": store, "listen": "${LISTEN}"}
+        settings = {"store": store, "listen": "${LISTEN}"}
         config = write_config(folder, topic.url, models, **settings)
         workers = [stack.enter_context(Product("run", config)) for _ in range(size)]
         producer = topic.producer(**_PRODUCER, **{"transactional.id": topic.name})

@@ -194,6 +194,8 @@ def _parts(document: dict[str, Any], path: Path) -> dict[str, Any]:
     sources = {}
     for name, table in _tables(document, "sources").items():
         with setting_named(f"sources.{name}", joint="."):
+            if "client" in table:
+                raise ConfigError("client: there is now only one Kafka client. Delete this key.")
             source = from_table(SourceSettings, table)
         sources[name] = source.with_paths(partial(_beside, path))
     models = {}

@@ -35,6 +35,7 @@ def test_the_environment_is_read_as_text_and_stays_out_of_the_fingerprint(load, 
     [
         (SOURCE + RATE + "prio = 'flat'", 'rates.paid.prio: unknown key. Did you mean "prior"'),
         (SOURCE + RATE.replace("rates", "rate"), 'rate: unknown key. Did you mean "rates"'),
+        (SOURCE + "client = 'confluent'\n" + RATE, "sources.events.client: .* Delete this key"),
         (SOURCE + "tiem = 't'\n" + RATE, 'sources.events.tiem: unknown key. Did you mean "time"'),
         (SOURCE + RATE.replace('"events"', '"event"'), 'rates.paid.source: .* mean "events"'),
         (SOURCE + RATE + "window = '1h'", "rates.paid.window: needs to know when"),

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.events.parse_options import ParseOptions
@@ -24,12 +24,10 @@ class SourceSettings(ParseOptions):
     """A path or glob, `-`, `kafka://host:port/topic` or `http`."""
     delay: str | None = None
     """How long after its time an event may still arrive. By default it is learned."""
-    client: Literal["kafka-python", "confluent"] = "kafka-python"
-    """The Kafka client; `confluent` is faster."""
     group: str | None = None
     """The consumer group; by default it is named after the store."""
     kafka: dict[str, Any] = field(default_factory=dict, repr=False)
-    """Kafka settings, under kafka-python's names for either client."""
+    """Kafka settings, under kafka-python's names."""
     registry: str | None = field(default=None, repr=False)
     """The Schema Registry's URL, for Avro records."""
 

@@ -13,15 +13,14 @@ PATIENCE_SECONDS = 180
 
 
 class Deployment:
-    def __init__(self, folder, topic, store, client, product):
-        self.topic, self.store, self.client = topic, store, client
+    def __init__(self, folder, topic, store, product):
+        self.topic, self.store = topic, store
         self._folder, self._product = folder, product
         self.workload = Workload(folder)
 
-    def config(self, client=None, **settings):
-        client = client or self.client
-        path = self._folder / f"{client}.toml"
-        return write_config(path, self.topic.url, self.store, client, **settings)
+    def config(self, **settings):
+        path = self._folder / "worker.toml"
+        return write_config(path, self.topic.url, self.store, **settings)
 
     def send(self, count, **options):
         self.topic.send(self.workload.events(count), **options)
@@ -41,13 +40,13 @@ class Deployment:
             enough.set()
             thread.join()
 
-    def follow(self, *faults, client=None, **settings):
+    def follow(self, *faults, **settings):
         """A worker that serves. Each fault is a call of a function in `injection`."""
-        config = self.config(client, listen="${LISTEN}", **settings)
+        config = self.config(listen="${LISTEN}", **settings)
         return self._product("run", config, "--json", prelude=prelude_of(*faults))
 
-    def run_to_end(self, *faults, client=None, code=0):
-        config = self.config(client)
+    def run_to_end(self, *faults, code=0):
+        config = self.config()
         worker = self._product("run", config, "--until-end", "--json", prelude=prelude_of(*faults))
         assert worker.wait() == code
         return worker
@@ -62,7 +61,7 @@ class Deployment:
 
     def counted(self):
         path = self._folder / "reading.toml"
-        return counted(write_config(path, self.topic.url, self.store, self.client))
+        return counted(write_config(path, self.topic.url, self.store))
 
     def assert_exact(self):
         self.await_the_end()

@@ -31,7 +31,7 @@ class Shop:
         self._product, self.cli, self._configs = product, cli, 0
 
     def config(self, goals, **changes):
-        source = {"url": self.topic.url, "time": "t", "id": "id", "client": "confluent"}
+        source = {"url": self.topic.url, "time": "t", "id": "id"}
         tables = {
             "store": self.store,
             "sources.shop": source | {"kafka": {"session_timeout_ms": 1500}},

@@ -4,17 +4,10 @@ import pytest
 
 pytestmark = pytest.mark.slow
 
-EVERY_PAIR = [
-    "kafka-python sqlite",
-    "kafka-python postgres",
-    "confluent sqlite",
-    "confluent postgres",
-]
 KILLED = -signal.SIGKILL
 SMALL = "small_batches(150)"
 
 
-@pytest.mark.parametrize("setup", EVERY_PAIR)
 def test_kills_around_commit_and_a_lost_answer_leave_the_counts_exact(deployment):
     deployment.send(1_500)
     deployment.run_to_end(SMALL, "die_before_commit(2)", code=KILLED)

@@ -17,14 +17,13 @@ pytestmark = pytest.mark.slow
 BACKLOG = 10_000
 
 
-@pytest.mark.parametrize("client", ["kafka-python", "confluent"])
 def test_the_others_go_on_while_a_new_model_reads_a_topic_from_its_start(
-    broker, client, tmp_path, monkeypatch
+    broker, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("stream_bayes.sources.kafka.fetching.MOST_RECORDS", 500)
     topic = broker.topic(1)
     topic.send([b'{"ok": true}'] * BACKLOG)
-    sources = {"events": SourceSettings(url=topic.url, client=client)}
+    sources = {"events": SourceSettings(url=topic.url)}
     binding = Binding(Rate(success="ok"), ("events",))
     before = Config(sources=sources, models={"old": binding})
     after = Config(sources=sources, models={"old": binding, "new": binding})

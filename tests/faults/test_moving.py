@@ -5,10 +5,8 @@ from tests.services import eventually
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("setup", ["kafka-python sqlite"])
-def test_a_live_store_moves_to_postgresql_and_to_the_other_client_and_back(
-    deployment, cli, postgres_url
-):
+@pytest.mark.parametrize("setup", ["sqlite"])
+def test_a_live_store_moves_to_postgresql_and_back(deployment, cli, postgres_url):
     with deployment.under_load():
         worker = deployment.follow()
         eventually(lambda: sum(deployment.offsets().values()))
@@ -19,7 +17,7 @@ def test_a_live_store_moves_to_postgresql_and_to_the_other_client_and_back(
     sqlite, deployment.store = deployment.store, postgres_url
     assert sum(deployment.offsets().values()) > 0
     deployment.send(300)
-    deployment.run_to_end(client="confluent")
+    deployment.run_to_end()
     deployment.assert_exact()
 
     deployment.store = f"{sqlite}.back"

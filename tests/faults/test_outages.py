@@ -38,7 +38,7 @@ def test_a_worker_waits_for_a_broker_that_restarts_and_says_so(deployment, broke
     assert_it_went_on(deployment, worker)
 
 
-@pytest.mark.parametrize("setup", ["kafka-python postgres", "confluent postgres"])
+@pytest.mark.parametrize("setup", ["postgres"])
 def test_while_the_database_is_down_a_worker_waits_and_exports_no_estimate(deployment, postgres):
     deployment.send(400)
     worker = deployment.follow().ready()
@@ -57,7 +57,7 @@ def test_while_the_database_is_down_a_worker_waits_and_exports_no_estimate(deplo
     assert postgres.password not in worker.err
 
 
-@pytest.mark.parametrize("setup", ["kafka-python sqlite", "confluent sqlite"])
+@pytest.mark.parametrize("setup", ["sqlite"])
 def test_a_full_disk_is_answered_with_503_and_the_counts_are_exact_once_it_is_freed(deployment):
     def learn():
         lesson = {"features": {"plan": "pro"}, "label": "posted"}

@@ -24,7 +24,7 @@ SETTINGS = "SELECT name, setting FROM pg_settings WHERE source = 'session' AND s
 
 @pytest.fixture
 def setup():
-    return "confluent postgres"
+    return "postgres"
 
 
 @pytest.fixture

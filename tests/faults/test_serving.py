@@ -70,9 +70,8 @@ def test_under_endless_scrapes_the_log_stays_bounded_and_each_is_one_snapshot(pr
     assert max(sizes) < 4 * limit
 
 
-@pytest.mark.parametrize("client", ["kafka-python", "confluent"])
-def test_scrapes_show_the_priors_weight_falling_as_a_topic_is_followed(broker, product, client):
-    topic, model = broker.topic(2), ["--success", "ok", "--prior", "5%:100", "--client", client]
+def test_scrapes_show_the_priors_weight_falling_as_a_topic_is_followed(broker, product):
+    topic, model = broker.topic(2), ["--success", "ok", "--prior", "5%:100"]
     worker = product("rate", topic.url, *model, "--follow", "--listen", "{listen}").ready()
     weights = []
     for total in (100, 400, 900):

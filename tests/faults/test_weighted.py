@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 CONFIG = """
 store = "{store}"
-sources.events = {{ url = "{url}", client = "confluent", kafka = {{ session_timeout_ms = 2000 }} }}
+sources.events = {{ url = "{url}", kafka = {{ session_timeout_ms = 2000 }} }}
 {publish}
 
 [classifiers.model]

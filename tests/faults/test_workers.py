@@ -5,7 +5,7 @@ from tests.services import eventually
 
 pytestmark = pytest.mark.slow
 
-SHARED = ["kafka-python postgres", "confluent postgres"]
+SHARED = ["postgres"]
 
 
 def group_of(broker, topic):
@@ -46,9 +46,9 @@ def wake_a_zombie(deployment, *faults):
 @pytest.mark.parametrize(
     ("setup", "freeze"),
     [
-        ("confluent sqlite", "freeze_with_a_batch_in_hand()"),
-        ("kafka-python postgres", "freeze_after_reading_the_checkpoint()"),
-        ("confluent postgres", "freeze_holding_locks()"),
+        ("sqlite", "freeze_with_a_batch_in_hand()"),
+        ("postgres", "freeze_after_reading_the_checkpoint()"),
+        ("postgres", "freeze_holding_locks()"),
     ],
 )
 def test_a_frozen_worker_loses_its_partitions_and_is_fenced_when_it_wakes(deployment, freeze):
@@ -56,13 +56,12 @@ def test_a_frozen_worker_loses_its_partitions_and_is_fenced_when_it_wakes(deploy
     deployment.assert_exact()
 
 
-@pytest.mark.parametrize("setup", ["kafka-python postgres"])
+@pytest.mark.parametrize("setup", ["postgres"])
 def test_without_the_compare_and_set_a_woken_worker_counts_events_twice(deployment):
     wake_a_zombie(deployment, "drop_the_compare_and_set()", "freeze_after_reading_the_checkpoint()")
     assert deployment.counted()["events"] > deployment.workload.recount()["events"]
 
 
-@pytest.mark.parametrize("setup", ["confluent sqlite", "kafka-python postgres"])
 def test_workers_join_leave_and_die_under_load_and_every_partition_moves(deployment, broker):
     def await_every_partition_moving():
         before = deployment.offsets()
@@ -75,11 +74,11 @@ def test_workers_join_leave_and_die_under_load_and_every_partition_moves(deploym
     with deployment.under_load():
         first = deployment.follow()
         await_every_partition_moving()
-        second = deployment.follow(client="kafka-python")
+        second = deployment.follow()
         await_shares(broker, deployment.topic, [[0], [1]])
         assert first.stop() == 0
         await_every_partition_moving()
-        deployment.follow(client="confluent")
+        deployment.follow()
         await_shares(broker, deployment.topic, [[0], [1]])
         second.kill()
         await_shares(broker, deployment.topic, [[0, 1]])
@@ -112,7 +111,7 @@ def test_an_exposure_and_a_purchase_that_race_on_two_workers_are_one_conversion(
     assert all(worker.running for worker in workers)
 
 
-@pytest.mark.parametrize("setup", ["confluent postgres"])
+@pytest.mark.parametrize("setup", ["postgres"])
 def test_two_workers_export_what_one_did_and_predict_alike(deployment, broker):
     def figures(worker):
         its_own = ("source_", "process_", "http_")

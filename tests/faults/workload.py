@@ -26,7 +26,6 @@ listen = "{listen}"
 
 [sources.events]
 url = "{url}"
-client = "{client}"
 time = "time"
 kafka = {{ session_timeout_ms = {session_ms}, bootstrap_timeout_ms = {bootstrap_ms} }}
 
@@ -115,9 +114,9 @@ class Workload:
         return event
 
 
-def write_config(path, url, store, client, *, listen="", session_ms=2_000, bootstrap_ms=20_000):
+def write_config(path, url, store, *, listen="", session_ms=2_000, bootstrap_ms=20_000):
     settings = {"listen": listen, "session_ms": session_ms, "bootstrap_ms": bootstrap_ms}
-    path.write_text(_CONFIG.format(url=url, store=store, client=client, **settings))
+    path.write_text(_CONFIG.format(url=url, store=store, **settings))
     return path
 
 

@@ -1,4 +1,4 @@
-"""A real Apache Kafka broker on loopback."""
+"""Real Apache Kafka brokers on loopback."""
 
 import fcntl
 import os
@@ -25,7 +25,7 @@ from tests.services.waiting import eventually
 _VERSION = "4.3.1"  # As in pom.xml.
 _CLUSTER_ID = "c3RyZWFtLWJheWVzLWRldg"
 # The quick compiler alone halves the CPU that a short-lived broker takes.
-_JAVA_OPTIONS = ["-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
+_JAVA_OPTIONS = ["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
 _NO_COORDINATOR_YET = (
     CoordinatorNotAvailableError,
     NotCoordinatorError,
@@ -57,11 +57,15 @@ class Broker:
 
     `listeners` maps further names to ports, and one with SSL or SASL in it is that protocol.
     `advertised` gives some of them another port to tell clients of. `properties` go in its config.
+    A broker with a `node` above 1 joins the cluster of `first`, which is its only controller.
     """
 
-    def __init__(self, listeners=None, properties=None, advertised=None):
-        self._java = [require("java"), *_JAVA_OPTIONS, "-cp", f"{kafka_jars()}/*"]
-        self.port, controller = free_port(), free_port()
+    def __init__(
+        self, listeners=None, properties=None, advertised=None, *, node=1, first=None, heap="1g"
+    ):
+        self._java = [require("java"), f"-Xmx{heap}", *_JAVA_OPTIONS, "-cp", f"{kafka_jars()}/*"]
+        self.node, self.port = node, free_port()
+        self.controller = controller = first.controller if first else free_port()
         self.address = f"127.0.0.1:{self.port}"
         self._folder = Path(tempfile.mkdtemp(prefix="stream-bayes-kafka-"))
         self._config = self._folder / "server.properties"
@@ -70,9 +74,11 @@ class Broker:
         protocols = {
             name: name if "SSL" in name or "SASL" in name else "PLAINTEXT" for name in ports
         }
+        if first:
+            del ports["CONTROLLER"]
         settings = {
-            "process.roles": "broker,controller",
-            "node.id": 1,
+            "process.roles": "broker" if first else "broker,controller",
+            "node.id": node,
             "controller.quorum.voters": f"1@127.0.0.1:{controller}",
             "controller.listener.names": "CONTROLLER",
             "listeners": _addresses(ports),
@@ -124,7 +130,11 @@ class Broker:
         if self._process.poll() is not None:
             raise RuntimeError(f"The broker did not start:\n{log.read_text()}")
         with self.admin() as admin:
-            eventually(lambda: admin.describe_cluster()["brokers"])
+            eventually(
+                lambda: (
+                    self.node in [one["broker_id"] for one in admin.describe_cluster()["brokers"]]
+                )
+            )
 
     def _coordinates_groups(self):
         """A new broker makes its topic of offsets when first asked, and refuses until it has."""
@@ -138,6 +148,10 @@ class Broker:
     def restart(self, *, crash=False):
         self.stop(crash=crash)
         self.start()
+
+    def segment_of(self, topic):
+        """The first file of a topic's first partition."""
+        return min((self._folder / "data" / f"{topic.name}-0").glob("*.log"))
 
     def admin(self):
         return KafkaAdminClient(bootstrap_servers=self.address, bootstrap_timeout_ms=120_000)

@@ -241,7 +241,7 @@ def test_a_schema_in_another_context_is_found_by_its_subject(server):
 
 def test_a_source_reads_an_id_that_was_unknown_once_it_is_known(server, broker):
     topic, server.misses = broker.topic(), 1_000
-    reader = Reader(topic.url, "kafka-python", registry=server.url)
+    reader = Reader(topic.url, registry=server.url)
 
     def rejections():
         topic.send([OLD])

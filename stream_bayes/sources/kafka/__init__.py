@@ -1,4 +1,4 @@
-"""Kafka topics. The two clients differ only in how they fetch records."""
+"""Kafka topics."""
 
 import logging
 

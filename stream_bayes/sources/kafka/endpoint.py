@@ -36,14 +36,15 @@ _SHARED_OPTIONS = (
     "request_timeout_ms",
 )
 
-MAY_NOT_READ = "this user may not read the topic. Grant Describe and Read on it"
 _LOGIN = "sasl_mechanism, and sasl_plain_username and sasl_plain_password, or the token's scope"
 _FATAL = {
     errors.SaslAuthenticationFailedError: f"the broker refused the login. Check {_LOGIN}",
     errors.UnsupportedSaslMechanismError: "the broker lacks this sasl_mechanism. Set another",
     errors.IllegalSaslStateError: "this port takes no login. Check security_protocol",
     errors.IncompatibleBrokerVersion: "this is a controller's port, or Kafka older than 0.11",
-    errors.TopicAuthorizationFailedError: MAY_NOT_READ,
+    errors.TopicAuthorizationFailedError: (
+        "this user may not read the topic. Grant Describe and Read on it"
+    ),
     errors.GroupAuthorizationFailedError: (
         "this user may not join the consumer group. Grant Read on it, or name another with `group`"
     ),
@@ -71,7 +72,7 @@ class TopicEndpoint:
         with setting_named("kafka", joint="."):
             for ours, theirs in LIBRDKAFKA_NAMES.items():
                 if theirs in settings.kafka:
-                    raise ConfigError(f'{theirs}: write it as "{ours}", for either client.')
+                    raise ConfigError(f'{theirs}: write it as "{ours}".')
             self.options = from_table(KafkaOptions, settings.kafka)
             self._tls = _broker_tls(self.options) if uses_tls(self.options) else None
             self.tokens = None

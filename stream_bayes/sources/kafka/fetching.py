@@ -1,103 +1,243 @@
-"""All that a Kafka client has to do, which is to fetch committed records, and at what pace."""
+"""Fetching committed records over kafka-python's connections, and at what pace."""
 
 import logging
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
 
-from stream_bayes.errors import UnavailableError
-from stream_bayes.events.messages import RecordMetadata
+from kafka import TopicPartition, errors
+from kafka.protocol.consumer import FetchRequest
 
-MOST_RECORDS, MOST_BYTES = 100_000, 48 * 2**20
-# Records are taken a few at a time, so that each is used and freed while in the CPU's cache.
-POLL_RECORDS = 2_000
-FETCH_WAIT_MS = 500
-NO_METADATA = RecordMetadata(list, list, list)
+from stream_bayes.errors import SourceError, UnavailableError
+from stream_bayes.events.records import Lines
+from stream_bayes.sources.kafka.endpoint import TopicEndpoint, explained
+from stream_bayes.sources.kafka.record_batches import (
+    MOST_BYTES,
+    MOST_RECORDS,
+    CorruptBatchError,
+    FetchResult,
+    RecordBatches,
+)
+
+_FETCH_WAIT_MS = 500
+_READ_COMMITTED = 1
+# Version 4 brought transactions. After 12, topics go by id, which not every broker gives.
+_VERSIONS = {"min_version": 4, "max_version": 12}
+_LARGEST_ANSWER = 2**30
+_RETRY_SECONDS = 0.1
+# Then the leader is asked again, since a replica may have fallen behind.
+_REPLICA_SECONDS = 30.0
 
 _LINGER_SECONDS = 0.2
 _FEW_RECORDS = 5_000
 _FEW_BYTES = 256 * 1024
-_FAR_BEHIND_RECORDS = 50_000
-_SLOW_SECONDS = 15.0
 _STARVED_SECONDS = 45.0
 
 log = logging.getLogger(__name__)
-
-
-class FetchResult(NamedTuple):
-    """The records that one fetch returned for one partition."""
-
-    end: int
-    """The next offset to fetch. Transaction markers and aborted records move it too."""
-    offsets: Sequence[int]
-    values: Sequence[bytes | None]
-    metadata: RecordMetadata
-
-
-class RecordGetters(NamedTuple):
-    """How to read one client's records."""
-
-    offset: Callable[[Any], Any]
-    value: Callable[[Any], Any]
-    key: Callable[[Any], Any]
-    headers: Callable[[Any], Any]
-    timestamp: Callable[[Any], Any]
-
-
-class FetchBuffer:
-    """Collects one partition's records during a fetch."""
-
-    def __init__(self, getters: RecordGetters, with_metadata: bool) -> None:
-        self.end = self.size = 0
-        self._getters, self._with_metadata = getters, with_metadata
-        self._offsets: list[int] = []
-        self._values: list[bytes | None] = []
-        self._records: list[Any] = []
-
-    def add(self, records: Sequence[Any]) -> None:
-        self._offsets += map(self._getters.offset, records)
-        values = list(map(self._getters.value, records))
-        self._values += values
-        self.size += sum(map(len, filter(None, values)))
-        self.end = max(self.end, self._offsets[-1] + 1)
-        if self._with_metadata:
-            self._records += records
-
-    def result(self) -> FetchResult:
-        def each(read: Callable[[Any], Any]) -> Callable[[], list[Any]]:
-            return lambda: list(map(read, self._records)) or [None] * len(self._values)
-
-        get = self._getters
-        metadata = RecordMetadata(each(get.key), each(get.headers), each(get.timestamp))
-        return FetchResult(self.end, self._offsets, self._values, metadata)
-
-
-def poll_sizes(buffers: Collection[FetchBuffer], taken: int = 0) -> Iterator[int]:
-    """The sizes of the polls that fill a fetch, which has `taken` records already."""
-    for left in range(MOST_RECORDS - taken, 0, -POLL_RECORDS):
-        if sum(buffer.size for buffer in buffers) < MOST_BYTES:
-            yield min(POLL_RECORDS, left)
 
 
 class OutOfRangeError(Exception):
     """A partition doesn't hold the offset that was to be fetched."""
 
 
-class Fetcher(Protocol):
-    """It never seeks. To read from elsewhere make another, which holds no stale records."""
+@dataclass
+class _Partition:
+    number: int
+    batches: RecordBatches
+    """The last that arrived. They know the offset to go on from."""
+    stable_offset: int = 0
+    asked: int | None = None
+    """The broker whose answer is awaited, or is not all taken."""
+    replica: int | None = None
+    """The one in this client's rack, if the leader has named one."""
+    replica_until: float = 0
+    retry_at: float = 0
+
+
+class Fetcher:
+    """It never seeks: to read from elsewhere, make another. After an error it can only be closed.
+
+    It has no thread. A request stays under way between fetches, and its answer waits in the socket.
+    """
+
+    def __init__(self, endpoint: TopicEndpoint, starts: dict[int, int]) -> None:
+        self._endpoint = endpoint
+        self._partitions = {p: _Partition(p, RecordBatches(b"", at)) for p, at in starts.items()}
+        """The longest unserved comes first, since a broker fills its answer in this order."""
+        self._requests: dict[int, Any] = {}
+        self._client = endpoint.connect(_bootstrapped, topic=endpoint.topic)
 
     def fetch(self, timeout: float) -> dict[int, FetchResult]:
-        """By partition. After an error it can only be closed."""
+        """By partition, a run of records."""
+        deadline = time.monotonic() + timeout
+        try:
+            while not self._arrived():
+                self._send()
+                left = deadline - time.monotonic()
+                self._client.poll(min(max(left, 0), _RETRY_SECONDS) * 1000)
+                self._receive()
+                if left <= 0:
+                    break
+            results = self._take()
+            if any(p.batches.position < p.stable_offset for p in self._partitions.values()):
+                self._send()  # The brokers work on the next fetch while this one is counted.
+            # One turn of the loop starts a write, and the next does it.
+            self._client.poll(0)
+            self._client.poll(0)
+            self._receive()
+        except errors.KafkaError as error:
+            raise explained(self._endpoint.url, error) from error
+        return results
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        self._client.close()
+
+    def _arrived(self) -> list[_Partition]:
+        return [partition for partition in self._partitions.values() if partition.batches]
+
+    def _take(self) -> dict[int, FetchResult]:
+        results: dict[int, FetchResult] = {}
+        records = size = 0
+        for partition in self._arrived():
+            try:
+                result = results[partition.number] = partition.batches.take()
+            except CorruptBatchError as fault:
+                if results:  # They count first.
+                    break
+                raise self._corrupt(partition, fault) from fault
+            self._partitions[partition.number] = self._partitions.pop(partition.number)
+            records, size = records + len(result.offsets), size + _bytes_in(result)
+            if records >= MOST_RECORDS or size >= MOST_BYTES:
+                break
+        return results
+
+    def _send(self) -> None:
+        """Ask each broker that has no request of ours, once its last answer is all taken."""
+        busy = {*self._requests, *(partition.asked for partition in self._arrived())}
+        wanted = defaultdict(list)
+        for partition in self._partitions.values():
+            if partition.asked not in busy:
+                partition.asked = None
+                wanted[self._broker_of(partition)].append(partition)
+        for broker, partitions in wanted.items():
+            if broker is not None and broker not in busy and self._client.ready(broker):
+                self._requests[broker] = self._client.send(broker, self._request(partitions))
+                for partition in partitions:
+                    partition.asked = broker
+
+    def _broker_of(self, partition: _Partition) -> int | None:
+        now, cluster = time.monotonic(), self._client.cluster
+        if now < partition.retry_at:
+            return None
+        if now > partition.replica_until:
+            partition.replica = None
+        broker = partition.replica
+        if broker is None:
+            broker = cluster.leader_for_partition(self._named(partition))
+        if cluster.broker_metadata(broker) is None or self._client.connection_delay(broker):
+            self._retry(partition)
+            return None
+        return broker
+
+    def _request(self, partitions: list[_Partition]) -> Any:
+        options, epoch_of = self._endpoint.options, self._client.cluster.leader_epoch_for_partition
+        wanted = [
+            FetchRequest.FetchTopic.FetchPartition(
+                partition=partition.number,
+                fetch_offset=partition.batches.position,
+                # By these, a broker tells that it no longer leads, or that its log has diverged.
+                current_leader_epoch=-1
+                if (epoch := epoch_of(self._named(partition))) is None
+                else epoch,
+                last_fetched_epoch=partition.batches.leader_epoch,
+                partition_max_bytes=options.max_partition_fetch_bytes,
+            )
+            for partition in partitions
+        ]
+        return FetchRequest(
+            max_wait_ms=_FETCH_WAIT_MS,
+            min_bytes=1,
+            max_bytes=options.fetch_max_bytes,
+            isolation_level=_READ_COMMITTED,
+            rack_id=options.client_rack,
+            topics=[FetchRequest.FetchTopic(topic=self._endpoint.topic, partitions=wanted)],
+            **_VERSIONS,
+        )
+
+    def _receive(self) -> None:
+        for broker in [broker for broker, request in self._requests.items() if request.is_done]:
+            request = self._requests.pop(broker)
+            if request.failed() or request.value.error_code:
+                error = request.exception or errors.for_code(request.value.error_code)()
+                if isinstance(explained(self._endpoint.url, error), SourceError):
+                    raise error
+                for partition in self._partitions.values():
+                    if partition.asked == broker:
+                        self._retry(partition)
+                continue
+            answers = [answer for topic in request.value.responses for answer in topic.partitions]
+            first = next((answer for answer in answers if answer.records), None)
+            for answer in answers:
+                self._note(self._partitions[answer.partition_index], answer, answer is first)
+
+    def _note(self, partition: _Partition, answer: Any, is_first: bool) -> None:
+        error, position = errors.for_code(answer.error_code), partition.batches.position
+        diverges_at = answer.diverging_epoch.end_offset if answer.diverging_epoch else -1
+        if error is errors.OffsetOutOfRangeError or diverges_at >= 0:
+            if partition.replica is not None:  # It may only be behind the leader.
+                return self._retry(partition)
+            if diverges_at >= 0:
+                log.warning(
+                    "%s: partition %s has lost its records from offset %s on, as after an unclean "
+                    "election. It was read up to %s, and what was counted stays.",
+                    *(self._endpoint.url, partition.number, diverges_at, position),
+                )
+            raise OutOfRangeError
+        if error is not errors.NoError:
+            if not error.retriable or isinstance(explained("", error()), SourceError):
+                raise error()
+            return self._retry(partition)
+        if answer.preferred_read_replica >= 0:
+            partition.replica = answer.preferred_read_replica
+            partition.replica_until = time.monotonic() + _REPLICA_SECONDS
+        partition.stable_offset = answer.last_stable_offset
+        aborted = [(one.first_offset, one.producer_id) for one in answer.aborted_transactions or ()]
+        if batches := RecordBatches(answer.records or b"", position, aborted):
+            partition.batches = batches
+        elif is_first:  # A broker sends its first batch whole, however large.
+            raise self._corrupt(partition, CorruptBatchError("it is cut short"))
+        return None
+
+    def _retry(self, partition: _Partition) -> None:
+        """Soon, at whichever broker then leads it."""
+        partition.replica, partition.retry_at = None, time.monotonic() + _RETRY_SECONDS
+        self._client.cluster.request_update()
+
+    def _named(self, partition: _Partition) -> Any:
+        return TopicPartition(self._endpoint.topic, partition.number)
+
+    def _corrupt(self, partition: _Partition, fault: CorruptBatchError) -> SourceError:
+        return SourceError(
+            f"{self._endpoint.url}: partition {partition.number} has a corrupt batch at offset "
+            f"{partition.batches.position}: {fault}. Repair or delete those records."
+        )
+
+
+def _bootstrapped(kafka_client: Callable[..., Any], topic: str, **config: Any) -> Any:
+    client = kafka_client(receive_message_max_bytes=_LARGEST_ANSWER, **config)
+    client.check_version(timeout_ms=config["bootstrap_timeout_ms"])
+    client.cluster.add_topic(topic)
+    return client
 
 
 class FetchPacer:
-    """Lingers while traffic is light, and warns when fetching is slow."""
+    """Lingers while traffic is light, and gives up on brokers that send nothing."""
 
-    def __init__(self, url: str, *, has_faster_client: bool) -> None:
-        self._url, self._may_advise = url, has_faster_client
-        self._linger_until = self._seconds_behind = self._seconds_starved = 0.0
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._linger_until = self._seconds_starved = 0.0
 
     def linger(self, timeout: float) -> float:
         """Wait after a small fetch, since each batch costs a transaction. Gives the time left."""
@@ -106,29 +246,17 @@ class FetchPacer:
         return timeout - seconds
 
     def fetched(self, results: Collection[FetchResult], seconds: float, lag: int) -> None:
-        records = sum(len(result.values) for result in results)
-        if 0 < records < _FEW_RECORDS and _bytes_in(results) < _FEW_BYTES:
+        records = sum(len(result.offsets) for result in results)
+        if 0 < records < _FEW_RECORDS and sum(map(_bytes_in, results)) < _FEW_BYTES:
             self._linger_until = time.monotonic() + _LINGER_SECONDS
 
-        # Only time inside the client counts: a faster one won't help a slow model or store.
-        if lag <= _FAR_BEHIND_RECORDS:
-            self._seconds_behind = 0
-        elif results:
-            self._seconds_behind += seconds
-        if self._may_advise and self._seconds_behind > _SLOW_SECONDS:
-            self._may_advise = False
-            log.warning(
-                '%s: %s records behind. client = "confluent" (--client confluent) reads faster.',
-                self._url,
-                f"{lag:,}",
-            )
-
-        # Clients retry some failures for ever, in silence.
+        # A fetcher retries for ever, in silence.
         self._seconds_starved = self._seconds_starved + seconds if lag and not results else 0
         if self._seconds_starved > _STARVED_SECONDS:
             self._seconds_starved = 0
             raise UnavailableError(f"{self._url}: the brokers hold records, but send none")
 
 
-def _bytes_in(results: Collection[FetchResult]) -> int:
-    return sum(sum(map(len, filter(None, result.values))) for result in results)
+def _bytes_in(result: FetchResult) -> int:
+    values = result.values
+    return len(values.text) if isinstance(values, Lines) else sum(map(len, filter(None, values)))

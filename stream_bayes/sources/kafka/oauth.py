@@ -1,4 +1,4 @@
-"""OAUTHBEARER's tokens for both clients, by the client credentials grant (RFC 6749, 4.4)."""
+"""OAUTHBEARER's tokens, by the client credentials grant (RFC 6749, 4.4)."""
 
 import threading
 import time

@@ -1,4 +1,4 @@
-"""A source's `kafka` table: one set of names for both clients."""
+"""A source's `kafka` table."""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
@@ -11,6 +11,7 @@ from stream_bayes.settings import Settings
 Milliseconds = Annotated[int, Meta(ge=100, le=300_000)]
 Bytes = Annotated[int, Meta(ge=1_000, le=2**28)]
 
+# Only to tell someone who writes these what ours are.
 LIBRDKAFKA_NAMES = {
     "security_protocol": "security.protocol",
     "sasl_plain_username": "sasl.username",
@@ -74,10 +75,10 @@ class KafkaOptions(Settings):
     """How long to try the brokers before saying that they're away."""
     request_timeout_ms: Annotated[int, Meta(ge=1_000, le=300_000)] = 15_000
     """How long to wait for a broker's answer."""
-    fetch_max_bytes: Bytes = 4 * 2**20
+    fetch_max_bytes: Bytes = 8 * 2**20
     """The compressed bytes in one fetch."""
     # As large as a whole fetch, since one long batch costs the store less than several short ones.
-    max_partition_fetch_bytes: Bytes = 4 * 2**20
+    max_partition_fetch_bytes: Bytes = 8 * 2**20
     """The compressed bytes of one partition in one fetch."""
 
     def _check(self) -> None:

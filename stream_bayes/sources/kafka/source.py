@@ -1,14 +1,12 @@
 """A topic as a source. It resumes from the store's offsets; the group's are only a copy."""
 
-import gc
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from hashlib import sha256
 
-from stream_bayes.errors import ConfigError, SourceError, UnavailableError
-from stream_bayes.events.messages import AvroValues, MessageRecords, is_metadata
+from stream_bayes.errors import SourceError, UnavailableError
+from stream_bayes.events.messages import AvroValues, MessageRecords
 from stream_bayes.sources.kafka.admin import (
     TopicAdmin,
     TopicMetadata,
@@ -18,15 +16,9 @@ from stream_bayes.sources.kafka.admin import (
     ranges_of,
 )
 from stream_bayes.sources.kafka.endpoint import TopicEndpoint
-from stream_bayes.sources.kafka.fetching import (
-    NO_METADATA,
-    Fetcher,
-    FetchPacer,
-    FetchResult,
-    OutOfRangeError,
-)
+from stream_bayes.sources.kafka.fetching import Fetcher, FetchPacer, OutOfRangeError
 from stream_bayes.sources.kafka.group import GroupMember, WorkerPoolAssignor
-from stream_bayes.sources.kafka.python_client import PythonFetcher
+from stream_bayes.sources.kafka.record_batches import FetchResult, no_records
 from stream_bayes.sources.settings import SourceContext, SourceSettings
 from stream_bayes.sources.source import BEGINNING, Batch, Gap, GapError, OffsetRanges, Source
 
@@ -44,7 +36,6 @@ class KafkaSource(Source):
         self._settings, self._context = settings, context
         self._endpoint = TopicEndpoint(settings)
         self._topic = self._endpoint.topic
-        self._new_fetcher = _fetcher_of(settings.client, context.fields)
         self._registry = self._avro = None
         if settings.registry:
             from stream_bayes.sources.registry import Registry  # httpx is slow to load.
@@ -52,7 +43,7 @@ class KafkaSource(Source):
             cafile = self._endpoint.options.ssl_cafile
             self._registry = Registry(settings.registry, self._topic, cafile)
             self._avro = AvroValues(self._registry.schema)
-        self._pacer = FetchPacer(settings.url, has_faster_client=settings.client != "confluent")
+        self._pacer = FetchPacer(settings.url)
         self._admin: TopicAdmin | None = None
         self._member: GroupMember | None = None
         self._fetcher: Fetcher | None = None
@@ -193,7 +184,7 @@ class KafkaSource(Source):
         if assignment:
             with self._disconnect_on_outage():
                 starts = {p: self._next_offset(p, positions[p]) for p in assignment}
-                self._fetcher = self._new_fetcher(self._endpoint, starts)
+                self._fetcher = Fetcher(self._endpoint, starts)
         self._assignment, self._positions = assignment, positions
         self._commit_group_offsets({p: at for p, at in positions.items() if at != BEGINNING})
 
@@ -201,7 +192,7 @@ class KafkaSource(Source):
         batches = []
         if self._fetcher:
             results = self._fetch(self._fetcher, timeout)
-            # Clients fetch by name, so these could be records of a topic that was just re-created.
+            # Fetches go by name, so these could be records of a topic that was just re-created.
             with self._disconnect_on_outage():
                 if results and admin.topic_id() != self._metadata.topic_id:
                     raise OutOfRangeError
@@ -217,7 +208,7 @@ class KafkaSource(Source):
     def _fetch(self, fetcher: Fetcher, timeout: float) -> dict[int, FetchResult]:
         # Checkpoint an empty partition too, so that records that later expire unread are noticed.
         empty = {
-            partition: FetchResult(bounds.first, [], [], NO_METADATA)
+            partition: no_records(bounds.first)
             for partition, bounds in self._metadata.partitions.items()
             if self._positions.get(partition) == BEGINNING and bounds.first >= bounds.stable
         }
@@ -225,7 +216,7 @@ class KafkaSource(Source):
             return empty
         left = self._pacer.linger(timeout) if self._context.follow else timeout
         started = time.monotonic()
-        with self._disconnect_on_outage(), _gc_paused():
+        with self._disconnect_on_outage():
             fetched = fetcher.fetch(left)
             results = {p: new for p, new in fetched.items() if new.end > self._next_offset(p)}
             self._pacer.fetched(results.values(), time.monotonic() - started, self.lag or 0)
@@ -259,33 +250,8 @@ class KafkaSource(Source):
             self._member.commit_group_offsets(offsets)
 
 
-@contextmanager
-def _gc_paused() -> Iterator[None]:
-    """A client makes an object per record, which the garbage collector would scan many times."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
-
-
 def _gap_message(gaps: list[Gap]) -> str:
     descriptions = list(dict.fromkeys(gap.description for gap in gaps))
     others = f", and {len(descriptions) - 1} more like it" if descriptions[1:] else ""
     way_on = "To accept the loss and go on, run `stream-bayes skip-gap CONFIG`"
     return f"{descriptions[0]}{others}. {way_on}."
-
-
-def _fetcher_of(
-    client: str, fields: Sequence[str] | None
-) -> Callable[[TopicEndpoint, dict[int, int]], Fetcher]:
-    with_metadata = fields is None or any(map(is_metadata, fields))
-    if client != "confluent":
-        return partial(PythonFetcher, with_metadata=with_metadata)
-    try:
-        from stream_bayes.sources.kafka.confluent_client import ConfluentFetcher
-    except ModuleNotFoundError as error:
-        raise ConfigError(
-            'client: "confluent" needs the "fast" extra: pip install ".[fast]" in a clone.'
-        ) from error
-    return partial(ConfluentFetcher, with_metadata=with_metadata)

@@ -7,6 +7,7 @@ from stream_bayes.sources import open_source
 from stream_bayes.sources.settings import SourceContext, SourceSettings
 from stream_bayes.sources.source import BEGINNING, OffsetRange
 
+PASSWORD = "right-horse-battery"
 PATIENT = {"bootstrap_timeout_ms": 30_000}
 
 
@@ -17,10 +18,10 @@ def numbered(start, stop):
 class Reader:
     """Keeps each batch that starts at its committed offset, as the store does."""
 
-    def __init__(self, url, client, *, follow=False, like=None, store_id="", models=(), **settings):
+    def __init__(self, url, *, follow=False, like=None, store_id="", models=(), **settings):
         self.offset_ranges, self.numbers = (like.offset_ranges, like.numbers) if like else ({}, [])
         self.batches = []
-        settings = SourceSettings(url=url, client=client, **{"kafka": PATIENT, **settings})
+        settings = SourceSettings(url=url, **{"kafka": PATIENT, **settings})
         context = SourceContext(
             name="events", follow=follow, store_id=lambda: store_id, posted=None, models=models
         )

@@ -1,6 +1,5 @@
 """TLS, logins and wrong settings, against a broker that has a listener of each kind."""
 
-import subprocess
 import threading
 from contextlib import closing, suppress
 
@@ -18,30 +17,14 @@ from stream_bayes.errors import ConfigError, SourceError, UnavailableError
 from stream_bayes.publishing.settings import PublishSettings
 from stream_bayes.sources.source import OffsetRange
 from stream_bayes.store.outbox import Record
-from tests.services import Broker, eventually, free_port, require
-from tests.sources.kafka.reader import PATIENT, Reader, numbered
+from tests.services import Broker, eventually, free_port
+from tests.sources.kafka.reader import PASSWORD, PATIENT, Reader, numbered
 
 pytestmark = pytest.mark.slow
 
-PASSWORD, WRONG = "right-horse-battery", "wrong-horse-battery"
+WRONG = "wrong-horse-battery"
 HASTY = {"bootstrap_timeout_ms": 1_000}
 LOGIN = {"sasl_plain_username": "ann", "sasl_plain_password": PASSWORD}
-
-
-@pytest.fixture(scope="module")
-def keys(tmp_path_factory):
-    """Self-signed certificates: the broker's and a client's."""
-    folder = tmp_path_factory.mktemp("keys")
-    for name in ("broker", "client"):
-        request = f"""req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -days 2
-            -subj /CN={name} -addext subjectAltName=IP:127.0.0.1
-            -keyout {name}.key -out {name}.crt"""
-        lock = ["-passout", f"pass:{PASSWORD}"] if name == "client" else ["-nodes"]
-        command = [require("openssl"), *request.split(), *lock]
-        subprocess.run(command, cwd=folder, check=True, capture_output=True)
-    pair = [(folder / f"broker.{part}").read_text() for part in ("key", "crt")]
-    (folder / "broker.pem").write_text("".join(pair))
-    return folder
 
 
 @pytest.fixture(scope="module")
@@ -143,15 +126,13 @@ def test_a_client_certificate_with_a_locked_key_logs_in(guarded, keys, reader):
 )
 def test_a_refused_connection_names_its_cause(guarded, capfd, listener, kafka, cause):
     kafka = {**LOGIN, "security_protocol": "SASL_PLAINTEXT", **kafka}
-    assert cause in failure_of(Reader(guarded.urls[listener], "confluent", kafka=kafka))
+    assert cause in failure_of(Reader(guarded.urls[listener], kafka=kafka))
     assert capfd.readouterr() == ("", "")
 
 
 @pytest.mark.parametrize("listener", ["SASL_PLAINTEXT", "SSL"])
 def test_a_guarded_port_reached_in_plain_text_points_to_the_protocol(guarded, listener):
-    assert "security_protocol" in failure_of(
-        Reader(guarded.urls[listener], "confluent", kafka=HASTY)
-    )
+    assert "security_protocol" in failure_of(Reader(guarded.urls[listener], kafka=HASTY))
 
 
 def test_a_user_without_the_right_to_read_is_told_so(guarded, reader):
@@ -169,9 +150,7 @@ def test_a_user_without_the_right_to_read_is_told_so(guarded, reader):
 
 
 def test_a_broker_that_advertises_an_address_out_of_reach_is_named_as_such(guarded):
-    one = Reader(
-        guarded.urls["MISADVERTISED"], "kafka-python", kafka={"bootstrap_timeout_ms": 3_000}
-    )
+    one = Reader(guarded.urls["MISADVERTISED"], kafka={"bootstrap_timeout_ms": 3_000})
     assert "advertised.listeners" in failure_of(one)
 
 
@@ -210,6 +189,6 @@ def test_a_wrong_address_fails_unless_the_store_knows_the_topic_and_leaves_no_th
 )
 def test_a_wrong_setting_is_refused_before_connecting(url, kafka, message):
     with pytest.raises(ConfigError) as refusal:
-        Reader(url, "kafka-python", kafka=kafka)
+        Reader(url, kafka=kafka)
     assert message in str(refusal.value)
     assert PASSWORD not in str(refusal.value)

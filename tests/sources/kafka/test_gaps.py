@@ -40,7 +40,7 @@ def test_retention_that_overtakes_a_running_reader_is_a_gap(broker, reader):
     topic.send(numbered(0, 10))
     one = reader(topic.url)
     one.to_the_end()
-    # More than either client fetches ahead.
+    # More than is fetched ahead.
     topic.send([{"n": n, "padding": "x" * 2**20} for n in range(10, 70)], codec="none")
     topic.expire(0, before=69)
     with pytest.raises(GapError, match="to 68 of"):

@@ -27,7 +27,7 @@ def assignments(broker, group):
 def test_workers_of_one_store_share_the_partitions_and_take_over_from_each_other(broker, reader):
     topic = broker.topic(4)
     first = reader(topic.url, follow=True)
-    second = reader(topic.url, follow=True, like=first, client="kafka-python")
+    second = reader(topic.url, follow=True, like=first)
     first.until(lambda: assignments(broker, f"stream-bayes-{reader.store_id}") == [2, 2], second)
     topic.send(numbered(0, 100))
     first.until(lambda: len(first.numbers) >= 100, second)

@@ -1,12 +1,7 @@
 """OAUTHBEARER, against a broker that ends each session when its token expires."""
 
-import json
-import threading
 import time
-from base64 import b64encode, urlsafe_b64encode
 from contextlib import closing, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl
 
 import pytest
 
@@ -18,57 +13,6 @@ from tests.services import Broker, eventually, free_port
 from tests.sources.kafka.reader import PATIENT, Reader, numbered
 
 pytestmark = pytest.mark.slow
-
-SECRET, FORM_ENCODED = "right horse:+battery", b"ann:right+horse%3A%2Bbattery"
-
-
-class TokenEndpoint(BaseHTTPRequestHandler):
-    """Gives unsigned JWTs, whose times and scope the broker checks."""
-
-    def do_POST(self):
-        form = dict(parse_qsl(self.rfile.read(int(self.headers["content-length"])).decode()))
-        status, answer = self._answer(form)
-        self.send_response(status)
-        self.end_headers()
-        self.wfile.write(json.dumps(answer).encode())
-
-    def _answer(self, form):
-        if self.server.status != 200 or form["grant_type"] != "client_credentials":
-            return self.server.status, "no"
-        if self.headers["authorization"] != f"Basic {b64encode(FORM_ENCODED).decode()}":
-            return 401, {"error": "invalid_client", "error_description": "horse"}
-        if form["scope"] == "unknown":
-            return 400, {"error": "invalid_scope"}
-        self.server.issued += 1
-        claims = {"sub": "ann", "scope": form["scope"], "exp": time.time() + self.server.life}
-        parts = (json.dumps(part).encode() for part in ({"alg": "none"}, claims))
-        token = "".join(f"{urlsafe_b64encode(part).decode().rstrip('=')}." for part in parts)
-        return 200, {"access_token": token, "expires_in": str(self.server.life)}
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def issuer():
-    with ThreadingHTTPServer(("127.0.0.1", 0), TokenEndpoint) as server:
-        server.status, server.life, server.issued = 200, 600, 0
-        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
-        yield server
-        server.shutdown()
-
-
-@pytest.fixture
-def login(issuer):
-    return {
-        "security_protocol": "SASL_PLAINTEXT",
-        "sasl_mechanism": "OAUTHBEARER",
-        "sasl_oauthbearer_token_endpoint_url": f"http://127.0.0.1:{issuer.server_port}/horse",
-        "sasl_oauthbearer_client_id": "ann",
-        "sasl_oauthbearer_client_secret": SECRET,
-        "sasl_oauthbearer_scope": "kafka",
-        "sasl_oauthbearer_extensions": {"logicalCluster": "one"},
-    }
 
 
 @pytest.fixture(scope="module")
@@ -143,7 +87,7 @@ def test_reading_outlives_its_tokens_a_long_batch_and_an_outage_of_their_endpoin
 def test_a_refusal_names_its_cause_and_no_secret(topic, issuer, login, wrong, status, cause):
     issuer.status = status
     with pytest.raises(SourceError, match=cause) as failure:
-        Reader(topic.guarded_url, "confluent", kafka=login | wrong).to_the_end()
+        Reader(topic.guarded_url, kafka=login | wrong).to_the_end()
     assert "horse" not in str(failure.value)
 
 
@@ -177,5 +121,5 @@ def test_a_destination_logs_in_and_renews_its_token_too(topic, reader, issuer, l
 )
 def test_a_wrong_setting_is_refused_before_connecting(login, wrong, message):
     with pytest.raises(ConfigError, match=message) as refusal:
-        Reader("kafka://broker.invalid/t", "kafka-python", kafka=login | wrong)
+        Reader("kafka://broker.invalid/t", kafka=login | wrong)
     assert "horse" not in str(refusal.value)

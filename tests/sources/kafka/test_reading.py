@@ -1,5 +1,7 @@
 import pytest
 
+from stream_bayes.errors import SourceError
+from stream_bayes.sources.kafka import fetching
 from stream_bayes.sources.source import BEGINNING, OffsetRange
 from tests.services import eventually
 from tests.sources.kafka.reader import numbered
@@ -58,6 +60,52 @@ def test_an_open_transaction_holds_back_what_follows_it_but_not_the_end(broker, 
     assert one.numbers == list(range(15))
 
 
+@pytest.mark.parametrize("version", [4, 8, 11])
+def test_older_versions_of_the_protocol_read_the_same(broker, reader, monkeypatch, version):
+    monkeypatch.setitem(fetching._VERSIONS, "max_version", version)
+    topic = broker.topic()
+    topic.send_transaction(numbered(0, 10), commit=False)
+    topic.send(numbered(10, 20))
+    one = reader(topic.url, kafka={"client_rack": "a", "fetch_max_bytes": 1_000})
+    one.until(lambda: len(one.numbers) >= 10)
+    assert one.numbers == list(range(10, 20))
+
+
+def test_a_batch_damaged_on_the_brokers_disk_is_named_after_those_before_it(broker, reader):
+    topic = broker.topic()
+    topic.send(numbered(0, 10))
+    first_bytes = broker.segment_of(topic).stat().st_size
+    topic.send(numbered(10, 20))
+    topic.send(numbered(20, 30))
+    with broker.segment_of(topic).open("r+b") as segment:
+        segment.seek(first_bytes + 70)
+        segment.write(b"\x7f")
+    one = reader(topic.url)
+    with pytest.raises(
+        SourceError, match="partition 0 has a corrupt batch at offset 10: its checksum"
+    ):
+        one.to_the_end()
+    assert one.numbers == list(range(10))
+    topic.delete()
+
+
+def test_an_answer_without_one_whole_batch_is_not_asked_for_for_ever(broker, reader, monkeypatch):
+    whole = fetching.RecordBatches
+    monkeypatch.setattr(fetching, "RecordBatches", lambda data, *rest: whole(data[:70], *rest))
+    topic = broker.topic()
+    topic.send(numbered(0, 10))
+    with pytest.raises(SourceError, match="at offset 0: it is cut short"):
+        reader(topic.url).to_the_end()
+
+
+def test_a_partition_with_a_long_backlog_starves_no_other(broker, reader):
+    topic = broker.topic(3)
+    topic.send(numbered(0, 3_000), codec="none", **{"batch.num.messages": 50})
+    one = reader(topic.url, kafka={"fetch_max_bytes": 1_000})
+    one.until(lambda: len(one.batches) >= 6)
+    assert len({batch.partition for batch in one.batches}) == 3
+
+
 def test_a_rewind_reads_again_from_the_committed_offsets(broker, reader):
     topic = broker.topic()
     topic.send(numbered(0, 100))
@@ -79,16 +127,6 @@ def test_a_model_added_later_starts_at_the_first_offset_that_is_kept(broker, rea
     assert one.to_the_end() == list(range(40, 100))
 
 
-def test_the_other_client_goes_on_where_this_one_stopped(broker, reader, client):
-    topic = broker.topic(2)
-    topic.send(numbered(0, 50))
-    first = reader(topic.url)
-    first.to_the_end()
-    topic.send(numbered(50, 80))
-    other = "confluent" if client == "kafka-python" else "kafka-python"
-    assert reader(topic.url, client=other, like=first).to_the_end() == list(range(80))
-
-
 def test_the_key_headers_and_timestamp_are_fields(broker, reader):
     topic = broker.topic()
     producer = topic.producer()
@@ -103,7 +141,7 @@ def test_the_key_headers_and_timestamp_are_fields(broker, reader):
     assert columns["$timestamp"].dt.epoch("ms").to_list() == [1234, 5678]
 
 
-def test_a_model_may_group_by_the_key_of_many_records(broker, client, cli):
+def test_a_model_may_group_by_the_key_of_many_records(broker, cli):
     topic = broker.topic(2)
     producer = topic.producer()
     for n in range(9_000):
@@ -111,7 +149,7 @@ def test_a_model_may_group_by_the_key_of_many_records(broker, client, cli):
     producer.flush()
 
     flags = ["--success", "ok", "--by", "$key", "--json"]
-    report = cli("rate", topic.url, "--client", client, *flags)
+    report = cli("rate", topic.url, *flags)
 
     [model] = report.json["models"].values()
     assert {row["group"]["$key"]: row["trials"] for row in model["rows"]} == {
