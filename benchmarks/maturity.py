@@ -68,14 +68,14 @@ PAST_THE_WAIT = {
         exponential(MINUTE),
     ),
 }
-"""Delays that a wait learned from the events can't cover: over its cap, or not seen yet."""
+"""Delays that outlast a week, or that show only late."""
 LIFTED = {"Clicks within minutes": exponential(2 * MINUTE), "Orders within days": exponential(DAY)}
 
 
 def run(bench):
     tests, random = bench.size(400), np.random.default_rng(5)
     winners("whose arms both convert 10%", SAME_RATE, tests, random)
-    winners("whose delays outlast the wait", PAST_THE_WAIT, tests, np.random.default_rng(6))
+    winners("whose delays are long", PAST_THE_WAIT, tests, np.random.default_rng(6))
     heading(
         "The median day of the verdict, for 10% against 14%",
         "Delays",

@@ -90,7 +90,7 @@ def with_twins_marked(new: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
     """Of events with the same id, time and amount, all but one are twins, whichever came first."""
     detail, same = pl.col("detail"), ("id", "kind", "time", "amount", "detail")
     both = pl.concat([stored.filter(KIND >= FIRST_STREAM), new])
-    if both.select(same[:3]).hash_rows().n_unique() == len(both):
+    if both.filter(KIND >= FIRST_STREAM).select(same[:3]).hash_rows().is_unique().all():
         return new
     is_first = both.select(pl.struct(same).is_first_distinct()).to_series().tail(len(new))
     # Two events on one day, with nothing else to tell them by, are most likely two.

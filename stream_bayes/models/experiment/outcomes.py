@@ -1,5 +1,6 @@
 """From people's facts to what each did in each run: their arm, and a number for every goal."""
 
+import re
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -60,6 +61,8 @@ class Outcomes:
         person, self._details = self._facts["person"], facts["detail"]
         self._rules, self._people = rules, int(person.max(initial=-1)) + 1
         self._timelines: dict[tuple[int, str, bool], _Timeline] = {}
+        self._streams: dict[int, tuple[Integers, pl.Series | None]] = {}
+        """By kind, the rows of its facts, and their marks if any has one."""
         self._searched: list[Integers] = []
         self._graded: list[tuple[Integers, Integers]] = []
         self.arms, rows, arm = self._exposures_in_runs(facts["detail"], frozen)
@@ -220,12 +223,15 @@ class Outcomes:
         return self._timelines[kind, marks, known]
 
     def _rows(self, kind: int, marks: str) -> Integers:
-        rows = np.flatnonzero(self._facts["kind"] == kind)
-        if marks == _ALL:
-            return rows
-        own = self._details.gather(rows)
-        if self._rules.has_keys:
-            own = own.str.split_exact("\t", 1).struct[0]
+        if kind not in self._streams:
+            rows = np.flatnonzero(self._facts["kind"] == kind)
+            details = self._details.gather(rows)
+            if self._rules.has_keys:
+                details = details.str.split_exact("\t", 1).struct[0]
+            self._streams[kind] = rows, details if (details != "").any() else None
+        rows, own = self._streams[kind]
+        if own is None or marks == _ALL:
+            return rows if re.search(marks, "") else rows[:0]
         found: Integers = rows[own.str.contains(marks).to_numpy()]
         return found
 

@@ -24,6 +24,7 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.models.experiment.facts import (
+    ALIAS,
     BACKLINK,
     EXCLUDE,
     EXPOSURE,
@@ -255,8 +256,11 @@ def _logins(facts: pl.DataFrame) -> pl.DataFrame:
     links = facts.filter(KIND == LINK)
     if links.is_empty():
         return links.select("id", "detail", "time")
-    logins = facts.filter(KIND == BACKLINK, ~IS_ALIAS)["id"]
-    aliases, links = links.filter(IS_ALIAS), links.filter(~IS_ALIAS, ~_ID.is_in(logins.implode()))
+    aliases, backlinks = links.clear(), facts.filter(KIND == BACKLINK)
+    if (links["amount"] == ALIAS).any() or (backlinks["amount"] == ALIAS).any():
+        aliases, links = links.filter(IS_ALIAS), links.filter(~IS_ALIAS)
+        backlinks = backlinks.filter(~IS_ALIAS)
+    links = links.filter(~_ID.is_in(backlinks["id"].implode()))
     if links["id"].n_unique() < len(links):
         links = links.sort("time", "detail").unique("id", keep="first")
     links = links.select("id", "detail", "time")

@@ -122,20 +122,16 @@ def tables_of(
         for part, even, odd in _digit_pairs(_sums(measure_of(goal), outcome)):
             sums = cells.sum(counted * even), cells.sum(counted * odd)
             tables[SUMS].append(_rows(key + f"\t{part}", *sums, history))
-        for tally, own in outcome.tallies.items():
-            key = run + label + stratum + f"\t{tally}"
-            tables[TALLIES].append(
-                _rows(key, cells.sum(counted * own), cells.sum(counted * own**2))
-            )
-            if tally in FLAWS:
-                products = counted * own * outcome.tallies[FLAWS[tally]]
-                tables[TALLIES].append(_rows(key + "*", cells.sum(products)))
+        if outcome.tallies:
+            tables[TALLIES] += _tallies(outcome, counted, cells, run + label + stratum)
         if rules.timed and len(some := np.flatnonzero(converted)):
             keys, (who, delay, events) = runs + label + variants, outcome.delays
             delays = _Cells(outcomes.arm[who], _delay_edges(delay))
             key = keys.gather(delays.keys[0]) + pl.Series(delays.keys[1]).cast(pl.String)
             tables[DELAYS].append(_rows(key, delays.sum(counted[who] * events)))
-            when = _Cells(outcomes.arm[some], _quarter_hours(outcome.first[some]))
+            when = _Cells(
+                outcomes.arm[some], _buckets(_quarter_hours(outcome.first[some]), True, newest)
+            )
             key, time = (
                 keys.str.strip_suffix("\t").gather(when.keys[0]),
                 pl.Series("time", when.keys[1]),
@@ -226,6 +222,17 @@ def _quarter_hours(times: Integers) -> Integers:
     return times - times % (900 * MICROSECONDS) + 1
 
 
+def _tallies(
+    outcome: GoalOutcome, sign: Integers, cells: _Cells, keys: pl.Series
+) -> Iterator[pl.DataFrame]:
+    for tally, own in outcome.tallies.items():
+        sums = {tally: (own, own**2)}
+        if tally in FLAWS:
+            sums[f"{tally}*"] = own * outcome.tallies[FLAWS[tally]], 0 * own
+        for name, pair in sums.items():
+            yield _rows(keys + f"\t{name}", cells.sum(sign * pair[0]), cells.sum(sign * pair[1]))
+
+
 def _sums(measure: Measure, outcome: GoalOutcome) -> dict[str, Digits]:
     sums = measure.sums(outcome.y, outcome.x)
     if outcome.without_twins:
@@ -245,5 +252,5 @@ def _digit_pairs(sums: dict[str, Digits]) -> Iterator[tuple[str, Integers, Integ
 def _rows(
     key: pl.Series, n: Integers, total: Integers | None = None, history: pl.Series | None = None
 ) -> pl.DataFrame:
-    rows = pl.DataFrame({"key": key, "n": n, "total": 0 * n if total is None else total})
-    return rows if history is None else rows.with_columns(history)
+    columns = {"key": key, "n": n, "total": 0 * n if total is None else total}
+    return pl.DataFrame(columns if history is None else columns | {history.name: history})
