@@ -54,8 +54,9 @@ _RECOUNT = {
         FROM events WHERE event = 'payment' GROUP BY ALL""",
     "shop": """
         WITH exposed AS (
-            SELECT "user", min(variant) AS variant, min(time) AS since FROM events
-            WHERE event = 'view' GROUP BY ALL HAVING count(DISTINCT variant) = 1)
+            SELECT "user", min(variant) AS variant, min(time) AS since FROM (
+                FROM events WHERE event = 'view' QUALIFY time = min(time) OVER (PARTITION BY "user")
+            ) GROUP BY ALL HAVING count(DISTINCT variant) = 1)
         SELECT variant, count(*), count(*) FILTER (EXISTS (
             FROM events WHERE event = 'purchase' AND events."user" = exposed."user"
             AND time BETWEEN since AND since + 3 * 86400))
