@@ -113,10 +113,12 @@ def rates():
         ),
         lines(
             "Trials",
-            "The trials so far, and the further ones until the prior's weight is 5%." + BUSIEST,
+            "The trials so far, and the further ones until the prior's weight is 5%. With "
+            "`within`, also the units that are waiting to count." + BUSIEST,
             COUNT,
             Query(busiest("trials"), name),
             Query(busiest("trials_to_fade"), f"{name} to fade", DASHED),
+            Query(busiest("waiting"), f"{name} waiting", DASHED),
         ),
         lines(
             "Risk and penalty",

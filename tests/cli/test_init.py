@@ -474,3 +474,54 @@ def test_a_source_with_nothing_to_read_says_why(cli, broker):
     refused = cli("init", topic.url)
     assert refused.code == 1
     assert "for Avro, name the source's registry" in refused.err
+
+
+def drafted_rate(cli, events, *flags):
+    Path("e.jsonl").write_text("".join(f"{json.dumps(one)}\n" for one in events))
+    rows = drafted_report(cli, "e.jsonl", *flags)["models"]["main"]["rows"]
+    return [(*row["group"].values(), row["successes"], row["trials"]) for row in rows]
+
+
+@pytest.mark.parametrize("flags", [(), ("--id", "impression_id")])
+def test_impressions_and_their_clicks_are_joined(cli, flags):
+    events = [{"impression_id": n, "event": "impression", "ad": f"a{n}"} for n in (1, 2)]
+    events.append({"impression_id": 1, "event": "click"})
+    assert drafted_rate(cli, events, *flags) == [("a1", 1, 1), ("a2", 0, 1)]
+
+
+@pytest.mark.parametrize("envelope", [False, True])
+def test_a_payment_that_settles_counts_once(cli, envelope):
+    rows = [{"payment_id": n, "user_id": n // 2, "status": "pending"} for n in range(50)]
+    rows += [row | {"status": "ok" if n < 30 else "failed"} for n, row in enumerate(rows[:40])]
+    changes = [
+        {
+            "op": "cu"[n >= 50],
+            "before": None,
+            "after": row,
+            "source": {"ts_ms": 1_700_000_000_000 + n},
+        }
+        for n, row in enumerate(rows)
+    ]
+    assert drafted_rate(cli, changes if envelope else rows) == [(30, 40)]
+
+
+def test_a_merchant_with_several_payments_is_no_key(cli):
+    events = [{"merchant_id": n // 3, "status": "ok" if n % 3 else "failed"} for n in range(90)]
+    assert drafted_rate(cli, events) == [(60, 90)]
+
+
+@pytest.mark.parametrize("loaded", ["_fivetran_synced", "_airbyte_extracted_at", "loaded_at"])
+@pytest.mark.parametrize("own", ["created", "paid_on_date"])
+def test_the_loaders_time_is_not_the_events(cli, loaded, own):
+    text = f"{loaded},{own},ok\n" + "2025-03-09T00:00:00Z,2025-03-01T10:00:00Z,true\n" * 9
+    assert drafted_config(cli, text)["sources"]["events"]["time"] == own
+
+
+@pytest.mark.parametrize("first", ["page", "variant"])
+def test_of_two_flags_it_names_both_and_picks_neither(cli, first):
+    rows = "".join(f"{'ab'[n % 2]},{int(n % 3 == 0)},{int(n % 7 == 0)}\n" for n in range(50))
+    Path("rows.csv").write_text(f"{first},weekend,Revenue\n{rows}")
+    draft = cli("init", "rows.csv").out
+    for name in ("weekend", "Revenue"):
+        assert f' = "{name}"' in draft
+        assert name not in str(tomllib.loads(draft))

@@ -64,3 +64,27 @@ def test_a_view_of_a_rate_outlasts_a_reload_and_back_and_an_unknown_one_says_so(
     ]:
         page.goto(f"{shop.url}/#{address}")
         expect(page.get_by_role("main")).to_contain_text(words)
+
+
+def test_waiting_units_and_the_values_of_an_outcome_are_shown(serve, visit):
+    shop = serve(
+        'rates.clicks = { unit = "n", success = "code=x", by = "ad", within = "1h" }\n'
+        'rates.codes = { outcome = "code" }\n'
+        'rates.paid = { key = "ad", success = "code=x" }\n'
+    )
+    events = [{"n": n, "ad": "a", "code": "xyyy"[n % 4]} for n in range(40)]
+    shop.send(
+        "events", [one | {"time": 1_700_000_000 + 7_200 * (one["n"] >= 32)} for one in events]
+    )
+    page = visit(shop.url)
+    expect(tile(page, "MLE")).to_have_text("25.0%")
+    expect(page.get_by_text("8 more count once 1h is over")).to_be_visible()
+    card(page, "Groups").get_by_label("Rank by").select_option("waiting")
+    expect(row(card(page, "Groups"), "a")).to_contain_text("8")
+
+    page.get_by_role("link", name="codes").click()
+    expect(tile(page, "MLE")).to_have_text("25.0%")
+    card(page, "Groups").get_by_role("cell", name="y", exact=True).click()
+    expect(tile(page, "MLE")).to_have_text("75.0%")
+    page.get_by_role("link", name="paid").click()
+    expect(page.get_by_text("1 of 1 trial")).to_be_visible()

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,11 @@ from stream_bayes.cli.stores import first_batches
 from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.sources import HTTP, is_path
 
-_TIME_NAMES = (r"timestamp|eventtime|time|ts", r"originaltimestamp|createdat|date", r"[^$].*")
+_TIME_NAMES = (
+    r"timestamp|eventtime|time|ts",
+    r"originaltimestamp|(created|occurred)(at|on|time|date)?|date",
+    r"(?!\$|.*(fivetran|airbyte|sdc|dlt|etl|sync|loaded|loadtime|ingest|insert|extract|uuidts)).*",
+)
 _ID_NAME = r"messageid|eventid|uuid|eventuuid|\$?insertid"
 
 
@@ -45,10 +49,13 @@ def init(source: str, output: Path, sample: int, reading: ReadingFlags) -> None:
     if not events:
         why = f"no event can be read: {'; '.join(sorted(reasons))}" if reasons else "no events yet"
         raise InputError(f"{source}: {why}.")
+    flags = given(**asdict(reading))
+    if rows := _changed_rows(events):
+        events, settings = rows, replace(settings, envelope="debezium")
+        flags["envelope"] = "debezium"
     seen = Sample.of(events, settings)
     say(f"The fields of the first {len(events):,} events:")
     Console(stderr=True, width=None if sys.stderr.isatty() else 200).print(field_table(seen))
-    flags = given(**asdict(reading))
     text = document(_draft(seen, _url_from(output, source), flags))
     with new_file(output) as file:
         file.write(text.encode())
@@ -56,6 +63,21 @@ def init(source: str, output: Path, sample: int, reading: ReadingFlags) -> None:
         say("Save the config with --output NAME.toml, then try `stream-bayes check NAME.toml`.")
     else:
         say(f"Wrote {output}. Read it over, then try `stream-bayes check {output}`.")
+
+
+def _changed_rows(events: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """If the events are Debezium's changes, the rows that they leave."""
+    rows = [
+        {
+            name.removeprefix(f"{at}after."): event[name]
+            for name in event
+            if name.startswith(f"{at}after.")
+        }
+        for event in events
+        for at in ("", "payload.")
+        if event.get(f"{at}op") in ("c", "r", "u")
+    ]
+    return [row for row in rows if row]
 
 
 def _url_from(config: Path, source: str) -> str:
@@ -97,6 +119,8 @@ def _given(flags: Mapping[str, str]) -> Iterator[Setting]:
 
 
 def _stamps(sample: Sample, flags: Mapping[str, str]) -> Iterator[Setting]:
+    if sample.reading.envelope:  # A change has its own time, and a row's id is no event's.
+        return
     times = (field for field in sample.usable("time") if field.is_usual)
     if "time" not in flags and (time := first(times, *_TIME_NAMES, ".*")):
         if time.needs_date_order:

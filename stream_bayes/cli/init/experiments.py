@@ -14,6 +14,7 @@ from stream_bayes.cli.init.sample import (
     Sample,
     Section,
     Setting,
+    choices,
     condition,
     first,
     is_writable,
@@ -76,11 +77,12 @@ def table_experiment(sample: Sample, *, timed: bool) -> list[Section]:
     if not (exposures := _spelled(sample, [])):
         return []
     event = _named(sample, EVENT_NAME)
-    outcome = yes_or_no(sample, named=event is not None)
+    outcomes = yes_or_no(sample, named=event is not None)
+    outcome = outcomes[0] if outcomes else None
     people, goals = _people(sample, []), []
     if event and people and not outcome:
         goals = list(_event_goals(sample, event.name, _met_by_all(sample, event, people[0])))
-    goals = goals or list(_row_goals(sample, outcome))
+    goals = choices("goal", outcomes) if outcomes[1:] else goals or [*_row_goals(sample, outcome)]
     return list(_sections(sample, {"main": exposures}, people, goals, timed=timed))
 
 

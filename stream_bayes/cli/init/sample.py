@@ -12,7 +12,7 @@ from rich.table import Table
 
 from stream_bayes import limits
 from stream_bayes.cli.output import listing
-from stream_bayes.errors import ConfigError, excerpt
+from stream_bayes.errors import ConfigError, excerpt, some_of
 from stream_bayes.events.conditions import parse_condition
 from stream_bayes.events.events import read_events
 from stream_bayes.events.json_records import DictRecords
@@ -204,12 +204,21 @@ def condition(field: str, sign: str = "", values: Sequence[str] = ()) -> str | N
     return None
 
 
-def yes_or_no(sample: Sample, *, named: bool) -> str | None:
-    """The condition for a field that holds an outcome. `named`: only if its name says so."""
+def yes_or_no(sample: Sample, *, named: bool) -> list[str]:
+    """The condition for the field that holds an outcome, or for each that may, if no name tells.
+
+    `named`: only if its name says so.
+    """
     fields = [field for field in sample.usable("yes or no") if not field.is_called(VARIANT_NAME)]
-    varying = (field for field in fields if field.is_usual and len(field.values) > 1)
-    found = first(fields, _OUTCOME_NAME) or (None if named else first(varying, ".*"))
-    return condition(found.name) if found else None
+    varying = [field for field in fields if field.is_usual and len(field.values) > 1 and not named]
+    found = first(fields, _OUTCOME_NAME)
+    return [str(condition(field.name)) for field in ([found] if found else varying)]
+
+
+def choices(key: str, outcomes: list[str]) -> list[Setting]:
+    """Where several fields may be the outcome, the user must choose."""
+    comment = f"Any of these may be the outcome: {some_of(outcomes)}. Use one line."
+    return [Setting(key, one, "" if at else comment, False) for at, one in enumerate(outcomes)]
 
 
 def status(sample: Sample) -> Field | None:

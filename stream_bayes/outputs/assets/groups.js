@@ -39,15 +39,17 @@ const SHOWN_WITH_ALARMS = {
 
 const figuresOf = (part) =>
   Object.keys(parts[part]).filter((field) => !["alpha", "beta", "posterior"].includes(field));
+export const fieldsOf = ({ settings }) => [settings.by, settings.outcome].flatMap(format.listed);
 const keyOf = (row) => format.groupKey(row.group);
 
 function columnsOf(model, part, sort, rows = []) {
   const decimals = format.decimalsFor(rows);
-  const shown = { ...(part === "AlarmRow" ? SHOWN_WITH_ALARMS : SHOWN) };
+  const shown = { ...(part.endsWith("AlarmRow") ? SHOWN_WITH_ALARMS : SHOWN) };
+  if (part.startsWith("Waiting")) shown.waiting = { minor: true };
   if (figuresOf(part).includes(sort)) shown[sort] = { ...shown[sort], minor: false };
   return [
     // A field of the group that has a figure's name is asked for with a prefix.
-    ...groupColumns(format.listed(model.settings.by)).map((one) =>
+    ...groupColumns(fieldsOf(model)).map((one) =>
       Object.hasOwn(parts[part], one.field) ? { ...one, field: `by_${one.field}` } : one,
     ),
     ...Object.entries(shown).map(([field, options]) =>
@@ -66,7 +68,10 @@ function savedRanking(part) {
 }
 
 export function groupsCard(model, scope, usualSort, chosen) {
-  const part = usualSort === "alarm" ? "AlarmRow" : "RateRow";
+  const waits = model.settings.within && !(scope.since || scope.until);
+  const [plain, waiting] =
+    usualSort === "alarm" ? ["AlarmRow", "WaitingAlarmRow"] : ["RateRow", "WaitingRow"];
+  const part = waits ? waiting : plain;
   const choices = inAddress(usualSort, saved ? savedRanking(part) : {});
   const { sort, search } = choices;
   const sorted = columnsOf(model, part, sort).find((one) => one.field === sort);

@@ -9,7 +9,7 @@ import { h } from "./dom.js";
 import { fadingCard } from "./fading.js";
 import * as format from "./format.js";
 import { saved } from "./given.js";
-import { groupsCard, priorsCard } from "./groups.js";
+import { fieldsOf, groupsCard, priorsCard } from "./groups.js";
 import { period, periodControl } from "./period.js";
 import { priorCard, priorOf, triedPrior } from "./prior.js";
 import { beliefCard } from "./shapes.js";
@@ -19,7 +19,7 @@ import { heading, notice, pending, tile, unknown, waiting } from "./widgets.js";
 const firstGroups = new Map();
 
 export function rateView(model) {
-  const [fields, tried] = [format.listed(model.settings.by), triedPrior(model.name)];
+  const [fields, tried] = [fieldsOf(model), triedPrior(model.name)];
   const { since, until, isSet } = period();
   const scope = { prior: tried.prior, since, until };
   const isWatched = model.settings.prior === "past" && !(tried.prior || since || until);
@@ -37,9 +37,11 @@ export function rateView(model) {
     firstGroups.set(model.name, wordOf(Object.values(row.group)));
   }
   const { window: span, half_life: halfLife } = figures ?? {};
+  const counted = figures?.events ? "trials" : "events";
   const notes = [
     span && `From ${format.moment(span.start)} to ${format.moment(span.end)} UTC`,
     halfLife && `Trials count half after ${halfLife}`,
+    row?.waiting && `${format.count(row.waiting)} more count once ${model.settings.within} is over`,
   ];
   return [
     heading(model.name, row && format.groupName(row.group), notes.filter(Boolean).join(". ")),
@@ -50,7 +52,7 @@ export function rateView(model) {
       : row
         ? picture(model, figures, row, scope, tried)
         : word === undefined
-          ? waiting("No events yet. The picture starts with the first one.")
+          ? waiting(`No ${counted} yet. The picture starts with the first one.`)
           : unknown(`there is no group "${word}".`, { model: model.name }, "Open the first group"),
     fields.length > 0 && !answer.error && groupsCard(model, scope, usualSort, row),
     figures?.priors.length > 0 && priorsCard(figures),
@@ -73,7 +75,7 @@ function picture(model, figures, row, scope, tried) {
     alarms
       ? [
           windowsCard(row, history, alarms, model.settings.window),
-          alarmsCard(figures, Boolean(model.settings.by)),
+          alarmsCard(figures, fieldsOf(model).length > 0),
           h("div.halves", null, beliefs),
         ]
       : h("div.columns", null, fadingCard(row, history, fading), h("div.stack", null, beliefs)),
