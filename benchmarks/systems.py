@@ -48,10 +48,10 @@ class Result(NamedTuple):
     store_bytes: int = 0
 
 
-def write_config(folder, source, models, *, client=None, store="counts.db", listen=None, **read):
+def write_config(folder, source, models, *, store="counts.db", listen=None, **read):
     tables = {
         "": {"store": store, "listen": listen},
-        "sources.events": {"url": str(source), "time": "timestamp", "client": client, **read},
+        "sources.events": {"url": str(source), "time": "timestamp", **read},
         **{name: {"source": "events", **model} for name, model in models.items()},
     }
     lines = []
@@ -63,11 +63,11 @@ def write_config(folder, source, models, *, client=None, store="counts.db", list
     return path
 
 
-def ours(work, models=RATE, *, client=None, scraped=False, **read):
+def ours(work, models=RATE, *, scraped=False, **read):
     """`stream-bayes run --until-end` into a new SQLite store. Its first model is checked."""
     listen = f"127.0.0.1:{free_port()}" if scraped else None
     with tempfile.TemporaryDirectory() as folder, _scraping(listen) if scraped else nullcontext():
-        config = write_config(folder, work.source, models, client=client, **read)
+        config = write_config(folder, work.source, models, **read)
         command = ["-m", "benchmarks.metered", work.events, "run", config, "--until-end", "--json"]
         report, result = _run(sys.executable, *command, *["--listen", listen] * scraped)
         result = result._replace(store_bytes=Path(folder, "counts.db").stat().st_size)

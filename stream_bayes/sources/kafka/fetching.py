@@ -15,11 +15,12 @@ from stream_bayes.events.records import Lines
 from stream_bayes.sources.kafka.endpoint import TopicEndpoint, explained
 from stream_bayes.sources.kafka.record_batches import (
     MOST_BYTES,
-    MOST_RECORDS,
     CorruptBatchError,
     FetchResult,
     RecordBatches,
 )
+
+MOST_RECORDS = 100_000
 
 _FETCH_WAIT_MS = 500
 _READ_COMMITTED = 1
@@ -102,7 +103,7 @@ class Fetcher:
         records = size = 0
         for partition in self._arrived():
             try:
-                result = results[partition.number] = partition.batches.take()
+                result = results[partition.number] = partition.batches.take(MOST_RECORDS)
             except CorruptBatchError as fault:
                 if results:  # They count first.
                     break

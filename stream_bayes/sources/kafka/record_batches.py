@@ -7,6 +7,7 @@ the k-th record of all of them at once.
 
 import struct
 from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,8 +24,8 @@ from stream_bayes.errors import SourceError
 from stream_bayes.events.messages import Headers, RecordMetadata
 from stream_bayes.events.records import Lines, Mask, Offsets
 
-MOST_RECORDS, MOST_BYTES = 100_000, 30 * 2**20
-"""The size of a run of records. A batch is never divided."""
+MOST_BYTES = 30 * 2**20
+"""What a run of records may be decompressed to, unless it is one batch."""
 
 _HEADER = np.dtype(
     [
@@ -85,11 +86,12 @@ class RecordBatches:
         """`aborted` has the first offset and the producer of each aborted transaction."""
         self._data, self._bounds, self._fault = _whole_batches(data)
         self._headers = headers = _headers_at(self._data, self._bounds[:-1])
+        self._codecs = headers["attributes"] & _CODEC
         self._is_committed = _are_committed(headers, aborted)
         self._next_offsets = headers["base_offset"] + headers["last_offset_delta"] + 1
         self._is_in_order = self._next_offsets > headers["base_offset"]
         self._is_in_order &= headers["base_offset"] >= np.append(0, self._next_offsets)[:-1]
-        self._taken, self._most_batches = 0, len(headers)
+        self._taken, self._checked, self._most_batches = 0, 0, len(headers)
         self.position = start
         """The offset after what has been taken."""
         self.leader_epoch = -1
@@ -99,22 +101,24 @@ class RecordBatches:
         """Whether there is more to take."""
         return self._taken < len(self._headers) or self._fault is not None
 
-    def take(self) -> FetchResult:
-        """The next run. A corrupt batch raises only once all before it have been taken."""
+    def take(self, most: int) -> FetchResult:
+        """At `most` so many records. A corrupt batch raises once all before it are taken."""
         if self._taken == len(self._headers):
             raise self._fault or CorruptBatchError("it is cut short")
         while True:
             counts = self._headers["count"][self._taken :][: self._most_batches]
-            batches = min(int(counts.cumsum().searchsorted(MOST_RECORDS)) + 1, len(counts))
+            batches = max(int((counts.clip(0).cumsum() <= most).sum()), 1)
             try:
-                return self._take(self._taken, self._taken + batches)
+                return self._take(self._taken, self._taken + batches, most)
             except CorruptBatchError:
                 if batches == 1:
                     raise
                 self._most_batches = batches // 2
 
-    def _take(self, first: int, stop: int) -> FetchResult:
-        codes, ends = self._decompressed(first, stop)
+    def _take(self, first: int, stop: int, most: int) -> FetchResult:
+        self._check_crcs(first, stop)
+        is_plain = self._is_committed[first:stop] & (self._codecs[first:stop] == 0)
+        codes, ends = (self._bodies if is_plain.all() else self._decompressed)(first, stop)
         stop = first + len(ends)
         _require(self._is_in_order[first:stop], _BAD_OFFSETS)
         end = max(int(self._next_offsets[stop - 1]), self.position)
@@ -122,26 +126,39 @@ class RecordBatches:
         # Compaction leaves empty batches behind.
         is_empty = (headers["count"] == 0) & (np.diff(ends, prepend=0) == 0)
         kept = self._is_committed[first:stop] & ~is_empty
-        result = _split(codes, ends[kept], headers[kept], self.position, end)
-        self._taken, self.position = stop, end
+        result = _split(codes, ends[kept], headers[kept], range(self.position, end), most)
+        # A batch with too many records is split again for the rest.
+        self._taken, self.position = stop if result.end == end else first, result.end
         self.leader_epoch = int(headers["leader_epoch"][-1])
         return result
+
+    def _check_crcs(self, first: int, stop: int) -> None:
+        first, data = max(first, self._checked), self._data
+        spans = pairwise(self._bounds[first : stop + 1])
+        crcs = [crc32c(data[start + _CRC_FROM : end]) for start, end in spans]
+        _require(self._headers["crc"][first:stop] == crcs, _BAD_CHECKSUM)
+        self._checked = max(first, stop)
+
+    def _bodies(self, first: int, stop: int) -> tuple[Codes, Offsets]:
+        """`_decompressed`, with no loop, where there is nothing to decompress or to leave out."""
+        bounds = np.array(self._bounds[first : stop + 1])
+        codes = np.frombuffer(self._data, np.uint8)[bounds[0] : bounds[-1]]
+        in_body = np.ones(len(codes), np.bool_)
+        in_headers = sliding_window_view(in_body, _HEADER.itemsize, writeable=True)
+        in_headers[bounds[:-1] - bounds[0]] = False
+        return codes[in_body], (np.diff(bounds) - _HEADER.itemsize).cumsum()
 
     def _decompressed(self, first: int, stop: int) -> tuple[Codes, Offsets]:
         """The committed batches' records in one text, and where each batch ends in it."""
         # numpy gets its memory in huge pages, and what is not written to costs nothing.
         data, text, ends, size = memoryview(self._data), np.empty(MOST_BYTES, np.uint8).data, [], 0
-        decoders, headers, body_from = _decoders(), self._headers[first:stop], _HEADER.itemsize
-        for start, end, crc, compression, is_committed in zip(
-            self._bounds[first:stop],
-            self._bounds[first + 1 : stop + 1],
-            headers["crc"].tolist(),
-            (headers["attributes"] & _CODEC).tolist(),
+        decoders, body_from = _decoders(), _HEADER.itemsize
+        for (start, end), compression, is_committed in zip(
+            pairwise(self._bounds[first : stop + 1]),
+            self._codecs[first:stop].tolist(),
             self._is_committed[first:stop].tolist(),
             strict=True,
         ):
-            if crc32c(data[start + _CRC_FROM : end]) != crc:
-                raise CorruptBatchError(_BAD_CHECKSUM)
             if is_committed:
                 body = data[start + body_from : end]
                 try:
@@ -246,10 +263,12 @@ def _are_committed(headers: BatchHeaders, aborted: Iterable[tuple[int, int]]) ->
     return committed
 
 
-def _split(codes: Codes, ends: Offsets, headers: BatchHeaders, start: int, end: int) -> FetchResult:
-    """The records from offset `start` on. `codes` holds the batches' bodies, which have `ends`."""
+def _split(
+    codes: Codes, ends: Offsets, headers: BatchHeaders, among: range, most: int
+) -> FetchResult:
+    """The first records `among` these offsets. `codes` has the batches' bodies, with `ends`."""
     if not len(headers):
-        return no_records(end)
+        return no_records(among.stop)
     counts = headers["count"].astype(np.int64)
     places = _record_places(codes, ends, counts)
     lengths, at = _varints(codes, places)
@@ -271,7 +290,9 @@ def _split(codes: Codes, ends: Offsets, headers: BatchHeaders, start: int, end: 
     _require(offset_deltas >= 0, _BAD_OFFSETS)
 
     framing, moved_by = _blank_framing(codes, starts, value_ends)
-    wanted = slice(int(offsets.searchsorted(start)), None)
+    first = int(offsets.searchsorted(among.start))
+    wanted = slice(first, first + most)
+    end = int(offsets[wanted.stop]) if wanted.stop < len(offsets) else among.stop
     key_starts, key_sizes = (key_starts - moved_by[:-1])[wanted], key_sizes[wanted]
     header_spans = (value_ends - moved_by[1:])[wanted], (record_ends - moved_by[1:])[wanted]
 

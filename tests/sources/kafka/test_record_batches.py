@@ -82,12 +82,15 @@ def records_in(result):
     return [Record(*record) for record in zip(*columns, strict=True)]
 
 
-def read(data, start=0, aborted=()):
+def read(data, start=0, aborted=(), most=100_000):
     """The records, the position after them, and the fault that ended reading."""
     batches, records = RecordBatches(data, start, aborted), []
     try:
         while batches:
-            records += records_in(batches.take())
+            run = records_in(batches.take(most))
+            assert len(run) <= most
+            assert all(record.offset < batches.position for record in run)
+            records += run
     except CorruptBatchError as fault:
         return records, batches.position, str(fault)
     return records, batches.position, None
@@ -105,14 +108,14 @@ def by_kafka_python(data):
 @pytest.mark.parametrize("seed", range(24))
 def test_every_record_from_the_start_to_the_last_whole_batch_comes_back(seed, monkeypatch):
     choose = random.Random(seed)
-    monkeypatch.setattr(record_batches, "MOST_RECORDS", choose.choice([20, 100_000, 100_000]))
+    most = choose.choice([7, 40, 100_000, 100_000])
     monkeypatch.setattr(record_batches, "MOST_BYTES", choose.choice([5_000, 2**22, 2**22]))
     *whole, (_, last) = random_batches(choose, *[(2, 300), (30, 1), (66, 9), (150, 12)][seed % 4])
     records = [record for some, _ in whole for record in some]
     data = b"".join(batch for _, batch in whole) + last[: choose.randrange(len(last))]
     start = choose.choice([0, choose.choice(whole[0][0]).offset, choose.choice(records).offset + 1])
 
-    found, position, fault = read(data, start)
+    found, position, fault = read(data, start, most=most)
 
     assert (found, fault) == ([record for record in records if record.offset >= start], None)
     assert records[-1].offset < position <= struct.unpack_from(">q", last)[0]
@@ -122,7 +125,7 @@ def test_a_run_is_bounded_however_well_its_records_compress(monkeypatch):
     monkeypatch.setattr(record_batches, "MOST_BYTES", 2**20)
     data = b"".join(batch_of([Record(n, bytes(300_000))], codec=4) for n in range(7))
     batches = RecordBatches(data, 0)
-    assert [len(batches.take().offsets) for _ in range(3)] == [3, 3, 1]
+    assert [len(batches.take(9).offsets) for _ in range(3)] == [3, 3, 1]
     assert not batches
 
 
@@ -183,7 +186,7 @@ def test_messages_from_before_kafka_0_11_are_read_too(magic, codec):
 def test_values_reach_the_decoder_whatever_surrounds_them():
     values = [b'{"n": 0}', b"", b'{"n":\n2}', b'{"n": 3', b'{"n": 4}{"n": 5}', b' {"n": 6}\n']
     records = [Record(n, value, b'{"n": 9}', [("}", b"\n{")]) for n, value in enumerate(values * 2)]
-    _, offsets, lines, metadata = RecordBatches(batch_of(records), 6).take()
+    _, offsets, lines, metadata = RecordBatches(batch_of(records), 6).take(9)
     decoded = MessageRecords(lines, offsets, ParseOptions(), metadata).decode(["n"])
     assert decoded.columns["n"].to_list() == [0, None, 2, None, None, 6]
     rejected = {reason: mask.nonzero()[0].tolist() for reason, mask in decoded.rejections}
