@@ -66,12 +66,12 @@ def run(bench):
 
 def _rates_of(visits):
     """The settings of each, and what it must count."""
-    by = {"success": _BOUGHT, "by": ["experiment", "variant"]}
-    bought = pl.col("event") == "purchase"
-    latest = visits.sort("timestamp", bought).unique("user", keep="last")
+    unit = {key: _PLAIN[key] for key in ("unit", "exposure")} | {"by": ["experiment", "variant"]}
+    latest = visits.sort("timestamp", "event").unique("user", keep="last")["event"]
+    states = {event: [n * (event == "purchase"), n] for event, n in latest.value_counts().rows()}
     return {
-        "unit": (by | {"unit": "user", "exposure": "event=exposure"}, events.user_counts(visits)),
-        "key": (by | {"key": "user"}, events.rate_counts(latest.with_columns(converted=bought))),
+        "unit": (unit | {"success": _BOUGHT}, events.user_counts(visits)),
+        "key": ({"key": "user", "success": _BOUGHT, "by": "event"}, states),
     }
 
 

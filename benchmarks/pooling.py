@@ -75,16 +75,17 @@ def _scipy_fit(k, n):
     (k, n), groups = np.unique([k, n], axis=1, return_counts=True)
 
     def read(point):
-        return special.expit(point[0]), min(np.exp(point[1]), cap)
+        return special.expit(point[0]), np.exp(point[1])
 
     def loss(point):
         mean, strength = read(point)
         return -groups @ stats.betabinom.logpmf(k, n, mean * strength, (1 - mean) * strength)
 
     overall = special.logit(rate)
+    search = {"method": "Nelder-Mead", "bounds": [(None, None), (None, np.log(cap))]}
     fits = [
-        optimize.minimize(loss, [overall, size], method="Nelder-Mead", options={"xatol": 1e-6})
-        for size in (2, 6)
+        optimize.minimize(loss, [overall, size], **search, options={"xatol": 1e-6})
+        for size in (2, np.log(cap) - 1)
     ]
     return read(min(fits, key=lambda fit: fit.fun).x)
 

@@ -62,7 +62,7 @@ def read_into(bench, store, work, models, goal=None):
         text, _, last = worker.out.rstrip().rpartition("\n")
     database, report = store.cpu_seconds() - before, json.loads(text)
     for model in report["models"].values():
-        model["rows"] = [row for row in model["rows"] if goal in (None, row["group"]["goal"])]
+        model["rows"] = [row for row in model["rows"] if goal in (None, row["group"].get("goal"))]
     check("stream-bayes", counts_in(report), work.counts)
     seconds, kilobytes = map(float, last.split())
     with closing(Database(store.url)) as opened:
