@@ -58,8 +58,9 @@ def check_has_data(prometheus, dashboard, target, chosen):
 
 def check_alerts_name_real_metrics(prometheus):
     rules = PROMETHEUS_CONFIG.with_name("alerts.yml").read_text()
-    # The demo rejects nothing. The Compose test plots that metric.
-    for name in set(re.findall(r"stream_bayes_(\w+)", rules)) - {"rejected_total"}:
+    # The demo rejects nothing, and publishes nothing.
+    unused = {"rejected_total", "outbox_set_aside_total"}
+    for name in set(re.findall(r"stream_bayes_(\w+)", rules)) - unused:
         assert prometheus.query(f"stream_bayes_{name}"), name
 
 
