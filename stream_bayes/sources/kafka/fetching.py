@@ -108,6 +108,7 @@ class Fetcher:
                 if results:  # They count first.
                     break
                 raise self._corrupt(partition, fault) from fault
+            partition.batches.drop_small_rest()
             self._partitions[partition.number] = self._partitions.pop(partition.number)
             records, size = records + len(result.offsets), size + _bytes_in(result)
             if records >= MOST_RECORDS or size >= MOST_BYTES:

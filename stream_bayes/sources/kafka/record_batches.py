@@ -115,6 +115,11 @@ class RecordBatches:
                     raise
                 self._most_batches = batches // 2
 
+    def drop_small_rest(self) -> None:
+        """Fetching it again, with what follows, costs less than a commit of its own."""
+        if self._bounds[self._taken] > self._bounds[-1] * 3 // 4:
+            self._taken, self._fault = len(self._headers), None
+
     def _take(self, first: int, stop: int, most: int) -> FetchResult:
         self._check_crcs(first, stop)
         is_plain = self._is_committed[first:stop] & (self._codecs[first:stop] == 0)

@@ -98,6 +98,16 @@ def test_an_answer_without_one_whole_batch_is_not_asked_for_for_ever(broker, rea
         reader(topic.url).to_the_end()
 
 
+@pytest.mark.parametrize("most", [7, 45, 90])
+def test_a_fetch_that_is_too_long_for_one_batch_loses_nothing(broker, reader, monkeypatch, most):
+    monkeypatch.setattr(fetching, "MOST_RECORDS", most)
+    topic = broker.topic()
+    topic.send(numbered(0, 100), **{"batch.num.messages": 10})
+    one = reader(topic.url)
+    assert one.to_the_end() == list(range(100))
+    assert max(len(batch.records.offsets) for batch in one.batches) <= most
+
+
 def test_a_partition_with_a_long_backlog_starves_no_other(broker, reader):
     topic = broker.topic(3)
     topic.send(numbered(0, 3_000), codec="none", **{"batch.num.messages": 50})
