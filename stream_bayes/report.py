@@ -167,6 +167,10 @@ class ModelReport(Part, kw_only=True):
     def tables(self) -> list[Table]:
         return [Table(self.rows, self.rows[0].shown)] if self.rows else []
 
+    def review(self) -> list[Table]:
+        """Its tables for a reader who can ask for more."""
+        return self.tables()
+
     def headlines(self, name: str) -> list[tuple[str, str]]:
         """What matters most, for a one-screen summary: each a subject, and what is said of it."""
         return []

@@ -36,7 +36,15 @@ def show(
     check_not_store_or_input("html", output.html, loaded)
     with closing(open_to_read(loaded.store)) as database:
         selection = PeriodSelection(**asdict(period))
-        write_report(Reporter(loaded, database), output, prior, model, experiment, period=selection)
+        write_report(
+            Reporter(loaded, database),
+            output,
+            prior,
+            model,
+            experiment,
+            period=selection,
+            as_review=True,
+        )
 
 
 def write_report(
@@ -47,6 +55,7 @@ def write_report(
     experiment: str | None = None,
     *,
     period: PeriodSelection,
+    as_review: bool = False,
 ) -> None:
     """With `model` or `experiment`, only that one is written."""
 
@@ -62,7 +71,7 @@ def write_report(
 
     report = report_with(rows := rows_of(output), period)
     try:
-        _print(report, output, is_write_up=experiment is not None)
+        _print(report, output, is_write_up=experiment is not None, as_review=as_review)
     finally:  # The terminal may have closed, and the page be all that is left.
         if output.html:
             from stream_bayes.outputs.page import Origin, static_page
@@ -84,14 +93,15 @@ def rows_of(output: OutputFlags) -> RowSelection:
     return RowSelection(sort=output.sort, top=output.top, bottom=output.bottom)
 
 
-def _print(report: Report, output: OutputFlags, *, is_write_up: bool) -> None:
+def _print(report: Report, output: OutputFlags, *, is_write_up: bool, as_review: bool) -> None:
     if output.json:
         sys.stdout.buffer.write(report.to_json().encode() + b"\n")
     elif output.csv:
         sys.stdout.buffer.write(report_csv(report, write_up=is_write_up).encode())
     else:
         asked = (output.top or 0) + (output.bottom or 0)
-        results().print(ReportTables(report, max(asked, MOST_ROWS)), crop=False)
+        tables = ReportTables(report, max(asked, MOST_ROWS), as_review=as_review)
+        results().print(tables, crop=False)
     sys.stdout.flush()
     for name, model in report.models.items():
         if model.rejected:

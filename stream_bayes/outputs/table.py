@@ -50,10 +50,16 @@ class ReportTables:
     """A rich renderable."""
 
     def __init__(
-        self, report: Report, most_rows: int = MOST_ROWS, others: str = "which --json has"
+        self,
+        report: Report,
+        most_rows: int = MOST_ROWS,
+        others: str = "which --json has",
+        *,
+        as_review: bool = False,
     ) -> None:
         """`others` says where to find the rows that don't fit."""
         self._report, self._most_rows, self._others = report, most_rows, others
+        self._as_review = as_review
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         for place, (name, model) in enumerate(self._report.models.items()):
@@ -61,7 +67,8 @@ class ReportTables:
                 yield Text()
             yield Text.assemble((printable(name), "bold"), f"  {_events(model)}")
             is_whole = not (model.sorted_by or model.rows_left_out)
-            for table in model.tables() if is_whole else [model.ranking()]:
+            tables = model.review if self._as_review else model.tables
+            for table in tables() if is_whole else [model.ranking()]:
                 yield Text(f"\n{printable(table.title)}" if table.title else "", "bold")
                 yield from self._fitted(table, console, options)
                 yield from (Text(printable(note)) for note in table.notes)

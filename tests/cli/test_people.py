@@ -34,7 +34,8 @@ def test_explain_says_why_an_exposure_does_not_count(cli):
         'They count in 1 experiment. An exposure to "pricing" lies outside its start and end.'
     )
     assert found["experiments"][0]["why"][1] == (
-        "back: yes, from their events from 7d after the exposure to 14d after it."
+        "back: yes, from their events from 7d after the exposure to 14d after it. "
+        "They are not mature yet."
     )
 
 

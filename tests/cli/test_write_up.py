@@ -37,8 +37,14 @@ def show(cli, tmp_path):
 
 def test_the_experiments_that_need_attention_come_first(show):
     text = show("shop").out
-    titles = ["zapped: roll back", "uneven: blocked", "good: ship", "calm: wait"]
-    assert sorted(titles, key=text.index) == titles
+    lines = [line.split()[:2] for line in text.splitlines() if line.startswith(tuple(TESTS))]
+    assert lines == [
+        ["zapped", "roll_back"],
+        ["uneven", "blocked"],
+        ["good", "ship"],
+        ["calm", "wait"],
+    ]
+    assert len(text.splitlines()) < 10
     assert "wins" not in text
 
 

@@ -1,10 +1,6 @@
-"""An experiment's stored counts, laid out by experiment, goal, segment, variant and phase.
+"""An experiment's stored counts, laid out by experiment, goal, segment, variant and phase."""
 
-Only mature users are compared: those exposed at least a goal's wait before the watermark. A variant
-that only makes people convert sooner looks better while their windows are open.
-"""
-
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cache, cached_property, partial
@@ -13,7 +9,7 @@ from itertools import product
 import numpy as np
 import polars as pl
 
-from stream_bayes.buckets import DAY
+from stream_bayes.buckets import DAY, bucket_around
 from stream_bayes.errors import some_of
 from stream_bayes.models.experiment import tables
 from stream_bayes.models.experiment.checks import (
@@ -28,8 +24,9 @@ from stream_bayes.models.experiment.checks import (
 from stream_bayes.models.experiment.decisions import Arrivals, Progress
 from stream_bayes.models.experiment.facts import EXPOSURE
 from stream_bayes.models.experiment.figures import Check, Split
+from stream_bayes.models.experiment.maturity import Maturity, delay_at
 from stream_bayes.models.experiment.measures import SUM_NAMES, Sums, measure_of
-from stream_bayes.models.experiment.rules import MILLIONTHS, GoalRule
+from stream_bayes.models.experiment.rules import MILLIONTHS
 from stream_bayes.models.experiment.settings import Goal, Plan, parse_splits
 from stream_bayes.models.experiment.state import ExperimentState
 from stream_bayes.models.experiment.verdicts import ArmComparison, GoalArms
@@ -41,94 +38,8 @@ from stream_bayes.stats.arrays import Floats
 from stream_bayes.stats.experiment.evidence import Moments
 from stream_bayes.store.snapshot import Counts
 
-_LEAST_WAIT_FOR_NONE = 7 * DAY
-_WAIT_PER_DELAY, _DELAY_QUANTILE = 4, 0.95
-_DAYS_WORTH_ROUNDING = 3
-
-Delays = Mapping[int, int]
-"""Conversions by the upper edge of their delay, in seconds."""
 _Arm = tuple[str | None, ...]
 """Experiment, goal, variant and, for one segment, its values."""
-
-
-def wait_of(
-    arms: Sequence[Delays], within: int | None, after: int = 0, *, decides: bool = True
-) -> int:
-    """A goal's wait in microseconds, or LATEST. `arms` has the control's delays first."""
-    if not after and any(arms) and not any(any(delays) for delays in arms):
-        return 0
-    if within is not None:
-        return within
-    if decides and not any(arms[:1]):
-        return LATEST
-    waits = (
-        _WAIT_PER_DELAY * _quantile(one, _DELAY_QUANTILE) if one else _LEAST_WAIT_FOR_NONE
-        for one in arms
-    )
-    return after + max(waits, default=0) * MICROSECONDS
-
-
-class Maturity:
-    def __init__(
-        self, counts: Counts, options: ReportOptions, generation: int, goals: Mapping[str, GoalRule]
-    ) -> None:
-        self._watermarks, self._goals = options.watermarks, goals
-        self.delays: dict[tuple[str | None, ...], dict[int, int]] = defaultdict(dict)
-        for key, conversions, _ in counts.totals(tables.table_in(generation, tables.DELAYS)).rows():
-            *arm, edge = split_key(key)
-            self.delays[tuple(arm)][int(str(edge))] = conversions
-        self.sources: dict[str, set[str | None]] = defaultdict(set)
-        """By goal, the sources that have given it an event."""
-        self.matched: Counter[int] = Counter()
-        """By kind, the stream's events."""
-        for key, events, _ in counts.totals(tables.MATCHED).rows():
-            kind, *source = split_key(key)
-            self.matched[int(str(kind))] += events
-            for name, goal in goals.items():
-                if int(str(kind)) in (goal.kinds[step] for step in goal.steps):
-                    self.sources[name].update(source)
-
-    def wait(self, experiment: str, goal: str, variants: Iterable[str], *, decides: bool) -> int:
-        if not self._watermarks:
-            return 0
-        arms = [self.delays.get((experiment, goal, variant), {}) for variant in variants]
-        return wait_of(arms, self._goals[goal].within, self._goals[goal].after, decides=decides)
-
-    def why_unheard(self, name: str, source: str | None) -> str | None:
-        """Why a goal's figures can't be told from those of one whose events never arrive."""
-        goal = self._goals[name]
-        if not all(self.matched[goal.kinds[one]] for one in filter(None, (*goal.steps, goal.per))):
-            where = f" in {source}" if source else ""
-            return f'no event{where} has matched the goal "{name}". Check its spelling'
-        silent = [one for one, time in self._watermarks.items() if time is None]
-        if silent and not source:
-            return (
-                f"the source {some_of(silent)} has given nothing yet. If it has no events of "
-                f'"{name}", set that goal\'s `source`'
-            )
-        return None
-
-    def watermark(self, goal: str) -> int | None:
-        """How far the goal's sources are complete. None while one of them has no watermark."""
-        own = self.sources.get(goal, set()).intersection(self._watermarks) or self._watermarks
-        times = [time for source, time in self._watermarks.items() if source in own]
-        known = [time for time in times if time is not None]
-        return min(known) if known and known == times else None
-
-    def cutoff(self, goal: str, wait: int, end: int, days: Iterable[int]) -> int | None:
-        """The last exposure time that is mature, in a run with this end and these UTC days."""
-        if not wait:
-            return LATEST
-        if (watermark := self.watermark(goal)) is None or wait == LATEST:
-            return None
-        if self._goals[goal].within is not None:
-            return LATEST if watermark - wait >= end else watermark - wait
-        last = end - wait
-        day, rest = divmod(last, DAY * MICROSECONDS)
-        # Only whole days are kept for good, and an ended test's result must not move.
-        if watermark - wait > last - rest and day - min(days, default=day) >= _DAYS_WORTH_ROUNDING:
-            last -= rest
-        return min(watermark - wait, last)
 
 
 class Arms:
@@ -171,7 +82,23 @@ class Arms:
         return self._plans.get(experiment, self._plans[None])
 
     def primary(self, experiment: str) -> str:
-        return self.plan(experiment).primary or next(iter(self._settings))
+        return self.plan(experiment).primary_of(self._settings)
+
+    def goals_in(self, experiment: str) -> list[str]:
+        """Those that its plan picks. All are counted, so it may pick others at any time."""
+        picked = self.plan(experiment).goals
+        return [name for name in self.goals if picked is None or name in picked]
+
+    def mature_until(self, experiment: str, goal: str) -> int:
+        """The last exposure time that is compared. It is on the edge of a bucket."""
+        cutoff = self._cutoff(experiment, goal, self.wait(experiment, goal))
+        if cutoff is None or cutoff == LATEST:
+            return cutoff or EARLIEST
+        return bucket_around(cutoff, self._counts.newest)[0] * MICROSECONDS
+
+    def wait(self, experiment: str, goal: str) -> int:
+        decides = goal == self.primary(experiment)
+        return self.maturity.wait(experiment, goal, self.compared(experiment), decides=decides)
 
     @cached_property
     def splits(self) -> dict[str, Split]:
@@ -193,12 +120,12 @@ class Arms:
         keys: dict[str, _Arm] = {
             group_key(arm): arm
             for name in experiments
-            for arm in product([name], self.goals, self.compared(name))
+            for arm in product([name], self.goals_in(name), self.compared(name))
         }
         history = self._counts.history(self._table(tables.CONVERSIONS), [*keys])
         conversions = {keys[key]: steps for key, steps in _steps_by_key(history)}
         for name in experiments:
-            logs = [self._log(name, goal, conversions) for goal in self.goals]
+            logs = [self._log(name, goal, conversions) for goal in self.goals_in(name)]
             self.checks[name] = run_checks(self.splits[name], self._phases[name], logs)
 
     def dated_share(self, goal: str) -> float:
@@ -211,8 +138,10 @@ class Arms:
         )
 
     def count_rows(self) -> int:
-        arms = (len(self._segments[name]) * len(one.shares) for name, one in self.splits.items())
-        return len(self.goals) * sum(arms)
+        return sum(
+            len(self.goals_in(name)) * len(self._segments[name]) * len(split.shares)
+            for name, split in self.splits.items()
+        )
 
     def of_goal(
         self, goal: str, *, segmented: bool, among: Container[str | None] | None = None
@@ -259,7 +188,7 @@ class Arms:
         """`mature` and `wait` are the primary goal's."""
         plan, run = self.plan(experiment), self._rules.run(experiment)
         now = self.maturity.watermark(self.primary(experiment))
-        windows = {name: goal.within or 0 for name, goal in self.goals.items()}
+        windows = {name: self.goals[name].within or 0 for name in self.goals_in(experiment)}
         earliest, too_soon = EARLIEST, None
         if plan.min_duration:
             start = run.start
@@ -278,7 +207,11 @@ class Arms:
             (self.maturity.watermark(goal) or EARLIEST) >= run.end + window
             for goal, window in windows.items()
         )
+        days = [day for phase in self._phases[experiment] for day in phase.by_day]
+        day = DAY * MICROSECONDS
         return Progress(
+            age_days=max(min(now, run.end - 1) // day - min(days) + 1, 0) if now and days else None,
+            days_left=max(-((now - round(min(ends), -6)) // day), 0) if now and ends else None,
             ended=now is not None and now >= run.end,
             is_final=run.end < LATEST and all(closed),
             users_to_go=max(plan.planned_users - mature, 0) if plan.planned_users else None,
@@ -332,11 +265,11 @@ class Arms:
         self, goal: str, segmented: bool, among: Container[str | None]
     ) -> Iterator[ArmComparison]:
         for name, split in self.splits.items():
-            if name not in among:
+            if name not in among or goal not in self.goals_in(name):
                 continue
             compared, plan = self.compared(name), self.plan(name)
             is_primary = goal == self.primary(name)
-            wait = self.maturity.wait(name, goal, compared, decides=is_primary)
+            wait = self.wait(name, goal)
             failed = {check.goal for check in self.checks.get(name, ()) if check.failed}
             is_blocked = split.split_mismatch or bool(failed & {None, goal})
             segments = self._segments[name] if segmented else {()}
@@ -355,7 +288,9 @@ class Arms:
                     wait=wait,
                     since=self._since(goal),
                     is_primary=decides,
-                    is_guardrail=not is_primary,
+                    is_guardrail=not is_primary or plan.aim == "no_worse",
+                    margin=plan.margin_of(goal),
+                    goals=len(self.goals_in(name)),
                     planned_users=plan.planned_users if decides else None,
                 )
 
@@ -388,7 +323,7 @@ class Arms:
             keys = [*self._keys[experiment, goal, variant]]
             history = self._counts.history(self._table(tables.ARMS), keys)
             steps = Steps.of([own for _, own in _steps_by_key(history)])
-            delay = _quantile(self.maturity.delays[experiment, goal, variant], 0.5)
+            delay = delay_at(self.maturity.delays[experiment, goal, variant], 0.5)
             return steps, delay * MICROSECONDS
 
         timed = [conversions.get(arm, Steps.of([])) for arm in arms if self._rules.timed]
@@ -473,12 +408,6 @@ class Arms:
 
     def _table(self, name: str) -> str:
         return tables.table_in(self._generation, name)
-
-
-def _quantile(delays: Delays, share: float) -> int:
-    edges = sorted(delays)
-    so_far = np.cumsum([delays[edge] for edge in edges])
-    return edges[int(so_far.searchsorted(share * so_far[-1]))]
 
 
 def _steps_by_key(history: pl.DataFrame) -> Iterator[tuple[str, Steps]]:

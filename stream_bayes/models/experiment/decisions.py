@@ -48,6 +48,8 @@ class Progress(NamedTuple):
     ends_at: datetime | None = None
     too_soon: str | None = None
     """Why, while `min_duration` has not passed."""
+    age_days: int | None = None
+    days_left: int | None = None
 
     @property
     def is_over(self) -> bool:
@@ -72,7 +74,7 @@ class _Variant(NamedTuple):
 
     @property
     def losses(self) -> list[ExperimentRow]:
-        return self.harms or [row for row in self.others if _is_past_margin(row)]
+        return self.harms or [row for row in self.others if row.is_past_margin]
 
     @property
     def unripe(self) -> list[ExperimentRow]:
@@ -84,6 +86,17 @@ class _Variant(NamedTuple):
         """The goals on which more harm than their margin is still possible."""
         return [row for row in self.others if row.margin and not _rules_out(row, gain=False)]
 
+    @property
+    def in_doubt(self) -> list[ExperimentRow]:
+        """The goals that keep it from shipping as no worse."""
+        return [
+            row
+            for row in (self.primary, *self.others)
+            if row.difference is None
+            or row.early_warning
+            or (row.margin and not _is_within_margin(row))
+        ]
+
 
 def decide(
     rows: Iterable[ExperimentRow],
@@ -91,6 +104,7 @@ def decide(
     progress: Progress,
     checks: Sequence[Check] = (),
     unheard: str | None = None,
+    aim: str = "better",
 ) -> Conclusion:
     """`rows` are for all segments together. `unheard` says why a goal has no events, if so."""
     by_variant: dict[str, dict[str | None, ExperimentRow]] = defaultdict(dict)
@@ -118,7 +132,8 @@ def decide(
         return Conclusion("wait", None, [], f"Wait: {unheard}.{so_far}")
     if len(harmful) == len(variants):
         return Conclusion("roll_back", None, names, f"Roll back: {_losses(harmful)}.")
-    decision, winner, summary = _among_the_rest([v for v in variants if not v.harms], progress)
+    rule = _no_worse if aim == "no_worse" else _among_the_rest
+    decision, winner, summary = rule([v for v in variants if not v.harms], progress)
     if harmful:
         summary += f" Stop {_listed(names)}: {_losses(harmful)}."
     warned = [
@@ -130,6 +145,52 @@ def decide(
     if warned and not progress.ended:
         summary += f" Early warning: {_listed(warned)} looks far worse so far, or is slower."
     return Conclusion(decision, winner, names, summary)
+
+
+def leading(rows: Iterable[ExperimentRow], winner: str | None = None) -> ExperimentRow | None:
+    """Of one goal's rows, the winner's, or else the one that is furthest ahead of the control."""
+    judged = (row for row in rows if row.difference is not None and row.verdict != "blocked")
+    return max(judged, key=lambda row: (row.group["variant"] == winner, _gain(row)), default=None)
+
+
+def _gain(row: ExperimentRow) -> float:
+    return (row.difference or 0) * (1 if row.better == "higher" else -1)
+
+
+def _no_worse(variants: Sequence[_Variant], progress: Progress) -> tuple[Decision, str | None, str]:
+    if progress.too_soon:
+        return "wait", None, f"Wait: {progress.too_soon}."
+    candidates = [arm for arm in variants if not arm.losses]
+    if not candidates:
+        return "keep_control", None, f"Keep the control: {_losses(variants)}."
+    candidates.sort(key=lambda arm: (len(arm.in_doubt), -_gain(arm.primary)))
+    arm = candidates[0]
+    if not arm.in_doubt:
+        bounds = (
+            f"{_share(row.margin)} on {row.goal_in_words} ({row.span})"
+            for row in (arm.primary, *arm.others)
+            if row.margin
+        )
+        return "ship", arm.name, f"Ship {arm.name}: any harm is under {_listed(bounds)}."
+    doubts = (
+        f"by over {_share(row.margin)} on {row.goal_in_words}"
+        if row.margin
+        else f"on {row.goal_in_words}"
+        for row in arm.in_doubt
+    )
+    found = f"{arm.name} may still be worse {_listed(doubts)}"
+    if progress.is_over:
+        return "keep_control", None, f"Keep the control: the test is over, and {found}."
+    return "wait", None, f"Wait: {found}."
+
+
+def _is_within_margin(row: ExperimentRow) -> bool:
+    """A rise is held against a level that is itself uncertain, so its interval reaches further."""
+    if not _rules_out(row, gain=False):
+        return False
+    lift, margin = row.lift or 0, row.margin or 0
+    reach = ((row.relative_high or 0) - lift) * (1 + margin)
+    return row.better == "higher" or lift + reach < margin
 
 
 def _among_the_rest(
@@ -199,18 +260,10 @@ def _why_ship(winner: _Variant) -> str:
 
 def _closest(variants: Sequence[_Variant]) -> str:
     """What is still possible for the variant that leads."""
-    sign = 1 if variants[0].primary.better == "higher" else -1
-    row = max((arm.primary for arm in variants), key=lambda row: sign * (row.difference or 0))
+    row = max((arm.primary for arm in variants), key=_gain)
     if row.relative_low is None or row.relative_high is None or row.relative_low <= -1:
         return f" {row.summary}" if row.summary and not row.early_warning else ""
     return f" The true lift of {row.group['variant']} is somewhere {row.span}."
-
-
-def _is_past_margin(row: ExperimentRow) -> bool:
-    """Whether it is shown to be worse, and by more than any margin."""
-    if row.verdict != "worse" or not row.margin:
-        return row.verdict == "worse"
-    return min(abs(row.relative_low or 0), abs(row.relative_high or 0)) > row.margin
 
 
 def _rules_out(row: ExperimentRow, *, gain: bool) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.errors import some_of
+from stream_bayes.models.experiment.arms import Arms
 from stream_bayes.models.experiment.facts import EXCLUDE, EXPOSURE, KIND
 from stream_bayes.models.experiment.measures import BASE, Digits, measure_of
 from stream_bayes.models.experiment.outcomes import REASONS, Outcomes
@@ -59,7 +60,7 @@ class Explanation(msgspec.Struct):
 
 
 def participant_rows(
-    loaded: People, people: pl.Series, state: ExperimentState, by: Sequence[str]
+    loaded: People, people: pl.Series, state: ExperimentState, by: Sequence[str], counted: Arms
 ) -> pl.DataFrame:
     rules = state.active
     outcomes, names = loaded.outcomes(people, rules, state.frozen)
@@ -73,8 +74,10 @@ def participant_rows(
     if not rules.timed:
         columns["exposed_at"] = exposed_at.clear(len(exposed_at))
     added = list(zip(by, segments, strict=True))
-    for name, goal in rules.goals.items():
-        added += _goal_columns(outcomes, name, goal).items()
+    for name in counted.goals:
+        added += _goal_columns(outcomes, name, counted).items()
+    if any(run.phases for run in (rules.default, *rules.runs.values())):
+        added.append(("phase", pl.Series(outcomes.phases() + 1)))
     for name, column in added:
         while name in columns:
             name += "_"
@@ -83,7 +86,7 @@ def participant_rows(
 
 
 def explained(
-    loaded: People, person: pl.Series, state: ExperimentState, by: Sequence[str]
+    loaded: People, person: pl.Series, state: ExperimentState, by: Sequence[str], counted: Arms
 ) -> Explanation:
     rules, facts = (
         state.active,
@@ -106,17 +109,19 @@ def explained(
         if (goals := [name for name, goal in rules.goals.items() if kind in goal.kinds.values()])
     ]
     outcomes = loaded.outcomes(person, rules, state.frozen)[0]
-    values = {name: _goal_columns(outcomes, name, goal)[name] for name, goal in rules.goals.items()}
+    values = {name: _goal_columns(outcomes, name, counted) for name in counted.goals}
     runs = []
     for at, place in enumerate(outcomes.arm):
         arm, excluded = outcomes.arms[place], REASONS.get(int(outcomes.excluded[at]))
-        own = {name: column[at] for name, column in values.items()}
+        own = {name: values[name][name][at] for name in counted.goals_in(arm.name)}
         if excluded:
             why = [f"They don't count, since {_WHY_NOT[excluded]}."]
         else:
             why = [f'They count for "{arm.variant}", from their earliest exposure.']
-            for name, goal in rules.goals.items():
-                why.append(f"{name}: {_reason(goal, own[name], arm.run, rules.timed)}")
+            for name, value in own.items():
+                reason = _reason(counted.goals[name], value, arm.run, rules.timed)
+                waits = values[name][f"{name}_mature"][at] is False
+                why.append(f"{name}: {reason}{' They are not mature yet.' if waits else ''}")
         exposed_at = moment(int(outcomes.time[at]))
         runs.append(Participation(arm.name, arm.variant, exposed_at, excluded, own, why))
     summary = _summary(facts, runs)
@@ -125,10 +130,15 @@ def explained(
     return Explanation(person[0], sorted(set(facts["id"])), summary, runs, exposures, events)
 
 
-def _goal_columns(outcomes: Outcomes, name: str, goal: GoalRule) -> dict[str, pl.Series]:
-    """Its y and any x, which are null for whoever it doesn't count."""
+def _goal_columns(outcomes: Outcomes, name: str, counted: Arms) -> dict[str, pl.Series]:
+    """Its y, any x, and who is mature, which are null for whoever it doesn't count."""
+    goal, runs = counted.goals[name], [arm.name for arm in outcomes.arms]
     measure, outcome = measure_of(goal), outcomes.goals[name]
-    uncounted = pl.Series((outcomes.excluded > 0) | (outcomes.time < goal.since))
+    picking = {run for run in counted.splits.keys() & runs if name in counted.goals_in(run)}
+    until = {run: counted.mature_until(run, name) for run in picking}
+    is_picked = np.array([run in picking for run in runs], np.bool_)[outcomes.arm]
+    uncounted = pl.Series((outcomes.excluded > 0) | (outcomes.time < goal.since) | ~is_picked)
+    is_mature = outcomes.time <= np.array([until.get(run, 0) for run in runs], int)[outcomes.arm]
 
     def column(number: Digits, has_fractions: bool) -> pl.Series:
         whole = (number[2] * BASE + number[1]).astype(np.float64) * (BASE // MILLIONTHS)
@@ -139,7 +149,7 @@ def _goal_columns(outcomes: Outcomes, name: str, goal: GoalRule) -> dict[str, pl
     columns = {name: column(outcome.y, y_has_fractions)}
     if outcome.x is not None:
         columns[f"{name}_{measure.x_suffix}"] = column(outcome.x, x_has_fractions)
-    return columns
+    return columns | {f"{name}_mature": pl.Series(is_mature).set(uncounted, None)}
 
 
 def _reason(goal: GoalRule, value: float | None, run: Run, timed: bool) -> str:

@@ -122,7 +122,9 @@ class ExperimentRow(RateRow, kw_only=True):
     ]
     stray: Annotated[bool, figure("Whether the variant is a stray, with no verdict", metric=False)]
     better: Annotated[str, figure("Whether a `higher` or a `lower` value is better", "word")]
-    margin: Annotated[float | None, figure("The goal's `margin`", "change", metric=False)]
+    margin: Annotated[
+        float | None, figure("The goal's `margin`, or the plan's for it", "change", metric=False)
+    ]
     summary: Annotated[str | None, figure("The verdict, as a sentence", metric=False)]
 
     @property
@@ -142,6 +144,13 @@ class ExperimentRow(RateRow, kw_only=True):
     def is_near_verdict(self) -> bool:
         is_near = 2 * (self.log_evidence or 0) > (self.log_threshold or 0)
         return is_near and self.verdict == "undecided"
+
+    @property
+    def is_past_margin(self) -> bool:
+        """Whether it is shown to be worse, and by more than any margin."""
+        if self.verdict != "worse" or not self.margin:
+            return self.verdict == "worse"
+        return min(abs(self.relative_low or 0), abs(self.relative_high or 0)) > self.margin
 
     @property
     def window(self) -> str:
@@ -247,6 +256,21 @@ class ExperimentStatus(Split, kw_only=True):
     summary: Annotated[str, figure("The decision and its reason, in words", metric=False)]
     control: Annotated[str | None, figure("The control's name", metric=False)]
     primary: Annotated[str, figure("The goal that decides", "word")]
+    aim: Annotated[str, figure("What ships a variant: `better` or `no_worse`", "word")]
+    leader: Annotated[
+        str | None,
+        figure("The winner, or else who leads on the primary goal", "word", metric=False),
+    ]
+    lift: Annotated[float | None, figure("Its lift there, unless blocked", "change", metric=False)]
+    relative_low: Annotated[
+        float | None,
+        figure("That lift's always-valid interval", "change", heading="interval", metric=False),
+    ]
+    relative_high: Annotated[float | None, figure("Its upper end", "change", metric=False)]
+    age_days: Annotated[
+        int | None, figure("The UTC days on which it has run", "count", heading="days")
+    ]
+    days_left: Annotated[int | None, figure("Days from the watermark to `ends_at`", "count")]
     planned_users: Annotated[int | None, figure("The planned size", "count")]
     users_to_go: Annotated[int | None, figure("`planned_users` less the mature users", "count")]
     ends_at: Annotated[
@@ -260,6 +284,10 @@ class ExperimentStatus(Split, kw_only=True):
     warnings: Annotated[
         list[str], figure("Those of the model's warnings that are about it", metric=False)
     ]
+
+    @property
+    def failed_checks(self) -> list[str]:
+        return [*dict.fromkeys(check.name for check in self.checks if check.failed)]
 
 
 def segment_name(group: Group) -> str:

@@ -14,7 +14,7 @@ from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
 from stream_bayes.models.experiment.arms import Arms
 from stream_bayes.models.experiment.checks import DATES_NEED_A_DAY, needs_times
-from stream_bayes.models.experiment.decisions import Progress, decide
+from stream_bayes.models.experiment.decisions import Progress, decide, leading
 from stream_bayes.models.experiment.facts import Extraction
 from stream_bayes.models.experiment.figures import ExperimentRow, ExperimentStatus
 from stream_bayes.models.experiment.measures import measure_of
@@ -147,6 +147,9 @@ class ExperimentOperator(Operator):
     def validate(self, events: Events, source: str) -> Iterator[Rejection]:
         return self.extraction.validate(events, source)
 
+    def arms(self, counts: Counts, options: ReportOptions, state: ExperimentState) -> Arms:
+        return Arms(counts, options, state, self._plans, self.by, self.goals)
+
     def mistakes(
         self, counts: Counts, options: ReportOptions, state: ExperimentState
     ) -> list[Mistake]:
@@ -162,7 +165,7 @@ class ExperimentOperator(Operator):
             )
         ]
         if counts.counters(DATES):
-            arms = Arms(counts, options, state, self._plans, self.by, self.goals)
+            arms = self.arms(counts, options, state)
             for name, rule in arms.goals.items():
                 if needs_times(rule, arms.dated_share(name)):
                     setting = f"goals.{name}.within" if self._settings.goals else "within"
@@ -197,7 +200,7 @@ class ExperimentOperator(Operator):
         self, counts: Counts, options: ReportOptions, state: ExperimentState, chosen: RowSelection
     ) -> ExperimentReport:
         """Rows that are not `chosen` may be left uncomputed."""
-        arms = Arms(counts, options, state, self._plans, self.by, self.goals)
+        arms = self.arms(counts, options, state)
         asked = dict(chosen.group).get("experiment")
         splits = {asked: arms.splits[asked]} if asked in arms.splits else arms.splits
         has_rows = chosen == ALL_ROWS or asked in arms.splits
@@ -230,7 +233,7 @@ class ExperimentOperator(Operator):
         state: ExperimentState,
         groups: Sequence[Group],
     ) -> list[Curve]:
-        arms = Arms(counts, options, state, self._plans, self.by, self.goals)
+        arms = self.arms(counts, options, state)
         asked = {group.get("experiment") for group in groups}
         wanted = {frozenset(group.items()) for group in groups}
         levels = {(group.get("goal"), any(name in group for name in self.by)) for group in groups}
@@ -298,17 +301,18 @@ class ExperimentOperator(Operator):
         split, plan, primary = arms.splits[name], arms.plan(name), arms.primary(name)
         own = [row for rows in wholes for row in rows if not row.stray]
         deciding = [row for row in own if row.group["goal"] == primary]
-        wait = (
-            arms.maturity.wait(name, primary, arms.compared(name), decides=True) if deciding else 0
-        )
+        wait, aim = arms.wait(name, primary) if deciding else 0, plan.aim or "better"
         progress = arms.progress(name, sum(row.mature_trials for row in deciding), wait)
         self._write_sentences(arms, wholes, progress)
         self._write_sentences(arms, segments, progress)
         with_prior = [row for row in own if row.is_share or row.prior_conflict is not None]
-        unheard = (arms.maturity.why_unheard(goal, self.goals[goal].source) for goal in arms.goals)
-        conclusion = decide(
-            own, primary, progress, arms.checks[name], next(filter(None, unheard), None)
+        unheard = (
+            arms.maturity.why_unheard(goal, self.goals[goal].source) for goal in arms.goals_in(name)
         )
+        conclusion = decide(
+            own, primary, progress, arms.checks[name], next(filter(None, unheard), None), aim
+        )
+        lead = leading(deciding, conclusion.winner)
         harmed = (
             row.group for rows in segments for row in rows if row.harmful or row.verdict == "worse"
         )
@@ -320,6 +324,13 @@ class ExperimentOperator(Operator):
             near_verdict=any(row.is_near_verdict for row in own),
             control=plan.control_name,
             primary=primary,
+            aim=aim,
+            leader=lead.group["variant"] if lead else None,
+            lift=lead.lift if lead else None,
+            relative_low=lead.relative_low if lead else None,
+            relative_high=lead.relative_high if lead else None,
+            age_days=progress.age_days,
+            days_left=progress.days_left,
             planned_users=plan.planned_users,
             users_to_go=progress.users_to_go,
             ends_at=progress.ends_at,
@@ -397,12 +408,14 @@ class ExperimentOperator(Operator):
         """The settings in force, by their names in a config. Each goal and plan is spelled out."""
         shared = {one.name for kind in (GoalOptions, PlanOptions) for one in fields(kind)}
         own = _in_force(self._settings, {*shared, "goal", "goals", "plans", "as_of", "max_groups"})
-        plans = {name: _in_force(plan, set()) for name, plan in self._plans.items()}
-        default = {"primary": next(iter(self.goals))}
+        plans = {
+            name: {"primary": plan.primary_of(self.goals)} | _in_force(plan, set())
+            for name, plan in self._plans.items()
+        }
         goals = {name: _in_force(goal, set()) for name, goal in self.goals.items()}
-        own |= default | plans.pop(None) | {"goals": goals}
+        own |= plans.pop(None) | {"goals": goals}
         own["crossover"] = "first" if self.rules.keeps_first else "exclude"
-        return own | {"plans": {name: default | plan for name, plan in plans.items()}}
+        return own | {"plans": plans}
 
     def _add_goal(self, setting: str, goal: Goal) -> None:
         named = {key: getattr(goal, key) for key in ("sum", "adjust_by", "source")}

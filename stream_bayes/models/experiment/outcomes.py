@@ -94,6 +94,13 @@ class Outcomes:
         self.excluded[np.isin(self.person, marked)] = LEFT_OUT
         self.goals = {name: self._goal(goal) for name, goal in rules.goals.items()}
 
+    def phases(self) -> Integers:
+        later = [[start for start, _ in arm.run.phases[1:]] for arm in self.arms]
+        most = max(map(len, later), default=0)
+        starts = np.array([[*own, *[LATEST] * (most - len(own))] for own in later], np.int64)
+        phases: Integers = (self.time[:, None] >= starts.reshape(len(later), most)[self.arm]).sum(1)
+        return phases
+
     def boundaries(self) -> pl.DataFrame:
         """Each `person` and `time` at which it mattered whether a fact came before or after."""
         runs = [self._rules.default, *self._rules.runs.values()]

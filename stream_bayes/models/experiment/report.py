@@ -61,6 +61,13 @@ class ExperimentReport(ModelReport, kw_only=True):
         theirs = {warning for one in others for warning in one.warnings}
         plans = {name: one for name, one in self.settings["plans"].items() if name == experiment}
         settings = self.settings | {"plans": plans}
+        if plan := plans.get(experiment):
+            margins = {name: {"margin": one} for name, one in plan.get("margins", {}).items()}
+            settings["goals"] = {
+                name: goal | margins.get(name, {})
+                for name, goal in settings["goals"].items()
+                if name in plan.get("goals", [name])
+            }
         splits = settings.get("split")
         if isinstance(splits, dict) and any(isinstance(one, str | dict) for one in splits.values()):
             settings["split"] = {name: one for name, one in splits.items() if name == experiment}
@@ -90,6 +97,12 @@ class ExperimentReport(ModelReport, kw_only=True):
             lines.append((row, said))
         return lines
 
+    def review(self) -> list[Table]:
+        """One line for each experiment, where there are several."""
+        if len(self.experiments) < 2:
+            return self.tables()
+        return [_review(self.experiments, ["For one in full, add --experiment NAME."])]
+
     def tables(self) -> list[Table]:
         """For each experiment, the most pressing first: its decision, goals and segments."""
         by_experiment: dict[str, list[Table]] = defaultdict(list)
@@ -99,14 +112,14 @@ class ExperimentReport(ModelReport, kw_only=True):
                 by_experiment[name].append(_table([*arms], f"{name}: {goal}{suffix}", bool(suffix)))
         experiments, tables = sorted(self.experiments, key=_attention), []
         if len(experiments) > 1:
-            columns = ("experiment", "decision", "winner", "harmful", "users")
-            tables.append(Table(experiments, columns, in_order=True))
+            tables.append(_review(experiments))
         for status in experiments:
             title = f"{status.experiment}: {status.decision.replace('_', ' ')}"
             notes = [*_status_notes(status, self.settings)]
             tables += [Table((), (), title, notes), *by_experiment[status.experiment]]
         if experiments:
-            counted = [*_what_was_counted(self.settings, self.as_of)]
+            own = self if experiments[1:] else self.only(experiments[0].experiment)
+            counted = [*_what_was_counted(own.settings, self.as_of)]
             tables.append(Table((), (), "What was counted", counted))
         return tables
 
@@ -135,6 +148,14 @@ def _attention(status: ExperimentStatus) -> tuple[bool, bool, int]:
     """Running tests come first, and of those the ones that do harm."""
     does_harm = bool(status.harmful) and status.decision != "blocked"
     return status.ended, not does_harm, _BY_URGENCY.index(status.decision)
+
+
+def _review(experiments: Sequence[ExperimentStatus], notes: Sequence[str] = ()) -> Table:
+    columns: Columns = (
+        *("experiment", "decision", "winner", "harmful", "lift", ("relative_low", "relative_high")),
+        *("failed_checks", "users", "age_days", "days_left"),
+    )
+    return Table(sorted(experiments, key=_attention), columns, notes=notes, in_order=True)
 
 
 def _table(arms: list[ExperimentRow], title: str, segmented: bool) -> Table:
@@ -247,6 +268,8 @@ def _status_notes(status: ExperimentStatus, settings: _InForce) -> Iterator[str]
     yield status.summary
     yield from _check_notes(status)
     plan = settings.get("plans", {}).get(status.experiment, settings)
+    if margins := [f"{one} on {goal}" for goal, one in plan.get("margins", {}).items()]:
+        yield f"Its own margins: {', '.join(margins)}."
     edges = (("start", "from"), ("end", "before"))
     if span := [f"{word} {plan[edge]}" for edge, word in edges if edge in plan]:
         yield f"Exposures count {' and '.join(span)}.{' It has ended.' if status.ended else ''}"

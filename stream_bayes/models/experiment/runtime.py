@@ -291,15 +291,17 @@ class ExperimentRuntime(Runtime[ExperimentOperator]):
         with self.snapshot() as snapshot:
             facts = StoredFacts(snapshot.connection, snapshot.record.id)
             state = self._state_in(snapshot)
-            return explained(*load_person(facts, name_of(unit)), state, self.operator.by)
+            arms = self.operator.arms(snapshot.counts, snapshot.options, state)
+            return explained(*load_person(facts, name_of(unit)), state, self.operator.by, arms)
 
     def export(self) -> Iterator[pl.DataFrame]:
         """A row per person and run, a page at a time, from one snapshot. There is at least one."""
         with self.snapshot() as snapshot:
             facts, after = StoredFacts(snapshot.connection, snapshot.record.id), ""
             state = self._state_in(snapshot)
+            arms = self.operator.arms(snapshot.counts, snapshot.options, state)
             while len(page := facts.page(after)) or not after:
-                yield participant_rows(*people_of(page, facts.read), state, self.operator.by)
+                yield participant_rows(*people_of(page, facts.read), state, self.operator.by, arms)
                 if page.is_empty():
                     return
                 after = page["id"][-1]

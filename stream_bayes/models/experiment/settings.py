@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from itertools import pairwise
@@ -49,7 +49,7 @@ if TYPE_CHECKING:
     from stream_bayes.stats.priors import Prior
 
 _FOR_ONE_GOAL = ("count", "sum", "per", "once_per", "cap", "adjust_by")
-_FROM_THE_FIRST_RUN = ("control", "primary")
+_FROM_THE_FIRST_RUN = ("control", "primary", "goals", "margins", "aim")
 
 Better = Literal["higher", "lower"]
 ParseTime = Callable[[Any], int]
@@ -112,9 +112,7 @@ class GoalOptions(Settings):
         conditions(self.per, "per")
         for setting in ("after", "within", "adjust"):
             duration(getattr(self, setting), setting)
-        with setting_named("margin"):
-            if self.margin is not None and parse_share(self.margin) <= 0:
-                raise ConfigError("it must be above 0.")
+        _check_margin(self.margin, "margin")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -241,6 +239,8 @@ class PlanOptions(Settings):
     """The test's size over all variants, fixed before its start. See `plan`."""
     min_duration: str | None = None
     """How long it must run before a decision, other than to stop."""
+    aim: Literal["better", "no_worse"] | None = None
+    """`no_worse` ships once harm past every margin is ruled out. By default `better`."""
 
     def _check(self) -> None:
         super()._check()
@@ -254,6 +254,37 @@ class PlanOptions(Settings):
 class Plan(PlanOptions):
     of: str | int | None = None
     """For a second run: the experiment, as the events name it."""
+    goals: list[str] | None = None
+    """Those of the model's goals that it is judged on. By default, all."""
+    margins: dict[str, str | float] = field(default_factory=dict)
+    """By goal, a margin in place of the goal's own."""
+
+    def primary_of(self, goals: Iterable[str]) -> str:
+        return self.primary or next(iter(self.goals or goals))
+
+    def margin_of(self, goal: str) -> float | None:
+        return parse_share(self.margins[goal]) if goal in self.margins else None
+
+    def check_goals(self, goals: Mapping[str, Goal]) -> None:
+        if self.goals == []:
+            raise ConfigError("goals: name at least one, or leave it out for all.")
+        named = {
+            "goals": self.goals or [],
+            "primary": listed(self.primary),
+            "margins": self.margins,
+        }
+        for setting, names in named.items():
+            for name in names:
+                if name not in goals:
+                    hint = did_you_mean(name, goals)
+                    raise ConfigError(f'{setting}: there is no goal "{name}".{hint}')
+                if name not in (self.goals or goals):
+                    raise ConfigError(f'{setting}: "{name}" is not among the plan\'s `goals`.')
+        for name, margin in self.margins.items():
+            _check_margin(margin, f"margins.{name}")
+        primary = self.primary_of(goals)
+        if self.aim == "no_worse" and not (self.margin_of(primary) or goals[primary].margin):
+            raise ConfigError(f'aim: `no_worse` needs a margin for the primary goal, "{primary}".')
 
     @property
     def control_name(self) -> str | None:
@@ -316,10 +347,8 @@ class Experiment(GoalOptions, PlanOptions, Model):
             conditions(getattr(self, setting), setting)
         goals = goals_of(self)
         for name, plan in plans_of(self).items():
-            if plan.primary not in (None, *goals):
-                hint = did_you_mean(str(plan.primary), goals)
-                place = "" if name is None else f"plans.{name}."
-                raise ConfigError(f'{place}primary: there is no goal "{plan.primary}".{hint}')
+            with setting_named("" if name is None else f"plans.{name}.", joint=""):
+                plan.check_goals(goals)
         if taken := sorted({self.variant, *ARM_FIELDS}.intersection(listed(self.by))):
             raise ConfigError(f"by: every row has {some_of(taken)} already. Name another field.")
 
@@ -356,7 +385,11 @@ def plans_of(model: Experiment) -> dict[str | None, Plan]:
         with setting_named(f"plans.{name}", joint="."):
             if first_run.get("of", of) != of and of != name:
                 raise ConfigError(f'of: "{of}" is a second run. Name what the events have.')
-            plans[name] = from_table(Plan, shared | inherited | table | {"of": of})
+            own = shared | inherited | table | {"of": of}
+            if "primary" not in inherited | table and isinstance(own.get("goals"), list):
+                # The model's primary goal gives way if the plan has not picked it.
+                own["primary"] = own.get("primary") if own.get("primary") in own["goals"] else None
+            plans[name] = from_table(Plan, own)
     return plans
 
 
@@ -416,6 +449,12 @@ def without_overlaps(runs: Mapping[str, Run]) -> dict[str, Run]:
                 )
             ended[name] = replace(run, end=min(run.end, later.start))
     return ended
+
+
+def _check_margin(margin: str | float | None, setting: str) -> None:
+    with setting_named(setting):
+        if margin is not None and parse_share(margin) <= 0:
+            raise ConfigError("it must be above 0.")
 
 
 def _phases(plan: PlanOptions) -> list[Phase]:

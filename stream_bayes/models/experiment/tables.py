@@ -29,7 +29,7 @@ from stream_bayes.models.experiment.outcomes import (
 )
 from stream_bayes.models.experiment.rules import Rules
 from stream_bayes.models.keys import group_key
-from stream_bayes.settings import LATEST, MICROSECONDS
+from stream_bayes.settings import MICROSECONDS
 from stream_bayes.stats.arrays import Integers
 
 ARMS = "arms"
@@ -105,7 +105,7 @@ def tables_of(
     tables[EXCLUDED].append(_rows(runs + SAW_TWO, saw_two.astype(np.int64)))
     sign *= outcomes.excluded == 0
 
-    cells = _Cells(outcomes.arm, _phases(outcomes), _buckets(outcomes.time, rules.timed, newest))
+    cells = _Cells(outcomes.arm, outcomes.phases(), _buckets(outcomes.time, rules.timed, newest))
     arm, phase, bucket = cells.keys
     run, stratum = runs.gather(arm), variants.gather(arm) + pl.Series(phase).cast(pl.String)
     history = pl.Series("time" if rules.timed else "nth", bucket)
@@ -194,14 +194,6 @@ class _Cells:
 
     def sum(self, values: Integers) -> Integers:
         return np.add.reduceat(values[self._order], self._firsts)
-
-
-def _phases(outcomes: Outcomes) -> Integers:
-    later = [[start for start, _ in arm.run.phases[1:]] for arm in outcomes.arms]
-    most = max(map(len, later))
-    starts = np.array([[*own, *[LATEST] * (most - len(own))] for own in later], np.int64)
-    phases: Integers = (outcomes.time[:, None] >= starts[outcomes.arm]).sum(axis=1)
-    return phases
 
 
 def _buckets(times: Integers, timed: bool, newest: int) -> Integers:

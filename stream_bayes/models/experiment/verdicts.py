@@ -46,6 +46,10 @@ class ArmComparison(NamedTuple):
     is_guardrail: bool = False
     planned_users: int | None = None
     """Only where the rule for a planned size judges."""
+    margin: float | None = None
+    """The plan's, in place of the goal's."""
+    goals: int | None = None
+    """How many the plan is judged on."""
 
     def is_judged(self, place: int) -> bool:
         return self.has_control and 0 < place < self.compared
@@ -90,6 +94,8 @@ def threshold_of(
 
 def pooled_lift_scale(arms: GoalArms) -> float | None:
     """The lift's prior, fitted to a goal's experiments. None while they are too few."""
+    if not arms.arm_comparisons:
+        return None
     found = arms.against_control(arms.mature)
     is_judged = [
         comparison.is_judged(place) and not comparison.blocked
@@ -154,7 +160,7 @@ def analyze(
                 since=comparison.since,
                 stray=is_stray,
                 better=goal.better,
-                margin=goal.margin_share,
+                margin=comparison.margin or goal.margin_share,
                 verdict=None,
                 summary=None,
             )
@@ -163,7 +169,7 @@ def analyze(
             if not is_stray and (place or not comparison.has_control):
                 row.verdict = "blocked" if comparison.blocked else _verdict(row)
             if row.verdict == "worse" and comparison.is_primary:
-                row.harmful = True
+                row.harmful = row.is_past_margin if comparison.is_guardrail else True
             rows[-1].append(row)
         rows[-1][0].compared = next(
             (row.baseline for row in rows[-1] if row.baseline is not None), None
@@ -280,14 +286,18 @@ def _against_control(
         "variance_left": found.variance_left * (1 if arms.measure.rule.is_adjusted else np.nan),
     }
     columns |= normal.lift_posterior(found.log_lift, found.log_lift_variance, lift_scale)._asdict()
-    bars = [evidence.log_threshold(own.comparisons * goals) for own in arms.arm_comparisons]
+    bars = [
+        evidence.log_threshold(own.comparisons * (own.goals or goals))
+        for own in arms.arm_comparisons
+    ]
 
     def is_harmful(among: Contrast) -> Any:
         bar, higher_is_better = arms.per_arm(bars), goal.better == "higher"
         return evidence.is_harmful(among, goal.expected_lift, bar, higher_is_better, margin)
 
-    guards = arms.per_arm([own.is_guardrail for own in arms.arm_comparisons])
-    margin = guards * (goal.margin_share or 0)
+    margin = arms.per_arm(
+        [own.is_guardrail * (own.margin or goal.margin_share or 0) for own in arms.arm_comparisons]
+    )
     harms = np.all([[*map(is_harmful, both)] for both in versions], axis=0)
     harmful, warned = (
         harms & arms.per_arm([not own.blocked for own in arms.arm_comparisons])

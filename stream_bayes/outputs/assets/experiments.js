@@ -13,7 +13,7 @@ import {
 } from "./decisions.js";
 import { h } from "./dom.js";
 import { experimentView } from "./experiment.js";
-import { count, counted, moment } from "./format.js";
+import { change, count, counted } from "./format.js";
 import { sortedBy } from "./ordering.js";
 import { staleFor } from "./split.js";
 import { column, inAddress, table, textColumn } from "./table.js";
@@ -91,6 +91,12 @@ function listCard(model, experiments, isStale) {
       },
     ),
     textColumn("why", reasonOf, null, { class: "wide", words: () => "" }),
+    column("lift", (one) => one.lift, liftOf),
+    column(
+      "days",
+      (one) => one.age_days,
+      (one) => count(one.age_days),
+    ),
     column(
       "users",
       (one) => one.users,
@@ -108,11 +114,16 @@ function listCard(model, experiments, isStale) {
   );
 }
 
-function progress({ ended, planned_users: planned, users_to_go: toGo, ends_at: endsAt }, isStale) {
+function liftOf({ leader, lift, relative_low: low, relative_high: high }) {
+  const interval = low !== null && `${leader}: ${change(low)} to ${change(high)}`;
+  return [change(lift), interval && h("div.note", null, interval)];
+}
+
+function progress({ ended, planned_users: planned, users_to_go: toGo, days_left: left }, isStale) {
   if (ended) return h("div.note", null, "ended");
   return [
     planned && h("div", { title: `${count(toGo)} to go` }, bar(1 - toGo / planned, "map")),
     isStale && h("div.note", null, "no new events"),
-    !isStale && endsAt && toGo !== 0 && h("div.note", null, `until ${moment(endsAt).slice(0, 10)}`),
+    !isStale && left > 0 && h("div.note", null, `${counted(left, "day")} left`),
   ];
 }

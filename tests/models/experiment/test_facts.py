@@ -28,8 +28,8 @@ def fed(model, events, store=None, sizes=(1, 150)):
     return updater
 
 
-def exported(updater):
-    return pl.concat(updater._reporter.runtimes["m"].export())
+def exported(updater, model="m"):
+    return pl.concat(updater._reporter.runtimes[model].export())
 
 
 def stored_sums(updater):
