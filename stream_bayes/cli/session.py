@@ -1,6 +1,5 @@
 """One run of a config: count, serve and show progress, reload on SIGHUP, and then report."""
 
-import ctypes
 import errno
 import logging
 from collections.abc import Callable, Iterator, Set
@@ -36,8 +35,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.25
-# M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD in mallopt(3).
-_MALLOC_OPTIONS = {-1: 128 * 2**20, -2: 64 * 2**20, -3: 32 * 2**20}
 
 
 def run_config(
@@ -71,13 +68,6 @@ def config_of(
     return Config(sources=sources, models=bindings, store=store, listen=listen).with_label_inboxes()
 
 
-def _keep_freed_memory() -> None:
-    """So that glibc reuses it for the next batch, and doesn't have the kernel map it afresh."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        for option, size in _MALLOC_OPTIONS.items():
-            mallopt(option, size)
-
-
 def run_session(
     config: Config,
     output: OutputFlags,
@@ -91,7 +81,6 @@ def run_session(
     posted = any(source.url == HTTP for source in config.event_sources.values())
     if posted and config.store is None:
         raise ConfigError("the source http needs --store FILE, or its posts would be lost at exit.")
-    _keep_freed_memory()
     with ExitStack() as stack:
         database = stack.enter_context(open_to_count(config.store))
         listener = None

@@ -81,7 +81,6 @@ def source_of(committer: Committer, name: str, inbox: Inbox, *, follow: bool) ->
             f"{model} {config[model].operator.assignment}".strip()
             for model in config.models_of(name)
         ],
-        fields=None if config.sources[name].envelope else config.fields_of(name),
         store_id=committer.store_id,
         posted=inbox,
     )

@@ -20,10 +20,10 @@ from stream_bayes.events.parse_options import CHANGE_TIME, ParseOptions
 from stream_bayes.events.paths import BAD_JSON, flattened, object_in, value_at
 from stream_bayes.events.records import (
     TOMBSTONE,
-    Changes,
     Decoded,
     Lines,
     Records,
+    RowChanges,
     Tombstones,
     past_limits,
 )
@@ -247,7 +247,7 @@ def decode_changes(records: Records, fields: Sequence[str], options: ParseOption
     changed = pl.Series(times, dtype=pl.Int64, strict=False).cast(pl.Datetime("ms", "UTC"))
     return decoded._replace(
         columns={**decoded.columns, **outer.columns, CHANGE_TIME: changed},
-        changes=Changes(
+        changes=RowChanges(
             pl.Series(operations, dtype=pl.String), pl.Series(sequence, dtype=pl.Int64)
         ),
         tombstones=outer.tombstones,

@@ -44,7 +44,7 @@ def rejections_of(reasons: Mapping[int, str], height: int) -> list[Rejection]:
     return [Rejection(reason, mask) for reason, mask in masks.items()]
 
 
-class Changes(NamedTuple):
+class RowChanges(NamedTuple):
     """What Debezium says of each record, beside its row."""
 
     operations: pl.Series
@@ -73,7 +73,7 @@ class Decoded(NamedTuple):
     """Finds a table's rows of totals. It is only called where rows are counts."""
     broken_cells: Mapping[str, list[Rejection]] = {}
     """By field, the rows in which the cell that holds it is unreadable."""
-    changes: Changes | None = None
+    changes: RowChanges | None = None
     tombstones: Callable[[], Tombstones] | None = None
 
     def rejections_for(self, fields: Iterable[str | None]) -> list[Rejection]:

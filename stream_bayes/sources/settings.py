@@ -120,5 +120,3 @@ class SourceContext:
     posted: PostedEvents
     models: Sequence[str] = ()
     """The models that read the source. Workers with the same ones split its partitions."""
-    fields: Sequence[str] | None = None
-    """The fields that will be decoded, if known. A source may drop the rest."""
