@@ -10,6 +10,7 @@ from benchmarks.systems import EXPERIMENT, Work
 
 [(_NAME, _PLAIN)] = EXPERIMENT.items()
 _BOUGHT = "event=purchase"
+_QUANTILE = {"goals.bought.quantile": 0.95, "goals.bought.of": "total"}
 _RICH = {key: value for key, value in _PLAIN.items() if key != "goal"} | {
     "anonymous": "device",
     "goals.bought": _BOUGHT,
@@ -56,6 +57,14 @@ def run(bench):
     figure("Logins and five goals, events per CPU-second", speeds)
     shares = [speed * read / plain.events for speed, read in zip(speeds, reads, strict=True)]
     figure("That ÷ one yes/no goal", shares, "at least", 0.5)
+
+    single = {key: value for key, value in _RICH.items() if not key.startswith("goals.")}
+    models = [
+        {_NAME: single | {"goals.bought.when": _BOUGHT} | own}
+        for own in ({"goals.bought.sum": "total"}, _QUANTILE)
+    ]
+    pairs = [[seconds((linked, model, "bought"))[0] for model in models] for _ in rounds]
+    figure("A quantile goal, speed ÷ a sum's", [one / own for one, own in pairs], "at least", 0.5)
 
     heading(f"One user with {users:,} events")
     few, many = (work_of(_one_user(count)) for count in (users // 4, users))

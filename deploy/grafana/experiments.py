@@ -159,7 +159,7 @@ def _arms(every):
     return [
         estimates(rates, _NAME).title("Rates, MLE and MAP"),
         estimates(means, _NAME)
-        .title("Means and ratios, MLE and MAP")
+        .title("Means, ratios and quantiles, MLE and MAP")
         .unit(NUMBER)
         .no_value("No goal is a mean"),
         weights(Few(every, "trials"), _NAME),

@@ -525,3 +525,11 @@ def test_of_two_flags_it_names_both_and_picks_neither(cli, first):
     for name in ("weekend", "Revenue"):
         assert f' = "{name}"' in draft
         assert name not in str(tomllib.loads(draft))
+
+
+@pytest.mark.parametrize(("dealt_by", "cluster"), [(4, "account_id"), (1, None)])
+def test_an_account_whose_users_share_a_variant_is_the_cluster(cli, dealt_by, cluster):
+    rows = (f"{n},{n // 4},{'AB'[n // dealt_by % 2]},{n % 3 == 0}\n" for n in range(80))
+    config = drafted_config(cli, "user_id,account_id,variant,converted\n" + "".join(rows))
+    [model] = config["experiments"].values()
+    assert model.get("cluster") == cluster

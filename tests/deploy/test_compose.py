@@ -164,7 +164,7 @@ def check_plots(prometheus, models):
     (parcels,) = models["late_parcels"]["rows"]
     assert prometheus.plotted("rates", STORY) == story_of(parcels)
     rows = {"/".join(row["group"].values()): row for row in models["checkout"]["rows"]}
-    for title, measure in (("Rates", "rate"), ("Means and ratios", "sum")):
+    for title, measure in (("Rates", "rate"), ("Means, ratios and quantiles", "sum")):
         assert prometheus.plotted("experiments", f"{title}, MLE and MAP") == {
             f"{name} {line}": row[line.lower()]
             for name, row in rows.items()

@@ -17,6 +17,11 @@ from stream_bayes.engine.reporter import Reporter
 from stream_bayes.models.kinds import KINDS, section_of
 from stream_bayes.selection import PeriodSelection
 
+BINNED = {
+    "won": "won",
+    "median": {"when": "won", "quantile": 0.5, "of": "size", "within": "1h"},
+    "capped": {"when": "won", "sum": "size", "cap": "p60", "adjust": "1h"},
+}
 MODELS = {
     "rate": Rate(success="won", by="arm", window="2h"),
     "pools": Rate(success="won", by=["arm", "user", "note", "size"], pool_by="arm"),
@@ -40,6 +45,8 @@ MODELS = {
             "funnel": {"steps": ["note=red", "won"], "within": "1h"},
         },
     ),
+    "bins": Experiment(unit="user", variant="arm", control="a", goals=BINNED),
+    "clusters": Experiment(unit="user", cluster="note", variant="arm", control="a", goals=BINNED),
     "experiment": Experiment(unit="user", variant="arm", control="a", goal="won", within="1h"),
     "classifier": Classifier(label="won", text="note", category="arm", number="size"),
     "late labels": Classifier(label="won", category=["arm", "note"], key="user", pairs=True),
@@ -164,7 +171,7 @@ def test_a_fitted_prior_depends_on_no_order_or_batch_or_earlier_look(
     assert report == expected
 
 
-@pytest.mark.parametrize("name", ["experiment", "sums and logins", "keys", "units"])
+@pytest.mark.parametrize("name", ["experiment", "sums and logins", "clusters", "keys", "units"])
 @quick
 @given(events=events, theirs=events, cut=cuts)
 def test_erasing_a_person_leaves_the_rows_as_if_they_had_never_come(name, events, theirs, cut):

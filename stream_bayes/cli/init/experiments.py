@@ -31,6 +31,8 @@ _CONTROLS = (*_SURE_CONTROLS, "original", "default", "a", "old", "off", "false",
 _MOST_VARIANTS, _MOST_GOALS = 10, 6
 _AMOUNT_NAMES = (r"\$?revenue", r"(order)?total", r".*(revenue|amount|spend)", r"value|price")
 _ORDER_NAME = r"\$?(order|transaction|purchase|payment|invoice)(id|number|no)"
+_CLUSTER_NAME = r"(account|company|org|organi[sz]ation|team|tenant|workspace|household|group)id"
+_FEWEST_SHARING = 10
 _CURRENCY_NAME = r".*currency(code)?|ccy"
 _SUGGESTIONS = (
     Setting("prior", "5%:100", "A belief to start from: about 5%, worth 100 users.", is_on=False),
@@ -170,8 +172,30 @@ def _sections(
             why = f"Each is judged apart, new ones too. Seen: {some_of(sorted(variants))}."
             settings.append(Setting("experiment", exposures.experiment, why))
         settings.append(Setting("variant", exposures.variant))
+        settings += _cluster(sample, exposures, str(people[0].value))
         settings += [*_controls(variants), *goals, within, *_SUGGESTIONS]
         yield Section(f"experiments.{name}", "A/B tests, in which each user counts once.", settings)
+
+
+def _cluster(sample: Sample, exposures: _Exposures, unit: str) -> Iterator[Setting]:
+    """A field such as an account's id, whose users share a variant too often for chance."""
+    fields = sample.usable("name", "number", "category", "text")
+    is_exposure, users = sample.meeting(exposures.conditions), sample.text(unit)
+    experiments = sample.text(exposures.experiment) if exposures.experiment else [""] * len(users)
+    for field in [one.name for one in fields if one.is_called(_CLUSTER_NAME)]:
+        members: defaultdict[Any, dict[str, str]] = defaultdict(dict)
+        columns = users, experiments, sample.text(field), sample.text(exposures.variant)
+        for row, (user, experiment, cluster, variant) in enumerate(zip(*columns, strict=True)):
+            if is_exposure[row] and user and cluster and variant:
+                members[experiment, cluster].setdefault(user, variant)
+        sharing = sum(len(own) - 1 for own in members.values())
+        if sharing >= _FEWEST_SHARING and all(
+            len({*own.values()}) == 1 for own in members.values()
+        ):
+            yield Setting(
+                "cluster", field, "Its users share a variant, so they are judged together."
+            )
+            return
 
 
 def _variants(sample: Sample, exposures: _Exposures) -> dict[str, dict[str, str]]:

@@ -1,5 +1,6 @@
 """An experiment's stored counts, laid out by experiment, goal, segment, variant and phase."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -8,12 +9,14 @@ from itertools import product
 
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
 from stream_bayes.buckets import DAY, bucket_around
 from stream_bayes.errors import some_of
 from stream_bayes.models.experiment import tables
 from stream_bayes.models.experiment.checks import (
     GoalLog,
+    InCluster,
     PhaseUsers,
     Segment,
     Steps,
@@ -36,7 +39,11 @@ from stream_bayes.report import Group
 from stream_bayes.settings import EARLIEST, LATEST, MICROSECONDS, datetime_of, parse_duration
 from stream_bayes.stats.arrays import Floats
 from stream_bayes.stats.experiment.evidence import Moments
+from stream_bayes.stats.experiment.keyed import Keyed, top_of
 from stream_bayes.store.snapshot import Counts
+
+_SUMS = (tables.ARMS, tables.SUMS, tables.KEYED)
+_MOST_KEYED_STEPS = 40
 
 _Arm = tuple[str | None, ...]
 """Experiment, goal, variant and, for one segment, its values."""
@@ -66,9 +73,8 @@ class Arms:
         self._keys: dict[_Arm, dict[str, int]] = defaultdict(dict)
         """The stored keys that add up to each arm, with their phases."""
         self._exposed_after: dict[int, Mapping[str, Sequence[int]]] = {LATEST: {}}
-        self._totals = tables.by_key(
-            counts.totals(self._table(tables.ARMS)), counts.totals(self._table(tables.SUMS))
-        )
+        self._totals = tables.by_key(*(counts.totals(self._table(one)) for one in _SUMS))
+        self._last_bin = cache(self._bin_of_cap)
         self._most_phases = 1
         for key in self._totals:
             experiment, goal, variant, phase, *segment = split_key(key)
@@ -96,6 +102,11 @@ class Arms:
             return cutoff or EARLIEST
         return bucket_around(cutoff, self._counts.newest)[0] * MICROSECONDS
 
+    def cap(self, experiment: str, goal: str) -> float | None:
+        last = self._last_bin(experiment, goal)
+        cap = self.goals[goal].cap if last is None else int(top_of(last))
+        return None if cap is None else cap / MILLIONTHS
+
     def wait(self, experiment: str, goal: str) -> int:
         decides = goal == self.primary(experiment)
         return self.maturity.wait(experiment, goal, self.compared(experiment), decides=decides)
@@ -113,6 +124,8 @@ class Arms:
             splits[name] = check_split(
                 name, phases, variants, control=control, by=self._by, excluded=excluded[name]
             )
+            if sizes := phases[0].cluster_sizes:
+                splits[name] = replace(splits[name], users=sum(sizes), clusters=len(sizes))
         return splits
 
     def check(self, experiments: Collection[str]) -> None:
@@ -157,7 +170,7 @@ class Arms:
         measure = measure_of(self.goals[goal])
         mature = everyone - np.concatenate([everyone[:, :0], *waiting], axis=1)
         arms = GoalArms(measure, comparisons, measure.moments(everyone), measure.moments(mature))
-        if not everyone[2 + len(SUM_NAMES) :].any():
+        if not everyone[2 + len(SUM_NAMES) : -1].any():
             return arms
         undone = partial(self._undone, goal, groups)
         return arms._replace(
@@ -172,17 +185,26 @@ class Arms:
             for key, phase in self._keys[*group.values()].items()
         }
         arms = self._counts.history(self._table(tables.ARMS), [*places])
-        sums = arms.clear()
-        if measure_of(self.goals[str(groups[0]["goal"])]).has_sums:
+        sums = keyed = arms.clear()
+        experiment, goal = str(groups[0]["experiment"]), str(groups[0]["goal"])
+        if (measure := measure_of(self.goals[goal])).is_keyed:
+            stored = self._counts.totals(self._table(tables.KEYED))["key"]
+            own = [key for key in stored if key.rsplit("\t", 3)[0] in places]
+            keyed = self._counts.history(self._table(tables.KEYED), own)
+        if measure.has_sums:
             sums = self._counts.history(self._table(tables.SUMS), tables.sum_keys(places))
-        found = [*tables.terms(arms, sums)]
-        steps = {when: step for step, when in enumerate(sorted({when for *_, (when,) in found}))}
+        found = [*tables.terms(arms, sums, keyed)]
+        steps = sorted({when for *_, (when,) in found})
+        if measure.is_keyed:  # Each step costs a pass over all bins and clusters.
+            steps = steps[:: -1 - len(steps) // _MOST_KEYED_STEPS][::-1]
         added = tables.no_sums(len(groups), len(steps), self._most_phases)
         for key, which, amount, (when,) in found:
             arm, phase = places[key]
-            added[which, arm, steps[when], phase] += amount
+            added[which, arm, bisect_left(steps, when), phase] += amount
         axis = "time" if "time" in arms.columns else "nth"
-        return pl.Series(axis, [*steps], pl.Int64), added.cumsum(axis=2)
+        return pl.Series(axis, steps, pl.Int64), self._capped(
+            added.cumsum(axis=2), experiment, goal
+        )
 
     def progress(self, experiment: str, mature: int, wait: int) -> Progress:
         """`mature` and `wait` are the primary goal's."""
@@ -259,7 +281,17 @@ class Arms:
             phases[str(experiment)][int(str(phase))].by_segment[*segment][str(variant)] += count
         for (experiment, variant, phase, day), count in self._rows(tables.DAYS):
             phases[str(experiment)][int(str(phase))].by_day[int(str(day))][str(variant)] += count
+        for name, rows in self._clusters.items():
+            phases[name] = [phases[name][0].in_clusters(rows, timed=self._rules.timed)]
         return phases
+
+    @cached_property
+    def _clusters(self) -> dict[str, list[InCluster]]:
+        found = defaultdict(list)
+        for (experiment, cluster, day, variant, *segment), n in self._rows(tables.CLUSTERS):
+            own = InCluster(int(str(day)), str(variant), tuple(segment), str(cluster), n)
+            found[str(experiment)].append(own)
+        return found
 
     def _comparisons(
         self, goal: str, segmented: bool, among: Container[str | None]
@@ -290,6 +322,7 @@ class Arms:
                     is_primary=decides,
                     is_guardrail=not is_primary or plan.aim == "no_worse",
                     margin=plan.margin_of(goal),
+                    cap=self.cap(name, goal),
                     goals=len(self.goals_in(name)),
                     planned_users=plan.planned_users if decides else None,
                 )
@@ -338,6 +371,7 @@ class Arms:
             exposures,
             self.dated_share(goal),
             is_zero,
+            self._phases[experiment][0].crowding,
         )
 
     def _blank_is_zero(self, experiment: str, goal: str) -> bool:
@@ -355,11 +389,26 @@ class Arms:
             for key, phase in self._keys[arm].items():
                 if key in by_key:
                     sums[:, at, phase] += np.array(by_key[key], object)
+            self._capped(sums[:, at], str(arm[0]), str(arm[1]))
+        return sums
+
+    def _bin_of_cap(self, experiment: str, goal: str) -> int | None:
+        if (share := self.goals[goal].cap_share) is None:
+            return None
+        keys = (key for one in self.seen[experiment] for key in self._keys[experiment, goal, one])
+        pooled: Keyed = sum((self._totals[key][-1] for key in keys), Keyed())
+        return pooled.percentile(share)
+
+    def _capped(self, sums: Sums, experiment: str, goal: str) -> Sums:
+        """In place."""
+        if (last := self._last_bin(experiment, goal)) is not None:
+            sums[-1] = np.frompyfunc(lambda keyed: keyed and keyed.capped(last), 1, 1)(sums[-1])
         return sums
 
     def _undone(self, goal: str, groups: Sequence[Group], sums: Sums) -> Moments:
         """With twins counted once, and each bad amount at its arm's mean."""
         once, added = sums.copy(), np.zeros(sums.shape[1:])
+        once[-1] = np.frompyfunc(lambda keyed: keyed and keyed.once(), 1, 1)(sums[-1])
         for name in SUM_NAMES:
             once[tables.PLACES[name]] += sums[tables.PLACES[f"once {name}"]]
         for at in np.flatnonzero(sums[tables.PLACES["bad"]].any(axis=-1)).tolist():
@@ -372,7 +421,8 @@ class Arms:
                 flaw = "unreadable" if self._blank_is_zero(experiment, goal) else "bad"
                 added[at] = mean * sums[tables.PLACES[flaw], at]
         moments = measure_of(self.goals[goal]).moments(once)
-        return moments._replace(sum_y=moments.sum_y + added)
+        moments.sum_y[...] += added
+        return moments
 
     def _arrivals(self, experiment: str) -> Arrivals:
         arms = ((experiment, self.primary(experiment), name) for name in self.compared(experiment))
@@ -394,9 +444,8 @@ class Arms:
         if cutoff is None:
             return self._totals
         if cutoff not in self._exposed_after:
-            arms = self._counts.after(self._table(tables.ARMS), cutoff)
-            sums = self._counts.after(self._table(tables.SUMS), cutoff)
-            self._exposed_after[cutoff] = tables.by_key(arms, sums)
+            later = (self._counts.after(self._table(one), cutoff) for one in _SUMS)
+            self._exposed_after[cutoff] = tables.by_key(*later)
         return self._exposed_after[cutoff]
 
     def _since(self, goal: str) -> datetime | None:

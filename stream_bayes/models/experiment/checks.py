@@ -35,6 +35,16 @@ _FIRST_DAY = date(1970, 1, 1)
 Segment = tuple[str | None, ...]
 
 
+class InCluster(NamedTuple):
+    """People of one cluster, or with "" of none."""
+
+    day: int
+    variant: str
+    segment: Segment
+    cluster: str
+    people: int
+
+
 @dataclass
 class PhaseUsers:
     """One phase's plan, and its users by variant."""
@@ -43,6 +53,28 @@ class PhaseUsers:
     planned: Weights | None
     by_segment: dict[Segment, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     by_day: dict[int, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    cluster_sizes: list[int] = field(default_factory=list)
+
+    def in_clusters(self, rows: Sequence[InCluster], *, timed: bool) -> "PhaseUsers":
+        """Each cluster as one user, on the day and in the segment where it was first seen."""
+        found, sizes = PhaseUsers(self.start, self.planned), Counter[tuple[str, str]]()
+        for row in sorted(rows, key=lambda row: (row.day, str(row.segment))):
+            new = int((row.cluster, row.variant) not in sizes) if row.cluster else row.people
+            found.by_segment[row.segment][row.variant] += new
+            if timed:
+                found.by_day[row.day][row.variant] += new
+            if row.cluster:
+                sizes[row.cluster, row.variant] += row.people
+            else:
+                found.cluster_sizes += [1] * row.people
+        found.cluster_sizes += sizes.values()
+        return found
+
+    @property
+    def crowding(self) -> float:
+        """The size of the average person's cluster: how many may count as one, at worst."""
+        sizes = self.cluster_sizes or [1]
+        return sum(size**2 for size in sizes) / sum(sizes)
 
     @property
     def users(self) -> Counter[str]:
@@ -85,6 +117,7 @@ class GoalLog(NamedTuple):
     """A variant's, and its median delay, which is rounded up to a power of two."""
     dated_share: float
     blank_is_zero: bool
+    crowding: float
 
     def total(self, tally: str) -> Floats:
         """By variant."""
@@ -147,6 +180,7 @@ def check_split(
         excluded=excluded.get("crossover", 0),
         saw_two=excluded.get(SAW_TWO, 0),
         left_out=excluded.get("exclude", 0),
+        clusters=None,
         split_log_evidence=max(check.split_log_evidence for check in checks),
         split_mismatch=is_broken,
         ramp_log_evidence=max(check.ramp_log_evidence for check in checks),
@@ -172,7 +206,7 @@ def split_warnings(split: Split, phases: Sequence[PhaseUsers]) -> Iterator[str]:
 
 
 def run_checks(split: Split, phases: Sequence[PhaseUsers], goals: Sequence[GoalLog]) -> list[Check]:
-    checks = [_split(split, phases), _ramp(split, phases), _crossovers(split)]
+    checks = [_split(split, phases), _ramp(split, phases), _crossovers(split, phases[0].crowding)]
     due = [(test, goal) for goal in goals for test in _tests_of(goal)]
     variants = len(split.shares) - len(split.strays)
     bar = float(np.log(_ODDS * max(variants - 1, 1) * max(len(due), 1)))
@@ -185,7 +219,8 @@ def _check(name: str, goal: GoalLog | None, fault: str | None, otherwise: str) -
 
 
 def _split(split: Split, phases: Sequence[PhaseUsers]) -> Check:
-    fault, otherwise = None, "Users are split as planned."
+    dealt = "Clusters" if split.clusters else "Users"
+    fault, otherwise = None, f"{dealt} are split as planned."
     if split.split_mismatch and not split.ramp_day:
         is_declared, advice = any(phase.planned for phase in phases), _MEND
         if undeclared := _undeclared(split, phases):
@@ -196,16 +231,16 @@ def _split(split: Split, phases: Sequence[PhaseUsers]) -> Check:
         plan = "as declared" if is_declared else "evenly"
         if starts := [f"{one.start:%F %H:%M}" for one in split.phases if one.split_mismatch]:
             plan += f" in the phase from {starts[0]} UTC"
-        fault = f"Users are not split {plan} ({shares_in_words(split.shares)}). {advice}"
+        fault = f"{dealt} are not split {plan} ({shares_in_words(split.shares)}). {advice}"
     elif split.ramp_day:
         otherwise = "The split can be judged once its phases are declared."
     elif split.broken_segments:
         segments = some_of([*map(segment_name, split.broken_segments)])
-        found = f"Users are not split as planned for {segments}"
+        found = f"{dealt} are not split as planned for {segments}"
         if len(split.segment_shares) == 1:
             found += f" ({shares_in_words(split.segment_shares[0])})"
         users = (_users_in(phases, (*one.values(),)).total() for one in split.broken_segments)
-        if sum(users) > _SEGMENT_SHARE * split.users:
+        if sum(users) > _SEGMENT_SHARE * (split.clusters or split.users):
             fault = f"{found}. {_MEND}"
         otherwise = f"{found}. That is under 1% of them, so only the verdicts there are blocked."
     return _check("split", None, fault, otherwise)
@@ -223,12 +258,13 @@ def _ramp(split: Split, phases: Sequence[PhaseUsers]) -> Check:
     return _check("ramp", None, fault, "The split has not changed from one day to the next.")
 
 
-def _crossovers(split: Split) -> Check:
+def _crossovers(split: Split, crowding: float) -> Check:
     everyone, fault = max(split.users + split.excluded, 1), None
 
     def is_over(users: int, share: float) -> bool:
         """And not just because there are few users yet."""
-        return users >= _FEWEST and bool(bdtrc(users - 1, everyone, share) < _BY_LUCK)
+        users, among = round(users / crowding), round(everyone / crowding)
+        return users >= _FEWEST and bool(bdtrc(users - 1, among, share) < _BY_LUCK)
 
     found = f"{split.saw_two / everyone:.1%} of the users saw two variants"
     if split.excluded:
@@ -265,6 +301,8 @@ def _amounts(goal: GoalLog, bar: float) -> Check:
     elif bad == events >= _FEWEST:
         fault = f"{found}."
     advice = " Send it as a plain number, and 0 where there is none, or list its fields in `sum`."
+    if goal.rule.quantile:
+        advice = " Send it as a plain number."
     return _check("amounts", goal, fault and fault + advice, f"{found}.")
 
 
@@ -316,7 +354,8 @@ def _silence(goal: GoalLog, place: int, bar: float) -> str | None:
     def is_odd(people: Steps, later: int = 0) -> NDArray[np.bool_]:
         meanwhile = np.maximum(people.until(ends - later) - people.until(starts - later), 0)
         others = np.maximum(people.until(edges[-1:] - later) - meanwhile - converted, 0)
-        return evidence.silence_log_evidence(converted, others, meanwhile) >= bar
+        alone, by = max(converted / goal.crowding, 1), goal.crowding
+        return evidence.silence_log_evidence(alone, others / by, meanwhile / by) >= bar
 
     if not (found := is_odd(everyone)).any():
         return None
@@ -355,7 +394,7 @@ def _unequal_shares(goal: GoalLog, flaw: str, bar: float) -> str | None:
     arms = Moments.of_sums(
         np.array([n, n, *goal.tallies[flaw], *goal.tallies[FLAWS[flaw]], products])
     )
-    if not _differ(evidence.ratio_contrast(arms.at([0]), arms), bar):
+    if not _differ(evidence.ratio_contrast(arms.at([0]), arms).widened(goal.crowding), bar):
         return None
     shares = goal.total(flaw) / np.maximum(goal.total(FLAWS[flaw]), 1)
     return ", ".join(

@@ -15,7 +15,7 @@ from stream_bayes.models.experiment.outcomes import REASONS, Outcomes
 from stream_bayes.models.experiment.people import People
 from stream_bayes.models.experiment.rules import MILLIONTHS, GoalRule, Run
 from stream_bayes.models.experiment.state import ExperimentState
-from stream_bayes.models.keys import split_key
+from stream_bayes.models.keys import split_key, split_keys
 from stream_bayes.settings import LATEST, MICROSECONDS, datetime_of, format_duration
 
 _OWN_COLUMNS = ("unit", "experiment", "variant", "exposed_at", "excluded")
@@ -74,6 +74,9 @@ def participant_rows(
     if not rules.timed:
         columns["exposed_at"] = exposed_at.clear(len(exposed_at))
     added = list(zip(by, segments, strict=True))
+    if rules.cluster_kind:
+        clusters = split_keys(outcomes.clusters, ["cluster"]).to_series()
+        added.append(("cluster", clusters.replace("", None)))
     for name in counted.goals:
         added += _goal_columns(outcomes, name, counted).items()
     if any(run.phases for run in (rules.default, *rules.runs.values())):
@@ -106,6 +109,7 @@ def explained(
     events = [
         GoalEvent(id_, moment(time), goals, amount / MILLIONTHS if amount else None)
         for id_, time, kind, amount in facts.select("id", "time", "kind", "amount").rows()
+        if kind != rules.cluster_kind
         if (goals := [name for name, goal in rules.goals.items() if kind in goal.kinds.values()])
     ]
     outcomes = loaded.outcomes(person, rules, state.frozen)[0]
@@ -118,8 +122,12 @@ def explained(
             why = [f"They don't count, since {_WHY_NOT[excluded]}."]
         else:
             why = [f'They count for "{arm.variant}", from their earliest exposure.']
+            if cluster := outcomes.clusters[at]:
+                why.append(f'Their cluster is "{split_key(cluster)[0]}".')
             for name, value in own.items():
-                reason = _reason(counted.goals[name], value, arm.run, rules.timed)
+                reason = _reason(
+                    counted.goals[name], value, counted.cap(arm.name, name), arm.run, rules.timed
+                )
                 waits = values[name][f"{name}_mature"][at] is False
                 why.append(f"{name}: {reason}{' They are not mature yet.' if waits else ''}")
         exposed_at = moment(int(outcomes.time[at]))
@@ -133,7 +141,7 @@ def explained(
 def _goal_columns(outcomes: Outcomes, name: str, counted: Arms) -> dict[str, pl.Series]:
     """Its y, any x, and who is mature, which are null for whoever it doesn't count."""
     goal, runs = counted.goals[name], [arm.name for arm in outcomes.arms]
-    measure, outcome = measure_of(goal), outcomes.goals[name]
+    measure, outcome = measure_of(goal), outcomes.goals[name].measured
     picking = {run for run in counted.splits.keys() & runs if name in counted.goals_in(run)}
     until = {run: counted.mature_until(run, name) for run in picking}
     is_picked = np.array([run in picking for run in runs], np.bool_)[outcomes.arm]
@@ -147,12 +155,23 @@ def _goal_columns(outcomes: Outcomes, name: str, counted: Arms) -> dict[str, pl.
 
     y_has_fractions, x_has_fractions = measure.has_fractions
     columns = {name: column(outcome.y, y_has_fractions)}
+    if goal.cap_share:
+        caps = pl.Series([counted.cap(run, name) for run in runs], dtype=pl.Float64).gather(
+            outcomes.arm
+        )
+        capped = pl.select(pl.min_horizontal(columns[name].alias(name), caps)).to_series()
+        columns[name] = capped.set(uncounted, None)
+    if values := outcome.values:
+        amounts = pl.DataFrame({"who": values.who, "value": values.amounts / MILLIONTHS})
+        lists = amounts.group_by("who").agg(pl.col("value").sort().cast(pl.String).str.join(" "))
+        none = pl.Series([None], dtype=pl.String).new_from_index(0, len(uncounted))
+        columns[f"{name}_values"] = none.scatter(lists["who"], lists["value"]).set(uncounted, None)
     if outcome.x is not None:
         columns[f"{name}_{measure.x_suffix}"] = column(outcome.x, x_has_fractions)
     return columns | {f"{name}_mature": pl.Series(is_mature).set(uncounted, None)}
 
 
-def _reason(goal: GoalRule, value: float | None, run: Run, timed: bool) -> str:
+def _reason(goal: GoalRule, value: float | None, cap: float | None, run: Run, timed: bool) -> str:
     if value is None:
         return "not counted, since they were exposed before this goal's events are complete."
     what = measure_of(goal).in_words(value)
@@ -162,7 +181,7 @@ def _reason(goal: GoalRule, value: float | None, run: Run, timed: bool) -> str:
     end = f"to {format_duration(goal.within / MICROSECONDS)} after it" if goal.within else "on"
     if not goal.within and run.end < LATEST:
         end = "to the plan's end"
-    if goal.cap is not None and value == goal.cap / MILLIONTHS:
+    if value == cap:
         what += " (the cap)"
     return f"{what}, from their events from {after}the exposure {end}."
 

@@ -9,7 +9,7 @@ the number of events behind it, which is 1 but in a summary.
 | LINK       | an anonymous id     | the login that it was seen with            |
 | BACKLINK   | that login          | the anonymous id                           |
 | EXCLUDE    | the user            |                                            |
-| a stream's | the user            | its marks, and a tab and its `once_per`    |
+| a stream's | the user            | its marks, any bin, a tab and `once_per`   |
 
 A stream is the events that meet some conditions, with the amount in one field. Goals read streams.
 A link and its backlink have the amount ALIAS if they say that two ids are one person for certain.
@@ -26,13 +26,14 @@ import polars as pl
 from stream_bayes import limits
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
-from stream_bayes.models.experiment.rules import MILLIONTHS
-from stream_bayes.models.experiment.settings import Experiment, Goal, Selection
+from stream_bayes.models.experiment.rules import MILLIONTHS, Selection
+from stream_bayes.models.experiment.settings import Experiment, Goal
 from stream_bayes.models.keys import join_key, key_of, key_rejections
 from stream_bayes.models.operator import BatchContext, all_hold, unclear
 from stream_bayes.models.settings import conditions
 from stream_bayes.settings import listed
 from stream_bayes.stats.arrays import Floats
+from stream_bayes.stats.experiment.keyed import bins_of
 
 EXPOSURE, LINK, BACKLINK, EXCLUDE, FIRST_STREAM = range(5)
 ALIAS = 1
@@ -119,6 +120,13 @@ class Extraction:
         self.exposure = conditions(settings.exposure, "exposure")
         self.exclude = conditions(settings.exclude, "exclude")
         self._streams = {one.definition: one for goal in goals for one in goal.selections.values()}
+        self.clusters: Selection | None = None
+        """The exposures once more, as a stream, so that `cluster` can be backfilled."""
+        if settings.cluster:
+            named = [f'not(missing("{one}"))' for one in (settings.variant, settings.cluster)]
+            own = [*self.exposure, *conditions(named, "cluster")]
+            self.clusters = Selection(own, once_per=settings.cluster)
+            self._streams[self.clusters.definition] = self.clusters
         self.has_links = bool(settings.anonymous)
         self.id_fields = [*listed(settings.unit), *listed(settings.anonymous)]
 
@@ -262,6 +270,9 @@ def _values(
     for mark, mask in marks.items():
         if mask.any():
             details = details + pl.Series(["", mark]).gather(mask.astype(np.int8))
+    if stream.is_binned:
+        bins = pl.Series(bins_of(np.asarray(amounts, np.float64))).cast(pl.String)
+        details = details + bins.set(pl.Series(marks[UNREADABLE]), "")
     if stream.once_per:
         keys = events.identifier(stream.once_per)
         for _, unusable in events.name_rejections(stream.once_per):

@@ -22,8 +22,12 @@ class ExperimentRow(RateRow, kw_only=True):
         *(("possible_low", "possible_high"), "verdict"),
     )
 
-    measure: Annotated[str, figure("`rate`, `count`, `sum` or `ratio`", "word")]
-    total: Annotated[float, figure("The goal's sum over all users", "amount", metric="amount")]
+    measure: Annotated[str, figure("`rate`, `count`, `sum`, `ratio` or `quantile`", "word")]
+    cap: Annotated[float | None, figure("The cap in force. A percentile's moves", "amount")]
+    total: Annotated[
+        float,
+        figure("The goal's sum over all users; a quantile's events", "amount", metric="amount"),
+    ]
     mature_trials: Annotated[
         int, figure("Users whose `wait` is over. Every comparison is of these alone", "count")
     ]
@@ -213,6 +217,7 @@ class PhaseSplit(Struct, kw_only=True):
 class Split(Part, kw_only=True):
     experiment: Annotated[str, label("The experiment", "experiment")]
     users: Annotated[int, figure("Users who count", "count")]
+    clusters: Annotated[int | None, figure("With `cluster`: those, which `shares` are of", "count")]
     excluded: Annotated[int, figure("Users left out for being seen in two variants", "count")]
     saw_two: Annotated[int, figure("Users seen in two variants, left out or not", "count")]
     left_out: Annotated[int, figure("Users left out by `exclude`", "count")]

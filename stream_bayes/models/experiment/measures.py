@@ -7,7 +7,7 @@ add and need no carry.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 import polars as pl
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from stream_bayes.models.experiment.rules import MILLIONTHS, GoalRule
 from stream_bayes.models.rate_rows import by_row, nullable, rate_figures, running_curve
-from stream_bayes.stats.arrays import Floats, Integers
+from stream_bayes.stats.arrays import Floats, Integers, ratio
 from stream_bayes.stats.beta import Estimates
 from stream_bayes.stats.experiment import normal
 from stream_bayes.stats.experiment.evidence import (
@@ -24,6 +24,14 @@ from stream_bayes.stats.experiment.evidence import (
     mean_contrast,
     rate_contrast,
     ratio_contrast,
+)
+from stream_bayes.stats.experiment.keyed import (
+    Distributions,
+    Histogram,
+    Keyed,
+    bins_of,
+    quantile_contrast,
+    steps_of,
 )
 from stream_bayes.stats.experiment.normal import MeanPrior
 from stream_bayes.stats.priors import BetaPrior, DiscretePrior, Prior
@@ -37,7 +45,8 @@ SAME_OUTCOME = "the mature users all have the same outcome."
 Digits = list[Integers]
 """Whole numbers too large for 64 bits, in base 10⁹, with the least significant digit first."""
 Sums = NDArray[Any]
-"""Python's whole numbers, which can't overflow. The first axis is n, successes and SUM_NAMES."""
+"""Python's whole numbers, which can't overflow. The first axis is n, successes and SUM_NAMES,
+and has at its end the sums by cluster and bin, as `Keyed` or 0."""
 SUM_NAMES = ("y", "yy", "x", "xx", "xy")
 
 
@@ -48,6 +57,28 @@ class Span(NamedTuple):
     high: Integers
     low: Integers
     first: Integers
+
+
+class Values(NamedTuple):
+    """For each fact of a binned stream in a window: whose it is, its bin, events and amount."""
+
+    who: Integers
+    bins: Integers
+    events: Integers
+    amounts: Integers
+
+
+class Measured(NamedTuple):
+    """What each participant gave a goal. `y` and `x` are in millionths."""
+
+    y: Digits
+    x: Digits | None
+    """The count of `per` events, or the covariate for CUPED."""
+    values: Values | None = None
+
+
+Binned = tuple[Integers, Integers, dict[str, Digits]]
+"""Participants, a bin of each, and what they add to it, by the sum's name."""
 
 
 class Measure(ABC):
@@ -66,6 +97,7 @@ class Measure(ABC):
     """What an export calls x."""
     why_no_difference = "they have mature users in no phase together."
     why_no_interval = SAME_OUTCOME
+    has_bins = False
 
     def __init__(self, rule: GoalRule) -> None:
         self.rule = rule
@@ -84,6 +116,16 @@ class Measure(ABC):
         return True
 
     @property
+    def is_keyed(self) -> bool:
+        """Whether an arm also keeps sums by bin or by cluster."""
+        return self.has_bins or bool(self.rule.cluster)
+
+    def binned(self, own: Measured) -> Binned:
+        who = np.arange(len(own.y[0]))
+        bins = bins_of(as_floats(own.y)) if self.has_bins else 0 * who
+        return who, bins, {"n": [np.ones_like(who)]} | Measure.sums(self, own.y, own.x)
+
+    @property
     def has_fractions(self) -> tuple[bool, bool]:
         """Whether y can have them, and x."""
         return self.rule.sums, self.rule.sums or bool(self.rule.adjust_by)
@@ -96,6 +138,14 @@ class Measure(ABC):
         return sums
 
     def moments(self, sums: Sums) -> Moments:
+        columns = np.array(self._plain_moments(sums))
+        # A run whose facts have expired keeps the sums that it had, which may be plain.
+        for at in np.ndindex(sums.shape[1:]) if self.is_keyed else ():
+            if keyed := sums[-1][at]:
+                columns[:, *at] = keyed.moments(sums[1][at], MILLIONTHS)
+        return Moments(*columns)
+
+    def _plain_moments(self, sums: Sums) -> Moments:
         return Moments.of_sums(sums[: 2 + len(SUM_NAMES)], MILLIONTHS)
 
     def level(self, arms: Moments) -> tuple[Floats, Floats]:
@@ -161,8 +211,8 @@ class RateMeasure(Measure):
     def sums(self, y: Digits, x: Digits | None) -> dict[str, Digits]:
         return super().sums(y, x) if self.has_sums else {}
 
-    def moments(self, sums: Sums) -> Moments:
-        return super().moments(sums) if self.has_sums else Moments.of_rate(sums[1], sums[0])
+    def _plain_moments(self, sums: Sums) -> Moments:
+        return super()._plain_moments(sums) if self.has_sums else Moments.of_rate(sums[1], sums[0])
 
     def contrast(self, control: Moments, arm: Moments) -> Contrast:
         return rate_contrast(control, arm)
@@ -186,6 +236,26 @@ class RateMeasure(Measure):
     @staticmethod
     def in_words(outcome: float) -> str:
         return "yes" if outcome else "no"
+
+
+class ClusteredRate(RateMeasure):
+    """A rate whose people tell as much as a smaller number of independent ones would."""
+
+    def contrast(self, control: Moments, arm: Moments) -> Contrast:
+        return mean_contrast(control, arm)
+
+    def figures(
+        self, arms: Moments, mean_prior: MeanPrior, rate_prior: Callable[[], Prior]
+    ) -> list[dict[str, Any]]:
+        worth = np.minimum(ratio(arms.mean_y * (1 - arms.mean_y), arms.var_y), 1)
+        worth = np.where(
+            np.isnan(arms.var_y), 1 / np.maximum(arms.n, 1), np.nan_to_num(worth, nan=1)
+        )
+        found = rate_figures(arms.successes * worth, arms.n * worth, rate_prior())
+        return [
+            one | {"trials": int(n), "successes": int(k)}
+            for one, n, k in zip(found, arms.n, arms.successes, strict=True)
+        ]
 
 
 class CountMeasure(Measure):
@@ -240,16 +310,72 @@ class RatioMeasure(Measure):
         return row.mle
 
 
+class PercentileCapped(Measure):
+    """A count or a sum, kept by the bin of each person's total, and capped when someone looks."""
+
+    has_bins = True
+
+    def outcome(self, span: Span) -> Digits:
+        return MEASURES[self.rule.measure](self.rule).outcome(span)
+
+
+class QuantileMeasure(Measure):
+    """A quantile of the amounts of an arm's events. y is a person's number of those."""
+
+    has_bins, unit = True, ""
+    why_no_difference = "too few users have events on both sides of that quantile."
+
+    def outcome(self, span: Span) -> Digits:
+        return _millionths_of(span.events)
+
+    @property
+    def has_fractions(self) -> tuple[bool, bool]:
+        return False, False
+
+    def binned(self, own: Measured) -> Binned:
+        assert own.values
+        who, bins, steps = steps_of(own.values.who, own.values.bins, own.values.events)
+        return who, bins, {name: [step] for name, step in steps.items()}
+
+    def moments(self, sums: Sums) -> Moments:
+        each = np.frompyfunc(lambda keyed: Histogram.of(keyed or Keyed()), 1, 1)
+        return Distributions.of(self._plain_moments(sums), each(sums[-1]))
+
+    def level(self, arms: Moments) -> tuple[Floats, Floats]:
+        return cast(Distributions, arms).level(self.rule.quantile or 0, MILLIONTHS)
+
+    def contrast(self, control: Moments, arm: Moments) -> Contrast:
+        sides = cast(tuple[Distributions, Distributions], (control, arm))
+        return quantile_contrast(*sides, self.rule.quantile or 0, MILLIONTHS)
+
+    @staticmethod
+    def level_in(row: "ExperimentRow") -> float | None:
+        return row.mle
+
+    @staticmethod
+    def in_words(outcome: float) -> str:
+        return f"{outcome:,} value{'' if outcome == 1 else 's'}"
+
+
 MEASURES: dict[str, type[Measure]] = {
     "rate": RateMeasure,
     "count": CountMeasure,
     "sum": SumMeasure,
     "ratio": RatioMeasure,
+    "quantile": QuantileMeasure,
 }
 
 
 def measure_of(rule: GoalRule) -> Measure:
+    if rule.cap_share:
+        return PercentileCapped(rule)
+    if rule.cluster and rule.measure == "rate":
+        return ClusteredRate(rule)
     return MEASURES[rule.measure](rule)
+
+
+def as_floats(number: Digits) -> Floats:
+    return (number[2] * BASE + number[1]).astype(np.float64) * BASE + number[0]
 
 
 def digits_of(high: Integers, low: Integers) -> Digits:

@@ -6,7 +6,6 @@ from dataclasses import fields
 from typing import Any
 
 import msgspec
-import numpy as np
 from msgspec.structs import replace
 
 from stream_bayes.errors import ConfigError, did_you_mean, some_of
@@ -19,7 +18,7 @@ from stream_bayes.models.experiment.facts import Extraction
 from stream_bayes.models.experiment.figures import ExperimentRow, ExperimentStatus
 from stream_bayes.models.experiment.measures import measure_of
 from stream_bayes.models.experiment.report import ExperimentReport
-from stream_bayes.models.experiment.rules import EDITION, Rules
+from stream_bayes.models.experiment.rules import EDITION, Rules, without_overlaps
 from stream_bayes.models.experiment.settings import (
     Experiment,
     Goal,
@@ -29,7 +28,6 @@ from stream_bayes.models.experiment.settings import (
     parse_splits,
     plans_of,
     run_of,
-    without_overlaps,
 )
 from stream_bayes.models.experiment.state import ExperimentState
 from stream_bayes.models.experiment.tables import ARMS, DATES, VARIANTS, table_in
@@ -98,7 +96,10 @@ class ExperimentOperator(Operator):
             for name in listed(getattr(settings, setting))
         ]
         self.fields += fields_named(
-            variant=settings.variant, experiment=settings.experiment, by=self.by
+            variant=settings.variant,
+            experiment=settings.experiment,
+            by=self.by,
+            cluster=settings.cluster,
         )
         self.fields += fields_in(exposure, "exposure")
         self.fields += fields_in(exclude, "exclude", required=False)
@@ -130,11 +131,12 @@ class ExperimentOperator(Operator):
                         )
                     runs[run] = run_of(plan, str(plan.of), parse_time)
         first_runs = {run.of: replace(default, of=run.of) for run in runs.values()}
+        cluster = own.definition if (own := self.extraction.clusters) else None
         self.rules = Rules(
             name=name,
             timed=timed,
             keeps_first=timed and self._settings.crossover != "exclude",
-            goals={name: goal.rule for name, goal in self.goals.items()},
+            goals={name: replace(goal.rule, cluster=cluster) for name, goal in self.goals.items()},
             runs=without_overlaps(first_runs | runs),
             default=default,
             edition=EDITION,
@@ -285,9 +287,7 @@ class ExperimentOperator(Operator):
         if comparison.is_judged(place):
             last = mature.at((sides, None))
             is_past = running.n.sum(axis=-1, keepdims=True) > last.n.sum(axis=-1, keepdims=True)
-            judged = Moments(
-                *(np.where(is_past, *pair) for pair in zip(last, running, strict=True))
-            )
+            judged = last.where(is_past, running)
             found, users = measure.contrast(judged.at(1), judged.at(0)), judged.n.sum(axis=(0, 2))
             threshold = threshold_of(comparison, found, users, goal.expected_lift)
             tested = evidence.msprt(found, goal.expected_lift, threshold)
@@ -418,7 +418,7 @@ class ExperimentOperator(Operator):
         return own | {"plans": plans}
 
     def _add_goal(self, setting: str, goal: Goal) -> None:
-        named = {key: getattr(goal, key) for key in ("sum", "adjust_by", "source")}
+        named = {key: getattr(goal, key) for key in ("sum", "of", "adjust_by", "source")}
         meaning: dict[str, Any] = {
             f"{setting}.{key}": listed(value) for key, value in named.items() if value
         }
@@ -434,7 +434,7 @@ class ExperimentOperator(Operator):
                 self.fields += fields_in(selection.conditions, own, required=False)
             amounts = listed(selection.amount)
             is_required = len(amounts) == 1 and not selection.conditions
-            place = prefix + key.replace("when", "sum")
+            place = prefix + key.replace("when", "of" if goal.of else "sum")
             self.fields += [FieldUse(name, place, is_required) for name in amounts]
         self.fields += [FieldUse(one, f"{prefix}once_per", False) for one in listed(goal.once_per)]
 

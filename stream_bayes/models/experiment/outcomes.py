@@ -9,7 +9,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 from stream_bayes.models.experiment.facts import EXCLUDE, EXPOSURE, MISSING, TWIN, UNREADABLE
-from stream_bayes.models.experiment.measures import BASE, Digits, Span, digits_of, measure_of
+from stream_bayes.models.experiment.measures import (
+    BASE,
+    Digits,
+    Measured,
+    Span,
+    Values,
+    digits_of,
+    measure_of,
+)
 from stream_bayes.models.experiment.rules import GoalRule, Rules, Run
 from stream_bayes.models.keys import coded, split_key
 from stream_bayes.settings import EARLIEST, LATEST, MICROSECONDS
@@ -36,11 +44,9 @@ class RunArm(NamedTuple):
 
 
 class GoalOutcome(NamedTuple):
-    """One value for each participant. `y` and `x` are in millionths."""
+    """One value for each participant."""
 
-    y: Digits
-    x: Digits | None
-    """The count of `per` events, or the covariate for CUPED."""
+    measured: Measured
     converted: NDArray[np.bool_]
     first: Integers
     """For those who converted, when."""
@@ -48,8 +54,8 @@ class GoalOutcome(NamedTuple):
     """Participants, a delay from the opening of their window, and how many events had it."""
     tallies: dict[str, Integers]
     """For a count or a sum: the events, and those with each flaw. See `tables.FLAWS`."""
-    without_twins: tuple[Digits, Digits | None] | None
-    """y and x, if anyone here has twins."""
+    without_twins: Measured | None
+    """If anyone here has twins."""
 
 
 class Outcomes:
@@ -92,6 +98,8 @@ class Outcomes:
         self.excluded[own[is_other]] = CROSSOVER
         marked = self._facts["person"][self._facts["kind"] == EXCLUDE]
         self.excluded[np.isin(self.person, marked)] = LEFT_OUT
+        self.clusters = self._clusters(rules.cluster_kind)
+        """Each one's, as a key. It is "" for whoever stands alone."""
         self.goals = {name: self._goal(goal) for name, goal in rules.goals.items()}
 
     def phases(self) -> Integers:
@@ -136,13 +144,28 @@ class Outcomes:
         nths, kept = np.nonzero((time >= starts[candidates]) & (time < ends[candidates]))
         return arms, rows[kept], candidates[nths, kept]
 
+    def _clusters(self, kind: int | None) -> pl.Series:
+        """That of the person's earliest exposure that has one."""
+        if kind is None:
+            return pl.repeat("", len(self.person), eager=True)
+        rows = np.flatnonzero(self._facts["kind"] == kind)
+        named = pl.DataFrame({name: self._facts[name][rows] for name in ("person", "time")})
+        named = named.with_columns(
+            key=self._details.gather(rows).str.extract("\t(.+)")
+        ).drop_nulls()
+        first = named.sort(["time", "key"] if self._rules.timed else "key").unique(
+            "person", keep="first"
+        )
+        own = pl.DataFrame({"person": self.person})
+        return own.join(first, on="person", how="left", maintain_order="left")["key"].fill_null("")
+
     def _goal(self, goal: GoalRule) -> GoalOutcome:
         opens, closes = np.full_like(self.time, EARLIEST), np.full_like(self.time, LATEST)
         if self._rules.timed:
             ends = np.array([arm.run.end for arm in self.arms], np.int64)[self.arm]
             opens = self.time + goal.after
             closes = ends if goal.within is None else self.time + goal.within + 1
-        span, y, x = self._measured(goal, opens, closes, _ALL)
+        span, measured = self._measured(goal, opens, closes, _ALL)
         converted, kind = span.events > 0, goal.kinds[goal.steps[-1]]
         some = np.flatnonzero(converted)
         who, times, events = some, span.first[some], np.ones_like(some)
@@ -151,7 +174,7 @@ class Outcomes:
             if self._rules.timed:
                 self._graded.append((opens, closes))
                 who, times, events = self._timeline(kind).events(self.person, opens, closes)
-            tallies["events"] = span.events
+            tallies["events"] = (self._span(kind, opens, closes) if goal.quantile else span).events
             flaws = {"bad": (kind, _BAD), "unreadable": (kind, UNREADABLE), "twins": (kind, TWIN)}
             if goal.per:
                 tallies["per"] = self._span(goal.kinds[goal.per], opens, closes).events
@@ -160,13 +183,13 @@ class Outcomes:
                 if len(self._rows(own, marks)):
                     tallies[name] = self._span(own, opens, closes, marks).events
             if "twins" in tallies or "per_twins" in tallies:
-                without_twins = self._measured(goal, opens, closes, _ONCE)[1:]
+                without_twins = self._measured(goal, opens, closes, _ONCE)[1]
         delays = who, times - opens[who], events
-        return GoalOutcome(y, x, converted, span.first, delays, tallies, without_twins)
+        return GoalOutcome(measured, converted, span.first, delays, tallies, without_twins)
 
     def _measured(
         self, goal: GoalRule, opens: Integers, closes: Integers, marks: str
-    ) -> tuple[Span, Digits, Digits | None]:
+    ) -> tuple[Span, Measured]:
         """The goal's events that have these marks, and the y and x that they give."""
         measure, span = measure_of(goal), self._last_step(goal, opens, closes, marks)
         if goal.adjust:
@@ -176,7 +199,23 @@ class Outcomes:
             x = self._covariate(goal.kinds[goal.adjust_by])
         else:
             x = measure.divisor(span, lambda one: self._span(goal.kinds[one], opens, closes, marks))
-        return span, measure.outcome(span), x
+        values = (
+            self._values(goal.kinds[goal.steps[0]], opens, closes, marks) if goal.quantile else None
+        )
+        if values:  # An event with no amount gives none.
+            span = span._replace(
+                events=np.bincount(values.who, values.events, len(opens)).astype(int)
+            )
+        return span, Measured(measure.outcome(span), x, values)
+
+    def _values(self, kind: int, opens: Integers, closes: Integers, marks: str) -> Values:
+        who, places = self._timeline(kind, marks).facts(self.person, opens, closes)
+        rows = self._rows(kind, marks)[places]
+        bins = self._details.gather(rows).str.extract(r"^[a-z]*(-?\d+)").cast(pl.Int64)
+        who, rows = (one[bins.is_not_null().to_numpy()] for one in (who, rows))
+        return Values(
+            who, bins.drop_nulls().to_numpy(), self._facts["n"][rows], self._facts["amount"][rows]
+        )
 
     def _last_step(
         self, goal: GoalRule, opens: Integers, closes: Integers, marks: str, known: bool = False
@@ -249,7 +288,7 @@ class _Timeline:
     def __init__(
         self, people: int, person: Integers, time: Integers, amount: Integers, n: Integers
     ) -> None:
-        order = np.lexsort((time, person))
+        self._order = order = np.lexsort((time, person))
         self._has_events = np.bincount(person, minlength=people) > 0
         self._distinct_times, self._times = np.unique(time), np.append(time[order], LATEST)
         self._keys = self._key(person[order], time[order])
@@ -268,6 +307,13 @@ class _Timeline:
         """For each fact in a window: which window, its time, and its number of events."""
         window, place = _ranges(*self._places(person, opens, closes))
         return window, self._times[place], np.diff(self._running[0])[place]
+
+    def facts(
+        self, person: Integers, opens: Integers, closes: Integers
+    ) -> tuple[Integers, Integers]:
+        """For each fact in a window: which window, and its place among those that were given."""
+        window, place = _ranges(*self._places(person, opens, closes))
+        return window, self._order[place]
 
     def _places(self, person: Integers, opens: Integers, closes: Integers) -> list[Integers]:
         some = np.flatnonzero(self._has_events[person])

@@ -166,8 +166,10 @@ def _table(arms: list[ExperimentRow], title: str, segmented: bool) -> Table:
         if arm.summary and (not segmented or arm.verdict in decided or arm.early_warning)
     ]
     columns: Columns = ExperimentRow.shown
-    if not arms[0].is_share:
+    if not arms[0].is_share and arms[0].measure != "quantile":
         columns = (*columns[:2], "total", *columns[2:])
+    if arms[0].cap is not None and not segmented:
+        notes.append(f"Each user's total is capped at {arms[0].cap:,.6g}.")
     if waiting := sum(arm.waiting for arm in arms):
         columns = (*columns[:-3], "waiting", *columns[-3:])
         if wait := arms[0].wait:
@@ -283,6 +285,8 @@ def _status_notes(status: ExperimentStatus, settings: _InForce) -> Iterator[str]
     if status.phases:
         users = ", ".join(f"{phase.users:,} from {phase.start:%F}" for phase in status.phases)
         yield f"Users are compared within their phase: {users}."
+    if status.clusters:
+        yield f"Its {status.users:,} users are in {status.clusters:,} clusters."
     if status.excluded:
         yield f"Excluded for being seen in two variants: {status.excluded:,}."
     if status.left_out:
@@ -319,6 +323,8 @@ def _who_counts(settings: _InForce) -> str:
     if "unit" in settings:
         exposure = _all_of(settings.get("exposure")) or f"a {settings['variant']}"
         text += f", from their first event with {exposure}"
+    if "cluster" in settings:
+        text += f". Variants were dealt out by {settings['cluster']}, and intervals allow for that"
     if "anonymous" in settings:
         text += (
             f". A visitor's {' or '.join(listed(settings['anonymous']))} is joined to their login"
@@ -342,14 +348,19 @@ def _goal_definition(goal: _InForce) -> str:
     text = f"whether a user has {events}"
     if "sum" in goal:
         text = f"the sum of {' or '.join(listed(goal['sum']))} over {events}"
+    elif "quantile" in goal:
+        text = f"the {goal['quantile']} quantile of {goal['of']} over {events}"
     elif "count" in goal:
         text = f"the number of {events}"
+    is_percentile = isinstance(goal.get("cap"), str)
     clauses = {
         "once_per": "once for each {}",
         "per": "per event with {}",
         "after": "from {} after the exposure",
         "within": "within {} of the exposure",
-        "cap": "at most {:,.15g} a user",
+        "cap": "at most the {} of the totals that are not zero"
+        if is_percentile
+        else "at most {:,.15g} a user",
         "adjust": "adjusted by the {} before the exposure (CUPED)",
         "adjust_by": "adjusted by {} (CUPED)",
         "prior": "with the prior {}",

@@ -1,19 +1,47 @@
 """The settings that turn facts into counts. They are stored, and a change means a recount."""
 
 import json
-from typing import Literal
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
-from stream_bayes.settings import EARLIEST, LATEST
+from stream_bayes.errors import ConfigError
+from stream_bayes.models.settings import meaning_of
+from stream_bayes.settings import EARLIEST, LATEST, Names, listed
+
+if TYPE_CHECKING:
+    from stream_bayes.events.conditions import Condition
 
 MILLIONTHS = 1_000_000
 EDITION = 1
 ARM_FIELDS = ("experiment", "goal", "variant")
 """Every row's group has these, and then the `by` fields."""
 
-MeasureName = Literal["rate", "count", "sum", "ratio"]
+MeasureName = Literal["rate", "count", "sum", "ratio", "quantile"]
 Weights = dict[str, float]
+
+
+class Selection(NamedTuple):
+    """The events of one stream."""
+
+    conditions: list["Condition"]
+    source: str | None = None
+    amount: Names | None = None
+    """The fields to add up, of which the first that is present counts."""
+    once_per: str | None = None
+    is_binned: bool = False
+    """Whether each fact names its amount's bin, so that a summary keeps them apart."""
+
+    @property
+    def definition(self) -> str:
+        """Equal for two that mean the same. It is stored."""
+        amounts = listed(self.amount)
+        amount = amounts[0] if len(amounts) == 1 else amounts or None
+        rest = [*listed(self.once_per), *([True] if self.is_binned else [])]
+        return json.dumps([meaning_of(self.conditions), self.source, amount, *rest])
 
 
 class GoalRule(msgspec.Struct, frozen=True, kw_only=True):
@@ -31,6 +59,11 @@ class GoalRule(msgspec.Struct, frozen=True, kw_only=True):
     within: int | None = None
     adjust: int | None = None
     cap: int | None = None
+    cap_share: float | None = None
+    """In place of `cap`: the percentile, as a share."""
+    quantile: float | None = None
+    cluster: str | None = None
+    """The definition of the stream whose facts name each person's cluster."""
     kinds: dict[str, int] = {}
     """By definition, the kind that the stream's facts have in this store."""
     since: int = EARLIEST
@@ -38,7 +71,8 @@ class GoalRule(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def definitions(self) -> list[str]:
-        return list(dict.fromkeys(filter(None, (*self.steps, self.per, self.adjust_by))))
+        streams = (*self.steps, self.per, self.adjust_by, self.cluster)
+        return list(dict.fromkeys(filter(None, streams)))
 
     @property
     def is_adjusted(self) -> bool:
@@ -87,7 +121,11 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def has_keys(self) -> bool:
-        return any(goal.once_per for goal in self.goals.values())
+        return any(goal.once_per or goal.cluster for goal in self.goals.values())
+
+    @property
+    def cluster_kind(self) -> int | None:
+        return next((one.kinds[one.cluster] for one in self.goals.values() if one.cluster), None)
 
     @property
     def longest_window(self) -> int:
@@ -96,3 +134,21 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def longest_lookback(self) -> int:
         return max((goal.adjust or 0 for goal in self.goals.values()), default=0)
+
+
+def without_overlaps(runs: Mapping[str, Run]) -> dict[str, Run]:
+    """A run with no `end` stops where the next run of its experiment starts."""
+    ended = dict(runs)
+    ordered = sorted(
+        runs, key=lambda name: (runs[name].of, runs[name].start, name != runs[name].of)
+    )
+    for name, following in pairwise(ordered):
+        run, later = runs[name], runs[following]
+        if run.of == later.of:
+            if later.start == run.start or later.start < run.end < LATEST:
+                raise ConfigError(
+                    f'plans.{following}.start: it overlaps "{name}". Give it a start after that '
+                    "run's end."
+                )
+            ended[name] = replace(run, end=min(run.end, later.start))
+    return ended

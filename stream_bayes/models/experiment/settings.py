@@ -1,15 +1,13 @@
 """The public settings of an experiment: its goals, and the plan of each of its runs."""
 
-import json
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from itertools import pairwise
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
-from msgspec.structs import replace
 
 from stream_bayes import limits
 from stream_bayes.errors import ConfigError, did_you_mean, some_of
@@ -19,6 +17,7 @@ from stream_bayes.models.experiment.rules import (
     GoalRule,
     MeasureName,
     Run,
+    Selection,
     Weights,
 )
 from stream_bayes.models.settings import (
@@ -27,7 +26,6 @@ from stream_bayes.models.settings import (
     check_fields,
     conditions,
     duration,
-    meaning_of,
 )
 from stream_bayes.settings import (
     EARLIEST,
@@ -43,7 +41,6 @@ from stream_bayes.settings import (
 )
 
 if TYPE_CHECKING:
-    from stream_bayes.events.conditions import Condition
     from stream_bayes.models.experiment.measures import Measure
     from stream_bayes.stats.experiment.normal import MeanPrior
     from stream_bayes.stats.priors import Prior
@@ -53,25 +50,6 @@ _FROM_THE_FIRST_RUN = ("control", "primary", "goals", "margins", "aim")
 
 Better = Literal["higher", "lower"]
 ParseTime = Callable[[Any], int]
-
-
-class Selection(NamedTuple):
-    """The events of one stream."""
-
-    conditions: list["Condition"]
-    source: str | None = None
-    amount: Names | None = None
-    """The fields to add up, of which the first that is present counts."""
-    once_per: str | None = None
-
-    @property
-    def definition(self) -> str:
-        """Equal for two that mean the same. It is stored."""
-        amounts = listed(self.amount)
-        amount = amounts[0] if len(amounts) == 1 else amounts or None
-        return json.dumps(
-            [meaning_of(self.conditions), self.source, amount, *listed(self.once_per)]
-        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,8 +64,8 @@ class GoalOptions(Settings):
     """A user's events with one value of this field count once, as the earliest has it."""
     per: Names | None = None
     """Divide by the number of events that meet these conditions."""
-    cap: Annotated[float, msgspec.Meta(ge=-limits.AMOUNT, le=limits.AMOUNT)] | None = None
-    """The most that one user's count or sum can be."""
+    cap: Annotated[float, msgspec.Meta(ge=-limits.AMOUNT, le=limits.AMOUNT)] | str | None = None
+    """The most that one user's count or sum can be: a number, or a percentile such as `p99`."""
     after: str | None = None
     """How long after the exposure events start to count."""
     within: str | None = None
@@ -110,6 +88,8 @@ class GoalOptions(Settings):
         super()._check()
         check_fields(sum=self.sum, once_per=self.once_per, adjust_by=self.adjust_by)
         conditions(self.per, "per")
+        if isinstance(self.cap, str) and not re.fullmatch(r"p[1-9]\d(\.\d{1,6})?", self.cap):
+            raise ConfigError(f'cap: "{self.cap}" is no number, and no percentile such as "p99".')
         for setting in ("after", "within", "adjust"):
             duration(getattr(self, setting), setting)
         _check_margin(self.margin, "margin")
@@ -123,13 +103,22 @@ class Goal(GoalOptions):
     """In place of `when`: a funnel's conditions, in order."""
     source: str | None = None
     """Read only this source's events."""
+    quantile: Annotated[float, msgspec.Meta(gt=0, lt=1)] | None = None
+    """Such as 0.95: compare that quantile of `of`, over all of an arm's events."""
+    of: str | None = None
+    """The field that `quantile` is of."""
 
     def _check(self) -> None:
         super()._check()
-        if not (self.when or self.steps or self.source or self.sum):
+        check_fields(of=self.of)
+        if not (self.when or self.steps or self.source or self.sum or self.of):
             raise ConfigError("when: give a condition.")
         rule, is_share = self.rule, self.measure.is_share
+        others = self.count or self.sum or self.per or self.cap is not None or rule.is_adjusted
         conflicts = [
+            (bool(self.quantile) != bool(self.of), "quantile: give both it and `of`, its field."),
+            (self.of and others, "quantile: it takes no `count`, `sum`, `per`, `cap` or `adjust`."),
+            (self.per and rule.cap_share, "cap: a ratio, with `per`, takes only a number."),
             (self.steps and self.when, "steps: give `steps` or `when`, but not both."),
             (self.steps and not is_share, "steps: a funnel is only yes or no."),
             (not all(self.steps), "steps: give each step a condition."),
@@ -177,10 +166,12 @@ class Goal(GoalOptions):
         """By the setting that they come from."""
 
         def selection(texts: Names | None, setting: str, amount: Names | None = None) -> Selection:
-            return Selection(conditions(texts, setting), self.source, amount, self.once_per)
+            return Selection(
+                conditions(texts, setting), self.source, amount, self.once_per, bool(self.of)
+            )
 
         found = {f"steps[{at}]": selection(step, "steps") for at, step in enumerate(self.steps)}
-        found = found or {"when": selection(self.when, "when", self.sum)}
+        found = found or {"when": selection(self.when, "when", self.sum or self.of)}
         if self.per:
             found["per"] = selection(self.per, "per")
         if self.adjust_by:
@@ -194,16 +185,18 @@ class Goal(GoalOptions):
         per, adjust_by = definitions.pop("per", None), definitions.pop("adjust_by", None)
         plain: MeasureName = "sum" if self.sum else "count" if self.count else "rate"
         return GoalRule(
-            measure="ratio" if per else plain,
+            measure="quantile" if self.of else "ratio" if per else plain,
             steps=tuple(definitions.values()),
-            sums=bool(self.sum),
+            sums=bool(self.sum or self.of),
             once_per=bool(self.once_per),
             per=per,
             adjust_by=adjust_by,
             after=duration(self.after, "after") or 0,
             within=duration(self.within, "within"),
             adjust=duration(self.adjust, "adjust"),
-            cap=None if self.cap is None else round(self.cap * MILLIONTHS),
+            cap=round(self.cap * MILLIONTHS) if isinstance(self.cap, int | float) else None,
+            cap_share=float(self.cap[1:]) / 100 if isinstance(self.cap, str) else None,
+            quantile=self.quantile,
         )
 
 
@@ -312,6 +305,8 @@ class Experiment(GoalOptions, PlanOptions, Model):
     """The fields that name a visitor before they sign in, or an alias of the user."""
     exclude: ShapesCounts[Names | None] = None
     """Leave out whoever has an event that meets any of these."""
+    cluster: str | None = None
+    """The exposure's field by which variants were dealt out, such as an account's id."""
     variant: ShapesCounts[str]
     """The field with the user's variant."""
     exposure: ShapesCounts[Names | None] = None
@@ -342,13 +337,17 @@ class Experiment(GoalOptions, PlanOptions, Model):
             raise ConfigError("anonymous: needs another field as `unit`, for the login.")
         super()._check()
         check_fields(unit=self.unit, anonymous=self.anonymous, variant=self.variant)
-        check_fields(experiment=self.experiment, by=self.by)
+        check_fields(experiment=self.experiment, by=self.by, cluster=self.cluster)
+        if self.cluster and self.cluster in (self.unit, self.variant, self.experiment):
+            raise ConfigError("cluster: name a field that groups users, such as an account's id.")
         for setting in ("exposure", "exclude", "goal"):
             conditions(getattr(self, setting), setting)
         goals = goals_of(self)
         for name, plan in plans_of(self).items():
             with setting_named("" if name is None else f"plans.{name}.", joint=""):
                 plan.check_goals(goals)
+                if self.cluster and plan.phases:
+                    raise ConfigError("phases: a `cluster` would span them. Give each its own run.")
         if taken := sorted({self.variant, *ARM_FIELDS}.intersection(listed(self.by))):
             raise ConfigError(f"by: every row has {some_of(taken)} already. Name another field.")
 
@@ -364,9 +363,12 @@ def goals_of(model: Experiment) -> dict[str, Goal]:
     goals = {}
     for name, goal in model.goals.items():
         table = goal if isinstance(goal, dict) else {"when": goal}
-        is_rate = not any(map(table.get, ("count", "sum", "per")))
+        is_rate = not any(map(table.get, ("count", "sum", "per", "of")))
         # A rate's prior means nothing for a mean, and a ratio can't be adjusted.
-        unfit = {"prior": not is_rate, "adjust": "per" in table or "adjust_by" in table}
+        unfit: dict[str, object] = {
+            "prior": not is_rate,
+            "adjust": table.keys() & {"per", "adjust_by", "of"},
+        }
         inherited = {key: value for key, value in shared.items() if not unfit.get(key)}
         with setting_named(f"goals.{name}", joint="."):
             goals[name] = from_table(Goal, inherited | table)
@@ -431,24 +433,6 @@ def run_of(plan: PlanOptions, of: str, parse_time: ParseTime) -> Run:
         if not all(start < one < end for one in starts[1:]) or any(one >= end for one in starts):
             raise ConfigError("each must lie between `start` and `end`.")
     return Run(of=of, start=start, end=end, phases=phases)
-
-
-def without_overlaps(runs: Mapping[str, Run]) -> dict[str, Run]:
-    """A run with no `end` stops where the next run of its experiment starts."""
-    ended = dict(runs)
-    ordered = sorted(
-        runs, key=lambda name: (runs[name].of, runs[name].start, name != runs[name].of)
-    )
-    for name, following in pairwise(ordered):
-        run, later = runs[name], runs[following]
-        if run.of == later.of:
-            if later.start == run.start or later.start < run.end < LATEST:
-                raise ConfigError(
-                    f'plans.{following}.start: it overlaps "{name}". Give it a start after that '
-                    "run's end."
-                )
-            ended[name] = replace(run, end=min(run.end, later.start))
-    return ended
 
 
 def _check_margin(margin: str | float | None, setting: str) -> None:

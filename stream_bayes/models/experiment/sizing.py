@@ -94,7 +94,7 @@ def measured_baseline(
     min_duration = parse_duration(plan["min_duration"]) if "min_duration" in plan else 0
     return Baseline(
         level=level,
-        sd=None if control.is_share else control.mature_sd,
+        sd=None if control.is_share and not status.clusters else control.mature_sd,
         variance_left=max((arm.variance_left for arm in arms if arm.variance_left), default=1),
         shares=shares if len(shares) > 1 else [1 / len(arms)] * len(arms),
         users_a_day=_users_a_day(history([arm.group for arm in arms])),

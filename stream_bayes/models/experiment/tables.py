@@ -28,15 +28,20 @@ from stream_bayes.models.experiment.outcomes import (
     Outcomes,
 )
 from stream_bayes.models.experiment.rules import Rules
-from stream_bayes.models.keys import group_key
+from stream_bayes.models.keys import coded, group_key
 from stream_bayes.settings import MICROSECONDS
 from stream_bayes.stats.arrays import Integers
+from stream_bayes.stats.experiment.keyed import LINEAR, ONCE, Keyed
 
 ARMS = "arms"
 """People, and those with a goal event, by run, goal, variant, phase and segment. With history."""
 SUMS = "sums"
 """For goals that need them: Σy, Σy², Σx, Σx² and Σxy, under an arm's key. See `sum_of`.
 On a dirty log also what counting twins once would add to each, and the numbers of bad amounts."""
+KEYED = "keyed"
+"""For measures that need them: sums under an arm's key, a cluster and a bin. With history."""
+CLUSTERS = "clusters"
+"""People by run, cluster, UTC day of exposure, variant and segment."""
 USERS = "users"
 """People by run, variant, phase and segment."""
 DAYS = "days"
@@ -55,14 +60,26 @@ VARIANTS = "variants"
 EXCLUDED = "excluded"
 """People who don't count, by run and reason, and under SAW_TWO all who saw two variants."""
 SAW_TWO = "saw two"
-TABLES = (ARMS, SUMS, USERS, DAYS, DELAYS, CONVERSIONS, TALLIES, VARIANTS, EXCLUDED)
+TABLES = (
+    ARMS,
+    SUMS,
+    KEYED,
+    CLUSTERS,
+    USERS,
+    DAYS,
+    DELAYS,
+    CONVERSIONS,
+    TALLIES,
+    VARIANTS,
+    EXCLUDED,
+)
 
 MATCHED = "matched"
 """Goal events by stream and source. Facts don't hold their source, so no recount touches it."""
 DATES = "dates"
 """By kind of fact, the events that had a date and no time. No recount touches this either."""
 
-_ONCE = [f"once {name}" for name in SUM_NAMES]
+_ONCE = [ONCE + name for name in SUM_NAMES]
 PLACES = {name: at for at, name in enumerate((*SUM_NAMES, *_ONCE, "bad", "unreadable"), start=2)}
 """On the first axis of `Sums`."""
 _MOST_PARTS = 3
@@ -113,6 +130,13 @@ def tables_of(
     if rules.timed:
         day = pl.Series(bucket // (DAY * MICROSECONDS)).cast(pl.String)
         tables[DAYS].append(_rows(run + stratum + "\t" + day, cells.sum(sign)))
+    if rules.cluster_kind:
+        names, codes = coded(outcomes.clusters)
+        own = _Cells(outcomes.arm, codes, outcomes.time // (DAY * MICROSECONDS) * rules.timed)
+        of, day = own.keys[0], pl.Series(own.keys[2]).cast(pl.String)
+        key = runs.gather(of) + names.gather(own.keys[1]) + "\t" + day + "\t"
+        key += (variants.str.strip_suffix("\t") + segments).gather(of)
+        tables[CLUSTERS].append(_rows(key, own.sum(sign)))
     for name, goal in rules.goals.items():
         outcome, counted = outcomes.goals[name], sign * (outcomes.time >= goal.since)
         label = group_key([name]) + "\t"
@@ -122,6 +146,11 @@ def tables_of(
         for part, even, odd in _digit_pairs(_sums(measure_of(goal), outcome)):
             sums = cells.sum(counted * even), cells.sum(counted * odd)
             tables[SUMS].append(_rows(key + f"\t{part}", *sums, history))
+        if measure_of(goal).is_keyed:
+            clusters = outcomes.clusters if goal.cluster else pl.repeat("", len(sign), eager=True)
+            tables[KEYED] += _keyed(
+                measure_of(goal), outcome, counted, clusters, cells, key, history
+            )
         if outcome.tallies:
             tables[TALLIES] += _tallies(outcome, counted, cells, run + label + stratum)
         if rules.timed and len(some := np.flatnonzero(converted)):
@@ -137,7 +166,9 @@ def tables_of(
                 pl.Series("time", when.keys[1]),
             )
             tables[CONVERSIONS].append(_rows(key, when.sum(converted[some]), history=time))
-    return {table_in(generation, table): pl.concat(parts) for table, parts in tables.items()}
+    return {
+        table_in(generation, table): pl.concat(parts) for table, parts in tables.items() if parts
+    }
 
 
 def matched_in(facts: pl.DataFrame, source: str) -> pl.DataFrame:
@@ -155,7 +186,7 @@ def dates_in(facts: pl.DataFrame, exposures: int) -> pl.DataFrame:
 
 
 def no_sums(*shape: int) -> Sums:
-    return np.zeros((2 + len(PLACES), *shape), object)
+    return np.zeros((3 + len(PLACES), *shape), object)
 
 
 def sum_keys(arm_keys: Iterable[str]) -> list[str]:
@@ -164,8 +195,10 @@ def sum_keys(arm_keys: Iterable[str]) -> list[str]:
     return [f"{key}\t{part}" for key in arm_keys for part in parts]
 
 
-def terms(arms: pl.DataFrame, sums: pl.DataFrame) -> Iterator[tuple[str, int, int, Any]]:
-    """What the two tables' rows add: an arm's key, which of its sums, how much, and when."""
+def terms(
+    arms: pl.DataFrame, sums: pl.DataFrame, keyed: pl.DataFrame
+) -> Iterator[tuple[str, int, Any, Any]]:
+    """What the three tables' rows add: an arm's key, which of its sums, how much, and when."""
     columns = ["key", "n", "total", "^(time|nth)$"]
     for key, n, total, *when in arms.select(columns).rows():
         yield key, 0, n, when
@@ -173,11 +206,15 @@ def terms(arms: pl.DataFrame, sums: pl.DataFrame) -> Iterator[tuple[str, int, in
     for key, n, total, *when in sums.select(columns).rows():
         arm, name, part = sum_of(key, n, total)
         yield arm, PLACES[name], part, when
+    for key, n, total, *when in keyed.select(columns).rows():
+        rest, name, part = sum_of(key, n, total)
+        arm, cluster, bin_ = rest.rsplit("\t", 2)
+        yield arm, -1, Keyed({(cluster, int(bin_), name): part}), when
 
 
-def by_key(arms: pl.DataFrame, sums: pl.DataFrame) -> dict[str, Sequence[int]]:
-    found: dict[str, list[int]] = defaultdict(lambda: [0] * (2 + len(PLACES)))
-    for key, place, amount, _ in terms(arms, sums):
+def by_key(*frames: pl.DataFrame) -> dict[str, Sequence[Any]]:
+    found: dict[str, list[Any]] = defaultdict(lambda: [0] * (3 + len(PLACES)))
+    for key, place, amount, _ in terms(*frames):
         found[key][place] += amount
     return dict(found)
 
@@ -191,6 +228,12 @@ class _Cells:
         is_first = np.append(True, np.diff(ordered).any(axis=0))[: len(self._order)]
         self._firsts = np.flatnonzero(is_first)
         self.keys = ordered[:, self._firsts]
+
+    def places(self) -> Integers:
+        """Each row's cell."""
+        places = np.empty_like(self._order)
+        places[self._order] = self._firsts.searchsorted(np.arange(len(places)), "right") - 1
+        return places
 
     def sum(self, values: Integers) -> Integers:
         return np.add.reduceat(values[self._order], self._firsts)
@@ -225,11 +268,45 @@ def _tallies(
             yield _rows(keys + f"\t{name}", cells.sum(sign * pair[0]), cells.sum(sign * pair[1]))
 
 
-def _sums(measure: Measure, outcome: GoalOutcome) -> dict[str, Digits]:
-    sums = measure.sums(outcome.y, outcome.x)
+def _keyed(
+    measure: Measure,
+    outcome: GoalOutcome,
+    sign: Integers,
+    clusters: pl.Series,
+    cells: _Cells,
+    keys: pl.Series,
+    history: pl.Series,
+) -> Iterator[pl.DataFrame]:
+    """`keys` and `history` are the cells'."""
+    versions = [("", outcome.measured, sign)]
     if outcome.without_twins:
-        for name, once in measure.sums(*outcome.without_twins).items():
-            sums[f"once {name}"] = [a - b for a, b in zip(once, sums[name], strict=True)]
+        versions += [(ONCE, outcome.without_twins, sign), (ONCE, outcome.measured, -sign)]
+    (names, codes), places, is_alone = coded(clusters), cells.places(), (clusters == "").to_numpy()
+    for prefix, measured, signs in versions:
+        who, bins, sums = measure.binned(measured)
+        if not len(who):
+            continue
+        own = _Cells(places[who], codes[who], bins)
+        cell, cluster, bin_ = own.keys
+        key = (
+            keys.gather(cell)
+            + "\t"
+            + names.gather(cluster)
+            + "\t"
+            + pl.Series(bin_).cast(pl.String)
+        )
+        for part, even, odd in _digit_pairs(sums):
+            weight = (signs if part[:-1] in LINEAR else signs * is_alone)[who]
+            pair = own.sum(weight * even), own.sum(weight * odd)
+            rows = _rows(key + f"\t{prefix}{part}", *pair, history.gather(cell))
+            yield rows.filter((pair[0] != 0) | (pair[1] != 0))
+
+
+def _sums(measure: Measure, outcome: GoalOutcome) -> dict[str, Digits]:
+    sums = measure.sums(*outcome.measured[:2])
+    if outcome.without_twins:
+        for name, once in measure.sums(*outcome.without_twins[:2]).items():
+            sums[ONCE + name] = [a - b for a, b in zip(once, sums[name], strict=True)]
     return sums | {name: [own] for name, own in outcome.tallies.items() if name in PLACES}
 
 

@@ -48,6 +48,7 @@ class ArmComparison(NamedTuple):
     """Only where the rule for a planned size judges."""
     margin: float | None = None
     """The plan's, in place of the goal's."""
+    cap: float | None = None
     goals: int | None = None
     """How many the plan is judged on."""
 
@@ -123,15 +124,15 @@ def analyze(
     found = arms.against_control(arms.mature)
     against = _against_control(arms, found, goal, goals, lift_scale or goal.expected_lift)
     rows: list[list[ExperimentRow]] = []
-    spreads = nullable({"sd": np.sqrt(arms.measure.level(mature)[1])})["sd"]
-    posteriors = standing
-    if with_chances and not arms.measure.has_sums and (everyone.n != mature.n).any():
+    spreads = nullable({"sd": np.sqrt(arms.measure.level(mature)[1] + 0 * mature.var_y)})["sd"]
+    posteriors, is_normal = standing, arms.measure.has_sums or arms.measure.is_keyed
+    if with_chances and not is_normal and (everyone.n != mature.n).any():
         posteriors = _own_figures(arms, mature, goal, prior)
     for comparison, span, compared in arms.spans():
         # They take most of the time, and no decision rests on them.
         if not with_chances or comparison.blocked:
             chances = {}
-        elif arms.measure.has_sums or arms.mature.n[compared].any(axis=0).sum() > 1:
+        elif is_normal or arms.mature.n[compared].any(axis=0).sum() > 1:
             chances = _normal_chances(found.at(compared), mature.n[compared], goal.better)
         else:
             chances = _beta_chances(posteriors[compared], goal.better)
@@ -148,6 +149,7 @@ def analyze(
                 **judged,
                 **chance,
                 measure=arms.measure.rule.measure,
+                cap=comparison.cap,
                 total=round(float(everyone.sum_y[at]), 6),
                 mature_total=round(float(mature.sum_y[at]), 6),
                 mature_sd=spreads[at],
@@ -392,6 +394,8 @@ def _why_no_interval(row: ExperimentRow) -> str:
             "what it is adjusted by predicts every outcome exactly. Adjust by something that was "
             "measured before the test."
         )
+    if row.mature_sd is None and row.measure != "ratio":
+        return "too few clusters make up most of the users."
     # Equal outcomes can leave a difference of a few bits.
     if not (row.mature_sd or abs(row.lift or 0) > 1e-9):
         return SAME_OUTCOME

@@ -8,7 +8,7 @@ import { shapesChart } from "./shapes.js";
 import { figureColumn, inMemory, table, textColumn } from "./table.js";
 import { SERIES_TONES, card, seriesTone, waiting } from "./widgets.js";
 
-const NOUNS = { rate: "rate", ratio: "ratio", count: "mean", sum: "mean" };
+const NOUNS = { rate: "rate", ratio: "ratio", count: "mean", sum: "mean", quantile: "quantile" };
 
 export function posteriorsCard(arms, isBlocked) {
   const beliefs = arms
@@ -41,11 +41,13 @@ export function armsCard(arms, isBlocked) {
     h("span.dot", { class: seriesTone(arms.indexOf(arm)) }),
     arm.group.variant,
   ];
+  const isQuantile = arms[0].measure === "quantile";
   const has = (field) => arms.some((arm) => arm[field]);
   const columns = [
     textColumn("variant", (arm) => arm.group.variant, name),
     column("trials", { heading: "users" }),
-    !isShare(arms[0]) && column("total", { minor: true }),
+    !isShare(arms[0]) && column("total", { minor: true, ...(isQuantile && { heading: "events" }) }),
+    has("cap") && column("cap", { minor: true }),
     column("mle", { write }),
     column("map", { write }),
     column("low", { write, upper: "high", minor: true }),

@@ -63,6 +63,7 @@ export function progressCard(status, wholes, asOf, started) {
       toGo > 0 && ["To go", counted(toGo, "user")],
       stale && ["Events", `None since ${minute(asOf)}. Users mature only as newer ones come`],
       !stale && endsAt && toGo !== 0 && ["Result", minute(endsAt)],
+      status.clusters > 0 && ["Dealt out as", counted(status.clusters, "cluster")],
       status.excluded > 0 && ["In two variants", `${counted(status.excluded, "user")}, left out`],
       status.left_out > 0 && [
         "Excluded",

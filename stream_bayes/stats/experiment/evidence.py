@@ -74,6 +74,9 @@ class Moments(NamedTuple):
     def at(self, index: Any) -> "Moments":
         return self.apply(lambda column: column[index])
 
+    def where(self, mask: Any, other: "Moments") -> "Moments":
+        return Moments(*(np.where(mask, *pair) for pair in zip(self, other, strict=True)))
+
     def merged(self) -> "Moments":
         """All those along the last axis, as one group."""
         whole = self.apply(lambda column: column.sum(axis=-1))
@@ -120,6 +123,14 @@ class Contrast(NamedTuple):
 
     def at(self, index: Any) -> "Contrast":
         return Contrast(*(column[index] for column in self))
+
+    def widened(self, by: float | Floats) -> "Contrast":
+        """With that many times the variance."""
+        return self._replace(
+            variance=self.variance * by,
+            information=self.information / by,
+            log_lift_variance=self.log_lift_variance * by,
+        )
 
 
 def rate_contrast(control: Moments, arm: Moments) -> Contrast:
@@ -171,6 +182,7 @@ def _contrast(
 
     unpooled = var_a / n_a + var_b / n_b
     d, variance = over_phases(difference), over_phases(np.maximum(pooled / weight, unpooled), 2)
+    has_variance = has_variance & np.isfinite(over_phases(control.var_y + arm.var_y))
     variance = np.where(has_variance & (variance > 0), variance, np.nan)
     baseline = over_phases(mean_a)
     lift = np.where((baseline > 0) & (baseline + d > 0), ratio(d, baseline), np.nan)

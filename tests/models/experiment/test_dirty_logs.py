@@ -69,9 +69,9 @@ def test_a_clean_winner_ships_with_its_interval_and_its_window():
 def test_nothing_ships_before_every_guardrail_can_be_judged(within, refunds):
     goals = {"order": ORDER, "refund": {"when": "event=back", "within": within, "better": "lower"}}
     late = B.filter(pl.col("t") > START + 3 * DAY)
-    found = report(
-        *BETTER, did(A, 0.01, event="back"), did(late, refunds * 1.4, event="back"), goals=goals
-    )
+    early = B.filter(pl.col("t") <= START + 3 * DAY)  # With no refunds, B would have stalled.
+    shares = (A, 0.01), (early, 0.01), (late, refunds * 1.4)
+    found = report(*BETTER, *(did(*one, event="back") for one in shares), goals=goals)
     assert outcome(found) == ("wait",)
     assert "too early to judge refund" in found.experiments[0].summary
 
