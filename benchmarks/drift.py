@@ -37,12 +37,12 @@ def run(bench):
             title, "Stream", "`forgetting`", "river", "Vowpal Wabbit", "Log loss ÷ the best peer's"
         )
         for name, stream in streams.items():
-            labels, encoded = np.array([y for _, y in stream]), _encoded(stream)
+            labels, scaled = np.array([y for _, y in stream]), encoded(stream)
             rivers = (linear_model.LogisticRegression(kind(rate)) for kind, rate in _RIVER)
             tried = (
                 [_chances(NaiveBayes(text="text", forgetting=True), stream, delay)],
-                [_chances(model, encoded, delay) for model in rivers],
-                _wabbit(encoded, delay),
+                [_chances(model, scaled, delay) for model in rivers],
+                _wabbit(scaled, delay),
             )
             best = [min(_scores(chances, labels) for chances in own) for own in tried]
             ratio = best[0][0] / min(best[1:])[0]
@@ -88,16 +88,16 @@ def _streams(length):
     }
 
 
-def _encoded(stream):
+def encoded(stream):
     """For the peers: numbers standardised online, and one feature for each word or category."""
-    scaler, encoded = preprocessing.StandardScaler(), []
+    scaler, scaled = preprocessing.StandardScaler(), []
     for x, y in stream:
         numbers = {str(name): value for name, value in x.items() if isinstance(value, float)}
         scaler.learn_one(numbers)
         texts = ((name, value) for name, value in x.items() if isinstance(value, str))
         words = {f"{name}={word}": 1 for name, text in texts for word in text.rstrip(".").split()}
-        encoded.append(({f"x{k}": v for k, v in scaler.transform_one(numbers).items()} | words, y))
-    return encoded
+        scaled.append(({f"x{k}": v for k, v in scaler.transform_one(numbers).items()} | words, y))
+    return scaled
 
 
 def _chances(model, stream, delay):
@@ -109,9 +109,9 @@ def _chances(model, stream, delay):
     return chances
 
 
-def _wabbit(encoded, delay):
+def _wabbit(scaled, delay):
     command = [installing.peers_python(), "-m", "benchmarks.peers.wabbit_drift"]
-    work = json.dumps({"events": encoded, "delay": delay, "settings": _WABBIT}).encode()
+    work = json.dumps({"events": scaled, "delay": delay, "settings": _WABBIT}).encode()
     return json.loads(subprocess.check_output(command, input=work, cwd=Path(__file__).parents[1]))
 
 

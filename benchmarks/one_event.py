@@ -49,7 +49,11 @@ def _cost_of_single_updates(count):
 def _speeds(known, new):
     """Calls per CPU-second on new events, by models that have learned the known ones."""
     # river's pipeline costs more than these two calls, so it is left out.
-    bag, theirs, ours = BagOfWords(on="text"), MultinomialNB(), NaiveBayes(text="text")
+    bag, theirs, ours = (
+        BagOfWords(on="text"),
+        MultinomialNB(),
+        NaiveBayes(text="text", weighted=False),
+    )
     with Updater({"text": Classifier(label="label", text="text")}) as updater:
         predicting = {
             "`Updater.predict`": partial(updater.predict, "text"),

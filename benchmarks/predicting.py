@@ -13,8 +13,8 @@ from tests.services import Product
 _LISTEN = 'listen = "${LISTEN}"'
 _CONFIG = """
 sources.texts.url = "{path}"
-classifiers.plain = {{ label = "label", text = "text" }}
-classifiers.weighted = {{ label = "label", text = "text", weighted = true }}
+classifiers.plain = {{ label = "label", text = "text", weighted = false }}
+classifiers.weighted = {{ label = "label", text = "text" }}
 """
 
 

@@ -6,7 +6,7 @@ from benchmarks.systems import Work, ours, peer
 
 OURS, RIVER, WABBIT = "stream-bayes", "river", "Vowpal Wabbit"
 CLASSIFIER = {"classifiers.text": {"label": "label", "text": "text"}}
-WEIGHTED = {name: settings | {"weighted": True} for name, settings in CLASSIFIER.items()}
+UNWEIGHTED = {name: settings | {"weighted": False} for name, settings in CLASSIFIER.items()}
 # river is given only the first tenth, since its speed doesn't change after that.
 _RIVERS_SHARE = 10
 
@@ -17,9 +17,9 @@ def run(bench):
         heading(f"Text, test-then-train, {classes} classes")
         speeds(results)
         figure("stream-bayes ÷ river", ratios(results[OURS], results[RIVER]), "at least", 20)
-        figure("stream-bayes ÷ Vowpal Wabbit", ratios(results[OURS], results[WABBIT]), "over", 1)
-        weighted = ratios(results["`weighted`"], results[WABBIT])
-        figure("`weighted` ÷ Vowpal Wabbit", weighted, "at least", 1)
+        figure(
+            "stream-bayes ÷ Vowpal Wabbit", ratios(results[OURS], results[WABBIT]), "at least", 1
+        )
 
 
 def _race(bench, events, classes):
@@ -30,7 +30,7 @@ def _race(bench, events, classes):
         return bench.race(
             {
                 OURS: lambda: ours(work, CLASSIFIER),
-                "`weighted`": lambda: ours(work, WEIGHTED),
+                "`weighted = false`": lambda: ours(work, UNWEIGHTED),
                 RIVER: lambda: peer("river_text", short_work),
                 WABBIT: lambda: peer("vowpal_wabbit", work, classes),
             }

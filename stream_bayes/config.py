@@ -61,6 +61,8 @@ class Config:
             )
             with setting_named(model.place_of(""), joint=""):
                 model.operator.connect(wiring)
+            if champion := getattr(model.settings, "labels_of", None):
+                self[champion].operator.challenged_by(model.operator)
             _ = model.as_of
         for name in self.prediction_destinations:
             if not any(model.operator.predicts for model in self.bound.values()):
@@ -126,10 +128,15 @@ class Config:
                 decimal = self[name].decimals[0]
                 sources[inbox] = SourceSettings(url=HTTP, time=time, decimal=decimal)
                 models[name] = Binding(model, (*names, inbox))
+        for name, (model, names) in models.items():
+            if champion := getattr(model, "labels_of", None):
+                models[name] = Binding(model, (*names, inboxes[champion]))
         return replace(self, sources=sources, models=models, label_inboxes=inboxes)
 
     def _bind(self, name: str, settings: Model, sources: Sequence[str]) -> BoundModel:
         section = section_of(settings)
+        with setting_named(f"{self.path}: {section}.{name}." if self.path else "", joint=""):
+            settings = settings.among({other: one.model for other, one in self.models.items()})
         model = BoundModel(
             name=name,
             section=section,

@@ -21,14 +21,12 @@ from stream_bayes.engine.reporter import Reporter
 from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.models.classifier import replica
 from stream_bayes.models.classifier.event_log import PackedTable, decode_settings, encode_settings
-from stream_bayes.models.classifier.features import predicted_for
-from stream_bayes.models.classifier.operator import ClassifierOperator
-from stream_bayes.models.classifier.prediction import Prediction, Predictor
+from stream_bayes.models.classifier.prediction import Prediction, Predictor, predicted_for
 from stream_bayes.models.classifier.replica import CLASSES, ENTRIES, RECENT, WEIGHTS
 from stream_bayes.models.classifier.runtime import ClassifierRuntime
-from stream_bayes.models.classifier.schema import FeatureSchema
+from stream_bayes.models.classifier.schema import TABLES_PER_WIDTH, FeatureSchema
 
-_NAME, _FORMAT = b"stream-bayes classifier", 2
+_NAME, _FORMAT = b"stream-bayes classifier", 3
 _TABLES = (CLASSES, ENTRIES, WEIGHTS, RECENT, replica.CALIBRATION, replica.SCORES)
 _KEY_PARTS = {
     ENTRIES: r"^()(\d+\t.*)(\t[^\t]*)$",
@@ -44,19 +42,21 @@ class _Contents(msgspec.Struct):
     tables: dict[str, PackedTable]
     salt: bytes = b""
     """Format 1 has none, and holds its values as text."""
+    even: bool = True
+    """Formats 1 and 2 smooth all classes alike, and have one width of bin."""
 
 
 class FrozenClassifier:
     """What `load` gives. Threads may share one."""
 
     def __init__(self, contents: _Contents) -> None:
-        settings, self._decimals = decode_settings(contents.settings), contents.decimals
-        self._operator = ClassifierOperator(settings)
+        self._operator, self._decimals = decode_settings(contents.settings), contents.decimals
         schema, salt = self._operator.schema, contents.salt
         tables = ((name, table.frame()) for name, table in sorted(contents.tables.items()))
         counts = replica.ClassifierReplica(schema, tables)
         hashed = partial(_hashed, schema=schema, salt=salt) if salt else None
-        self.classes, self._predictor = counts.active_classes(), Predictor(counts, settings, hashed)
+        self.classes = counts.active_classes()
+        self._predictor = Predictor(counts, self._operator.settings, hashed, contents.even)
 
     @overload
     def predict(self, features: Mapping[str, Any], top: int | None = None) -> Prediction: ...
@@ -64,8 +64,10 @@ class FrozenClassifier:
     def predict(
         self, features: Sequence[Mapping[str, Any]], top: int | None = None
     ) -> list[Prediction]: ...
-    def predict(self, features: Any, top: int | None = None) -> Prediction | list[Prediction]:
-        """As `Updater.predict`: for a dict of features, or a list of them."""
+    @overload
+    def predict(self, features: Any, top: int | None = None) -> Any: ...
+    def predict(self, features: Any, top: int | None = None) -> Any:
+        """As `Updater.predict`: for a dict of features, a list of them, or a frame."""
         return predicted_for(features, lambda event: self._predict(event, top))
 
     def _predict(self, features: Mapping[str, Any], top: int | None) -> Prediction:
@@ -107,15 +109,18 @@ def frozen(reporter: Reporter, name: str) -> bytes:
     """The file's contents, from one snapshot of the store."""
     runtime = reporter.runtime(name, ClassifierRuntime, "it can't be frozen")
     operator = runtime.operator
+    runtime.refresh()  # It learns the numbers that its features are stored under.
     with runtime.snapshot() as snapshot:
         tables = {table: snapshot.counts.totals(table) for table in _TABLES}
     if tables[CLASSES].is_empty():
         raise ConfigError(f'"{name}" has learned nothing yet. `run` its config first.')
+    if runtime.replica.lacks_other_labels():
+        raise ConfigError(f'"{name}" has had labels of only one class. See `default_label`.')
     salt = secrets.token_bytes(16)
     for table, pattern in _KEY_PARTS.items():
         tables[table] = _with_hashed_keys(tables[table], pattern, operator.schema, salt)
     packed = {table: PackedTable.of(rows) for table, rows in tables.items()}
-    contents = _Contents(encode_settings(operator.settings), runtime.model.decimals, packed, salt)
+    contents = _Contents(encode_settings(operator), runtime.model.decimals, packed, salt, False)
     body = msgspec.msgpack.encode(contents)
     return b"%b %d %08x\n%b" % (_NAME, _FORMAT, crc32(body), body)
 
@@ -130,8 +135,8 @@ def _with_hashed_keys(
 
 
 def _hashed(entry: str, schema: FeatureSchema, salt: bytes) -> str:
-    """A number's bin stays as it is, since `forgetting` reads it as a number."""
+    """A number's bin stays as it is, since it is read as a number."""
     table = entry.partition("\t")[0]
-    if schema.first_number <= int(table) < len(schema.features):
+    if int(table) % TABLES_PER_WIDTH in schema.numbering[schema.first_number :]:
         return entry
     return f"{table}\t{blake2b(entry.encode(), digest_size=10, key=salt).hexdigest()}"

@@ -18,7 +18,7 @@ a certainty. A difference is in signed percentage points, a change is a signed p
 weight has a bar. An amount is in the user's own unit; see also `Part.is_share`."""
 
 Columns = tuple[str | tuple[str, str], ...]
-StateType = Literal["alarm", "decision", "split", "check", "drift", "source"]
+StateType = Literal["alarm", "decision", "split", "check", "drift", "unlearn", "source"]
 Group = dict[str, str | None]
 NO_VALUE = "(none)"
 """Stands for a null group value wherever only text will do."""

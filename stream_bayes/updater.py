@@ -22,8 +22,7 @@ from stream_bayes.events.frames import FrameRecords, table_of
 from stream_bayes.events.json_records import JsonRecords, json_lines
 from stream_bayes.events.records import Records
 from stream_bayes.frozen import frozen
-from stream_bayes.models.classifier.features import predicted_for
-from stream_bayes.models.classifier.prediction import Prediction
+from stream_bayes.models.classifier.prediction import Prediction, predicted_for
 from stream_bayes.models.classifier.runtime import ClassifierRuntime
 from stream_bayes.models.experiment.settings import Experiment, goals_of
 from stream_bayes.models.rate.figures import DrawnRow
@@ -243,11 +242,12 @@ class Updater:
     def predict(
         self, model: str, features: Sequence[Mapping[str, Any]], top: int | None = None
     ) -> list[Prediction]: ...
-    def predict(
-        self, model: str, features: Any, top: int | None = None
-    ) -> Prediction | list[Prediction]:
+    @overload
+    def predict(self, model: str, features: Any, top: int | None = None) -> Any: ...
+    def predict(self, model: str, features: Any, top: int | None = None) -> Any:
         """A classifier's decision on one event, or a list for a list. It learns nothing.
 
+        A polars or pandas frame gives one: `decision`, `abstained` and `probabilities.CLASS`.
         `top` keeps only that many of the likeliest classes, best first.
 
         >>> from stream_bayes import Classifier

@@ -23,6 +23,7 @@ def frozen_to(file, stream, **settings):
     [
         {"costs": {"A": {"B": 9}}},
         {"pairs": True},
+        {"weighted": False},
         {"weighted": True, "abstain": 0.1},
         {"forgetting": True},
     ],
@@ -86,7 +87,9 @@ def test_a_file_of_an_earlier_release_predicts_as_it_did(name):
     for found, expected in zip(now, then["predictions"], strict=True):
         for part in ("probabilities", "map", "mle"):
             assert found.pop(part) == pytest.approx(expected.pop(part))
-        assert found == expected
+        for reason in found["reasons"]:
+            del reason["class"]
+        assert expected.items() <= found.items()
 
 
 @pytest.mark.parametrize(
@@ -94,7 +97,7 @@ def test_a_file_of_an_earlier_release_predicts_as_it_did(name):
     [
         (lambda good: good[:-9], "damaged or cut short"),
         (lambda good: good.replace(b"entries", b"entrees"), "damaged or cut short"),
-        (lambda good: good.replace(b"classifier 2", b"classifier 3"), "newer release"),
+        (lambda good: good.replace(b"classifier 3", b"classifier 4"), "newer release"),
         (lambda _: pickle.dumps({}), "no frozen classifier"),
         (lambda _: b"", "no frozen classifier"),
     ],

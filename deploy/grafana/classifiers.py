@@ -36,6 +36,12 @@ def classifiers():
             [Query(whole("drift"), "{{model}}")],
             {0: ("steady", "green"), 1: ("drifting", "red")},
         ),
+        figures(
+            "Fallen classes",
+            "Those whose recall has clearly fallen. The report names them.",
+            COUNT,
+            Query(whole("fallen_classes"), "{{model}}"),
+        ),
         figures("Labelled events", scored, COUNT, Query(whole("tested"), "{{model}}")),
         figures(
             "Calibration error",
@@ -43,7 +49,6 @@ def classifiers():
             SHARE,
             Query(whole("calibration_error"), "{{model}}"),
         ),
-        figures("Vocabulary", "Values held.", COUNT, Query(whole("vocabulary"), "{{model}}")),
         *(
             lines(
                 title,
@@ -57,6 +62,32 @@ def classifiers():
                 ("Log loss", "log_loss", NUMBER),
             )
         ),
+        lines(
+            "Average precision and AUC",
+            "How well the rarer of two classes is ranked, over all events.",
+            SHARE,
+            Query(whole("average_precision", "estimator"), estimate),
+            Query(whole("auc", "estimator"), f"{estimate} AUC", DASHED),
+        ).no_value("Only with two classes"),
+        lines(
+            "Challengers",
+            "A challenger's log loss less the other model's on the same events, with its "
+            "always-valid interval. Below zero, the challenger is better.",
+            NUMBER,
+            Query(whole("compared_difference"), "{{model}}"),
+            Query(whole("compared_low"), "{{model}} low", DASHED),
+            Query(whole("compared_high"), "{{model}} high", DASHED),
+        ).no_value("Only with `labels_of`"),
+        bars(
+            "The commonest mistakes",
+            "Events, by their label and the decision.",
+            COUNT,
+            Query(
+                f"sort_desc(topk(10, {whole('confusions', 'truth', 'decision')}))",
+                "{{truth}} as {{decision}}",
+            ),
+        ),
+        lines("Vocabulary", "Values held.", COUNT, Query(whole("vocabulary"), "{{model}}")),
         lines(
             "Naive Bayes' share",
             "How much of the weighted model's recent answers is still its naive Bayes prior.",

@@ -68,7 +68,7 @@ class ModelBatch:
         self._connection, self._runtime, self._now = connection, runtime, now
         self._source, self._source_key = source, source_key
         self._operator, self._model = runtime.operator, runtime.id
-        self._is_labels = source == runtime.model.label_inbox
+        self._is_labels = source in runtime.model.label_inboxes
         self._counts = StoredCounts(connection, self._model)
         self._counters: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._rejects: list[Reject] = []
@@ -206,7 +206,7 @@ class ModelBatch:
             source_key=self._source_key,
             partition=batch.partition,
             timed=self._runtime.model.timed,
-            is_label_inbox=self._is_labels,
+            is_label_inbox=self._source == self._runtime.model.label_inbox,
             erased_among=erased.ids_among,
             is_live=self._is_live,
         )

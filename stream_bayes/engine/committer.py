@@ -95,8 +95,7 @@ class Committer:
                 for name, own_starts in starts.items():
                     models[name].take(taken, events, own_starts)
             # 4. Fold the facts into signed counts.
-            for model in models.values():
-                model.writer.fold()
+            _fold(models)
             # 5. Under each model's lock, write its counts, its rejects and its watermark.
             for name, model in models.items():
                 if model.has_events:
@@ -161,6 +160,7 @@ class Committer:
                 topics = [str(one.location) for one in sources.values() if one.topic]
                 runtime.finish_backfills([] if alone else topics)
                 self.refresh()
+        self._pass_time(source)
 
     def accept_gap(self, source: str, gap: Gap) -> None:
         """Move past events that are gone for good. Reports say so from then on."""
@@ -245,6 +245,25 @@ class Committer:
                     is_live=source in self.live_sources,
                 )
             yield connection, models
+
+    def _pass_time(self, source: str) -> None:
+        """A transaction without events, for what falls due while the sources are quiet."""
+        names, read = self.models_of(source), []
+        for name in names:
+            sources = self.config[name].sources
+            # With as many other models as it can, so that a challenger meets its champion.
+            is_fullest = all(len(self.models_of(other)) <= len(names) for other in sources)
+            if is_fullest and self._caught_up.issuperset(sources):
+                read.append(name)
+        while due := [name for name in read if self.runtimes[name].is_overdue()]:
+            with self._transaction(source) as (_, models):
+                for name in due:
+                    models[name].writer.pass_time()
+                _fold(models)
+                for name in due:
+                    models[name].flush()
+                if not any(models[name].writer.counts for name in due):
+                    return
 
     def _move_checkpoints(
         self, connection: Connection, source: str, batch: Batch, replayable: bool
@@ -334,3 +353,10 @@ class Committer:
             for reader, one in stored.items()
             if one.offset < gap.next_offset or not any_before or one.source_id != gap.source_id
         }
+
+
+def _fold(models: Mapping[str, ModelBatch]) -> None:
+    writers = {name: model.writer for name, model in models.items()}
+    for writer in writers.values():
+        writer.compare(writers)
+        writer.fold()

@@ -33,8 +33,13 @@ class BoundModel:
     """Of the config."""
 
     @cached_property
+    def label_inboxes(self) -> set[str]:
+        """Its own, and that of a model whose labels it shares. No other source has a slash."""
+        return {name for name in self.sources if "/" in name}
+
+    @cached_property
     def event_sources(self) -> dict[str, SourceSettings]:
-        return {name: one for name, one in self.sources.items() if name != self.label_inbox}
+        return {name: one for name, one in self.sources.items() if name not in self.label_inboxes}
 
     @cached_property
     def timed(self) -> bool:
@@ -89,7 +94,7 @@ class BoundModel:
         settings = self.sources[source]
         # An inbox's decimal mark follows from the model's other sources.
         return fingerprint(
-            replace(settings, decimal=None) if source == self.label_inbox else settings
+            replace(settings, decimal=None) if source in self.label_inboxes else settings
         )
 
     def source_keys(self, stored: Stored) -> dict[str, str]:

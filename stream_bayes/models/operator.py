@@ -215,6 +215,9 @@ class Operator:
         """16 bits, in hex, for what each valid event counts as. They are kept with its id."""
         return None
 
+    def challenged_by(self, other: "Operator") -> None:
+        """Another model of the config learns from what is posted to this one."""
+
     def select(self, events: Events, source: str) -> Mask:
         """The events that are meant for this model, or may be."""
         selected = all_hold(self.where, events)

@@ -101,6 +101,12 @@ class Writer:
     def backfill(self, reader: int, events: Events, context: BatchContext) -> None:
         raise NotImplementedError
 
+    def pass_time(self) -> None:
+        """In place of events: count what the watermark or the clock has made due."""
+
+    def compare(self, others: Mapping[str, "Writer"]) -> None:
+        """Once every model of the transaction has taken its events."""
+
     def fold(self) -> None:
         """Once every model has locked its event ids."""
 
@@ -188,6 +194,10 @@ class Runtime(Generic[_Operator]):
         """Do one short transaction of the work that must come before batches. False if none."""
         return False
 
+    def is_overdue(self) -> bool:
+        """Whether its writer has something to count in `pass_time`. Its sources are all read."""
+        return False
+
     def is_backfilling(self) -> bool:
         return False
 
@@ -256,7 +266,7 @@ class Runtime(Generic[_Operator]):
             if model.timed:
                 stored = Watermarks(connection, record.id).all()
                 for source, key in model.source_keys(record.settings).items():
-                    if source != model.label_inbox:
+                    if source not in model.label_inboxes:
                         watermark = not_ahead(stored[key], now) if key in stored else None
                         watermarks[key] = watermark if as_of is None else as_of
             if (end := as_of) is None:

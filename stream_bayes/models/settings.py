@@ -4,9 +4,9 @@
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.settings import (
@@ -38,6 +38,10 @@ class Model(Settings):
         super()._check()
         conditions(self.where, "where")
         duration(self.lateness, "lateness")
+
+    def among(self, models: Mapping[str, "Model"]) -> Self:
+        """With the settings that it takes from the config's other models."""
+        return self
 
 
 def conditions(texts: Names | None, setting: str) -> list["Condition"]:

@@ -10,11 +10,10 @@ from starlette.concurrency import run_in_threadpool
 
 from stream_bayes import limits
 from stream_bayes.config import ARRIVAL_TIME
-from stream_bayes.errors import InputError, LimitError, did_you_mean, prefixed
+from stream_bayes.errors import InputError, LimitError, UnavailableError, prefixed
 from stream_bayes.events.events import read_events
 from stream_bayes.events.json_records import DictRecords
 from stream_bayes.events.parse_options import ParseOptions
-from stream_bayes.events.paths import flattened
 from stream_bayes.models.classifier import scoring
 from stream_bayes.models.classifier.prediction import Prediction, first_classes
 from stream_bayes.models.classifier.runtime import ClassifierRuntime
@@ -30,7 +29,9 @@ from stream_bayes.server.events import IdempotencyKey, Stored
 from stream_bayes.server.openapi import described
 from stream_bayes.server.service import Service, inline_if, service_of
 from stream_bayes.settings import datetime_of
-from stream_bayes.store.inbox import Post
+from stream_bayes.sources.inbox import inbox_partition
+from stream_bayes.store.checkpoints import Checkpoints
+from stream_bayes.store.inbox import Inbox, Post
 
 routes = APIRouter()
 
@@ -43,6 +44,11 @@ _TOP = "Give only so many of the likeliest classes, best first"
 class Unlearned(msgspec.Struct):
     unlearned: int
     """How many labelled events were taken back."""
+
+
+class Unmatched(Stored):
+    warning: Annotated[str, msgspec.Meta(description="Why some of the labels teach nothing yet")]
+    unmatched: Annotated[list[_Name], msgspec.Meta(description="Their ids")]
 
 
 class PredictRequest(msgspec.Struct, forbid_unknown_fields=True):
@@ -108,9 +114,17 @@ async def learn(name: str, request: Request, key: IdempotencyKey = None) -> Resp
     """Store a label with its features or their id, or a list of them: all of it, or none."""
     service, classifier = service_of(request), classifier_of(request, name)
     body = await body_of(request)
-    events = await inline_if(_is_short(body), lambda: _training_records(service, classifier, body))
+    events, ids = await inline_if(
+        _is_short(body), lambda: _training_records(service, classifier, body)
+    )
     own_key = f"learn {key}" if key else None
     is_new = await service.post(Post(_inbox(classifier), events, own_key, body))
+    if ids and (unmatched := await run_in_threadpool(_unmatched, classifier, ids)):
+        warning = (
+            f"No features are kept under {len(unmatched):,} of these ids, so their labels wait. "
+            f"The features have yet to come, or expired after {classifier.operator.retention}."
+        )
+        return json_response(Unmatched(len(events), not is_new, warning, unmatched))
     return json_response(Stored(len(events), repeated=not is_new))
 
 
@@ -183,31 +197,45 @@ def _predicted(
     return json_response(predictions[0] if items.single else predictions), records
 
 
-def _training_records(service: Service, classifier: ClassifierRuntime, body: bytes) -> list[bytes]:
+def _training_records(
+    service: Service, classifier: ClassifierRuntime, body: bytes
+) -> tuple[list[bytes], list[_Name]]:
+    """Also the ids that came without features."""
     items = items_of(body, limits.POSTED_EVENTS)
     check_objects(items)
-    events = []
+    events, ids = [], []
     for index, text in enumerate(items.texts):
         with prefixed(items.place(index), InputError, HttpError):
             item = decoded(text, LearnRequest)
             events.append(_event(classifier, item.features, item.label, item.id))
+            if item.features is None:
+                ids.append(item.id)
     labels = [event[classifier.operator.label] for event in events]
     _check_classes(classifier.classes(), labels, ParseOptions(decimal=classifier.model.decimals[0]))
-    return _records(service, classifier, events)
+    return _records(service, classifier, events), ids
 
 
 def _event(
     classifier: ClassifierRuntime, features: dict[str, Any] | None, label: _Name, id: _Name
 ) -> dict[str, Any]:
-    event = classifier.operator.as_event(features, label, id, classifier.model.decimals)
-    fields = classifier.operator.schema.features
-    if features and all(event[field] is None for field in fields):
-        given = flattened(features)
-        # Learning from none of what was sent would hide a typing error for good.
-        if given.keys().isdisjoint(fields):
-            hint = did_you_mean(next(iter(given))[:100], fields)
-            raise InputError(f"features: none of these is a field of this model.{hint}")
-    return event
+    return classifier.operator.as_event(features, label, id, classifier.model.decimals)
+
+
+def _unmatched(classifier: ClassifierRuntime, ids: list[_Name]) -> list[_Name]:
+    """Features that were posted just now may still be in the inbox, so that is read first."""
+    key, label, inbox = classifier.operator.key, classifier.operator.label, _inbox(classifier)
+    try:
+        with classifier.database.reading() as connection:
+            checkpoints = Checkpoints(connection, classifier.record(connection).id)
+            counted = checkpoints.offset(inbox_partition(inbox)) or 0
+        records = Inbox(classifier.database).read(inbox, counted, limits.POSTED_EVENTS)
+        events = (msgspec.json.decode(record) for _, record in records if record)
+        posted = {
+            str(event.get(key)) for event in events if event.keys() - {key, label, ARRIVAL_TIME}
+        }
+        return classifier.unmatched([one for one in ids if str(one) not in posted])
+    except UnavailableError:  # The labels are stored, so the caller must not send them again.
+        return []
 
 
 def _check_classes(known: Sequence[str], labels: list[_Name], options: ParseOptions) -> None:

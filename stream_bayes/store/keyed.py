@@ -107,6 +107,13 @@ class States:
             if states := [state for state in page if state[1]]:
                 yield _states_frame(states)
 
+    def before(self, key: str, most: int) -> pl.Series:
+        """The first keys that sort before this one."""
+        sql = """SELECT key FROM states WHERE model = ? AND space = ? AND key < ? AND facts <> ''
+            ORDER BY key LIMIT ?"""
+        found = self._connection.run(sql, *self._place, key, most)
+        return pl.Series("key", [name for (name,) in found], pl.String)
+
     def older_than(self, horizon: int, after: str) -> pl.DataFrame:
         """A page of the keys that have aged since before `horizon`."""
         sql = """SELECT key FROM states WHERE model = ? AND space = ? AND key > ? AND since < ?

@@ -153,7 +153,7 @@ def test_visitors_who_have_not_signed_in_are_the_units(cli):
         (
             "team,body\n" + "".join(f"t{n % 2},my order {n} is late\n" for n in range(9)),
             "classifiers",
-            {"label": "team", "text": ["body"], "weighted": True},
+            {"label": "team", "text": ["body"]},
         ),
         ("status,ms\nok,5\nok,7\nok,8\nfailed,90\n", "rates", {"success": "status=ok"}),
         (
@@ -203,12 +203,12 @@ def test_visitors_who_have_not_signed_in_are_the_units(cli):
                 for n in range(10)
             ),
             "classifiers",
-            {"label": "airline_sentiment", "text": ["text"], "weighted": True},
+            {"label": "airline_sentiment", "text": ["text"]},
         ),
         (
             "type,a,b,c,d,e\n" + "edible,t,x,x,x,x\npoison,f,z,z,z,z\n" * 3,
             "classifiers",
-            {"label": "type", "category": list("abcde"), "weighted": True},
+            {"label": "type", "category": list("abcde")},
         ),
         (
             "user,event,variant\n1,seen,a\n2,seen,b\n1,purchase,\n3,purchase,\n",

@@ -39,7 +39,7 @@ def test_each_event_gets_a_line_in_order_and_a_bad_one_says_why(predict):
         {"error": "not valid JSON"},
         "billing",
     ]
-    assert list(lines[0]) == ["decision", "probabilities", "map", "mle", "reasons", "abstained"]
+    assert " ".join(lines[0]) == "decision probabilities map mle reasons abstained costs"
     assert "no prediction for 2" in outcome.err
 
 

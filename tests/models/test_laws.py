@@ -52,7 +52,16 @@ MODELS = {
     "late labels": Classifier(label="won", category=["arm", "note"], key="user", pairs=True),
 }
 # What depends on order by nature: scores from before each event was learned.
-PREQUENTIAL = ["scores", "cost", "temperature", "calibration_error", "reliability"]
+PREQUENTIAL = [
+    "naive_bayes_share",
+    "confusions",
+    "typical",
+    "scores",
+    "cost",
+    "temperature",
+    "calibration_error",
+    "reliability",
+]
 
 OUTCOMES = ["events", "rejected", "skipped", "duplicates", "late"]
 START = 1_699_999_200

@@ -1,4 +1,5 @@
 import random
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -18,7 +19,7 @@ def test_a_classifier_shows_its_learning_and_answers_what_is_typed(shop, visit):
     report = shop.get("/v1/report").json()["models"]["routing"]
     for title, score in [("Accuracy", "accuracy"), ("Log loss", "log_loss")]:
         ends = {name.lower(): line["y"][-1] for name, line in traces(page, f"{title} of").items()}
-        assert ends == pytest.approx({name: one[score] for name, one in report["scores"].items()})
+        assert ends == pytest.approx({name: report["scores"][name][score] for name in ends})
     dots = traces(page, "Reliability")["served"]
     assert dots["y"] == [one["accuracy"] for one in report["reliability"]]
     expect(row(card(page, "The most telling"), "stolen")).to_contain_text("safety")
@@ -76,7 +77,7 @@ def test_a_fall_in_accuracy_is_the_headline_with_the_classes_that_fell(serve, vi
         return [{"time": 1, "label": one, "word": words[one]} for one in labels]
 
     chance = random.Random(1)
-    server = serve('classifiers.kind = { label = "label", category = "word" }')
+    server = serve('classifiers.kind = { label = "label", category = "word", weighted = false }')
     server.send("events", events(4_000, {"a": "x", "b": "y", "c": "z"}))
     page = visit(server.url)
     expect(tile(page, "Served")).to_have_text("100.0%")
@@ -116,3 +117,32 @@ def test_the_weighted_model_live_scores_abstention_and_waiting_labels(serve, vis
     assert traces(page, "The share of naive Bayes")["share"]["y"][-1] < 1
     card(page, "Try a prediction").get_by_label("word").fill("either")
     expect(page.locator(".decision")).to_have_text("Ask a person")
+    expect(page.locator(".answer")).to_contain_text(re.compile("Asking costs 0.2.*: [ab] 0.[45]"))
+    card(page, "Try a prediction").get_by_label("word").fill("x")
+    expect(page.locator(".reasons")).to_contain_text("for a")
+    card(page, "Try a prediction").get_by_label("word").fill("unheard of")
+    expect(page.locator(".answer")).to_contain_text("its answer to an event with no values")
+
+
+def test_a_rare_class_that_falls_a_challenger_and_an_unlearn_are_shown(serve, visit):
+    def events(count, word):
+        return (
+            labelled("fraud", 1, word=word, size=9) + labelled("ok", 199, word="a", size=1)
+        ) * count
+
+    server = serve(
+        'classifiers.kind = { label = "label", category = "word" }\n'
+        'classifiers.next = { label = "label", number = "size", labels_of = "kind" }'
+    )
+    server.send("events", labelled("typo", 3, word="z") + events(50, "bad") + events(24, "a"))
+    eventually(lambda: server.get("/v1/report").json()["models"]["next"]["tested"] == 14_803)
+    server.post("/v1/models/kind/unlearn", json={"label": "typo"}).raise_for_status()
+    page = visit(f"{server.url}/#model=kind")
+    expect(page.locator(".banner h2")).to_have_text("Recall of fraud has fallen")
+    expect(row(card(page, "The commonest mistakes"), "fraud").first).to_contain_text("ok")
+    expect(tile(page, "Baseline")).to_have_text("99.5%")
+    eventually(lambda: "took back 3" in server.get("/v1/changes").text)
+    assert "recall of fraud has fallen" in server.get("/v1/changes").text
+    expect(card(visit(f"{server.url}/#model=next"), "Against kind")).to_contain_text(
+        "next does better"
+    )

@@ -144,9 +144,14 @@ max_groups = 10
     events = enumerate(zip(kinds, bodies, strict=True))
     append(tmp_path, [{"id": n, "kind": kind, "body": body} for n, (kind, body) in events])
     product("run", config, prelude=QUICK)
-    eventually(lambda: len(receiver.messages) == 2)
-    found = {one["model"]: (one["type"], one["state"]) for one in receiver.messages}
-    assert found == {"kind": ("drift", "drifting"), "by_id": ("source", "stopped")}
+    eventually(lambda: len(receiver.messages) == 4)
+    found = [(one["model"], *one["group"].values(), one["state"]) for one in receiver.messages]
+    assert sorted(found) == [
+        ("by_id", "stopped"),
+        ("kind", "drifting"),
+        ("kind", "ham", "fallen"),
+        ("kind", "spam", "fallen"),
+    ]
 
 
 def test_a_worker_says_why_it_exits(tmp_path, command, receiver):

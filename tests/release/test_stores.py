@@ -16,6 +16,7 @@ pytestmark = pytest.mark.slow
 
 STORES = Path(__file__).with_name("stores")
 COUNTS = {"events", "rejected", "duplicates", "trials", "successes", "users", "excluded"}
+COUNTED = ("events", "tested", "features", "parameters", "dependence", "late_labels")
 WORDS = {"warnings", "summary"}
 
 
@@ -60,6 +61,16 @@ def under_format_2_defaults(report, folder, cli):
     return cli("show", "shop.toml", "--json").json
 
 
+def as_classifiers_report_today(model):
+    # It also listed rare values, which may be private.
+    model["telling"] = [value for value in model["telling"] if value["events"] >= 100]
+    for value in model["telling"]:  # Smoothing now goes by a class's size.
+        del value["weight"]
+    if not (model.get("weighted") or model["dependence"]):  # Weights are on by default.
+        model |= {"weighted": True, "temperature": 1.0}
+    model.pop("earlier_accuracy", None)  # It was that of all earlier events.
+
+
 def test_it_reports_what_it_did_then(folder, cli, request):
     report = loads((folder / "report.json").read_bytes())
     now = cli("show", "shop.toml", "--json").json
@@ -72,10 +83,9 @@ def test_it_reports_what_it_did_then(folder, cli, request):
         now = under_format_1_defaults(report, folder, cli)
     elif request.node.callspec.params["folder"] == 2:
         now = under_format_2_defaults(report, folder, cli)
-    # It also listed rare values, which may be private.
     for model in report["models"].values():
         if "telling" in model:
-            model["telling"] = [value for value in model["telling"] if value["events"] >= 100]
+            as_classifiers_report_today(model)
         if "recounting" in model and request.node.callspec.params["folder"] == 2:
             # Until a worker has counted it under today's rules. Its wait had a cap.
             model["recounting"], model["settings"]["crossover"] = True, "first"
@@ -109,9 +119,11 @@ def test_it_goes_on_as_if_every_event_were_read_today(folder, store_url, cli):
             [row["successes"] for row in m["rows"]] for m in (undone, afresh.pop("undone"))
         )
         assert now == [whole[0], undone["tested"] - whole[0]] != whole
-    else:  # Format 1 kept no recall of recent events.
-        for row in (*went_on["routing"]["rows"], *afresh["routing"]["rows"]):
-            del row["recent_recall"]
+    # A classifier's scores are those of the answers that each release gave. Its counts are whole.
+    for models in (went_on, afresh):
+        for name in [name for name, model in models.items() if "tested" in model]:
+            classes = [(row["group"], row["successes"]) for row in models[name]["rows"]]
+            models[name] = {part: models[name][part] for part in COUNTED} | {"classes": classes}
     assert figures(went_on) == roughly(figures(afresh))
 
 

@@ -16,7 +16,10 @@ def classes(report):
 
 def test_it_predicts_from_nothing_and_then_from_what_it_is_taught(server):
     nothing = {"decision": None, "probabilities": {}, "map": {}, "mle": None, "reasons": []}
-    assert server.predict({"features": REFUND}).json() == nothing | {"abstained": False}
+    assert server.predict({"features": REFUND}).json() == nothing | {
+        "abstained": False,
+        "costs": {},
+    }
     for features, team in ((REFUND, "billing"), (THEFT, "safety")):
         assert server.learn({"features": features, "label": team}).json()["stored"] == 1
         ask = {"features": features}
@@ -24,9 +27,10 @@ def test_it_predicts_from_nothing_and_then_from_what_it_is_taught(server):
 
 
 def test_a_list_gets_the_list_of_its_single_answers(populated):
-    questions = [{"features": one} for one in (REFUND, THEFT, {"new": 1}, {"amount": "90"})]
+    questions = [{"features": one} for one in (REFUND, THEFT, {}, {"amount": "90"})]
     singly = [populated.predict(question).json() for question in questions]
-    assert [one["decision"] for one in singly] == ["billing", "safety", "billing", "safety"]
+    assert [singly[at]["decision"] for at in (0, 1, 3)] == ["billing", "safety", "safety"]
+    assert populated.predict({"features": {"new": 1}}).status_code == 422
     assert singly[2]["map"] == {"billing": 0.5, "safety": 0.5}
     assert populated.predict(questions).json() == singly
     assert populated.predict(questions[:1]).json() == singly[:1]

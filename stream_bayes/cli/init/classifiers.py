@@ -21,6 +21,5 @@ def classifier(sample: Sample) -> list[Section]:
     settings = [
         Setting("label", label.name, f"The true class. {GUESS}"),
         features,
-        Setting("weighted", True, "Learns how far to trust each feature."),
     ]
     return [Section("classifiers.main", "Learns each event's class.", settings)]

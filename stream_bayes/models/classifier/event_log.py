@@ -5,6 +5,7 @@ The blocks can be learned again in memory, also without chosen events, as if tho
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
+from functools import lru_cache
 from hashlib import blake2b
 from itertools import chain, compress, groupby
 from typing import Any, Literal, Self
@@ -20,8 +21,10 @@ from stream_bayes.models.classifier import labels
 from stream_bayes.models.classifier.features import name_read
 from stream_bayes.models.classifier.labels import states_frame
 from stream_bayes.models.classifier.operator import ClassifierOperator, expiry
-from stream_bayes.models.classifier.replica import OUTCOMES, SCORES, ClassifierReplica
-from stream_bayes.models.classifier.settings import Classifier
+from stream_bayes.models.classifier.replica import OUTCOMES, SCORES, ClassifierReplica, migration
+from stream_bayes.models.classifier.schema import OWN_WIDTH, as_text, numbers_in
+from stream_bayes.models.classifier.settings import Classifier, Lineage, is_weighted
+from stream_bayes.models.classifier.training import Answer
 from stream_bayes.models.keys import group_key, unpack_lines
 from stream_bayes.models.operator import BatchContext
 from stream_bayes.models.person import Person
@@ -44,7 +47,10 @@ _IS_OF_STATES = pl.col("key").str.contains("^(waiting|expired)\t")
 
 
 class Block(msgspec.Struct):
-    """All that a batch was learned from. Its encoding is part of the store's format."""
+    """All that a batch was learned from. Its encoding is part of the store's format.
+
+    One without events marks where features were dropped or classes renamed.
+    """
 
     settings: bytes
     """As they were then, for a replay to go by."""
@@ -59,17 +65,17 @@ class Block(msgspec.Struct):
 
     @classmethod
     def of(
-        cls, settings: Classifier, facts: pl.DataFrame, stored: pl.DataFrame, context: BatchContext
+        cls,
+        operator: ClassifierOperator,
+        facts: pl.DataFrame,
+        stored: pl.DataFrame,
+        timed: bool,
+        source: str = "",
+        partition: str = "",
     ) -> Self:
-        return cls(
-            encode_settings(settings),
-            context.source_key,
-            context.partition,
-            context.timed,
-            facts.width - len(COLUMNS),
-            columns_of(facts),
-            dict(stored.iter_rows()),
-        )
+        settings, features = encode_settings(operator), len(operator.schema.features)
+        states = dict(stored.iter_rows())
+        return cls(settings, source, partition, timed, features, columns_of(facts), states)
 
     @classmethod
     def decode(cls, encoded: bytes) -> Self:
@@ -85,8 +91,12 @@ class Block(msgspec.Struct):
         return self.columns.get(name) or [None] * len(self.columns.get("time", ()))
 
     @property
+    def operator(self) -> ClassifierOperator:
+        return decode_settings(self.settings)
+
+    @property
     def schema(self) -> dict[str, type[pl.DataType]]:
-        return {str(table): pl.String for table in range(self.features)} | COLUMNS
+        return schema_of(self.operator)
 
     def facts(self) -> pl.DataFrame:
         return pl.DataFrame({name: self.column(name) for name in self.schema}, self.schema)
@@ -137,15 +147,26 @@ class Replay:
         self.tables: Tables = {name: table.frame() for name, table in snapshot.tables.items()}
         self._spans = dict(snapshot.spans)
         self._replica: ClassifierReplica | None = None
+        self._lineage: tuple[Lineage, Sequence[int]] | None = None
+        self.answers: dict[str, Answer] = {}
+        """By key, for the events that it has scored anew."""
 
     def learn(self, blocks: Iterable[Block]) -> None:
-        for (settings, timed), run in groupby(filter(len, blocks), lambda b: (b.settings, b.timed)):
-            operator = ClassifierOperator(decode_settings(settings))
+        for (settings, timed), run in groupby(blocks, lambda block: (block.settings, block.timed)):
+            operator = decode_settings(settings)
             facts, stored = _joined(list(run))
-            if self._replica is None:
+            lineage = operator.lineage, operator.schema.numbering
+            if self._replica is None or lineage != self._lineage:
+                self.tables = added(self.tables, migration(self._totals, operator.lineage))
+                labels.rename_answers(self.answers, operator.lineage.rename)
                 totals = ((table, self._totals(table)) for table in sorted(self.tables))
-                self._replica = ClassifierReplica(operator.schema, totals)
-            self._add(self._replica, operator.learn(facts, stored, self._replica, timed).counts)
+                self._replica, self._lineage = ClassifierReplica(operator.schema, totals), lineage
+            if facts.is_empty():
+                continue
+            for key, answer in labels.answers_in(stored, operator.lineage.rename).items():
+                self.answers.setdefault(key.partition("\n")[2], answer)
+            lesson = operator.learn(facts, stored, self._replica, timed, self.answers)
+            self._add(self._replica, lesson.counts)
             self._add(self._replica, expiry(self._totals))
             labelled = facts.drop_nulls("label").group_by("label")
             spans = labelled.agg(first=pl.min("time"), last=pl.max("time"))
@@ -172,16 +193,27 @@ def columns_of(facts: pl.DataFrame) -> dict[str, list[Any]]:
     return {one.name: one.to_list() for one in facts if one.null_count() < len(one)}
 
 
-def encode_settings(settings: Classifier) -> bytes:
+def schema_of(operator: ClassifierOperator) -> dict[str, type[pl.DataType]]:
+    return dict.fromkeys(operator.schema.columns, pl.String) | COLUMNS
+
+
+def encode_settings(operator: ClassifierOperator) -> bytes:
     """Those that learning and predicting go by."""
-    common = {field.name for field in fields(Model)}
-    own = (field.name for field in fields(Classifier) if field.name not in common)
+    settings, left_out = operator.settings, {field.name for field in fields(Model)} | {"labels_of"}
+    own = (field.name for field in fields(Classifier) if field.name not in left_out)
     given = {name: getattr(settings, name) for name in own}
+    given |= {"weighted": is_weighted(settings), "lineage": operator.lineage}
     return msgspec.json.encode({n: v for n, v in given.items() if v is not None and v is not False})
 
 
-def decode_settings(encoded: bytes) -> Classifier:
-    return Classifier(**msgspec.json.decode(encoded, type=dict[str, Any]))
+@lru_cache(maxsize=16)
+def decode_settings(encoded: bytes) -> ClassifierOperator:
+    given = msgspec.json.decode(encoded, type=dict[str, Any])
+    lineage = given.pop("lineage", None)
+    operator = ClassifierOperator(Classifier(**{"weighted": False, **given}))
+    if lineage:
+        operator.adopt(msgspec.convert(lineage, Lineage))
+    return operator
 
 
 def anchors(facts: pl.DataFrame, timed: bool) -> pl.Series:
@@ -192,26 +224,33 @@ def anchors(facts: pl.DataFrame, timed: bool) -> pl.Series:
 
 
 def are_marked(
-    facts: pl.DataFrame, context: BatchContext, between: Callable[[int, int], set[tuple[int, str]]]
+    operator: ClassifierOperator,
+    facts: pl.DataFrame,
+    context: BatchContext,
+    between: Callable[[int, int], set[tuple[int, str]]],
 ) -> Mask:
     """`between` gives the anchors and digests of the unlearned events in a range of anchors."""
     own = anchors(facts, context.timed)
     marks = between(int(own.to_numpy().min()), int(own.to_numpy().max()))
     near = own.is_in([anchor for anchor, _ in marks]) & facts["label"].is_not_null()
     found = np.zeros(len(facts), np.bool_)
-    digested = digests(facts.filter(near), context.timed, context.partition)
+    digested = digests(operator, facts.filter(near), context.timed, context.partition)
     found[near.to_numpy()] = [
         mark in marks for mark in zip(own.filter(near), digested, strict=True)
     ]
     return found
 
 
-def digests(facts: pl.DataFrame, timed: bool, partition: str) -> list[str]:
+def digests(
+    operator: ClassifierOperator, facts: pl.DataFrame, timed: bool, partition: str
+) -> list[str]:
     """What tells a labelled event from all others, also when its source is read again."""
     # Offsets repeat across a topic's partitions. A file may be found under another name.
     place = partition if partition.startswith("kafka:") and not timed else ""
     named = facts.select("id", "key", "label").iter_rows()
-    features = facts.drop(*COLUMNS).iter_rows()
+    numbers = operator.schema.columns[operator.schema.first_number :]
+    bins = {name: as_text(numbers_in(facts[name])[1][OWN_WIDTH]) for name in numbers}
+    features = facts.drop(*COLUMNS).with_columns(**bins).iter_rows()
     identities = (
         names if names[0] is not None else (*names, place, values if any(values) else ())
         for names, values in zip(named, features, strict=True)
@@ -366,7 +405,9 @@ class Removal:
         if affected and len(own := kept.filter(pl.col("key").is_in(affected))):
             features = facts.columns[: block.features]
             new = labels.arrivals(own, features)
-            after = labels.join(new, states_frame(before), features, block.timed).states
+            joined = labels.join(new, states_frame(before), features, block.timed, {}).states
+            answered = labels.with_answers(joined, labels.answers_in(states_frame(before), {}))
+            after = labels.changed_states(answered, states_frame({}))
             self.states |= dict(after.select("key", "facts").iter_rows())
         stored = {key: stored[key] for key in stored.keys() & kept["key"].to_list()}
         return replace(block, columns=columns_of(kept), stored=stored)
@@ -377,7 +418,7 @@ class Removal:
             # The key's earlier label may have left the log.
             earlier = labels.as_arrivals(unpack_lines(states_frame(states)))
             for label, time in earlier.select("label", "time").iter_rows():
-                if selection.meets(label, time, time):
+                if time > EARLIEST and selection.meets(label, time, time):
                     self.oldest = min(self.oldest, time)
         others = [name for name in selection.id_columns if name != "key"]
         columns = map(block.column, ("label", "time", "key", *others))
@@ -390,16 +431,17 @@ class Removal:
     def _note(self, block: Block, gone: pl.DataFrame) -> None:
         self.removed += len(gone)
         self.oldest = int(gone["time"].to_numpy().min(initial=self.oldest))
+        gone = gone.filter(pl.col("served").ne_missing(labels.DEFAULT))  # No source has those.
         self.event_ids.setdefault(block.source, []).extend(gone["id"].drop_nulls())
         if not self._selection.person:
-            found = digests(gone, block.timed, block.partition)
+            found = digests(block.operator, gone, block.timed, block.partition)
             self.marks += zip(anchors(gone, block.timed), found, strict=True)
 
 
 def _redacted(block: Block, person: Person) -> tuple[Block, list[bool]]:
     """With stand-ins in its features and event ids, and which events got one."""
     columns, changed = dict(block.columns), [False] * len(block)
-    for name in columns.keys() & {"id", *map(str, range(block.features))}:
+    for name in columns.keys() & {"id", *block.operator.schema.columns}:
         if person.is_mentioned("\n".join(filter(None, columns[name]))):
             before = columns[name]
             columns[name] = [value and person.redacted(value) for value in before]
@@ -419,10 +461,10 @@ def _joined(blocks: Sequence[Block]) -> tuple[pl.DataFrame, pl.DataFrame]:
     schema = blocks[0].schema
     columns = {name: [*chain.from_iterable(b.column(name) for b in blocks)] for name in schema}
     columns["key"] = [
-        key and f"{at} {key}" for at, block in enumerate(blocks) for key in block.column("key")
+        key and f"{at}\n{key}" for at, block in enumerate(blocks) for key in block.column("key")
     ]
     stored = {
-        f"{at} {key}": state for at, one in enumerate(blocks) for key, state in one.stored.items()
+        f"{at}\n{key}": state for at, one in enumerate(blocks) for key, state in one.stored.items()
     }
     return pl.DataFrame(columns, schema), states_frame(stored)
 

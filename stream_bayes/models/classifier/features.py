@@ -1,29 +1,28 @@
-"""An event's features: a text, a category or a bin for each field of the schema.
+"""An event's features: a text, a category or a number for each field of the schema.
 
 Also, telling a misspelt feature or label from one that is merely new.
 """
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import takewhile
 from operator import eq
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from stream_bayes import limits
-from stream_bayes.errors import InputError, prefixed
+from stream_bayes.errors import InputError
 from stream_bayes.events.events import Events, read_events
 from stream_bayes.events.json_records import DictRecords
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.records import Rejection
 from stream_bayes.events.values import mask_of
-from stream_bayes.models.classifier.schema import FeatureSchema, bin_of, bins_in
+from stream_bayes.models.classifier.schema import EXACT, FeatureSchema
 
-_Result = TypeVar("_Result")
 Decimals = Sequence[Literal[".", ","] | None]
 """The decimal marks of a model's sources."""
 
@@ -55,7 +54,7 @@ def feature_rejections(schema: FeatureSchema, events: Events) -> Iterator[Reject
 def features_in(schema: FeatureSchema, events: Events) -> pl.DataFrame:
     """A column for each feature, named by its number."""
     columns = [events.text(field) for field in (*schema.texts, *schema.categories)]
-    columns += [bins_in(events.number(field)) for field in schema.numbers]
+    columns += [EXACT + events.number(field).cast(pl.String) for field in schema.numbers]
     return pl.DataFrame(dict(zip(schema.columns, columns, strict=True)))
 
 
@@ -71,8 +70,8 @@ def features_of(
     texts, names, numbers = values[:first], values[first:last], values[last:]
     plain = all(map(_is_plain_text, texts)) and all(map(_is_plain_name, names))
     if plain and all(map(_is_plain_number, numbers)):
-        bins = [None if number is None else str(bin_of(number)) for number in numbers]
-        return [*texts, *map(_canonical, names), *bins]
+        exact = [None if number is None else f"{EXACT}{float(number)}" for number in numbers]
+        return [*texts, *map(_canonical, names), *exact]
     rows = []
     for decimal in decimals:
         events = _decoded(
@@ -99,19 +98,6 @@ def name_read(field: str, value: Any, decimal: Literal[".", ","] | None) -> str:
     if _is_plain_name(check_name(field, value)):
         return str(_canonical(value))
     return str(_decoded({field: value}, ParseOptions(decimal=decimal)).text(field)[0])
-
-
-def predicted_for(features: Any, predict: Callable[[Any], _Result]) -> _Result | list[_Result]:
-    """One result for a dict, and a list for a list."""
-    if isinstance(features, Mapping):
-        return predict(features)
-    if not isinstance(features, list | tuple):
-        raise InputError(f"features: give a dict or a list of them, not {type(features).__name__}.")
-    results = []
-    for index, one in enumerate(features):
-        with prefixed(f"item {index}: ", InputError):
-            results.append(predict(one))
-    return results
 
 
 class Misspelling(NamedTuple):

@@ -8,6 +8,7 @@ from stream_bayes.report import ModelReport, Part, Table, figure, label
 
 _CLASS_COLUMNS = ("successes", "mle", "map", "precision", "recall")
 _MOST_PAIRS_SHOWN = 5
+_RANKINGS = ("auc", "average_precision")
 
 
 class ClassRow(RateRow, kw_only=True):
@@ -40,6 +41,13 @@ class Score(Part, kw_only=True):
     recent_log_loss: Annotated[
         float | None, figure("Log loss on about the last 1,000 events", heading="recent log loss")
     ]
+    auc: Annotated[
+        float | None, figure("With two classes, the area under the ROC curve", heading="AUC")
+    ] = None
+    average_precision: Annotated[
+        float | None,
+        figure("With two classes, that of the rarer one", heading="average precision"),
+    ] = None
 
 
 class NamedScore(Score, kw_only=True):
@@ -107,11 +115,29 @@ class TellingValue(Part, kw_only=True):
 
 class FallenClass(Part, kw_only=True):
     name: Annotated[str, label("The class", "class")]
-    before: Annotated[
-        float, figure("Its recall before the last 1,000 events", "rate", metric=False)
+    before: Annotated[float, figure("Its recall before it fell", "rate", metric=False)]
+    recent: Annotated[float, figure("Its recall since", "rate", metric=False)]
+    events: Annotated[int, figure("Its events since", "count", metric=False)]
+
+
+class Confusion(Part, kw_only=True):
+    truth: Annotated[str, label("The label", "truth")]
+    decision: Annotated[str, label("What was decided instead", "decision")]
+    events: Annotated[int, figure("Events that were mistaken so", "count", metric="confusions")]
+
+
+class Comparison(Part, kw_only=True):
+    against: Annotated[str, label("The model of `labels_of`", "against")]
+    events: Annotated[int, figure("Events that both scored", "count", metric="compared_events")]
+    difference: Annotated[
+        float | None, figure("Its log loss on them less the other's", metric="compared_difference")
     ]
-    recent: Annotated[float, figure("Its recall in them", "rate", metric=False)]
-    events: Annotated[int, figure("Its events among them", "count", metric=False)]
+    low: Annotated[
+        float | None, figure("The always-valid 95% interval's start", metric="compared_low")
+    ]
+    high: Annotated[float | None, figure("Its end", metric="compared_high")]
+    better: Annotated[str | None, figure("The model that is clearly better", metric=False)]
+    summary: Annotated[str, figure("That, in a sentence", metric=False)]
 
 
 class LateLabels(Part, kw_only=True):
@@ -129,7 +155,7 @@ class ClassifierReport(ModelReport, kw_only=True):
     tested: Annotated[int, figure("Labelled events, each scored before it was learned", "count")]
     scores: Annotated[
         dict[str, Score],
-        label("`mle`, `map`, `served` and, for predictions by id, `live`", "estimator"),
+        label("`mle`, `map`, `served`, `baseline` and, for predictions by id, `live`", "estimator"),
     ]
     weighted: Annotated[bool, figure("Whether `served` is the weighted model")]
     naive_bayes_share: Annotated[
@@ -141,12 +167,15 @@ class ClassifierReport(ModelReport, kw_only=True):
         ),
     ]
     earlier_accuracy: Annotated[
-        float | None, figure("Served accuracy before about the last 1,000 events", "rate")
+        float | None, figure("Served accuracy just before about the last 1,000 events", "rate")
     ]
     fallen: Annotated[
         list[FallenClass],
         figure("The classes whose recall has clearly fallen, most new errors first", metric=False),
     ]
+    fallen_classes: Annotated[int, figure("How many those are", "count")]
+    confusions: list[Confusion]
+    comparison: Comparison | None = None
     cost: Annotated[float | None, figure("Mean cost of the decisions, under `costs`")]
     abstained: Annotated[
         float | None, figure("With `abstain`, the share of events handed to a person", "rate")
@@ -159,7 +188,8 @@ class ClassifierReport(ModelReport, kw_only=True):
     drift_at: Annotated[
         int | None, figure("`tested` when it last found a rise, if in the last 20,000", "count")
     ]
-    vocabulary: Annotated[int, figure("Values held, and pairs of values", "count")]
+    drift_until: Annotated[int | None, figure("`tested` when it found that rise over", "count")]
+    vocabulary: Annotated[int, figure("Values, pairs of values and bins held", "count")]
     vocabulary_full: Annotated[bool, figure("Whether new values are being left out")]
     features: list[Feature]
     parameters: Parameters
@@ -169,6 +199,10 @@ class ClassifierReport(ModelReport, kw_only=True):
     ]
     telling: Annotated[
         list[TellingValue], figure("The values that say most about the class", metric=False)
+    ]
+    typical: Annotated[
+        dict[str, dict[str, str]],
+        figure("For a few classes, common values that predict it, by field", metric=False),
     ]
     late_labels: LateLabels | None
 
@@ -181,7 +215,8 @@ class ClassifierReport(ModelReport, kw_only=True):
         return [(name, f"accuracy on {self.tested:,} events: {', '.join(scores)}")]
 
     def tables(self) -> list[Table]:
-        figures = Score.__struct_fields__
+        is_ranked = self.scores["served"].auc is not None
+        figures = [name for name in Score.__struct_fields__ if is_ranked or name not in _RANKINGS]
         names = {"mle": "MLE", "map": "MAP", "served": "weighted" if self.weighted else "served"}
         scores = [
             NamedScore(
@@ -199,6 +234,11 @@ class ClassifierReport(ModelReport, kw_only=True):
                 self._score_notes(),
             ),
             Table(self.fallen, FallenClass.__struct_fields__, "Classes whose recall has fallen"),
+            Table(
+                self.confusions[:_MOST_PAIRS_SHOWN],
+                Confusion.__struct_fields__,
+                "The commonest mistakes",
+            ),
             Table(self.features, Feature.__struct_fields__, "Features", self._feature_notes()),
             Table(
                 self.dependence[:_MOST_PAIRS_SHOWN],
@@ -225,6 +265,7 @@ class ClassifierReport(ModelReport, kw_only=True):
             f"The MLE was wrong {wrong[0]:,} times and the MAP {wrong[1]:,}; the MLE's log loss is "
             f"{mle.log_loss / map_.log_loss:.1f} times the MAP's.",
             f"{served} Its decisions cost {self.cost:.3g} an event{handed}.",
+            *([self.comparison.summary] if self.comparison else []),
         ]
 
     def _feature_notes(self) -> list[str]:

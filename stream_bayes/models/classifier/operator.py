@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from stream_bayes.errors import InputError
+from stream_bayes.errors import ConfigError, InputError, did_you_mean
 from stream_bayes.events.events import Events
 from stream_bayes.events.paths import flattened, value_at
 from stream_bayes.events.records import Mask, Rejection
@@ -19,28 +19,38 @@ from stream_bayes.models.classifier.features import (
     features_in,
     features_of,
     misspelling,
+    name_read,
 )
 from stream_bayes.models.classifier.figures import ClassifierReport
-from stream_bayes.models.classifier.labels import arrivals, join
+from stream_bayes.models.classifier.labels import answers_in, arrivals, join
 from stream_bayes.models.classifier.prediction import StreamPrediction, stream_predictions
 from stream_bayes.models.classifier.replica import (
     BLOCKS,
     CALIBRATION,
     OUTCOMES,
+    RECALLS,
     SCORES,
     ClassifierReplica,
+    negated,
 )
 from stream_bayes.models.classifier.schema import FeatureSchema
 from stream_bayes.models.classifier.serving import outdated_epochs
-from stream_bayes.models.classifier.settings import Classifier, fields_by_setting, is_weighted
+from stream_bayes.models.classifier.settings import (
+    Classifier,
+    Lineage,
+    fields_by_setting,
+    is_weighted,
+)
 from stream_bayes.models.classifier.training import (
     NO_LABEL,
+    Answer,
     PrequentialTrainer,
     TrainingBatch,
     past_class_limit,
 )
 from stream_bayes.models.keys import join_key
 from stream_bayes.models.operator import BatchContext, FieldUse, Operator, Wiring
+from stream_bayes.models.settings import duration
 from stream_bayes.settings import listed
 
 
@@ -49,9 +59,11 @@ class Lesson(NamedTuple):
 
     counts: dict[str, pl.DataFrame]
     states: pl.DataFrame | None
-    """Of the keys that changed."""
+    """Of the facts' keys, unpacked and without their answers."""
     refused: Mask
     """The events whose label would be one class too many."""
+    losses: pl.DataFrame | None = None
+    """Each scored event's place among the facts, `nth`, `sign` and served log `loss`."""
 
 
 class ClassifierOperator(Operator):
@@ -61,12 +73,15 @@ class ClassifierOperator(Operator):
     def __init__(self, settings: Classifier) -> None:
         super().__init__(settings)
         self.settings, self.label, self.key = settings, settings.label, settings.key
-        self.schema = FeatureSchema(
-            listed(settings.text),
-            listed(settings.category),
-            listed(settings.number),
-            settings.pairs,
-        )
+        self._rename = {
+            _class_named("rename", old): _class_named("rename", new)
+            for old, new in settings.rename.items()
+        }
+        self.default_label = None
+        if settings.default_label is not None:
+            self.default_label = _class_named("default_label", settings.default_label)
+        self.label_within = duration(settings.label_within, "label_within") or 0
+        self.adopt(self.lineage_after(Lineage.of(vars(settings))))
         # With a key, the labels and the features may come from different sources.
         self.fields += [
             FieldUse(name, setting, required=self.key is None or setting == "key")
@@ -77,10 +92,25 @@ class ClassifierOperator(Operator):
         self.scores_unlabelled = False
         """Whether a destination takes a prediction for each event that has no label."""
         self.keeps_event_ids = True
-        self.needs_exclusive_lock = is_weighted(settings)
+        self.needs_exclusive_lock = is_weighted(settings) or self.key is not None
+        self.posted_fields = list(self.schema.features)
+        """What is kept of posted features: its own, and its challengers'."""
         # Labelled events, and features that await a label, hold users' text. So they expire.
-        self.retention = settings.lateness or "30d"
+        self.retention = (settings.label_within or "") + (settings.lateness or "30d")
         self.state_lifetime = self.key and self.retention
+
+    def lineage_after(self, stored: Lineage) -> Lineage:
+        return stored.under(self.settings, self._rename)
+
+    def adopt(self, lineage: Lineage) -> None:
+        settings, self.lineage = self.settings, lineage
+        numbering = list(map(lineage.tables.index, Lineage.of(vars(settings)).tables))
+        fields = listed(settings.text), listed(settings.category), listed(settings.number)
+        self.schema = FeatureSchema(*fields, settings.pairs, numbering)
+
+    def challenged_by(self, other: Operator) -> None:
+        if isinstance(other, ClassifierOperator):
+            self.posted_fields += other.schema.features
 
     def connect(self, wiring: Wiring) -> None:
         self.scores_unlabelled = wiring.publishes_predictions
@@ -121,17 +151,23 @@ class ClassifierOperator(Operator):
         )
 
     def learn(
-        self, facts: pl.DataFrame, stored: pl.DataFrame, replica: ClassifierReplica, timed: bool
+        self,
+        facts: pl.DataFrame,
+        stored: pl.DataFrame,
+        replica: ClassifierReplica,
+        timed: bool,
+        answers: dict[str, Answer],
     ) -> Lesson:
-        """`stored` has the states of the facts' keys."""
+        """`stored` has the states of the facts' keys. It adds to their `answers`."""
         training, lesson = self._training(facts, stored, replica, timed)
-        if len(training.labels):
-            trainer = PrequentialTrainer(replica, training, self.settings)
-            counts = lesson.counts
-            for table, rows in scoring.score_counts(trainer, replica.tested).items():
-                counts[table] = pl.concat([counts[table], rows]) if table in counts else rows
-            counts.update(trainer.counts())
-        return lesson
+        if not len(training.labels):
+            return lesson
+        trainer = PrequentialTrainer(replica, training, self.settings, answers)
+        scores, losses = scoring.score_counts(trainer, replica)
+        counts = lesson.counts | trainer.counts()
+        for table, rows in scores.items():
+            counts[table] = pl.concat([counts[table], rows]) if table in counts else rows
+        return lesson._replace(counts=counts, losses=losses)
 
     def predict_unlabelled(
         self, facts: pl.DataFrame, stored: pl.DataFrame, replica: ClassifierReplica, timed: bool
@@ -141,19 +177,22 @@ class ClassifierOperator(Operator):
         training, _ = self._training(facts[useful], stored, replica, timed)
         # One that meets a waiting label is scored before it is learned.
         events = np.concatenate([asked.to_numpy(), useful.to_numpy()[training.events]])
-        order = events.argsort(kind="stable")
+        order, keys = events.argsort(kind="stable"), training.keys
         batch = TrainingBatch(
             pl.concat([facts.select(self.schema.columns)[asked], training.features])[order],
             pl.concat([pl.repeat(NO_LABEL, len(asked), eager=True), training.labels])[order],
             np.concatenate([np.zeros(len(asked)), training.signs])[order],
             np.concatenate([np.ones(len(asked), np.bool_), training.tested])[order],
             events[order],
+            keys=None if keys is None else pl.concat([keys.clear(len(asked)), keys])[order],
         )
-        trainer = PrequentialTrainer(replica, batch, self.settings)
+        answers = answers_in(stored, self.lineage.rename)
+        trainer = PrequentialTrainer(replica, batch, self.settings, answers)
+        decides_from = 2 if replica.lacks_other_labels() else 1
         return [
             predicted
             for scores in trainer.test_then_train()
-            for predicted in stream_predictions(scores, trainer.classes)
+            for predicted in stream_predictions(scores, trainer.classes, decides_from)
         ]
 
     def feature_values(
@@ -164,12 +203,21 @@ class ClassifierOperator(Operator):
             raise InputError("features must be an object, with a value for each field.")
         values = [value_at(features, name) for name in self.schema.features]
         is_partial = any(value is None for value in values)
-        if is_partial and (misspelt := self.misspelling(flattened(features))):
+        if is_partial and (misspelt := self.misspelling(given := flattened(features))):
             raise InputError(f"features: {misspelt}.")
+        # An answer from none of what was sent would hide a typing error for good.
+        if is_partial and given and all(value is None for value in values):
+            fields = self.posted_fields
+            own = [*fields, *self._field_names]
+            if not any(name in given or value_at(features, name) is not None for name in own):
+                hint = did_you_mean(next(iter(given))[:100], fields)
+                raise InputError(f"features: none of these is a field of this model.{hint}")
         return features_of(self.schema, values, decimals)
 
     def misspelling(self, given: Collection[str]) -> Misspelling | None:
-        return misspelling(given, tuple(self.schema.features), self._field_names)
+        return misspelling(
+            given, tuple(self.schema.features), [*self._field_names, *self.posted_fields]
+        )
 
     def as_event(
         self,
@@ -185,7 +233,7 @@ class ClassifierOperator(Operator):
         event: dict[str, Any] = {}
         if features is not None:
             self.feature_values(features, decimals)
-            event |= {name: value_at(features, name) for name in self.schema.features}
+            event |= {name: value_at(features, name) for name in self.posted_fields}
         if id is not None:
             if self.key is None:
                 raise InputError('id: this classifier has no key. Give it one: key = "FIELD".')
@@ -202,8 +250,9 @@ class ClassifierOperator(Operator):
         self, facts: pl.DataFrame, stored: pl.DataFrame, replica: ClassifierReplica, timed: bool
     ) -> tuple[TrainingBatch, Lesson]:
         """The labelled examples that these facts complete, and the change in the join's state."""
-        features, labels = facts.select(self.schema.columns), facts["label"]
+        features, rename = facts.select(self.schema.columns), self.lineage.rename
         if self.key is None:
+            labels = facts["label"].replace(rename)
             refused = past_class_limit(labels, replica)
             rows = np.flatnonzero(~refused)
             if refused.any():
@@ -213,7 +262,8 @@ class ClassifierOperator(Operator):
             return training, Lesson({}, None, refused)
         new, refused = arrivals(facts, features.columns), np.zeros(len(facts), np.bool_)
         while True:
-            training, states, counts = join(new.filter(~refused), stored, features.columns, timed)
+            accepted = new.filter(~refused)
+            training, states, counts = join(accepted, stored, features.columns, timed, rename)
             if not (over := past_class_limit(training.labels, replica)).any():
                 return training, Lesson({OUTCOMES: counts}, states, refused)
             refused[training.events[over]] = True
@@ -225,12 +275,16 @@ def expiry(totals: Callable[[str], pl.DataFrame]) -> dict[str, pl.DataFrame]:
     outdated = {
         BLOCKS: totals(BLOCKS).filter(scoring.is_outdated_block(tested)),
         CALIBRATION: outdated_epochs(totals(CALIBRATION), tested),
+        RECALLS: scoring.outdated_recalls(totals(RECALLS)),
     }
     return {table: negated(rows) for table, rows in outdated.items() if len(rows)}
 
 
-def negated(rows: pl.DataFrame) -> pl.DataFrame:
-    return rows.with_columns(-pl.col("n", "total"))
+def _class_named(setting: str, given: Any) -> str:
+    try:
+        return name_read(setting, given, None)
+    except InputError as error:
+        raise ConfigError(str(error)) from None
 
 
 def can_teach(facts: pl.DataFrame) -> pl.Series:

@@ -8,12 +8,14 @@ from itertools import compress, count, repeat
 import numpy as np
 import polars as pl
 
-from stream_bayes.models.classifier.schema import FeatureSchema
-from stream_bayes.models.keys import coded, join_key, split_key
+from stream_bayes.models.classifier.schema import TABLES_PER_WIDTH, FeatureSchema, bin_centres
+from stream_bayes.models.classifier.settings import DROPPED, Lineage
+from stream_bayes.models.keys import coded, group_key, join_key, split_key
 from stream_bayes.stats.arrays import Floats, Indices
 from stream_bayes.stats.classifier.naive_bayes import GatheredCounts
 from stream_bayes.stats.classifier.weighted import (
     KINDS,
+    PRIOR,
     SHARED,
     WeightedModel,
     gain_slots,
@@ -29,16 +31,31 @@ BLOCKS = "blocks"
 """The same, and each class's recall, for each block of recent events."""
 OUTCOMES = "outcomes"
 """What reliability, decisions and late labels need, keyed by a prefix and its arguments."""
+RANKS = "ranks"
+"""With two classes: by estimator, bin of the label's log odds, and label."""
+RECALLS = "recalls"
+"""A class's events and hits: by block of its own events or `ever`, and class."""
 CALIBRATION = "calibration"
 """By epoch, then `temperature` and its place, or `odds`, a bin and a class."""
 WEIGHTS = "weights"
-"""By an entry's name or a gain's: `n` is how far it has moved, and `total` its AdaGrad sum."""
+"""By an entry's name, a gain's or a line's: `n` is how far it has moved, and `total` its AdaGrad
+sum. For a number's moment, they are the two halves of a float."""
 SLOPES = "slopes"
 """By the same names: the slopes since the last step."""
 RECENT = "recent"
 """The short memories: by slot, class and entry."""
 
-_EVENTS, _GAIN, _PRIOR = "events", "gain", "-1"
+_EVENTS, _GAIN, _LINE, _MOMENT, _PRIOR = "events", "gain", "line", "moment", "-1"
+
+_CLASS_IN_KEY = {
+    CLASSES: [r"^()(.*)()$"],
+    **dict.fromkeys((ENTRIES, RANKS, RECALLS), (r"^(.*\t)(.*)()$",)),
+    **dict.fromkeys((WEIGHTS, SLOPES), (r"^(line\t.*\t)(.*)()$",)),
+    BLOCKS: [r"^(\d+\ttruth\t)(.*)()$"],
+    OUTCOMES: [r"^((?:truth|decision|confusion\t.*)\t)(.*)()$", r"^(confusion\t)(.*)(\t.*)$"],
+    RECENT: [r"^(\d+\t)([^\t]*)(\t.*)$"],
+}
+"""By table: what comes before a class in a key, the class, and the rest."""
 
 Sums = dict[str, tuple[int, int]]
 ZERO_SUMS = (0, 0)
@@ -62,9 +79,11 @@ class ClassifierReplica:
         self.tables: Indices = np.zeros(1, dtype=np.intp)
         self.pair_codes: Indices = np.zeros((1, 2), dtype=np.intp)
         """For an entry that is a pair, the integer codes of its two values."""
+        self.bins: Floats = np.zeros(1)
+        """For an entry that is a number's, its bin."""
         self._codes: defaultdict[str, int] = defaultdict(count().__next__)
-        self.totals: Floats = np.zeros((schema.tables, 0))
-        self.sizes: Floats = np.zeros(schema.tables)
+        self.totals: Floats = np.zeros((schema.tables + 1, 0))
+        self.sizes: Floats = np.zeros(schema.tables + 1)
         """How many of each table's entries have been seen."""
         self.sums: defaultdict[str, Sums] = defaultdict(dict)
         """Every other table: `n` and `total` by key."""
@@ -106,6 +125,18 @@ class ClassifierReplica:
     def find(self, names: Sequence[str]) -> Indices:
         """The entries' rows: −1 for one that has none."""
         return np.fromiter(map(self.rows.get, names, repeat(-1)), np.intp, len(names))
+
+    def seen_bins(self) -> dict[int, list[int]]:
+        """By table, in order."""
+        rows = np.flatnonzero((self.seen > 0) & ~np.isnan(self.bins))
+        frame = pl.DataFrame({"table": self.tables[rows], "bin": self.bins[rows].astype(int)})
+        return defaultdict(list, frame.group_by("table").agg(pl.col("bin").sort()).iter_rows())
+
+    def lacks_other_labels(self) -> bool:
+        """Whether it knows one class, and far more keys have had no label."""
+        sums, labelled = self.sums[OUTCOMES], self.class_counts.sum()
+        silent = sum(sums.get(f"{one}\tfeatures", ZERO_SUMS)[0] for one in ("waiting", "expired"))
+        return bool(np.count_nonzero(self.class_counts > 0) == 1 and silent > labelled + 10)
 
     def _add_classes(self, keys: pl.Series, added: Indices) -> None:
         columns = self._columns(keys)
@@ -151,8 +182,9 @@ class ClassifierReplica:
             self.stored = np.pad(self.stored, [(0, spare), (0, 0)])
             self.pair_codes = np.pad(self.pair_codes, [(0, spare), (0, 0)])
             self.seen, self.tables = np.pad(self.seen, (0, spare)), np.pad(self.tables, (0, spare))
-        tables, *pair_codes = names.str.splitn("\t", 3).struct.unnest()
-        self.tables[start:end] = tables.cast(pl.Int64).to_numpy()
+            self.bins = np.pad(self.bins, (0, spare))
+        _, *pair_codes = names.str.splitn("\t", 3).struct.unnest()
+        self.tables[start:end], self.bins[start:end] = self.schema.tables_and_bins(names)
         if len(pairs := pair_codes[1].is_not_null().arg_true()):
             numbers = [list(map(self._codes.__getitem__, half[pairs])) for half in pair_codes]
             self.pair_codes[start + pairs.to_numpy()] = np.transpose(numbers)
@@ -186,13 +218,22 @@ class LoadedWeights:
         schema, stored, slopes = replica.schema, replica.sums[WEIGHTS], replica.sums[SLOPES]
         self._recent = _frame(replica.sums[RECENT] if forgetting else {})
         slots, class_keys, held = self._recent["key"].str.splitn("\t", 3).struct.unnest()
-        waiting = (name for name in slopes if not name.startswith(_GAIN))
+        waiting = (name for name in slopes if not name.startswith((_GAIN, _LINE)))
         self.names = list(dict.fromkeys([_PRIOR, *(entries or ()), *waiting, *held.to_list()]))
-        self.model = model = WeightedModel(schema.tables, len(self.names), len(classes), forgetting)
+        self.model = model = WeightedModel(forgetting)
+        model.make_room(schema.tables + 1, len(self.names), len(schema.numbers), len(classes))
         self._classes = join_key([pl.Series(classes, dtype=pl.String)], len(classes))
 
-        tables = range(SHARED, schema.tables + 1)
-        self._keys = [f"{_GAIN}\t{kind}\t{table}" for kind in range(KINDS) for table in tables]
+        tables = range(SHARED, len(schema.features) + 1)
+        numbers = [SHARED, PRIOR, *(number + 1 for number in schema.numbering)]
+        self._keys = [f"{_GAIN}\t{kind}\t{number}" for kind in range(KINDS) for number in numbers]
+        lines, keys = [_PRIOR, *schema.numbering[schema.first_number :]], self._classes.to_list()
+        self._line_keys = [f"{_LINE}\t{line}\t{key}" for key in keys for line in lines]
+        self._moment_keys = [f"{_MOMENT}\t{line}\t{power}" for power in range(3) for line in lines]
+        model.lines.parameters[:2].flat[:] = sums_of(stored, self._line_keys).ravel()
+        model.lines.parameters[2].flat[:] = sums_of(slopes, self._line_keys)[0]
+        halves = sums_of(stored, self._moment_keys).T.ravel().astype("<i4")
+        model.lines.moments.flat[:] = halves.view("<f8")
         if entries is not None:
             self._keys += self.names
         self._slots = np.concatenate(
@@ -206,18 +247,19 @@ class LoadedWeights:
         if model.recent and len(held):
             columns = _places(class_keys, self._classes.to_list())
             places = _places(held, self.names)
-            of_entries, numbers = schema.tables_and_numbers(held)
+            of_entries, bins = schema.tables_and_bins(held)
+            of_entries, centres = np.where(held == _PRIOR, PRIOR, of_entries + 1), bin_centres(bins)
             in_slots, counts = slots.cast(pl.Int64).to_numpy(), self._recent["n"].to_numpy()
             for slot in np.unique(in_slots).tolist():
                 own = (in_slots == slot) & (columns >= 0)
                 model.recent.add(
-                    slot, of_entries[own] + 1, places[own], numbers[own], columns[own], counts[own]
+                    slot, of_entries[own], places[own], centres[own], columns[own], counts[own]
                 )
 
     def counts(self) -> dict[str, pl.DataFrame]:
         """The signed counts that take the stored tables to where the model now is."""
         moved, squares, slopes = (self._parameters() - self._start).astype(np.int64)
-        keys = pl.Series([*self._keys, _EVENTS])
+        keys = pl.Series([*self._keys, *self._line_keys, *self._moment_keys, _EVENTS])
         moved = np.append(moved, self.model.events - self._events)
         counts = {
             WEIGHTS: pl.DataFrame({"key": keys, "n": moved, "total": np.append(squares, 0)}),
@@ -235,7 +277,46 @@ class LoadedWeights:
 
     def _parameters(self) -> Floats:
         model = self.model
-        return np.array([one[self._slots] for one in (model.moved, model.squares, model.slopes)])
+        by_slot = [one[self._slots] for one in (model.moved, model.squares, model.slopes)]
+        halves = model.lines.moments.ravel().astype("<f8").view("<i4").reshape(-1, 2).T
+        moments = np.vstack([halves, np.zeros(halves.shape[1])])
+        return np.hstack([by_slot, model.lines.parameters.reshape(3, -1), moments])
+
+
+def migration(totals: Callable[[str], pl.DataFrame], lineage: Lineage) -> dict[str, pl.DataFrame]:
+    """The change that deletes the dropped features' counts, and moves the renamed classes'."""
+    dropped = [number for number, (kind, _) in enumerate(lineage.tables) if kind == DROPPED]
+    renamed = {group_key([old]): group_key([new]) for old, new in lineage.rename.items()}
+    if not (dropped or renamed):
+        return {}
+    classes, merged = set(totals(CLASSES)["key"]), []
+    for old in sorted(classes & renamed.keys()):
+        if renamed[old] in classes:
+            merged.append(old)
+        classes.add(renamed[old])
+    key, change = pl.col("key"), {}
+    of_entry = key.str.extract(r"^(?:line\t|moment\t)?(\d+)\t").cast(pl.Int64) % TABLES_PER_WIDTH
+    of_gain = key.str.extract(r"^gain\t\d+\t(\d+)$").cast(pl.Int64) - 1
+    features = dict.fromkeys((ENTRIES, WEIGHTS, SLOPES), of_entry.fill_null(of_gain))
+    features[RECENT] = key.str.extract(r"^\d+\t[^\t]*\t(\d+)\t").cast(pl.Int64)
+    for table, patterns in _CLASS_IN_KEY.items():
+        before = after = totals(table)
+        if table in features:
+            after = after.filter(~features[table].is_in(dropped).fill_null(False))
+        for pattern in patterns if renamed else ():
+            parts = key.str.extract_groups(pattern).struct
+            if table in (WEIGHTS, SLOPES, RECALLS):  # Two classes' don't add up.
+                after = after.filter(~parts[1].is_in(merged).fill_null(False))
+            moved = parts[0] + parts[1].replace(renamed) + parts[2]
+            after = after.with_columns(key=moved.fill_null(key))
+        change[table] = pl.concat([negated(before), after])
+    if classes & renamed.keys():  # Its bins go by the order of the two classes.
+        change[CALIBRATION] = negated(totals(CALIBRATION).filter(key.str.contains("\todds\t")))
+    return change
+
+
+def negated(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.with_columns(-pl.col("n", "total"))
 
 
 def class_of(key: str) -> str:

@@ -1,7 +1,7 @@
 """A classifier's report: how well it has scored, what its features say, and what it announces."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,24 @@ from scipy.special import xlogy
 from stream_bayes import limits
 from stream_bayes.models.classifier import figures, scoring
 from stream_bayes.models.classifier.features import misspelt_labels
+from stream_bayes.models.classifier.prediction import Predictor
 from stream_bayes.models.classifier.replica import (
     BLOCKS,
     OUTCOMES,
+    RANKS,
+    RECALLS,
     SCORES,
     ZERO_SUMS,
     ClassifierReplica,
     Sums,
+    class_of,
+    sums_of,
 )
+from stream_bayes.models.classifier.schema import EXACT, bin_centres, tokens_of
 from stream_bayes.models.classifier.scoring import (
+    BASELINE,
     ESTIMATORS,
+    EVER,
     LIVE,
     NAIVE_BAYES_SHARE,
     RECENT_EVENTS,
@@ -32,17 +40,19 @@ from stream_bayes.models.keys import group_key
 from stream_bayes.models.operator import OK, State
 from stream_bayes.models.rate_rows import case_twins, rate_figures
 from stream_bayes.report import Curve
+from stream_bayes.settings import MICROSECONDS, datetime_of
+from stream_bayes.stats.classifier import drift
 from stream_bayes.stats.classifier import naive_bayes as nb
-from stream_bayes.stats.classifier.drift import ErrorRise, latest_rise
 from stream_bayes.stats.priors import BetaPrior
 
 CURVE_KEYS = [
     NAIVE_BAYES_SHARE,
-    *(f"{name}\t{score}" for name in (*ESTIMATORS, LIVE) for score in ("hits", "loss")),
+    *(f"{name}\t{score}" for name in (*ESTIMATORS, BASELINE, LIVE) for score in ("hits", "loss")),
 ]
-# Of a class's recall, which is looked at for every class and at every report.
-_STANDARD_ERRORS_OF_A_FALL = 4
-_MOST_TELLING = 20
+_MOST_TELLING = _MOST_CONFUSIONS = _MOST_UNLEARNINGS = 20
+_MOST_TYPICAL, _TYPICAL_TRIED, _TYPICAL_WORDS = 3, 8, 3
+_EARLIER_EVENTS = 3_000
+_FEWEST_COMPARED = 100
 _MOST_CANDIDATES = 1_000
 _MOST_DIGITS = 300
 # A rare value may be one person's secret, and each reply in a thread quotes it again.
@@ -51,7 +61,9 @@ _FEWEST_EVENTS_SHOWN = 100
 _CALM_SECONDS = 300
 
 
-def report_of(replica: ClassifierReplica, settings: Classifier) -> figures.ClassifierReport:
+def report_of(
+    replica: ClassifierReplica, settings: Classifier, predictor: Callable[[], Predictor]
+) -> figures.ClassifierReport:
     smoothing, max_values, weighted = settings.smoothing, settings.max_values, is_weighted(settings)
     outcomes, tested = replica.sums[OUTCOMES], replica.tested
     bins, rise = _reliability(outcomes), _rise_in_errors(replica)
@@ -59,6 +71,7 @@ def report_of(replica: ClassifierReplica, settings: Classifier) -> figures.Class
     classes = replica.active_classes()
     calibrator = Calibrator(replica, classes)
     sizes = dict(zip(replica.classes, replica.class_counts.tolist(), strict=True))
+    fallen = _fallen_classes(replica)
     report = figures.ClassifierReport(
         rows=_class_rows(classes, replica),
         tested=tested,
@@ -69,12 +82,15 @@ def report_of(replica: ClassifierReplica, settings: Classifier) -> figures.Class
         if weighted
         else None,
         earlier_accuracy=_earlier_accuracy(replica),
-        fallen=_fallen_classes(replica),
+        fallen=fallen,
+        fallen_classes=len(fallen),
+        confusions=_confusions(outcomes),
         abstained=None if settings.abstain is None else _mean(outcomes, "abstained"),
         temperature=1.0 if weighted else calibrator.temperature,
         calibration_error=_calibration_error(bins),
         drift=rise is not None and (rise.lasting or rise.events_ago < RECENT_EVENTS),
         drift_at=None if rise is None else tested - rise.events_ago,
+        drift_until=None if rise is None or rise.ended_ago is None else tested - rise.ended_ago,
         vocabulary=vocabulary,
         vocabulary_full=vocabulary >= vocabulary_limit(max_values, len(classes)),
         features=_features(replica, smoothing),
@@ -82,6 +98,7 @@ def report_of(replica: ClassifierReplica, settings: Classifier) -> figures.Class
         dependence=_dependence(replica),
         reliability=bins,
         telling=_telling(replica, smoothing),
+        typical=_typical(replica, predictor),
         late_labels=_late_labels(outcomes) if settings.key else None,
         warnings=[
             *case_twins(classes),
@@ -89,11 +106,55 @@ def report_of(replica: ClassifierReplica, settings: Classifier) -> figures.Class
             *cost_warnings(settings.costs, classes),
         ],
     )
-    report.warnings += _warnings(report, max_values)
+    report.warnings += _warnings(report, replica, settings)
     return report
 
 
-def classifier_states(name: str, current: figures.ClassifierReport) -> Iterator[State]:
+def comparison(name: str, champion: str, rows: pl.DataFrame) -> figures.Comparison:
+    """From the sums of `paired_losses`."""
+    sums = {key: (n, total / MILLIONTHS) for key, n, total in rows.iter_rows()}
+    events, total = sums.get("gaps", ZERO_SUMS)
+    difference = low = high = better = None
+    summary = f"Too few events have been scored beside {champion} to compare the two."
+    if events >= _FEWEST_COMPARED:
+        margin = drift.always_valid_margin(events, total, sums.get("squares", ZERO_SUMS)[1])
+        difference = total / events
+        low, high = difference - margin, difference + margin
+        better = name if high < 0 else champion if low > 0 else None
+        verdict = f"{better} does better" if better else "Neither is clearly better yet"
+        summary = (
+            f"{verdict}. On the same {events:,} events, {name}'s log loss less {champion}'s is "
+            f"{difference:+.3g} ({low:+.3g} to {high:+.3g})."
+        )
+    return figures.Comparison(
+        against=champion,
+        events=events,
+        difference=difference,
+        low=low,
+        high=high,
+        better=better,
+        summary=summary,
+    )
+
+
+def classifier_states(
+    name: str, current: figures.ClassifierReport, unlearned: Mapping[str, int]
+) -> Iterator[State]:
+    for time in sorted(unlearned, key=int)[-_MOST_UNLEARNINGS:]:
+        text = f"{name}: `unlearn` took back {unlearned[time]:,} of its labelled events."
+        stale = datetime_of(int(time) + 86_400 * MICROSECONDS)
+        yield State("unlearn", {}, "unlearned", text, about=(time,), stale=stale)
+    fallen = {one.name: one for one in current.fallen}
+    for row in current.rows:
+        if fall := fallen.get(own := str(row.group["class"])):
+            text = (
+                f"{name}: recall of {own} has fallen from {fall.before:.0%} to {fall.recent:.0%}, "
+                f"in its last {fall.events:,} events."
+            )
+            yield State("drift", row.group, "fallen", text, fall, hold=_CALM_SECONDS)
+        else:
+            text = f"{name}: recall of {own} is no longer clearly down."
+            yield State("drift", row.group, OK, text, row, hold=_CALM_SECONDS)
     score = current.scores["served"]
     if score.recent_accuracy is None or score.accuracy is None:
         return
@@ -110,8 +171,8 @@ def classifier_states(name: str, current: figures.ClassifierReport) -> Iterator[
 def learning_curves(buckets: pl.DataFrame) -> list[Curve]:
     """Each estimator's scores: up to each point, and since the point before it."""
     curves = []
-    has_live = f"{LIVE}\thits" in buckets["key"]
-    for name in (*ESTIMATORS, LIVE) if has_live else ESTIMATORS:
+    others = (name for name in (BASELINE, LIVE) if f"{name}\thits" in buckets["key"])
+    for name in (*ESTIMATORS, *others):
         columns: dict[str, list[Any]] = {}
         for score, word, unit in (("accuracy", "hits", 1), ("log_loss", "loss", MILLIONTHS)):
             own = buckets.filter(key=f"{name}\t{word}")
@@ -145,47 +206,77 @@ def _recent_mean(replica: ClassifierReplica, key: str, unit: int = 1) -> float |
 
 
 def _scores(replica: ClassifierReplica) -> dict[str, figures.Score]:
-    ever = replica.sums[SCORES]
+    ever, rankings = replica.sums[SCORES], _rankings(replica)
     return {
         name: figures.Score(
             accuracy=_mean(ever, f"{name}\thits"),
             log_loss=_mean(ever, f"{name}\tloss", unit=MILLIONTHS),
             recent_accuracy=_recent_mean(replica, f"{name}\thits"),
             recent_log_loss=_recent_mean(replica, f"{name}\tloss", MILLIONTHS),
+            auc=rankings.get(name, (None, None))[0],
+            average_precision=rankings.get(name, (None, None))[1],
         )
-        for name in (*ESTIMATORS, LIVE)
+        for name in (*ESTIMATORS, BASELINE, LIVE)
         if name != LIVE or f"{LIVE}\thits" in ever
     }
 
 
+def _rankings(replica: ClassifierReplica) -> dict[str, tuple[float, float]]:
+    """By estimator, the AUC and the average precision for the rarer of two classes."""
+    active = np.flatnonzero(replica.class_counts > 0)
+    if len(active) != 2:
+        return {}
+    rarer = group_key([replica.classes[active[::-1][replica.class_counts[active[::-1]].argmin()]]])
+    bins: dict[str, dict[int, list[int]]] = {}
+    for key, (events, _) in replica.sums[RANKS].items():
+        name, rank, label = key.split("\t")
+        highest_first = -int(rank) if label == rarer else int(rank)
+        bins.setdefault(name, {}).setdefault(highest_first, [0, 0])[label != rarer] += events
+    counts = {
+        name: np.array([own[at] for at in sorted(own)], float).T for name, own in bins.items()
+    }
+    return {name: drift.ranking(*own) for name, own in counts.items() if own.sum(axis=1).min() > 0}
+
+
+def _confusions(outcomes: Sums) -> list[figures.Confusion]:
+    confusions = ((key.split("\t"), n) for key, (n, _) in outcomes.items())
+    counted = sorted((-n, key[1], key[2]) for key, n in confusions if key[0] == "confusion")
+    return [
+        figures.Confusion(truth=class_of(truth), decision=class_of(decision), events=-fewest)
+        for fewest, truth, decision in counted
+        if truth != decision  # Merged since.
+    ][:_MOST_CONFUSIONS]
+
+
 def _earlier_accuracy(replica: ClassifierReplica) -> float | None:
-    events, hits = replica.sums[SCORES].get("served\thits", ZERO_SUMS)
-    recent, recent_hits = _recent_sums(replica, "served\thits")
-    return (hits - recent_hits) / (events - recent) if events > recent else None
+    """Not that of all earlier events, which the first ones would hold down."""
+    end = scoring.blocks_of_last(RECENT_EVENTS, replica.tested).start
+    blocks = range(end - _EARLIER_EVENTS // scoring.BLOCK_EVENTS, end)
+    events, hits = sums_of(replica.sums[BLOCKS], [f"{at}\tserved\thits" for at in blocks]).sum(
+        axis=1
+    )
+    return float(hits / events) if events else None
 
 
 def _fallen_classes(replica: ClassifierReplica) -> list[figures.FallenClass]:
-    """By a two-proportion z-test of each class's recent recall against its earlier one."""
-    fallen = []
+    fallen, recalls = [], replica.sums[RECALLS]
     for name in replica.active_classes():
-        key = f"truth\t{group_key([name])}"
-        events, hits = replica.sums[OUTCOMES].get(key, ZERO_SUMS)
-        late, late_hits = _recent_sums(replica, key)
-        if 0 < late < events:
-            before, recent = (hits - late_hits) / (events - late), late_hits / late
-            variance = hits / events * (1 - hits / events) * (1 / late + 1 / (events - late))
-            # Half an event's allowance, so that one miss in a small class is no fall.
-            if before - recent - 0.5 / late > _STANDARD_ERRORS_OF_A_FALL * variance**0.5:
-                fallen.append(
-                    figures.FallenClass(name=name, before=before, recent=recent, events=late)
-                )
+        key = group_key([name])
+        ever = recalls.get(f"{EVER}\t{key}", ZERO_SUMS)
+        last = (ever[0] - 1) // scoring.RECALL_EVENTS
+        blocks = [f"{at}\t{key}" for at in range(last, max(last - scoring.RECALL_BLOCKS, -1), -1)]
+        if blocks and (fall := drift.recall_fall(sums_of(recalls, blocks), np.array(ever, float))):
+            before, recent, events = fall
+            fallen.append(
+                figures.FallenClass(name=name, before=before, recent=recent, events=events)
+            )
     return sorted(fallen, key=lambda one: (one.recent - one.before) * one.events)
 
 
-def _rise_in_errors(replica: ClassifierReplica) -> ErrorRise | None:
+def _rise_in_errors(replica: ClassifierReplica) -> drift.ErrorRise | None:
     watched = scoring.blocks_of_last(scoring.WATCHED_EVENTS, replica.tested)
     blocks = (replica.sums[BLOCKS].get(f"{at}\tserved\thits", ZERO_SUMS) for at in watched)
-    return latest_rise(tuple((events, events - hits) for events, hits in blocks if events))
+    return drift.latest_rise(tuple((events, events - hits) for events, hits in blocks if events))
 
 
 def _reliability(outcomes: Sums) -> list[figures.ReliabilityBin]:
@@ -238,9 +329,10 @@ def _dependence(replica: ClassifierReplica) -> list[figures.Dependence]:
     schema = replica.schema
     if not schema.pairs:
         return []
-    rows = np.flatnonzero((replica.tables >= len(schema.features)) & (replica.seen > 0))
+    pairs = np.arange(len(schema.pairs)) + len(schema.features)
+    rows = np.flatnonzero(np.isin(replica.tables, pairs) & (replica.seen > 0))
     rows = rows[np.argsort(replica.tables[rows])]
-    ends = np.searchsorted(replica.tables[rows], np.arange(len(schema.features) + 1, schema.tables))
+    ends = np.searchsorted(replica.tables[rows], pairs[1:])
     found = [
         figures.Dependence(
             features=[schema.features[table] for table in pair],
@@ -291,6 +383,44 @@ def _telling(replica: ClassifierReplica, smoothing: float) -> list[figures.Telli
     return found
 
 
+def _typical(
+    replica: ClassifierReplica, predictor: Callable[[], Predictor]
+) -> dict[str, dict[str, str]]:
+    """Only values that may be shown, and only if the model then decides for the class."""
+    schema, classes = replica.schema, replica.class_counts
+    rows = np.flatnonzero(replica.seen >= _FEWEST_EVENTS_SHOWN)
+    rows = rows[replica.tables[rows] < len(schema.features)]
+    if not len(rows) or np.count_nonzero(classes > 0) < 2:
+        return {}
+    rows = np.array(sorted(rows, key=lambda row: (-replica.seen[row], replica.names[row])))
+    rows = rows[:_MOST_CANDIDATES]
+    found: dict[str, dict[str, str]] = {}
+    counts = replica.counts(rows)
+    gains = xlogy(counts, counts) - xlogy(
+        counts, replica.seen[rows, None] * classes / classes.sum()
+    )
+    for column in (-gains.max(axis=0)).argsort(kind="stable")[:_TYPICAL_TRIED]:
+        words: dict[int, list[str]] = {}
+        best = (-gains[:, column]).argsort(kind="stable")[:_MOST_TELLING]
+        for row in rows[best[gains[best, column] > 0]]:
+            table, value = replica.tables[row], schema.describe(replica.names[row])[1]
+            if table >= schema.first_number:
+                value = f"{bin_centres(replica.bins[row]):.3g}"
+            is_text = table < len(schema.texts)
+            has_room = len(words.get(table, ())) < (_TYPICAL_WORDS if is_text else 1)
+            if has_room and (not is_text or value in tokens_of(value)):
+                words.setdefault(table, []).append(value)
+        typed = {table: " ".join(own) for table, own in sorted(words.items())}
+        values = [typed.get(table) for table in range(len(schema.features))]
+        values[schema.first_number :] = [
+            one and EXACT + one for one in values[schema.first_number :]
+        ]
+        name = replica.classes[column]
+        if typed and len(found) < _MOST_TYPICAL and predictor().predict(values).decision == name:
+            found[name] = {schema.features[table]: value for table, value in typed.items()}
+    return found
+
+
 def _class_rows(classes: list[str], replica: ClassifierReplica) -> list[figures.ClassRow]:
     if not classes:
         return []
@@ -300,7 +430,9 @@ def _class_rows(classes: list[str], replica: ClassifierReplica) -> list[figures.
     return [
         figures.ClassRow(
             group={"class": name},
-            precision=_mean(outcomes, f"decision\t{group_key([name])}"),
+            precision=_mean(outcomes, f"decision\t{group_key([name])}")
+            if not replica.lacks_other_labels()
+            else None,
             recall=_mean(outcomes, f"truth\t{group_key([name])}"),
             recent_recall=_recent_mean(replica, f"truth\t{group_key([name])}"),
             **share,
@@ -316,9 +448,23 @@ def _late_labels(outcomes: Sums) -> figures.LateLabels:
     )
 
 
-def _warnings(report: figures.ClassifierReport, max_values: int) -> list[str]:
+def _warnings(
+    report: figures.ClassifierReport, replica: ClassifierReplica, settings: Classifier
+) -> list[str]:
     """Their text doesn't change as counts grow, so that the log can show each only once."""
-    warnings = []
+    warnings, late, max_values = [], report.late_labels, settings.max_values
+    if replica.lacks_other_labels() and settings.default_label is None:
+        warnings.append(
+            f'Every label so far is "{replica.active_classes()[0]}", and most keys have none, so '
+            "it makes no decision. If no label means the other class, name that as "
+            "`default_label`, with `label_within`."
+        )
+    has_expired = "expired\tkeys" in replica.sums[OUTCOMES]
+    if late and (late.expired_labels or (late.waiting_labels and has_expired)):
+        warnings.append(
+            "Some labels found no features under their key, and taught nothing. If they came "
+            "after the key had expired, keep keys for longer with `label_within` or `lateness`."
+        )
     if report.drift:
         warnings.append(
             "Drift: the share of wrong answers has risen. See whether the events or the meaning "

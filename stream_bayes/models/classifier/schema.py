@@ -1,6 +1,6 @@
-"""A classifier's tables, one per feature and per pair, and the entries that events have in them.
+"""A classifier's tables, one per feature, pair and width of bin, and events' entries in them.
 
-An entry is named by its table's number and its value, or its two values, with tabs between.
+An entry is named by its table's stored number and its value, or its two values, with tabs between.
 Texts and numbers become discrete values first. Stored counts are keyed by these, so what they are
 must never change.
 """
@@ -12,11 +12,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import blake2b
-from itertools import combinations
+from itertools import chain, combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from stream_bayes.models.keys import coded, group_key, join_key, split_key
 from stream_bayes.stats.arrays import Floats, Indices
@@ -38,11 +39,21 @@ _PAIRS = re.compile(f"(?=([{_UNSPACED}]{{2}}))")
 # What case folding does beyond lower-casing, in text that is NFKC, and the curly quotes that
 # phones and word processors put in place of what was typed.
 _FOLDS = {"ß": "ss", "ς": "σ", "\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"'}
+_FOLDS["i\u0307"] = "i"  # What the Turkish İ is in lower case.
 # The soft hyphen and the word joiners can't be seen, and don't end a word.
 _FOLDS |= dict.fromkeys("\xad\u2060\ufeff", "")
 
+WIDTHS = np.array([0.5, 2, 8, 32, 256])
+"""A number is counted at several widths at once. Each is so many bins to a doubling."""
+OWN_WIDTH = 2
+"""The place of the width that is in the feature's own table, and is shown."""
 _BINS_PER_DOUBLING = 8
-_BIN_OF_ONE = 10_000  # Puts the smallest float's bin above zero, which leaves the sign free.
+_DOUBLINGS_TO_ONE = 1_250  # Puts the smallest float's bin above zero, which leaves the sign free.
+_BIN_OF_ONE = _BINS_PER_DOUBLING * _DOUBLINGS_TO_ONE
+TABLES_PER_WIDTH = 1_000_000
+"""The stored number of another width's table is its feature's, plus a multiple of this."""
+EXACT = "="
+"""In a fact, it opens a number. Formats 1 and 2 kept only the bin of the feature's own table."""
 # Two values and a class must fit in one key.
 _LONGEST_VALUE_BYTES = 180
 _PREFIX_LENGTH = 36
@@ -79,13 +90,25 @@ def tokens_in(texts: pl.Series) -> pl.DataFrame:
     return pl.concat([_found(rows, _TOKEN.pattern), runs, _found(both, f"[{_UNSPACED}]{{2}}")])
 
 
-def bin_of(number: float) -> int:
-    return int(_bins(float(number)))
+def bins_of(numbers: Floats) -> Floats:
+    """Width × number. Zero has its own bin. The rest go by their logarithm, so any range fits."""
+    widths, doublings = WIDTHS[:, None], np.log2(abs(numbers) + (numbers == 0))
+    bins: Floats = np.sign(numbers) * (np.floor(widths * doublings) + widths * _DOUBLINGS_TO_ONE)
+    return bins
 
 
-def bins_in(numbers: pl.Series) -> pl.Series:
-    """Each number's bin, as text."""
-    return pl.Series(_bins(numbers.to_numpy()), nan_to_null=True).cast(pl.Int64).cast(pl.String)
+def numbers_in(facts: pl.Series) -> tuple[Floats, Floats]:
+    """The numbers in a column of facts, and their `bins_of`. NaN stands for none."""
+    numbers = facts.str.strip_prefix(EXACT).cast(pl.Float64, strict=False).to_numpy(writable=True)
+    bins, is_bin = bins_of(numbers), ~facts.str.starts_with(EXACT).fill_null(True).to_numpy()
+    bins[:, is_bin] = np.nan
+    bins[OWN_WIDTH, is_bin] = numbers[is_bin]
+    numbers[is_bin] = bin_centres(numbers[is_bin])
+    return numbers, bins
+
+
+def as_text(bins: Floats) -> pl.Series:
+    return pl.Series(bins, nan_to_null=True).cast(pl.Int64).cast(pl.String)
 
 
 def bin_centres(bins: Any) -> Any:
@@ -111,6 +134,8 @@ class Occurrences(NamedTuple):
     """The table of each distinct entry."""
     entries: Indices
     events: Indices
+    numbers: Floats
+    """Number feature × event."""
 
 
 @dataclass(frozen=True)
@@ -119,16 +144,18 @@ class FeatureSchema:
     categories: Sequence[str]
     numbers: Sequence[str]
     with_pairs: bool
+    numbering: Sequence[int]
+    """Each feature's stored number, which stays as others are added and dropped."""
 
     @cached_property
     def features(self) -> list[str]:
-        """A feature's place here is its table's number. The tables of pairs follow."""
+        """A feature's place here is its table's. The tables of pairs follow, then other widths'."""
         return [*self.texts, *self.categories, *self.numbers]
 
     @cached_property
     def columns(self) -> list[str]:
         """What the features are called in a frame of facts."""
-        return [str(table) for table in range(len(self.features))]
+        return list(map(str, self.numbering))
 
     @cached_property
     def first_number(self) -> int:
@@ -140,8 +167,34 @@ class FeatureSchema:
         return list(combinations(single_valued, 2)) if self.with_pairs else []
 
     @cached_property
+    def stored(self) -> list[int]:
+        """Each table's stored number."""
+        pairs = range(len(self.features), len(self.features) + len(self.pairs))
+        others = (width for width in range(len(WIDTHS)) if width != OWN_WIDTH)
+        numbers = self.numbering[self.first_number :]
+        widths = (own + TABLES_PER_WIDTH * (width + 1) for width in others for own in numbers)
+        return [*self.numbering, *pairs, *widths]
+
+    @cached_property
     def tables(self) -> int:
-        return len(self.features) + len(self.pairs)
+        return len(self.stored)
+
+    @cached_property
+    def bin_tables(self) -> Indices:
+        """Width × number feature."""
+        others = np.arange(len(self.features) + len(self.pairs), self.tables)
+        own = np.arange(self.first_number, len(self.features))
+        return np.insert(others.reshape(len(WIDTHS) - 1, len(own)), OWN_WIDTH, own, axis=0)
+
+    @cached_property
+    def is_whole(self) -> NDArray[np.bool_]:
+        """For each feature, whether it has one value in an event."""
+        return np.arange(len(self.features)) >= len(self.texts)
+
+    def tables_of(self, numbers: pl.Series) -> Indices:
+        """From stored numbers. One past the last table stands for a feature that is dropped."""
+        places = numbers.cast(pl.Enum(list(map(str, self.stored))), strict=False).to_physical()
+        return places.cast(pl.Int64).fill_null(self.tables).to_numpy()
 
     @cached_property
     def paired(self) -> int:
@@ -149,49 +202,51 @@ class FeatureSchema:
         return len(self.features) - len(self.texts) if self.pairs else 0
 
     def entries_of(self, values: Sequence[str | None]) -> list[str]:
-        """One event's entries, from its text, category or bin for each feature."""
-        texts = len(self.texts)
+        """One event's entries of features and pairs, from each one's text, category or own bin."""
+        texts, stored = len(self.texts), self.stored
         keys = {
             table: _shorten(group_key([value]))
             for table, value in enumerate(values[texts:], texts)
             if value is not None
         }
-        names = [f"{table}\t{key}" for table, key in keys.items()]
-        for table, text in enumerate(values[:texts]):
-            names += [f"{table}\t{_shorten(token)}" for token in sorted(tokens_of(text or ""))]
+        names = [f"{stored[table]}\t{key}" for table, key in keys.items()]
+        for number, text in zip(stored, values[:texts], strict=False):
+            names += [f"{number}\t{_shorten(token)}" for token in sorted(tokens_of(text or ""))]
         for table, (first, second) in enumerate(self.pairs, len(self.features)):
             if first in keys and second in keys:
                 names.append(f"{table}\t{keys[first]}\t{keys[second]}")
         return names
 
-    def entries_in(self, columns: pl.DataFrame) -> Occurrences:
-        """`entries_of` for a batch, from a column per feature. Row by row takes twice as long."""
-        found = [
-            _tokens(column) if table < len(self.texts) else _whole_values(column)
-            for table, column in enumerate(columns)
-        ]
-        found += [_paired(found[i], found[j], len(columns)) for i, j in self.pairs]
+    def entries_in(self, facts: pl.DataFrame) -> Occurrences:
+        """A batch's entries, from a column per feature. Row by row takes twice as long."""
+        columns, texts = facts.get_columns(), len(self.texts)
+        numbers = [numbers_in(column) for column in columns[self.first_number :]]
+        by_width = [[_bins(bins[width]) for _, bins in numbers] for width in range(len(WIDTHS))]
+        found = [*map(_tokens, columns[:texts])]
+        found += [*map(_whole_values, columns[texts : self.first_number]), *by_width.pop(OWN_WIDTH)]
+        found += [_paired(found[i], found[j], len(facts)) for i, j in self.pairs]
+        found += chain.from_iterable(by_width)
         sizes = [len(table.values) for table in found]
         tables, starts = np.repeat(np.arange(len(found)), sizes), np.cumsum(sizes) - sizes
         values = pl.concat([table.values for table in found], rechunk=True)
         return Occurrences(
-            pl.Series(tables).cast(pl.String) + "\t" + values,
+            pl.Series(self.stored).cast(pl.String).gather(tables) + "\t" + values,
             tables,
             np.concatenate([one.codes + start for one, start in zip(found, starts, strict=True)]),
             np.concatenate([table.events for table in found]),
+            np.array([own for own, _ in numbers]).reshape(len(numbers), len(facts)),
         )
 
-    def tables_and_numbers(self, names: pl.Series) -> tuple[Indices, Floats]:
-        """Each entry's table, and the middle of its bin: NaN unless it is a number."""
-        tables, values = names.str.splitn("\t", 2).struct.unnest()
-        places = tables.cast(pl.Int64).to_numpy()
-        bins = values.cast(pl.Float64, strict=False).to_numpy()
-        return places, bin_centres(np.where(places >= self.first_number, bins, np.nan))
+    def tables_and_bins(self, names: pl.Series) -> tuple[Indices, Floats]:
+        """Each entry's table, and its bin: NaN unless it is a number."""
+        numbers, values = names.str.splitn("\t", 2).struct.unnest()
+        tables, bins = self.tables_of(numbers), values.cast(pl.Float64, strict=False).to_numpy()
+        return tables, np.where(np.isin(tables, self.bin_tables), bins, np.nan)
 
     def describe(self, name: str) -> tuple[str, str]:
         """A feature's entry as people read it: the field and the value."""
         number, _, value = name.partition("\t")
-        table = int(number)
+        table = self.stored.index(int(number))
         if table >= self.first_number:
             value = bin_range(int(value))
         elif table >= len(self.texts):
@@ -220,6 +275,12 @@ def _whole_values(column: pl.Series) -> _Table:
     return _Table(_shortened(join_key([values], len(values))), codes, events)
 
 
+def _bins(bins: Floats) -> _Table:
+    events = np.flatnonzero(~np.isnan(bins))
+    values, codes = np.unique(bins[events], return_inverse=True)
+    return _Table(as_text(values), codes, events)
+
+
 def _paired(first: _Table, second: _Table, count: int) -> _Table:
     codes = np.full((2, count), -1)
     codes[0, first.events], codes[1, second.events] = first.codes, second.codes
@@ -243,11 +304,6 @@ def _shorten(value: str) -> str:
     if len(encoded) <= _LONGEST_VALUE_BYTES:
         return value
     return f"{value[:_PREFIX_LENGTH]}…{blake2b(encoded, digest_size=12).hexdigest()}"
-
-
-def _bins(x: Any) -> Any:
-    """For a float or an array. Zero has its own bin; the rest are 9% wide, so any range fits."""
-    return np.sign(x) * (np.floor(_BINS_PER_DOUBLING * np.log2(abs(x) + (x == 0))) + _BIN_OF_ONE)
 
 
 def _found(rows: pl.DataFrame, pattern: str) -> pl.DataFrame:

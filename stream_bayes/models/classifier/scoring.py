@@ -4,21 +4,31 @@ A key's `n` is events. Its `total` is a count of right answers, or a sum in mill
 A prediction that was given with an id is kept with its features, and judged when the label comes.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from heapq import nlargest
 from typing import Any
 
 import msgspec
 import numpy as np
 import polars as pl
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from stream_bayes.buckets import order_buckets
-from stream_bayes.models.classifier.replica import BLOCKS, CALIBRATION, OUTCOMES, SCORES
+from stream_bayes.models.classifier.replica import (
+    BLOCKS,
+    CALIBRATION,
+    OUTCOMES,
+    RANKS,
+    RECALLS,
+    SCORES,
+    ClassifierReplica,
+    Sums,
+    sums_of,
+)
 from stream_bayes.models.classifier.serving import ABSTAINED, MILLIONTHS, Decider
 from stream_bayes.models.classifier.training import PrequentialScores, PrequentialTrainer
 from stream_bayes.models.keys import group_key
-from stream_bayes.stats.arrays import Floats, Indices
+from stream_bayes.stats.arrays import Floats, Indices, radix_order
 from stream_bayes.stats.classifier import naive_bayes as nb
 
 SERVED = "$served"
@@ -27,13 +37,21 @@ CLASSES_KEPT = 32
 _OTHERS = ""  # No class has this name.
 
 ESTIMATORS = ("mle", "map", "served")
+BASELINE = "baseline"
 LIVE = "live"
 NAIVE_BAYES_SHARE = "served\tshare"
 BLOCK_EVENTS = 100
 RECENT_EVENTS = 1_000
 WATCHED_EVENTS = 20_000
 RELIABILITY_BINS = 10
+RECALL_EVENTS, RECALL_BLOCKS, EVER = 8, 64, "ever"
+"""A class's recall is kept for so many blocks of its own events, however rare it is."""
+_RANKS_PER_UNIT = 32
+_UNCOMPARED = 100
 _UNDECIDED = -2
+
+_Scored = dict[str, NDArray[Any]]
+_Rows = Iterator[tuple[str, int, int]]
 
 
 def kept(probabilities: Mapping[str, float], classes: int) -> str:
@@ -61,30 +79,64 @@ def count_rows(rows: Iterable[tuple[str, int, int]]) -> pl.DataFrame:
     return pl.DataFrame(list(rows), schema=schema, orient="row")
 
 
-def score_counts(trainer: PrequentialTrainer, earlier: int) -> dict[str, pl.DataFrame]:
-    """Run the trainer, and count how it did. `earlier` events were tested before."""
-    chunks = [_outcomes(scores) for scores in trainer.test_then_train()]
+def outdated_recalls(rows: pl.DataFrame) -> pl.DataFrame:
+    parts = pl.col("key").str.splitn("\t", 2).struct
+    block = parts[0].cast(pl.Int64, strict=False)
+    return rows.filter(block <= block.max().over(parts[1]) - RECALL_BLOCKS)
+
+
+def score_counts(
+    trainer: PrequentialTrainer, replica: ClassifierReplica
+) -> tuple[dict[str, pl.DataFrame], pl.DataFrame | None]:
+    """Run the trainer, and count how it did. Also gives each scored event's served log loss."""
+    chunks = [_outcomes(scores) for scores in trainer.test_then_train() if len(scores.nth)]
     if not chunks:
-        return {}
-    columns = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
-    nth = earlier + 1 + np.arange(len(columns["truth"]))
-    scored = [(nth, {name: column for name, column in columns.items() if "\t" in name})]
+        return {}, None
+    scored = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
     batch, keys = trainer.batch, [group_key([name]) for name in trainer.classes]
-    if batch.served is not None:
-        given = batch.served.is_not_null().to_numpy() & batch.tested
-        if given.any():
-            hits, of_truth = _judged(batch.served.filter(given), batch.labels.filter(given))
-            live = {f"{LIVE}\thits": hits, f"{LIVE}\tloss": _millionths(nb.log_loss(of_truth))}
-            scored.append((nth[given[batch.tested]], live))
-    blocks = pl.concat(_sums_by((at - 1) // BLOCK_EVENTS, named) for at, named in scored)
-    blocks = blocks.select(pl.format("{}\t{}", "nth", "key").alias("key"), "n", "total")
-    blocks = pl.concat([blocks, count_rows(_recent_recalls(nth, keys, columns))])
-    return {
-        SCORES: pl.concat(_sums_by(order_buckets(at), named) for at, named in scored),
-        BLOCKS: blocks.filter(~is_outdated_block(int(nth[-1]))),
-        OUTCOMES: count_rows(_decisions(trainer.decider, keys, columns)),
+    examples, nth, signs, truths = (scored[name] for name in ("example", "nth", "sign", "truth"))
+    if batch.served is not None and batch.served.null_count() < len(batch.served):
+        scored |= _judged(batch.served[examples], batch.labels[examples])
+    tested, blocks = replica.tested + int(batch.tested.sum()), (nth - 1) // BLOCK_EVENTS
+    recent = np.where(blocks >= blocks_of_last(RECENT_EVENTS, tested).start, signs, 0)
+    watched = np.where(blocks >= blocks_of_last(WATCHED_EVENTS, tested).start, signs, 0)
+    right = scored["right"] = truths == scored["decision"]
+    by_block = [(f"{at}\t{key}", n, total) for key, n, total, at in _sums(blocks, watched, scored)]
+    for block, truth, n, hits in _grouped(blocks, truths, recent, right):
+        by_block.append((f"{block}\ttruth\t{keys[truth]}", n, hits))
+    history = {"key": pl.String, "n": pl.Int64, "total": pl.Int64, "nth": pl.Int64}
+    counts = {
+        SCORES: pl.DataFrame([*_sums(order_buckets(nth), signs, scored)], history, orient="row"),
+        BLOCKS: count_rows(by_block),
+        OUTCOMES: count_rows(_decisions(trainer.decider, keys, scored)),
+        RANKS: count_rows(_ranks(keys, scored)),
+        RECALLS: count_rows(_recalls(keys, scored, replica.sums[RECALLS])),
         CALIBRATION: count_rows(trainer.calibrator.counts()),
     }
+    events, losses = batch.events[examples], scored["served\tloss"]
+    return counts, pl.DataFrame({"nth": nth, "sign": signs, "event": events, "loss": losses})
+
+
+def paired_losses(
+    own: pl.DataFrame, other: pl.DataFrame, stored: Mapping[str, int]
+) -> pl.DataFrame:
+    """Sums of one model's log loss less another's, over the events that both have just scored.
+
+    A model's first events, and a class's first, would only say which model is the older.
+    """
+    pairs = own.join(other, on=["key", "offset", "sign"], nulls_equal=True)
+    unknown = _millionths(nb.log_loss(np.zeros(1)))[0]
+    pairs = pairs.filter(pl.max_horizontal("loss", "loss_right") < unknown)
+    # A correction counts only if its event did.
+    firsts = own.filter(pl.col("sign").sum().over("nth") > 0)["nth"].to_numpy()
+    if not (since := stored.get("since", 0)) and not len(firsts):
+        return count_rows([])
+    since = since or max(int(firsts.min()), _UNCOMPARED + 1)
+    pairs = pairs.filter(pl.col("nth") >= since)
+    signs, gaps = pairs["sign"].to_numpy(), (pairs["loss"] - pairs["loss_right"]).to_numpy()
+    rows = [("since", since - stored.get("since", 0), 0), ("gaps", signs.sum(), signs @ gaps)]
+    rows.append(("squares", 0, signs @ _millionths((gaps / MILLIONTHS) ** 2)))
+    return count_rows((key, int(n), int(total)) for key, n, total in rows)
 
 
 def _outcomes(scores: PrequentialScores) -> dict[str, NDArray[Any]]:
@@ -92,81 +144,114 @@ def _outcomes(scores: PrequentialScores) -> dict[str, NDArray[Any]]:
     columns: dict[str, NDArray[Any]] = {}
     if scores.shares is not None:
         columns[NAIVE_BAYES_SHARE] = _millionths(scores.shares)
-    for name, chances in zip(ESTIMATORS, (scores.mle, scores.map, scores.served), strict=True):
-        of_truth = chances[scores.truths, np.arange(len(scores.truths))]
-        columns[f"{name}\thits"] = (nb.least_risk(chances) == scores.truths) & (of_truth > 0)
+    truths, events = scores.truths, np.arange(len(scores.truths))
+    of_two = np.flatnonzero(np.isin(scores.known.sum(axis=0), (1, 2)))
+    is_other = np.arange(len(scores.known))[:, None] != truths[of_two]
+    for name, chances in scores.chances.items():
+        of_truth = chances[truths, events]
+        columns[f"{name}\thits"] = (nb.least_risk(chances) == truths) & (of_truth > 0)
         columns[f"{name}\tloss"] = _millionths(nb.log_loss(of_truth))
+        ranks = columns[f"{name} rank"] = np.full(len(events), np.nan)
+        ranks[of_two] = _rank(of_truth[of_two], (chances[:, of_two] * is_other).sum(axis=0))
     has_decision = scores.known.any(axis=0) | (scores.decisions == ABSTAINED)
-    columns["truth"] = scores.truths
-    columns["decision"] = np.where(has_decision, scores.decisions, _UNDECIDED)
-    columns["confidence"] = _millionths(scores.served.max(axis=0))
-    return columns
+    return columns | {
+        "example": scores.examples,
+        "truth": truths,
+        "sign": scores.signs.astype(np.int64),
+        "nth": scores.nth,
+        "decision": np.where(has_decision, scores.decisions, _UNDECIDED),
+        "confidence": _millionths(scores.chances["served"].max(axis=0)),
+    }
 
 
-def _recent_recalls(
-    nth: Indices, keys: Sequence[str], columns: dict[str, Indices]
-) -> Iterable[tuple[str, int, int]]:
-    last = slice(-RECENT_EVENTS - BLOCK_EVENTS, None)
-    blocks, truths = (nth[last] - 1) // BLOCK_EVENTS, columns["truth"][last]
-    right = truths == columns["decision"][last]
-    for block in range(blocks[0], blocks[-1] + 1):
-        own = blocks == block
-        yield from _grouped(f"{block}\ttruth", keys, truths[own], right[own])
+def _rank(of_truth: Floats, of_other: Floats) -> Floats:
+    """Bins of the log odds. The other class's bin for the same odds is the negative."""
+    odds = nb.log_count(of_truth, 1e-300) - nb.log_count(of_other, 1e-300)
+    bins: Floats = np.rint(_RANKS_PER_UNIT * np.arcsinh(odds))
+    return bins
 
 
-def _decisions(
-    decider: Decider, keys: Sequence[str], columns: dict[str, Indices]
-) -> Iterable[tuple[str, int, int]]:
-    truths, decisions = columns["truth"], columns["decision"]
-    right, decided = truths == decisions, decisions >= 0
-    paid = np.where(right, 0.0, 1.0)
+def _ranks(keys: Sequence[str], scored: _Scored) -> _Rows:
+    for name in (*ESTIMATORS, BASELINE, LIVE):
+        if (ranks := scored.get(f"{name} rank")) is not None:
+            signs, bins = scored["sign"] * ~np.isnan(ranks), np.nan_to_num(ranks).astype(np.intp)
+            for rank, truth, n, _ in _grouped(bins, scored["truth"], signs, signs):
+                yield f"{name}\t{rank}\t{keys[truth]}", n, 0
+
+
+def _recalls(keys: Sequence[str], scored: _Scored, stored: Sums) -> _Rows:
+    """A corrected event is one more of its new class, since that is when it became known."""
+    learned = np.flatnonzero(scored["sign"] > 0)
+    learned = learned[radix_order(scored["truth"][learned])]
+    truths, right, ones = scored["truth"][learned], scored["right"][learned], np.ones_like(learned)
+    earlier = sums_of(stored, [f"{EVER}\t{key}" for key in keys])[0].astype(np.intp)
+    nth = earlier[truths] + np.arange(len(truths)) - truths.searchsorted(truths)
+    blocks = nth // RECALL_EVENTS
+    is_kept = blocks > blocks[truths.searchsorted(truths, "right") - 1] - RECALL_BLOCKS
+    for _, truth, n, hits in _grouped(0 * ones, truths, ones, right):
+        yield f"{EVER}\t{keys[truth]}", n, hits
+    for block, truth, n, hits in _grouped(blocks, truths, ones * is_kept, right):
+        yield f"{block}\t{keys[truth]}", n, hits
+
+
+def _decisions(decider: Decider, keys: Sequence[str], scored: _Scored) -> _Rows:
+    truths, decisions, signs = scored["truth"], scored["decision"], scored["sign"]
+    paid, decided, events = 1.0 * (truths != decisions), decisions >= 0, int(signs.sum())
     if decider.costs is not None:
         paid[decided] = decider.costs[truths[decided], decisions[decided]]
     if decider.abstain is not None:
         paid[decisions == ABSTAINED] = decider.abstain
-        yield "abstained", len(truths), int((decisions == ABSTAINED).sum())
-    yield "cost", len(truths), int(_millionths(paid).astype(np.int64).sum())
-    yield from _grouped("truth", keys, truths, right)
-    yield from _grouped("decision", keys, decisions[decided], right[decided])
-    answered = columns["confidence"] > 0
-    confidence = columns["confidence"][answered]
+        yield "abstained", events, int(signs @ (decisions == ABSTAINED))
+    yield "cost", events, int(signs @ _millionths(paid))
+    right, none = scored["right"], np.zeros_like(truths)
+    for _, truth, n, hits in _grouped(none, truths, signs, right):
+        yield f"truth\t{keys[truth]}", n, hits
+    for decision, _, n, hits in _grouped(decisions, none, signs * decided, right):
+        yield f"decision\t{keys[decision]}", n, hits
+    for decision, truth, n, _ in _grouped(decisions, truths, signs * (decided & ~right), none):
+        yield f"confusion\t{keys[truth]}\t{keys[decision]}", n, 0
+    confidence, is_hit = scored["confidence"], scored["served\thits"].astype(np.intp)
     bins = np.minimum(confidence * RELIABILITY_BINS // MILLIONTHS, RELIABILITY_BINS - 1)
-    bins, names = bins.astype(np.intp), [str(bin_) for bin_ in range(RELIABILITY_BINS)]
-    yield from _grouped("confidence", names, bins, confidence)
-    yield from _grouped("confirmed", names, bins, columns["served\thits"][answered])
+    for bin_, hit, n, total in _grouped(bins, is_hit, signs * (confidence > 0), confidence):
+        yield f"confidence\t{bin_}", n, total
+        yield f"confirmed\t{bin_}", n, n * hit
 
 
-def _millionths(amounts: Floats) -> Floats:
-    return np.rint(amounts * MILLIONTHS)
+def _millionths(amounts: Floats) -> Indices:
+    return np.rint(amounts * MILLIONTHS).astype(np.intp)
 
 
 def _grouped(
-    prefix: str, names: Sequence[str], groups: Indices, amounts: ArrayLike
-) -> Iterable[tuple[str, int, int]]:
-    events, totals = np.bincount(groups), np.bincount(groups, np.asarray(amounts))
-    for group in np.flatnonzero(events).tolist():
-        yield f"{prefix}\t{names[group]}", int(events[group]), int(totals[group])
+    first: Indices, second: Indices, signs: Indices, amounts: NDArray[Any]
+) -> Iterable[list[int]]:
+    """For each pair of whole numbers, of which the second is from 0 up: it, `n` and `total`."""
+    own, width = np.flatnonzero(signs), int(second.max(initial=0)) + 1
+    cells, places = np.unique(first[own] * width + second[own], return_inverse=True)
+    sums = np.bincount(places, signs[own]), np.bincount(places, signs[own] * amounts[own])
+    rows: list[list[int]] = np.array([*np.divmod(cells, width), *sums], np.int64).T.tolist()
+    return rows
 
 
-def _sums_by(buckets: Indices, columns: Mapping[str, NDArray[Any]]) -> pl.DataFrame:
-    """Each column's sum in each bucket, which is given as `nth`. The buckets ascend."""
-    starts = np.flatnonzero(np.diff(buckets, prepend=-1))
-    sums = [np.add.reduceat(column.astype(np.int64), starts) for column in columns.values()]
-    return pl.DataFrame(
-        {
-            "key": [name for name in columns for _ in starts],
-            "n": np.tile(np.diff(starts, append=len(buckets)), len(columns)),
-            "total": np.concatenate(sums),
-            "nth": np.tile(buckets[starts], len(columns)),
-        }
-    )
+def _sums(buckets: Indices, signs: Indices, scored: _Scored) -> Iterator[tuple[str, int, int, int]]:
+    """For each column that is stored as it is: its name, `n` and `total` in each bucket."""
+    distinct, places = np.unique(buckets, return_inverse=True)
+    for name, amounts in scored.items():
+        if "\t" in name:
+            own = signs * ~np.isnan(amounts)
+            sums = np.bincount(places, own), np.bincount(places, own * np.nan_to_num(amounts))
+            for n, total, bucket in np.array([*sums, distinct], np.int64).T.tolist():
+                if n or total:
+                    yield name, n, total, bucket
 
 
-def _judged(served: pl.Series, labels: pl.Series) -> tuple[NDArray[np.bool_], Floats]:
-    """Whether each kept prediction was right, and the probability that it gave its label."""
-    hits, of_truth = [], []
-    for text, label in zip(served, labels, strict=True):
-        chances = dict(msgspec.json.decode(text))
-        hits.append(next(iter(chances), None) == label)
-        of_truth.append(chances.get(label, chances.get(_OTHERS, 0)))
-    return np.array(hits), np.array(of_truth, float)
+def _judged(served: pl.Series, labels: pl.Series) -> _Scored:
+    """The `_outcomes` of the predictions that were given. They are NaN for other events."""
+    hits, of_truth, of_other = judged = np.full((3, len(served)), np.nan)
+    for place, (text, label) in enumerate(zip(served, labels, strict=True)):
+        if text is not None:
+            chances = dict(msgspec.json.decode(text))
+            is_hit = next(iter(chances), None) == label
+            is_of_two, own = len(chances) <= 2, chances.pop(label, chances.get(_OTHERS, 0))
+            judged[:, place] = is_hit, own, sum(chances.values()) if is_of_two else np.nan
+    losses, ranks = np.rint(nb.log_loss(of_truth) * MILLIONTHS), _rank(of_truth, of_other)
+    return {f"{LIVE}\thits": hits, f"{LIVE}\tloss": losses, f"{LIVE} rank": ranks}

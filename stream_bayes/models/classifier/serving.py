@@ -37,9 +37,12 @@ class Decider:
         decisions = nb.least_risk(chances, self.costs, known)
         if self.abstain is None:
             return decisions
-        risks = 1 - chances if self.costs is None else self.costs.T @ chances
-        least = np.where(known, risks, np.inf).min(axis=0).round(9)
+        least = np.where(known, self.risks(chances), np.inf).min(axis=0).round(9)
         return np.where(self.abstain < least, ABSTAINED, decisions)
+
+    def risks(self, chances: Floats) -> Floats:
+        """Each decision's expected cost."""
+        return 1 - chances if self.costs is None else self.costs.T @ chances
 
 
 class Calibrator:
@@ -63,25 +66,33 @@ class Calibrator:
     def temperature(self) -> float:
         return float(nb.TEMPERATURES[self._recent_losses.argmin()])
 
-    def served(self, odds: Floats) -> Floats:
+    def served(self, odds: Floats, log_prior: Floats) -> Floats:
         """For one event, from its MAP's log odds."""
-        served = nb.tempered(odds, self.temperature)
+        served = nb.tempered(odds, log_prior, self.temperature)
         if len(odds) != 2:
             return served
         labels = self._recent_labels[:, nb.odds_bin(odds[1] - odds[0])]
         return nb.corrected(served, labels)
 
     def test_then_train(
-        self, odds: Floats, truths: Indices, known: NDArray[np.bool_], labelled: NDArray[np.bool_]
+        self,
+        odds: Floats,
+        log_prior: Floats,
+        truths: Indices,
+        signs: Floats,
+        labelled: NDArray[np.bool_],
     ) -> Floats:
-        """Class × event: what each would have been served, before its label was seen."""
-        parts, signs = [], labelled.astype(np.float64)
+        """Class × event: what each would have been served, before its label was seen.
+
+        A correction has a sign, but is not `labelled`.
+        """
+        parts = []
         closing = labelled[:-1].nonzero()[0][(-self._tested - 1) % EPOCH_EVENTS :: EPOCH_EVENTS]
         for start, end in pairwise([0, *(closing + 1).tolist(), len(labelled)]):
             own = slice(start, end)
             count = int(np.count_nonzero(labelled[own]))
             losses, labels = self._recent_losses.copy(), self._recent_labels.copy()
-            parts.append(self._train(odds[:, own], truths[own], known[:, own], signs[own]))
+            parts.append(self._train(odds[:, own], log_prior[:, own], truths[own], signs[own]))
             epoch = self._tested // EPOCH_EVENTS
             losses, labels = self._recent_losses - losses, self._recent_labels - labels
             self._losses[epoch] += losses
@@ -112,12 +123,10 @@ class Calibrator:
         self._recent_losses = np.sum([self._losses[kept] for kept in used], axis=0)
         self._recent_labels = np.sum([self._labels[kept] for kept in used], axis=0)
 
-    def _train(
-        self, odds: Floats, truths: Indices, known: NDArray[np.bool_], signs: Floats
-    ) -> Floats:
-        losses = np.rint(nb.temperature_losses(odds, truths) * MILLIONTHS) * signs
+    def _train(self, odds: Floats, log_prior: Floats, truths: Indices, signs: Floats) -> Floats:
+        losses = np.rint(nb.temperature_losses(odds, log_prior, truths) * MILLIONTHS) * signs
         best = running_sums(self._recent_losses, losses).argmin(axis=0)
-        served = nb.tempered(odds, nb.TEMPERATURES[best])
+        served, known = nb.tempered(odds, log_prior, nb.TEMPERATURES[best]), np.isfinite(log_prior)
         events = np.flatnonzero(known.sum(axis=0) == 2)
         if len(events):
             two = np.nonzero(known[:, events].T)[1].reshape(-1, 2).T

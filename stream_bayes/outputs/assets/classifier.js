@@ -21,9 +21,10 @@ import {
 
 const MOST_PAIRS = 200;
 const MOST_FALLEN = 6;
+const CLEAR_FALL = 0.02;
 
 export const hasFallen = ({ drift, fallen, scores, earlier_accuracy: earlier }) =>
-  (drift || fallen.length > 0) && scores.served.recent_accuracy < earlier;
+  fallen.length > 0 || (drift && scores.served.recent_accuracy < earlier);
 
 export function classifierView(model) {
   const answer = data.report(model.name, {});
@@ -34,6 +35,7 @@ export function classifierView(model) {
     heading(model.name, null, figures.tested > 0 && note),
     hasFallen(figures) && fallBanner(figures),
     figures.warnings.map(notice),
+    figures.comparison && comparisonCard(figures.comparison),
     figures.rows.length
       ? learned(model, figures)
       : waiting("No labelled events yet. Learning starts with the first one."),
@@ -53,35 +55,53 @@ function learned(model, figures) {
     h("div.halves", null, reliabilityCard(figures), tellingCard(figures)),
     h("div.halves", null, dependenceCard(figures), featuresCard(figures)),
     classesCard(figures),
+    figures.confusions.length > 0 && confusionsCard(figures),
   ];
 }
 
-function fallBanner({ scores, earlier_accuracy: earlier, fallen }) {
+function fallBanner({ drift, scores, earlier_accuracy: earlier, fallen }) {
   const falls = fallen
     .slice(0, MOST_FALLEN)
     .map(({ name, before, recent }) => `${name} from ${rate(before, 0)} to ${rate(recent, 0)}`);
   if (fallen.length > MOST_FALLEN) falls.push(`and ${fallen.length - MOST_FALLEN} more`);
+  const recall = falls.length > 0 && `Recall fell for ${falls.join(", ")}.`;
+  const [before, now] = [earlier, scores.served.recent_accuracy];
+  // A rare class can fall to nothing while accuracy hardly moves.
+  if (recall && !(drift && before - now >= CLEAR_FALL)) {
+    const which = fallen.length > 1 ? `${fallen.length} classes` : fallen[0].name;
+    return banner({ tone: "bad", sign: "↓" }, `Recall of ${which} has fallen`, h("p", null, recall));
+  }
+  const digits = before - now >= CLEAR_FALL ? 0 : 1;
   return banner(
     { tone: "bad", sign: "↓" },
-    `Accuracy has fallen from ${rate(earlier, 0)} to ${rate(scores.served.recent_accuracy, 0)}`,
-    h(
-      "p",
-      null,
-      "In about the last 1,000 events.",
-      falls.length > 0 && ` Recall fell for ${falls.join(", ")}.`,
-    ),
+    `Accuracy has fallen from ${rate(before, digits)} to ${rate(now, digits)}`,
+    h("p", null, "In about the last 1,000 events, against those just before. ", recall),
+  );
+}
+
+const comparisonCard = ({ against, summary }) =>
+  card({ title: `Against ${against}` }, h("p", null, summary));
+
+function confusionsCard({ confusions }) {
+  const columns = [
+    textColumn("truth", (row) => row.truth),
+    textColumn("decision", (row) => row.decision),
+    barColumn("Confusion", "events", confusions, () => "bad"),
+  ];
+  return card(
+    { title: "The commonest mistakes" },
+    table(inMemory("confusions"), columns, confusions, { isShort: true }),
   );
 }
 
 /** Recent scores, since an average over all events hides what it does now. */
 function tiles(figures) {
   const { scores, naive_bayes_share: share, abstained } = figures;
+  const { served, baseline } = scores;
   const live = scores.live && { live: { name: "Live", meaning: "what callers got" } };
   const scored = ([estimator, { name, meaning }]) => {
     const score = scores[estimator];
-    const [accuracy, loss] = ["accuracy", "log_loss"].map(
-      (key) => score[`recent_${key}`] ?? score[key],
-    );
+    const { recent_accuracy: accuracy, recent_log_loss: loss } = score;
     const tone = estimator === "served" && hasFallen(figures) ? "bad" : estimator;
     return tile(tone, `${name} · ${meaning}`, rate(accuracy), [
       h("div", null, `right lately, log loss ${number(loss)}`),
@@ -92,6 +112,14 @@ function tiles(figures) {
     "div.tiles",
     null,
     Object.entries({ ...estimatorsOf(figures), ...live }).map(scored),
+    tile("prior", "Baseline · shares only", rate(baseline.recent_accuracy), [
+      h("div", null, `right lately, log loss ${number(baseline.recent_log_loss)}`),
+    ]),
+    served.auc !== null &&
+      tile("served", "Average precision", rate(served.average_precision), [
+        h("div", null, "of the rarer class, over all events"),
+        h("div", null, `AUC ${number(served.auc)}`),
+      ]),
     share !== null &&
       tile("prior", "Naive Bayes prior", weight(share), "of the answer is still the prior"),
     abstained !== null &&
@@ -134,7 +162,7 @@ function tellingCard(figures) {
     },
     telling.length
       ? table(inMemory("telling"), columns, telling, { isShort: true })
-      : waiting("No value tells the classes apart yet."),
+      : waiting("No value that 100 events have had tells the classes apart yet."),
   );
 }
 

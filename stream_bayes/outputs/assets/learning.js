@@ -51,7 +51,7 @@ export function learningCard(figures, history, score, hasFallen) {
   ];
   const from = x.findIndex((tested) => tested >= Math.min(WILD_EVENTS, x.at(-1) / 4));
   const settled = sides.flatMap(({ y }) => y.slice(from));
-  const { drift_at: driftAt } = figures;
+  const { drift_at: driftAt, drift_until: driftUntil } = figures;
   return card(
     {
       title,
@@ -68,7 +68,7 @@ export function learningCard(figures, history, score, hasFallen) {
         score === "accuracy"
           ? { kind: "percent", range: rangeOf(settled, [0, 1]) }
           : { kind: "log", range: rangeOf(settled.map(Math.log10)).map((power) => 10 ** power) },
-      marks: [driftAt !== null && stretch(driftAt, x.at(-1), "bad"), ...sides],
+      marks: [driftAt !== null && stretch(driftAt, driftUntil ?? x.at(-1), "bad"), ...sides],
       flags: driftAt === null ? [] : [{ text: "Drift", tone: "bad", x: driftAt }],
       ends: sides.map((side) => ({ text: reading(side, -1), tone: side.tone, y: side.y.at(-1) })),
       hover: { x, describe },

@@ -8,12 +8,11 @@ import { saved } from "./given.js";
 import { bar, card, waiting } from "./widgets.js";
 
 const MOST_CLASSES = 5;
-const MOST_EXAMPLES = 3;
 const BIN = /^(-?[\d.e+-]+) to (-?[\d.e+-]+)$/;
 
 const typedFor = new Map();
 
-export function predictionCard(model, { features, telling }) {
+export function predictionCard(model, { features, telling, typical }) {
   if (saved) return null;
   const typed = typedFor.get(model.name) ?? new Map();
   const fill = (values) => {
@@ -40,19 +39,16 @@ export function predictionCard(model, { features, telling }) {
           .map((one) => h("option", null, sample(model, one))),
       ),
     );
-  // Each field gets its most telling value for that class.
   const example = ([name, values]) => {
-    const onclick = () =>
-      fill(new Map(values.toReversed().map((one) => [one.feature, sample(model, one)])));
+    const onclick = () => fill(new Map(Object.entries(values)));
     return h("button.secondary", { key: name, type: "button", onclick }, `Typical of ${name}`);
   };
-  const examples = [...Map.groupBy(telling, (one) => one.favours)].slice(0, MOST_EXAMPLES);
   const given = [...typed].filter(([, value]) => value.trim());
   return card(
     {
       title: "Try a prediction",
       note: "Fill in any of the fields. Nothing is learned from them.",
-      tools: h("div.entry", null, examples.map(example)),
+      tools: h("div.entry", null, Object.entries(typical).map(example)),
     },
     h(
       "div.halves",
@@ -61,7 +57,7 @@ export function predictionCard(model, { features, telling }) {
       h(
         "div.answer",
         { "aria-live": "polite" },
-        answer(given.length ? data.predict(model.name, Object.fromEntries(given)) : {}),
+        answer(model.settings, given.length ? data.predict(model.name, Object.fromEntries(given)) : {}),
       ),
     ),
   );
@@ -73,14 +69,19 @@ function sample(model, { feature, value }) {
   return low ? String(Number(((Number(low) + Number(high)) / 2).toPrecision(3))) : value;
 }
 
-function answer({ value, error }) {
+function answer({ abstain }, { value, error }) {
   if (error) return h("p.error", { role: "alert" }, error);
   if (!value) return waiting("The answer appears here as you type.");
-  const { decision, probabilities, reasons, abstained } = value;
+  const { decision, probabilities, reasons, abstained, costs } = value;
   const likeliest = Object.entries(probabilities).sort(([, one], [, other]) => other - one);
   const shown = likeliest.filter(([name], place) => place < MOST_CLASSES || name === decision);
+  const risks = Object.entries(costs)
+    .sort(([, one], [, other]) => one - other)
+    .slice(0, MOST_CLASSES)
+    .map(([name, cost]) => `${name} ${number(cost)}`)
+    .join(", ");
   return [
-    h("p.decision", null, abstained ? "Ask a person" : decision),
+    h("p.decision", null, abstained ? "Ask a person" : (decision ?? "No decision")),
     h(
       "div.meters",
       null,
@@ -91,23 +92,19 @@ function answer({ value, error }) {
       ]),
     ),
     abstained
-      ? h("p.note", null, "It abstains: asking costs less than any answer is likely to.")
+      ? h("p.note", null, `Asking costs ${number(abstain)}, and each answer more: ${risks}.`)
       : likeliest[0]?.[1] > probabilities[decision] &&
         h("p.note", null, "It is not the likeliest class, but the cheapest to be wrong about."),
     reasons.length
       ? h("ul.reasons", null, reasons.map(reason))
-      : h("p.note", null, "None of these values moves it, so this is how common each class is."),
+      : h("p.note", null, "None of these values moves it, so this is its answer to an event with no values."),
   ];
 }
 
-const reason = ({ feature, value, weight }) =>
+const reason = ({ feature, value, weight, class: favoured }) =>
   h(
     "li",
     null,
     h("span", null, h("span.note", null, `${feature} `), h("strong", null, value)),
-    h(
-      "span.reading",
-      { class: weight > 0 ? "good" : "bad" },
-      `${number(Math.abs(weight), 1)} ${weight > 0 ? "for" : "against"}`,
-    ),
+    h("span.reading", null, `${number(Math.abs(weight), 1)} for ${favoured}`),
   );

@@ -1,20 +1,32 @@
-"""Concept drift: river's ADWIN looks for a rise in the error rate, from counts per block."""
+"""Judging a classifier from counts: drift, by river's ADWIN, a class's fall, and ranking."""
 
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.special import xlogy
+
+from stream_bayes.stats.arrays import Floats
 
 Blocks = tuple[tuple[int, int], ...]
 """Events and errors, oldest first."""
+
+# Every span of every class is looked at, at every report: about one in a million by chance.
+_NATS_OF_A_FALL, _LEAST_FALL, _LATEST_EVENTS = 12, 0.1, 8
+_ALPHA, _TUNED_EVENTS = 0.05, 1_000
 
 
 class ErrorRise(NamedTuple):
     events_ago: int
     before: float
     """The share of errors until then."""
-    lasting: bool
-    """Whether no fall has been found since."""
+    ended_ago: int | None = None
+    """When a fall was found since, if one was."""
+
+    @property
+    def lasting(self) -> bool:
+        return self.ended_ago is None
 
 
 @lru_cache(maxsize=16)
@@ -30,11 +42,67 @@ def latest_rise(blocks: Blocks) -> ErrorRise | None:
         detector.update(loss)
         if detector.drift_detected:
             if detector.estimation > level:
-                rise = ErrorRise(ago, rise.before if rise and rise.lasting else level, lasting=True)
-            elif rise:
-                rise = rise._replace(lasting=False)
+                rise = ErrorRise(ago, rise.before if rise and rise.lasting else level)
+            elif rise and rise.lasting:
+                rise = rise._replace(ended_ago=ago)
         level = detector.estimation
     return rise
+
+
+def recall_fall(blocks: Floats, ever: Floats) -> tuple[float, float, int] | None:
+    """The recall before, the recall since, and the events since, by a G-test of each span.
+
+    `ever` is a class's events and hits, and `blocks` the same for its last blocks, newest first.
+    """
+    late = blocks.cumsum(axis=1)
+    earlier = ever[:, None] - late
+
+    def log_likelihood(events: Floats, hits: Floats) -> Floats:
+        misses = events - hits
+        return np.asarray(xlogy(hits, hits) + xlogy(misses, misses) - xlogy(events, events))
+
+    before, since = earlier[1] / earlier[0].clip(1), late[1] / late[0].clip(1)
+    nats = log_likelihood(*late) + log_likelihood(*earlier) - log_likelihood(*ever)
+    nats[before - since < _LEAST_FALL] = 0
+    span = nats.argmax()
+    latest = int(np.argmax(late[0] >= min(max(late[0, span] / 4, _LATEST_EVENTS), late[0, span])))
+    is_back = since[latest] > (before[span] + since[span]) / 2
+    if nats[span] < _NATS_OF_A_FALL or is_back:
+        return None
+    return float(before[span]), float(since[span]), int(late[0, span])
+
+
+def ranking(positives: Floats, negatives: Floats) -> tuple[float, float]:
+    """The AUC and the average precision, from counts by bin of the score, highest first.
+
+    >>> ranking(np.array([1.0, 0, 1]), np.array([0.0, 2, 0]))
+    (0.5, 0.75)
+    """
+    found, flagged = positives.cumsum(), (positives + negatives).cumsum()
+    auc = negatives @ (found - positives / 2) / (found[-1] * negatives.sum())
+    return float(auc), float(positives @ (found / flagged.clip(1)) / found[-1])
+
+
+def always_valid_margin(events: int, total: float, squares: float) -> float:
+    """Of a mean: Robbins' normal mixture, at 95% however often one looks."""
+    variance = max(squares / events - (total / events) ** 2, 0) / max(events - 1, 1)
+    g = 8 * events / _TUNED_EVENTS
+    return float(np.sqrt(variance * (1 + 1 / g) * (np.log1p(g) - 2 * np.log(_ALPHA))))
+
+
+def naive_bayes_shares(scores: Floats, unlearned: Floats, known: NDArray[np.bool_]) -> Floats:
+    """For each event, how much of its scores is naive Bayes, and not what was learned on top.
+
+    Each part is measured by its mean absolute deviation over the classes.
+    """
+    plain, learned = (_spread(part, known) for part in (unlearned, scores - unlearned))
+    return np.divide(plain, plain + learned, out=np.ones(len(plain)), where=learned > 1e-9)
+
+
+def _spread(scores: Floats, known: NDArray[np.bool_]) -> Floats:
+    scores = scores * known
+    spread: Floats = (abs(scores - scores.sum(axis=0) / known.sum(axis=0).clip(1)) * known).sum(0)
+    return spread
 
 
 def _may_have_risen(blocks: Blocks) -> bool:

@@ -1,13 +1,15 @@
 """Naive Bayes from counts, and its calibration. Classes run along the first axis.
 
-A `smoothing` of a gives the MAP under a symmetric Dirichlet(1 + a) prior, and 0 gives the MLE.
+A `smoothing` of a gives the MAP under a Dirichlet(1 + a·s) prior, where s is the class's size over
+the mean class's, so that it favours no small class. 0 gives the MLE.
 
-Its probabilities are overconfident. Temperature scaling divides the log odds by the temperature
+Its probabilities are overconfident. Temperature scaling divides the evidence by the temperature
 with the lowest log loss so far. With two classes, histogram binning follows: the labels of earlier
 events with similar odds adjust the result.
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
@@ -21,7 +23,7 @@ SMALLEST_PROBABILITY = 1e-15
 # Sums taken in different orders differ in their last bits, which must never break a tie.
 _DECIMALS = 9
 _LOWEST = np.finfo(np.float64).min
-# A count with its smoothing lies between 1e-9 and 1e16, so a product of this many fits a float.
+# A count with its smoothing lies between 1e-18 and 1e16, so a product of this many fits a float.
 _MOST_FACTORS = 16
 MAP, MLE = 0, 1
 """Their places among the estimators of a `Scorer` with the smoothings a and 0."""
@@ -32,6 +34,7 @@ BINS = 64
 _BINS_PER_UNIT = 4
 _PSEUDO_COUNTS = 10
 _NATS_OF_A_CHANGE = 20
+_EVENTS_OF_A_WIDER_BIN = 2
 
 
 class GatheredCounts(NamedTuple):
@@ -53,14 +56,27 @@ class Scorer:
     """
 
     def __init__(
-        self, gathered: GatheredCounts, smoothings: Sequence[float], paired: int = 0
+        self,
+        gathered: GatheredCounts,
+        smoothings: Sequence[float],
+        paired: int = 0,
+        even: bool = False,
     ) -> None:
+        """With `even`, every class gets the same smoothing, whatever its size."""
         self._gathered, self._smoothings = gathered, smoothings
         self._paired, self._independent = paired, len(gathered.sizes) - paired
+        totals, self._shares = gathered.totals, np.ones(gathered.totals.shape)
+        if not even:
+            mean = totals.sum(axis=0) / (gathered.classes > 0).sum(axis=0).clip(1)
+            np.divide(totals, mean, out=self._shares, where=totals > 0)
+            totals = self._shares * mean
         # These arrays have the estimators along their second axis.
         self._pseudo_counts = a = np.array(smoothings)[:, None]
         self._log_prior = _log_prior(gathered.classes[:, None], a)
-        self._log_totals = _log_total(gathered.totals[:, None], gathered.sizes, a[..., None])
+        pseudo_counts = a[..., None] * self._shares[:, None]
+        self._log_totals = _log_total(totals[:, None], gathered.sizes, pseudo_counts)
+        self.log_prior: Floats = self._log_prior[:, MAP]
+        """Class × event, up to a constant."""
 
     def score_one(self, counts: Floats, tables: Indices) -> tuple[Floats, Floats]:
         """For one event, less its values that no class has seen.
@@ -73,7 +89,8 @@ class Scorer:
             single = tables < len(self._gathered.sizes)
             counts, tables = counts[:, single], tables[single]
         log_totals = self._log_totals[..., 0].take(tables, axis=2)
-        terms = log_count(counts[:, None], self._pseudo_counts) - log_totals
+        pseudo_counts = self._pseudo_counts * self._shares[:, None, tables, 0]
+        terms = log_count(counts[:, None], pseudo_counts) - log_totals
         independent = terms[..., tables < self._independent] if self._paired else terms
         return log_odds(joint + independent.sum(axis=2)), terms
 
@@ -87,12 +104,18 @@ class Scorer:
             joint += self._through_pairs(counts, tables, events)
             own = tables < self._independent
             counts, tables, events = counts[:, own], tables[own], events[own]
-        unseen = counts.sum(axis=0) == 0
+        unseen, cells = counts.sum(axis=0) == 0, tables * count + events
+        # Such a value is skipped by giving each class a count of 1, whose log is 0.
+        lookups, ones = np.where(unseen, -1, cells), np.ones((len(counts), 1))
         for estimator, smoothing in enumerate(self._smoothings):
-            # Such a value is skipped by giving each class the same term, which must be finite.
-            pseudo_counts = smoothing or unseen.astype(np.float64)
-            joint[:, estimator] += summed_log_counts(counts, pseudo_counts, events, count)
-        seen = np.bincount(tables * count + events, ~unseen, self._independent * count)
+            if smoothing:
+                by_cell = smoothing * self._shares.reshape(len(counts), -1)
+                smoothed = np.hstack([by_cell, ones]).take(lookups, axis=1)
+                smoothed += counts
+            else:
+                smoothed = counts + unseen
+            joint[:, estimator] += summed_logs(smoothed, events, count)
+        seen = np.bincount(cells, ~unseen, self._independent * count)
         log_totals = self._log_totals[:, :, : self._independent]
         return log_odds(joint - np.einsum("cefn,fn->cen", log_totals, seen.reshape(-1, count)))
 
@@ -103,7 +126,10 @@ class Scorer:
         own = tables >= first
         by_table[:, tables[own] - first, events[own]] = counts[:, own]
         singles, pairs = by_table[:, :paired], by_table[:, paired:]
-        logs = [_log_one_dependence(singles, pairs, totals, sizes, a) for a in self._smoothings]
+        shares = self._shares[:, first:].mean(axis=1, keepdims=True)
+        logs = [
+            _log_one_dependence(singles, pairs, totals, sizes, a * shares) for a in self._smoothings
+        ]
         return np.array(logs).swapaxes(0, 1)
 
 
@@ -113,26 +139,51 @@ def log_count(counts: Floats, pseudo_counts: Floats | float) -> Floats:
         return np.log(counts + pseudo_counts)
 
 
-def summed_log_counts(
-    counts: Floats, pseudo_counts: Floats | float, events: Indices, count: int
-) -> Floats:
-    """Class × event: `log_count` summed over each event's occurrences. `events` ascend.
+def summed_logs(counts: Floats, events: Indices, count: int) -> Floats:
+    """Class × event: the counts' logs, summed over each event's occurrences. `events` ascend.
 
     It takes logs of products, as a log costs ten times as much as a multiplication.
 
-    >>> counts = np.array([[1.0, 2, 0]])
-    >>> np.exp(summed_log_counts(counts, 1, np.array([0, 0, 2]), 3)).round(9)
+    >>> np.exp(summed_logs(np.array([[2.0, 3, 1]]), np.array([0, 0, 2]), 3)).round(9)
     array([[6., 1., 1.]])
     """
     opens = np.ones(len(events), np.bool_)
     np.not_equal(events[1:], events[:-1], out=opens[1:])
     opens[::_MOST_FACTORS] = True
     starts, classes = np.flatnonzero(opens), len(counts)
-    products = np.multiply.reduceat(counts + pseudo_counts, starts, axis=1)
+    products = np.multiply.reduceat(counts, starts, axis=1)
     logs = np.log(products, out=np.full(products.shape, -np.inf), where=products > 0)
     owners = np.arange(classes)[:, None] * count + events[starts]
     sums = np.bincount(owners.ravel(), logs.ravel(), classes * count)
     return sums.reshape(classes, count).astype(np.float64, copy=False)
+
+
+def blended(by_width: Floats) -> Floats:
+    """A number's counts, from those of its bins: width × class × number, the widest first.
+
+    Each bin's class shares are shrunk towards those of the wider bin around it. The prior is worth
+    so many events of each class, so a rare class goes by wider bins than a common one.
+    """
+    sizes, shares = by_width.sum(axis=1), np.zeros(by_width.shape[1:])
+    for counts, size in zip(by_width, sizes, strict=True):
+        refined = shares * (counts + _EVENTS_OF_A_WIDER_BIN)
+        refined /= size * shares + _EVENTS_OF_A_WIDER_BIN
+        # A class that the wider bin lacks, having been counted for less long, starts here.
+        shares = np.where(shares > 0, refined, counts / size.clip(1))
+        shares /= shares.sum(axis=0).clip(SMALLEST_PROBABILITY)
+    counts = (shares * sizes.max(axis=0)).round(_DECIMALS)
+    return np.asarray(counts)
+
+
+def nearest(seen: Sequence[int], bin_: int) -> int | None:
+    """Of the bins that have been seen, in order.
+
+    >>> nearest([1, 5, 9], 6), nearest([1, 5, 9], 20)
+    (5, 9)
+    """
+    place = bisect_left(seen, bin_)
+    around = seen[max(place - 1, 0) : place + 1]
+    return min(around, key=lambda other: abs(other - bin_), default=None)
 
 
 def log_odds(log_joint: Floats) -> Floats:
@@ -196,15 +247,16 @@ def conditional_information(counts: Floats, first: Indices, second: Indices) -> 
     return max(round(float(joint @ np.log(lift) / events), _DECIMALS), 0.0)
 
 
-def tempered(odds: Floats, temperature: Floats | float) -> Floats:
-    return probabilities(odds / temperature)
+def tempered(odds: Floats, log_prior: Floats, temperature: Floats | float) -> Floats:
+    """It flattens the evidence, but not how common each class is."""
+    prior = np.where(np.isfinite(log_prior), log_prior, 0)
+    return probabilities(log_odds(prior + (odds - prior) / temperature))
 
 
-def temperature_losses(odds: Floats, truths: Indices) -> Floats:
+def temperature_losses(odds: Floats, log_prior: Floats, truths: Indices) -> Floats:
     """Temperature × event: the log loss that each would have had."""
-    weights = np.exp(odds / TEMPERATURES[:, None, None])
-    of_truth = weights[:, truths, np.arange(len(truths))]
-    return log_loss(of_truth / np.maximum(weights.sum(axis=1), 1))
+    chances = tempered(odds[:, None], log_prior[:, None], TEMPERATURES[:, None])
+    return log_loss(chances[truths, :, np.arange(len(truths))].T)
 
 
 def alike(losses: Sequence[Floats]) -> int:
@@ -229,6 +281,7 @@ def odds_bin(odds: Floats) -> Indices:
 
 def corrected(chances: Floats, labels: Floats) -> Floats:
     """The tempered chances as a prior, and the labels in their bin as the data."""
+    labels = labels.clip(0)  # A correction may outlast the label that it took back.
     shares: Floats = (labels + _PSEUDO_COUNTS * chances) / (labels.sum(axis=0) + _PSEUDO_COUNTS)
     return shares
 
@@ -247,7 +300,7 @@ def _log_prior(class_counts: Floats, smoothing: Floats | float) -> Floats:
 
 
 def _log_one_dependence(
-    singles: Floats, pairs: Floats, totals: Floats, values: Floats, smoothing: float
+    singles: Floats, pairs: Floats, totals: Floats, values: Floats, smoothing: Floats
 ) -> Floats:
     """AODE: ln of the sum, over parents i, of P(xᵢ | class) · Πⱼ P(xⱼ | xᵢ, class).
 
@@ -257,7 +310,7 @@ def _log_one_dependence(
     known = singles.sum(axis=0) > 0
     places, others = _pair_places(len(known))
     given = log_count(pairs, smoothing)[:, places]
-    given -= _log_total(singles[:, :, None], values[others], smoothing)
+    given -= _log_total(singles[:, :, None], values[others], smoothing[:, None])
     by_parent = log_count(singles, smoothing) - _log_total(totals, values, smoothing)
     by_parent += given.sum(axis=2, where=known[others])
     summed = np.logaddexp.reduce(np.where(known, by_parent, -np.inf), axis=1)

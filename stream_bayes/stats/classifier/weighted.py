@@ -1,7 +1,8 @@
 """Weighted naive Bayes: start from naive Bayes, and learn how far to trust each count.
 
 A class's score is the sum, over an event's values, of (the feature's gain + the value's weight)
-times the value's log ratio. AdaGrad moves gains and weights. Classes run along the first axis.
+times the value's log ratio, plus the class's own straight line through the event's numbers. AdaGrad
+moves gains, weights and lines. Classes run along the first axis.
 
 To follow concept drift, `RecentCounts` adds the terms of two short memories.
 
@@ -23,14 +24,16 @@ PRIOR = 0
 _PSEUDO_COUNT = 0.5
 
 
-STEP = 32
-"""The parameters move at every so many events."""
+STEP, _EARLY_STEP, _EARLY_EVENTS = 32, 4, 256
+"""The parameters move at every so many events, and more often in the first few."""
 UNIT = 2.0**20
 KINDS = 5
 """A table's gains: for all events' counts, then for each of `RecentCounts.terms`."""
 SHARED = -1
 """In place of a table: gains that, with forgetting, add to those of every table."""
-_GAIN_RATE, _WEIGHT_RATE = 0.1, 1.0
+_GAIN_RATE, _WEIGHT_RATE, _BIAS_RATE, _LINE_RATE = 0.1, 1.0, 0.3, 0.15
+_PARTS = 32
+"""A standardised number is a whole multiple of 1 / this, so that its sums are exact."""
 _FADING = 1 / 32
 """With forgetting, the share that a step takes off a weight, and off a gain's AdaGrad sum."""
 _RULED_OUT = -1e300
@@ -121,7 +124,10 @@ class LogRatios(NamedTuple):
 class EvidenceBuilder:
     """The weighted model's input: what the counts say of each value of some events."""
 
-    def __init__(self, gathered: GatheredCounts) -> None:
+    def __init__(self, gathered: GatheredCounts, is_whole: NDArray[np.bool_]) -> None:
+        """`is_whole` is true for each table that is a category's or a number's."""
+        self._is_whole = is_whole
+        self._shares = gathered.classes / gathered.classes.sum(axis=0).clip(1)
         # Column-major, as the short memories' arrays are.
         self._known = np.asfortranarray(gathered.classes > 0)
         self.priors = _prior_ratios(gathered.classes)
@@ -129,10 +135,17 @@ class EvidenceBuilder:
         corrections = _size_corrections(gathered.totals, self._known.sum(axis=0))
         self._corrections = corrections.reshape(len(corrections), gathered.sizes.size)
 
-    def ratios(self, counts: Floats, tables: Indices, events: Indices | None = None) -> Floats:
-        """Class × occurrence, as `counts` is. One event needs no `events`."""
-        cells = tables if events is None else tables * self._known.shape[1] + events
-        return _log_ratios(counts, self._corrections.take(cells, axis=1))
+    def ratios(self, counts: Floats, tables: Indices, events: Indices) -> Floats:
+        """Class × occurrence, as `counts` is."""
+        cells = tables * self._known.shape[1] + events
+        ratios = _log_ratios(counts, self._corrections.take(cells, axis=1))
+        if self._is_whole.any():
+            # Against what the class's share of all events predicts. So a field's mere presence
+            # tells, and a rare class's absence tells only where it should have been seen.
+            own = np.flatnonzero(self._is_whole[tables])
+            expected = counts[:, own].sum(axis=0) * self._shares[:, events[own]]
+            ratios[:, own] = np.log((counts[:, own] + _PSEUDO_COUNT) / (expected + _PSEUDO_COUNT))
+        return ratios
 
     def evidence(
         self, counts: Floats, tables: Indices, events: Indices, entries: Indices, numbers: Floats
@@ -248,10 +261,59 @@ class Answers(NamedTuple):
     """The scores before anything was learned beside the counts."""
 
 
+class Lines:
+    """Logistic regression on standardised numbers. Number 0 is a constant: each class's bias."""
+
+    def __init__(self) -> None:
+        self.parameters: Floats = np.zeros((3, 0, 0))
+        """The weights, AdaGrad's sums and the slopes since the last step: each class × number."""
+        self.moments: Floats = np.zeros((3, 0))
+        """Each number's count, sum and sum of squares."""
+
+    def make_room(self, numbers: int, classes: int) -> None:
+        missing = 1 + numbers - self.moments.shape[1], classes - self.parameters.shape[1]
+        if any(missing):
+            self.parameters = np.pad(self.parameters, [(0, 0), (0, missing[1]), (0, missing[0])])
+            self.moments = np.pad(self.moments, [(0, 0), (0, missing[0])])
+            self._rates = np.array([_BIAS_RATE] + [_LINE_RATE] * numbers) * UNIT**0.5
+
+    def standardised(self, numbers: Floats, learned: NDArray[np.bool_] | None = None) -> Floats:
+        """Number × event, each by the `learned` events before it. A missing one is at the mean."""
+        parts = np.full((1 + len(numbers), numbers.shape[1]), float(_PARTS))
+        if len(numbers):
+            steps, moments = _moments_of(numbers).T[1:], self.moments[:, 1:, None]
+            if learned is not None:
+                # Added one by one, floats round alike however the stream is cut.
+                running = np.concatenate([moments, steps * learned], axis=2).cumsum(axis=2)
+                moments, self.moments[:, 1:] = running[..., :-1], running[..., -1]
+            mean, square = moments[1:] / moments[0].clip(1)
+            spread = np.sqrt(np.maximum(square - mean**2, 1e-14 * square) + 1e-100)
+            deviations = ((steps[1] - mean) / spread).clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+            parts[1:] = np.rint(_PARTS * deviations) * steps[0] * (moments[0] > 1)
+        return parts
+
+    def terms(self, numbers: Floats) -> Floats:
+        """Class × number, for one event."""
+        parts = self.standardised(numbers[:, None])[:, 0]
+        terms: Floats = self.parameters[0] * parts / (UNIT * _PARTS)
+        return terms
+
+    def add(self, parts: Floats, errors: Floats) -> None:
+        self.parameters[1] += np.rint(errors * errors * (1 / UNIT)) @ (parts * parts).T
+        self.parameters[2] += np.rint(errors) @ parts.T
+
+    def step(self, forgetting: bool) -> None:
+        moved, squares, slopes = self.parameters
+        moved += np.rint(self._rates * slopes / np.sqrt(squares + UNIT * _PARTS**2))
+        slopes[:] = 0
+        if forgetting:
+            squares -= np.rint(squares * _FADING)
+
+
 class WeightedModel:
     """What is learned beside the counts. Callers number the tables and the entries, from 1."""
 
-    def __init__(self, tables: int, entries: int, classes: int, forgetting: bool) -> None:
+    def __init__(self, forgetting: bool) -> None:
         self.moved: Floats = np.zeros(0)
         """By slot, how far a parameter is from where it started."""
         self.squares: Floats = np.zeros(0)
@@ -262,16 +324,18 @@ class WeightedModel:
         """The slots that may have such a sum."""
         self.events = 0
         self.recent = RecentCounts() if forgetting else None
-        self.make_room(tables, entries, classes)
+        self.lines = Lines()
 
-    def make_room(self, tables: int, entries: int, classes: int) -> None:
+    def make_room(self, tables: int, entries: int, numbers: int, classes: int) -> None:
+        self.lines.make_room(numbers, classes)
         if (missing := 2 * max((tables + 1 - SHARED) * KINDS, entries + 1) - len(self.moved)) > 0:
             spare = np.zeros(max(missing, len(self.moved)))
             self.moved, self.squares, self.slopes = (
                 np.concatenate([one, spare]) for one in (self.moved, self.squares, self.slopes)
             )
             self._rates = np.tile([_GAIN_RATE, _WEIGHT_RATE], len(self.moved) // 2) * UNIT**0.5
-            self._rates[2 * PRIOR + 1] = 0  # The class prior has only a gain.
+            # A gain below zero would favour whichever class is the smaller, even one that is gone.
+            self._rates[[weight_slots(np.array(PRIOR)), gain_slots(np.array(PRIOR))[0, 0]]] = 0
         if self.recent:
             self.recent.make_room(tables + 1, entries + 1, classes)
 
@@ -288,14 +352,25 @@ class WeightedModel:
         return terms * evidence.scales
 
     def test_then_train(
-        self, evidence: LogRatios, truths: Indices, labelled: NDArray[np.bool_]
+        self,
+        evidence: LogRatios,
+        numbers: Floats,
+        truths: Indices,
+        labelled: NDArray[np.bool_],
+        formers: Indices,
     ) -> Answers:
-        """Learn from the labelled events, and give the answer that each event had before."""
+        """Learn from the labelled events, and give the answer that each event had before.
+
+        An event with a former label, and not −1, is a correction. It is not `labelled`, and its
+        slope is that under its label less that under the former one.
+        """
         known, starts, sizes = evidence.known, evidence.starts, np.diff(evidence.starts)
         # All that doesn't depend on the parameters is done once, ahead of the steps.
-        targets = 1.0 * (np.arange(len(known))[:, None] == truths)
+        classes = np.arange(len(known))[:, None]
+        targets = 1.0 * (classes == truths) * (labelled | (formers >= 0)) - (classes == formers)
         # The first event of a class says nothing about the weights, as it had no chance.
-        pulls = (targets * known).sum(axis=0) * labelled * UNIT
+        targets *= known * UNIT
+        pulls, parts = targets.sum(axis=0), self.lines.standardised(numbers, labelled)
         terms = evidence.ratios * evidence.scales
         plain = np.add.reduceat(terms, starts[:-1], axis=1)
         scores, chances = np.where(known, plain, _RULED_OUT), np.empty(known.shape)
@@ -304,7 +379,7 @@ class WeightedModel:
         opens[starts[:-1]] = True
         groups = np.flatnonzero(opens)  # An event's values of one table.
         gains, weights = gain_slots(evidence.tables, 1)[0], weight_slots(evidence.entries)
-        steps = labelled[:-1].nonzero()[0][STEP - 1 - self.events % STEP :: STEP] + 1
+        steps = np.flatnonzero((labelled & _ends_step(self.events + labelled.cumsum()))[:-1]) + 1
         cuts = np.concatenate([[0], steps, [len(truths)]])
         edges = np.array([cuts, starts[cuts], groups.searchsorted(starts[cuts])]).T.tolist()
         for (first, start, first_group), (last, end, last_group) in pairwise(edges):
@@ -321,11 +396,13 @@ class WeightedModel:
             else:
                 learned = own * (self.moved[own_gains] + self.moved[own_weights])
             own_scores = scores[:, events]
-            own_scores += np.add.reduceat(learned, firsts, axis=1) / UNIT
+            lines = self.lines.parameters[0] @ parts[:, events] / _PARTS
+            own_scores += (np.add.reduceat(learned, firsts, axis=1) + lines) / UNIT
             odds = np.exp(own_scores - np.maximum.reduce(own_scores))
             odds = np.divide(odds, np.add.reduce(odds), out=chances[:, events])
-            errors = ((targets[:, events] - odds) * pulls[events]).repeat(sizes[events], axis=1)
-            slopes = np.einsum("...ko,ko->...o", own, errors)
+            errors = targets[:, events] - odds * pulls[events]
+            self.lines.add(parts[:, events], errors)
+            slopes = np.einsum("...ko,ko->...o", own, errors.repeat(sizes[events], axis=1))
             by_group = np.add.reduceat(slopes, own_groups, axis=-1)
             if self.recent:
                 slots = [*own_gains[:, own_groups], _SHARED_SLOTS.repeat(len(firsts)), own_weights]
@@ -341,8 +418,9 @@ class WeightedModel:
         np.add.at(self.squares, slots, np.rint(slopes * slopes * (1 / UNIT)))
         self.pending.append(slots)
         self.events += events
-        if self.events % STEP:
+        if not (events and _ends_step(self.events)):
             return
+        self.lines.step(forgetting=bool(self.recent))
         slots = slots if len(self.pending) == 1 else np.concatenate(self.pending)
         moves = self._rates[slots] * self.slopes[slots] / np.sqrt(self.squares[slots] + UNIT)
         if self.recent:
@@ -354,21 +432,8 @@ class WeightedModel:
         self.slopes[slots], self.pending = 0, []
 
 
-def naive_bayes_shares(answers: Answers, known: NDArray[np.bool_]) -> Floats:
-    """For each event, how much of its scores is naive Bayes, and not what was learned on top.
-
-    Each part is measured by its mean absolute deviation over the classes.
-    """
-    plain, learned = (
-        _spread(part, known) for part in (answers.plain, answers.scores - answers.plain)
-    )
-    return np.divide(plain, plain + learned, out=np.ones(len(plain)), where=learned > 1e-9)
-
-
-def _spread(scores: Floats, known: NDArray[np.bool_]) -> Floats:
-    scores = scores * known
-    spread: Floats = (abs(scores - scores.sum(axis=0) / known.sum(axis=0).clip(1)) * known).sum(0)
-    return spread
+def _ends_step(events: Any) -> Any:
+    return (events % STEP == 0) | ((events < _EARLY_EVENTS) & (events % _EARLY_STEP == 0))
 
 
 def _size_corrections(totals: Floats, classes: Floats | int) -> Floats:
@@ -415,7 +480,7 @@ def _earlier(evidence: LogRatios, added: _Additions) -> Floats:
 def _moments_of(numbers: Floats) -> Floats:
     is_number = ~np.isnan(numbers)
     numbers = np.where(is_number, numbers, 0).clip(-_LARGEST, _LARGEST)
-    return np.array([np.ones(len(numbers)), is_number, numbers, numbers**2]).T
+    return np.array([np.ones(numbers.shape), is_number, numbers, numbers**2]).T
 
 
 def _by_memory(slots: NDArray[_Number]) -> NDArray[_Number]:

@@ -1,6 +1,7 @@
 import math
 
 import numpy as np
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,7 +12,7 @@ from stream_bayes.events.events import read_events
 from stream_bayes.events.json_records import DictRecords
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.models.classifier.features import feature_rejections, features_in, features_of
-from stream_bayes.models.classifier.schema import FeatureSchema, bin_of
+from stream_bayes.models.classifier.schema import FeatureSchema
 
 EDGES = [math.nextafter(2 ** (n / 8), to) for n in range(-80, 240) for to in (0, math.inf)]
 values = st.one_of(
@@ -28,7 +29,7 @@ values = st.one_of(
 @settings(max_examples=150)
 @given(value=values, decimal=st.sampled_from([None, ".", ","]))
 def test_one_event_is_read_as_it_is_in_a_batch(kind, value, decimal):
-    schema = FeatureSchema(*(["f"] if at == kind else [] for at in range(3)), with_pairs=False)
+    schema = FeatureSchema(*(["f"] if at == kind else [] for at in range(3)), False, [0])
     reading = ParseOptions(decimal=decimal)
     events = read_events(DictRecords([{"f": value}], np.zeros(1), reading), ["f"], reading)
     try:
@@ -37,7 +38,12 @@ def test_one_event_is_read_as_it_is_in_a_batch(kind, value, decimal):
         is_sound = False
     if is_sound:
         entries = schema.entries_in(features_in(schema, events)).names
-        assert set(schema.entries_of(features_of(schema, [value], [decimal]))) == set(entries)
+        one = features_of(schema, [value], [decimal])
+        if schema.numbers:
+            row = pl.DataFrame({"0": one}, {"0": pl.String})
+            assert set(schema.entries_in(row).names) == set(entries)
+        else:
+            assert set(schema.entries_of(one)) == set(entries)
     else:
         with pytest.raises(InputError):
             features_of(schema, [value], [decimal])
@@ -61,8 +67,8 @@ def test_a_prediction_reads_a_value_as_it_was_learned(decimal, kind, learned, ot
 
 
 def test_where_sources_differ_in_their_mark_only_what_both_read_alike_is_taken():
-    schema = FeatureSchema([], [], ["x"], with_pairs=False)
-    assert list(features_of(schema, ["12"], [",", "."])) == [str(bin_of(12))]
+    schema = FeatureSchema([], [], ["x"], False, [0])
+    assert list(features_of(schema, ["12"], [",", "."])) == ["=12.0"]
     with pytest.raises(InputError, match="x: the model's sources differ"):
         features_of(schema, ["1.250"], [",", "."])
 
@@ -103,4 +109,4 @@ def test_a_misspelt_feature_is_refused_by_name(model, features, typed, meant):
     ],
 )
 def test_other_fields_are_ignored(model, features):
-    assert model.predict(**features) == model.predict()
+    assert model.predict(**{"subject": None} | features) == model.predict()

@@ -28,7 +28,8 @@ def test_the_only_class_is_certain(trained):
 def test_a_new_feature_or_value_is_ignored_and_changes_nothing(trained):
     model = trained(HAM_AND_SPAM, text="t", category="c")
     before = model.tables()
-    assert model.predict(t="b new", c="new", other=1) == model.predict(t="b")
+    known, with_new = model.predict(t="b"), model.predict(t="b new", c="new", other=1)
+    assert (with_new.decision, with_new.map, with_new.mle) == (known.decision, known.map, known.mle)
     assert model.tables() == before
 
 
@@ -73,11 +74,10 @@ def test_the_decision_has_the_least_expected_cost(trained, missing_costs, decisi
 
 def test_reasons_are_the_log_odds_that_each_value_adds(trained):
     events = [{"c": "a\tb", "x": 100, "y": "A"}] * 3 + [{"c": "other", "x": 1, "y": "B"}]
-    reasons = (
-        trained(events, category="c", number="x", smoothing=1).predict(c="a\tb", x=101).reasons
-    )
+    model = trained(events, category="c", number="x", smoothing=1, weighted=False)
+    reasons = model.predict(c="a\tb", x=101).reasons
     assert [(one.feature, one.value) for one in reasons] == [("c", "a\tb"), ("x", "98.7 to 107.6")]
-    assert reasons[0].weight == pytest.approx(math.log((4 / 5) / (1 / 3)), abs=1e-6)
+    assert reasons[0].weight == pytest.approx(math.log((4.5 / 6) / (0.5 / 2)), abs=1e-6)
 
 
 def test_a_dotted_field_may_come_nested_or_flat(trained):
@@ -131,12 +131,18 @@ def _messages():
     ]
 
 
+def _to_mean_size(labels):
+    """Smoothing by a class's share is even smoothing of classes that are all of one size."""
+    _, places, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    return (sizes.mean() / sizes)[places]
+
+
 def test_the_map_of_a_text_is_scikit_learns(trained):
     events, words = _messages(), CountVectorizer(binary=True)
     labels = [event["y"] for event in events]
     prior = (np.unique(labels, return_counts=True)[1] + 1) / (len(labels) + 3)
     counts = words.fit_transform(event["t"] for event in events)
-    oracle = MultinomialNB(alpha=0.1, class_prior=prior).fit(counts, labels)
+    oracle = MultinomialNB(alpha=0.1, class_prior=prior).fit(counts, labels, _to_mean_size(labels))
     model = trained(events, text="t")
     ours = [list(model.predict(**event).map.values()) for event in events]
     assert ours == pytest.approx(oracle.predict_proba(counts), abs=1e-8)
@@ -148,7 +154,7 @@ def test_the_map_of_categories_is_scikit_learns(trained):
     values = (chance.integers(3, size=(200, 2)) * (labels[:, None] + 1)) % [3, 5]
     events = [{"a": a, "b": b, "y": y} for (a, b), y in zip(values, labels, strict=True)]
     prior = (np.bincount(labels) + 1) / 203
-    oracle = CategoricalNB(alpha=2, class_prior=prior).fit(values, labels)
+    oracle = CategoricalNB(alpha=2, class_prior=prior).fit(values, labels, _to_mean_size(labels))
     model = trained(events, category=["a", "b"], smoothing=2)
     ours = [list(model.predict(**event).map.values()) for event in events]
     assert ours == pytest.approx(oracle.predict_proba(values), abs=1e-8)
@@ -156,8 +162,8 @@ def test_the_map_of_categories_is_scikit_learns(trained):
 
 def test_the_map_of_a_text_is_rivers_but_for_the_class_prior(trained):
     events, oracle = _messages(), RiverNB(alpha=0.1)
-    for event in events:
-        oracle.learn_one(dict.fromkeys(event["t"].split(), 1), event["y"])
+    for event, weight in zip(events, _to_mean_size([one["y"] for one in events]), strict=True):
+        oracle.learn_one(dict.fromkeys(event["t"].split(), weight), event["y"])
     model = trained(events, text="t")
     for event in events[:20]:
         theirs = oracle.predict_proba_one(dict.fromkeys(event["t"].split(), 1))
@@ -176,10 +182,11 @@ def test_pairs_average_the_one_dependence_estimators(trained):
 
     def with_parent(y, parent):
         given = {"y": y, parent: query[parent]}
+        a = 0.1 * count(y=y) / 50
         children = [{name: query[name]} for name in query if name != parent]
         return (count(y=y) + 1) * math.prod(
-            [(count(**given) + 0.1) / (count(y=y) + 0.3)]
-            + [(count(**given, **child) + 0.1) / (count(**given) + 0.3) for child in children]
+            [(count(**given) + a) / (count(y=y) + 3 * a)]
+            + [(count(**given, **child) + a) / (count(**given) + 3 * a) for child in children]
         )
 
     joint = {y: sum(with_parent(y, parent) for parent in query) for y in "pqr"}

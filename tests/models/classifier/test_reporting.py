@@ -109,7 +109,7 @@ def test_precision_recall_and_accuracy_are_those_of_the_decisions_made(trained):
 
 
 def test_calibration_undoes_evidence_that_was_counted_three_times(trained):
-    model = trained(list(noisy(5_000)), category=list("abc"))
+    model = trained(list(noisy(5_000)), category=list("abc"), weighted=False)
     prediction, report = model.predict(a=True, b=True, c=True), model.report
     assert prediction.map["true"] > 0.99
     assert prediction.probabilities["true"] == pytest.approx(0.9, abs=0.02)
@@ -160,7 +160,7 @@ def test_tidying_drops_old_blocks_and_changes_no_figure(trained):
     model = trained(list(noisy(25_000)), category="a")
     before = model.report
     model.updater._maintenance.run()
-    assert len(model.tables("blocks")["blocks"]) == 200 * 6 + 10 * 2  # Scores, and recalls.
+    assert len(model.tables("blocks")["blocks"]) == 200 * 9 + 10 * 2  # Scores, and recalls.
     assert model.report == before
 
 

@@ -1,9 +1,21 @@
+import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream_bayes.models.classifier.schema import bin_of, bin_range, bins_in, tokens_in, tokens_of
+from stream_bayes.models.classifier.schema import (
+    OWN_WIDTH,
+    bin_range,
+    bins_of,
+    numbers_in,
+    tokens_in,
+    tokens_of,
+)
+
+
+def bin_of(number):
+    return int(bins_of(np.array([float(number)]))[OWN_WIDTH, 0])
 
 
 @pytest.mark.parametrize(
@@ -44,7 +56,9 @@ def test_a_column_has_the_tokens_of_its_texts(texts):
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False) | st.integers(-64, 64).map(float)))
 def test_a_column_has_the_bins_of_its_numbers(numbers):
     column = pl.Series([*numbers, None], dtype=pl.Float64)
-    assert bins_in(column).to_list() == [*(str(bin_of(number)) for number in numbers), None]
+    read, bins = numbers_in("=" + column.cast(pl.String))
+    assert read[:-1].tolist() == numbers and np.isnan(bins[:, -1]).all()
+    assert bins[OWN_WIDTH, :-1].tolist() == [bin_of(number) for number in numbers]
 
 
 @pytest.mark.parametrize(

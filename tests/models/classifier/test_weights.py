@@ -24,7 +24,8 @@ def reference_losses(stream):
             for c in classes
         }
         odds = {
-            c: (n + 1) ** (1 + moved["prior"])
+            c: (n + 1)
+            * math.exp(moved["bias", c])
             * math.exp(sum((1 + moved["gain"] + moved[w]) * ratio[w, c] for w in words))
             for c, n in classes.items()
         }
@@ -33,12 +34,12 @@ def reference_losses(stream):
             error = {c: (c == label) - odds[c] / sum(odds.values()) for c in odds}
             own = {w: sum(ratio[w, c] * error[c] for c in odds) for w in words}
             own["gain"] = sum(own.values())
-            own["prior"] = sum(math.log(classes[c] + 1) * error[c] for c in odds)
+            own |= {("bias", c): error[c] for c in odds}
             slopes.update(own)
             squares.update({name: slope**2 for name, slope in own.items()})
-        if seen % 32 == 0:
+        if seen % (4 if seen < 256 else 32) == 0:
             for name, slope in slopes.items():
-                rate = 0.1 if name in ("gain", "prior") else 1
+                rate = 0.1 if name == "gain" else 0.3 if isinstance(name, tuple) else 1
                 moved[name] += rate * slope / math.sqrt(1 + squares[name])
             slopes.clear()
         classes[label] += 1
@@ -106,7 +107,7 @@ def test_reasons_add_up_to_the_served_log_odds(trained, mode):
 
 def test_the_mle_and_the_map_stay_as_they_are_and_smoothing_leaves_the_weights(trained):
     stream = events(200)
-    plain, weighted = trained(stream, **FEATURES), trained(stream, weighted=True, **FEATURES)
+    plain, weighted = trained(stream, weighted=False, **FEATURES), trained(stream, **FEATURES)
     smooth = trained(stream, weighted=True, smoothing=5, **FEATURES)
     for name in ("mle", "map"):
         assert weighted.report.scores[name] == plain.report.scores[name]
@@ -116,19 +117,19 @@ def test_the_mle_and_the_map_stay_as_they_are_and_smoothing_leaves_the_weights(t
 
 def test_the_share_of_naive_bayes_starts_whole_and_falls_where_it_is_wrong(trained):
     copies = [dict.fromkeys("abcdefgh", event["c"]) | event for event in events(2_000)]
-    model = trained(copies[:31], category=[*"abcdefgh"], text="t", weighted=True)
+    model = trained(copies[:3], category=[*"abcdefgh"], text="t", weighted=True)
     assert model.report.naive_bayes_share == 1
-    assert model.learn(copies[31:]).report.naive_bayes_share < 0.8
+    assert model.learn(copies[3:]).report.naive_bayes_share < 0.8
     shares = model.updater.history("model").filter(estimator="served")["naive_bayes_share"]
     assert shares[0] == 1 and shares[-1] < 0.8
-    assert trained(copies[:5], text="t").report.naive_bayes_share is None
+    assert trained(copies[:5], text="t", weighted=False).report.naive_bayes_share is None
 
 
 def test_forgetting_follows_a_change_sooner(trained):
     stream = events(3_000) + events(1_000, seed=1, shift=1)
     plain, weighted, forgetting = (
         trained(stream, **FEATURES, **mode).report.scores["served"].recent_accuracy
-        for mode in ({}, *MODES)
+        for mode in ({"weighted": False}, *MODES)
     )
     assert plain < 0.3 < weighted < forgetting - 0.05
 
@@ -153,7 +154,7 @@ def test_turned_on_for_a_running_model_the_weights_start_from_its_counts(tmp_pat
     def opened(**mode):
         return Updater({"model": Classifier(label="y", **FEATURES, **mode)}, tmp_path / "s.db")
 
-    with opened() as plain:
+    with opened(weighted=False) as plain:
         plain.update(events(500))
     with opened(forgetting=True) as weighted:
         assert weighted.predict("model", {"t": "w0 w1", "c": "c0"}).probabilities["A"] > 0.9
