@@ -2,17 +2,33 @@
 
 import numpy as np
 
+from benchmarks import traffic
 from benchmarks.figures import heading, row, verdict
-from stream_bayes.stats.alarms import LOW, PAST_WINDOWS, Scan, judge
+from stream_bayes.stats.alarms import LOW, Scan
 
 _WINDOW, _TICK = 300, 10
 """In seconds: the window, and how often it is looked at as it slides."""
 _TICKS = _WINDOW // _TICK
 _DAY = 86_400 // _WINDOW
-_GROUP_DAYS, _OUTAGES = 3_000, 2_000
+_GROUP_DAYS, _OUTAGES, _SEEDS, _PAST = 3_000, 2_000, 5, 101
 
 
 def run(bench):
+    seeds = range(1, bench.size(_SEEDS) + 1)
+    rules = {"Ours": ours, "A tuned threshold": threshold, "Last week": last_week}
+    for title, shapes in (("Ordinary rhythms", traffic.SHAPES), ("Harder ones", traffic.HARDER)):
+        days = len(traffic.groups(shapes)) * 7 * (traffic.WEEKS - 2)
+        heading(
+            f"{title}, by seed", "Rule", f"False or repeated in {days} group-days", *traffic.FAULTS
+        )
+        for name, rule in rules.items():
+            false, minutes = zip(*(scored(rule, shapes, seed) for seed in seeds), strict=True)
+            found = (
+                f"{_each(one[kind] for one in minutes)} of {2 * len(traffic.groups(shapes))}, in "
+                f"{np.median([late for one in minutes for late in one[kind]] or [np.nan]):.0f} min"
+                for kind in traffic.FAULTS
+            )
+            row(name, _each(false), *found)
     heading("Simulated, with 5-minute windows", "Trials a minute", "Case", "Result", "Target")
     for trials, wobble in ((20, 0), (100, 0), (1_000, 0), (1_000, 0.005)):
         days = bench.size(_GROUP_DAYS)
@@ -31,10 +47,58 @@ def run(bench):
         )
 
 
+def _each(lists):
+    return ", ".join(str(len(one)) for one in lists)
+
+
+def scored(rule, shapes, seed):
+    groups = traffic.groups(shapes)
+    k, n = np.array([traffic.counts(seed, group) for group in groups]).transpose(1, 2, 0)
+    return traffic.score(dict(zip(groups, rule(k, n), strict=True)), seed)
+
+
+def ours(k, n):
+    """For each group, the windows in which its alarms began."""
+    scan = Scan(_WINDOW)
+    scan.resize(*n.shape)
+    scan.k[: len(n)], scan.n[: len(n)] = k, n
+    scan.judge(0, len(n))
+    return [[one.start for one in scan.episodes if one.series == at] for at in range(n.shape[1])]
+
+
+def threshold(k, n):
+    """Prometheus's `rate < X`, or `trials < Y`, over 15 minutes. For each group, X is a point and
+    Y a half under the worst of the first two weeks."""
+    rate, trials = _over_15_minutes(k, n)
+    tuning = slice(3, traffic.LEARNING)
+    is_low = rate < np.nanmin(rate[tuning], axis=0) - 0.01
+    return _starts(is_low | (trials < trials[tuning].min(axis=0) / 2))
+
+
+def last_week(k, n):
+    """The same against `offset 1w`: a fall that is a point over the second week's worst, or under
+    a third of the trials."""
+    rate, trials = _over_15_minutes(k, n)
+    fall = np.roll(rate, traffic.WEEK, axis=0) - rate
+    worst = np.nanmax(fall[traffic.WEEK : traffic.LEARNING], axis=0)
+    return _starts((fall > worst + 0.01) | (trials < np.roll(trials, traffic.WEEK, axis=0) / 3))
+
+
+def _over_15_minutes(k, n):
+    k, n = (sum(np.roll(one, back, axis=0) for back in range(3)) for one in (k, n))
+    return k / np.where(n > 0, n, np.nan), n
+
+
+def _starts(is_on):
+    """With `keep_firing_for: 30m`."""
+    was_on = np.any([np.roll(is_on, back, axis=0) for back in range(1, 8)], axis=0)
+    return [np.flatnonzero(one).tolist() for one in (is_on & ~was_on).T]
+
+
 def false_alarms(trials, group_days, wobble=0.0, seed=1):
     """A group-day each, after a full past."""
     random = np.random.default_rng(seed)
-    shape = (group_days, PAST_WINDOWS + 1 + _DAY)
+    shape = (group_days, _PAST + _DAY)
     rates = np.clip(random.normal(0.95, wobble, shape), 0, 1)
     looks = _looks(random, trials, lambda window: rates[:, window, None], shape)
     raised, last = 0, np.full(group_days, -2)
@@ -51,23 +115,27 @@ def minutes_to_find(trials, outages, seed=2):
     starts = random.integers(0, _TICKS, outages)
 
     def rates(window):
-        ticks = (window - PAST_WINDOWS - 1) * _TICKS + np.arange(_TICKS)
+        ticks = (window - _PAST) * _TICKS + np.arange(_TICKS)
         return np.where(ticks >= starts[:, None], 0.8, 0.95)
 
-    low = np.hstack([*_looks(random, trials, rates, (outages, PAST_WINDOWS + 13))]) == LOW
+    low = np.hstack([*_looks(random, trials, rates, (outages, _PAST + 12))]) == LOW
     return np.where(low.any(axis=1), (low.argmax(axis=1) + 1 - starts) * _TICK / 60, 60)
 
 
 def _looks(random, trials, rates, shape):
     """For each window after the past, the kind of alarm that each group has at each tick."""
     groups, windows = shape
-    counts, scan, before = np.zeros((2, *shape)), Scan(groups), None
+    scan, before, each = Scan(_WINDOW), None, np.arange(groups)
+    scan.resize(windows, groups)
     for window in range(windows):
         n = random.poisson(trials * _TICK / 60, (groups, _TICKS))
         so_far = np.cumsum([random.binomial(n, rates(window)), n], axis=2, dtype=float)
-        if window > PAST_WINDOWS:
-            scan.advance(counts, window)
-            usual = scan.usual().at(np.repeat(np.arange(groups), _TICKS))
+        if window >= _PAST:
+            scan.judge(scan.whole, window)
             sliding = so_far + before[:, :, -1:] - before
-            yield judge(usual, *sliding.reshape(2, -1))[0].reshape(groups, _TICKS)
-        counts[:, :, window], before = so_far[:, :, -1], so_far
+            kinds = scan.sliding(each.repeat(_TICKS), *sliding.reshape(2, -1), 0.5)[1]
+            kinds = kinds.reshape(groups, _TICKS)
+            for group, alarm in scan.on.items():
+                kinds[group] = alarm.kind
+            yield kinds
+        (scan.k[window], scan.n[window]), before = so_far[:, :, -1], so_far

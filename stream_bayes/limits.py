@@ -35,6 +35,7 @@ AMOUNT: Annotated[int, "A value that a goal adds up, above or below zero"] = 10*
 CHANGES_KEPT: Annotated[int, "Entries in the log of changes; the oldest go first"] = 100_000
 ALARMS: Annotated[int, "Past alarms in one report; the oldest are left out"] = 1_000
 PAST_BUCKETS: Annotated[int, 'Buckets kept for the prior "past", or else 400 windows'] = 1_000_000
+PAST_CELLS: Annotated[int, "Groups times the windows that hourly buckets add to those"] = 6_500_000
 STEP_ROWS: Annotated[int, "Rows that a report with `step` may have"] = 200_000
 OUTBOX_MESSAGES: Annotated[int, "Messages waiting for a destination; the oldest go"] = 1_000_000
 CONNECTIONS: Annotated[int, "Open HTTP connections; past it, the quietest is closed"] = 1_000

@@ -167,12 +167,17 @@ def _story(chosen):
 
 def _alarms(model, each, chosen):
     only_past = 'Only with prior = "past"'
-    kinds = {1: ("high", "orange"), 2: ("silent", "red"), 3: ("low", "red")}
-    codes = (f"{code} * {each('alarm', alarm=word)}" for code, (word, _) in kinds.items())
+    kinds = {1: ("high", "orange"), 2: ("volume", "red"), 3: ("silent", "red"), 4: ("low", "red")}
+
+    def worst(metric):
+        codes = (f"{code} * {each(metric, alarm=word)}" for code, (word, _) in kinds.items())
+        return [Query(worst_first(" or ".join(codes)), "{{model}} {{group}}")]
+
     mle = chosen("estimate", estimator="mle")
     window = lines(
         "Against its usual band: $model $group",
-        "The current window's rate, and the band in which its own past raises no alarm.",
+        "The current window's rate, and the band in which its past at that time of day and of week "
+        "raises no alarm.",
         SHARE,
         Query(f"{mle} and {chosen('usual')}", "rate", colour=MLE),
         Query(chosen("usual"), "usual", DASHED, PRIOR),
@@ -180,10 +185,32 @@ def _alarms(model, each, chosen):
         Query(chosen("usual_band", bound="high"), "usual band", colour=PRIOR),
         # A silent group has no rate, so it is marked at 0.
         Query(f"({mle} and {chosen('alarm')}) or 0 * {chosen('alarm')}", "alarm", colour=ALARM),
-        width=24,
+        width=16,
+    )
+    volume = lines(
+        "Against its usual trials: $model $group",
+        "The current window's trials. Under a third of the usual is an alarm.",
+        COUNT,
+        Query(f"{chosen('trials')} and {chosen('usual_trials')}", "trials", colour=MLE),
+        Query(chosen("usual_trials"), "usual", DASHED, PRIOR),
+        width=8,
     )
     window = with_marks(with_band(window, "usual band, low", "usual band"), "alarm")
     return [
+        states(
+            "Incidents",
+            "One for each cause, named by its slice. No name means all groups.",
+            worst("incident"),
+            kinds,
+            width=12,
+        ).no_value("None"),
+        figures(
+            "Successes lost",
+            "Under the usual, since each incident began.",
+            COUNT,
+            Query(worst_first(each("incident_lost")), "{{model}} {{group}}"),
+            width=12,
+        ).no_value("None"),
         figures(
             "Groups in alarm",
             "Of all groups, exported or not.",
@@ -192,10 +219,13 @@ def _alarms(model, each, chosen):
         ).no_value(only_past),
         states(
             "Alarms",
-            "Groups that are far from their own past.",
-            [Query(worst_first(" or ".join(codes)), "{{model}} {{group}}")],
+            "The groups in those incidents that are far from their own past. Choose one above.",
+            worst("alarm"),
             kinds,
             width=18,
         ).no_value("None"),
-        window.no_value(only_past).repeat("group").repeat_direction("v"),
+        *(
+            one.no_value(only_past).repeat("group").repeat_direction("v")
+            for one in (window, volume)
+        ),
     ]

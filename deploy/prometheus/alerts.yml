@@ -69,10 +69,13 @@ groups:
           summary: "{{ $labels.model }}: {{ $labels.group }} does far worse than the control so far."
           description: Users' windows may still be open, so it may only be slower. Look for a fault.
 
-      # What a backlog or an old file shows may be long over, so it pages nobody.
+      # What a backlog or an old file shows may be long over, so it pages nobody. One worker's
+      # series is kept, for its `by_` labels: add to `without` any label in which workers differ.
       - alert: StreamBayesAlarm
         expr: |
-          max by (job, model, group, alarm) (stream_bayes_rate_alarm{job=~".*"}) == 1
+          max without (instance, pod, container, endpoint, namespace, node, service) (
+            topk by (job, model, group) (1, stream_bayes_rate_incident{job=~".*"})
+          )
             unless on (job, model)
           max by (job, model) (stream_bayes_rate_stale_after_timestamp_seconds{job=~".*"}) < time()
             unless on (job, model) (
@@ -86,8 +89,8 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.model }}{{ with $labels.group }}: {{ . }}{{ end }} is {{ $labels.alarm }}."
-          description: It is far from its own past. The page shows since when, and the usual band.
+          summary: "{{ $labels.model }}{{ with $labels.group }}: {{ . }}{{ end }} is {{ if eq $labels.alarm \"volume\" }}short of trials{{ else }}{{ $labels.alarm }}{{ end }}."
+          description: It is far from its own past. The page shows its groups, and what it has cost.
 
       # A group that differs from the others is no fault. The prior is at fault when it contradicts
       # most groups and still bends their estimates. Among many groups some look extreme by chance,

@@ -135,7 +135,7 @@ def _model_samples(model: str, report: ModelReport, max_series: int) -> Iterator
     for source, time in report.newest_events.items():
         name = "source_newest_event_timestamp_seconds"
         yield _common(name, time.timestamp(), model=model, source=source)
-    exported: dict[object, _Exported] = {}
+    exported: dict[tuple[object, ...], _Exported] = {}
     series, rows_are_full = 0, False
     left_out = report.rows_left_out * len(_figures(report.kind, row_type_of(report)))
     for part, inherited in _parts(report, {"model": model}):
@@ -149,7 +149,12 @@ def _model_samples(model: str, report: ModelReport, max_series: int) -> Iterator
             series += len(samples)
         else:
             left_out += len(samples)
-    _tell_groups_apart([labels for labels, _ in exported.values() if "group" in labels])
+    grouped = defaultdict(list)
+    for (part_type, *_), (labels, _) in exported.items():
+        if "group" in labels:
+            grouped[part_type].append(labels)
+    for alike in grouped.values():
+        _tell_groups_apart(alike)
     yield from exported.values()
     yield _common("series_left_out", left_out, model=model)
 

@@ -1,6 +1,6 @@
 """Changes of state: the last announced, their log, and the messages that wait to be sent."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from stream_bayes import limits
@@ -34,6 +34,13 @@ class AnnouncedStates:
             "SELECT key, state, number, seen FROM announced WHERE model = ?", self._model
         )
         return {key: Announced(*rest) for key, *rest in found}
+
+    def messages(self, kind: str, states: Container[object]) -> list[bytes]:
+        """Those that announced what still stands, where that is one of these states."""
+        sql = """SELECT state, message FROM announced JOIN announcements USING (number)
+            WHERE announced.model = ? AND type = ? AND state <> 'ok' ORDER BY number"""
+        found = self._connection.run(sql, self._model, kind)
+        return [bytes(message) for state, message in found if state in states]
 
     def put(self, key: str, announced: Announced) -> None:
         sql = """INSERT INTO announced VALUES (?, ?, ?, ?, ?) ON CONFLICT (model, key) DO UPDATE

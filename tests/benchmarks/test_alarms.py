@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from benchmarks.alarms import false_alarms, minutes_to_find
-from stream_bayes.stats.alarms import fit_past
+from benchmarks import traffic
+from benchmarks.alarms import false_alarms, minutes_to_find, ours, scored
 
 pytestmark = pytest.mark.slow
 
@@ -20,10 +20,10 @@ def test_a_fall_from_95_to_80_is_found_in_time(trials, minutes):
     assert np.quantile(found, 0.99) <= minutes
 
 
-def test_a_wobbling_rate_keeps_its_own_tails_and_loses_its_outages():
-    random = np.random.default_rng(4)
-    n = np.full((500, 100), 5_000)
-    k = random.binomial(n, random.beta(0.95 * 474, 0.05 * 474, n.shape))
-    k[:, 50] = 3_000
-    alpha, beta = fit_past(k * 1.0, n * 1.0)
-    assert np.mean(1 / (alpha + beta + 1)) == pytest.approx(1 / 475, rel=0.03)
+@pytest.mark.parametrize("shapes", [traffic.SHAPES, traffic.HARDER], ids=["ordinary", "harder"])
+def test_real_rhythms_raise_few_alarms_and_hide_few_faults(shapes):
+    false, minutes = scored(ours, shapes, seed=11)
+    faults = 2 * len(traffic.groups(shapes))
+    assert len(false) <= 15
+    for kind, found in minutes.items():
+        assert len(found) >= faults * (36 if kind == "slight" else 44) / 48, kind

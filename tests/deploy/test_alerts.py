@@ -44,9 +44,12 @@ def newest(values):
     return on_two_workers("source_newest_event_timestamp_seconds", values, model="m", source="s")
 
 
-def alarm(values="1x20", stale="3600+60x20", times="0+60x20", lag=5, group="acme"):
+def alarm(values="1x20", stale="3600+60x20", times="0+60x20", lag=5, group="acme", **labels):
     return [
-        *on_two_workers("rate_alarm", values, model="m", group=group, alarm="low"),
+        *on_two_workers(
+            "rate_incident", values, model="m", group=group, **{"alarm": "low"} | labels
+        ),
+        *on_two_workers("rate_alarm", "1x20", model="m", group="acme/fr", alarm="low"),
         *on_two_workers("rate_stale_after_timestamp_seconds", stale, model="m"),
         *on_two_workers("source_lag", f"{lag}x20", model="m", source="s"),
         *newest(times),
@@ -121,6 +124,12 @@ FIRING = [
     *(
         ("Alarm", inputs, {"model": "m", "group": "acme", "alarm": "low"}, "m: acme is low.")
         for inputs in (alarm(), alarm("1x15 stale _x3"), alarm(times="0x20", lag=0))
+    ),
+    (
+        "Alarm",
+        alarm(alarm="volume", by_provider="acme"),
+        {"model": "m", "group": "acme", "alarm": "volume", "by_provider": "acme"},
+        "m: acme is short of trials.",
     ),
     ("Alarm", alarm(group=""), {"model": "m", "alarm": "low"}, "m is low."),
     (

@@ -39,7 +39,8 @@ def test_the_demos_metrics_are_clean_and_fill_every_dashboard(product, tmp_path)
                 if panel["title"] not in NO_DATA:
                     check_has_data(prometheus, name, panel["targets"][0], chosen)
         check_alerts_name_real_metrics(prometheus)
-        assert prometheus.plotted("rates", "Alarms", model=["payments"]) == {"payments card": 3}
+        for title in ("Incidents", "Alarms"):
+            assert prometheus.plotted("rates", title, model=["payments"]) == {"payments card": 4}
         assert prometheus.plotted("experiments", "Decision").keys() == {"checkout"}
         assert prometheus.plotted("experiments", "Checks") == {"checkout  ": 0}
         assert set(prometheus.plotted("health", "Share rejected").values()) == {0}

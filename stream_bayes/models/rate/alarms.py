@@ -1,62 +1,104 @@
-"""A rate under `prior = "past"`: its groups' alarms now, those before, and each window's band."""
+"""A rate under `prior = "past"`: its rows, alarms and incidents, and what is announced of them."""
 
+import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
-from functools import partial
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import polars as pl
+from scipy.special import ndtr
 
 from stream_bayes import limits
-from stream_bayes.models.keys import group_of
+from stream_bayes.buckets import HOUR, MINUTE
 from stream_bayes.models.operator import OK, State, subject_of
-from stream_bayes.models.rate.figures import Alarm, AlarmRow, WaitingAlarmRow, Window
+from stream_bayes.models.rate.figures import Alarm, AlarmRow, Incident, WaitingAlarmRow, Window
 from stream_bayes.models.rate.groups import Groups
 from stream_bayes.models.rate.history import WindowHistory
-from stream_bayes.models.rate.period import GroupCounts
-from stream_bayes.models.rate_rows import RateRow, nullable
+from stream_bayes.models.rate.incidents import Cause, Current, Slice
+from stream_bayes.models.rate.period import ALL, LATE, TABLE, GroupCounts
+from stream_bayes.models.rate_rows import nullable
+from stream_bayes.report import Group
 from stream_bayes.selection import Lookback
-from stream_bayes.settings import datetime_of
-from stream_bayes.stats import alarms, beta
-from stream_bayes.stats.alarms import HIGH, LOW, NAMES, NONE, SILENT, Episode
+from stream_bayes.settings import MICROSECONDS, datetime_of
+from stream_bayes.stats import beta
+from stream_bayes.stats.alarms import HIGH, LOW, NAMES, NONE, SILENT, VOLUME, Episode
 from stream_bayes.stats.arrays import Floats, Indices, ratio
 from stream_bayes.stats.priors import BetaPrior
+from stream_bayes.stats.usual import FEWEST_WINDOWS, Mask, Usual
+from stream_bayes.store.snapshot import Counts
 
 # Far from the newest event, buckets are as wide as a window, and a sliding one loses one.
 _SHORTEST_SHARE = 0.8
 _STALE_WINDOWS, _STALE_AT_LEAST = 3, timedelta(hours=1)
 _POINTS, _FEWEST_POINTS = 100_000, 200
+_LATE_HOURS, _LATE_MINUTES, _LATE_SHARE = 3, 3, 0.002
+_WEAKEST = 2
+
+
+class Announced(NamedTuple):
+    """An incident whose end has yet to be."""
+
+    group: Group
+    state: str
+    start: datetime
 
 
 class AlarmRows(Groups):
     row_type, waiting_row_type = AlarmRow, WaitingAlarmRow
 
     def __init__(
-        self, by: Sequence[str], counts: GroupCounts, past: WindowHistory, wait: int
+        self,
+        by: Sequence[str],
+        counts: GroupCounts,
+        past: WindowHistory,
+        stored: Counts,
+        *,
+        wait: int,
+        better: str | None,
+        has_all: bool,
     ) -> None:
-        """Windows end `wait` microseconds early, for their trials to mature or settle."""
-        window = past.window
-        places, whole = past.places(counts.keys.to_list()), past.counts.shape[2]
-        span, self._length = counts.window, timedelta(microseconds=window)
-        assert span is not None
-        if whole and span.end - span.start < self._length * _SHORTEST_SHARE:
-            span = Window(*(datetime_of(past.time_of(edge)) for edge in (whole - 1, whole)))
-            successes, trials = past.counts[:, places, -1]
-            counts = counts._replace(successes=successes, trials=trials)
-        self.window, self._usual = span, past.usual.at(places)
-        super().__init__(by, counts, _prior(*self._usual[:2], past), fades=True)
+        """Windows end `wait` microseconds early, for their trials to mature or settle.
 
-        self._raised, self._calm = alarms.judge(self._usual, self._k, self._n)
-        on = past.scan.kind[places]
-        on[(on == SILENT) & (self._n > 0)] = NONE
-        self._kinds = np.where(self._raised == NONE, on, self._raised)
-        self._since = np.where(self._kinds == on, past.scan.since[places], whole)
-        self._episodes, self._past_keys = past.scan.episodes, past.keys.copy()
-        self._start, self._window, self._whole = past.time_of(0), window, whole
-        self._places = places
+        There are incidents only if it `has_all` the groups.
+        """
+        self._start, self._window, self._by = past.time_of(0), past.window, by
+        self._length, self._names_by_series = timedelta(microseconds=past.window), past.slices.names
+        self._good_news = {"higher": HIGH, "lower": LOW}.get(better or "")
+        scan, places, span = past.scan, past.places(counts.keys.to_list()), counts.window
+        assert span is not None
+        if scan.whole and span.end - span.start < self._length * _SHORTEST_SHARE:
+            span = Window(self._time_of(scan.whole - 1), self._time_of(scan.whole))
+            k, n = (one[scan.whole - 1, places].astype(float) for one in (scan.k, scan.n))
+            counts = counts._replace(successes=k, trials=n)
+        self.window = span
         self._stale = span.end + max(self._length * _STALE_WINDOWS, _STALE_AT_LEAST)
         self._stale += timedelta(microseconds=wait)
+
+        sums = np.zeros((2, len(past.slices.names)))
+        sums[:, places] = counts.successes, counts.trials
+        k, n = map(past.slices.summed, sums)
+        series = np.arange(len(k)) if has_all else np.unique(places)
+        now = _judged(past, stored, span, series, k[series], n[series])
+
+        at = np.searchsorted(series, places)
+        self._usual, self._z, self._kinds = now.usual.at(at), now.z[at], now.kinds[at]
+        self._since, self._recovering = now.since[at], now.recovering[at]
+        self._raised = now.raised[at] * (self._kinds != NONE)
+        is_off = np.isin(self._kinds, (LOW, HIGH)) & ~self._recovering
+        prior = _prior(self._usual, counts.successes, counts.trials, is_off, past)
+        super().__init__(by, counts, prior, fades=True)
+
+        listed = [one for one in now.episodes if (one.end or math.inf) > past.listed_from]
+        self._episodes = [one for one in listed if len(past.slices.names[one.series]) == len(by)]
+        self._incidents: list[Incident] = []
+        if has_all and listed:
+            edges = past.time_of(scan.whole) // MICROSECONDS, int(span.end.timestamp()) + 1
+            filling = int(stored.steps(ALL, *edges, HOUR, [""])["n"].sum())
+            current = Current(k, n, now.usual, min(filling / max(counts.trials.sum(), 1), 1))
+            causes = past.causes.of(listed, current)
+            self._incidents = [self._incident(one, past, current, now.recovering) for one in causes]
 
     def summary(self) -> dict[str, Any]:
         in_alarm = int(np.count_nonzero(self._kinds))
@@ -65,55 +107,106 @@ class AlarmRows(Groups):
     @property
     def warnings(self) -> list[str]:
         """A conflict with the prior is an alarm here, and no reason to try another prior."""
-        young = f"Alarms begin once a group has {alarms.FEWEST_WINDOWS} past windows with trials."
-        return [young, *self._twins] if np.isnan(self._usual.alpha).all() else self._twins
+        young = f"Alarms begin once a group has {FEWEST_WINDOWS} past windows with trials."
+        return [young, *self._twins] if np.isnan(self._usual.rate).all() else self._twins
 
-    def alarms(self, during: Window | None = None) -> list[Alarm]:
-        """The newest, oldest first. Those that are on are the rows'."""
-        keys, on = self._keys.to_list(), np.flatnonzero(self._kinds).tolist()
-        current = [Episode(int(self._since[at]), at, int(self._kinds[at]), None) for at in on]
-        same = {one._replace(group=int(self._places[one.group])) for one in current}
-        found = [(one.start, keys[one.group], one.kind, one.end) for one in current] + [
-            (one.start, self._past_keys[one.group], one.kind, one.end or self._whole)
-            for one in self._episodes()
-            if one not in same
-        ]
-        if during:
-            found = [
-                one
-                for one in found
-                if self._time_of(one[0]) < during.end
-                and (one[3] is None or self._time_of(one[3]) > during.start)
-            ]
-        return [
+    def lists(self, during: Window | None = None) -> dict[str, Any]:
+        """`alarms` and `incidents`: those that are on, and the newest others, oldest first."""
+        alarms = [
             Alarm(
-                group=group_of(self._by, key),
-                alarm=str(NAMES[kind]),
-                start=self._time_of(start),
-                end=None if end is None else self._time_of(end),
+                group=self._group(self._names_by_series[one.series]),
+                alarm=str(NAMES[one.kind]),
+                start=self._time_of(one.start),
+                **self._ending(one),
             )
-            for start, key, kind, end in sorted(found, key=lambda one: one[:2])[-limits.ALARMS :]
+            for one in self._episodes
         ]
+        alarms.sort(key=lambda one: (one.start, [*map(str, one.group.values())]))
+        return {"alarms": _listed(alarms, during), "incidents": _listed(self._incidents, during)}
 
-    def states(self, model: str) -> Iterator[State]:
-        """A group that is neither in alarm nor calm has none, so the one announced stands."""
-        keys, hold = self._keys.to_list(), self._length.total_seconds()
-        kinds, trials, usual = self._kinds.tolist(), self._n.tolist(), self._usual.mean.tolist()
-        rates = ratio(self._k, self._n).tolist()
-        for at in np.flatnonzero((self._kinds != NONE) != self._calm).tolist():
-            group, kind = group_of(self._by, keys[at]), kinds[at]
-            now = f"{rates[at]:.1%} of {trials[at]:,.0f} trials" if trials[at] else "no trials"
-            if kind == NONE:
-                text = f"the alarm is over, with {now}."
-            else:
-                what = "it is silent" if kind == SILENT else f"the rate is {NAMES[kind]}"
-                since = f"since {self._time_of(self._since[at]):%F %H:%M} UTC"
-                text = f"{what} {since}, with {now}. The usual rate is {usual[at]:.1%}."
-            text, row = f"{subject_of(model, group)}: {text}", partial(self._row, at)
-            yield State("alarm", group, NAMES[kind] or OK, text, row, hold=hold, stale=self._stale)
+    def paging(self) -> list[Incident]:
+        """Of two that are on in one slice, the newer."""
+        on = (one for one in self._incidents if one.end is None and one.pages)
+        return list({tuple(one.group.items()): one for one in on}.values())
 
-    def _row(self, place: int) -> RateRow:
-        return self.rows(np.array([place]))[0]
+    def states(self, model: str, announced: Sequence[Announced]) -> Iterator[State]:
+        """An incident keeps the name that it was announced by, unless it grows beyond that."""
+        paging, hold, kept = self.paging(), self._length.total_seconds(), []
+        names = [one.group for one in paging]
+        for incident in paging:
+            group, state = incident.group, incident.alarm
+            for last in announced:
+                is_as_old = abs(incident.start - last.start) <= 2 * self._length
+                has_narrowed = is_as_old and _holds(last, incident) and last.group not in names
+                if last.group == incident.group or has_narrowed:
+                    group = last.group
+                    state = last.state if (last.state, state) == ("silent", "volume") else state
+            kept.append(group)
+            if not incident.recovering:  # Else the one announced stands, and its hold runs.
+                text = f"{subject_of(model, incident.group)}: {_sentence(incident)}"
+                yield State("alarm", group, state, text, incident, hold=hold, stale=self._stale)
+        for last in announced:
+            has_grown = any(_holds(one, last) and one.start <= last.start for one in paging)
+            if last.group not in kept and not has_grown:
+                over = self._ended(last)
+                text = f"{subject_of(model, last.group)}: {_sentence(over)}"
+                yield State("alarm", last.group, str(over.ended_as), text, over, hold=hold)
+
+    def _ended(self, last: Announced) -> Incident:
+        """It is not listed if only the sliding window saw it, or late events have mended it."""
+        ended = [
+            one
+            for one in self._incidents
+            if one.end and one.end > last.start - self._length
+            if one.pages and (_holds(one, last) or _holds(last, one))
+        ]
+        unlisted = Incident(
+            group=last.group,
+            alarm=last.state,
+            start=last.start,
+            end=last.start + self._length,
+            ended_as="ok",
+        )
+        return max(ended, key=lambda one: (one.group == last.group, one.end), default=unlisted)
+
+    def _incident(
+        self, cause: Cause, past: WindowHistory, current: Current, recovering: Mask
+    ) -> Incident:
+        whole, kind, is_on = (
+            past.causes.tally(cause, current),
+            cause.widest.kind,
+            cause.last.end is None,
+        )
+        shown = past.causes.now(cause, current) if is_on else whole
+        usual, of = (shown.expected, shown.n) if shown.n else (shown.usual_k, shown.usual_n)
+        return Incident(
+            group=self._group(cause.name),
+            alarm=str(NAMES[kind]),
+            start=self._time_of(cause.start),
+            **self._ending(cause.last),
+            groups=1
+            if len(cause.name) == len(self._by)
+            else int(past.slices.members(cause.name).sum()),
+            lost=round(whole.lost(kind)),
+            mle=float(shown.k / shown.n) if shown.n else None,
+            usual=float(usual / of) if of else None,
+            trials=round(float(shown.n)),
+            usual_trials=round(float(shown.usual_n)),
+            recovering=is_on
+            and all(
+                one.end is not None or recovering[one.series] for one in (cause.widest, cause.last)
+            ),
+            pages=kind != self._good_news,
+        )
+
+    def _ending(self, episode: Episode) -> dict[str, Any]:
+        if episode.end is None:
+            return {"end": None, "ended_as": None}
+        ended_as: Literal["ok", "new_normal"] = "new_normal" if episode.is_new_normal else "ok"
+        return {"end": self._time_of(episode.end), "ended_as": ended_as}
+
+    def _group(self, name: Slice) -> Group:
+        return {self._by[at]: value for at, value in sorted(name, key=lambda pair: pair[0])}
 
     def _time_of(self, window: int) -> datetime:
         return datetime_of(self._start + int(window) * self._window)
@@ -124,63 +217,219 @@ class AlarmRows(Groups):
     def _urgency(self) -> Floats:
         return np.where(self._kinds == NONE, -1 / (1 + self._n), 1)
 
+    def _computed(self, name: str, places: Indices) -> Floats:
+        if name == "prior_conflict":  # With the past, and not with what is left of it.
+            conflict: Floats = 2 * ndtr(-abs(self._z[places]))
+            return conflict
+        return super()._computed(name, places)
+
     def _own_figures(self, places: Indices) -> dict[str, list[Any]]:
-        usual, kinds = self._usual.at(places), self._kinds[places].tolist()
-        k, n, since = self._k[places], self._n[places], self._since[places].tolist()
+        k, n, kinds = self._k[places], self._n[places], self._kinds[places].tolist()
         return {
             **super()._own_figures(places),
-            **_against_usual(usual.alpha, usual.beta, k, n, self._raised[places]),
+            **_against_usual(self._usual.at(places), k, n, self._raised[places]),
+            "prior_conflict": self._computed("prior_conflict", places).tolist(),
             "alarm": [NAMES[kind] for kind in kinds],
+            "recovering": self._recovering[places].tolist(),
             "alarm_since": [
                 self._time_of(start) if kind else None
-                for kind, start in zip(kinds, since, strict=True)
+                for kind, start in zip(kinds, self._since[places].tolist(), strict=True)
             ],
         }
+
+
+class _Judged(NamedTuple):
+    """Some series as the sliding window finds them, and all alarms."""
+
+    usual: Usual
+    z: Floats
+    raised: Indices
+    """What that window alone would raise."""
+    kinds: Indices
+    since: Indices
+    recovering: Mask
+    episodes: list[Episode]
+
+
+def _judged(
+    past: WindowHistory, stored: Counts, span: Window, series: Indices, k: Floats, n: Floats
+) -> _Judged:
+    scan, length = past.scan, past.window // MICROSECONDS
+    start, end = int(span.start.timestamp()), int(span.end.timestamp())
+    share = (end * MICROSECONDS - past.time_of(scan.whole)) / past.window
+    usual, raised, z = scan.sliding(series, k, n, min(max(share, 0), 1))
+    if (raised >= VOLUME).any() and stored.last_bucket_cut(ALL, start - length, start, length):
+        raised[raised >= VOLUME] = NONE  # A wrong clock merged buckets that the window needs.
+    episodes = _in_time(_with_sliding(past, series, raised, z, n), past, stored, end)
+    on = {one.series: one for one in episodes if one.end is None}
+    kinds, since = np.zeros((2, len(series)), np.intp)
+    recovering = np.zeros(len(series), np.bool_)
+    for at in np.flatnonzero(np.isin(series, list(on))).tolist():
+        alarm = on[series[at]]
+        kinds[at], since[at] = VOLUME if alarm.kind == SILENT and n[at] else alarm.kind, alarm.start
+        recovering[at] = alarm.start < scan.whole and alarm.seems_over(usual.at(at), k[at], n[at])
+    return _Judged(usual, z, raised, kinds, since, recovering, episodes)
+
+
+def _with_sliding(
+    past: WindowHistory, series: Indices, raised: Indices, z: Floats, n: Floats
+) -> list[Episode]:
+    """The whole windows' alarms, and after them those that only the sliding one has raised."""
+    scan, kinds = past.scan, raised.copy()
+    dropped = [one for one, alarm in scan.on.items() if alarm.kind == VOLUME]
+    kinds[np.isin(series, dropped) & (n == 0)] = SILENT
+    on, ended = dict(scan.on), [one for one in scan.episodes if one.end is not None]
+    for at in np.flatnonzero(kinds).tolist():
+        own, kind, start = int(series[at]), int(kinds[at]), scan.whole
+        if last := on.get(own):
+            if kind == last.kind or last.kind > max(kind, HIGH):
+                continue
+            if last.kind == VOLUME and last.start == start - 1:
+                start -= 1  # Its first window was only partly empty.
+            else:
+                ended.append(replace(last, end=start))
+        on[own] = Episode(start, own, kind, z=abs(z[at]))
+    return [*ended, *on.values()]
+
+
+def _in_time(
+    episodes: list[Episode], past: WindowHistory, stored: Counts, end: int
+) -> list[Episode]:
+    """Without those that it is too early to tell, at the second `end`.
+
+    A slice may be later than its source's watermark allows for. And traffic that has stopped is
+    `silent` within a window, so it is no `volume` meanwhile.
+    """
+    slices, length = past.slices, past.window // MICROSECONDS
+
+    def age(one: Episode) -> int:
+        """The seconds since the window that raised it ended."""
+        return max(end - past.time_of(one.start + 1) // MICROSECONDS, 0)
+
+    fresh = [one for one in episodes if age(one) < HOUR]
+    if not fresh:
+        return episodes
+    ever_late = stored.totals(LATE)["key"].to_list()
+    late = stored.steps(LATE, end - _LATE_HOURS * HOUR, None, MINUTE, ever_late)
+    late = late.group_by("key").agg(pl.col("n", "total").sum(), minutes=pl.len())
+    late = late.filter(pl.col("minutes") >= _LATE_MINUTES)
+    sums = np.zeros((2, len(slices.names)))
+    sums[:, past.places(late["key"].to_list())] = (
+        late["n"] / late["minutes"],
+        late["total"] / late["minutes"],
+    )
+    lately = np.ones(len(slices.names))
+    if any(one.kind == VOLUME and age(one) < length for one in fresh):
+        rows = stored.window(TABLE, end * MICROSECONDS, past.window // 3)[0]
+        lately[:] = 0
+        lately[past.places(rows["key"].to_list())] = 1
+        lately = slices.summed(lately)
+
+    def is_early(one: Episode) -> bool:
+        if one.kind == VOLUME and age(one) < length and one.end is None and not lately[one.series]:
+            return True
+        if not len(late):
+            return False
+        groups = slices.members(slices.whatever_outcome(slices.names[one.series]))
+        seconds, squares = sums[:, slices.lineage[groups, -1]].sum(axis=1)
+        # Those seconds in each minute, over a minute, are the trials on their way at any time.
+        matters = seconds / MINUTE > _LATE_SHARE * past.scan.usual.trials[one.start, one.series]
+        return bool(matters and age(one) < 2 * squares / seconds)
+
+    early = {id(one) for one in fresh if is_early(one)}
+    return [one for one in episodes if id(one) not in early]
+
+
+def _listed(found: Sequence[Alarm] | Sequence[Incident], during: Window | None) -> list[Any]:
+    if during:
+        found = [
+            one
+            for one in found
+            if one.start < during.end and (one.end or during.end) > during.start
+        ]  # type: ignore[assignment]
+    kept = sorted(range(len(found)), key=lambda at: found[at].end is None)[-limits.ALARMS :]
+    return [found[at] for at in sorted(kept)]
+
+
+def _holds(wider: Incident | Announced, other: Incident | Announced) -> bool:
+    return wider.group.items() <= other.group.items()
+
+
+def _sentence(incident: Incident) -> str:
+    lost = f" About {incident.lost:,} successes were lost" if incident.lost > 0 else ""
+    if incident.end is None:
+        what = {"volume": "its trials have dropped", "silent": "it is silent"}.get(incident.alarm)
+        now, usual = f"{incident.trials:,} trials", f"{incident.usual_trials:,}"
+        if not what:
+            what, usual = f"the rate is {incident.alarm}", _percent(incident.usual)
+            now = f"{_percent(incident.mle)} of {now}"
+        groups = f", in {incident.groups:,} groups" if incident.groups > 1 else ""
+        text = f"{what} since {incident.start:%F %H:%M} UTC{groups}: {now}, and usually {usual}."
+        return text + (lost and f"{lost} so far.")
+    if incident.ended_as == OK:
+        text = f"back to normal since {incident.end:%F %H:%M} UTC."
+    else:
+        text = f'it has been "{incident.alarm}" for a week, and that is now taken as normal.'
+    return text + (lost and f"{lost}.")
+
+
+def _percent(rate: float | None) -> str:
+    """With two digits of the rarer outcome, for the rarest rates too."""
+    if rate is None:
+        return "no rate"
+    rarer = min(rate, 1 - rate)
+    return f"{rate:.{max(1, math.ceil(-math.log10(rarer)) - 1) if rarer > 0 else 1}%}"
 
 
 def window_curves(
     past: WindowHistory, keys: Sequence[str], asked: Lookback | None
 ) -> Iterator[dict[str, list[Any]]]:
     """For each group, the figures of its whole windows. `time` is a window's last microsecond."""
-    whole, places = past.counts.shape[2], past.places(keys)
-    starts = past.time_of(0) + np.arange(whole) * past.window
-    wanted = np.ones(whole, np.bool_)
+    scan, places = past.scan, past.places(keys).tolist()
+    starts = past.time_of(0) + np.arange(scan.whole) * past.window
+    wanted = np.arange(scan.whole) >= scan.fine
     if asked and asked.since is not None:
         wanted &= starts + past.window > asked.since
     if asked and asked.until is not None:
         wanted &= starts < asked.until
     windows = np.flatnonzero(wanted)[-max(_POINTS // max(len(keys), 1), _FEWEST_POINTS) :]
-    kinds = np.zeros((len(past.keys), whole), np.int8)
-    for one in past.scan.episodes():
-        kinds[one.group, one.start : one.end] = one.kind
-    for place in places.tolist():
-        shown = windows[past.counts[1, place, windows] + kinds[place, windows] > 0]
-        (k, n), (alpha, beta_) = past.counts[:, place, shown], past.shapes[:, place, shown]
-        raised = alarms.judge(alarms.Usual(alpha, beta_, np.zeros(len(k), np.bool_)), k, n)[0]
+    kinds = {place: np.zeros(scan.whole, np.intp) for place in places}
+    for one in scan.episodes:
+        if one.series in kinds and (one.end or math.inf) > past.listed_from:
+            kinds[one.series][one.start : one.end] = one.kind
+    for place in places:
+        shown = windows[scan.n[windows, place] + kinds[place][windows] > 0]
+        k, n = (one[shown, place].astype(float) for one in (scan.k, scan.n))
+        usual, alarms = scan.usual.at(shown, place), kinds[place][shown]
+        prior = _prior(usual, k, n, np.isin(alarms, (LOW, HIGH)), past)
         yield {
             "time": [past.time_of(window + 1) - 1 for window in shown.tolist()],
             "trials": n.astype(int).tolist(),
             "successes": k.astype(int).tolist(),
-            **nullable(beta.estimates(_prior(alpha, beta_, past), k, n)._asdict()),
-            **_against_usual(alpha, beta_, k, n, raised),
-            "alarm": [NAMES[kind] for kind in kinds[place, shown].tolist()],
+            **nullable(beta.estimates(prior, k, n)._asdict()),
+            **_against_usual(usual, k, n, alarms),
+            "alarm": [NAMES[kind] for kind in alarms.tolist()],
         }
 
 
-def _prior(alpha: Floats, beta_: Floats, past: WindowHistory) -> BetaPrior:
+def _prior(usual: Usual, k: Floats, n: Floats, is_off: Mask, past: WindowHistory) -> BetaPrior:
     """Until a group has a past, its prior is the latest rate of all groups, worth two trials."""
-    successes, trials = past.counts[:, :, -1:].sum(axis=(1, 2))
-    rate, young = (successes + 1) / (trials + 2), np.isnan(alpha)
-    shapes = np.where(young, 2 * rate, alpha), np.where(young, 2 * (1 - rate), beta_)
-    return BetaPrior(*shapes, fitted=True)
+    last = max(past.scan.whole - 1, 0), past.slices.lineage[:, -1]
+    overall = (past.scan.k[last].sum(dtype=float) + 1) / (past.scan.n[last].sum(dtype=float) + 2)
+    rate = np.where(np.isnan(usual.rate), overall, usual.rate)
+    strength = np.fmax(usual.prior_trials(k, n) * ~is_off, _WEAKEST)
+    return BetaPrior(strength * rate, strength * (1 - rate), fitted=True)
 
 
-def _against_usual(
-    alpha: Floats, beta_: Floats, k: Floats, n: Floats, raised: Indices
-) -> dict[str, list[Any]]:
-    low, high = alarms.band(alpha, beta_, n)
-    # The band is approximate, so it yields to the test: a rate is outside just when it alarms.
-    rate, step = ratio(k, n), ratio(np.ones_like(n), n)
-    low = np.where(raised == LOW, np.maximum(low, rate + step), np.minimum(low, rate))
-    high = np.where(raised == HIGH, np.minimum(high, rate - step), np.maximum(high, rate))
-    return nullable({"usual": alpha / (alpha + beta_), "usual_low": low, "usual_high": high})
+def _against_usual(usual: Usual, k: Floats, n: Floats, raised: Indices) -> dict[str, list[Any]]:
+    """Where an odd rate raises no alarm, as when it has a precedent, the band takes it in."""
+    (low, high), rate = usual.band(n), ratio(k, n)
+    low = np.where(raised == LOW, low, np.minimum(low, rate))
+    high = np.where(raised == HIGH, high, np.maximum(high, rate))
+    trials = np.where(np.isnan(usual.rate), np.nan, usual.trials)
+    found = nullable(
+        {"usual": usual.rate, "usual_low": low, "usual_high": high, "usual_trials": trials}
+    )
+    return found | {
+        "usual_trials": [None if one is None else round(one) for one in found["usual_trials"]]
+    }

@@ -8,9 +8,20 @@ from typing import Annotated, ClassVar, Literal
 import msgspec
 
 from stream_bayes.models.rate_rows import RateRow
-from stream_bayes.report import Columns, Group, ModelReport, Part, Row, Table, figure, label
+from stream_bayes.report import (
+    Columns,
+    Group,
+    ModelReport,
+    Part,
+    Row,
+    Table,
+    figure,
+    group_name,
+    label,
+)
 
 ALL_GROUPS = "(all)"
+_KINDS = "`low`, `high`, `volume` or `silent`"
 
 
 class Window(msgspec.Struct):
@@ -38,7 +49,7 @@ def _band(meaning: str, bound: str) -> msgspec.Meta:
 class AlarmRow(RateRow, kw_only=True):
     """Its history has a point for each whole window with trials or in alarm. The columns are
     `time` (the window's last microsecond), `trials`, `successes`, `mle`, `map`, `mean`, `low`,
-    `high`, `prior_weight`, `usual`, `usual_low`, `usual_high` and `alarm`, all of that window."""
+    `high`, `prior_weight`, `usual`, `usual_low`, `usual_high`, `usual_trials` and `alarm`."""
 
     shown: ClassVar[Columns] = (
         "trials",
@@ -50,19 +61,23 @@ class AlarmRow(RateRow, kw_only=True):
     )
 
     usual: Annotated[
-        float | None, figure("The mean of the prior `past`; null before 20 windows", "rate")
+        float | None, figure("The rate that is usual at this time; null before 20 windows", "rate")
     ]
     usual_low: Annotated[
         float | None, _band("The lowest MLE that raises no alarm, at this many trials", "low")
     ]
     usual_high: Annotated[float | None, _band("The highest such MLE", "high")]
+    usual_trials: Annotated[int | None, figure("The trials that are usual at this time", "count")]
     alarm: Annotated[
-        Literal["low", "high", "silent"] | None, figure("`low`, `high`, `silent` or null", "word")
+        Literal["low", "high", "volume", "silent"] | None, figure(f"{_KINDS}; or null", "word")
+    ]
+    recovering: Annotated[
+        bool, figure("Whether it is back to normal, and its alarm waits to end", metric=False)
     ]
     alarm_since: Annotated[
         datetime | None,
         figure(
-            "The start of the alarm's first window", "word", metric="alarm_since_timestamp_seconds"
+            "The start of the window that raised it", "word", metric="alarm_since_timestamp_seconds"
         ),
     ]
 
@@ -89,17 +104,52 @@ class WaitingAlarmRow(AlarmRow, kw_only=True):
     waiting: _Waiting
 
 
+_End = Annotated[
+    datetime | None,
+    figure("The start of the first normal window; null while it is on", "word", metric=False),
+]
+_EndedAs = Annotated[
+    Literal["ok", "new_normal"] | None,
+    figure("`ok`, or `new_normal` after a week; null while it is on", "word", metric=False),
+]
+
+
 class Alarm(Row, kw_only=True):
-    alarm: Annotated[str, figure("`low`, `high` or `silent`", "word", metric=False)]
-    start: Annotated[datetime, figure("The start of its first window", "word", metric=False)]
-    end: Annotated[
-        datetime | None,
-        figure("The end of its last window; null while it is on", "word", metric=False),
+    alarm: Annotated[str, figure(_KINDS, "word", metric=False)]
+    start: Annotated[
+        datetime, figure("The start of the window that raised it", "word", metric=False)
     ]
+    end: _End
+    ended_as: _EndedAs
+
+
+class Incident(Row, kw_only=True):
+    """Its `group` has only the fields that name its slice. Metrics have those that page."""
+
+    alarm: Annotated[str, figure(_KINDS, "word", metric="incident")]
+    start: Annotated[
+        datetime,
+        figure("That of its first alarm", "word", metric="incident_start_timestamp_seconds"),
+    ]
+    end: _End
+    ended_as: _EndedAs
+    groups: Annotated[int, figure("The groups in its slice", "count", metric="incident_groups")] = 0
+    lost: Annotated[int, figure("Successes under the usual", "count", metric="incident_lost")] = 0
+    mle: Annotated[
+        float | None, figure("Its rate now, or else while it lasted", "rate", metric=False)
+    ] = None
+    usual: Annotated[float | None, figure("The usual rate then", "rate", metric=False)] = None
+    trials: Annotated[int, figure("Its trials then", "count", metric=False)] = 0
+    usual_trials: Annotated[int, figure("The usual trials then", "count", metric=False)] = 0
+    recovering: Annotated[
+        bool, figure("Whether it is back to normal, and waits to end", metric=False)
+    ] = False
+    pages: Annotated[bool, figure("False for good news, by `better`", metric=False)] = True
 
     @property
     def size(self) -> int:
-        return int(self.start.timestamp())
+        """Wherever only some fit, the newest do."""
+        return int(self.start.timestamp()) + (self.end is None) * 2**53
 
 
 class FittedPrior(Part, kw_only=True):
@@ -169,9 +219,20 @@ class AlarmReport(RateReport, kw_only=True):
         ),
     ] = None
     alarms: Annotated[
-        Sequence[Alarm], figure("Past and present alarms, oldest first", metric=False)
+        Sequence[Alarm], figure("The groups' past and present alarms, oldest first", metric=False)
     ] = ()
+    incidents: Sequence[Incident] = ()
 
     def tables(self) -> list[Table]:
-        title = "Alarms, in UTC" if self.alarms else "No alarms"
-        return [self.ranking(), Table(self.alarms, ("alarm", "start", "end"), title=title)]
+        title = "Incidents, in UTC" if self.incidents else "No incidents"
+        fields = dict.fromkeys(
+            field for one in (*self.rows[:1], *self.incidents) for field in one.group
+        )
+        incidents = [
+            msgspec.structs.replace(one, group=dict.fromkeys(fields, ALL_GROUPS) | one.group)
+            for one in self.incidents
+        ]
+        columns = "alarm", "start", "end", "groups", "lost"
+        ended = [one for one in incidents if one.ended_as == "new_normal"]
+        notes = [f"{group_name(one.group)} lasted a week, and is the new normal." for one in ended]
+        return [self.ranking(), Table(incidents, columns, title=title, notes=notes)]

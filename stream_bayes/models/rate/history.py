@@ -13,21 +13,25 @@ import numpy as np
 import polars as pl
 
 from stream_bayes import limits
-from stream_bayes.buckets import WIDTHS, widest_within, widths_at
+from stream_bayes.buckets import DAY, HOUR, WIDTHS, widest_within, widths_at
+from stream_bayes.models.keys import coded
 from stream_bayes.models.rate.figures import Window
+from stream_bayes.models.rate.incidents import Causes, Slices
 from stream_bayes.models.rate.period import ALL, REVISED, TABLE, GroupCounts, of_every_group
 from stream_bayes.models.rate_rows import floats
 from stream_bayes.settings import MICROSECONDS, datetime_of
-from stream_bayes.stats.alarms import PAST_WINDOWS, Scan
+from stream_bayes.stats.alarms import Scan
 from stream_bayes.stats.arrays import Indices
 from stream_bayes.store.snapshot import Counts
 
 _SLICES = 30
 _COLUMNS = ("key", "n", "total")
-_FEWEST_KEPT = 4 * PAST_WINDOWS
-# Late events mostly fall in these, so they are judged apart from the older ones.
-_RECENT_WINDOWS = 5
-_WINDOWS_A_READ = 100_000
+_FEWEST_KEPT, _MOST_KEPT, _KEPT_MOVES_BY = 400, 52_000, 288
+_HOURLY_DAYS = 30
+# Late events mostly fall in these, so they are looked at first.
+_RECENT_WINDOWS = 100
+_EXACT_IN_FLOAT32 = 2**24
+_WINDOWS_A_READ = 40_000
 
 
 def trials_outside_all(counts: Counts, totals: pl.DataFrame) -> int:
@@ -89,16 +93,27 @@ def kept_from(newest: int, window: int, groups: int) -> int:
     """The second from which buckets stay fine enough for windows. It moves seldom, and forward."""
     length = window // MICROSECONDS
     kept = limits.PAST_BUCKETS * widest_within(length) // (length * max(groups, 1))
-    first = newest // window - max(kept, _FEWEST_KEPT)
-    return first // PAST_WINDOWS * PAST_WINDOWS * length
+    first = newest // window - min(max(kept, _FEWEST_KEPT), _MOST_KEPT)
+    step = max(min(_KEPT_MOVES_BY, DAY // length), 1)
+    return first // step * step * length
+
+
+def _horizons(newest: int, window: int, groups: int) -> tuple[int, int]:
+    """Where the past begins, and `kept_from`. Between the two, hourly buckets serve."""
+    length, fine = window // MICROSECONDS, kept_from(newest, window, groups)
+    days = min(limits.PAST_CELLS * length // (DAY * max(groups, 1)), _HOURLY_DAYS)
+    if HOUR % length or length == HOUR:
+        return fine, fine
+    return min((newest // MICROSECONDS // DAY - days) * DAY, fine), fine
 
 
 class WindowHistory:
-    def __init__(self, window: int) -> None:
+    def __init__(self, window: int, fields: int, *, has_outcomes: bool) -> None:
         self.window, self._length = window, window // MICROSECONDS
         self.sliding = SlidingWindow(window)
+        self._fields, self._has_outcomes = fields, has_outcomes
         self._lock, self._is_valid = threading.Lock(), False
-        self._kept_from, self.is_cut = 0, False
+        self._horizons, self.is_cut = (0, 0), False
         """`is_cut` if older counts exist, which are too coarse to judge."""
         self._outside = 0
         self._clear(0, 0)
@@ -110,49 +125,75 @@ class WindowHistory:
             was_valid, self._is_valid = self._is_valid, False  # In case the store fails.
             outside = trials_outside_all(counts, counts.totals(TABLE))
             was_valid, self._outside = was_valid and outside == self._outside, outside
-            horizon = kept_from(max(end, counts.newest), self.window, counts.size(TABLE))
-            self._sync(counts, horizon, end // self.window, was_valid=was_valid)
+            horizons = _horizons(max(end, counts.newest), self.window, counts.size(TABLE))
+            self._sync(counts, horizons, end // self.window, was_valid=was_valid)
             self._is_valid = True
             yield self
 
     def places(self, keys: Sequence[str]) -> Indices:
-        """Place 0 is for a group with no past."""
-        return np.array([self._places.get(key, 0) for key in keys], np.intp)
+        """Their series. 0 is for a group with no past."""
+        return np.array([self.slices.by_key.get(key, 0) for key in keys], np.intp)
+
+    @property
+    def listed_from(self) -> int:
+        """After hourly counts, it takes a day to learn what happens within an hour."""
+        return self.scan.fine and self.scan.fine + self.scan.day
 
     def time_of(self, window: int) -> int:
         return (self._first + window) * self.window
 
-    def _clear(self, first: int, last: int) -> None:
-        self._first, self.keys = min(first, last), [""]
-        self._places: dict[str, int] = {}
+    def _clear(self, first: int, fine: int) -> None:
+        self._first, self.scan = first, Scan(self._length, fine - first)
+        self.slices = Slices(self._fields, has_outcomes=self._has_outcomes)
+        self.causes = Causes(self.slices, self.scan)
         self._sizes: dict[int, int] = {}
         """The size of each window, as it was when it was read."""
         self._older = (0, 0)
         """A window, and the size of all before it."""
-        self.counts, self.shapes = np.zeros((2, 1, 0)), np.zeros((2, 1, 0))
-        self._settled, self.scan = Scan(1), Scan(1)
-        self.usual = self.scan.usual()
 
-    def _sync(self, counts: Counts, horizon: int, last: int, *, was_valid: bool) -> None:
-        held = self._first + self.counts.shape[2]
-        keeps = horizon == self._kept_from or self._kept_from < horizon <= self._start
-        keeps &= was_valid and self._first < held <= last
-        changed = self._changed(counts, horizon) if keeps else None
+    def _sync(
+        self, counts: Counts, horizons: tuple[int, int], last: int, *, was_valid: bool
+    ) -> None:
+        held, starts = self._first + self.scan.whole, (self._first * self._length, self._start)
+        edges = zip(self._horizons, horizons, starts, strict=True)
+        keeps = all(old == new or old < new <= start for old, new, start in edges)
+        keeps &= was_valid and self._start < min(held, last) * self._length
+        changed = self._changed(counts, horizons[0]) if keeps else None
         if changed is None or self._moves_start(counts, changed):
-            start, self.is_cut = counts.first_step(TABLE, horizon, self._length)
-            self._clear(last if start is None else start // self._length, last)
-            self._changed(counts, horizon)
-            held, changed = self._first, []
-        self._kept_from = horizon
-        spans = [(window, window + 1) for window in changed if window < held]
-        step = max(_WINDOWS_A_READ // max(counts.size(TABLE), 1), 1) if held < last else 1
-        spans += [(first, min(first + step, last)) for first in range(held, last, step)]
-        if spans:
-            self._read(counts, spans, last - self._first)
+            self._begin(counts, horizons, last)
+            held, changed, keeps = self._first + self.scan.fine, [self._first], False
+        self._horizons, changed = horizons, [one for one in changed if one < last]
+        since = min([held, last, *changed]) - self._first
+        if keeps and not changed and held == last:
+            return
+        self.scan.resize(last - self._first, len(self.slices.names))
+        self.scan.k[last - self._first :] = self.scan.n[last - self._first :] = 0
+        for window in changed:
+            if self._start <= window * self._length and window < min(held, last):
+                self._read(counts, window, window + 1)
+        self._read(counts, held, last)
+        self.causes.forget(since)
+        self.scan.judge(since, last - self._first)
+
+    def _begin(self, counts: Counts, horizons: tuple[int, int], last: int) -> None:
+        """Start afresh, with what is only kept by the hour."""
+        length = self._length
+        start, self.is_cut = counts.first_step(TABLE, horizons[1], length)
+        first = fine = last if start is None else min(start // length, last)
+        if self.is_cut and horizons[0] < horizons[1]:
+            hourly, edge = counts.first_step(TABLE, horizons[0], HOUR)[0], -(-fine * length // HOUR)
+            if hourly is not None and hourly < fine * length and edge * HOUR <= last * length:
+                first, fine = hourly // HOUR * HOUR // length, edge * HOUR // length
+        self._clear(first, fine)
+        self._changed(counts, horizons[0])
+        self.slices.add(counts.totals(TABLE)["key"].to_list())
+        self.scan.resize(last - first, len(self.slices.names))
+        self._read(counts, first, fine, HOUR // length or 1)
 
     @property
     def _start(self) -> int:
-        return self._first * self._length
+        """The second from which there are counts for each window."""
+        return (self._first + self.scan.fine) * self._length
 
     def _moves_start(self, counts: Counts, changed: Sequence[int]) -> bool:
         """Whether there are older windows now, or buckets too wide for some of those held.
@@ -181,7 +222,7 @@ class WindowHistory:
         sizes |= dict.fromkeys(known, 0)  # A snapshot may be older than the one before it.
         changed = [window for window, n in sizes.items() if self._sizes.get(window, 0) != n]
         self._sizes |= sizes
-        first = max(first, self._first + self.counts.shape[2] - PAST_WINDOWS)
+        first = max(first, self._first + self.scan.whole - _RECENT_WINDOWS)
         self._older = first, total - sum(n for window, n in sizes.items() if window >= first)
         return changed
 
@@ -189,24 +230,27 @@ class WindowHistory:
         sizes = _sizes(counts, start, None, self._length)
         return {start // self._length: size for start, size in sizes.items()}
 
-    def _read(self, counts: Counts, spans: Sequence[tuple[int, int]], windows: int) -> None:
-        length, held = self._length, self.counts.shape[2]
-        rows = pl.concat(counts.steps(TABLE, a * length, b * length, length) for a, b in spans)
-        for key in rows["key"].unique().sort():
-            if self._places.setdefault(key, len(self.keys)) == len(self.keys):
-                self.keys.append(key)
-        room = (0, 0), (0, len(self.keys) - len(self.counts[0])), (0, windows - held)
-        self.counts = np.pad(self.counts, room)
-        self.shapes = np.pad(self.shapes, room, constant_values=np.nan)
-        groups = self.places(rows["key"].to_list())
-        columns = rows["start"].to_numpy() // length - self._first
-        again = [first - self._first for first, _ in spans if first - self._first < held]
-        before, self.counts[:, :, again] = self.counts[:, :, again], 0
-        self.counts[:, groups, columns] = rows["total"].to_numpy(), rows["n"].to_numpy()
-        revised = (self.counts[:, :, again] != before).any(axis=0)
-        revised &= np.array(again) < held - _RECENT_WINDOWS
-        self._settled.restart(np.flatnonzero(revised.any(axis=1)), len(self.keys))
-        self._settled.advance(self.counts, max(windows - _RECENT_WINDOWS, 0), self.shapes)
-        self.scan = self._settled.copy()
-        self.scan.advance(self.counts, windows, self.shapes)
-        self.usual = self.scan.usual()
+    def _read(self, counts: Counts, first: int, last: int, together: int = 1) -> None:
+        """These windows' counts. Those of so many `together` are spread evenly over them."""
+        if first >= last:
+            return
+        scan, step = self.scan, together * self._length
+        at_once = together * max(_WINDOWS_A_READ // max(counts.size(TABLE), 1), 1)
+        for start in range(first, last, at_once):
+            end = min(start + at_once, last)
+            rows = counts.steps(TABLE, start * self._length, end * self._length, step)
+            keys, codes = coded(rows["key"])
+            self.slices.add(keys.to_list())
+            scan.resize(0, series := len(self.slices.names))
+            places = (rows["start"].to_numpy() - start * self._length) // step * series
+            lineage = self.slices.lineage_of(self.places(keys.to_list()))[codes]
+            cells, size = (places[:, None] + lineage).ravel(), (end - start) // together * series
+            k, n = (
+                np.bincount(cells, floats(rows[name]).repeat(lineage.shape[1]), size)
+                for name in ("total", "n")
+            )
+            if n.max(initial=0) > _EXACT_IN_FLOAT32:
+                scan.k, scan.n = (one.astype(np.float64, copy=False) for one in (scan.k, scan.n))
+            for stored, found in ((scan.k, k), (scan.n, n)):
+                spread = found.reshape(-1, series).repeat(together, axis=0) / together
+                stored[start - self._first : end - self._first] = spread

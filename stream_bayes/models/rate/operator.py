@@ -11,7 +11,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from stream_bayes import limits
-from stream_bayes.buckets import widest_within
+from stream_bayes.buckets import MINUTE, widest_within
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
 from stream_bayes.models.keys import coded, group_key, key_of, key_rejections
@@ -30,12 +30,12 @@ from stream_bayes.models.operator import (
     misread_as_yes_or_no,
     unclear,
 )
-from stream_bayes.models.rate.alarms import AlarmRows, window_curves
+from stream_bayes.models.rate.alarms import AlarmRows, Announced, window_curves
 from stream_bayes.models.rate.figures import AlarmReport, RateReport
 from stream_bayes.models.rate.groups import Groups
 from stream_bayes.models.rate.history import WindowHistory, kept_from
 from stream_bayes.models.rate.lookback import Steps, read_period, running_within
-from stream_bayes.models.rate.period import TABLE, VALUES, GroupCounts, Period, tables_of
+from stream_bayes.models.rate.period import LATE, TABLE, VALUES, GroupCounts, Period, tables_of
 from stream_bayes.models.rate.pools import GroupPriors, default_priors, fit_pools, outcome_priors
 from stream_bayes.models.rate.settings import Rate
 from stream_bayes.models.rate.things import Things
@@ -44,6 +44,7 @@ from stream_bayes.models.settings import conditions, duration
 from stream_bayes.report import Curve, Group
 from stream_bayes.selection import Lookback, RowSelection
 from stream_bayes.settings import MICROSECONDS, datetime_of, listed
+from stream_bayes.stats.arrays import Integers
 from stream_bayes.stats.priors import (
     UNINFORMED_PRIOR,
     BetaPrior,
@@ -75,8 +76,8 @@ class RateFigures(NamedTuple):
     """Without rows, or the warnings about them."""
     priors: GroupPriors
     choose: Callable[[RateReport, RowSelection], RateReport]
-    states: Callable[[str], Iterable[State]] | None = None
-    """The alarms to announce, given the model's name."""
+    states: Callable[[str, Sequence[Announced]], Iterable[State]] | None = None
+    """The incidents to announce, given the model's name and those that have been."""
 
 
 class RateOperator(Operator):
@@ -159,6 +160,12 @@ class RateOperator(Operator):
     def tables(self, trials: pl.DataFrame, newest: int) -> dict[str, pl.DataFrame]:
         widest = self.alarm_window and widest_within(self.alarm_window // MICROSECONDS)
         return tables_of(trials, newest, widest, watched=bool(widest), outcomes=self.has_outcomes)
+
+    def late_trials(self, events: Events, seconds: Integers, now: int) -> dict[str, pl.DataFrame]:
+        """Of events that came so many `seconds` behind the watermark."""
+        rows = self._trials_in(events).select("key", pl.col("n") * seconds)
+        minute = now - now % (MINUTE * MICROSECONDS)
+        return {LATE: rows.with_columns(total=pl.col("n") * seconds, time=pl.lit(minute, pl.Int64))}
 
     def unread_changes(self, events: Events) -> dict[str, pl.DataFrame]:
         """Who picks Debezium's records by their `op` means to count changes."""
@@ -244,9 +251,8 @@ class RateOperator(Operator):
         report = RateReport(warnings=found.warnings, **fields)
         if span and (past := self._past(options)):
             now, watched = self._alarm_report(counts, options, self._totals(counts, options), past)
-            alarms = watched.alarms(span)
             warnings = found.warnings + now.warnings
-            report = replace(now, alarms=alarms, warnings=warnings, **fields)
+            report = replace(now, warnings=warnings, **watched.lists(span), **fields)
         return RateFigures(report, priors, partial(self._choose, groups))
 
     def _past(self, options: RateOptions) -> WindowHistory | None:
@@ -258,17 +264,30 @@ class RateOperator(Operator):
         report, groups = self._alarm_report(counts, options, totals, past)
 
         def choose(report: Any, selection: RowSelection) -> RateReport:
-            alarms = () if selection.for_metrics else groups.alarms()
-            return self._choose(groups, replace(report, alarms=alarms), selection)
+            lists = {"incidents": groups.paging()} if selection.for_metrics else groups.lists()
+            return self._choose(groups, replace(report, **lists), selection)
 
         return RateFigures(report, GroupPriors(UNINFORMED_PRIOR), choose, groups.states)
 
     def _alarm_report(
-        self, counts: Counts, options: RateOptions, totals: GroupCounts, past: WindowHistory
+        self,
+        counts: Counts,
+        options: RateOptions,
+        totals: GroupCounts,
+        past: WindowHistory,
+        has_all: bool = True,
     ) -> tuple[AlarmReport, AlarmRows]:
         with past.up_to(counts, options.end):
-            groups = AlarmRows(self.by, totals, past, options.wait)
-            start = datetime_of(past.time_of(0))
+            groups = AlarmRows(
+                self.by,
+                totals,
+                past,
+                counts,
+                wait=options.wait,
+                better=self._settings.better,
+                has_all=has_all,
+            )
+            start = datetime_of(past.time_of(past.listed_from))
             cut = f"Alarms go back to {start:%F %H:%M} UTC. Older counts are not kept per window."
             warnings = [cut] if past.is_cut else []
         return AlarmReport(window=groups.window, warnings=warnings, **groups.summary()), groups
@@ -296,7 +315,7 @@ class RateOperator(Operator):
         totals = self._period.of_some(counts, options.end, keys)
         totals = self._period.with_waiting(totals, counts, options.end, keys)
         if past := self._past(options):
-            groups = self._alarm_report(counts, options, totals, past)[1]
+            groups = self._alarm_report(counts, options, totals, past, has_all=False)[1]
             return lambda _: groups
         return partial(self._groups, totals)
 

@@ -20,6 +20,9 @@ from stream_bayes.store.snapshot import Counts
 TABLE = "groups"
 ALL = "all"
 """Under the prior `past`, all groups together. It shows which times late events have changed."""
+LATE = "late"
+"""Under that prior, by group and minute, the trials that came after the watermark had passed them.
+`n` is the seconds by which they did, and `total` the squares of those."""
 REVISED = "revised"
 """A key of ALL. It grows by two for a trial that is taken back, so that the table's sum grows."""
 VALUES = "values"

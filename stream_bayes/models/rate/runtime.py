@@ -5,9 +5,11 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
+import msgspec
 import numpy as np
 import polars as pl
 
@@ -19,11 +21,20 @@ from stream_bayes.models.experiment.facts import EXPOSURE, in_parts
 from stream_bayes.models.keys import group_key, split_key
 from stream_bayes.models.operator import BatchContext, Mistake
 from stream_bayes.models.person import IdFields, Person, is_unique
+from stream_bayes.models.rate.alarms import Announced
 from stream_bayes.models.rate.figures import DrawnRow, RateReport
 from stream_bayes.models.rate.groups import Groups, keys_of
 from stream_bayes.models.rate.history import WindowHistory
 from stream_bayes.models.rate.operator import RateOperator, RateOptions
-from stream_bayes.models.rate.period import ALL, TABLE, VALUE, VALUES, OutcomeCounts, tables_of
+from stream_bayes.models.rate.period import (
+    ALL,
+    LATE,
+    TABLE,
+    VALUE,
+    VALUES,
+    OutcomeCounts,
+    tables_of,
+)
 from stream_bayes.models.rate.pools import GroupPriors
 from stream_bayes.models.rate.settings import NO_DISCRETE_OUTCOMES
 from stream_bayes.models.rate.things import FAILURE, SUCCESS, Things, time_to_settle
@@ -32,6 +43,7 @@ from stream_bayes.models.runtime import Query, Runtime, Snapshot, View, Writer
 from stream_bayes.report import Curve, Group
 from stream_bayes.selection import ALL_ROWS, NO_PERIOD, PeriodSelection, RowSelection
 from stream_bayes.settings import MICROSECONDS
+from stream_bayes.stats.alarms import NAMES
 from stream_bayes.stats.priors import DiscretePrior, Prior, is_past
 from stream_bayes.store.catalog import ModelRecord
 from stream_bayes.store.checkpoints import Checkpoints, WriteConflictError
@@ -39,14 +51,16 @@ from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.database import Database
 from stream_bayes.store.keyed import StoredFacts
+from stream_bayes.store.outbox import AnnouncedStates
 from stream_bayes.store.rewriting import Rewrite, rewritten
 from stream_bayes.store.snapshot import COUNTED, EVENTS, Counts
-from stream_bayes.store.watermarks import Watermarks
+from stream_bayes.store.watermarks import LONGEST_DELAY, Watermarks
 from stream_bayes.waiting import Clock, is_ahead
 
 _QUIET = ""
 """Among the watermarks: when a worker last found that nothing had come for a whole window."""
 _NOTED_EVERY = 5 * MICROSECONDS
+_IN_TIME = 2 * MICROSECONDS
 _ERASURES = "_erasures"
 """Counts them, since renaming a group changes no total that a history in memory would notice."""
 _GROUPED = (EXPOSURE, FAILURE, SUCCESS)
@@ -77,7 +91,9 @@ class RateRuntime(Runtime[RateOperator]):
         return query
 
     def writer(self, connection: Connection) -> Writer:
-        return _TrialWriter(self.operator, StoredFacts(connection, self.id))
+        return _TrialWriter(
+            self.operator, StoredFacts(connection, self.id), Watermarks(connection, self.id)
+        )
 
     @contextmanager
     def snapshot(self, prior: Prior | None = None) -> Iterator[Snapshot]:
@@ -98,8 +114,11 @@ class RateRuntime(Runtime[RateOperator]):
             figures = self.operator.figures(counts, options)
         if query == Query():
             self._priors.keep(_Fit(figures.priors, snapshot.version, counts.events()))
-        states = partial(figures.states, self.model.name) if figures.states else tuple
-        return View(figures.report, figures.choose, states)
+        if not (states := figures.states):
+            return View(figures.report, figures.choose)
+        return View(
+            figures.report, figures.choose, lambda: states(self.model.name, self._announced())
+        )
 
     def history(self, snapshot: Snapshot, query: Query, groups: Sequence[Group]) -> list[Curve]:
         if self.operator.misleading(snapshot.counts):
@@ -213,8 +232,18 @@ class RateRuntime(Runtime[RateOperator]):
         record, kept = snapshot.record, self._history
         epoch = record.id, record.timeline, snapshot.counts.counters(_ERASURES)
         if kept is None or kept[0] != epoch:
-            kept = self._history = epoch, WindowHistory(window)
+            fields, has_outcomes = len(self.operator.by), self.operator.has_outcomes
+            kept = self._history = epoch, WindowHistory(window, fields, has_outcomes=has_outcomes)
         return RateOptions(**vars(options), history=kept[1], wait=wait)
+
+    def _announced(self) -> list[Announced]:
+        with self.database.reading() as connection:
+            messages = AnnouncedStates(connection, self.id).messages("alarm", NAMES)
+        found = []
+        for message in map(msgspec.json.decode, messages):
+            start = datetime.fromisoformat(message["figures"].get("start", message["time"]))
+            found.append(Announced(message["group"], message["state"], start))
+        return found
 
     def _check_has_figures(self, counts: Counts, events: int) -> None:
         """Looking may read every group, so it waits until more events could change the answer."""
@@ -246,18 +275,40 @@ class RateRuntime(Runtime[RateOperator]):
 class _TrialWriter(Writer):
     """It holds the facts of things to the end, so that they pass over the index once."""
 
-    def __init__(self, operator: RateOperator, stored: StoredFacts) -> None:
+    def __init__(self, operator: RateOperator, stored: StoredFacts, watermarks: Watermarks) -> None:
         super().__init__(operator)
-        self._operator, self._stored = operator, stored
+        self._operator, self._stored, self._watermarks = operator, stored, watermarks
         self._facts: list[pl.DataFrame] = []
 
     def apply(self, events: Events, context: BatchContext) -> Sequence[Rejection]:
         self.counts.append(self._operator.unread_changes(events))
+        if self._operator.alarm_window and context.is_live:
+            self._note_late(events, context)
         if not self._operator.things:
             return super().apply(events, context)
         self._facts.append(self._operator.facts(events, context))
         self._newest = context.newest
         return ()
+
+    def _note_late(self, events: Events, context: BatchContext) -> None:
+        """The source's delay leaves out a group that is late but small, so each keeps its own."""
+        source = context.source_key
+        watermark, newest = (
+            self._watermarks.all().get(source),
+            self._watermarks.newest().get(source),
+        )
+        if events.times is None or watermark is None or newest is None:
+            return
+        times = np.minimum(events.times.to_numpy(), context.now)
+        arrivals = np.maximum(np.maximum.accumulate(times), newest)
+        behind = arrivals - (newest - watermark) - times
+        is_late = (behind > _IN_TIME) & (behind <= LONGEST_DELAY)
+        is_late &= arrivals >= context.now - LONGEST_DELAY
+        if is_late.any():
+            seconds = behind[is_late] // MICROSECONDS
+            self.counts.append(
+                self._operator.late_trials(events.filter(is_late), seconds, context.now)
+            )
 
     def fold(self) -> None:
         things, stored = self._operator.things, self._stored
@@ -330,6 +381,7 @@ def _erase(settings: Mapping[str, Any], person: Person, now: int, rewrite: Rewri
             moved = pl.concat([values.with_columns(-pl.col("n")), renamed_values])
             counts.apply({VALUES: moved.with_columns(VALUE)})
         _add_groups(counts, named, TABLE, person.redacted, 1)
+        _add_groups(counts, theirs + named, LATE, lambda key: key, -1)
         _add_groups(counts, theirs + named, TABLE, lambda key: key, -1)
         counts.add_counters(_ERASURES, {"": len(theirs + named)})
     return removed or len(theirs)
@@ -341,8 +393,9 @@ def _add_groups(
     """Add these groups' counts, with their history, to a table."""
     sums = (pl.col("n", "total") * sign).sum()
     key = pl.col("key").replace({key: new_key(key) for key in keys})
-    history = counts.stored_buckets(TABLE, keys).group_by(key, "axis", "start", "width").agg(sums)
-    counts.add(table, counts.totals(TABLE, keys).group_by(key).agg(sums))
+    source = TABLE if table == ALL else table
+    history = counts.stored_buckets(source, keys).group_by(key, "axis", "start", "width").agg(sums)
+    counts.add(table, counts.totals(source, keys).group_by(key).agg(sums))
     for axis in history["axis"].unique():
         counts.add_history(table, axis, history.filter(axis=axis))
 

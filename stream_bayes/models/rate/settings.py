@@ -1,7 +1,7 @@
 """The public settings of a rate."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -55,6 +55,8 @@ class Rate(Model):
     prior: str | None = None
     """The prior. By default it is fitted to all groups; 50% without `by`. `past` makes it each
     group's own earlier windows, and raises alarms."""
+    better: Literal["higher", "lower"] | None = None
+    """With the prior `past`: an alarm in this direction is shown, and pages nobody."""
     pool_by: Names | None = None
     """Some of the `by` fields: fit a `pooled` prior for each of their values."""
     half_life: str | None = None
@@ -89,6 +91,8 @@ class Rate(Model):
                 raise ConfigError(f'{name}: "{text}" is too short. The shortest is 1m.')
         if is_past(self.prior):
             self._check_past()
+        elif self.better:
+            raise ConfigError('better: it is for alarms, so give `prior = "past"` too.')
         with setting_named("pool_by"):
             self._check_pools(listed(self.pool_by), listed(self.by))
             if self.pool_by and self.prior and parse_prior(self.prior) != PooledPrior():

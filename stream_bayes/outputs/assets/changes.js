@@ -3,8 +3,9 @@
 import { address, link, wordOf } from "./address.js";
 import { data } from "./data.js";
 import { h } from "./dom.js";
-import { moment } from "./format.js";
+import { groupKey, holds, moment } from "./format.js";
 import { saved } from "./given.js";
+import { fieldsOf } from "./groups.js";
 import { periodControl } from "./period.js";
 import { inAddress, inMemory, table, textColumn } from "./table.js";
 import { card, heading, pending, waiting } from "./widgets.js";
@@ -20,10 +21,12 @@ const WHEN = textColumn(
 const KIND = textColumn("change", (one) => one.type, null, { minor: true, class: "whole" });
 const TEXT = textColumn("what happened", (one) => one.text, null, { class: "wide" });
 
-function viewOf({ model, group }, { kind }) {
+function viewOf({ model, group }, { kind, settings }) {
   if (kind === "experiment") return { model, experiment: group.experiment };
   const values = Object.values(group);
-  return { model, group: kind === "rate" && values.length ? wordOf(values) : null };
+  if (kind !== "rate" || !values.length) return { model };
+  const isWhole = values.length === fieldsOf({ settings }).length;
+  return isWhole ? { model, group: wordOf(values) } : { model, slice: groupKey(group) };
 }
 
 export function changesView(models) {
@@ -59,7 +62,7 @@ export function changesCard(model, group) {
   if (saved) return null;
   const all = data.changes({ model, last: MOST_CHANGES }).value?.changes ?? [];
   const own = all.filter((one) =>
-    Object.entries(group).every(([key, is]) => one.group[key] === is),
+    one.type === "alarm" ? holds(one.group, group) : holds(group, one.group),
   );
   if (!own.length) return null;
   return card(

@@ -1,6 +1,6 @@
 // A saved page answers from what it holds, as server.js does from a server.
 
-import { groupKey, groupName } from "./format.js";
+import { groupKey, groupName, holds } from "./format.js";
 import { saved } from "./given.js";
 import { hasWords, sortedBy } from "./ordering.js";
 
@@ -36,7 +36,7 @@ export function report(model, { experiment, group, search, sort, top, bottom, st
     });
   }
   let rows = step ? unpacked(saved.steps[model]) : figures.rows;
-  if (group) rows = rows.filter((row) => groupKey(row.group) === groupKey(group));
+  if (group) rows = rows.filter((row) => holds(group, row.group));
   if (search) rows = rows.filter((row) => hasWords(groupName(row.group), search));
   if (sort && rows.length) {
     const field = sort in rows[0] ? null : sort in rows[0].group ? sort : sort.slice("by_".length);

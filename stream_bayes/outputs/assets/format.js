@@ -65,6 +65,8 @@ export function writersFor(rows) {
 export const valueName = (value) => value ?? "(none)";
 export const groupName = (group) => Object.values(group).map(valueName).join(" / ");
 export const groupKey = (group) => JSON.stringify(group);
+export const holds = (slice, group) =>
+  Object.entries(slice).every(([field, value]) => group[field] === value);
 export const listed = (names) => [names ?? []].flat();
 
 /** A time is text, as in a report, or microseconds since 1970, as in a history. */

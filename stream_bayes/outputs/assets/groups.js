@@ -1,6 +1,6 @@
 // A rate's groups, ranked and searched over all of them, and its fitted priors.
 
-import { address, change, wordOf } from "./address.js";
+import { address, change, link, wordOf } from "./address.js";
 import { alarmBadge } from "./alarms.js";
 import { data } from "./data.js";
 import { h } from "./dom.js";
@@ -28,8 +28,9 @@ const SHOWN = {
   prior_weight: {},
 };
 const SHOWN_WITH_ALARMS = {
-  alarm: { cell: (row) => alarmBadge(row.alarm) },
+  alarm: { cell: alarmBadge },
   trials: {},
+  usual_trials: { minor: true },
   mle: {},
   map: { minor: true },
   usual: {},
@@ -78,7 +79,8 @@ export function groupsCard(model, scope, usualSort, chosen) {
   const end = isRising(choices, sorted) === Boolean(sorted?.isText) ? "top" : "bottom";
   // One row more than the table shows, which tells it that there are more.
   const choice = { ...scope, sort, search, [end]: choices.rows + 1 };
-  const answer = data.report(model.name, choice, JSON.stringify([part, scope.since, scope.until]));
+  const slot = JSON.stringify([part, scope.since, scope.until, scope.group]);
+  const answer = data.report(model.name, choice, slot);
   const { value: figures } = answer;
   if (figures?.groups === 0) return null;
   const columns = columnsOf(model, part, sort, figures?.rows);
@@ -89,7 +91,7 @@ export function groupsCard(model, scope, usualSort, chosen) {
   return card(
     {
       title: "Groups",
-      note: figures && noteOn(figures),
+      note: scope.group ? sliceNote(scope.group) : figures && noteOn(figures),
       tools: rankControl(choices, columns, part),
     },
     figures
@@ -102,6 +104,11 @@ export function groupsCard(model, scope, usualSort, chosen) {
       : pending(answer),
   );
 }
+
+const sliceNote = (slice) => [
+  `Only those of ${format.groupName(slice)}. `,
+  link({ ...address(), slice: null }, null, "Show all"),
+];
 
 function noteOn({ groups, prior_weight_mean: weight, faded_share: faded }) {
   const overall =

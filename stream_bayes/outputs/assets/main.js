@@ -65,7 +65,7 @@ const staleWords = ({ why, age }) =>
 const needsALook = (figures) =>
   figures.warnings.length > 0 ||
   figures.experiments?.some(needsAttention) ||
-  figures.groups_in_alarm > 0 ||
+  figures.incidents?.some((one) => !one.end && one.pages) ||
   (figures.kind === "classifier" && hasFallen(figures));
 
 function tabs(models, overview, health, open, other) {

@@ -2,7 +2,7 @@
 
 import { aboutCard } from "./about.js";
 import { address, groupOf, wordOf } from "./address.js";
-import { alarmBanner, alarmsCard, windowsCard } from "./alarms.js";
+import { alarmBanners, chosenSlice, incidentsCard, windowsCard } from "./alarms.js";
 import { changesCard } from "./changes.js";
 import { data } from "./data.js";
 import { h } from "./dom.js";
@@ -21,20 +21,24 @@ const firstGroups = new Map();
 export function rateView(model) {
   const [fields, tried] = [fieldsOf(model), triedPrior(model.name)];
   const { since, until, isSet } = period();
-  const scope = { prior: tried.prior, since, until };
-  const isWatched = model.settings.prior === "past" && !(tried.prior || since || until);
+  // Alarms stay in view, so there a prior is tried on the chosen group alone.
+  const isPast = model.settings.prior === "past";
+  const scope = { prior: isPast ? null : tried.prior, since, until };
+  const isWatched = isPast && !(since || until);
   const hasAlarms = saved ? saved.figures[model.name].rows[0]?.alarm !== undefined : isWatched;
   const usualSort = hasAlarms ? "alarm" : "trials";
-  const word = address().group ?? firstGroups.get(model.name);
+  const slice = chosenSlice(fields);
+  const view = JSON.stringify([model.name, slice]);
+  const word = address().group ?? firstGroups.get(view);
   const group = word === undefined ? undefined : groupOf(word, fields);
-  const choice = group ? { group } : { sort: usualSort, top: 1 };
-  const slot = JSON.stringify([address().group, since, until]);
+  const choice = group ? { group } : { sort: usualSort, top: 1, group: slice };
+  const slot = JSON.stringify([address().group, slice, since, until]);
   const answer = data.report(model.name, { ...scope, ...choice }, slot);
   const { value: figures } = answer;
   const row = group === null ? undefined : figures?.rows[0];
   // The first group stays chosen when another overtakes it.
   if (row && word === undefined && fields.length) {
-    firstGroups.set(model.name, wordOf(Object.values(row.group)));
+    firstGroups.set(view, wordOf(Object.values(row.group)));
   }
   const { window: span, half_life: halfLife } = figures ?? {};
   const counted = figures?.events ? "trials" : "events";
@@ -54,7 +58,7 @@ export function rateView(model) {
         : word === undefined
           ? waiting(`No ${counted} yet. The picture starts with the first one.`)
           : unknown(`there is no group "${word}".`, { model: model.name }, "Open the first group"),
-    fields.length > 0 && !answer.error && groupsCard(model, scope, usualSort, row),
+    fields.length > 0 && !answer.error && groupsCard(model, { ...scope, group: slice }, usualSort, row),
     figures?.priors.length > 0 && priorsCard(figures),
     figures?.alarms && row && changesCard(model.name, row.group),
     figures && aboutCard(model, figures),
@@ -67,22 +71,26 @@ function picture(model, figures, row, scope, tried) {
   const history = data.history(model.name, [row.group], scope);
   const steps = step && data.report(model.name, { ...scope, step, group: row.group });
   const fading = { title: "The prior fades as trials grow", noun: "trial", byTime };
-  const beliefs = [priorCard(tried, row, "trial"), beliefCard(row)];
+  const choice = { ...scope, prior: tried.prior, group: row.group };
+  const slot = `tried ${format.groupKey(row.group)}`;
+  const trial = alarms && tried.prior && data.report(model.name, choice, slot).value?.rows[0];
+  const effect = alarms ? "It is only a trial: alarms still go by the group's own past." : "";
+  const beliefs = [priorCard(tried, trial || row, "trial", effect), beliefCard(trial || row)];
   return [
-    alarmBanner(row, format.groupName(row.group) || model.name),
-    tiles(row),
+    alarms && !period().isSet && alarmBanners(figures, row, model.name),
+    tiles(trial || row, Boolean(trial)),
     steps && stepsCard(steps, step),
     alarms
       ? [
-          windowsCard(row, history, alarms, model.settings.window),
-          alarmsCard(figures, fieldsOf(model).length > 0),
+          windowsCard(row, history, figures, model.settings.window),
+          incidentsCard(figures, fieldsOf(model).length > 0),
           h("div.halves", null, beliefs),
         ]
       : h("div.columns", null, fadingCard(row, history, fading), h("div.stack", null, beliefs)),
   ];
 }
 
-function tiles(row) {
+function tiles(row, isTrial) {
   const [prior, write] = [priorOf(row), format.writersFor([row]).level];
   const { trials_to_fade: fade, prior_weight: weight } = row;
   const counts = `${format.count(row.successes)} of ${format.counted(row.trials, "trial")}`;
@@ -94,7 +102,7 @@ function tiles(row) {
     null,
     tile(
       "prior",
-      row.usual ? "Prior · its own past" : "Prior · before any data",
+      `Prior · ${isTrial ? "on trial" : row.usual ? "its own past" : "before any data"}`,
       ...priorWords(prior, row),
     ),
     tile("mle", "MLE · the data alone", write(row.mle), mle),
