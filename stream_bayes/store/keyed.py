@@ -10,10 +10,8 @@ from operator import itemgetter
 import polars as pl
 
 from stream_bayes.store.connection import Connection, Rows
-from stream_bayes.store.event_ids import EventIds
 from stream_bayes.store.schema import pages
 
-_IDS = "ids:"
 _FOR_GOOD = 2**62
 _KEYS_PER_PAGE = 20_000
 _STATE = {"key": pl.String, "facts": pl.String}
@@ -30,11 +28,6 @@ _SELECT = f"SELECT {', '.join(_FACT)} FROM facts WHERE model = ?"
 _FACTS_PER_PAGE = 100_000
 _LOCK = -1
 """The kind of a row that only stands for its id, since a missing row can't be locked."""
-
-
-def id_space(source: str) -> str:
-    """Stands for a source's `EventIds`, which can be deleted and copied like states."""
-    return _IDS + source
 
 
 class States:
@@ -78,8 +71,6 @@ class States:
         self._connection.run("DELETE FROM states WHERE model = ? AND space = ?", *self._place)
 
     def copy_to(self, reader: int) -> None:
-        if self._place[1] == _IDS:
-            EventIds(self._connection, self._place[0]).copy_to(reader)
         sql = (
             "INSERT INTO states SELECT ?, space, key, facts, since FROM states "
             "WHERE model = ? AND space = ?"
@@ -90,14 +81,6 @@ class States:
         sql = "SELECT MAX(since) FROM states WHERE model = ? AND space = ? AND facts <> ''"
         latest: int | None = self._connection.run(sql, *self._place)[0][0]
         return latest
-
-    def spaces(self) -> list[str]:
-        """All that the model has."""
-        found: list[str] = [""]
-        sql = "SELECT space FROM states WHERE model = ? AND space > ? ORDER BY space LIMIT 1"
-        while following := self._connection.run(sql, self._place[0], found[-1]):
-            found.append(following[0][0])
-        return [_IDS, *found[1:]]
 
     def pages(self) -> Iterator[pl.DataFrame]:
         """`key` and `facts` of every state."""
@@ -123,10 +106,6 @@ class States:
 
     def delete(self, keys: list[str], horizon: int) -> pl.DataFrame:
         """Drop those of the keys that are still older than `horizon`, and give their states."""
-        model, space = self._place
-        if space.startswith(_IDS):
-            EventIds(self._connection, model).forget_ids({space.removeprefix(_IDS): keys})
-            return _states_frame([])
         self.get_for_update(pl.Series(keys, dtype=pl.String))
         sql = f"""DELETE FROM states WHERE model = ? AND space = ? AND since < ?
             AND key {self._connection.in_rows} RETURNING key, facts"""

@@ -27,8 +27,9 @@ from stream_bayes.settings import EARLIEST, LATEST, datetime_of
 from stream_bayes.store.checkpoints import WriteConflictError
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
+from stream_bayes.store.event_ids import EventIds
 from stream_bayes.store.event_log import EventLog, LoggedBlock, UnlearnedEvents
-from stream_bayes.store.keyed import KEYS, States, id_space
+from stream_bayes.store.keyed import KEYS, States
 from stream_bayes.store.outbox import Record
 from stream_bayes.store.rewriting import Rewrite
 from stream_bayes.store.watermarks import Watermarks
@@ -245,9 +246,8 @@ class LogRewrite:
         with rewrite.database.writing() as connection:
             # In the order in which a batch takes its locks.
             lock_exclusively(connection, model)
-            for source, ids in sorted(removal.event_ids.items()):
-                # So that the event may be sent again with its right label.
-                States(connection, model, id_space(source)).delete(sorted({*ids}), _ANY_AGE)
+            # So that the event may be sent again with its right label.
+            EventIds(connection, model).forget_ids(removal.event_ids)
             keys = KeyStates(connection, model)
             before = keys.states.delete(sorted(removal.states), _ANY_AGE)
             rewrite.check(connection)

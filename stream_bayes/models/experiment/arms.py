@@ -19,7 +19,7 @@ from stream_bayes.models.experiment.checks import (
     InCluster,
     PhaseUsers,
     Segment,
-    Steps,
+    Timeline,
     check_split,
     run_checks,
     split_warnings,
@@ -344,7 +344,7 @@ class Arms:
                 own[:, variants.index(variant), int(phase)] = sums
         return found
 
-    def _log(self, experiment: str, goal: str, conversions: Mapping[_Arm, Steps]) -> GoalLog:
+    def _log(self, experiment: str, goal: str, conversions: Mapping[_Arm, Timeline]) -> GoalLog:
         variants, rule = self.compared(experiment), self.goals[goal]
         arms = [(experiment, goal, variant) for variant in variants]
 
@@ -352,14 +352,14 @@ class Arms:
         def everyone() -> Moments:
             return measure_of(rule).moments(self._sums(arms, self._totals))
 
-        def exposures(variant: str) -> tuple[Steps, int]:
+        def exposures(variant: str) -> tuple[Timeline, int]:
             keys = [*self._keys[experiment, goal, variant]]
             history = self._counts.history(self._table(tables.ARMS), keys)
-            steps = Steps.of([own for _, own in _steps_by_key(history)])
+            steps = Timeline.of([own for _, own in _steps_by_key(history)])
             delay = delay_at(self.maturity.delays[experiment, goal, variant], 0.5)
             return steps, delay * MICROSECONDS
 
-        timed = [conversions.get(arm, Steps.of([])) for arm in arms if self._rules.timed]
+        timed = [conversions.get(arm, Timeline.of([])) for arm in arms if self._rules.timed]
         tallies, is_zero = self._tallies[experiment, goal], self._blank_is_zero(experiment, goal)
         return GoalLog(
             goal,
@@ -459,9 +459,9 @@ class Arms:
         return tables.table_in(self._generation, name)
 
 
-def _steps_by_key(history: pl.DataFrame) -> Iterator[tuple[str, Steps]]:
+def _steps_by_key(history: pl.DataFrame) -> Iterator[tuple[str, Timeline]]:
     if "time" in history.columns:
         keys = history["key"].rle().struct.unnest()
         ends = keys["len"].cum_sum().to_list()
         columns = np.split(history.select("time", "n").to_numpy().T, ends, axis=1)
-        yield from ((key, Steps(*own)) for key, own in zip(keys["value"], columns, strict=False))
+        yield from ((key, Timeline(*own)) for key, own in zip(keys["value"], columns, strict=False))

@@ -87,14 +87,14 @@ class PhaseUsers:
         return [_FIRST_DAY + timedelta(day) for day in days], users.reshape(-1, len(variants))
 
 
-class Steps(NamedTuple):
+class Timeline(NamedTuple):
     """How many people there were in each bucket of time, by its end."""
 
     times: Integers
     n: Integers
 
     @classmethod
-    def of(cls, several: Sequence["Steps"]) -> "Steps":
+    def of(cls, several: Sequence["Timeline"]) -> "Timeline":
         times, n = np.concatenate([np.zeros((2, 0), np.int64), *several], axis=1)
         order = times.argsort()
         return cls(times[order], n[order])
@@ -112,8 +112,8 @@ class GoalLog(NamedTuple):
     everyone: Callable[[], Moments]
     tallies: Mapping[str, Floats]
     """By row of TALLIES, its two sums on a first axis."""
-    conversions: Sequence[Steps]
-    exposures: Callable[[str], tuple[Steps, int]]
+    conversions: Sequence[Timeline]
+    exposures: Callable[[str], tuple[Timeline, int]]
     """A variant's, and its median delay, which is rounded up to a power of two."""
     dated_share: float
     blank_is_zero: bool
@@ -345,13 +345,13 @@ def _silence(goal: GoalLog, place: int, bar: float) -> str | None:
     own, variant = goal.conversions[place], goal.variants[place]
     if not len(own.times):
         return None
-    everyone, converted = Steps.of(goal.conversions), own.n.sum()
+    everyone, converted = Timeline.of(goal.conversions), own.n.sum()
     # A silence may come before each of its buckets, and after the last.
     edges = np.append(EARLIEST, everyone.times)
     starts = np.append(EARLIEST, own.times)
     ends = edges[np.append(everyone.times.searchsorted(own.times), -1)]
 
-    def is_odd(people: Steps, later: int = 0) -> NDArray[np.bool_]:
+    def is_odd(people: Timeline, later: int = 0) -> NDArray[np.bool_]:
         meanwhile = np.maximum(people.until(ends - later) - people.until(starts - later), 0)
         others = np.maximum(people.until(edges[-1:] - later) - meanwhile - converted, 0)
         alone, by = max(converted / goal.crowding, 1), goal.crowding

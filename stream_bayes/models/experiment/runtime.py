@@ -57,7 +57,8 @@ from stream_bayes.store.checkpoints import Checkpoint, Checkpoints, WriteConflic
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.database import Database
-from stream_bayes.store.keyed import KEYS, States, StoredFacts, id_space
+from stream_bayes.store.event_ids import EventIds
+from stream_bayes.store.keyed import KEYS, States, StoredFacts
 from stream_bayes.store.rewriting import Rewrite, rewritten
 from stream_bayes.store.snapshot import GROUPS
 
@@ -232,9 +233,9 @@ class ExperimentRuntime(Runtime[ExperimentOperator]):
         ids = [one for one in person.ids if is_known or is_unique(one)]
         # An event that is only numbered like the user stays known, or it could count twice.
         sources = record.settings["sources"].items()
-        spaces = [
-            id_space(key) for key, one in sources if any(map(person.is_named_by, one.get("id", ())))
-        ]
+        event_ids = {
+            key: ids for key, one in sources if any(map(person.is_named_by, one.get("id", ())))
+        }
         with database.reading() as connection:
             facts = StoredFacts(connection, record.id)
             named = list(filter(person.is_mentioned, facts.details(EXPOSURE)))
@@ -255,8 +256,7 @@ class ExperimentRuntime(Runtime[ExperimentOperator]):
             with rewrite.writing() as connection:
                 readers = {stream.reader or record.id for stream in state.streams}
                 for reader in sorted({record.id, *readers}):
-                    for space in spaces:
-                        States(connection, reader, space).delete(ids, LATEST)
+                    EventIds(connection, reader).forget_ids(event_ids)
                 facts = StoredFacts(connection, record.id)
                 linked = facts.read(affected).filter(IS_LINK)["detail"]
                 facts.lock(touched := pl.concat([affected, linked]).unique())
@@ -429,9 +429,8 @@ def _retire_unused_streams(
             stream.reader = catalog.add_reader(connection, state.active.name)
             stream.removed_at = now
             Checkpoints(connection, reader or model).copy_to(stream.reader)
-            for space in States(connection, reader or model, "").spaces():
-                if space.startswith(id_space("")) or space == _HELD_SINCE:
-                    States(connection, reader or model, space).copy_to(stream.reader)
+            EventIds(connection, reader or model).copy_to(stream.reader)
+            States(connection, reader or model, _HELD_SINCE).copy_to(stream.reader)
         if reader != MAIN_READER and all(one.reader != reader for one in state.streams):
             catalog.remove_reader(connection, reader)
 
