@@ -152,11 +152,13 @@ def test_others_who_used_their_device_while_signed_in_stay_whole(shops, device):
     "model",
     [
         MODELS["segments"],
+        EXPERIMENT.replace("\nvariant", '\ncluster = "referrer"\nvariant'),
+        EXPERIMENT + 'goals.sent = { count = "event=bought", once_per = "referrer" }\n',
         EXPERIMENT + '[rates.r]\nsuccess = "event=bought"\nby = "referrer"\n',
         EXPERIMENT + '[rates.r]\nkey = "user"\noutcome = "referrer"\n',
         EXPERIMENT + '[classifiers.c]\nlabel = "arm"\ncategory = "referrer"\nkey = "n"\n',
     ],
-    ids=["segment", "group", "outcome", "feature"],
+    ids=["segment", "cluster", "once_per", "group", "outcome", "feature"],
 )
 def test_a_group_of_others_that_is_named_after_them_keeps_its_counts(shops, model):
     shop, twin = shops(model)

@@ -45,6 +45,9 @@ MODELS = {
             "funnel": {"steps": ["note=red", "won"], "within": "1h"},
         },
     ),
+    "sums alone": Experiment(
+        unit="user", variant="arm", control="a", goals={"spend": {"when": "won", "sum": "size"}}
+    ),
     "bins": Experiment(unit="user", variant="arm", control="a", goals=BINNED),
     "clusters": Experiment(unit="user", cluster="note", variant="arm", control="a", goals=BINNED),
     "experiment": Experiment(unit="user", variant="arm", control="a", goal="won", within="1h"),

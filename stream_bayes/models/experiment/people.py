@@ -237,9 +237,9 @@ def load_person(facts: FactStore, unit: str) -> tuple[People, pl.Series]:
 
 
 def without_ids(facts: pl.DataFrame, ids: list[str], renamed: dict[str, str]) -> pl.DataFrame:
-    """Their facts and the links to them go, and these details of exposures get other names."""
+    """Their facts and the links to them go, and these details of other facts get other names."""
     is_theirs = _ID.is_in(ids) | (IS_LINK & pl.col("detail").is_in(ids))
-    detail = pl.when(KIND == EXPOSURE).then(pl.col("detail").replace(renamed)).otherwise("detail")
+    detail = pl.when(IS_LINK).then("detail").otherwise(pl.col("detail").replace(renamed))
     return facts.filter(~is_theirs).with_columns(detail)
 
 

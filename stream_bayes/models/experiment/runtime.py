@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache, partial
-from typing import Any, ClassVar, cast
+from functools import cache, cached_property, partial
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -70,12 +70,18 @@ _MAY_EXPIRE = ("kafka:", "http:")
 
 
 class ExperimentRuntime(Runtime[ExperimentOperator]):
-    refuses: ClassVar[Mapping[str, str]] = {
-        "period": "an experiment judges each user over a window of their own. Its `start` and "
-        "`end` choose the users, and `--as-of` closes their windows"
-    }
     gathers_batches = announces = True
     state: ExperimentState
+
+    @cached_property
+    def refuses(self) -> Mapping[str, str]:  # type: ignore[override]
+        reasons = {
+            "period": "an experiment judges each user over a window of their own. Its `start` and "
+            "`end` choose the users, and `--as-of` closes their windows"
+        }
+        if not any(goal.measure.is_share for goal in self.operator.goals.values()):
+            reasons["prior"] = "the prior of a rate, and no goal of this one is a rate"
+        return reasons
 
     @classmethod
     def upgrade(
@@ -228,7 +234,7 @@ class ExperimentRuntime(Runtime[ExperimentOperator]):
     def erase(
         cls, database: Database, name: str, record: ModelRecord, person: Person, now: int
     ) -> int:
-        """Their facts go, and a segment of others that is named after them gets another name."""
+        """Their facts go, and others' segments, clusters and keys with their name get another."""
         is_known = any(map(person.is_named_by, cls.id_fields(record.settings)))
         ids = [one for one in person.ids if is_known or is_unique(one)]
         # An event that is only numbered like the user stays known, or it could count twice.
@@ -238,10 +244,14 @@ class ExperimentRuntime(Runtime[ExperimentOperator]):
         }
         with database.reading() as connection:
             facts = StoredFacts(connection, record.id)
-            named = list(filter(person.is_mentioned, facts.details(EXPOSURE)))
-            affected = pl.Series("id", [*ids, *facts.ids_with(EXPOSURE, named)], pl.String).unique()
+            streams = ExperimentState.decode(record.state).streams if record.state else []
+            others, renamed = [], {}
+            for kind in (EXPOSURE, *(stream.kind for stream in streams)):
+                named = list(filter(person.is_mentioned, facts.details(kind)))
+                others += facts.ids_with(kind, named)
+                renamed |= {detail: person.redacted(detail) for detail in named}
+            affected = pl.Series("id", [*ids, *others], pl.String).unique()
 
-        renamed = {detail: person.redacted(detail) for detail in named}
         change = partial(without_ids, ids=ids, renamed=renamed)
 
         def take_back(rewrite: Rewrite) -> int:
