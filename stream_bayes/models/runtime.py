@@ -121,7 +121,7 @@ class Writer:
 class Runtime(Generic[_Operator]):
     """One model in one process, which its committer and its reporter share."""
 
-    refuses: ClassVar[Mapping[str, str]] = {
+    refuses: Mapping[str, str] = {
         "prior": "this kind of model has no prior to try",
         "period": "this kind of model has no figures by period",
     }

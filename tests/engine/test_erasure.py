@@ -153,7 +153,7 @@ def test_others_who_used_their_device_while_signed_in_stay_whole(shops, device):
     [
         MODELS["segments"],
         EXPERIMENT.replace("\nvariant", '\ncluster = "referrer"\nvariant'),
-        EXPERIMENT + 'goals.sent = { count = "event=bought", once_per = "referrer" }\n',
+        EXPERIMENT + 'goals.n = { when = "event=bought", count = true, once_per = "referrer" }\n',
         EXPERIMENT + '[rates.r]\nsuccess = "event=bought"\nby = "referrer"\n',
         EXPERIMENT + '[rates.r]\nkey = "user"\noutcome = "referrer"\n',
         EXPERIMENT + '[classifiers.c]\nlabel = "arm"\ncategory = "referrer"\nkey = "n"\n',

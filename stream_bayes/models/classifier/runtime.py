@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 import msgspec
 import polars as pl
@@ -63,7 +63,7 @@ from stream_bayes.waiting import Clock, holding
 class ClassifierRuntime(Runtime[ClassifierOperator]):
     """Its `reporting` lock guards the replica: hold it from before the snapshot that it follows."""
 
-    refuses: ClassVar[Mapping[str, str]] = {
+    refuses: Mapping[str, str] = {
         "prior": "a classifier's prior is its `smoothing`",
         "period": "a classifier has no figures by period",
     }

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any, cast
 
 import numpy as np
@@ -14,7 +14,7 @@ from stream_bayes.buckets import DAY
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
 from stream_bayes.events.values import name_of
-from stream_bayes.models.binding import Stored
+from stream_bayes.models.binding import BoundModel, Stored
 from stream_bayes.models.experiment.explanation import Explanation, explained, participant_rows
 from stream_bayes.models.experiment.facts import EXPOSURE, IS_LINK, KIND, in_parts
 from stream_bayes.models.experiment.operator import ExperimentOperator
@@ -61,6 +61,7 @@ from stream_bayes.store.event_ids import EventIds
 from stream_bayes.store.keyed import KEYS, States, StoredFacts
 from stream_bayes.store.rewriting import Rewrite, rewritten
 from stream_bayes.store.snapshot import GROUPS
+from stream_bayes.waiting import Clock
 
 _HELD_SINCE = "held since"
 """A reader's space: for each partition that it is behind on, the time that it is complete from."""
@@ -70,18 +71,20 @@ _MAY_EXPIRE = ("kafka:", "http:")
 
 
 class ExperimentRuntime(Runtime[ExperimentOperator]):
+    refuses: Mapping[str, str] = {
+        "period": "an experiment judges each user over a window of their own. Its `start` and "
+        "`end` choose the users, and `--as-of` closes their windows"
+    }
     gathers_batches = announces = True
     state: ExperimentState
 
-    @cached_property
-    def refuses(self) -> Mapping[str, str]:  # type: ignore[override]
-        reasons = {
-            "period": "an experiment judges each user over a window of their own. Its `start` and "
-            "`end` choose the users, and `--as-of` closes their windows"
-        }
-        if not any(goal.measure.is_share for goal in self.operator.goals.values()):
-            reasons["prior"] = "the prior of a rate, and no goal of this one is a rate"
-        return reasons
+    def __init__(
+        self, model: BoundModel, operator: ExperimentOperator, database: Database, clock: Clock
+    ):
+        super().__init__(model, operator, database, clock)
+        if not any(goal.measure.is_share for goal in operator.goals.values()):
+            why = "the prior of a rate, and no goal of this one is a rate"
+            self.refuses = {**self.refuses, "prior": why}
 
     @classmethod
     def upgrade(
@@ -245,7 +248,8 @@ class ExperimentRuntime(Runtime[ExperimentOperator]):
         with database.reading() as connection:
             facts = StoredFacts(connection, record.id)
             streams = ExperimentState.decode(record.state).streams if record.state else []
-            others, renamed = [], {}
+            others: list[str] = []
+            renamed: dict[str, str] = {}
             for kind in (EXPOSURE, *(stream.kind for stream in streams)):
                 named = list(filter(person.is_mentioned, facts.details(kind)))
                 others += facts.ids_with(kind, named)

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -71,7 +71,7 @@ _PAUSE_PER_SECOND_OF_FITTING, _SHORTEST_PAUSE = 20, 1.0
 
 
 class RateRuntime(Runtime[RateOperator]):
-    refuses: ClassVar[Mapping[str, str]] = {}
+    refuses: Mapping[str, str] = {}
     announcing_share = 0.01  # A rate makes no other reports unasked, so all of it is extra.
 
     def __init__(self, model: BoundModel, operator: RateOperator, database: Database, clock: Clock):
