@@ -80,7 +80,7 @@ def models() -> dict[str, Model]:
         "payments": Rate(
             where="event=Payment", success="paid", by="provider", window="1m", prior="past"
         ),
-        "ad_clicks": Rate(
+        "promo_clicks": Rate(
             unit="impression",
             exposure="event=Impression",
             success="event=Click",
@@ -117,7 +117,7 @@ def in_words() -> str:
         f"  late_parcels  {LATE_RATE:.0%}. The prior, {LATE_GUESS:.0%}, is wrong.\n"
         f"  payments      {_each(PAYMENT_RATES)}; {OUTAGE_PROVIDER} is {OUTAGE_RATE:.0%} "
         f"from second {OUTAGE_START} to {OUTAGE_END}.\n"
-        f"  ad_clicks     {_each(CLICK_RATES)}. A click is an event of its own.\n"
+        f"  promo_clicks  {_each(CLICK_RATES)}. A click is an event of its own.\n"
         f"  parcel_ends   {_each(PARCEL_ENDS)}, by each one's latest state.\n"
         f"  checkout      purchase: {_each(PURCHASE_RATES)}.\n"
         f"                In both, an order is {MEAN_ORDER} on average, and refund is "

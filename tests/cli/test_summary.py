@@ -44,5 +44,5 @@ def test_rejects_and_models_with_no_events_are_shown():
         "kind": Classifier(label="kind", category="shop"),
     }
     shown = lines(models, [{"shop": "a", "paid": "maybe", "kind": None}])
-    assert "kind accuracy on 0 events: MLE –, MAP –" in shown
+    assert "kind accuracy on 0 events: MLE –, MAP –, weighted –" in shown
     assert any(line.startswith("paid: 1 event rejected") for line in shown)

@@ -55,7 +55,7 @@ def test_the_outage_is_found_and_ends():
 
 def test_the_estimates_end_near_the_true_rates():
     report = report_at(shop.FULL_SPEED_SECONDS)
-    names = ("signups", "late_parcels", "ad_clicks", "parcel_ends", "checkout")
+    names = ("signups", "late_parcels", "promo_clicks", "parcel_ends", "checkout")
     rows = [row for name in names for row in report[name].rows]
     assert not any(model.rejected for model in report.models.values())
     true_rates = [

@@ -19,6 +19,7 @@ NO_DATA = {
     *("Abstained", "Outbox", "Variant to ship", "Result is final"),
 }
 CHOSEN = {"rates": {"model": ["payments"], "group": ["card"]}}
+WAITING = {"model": ["promo_clicks"]}
 
 
 def test_the_demos_metrics_are_clean_and_fill_every_dashboard(product, tmp_path):
@@ -29,7 +30,8 @@ def test_the_demos_metrics_are_clean_and_fill_every_dashboard(product, tmp_path)
         for name, dashboard in DASHBOARDS.items():
             for panel in dashboard["panels"]:
                 for target in panel["targets"] if panel["title"] not in NO_DATA else ():
-                    check_has_data(prometheus, name, target, CHOSEN.get(name, {}))
+                    own = WAITING if "rate_waiting" in target["expr"] else CHOSEN.get(name, {})
+                    check_has_data(prometheus, name, target, own)
                 prometheus.plotted(name, panel["title"])
             chosen = {}
             for variable in variables_of(name):

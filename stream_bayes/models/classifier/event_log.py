@@ -24,7 +24,7 @@ from stream_bayes.models.classifier.operator import ClassifierOperator, expiry
 from stream_bayes.models.classifier.replica import OUTCOMES, SCORES, ClassifierReplica, migration
 from stream_bayes.models.classifier.schema import OWN_WIDTH, as_text, numbers_in
 from stream_bayes.models.classifier.settings import Classifier, Lineage, is_weighted
-from stream_bayes.models.classifier.training import Answer
+from stream_bayes.models.classifier.training import FirstAnswer
 from stream_bayes.models.keys import group_key, unpack_lines
 from stream_bayes.models.operator import BatchContext
 from stream_bayes.models.person import Person
@@ -148,7 +148,7 @@ class Replay:
         self._spans = dict(snapshot.spans)
         self._replica: ClassifierReplica | None = None
         self._lineage: tuple[Lineage, Sequence[int]] | None = None
-        self.answers: dict[str, Answer] = {}
+        self.answers: dict[str, FirstAnswer] = {}
         """By key, for the events that it has scored anew."""
 
     def learn(self, blocks: Iterable[Block]) -> None:

@@ -126,7 +126,7 @@ class Confusion(Part, kw_only=True):
     events: Annotated[int, figure("Events that were mistaken so", "count", metric="confusions")]
 
 
-class Comparison(Part, kw_only=True):
+class Challenge(Part, kw_only=True):
     against: Annotated[str, label("The model of `labels_of`", "against")]
     events: Annotated[int, figure("Events that both scored", "count", metric="compared_events")]
     difference: Annotated[
@@ -175,7 +175,7 @@ class ClassifierReport(ModelReport, kw_only=True):
     ]
     fallen_classes: Annotated[int, figure("How many those are", "count")]
     confusions: list[Confusion]
-    comparison: Comparison | None = None
+    comparison: Challenge | None = None
     cost: Annotated[float | None, figure("Mean cost of the decisions, under `costs`")]
     abstained: Annotated[
         float | None, figure("With `abstain`, the share of events handed to a person", "rate")

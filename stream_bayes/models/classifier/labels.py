@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.models.classifier.scoring import count_rows
-from stream_bayes.models.classifier.training import Answer, TrainingBatch
+from stream_bayes.models.classifier.training import FirstAnswer, TrainingBatch
 from stream_bayes.models.keys import unpack_lines
 from stream_bayes.settings import EARLIEST
 
@@ -92,22 +92,22 @@ def join(
     return JoinResult(training, _as_facts(after), count_rows(counts))
 
 
-def answers_in(states: pl.DataFrame, rename: Mapping[str, str]) -> dict[str, Answer]:
+def answers_in(states: pl.DataFrame, rename: Mapping[str, str]) -> dict[str, FirstAnswer]:
     lines = unpack_lines(states).filter(pl.col("fact").str.starts_with(_ANSWER))
-    decode = msgspec.json.Decoder(Answer).decode
+    decode = msgspec.json.Decoder(FirstAnswer).decode
     answers = {key: decode(fact[1:]) for key, _, fact in lines.iter_rows()}
     rename_answers(answers, rename)
     return answers
 
 
-def rename_answers(answers: Mapping[str, Answer], rename: Mapping[str, str]) -> None:
+def rename_answers(answers: Mapping[str, FirstAnswer], rename: Mapping[str, str]) -> None:
     for answer in answers.values() if rename else ():
         for chances in answer.chances.values():
             for old in chances.keys() & rename.keys():
                 chances[rename[old]] = chances.get(rename[old], 0) + chances.pop(old)
 
 
-def with_answers(facts: pl.DataFrame, answers: Mapping[str, Answer]) -> pl.DataFrame:
+def with_answers(facts: pl.DataFrame, answers: Mapping[str, FirstAnswer]) -> pl.DataFrame:
     """Unpacked states, in which each key that has an answer here has that one."""
     keys = [key for key in facts["key"].unique() if key in answers]
     texts = [_ANSWER + msgspec.json.encode(answers[key]).decode() for key in keys]

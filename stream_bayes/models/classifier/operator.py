@@ -43,7 +43,7 @@ from stream_bayes.models.classifier.settings import (
 )
 from stream_bayes.models.classifier.training import (
     NO_LABEL,
-    Answer,
+    FirstAnswer,
     PrequentialTrainer,
     TrainingBatch,
     past_class_limit,
@@ -156,7 +156,7 @@ class ClassifierOperator(Operator):
         stored: pl.DataFrame,
         replica: ClassifierReplica,
         timed: bool,
-        answers: dict[str, Answer],
+        answers: dict[str, FirstAnswer],
     ) -> Lesson:
         """`stored` has the states of the facts' keys. It adds to their `answers`."""
         training, lesson = self._training(facts, stored, replica, timed)

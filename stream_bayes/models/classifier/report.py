@@ -110,7 +110,7 @@ def report_of(
     return report
 
 
-def comparison(name: str, champion: str, rows: pl.DataFrame) -> figures.Comparison:
+def comparison(name: str, champion: str, rows: pl.DataFrame) -> figures.Challenge:
     """From the sums of `paired_losses`."""
     sums = {key: (n, total / MILLIONTHS) for key, n, total in rows.iter_rows()}
     events, total = sums.get("gaps", ZERO_SUMS)
@@ -126,7 +126,7 @@ def comparison(name: str, champion: str, rows: pl.DataFrame) -> figures.Comparis
             f"{verdict}. On the same {events:,} events, {name}'s log loss less {champion}'s is "
             f"{difference:+.3g} ({low:+.3g} to {high:+.3g})."
         )
-    return figures.Comparison(
+    return figures.Challenge(
         against=champion,
         events=events,
         difference=difference,

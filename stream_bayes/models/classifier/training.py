@@ -34,7 +34,7 @@ NO_LABEL = ""
 _CLASSES_REMEMBERED = 5
 
 
-class Answer(msgspec.Struct, array_like=True):
+class FirstAnswer(msgspec.Struct, array_like=True):
     """How a key's event was scored, so that a correction can move its scores. It is stored."""
 
     nth: int
@@ -87,13 +87,13 @@ class PrequentialTrainer:
         replica: ClassifierReplica,
         batch: TrainingBatch,
         settings: Classifier,
-        answers: dict[str, Answer],
+        answers: dict[str, FirstAnswer],
     ):
         """`answers` are by key. It adds those that it gives."""
         self._schema = schema = replica.schema
         self.batch, self._smoothings = batch, (settings.smoothing, 0)
         self._answers, self._nth = answers, replica.tested + batch.tested.cumsum()
-        self._given: dict[int, Answer] = {}
+        self._given: dict[int, FirstAnswer] = {}
         """By example."""
         self._keys = None if batch.keys is None else batch.keys.to_list()
         self._is_correction = ~batch.tested & (batch.signs > 0)
@@ -322,7 +322,9 @@ class PrequentialTrainer:
             if not self._is_correction[example]:
                 found.append((place, example))
                 if key:
-                    self._answers[key] = self._given[example] = Answer(int(self._nth[example]), {})
+                    self._answers[key] = self._given[example] = FirstAnswer(
+                        int(self._nth[example]), {}
+                    )
             elif answer := self._answers.get(key):  # Formats 1 and 2 kept none.
                 found += [(place, example - 1), (place, example)]
                 self._given[example - 1] = self._given[example] = answer

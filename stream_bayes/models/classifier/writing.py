@@ -16,7 +16,7 @@ from stream_bayes.models.classifier.prediction import StreamPrediction
 from stream_bayes.models.classifier.replica import OUTCOMES, ClassifierReplica, negated
 from stream_bayes.models.classifier.scoring import count_rows, kept, paired_losses
 from stream_bayes.models.classifier.settings import Lineage
-from stream_bayes.models.classifier.training import Answer
+from stream_bayes.models.classifier.training import FirstAnswer
 from stream_bayes.models.keys import split_key, unpack_lines
 from stream_bayes.models.operator import BatchContext, subject_of
 from stream_bayes.models.runtime import Runtime, Writer
@@ -57,7 +57,7 @@ class KeyStates:
         names = self._waiting.before(f"{until + 1 - EARLIEST:020}", most)
         return names.str.splitn(" ", 2).struct[1]
 
-    def put_answers(self, answers: Mapping[str, Answer]) -> None:
+    def put_answers(self, answers: Mapping[str, FirstAnswer]) -> None:
         stored = self.states.get(pl.Series(list(answers), dtype=pl.String))
         answered = labels.with_answers(unpack_lines(stored), answers)
         self.states.put(labels.changed_states(answered, stored))

@@ -37,7 +37,7 @@ _LATE_HOURS, _LATE_MINUTES, _LATE_SHARE = 3, 3, 0.002
 _WEAKEST = 2
 
 
-class Announced(NamedTuple):
+class OpenIncident(NamedTuple):
     """An incident whose end has yet to be."""
 
     group: Group
@@ -129,7 +129,7 @@ class AlarmRows(Groups):
         on = (one for one in self._incidents if one.end is None and one.pages)
         return list({tuple(one.group.items()): one for one in on}.values())
 
-    def states(self, model: str, announced: Sequence[Announced]) -> Iterator[State]:
+    def states(self, model: str, announced: Sequence[OpenIncident]) -> Iterator[State]:
         """An incident keeps the name that it was announced by, unless it grows beyond that."""
         paging, hold, kept = self.paging(), self._length.total_seconds(), []
         names = [one.group for one in paging]
@@ -152,7 +152,7 @@ class AlarmRows(Groups):
                 text = f"{subject_of(model, last.group)}: {_sentence(over)}"
                 yield State("alarm", last.group, str(over.ended_as), text, over, hold=hold)
 
-    def _ended(self, last: Announced) -> Incident:
+    def _ended(self, last: OpenIncident) -> Incident:
         """It is not listed if only the sliding window saw it, or late events have mended it."""
         ended = [
             one
@@ -351,7 +351,7 @@ def _listed(found: Sequence[Alarm] | Sequence[Incident], during: Window | None) 
     return [found[at] for at in sorted(kept)]
 
 
-def _holds(wider: Incident | Announced, other: Incident | Announced) -> bool:
+def _holds(wider: Incident | OpenIncident, other: Incident | OpenIncident) -> bool:
     return wider.group.items() <= other.group.items()
 
 

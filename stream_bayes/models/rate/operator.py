@@ -30,7 +30,7 @@ from stream_bayes.models.operator import (
     misread_as_yes_or_no,
     unclear,
 )
-from stream_bayes.models.rate.alarms import AlarmRows, Announced, window_curves
+from stream_bayes.models.rate.alarms import AlarmRows, OpenIncident, window_curves
 from stream_bayes.models.rate.figures import AlarmReport, RateReport
 from stream_bayes.models.rate.groups import Groups
 from stream_bayes.models.rate.history import WindowHistory, kept_from
@@ -76,7 +76,7 @@ class RateFigures(NamedTuple):
     """Without rows, or the warnings about them."""
     priors: GroupPriors
     choose: Callable[[RateReport, RowSelection], RateReport]
-    states: Callable[[str, Sequence[Announced]], Iterable[State]] | None = None
+    states: Callable[[str, Sequence[OpenIncident]], Iterable[State]] | None = None
     """The incidents to announce, given the model's name and those that have been."""
 
 

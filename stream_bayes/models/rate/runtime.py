@@ -21,7 +21,7 @@ from stream_bayes.models.experiment.facts import EXPOSURE, in_parts
 from stream_bayes.models.keys import group_key, split_key
 from stream_bayes.models.operator import BatchContext, Mistake
 from stream_bayes.models.person import IdFields, Person, is_unique
-from stream_bayes.models.rate.alarms import Announced
+from stream_bayes.models.rate.alarms import OpenIncident
 from stream_bayes.models.rate.figures import DrawnRow, RateReport
 from stream_bayes.models.rate.groups import Groups, keys_of
 from stream_bayes.models.rate.history import WindowHistory
@@ -236,13 +236,13 @@ class RateRuntime(Runtime[RateOperator]):
             kept = self._history = epoch, WindowHistory(window, fields, has_outcomes=has_outcomes)
         return RateOptions(**vars(options), history=kept[1], wait=wait)
 
-    def _announced(self) -> list[Announced]:
+    def _announced(self) -> list[OpenIncident]:
         with self.database.reading() as connection:
             messages = AnnouncedStates(connection, self.id).messages("alarm", NAMES)
         found = []
         for message in map(msgspec.json.decode, messages):
             start = datetime.fromisoformat(message["figures"].get("start", message["time"]))
-            found.append(Announced(message["group"], message["state"], start))
+            found.append(OpenIncident(message["group"], message["state"], start))
         return found
 
     def _check_has_figures(self, counts: Counts, events: int) -> None:

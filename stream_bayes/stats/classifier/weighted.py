@@ -32,6 +32,8 @@ KINDS = 5
 SHARED = -1
 """In place of a table: gains that, with forgetting, add to those of every table."""
 _GAIN_RATE, _WEIGHT_RATE, _BIAS_RATE, _LINE_RATE = 0.1, 1.0, 0.3, 0.15
+_LONGEST = np.array([16.0, 2.0])
+"""The longest step of a gain and of a weight, in their rates. See `_slowed`."""
 _PARTS = 32
 """A standardised number is a whole multiple of 1 / this, so that its sums are exact."""
 _FADING = 1 / 32
@@ -261,7 +263,7 @@ class Answers(NamedTuple):
     """The scores before anything was learned beside the counts."""
 
 
-class Lines:
+class LinearTerms:
     """Logistic regression on standardised numbers. Number 0 is a constant: each class's bias."""
 
     def __init__(self) -> None:
@@ -304,6 +306,7 @@ class Lines:
 
     def step(self, forgetting: bool) -> None:
         moved, squares, slopes = self.parameters
+        squares[:] = _slowed(squares, slopes, STEP**0.5)
         moved += np.rint(self._rates * slopes / np.sqrt(squares + UNIT * _PARTS**2))
         slopes[:] = 0
         if forgetting:
@@ -324,7 +327,7 @@ class WeightedModel:
         """The slots that may have such a sum."""
         self.events = 0
         self.recent = RecentCounts() if forgetting else None
-        self.lines = Lines()
+        self.lines = LinearTerms()
 
     def make_room(self, tables: int, entries: int, numbers: int, classes: int) -> None:
         self.lines.make_room(numbers, classes)
@@ -422,7 +425,9 @@ class WeightedModel:
             return
         self.lines.step(forgetting=bool(self.recent))
         slots = slots if len(self.pending) == 1 else np.concatenate(self.pending)
-        moves = self._rates[slots] * self.slopes[slots] / np.sqrt(self.squares[slots] + UNIT)
+        slopes = self.slopes[slots]
+        self.squares[slots] = squares = _slowed(self.squares[slots], slopes, _LONGEST[slots & 1])
+        moves = self._rates[slots] * slopes / np.sqrt(squares + UNIT)
         if self.recent:
             # Which slots without a slope are pending depends on the batches, so those don't fade.
             sloped = slots[self.slopes[slots] != 0]
@@ -430,6 +435,16 @@ class WeightedModel:
                 faded[sloped[own]] -= np.rint(faded[sloped[own]] * _FADING)
         self.moved[slots] += np.rint(moves)
         self.slopes[slots], self.pending = 0, []
+
+
+def _slowed(squares: Floats, slopes: Floats, longest: Floats | float) -> Floats:
+    """AdaGrad's sums, raised until no step is longer than `longest`.
+
+    Many corrections at once would overshoot, as the model has adapted to their former labels.
+    Cutting only that step short would favour those labels, so the later steps are as much shorter.
+    """
+    slowed: Floats = np.maximum(squares, np.rint((slopes / longest) ** 2 * (1 / UNIT)))
+    return slowed
 
 
 def _ends_step(events: Any) -> Any:

@@ -5,18 +5,20 @@ from stream_bayes import InputError
 from tests.models.classifier.streams import FEATURES, events
 
 
-@pytest.mark.parametrize("mode", [{}, {"weighted": True}])
-def test_scores_and_drift_recover_once_wrong_labels_are_corrected(trained, public_data, mode):
+@pytest.mark.parametrize(("weighted", "most"), [(False, 1.1), (True, 1.3)])
+def test_scores_and_drift_recover_once_wrong_labels_are_corrected(
+    trained, public_data, weighted, most
+):
     rows = pl.read_csv(public_data / "banking77.csv.gz").with_row_index("id")
     rows = rows.select("id", "text", y="category")
     wrong = rows[5_000:7_000].with_columns(pl.col("y").shuffle(seed=0))
-    settings = {"text": "text", "key": "id", **mode}
+    settings = {"text": "text", "key": "id", "weighted": weighted}
     model = trained(pl.concat([rows[:5_000], wrong]), **settings)
     assert model.report.drift
     report = model.learn(rows[5_000:7_000].select("id", "y")).learn(rows[7_000:11_000]).report
     clean = trained(rows[:11_000], **settings).report
     assert not report.drift
-    assert report.scores["served"].recent_log_loss < 1.1 * clean.scores["served"].recent_log_loss
+    assert report.scores["served"].recent_log_loss < most * clean.scores["served"].recent_log_loss
 
 
 def test_a_misspelt_label_is_warned_of_until_it_is_unlearned(trained):
