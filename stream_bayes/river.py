@@ -14,7 +14,8 @@ from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.models.classifier.schema import OWN_WIDTH, WIDTHS, bin_centres, bins_of, tokens_of
 from stream_bayes.stats.arrays import Floats, Indices
 from stream_bayes.stats.classifier import naive_bayes as nb
-from stream_bayes.stats.classifier.weighted import PRIOR, EvidenceBuilder, LogRatios, WeightedModel
+from stream_bayes.stats.classifier.evidence import PRIOR, EvidenceBuilder, LogRatios
+from stream_bayes.stats.classifier.weighted import WeightedModel
 
 __all__ = ["NaiveBayes"]
 

@@ -1,13 +1,8 @@
 import numpy as np
 import pytest
 
-from stream_bayes.stats.classifier.weighted import (
-    SHARED,
-    LogRatios,
-    WeightedModel,
-    gain_slots,
-    weight_slots,
-)
+from stream_bayes.stats.classifier.evidence import LogRatios
+from stream_bayes.stats.classifier.weighted import SHARED, WeightedModel, gain_slots, weight_slots
 
 
 def learn(model, truths, ratios):

@@ -24,7 +24,8 @@ from stream_bayes.models.classifier.settings import Classifier, is_weighted
 from stream_bayes.models.classifier.training import PrequentialScores, vocabulary_limit
 from stream_bayes.stats.arrays import Floats, Indices
 from stream_bayes.stats.classifier import naive_bayes as nb
-from stream_bayes.stats.classifier.weighted import UNIT, EvidenceBuilder, gain_slots, value_scale
+from stream_bayes.stats.classifier.evidence import EvidenceBuilder, value_scale
+from stream_bayes.stats.classifier.weighted import UNIT, gain_slots
 
 _MOST_REASONS = 5
 

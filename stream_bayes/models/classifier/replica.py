@@ -12,10 +12,10 @@ from stream_bayes.models.classifier.schema import TABLES_PER_WIDTH, FeatureSchem
 from stream_bayes.models.classifier.settings import DROPPED, Lineage
 from stream_bayes.models.keys import coded, group_key, join_key, split_key
 from stream_bayes.stats.arrays import Floats, Indices
+from stream_bayes.stats.classifier.evidence import PRIOR
 from stream_bayes.stats.classifier.naive_bayes import GatheredCounts
 from stream_bayes.stats.classifier.weighted import (
     KINDS,
-    PRIOR,
     SHARED,
     WeightedModel,
     gain_slots,
