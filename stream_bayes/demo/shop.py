@@ -118,7 +118,7 @@ def in_words() -> str:
         f"  payments      {_each(PAYMENT_RATES)}; {OUTAGE_PROVIDER} is {OUTAGE_RATE:.0%} "
         f"from second {OUTAGE_START} to {OUTAGE_END}.\n"
         f"  promo_clicks  {_each(CLICK_RATES)}. A click is an event of its own.\n"
-        f"  parcel_ends   {_each(PARCEL_ENDS)}, by each one's latest state.\n"
+        f"  parcel_ends   {_each(PARCEL_ENDS)}, by the latest state.\n"
         f"  checkout      purchase: {_each(PURCHASE_RATES)}.\n"
         f"                In both, an order is {MEAN_ORDER} on average, and refund is "
         f"{REFUND_RATE:.0%}.\n"
