@@ -42,7 +42,7 @@ def test_each_view_waits_for_its_first_event_and_then_follows_them(shop, visit):
 
     shop.send("tickets", tickets()[:1])
     tab(page, "routing")
-    expect(card(page, "The most telling")).to_contain_text("No value tells the classes apart yet")
+    expect(card(page, "The most telling")).to_contain_text("No value that 100 events have had")
 
     shop.send("orders", [{"provider": "visa", "paid": "perhaps"}])
     tab(page, "Health")
