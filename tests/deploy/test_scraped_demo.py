@@ -16,7 +16,7 @@ TOKEN = "a-token-for-prometheus"
 # What the demo doesn't use, or has yet to reach. test_dashboards checks their metrics' names.
 NO_DATA = {
     *("Fitted prior's mean", "Fitted prior's strength", "Pairs furthest from independence"),
-    *("Abstained", "Outbox", "Variant to ship", "Result is final"),
+    *("Abstained", "Outbox", "Variant to ship", "Result is final", "Challengers"),
 }
 CHOSEN = {"rates": {"model": ["payments"], "group": ["card"]}}
 WAITING = {"model": ["promo_clicks"]}
