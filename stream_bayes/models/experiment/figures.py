@@ -273,9 +273,12 @@ class ExperimentStatus(Split, kw_only=True):
     ]
     relative_high: Annotated[float | None, figure("Its upper end", "change", metric=False)]
     age_days: Annotated[
-        int | None, figure("The UTC days on which it has run", "count", heading="days")
+        int | None,
+        figure("The UTC days on which it has run", "count", heading="days", metric=False),
     ]
-    days_left: Annotated[int | None, figure("Days from the watermark to `ends_at`", "count")]
+    days_left: Annotated[
+        int | None, figure("Days from the watermark to `ends_at`", "count", metric=False)
+    ]
     planned_users: Annotated[int | None, figure("The planned size", "count")]
     users_to_go: Annotated[int | None, figure("`planned_users` less the mature users", "count")]
     ends_at: Annotated[

@@ -34,7 +34,7 @@ export function load(path, { body, slot, every = 1000, patience = 60_000, onAnsw
   if (slot && request.value) slots.set(slot, request.value);
   const { value, error, isRefused } = request;
   return {
-    value: value ?? (error ? undefined : slots.get(slot)),
+    value: value ?? (error && error !== NO_ANSWER ? undefined : slots.get(slot)),
     error,
     isRefused,
     isOwn: !!value,
