@@ -46,6 +46,7 @@ where = "event=ticket"
 label = "team"
 text = "subject"
 category = "plan"
+weighted = false  # Workers then learn side by side. In test_weighted they take turns.
 """
 _COLUMNS = ["event", "status", "provider", "user", "variant", "team", "subject", "plan"]
 _RECOUNT = {
