@@ -16,7 +16,9 @@ def reported(model, *values):
 @pytest.mark.parametrize("goal", [{"goal": "x"}, {"goal": "x>0"}, {"sum": "x"}])
 def test_a_user_with_a_null_counts_and_adds_nothing(goal):
     found = reported(Experiment(variant="arm", control="A", **goal), "1", "maybe", *NULLS)
-    assert (found.rows[0].trials, found.rows[0].total, found.rejected) == (1 + len(NULLS), 1, 1)
+    rejected = 0 if "sum" in goal else 1  # An unreadable amount fails a check instead.
+    assert (found.rows[0].total, found.rejected) == (1, rejected)
+    assert found.rows[0].trials == 2 + len(NULLS) - rejected
 
 
 @pytest.mark.parametrize("success", ["x", "x>0"])

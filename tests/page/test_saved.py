@@ -21,7 +21,7 @@ COUNTS = "arm,ok,user\nold,1,1\nold,0,2\nnew,1,3\nnew,1,4\n"
     [
         ("rate --success ok --prior 50%:4", "The prior fades", "MAP 62.5%"),
         ("experiment --unit user --variant arm --control old --goal ok", "new minus old", "+50.0"),
-        ("classify --label ok --category arm", "Accuracy", "Served"),
+        ("classify --label ok --category arm", "Accuracy", "Weighted 25.0%"),
     ],
 )
 def test_a_command_writes_its_page_as_one_file(cli, tmp_path, visit, command, title, words):
