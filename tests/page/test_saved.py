@@ -84,7 +84,7 @@ def test_a_notebook_shows_a_table_and_the_page_whose_tabs_work(notebook):
     expect(tile(frame, "MAP")).to_have_text("30.0%")
     assert traces(frame, "MLE and MAP")["MAP"]["y"][-1] == 0.3
     tab(frame, "routing")
-    expect(card(frame, "Accuracy")).to_contain_text("Served")
+    expect(card(frame, "Accuracy")).to_contain_text("Weighted 95.0%")
 
 
 def test_a_report_is_still_shown_once_its_updater_is_closed(notebook):
