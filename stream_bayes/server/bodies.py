@@ -4,11 +4,9 @@ A body is read within the limits. Its Content-Type is never looked at.
 """
 
 import codecs
-import gzip
-import io
 import re
 import zlib
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any, NamedTuple, TypeVar
 
@@ -32,10 +30,14 @@ Shape = TypeVar("Shape", bound=msgspec.Struct)
 
 _LONGEST_MESSAGE = 1_000
 _TOO_LARGE = f"the body is over {limits.BODY_BYTES // 2**20} MiB. Send it in parts."
-_NOT_WHOLE = "it is cut short, or goes on past its end"
 _EXCERPT_BYTES = 60
 PIECE_BYTES = 2**16
-_ZSTD_STEP_BYTES = 64  # Four of them may unzip to 128 KiB.
+# With the bytes to unzip at a time, which give 512 KiB at most.
+_UNZIPPERS: dict[str, tuple[Callable[[], Any], int]] = {
+    "gzip": (lambda: zlib.decompressobj(16 + zlib.MAX_WBITS), 512),
+    "deflate": (zlib.decompressobj, 512),
+    "zstd": (lambda: zstandard.ZstdDecompressor().decompressobj(), 16),
+}
 _values_in = msgspec.json.Decoder(msgspec.Raw).decode_lines
 _elements_of = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
@@ -173,47 +175,27 @@ def decoded(text: bytes, shape: type[Shape]) -> Shape:
 def unzipped_pieces(packed: bytes, coding: str) -> Iterator[bytes]:
     if coding not in _UNZIPPERS:
         raise HttpError(415, f'Content-Encoding: use gzip, deflate or zstd, not "{coding}".')
-    size = 0
+    new_stream, step = _UNZIPPERS[coding]
+    stream, size, piece = new_stream(), 0, bytearray()
     try:
-        for piece in _UNZIPPERS[coding](packed):
-            if (size := size + len(piece)) > limits.BODY_BYTES:
+        for start in range(0, len(packed), step):
+            rest = packed[start : start + step]
+            while rest:
+                if stream.eof and coding != "gzip":
+                    raise EOFError("it goes on past its end")
+                stream = new_stream() if stream.eof else stream  # gzip may have several members.
+                piece += stream.decompress(rest)
+                rest = stream.unused_data
+            if size + len(piece) > limits.BODY_BYTES:
                 raise LimitError(f"unzipped, {_TOO_LARGE}")
-            yield piece
-    except (OSError, EOFError, zlib.error, zstandard.ZstdError) as error:
+            if len(piece) >= PIECE_BYTES:
+                yield bytes(piece)
+                size, piece = size + len(piece), bytearray()
+        if not stream.eof:
+            raise EOFError("it is cut short")
+    except (EOFError, zlib.error, zstandard.ZstdError) as error:
         raise HttpError(400, f"Content-Encoding: the body is not {coding}: {error}.") from None
-
-
-def _gzip_pieces(packed: bytes) -> Iterator[bytes]:
-    reader = gzip.GzipFile(fileobj=io.BytesIO(packed))
-    while piece := reader.read(PIECE_BYTES):
-        yield piece
-
-
-def _deflate_pieces(packed: bytes) -> Iterator[bytes]:
-    stream = zlib.decompressobj()
-    while not stream.eof and (piece := stream.decompress(packed, PIECE_BYTES)):
-        packed = stream.unconsumed_tail
-        yield piece
-    if stream.unused_data or not stream.eof:
-        raise EOFError(_NOT_WHOLE)
-
-
-def _zstd_pieces(packed: bytes) -> Iterator[bytes]:
-    unzipper = zstandard.ZstdDecompressor()
-    reader = unzipper.stream_reader(packed, read_across_frames=True)
-    while piece := reader.read(PIECE_BYTES):
-        yield piece
-    # The reader, which can stop at a limit, takes a frame that is cut short for a whole one.
-    stream = unzipper.decompressobj()
-    for start in range(0, len(packed), _ZSTD_STEP_BYTES):
-        if stream.eof:
-            raise EOFError(_NOT_WHOLE)
-        stream.decompress(packed[start : start + _ZSTD_STEP_BYTES])
-    if stream.unused_data or not stream.eof:
-        raise EOFError(_NOT_WHOLE)
-
-
-_UNZIPPERS = {"gzip": _gzip_pieces, "deflate": _deflate_pieces, "zstd": _zstd_pieces}
+    yield bytes(piece)
 
 
 @contextmanager

@@ -147,10 +147,7 @@ async def unlearn(name: str, request: Request) -> Response:
 
 
 def classifier_of(request: Request, name: str) -> ClassifierRuntime:
-    runtime = service_of(request).runtime(name)
-    if not isinstance(runtime, ClassifierRuntime):
-        raise HttpError(404, f'"{name}" is no classifier. /v1/report has its estimates.')
-    return runtime
+    return service_of(request).runtime(name, ClassifierRuntime)
 
 
 def check_size(probabilities: int, way_out: str) -> None:

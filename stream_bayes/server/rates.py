@@ -10,7 +10,7 @@ from stream_bayes import limits
 from stream_bayes.models.rate.figures import DrawnRow
 from stream_bayes.models.rate.runtime import RateRuntime
 from stream_bayes.models.rate_rows import RateRow
-from stream_bayes.server.bodies import HttpError, body_of, decoded
+from stream_bayes.server.bodies import body_of, decoded
 from stream_bayes.server.openapi import described
 from stream_bayes.server.service import service_of
 
@@ -48,7 +48,7 @@ class Choice(msgspec.Struct):
 )
 async def estimates(name: str, request: Request) -> Response:
     """A rate's row for each of these groups, in order. One never seen has its prior."""
-    rate, body = _rate(request, name), await body_of(request)
+    rate, body = service_of(request).runtime(name, RateRuntime), await body_of(request)
 
     def rows() -> EstimatedRows:
         asked = decoded(body, EstimatesRequest)
@@ -63,17 +63,10 @@ async def estimates(name: str, request: Request) -> Response:
 )
 async def choose(name: str, request: Request) -> Response:
     """Thompson sampling: the groups with the highest draws from their posteriors, best first."""
-    rate, body = _rate(request, name), await body_of(request)
+    rate, body = service_of(request).runtime(name, RateRuntime), await body_of(request)
 
     def choice() -> Choice:
         asked = decoded(body, ChoiceRequest)
         return Choice(rate.choose(asked.groups, asked.top))
 
     return await service_of(request).answer(choice, is_lookup=True)
-
-
-def _rate(request: Request, name: str) -> RateRuntime:
-    runtime = service_of(request).runtime(name)
-    if not isinstance(runtime, RateRuntime):
-        raise HttpError(404, f'"{name}" is no rate. /v1/report has its figures.')
-    return runtime

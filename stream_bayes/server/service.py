@@ -16,7 +16,7 @@ from starlette.responses import Response
 from stream_bayes import limits
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.engine.worker import Worker
-from stream_bayes.errors import StreamBayesError, UnavailableError, did_you_mean
+from stream_bayes.errors import ConfigError, StreamBayesError, UnavailableError, did_you_mean
 from stream_bayes.models.runtime import Runtime
 from stream_bayes.report import Health
 from stream_bayes.server.bodies import RETRY_SOON, HttpError, json_response
@@ -29,6 +29,7 @@ from stream_bayes.waiting import not_ahead
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+_Runtime = TypeVar("_Runtime", bound=Runtime[Any])
 
 _REFRESH_SECONDS, _PROBE_SECONDS = 0.25, 0.5
 _TIMEOUT_SECONDS = 5
@@ -93,9 +94,12 @@ class Service:
             hint = did_you_mean(name[:100], self.config.models)
             raise HttpError(404, f'there is no model "{name}".{hint}')
 
-    def runtime(self, name: str) -> Runtime[Any]:
+    def runtime(self, name: str, kind: type[_Runtime]) -> _Runtime:
         self.check_model(name)
-        return self.reporter.runtimes[name]
+        try:
+            return self.reporter.runtime(name, kind, "ask /v1/report for its figures")
+        except ConfigError as error:
+            raise HttpError(404, str(error)) from None
 
     async def read(self, work: Callable[[], Result]) -> Result:
         return await self._in_thread(work, self._read_threads)
