@@ -14,7 +14,7 @@ from stream_bayes import limits
 from stream_bayes.buckets import MINUTE, widest_within
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
-from stream_bayes.models.keys import coded, group_key, key_of, key_rejections
+from stream_bayes.models.keys import coded, group_key, join_key, key_of, key_rejections
 from stream_bayes.models.operator import (
     PATTERN_EVENTS,
     BatchContext,
@@ -58,6 +58,7 @@ from stream_bayes.store.snapshot import DIFFERING, EVENTS, REJECTS, Counts
 
 _CHANGES = "changes"
 """Its one key has the events that were Debezium's updates and deletes, but were not read so."""
+_WORTH_SUMMING = 50_000
 _OFTEN = 0.05
 
 
@@ -149,8 +150,17 @@ class RateOperator(Operator):
         yield from (Rejection(why, mask & tried) for why, mask in self._trial_rejections(events))
 
     def count(self, events: Events, context: BatchContext) -> dict[str, pl.DataFrame]:
-        trials = self._trials_in(events).with_columns(context.moments(events))
-        return self.tables(trials, context.newest)
+        trials = self._outcomes(events).with_columns(context.moments(events))
+        groups = [events.text(field).alias(str(n)) for n, field in enumerate(self.by)]
+        if "time" in trials.columns and len(trials) >= _WORTH_SUMMING:
+            # Keys and buckets cost more than sums. No bucket splits a second, but for its edge.
+            times = trials["time"].to_numpy()
+            second = pl.Series("second", times // MICROSECONDS + (times - 1) // MICROSECONDS)
+            sums = pl.col("n", "total").cast(pl.Int64).sum()
+            trials = trials.group_by(*groups, second).agg(sums, pl.first("time"))
+            groups = [trials[group.name] for group in groups]
+        keyed = trials.select(join_key(groups, len(trials)), "n", "total", pl.last())
+        return self.tables(keyed, context.newest)
 
     def facts(self, events: Events, context: BatchContext) -> pl.DataFrame:
         assert self.things is not None
@@ -186,12 +196,12 @@ class RateOperator(Operator):
         return pl.Series(digests, dtype=pl.String).gather(places)
 
     def _trials_in(self, events: Events) -> pl.DataFrame:
-        return pl.DataFrame(key_of(events, self.by)).with_columns(
-            n=events.count(self._trials) if self._trials else 1,
-            total=events.count(self._successes)
-            if self._successes
-            else pl.Series(all_hold(self._success, events)),
-        )
+        return self._outcomes(events).with_columns(key_of(events, self.by))
+
+    def _outcomes(self, events: Events) -> pl.DataFrame:
+        won = events.count(self._successes) if self._successes else all_hold(self._success, events)
+        trials = events.count(self._trials) if self._trials else 1
+        return pl.DataFrame({"total": won}).with_columns(n=trials)
 
     def _tried(self, events: Events) -> Mask:
         """The events that make their key or unit a trial."""

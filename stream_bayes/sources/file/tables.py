@@ -5,7 +5,7 @@ import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from io import BytesIO
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import fastexcel
 import msgspec
@@ -20,7 +20,7 @@ from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.paths import candidate_names
 from stream_bayes.events.records import Decoded, Mask, Offsets, Records, Rejection
 from stream_bayes.events.values import mask_of, number_of
-from stream_bayes.sources.file.chunks import CHUNK_BYTES
+from stream_bayes.sources.file.chunks import CHUNK_BYTES, MOST_RECORDS
 from stream_bayes.sources.file.header import ROWS_SEEN, header_index
 
 _TOTAL_LABEL = r"(?i)total|\b(?:sum|summe|all|overall)\b|gesamt"
@@ -29,7 +29,7 @@ _PADDING = ' \t"\ufeff'
 _DAY_NUMBER = r"^\s*[2-6][0-9]{4}(?:[.,][0-9]+)?\s*$"  # From 1954 to 2091.
 _SMALL_NUMBER = r"^\s*[1-9][0-9]{0,6}(?:[.,][0-9]+)?\s*$"
 
-_FIRST_ROWS, _MOST_ROWS = 1_000, 250_000
+_FIRST_ROWS = 1_000
 _UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 
 # fastexcel warns of every empty column.
@@ -150,8 +150,8 @@ class TableReader:
         for column in printable:
             for part, data in _value_bytes(column, self.position):
                 sums[column.name, part] = crc32(data, sums.get((column.name, part), 0))
-                size += len(data)
-        self._step = min(max(CHUNK_BYTES * len(frame) // size, 1), _MOST_ROWS)
+                size += memoryview(data).nbytes
+        self._step = min(max(2 * CHUNK_BYTES * len(frame) // size, 1), MOST_RECORDS)
         offsets = np.arange(self.position, self.position + len(frame))
         self.position += len(frame)
         checksum = crc32(msgspec.json.encode(sorted(sums.items())))
@@ -175,20 +175,21 @@ def _json_lines(frame: pl.DataFrame) -> bytes:
     return written.getvalue() or b"{}\n" * len(frame)
 
 
-def _value_bytes(column: pl.Series, start: int) -> Iterator[tuple[str, bytes]]:
+def _value_bytes(column: pl.Series, start: int) -> Iterator[tuple[str, Any]]:
     """Which rows are null, and the other values, however wide the type that they were saved in."""
     if column.has_nulls():
-        yield "nulls", (column.is_null().arg_true().cast(pl.Int64) + start).to_numpy().tobytes()
+        yield "nulls", (column.is_null().arg_true().cast(pl.Int64) + start).to_numpy()
         if (column := column.drop_nulls()).is_empty():
             return
     if column.dtype in (pl.String, pl.Categorical, pl.Enum):
-        yield "texts", column.cast(pl.String).str.join("\0").cast(pl.Binary).item() + b"\0"
+        yield "texts", column.cast(pl.String).str.join("\0").cast(pl.Binary).item()
+        yield "texts", b"\0"
     elif isinstance(column.dtype, pl.Datetime):
-        yield str(column.dtype.time_zone), column.dt.epoch("us").to_numpy().tobytes()
+        yield str(column.dtype.time_zone), column.dt.epoch("us").to_numpy()
     elif column.dtype.is_integer() and column.dtype not in (pl.Int128, pl.UInt128):
-        yield "integers", column.to_numpy().astype(np.int64, copy=False).tobytes()
+        yield "integers", column.to_numpy().astype(np.int64, copy=False)
     elif column.dtype in (pl.Boolean, pl.Float64):
-        yield "numbers", column.to_numpy().tobytes()
+        yield "numbers", column.to_numpy()
     else:
         yield "json", _json_lines(column.to_frame())
 
