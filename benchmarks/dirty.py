@@ -46,6 +46,11 @@ def sound_logs(tests):
         ("Clean, A/A", shop.shop(1, tests), either),
         ("Mild dirt in both arms, A/A", shop.mildly_dirty(shop.shop(2, tests), 2), either),
         (f"Clean, {LIFT:+.0%} orders", shop.shop(3, tests, LIFT), ("ship",)),
+        (
+            f"Mild dirt, {LIFT:+.0%} orders",
+            shop.mildly_dirty(shop.shop(3, tests, LIFT), 3),
+            ("ship",),
+        ),
     ):
         ours = watch(log)
         blocked = share(ours, ["blocked"], tests)

@@ -177,6 +177,9 @@ _ONCE = _BY_REVENUE | {"goals": GOALS | {"revenue": GOALS["revenue"] | {"once_pe
 _PHASES = {
     "phases": [{"start": day(0), "split": "A=80,B=20"}, {"start": day(7), "split": "A=1,B=1"}]
 }
+_JOINS_LATE = {
+    "phases": [{"start": day(0), "split": "A=1,C=1"}, {"start": day(7), "split": "A=1,B=1"}]
+}
 _BUSIER_WEEK = everywhere(lost(~IS_VIEW & (day(7) > EXPOSED) & (pl.col("lot") < 0.6)))
 _SOONER = together(
     everywhere(changed(IS_ORDER, **after_exposure(5, 12))),
@@ -225,6 +228,18 @@ FAULTS = [
         settings={"goals": {name: GOALS[name] for name in ("order", "refund")}},
         **_ONLY_SEVERE,
     ),
+    Fault(
+        "Totals are in cents",
+        changed(IS_ORDER, total=TOTAL.cast(float, strict=False) * 100),
+        settings=_BY_REVENUE,
+    ),
+    Fault(
+        "A third of the totals are in yen",
+        changed(IS_ORDER, total=TOTAL * 150),
+        0.33,
+        settings=_BY_REVENUE,
+        **_ONLY_SEVERE,
+    ),
     # Repeats
     Fault("Orders are sent twice, with new ids", copied(IS_ORDER), settings=_BY_REVENUE),
     Fault(
@@ -243,6 +258,12 @@ FAULTS = [
         0.6,
         settings=_ONCE,
     ),
+    Fault(
+        "The same, with no `once_per`",
+        copied(IS_ORDER, **later(minutes=3)),
+        0.6,
+        settings=_BY_REVENUE,
+    ),
     Fault("The exposure fires again the next day", copied(IS_VIEW, **later(days=1))),
     # Lost events
     Fault("Orders stop on day 7", lost(IS_ORDER & (day(7) < TIME))),
@@ -250,6 +271,7 @@ FAULTS = [
         "A release renames the order on day 4",
         changed(IS_ORDER & (day(4) < TIME), event=pl.lit("purchase")),
     ),
+    Fault("Orders are logged only from day 2", lost(IS_ORDER & (day(2) > TIME))),
     Fault("Orders are lost on days 4 to 7", lost(IS_ORDER & TIME.is_between(day(4), day(7)))),
     Fault(
         "The guardrail is misspelt, and hides ten times the refunds",
@@ -288,6 +310,17 @@ FAULTS = [
     ),
     Fault("An undeclared ramp, as orders rise", together(_BUSIER_WEEK, _ramp), **_ONLY_SEVERE),
     Fault(
+        "An arm joins on day 7, as orders rise",
+        together(_BUSIER_WEEK, changed(IS_VIEW & (day(7) > EXPOSED), variant=pl.lit("A"))),
+        **_ONLY_SEVERE,
+    ),
+    Fault(
+        "The same, declared, in place of a third arm",
+        together(_BUSIER_WEEK, changed(IS_VIEW & (day(7) > EXPOSED), variant=pl.lit("C"))),
+        settings=_JOINS_LATE,
+        **_ONLY_SEVERE,
+    ),
+    Fault(
         "A declared ramp moves returning buyers",
         together(
             _ramp,
@@ -305,6 +338,7 @@ FAULTS = [
         **_ONLY_SEVERE,
     ),
     # Time
+    Fault("Exposures are stamped 20 minutes late", changed(IS_VIEW, **later(minutes=20))),
     Fault("Orders have a date and no time", changed(IS_ORDER, is_date=True)),
     Fault(
         "A third of the devices are 2 hours fast; orders come from a server",
@@ -339,15 +373,7 @@ FAULTS = [
 ]
 
 LIKE_AN_EFFECT = [
-    Fault("Orders are logged only from day 4", lost(IS_ORDER & (day(4) > TIME))),
     Fault("A blocker drops 40% of the orders", lost(IS_ORDER), 0.4),
-    Fault("Totals are in cents", changed(IS_ORDER, total=TOTAL * 100), settings=_BY_REVENUE),
-    Fault(
-        "Reloading the receipt, with no `once_per`",
-        copied(IS_ORDER, **later(minutes=3)),
-        0.6,
-        settings=_BY_REVENUE,
-    ),
-    Fault("Exposures are stamped 20 minutes late", changed(IS_VIEW, **later(minutes=20))),
+    Fault("No order is logged until day 4", lost(IS_ORDER & (day(4) > TIME))),
 ]
-"""Faults whose log a variant with a true effect could also have left."""
+"""These leave the very log of a variant that sells 40% less, or nothing until it is stopped."""

@@ -139,14 +139,6 @@ class StoredFacts:
         distinct = ids.unique().sort().to_list()
         return _frame(self._connection.each(sql, [distinct], self._model, *kinds))
 
-    def read_at(self, facts: pl.DataFrame) -> pl.DataFrame:
-        """Those that have the id, the kind and the time of any of these."""
-        # CROSS JOIN keeps SQLite from scanning the model's facts.
-        sql = f"""SELECT {", ".join(_FACT)} FROM {{rows}} CROSS JOIN facts
-            WHERE model = {self._model:d} AND id = column1 AND kind = column2 AND time = column3"""
-        keys = facts.select(_KEY).unique()
-        return _frame(self._connection.each(sql, [column.to_list() for column in keys]))
-
     def page(self, after: str) -> pl.DataFrame:
         """All facts of the next ids, in order. Empty after the last."""
         sql = f"{_SELECT} AND kind >= 0 AND id > ? ORDER BY id LIMIT {_FACTS_PER_PAGE}"
@@ -166,9 +158,19 @@ class StoredFacts:
         self._delete(-self._model, pl.concat([ids, facts["detail"]]).unique())
         self.add(facts)
 
-    def details(self, kind: int) -> list[str]:
-        sql = "SELECT DISTINCT detail FROM facts WHERE model = ? AND kind = ?"
-        return [detail for (detail,) in self._connection.run(sql, self._model, kind)]
+    def details(self, kind: int) -> Iterator[str]:
+        """A page of ids at a time, since each fact may have its own. Some come more than once."""
+        later = "FROM facts WHERE model = ? AND id > ?"
+        next_edge = f"SELECT id {later} ORDER BY id LIMIT 1 OFFSET {_FACTS_PER_PAGE}"
+        edges = [""]
+        while found := self._connection.run(next_edge, self._model, edges[-1]):
+            edges.append(found[0][0])
+        for at, after in enumerate(edges):
+            last = edges[at + 1 : at + 2]
+            sql = f"SELECT DISTINCT detail {later} AND kind = ? {'AND id <= ?' if last else ''}"
+            yield from (
+                one for (one,) in self._connection.run(sql, self._model, after, kind, *last)
+            )
 
     def ids_with(self, kind: int, details: list[str]) -> list[str]:
         sql = "SELECT id FROM facts WHERE model = ? AND kind = ? AND detail = ?"

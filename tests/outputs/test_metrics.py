@@ -112,6 +112,7 @@ def test_another_kind_keeps_its_busiest_rows_within_the_fixed_limit(monkeypatch)
     updater = updater_of({"x": model}, events)
     assert [s.value for s in series(updater, "experiment_trials")][:2] == [25, 25]
     assert series(updater, "series_left_out")[0].value > 0
+    assert sum("_experiment_" in one.name for one in series(updater)) <= limits.SERIES
 
 
 def test_a_store_that_is_down_gives_no_stale_estimate():

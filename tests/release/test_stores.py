@@ -25,12 +25,12 @@ def folder(request, tmp_path):
     return shutil.copytree(STORES / f"format-{request.param}", tmp_path, dirs_exist_ok=True)
 
 
-def figures(report, path=()):
+def figures(report, path=(), but=WORDS):
     """Every leaf by its path, but for warnings and sentences, whose wording is free to change."""
     if not isinstance(report, dict | list):
         return {path: report}
     parts = report.items() if isinstance(report, dict) else enumerate(report)
-    inner = (figures(part, (*path, name)) for name, part in parts if name not in WORDS)
+    inner = (figures(part, (*path, name), but) for name, part in parts if name not in but)
     return {place: leaf for found in inner for place, leaf in found.items()}
 
 
@@ -83,15 +83,16 @@ def test_it_reports_what_it_did_then(folder, cli, request):
         now = under_format_1_defaults(report, folder, cli)
     elif request.node.callspec.params["folder"] == 2:
         now = under_format_2_defaults(report, folder, cli)
-    for model in report["models"].values():
+    for name, model in report["models"].items():
         if "telling" in model:
             as_classifiers_report_today(model)
         if "recounting" in model and request.node.callspec.params["folder"] == 2:
             # Until a worker has counted it under today's rules. Its wait had a cap.
             model["recounting"], model["settings"]["crossover"] = True, "first"
-            for row in (*model["rows"], *model["overall"]):
-                if row["wait"] == 7 * 86_400:
-                    del row["wait"]
+            for part in ("rows", "overall"):
+                for row, today in zip(model[part], now["models"][name][part], strict=True):
+                    if row["wait"] == 7 * 86_400:
+                        assert today["wait"] >= row.pop("wait")
             for status in model["experiments"]:
                 del status["segment_log_evidence"]
     then, now = figures(report), figures(now)
@@ -124,7 +125,7 @@ def test_it_goes_on_as_if_every_event_were_read_today(folder, store_url, cli):
         for name in [name for name, model in models.items() if "tested" in model]:
             classes = [(row["group"], row["successes"]) for row in models[name]["rows"]]
             models[name] = {part: models[name][part] for part in COUNTED} | {"classes": classes}
-    assert figures(went_on) == roughly(figures(afresh))
+    assert figures(went_on, but={"warnings"}) == roughly(figures(afresh, but={"warnings"}))
 
 
 def test_its_idempotency_keys_still_hold(folder):

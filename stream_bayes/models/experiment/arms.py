@@ -1,7 +1,7 @@
 """An experiment's stored counts, laid out by experiment, goal, segment, variant and phase."""
 
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cache, cached_property, partial
@@ -44,6 +44,8 @@ from stream_bayes.store.snapshot import Counts
 
 _SUMS = (tables.ARMS, tables.SUMS, tables.KEYED)
 _MOST_KEYED_STEPS = 40
+_CLEAN_TWINS = 0.001
+"""Up to this share of the events, twins are what chance leaves in a clean log."""
 
 _Arm = tuple[str | None, ...]
 """Experiment, goal, variant and, for one segment, its values."""
@@ -344,6 +346,13 @@ class Arms:
                 own[:, variants.index(variant), int(phase)] = sums
         return found
 
+    @cached_property
+    def _sizes(self) -> dict[_Arm, dict[int, int]]:
+        found: dict[_Arm, dict[int, int]] = defaultdict(dict)
+        for (*arm, size), people in self._rows(tables.SIZES):
+            found[*arm][int(str(size))] = people
+        return found
+
     def _log(self, experiment: str, goal: str, conversions: Mapping[_Arm, Timeline]) -> GoalLog:
         variants, rule = self.compared(experiment), self.goals[goal]
         arms = [(experiment, goal, variant) for variant in variants]
@@ -372,6 +381,8 @@ class Arms:
             self.dated_share(goal),
             is_zero,
             self._phases[experiment][0].crowding,
+            [self._sizes.get(arm, {}) for arm in arms],
+            self.wait(experiment, goal),
         )
 
     def _blank_is_zero(self, experiment: str, goal: str) -> bool:
@@ -408,18 +419,23 @@ class Arms:
     def _undone(self, goal: str, groups: Sequence[Group], sums: Sums) -> Moments:
         """With twins counted once, and each bad amount at its arm's mean."""
         once, added = sums.copy(), np.zeros(sums.shape[1:])
-        once[-1] = np.frompyfunc(lambda keyed: keyed and keyed.once(), 1, 1)(sums[-1])
-        for name in SUM_NAMES:
-            once[tables.PLACES[name]] += sums[tables.PLACES[f"once {name}"]]
-        for at in np.flatnonzero(sums[tables.PLACES["bad"]].any(axis=-1)).tolist():
-            experiment, variant = str(groups[at]["experiment"]), str(groups[at]["variant"])
-            if variant in (variants := self.compared(experiment)):
-                tallies, place = self._tallies[experiment, goal], variants.index(variant)
-                readable = (tallies["events"] - tallies["bad"])[0, place].sum()
+        for at, group in enumerate(groups):
+            experiment, variant = str(group["experiment"]), str(group["variant"])
+            if variant not in (variants := self.compared(experiment)):
+                continue
+            tallies = self._tallies[experiment, goal].items()
+            own = Counter({name: one[0, variants.index(variant)].sum() for name, one in tallies})
+            if own["twins"] + own["per_twins"] > _CLEAN_TWINS * (own["events"] + own["per"]):
+                once[-1, at] = [keyed and keyed.once() for keyed in sums[-1, at]]
+                for name in SUM_NAMES:
+                    once[tables.PLACES[name], at] += sums[tables.PLACES[f"once {name}"], at]
+            if own["bad"]:
                 whole = self._sums([(experiment, goal, variant)], self._totals)
-                mean = whole[tables.PLACES["y"]].sum() / MILLIONTHS / max(readable, 1)
+                total = whole[tables.PLACES["y"]].sum() / MILLIONTHS
                 flaw = "unreadable" if self._blank_is_zero(experiment, goal) else "bad"
-                added[at] = mean * sums[tables.PLACES[flaw], at]
+                added[at] = (
+                    total / max(own["events"] - own["bad"], 1) * sums[tables.PLACES[flaw], at]
+                )
         moments = measure_of(self.goals[goal]).moments(once)
         moments.sum_y[...] += added
         return moments

@@ -1,6 +1,7 @@
 """Whether an experiment's log can bear a decision: its split, and the events of each goal.
 
-A check that fails says what to mend, and blocks its goal's verdicts, or those of every goal.
+A check that fails says what to mend, and blocks its goal's verdicts, or those of every goal. A
+check can be slower than a false verdict, so the decision also waits while one is in doubt.
 """
 
 import json
@@ -8,17 +9,18 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, timedelta
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import bdtrc
 
-from stream_bayes.buckets import DAY
+from stream_bayes.buckets import DAY, HOUR
 from stream_bayes.errors import some_of
 from stream_bayes.models.experiment.figures import Check, PhaseSplit, Shares, Split, segment_name
+from stream_bayes.models.experiment.maturity import delay_at
 from stream_bayes.models.experiment.rules import GoalRule, Weights
-from stream_bayes.models.experiment.tables import FLAWS, SAW_TWO
+from stream_bayes.models.experiment.tables import EARLY, FLAWS, SAW_TWO
 from stream_bayes.settings import EARLIEST, LATEST, MICROSECONDS, datetime_of
 from stream_bayes.stats.arrays import Floats, Integers
 from stream_bayes.stats.experiment import evidence
@@ -28,11 +30,19 @@ _STRAY_SHARE = _EXCLUDED_SHARE = _SEGMENT_SHARE = _DATED_SHARE = 0.01
 _SAW_TWO_SHARE = 0.1
 _FEWEST, _BY_LUCK = 5, 0.05
 _ODDS, _EXPECTED_LIFT = 100, 0.1
+DOUBT = float(np.log(10))
+"""The log evidence from which a check is in doubt."""
+_TWINS_BY_CHANCE = 0.01
+_DOUBLINGS, _OUTSIZED_SHARE = 6, 0.1
+"""Cents are 6.6 doublings from dollars, and a yearly price is only 3.6 from a monthly one."""
+_NIGHTLY_UPLOAD = 36 * HOUR * MICROSECONDS
 DATES_NEED_A_DAY = "events have a date and no time, so it must be 1d or more. Or send their times."
 _MEND = "Look for a fault in assignment or logging."
 _FIRST_DAY = date(1970, 1, 1)
 
 Segment = tuple[str | None, ...]
+Suspicions = Iterator[tuple[float, str]]
+"""Each fault that a check suspects: the log evidence, and what it is and how to mend it."""
 
 
 class InCluster(NamedTuple):
@@ -118,6 +128,9 @@ class GoalLog(NamedTuple):
     dated_share: float
     blank_is_zero: bool
     crowding: float
+    sizes: Sequence[Mapping[int, int]]
+    """Each variant's people, as in SIZES."""
+    wait: int
 
     def total(self, tally: str) -> Floats:
         """By variant."""
@@ -207,15 +220,22 @@ def split_warnings(split: Split, phases: Sequence[PhaseUsers]) -> Iterator[str]:
 
 def run_checks(split: Split, phases: Sequence[PhaseUsers], goals: Sequence[GoalLog]) -> list[Check]:
     checks = [_split(split, phases), _ramp(split, phases), _crossovers(split, phases[0].crowding)]
-    due = [(test, goal) for goal in goals for test in _tests_of(goal)]
+    due = [(goal.name, *test) for goal in goals for test in _tests_of(goal)]
     variants = len(split.shares) - len(split.strays)
-    bar = float(np.log(_ODDS * max(variants - 1, 1) * max(len(due), 1)))
-    return checks + [test(goal, bar) for test, goal in due]
+    bar = np.log(_ODDS * max(variants - 1, 1) * max(len(due), 1))
+    for goal, name, otherwise, suspicions in due:
+        log_evidence, fault = max(suspicions, default=(0, ""))
+        summary = fault if log_evidence >= DOUBT else otherwise
+        checks.append(_check(name, goal, summary, log_evidence >= bar, log_evidence))
+    return checks
 
 
-def _check(name: str, goal: GoalLog | None, fault: str | None, otherwise: str) -> Check:
-    own = goal.name if goal else None
-    return Check(name=name, goal=own, state="failed" if fault else "ok", summary=fault or otherwise)
+def _check(
+    name: str, goal: str | None, summary: str, failed: bool, log_evidence: float = 0
+) -> Check:
+    in_doubt = bool(log_evidence >= DOUBT and not failed)
+    state: Literal["ok", "failed"] = "failed" if failed else "ok"
+    return Check(name=name, goal=goal, state=state, in_doubt=in_doubt, summary=summary)
 
 
 def _split(split: Split, phases: Sequence[PhaseUsers]) -> Check:
@@ -243,7 +263,9 @@ def _split(split: Split, phases: Sequence[PhaseUsers]) -> Check:
         if sum(users) > _SEGMENT_SHARE * (split.clusters or split.users):
             fault = f"{found}. {_MEND}"
         otherwise = f"{found}. That is under 1% of them, so only the verdicts there are blocked."
-    return _check("split", None, fault, otherwise)
+    elif split.split_log_evidence >= DOUBT:
+        otherwise = f"{dealt} may not be split as planned ({shares_in_words(split.shares)})."
+    return _check("split", None, fault or otherwise, bool(fault), split.split_log_evidence)
 
 
 def _ramp(split: Split, phases: Sequence[PhaseUsers]) -> Check:
@@ -255,7 +277,9 @@ def _ramp(split: Split, phases: Sequence[PhaseUsers]) -> Check:
             "different times. If that was a ramp, declare it, with the true times if you know "
             f"them: {_ramp_settings(phases, compared)}"
         )
-    return _check("ramp", None, fault, "The split has not changed from one day to the next.")
+    has = "may have" if split.ramp_log_evidence >= DOUBT else "has not"
+    summary = fault or f"The split {has} changed from one day to the next."
+    return _check("ramp", None, summary, bool(fault), split.ramp_log_evidence)
 
 
 def _crossovers(split: Split, crowding: float) -> Check:
@@ -274,105 +298,140 @@ def _crossovers(split: Split, crowding: float) -> Check:
             f"{found}. Keep each user in one variant. If users were drawn again, give the second "
             "run a plan of its own, with `of` and `start`."
         )
-    return _check("crossovers", None, fault, f"{found}.")
+    return _check("crossovers", None, fault or f"{found}.", bool(fault))
 
 
-def _tests_of(goal: GoalLog) -> Iterator[Callable[[GoalLog, float], Check]]:
+def _tests_of(goal: GoalLog) -> Iterator[tuple[str, str, Suspicions]]:
+    """Each check's name, what it says while it is sound, and what it suspects."""
+    name, is_timed = goal.name, bool(goal.conversions)
     if goal.rule.sums:
-        yield _amounts
-    if goal.rule.measure != "rate" and goal.conversions:
-        yield _repeats
-    if goal.rule.is_adjusted:
-        yield _before
-    if goal.conversions:
-        yield _stalled
+        flaw = "unreadable" if goal.blank_is_zero else "bad"
+        bad, events = goal.total(flaw).sum(), goal.total("events").sum()
+        found = (
+            f"The amount of {name} is missing or no number in {bad:,.0f} of {events:,.0f} events"
+        )
+        yield "amounts", f"{found}.", chain(_bad_amounts(goal, flaw, found), _other_units(goal))
+    if goal.rule.measure != "rate" and is_timed:
+        twins = (goal.total("twins") + goal.total("per_twins")).sum()
+        found = f"{twins:,.0f} events of {name} repeat another, with the same user and amount"
+        yield "repeats", f"{found}.", _repeats(goal, found)
+    if goal.rule.is_adjusted or is_timed:
+        found = f"The arms are alike in {name} before the exposure."
+        yield "before", found, chain(_unequal_covariate(goal), _late_exposures(goal))
+    if is_timed:
+        silences = (one for place in range(len(goal.variants)) for one in _silences(goal, place))
+        yield "stalled", f"No arm's events of {name} have stopped.", silences
     if needs_times(goal.rule, goal.dated_share):
-        yield _dates
+        yield "dates", "", iter([(np.inf, f"`within` of {name}: {DATES_NEED_A_DAY}")])
 
 
-def _amounts(goal: GoalLog, bar: float) -> Check:
-    flaw, fault = "unreadable" if goal.blank_is_zero else "bad", None
-    bad, events = goal.total(flaw).sum(), goal.total("events").sum()
-    found = (
-        f"The amount of {goal.name} is missing or no number in {bad:,.0f} of {events:,.0f} events"
-    )
-    if shares := _unequal_shares(goal, flaw, bar):
-        fault = f"{found}, more often in one arm ({shares})."
-    elif bad == events >= _FEWEST:
-        fault = f"{found}."
-    advice = " Send it as a plain number, and 0 where there is none, or list its fields in `sum`."
-    if goal.rule.quantile:
-        advice = " Send it as a plain number."
-    return _check("amounts", goal, fault and fault + advice, f"{found}.")
+def _bad_amounts(goal: GoalLog, flaw: str, found: str) -> Suspicions:
+    advice = "Send it as a plain number"
+    if not goal.rule.quantile:
+        advice += ", and 0 where there is none, or list its fields in `sum`"
+    if goal.total(flaw).sum() == goal.total("events").sum() >= _FEWEST:
+        yield np.inf, f"{found}. {advice}."
+    for log_evidence, shares in _unequal_shares(goal, flaw):
+        yield log_evidence, f"{found}, more often in one arm ({shares}). {advice}."
 
 
-def _repeats(goal: GoalLog, bar: float) -> Check:
-    twins, fault = (goal.total("twins") + goal.total("per_twins")).sum(), None
-    found = (
-        f"{twins:,.0f} events of {goal.name} repeat another, with the same user, time and amount"
-    )
-    if shares := _unequal_shares(goal, "twins", bar) or _unequal_shares(goal, "per_twins", bar):
-        fault = (
-            f"{found}, more often in one arm ({shares}). Send each once, or name the field that "
-            'tells them apart: once_per = "order_id".'
+def _other_units(goal: GoalLog) -> Suspicions:
+    """Many of one arm's amounts are far from the control's median, as in cents or in yen."""
+    if not goal.sizes[0]:
+        return
+    usual = delay_at(goal.sizes[0], 0.5)
+    far = [
+        sum(n for size, n in arm.items() if abs(size - usual) >= _DOUBLINGS) for arm in goal.sizes
+    ]
+    if any(far):
+        people = np.array([sum(arm.values()) for arm in goal.sizes], float)
+        shares = _between_rates(goal, np.array(far, float)[:, None], people[:, None])
+        yield (
+            _log_evidence_of(shares, abs(shares.difference) > _OUTSIZED_SHARE),
+            f"The amounts of {goal.name} are over 30 times the usual, or under a 30th, more often "
+            f"in one arm ({_by_variant(goal, far / np.maximum(people, 1))} of the users who have "
+            "any). Send them all in one unit and currency.",
         )
-    return _check("repeats", goal, fault, f"{found}.")
 
 
-def _before(goal: GoalLog, bar: float) -> Check:
-    arms, fault = goal.everyone(), None
-    none = 0 * arms.n
-    past = Moments(arms.n, none, arms.sum_x, none, arms.var_x, none, none)
-    if _differ(evidence.mean_contrast(past.at([0]), past), bar):
-        means = zip(goal.variants, past.merged().mean_y, strict=True)
-        fault = (
+def _repeats(goal: GoalLog, found: str) -> Suspicions:
+    for flaw in ("twins", "per_twins"):
+        for log_evidence, shares in _unequal_shares(goal, flaw, _TWINS_BY_CHANCE):
+            yield (
+                log_evidence,
+                f"{found}, more often in one arm ({shares}). Send each once, or name the field "
+                'that tells them apart: once_per = "order_id".',
+            )
+
+
+def _unequal_covariate(goal: GoalLog) -> Suspicions:
+    if goal.rule.is_adjusted:
+        arms = goal.everyone()
+        none = 0 * arms.n
+        past = Moments(arms.n, none, arms.sum_x, none, arms.var_x, none, none)
+        yield (
+            _log_evidence_of(evidence.mean_contrast(past.at([0]), past)),
             f"The arms differ in what {goal.name} is adjusted by "
-            f"({', '.join(f'{variant} {mean:,.4g}' for variant, mean in means)}), which should be "
-            "from before the test. Log each exposure before the variant can act, and adjust by "
-            "nothing that it can change."
+            f"({_by_variant(goal, past.merged().mean_y, ',.4g')}), which should be from before the "
+            "test. Log each exposure before the variant can act, and adjust by nothing that it "
+            "can change.",
         )
-    return _check("before", goal, fault, f"The arms are alike in what {goal.name} is adjusted by.")
 
 
-def _stalled(goal: GoalLog, bar: float) -> Check:
-    faults = (_silence(goal, place, bar) for place in range(len(goal.variants)))
-    fault = next(filter(None, faults), None)
-    return _check("stalled", goal, fault, f"No arm's events of {goal.name} have stopped.")
+def _late_exposures(goal: GoalLog) -> Suspicions:
+    """More of one arm's users had an event just before their exposure, which chance forbids."""
+    if not goal.total(EARLY).any():
+        return
+    (early, either), users = goal.tallies[EARLY], goal.everyone().n
+    # If all clocks are a little off, a true winner has more of them, but not for each conversion.
+    by_user, by_event = (_between_rates(goal, early, n) for n in (users, either))
+    weaker = np.minimum(
+        *(evidence.mixed_log_evidence(one, _EXPECTED_LIFT) for one in (by_user, by_event))
+    )
+    shares = _by_variant(goal, early.sum(axis=-1) / np.maximum(users.sum(axis=-1), 1))
+    yield (
+        weaker.max(where=by_user.difference * by_event.difference > 0, initial=0),
+        f"The arms differ in how many users had an event of {goal.name} in the day before their "
+        f"exposure ({shares}). Log each exposure at the same step in every arm, with its own time.",
+    )
 
 
-def _silence(goal: GoalLog, place: int, bar: float) -> str | None:
-    """A time without this arm's conversions, though the others' and its own users kept coming."""
+def _silences(goal: GoalLog, place: int) -> Suspicions:
+    """Times without this arm's conversions, though the others' and its own users kept coming."""
     own, variant = goal.conversions[place], goal.variants[place]
     if not len(own.times):
-        return None
+        return
     everyone, converted = Timeline.of(goal.conversions), own.n.sum()
     # A silence may come before each of its buckets, and after the last.
     edges = np.append(EARLIEST, everyone.times)
     starts = np.append(EARLIEST, own.times)
     ends = edges[np.append(everyone.times.searchsorted(own.times), -1)]
+    if goal.dated_share > _DATED_SHARE:  # A day's events are all at its end.
+        ends = ends - DAY * MICROSECONDS
 
-    def is_odd(people: Timeline, later: int = 0) -> NDArray[np.bool_]:
+    def log_evidence(people: Timeline, later: int = 0) -> Floats:
         meanwhile = np.maximum(people.until(ends - later) - people.until(starts - later), 0)
         others = np.maximum(people.until(edges[-1:] - later) - meanwhile - converted, 0)
         alone, by = max(converted / goal.crowding, 1), goal.crowding
-        return evidence.silence_log_evidence(alone, others / by, meanwhile / by) >= bar
+        return evidence.silence_log_evidence(alone, others / by, meanwhile / by)
 
-    if not (found := is_odd(everyone)).any():
-        return None
+    if (found := log_evidence(everyone)).max() < DOUBT:
+        return
     # An arm is also silent if it converts sooner or later, or gets no users.
     exposed, delay = goal.exposures(variant)
     for later in (delay // 2, delay):
-        found &= is_odd(exposed, goal.rule.after + later)
-    if not found.any():
-        return None
+        found = np.minimum(found, log_evidence(exposed, goal.rule.after + later))
+    if ends[-1] - starts[-1] < min(_NIGHTLY_UPLOAD, goal.wait):  # They may yet come in time.
+        found[-1] = min(found[-1], DOUBT)
     at = int(found.argmax())
     when = [f"from {datetime_of(int(starts[at]) + 1):%F %H:%M}"] if at else []
-    if at < len(own.times):
+    if at < len(own.times) and found[at] >= DOUBT:
         when.append(f"until {datetime_of(int(ends[at]) + 1):%F %H:%M}")
-    return (
+    yield (
+        found[at],
         f"{variant} had no event of {goal.name} {' '.join(when)} UTC, while the other arms had. "
         "Mend the variant or its logging, and send what is missing, or choose other users with "
-        "`start` or `end`."
+        "`start` or `end`.",
     )
 
 
@@ -381,29 +440,33 @@ def needs_times(rule: GoalRule, dated_share: float) -> bool:
     return dated_share > _DATED_SHARE and (rule.within or LATEST) < DAY * MICROSECONDS
 
 
-def _dates(goal: GoalLog, _bar: float) -> Check:
-    return _check("dates", goal, f"`within` of {goal.name}: {DATES_NEED_A_DAY}", "")
+def _unequal_shares(goal: GoalLog, flaw: str, by_over: float = 0) -> Suspicions:
+    """With each arm's share of events that have the flaw. It is a ratio over users."""
+    if goal.total(flaw).any():
+        n, products = goal.everyone().n, goal.tallies[f"{flaw}*"][0]
+        arms = Moments.of_sums(
+            np.array([n, n, *goal.tallies[flaw], *goal.tallies[FLAWS[flaw]], products])
+        )
+        found = evidence.ratio_contrast(arms.at([0]), arms).widened(goal.crowding)
+        shares = goal.total(flaw) / np.maximum(goal.total(FLAWS[flaw]), 1)
+        yield _log_evidence_of(found, abs(found.difference) > by_over), _by_variant(goal, shares)
 
 
-def _unequal_shares(goal: GoalLog, flaw: str, bar: float) -> str | None:
-    """Each arm's share of events with the flaw, if they differ. It is a ratio over users."""
-    if not goal.total(flaw).any():
-        return None
-    n = goal.everyone().n
-    products = goal.tallies[f"{flaw}*"][0]
-    arms = Moments.of_sums(
-        np.array([n, n, *goal.tallies[flaw], *goal.tallies[FLAWS[flaw]], products])
-    )
-    if not _differ(evidence.ratio_contrast(arms.at([0]), arms).widened(goal.crowding), bar):
-        return None
-    shares = goal.total(flaw) / np.maximum(goal.total(FLAWS[flaw]), 1)
+def _between_rates(goal: GoalLog, some: Floats, people: Floats) -> evidence.Contrast:
+    arms = Moments.of_rate(some, people)
+    found = evidence.rate_contrast(arms.at([0]), arms)
+    return found.widened(goal.crowding)
+
+
+def _log_evidence_of(found: evidence.Contrast, matters: Any = True) -> float:
+    """That some arm differs from the control, among those where it matters."""
+    return float(evidence.mixed_log_evidence(found, _EXPECTED_LIFT).max(where=matters, initial=0))
+
+
+def _by_variant(goal: GoalLog, values: Floats, style: str = ".1%") -> str:
     return ", ".join(
-        f"{name} {share:.1%}" for name, share in zip(goal.variants, shares, strict=True)
+        f"{name} {one:{style}}" for name, one in zip(goal.variants, values, strict=True)
     )
-
-
-def _differ(found: evidence.Contrast, bar: float) -> bool:
-    return bool((evidence.mixed_log_evidence(found, _EXPECTED_LIFT) >= bar).any())
 
 
 def shares_in_words(shares: Shares) -> str:

@@ -127,15 +127,23 @@ def decide(
         return Conclusion("blocked", None, names, summary)
     if not variants:
         return Conclusion("wait", None, [], f"Wait: nothing can be compared on {primary} yet.")
-    if unheard:
+    doubts = (f"the check {one.name} is in doubt. {one.summary}" for one in checks if one.in_doubt)
+    if reason := f"{unheard}." if unheard else next(doubts, None):
         so_far = f" So far, {_losses(harmful)}." if harmful else ""
-        return Conclusion("wait", None, [], f"Wait: {unheard}.{so_far}")
+        return Conclusion("wait", None, [], f"Wait: {reason}{so_far}")
+    # Until its first event, an arm that is not logged leaves the same log as one that is broken.
+    unlogged = dict.fromkeys(arm.name for arm in harmful for row in arm.harms if not row.successes)
+    silent = (
+        f" {_listed(unlogged)} has no such event at all: look at its logging too."
+        if unlogged
+        else ""
+    )
     if len(harmful) == len(variants):
-        return Conclusion("roll_back", None, names, f"Roll back: {_losses(harmful)}.")
+        return Conclusion("roll_back", None, names, f"Roll back: {_losses(harmful)}.{silent}")
     rule = _no_worse if aim == "no_worse" else _among_the_rest
     decision, winner, summary = rule([v for v in variants if not v.harms], progress)
     if harmful:
-        summary += f" Stop {_listed(names)}: {_losses(harmful)}."
+        summary += f" Stop {_listed(names)}: {_losses(harmful)}.{silent}"
     warned = [
         f"{arm.name} on {row.goal_in_words}"
         for arm in variants

@@ -37,8 +37,10 @@ from stream_bayes.stats.experiment.keyed import bins_of
 
 EXPOSURE, LINK, BACKLINK, EXCLUDE, FIRST_STREAM = range(5)
 ALIAS = 1
-MISSING, UNREADABLE, DATED, TWIN = "mudt"
-"""The marks: no amount, one that is no number, a date with no time, and a stored event's copy."""
+MISSING, UNREADABLE, DATED = "mud"
+"""The marks: no amount, one that is no number, and a date with no time."""
+LONGEST_READ = 500
+"""A person or an id with more facts gets a summary. It merges the streams that have more."""
 _ALIAS_FIELDS = ("alias", "previousId", "previous_id")
 """As PostHog, Segment and RudderStack name them."""
 _PART = 30_000
@@ -61,9 +63,6 @@ class FactStore(Protocol):
     def read(self, ids: pl.Series, kinds: tuple[int, int] = ...) -> pl.DataFrame:
         """The facts of distinct ids, of the kinds from one number through another."""
 
-    def read_at(self, facts: pl.DataFrame) -> pl.DataFrame:
-        """Those that have the id, the kind and the time of any of these."""
-
     def add(self, facts: pl.DataFrame) -> None: ...
 
     def summaries(self, ids: pl.Series) -> pl.DataFrame: ...
@@ -85,19 +84,6 @@ def facts_of(
         amount=pl.lit(amount, pl.Int64),
         n=pl.lit(1, pl.Int64),
     )
-
-
-def with_twins_marked(new: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
-    """Of events with the same id, time and amount, all but one are twins, whichever came first."""
-    detail, same = pl.col("detail"), ("id", "kind", "time", "amount", "detail")
-    both = pl.concat([stored.filter(KIND >= FIRST_STREAM), new])
-    if both.filter(KIND >= FIRST_STREAM).select(same[:3]).hash_rows().is_unique().all():
-        return new
-    is_first = both.select(pl.struct(same).is_first_distinct()).to_series().tail(len(new))
-    # Two events on one day, with nothing else to tell them by, are most likely two.
-    is_vague = detail.str.contains(DATED) & (pl.col("amount") == 0)
-    is_twin = (KIND >= FIRST_STREAM) & ~is_first & ~HAS_KEY & ~is_vague
-    return new.with_columns(detail=pl.when(is_twin).then(TWIN + detail).otherwise(detail))
 
 
 def in_parts(facts: pl.DataFrame) -> Iterator[pl.DataFrame]:

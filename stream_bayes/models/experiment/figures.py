@@ -195,6 +195,9 @@ class Check(Part, kw_only=True):
     state: Annotated[
         Literal["ok", "failed"], figure("A check is `ok` or has `failed`", "word", metric="check")
     ]
+    in_doubt: Annotated[
+        bool, figure("Whether it is close to failing, so that the decision waits", metric=False)
+    ]
     summary: Annotated[str, figure("What was found, and what to mend", metric=False)]
 
     @property
@@ -253,7 +256,7 @@ class ExperimentStatus(Split, kw_only=True):
     ]
     checks: list[Check]
     near_verdict: Annotated[
-        bool, figure("Whether an undecided goal has over half of its `log_threshold`", metric=False)
+        bool, figure("Whether a goal is halfway to a verdict, or a check in doubt", metric=False)
     ]
     early_warning: Annotated[
         bool, figure("Whether some variant has one on some goal, while it runs", metric=False)

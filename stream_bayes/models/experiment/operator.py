@@ -72,8 +72,8 @@ _RECOUNTING = (
     "counted under the new."
 )
 _OLD_RULES = (
-    "Events that an earlier release counted are gone from the sources. So the rules on dates, bad "
-    "amounts and repeats hold for events after {:%F %T} UTC."
+    "Events that an earlier release counted are gone from the sources. So the rules on dates and "
+    "bad amounts hold for events after {:%F %T} UTC."
 )
 
 _Compared = list[list[ExperimentRow]]
@@ -321,7 +321,8 @@ class ExperimentOperator(Operator):
             **conclusion._asdict(),
             harmful_segments=[one for one in harmed if one["variant"] not in conclusion.harmful],
             checks=arms.checks[name],
-            near_verdict=any(row.is_near_verdict for row in own),
+            near_verdict=any(row.is_near_verdict for row in own)
+            or any(check.in_doubt for check in arms.checks[name]),
             control=plan.control_name,
             primary=primary,
             aim=aim,

@@ -1,6 +1,5 @@
 """From people's facts to what each did in each run: their arm, and a number for every goal."""
 
-import re
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -8,7 +7,15 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from stream_bayes.models.experiment.facts import EXCLUDE, EXPOSURE, MISSING, TWIN, UNREADABLE
+from stream_bayes.buckets import DAY, MINUTE
+from stream_bayes.models.experiment.facts import (
+    DATED,
+    EXCLUDE,
+    EXPOSURE,
+    LONGEST_READ,
+    MISSING,
+    UNREADABLE,
+)
 from stream_bayes.models.experiment.measures import (
     BASE,
     Digits,
@@ -21,14 +28,17 @@ from stream_bayes.models.experiment.measures import (
 from stream_bayes.models.experiment.rules import GoalRule, Rules, Run
 from stream_bayes.models.keys import coded, split_key
 from stream_bayes.settings import EARLIEST, LATEST, MICROSECONDS
-from stream_bayes.stats.arrays import Integers
+from stream_bayes.stats.arrays import Floats, Integers
 
 CROSSOVER, LEFT_OUT = 1, 2
 REASONS = {CROSSOVER: "crossover", LEFT_OUT: "exclude"}
 DELAY_EDGES = np.append(0, 2 ** np.arange(39))
 """In seconds. A delay is counted at the first of these that it does not pass."""
-_ALL, _BAD, _ONCE = "", f"[{MISSING}{UNREADABLE}]", f"^(?:[^{TWIN}]|$)"
-"""Patterns that pick a stream's facts by their marks."""
+_ALL, _BAD, _TWINS, _ONCE, _READABLE = "", f"[{MISSING}{UNREADABLE}]", "twins", "once", "readable"
+"""Which of a stream's facts to pick. Any other text is a pattern of marks."""
+_JUST_BEFORE = DAY * MICROSECONDS
+_ONE_VISIT = 30 * MINUTE * MICROSECONDS
+_POWERS_OF_TEN = 10 ** np.arange(19)
 
 
 class RunArm(NamedTuple):
@@ -56,19 +66,22 @@ class GoalOutcome(NamedTuple):
     """For a count or a sum: the events, and those with each flaw. See `tables.FLAWS`."""
     without_twins: Measured | None
     """If anyone here has twins."""
+    early: NDArray[np.bool_]
+    """Whether they had one of its events in the day before their exposure."""
+    typical: Floats | None
+    """The mean amount of their events."""
 
 
 class Outcomes:
     """A row for each participant: one person in one run, from their earliest exposure in it."""
 
     def __init__(self, facts: pl.DataFrame, rules: Rules, frozen: Collection[str]) -> None:
-        """Each fact has its owner's number as `person`, and for CUPED when its id was `joined`."""
+        """Each fact has its owner's number as `person`, and perhaps when its id was `joined`."""
         self._facts = {one.name: one.to_numpy() for one in facts if one.dtype == pl.Int64}
         person, self._details = self._facts["person"], facts["detail"]
         self._rules, self._people = rules, int(person.max(initial=-1)) + 1
         self._timelines: dict[tuple[int, str, bool], _Timeline] = {}
-        self._streams: dict[int, tuple[Integers, pl.Series | None]] = {}
-        """By kind, the rows of its facts, and their marks if any has one."""
+        self._picked: dict[tuple[int, str], Integers] = {}
         self._searched: list[Integers] = []
         self._graded: list[tuple[Integers, Integers]] = []
         self.arms, rows, arm = self._exposures_in_runs(facts["detail"], frozen)
@@ -81,7 +94,7 @@ class Outcomes:
         participant = person * len(self.arms) + runs[arm]
         joined = self._facts.get("joined", np.full_like(self._facts["time"], EARLIEST))[rows]
         keys = (arm, time, participant) if rules.timed else (arm, participant)
-        order = np.lexsort((joined, *keys) if rules.is_adjusted else keys)
+        order = np.lexsort((joined, *keys) if "joined" in self._facts else keys)
         firsts = np.flatnonzero(np.diff(participant[order], prepend=-1))
         self.person, self.arm = person[order[firsts]], arm[order[firsts]]
         self.time = np.minimum.reduceat(time[order], firsts)
@@ -110,7 +123,10 @@ class Outcomes:
         return phases
 
     def boundaries(self) -> pl.DataFrame:
-        """Each `person` and `time` at which it mattered whether a fact came before or after."""
+        """Each `person` and `time` at which it mattered whether a fact came before or after.
+
+        Those that are `for_joins` say the same of the time at which its id was joined.
+        """
         runs = [self._rules.default, *self._rules.runs.values()]
         edges = np.unique([EARLIEST, *(edge for run in runs for edge in (run.start, run.end))])
         pairs = [(np.arange(self._people).repeat(len(edges)), np.tile(edges, self._people))]
@@ -118,8 +134,10 @@ class Outcomes:
         for opens, closes in self._graded:
             cuts = np.minimum(opens[:, None] + DELAY_EDGES * MICROSECONDS + 1, closes[:, None])
             pairs.append((self.person.repeat(len(DELAY_EDGES)), cuts.ravel()))
-        people, times = zip(*pairs, strict=True)
-        return pl.DataFrame({"person": np.concatenate(people), "time": np.concatenate(times)})
+        pairs += [(self.person, self.time), (self.person, self._joined)]
+        person, time = np.concatenate(pairs, axis=1)
+        for_joins = np.arange(len(person)) >= len(person) - 2 * len(self.person)
+        return pl.DataFrame({"person": person, "time": time, "for_joins": for_joins.astype(int)})
 
     def _exposures_in_runs(
         self, details: pl.Series, frozen: Collection[str]
@@ -169,23 +187,32 @@ class Outcomes:
         converted, kind = span.events > 0, goal.kinds[goal.steps[-1]]
         some = np.flatnonzero(converted)
         who, times, events = some, span.first[some], np.ones_like(some)
-        tallies, without_twins = {}, None
+        tallies, without_twins, typical = {}, None, None
+        before = kind, self.time - _JUST_BEFORE, self.time
+        early = self._span(*before).events > 0 if self._rules.timed else converted & False
+        if early.any():
+            early = self._span(*before, known=True).events > 0
         if not measure_of(goal).is_share:
             if self._rules.timed:
                 self._graded.append((opens, closes))
                 who, times, events = self._timeline(kind).events(self.person, opens, closes)
-            tallies["events"] = (self._span(kind, opens, closes) if goal.quantile else span).events
-            flaws = {"bad": (kind, _BAD), "unreadable": (kind, UNREADABLE), "twins": (kind, TWIN)}
+            whole = self._span(kind, opens, closes) if goal.quantile else span
+            tallies["events"] = whole.events
+            if goal.sums:
+                typical = (whole.high * float(BASE) + whole.low) / np.maximum(whole.events, 1)
+            flaws = {"bad": (kind, _BAD), "unreadable": (kind, UNREADABLE), "twins": (kind, _TWINS)}
             if goal.per:
                 tallies["per"] = self._span(goal.kinds[goal.per], opens, closes).events
-                flaws["per_twins"] = goal.kinds[goal.per], TWIN
+                flaws["per_twins"] = goal.kinds[goal.per], _TWINS
             for name, (own, marks) in flaws.items():
                 if len(self._rows(own, marks)):
                     tallies[name] = self._span(own, opens, closes, marks).events
             if "twins" in tallies or "per_twins" in tallies:
                 without_twins = self._measured(goal, opens, closes, _ONCE)[1]
         delays = who, times - opens[who], events
-        return GoalOutcome(measured, converted, span.first, delays, tallies, without_twins)
+        return GoalOutcome(
+            measured, converted, span.first, delays, tallies, without_twins, early, typical
+        )
 
     def _measured(
         self, goal: GoalRule, opens: Integers, closes: Integers, marks: str
@@ -241,7 +268,7 @@ class Outcomes:
     def _covariate(self, kind: int) -> Digits:
         """Several exposures may each carry it, so it is their mean."""
         always = np.full_like(self.time, EARLIEST), np.full_like(self.time, LATEST)
-        span = self._span(kind, *always, f"^[^{MISSING}{UNREADABLE}]*$", known=True)
+        span = self._span(kind, *always, _READABLE, known=True)
         high, rest = np.divmod(span.high, np.maximum(span.events, 1))
         return digits_of(high, (rest * BASE + span.low) // np.maximum(span.events, 1))
 
@@ -250,7 +277,7 @@ class Outcomes:
     ) -> Span:
         """With `known`, only of the ids that were known to be theirs at their exposure."""
         self._searched += [opens, closes]
-        known = known and bool((self._facts["joined"] > EARLIEST).any())
+        known = known and "joined" in self._facts
         owner = np.arange(len(self.person)) if known else self.person
         return self._timeline(kind, marks, known).between(owner, opens, closes)
 
@@ -269,17 +296,45 @@ class Outcomes:
         return self._timelines[kind, marks, known]
 
     def _rows(self, kind: int, marks: str) -> Integers:
-        if kind not in self._streams:
-            rows = np.flatnonzero(self._facts["kind"] == kind)
-            details = self._details.gather(rows)
-            if self._rules.has_keys:
-                details = details.str.split_exact("\t", 1).struct[0]
-            self._streams[kind] = rows, details if (details != "").any() else None
-        rows, own = self._streams[kind]
-        if own is None or marks == _ALL:
-            return rows if re.search(marks, "") else rows[:0]
-        found: Integers = rows[own.str.contains(marks).to_numpy()]
+        if (kind, marks) not in self._picked:
+            self._picked[kind, marks] = self._pick(kind, marks)
+        return self._picked[kind, marks]
+
+    def _pick(self, kind: int, marks: str) -> Integers:
+        if marks == _ALL:
+            return np.flatnonzero(self._facts["kind"] == kind)
+        rows = self._rows(kind, _ALL)
+        if marks == _TWINS:
+            return self._twins(rows) if self._rules.timed else rows[:0]
+        if marks in (_ONCE, _READABLE):
+            return np.setdiff1d(rows, self._rows(kind, _TWINS if marks == _ONCE else _BAD), True)
+        found: Integers = rows[
+            self._details.gather(rows).str.contains(f"^[a-z]*{marks}").to_numpy()
+        ]
         return found
+
+    def _twins(self, rows: Integers) -> Integers:
+        """The events that repeat one of the same person's, with the same amount and time.
+
+        An amount of four digits or more seldom comes twice by chance, so there it is enough that
+        they are in one visit, as when a receipt is reloaded.
+        """
+        person = self._facts["person"][rows]
+        events = np.bincount(person, self._facts["n"][rows])[person]
+        rows = rows[np.flatnonzero((events > 1) & (events <= LONGEST_READ))]
+        if not len(rows):
+            return rows
+        details = self._details.gather(rows)
+        person, amount, time = (self._facts[name][rows] for name in ("person", "amount", "time"))
+        marks, joined = coded(details)[1], self._facts.get("joined", self._facts["time"])[rows]
+        third_digit = _POWERS_OF_TEN[np.maximum(_POWERS_OF_TEN.searchsorted(abs(amount)) - 3, 0)]
+        reach = np.where(amount % third_digit, _ONE_VISIT, 0)
+        # Two events on one day, with nothing else to tell them by, are most likely two.
+        reach[details.str.contains(DATED).to_numpy() & (amount == 0)] = -1
+        order = np.lexsort((joined, time, marks, amount, person))
+        is_same = ~np.diff([person[order], amount[order], marks[order]]).any(axis=0)
+        twins: Integers = rows[order[1:][is_same & (np.diff(time[order]) <= reach[order[1:]])]]
+        return twins
 
 
 class _Timeline:

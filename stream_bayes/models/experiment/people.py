@@ -34,9 +34,9 @@ from stream_bayes.models.experiment.facts import (
     IS_LINK,
     KIND,
     LINK,
+    LONGEST_READ,
     FactStore,
     facts_of,
-    with_twins_marked,
 )
 from stream_bayes.models.experiment.outcomes import Outcomes
 from stream_bayes.models.experiment.rules import Rules
@@ -44,9 +44,6 @@ from stream_bayes.models.experiment.state import ExperimentState
 from stream_bayes.models.keys import coded, split_key
 from stream_bayes.settings import EARLIEST
 from stream_bayes.stats.arrays import Integers
-
-LONGEST_READ = 500
-"""A person or an id with more facts gets a summary."""
 
 # Every summary has a header, but for format 2's, which covered single ids and are ignored.
 _CUT, _HEADER, _COVERED = -2, -3, -4
@@ -147,8 +144,6 @@ class OutcomeDiff:
             touched = (new := _without_known(new, loaded.facts))["id"].unique()
         self._store.lock(locked)
         people = self._load(loaded, touched, lambda facts: pl.concat([facts, new]), locked)
-        if self._rules.timed:
-            new = with_twins_marked(new, self._events_beside(loaded, new))
         outcomes = self._summarizing(loaded, people, new)
         self._store.add(new)
         return outcomes, np.repeat([-1, 1], len(people))
@@ -160,14 +155,6 @@ class OutcomeDiff:
         facts = _numbered([loaded.facts, change(loaded.facts)], people, self._rules)
         self._store.replace_summaries(people, loaded.facts.clear())
         return Outcomes(facts, self._rules, self._frozen), np.repeat([-1, 1], len(people))
-
-    def _events_beside(self, loaded: People, new: pl.DataFrame) -> pl.DataFrame:
-        """The stored facts that new ones may be twins of. A summary does not tell."""
-        if (summarized := _with_summary(loaded.facts)).is_empty():
-            return loaded.facts
-        is_summarized = _ID.is_in(summarized.implode())
-        theirs = new.filter(is_summarized, KIND >= FIRST_STREAM)
-        return pl.concat([loaded.facts.filter(~is_summarized), self._store.read_at(theirs)])
 
     def _load(
         self, loaded: People, touched: pl.Series, change: Change, locked: pl.Series
@@ -304,7 +291,7 @@ def _affected(touched: pl.Series, before: pl.DataFrame, after: pl.DataFrame) -> 
 def _numbered(sides: list[pl.DataFrame], people: pl.Series, rules: Rules) -> pl.DataFrame:
     """These people's facts that count, with their `person`. Each side has numbers of its own.
 
-    For CUPED, each also has the time at which its id was `joined` to the person.
+    If any has one, each also has the time at which its id was `joined` to the person.
     """
     links = [_logins(side) for side in sides]
     columns = [
@@ -335,7 +322,7 @@ def _numbered(sides: list[pl.DataFrame], people: pl.Series, rules: Rules) -> pl.
         )
     if rules.has_keys:
         facts = _once_per_key(facts)
-    return facts if rules.is_adjusted else facts.drop("joined")
+    return facts if (facts["joined"] > EARLIEST).any() else facts.drop("joined")
 
 
 def _once_per_key(facts: pl.DataFrame) -> pl.DataFrame:
@@ -376,9 +363,9 @@ def _with_summary(facts: pl.DataFrame) -> pl.Series:
 
 def _cuts_missing(facts: pl.DataFrame, boundaries: pl.DataFrame) -> pl.Series:
     """The ids whose summary lacks a cut that their `person` needs."""
-    cuts = facts.filter(KIND == _CUT)
+    cuts = facts.filter(KIND == _CUT).rename({"amount": "for_joins"})
     needed = cuts.select("id", "person").unique().join(boundaries, on="person")
-    return needed.join(cuts, on=["id", "time"], how="anti")["id"].unique()
+    return needed.join(cuts, on=["id", "time", "for_joins"], how="anti")["id"].unique()
 
 
 def _summarized(facts: pl.DataFrame, boundaries: pl.DataFrame) -> tuple[pl.Series, pl.DataFrame]:
@@ -396,25 +383,35 @@ def _summarized(facts: pl.DataFrame, boundaries: pl.DataFrame) -> tuple[pl.Serie
     backlinks = facts_of(own.filter(KIND == BACKLINK)["id"].unique(), BACKLINK)
 
     cuts = facts.select("owner", "person").unique().join(boundaries, on="person")
-    cuts = cuts.select(id="owner", time="time", cut="time").unique().sort("time")
+    cuts = cuts.select("for_joins", "time", id="owner", cut="time").unique().sort("time")
     # Another id's mark must not pass for the person's own, which would then not be stored.
     is_borrowed = (KIND == EXCLUDE) & (pl.col("owner") != _ID)
     detail = pl.when(is_borrowed).then(pl.lit("member")).otherwise("detail")
+    activity = facts.filter(_IS_ACTIVITY)
     if "joined" in facts.columns:
-        joined = pl.col("joined")
+        # A time between two cuts stands for all others there.
+        own = cuts.filter(for_joins=1).select(owner="id", joined="time", last="time")
+        activity = activity.sort("joined").join_asof(
+            own, on="joined", by="owner", check_sortedness=False
+        )
+        joined = pl.col("last") + (pl.col("joined") > pl.col("last"))
         detail = (
             pl.when(joined > EARLIEST).then(pl.format("{}\n{}", detail, joined)).otherwise(detail)
         )
+    # A short stream's events stay apart, so that its twins can be found.
+    is_short = (KIND >= FIRST_STREAM) & (pl.col("n").sum().over("owner", "kind") <= LONGEST_READ)
     merged = (
-        facts.filter(_IS_ACTIVITY)
-        .with_columns(id="owner", detail=detail)
+        activity.with_columns(
+            id="owner", detail=detail, apart=pl.when(is_short).then(pl.row_index())
+        )
         .sort("time")
         .join_asof(cuts, on="time", by="id", check_sortedness=False)
-        .group_by("id", "kind", "detail", pl.col("cut").fill_null(EARLIEST))
+        .group_by("id", "kind", "detail", "apart", pl.col("cut").fill_null(EARLIEST))
         .agg(pl.col("time").min(), pl.col("amount").cast(pl.Int128).sum(), pl.col("n").sum())
         .with_columns(pl.col("amount").cast(pl.Int64, strict=False))
     )
-    parts = headers, links, backlinks, facts_of(cuts["id"], _CUT, cuts["time"]), merged
+    cuts = facts_of(cuts["id"], _CUT, cuts["time"], amount=cuts["for_joins"])
+    parts = headers, links, backlinks, cuts, merged
     summaries = pl.concat(part.select(headers.columns) for part in parts)
     # A person whose amounts overflow is left without one.
     return ids, summaries.filter(pl.col("amount").is_not_null().all().over("id"))

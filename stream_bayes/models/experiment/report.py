@@ -11,7 +11,7 @@ from msgspec import field
 from msgspec.structs import replace
 
 from stream_bayes.errors import ConfigError, did_you_mean, some_of
-from stream_bayes.models.experiment.checks import shares_in_words
+from stream_bayes.models.experiment.checks import DOUBT, shares_in_words
 from stream_bayes.models.experiment.figures import (
     ExperimentRow,
     ExperimentStatus,
@@ -26,8 +26,6 @@ _ALL_SEGMENTS = "(all)"
 _BY_URGENCY = ("roll_back", "blocked", "ship", "keep_control", "wait")
 _CHANCE_IS_NO_VERDICT = "A chance this extreme also comes by luck, to someone who keeps looking."
 _SEGMENTS_NEED_MORE = " Each further segment raises the bar."
-# A hundredth of the evidence that breaks a split, so that one at the edge is announced once.
-_SOUND_AGAIN = math.log(10)
 _PASSED_AGAIN_SECONDS = 600
 
 _InForce = Mapping[str, Any]
@@ -242,7 +240,7 @@ def _checks(model: str, status: ExperimentStatus) -> Iterator[State]:
     """But those of the split, which have a type of their own."""
     subject = subject_of(model, {"experiment": status.experiment})
     for check in status.checks:
-        if check.name not in ("split", "ramp"):
+        if check.name not in ("split", "ramp") and not check.in_doubt:
             group = {"experiment": status.experiment, "check": check.name, "goal": check.goal}
             found = "has failed, so the decision is blocked" if check.failed else "passes again"
             text = f"{subject}: the check {check.name} {found}. {check.summary}"
@@ -262,7 +260,7 @@ def _split(model: str, split: Split) -> Iterator[State]:
         segments = some_of([*map(segment_name, split.broken_segments)])
         text = f"{subject}: the split is not as planned for {segments}. Verdicts there are blocked."
         yield State("split", group, "broken", text, split)
-    elif max(evidence) < _SOUND_AGAIN:
+    elif max(evidence) < DOUBT:  # So that one at the edge is announced once.
         yield State("split", group, OK, f"{subject}: the split is as planned again.", split)
 
 
@@ -304,10 +302,9 @@ def _check_notes(status: ExperimentStatus) -> Iterator[str]:
             for one in status.harmful_segments
         ]
         yield f"Worse in one segment: {some_of(found)}."
-    if passed := dict.fromkeys(one.name for one in status.checks if not one.failed):
-        failed = {one.name for one in status.checks if one.failed}
-        names = ", ".join(name for name in passed if name not in failed)
-        yield f"Checks passed: {names or 'none'}."
+    open_ = {one.name for one in status.checks if one.failed or one.in_doubt}
+    passed = dict.fromkeys(one.name for one in status.checks if one.name not in open_)
+    yield f"Checks passed: {', '.join(passed) or 'none'}."
 
 
 def _what_was_counted(settings: _InForce, as_of: datetime | None) -> Iterator[str]:

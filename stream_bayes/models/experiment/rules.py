@@ -116,10 +116,6 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
         return planned or {experiment: self.default}
 
     @property
-    def is_adjusted(self) -> bool:
-        return any(goal.is_adjusted for goal in self.goals.values())
-
-    @property
     def has_keys(self) -> bool:
         return any(goal.once_per or goal.cluster for goal in self.goals.values())
 

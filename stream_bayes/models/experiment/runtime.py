@@ -251,7 +251,7 @@ class ExperimentRuntime(Runtime[ExperimentOperator]):
             others: list[str] = []
             renamed: dict[str, str] = {}
             for kind in (EXPOSURE, *(stream.kind for stream in streams)):
-                named = list(filter(person.is_mentioned, facts.details(kind)))
+                named = sorted(set(filter(person.is_mentioned, facts.details(kind))))
                 others += facts.ids_with(kind, named)
                 renamed |= {detail: person.redacted(detail) for detail in named}
             affected = pl.Series("id", [*ids, *others], pl.String).unique()

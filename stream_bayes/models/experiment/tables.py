@@ -53,6 +53,10 @@ CONVERSIONS = "conversions"
 TALLIES = "tallies"
 """By run, goal, variant, phase and tally, the sum and the sum of squares over people. A flaw has
 a second row, with `*` after its name: the sum of its products with what it is a share of."""
+SIZES = "sizes"
+"""People by run, goal, variant and the power of two of their mean amount, unless that is zero."""
+EARLY = "early"
+"""A row of TALLIES: people with an event just before their exposure, and with one then or after."""
 FLAWS = {"bad": "events", "unreadable": "events", "twins": "events", "per_twins": "per"}
 """What each is a share of. An amount is bad if it is missing or unreadable."""
 VARIANTS = "variants"
@@ -70,6 +74,7 @@ TABLES = (
     DELAYS,
     CONVERSIONS,
     TALLIES,
+    SIZES,
     VARIANTS,
     EXCLUDED,
 )
@@ -151,8 +156,12 @@ def tables_of(
             tables[KEYED] += _keyed(
                 measure_of(goal), outcome, counted, clusters, cells, key, history
             )
-        if outcome.tallies:
-            tables[TALLIES] += _tallies(outcome, counted, cells, run + label + stratum)
+        tables[TALLIES] += _tallies(outcome, counted, cells, run + label + stratum)
+        if outcome.typical is not None and len(some := np.flatnonzero(outcome.typical)):
+            sizes = _Cells(outcomes.arm[some], np.frexp(outcome.typical[some])[1])
+            key = (runs + label + variants).gather(sizes.keys[0])
+            key += pl.Series(sizes.keys[1]).cast(pl.String)
+            tables[SIZES].append(_rows(key, sizes.sum(counted[some])))
         if rules.timed and len(some := np.flatnonzero(converted)):
             keys, (who, delay, events) = runs + label + variants, outcome.delays
             delays = _Cells(outcomes.arm[who], _delay_edges(delay))
@@ -260,6 +269,8 @@ def _quarter_hours(times: Integers) -> Integers:
 def _tallies(
     outcome: GoalOutcome, sign: Integers, cells: _Cells, keys: pl.Series
 ) -> Iterator[pl.DataFrame]:
+    early, either = outcome.early, outcome.early | outcome.converted
+    yield _rows(keys + f"\t{EARLY}", cells.sum(sign * early), cells.sum(sign * either))
     for tally, own in outcome.tallies.items():
         sums = {tally: (own, own**2)}
         if tally in FLAWS:

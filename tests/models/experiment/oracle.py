@@ -110,3 +110,9 @@ def people(events):
     database.register("given", pl.DataFrame(events, schema=schema))
     found = database.execute(_QUERY)
     return pl.DataFrame(found.fetchall(), [column[0] for column in found.description], orient="row")
+
+
+def summarize_after(monkeypatch, facts, modules=("people", "outcomes")):
+    """For "outcomes" alone, there are no more summaries, but the same twins as with them."""
+    for module in modules:
+        monkeypatch.setattr(f"stream_bayes.models.experiment.{module}.LONGEST_READ", facts)

@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 
 from stream_bayes import ConfigError, Experiment, Updater
+from tests.models.experiment.oracle import summarize_after
 from tests.models.experiment.test_maturity import DAY, HOUR, SHOP, START
 from tests.models.experiment.test_verdicts import updater_of, users
 
@@ -231,17 +232,58 @@ def test_orders_sent_twice_block_unless_each_counts_once(measure):
     assert row(found, "g").total == row(found, "g", "A").total
 
 
-@pytest.mark.parametrize("longest_read", [3, 500])
+@pytest.mark.parametrize("longest_read", [35, 500])
 def test_twins_are_found_in_any_order_and_behind_a_summary(longest_read, monkeypatch, store_url):
-    monkeypatch.setattr("stream_bayes.models.experiment.people.LONGEST_READ", longest_read)
+    summarize_after(monkeypatch, longest_read)
     orders = [{"event": "order", "total": n % 3, "t": START + n % 6 // 2} for n in range(30)]
-    events = [{"event": "saw", "variant": "A", "t": START}, *orders]
+    orders += [{"event": "order", "total": 49.99, "t": START + 60 * n} for n in (1, 20, 45, 90)]
+    events = [*({"event": "saw", "variant": "A", "t": START + n} for n in range(60)), *orders]
     random.Random(0).shuffle(events)
     with Updater({"e": Experiment(**SHOP, goals={"g": REVENUE})}, store_url, time="t") as updater:
         for at in range(0, len(events), 4):
             updater.update([event | {"user": "u"} for event in events[at : at + 4]])
         checks = {one.name: one for one in updater.report()["e"].experiments[0].checks}
-    assert checks["repeats"].summary.startswith("24 events of g repeat another")
+    assert checks["repeats"].summary.startswith("26 events of g repeat another")
+
+
+@pytest.mark.parametrize(
+    ("total", "expected"),
+    [(pl.col("total"), ("blocked", ("repeats", "g"))), (pl.lit("0.99"), ("ship",))],
+)
+def test_a_reload_is_a_twin_unless_its_amount_may_come_twice_by_chance(total, expected):
+    orders = [one.with_columns(total=total) for one in (*SAME[2:], did(B, 0.06, 240))]
+    assert outcome(report(A, B, *orders, goals={"g": REVENUE})) == expected
+
+
+@pytest.mark.parametrize(
+    ("factor", "share", "expected"),
+    [(100, 1, "blocked"), (0.001, 1, "blocked"), (150, 0.3, "blocked"), (12, 1, "ship")],
+)
+def test_amounts_in_another_unit_block_and_a_yearly_price_does_not(factor, share, expected):
+    orders = did(B, 0.1).with_columns(pl.col("total").cast(float))
+    is_hit = pl.int_range(pl.len()) < share * pl.len()
+    orders = orders.with_columns(pl.col("total") * pl.when(is_hit).then(factor).otherwise(1))
+    found = report(A, B, did(A, 0.1), orders, goals={"g": REVENUE})
+    assert outcome(found) == (expected, *[("amounts", "g")] * (expected == "blocked"))
+
+
+def test_exposures_that_are_stamped_late_in_one_arm_block():
+    found = report(*SAME[:3], did(B, 0.1, np.resize([-600, 60], 600)), goals={"order": ORDER})
+    assert outcome(found) == ("blocked", ("before", "order"))
+    assert "(A 0.0%, B 5.0%)" in found.experiments[0].summary
+
+
+@pytest.mark.parametrize("early", [(0.1, 0.1), (0.1, 0.15)], ids=["their past", "all clocks"])
+def test_events_before_the_exposure_in_both_arms_block_no_winner(early):
+    past = (did(arm.reverse(), share, -600) for arm, share in zip((A, B), early, strict=True))
+    assert outcome(report(A, B, did(A, 0.1), did(B, 0.15), *past, goals={"g": ORDER})) == ("ship",)
+
+
+def test_a_verdict_waits_while_a_check_is_in_doubt():
+    [status] = updater_of(users({"A": (300, 1_000), "B": (200, 1_160)})).report()["e"].experiments
+    assert (status.decision, status.harmful, status.failed_checks) == ("wait", [], [])
+    assert status.summary.startswith("Wait: the check split is in doubt. Users may not be split")
+    assert "So far, B is worse" in status.summary
 
 
 def one(events, reading=(), **settings):
@@ -316,13 +358,31 @@ def test_an_arm_whose_events_stop_is_blocked_even_once_they_go_on(days):
     assert not found.experiments[0].early_warning
 
 
+@pytest.mark.parametrize(("within", "expected"), [("2d", "wait"), ("1h", "blocked")])
+def test_a_night_without_events_is_in_doubt_if_they_may_yet_come_in_time(within, expected):
+    orders = BETTER[3].filter(pl.col("t") < START + 9 * DAY)
+    found = report(*BETTER[:3], orders, goal="event=order", within=within)
+    assert found.experiments[0].decision == expected
+    assert "B had no event" in found.experiments[0].summary
+
+
+def test_an_arm_that_has_only_dates_has_not_stalled():
+    def at(frame, style):
+        return frame.with_columns(pl.from_epoch("t").dt.strftime(style))
+
+    frames = *(at(one, "%FT%T") for one in BETTER[:3]), at(BETTER[3], "%F")
+    assert outcome(report(*frames, goals={"order": ORDER})) == ("ship",)
+
+
 def test_an_arm_that_converts_sooner_or_never_has_not_stalled():
     slow = did(A, 0.1, RANDOM(0).integers(0, 6 * DAY, 600))
     assert outcome(report(A, B, slow, did(B, 0.1), goal="event=order", within="7d")) == ("wait",)
     assert outcome(
         report(A, B, did(A, 0.1), did(B, 0.1, 5 * DAY), until=10, goal="event=order")
     ) == ("wait",)
-    assert outcome(report(A, B, did(A, 0.1), goal="event=order")) == ("roll_back",)
+    never = report(A, B, did(A, 0.1), goal="event=order")
+    assert outcome(never) == ("roll_back",)
+    assert never.experiments[0].summary.endswith("look at its logging too.")
 
 
 def test_a_mean_near_zero_is_decided():

@@ -13,7 +13,16 @@ from stream_bayes.models.experiment.tables import SUMS, sum_of, table_in
 from stream_bayes.models.keys import split_key
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.keyed import StoredFacts
-from tests.models.experiment.oracle import GOALS, HOUR, SETTINGS, START, people, shop, stream
+from tests.models.experiment.oracle import (
+    GOALS,
+    HOUR,
+    SETTINGS,
+    START,
+    people,
+    shop,
+    stream,
+    summarize_after,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -69,7 +78,7 @@ def test_every_kind_of_goal_equals_a_query(seed, store_url):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_summaries_change_nothing(seed, store_url, monkeypatch):
-    monkeypatch.setattr("stream_bayes.models.experiment.people.LONGEST_READ", 6)
+    summarize_after(monkeypatch, 6)
     with fed(shop(), events := stream(seed), store_url, (20, 60)) as updater:
         assert_equals_the_query(updater, events)
         with updater._database.reading() as connection:

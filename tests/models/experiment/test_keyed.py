@@ -12,6 +12,7 @@ from stream_bayes.models.experiment.rules import GoalRule
 from stream_bayes.models.experiment.tables import no_sums
 from stream_bayes.stats.experiment import evidence
 from stream_bayes.stats.experiment.keyed import Keyed, bins_of
+from tests.models.experiment.oracle import summarize_after
 from tests.models.experiment.test_facts import exported
 from tests.models.experiment.test_maturity import DAY, SHOP, START
 
@@ -114,8 +115,9 @@ def test_a_history_ends_at_the_report(shop):
 def test_summaries_and_twins_change_no_quantile(monkeypatch):
     events = stream(40, 20)
     events = pl.concat([events, events.tail(30)]).sample(fraction=1, shuffle=True, seed=2)
+    summarize_after(monkeypatch, 3, ["outcomes"])
     whole = counted(events, cluster="account").report().to_dict()
-    monkeypatch.setattr("stream_bayes.models.experiment.people.LONGEST_READ", 3)
+    summarize_after(monkeypatch, 3)
     assert counted(*events.iter_slices(60), cluster="account").report().to_dict() == whole
 
 

@@ -8,7 +8,7 @@ import pytest
 from stream_bayes import Updater
 from stream_bayes.engine.maintenance import Maintenance
 from stream_bayes.store.keyed import StoredFacts
-from tests.models.experiment.oracle import HOUR, START, shop, stream
+from tests.models.experiment.oracle import HOUR, START, shop, stream, summarize_after
 from tests.models.experiment.test_facts import (
     assert_equals_the_query,
     exported,
@@ -52,7 +52,7 @@ def rows_read(monkeypatch):
 
 @pytest.fixture
 def short_reads(monkeypatch):
-    monkeypatch.setattr("stream_bayes.models.experiment.people.LONGEST_READ", 5)
+    summarize_after(monkeypatch, 5)
 
 
 @pytest.mark.parametrize(
@@ -67,14 +67,14 @@ def test_a_batch_reads_no_more_after_80_000_events_than_after_2_000(
 
         def send(start, end):
             rows_read.clear()
-            updater.update([event(n) | {"t": START + n} for n in range(start, end)])
+            # A summary has a row for each doubling of the delay, so these are all in one.
+            updater.update([event(n) | {"t": START + (n and 2**17 + n)} for n in range(start, end)])
             return sum(rows_read)
 
         send(0, 2_000)
         early = send(2_000, 2_000 + BATCH)
         send(2_000 + BATCH, 80_500)
-        # A summary has a row for each stream and doubling of the delay, and may be read twice.
-        assert send(80_500, 81_000) - 2 * 2 * 6 <= early < 2 * BATCH
+        assert send(80_500, 81_000) <= early < 2 * BATCH
         bought = updater.report()["m"].rows[0]
         assert (bought.successes, bought.trials) == totals
         assert exported(updater)["orders"].sum() == 40_500
@@ -104,6 +104,7 @@ def tangled(seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_summaries_of_tangled_people_change_nothing_in_any_order(seed, store_url, request):
     events, model = tangled(seed), shop(crossover="first", exclude=None)
+    summarize_after(request.getfixturevalue("monkeypatch"), 5, ["outcomes"])
     whole = fed(model, events, sizes=(700, 700))
     assert stored_sums(whole)
     request.getfixturevalue("short_reads")
@@ -174,6 +175,7 @@ def test_aliases_give_the_same_people_in_any_order_and_in_a_recount(seed, store_
     for event in chance.sample([event for event in events if "user" in event], 12):
         event["alias"] = chance.choice(ids)
     model = shop(anonymous=["device", "alias"], exclude=None)
+    summarize_after(request.getfixturevalue("monkeypatch"), 5, ["outcomes"])
     whole = fed(model, events, sizes=(300, 300))
     assert len(exported(whole)) < len(exported(fed(shop(exclude=None), events, sizes=(300, 300))))
     request.getfixturevalue("short_reads")
