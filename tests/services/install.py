@@ -14,8 +14,8 @@ from tests.services.sdks import install_sdks
 _POLICY = Path("/usr/sbin/policy-rc.d")
 
 
-def missing_packages() -> list[str]:
-    return sorted({package for program, package in DEBIAN_PACKAGES.items() if not find(program)})
+def missing(packages: dict[str, str]) -> list[str]:
+    return sorted({package for program, package in packages.items() if not find(program)})
 
 
 @contextmanager
@@ -51,12 +51,13 @@ def conda_install() -> None:
 
 
 def main() -> None:
-    if missing_packages() and os.geteuid() == 0 and shutil.which("apt-get"):
-        apt_install(missing_packages())
-    if not all(map(find, CONDA_PACKAGES)) and shutil.which("micromamba"):
+    if missing(DEBIAN_PACKAGES) and os.geteuid() == 0 and shutil.which("apt-get"):
+        apt_install(missing(DEBIAN_PACKAGES))
+    if missing(CONDA_PACKAGES) and shutil.which("micromamba"):
         conda_install()
-    if missing := [*missing_packages(), *(name for name in CONDA_PACKAGES if not find(name))]:
-        print(f"Some tests will be skipped. Install: {' '.join(missing)}", file=sys.stderr)
+    for maker, packages in (("Debian", DEBIAN_PACKAGES), ("conda-forge", CONDA_PACKAGES)):
+        if lacking := " ".join(missing(packages)):
+            print(f"Some tests will be skipped. Install {maker}'s {lacking}", file=sys.stderr)
     if find("java") and find("mvn"):
         kafka_jars()
     install_sdks()

@@ -2,6 +2,9 @@
 
 import os
 import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -13,13 +16,20 @@ DEBIAN_PACKAGES = {
     "pgbouncer": "pgbouncer",
     "prometheus": "prometheus",
     "promtool": "prometheus",
+    "prometheus-alertmanager": "prometheus-alertmanager",
+    "amtool": "prometheus-alertmanager",
     "chromium": "chromium",
     "openssl": "openssl",
     "curl": "curl",
     "npm": "npm",
 }
-# Debian 12's docker-compose is too old to read the Compose file.
-CONDA_PACKAGES = {"docker-compose": "docker-compose=5.5.1"}
+# Debian 12 has no Helm or API server, and its docker-compose is too old to read the Compose file.
+CONDA_PACKAGES = {
+    "docker-compose": "docker-compose=5.5.1",
+    "helm": "kubernetes-helm=4.2.0",
+    "kube-apiserver": "kubernetes-server=1.34.3",
+    "etcd": "etcd=3.4.16",
+}
 CONDA_PREFIX = Path(
     os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "stream-bayes-tools"
 )
@@ -46,3 +56,16 @@ def require(program: str) -> Path:
     return find(program) or pytest.skip(
         f"needs {program}: install it ({maker}'s package is {packages[program]})"
     )
+
+
+@contextmanager
+def running(command: list[str | Path], folder: Path, log: str = "servers.log") -> Iterator[None]:
+    """A server in this folder, with nothing of our environment, and killed at the end."""
+    with (
+        (folder / log).open("a") as output,
+        subprocess.Popen(command, cwd=folder, env={}, stdout=output, stderr=output) as process,
+    ):
+        try:
+            yield
+        finally:
+            process.kill()
