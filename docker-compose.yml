@@ -100,6 +100,27 @@ services:
       start_period: 60s
     restart: unless-stopped
 
+  alertmanager:
+    image: prom/alertmanager:v0.34.1
+    ports: ["127.0.0.1:9093:9093"]
+    volumes:
+      - ./deploy/alertmanager:/etc/alertmanager:ro
+      - alertmanager:/alertmanager
+    healthcheck:
+      test: [CMD, wget, -qO-, "http://127.0.0.1:9093/-/ready"]
+      interval: 5s
+      start_period: 60s
+    restart: unless-stopped
+
+  # In place of a pager: `docker compose logs receiver` shows what Alertmanager has sent.
+  receiver:
+    build: .
+    entrypoint: [python, /etc/receiver.py, "0.0.0.0:8080"]
+    init: true
+    volumes:
+      - ./deploy/alertmanager/receiver.py:/etc/receiver.py:ro
+    restart: unless-stopped
+
   grafana:
     image: grafana/grafana:13.3.1
     ports: ["127.0.0.1:3000:3000"]
@@ -108,6 +129,8 @@ services:
       GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:-demo}
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/rates.json
       GF_ANALYTICS_REPORTING_ENABLED: "false"
+      # The Prometheus data source is a plugin, which would leave its pin at each start.
+      GF_PLUGINS_PREINSTALL_AUTO_UPDATE: "false"
     volumes:
       - ./deploy/grafana/provisioning:/etc/grafana/provisioning:ro
       - ./deploy/grafana/dashboards:/etc/grafana/dashboards:ro
@@ -128,4 +151,5 @@ volumes:
   kafka:
   postgres:
   prometheus:
+  alertmanager:
   grafana:

@@ -53,5 +53,5 @@ def worst_first(states):
 
 def variables(metric, *names):
     """The job, and then variables of which each narrows the next."""
-    narrowing = (any_of(name, metric, "job", *names[:at]) for at, name in enumerate(names))
+    narrowing = (any_of(name, metric, *names[:at]) for at, name in enumerate(names))
     return [choice("job", JOB), *narrowing]

@@ -87,9 +87,16 @@ def board(uid, title, variables, panels):
     return finished
 
 
-def choice(name, metric, *within):
-    """A variable with one value of a metric's label, among those that `within` leave."""
-    selector = f"{metric}{{{', '.join(_chosen(within))}}}" if within else metric
+def choice(name, metric, *within, among=()):
+    """A variable with one value of a metric's label, of those that other variables leave.
+
+    Those `within` have one value, and those `among` any number.
+    """
+    # Here Grafana may turn backticks into double quotes, where the escapes of `:regex` fail.
+    # So this uses its default format, which suits double quotes.
+    matchers = [f'{one}="${{{one}}}"' for one in within]
+    matchers += [f'{one}=~"${{{one}}}"' for one in among]
+    selector = f"{metric}{{{', '.join(matchers)}}}" if within else metric
     return (
         dashboard.QueryVariable(name)
         .datasource(_DATASOURCE)
@@ -101,10 +108,10 @@ def choice(name, metric, *within):
     )
 
 
-def any_of(name, metric, *within):
+def any_of(name, metric, *among):
     """A variable with any number of values, and at first all."""
     return (
-        choice(name, metric, *within)
+        choice(name, metric, "job", among=among)
         .multi(True)
         .include_all(True)
         .all_value("(?s).*")

@@ -101,12 +101,7 @@ def models() -> dict[str, Model]:
                 "refund": {"when": "event=Refund", "prior": "3%:100", "better": "lower"},
             },
         ),
-        "phishing": Classifier(
-            where="event=Page",
-            label="kind",
-            category=list(_PAGE_FEATURES),
-            weighted=True,
-        ),
+        "phishing": Classifier(where="event=Page", label="kind", category=list(_PAGE_FEATURES)),
     }
 
 
@@ -143,17 +138,23 @@ def events() -> Iterator[ScheduledEvent]:
             for channel, rate in SIGNUP_RATES.items()
         ),
         _trials({"event": "Delivery"}, "late", LATE_RATE),
-        *map(_payments, PAYMENT_RATES),
         *_with_later(_impressions),
         *_with_later(_parcels),
         _shoppers(),
         _web_pages(),
     ]
-    for number, (second, event) in enumerate(heapq.merge(*streams, key=lambda due: due.second)):
+    # Payments keep their pace, since a fall in their number is an alarm, and would page.
+    merged = heapq.merge(
+        *map(_slowed, streams), *map(_payments, PAYMENT_RATES), key=lambda due: due.second
+    )
+    for number, (second, event) in enumerate(merged):
+        yield ScheduledEvent(second, {"id": number, **event})
+
+
+def _slowed(stream: Iterator[ScheduledEvent]) -> Iterator[ScheduledEvent]:
+    for second, event in stream:
         afterwards = max(second - FULL_SPEED_SECONDS, 0)
-        yield ScheduledEvent(
-            second + afterwards * (_SLOWER_AFTERWARDS - 1), {"id": number, **event}
-        )
+        yield ScheduledEvent(second + afterwards * (_SLOWER_AFTERWARDS - 1), event)
 
 
 def write_at_once(path: Path) -> None:

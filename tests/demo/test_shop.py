@@ -42,13 +42,13 @@ def test_the_decision_comes_within_a_minute():
     assert (test.decision, test.winner) == ("ship", "one-page")
 
 
-def test_the_outage_is_found_and_ends():
+def test_the_outage_is_found_and_ends_and_no_other_alarm_follows():
     def alarms(second):
         return {row.group["provider"]: row.alarm for row in report_at(second)["payments"].rows}
 
     assert alarms(shop.OUTAGE_START) == {"card": None, "invoice": None}
     assert alarms(shop.OUTAGE_END) == {"card": "low", "invoice": None}
-    (alarm,) = report_at(shop.FULL_SPEED_SECONDS)["payments"].alarms
+    (alarm,) = report_at(400)["payments"].alarms
     assert (alarm.group, alarm.alarm) == ({"provider": "card"}, "low")
     assert alarm.end is not None
 

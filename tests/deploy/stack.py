@@ -1,6 +1,7 @@
 """The files of deploy/, put to work without Docker or Grafana."""
 
 import json
+import os
 import re
 import subprocess
 import time
@@ -11,10 +12,12 @@ import httpx
 import yaml
 
 from tests.services import free_port, require
+from tests.services.programs import running
 
 ROOT = Path(__file__).parents[2]
 PROMETHEUS_CONFIG = ROOT / "deploy/prometheus/prometheus.yml"
 RULES_FILE = PROMETHEUS_CONFIG.with_name("alerts.yml")
+ALERTMANAGER_CONFIG = ROOT / "deploy/alertmanager/alertmanager.yml"
 RULES = {
     rule["alert"].removeprefix("StreamBayes"): rule
     for group in yaml.safe_load(RULES_FILE.read_text())["groups"]
@@ -24,6 +27,8 @@ DASHBOARDS = {
     path.stem: json.loads(path.read_text())
     for path in (ROOT / "deploy/grafana/dashboards").glob("*.json")
 }
+JOB = "shop/stream-bayes.eu"
+"""A chart's job has a slash, which Grafana escapes in some queries and not in others."""
 STORY = "MLE, MAP and prior: $model $group"
 
 
@@ -35,25 +40,31 @@ def story_of(row):
 
 
 def compose_file(**environment):
-    """docker-compose.yml as Compose understands it."""
-    command = [require("docker-compose"), "config", "--format", "json"]
+    """docker-compose.yml as Compose understands it, without a `.env` that lies beside it."""
+    command = [require("docker-compose"), "--env-file", os.devnull, "config", "--format", "json"]
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     return json.loads(done.stdout)
 
 
 @contextmanager
-def scraping(workers, token, folder):
+def scraping(workers, token, folder, alertmanager=None, rules=None):
     """A real Prometheus on deploy/'s config, with these workers in place of Docker's DNS."""
     config = yaml.safe_load(PROMETHEUS_CONFIG.read_text())
+    if alertmanager:
+        config["alerting"]["alertmanagers"][0]["static_configs"] = [{"targets": [alertmanager]}]
+        config["global"] = {"scrape_interval": "2s", "evaluation_interval": "1s"}
+    else:
+        del config["alerting"]
     (job,) = config["scrape_configs"]
     del job["dns_sd_configs"]
     job["static_configs"] = [
         {"targets": [worker.listen], "labels": {"pod": f"pod-{place}", "group": "production"}}
         for place, worker in enumerate(workers)
     ]
+    job["job_name"] = JOB
     job["authorization"]["credentials_file"] = "token"
-    config["rule_files"] = [str(PROMETHEUS_CONFIG.with_name(name)) for name in config["rule_files"]]
+    (folder / RULES_FILE.name).write_text(rules or RULES_FILE.read_text())
     (folder / "token").write_text(token)
     (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
     address = f"127.0.0.1:{free_port()}"
@@ -64,13 +75,10 @@ def scraping(workers, token, folder):
         f"--web.listen-address={address}",
     ]
     with (
-        subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL) as process,
+        running(command, folder),
         httpx.Client(base_url=f"http://{address}/api/v1", trust_env=False, timeout=60) as http,
     ):
-        try:
-            yield Prometheus(http)
-        finally:
-            process.kill()
+        yield Prometheus(http)
 
 
 class Prometheus:
@@ -105,7 +113,8 @@ class Prometheus:
         """What a variable offers."""
         variable = variables_of(dashboard)[name]
         selector, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
-        matching = {"match[]": self.interpolated(selector, dashboard, chosen)}
+        # For the series endpoint, Grafana puts each value in double quotes, and escapes nothing.
+        matching = {"match[]": self.interpolated(selector, dashboard, chosen).replace("`", '"')}
         values = self._get(f"/label/{label}/values", **matching)
         return [value for value in values if re.search(variable["regex"].strip("/"), value)]
 
@@ -126,18 +135,24 @@ class Prometheus:
         return self._received - before
 
     def interpolated(self, query, dashboard, chosen):
-        """Grafana's `regex` format. With no choice, a variable is at All or else at its first."""
+        """As Grafana does it. With no choice, a variable is at All or else at its first."""
 
         def value(found):
             name, variable = found[1], variables_of(dashboard)[found[1]]
             if name not in chosen and "allValue" in variable:
                 return variable["allValue"]
             names = chosen[name] if name in chosen else self.options(dashboard, name, **chosen)[:1]
-            escaped = (re.sub(r"[\\^$*+?.()|[\]{}/]", r"\\\g<0>", one) for one in names)
+            if found[2]:
+                escaped = (re.sub(r"[\\^$*+?.()|[\]{}/]", r"\\\g<0>", one) for one in names)
+            elif variable.get("multi"):  # The data source's own format, for double quotes.
+                escaped = (re.sub(r"[$^*{}[\]+?.()|]", r"\\\\\g<0>", one) for one in names)
+            else:
+                (only,) = names
+                return only
             return f"({'|'.join(escaped)})"
 
         query = query.replace("$__rate_interval", "1m").replace("$__range", "15m")
-        return re.sub(r"\$\{(\w+):regex\}", value, query)
+        return re.sub(r"\$\{(\w+)(:regex)?\}", value, query)
 
     def _get(self, path, **parameters):
         try:

@@ -13,7 +13,15 @@ import yaml
 
 from stream_bayes.config import load_config
 from stream_bayes.demo import shop
-from tests.deploy.stack import PROMETHEUS_CONFIG, ROOT, STORY, compose_file, scraping, story_of
+from tests.deploy.stack import (
+    ALERTMANAGER_CONFIG,
+    PROMETHEUS_CONFIG,
+    ROOT,
+    STORY,
+    compose_file,
+    scraping,
+    story_of,
+)
 from tests.services import eventually
 
 pytestmark = pytest.mark.slow
@@ -41,7 +49,7 @@ def test_images_are_pinned_and_ports_are_on_loopback(services):
     for name, service in services.items():
         assert "build" in service or re.search(r":v?\d+\.\d+", service["image"])
         assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", []))
-        assert "healthcheck" in service or name == "producer"
+        assert "healthcheck" in service or name in ("producer", "receiver")
         assert "build" in service or any(one["type"] == "volume" for one in service["volumes"])
 
 
@@ -81,6 +89,19 @@ def test_grafana_is_pointed_at_files_and_a_service_that_exist(services):
     assert home in on_the_host(grafana, provider["options"]["path"]).iterdir()
     address = urlsplit(source["url"])
     assert services[address.hostname]["ports"][0]["target"] == address.port
+    assert grafana["environment"]["GF_PLUGINS_PREINSTALL_AUTO_UPDATE"] == "false"
+
+
+def test_alerts_are_sent_to_services_that_exist(services):
+    (sent,) = yaml.safe_load(PROMETHEUS_CONFIG.read_text())["alerting"]["alertmanagers"]
+    name, port = sent["static_configs"][0]["targets"][0].split(":")
+    assert services[name]["ports"][0]["target"] == int(port)
+    assert on_the_host(services[name], "/etc/alertmanager/alertmanager.yml") == ALERTMANAGER_CONFIG
+    for receiver in yaml.safe_load(ALERTMANAGER_CONFIG.read_text())["receivers"]:
+        address = urlsplit(receiver["webhook_configs"][0]["url"])
+        _, script, listen = services[address.hostname]["entrypoint"]
+        assert on_the_host(services[address.hostname], script).is_file()
+        assert listen == f"0.0.0.0:{address.port}"
 
 
 def test_its_config_has_the_demos_models(monkeypatch, services):

@@ -34,12 +34,17 @@ def test_the_demos_metrics_are_clean_and_fill_every_dashboard(product, tmp_path)
                     check_has_data(prometheus, name, target, own)
                 prometheus.plotted(name, panel["title"])
             chosen = {}
-            for variable in variables_of(name):
-                chosen[variable] = prometheus.options(name, variable, **chosen)
+            for variable, declared in variables_of(name).items():
+                offered = prometheus.options(name, variable, **chosen)
+                only = CHOSEN.get(name, {}).get(variable, offered[:1])
+                assert set(only) <= set(offered)
+                chosen[variable] = offered if declared.get("multi") else only
             assert all(chosen.values()), chosen
             for panel in dashboard["panels"]:
                 if panel["title"] not in NO_DATA:
-                    check_has_data(prometheus, name, panel["targets"][0], chosen)
+                    first = panel["targets"][0]
+                    own = WAITING if "rate_waiting" in first["expr"] else chosen
+                    check_has_data(prometheus, name, first, own)
         check_alerts_name_real_metrics(prometheus)
         for title in ("Incidents", "Alarms"):
             assert prometheus.plotted("rates", title, model=["payments"]) == {"payments card": 4}
