@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 from stream_bayes.errors import InputError, SourceError
 from stream_bayes.sources.file.cursors import file_named
-from stream_bayes.sources.file.readers import AnyReader
+from stream_bayes.sources.file.readers import Reader
 from stream_bayes.sources.settings import SourceContext, SourceSettings
 from stream_bayes.sources.source import BEGINNING, Batch, OffsetRange, OffsetRanges, Source
 
@@ -36,7 +36,7 @@ class StdinSource(Source):
         self._path = None if settings.url == "-" else settings.url
         self._name = self._path or "stdin"
         self._partition = _new_partition()
-        self._reader = AnyReader(self._bytes, self._name, settings)
+        self._reader = Reader(self._bytes, self._name, settings)
         self._stream: BinaryIO | None = None
         self._closed = self._is_idle = self._rewound = False
         self._wait_until = 0.0
@@ -58,9 +58,8 @@ class StdinSource(Source):
                 found = self._reader.read(final=True)
             self._is_idle = not found
             if found:
-                chunk, offsets = found
                 start, self._offset = self._offset, self._reader.position
-                self._pending = Batch(self._partition, start, self._offset, chunk.records(offsets))
+                self._pending = Batch(self._partition, start, self._offset, found.records())
                 return [self._pending]
             if self._closed and not self._reader.position:
                 raise InputError("it is empty.")

@@ -1,11 +1,10 @@
-"""Chunks of whole records, and the interface that cuts every format into them."""
+"""Chunks of whole records, which every format is cut into."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from zlib_ng.zlib_ng import crc32
 
 from stream_bayes.errors import InputError
 from stream_bayes.events.records import Offsets, Records, places_in
@@ -24,37 +23,26 @@ class Chunk(NamedTuple):
     ends: Offsets
     """Record i is `text[starts[i]:ends[i]]`."""
     records: Callable[[Offsets], Records]
-    """Given their offsets in the partition. It is not called for text that is only passed over."""
+    """Given their offsets in the partition."""
 
     def texts(self, records: slice) -> list[bytes]:
         return sliced(self.text, self.starts[records], self.ends[records])
 
-    def checksum(self, before: int) -> int:
-        """Of the file up to its end, given that up to its start."""
-        return crc32(self.text, before)
 
+class Stretch(NamedTuple):
+    """The records of one read, in any format. What is only passed over is never parsed."""
 
-class Splitter(Protocol):
-    """Finds the records in one format's text."""
-
-    def split(self, text: bytes, final: bool, most: int) -> Chunk:
-        """Up to `most` whole records from the start of `text`. With `final`, its end ends one."""
-
-    def is_record(self, line: bytes) -> bool:
-        """Whether a line, by itself, is one readable record."""
+    texts: Callable[[slice], list[bytes]]
+    records: Callable[[], Records]
 
 
 def as_array(text: bytes) -> NDArray[np.uint8]:
     return np.frombuffer(text, np.uint8)
 
 
-def line_breaks(text: bytes, most: int | None = None) -> Offsets:
-    return places_in(as_array(text), lambda some: some == _NEWLINE, most)
-
-
 def first_lines(text: bytes, final: bool, most: int) -> tuple[bytes, Offsets]:
-    """Up to `most` whole lines, and where their newlines are."""
-    breaks = line_breaks(text, most)
+    """Up to `most` whole lines, and where their newlines are. With `final`, the end ends one."""
+    breaks = places_in(as_array(text), lambda some: some == _NEWLINE, most)
     if final and len(breaks) < most:
         return text, breaks
     return text[: breaks[-1] + 1 if len(breaks) else 0], breaks
@@ -77,12 +65,14 @@ def sliced(text: bytes, starts: Offsets, ends: Offsets) -> list[bytes]:
     return [text[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
 
 
-def wrong_encoding(encoding: str, error: UnicodeError | None = None) -> InputError:
-    near = ""
-    if isinstance(error, UnicodeDecodeError):
-        around = error.object[max(error.start - 20, 0) : error.end + 10]
-        near = f" near {repr(around).removeprefix('b')}"
-    return InputError(
-        f"it is not {encoding} text{near}. "
-        "Name its encoding, as in --encoding cp1252 or --encoding utf-16."
-    )
+def utf8(text: bytes, encoding: str) -> str:
+    try:
+        return text.decode()
+    except UnicodeDecodeError:
+        raise wrong_encoding(encoding) from None
+
+
+def wrong_encoding(encoding: str) -> InputError:
+    """It quotes none of the text, since a source's error reaches the page and the logs."""
+    way_out = "Name its encoding, as in --encoding cp1252 or --encoding utf-16."
+    return InputError(f"it is not {encoding} text. {way_out}")

@@ -12,9 +12,9 @@ from zlib_ng.zlib_ng import crc32
 
 from stream_bayes.errors import InputError, SourceError, prefixed
 from stream_bayes.events.parse_options import ParseOptions
-from stream_bayes.events.records import Offsets
+from stream_bayes.sources.file.chunks import Stretch
 from stream_bayes.sources.file.listing import File, FileStat, file_of
-from stream_bayes.sources.file.readers import AnyChunk, AnyReader
+from stream_bayes.sources.file.readers import Reader
 
 SAMPLE_RECORDS = 64
 _EDGE_RECORDS, _FEWEST_DISTINCT, _MOST_CELLS = 8, 5, 200
@@ -39,11 +39,11 @@ class ContentDigest(msgspec.Struct, frozen=True, array_like=True):
     last_cells: tuple[frozenset[int], ...] = ()
     """The cells of a few of them, to match them if columns change. Not in format 1."""
 
-    def then(self, chunk: AnyChunk) -> "ContentDigest":
+    def then(self, chunk: Stretch, checksum: int) -> "ContentDigest":
         early = chunk.texts(slice(SAMPLE_RECORDS))
         late = chunk.texts(slice(-SAMPLE_RECORDS, None))
         return ContentDigest(
-            chunk.checksum(self.checksum),
+            checksum,
             (*self.first, *digests(early[: SAMPLE_RECORDS - len(self.first)])),
             (*self.last, *digests(late))[-SAMPLE_RECORDS:],
             (*self.first_cells, *map(cell_digests, early[: _EDGE_RECORDS - len(self.first_cells)])),
@@ -121,8 +121,12 @@ class Cursor:
             self._handle.close()
             raise FileChangedError
         self.content = ContentDigest()
-        self.reader = AnyReader(self._bytes, file.path, options, self._handle)
-        self._taken, self._overlap = 0, b""
+        self.reader = Reader(self._bytes, file.path, options, self._handle)
+        self.taken, self._overlap = 0, b""
+
+    @property
+    def is_open(self) -> bool:
+        return not self._handle.closed
 
     def now(self) -> File:
         return file_of(self.file.path, os.fstat(self._handle.fileno()))
@@ -130,24 +134,27 @@ class Cursor:
     def is_intact(self) -> bool:
         """Whether the file has at most grown, judging by its stat and the last bytes read."""
         old, new = self.file.stat, self.now().stat
-        if old == new:
-            return True
-        if new.size <= old.size or self.reader.is_table:
-            return False
-        return self._has_overlap()
+        return old == new or (new.size > old.size and not self.reader.table and self._has_overlap())
 
-    def read(self, final: bool, stop: int | None = None) -> tuple[AnyChunk, Offsets] | None:
-        if not self.is_intact():
-            raise FileChangedError
-        self.file = self.now()
-        if found := self.reader.read(final, stop):
-            self.content = self.content.then(found[0])
+    def read(self, final: bool, stop: int | None = None) -> Stretch | None:
+        try:
+            if not self.is_intact():
+                raise FileChangedError
+            self.file = self.now()
+            found = self.reader.read(final, stop)
+        except BaseException:
+            self.close()
+            raise
+        if found:
+            self.content = self.content.then(found, self.reader.checksum)
         return found
 
     def has_read(self, content: ContentDigest) -> bool:
         """Whether that is what lies before its position."""
-        checksum = content.checksum
-        return checksum == self.content.checksum or checksum == self.reader.text_checksum()
+        if content.checksum == self.content.checksum:
+            return True
+        table = self.reader.table
+        return table is not None and content.checksum == table.text_checksum(self.reader.position)
 
     def close(self) -> None:
         self.reader.close()
@@ -157,17 +164,17 @@ class Cursor:
         """Also reads the previous bytes again, to detect a file truncated and since regrown."""
         # A read that ends where a line ends needn't be copied to cut it, or to join its rest.
         if most > _LINE_BYTES:
-            tail = self._at(self._taken + most - _LINE_BYTES, _LINE_BYTES)
+            tail = self._at(self.taken + most - _LINE_BYTES, _LINE_BYTES)
             most -= len(tail) - tail.rfind(b"\n") - 1 if b"\n" in tail else 0
-        new = self._at(self._taken, most)
+        new = self._at(self.taken, most)
         if not self._has_overlap():
             raise FileChangedError
-        self._taken += len(new)
+        self.taken += len(new)
         self._overlap = (self._overlap + new[-_OVERLAP_BYTES:])[-_OVERLAP_BYTES:]
         return new
 
     def _has_overlap(self) -> bool:
-        return self._at(self._taken - len(self._overlap), len(self._overlap)) == self._overlap
+        return self._at(self.taken - len(self._overlap), len(self._overlap)) == self._overlap
 
     def _at(self, start: int, most: int) -> bytes:
         self._handle.seek(start)
@@ -185,38 +192,23 @@ class Cursors:
         """A cursor at the position, or short of it if no record of the file ends there."""
         for cursor in self.of(file):
             if not cursor.is_intact():
-                self.close(cursor)
+                cursor.close()
         behind = [cursor for cursor in self.of(file) if cursor.reader.position <= position]
-        if behind:
-            cursor = max(behind, key=lambda cursor: cursor.reader.position)
-            self._open.remove(cursor)
-        else:
-            cursor = Cursor(file, self._options)
-        self._open.append(cursor)
+        nearest = max(behind, key=lambda cursor: cursor.reader.position, default=None)
+        cursor = nearest or Cursor(file, self._options)
+        self._open = [*(one for one in self._open if one.is_open and one is not cursor), cursor]
         if len(self._open) > _MOST_OPEN:
-            self.close(self._open[0])
-        with self.closed_on_error(cursor):
-            while cursor.reader.position < position and cursor.read(False, position):
-                pass
-            if cursor.reader.position < position:
-                cursor.read(True, position)
+            self._open[0].close()
+        while cursor.reader.position < position and cursor.read(False, position):
+            pass
+        if cursor.reader.position < position:
+            cursor.read(True, position)
         return cursor
 
     def of(self, file: File) -> list[Cursor]:
-        return [cursor for cursor in self._open if cursor.file.key == file.key]
-
-    @contextmanager
-    def closed_on_error(self, cursor: Cursor) -> Iterator[None]:
-        try:
-            yield
-        except BaseException:
-            self.close(cursor)
-            raise
-
-    def close(self, cursor: Cursor) -> None:
-        self._open = [other for other in self._open if other is not cursor]
-        cursor.close()
+        return [cursor for cursor in self._open if cursor.is_open and cursor.file.key == file.key]
 
     def keep_only(self, keys: Collection[tuple[int, int]]) -> None:
-        for cursor in [cursor for cursor in self._open if cursor.file.key not in keys]:
-            self.close(cursor)
+        for cursor in self._open:
+            if cursor.file.key not in keys:
+                cursor.close()

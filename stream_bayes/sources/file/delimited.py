@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from typing import NamedTuple, cast
 
@@ -11,17 +12,10 @@ from numpy.typing import NDArray
 
 from stream_bayes import limits
 from stream_bayes.events.parse_options import ParseOptions
-from stream_bayes.events.records import TOO_LONG, Mask, Offsets, Rejection, rejections_of
-from stream_bayes.sources.file.chunks import (
-    Chunk,
-    as_array,
-    first_lines,
-    line_spans,
-    sliced,
-    wrong_encoding,
-)
+from stream_bayes.events.records import TOO_LONG, Mask, Offsets
+from stream_bayes.sources.file.chunks import Chunk, as_array, first_lines, line_spans, sliced, utf8
 from stream_bayes.sources.file.header import Header
-from stream_bayes.sources.file.tables import PrecedingRows, RowRecords
+from stream_bayes.sources.file.tables import RowRecords, RowsAbove
 
 RAGGED = "row has more or fewer cells than the header"
 STRAY_QUOTE = "row has a stray quote"
@@ -34,6 +28,7 @@ class _Row(NamedTuple):
     start: int
     end: int
     cells: list[bytes]
+    """With their quotes doubled."""
     rejection: str | None
 
 
@@ -47,17 +42,20 @@ class Delimited:
         """The first rows, to check a row of totals against."""
         separator = re.escape(self._separator)
         self._empty_row = re.compile(rb'(?:[\s%b]|"")*' % separator)
-        self._quoted = re.compile(rb' *"((?:[^"]++|"")*+)("[ \r]*)?')
-        self._bare = re.compile(rb"[^%b\n]*" % separator)
+        cell = rb'(?: *"((?:[^"]++|"")*+)"[ \r]*|(?! *")([^%b\n]*+))' % separator
+        self._cell = re.compile(separator + cell)
+        self._row = re.compile(rb"(?:%b%b)*+%b(?=\n|\Z)" % (cell, separator, cell))
+        self._open_row = re.compile(rb'(?:%b%b)*+ *"(?:[^"]++|"")*+\Z' % (cell, separator))
 
     def split(self, text: bytes, final: bool, most: int) -> Chunk:
         text = text if final else text[: text.rfind(b"\n") + 1]
         skipped = min(self._header_left, len(text))
         self._header_left -= skipped
         chunk = self._first_rows(text[skipped:], final, most)
-        self._keep(chunk)
-        if not skipped:
-            return chunk
+        if self._is_all_kept:
+            ends = chunk.ends[chunk.ends < _KEPT_BYTES - len(self._kept)]
+            self._is_all_kept = len(ends) == len(chunk.ends)
+            self._kept += chunk.text[: ends.max(initial=0)] + b"\n"
         starts, ends = chunk.starts + skipped, chunk.ends + skipped
         return Chunk(text[: skipped + len(chunk.text)], starts, ends, chunk.records)
 
@@ -66,36 +64,21 @@ class Delimited:
 
     def _first_rows(self, text: bytes, final: bool, most: int) -> Chunk:
         """A row has a line at least. More lines are only taken while the first row has no end."""
-        wanted = most
+        wanted, above = most, partial(self._rows_above, self._kept, self._is_all_kept)
         while True:
             lines, breaks = first_lines(text, final, wanted)
             is_all = len(lines) == len(text)
-            chunk = self._chunk(lines, breaks, final and is_all, most)
+            chunk = self._regular(lines, breaks, final and is_all, above)
+            chunk = chunk or self._irregular(lines, final and is_all, above, most)
             if chunk.text or is_all:
                 return chunk
             wanted += most
 
-    def _chunk(self, text: bytes, breaks: Offsets, final: bool, most: int) -> Chunk:
-        kept = self._kept
+    def _rows_above(self, kept: bytes, is_all: bool) -> tuple[pl.DataFrame, bool]:
+        chunk = self._first_rows(kept, final=True, most=_KEPT_BYTES)
+        return cast(RowRecords, chunk.records(chunk.starts)).frame, is_all
 
-        def rows_above() -> pl.DataFrame:
-            chunk = self._first_rows(kept, final=True, most=_KEPT_BYTES)
-            return cast(RowRecords, chunk.records(chunk.starts)).frame
-
-        above = PrecedingRows(rows_above, self._is_all_kept)
-        regular = self._regular(text, breaks, final, above)
-        return regular or self._irregular(text, final, above, most)
-
-    def _keep(self, chunk: Chunk) -> None:
-        if self._is_all_kept:
-            ends = chunk.ends[chunk.ends < _KEPT_BYTES - len(self._kept)]
-            self._is_all_kept = len(ends) == len(chunk.ends)
-            if len(ends):
-                self._kept += chunk.text[: ends[-1]] + b"\n"
-
-    def _regular(
-        self, text: bytes, breaks: Offsets, final: bool, above: PrecedingRows
-    ) -> Chunk | None:
+    def _regular(self, text: bytes, breaks: Offsets, final: bool, above: RowsAbove) -> Chunk | None:
         """Without a loop over rows, provided that every quote is where the standard puts it."""
         codes = as_array(text)
         separators = np.flatnonzero(codes == self._separator[0])
@@ -121,7 +104,7 @@ class Delimited:
         def records(offsets: Offsets) -> RowRecords:
             is_dense = rows == len(starts) == len(breaks)
             table = text if is_dense else b"\n".join([*sliced(text, starts, ends), b""])
-            return self._records(text, table, offsets, above, [], {})
+            return self._records(text, table, offsets, above, {})
 
         return Chunk(text, starts, ends, records)
 
@@ -144,18 +127,19 @@ class Delimited:
             empty[row] = bool(self._empty_row.fullmatch(text, starts[row], ends[row]))
         return empty
 
-    def _irregular(self, text: bytes, final: bool, above: PrecedingRows, most: int) -> Chunk:
+    def _irregular(self, text: bytes, final: bool, above: RowsAbove, most: int) -> Chunk:
         seen = list(islice(self._rows(text, final), most))
         text = text[: seen[-1].end + 1 if seen else 0]
         rows = [row for row in seen if not self._empty_row.fullmatch(text, row.start, row.end)]
 
         def records(offsets: Offsets) -> RowRecords:
             table = b"".join(self._rewritten([] if row.rejection else row.cells) for row in rows)
-            reasons = {n: row.rejection for n, row in enumerate(rows) if row.rejection}
-            rejections = rejections_of(reasons, len(rows))
-            located = zip(offsets, rows, strict=True)
-            bad = {at: text[row.start : row.end] for at, row in located if row.rejection}
-            return self._records(text, table, offsets, above, rejections, bad)
+            bad = {
+                at: (row.rejection, text[row.start : row.end])
+                for at, row in zip(offsets, rows, strict=True)
+                if row.rejection
+            }
+            return self._records(text, table, offsets, above, bad)
 
         starts, ends = np.array([(row.start, row.end) for row in rows], np.int64).reshape(-1, 2).T
         return Chunk(text, starts, ends, records)
@@ -165,35 +149,27 @@ class Delimited:
         while start < len(text):
             newline = text.find(b"\n", start)
             end = newline if newline >= 0 else len(text)
-            row = self._checked(start, end, text[start:end].rstrip(b"\r").split(self._separator))
-            if text.find(b'"', start, end) >= 0:
-                cells, reached = self._cells(text, start)
-                is_open = cells is None and reached == len(text)
-                if is_open and not final and reached - start <= limits.RECORD_BYTES:
+            line = text[start:end].rstrip(b"\r").replace(b'"', b'""')
+            row = self._checked(start, end, line.split(self._separator))
+            if b'"' in line:
+                is_open = not final and self._open_row.match(text, start)
+                if is_open and len(text) - start <= limits.RECORD_BYTES:
                     return  # The closing quote may be yet to come.
-                quoted = None if cells is None else self._checked(start, reached, cells)
-                if quoted and (reached == end or not quoted.rejection):
+                quoted = self._quoted_row(text, start)
+                if quoted and (quoted.end == end or not quoted.rejection):
                     row = quoted
                 elif row.rejection or self._separator != b"\t":  # TSV often has no quoting at all.
                     row = row._replace(rejection=STRAY_QUOTE)
             yield row
             start = row.end + 1
 
-    def _cells(self, text: bytes, place: int) -> tuple[list[bytes] | None, int]:
-        """One row's cells, or None if a quoted one doesn't end properly; and how far it got."""
-        cells = []
-        while True:
-            if cell := self._quoted.match(text, place):
-                cells.append(cell[1].replace(b'""', b'"'))
-                if cell[2] is None:
-                    return None, cell.end()
-            else:
-                cell = self._bare.match(text, place)
-                assert cell
-                cells.append(cell[0].rstrip(b"\r"))
-            place = cell.end() + 1
-            if (following := text[cell.end() : place]) != self._separator:
-                return cells if following in b"\n" else None, cell.end()
+    def _quoted_row(self, text: bytes, start: int) -> _Row | None:
+        """None if a quoted cell doesn't end properly."""
+        if not (found := self._row.match(text, start)):
+            return None
+        pairs = self._cell.findall(self._separator + found[0])
+        cells = [quoted or bare.rstrip(b"\r").replace(b'"', b'""') for quoted, bare in pairs]
+        return self._checked(start, found.end(), cells)
 
     def _checked(self, start: int, end: int, cells: list[bytes]) -> _Row:
         if end - start > limits.RECORD_BYTES:
@@ -203,25 +179,21 @@ class Delimited:
 
     def _rewritten(self, cells: list[bytes]) -> bytes:
         padded = cells + [b""] * (len(self._header.names) - len(cells))
-        return self._separator.join(b'"%b"' % cell.replace(b'"', b'""') for cell in padded) + b"\n"
+        return self._separator.join(b'"%b"' % cell for cell in padded) + b"\n"
 
     def _records(
         self,
         text: bytes,
         table: bytes,
         offsets: Offsets,
-        above: PrecedingRows,
-        rejections: list[Rejection],
-        bad: dict[int, bytes],
+        above: RowsAbove,
+        unread: dict[int, tuple[str, bytes]],
     ) -> RowRecords:
-        try:
-            text.decode()
-        except UnicodeDecodeError as error:
-            raise wrong_encoding(self._options.encoding, error) from None
-        schema = {str(column): pl.String for column in range(len(self._header.names))}
+        """`table` has the rows of `text` as polars can parse them."""
+        header = self._header
+        utf8(text, self._options.encoding)
+        schema = {str(column): pl.String for column in range(len(header.names))}
         frame = pl.DataFrame(schema=schema)
-        separator = self._header.separator
         if len(offsets):
-            frame = pl.read_csv(table, has_header=False, separator=separator, schema=schema)
-        names = self._header.names
-        return RowRecords(frame, names, offsets, self._options, above, rejections, bad, separator)
+            frame = pl.read_csv(table, has_header=False, separator=header.separator, schema=schema)
+        return RowRecords(frame, header, offsets, self._options, above, unread)

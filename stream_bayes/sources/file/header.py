@@ -4,6 +4,8 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from itertools import dropwhile, islice
 from typing import NamedTuple
 
@@ -24,40 +26,27 @@ _NO_SEPARATOR = "\x1f"
 
 
 class Header(NamedTuple):
-    separator: str
     names: list[str]
     """One for each cell that a row may have."""
-    needed: int
+    separator: str = ""
+    needed: int = 0
     """The cells that a row must have: unnamed columns at the end may be left out."""
-    end: int
+    end: int = 0
     """Where the rows begin in the text, in bytes."""
 
 
-class _TextRow(NamedTuple):
-    cells: list[str]
-    start: int
-    end: int
-
-
 class _Candidate(NamedTuple):
-    """The table that one candidate separator gives."""
+    """The table that one separator gives."""
 
-    separator: str
-    header: _TextRow
-    below: list[_TextRow]
-
-    @property
-    def fitting(self) -> list[_TextRow]:
-        least, most = filled_width(self.header.cells), len(self.header.cells)
-        return [
-            row for row in self.below if len(row.cells) >= least and filled_width(row.cells) <= most
-        ]
-
-    @property
-    def score(self) -> tuple[int, int]:
-        return len(self.fitting), -self.header.start
+    header: Header
+    start: int
+    rows: int
+    fitting: int
+    """The rows that are as wide as the header."""
+    is_plausible: bool
 
 
+@lru_cache(maxsize=1)  # A new file is opened twice: to look for an overlap, and to read it.
 def find_header(head: str, separator: str | None, final: bool) -> Header | None:
     """The header among the first whole lines, or None until there are enough to tell."""
     skipped = 0
@@ -69,18 +58,20 @@ def find_header(head: str, separator: str | None, final: bool) -> Header | None:
             )
     marks = separator or [mark for mark in SEPARATORS if mark in head]
     tables = filter(None, (_read_with(head, skipped, mark) for mark in marks))
-    candidates = [table for table in tables if separator or _is_plausible(table)]
+    found = [table for table in tables if separator or table.is_plausible]
     is_early = not final and head.count("\n") < _FEW_LINES
-    if is_early and (head.count('"') % 2 or (not candidates and set(head) & set(SEPARATORS))):
+    if is_early and (head.count('"') % 2 or (not found and set(head) & set(SEPARATORS))):
         return None
-    best = _best(candidates) or _read_with(head, skipped, _NO_SEPARATOR)
-    if best is None or not (best.below or final):
+    found.sort(key=lambda table: (-table.fitting, table.start))
+    best = found[0] if found else _read_with(head, skipped, _NO_SEPARATOR)
+    if best is None or not (best.rows or final):
         return None
-    cells = best.header.cells
-    # Some programs end every row with a separator, but not the header.
-    spare = max(len(best.fitting[0].cells) - len(cells), 0) if best.fitting else 0
-    names = [cell.strip() for cell in cells] + [""] * spare
-    return Header(best.separator, names, filled_width(cells), len(head[: best.header.end].encode()))
+    if best.rows and found[1:] and (found[1].fitting, found[1].start) == (best.fitting, best.start):
+        first, second = (repr(table.header.separator) for table in found[:2])
+        raise InputError(
+            f"both {first} and {second} could separate its columns. Say which: --separator {first}."
+        )
+    return best.header
 
 
 def header_index(rows: Sequence[Sequence[str]], lines: Sequence[str] = ()) -> int:
@@ -88,49 +79,55 @@ def header_index(rows: Sequence[Sequence[str]], lines: Sequence[str] = ()) -> in
 
     `lines` are the rows as they were written.
     """
-    filled = [index for index, row in enumerate(rows) if filled_width(row)]
-    widths = Counter(width for row in rows if (width := filled_width(row)) > 1)
+    filled = {index: width for index, row in enumerate(rows) if (width := filled_width(row))}
+    widths = Counter(width for width in filled.values() if width > 1)
     usual = max(widths, key=lambda width: (widths[width], width), default=1)
     is_double_spaced = len(filled) > 2 and all(index + 1 not in filled for index in filled)
     prose = [index for index, line in enumerate(lines) if ", " in line and '"' not in line]
-    for place, index in enumerate(filled):
-        row, below = rows[index], [rows[later] for later in filled[place + 1 :]]
-        cells, width = sum(bool(cell.strip()) for cell in row), filled_width(row)
-        stands_apart = (
+    for index, width in filled.items():
+        row, below = rows[index], [rows[later] for later in filled if later > index]
+        cells = sum(bool(cell.strip()) for cell in row)
+        signs_of_title = (
             (index + 1 not in filled and not is_double_spaced)
-            or (index in prose and 2 * len(prose) <= len(filled))
-            or _has_figure(row)
-            or any(map(_CAPTION.search, row))
+            + (index in prose and 2 * len(prose) <= len(filled))
+            + (_has_figure(row) or any(map(_CAPTION.search, row)))
         )
-        if (stands_apart or any(" " in cell.strip() for cell in row)) and any(
-            _heads(below[n], below[n + 1 :], or_words=stands_apart) for n in range(len(below[:3]))
+        if (signs_of_title or any(" " in cell.strip() for cell in row)) and any(
+            _heads(below[n], below[n + 1 :], signs_of_title) for n in range(len(below[:3]))
         ):
             continue
         is_wide = width >= usual and 2 * cells >= usual
-        tops_figures = cells > 1 and not stands_apart and below and _has_figure(below[0])
+        tops_figures = cells > 1 and not signs_of_title and below and _has_figure(below[0])
         if is_wide or (tops_figures and 2 * width >= usual):
             return index
-    return filled[0]
+    return min(filled)
 
 
-def _heads(row: Sequence[str], below: Sequence[Sequence[str]], *, or_words: bool) -> bool:
-    """Whether a row is all names, one of them over figures, or over categories or sentences."""
+def _heads(row: Sequence[str], below: Sequence[Sequence[str]], signs_of_title: int) -> bool:
+    """Whether a row is all names, and one of them is over figures.
+
+    Below one sign of a title, it may be over categories or sentences. Below two, over anything.
+    """
     whole = (other for other in below if len(other) >= len(row))
     columns = [(cell, under) for cell, *under in zip(row, *whole, strict=False) if cell.strip()]
     if _has_figure(row) or any(cell in under for cell, under in columns):
         return False
-    or_words &= max(map(len, row)) <= _LONGEST_NAME
+    signs = signs_of_title if max(map(len, row)) <= _LONGEST_NAME else 0
     return any(
-        all(_has_figure([value]) for value in under)
-        or (or_words and min(Counter(under).values()) > 1)
-        or (or_words and " " not in cell and 2 * sum(" " in text for text in under) > len(under))
+        signs > 1
+        or all(_has_figure([value]) for value in under)
+        or (signs and min(Counter(under).values()) > 1)
+        or (signs and " " not in cell and 2 * sum(" " in text for text in under) > len(under))
         for cell, under in columns
         if under and not _NO_VALUE.fullmatch(cell)
     )
 
 
 def filled_width(cells: Sequence[str]) -> int:
-    return next((place for place in range(len(cells), 0, -1) if cells[place - 1].strip()), 0)
+    width = len(cells)
+    while width and not cells[width - 1].strip():
+        width -= 1
+    return width
 
 
 def _has_figure(cells: Sequence[str]) -> bool:
@@ -138,16 +135,26 @@ def _has_figure(cells: Sequence[str]) -> bool:
 
 
 def _read_with(head: str, skipped: int, separator: str) -> _Candidate | None:
-    rows = dropwhile(lambda row: not filled_width(row.cells), _rows(head, skipped, separator))
-    seen = list(islice(rows, ROWS_SEEN))
-    filled = [index for index, row in enumerate(seen) if filled_width(row.cells)]
-    if not filled:
+    seen = dropwhile(lambda row: not filled_width(row[0]), _rows(head, skipped, separator))
+    if not (first := list(islice(seen, ROWS_SEEN))):
         return None
-    header = header_index([row.cells for row in seen], [head[row.start : row.end] for row in seen])
-    return _Candidate(separator, seen[header], [seen[index] for index in filled if index > header])
+    rows = [cells for cells, _, _ in first]
+    index = header_index(rows, [head[start:end] for _, start, end in first])
+    (cells, start, end), below = first[index], list(filter(filled_width, rows[index + 1 :]))
+    needed = filled_width(cells)
+    fitting = [row for row in below if len(row) >= needed and filled_width(row) <= len(cells)]
+    # Some programs end every row with a separator, but not the header.
+    spare = len(fitting[0]) - len(cells) if fitting else 0
+    names = [cell.strip() for cell in cells] + [""] * spare
+    # One column of numbers with decimal commas has a first line too, and two cells below it.
+    is_table = 2 * len(fitting) >= max(len(below), 1) and not all(_has_figure([c]) for c in cells)
+    header = Header(names, separator, needed, len(head[:end].encode()))
+    is_plausible = len(cells) > 1 and (not start or is_table)
+    return _Candidate(header, start, len(below), len(fitting), is_plausible)
 
 
-def _rows(head: str, start: int, separator: str) -> Iterator[_TextRow]:
+def _rows(head: str, start: int, separator: str) -> Iterator[tuple[list[str], int, int]]:
+    """Each row's cells, start and end."""
     end = start
 
     def lines() -> Iterator[str]:
@@ -157,29 +164,6 @@ def _rows(head: str, start: int, separator: str) -> Iterator[_TextRow]:
             yield line[0]
 
     reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True)
-    while end < len(head):
-        begun = end
-        try:
-            cells = next(reader)
-        except csv.Error:
-            continue
-        yield _TextRow(cells, begun, end)
-
-
-def _is_plausible(candidate: _Candidate) -> bool:
-    cells = candidate.header.cells
-    if len(cells) < 2 or not candidate.header.start:
-        return len(cells) > 1
-    if all(_has_figure([cell]) for cell in cells):
-        return False  # One column of numbers with decimal commas.
-    return 2 * len(candidate.fitting) >= max(len(candidate.below), 1)
-
-
-def _best(candidates: list[_Candidate]) -> _Candidate | None:
-    ranked = sorted(candidates, key=lambda candidate: candidate.score, reverse=True)
-    if len(ranked) > 1 and ranked[0].score == ranked[1].score and ranked[0].below:
-        first, second = (repr(candidate.separator) for candidate in ranked[:2])
-        raise InputError(
-            f"both {first} and {second} could separate its columns. Say which: --separator {first}."
-        )
-    return ranked[0] if ranked else None
+    while (begun := end) < len(head):
+        with suppress(csv.Error):
+            yield next(reader), begun, end

@@ -166,7 +166,7 @@ class FileMatcher:
                     return True
             except InputError:
                 return False
-        self._cursors.close(cursor)
+        cursor.close()
         return False
 
     def _add_missed_rotations(self, origin: str, rotated: list[File]) -> bool:

@@ -123,11 +123,10 @@ class OverlapSearch:
         cursor, left = self._cursors.at(self._file, 0), self._most
         try:
             while left > 0 and (read := cursor.read(self._final)):
-                chunk, offsets = read
-                yield chunk.texts(slice(left))
-                left -= len(offsets)
+                yield (texts := read.texts(slice(left)))
+                left -= len(texts)
         finally:
-            self._cursors.close(cursor)
+            cursor.close()
 
 
 def overlap_gap(

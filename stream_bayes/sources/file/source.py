@@ -213,7 +213,7 @@ class FileSource(Source):
             if task.drained in ((task.file.stat, True), (task.file.stat, final)):
                 if task.unlinked and final:
                     self._tasks.remove(task)
-                    self._cursors.close(task.unlinked)
+                    task.unlinked.close()
                 continue
             left = task.left
             try:
@@ -249,10 +249,9 @@ class FileSource(Source):
         stop = partition.max_offset if start < partition.max_offset else None
         task.drained = None
         try:
-            with self._cursors.closed_on_error(cursor):
-                found = cursor.read(final, stop)
+            found = cursor.read(final, stop)
         except InputError as error:
-            if final or not cursor.reader.is_table:
+            if final or not cursor.reader.table:
                 raise
             # A table can't be read at all until its writer is done.
             if is_quiescent(task.file):
@@ -260,14 +259,13 @@ class FileSource(Source):
                 task.drained = task.file.stat, final
             return None
         reader, task.file = cursor.reader, cursor.file._replace(path=task.file.path)
-        task.left = 0 if final and not found else reader.left(task.file.stat.size)
+        task.left = 0 if final and not found else reader.left(task.file.stat.size, cursor.taken)
         if not found or reader.ended:
             task.drained = task.file.stat, final or reader.ended
-            if (reader.is_table or not self._follow) and not task.unlinked:
-                self._cursors.close(cursor)
+            if (reader.table or not self._follow) and not task.unlinked:
+                cursor.close()
         if found:
-            chunk, offsets = found
-            records = _with_folder_fields(chunk.records(offsets), task.file.path, self._settings)
+            records = _with_folder_fields(found.records(), task.file.path, self._settings)
             return self._batch(task, cursor, records)
         if partition.moved and partition.min_offset == partition.max_offset:
             return self._batch(task, cursor, JsonRecords([], [], self._settings))
@@ -304,7 +302,7 @@ class FileSource(Source):
         known = task.partition
         differs = position == known.max_offset and not cursor.has_read(known.identity.content)
         if differs or cursor.reader.position != position:
-            self._cursors.close(cursor)
+            cursor.close()
             known.stat_untrusted = True
             raise FileChangedError
         return cursor

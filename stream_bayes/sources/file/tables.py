@@ -5,12 +5,13 @@ import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from io import BytesIO
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import fastexcel
 import msgspec
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from zlib_ng.zlib_ng import crc32
 
 from stream_bayes import limits
@@ -18,30 +19,23 @@ from stream_bayes.errors import InputError, LimitError, did_you_mean, some_of
 from stream_bayes.events.frames import FrameRecords
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.paths import candidate_names
-from stream_bayes.events.records import Decoded, Mask, Offsets, Records, Rejection
+from stream_bayes.events.records import Decoded, Mask, Offsets, Records, rejections_of
 from stream_bayes.events.values import mask_of, number_of
-from stream_bayes.sources.file.chunks import CHUNK_BYTES, MOST_RECORDS
-from stream_bayes.sources.file.header import ROWS_SEEN, header_index
+from stream_bayes.sources.file.chunks import CHUNK_BYTES, MOST_RECORDS, Stretch
+from stream_bayes.sources.file.header import ROWS_SEEN, Header, header_index
 
 _TOTAL_LABEL = r"(?i)total|\b(?:sum|summe|all|overall)\b|gesamt"
-
 _PADDING = ' \t"\ufeff'
 _DAY_NUMBER = r"^\s*[2-6][0-9]{4}(?:[.,][0-9]+)?\s*$"  # From 1954 to 2091.
 _SMALL_NUMBER = r"^\s*[1-9][0-9]{0,6}(?:[.,][0-9]+)?\s*$"
-
 _FIRST_ROWS = 1_000
 _UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 
 # fastexcel warns of every empty column.
 logging.getLogger("fastexcel").setLevel(logging.ERROR)
 
-
-class PrecedingRows(NamedTuple):
-    """A table's rows before some batch, parsed on demand."""
-
-    rows: Callable[[], pl.DataFrame]
-    is_whole: bool = True
-    """Of a long text file, only the first rows are kept."""
+RowsAbove = Callable[[], tuple[pl.DataFrame, bool]]
+"""Gives a table's rows before some batch, and whether they are all or only the first."""
 
 
 class RowRecords(FrameRecords):
@@ -50,22 +44,19 @@ class RowRecords(FrameRecords):
     def __init__(
         self,
         frame: pl.DataFrame,
-        names: Sequence[str],
+        header: Header,
         offsets: Offsets,
         options: ParseOptions,
-        above: PrecedingRows,
-        rejections: Sequence[Rejection] = (),
-        unread: Mapping[int, bytes] | None = None,
-        separator: str | None = None,
+        above: RowsAbove,
+        unread: Mapping[int, tuple[str, bytes]],
     ) -> None:
-        """`unread` has the bytes of the rows that `rejections` name, by offset."""
-        self._names, self._unique = names, _unique(names)
-        self._above, self._unread, self._separator = above, unread or {}, separator
-        frame.columns = self._unique
-        if (headers := _headers_among(frame, names)).any():
+        """`unread` has, by offset, the rows that couldn't be split: why, and their bytes."""
+        self._header, self._above, self._unread = header, above, unread
+        frame.columns = _unique(header.names)
+        if (headers := _headers_among(frame, header.names)).any():
             frame, offsets = frame.filter(~headers), offsets[~headers]
-            rejections = [Rejection(reason, mask[~headers]) for reason, mask in rejections]
-        super().__init__(frame, offsets, options, rejections)
+        reasons = {int(offsets.searchsorted(at)): why for at, (why, _) in unread.items()}
+        super().__init__(frame, offsets, options, rejections_of(reasons, len(offsets)))
 
     def decode(self, fields: Sequence[str]) -> Decoded:
         for field in fields:
@@ -74,29 +65,27 @@ class RowRecords(FrameRecords):
         if self._options.time in decoded.columns:
             _refuse_day_numbers(self._options.time, decoded.columns[self._options.time])
         # Spreadsheets save with semicolons where the comma is the decimal mark.
-        in_doubt = self._separator == ";"
+        in_doubt = self._header.separator == ";"
         return decoded._replace(points_may_group=in_doubt, totals=partial(self._totals, fields))
 
     def raw(self, index: int) -> bytes:
-        return self._unread.get(self.offsets[index]) or super().raw(index)
+        unread = self._unread.get(self.offsets[index])
+        return unread[1] if unread else super().raw(index)
 
     def _totals(self, fields: Sequence[str]) -> Mask:
         if not (labelled := _labelled_as_totals(self.frame)).any():
             return labelled
-        above = self._above.rows()
-        above.columns = self._unique
+        above, is_whole = self._above()
+        above.columns = self.frame.columns
         table = pl.concat([above, self.frame])
         columns = FrameRecords(table, np.arange(len(table)), self._options).decode(fields).columns
-        return _sums_among(
-            list(columns.values()),
-            np.append(_labelled_as_totals(above), labelled),
-            self._options.decimal,
-            is_whole=self._above.is_whole,
-        )[len(above) :]
+        numbers = [number_of(one, self._options.decimal).values for one in columns.values()]
+        labelled = np.append(_labelled_as_totals(above), labelled)
+        return _sums_among(np.column_stack(numbers), labelled, is_whole=is_whole)[len(above) :]
 
     def _check_is_one_column(self, field: str) -> None:
-        for first, _ in candidate_names(field, self._unique):
-            pairs = zip(self._names, self._unique, strict=True)
+        for first, _ in candidate_names(field, self.frame.columns):
+            pairs = zip(self._header.names, self.frame.columns, strict=True)
             twins = [unique for name, unique in pairs if name == first]
             if any(not self.frame[first].equals(self.frame[twin]) for twin in twins):
                 raise InputError(
@@ -105,68 +94,43 @@ class RowRecords(FrameRecords):
                 )
 
 
-class TableChunk(NamedTuple):
-    """Some rows, in the place of a `Chunk`."""
-
-    frame: pl.DataFrame
-    """Without binary columns, which have no text."""
-    records: Callable[[Offsets], Records]
-    checksum_so_far: int
-
-    def texts(self, records: slice) -> list[bytes]:
-        return _json_lines(self.frame[records]).splitlines()
-
-    def checksum(self, before: int) -> int:
-        return self.checksum_so_far
-
-
-class TableReader:
-    """Reads Parquet or a sheet, where a position is a row's number."""
+class Table:
+    """Parquet or a sheet, where a position is a row's number."""
 
     def __init__(
-        self, table: pl.LazyFrame, records: Callable[[pl.DataFrame, Offsets], Records]
+        self, rows: pl.LazyFrame, records: Callable[[pl.DataFrame, Offsets], Records]
     ) -> None:
-        self.position = 0
-        self._table, self._records = table, records
-        self._rows = int(_collected(self._table.select(pl.len())).item())
-        self._step = _FIRST_ROWS
+        self._rows, self._records, self._step = rows, records, _FIRST_ROWS
+        self.height = int(_collected(rows.select(pl.len())).item())
         self._checksums: dict[tuple[str, str], int] = {}
 
-    @property
-    def ended(self) -> bool:
-        return self.position >= self._rows
-
-    def left(self, size: int) -> int:
-        return size * (self._rows - self.position) // max(self._rows, 1)
-
-    def read(self, final: bool, stop: int | None = None) -> tuple[TableChunk, Offsets] | None:
-        if self.ended:
-            return None
-        step = self._step if stop is None else min(self._step, stop - self.position)
-        frame = _collected(self._table.slice(self.position, step))
+    def read(self, start: int, stop: int | None) -> tuple[int, int, Stretch]:
+        """The next rows, after where they end and the checksum up to there."""
+        end = min(start + self._step, stop or self.height, self.height)
+        frame = _collected(self._rows[start:end])
         printable, sums, size = _printable(frame), self._checksums, 1
         # The same rows may be saved in other bytes, so it is the values that are remembered. Each
         # column has checksums of its own, so that it doesn't matter where the chunks end.
         for column in printable:
-            for part, data in _value_bytes(column, self.position):
+            for part, data in _value_bytes(column, start):
                 sums[column.name, part] = crc32(data, sums.get((column.name, part), 0))
                 size += memoryview(data).nbytes
         self._step = min(max(2 * CHUNK_BYTES * len(frame) // size, 1), MOST_RECORDS)
-        offsets = np.arange(self.position, self.position + len(frame))
-        self.position += len(frame)
-        checksum = crc32(msgspec.json.encode(sorted(sums.items())))
-        return TableChunk(printable, partial(self._records, frame), checksum), offsets
+        records = partial(self._records, frame, np.arange(start, end))
+        rows = Stretch(lambda some: _json_lines(printable[some]).splitlines(), records)
+        return end, crc32(msgspec.json.encode(sorted(sums.items()))), rows
 
-    def text_checksum(self) -> int:
-        """What formats 1 and 2 stored of the rows so far: a checksum of them as JSON Lines."""
+    def text_checksum(self, end: int) -> int:
+        """What formats 1 and 2 stored of the first rows: a checksum of them as JSON Lines."""
         checksum = 0
-        for start in range(0, self.position, self._step):
-            rows = _collected(self._table.slice(start, min(self._step, self.position - start)))
+        for start in range(0, end, self._step):
+            rows = _collected(self._rows[start : min(start + self._step, end)])
             checksum = crc32(_json_lines(_printable(rows)), checksum)
         return checksum
 
 
 def _printable(frame: pl.DataFrame) -> pl.DataFrame:
+    """Without binary columns, which have no text."""
     return frame.drop(name for name, dtype in frame.schema.items() if "Binary" in str(dtype))
 
 
@@ -194,11 +158,12 @@ def _value_bytes(column: pl.Series, start: int) -> Iterator[tuple[str, Any]]:
         yield "json", _json_lines(column.to_frame())
 
 
-def open_parquet(file: BinaryIO, options: ParseOptions) -> TableReader:
-    return TableReader(pl.scan_parquet(file), partial(FrameRecords, options=options))
+def open_parquet(file: BinaryIO, options: ParseOptions) -> Table:
+    file.seek(0)
+    return Table(pl.scan_parquet(file), partial(FrameRecords, options=options))
 
 
-def open_sheet(file: BinaryIO, options: ParseOptions) -> TableReader:
+def open_sheet(file: BinaryIO, options: ParseOptions) -> Table:
     try:
         with zipfile.ZipFile(file) as archive:
             if sum(part.file_size for part in archive.infolist()) > limits.WORKBOOK_BYTES:
@@ -212,10 +177,11 @@ def open_sheet(file: BinaryIO, options: ParseOptions) -> TableReader:
         ) from None
 
     def records(rows: pl.DataFrame, offsets: Offsets) -> RowRecords:
-        above = PrecedingRows(lambda: frame.head(offsets[0]))
-        return RowRecords(rows, names, offsets, options, above)
+        return RowRecords(
+            rows, Header(names), offsets, options, lambda: (frame.head(offsets[0]), True), {}
+        )
 
-    return TableReader(frame.lazy(), records)
+    return Table(frame.lazy(), records)
 
 
 def _labelled_as_totals(frame: pl.DataFrame) -> Mask:
@@ -225,13 +191,10 @@ def _labelled_as_totals(frame: pl.DataFrame) -> Mask:
     return labelled
 
 
-def _sums_among(
-    columns: Sequence[pl.Series], labelled: Mask, decimal: str | None, *, is_whole: bool
-) -> Mask:
+def _sums_among(values: NDArray[np.float64], labelled: Mask, *, is_whole: bool) -> Mask:
     """The labelled rows that are sums in two columns: trials and successes."""
-    values = np.column_stack([number_of(column, decimal).values.to_numpy() for column in columns])
     found = np.zeros(len(labelled), dtype=np.bool_)
-    grand, since_total = np.zeros((2, len(columns)))
+    grand, since_total = np.zeros((2, values.shape[1]))
     start = 0
     for row in np.flatnonzero(labelled).tolist():
         section = np.nansum(values[start:row], axis=0)
@@ -242,7 +205,7 @@ def _sums_among(
         found[row] = any(same.sum() > 1 and (same & (own > 0) & (grand > 0)).any() for same in sums)
         start = row + 1 if found[row] else row
         if found[row]:
-            since_total = np.zeros(len(columns))
+            since_total = np.zeros_like(grand)
     return found
 
 
