@@ -5,6 +5,7 @@ import glob
 import os
 import re
 import stat
+import statistics
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -48,13 +49,6 @@ def files_at(paths: Iterable[str]) -> list[File]:
             file = file_of(path, status)
             found.setdefault(file.key, file)
     return list(found.values())
-
-
-def files_beside(path: str) -> list[File]:
-    try:
-        return files_at(sorted(str(other) for other in Path(path).parent.iterdir()))
-    except OSError:
-        return []
 
 
 def unrotated(path: str) -> str:
@@ -106,7 +100,8 @@ class Pattern:
     def nothing_found(self) -> SourceError:
         path = self._path
         if os.path.isdir(path):  # noqa: PTH112  Unlike Path's, it never raises.
-            example = path / f"*{_usual_suffix(path)}"
+            suffixes = sorted(file.suffix for file in path.glob("*.*"))
+            example = path / f"*{statistics.mode(suffixes or ['.csv'])}"
             return SourceError(f"{self.typed} is a folder. Name its files, as in '{example}'.")
         missing = path
         while missing.parent != missing and not os.path.exists(missing.parent):  # noqa: PTH110
@@ -120,8 +115,3 @@ class Pattern:
 
     def _is_wild(self, folder: Path) -> bool:
         return self.is_glob and bool(_WILDCARD.search(folder.name)) and not os.path.lexists(folder)
-
-
-def _usual_suffix(folder: Path) -> str:
-    suffixes = [file.suffix for file in folder.glob("*.*")]
-    return max(sorted(set(suffixes)), key=suffixes.count, default=".csv")

@@ -1,55 +1,55 @@
-"""Matches the files on disk to the partitions in the store.
+"""Which counted events a file holds: the partition that it continues, or those that it repeats.
 
 A file continues a partition only if it starts with every byte that was counted of it. That alone
 is not enough, since two files may start alike: its path, inode or time must agree as well.
 """
 
 import logging
+import re
 import time
+from array import array
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
-from itertools import count
-from pathlib import PurePath
+from functools import lru_cache
+from itertools import chain, count, islice, pairwise
+from pathlib import Path, PurePath
 
+import numpy as np
 from msgspec.structs import replace
+from scipy.special import bdtrc
 
 from stream_bayes.errors import InputError
 from stream_bayes.events.parse_options import ParseOptions
-from stream_bayes.sources.file.cursors import Cursors, FileIdentity, file_named
-from stream_bayes.sources.file.listing import (
-    File,
-    Pattern,
-    files_at,
-    files_beside,
-    read_order,
-    unrotated,
+from stream_bayes.sources.file.cursors import (
+    SAMPLE_RECORDS,
+    ContentDigest,
+    Cursors,
+    FileIdentity,
+    cell_digests,
+    digests,
+    file_named,
 )
-from stream_bayes.sources.file.overlap import OverlapSearch, gap_of
+from stream_bayes.sources.file.listing import File, Pattern, files_at, read_order, unrotated
 from stream_bayes.sources.source import BEGINNING, Gap
-
-_BACKUPS = ("~", ".bak", ".orig")
 
 log = logging.getLogger(__name__)
 
+_BACKUPS = ("~", ".bak", ".orig")
+_CHANCE = 1e-6
+_FEWEST_CHANGES, _FEWEST_ROWS = 12, 4
+_MOST_COMPARED = 100
+# How many records are searched: in a replacement or a file named as a copy, and in any other.
+_MOST_RECORDS, _FIRST_RECORDS = 5_000_000, 100_000
+_COPY = re.compile(r"^copy of | ?\([0-9]+\)|[ _-]+copy(?: [0-9]+)?(?=\.|$)", re.IGNORECASE)
 QUIESCENT_SECONDS = 2.0
 """How long a file must be left alone before it is taken for finished."""
 
 
 @dataclass
-class FileHistory:
-    """What this process has seen happen to a file. It outlasts a rewind."""
-
-    followed: bool = False
-    replaced: bool = False
-    """Whether other events have taken its place at its path."""
-
-
-@dataclass
 class Partition:
     identity: FileIdentity
-    history: FileHistory
     min_offset: int = BEGINNING
     max_offset: int = 0
     file: File | None = None
@@ -57,6 +57,9 @@ class Partition:
     """Whether the store has yet to learn its file's new path."""
     stat_untrusted: bool = False
     """Whether its file turned out to have changed, whatever its stat says."""
+    followed: bool = False
+    replaced: bool = False
+    """Whether this process has seen other events take its place at its path."""
 
 
 class MatchReason(IntEnum):
@@ -106,8 +109,8 @@ class FileMatcher:
                 self._try_match(before, file)
         unmatched = [partition for partition in self.partitions if partition.file is None]
         origins = set(filter(self._pattern.covers, (lost.identity.origin for lost in unmatched)))
-        folders = {str(PurePath(origin).parent): origin for origin in origins}
-        beside = [file for origin in folders.values() for file in files_beside(origin)]
+        folders = {Path(origin).parent for origin in origins}
+        beside = files_at(sorted(str(path) for folder in folders for path in folder.glob("*")))
         self._match(unmatched, files, beside)
         rotated: dict[str, list[File]] = defaultdict(list)
         for file in sorted(self._unmatched(beside), key=read_order):
@@ -122,7 +125,7 @@ class FileMatcher:
     def _expected_at(self, path: str) -> Partition | None:
         """The partition whose file should be at this path, as far as is known."""
         latest = self._latest.get(path)
-        is_there = latest and latest.identity.path == path and not latest.history.replaced
+        is_there = latest and latest.identity.path == path and not latest.replaced
         return latest if is_there else None
 
     def _match(self, orphans: list[Partition], files: Collection[File], beside: list[File]) -> None:
@@ -188,8 +191,8 @@ class FileMatcher:
         """Whether it is safe to count all of a file that matches no partition."""
         before = self._expected_at(file.path)
         if before and before.file is None:
-            before.history.replaced = self._replaces(before, file)
-            return before.history.replaced
+            before.replaced = self._replaces(before, file)
+            return before.replaced
         # Rotation may copy or compress a file that is counted, and then remove the original.
         origin = unrotated(file.path)
         is_rotated = origin != file.path and origin in self._generations
@@ -206,12 +209,12 @@ class FileMatcher:
         # Ids drop the repeats, unless format 1 (which stored no cells) let them expire.
         if self._has_ids and (content.first_cells or not content.first):
             return file.stat.size > 0
-        truncated = before.history.followed and file.stat.size < before.identity.stat.size
+        truncated = before.followed and file.stat.size < before.identity.stat.size
         # Where records repeat anyway, a match proves nothing: trust an observed truncation.
         if content.has_distinct_records or not truncated:
             with file_named(file.path):
                 try:
-                    search = OverlapSearch(file, self._cursors, final=not self._follow)
+                    search = _OverlapSearch(file, self._cursors, final=not self._follow)
                     overlaps = search.suggests(before.identity)
                 except InputError:
                     if self._must_wait_for(file):
@@ -219,7 +222,7 @@ class FileMatcher:
                     raise
             if overlaps and not self._must_wait_for(file):
                 what = "has changed where it was already counted, and still holds counted events"
-                self.gaps.append(gap_of(before.identity, file, what))
+                self.gaps.append(_gap_of(before.identity, file, what))
             if overlaps or not search.digests:
                 return False
         log.warning("%s was truncated or replaced; what it holds now is counted as new.", file.path)
@@ -229,7 +232,7 @@ class FileMatcher:
         self._generations[origin] += 1
         name, generation = self._unused_name(origin), self._generations[origin]
         identity = FileIdentity(name, origin, generation, self._sheet, file.path, file.stat)
-        self.partitions.append(Partition(identity, FileHistory(), file=file))
+        self.partitions.append(Partition(identity, file=file))
         self._names.add(identity.partition)
         self._taken.add(file.key)
 
@@ -262,7 +265,7 @@ def _match_reason(
         return None
     rotated = unrotated(file.path) in (unrotated(identity.origin), unrotated(identity.path))
     # An inode is used again once its file is deleted, so it proves little by itself.
-    corroborated = rotated or same_time or distinct or partition.history.followed
+    corroborated = rotated or same_time or distinct or partition.followed
     if identity.stat.inode == file.stat.inode and (corroborated or _extends_name(file, identity)):
         return MatchReason.RENAMED
     if rotated:
@@ -289,3 +292,141 @@ def _extends_name(file: File, identity: FileIdentity) -> bool:
 def _match_rank(match: tuple[MatchReason, File, Partition]) -> tuple[int, bool, int]:
     reason, file, partition = match
     return reason, file.stat.inode != partition.identity.stat.inode, -partition.max_offset
+
+
+class _OverlapSearch:
+    """A search of one file for the sampled records of others, where events have no id.
+
+    Equal rows prove nothing in a file with few distinct ones. It takes more shared rows than the
+    file's own repeats explain, or a long run of them in the same order.
+    """
+
+    def __init__(
+        self, file: File, cursors: Cursors, *, final: bool, most: int = _MOST_RECORDS
+    ) -> None:
+        self._file, self._cursors, self._final, self._most = file, cursors, final, most
+        self.digests = array("I", chain.from_iterable(map(digests, self._records())))
+        self._distinct, self._counts = np.unique(self.digests, return_counts=True)
+
+    def proves(self, old: ContentDigest) -> bool:
+        """Whether the file holds so much of the old content that it can't be chance."""
+        samples, new = {*old.first, *old.last}, self.digests
+        if not (shared := self._shared(samples)):
+            return False
+        # Good-Turing: a row from elsewhere is in the file about as often as its own rows repeat.
+        repeats = (self._counts[self._counts > 1].sum() + 1) / (len(new) + 2)
+        if bdtrc(shared - 1, len(samples), repeats) < _CHANCE:
+            return True
+        if len(new) < 2 * SAMPLE_RECORDS:
+            return False
+        if self._counts.max() == 1 and any(
+            old.last[-n:] == tuple(new[:n]) or old.first[:n] == tuple(new[-n:])
+            for n in range(2, SAMPLE_RECORDS)
+        ):
+            return True
+        # A run that is sorted, or that comes round again, is a pattern and no proof.
+        return any(
+            sum(a != b for a, b in pairwise(run)) >= _FEWEST_CHANGES and self._matches(run) == 1
+            for run in (old.first, old.last)
+        )
+
+    def suggests(self, identity: FileIdentity) -> bool:
+        """For a file that took another's place or name: whether it may well be that one again."""
+        old, start = identity.content, tuple(self.digests[:SAMPLE_RECORDS])
+        if not (old.first and start):
+            return False
+        samples = {*old.first, *old.last}
+        has_half = 2 * (shared := self._shared(samples)) >= len(samples)
+        no_repeats = self._counts.max() == 1 and len(set(old.first)) == len(old.first)
+        is_sorted = identity.stat.size == self._file.stat.size and (
+            2 * len(set(start)) <= len(set(old.first))
+        )
+        return (
+            self.proves(old)
+            or start == old.first[: len(start)]
+            or (no_repeats and old.has_distinct_records and start[0] == old.first[0])
+            or any(self._matches(run) for run in (old.first, old.last) if run)
+            or (has_half and (no_repeats or is_sorted))
+            or (not shared and self._has_cells_of(old))
+        )
+
+    def _has_cells_of(self, old: ContentDigest) -> bool:
+        """Whether it has the old rows with columns added, removed or moved."""
+        samples = {cells for cells in (*old.first_cells, *old.last_cells) if cells}
+        if not samples:
+            return False
+        any_cell, enough = frozenset().union(*samples), min(len(samples) / 2, _FEWEST_ROWS)
+        found: dict[frozenset[int], frozenset[int]] = {}
+        for cells in map(cell_digests, chain.from_iterable(self._records())):
+            if any_cell.isdisjoint(cells):
+                continue
+            for sample in samples:
+                if sample <= cells or (cells <= sample and 2 * len(cells) > len(sample)):
+                    found.setdefault(sample, cells)
+        # One short row, such as 0,1, may fit many samples.
+        return enough <= len(set(found.values()))
+
+    def _shared(self, samples: set[int]) -> int:
+        wanted, place = np.fromiter(samples, np.uint32), self._distinct.searchsorted
+        return int((place(wanted, "right") - place(wanted)).sum())
+
+    def _matches(self, run: tuple[int, ...]) -> int:
+        """How often the file has these records in a row: 0, 1, or 2 for more."""
+        wanted, held = array("I", run).tobytes(), self.digests.tobytes()
+        first, last = held.find(wanted), held.rfind(wanted)
+        return (first >= 0) + (last > first)
+
+    def _records(self) -> Iterator[list[bytes]]:
+        cursor, left = self._cursors.at(self._file, 0), self._most
+        try:
+            while left > 0 and (read := cursor.read(self._final)):
+                yield (texts := read.texts(slice(left)))
+                left -= len(texts)
+        finally:
+            cursor.close()
+
+
+def marks_of(partitions: Iterable[Partition]) -> set[int | str]:
+    """Their samples and names. A file that has none of these repeats none of them."""
+    counted = [partition.identity for partition in partitions if partition.identity.content.first]
+    samples = chain.from_iterable(old.content.first + old.content.last for old in counted)
+    return {*samples, *(_original(old.path) for old in counted)}
+
+
+def overlap_gap(
+    new: FileIdentity,
+    file: File,
+    others: Iterable[FileIdentity],
+    marks: set[int | str],
+    cursors: Cursors,
+    final: bool,
+) -> Gap | None:
+    """The gap of a file that is about to be read, if it repeats one at another path."""
+    name = _original(file.path)
+    most = _MOST_RECORDS if name in marks else _FIRST_RECORDS
+    search = _OverlapSearch(file, cursors, final=final, most=most)
+    found = marks.intersection([name, *search.digests[:_FIRST_RECORDS]])
+    if not found:
+        return None
+    counted = [other for other in others if other.content.first and other.path != file.path]
+    namesakes = (old for old in counted if _original(old.path) == name)
+    sharing = (old for old in counted if not found.isdisjoint(old.content.first + old.content.last))
+    proven = (old for old in islice(sharing, _MOST_COMPARED) if search.proves(old.content))
+    old = next(chain(filter(search.suggests, namesakes), proven), None)
+    return _gap_of(new, file, f"repeats events that were counted from {old.path}") if old else None
+
+
+def _gap_of(identity: FileIdentity, file: File, what: str) -> Gap:
+    description = (
+        f"{file.path} {what}. To count each event once, name the field with its `id` (--id), or "
+        "keep only one export; then count afresh with `stream-bayes reset` or a new store. "
+        "If all that it holds is new, `stream-bayes skip-gap` counts it from its start."
+    )
+    fresh = replace(identity, path=file.path, stat=file.stat, content=ContentDigest(), ended=False)
+    return Gap(identity.partition, 0, fresh.encode(), description)
+
+
+@lru_cache(maxsize=2**16)
+def _original(path: str) -> str:
+    """The path without what marks a copy: `export.csv` for `export (1).csv`."""
+    return str(PurePath(path).parent / _COPY.sub("", PurePath(path).name))

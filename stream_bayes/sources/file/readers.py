@@ -255,7 +255,7 @@ class Reader:
             return JsonLines(options)
         named = options.format or ("csv" if options.separator else None)
         suffixes = reversed(PurePath(self._name.lower()).suffixes)
-        form = named or next(filter(None, map(_SUFFIXES.get, suffixes)), None)
+        form = named or next((_SUFFIXES[one] for one in suffixes if one in _SUFFIXES), None)
         # Without a name to go by, one broken first line mustn't turn JSON Lines into a table.
         looks_like_json = _JSON.match(start) if form else _JSON.search(start[:4096])
         if form in ("json", "jsonl") or (looks_like_json and not named):

@@ -16,7 +16,6 @@ from msgspec.structs import replace
 from stream_bayes.errors import InputError, UnavailableError
 from stream_bayes.events.frames import FrameRecords
 from stream_bayes.events.json_records import JsonRecords
-from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.paths import BAD_JSON, candidate_names, value_at
 from stream_bayes.events.records import Decoded, Records, Size
 from stream_bayes.events.values import merged
@@ -29,8 +28,13 @@ from stream_bayes.sources.file.cursors import (
     file_named,
 )
 from stream_bayes.sources.file.listing import File, FileStat, Pattern, files_at, read_order
-from stream_bayes.sources.file.matching import FileHistory, FileMatcher, Partition, is_quiescent
-from stream_bayes.sources.file.overlap import overlap_gap
+from stream_bayes.sources.file.matching import (
+    FileMatcher,
+    Partition,
+    is_quiescent,
+    marks_of,
+    overlap_gap,
+)
 from stream_bayes.sources.settings import SourceContext, SourceSettings
 from stream_bayes.sources.source import Batch, Gap, GapError, OffsetRanges, Source
 
@@ -68,12 +72,14 @@ class FileSource(Source):
     switch_seconds = 0.75
 
     def __init__(self, settings: SourceSettings, context: SourceContext) -> None:
-        self._settings, self._sheet, self._follow = settings, settings.sheet, context.follow
+        self._settings, self._follow = settings, context.follow
         self._pattern = Pattern(settings.url)
         self._cursors = Cursors(settings)
-        self._partitions: list[Partition] | None = None
+        self._partitions: list[Partition] = []
+        self._is_rewound = True
         self._tasks: list[_ReadTask] = []
-        self._histories: dict[str, FileHistory] = {}
+        self._marks: set[int | str] = set()
+        """Of the counted files, for as long as new ones are being read."""
         self._places: set[tuple[str, tuple[int, int]]] | None = None
         """Which file was at which path when they were identified; None to identify them again."""
         self._unidentified: set[File] = set()
@@ -84,13 +90,13 @@ class FileSource(Source):
 
     def poll(self, offset_ranges: OffsetRanges, timeout: float) -> Sequence[Batch]:
         deadline = time.monotonic() + timeout
-        if self._partitions is None:
-            self._partitions = self._stored(offset_ranges)
+        if self._is_rewound:
+            self._partitions, self._is_rewound = self._stored(offset_ranges), False
         while True:
             batches: list[Batch] = []
             try:
                 if time.monotonic() >= self._next_listing:
-                    self._list_files(self._partitions)
+                    self._list_files()
                 self._read(batches)
             except FileChangedError:
                 self._places, self._next_listing = None, 0.0
@@ -102,8 +108,7 @@ class FileSource(Source):
             time.sleep(max(min(self._next_listing, deadline) - time.monotonic(), _PAUSE_SECONDS))
 
     def rewind(self) -> None:
-        self._partitions, self._places, self._next_listing = None, None, 0.0
-        self.caught_up = False
+        self._is_rewound, self._places, self._next_listing, self.caught_up = True, None, 0.0, False
 
     def backlog(self) -> Mapping[str, int]:
         # Offsets are of the unzipped text, so all that is known is that the end lies further on.
@@ -114,25 +119,32 @@ class FileSource(Source):
         }
 
     def gaps(self, offset_ranges: OffsetRanges) -> list[Gap]:
-        known = self._stored(offset_ranges)
-        found = FileMatcher(known, self._pattern, self._cursors, self._settings, follow=False)
-        found.run(self._pattern.files())
-        overlaps = (self._overlap(new, found.partitions, final=True) for new in found.partitions)
-        return [*found.gaps, *filter(None, overlaps)]
+        self._partitions = self._stored(offset_ranges)
+        gaps = self._match(self._pattern.files(), follow=False).gaps
+        self.rewind()
+        return [*gaps, *filter(None, (self._overlap(new, final=True) for new in self._partitions))]
 
     def close(self) -> None:
         self._cursors.keep_only([])
 
     def _stored(self, offset_ranges: OffsetRanges) -> list[Partition]:
+        seen = {partition.identity.partition: partition for partition in self._partitions}
         partitions = []
         for name, stored in offset_ranges().items():
             if name.startswith("file:"):
                 identity = msgspec.json.decode(stored.source_id, type=FileIdentity)
-                history = self._histories.get(name, FileHistory())
-                partitions.append(Partition(identity, history, stored.min, stored.max))
-        return [partition for partition in partitions if partition.identity.sheet == self._sheet]
+                partitions.append(partition := Partition(identity, stored.min, stored.max))
+                if before := seen.get(name):  # What was seen to happen outlasts a rewind.
+                    partition.followed, partition.replaced = before.followed, before.replaced
+        return [one for one in partitions if one.identity.sheet == self._settings.sheet]
 
-    def _list_files(self, partitions: list[Partition]) -> None:
+    def _match(self, listed: list[File], *, follow: bool) -> FileMatcher:
+        found = FileMatcher(self._partitions, self._pattern, self._cursors, self._settings, follow)
+        found.run(listed)
+        self._partitions, self._marks = found.partitions, set()
+        return found
+
+    def _list_files(self) -> None:
         """List the files. Unless they have only grown, match them to partitions again."""
         began = time.thread_time()
         listed = self._pattern.files()
@@ -148,7 +160,7 @@ class FileSource(Source):
         )
         pause = max(_LIST_SECONDS, (time.thread_time() - began) / _LISTING_CPU_FRACTION)
         if places != self._places or in_doubt or not self._unidentified.issubset(listed):
-            is_sure = self._identify(partitions, listed)
+            is_sure = self._identify(listed)
             self._places = places if is_sure else None
             pause = pause if is_sure else max(pause, 5 * _LIST_SECONDS)
         else:
@@ -158,19 +170,16 @@ class FileSource(Source):
                 task.file = now
         self._next_listing = time.monotonic() + pause if self._follow else float("inf")
 
-    def _identify(self, partitions: list[Partition], listed: list[File]) -> bool:
+    def _identify(self, listed: list[File]) -> bool:
         """Whether every file could be identified."""
-        found = FileMatcher(partitions, self._pattern, self._cursors, self._settings, self._follow)
-        found.run(listed)
+        found = self._match(listed, follow=self._follow)
         if found.gaps:
             raise GapError(found.gaps[0].description)
-        partitions[:] = found.partitions
-        self._histories = {known.identity.partition: known.history for known in partitions}
         earlier = {task.partition.identity.partition: task.file for task in self._tasks}
-        taken = {partition.file.key for partition in partitions if partition.file}
+        taken = {partition.file.key for partition in self._partitions if partition.file}
         self._unidentified = {file for file in listed if file.key not in taken}
         self._tasks = []
-        for partition in partitions:
+        for partition in self._partitions:
             if partition.file:
                 self._add_task(partition, partition.file)
             elif (file := earlier.get(partition.identity.partition)) and file.key not in taken:
@@ -180,7 +189,7 @@ class FileSource(Source):
         )
         self._cursors.keep_only({task.file.key for task in self._tasks})
         if not (self._tasks or listed or self._has_listed):
-            self._check_may_wait(partitions)
+            self._check_may_wait()
         self._has_listed = True
         return not found.waiting
 
@@ -190,7 +199,7 @@ class FileSource(Source):
         if identity.ended and is_unchanged and partition.min_offset == partition.max_offset:
             task.left, task.drained = 0, (file.stat, True)
         self._tasks.append(task)
-        partition.history.followed = self._follow
+        partition.followed = self._follow
 
     def _add_unlinked(self, partition: Partition, file: File) -> None:
         for cursor in self._cursors.of(file):
@@ -198,8 +207,8 @@ class FileSource(Source):
                 self._tasks.append(_ReadTask(partition, cursor.now(), 0, unlinked=cursor))
                 return
 
-    def _check_may_wait(self, partitions: list[Partition]) -> None:
-        was_there = any(self._pattern.covers(partition.identity.origin) for partition in partitions)
+    def _check_may_wait(self) -> None:
+        was_there = any(map(self._is_own, self._partitions))
         if not (self._follow and (was_there or self._pattern.may_match_later())):
             raise self._pattern.nothing_found()
         if not self._is_missing:
@@ -242,7 +251,7 @@ class FileSource(Source):
 
     def _next_batch(self, task: _ReadTask, final: bool) -> Batch | None:
         partition = task.partition
-        if gap := self._overlap(partition, self._partitions or [], final=final):
+        if gap := self._overlap(partition, final=final):
             raise GapError(gap.description)
         start = max(partition.min_offset, 0)
         cursor = self._cursor_of(task, start)
@@ -265,25 +274,28 @@ class FileSource(Source):
             if (reader.table or not self._follow) and not task.unlinked:
                 cursor.close()
         if found:
-            records = _with_folder_fields(found.records(), task.file.path, self._settings)
+            records = _with_folder_fields(found.records(), task.file.path, self._settings.decimal)
             return self._batch(task, cursor, records)
         if partition.moved and partition.min_offset == partition.max_offset:
             return self._batch(task, cursor, JsonRecords([], [], self._settings))
         return None
 
-    def _overlap(self, new: Partition, known: list[Partition], *, final: bool) -> Gap | None:
+    def _overlap(self, new: Partition, *, final: bool) -> Gap | None:
         """Checked before a file's first event, unless `skip-gap` has put it at its start."""
         if self._settings.id or not new.file or new.identity.content.first or new.min_offset == 0:
+            return None
+        self._marks = self._marks or marks_of(self._partitions)
+        if not self._marks:
             return None
         # Under folders that give them other fields, the same rows are other events.
         fields = _folder_fields(new.file.path)
         own = (
             other.identity
-            for other in known
+            for other in self._partitions
             if self._is_own(other) and _folder_fields(other.identity.path) == fields
         )
         try:
-            return overlap_gap(new.identity, new.file, own, self._cursors, final=final)
+            return overlap_gap(new.identity, new.file, own, self._marks, self._cursors, final)
         except InputError:
             return None  # Reading it meets the same error, after the events before that.
 
@@ -295,6 +307,8 @@ class FileSource(Source):
         partition.min_offset = end
         if end >= partition.max_offset:
             partition.max_offset, partition.identity, partition.moved = end, identity, False
+        if self._marks:
+            self._marks |= marks_of([partition])
         return batch
 
     def _cursor_of(self, task: _ReadTask, position: int) -> Cursor:
@@ -311,10 +325,10 @@ class FileSource(Source):
         return bool(partition.file) or self._pattern.covers(partition.identity.origin)
 
     def _reach_end(self) -> None:
-        self.caught_up = True
+        self.caught_up, self._marks = True, set()
         if self._follow:
             return
-        covered = list(filter(self._is_own, self._partitions or []))
+        covered = list(filter(self._is_own, self._partitions))
         if not any(partition.max_offset for partition in covered):
             raise InputError(f"{self._pattern.typed}: it is empty.")
         if not any(partition.identity.content.first for partition in covered):
@@ -368,7 +382,7 @@ def _folder_fields(path: str) -> dict[str, str]:
     return {key: value for key, value in fields.items() if value != _HIVE_NULL}
 
 
-def _with_folder_fields(records: Records, path: str, options: ParseOptions) -> Records:
+def _with_folder_fields(records: Records, path: str, decimal: str | None) -> Records:
     columns = records.frame.columns if isinstance(records, FrameRecords) else []
     fields = {k: v for k, v in _folder_fields(path).items() if not candidate_names(k, columns)}
-    return _HiveRecords(records, fields, options.decimal) if fields else records
+    return _HiveRecords(records, fields, decimal) if fields else records

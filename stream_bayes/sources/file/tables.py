@@ -292,6 +292,7 @@ def _chosen(workbook: fastexcel.ExcelReader, name: str | None) -> fastexcel.Exce
     ]
     filled = [sheet for sheet in sheets if sheet.height]
     shown = [sheet for sheet in filled if sheet.visible == "visible"] or filled
+    shown = [sheet for sheet in shown if sheet.width > 1] or shown  # Notes have one column.
     if not shown:
         raise InputError("it is empty.")
     if len(shown) > 1:

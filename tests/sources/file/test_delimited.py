@@ -63,6 +63,21 @@ def test_a_title_as_wide_as_a_table_of_words(run, saved, title):
 
 
 @pytest.mark.parametrize(
+    "title", ["Orders, all shops\n\n", "Orders, March 2025\n", "Shop:,north\n\n"]
+)
+@pytest.mark.parametrize("values", [["ok"], ["ok", "failed"]])
+def test_a_title_over_a_tiny_table_of_words(run, saved, title, values):
+    rows = "".join(f"{value}-user,{value}\n" for value in values)
+    assert run(saved("e.csv", f"{title}user,n\n{rows}")).read().values == values
+
+
+def test_a_wrong_encoding_quotes_nothing_of_the_file(run, saved):
+    with pytest.raises(InputError, match="--encoding") as refused:
+        run(saved("e.csv", "n,m\n4111 1111,café\n".encode("cp1252"))).read()
+    assert "4111 1111" not in str(refused.value)
+
+
+@pytest.mark.parametrize(
     ("header", "first", "rest", "end"),
     [
         ("full name,n", "N/A", "7", "\n"),

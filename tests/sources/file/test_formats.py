@@ -257,3 +257,8 @@ def test_of_several_sheets_one_must_be_named(run, tmp_path):
     may, june = run(path, sheet="May").read(), run(path, sheet="June")
     june.models = may.models
     assert june.read().numbers == [5, 6]
+
+
+def test_a_sheet_of_notes_beside_the_table_is_passed_over(run, tmp_path):
+    path = workbook(tmp_path / "e.xlsx", Notes=[["Read me"], ["n"]], May=[["n", "m"], [5, 1]])
+    assert run(path).read().numbers == [5]
