@@ -10,8 +10,7 @@ from typing import Any
 from uuid import uuid4
 
 from kafka import errors
-from kafka.net.compat import KafkaNetClient
-from kafka.net.selector import NetworkSelector
+from kafka.net import KafkaConnectionManager, KafkaNetClient, NetworkSelector
 
 from stream_bayes.errors import ConfigError, SourceError, UnavailableError
 from stream_bayes.settings import from_table, setting_named
@@ -59,6 +58,14 @@ _FATAL = {
 _UNTRUSTED = "CERTIFICATE_VERIFY_FAILED"
 
 
+class _Network(KafkaNetClient):  # type: ignore[misc]
+    def __init__(self, net: Any, **config: Any) -> None:
+        self.manager = KafkaConnectionManager(net, **config)
+        super().__init__(net, self.manager)
+        # kafka-python 3.0 drops this as a keyword, and would bring a deleted topic back.
+        self.cluster.config["allow_auto_create_topics"] = False
+
+
 class TopicEndpoint:
     def __init__(self, settings: SourceSettings) -> None:
         found = _URL.fullmatch(settings.url)
@@ -97,9 +104,7 @@ class TopicEndpoint:
         thread_name, networks = uuid4().hex, []
 
         def network(**given: Any) -> Any:
-            networks.append(KafkaNetClient(NetworkSelector(client_id=thread_name), **given))
-            # kafka-python 3.0 drops this as a keyword, and would bring a deleted topic back.
-            networks[0].cluster.config["allow_auto_create_topics"] = False
+            networks.append(_Network(NetworkSelector(client_id=thread_name), **given))
             return networks[0]
 
         try:

@@ -1,14 +1,20 @@
 """Fetching committed records over kafka-python's connections, and at what pace."""
 
 import logging
+import socket
+import struct
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from io import BytesIO
 from typing import Any
 
+import numpy as np
 from kafka import TopicPartition, errors
+from kafka.net import KafkaNetSocket
 from kafka.protocol.consumer import FetchRequest
+from kafka.protocol.parser import KafkaProtocol
 
 from stream_bayes.errors import SourceError, UnavailableError
 from stream_bayes.events.records import Lines
@@ -27,6 +33,7 @@ _READ_COMMITTED = 1
 # Version 4 brought transactions. After 12, topics go by id, which not every broker gives.
 _VERSIONS = {"min_version": 4, "max_version": 12}
 _LARGEST_ANSWER = 2**30
+_READ_BYTES, _ANSWER_HEADER_BYTES = 2**18, 1_024
 _RETRY_SECONDS = 0.1
 # Then the leader is asked again, since a replica may have fallen behind.
 _REPLICA_SECONDS = 30.0
@@ -41,6 +48,60 @@ log = logging.getLogger(__name__)
 
 class OutOfRangeError(Exception):
     """A partition doesn't hold the offset that was to be fetched."""
+
+
+class _WideSocket(socket.socket):
+    def recv(self, size: int, flags: int = 0, /) -> bytes:
+        """kafka-python asks for 4 KB at a time, until nothing is left."""
+        return super().recv(_READ_BYTES, flags)
+
+
+class _WideSockets(KafkaNetSocket):  # type: ignore[misc]
+    """kafka-python chooses the maker of its sockets by the scheme of a `proxy_url`."""
+
+    SCHEMES = ("wide",)
+
+    def socket(self, *kind: int) -> _WideSocket:
+        return _WideSocket(*kind)
+
+
+class _AnswerParser(KafkaProtocol):  # type: ignore[misc]
+    """Gathers each answer in one buffer. kafka-python's own copies it six times."""
+
+    def __init__(self, client_id: str) -> None:
+        super().__init__(client_id=client_id)
+        self._expect(4, is_size=True)
+
+    def receive_bytes(self, data: bytes) -> list[tuple[int, Any]]:
+        left, answers = memoryview(data), []
+        while left:
+            size = min(len(left), len(self._unfilled))
+            self._unfilled[:size] = left[:size]
+            self._unfilled, left = self._unfilled[size:], left[size:]
+            if self._unfilled:
+                break
+            if self._is_size:
+                self._expect(int.from_bytes(self._frame), is_size=False)
+            else:
+                answers.append(self._answer())
+                self._expect(4, is_size=True)
+        return answers
+
+    def _expect(self, size: int, *, is_size: bool) -> None:
+        if not 0 < size <= _LARGEST_ANSWER:
+            raise errors.InvalidReceiveError(f"an answer of {size} bytes")
+        self._frame = self._unfilled = np.empty(size, np.uint8).data
+        self._is_size = is_size
+
+    def _answer(self) -> tuple[int, Any]:
+        """With its correlation id, which the connection checks."""
+        start = BytesIO(self._frame[:_ANSWER_HEADER_BYTES])
+        try:
+            kind = self.in_flight_requests.popleft().get_response_class()
+            header = kind.parse_header(start)
+            return header.correlation_id, kind.decode(self._frame[start.tell() :])
+        except (IndexError, ValueError, struct.error) as error:
+            raise errors.KafkaProtocolError("an answer that fits no request") from error
 
 
 @dataclass
@@ -125,7 +186,11 @@ class Fetcher:
                 wanted[self._broker_of(partition)].append(partition)
         for broker, partitions in wanted.items():
             if broker is not None and broker not in busy and self._client.ready(broker):
-                self._requests[broker] = self._client.send(broker, self._request(partitions))
+                connection = self._client.manager.get_connection(broker)
+                is_idle = not connection.in_flight_requests
+                if is_idle and not isinstance(connection.parser, _AnswerParser):
+                    connection.parser = _AnswerParser(self._endpoint.options.client_id)
+                self._requests[broker] = connection.send_request(self._request(partitions))
                 for partition in partitions:
                     partition.asked = broker
 
@@ -228,7 +293,7 @@ class Fetcher:
 
 
 def _bootstrapped(kafka_client: Callable[..., Any], topic: str, **config: Any) -> Any:
-    client = kafka_client(receive_message_max_bytes=_LARGEST_ANSWER, **config)
+    client = kafka_client(receive_message_max_bytes=_LARGEST_ANSWER, proxy_url="wide://", **config)
     client.check_version(timeout_ms=config["bootstrap_timeout_ms"])
     client.cluster.add_topic(topic)
     return client
