@@ -1,7 +1,9 @@
 """The loop that carries batches from sources into the store, and retries what fails."""
 
+import ctypes
 import logging
 import math
+import platform
 import threading
 import time
 from collections import deque
@@ -38,6 +40,9 @@ _PATIENCE_SECONDS = 60
 _STOPPING_SECONDS = 300
 _SPEED_SECONDS = 10
 _MAINTENANCE_SECONDS, _LEAP_SECONDS = 60, 3_600
+# glibc's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD. Otherwise it gives each batch's memory
+# back, and the kernel must clear it again for the next.
+_MALLOC_OPTIONS = {-1: 128 * 2**20, -2: 64 * 2**20, -3: 32 * 2**20}
 
 
 def gathered(
@@ -321,6 +326,9 @@ class Worker:
         self._maintainer = self.thread(self._maintain_regularly)
 
     def start(self) -> None:
+        if platform.libc_ver()[0] == "glibc":
+            for option, size in _MALLOC_OPTIONS.items():
+                ctypes.CDLL(None).mallopt(option, size)
         for thread in [*self._readers, self._maintainer]:
             thread.start()
 

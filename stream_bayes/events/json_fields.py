@@ -241,43 +241,41 @@ def _values_in(
 ) -> tuple[dict[str, list[Any]], list[int], list[int]]:
     """Each field's values, the rows that don't fit `strict`, and those that fit neither struct."""
     found: dict[str, list[Any]] = {field: [] for field in structs.values}
-    unfamiliar, mismatches, start = [], [], 0
-    for piece in pieces_of(lines, CACHED_BYTES):
-        rows, misfits = _decode_all(strict or structs.lenient, piece)
+    decoder, unfamiliar, mismatches = strict or structs.lenient, [], []
+    # A few at a time, so that their structs stay in the CPU's cache. An odd line goes alone.
+    step = CACHED_BYTES * len(lines) // int((lines.ends - lines.starts).sum() + 1) + 1
+    odd = np.flatnonzero(~_are_braced(lines)).tolist()
+    cuts = sorted({*range(0, len(lines), step), *odd, *(row + 1 for row in odd), len(lines)})
+    for start, stop in pairwise(cuts):
+        rows, misfits = _decode_run(decoder, lines.part(start, stop))
         for row in misfits:
             unfamiliar.append(start + row)
             try:
-                rows[row] = structs.lenient.decode(piece[row])
+                rows[row] = structs.lenient.decode(lines[start + row])
             except BAD_JSON:
                 mismatches.append(start + row)
         for field, values in found.items():
             values += structs.values[field](rows)
-        start += len(rows)
         del rows  # The next structs then reuse its memory.
     return found, unfamiliar, mismatches
 
 
-def _decode_all(decoder: msgspec.json.Decoder[Any], lines: Lines) -> tuple[list[Any], list[int]]:
-    """A struct per line, and the rows that don't fit one. An odd line is decoded on its own."""
-    rows: list[Any] = []
-    misfits, odd = [], np.flatnonzero(~_are_braced(lines)).tolist()
-    for start, stop in pairwise(sorted({0, *odd, *(row + 1 for row in odd), len(lines)})):
-        if stop - start > 1:
-            # No JSON value has "}" and then "{" across a newline, so each line holds at least one.
-            with suppress(*BAD_JSON):
-                text = bytes(lines.text[lines.starts[start] : lines.ends[stop - 1]])
-                if len(run := decoder.decode_lines(text)) == stop - start:
-                    rows += run
-                    continue
-            left = iter(Lines(lines.text, lines.starts[start:stop], lines.ends[start:stop]))
-        else:
-            left = iter([lines[start]])
-        while len(rows) < stop:
-            try:
-                rows.extend(map(decoder.decode, left))
-            except BAD_JSON:
-                misfits.append(len(rows))
-                rows.append(decoder.type())
+def _decode_run(decoder: msgspec.json.Decoder[Any], lines: Lines) -> tuple[list[Any], list[int]]:
+    """A struct per line, and the rows that don't fit one. Of several lines, all are braced."""
+    rows: list[Any]
+    if len(lines) > 1:
+        # No JSON value has "}" and then "{" across a newline, so each line holds at least one.
+        with suppress(*BAD_JSON):
+            rows = decoder.decode_lines(lines.text[lines.starts[0] : lines.ends[-1]])
+            if len(rows) == len(lines):
+                return rows, []
+    rows, misfits, left = [], [], iter(lines if len(lines) > 1 else [lines[0]])
+    while len(rows) < len(lines):
+        try:
+            rows.extend(map(decoder.decode, left))
+        except BAD_JSON:
+            misfits.append(len(rows))
+            rows.append(decoder.type())
     return rows, misfits
 
 

@@ -125,6 +125,9 @@ class Lines:
     def __getitem__(self, row: int) -> bytes:
         return bytes(self.text[self.starts[row] : self.ends[row]])
 
+    def part(self, start: int, stop: int) -> "Lines":
+        return Lines(self.text, self.starts[start:stop], self.ends[start:stop])
+
     def __iter__(self) -> Iterator[bytes]:
         for piece in pieces_of(self, CACHED_BYTES) if len(self) else ():
             first = piece.starts[0]
@@ -142,7 +145,7 @@ def pieces_of(records: Lines | Sequence[bytes], size: int = _PIECE_BYTES) -> Ite
     step = min(size * len(sizes) // int(sizes.sum() + 1) + 1, _PIECE_RECORDS)
     for at in range(0, len(records) or 1, step):
         if isinstance(records, Lines):
-            yield Lines(records.text, records.starts[at : at + step], records.ends[at : at + step])
+            yield records.part(at, at + step)
         else:
             yield lines_of(records[at : at + step])
 

@@ -31,9 +31,8 @@ _SALT = slice(16, 24)
 _descriptors: dict[tuple[int, int], int] = {}
 _opening = threading.Lock()
 _OLDEST_VERSION = (3, 35)  # The first with RETURNING.
-# A statement first copies each page that it changes to a journal, so a few long ones cost less.
-# Those come in one length, to be compiled once. SQLite takes up to 32,766 values.
-_ROWS_PER_STATEMENT, _VALUES_PER_LONG_STATEMENT = 500, 20_000
+# Long statements cost less for each row. They come in few lengths, to be compiled only once.
+_ROWS_PER_STATEMENT = (3_000, 500, 60, 8, 1)  # SQLite takes up to 32,766 values.
 _BUSY_SECONDS = 10
 _WAL_BYTES = 16 * 2**20
 _FIRST_READER_WAIT_MS, _LONGEST_READER_WAIT_MS = 250, 4_000
@@ -200,13 +199,15 @@ class SqliteConnection:
         cells: list[object] = [None] * (width * len(columns[0]))
         for place, column in enumerate(columns):
             cells[place::width] = column
+        # To undo only itself, a statement first copies each page that it changes. An error ends
+        # the whole transaction anyway.
+        sql = sql.replace("INSERT INTO", "INSERT OR FAIL INTO")
         row, start = f"({','.join('?' * width)})", 0
-        long = _VALUES_PER_LONG_STATEMENT // width * width
-        while left := len(cells) - start:
-            some = cells[start : start + (long if left >= long else width * _ROWS_PER_STATEMENT)]
-            table = f"(VALUES {','.join([row] * (len(some) // width))})"
-            found += self.run(sql.format(rows=table), *values, *some)
-            start += len(some)
+        while left := (len(cells) - start) // width:
+            rows = next(rows for rows in _ROWS_PER_STATEMENT if rows <= left)
+            statement = sql.format(rows=f"(VALUES {','.join([row] * rows)})")
+            found += self.run(statement, *values, *cells[start : start + rows * width])
+            start += rows * width
         return found
 
     def tables(self) -> set[str]:

@@ -68,6 +68,11 @@ class _WideSockets(KafkaNetSocket):  # type: ignore[misc]
 class _AnswerParser(KafkaProtocol):  # type: ignore[misc]
     """Gathers each answer in one buffer. kafka-python's own copies it six times."""
 
+    _frame: memoryview
+    _unfilled: memoryview
+    _is_size: bool
+    """Whether the frame is the four bytes that say how long the answer is."""
+
     def __init__(self, client_id: str) -> None:
         super().__init__(client_id=client_id)
         self._expect(4, is_size=True)
@@ -190,7 +195,7 @@ class Fetcher:
                 is_idle = not connection.in_flight_requests
                 if is_idle and not isinstance(connection.parser, _AnswerParser):
                     connection.parser = _AnswerParser(self._endpoint.options.client_id)
-                self._requests[broker] = connection.send_request(self._request(partitions))
+                self._requests[broker] = self._client.send(broker, self._request(partitions))
                 for partition in partitions:
                     partition.asked = broker
 

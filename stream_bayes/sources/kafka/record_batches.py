@@ -11,6 +11,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from cramjam import lz4
 from crc32c import crc32c
 from kafka import codec
 from kafka.record.default_records import DefaultRecordBatchBuilder
@@ -49,6 +50,9 @@ _LENGTH_FROM, _CRC_FROM = 12, 21
 _MAGIC = 2
 _CODEC, _LOG_APPEND_TIME, _TRANSACTIONAL, _CONTROL = 0x07, 0x08, 0x10, 0x20
 _SHORTEST_RECORD = 7
+# The frame that Java and librdkafka write: this start, each block after its size, and four zeros.
+_LZ4, _LZ4_START, _LZ4_BYTES = 3, bytes.fromhex("04224d18604082"), 2**16
+_LZ4_FRAMING, _LZ4_BLOCK = 15, slice(11, -4)
 _MORE, _VARINT_BITS, _VARLONG_BITS = 0x80, 35, 70
 # With fewer batches than this, a step of numpy costs more than a loop over their records.
 _FEW_BATCHES = 64
@@ -157,24 +161,27 @@ class RecordBatches:
         """The committed batches' records in one text, and where each batch ends in it."""
         # numpy gets its memory in huge pages, and what is not written to costs nothing.
         data, text, ends, size = memoryview(self._data), np.empty(MOST_BYTES, np.uint8).data, [], 0
-        decoders, body_from = _decoders(), _HEADER.itemsize
+        decoders, body_from, last_block_at = _decoders(), _HEADER.itemsize, MOST_BYTES - _LZ4_BYTES
         for (start, end), compression, is_committed in zip(
             pairwise(self._bounds[first : stop + 1]),
             self._codecs[first:stop].tolist(),
             self._is_committed[first:stop].tolist(),
             strict=True,
         ):
-            if is_committed:
-                body = data[start + body_from : end]
-                try:
-                    records = decoders[compression](body) if compression and body else body
-                except Exception as error:  # Each codec has exceptions of its own.
-                    raise CorruptBatchError("it can't be decompressed") from error
-                if (longer := size + len(records)) > len(text):
-                    if size:
-                        break
-                    text = np.empty(longer, np.uint8).data
-                text[size:longer], size = records, longer
+            body = data[start + body_from : end] if is_committed else b""
+            try:
+                if compression == _LZ4 and size <= last_block_at and _is_one_block(body):
+                    size += lz4.decompress_block_into(body[_LZ4_BLOCK], text[size:], _LZ4_BYTES)
+                    body = b""
+                elif compression and body:
+                    body = decoders[compression](body)
+            except Exception as error:  # Each codec has exceptions of its own.
+                raise CorruptBatchError("it can't be decompressed") from error
+            if (longer := size + len(body)) > len(text):
+                if size:
+                    break
+                text = np.empty(longer, np.uint8).data
+            text[size:longer], size = body, longer
             ends.append(size)
         codes = np.frombuffer(text, np.uint8)[:size]
         return codes.copy() if size < len(text) // 8 else codes, np.array(ends)
@@ -191,9 +198,15 @@ def _decoders() -> dict[int, Callable[[Any], bytes]]:
     return {
         1: gzip_ng.decompress,
         2: codec.snappy_decode,
-        3: codec.lz4_decode,
+        _LZ4: codec.lz4_decode,
         4: lambda body: zstd.decompressobj(read_across_frames=True).decompress(body),
     }
+
+
+def _is_one_block(frame: bytes | memoryview) -> bool:
+    """Then it is decompressed right into its place, in half the time."""
+    start = _LZ4_START + (len(frame) - _LZ4_FRAMING).to_bytes(4, "little", signed=True)
+    return frame[: len(start)] == start and frame[-4:] == bytes(4)
 
 
 def _whole_batches(data: bytes) -> tuple[bytes, list[int], CorruptBatchError | None]:

@@ -5,6 +5,7 @@ import struct
 from itertools import accumulate
 from typing import NamedTuple
 
+import lz4.frame
 import pytest
 from crc32c import crc32c
 from kafka.errors import CorruptRecordError
@@ -18,6 +19,7 @@ from stream_bayes.sources.kafka import record_batches
 from stream_bayes.sources.kafka.record_batches import CorruptBatchError, RecordBatches
 
 HEADER_BYTES, LOG_APPEND_TIME, TRANSACTIONAL, CONTROL = 61, 0x08, 0x10, 0x20
+LZ4 = 3
 NOW = 1_750_000_000_000
 
 
@@ -47,6 +49,9 @@ def batch_of(records, codec=0, flags=0, producer=-1, base=None, last=None):
     struct.pack_into(">i", batch, 23, (records[-1].offset if last is None else last) - base)
     struct.pack_into(">q", batch, 43, producer)
     batch[22] |= flags
+    if batch[22] & 7 == LZ4 and len(batch) % 4:  # Mostly as Java frames it: without its size.
+        plain = lz4.frame.decompress(batch[HEADER_BYTES:])
+        batch[HEADER_BYTES:] = lz4.frame.compress(plain, store_size=False, block_linked=False)
     return sealed(batch)
 
 
@@ -258,3 +263,18 @@ def test_fuzzed_batches_give_an_error_or_what_kafka_python_reads(seed, few_batch
             # It also refuses a header's name that isn't UTF-8, and a record's unused top bit.
             assert [one[:3] for one in found] == [one[:3] for one in before + middle + after]
     assert 20 < faults < 140
+
+
+def test_a_damaged_lz4_block_gives_an_error_or_what_the_frames_own_decoder_reads():
+    choose, faults = random.Random(0), 0
+    plain = batch_of([Record(n, b"%d" % n * 40) for n in range(9)])
+    frame = lz4.frame.compress(plain[HEADER_BYTES:], store_size=False, block_linked=False)
+    header = plain[:22] + bytes([LZ4]) + plain[23:HEADER_BYTES]
+    assert read(sealed(header + frame)) == read(plain)
+    for _ in range(1_000):
+        broken = damaged(choose, frame, 0)
+        found, _, fault = read(sealed(header + broken))
+        faults += bool(fault)
+        if not fault:
+            assert found == read(sealed(plain[:HEADER_BYTES] + lz4.frame.decompress(broken)))[0]
+    assert 500 < faults < 1_000
