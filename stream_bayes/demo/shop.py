@@ -24,8 +24,7 @@ from stream_bayes.models.classifier.settings import Classifier
 from stream_bayes.models.experiment.settings import Experiment
 from stream_bayes.models.rate.settings import Rate
 from stream_bayes.models.settings import Model
-from stream_bayes.sources.kafka.admin import TopicAdmin
-from stream_bayes.sources.kafka.endpoint import TopicEndpoint
+from stream_bayes.sources.kafka.endpoint import TopicAdmin, TopicEndpoint
 from stream_bayes.sources.settings import SourceSettings
 
 SIGNUP_RATES = {"ads": 0.25, "search": 0.35}

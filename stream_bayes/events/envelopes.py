@@ -1,14 +1,10 @@
 """Many events sent as one: Segment's and PostHog's `batch`, and Snowplow's `payload_data`."""
 
 import json
-from collections.abc import Iterable
 from contextlib import suppress
-from itertools import chain
 from typing import Annotated, Any
 
 import msgspec
-import numpy as np
-from numpy.typing import NDArray
 
 from stream_bayes import limits
 from stream_bayes.errors import LimitError
@@ -88,13 +84,6 @@ def events_in(record: bytes) -> list[bytes]:
     with suppress(LimitError, RecursionError):
         inside = unwrap(record) if len(record) <= limits.RECORD_BYTES else None
     return [record] if inside is None else inside
-
-
-def unwrap_all(records: Iterable[bytes]) -> tuple[list[bytes], NDArray[np.intp]]:
-    """The events in these records, and the record that each came from."""
-    events = list(map(events_in, records))
-    origins = np.repeat(np.arange(len(events)), list(map(len, events)))
-    return list(chain.from_iterable(events)), origins
 
 
 def with_context(event: bytes, shared: dict[str, Any]) -> bytes:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import islice, pairwise
 from typing import Annotated, Any
 
@@ -170,27 +170,12 @@ def pick_fields(
     return Decoded(columns, rejections_of(reasons, len(records)))
 
 
-class _FullDecoder:
-    """Decodes a record whole, once."""
-
-    def __init__(self, lines: Lines) -> None:
-        self._lines = lines
-        self._events: dict[int, dict[str, Any]] = {}
-        self.unread: dict[int, str] = {}
-
-    def event(self, row: int) -> dict[str, Any]:
-        if row not in self._events:
-            self._events[row] = {}
-            try:
-                event = msgspec.json.decode(self._lines[row])
-            except BAD_JSON:
-                self.unread[row] = _rejection_reason(self._lines[row])
-            else:
-                if isinstance(event, dict):
-                    self._events[row] = event
-                else:
-                    self.unread[row] = "not a JSON object"
-        return self._events[row]
+def event_in(line: bytes) -> dict[str, Any] | None:
+    """A record decoded whole. None if it is no JSON object."""
+    with suppress(*BAD_JSON):
+        if isinstance(event := msgspec.json.decode(line), dict):
+            return event
+    return None
 
 
 def _paths(field: str) -> list[Path]:
@@ -209,7 +194,7 @@ def _pick_some(
     structs = _structs_for(tuple(fields))
     strict = structs.strict
     found, unfamiliar, mismatches = _values_in(lines, structs, strict)
-    whole = _FullDecoder(lines)
+    whole = cache(lambda row: event_in(lines[row]) or {})
     if until_envelope:
         _check_no_envelope(lines, mismatches)
     columns = {}
@@ -218,18 +203,17 @@ def _pick_some(
         if not columns[field].has_nulls():
             continue
         if not strict:
-            structs.learn(map(whole.event, _some_of(range(len(lines)))))
+            structs.learn(map(whole, _some_of(range(len(lines)))))
             return _pick_some(lines, fields, decimal, until_envelope)
         in_doubt = range(len(lines)) if field in structs.irregular else unfamiliar
         missing = [row for row in in_doubt if values[row] is None]
         for row in missing:
-            values[row] = value_at(whole.event(row), field)
+            values[row] = value_at(whole(row), field)
         if any(values[row] is not None for row in missing):
             columns[field] = column_of(values, decimal)
     if strict and unfamiliar:
-        structs.learn(map(whole.event, _some_of(unfamiliar)))
-    broken = (row for row in mismatches if not whole.event(row) and row in whole.unread)
-    return columns, {row: whole.unread[row] for row in broken}
+        structs.learn(map(whole, _some_of(unfamiliar)))
+    return columns, {row: _rejection_reason(lines[row]) for row in mismatches if not whole(row)}
 
 
 def _some_of(rows: Sequence[int]) -> Sequence[int]:
@@ -296,7 +280,9 @@ def _rejection_reason(line: bytes) -> str:
     if line.startswith(b"\0"):
         return "not JSON; for Avro, name the source's registry"
     try:
-        line.decode()
+        msgspec.json.decode(line.decode())
     except UnicodeError:
         return "not UTF-8; for a file, name its --encoding"
-    return "not valid JSON"
+    except BAD_JSON:
+        return "not valid JSON"
+    return "not a JSON object"

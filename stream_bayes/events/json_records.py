@@ -3,17 +3,17 @@
 from collections.abc import Container, Iterator, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from stream_bayes.events.envelopes import unwrap_all
-from stream_bayes.events.json_fields import EnvelopeError, pick_fields
+from stream_bayes.events.envelopes import events_in
+from stream_bayes.events.json_fields import EnvelopeError, event_in, pick_fields
 from stream_bayes.events.parse_options import ParseOptions
-from stream_bayes.events.paths import BAD_JSON, flattened
+from stream_bayes.events.paths import flattened
 from stream_bayes.events.records import Decoded, Lines, Size, past_limits
 
 
@@ -68,7 +68,9 @@ class JsonRecords:
             self.decode([])
 
     def _unwrap(self) -> None:
-        self._lines, self._origins = unwrap_all(self._lines)
+        events = list(map(events_in, self._lines))
+        self._lines = list(chain.from_iterable(events))
+        self._origins = np.repeat(np.arange(len(events)), list(map(len, events)))
         self._offsets, self._may_hold_envelopes = self._offsets[self._origins], False
         origins = enumerate(self._origins.tolist())
         self._unread = {row: self._unread[at] for row, at in origins if at in self._unread}
@@ -79,13 +81,8 @@ def flattened_events(
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each readable row, and its event with nested fields under their dotted paths."""
     for row, line in enumerate(lines):
-        if row not in unread and not past_limits([line]):
-            try:
-                event = msgspec.json.decode(line)
-            except BAD_JSON:
-                continue
-            if isinstance(event, dict):
-                yield row, flattened(event)
+        if row not in unread and not past_limits([line]) and (event := event_in(line)) is not None:
+            yield row, flattened(event)
 
 
 class DictRecords(JsonRecords):

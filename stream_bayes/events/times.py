@@ -17,9 +17,8 @@ from stream_bayes.events.values import Parsed
 from stream_bayes.settings import MICROSECONDS
 
 Ints = NDArray[np.int64]
+Chars = NDArray[np.uint8]
 
-_END = "\n"
-_ZEROED = bytes.maketrans(b"123456789", b"000000000")
 _LONGEST = 128
 
 # An earlier year is a placeholder, such as Go's 0001-01-01. A later one overflows with an offset.
@@ -52,26 +51,6 @@ _FORMS = [
 ]
 _EPOCH = re.compile(r"\s*(?P<whole>0{1,19})(?:[.,](?P<fraction>0+))?\s*", re.ASCII)
 _FLOAT_EPOCH = re.compile(r"\s*(?P<whole>0)(?:[.,](?P<fraction>0{9,16}))e\+(?P<power>00)\s*")
-
-
-class _TimePattern(NamedTuple):
-    """The texts that are alike when every digit is written as 0.
-
-    A column of times has few patterns. Each is parsed once, and its digits are read as arrays.
-    """
-
-    text: str
-    """A character per byte, so that a position in it is a column of `chars`."""
-    rows: slice | Ints
-    chars: NDArray[np.uint8]
-
-    def number(self, start: int, end: int) -> Ints:
-        """What the digits in these columns spell, and 0 for no columns."""
-        number = np.zeros(len(self.chars), dtype=np.int64)
-        for column in range(start, end):
-            number *= 10
-            number += self.chars[:, column] & 15
-        return number
 
 
 class _ParsedTimes(NamedTuple):
@@ -126,60 +105,46 @@ def are_hours(times: pl.Series) -> bool:
 
 
 class _Parts(NamedTuple):
-    pattern: _TimePattern
+    """Texts of one pattern, as a row of `chars` each, and where the pattern has its parts."""
+
+    chars: Chars
     match: re.Match[str]
 
-    def number(self, part: str) -> Ints:
+    def number(self, part: str, most_digits: int = _LONGEST) -> Ints:
         """0 for a part that the pattern doesn't have."""
-        return self.pattern.number(*self.match.span(part))
+        number = np.zeros(len(self.chars), dtype=np.int64)
+        for column in range(*self.match.span(part))[:most_digits]:
+            number *= 10
+            number += self.chars[:, column] & 15
+        return number
 
     def millionths(self) -> Ints:
-        start, end = self.match.span("fraction")
-        digits = min(end - start, 6)
-        return self.pattern.number(start, start + digits) * np.int64(10 ** (6 - digits))
+        digits = min(len(self.match["fraction"] or ""), 6)
+        return self.number("fraction", digits) * np.int64(10 ** (6 - digits))
 
 
-def _patterns_of(text: pl.Series) -> Iterator[_TimePattern]:
-    """Texts that are null, empty or too long to be a time are left out."""
-    if text.is_empty():
-        return
-    text = text.fill_null("") if text.has_nulls() else text
-    joined = f"{text.str.join(_END).item()}{_END}".encode()
-    zeroed = joined.translate(_ZEROED)
-    chars = np.frombuffer(joined, dtype=np.uint8)
-    first = zeroed[: zeroed.index(ord(_END)) + 1]
-    if len(first) * len(text) == len(zeroed) and zeroed == first * len(text):
-        if 1 < len(first) <= _LONGEST + 1:
-            pattern = first[:-1].decode("latin-1")
-            yield _TimePattern(pattern, slice(None), chars.reshape(len(text), -1))
-        return
-    ends = np.flatnonzero(chars == ord(_END))
-    if len(ends) > len(text):
-        yield from _patterns_of(text.str.replace_all(_END, " ", literal=True))
-        return
-    widths = np.diff(ends, prepend=-1) - 1
+def _patterns_of(text: pl.Series) -> Iterator[tuple[bytes, slice | Ints, Chars]]:
+    """Each pattern, its rows and their texts, but for those that are empty or too long for a time.
+
+    Texts have one pattern if they are alike when every digit is written as 0. A column of times
+    has few patterns. Each is parsed once, and its digits are read as arrays.
+    """
+    widths = text.str.len_bytes().fill_null(0).to_numpy()
     for width in (np.flatnonzero(np.bincount(widths[widths <= _LONGEST])[1:]) + 1).tolist():
         rows = np.flatnonzero(widths == width)
-        starts = ends[rows] - width
-        patterns = _windows(zeroed, width)[starts]
-        for same in _equal_runs(patterns):
-            texts = _windows(joined, width)[starts[same]].view(np.uint8).reshape(-1, width)
-            yield _TimePattern(patterns[same[:1]].tobytes().decode("latin-1"), rows[same], texts)
-
-
-def _windows(chars: bytes, width: int) -> NDArray[np.bytes_]:
-    """The run of this many bytes that starts at each position, without a copy."""
-    return np.ndarray((len(chars) - width + 1,), f"S{width}", chars, strides=(1,))
-
-
-def _equal_runs(patterns: NDArray[np.bytes_]) -> Iterator[Ints]:
-    """The positions of each distinct pattern. Most are like the first, and need no sorting."""
-    like_first = patterns == patterns[:1]
-    yield np.flatnonzero(like_first)
-    if len(others := np.flatnonzero(~like_first)):
-        others = others[np.argsort(patterns[others])]
-        changes = patterns[others[1:]] != patterns[others[:-1]]
-        yield from np.split(others, np.flatnonzero(changes) + 1)
+        is_all = len(rows) == len(text)
+        joined = (text if is_all else text.gather(rows)).str.join().item().encode()
+        chars = np.frombuffer(joined, np.uint8).reshape(-1, width)
+        digits = chars - ord("0")
+        zeroed = (chars - digits * (digits < 10)).tobytes()
+        if zeroed == zeroed[:width] * len(rows):
+            yield zeroed[:width], slice(None) if is_all else rows, chars
+            continue
+        patterns = np.frombuffer(zeroed, f"S{width}")
+        order = np.argsort(patterns, kind="stable")
+        changes = np.flatnonzero(patterns[order[1:]] != patterns[order[:-1]])
+        for alike in np.split(order, changes + 1):
+            yield patterns[alike[:1]].tobytes(), rows[alike], chars[alike]
 
 
 def _read(column: pl.Series, options: ParseOptions) -> _ParsedTimes:
@@ -190,22 +155,23 @@ def _read(column: pl.Series, options: ParseOptions) -> _ParsedTimes:
         return _epoch((column.fill_null(-1) if column.has_nulls() else column).to_numpy(), 0)
     times = np.full(len(column), _NONE)
     local, ambiguous = np.zeros((2, len(column)), dtype=np.bool_)
-    for pattern in _patterns_of(column.cast(pl.String)):
-        if read := _read_pattern(pattern, options):
-            times[pattern.rows], local[pattern.rows], ambiguous[pattern.rows] = read
+    for pattern, rows, chars in _patterns_of(column.cast(pl.String)):
+        if read := _read_pattern(pattern, chars, options):
+            times[rows], local[rows], ambiguous[rows] = read
     return _ParsedTimes(times, local, ambiguous)
 
 
-def _read_pattern(pattern: _TimePattern, options: ParseOptions) -> _ParsedTimes | None:
-    # Some systems put a no-break space before AM and PM. Its bytes keep their columns.
-    text = pattern.text.replace("\xe2\x80\xaf", "   ").replace("\xc2\xa0", "  ").lower()
+def _read_pattern(pattern: bytes, chars: Chars, options: ParseOptions) -> _ParsedTimes | None:
+    # Some systems put a no-break space before AM and PM. Each byte keeps its column.
+    spaced = pattern.replace(b"\xe2\x80\xaf", b"   ").replace(b"\xc2\xa0", b"  ")
+    text = spaced.replace(b"\n", b" ").decode("latin-1").lower()
     if match := next(filter(None, (form.fullmatch(text) for form in _FORMS)), None):
-        return _written(_Parts(pattern, match), options)
+        return _written(_Parts(chars, match), options)
     if match := _EPOCH.fullmatch(text):
-        parts = _Parts(pattern, match)
+        parts = _Parts(chars, match)
         return _epoch(parts.number("whole"), parts.millionths())
     if match := _FLOAT_EPOCH.fullmatch(text):
-        parts, places = _Parts(pattern, match), len(match["fraction"])
+        parts, places = _Parts(chars, match), len(match["fraction"])
         digits = parts.number("whole") * 10**places + parts.number("fraction")
         power = parts.number("power")
         whole = digits * 10 ** np.clip(power - places, 0, 18)
@@ -304,7 +270,7 @@ def _month(parts: _Parts, part: str) -> Ints:
     if spelled.isdigit():
         return parts.number(part)
     named = (number for number, name in enumerate(_MONTHS.split(), 1) if name.startswith(spelled))
-    return np.full(len(parts.pattern.chars), next(named, 0))
+    return np.full(len(parts.chars), next(named, 0))
 
 
 def _midnight(year: Ints, month: Ints, day: Ints) -> Ints:

@@ -144,13 +144,8 @@ def _check_receipts(
         for at, post in posts.items()
         if post.key is not None
     }
-    if not keyed:
-        return outcomes
     first = dict(reversed(keyed.values()))
-    sql = """INSERT INTO receipts SELECT ?, column1, column2, ? FROM {rows} WHERE true
-        ON CONFLICT DO NOTHING RETURNING key"""
-    inserted = connection.each(sql, list(zip(*sorted(first.items()), strict=True)), name, now)
-    new = {key for (key,) in inserted}
+    new = _add_receipts(connection, name, first, now)
     if old := list(first.keys() - new):
         first |= connection.each(
             f"SELECT key, digest FROM receipts WHERE name = ? AND key {connection.in_rows}",
@@ -175,15 +170,21 @@ def _new_records(
         for post in posts
         for record, given in zip_longest(post.records, post.message_ids)
     ]
-    sql = """INSERT INTO receipts SELECT ?, column1, '', ? FROM {rows} WHERE true
-        ON CONFLICT DO NOTHING RETURNING key"""
-    inserted = connection.each(sql, [sorted({key for _, key in keyed if key})], name, now)
-    new, records = {key for (key,) in inserted}, []
+    new = _add_receipts(connection, name, {key: "" for _, key in keyed if key}, now)
+    records = []
     for record, key in keyed:
         if not key or key in new:
-            new.discard(key)
+            new.discard(key or "")
             records.append(record)
     return records
+
+
+def _add_receipts(connection: Connection, name: str, digests: dict[str, str], now: int) -> set[str]:
+    """Gives the keys that are new."""
+    sql = """INSERT INTO receipts SELECT ?, column1, column2, ? FROM {rows} WHERE true
+        ON CONFLICT DO NOTHING RETURNING key"""
+    keys = sorted(digests)
+    return {key for (key,) in connection.each(sql, [keys, [digests[k] for k in keys]], name, now)}
 
 
 def _receipt_key(message_id: bytes) -> str:

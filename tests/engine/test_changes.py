@@ -10,12 +10,12 @@ import pytest
 from stream_bayes import Experiment, Rate, Updater
 from stream_bayes.engine import erasure, worker
 from stream_bayes.engine.committer import Committer
+from stream_bayes.engine.erasure import ErasedIds
 from stream_bayes.engine.maintenance import Maintenance
 from stream_bayes.engine.registration import reset
 from stream_bayes.models.experiment import runtime
 from stream_bayes.store.checkpoints import WriteConflictError
 from stream_bayes.store.database import Database
-from stream_bayes.store.erased import ErasedIds
 from stream_bayes.store.inbox import Inbox, Post
 from tests.models.experiment.oracle import HOUR, START, stream
 

@@ -4,7 +4,8 @@ import pytest
 
 from stream_bayes import Classifier, ConfigError, Experiment, Rate
 from stream_bayes.engine import registration
-from stream_bayes.sources.kafka.admin import PartitionOffsets, TopicMetadata, find_gaps
+from stream_bayes.sources.kafka.endpoint import PartitionOffsets, TopicMetadata
+from stream_bayes.sources.kafka.source import find_gaps
 from stream_bayes.sources.source import BEGINNING, Gap
 from stream_bayes.store.checkpoints import WriteConflictError
 from stream_bayes.store.rejects import Rejects

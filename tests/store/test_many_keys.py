@@ -8,9 +8,9 @@ from contextlib import closing, contextmanager, suppress
 import polars as pl
 import pytest
 
+from stream_bayes.engine.erasure import ErasedIds
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.database import Database
-from stream_bayes.store.erased import ErasedIds
 from stream_bayes.store.event_ids import EventIds
 from stream_bayes.store.event_log import EventLog, UnlearnedEvents
 from stream_bayes.store.keyed import States, StoredFacts

@@ -4,24 +4,22 @@ import logging
 import re
 import ssl
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 from uuid import uuid4
 
-from kafka import errors
+from kafka import KafkaAdminClient, OffsetAndMetadata, OffsetSpec, TopicPartition, errors
 from kafka.net import KafkaConnectionManager, KafkaNetClient, NetworkSelector
 
-from stream_bayes.errors import ConfigError, SourceError, UnavailableError
+from stream_bayes.errors import ConfigError, SourceError, UnavailableError, did_you_mean
 from stream_bayes.settings import from_table, setting_named
-from stream_bayes.sources.kafka.options import (
-    LIBRDKAFKA_NAMES,
-    KafkaOptions,
-    uses_oauth,
-    uses_sasl,
-    uses_tls,
-)
+from stream_bayes.sources.kafka.options import LIBRDKAFKA_NAMES, KafkaOptions
 from stream_bayes.sources.settings import SourceSettings
+from stream_bayes.waiting import Backoff
+
+Answer = TypeVar("Answer")
 
 _BROKER = r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?"
 _URL = re.compile(rf"kafka://({_BROKER}(?:,{_BROKER})*)/([\w.-]{{1,249}})", re.ASCII)
@@ -58,6 +56,20 @@ _FATAL = {
 _UNTRUSTED = "CERTIFICATE_VERIFY_FAILED"
 
 
+class PartitionOffsets(NamedTuple):
+    """The log start offset, the last stable offset and the high watermark."""
+
+    first: int
+    stable: int
+    """Where reading ends for now: at `end`, or at the first transaction that is still open."""
+    end: int
+
+
+class TopicMetadata(NamedTuple):
+    topic_id: str
+    partitions: dict[int, PartitionOffsets]
+
+
 class _Network(KafkaNetClient):  # type: ignore[misc]
     def __init__(self, net: Any, **config: Any) -> None:
         self.manager = KafkaConnectionManager(net, **config)
@@ -81,9 +93,9 @@ class TopicEndpoint:
                 if theirs in settings.kafka:
                     raise ConfigError(f'{theirs}: write it as "{ours}".')
             self.options = from_table(KafkaOptions, settings.kafka)
-            self._tls = _broker_tls(self.options) if uses_tls(self.options) else None
+            self._tls = _broker_tls(self.options) if self.options.uses_tls else None
             self.tokens = None
-            if uses_oauth(self.options):
+            if self.options.uses_oauth:
                 from stream_bayes.sources.kafka.oauth import TokenProvider  # httpx is slow to load.
 
                 self.tokens = TokenProvider(self.url, self.options)
@@ -108,7 +120,7 @@ class TopicEndpoint:
             return networks[0]
 
         try:
-            with _bootstrap_errors(self.url, thread_name, logs_in=uses_sasl(self.options)):
+            with _bootstrap_errors(self.url, thread_name, logs_in=self.options.uses_sasl):
                 return kind(
                     bootstrap_servers=self.brokers.split(","),
                     ssl_context=self._tls,
@@ -124,6 +136,87 @@ class TopicEndpoint:
             for started in networks:
                 started.close()
             raise
+
+
+class TopicAdmin:
+    def __init__(self, endpoint: TopicEndpoint) -> None:
+        self._endpoint = endpoint
+        self._admin = endpoint.connect(KafkaAdminClient)
+
+    def topic_id(self) -> str:
+        return str(self._with_retries(self._described)["topic_id"])
+
+    def metadata(self) -> TopicMetadata:
+        return self._with_retries(self._fetch_metadata)
+
+    def commit_group_offsets(self, group: str, offsets: dict[int, int]) -> None:
+        """Set the offsets of a group that has no members. Only lag monitors depend on it."""
+        with suppress(errors.KafkaError):
+            self._admin.alter_group_offsets(group, as_commit(self._endpoint.topic, offsets))
+
+    def close(self) -> None:
+        self._admin.close()
+
+    def _fetch_metadata(self) -> TopicMetadata:
+        topic = self._described()
+        numbers = sorted(partition["partition_index"] for partition in topic["partitions"])
+        first = self._offsets(numbers, OffsetSpec.EARLIEST)
+        stable = self._offsets(numbers, OffsetSpec.LATEST, committed=True)
+        end = self._offsets(numbers, OffsetSpec.LATEST)
+        partitions = {p: PartitionOffsets(first[p], stable[p], end[p]) for p in numbers}
+        return TopicMetadata(str(topic["topic_id"]), partitions)
+
+    def _described(self) -> Any:
+        name = self._endpoint.topic
+        (topic,) = self._admin.describe_topics([name])
+        failure = errors.for_code(topic["error_code"])
+        if failure in (errors.UnknownTopicOrPartitionError, errors.InvalidTopicError):
+            others = [other for other in self._admin.list_topics() if not other.startswith("__")]
+            advice = did_you_mean(name, others) or " Create it first."
+            raise UnavailableError(f'{self._endpoint.url}: there is no topic "{name}".{advice}')
+        if failure is not errors.NoError:
+            raise failure()
+        has_id = str(topic.get("topic_id") or "").strip("0-")
+        if not has_id and self._endpoint.options.require_topic_id:
+            raise SourceError(
+                f"{self._endpoint.url}: the broker gives topics no id, so a topic that is made "
+                "again would lose events unnoticed. Use a broker with topic ids, such as Kafka 2.8 "
+                "or later, or accept that with kafka.require_topic_id = false."
+            )
+        return topic
+
+    def _offsets(self, numbers: list[int], spec: Any, committed: bool = False) -> dict[int, int]:
+        found = self._admin.list_partition_offsets(
+            {TopicPartition(self._endpoint.topic, partition): spec for partition in numbers},
+            "read_committed" if committed else "read_uncommitted",
+        )
+        return {asked.partition: answer.offset for asked, answer in found.items()}
+
+    def _with_retries(self, ask: Callable[[], Answer]) -> Answer:
+        """Retry until the bootstrap timeout, since a change of leader is not an outage."""
+        deadline = time.monotonic() + self._endpoint.options.bootstrap_timeout_ms / 1000
+        backoff = Backoff(first_seconds=0.1, longest_seconds=0.4)
+        while True:
+            try:
+                return ask()
+            except errors.KafkaError as error:
+                failure = explained(self._endpoint.url, error)
+                if not isinstance(failure, UnavailableError):
+                    raise failure from None
+                if time.monotonic() > deadline:
+                    raise UnavailableError(
+                        f"{self._endpoint.url}: the topic's brokers don't answer "
+                        f"({type(error).__name__}). If they are running, check that their "
+                        "advertised.listeners can be reached from here."
+                    ) from None
+            time.sleep(backoff.failed())
+
+
+def as_commit(topic: str, offsets: dict[int, int]) -> dict[Any, Any]:
+    return {
+        TopicPartition(topic, partition): OffsetAndMetadata(offset, "", -1)
+        for partition, offset in offsets.items()
+    }
 
 
 def explained(url: str, error: BaseException) -> SourceError | UnavailableError:

@@ -1,11 +1,11 @@
-"""Fetching committed records over kafka-python's connections, and at what pace."""
+"""Fetching committed records over kafka-python's connections."""
 
 import logging
 import socket
 import struct
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from io import BytesIO
 from typing import Any
@@ -16,8 +16,7 @@ from kafka.net import KafkaNetSocket
 from kafka.protocol.consumer import FetchRequest
 from kafka.protocol.parser import KafkaProtocol
 
-from stream_bayes.errors import SourceError, UnavailableError
-from stream_bayes.events.records import Lines
+from stream_bayes.errors import SourceError
 from stream_bayes.sources.kafka.endpoint import TopicEndpoint, explained
 from stream_bayes.sources.kafka.record_batches import (
     MOST_BYTES,
@@ -37,11 +36,6 @@ _READ_BYTES, _ANSWER_HEADER_BYTES = 2**18, 1_024
 _RETRY_SECONDS = 0.1
 # Then the leader is asked again, since a replica may have fallen behind.
 _REPLICA_SECONDS = 30.0
-
-_LINGER_SECONDS = 0.2
-_FEW_RECORDS = 5_000
-_FEW_BYTES = 256 * 1024
-_STARVED_SECONDS = 45.0
 
 log = logging.getLogger(__name__)
 
@@ -176,7 +170,7 @@ class Fetcher:
                 raise self._corrupt(partition, fault) from fault
             partition.batches.drop_small_rest()
             self._partitions[partition.number] = self._partitions.pop(partition.number)
-            records, size = records + len(result.offsets), size + _bytes_in(result)
+            records, size = records + len(result.offsets), size + result.size
             if records >= MOST_RECORDS or size >= MOST_BYTES:
                 break
         return results
@@ -302,33 +296,3 @@ def _bootstrapped(kafka_client: Callable[..., Any], topic: str, **config: Any) -
     client.check_version(timeout_ms=config["bootstrap_timeout_ms"])
     client.cluster.add_topic(topic)
     return client
-
-
-class FetchPacer:
-    """Lingers while traffic is light, and gives up on brokers that send nothing."""
-
-    def __init__(self, url: str) -> None:
-        self._url = url
-        self._linger_until = self._seconds_starved = 0.0
-
-    def linger(self, timeout: float) -> float:
-        """Wait after a small fetch, since each batch costs a transaction. Gives the time left."""
-        seconds = min(max(self._linger_until - time.monotonic(), 0), timeout)
-        time.sleep(seconds)
-        return timeout - seconds
-
-    def fetched(self, results: Collection[FetchResult], seconds: float, lag: int) -> None:
-        records = sum(len(result.offsets) for result in results)
-        if 0 < records < _FEW_RECORDS and sum(map(_bytes_in, results)) < _FEW_BYTES:
-            self._linger_until = time.monotonic() + _LINGER_SECONDS
-
-        # A fetcher retries for ever, in silence.
-        self._seconds_starved = self._seconds_starved + seconds if lag and not results else 0
-        if self._seconds_starved > _STARVED_SECONDS:
-            self._seconds_starved = 0
-            raise UnavailableError(f"{self._url}: the brokers hold records, but send none")
-
-
-def _bytes_in(result: FetchResult) -> int:
-    values = result.values
-    return len(values.text) if isinstance(values, Lines) else sum(map(len, filter(None, values)))

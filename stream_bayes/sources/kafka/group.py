@@ -19,8 +19,7 @@ from kafka.coordinator.assignors.abstract import (
     ConsumerProtocolSubscription,
 )
 
-from stream_bayes.sources.kafka.admin import as_commit
-from stream_bayes.sources.kafka.endpoint import TopicEndpoint, explained
+from stream_bayes.sources.kafka.endpoint import TopicEndpoint, as_commit, explained
 
 _POLL_MS = 500
 _NEW_PARTITIONS_MS = 5_000

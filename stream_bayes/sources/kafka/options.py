@@ -81,10 +81,22 @@ class KafkaOptions(Settings):
     max_partition_fetch_bytes: Bytes = 8 * 2**20
     """The compressed bytes of one partition in one fetch."""
 
+    @property
+    def uses_sasl(self) -> bool:
+        return self.security_protocol.startswith("SASL")
+
+    @property
+    def uses_oauth(self) -> bool:
+        return self.uses_sasl and self.sasl_mechanism == "OAUTHBEARER"
+
+    @property
+    def uses_tls(self) -> bool:
+        return self.security_protocol.endswith("SSL")
+
     def _check(self) -> None:
         self._check_login()
         for name in ("ssl_cafile", "ssl_certfile", "ssl_keyfile", "ssl_password"):
-            if getattr(self, name) and not uses_tls(self):
+            if getattr(self, name) and not self.uses_tls:
                 raise ConfigError(f"{name}: needs security_protocol SSL or SASL_SSL.")
         if self.ssl_keyfile and not self.ssl_certfile:
             raise ConfigError("ssl_certfile: missing. ssl_keyfile needs it.")
@@ -92,23 +104,11 @@ class KafkaOptions(Settings):
     def _check_login(self) -> None:
         for_token = (*_TOKEN_LOGIN, "sasl_oauthbearer_scope", "sasl_oauthbearer_extensions")
         for name in (*_PASSWORD_LOGIN, *for_token):
-            if getattr(self, name) and not uses_sasl(self):
+            if getattr(self, name) and not self.uses_sasl:
                 raise ConfigError(f"{name}: needs security_protocol SASL_SSL or SASL_PLAINTEXT.")
-            if getattr(self, name) and (name in for_token) != uses_oauth(self):
+            if getattr(self, name) and (name in for_token) != self.uses_oauth:
                 fitting = "OAUTHBEARER" if name in for_token else "PLAIN or SCRAM"
                 raise ConfigError(f"{name}: needs sasl_mechanism {fitting}.")
-        for name in _TOKEN_LOGIN if uses_oauth(self) else _PASSWORD_LOGIN:
-            if uses_sasl(self) and not getattr(self, name):
+        for name in _TOKEN_LOGIN if self.uses_oauth else _PASSWORD_LOGIN:
+            if self.uses_sasl and not getattr(self, name):
                 raise ConfigError(f"{name}: missing. A login by {self.sasl_mechanism} needs it.")
-
-
-def uses_sasl(options: KafkaOptions) -> bool:
-    return options.security_protocol.startswith("SASL")
-
-
-def uses_oauth(options: KafkaOptions) -> bool:
-    return uses_sasl(options) and options.sasl_mechanism == "OAUTHBEARER"
-
-
-def uses_tls(options: KafkaOptions) -> bool:
-    return options.security_protocol.endswith("SSL")

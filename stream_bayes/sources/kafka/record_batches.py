@@ -78,6 +78,12 @@ class FetchResult(NamedTuple):
     values: Lines | Sequence[bytes | None]
     metadata: RecordMetadata
 
+    @property
+    def size(self) -> int:
+        if isinstance(self.values, Lines):
+            return len(self.values.text)
+        return sum(map(len, filter(None, self.values)))
+
 
 def no_records(end: int) -> FetchResult:
     return FetchResult(end, np.empty(0, np.int64), [], RecordMetadata(list, list, list))

@@ -1,30 +1,32 @@
 """A topic as a source. It resumes from the store's offsets; the group's are only a copy."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from hashlib import sha256
 
 from stream_bayes.errors import SourceError, UnavailableError
 from stream_bayes.events.messages import AvroValues, MessageRecords
-from stream_bayes.sources.kafka.admin import (
-    TopicAdmin,
-    TopicMetadata,
-    find_gaps,
-    partition_name,
-    partition_number,
-    ranges_of,
-)
-from stream_bayes.sources.kafka.endpoint import TopicEndpoint
-from stream_bayes.sources.kafka.fetching import Fetcher, FetchPacer, OutOfRangeError
+from stream_bayes.sources.kafka.endpoint import TopicAdmin, TopicEndpoint, TopicMetadata
+from stream_bayes.sources.kafka.fetching import Fetcher, OutOfRangeError
 from stream_bayes.sources.kafka.group import GroupMember, WorkerPoolAssignor
 from stream_bayes.sources.kafka.record_batches import FetchResult, no_records
 from stream_bayes.sources.settings import SourceContext, SourceSettings
-from stream_bayes.sources.source import BEGINNING, Batch, Gap, GapError, OffsetRanges, Source
+from stream_bayes.sources.source import (
+    BEGINNING,
+    Batch,
+    Gap,
+    GapError,
+    OffsetRange,
+    OffsetRanges,
+    Source,
+)
 
 _METADATA_SECONDS = 2.0
 _JOINING_SECONDS = 0.05
 _MOST_REWINDS = 5
+_LINGER_SECONDS, _FEW_RECORDS, _FEW_BYTES = 0.2, 5_000, 256 * 1024
+_STARVED_SECONDS = 45.0
 
 
 class KafkaSource(Source):
@@ -43,7 +45,7 @@ class KafkaSource(Source):
             cafile = self._endpoint.options.ssl_cafile
             self._registry = Registry(settings.registry, self._topic, cafile)
             self._avro = AvroValues(self._registry.schema)
-        self._pacer = FetchPacer(settings.url)
+        self._linger_until = self._seconds_starved = 0.0
         self._admin: TopicAdmin | None = None
         self._member: GroupMember | None = None
         self._fetcher: Fetcher | None = None
@@ -214,13 +216,25 @@ class KafkaSource(Source):
         }
         if empty:
             return empty
-        left = self._pacer.linger(timeout) if self._context.follow else timeout
+        # Wait after a small fetch, since each batch costs a transaction.
+        time.sleep(pause := min(max(self._linger_until - time.monotonic(), 0), timeout))
         started = time.monotonic()
         with self._disconnect_on_outage():
-            fetched = fetcher.fetch(left)
+            fetched = fetcher.fetch(timeout - pause)
             results = {p: new for p, new in fetched.items() if new.end > self._next_offset(p)}
-            self._pacer.fetched(results.values(), time.monotonic() - started, self.lag or 0)
+            self._check_not_starved(results, time.monotonic() - started)
+        records = sum(len(result.offsets) for result in results.values())
+        size = sum(result.size for result in results.values())
+        if self._context.follow and 0 < records < _FEW_RECORDS and size < _FEW_BYTES:
+            self._linger_until = time.monotonic() + _LINGER_SECONDS
         return results
+
+    def _check_not_starved(self, results: Sized, seconds: float) -> None:
+        """A fetcher retries for ever, in silence."""
+        self._seconds_starved = self._seconds_starved + seconds if self.lag and not results else 0
+        if self._seconds_starved > _STARVED_SECONDS:
+            self._seconds_starved = 0
+            raise UnavailableError(f"{self._endpoint.url}: the brokers hold records, but send none")
 
     def _batch(self, partition: int, result: FetchResult) -> Batch:
         end, offsets, values, metadata = result
@@ -248,6 +262,49 @@ class KafkaSource(Source):
         self._stored |= offsets
         if self._member:
             self._member.commit_group_offsets(offsets)
+
+
+def partition_name(topic: str, partition: int) -> str:
+    return f"kafka:{topic}/{partition}"
+
+
+def partition_number(name: str) -> int:
+    return int(name.rpartition("/")[2])
+
+
+def ranges_of(topic: str, offset_ranges: Mapping[str, OffsetRange]) -> dict[int, OffsetRange]:
+    """A topic's committed offsets, by partition number."""
+    names = (name for name in offset_ranges if name.startswith(f"kafka:{topic}/"))
+    return {partition_number(name): offset_ranges[name] for name in names}
+
+
+def find_gaps(topic: str, metadata: TopicMetadata, ranges: Mapping[int, OffsetRange]) -> list[Gap]:
+    """Where a topic no longer holds what the store expects to read next."""
+    # A topic may come back with fewer partitions, and regain the others later.
+    return [gap for p in sorted(ranges) if (gap := _gap(topic, p, metadata, ranges[p]))]
+
+
+def _gap(
+    topic: str, partition: int, metadata: TopicMetadata, offset_range: OffsetRange
+) -> Gap | None:
+    topic_id, bounds = metadata.topic_id, metadata.partitions.get(partition)
+    name = partition_name(topic, partition)
+    if offset_range.source_id and topic_id != offset_range.source_id:
+        lost = f'The topic "{topic}" was re-created, or is on another cluster (id {topic_id})'
+        return Gap(name, bounds.first if bounds else 0, topic_id, lost)
+    if bounds is None:
+        return None
+    # A model that has read nothing has missed nothing: it starts at the first offset there is.
+    wanted = offset_range.min
+    if wanted == BEGINNING:
+        wanted = offset_range.max if offset_range.min_started is None else offset_range.min_started
+    if wanted < bounds.first:
+        lost = f"Retention removed offsets {wanted} to {bounds.first - 1} of {name} unread"
+        return Gap(name, bounds.first, topic_id, lost)
+    if offset_range.max > bounds.end:
+        lost = f"{name} was read to offset {offset_range.max}, but now ends at {bounds.end}"
+        return Gap(name, bounds.end, topic_id, lost)
+    return None
 
 
 def _gap_message(gaps: list[Gap]) -> str:
