@@ -13,7 +13,7 @@ SPEEDS = [
 ]
 SIMULATIONS = ["peeking", "maturity", "decisions", "pooling", "choosing", "alarms"]
 SUBJECTS = SPEEDS + SIMULATIONS
-ONLY_BY_NAME = ["accuracy", "drift", "many_users", "dirty"]
+ONLY_BY_NAME = ["accuracy", "drift", "many_users", "many_users_postgres", "dirty"]
 
 
 def main(arguments=None):

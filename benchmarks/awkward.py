@@ -1,7 +1,7 @@
 """Kafka to rates on unfavourable input. Our /metrics is scraped every second throughout."""
 
 from benchmarks import events
-from benchmarks.figures import figure, heading, speeds
+from benchmarks.figures import figure, heading, ratios, speeds
 from benchmarks.kafka_rates import OURS, TUNED
 from benchmarks.systems import Work, kafka_streams, ours
 
@@ -10,7 +10,7 @@ _ONE_RECORD = {"batch.num.messages": 1, "linger.ms": 0, "enable.idempotence": Fa
 
 
 def run(bench):
-    _race(bench, "One record per Kafka batch", _plain, 300_000, **_ONE_RECORD)
+    _race(bench, "One record per Kafka batch", _plain, 400_000, **_ONE_RECORD)
     _race(bench, "1% bad events", _spoiled, 1_500_000)
     _race(bench, "100,000 groups", _many_groups, 1_000_000)
 
@@ -35,9 +35,7 @@ def _race(bench, title, make, full, **producer):
     with bench.topic(lines, **producer) as topic:
         work = Work(topic.url, count, events.rate_counts(sound))
         results = bench.race({OURS: lambda: ours(work, scraped=True)})
-        # Once, since it takes long to warm up.
-        streams = kafka_streams(work, "tuned")
+        results[TUNED] = kafka_streams(work, "tuned", rounds=bench.rounds)
     heading(title)
-    speeds(results | {TUNED: [streams]})
-    over_streams = [run.speed / streams.speed for run in results[OURS]]
-    figure("stream-bayes ÷ tuned Streams", over_streams, "at least", 1)
+    speeds(results)
+    figure("stream-bayes ÷ tuned Streams", ratios(*results.values()), "at least", 1)

@@ -1,4 +1,4 @@
-"""What ids, history, and ten times the events or groups cost. All is read from files."""
+"""What ids, history, single updates, and ten times the events or groups cost."""
 
 import time
 from uuid import UUID
@@ -26,6 +26,10 @@ def run(bench):
 
     _history(bench, events.trials(million, groups=5 * few))
     _ids(bench, million)
+
+    heading("`Updater.update` in memory")
+    costs = [_cost_of_single_updates(3_000) for _ in range(bench.rounds)]
+    figure("Cost of 3,000 calls with one event ÷ one call with all", costs, "at most", 10)
 
 
 def compare(
@@ -74,6 +78,18 @@ def _ids(bench, count):
     figure("Cost with ÷ without", ratios(without, with_ids), "at most", 3)
     stored = with_ids[0].store_bytes - without[0].store_bytes
     figure("Bytes stored for an id", [stored / count], "at most", 40)
+
+
+def _cost_of_single_updates(count):
+    events, seconds = [{"ok": n % 3 == 0, "shop": n % 20} for n in range(count)], []
+    for calls in (events, [events]):
+        with Updater({"m": Rate(success="ok", by="shop")}) as updater:
+            started = time.process_time()
+            for given in calls:
+                updater.update(given)
+            updater.report()
+            seconds.append(time.process_time() - started)
+    return seconds[0] / seconds[1]
 
 
 def _report_seconds(trials, rounds):

@@ -10,7 +10,7 @@ OURS, TUNED, LOOP = "stream-bayes", "Kafka Streams, tuned by hand", "The loop"
 
 
 def run(bench):
-    trials = events.trials(bench.size(5_000_000))
+    trials = events.trials(bench.size(4_000_000))
     with ExitStack() as topics:
 
         def work(share):
@@ -19,17 +19,15 @@ def run(bench):
             topic = topics.enter_context(bench.topic(events.json_lines(some)))
             return Work(topic.url, len(some), events.rate_counts(some))
 
-        long, middling, short, shortest = work(1), work(0.4), work(0.15), work(0.01)
-        results = bench.race(
-            {
-                OURS: lambda: ours(long),
-                TUNED: lambda: kafka_streams(long, "tuned"),
-                LOOP: lambda: peer("kafka_loop", short),
-                "Kafka Streams, regrouped": lambda: kafka_streams(middling, "regrouped"),
-                "Quix Streams, regrouped": lambda: peer("quix_rates", shortest),
-            }
-        )
+        long, middling, short, shortest = work(1), work(0.4), work(0.1), work(0.01)
+        results = bench.race({OURS: lambda: ours(long)})
+        results[TUNED] = kafka_streams(long, "tuned", rounds=bench.rounds)
+        # These are far behind, so one run will do.
+        results[LOOP] = [loop := peer("kafka_loop", short)]
+        results["Kafka Streams, regrouped"] = kafka_streams(middling, "regrouped")
+        results["Quix Streams, regrouped"] = [peer("quix_rates", shortest)]
     heading("Kafka to rates")
     speeds(results)
     figure("stream-bayes ÷ tuned Streams", ratios(results[OURS], results[TUNED]), "at least", 1.5)
-    figure("stream-bayes ÷ the loop", ratios(results[OURS], results[LOOP]), "at least", 5)
+    over_loop = [run.speed / loop.speed for run in results[OURS]]
+    figure("stream-bayes ÷ the loop", over_loop, "at least", 5)

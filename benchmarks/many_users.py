@@ -1,4 +1,4 @@
-"""From one million users to ten million, on each store. It runs once, and only when named."""
+"""From one million users to ten million, on SQLite. It runs once, and only when named."""
 
 import re
 import time
@@ -16,27 +16,26 @@ _TICKS, _TICK_SECONDS, _USERS_A_TICK = 400, 0.05, 25
 _TRIALS = re.compile(r"^stream_bayes_experiment_trials\w*{.*} (\S+)$", re.M)
 
 
-def run(bench):
+def run(bench, kind="SQLite"):
     million = bench.size(1_000_000)
     works = {users: _work(bench, users) for users in (1_000, million, 10 * million)}
-    for kind, new_store in stores(bench).items():
-        heading(f"Ten times the users, on {kind}")
-        runs, waits = {}, {}
-        for users, work in works.items():
-            with new_store() as store:
-                runs[users] = run = read_into(bench, store, work, EXPERIMENT)
-                if users >= million:
-                    figure(f"{users:,} users, events per CPU-second", [work.events / run.seconds])
-                    figure(f"{users:,} users, the database's share", [run.database / run.seconds])
-                    figure(f"{users:,} users, peak MB", [run.megabytes])
-                    figure(f"{users:,} users, bytes stored for each", [run.stored / users])
-                if users != million:
-                    waits[users] = _p99(bench, store.url, users)
-                    figure(f"{users:,} users, p99 to `/metrics`, seconds", [waits[users]])
-        less, more = runs[million], runs[10 * million]
-        figure("Time", [more.seconds / less.seconds], "at most", 13)
-        figure("Memory", [more.megabytes / less.megabytes], "at most", 1.5)
-        figure("p99", [waits[10 * million] / waits[1_000]], "at most", 1.5)
+    heading(f"Ten times the users, on {kind}")
+    runs, waits = {}, {}
+    for users, work in works.items():
+        with stores(bench)[kind]() as store:
+            runs[users] = run = read_into(bench, store, work, EXPERIMENT)
+            if users >= million:
+                figure(f"{users:,} users, events per CPU-second", [work.events / run.seconds])
+                figure(f"{users:,} users, the database's share", [run.database / run.seconds])
+                figure(f"{users:,} users, peak MB", [run.megabytes])
+                figure(f"{users:,} users, bytes stored for each", [run.stored / users])
+            if users != million:
+                waits[users] = _p99(bench, store.url, users)
+                figure(f"{users:,} users, p99 to `/metrics`, seconds", [waits[users]])
+    less, more = runs[million], runs[10 * million]
+    figure("Time", [more.seconds / less.seconds], "at most", 13)
+    figure("Memory", [more.megabytes / less.megabytes], "at most", 1.5)
+    figure("p99", [waits[10 * million] / waits[1_000]], "at most", 1.5)
 
 
 def _work(bench, users):

@@ -8,7 +8,7 @@ from river.naive_bayes import MultinomialNB
 
 from benchmarks.figures import figure, heading
 from benchmarks.messages import CLASSES, messages
-from stream_bayes import Classifier, Rate, Updater
+from stream_bayes import Classifier, Updater
 from stream_bayes.river import NaiveBayes
 
 # By ours, the call of river's that does its job.
@@ -20,9 +20,6 @@ RIVALS = {
 
 
 def run(bench):
-    heading("`Updater.update` in memory")
-    costs = [_cost_of_single_updates(3_000) for _ in range(bench.rounds)]
-    figure("Cost of 3,000 calls with one event ÷ one call with all", costs, "at most", 10)
     for classes, count in zip(CLASSES, (10_000, 1_000), strict=True):
         taught = bench.size(10_000)
         events = messages(taught + bench.size(count), classes).to_dicts()
@@ -32,18 +29,6 @@ def run(bench):
             figure(name, [speeds[name] for speeds in rounds])
         for name, rival in RIVALS.items():
             figure(f"{name} ÷ river", [one[name] / one[rival] for one in rounds], "at least", 1)
-
-
-def _cost_of_single_updates(count):
-    events, seconds = [{"ok": n % 3 == 0, "shop": n % 20} for n in range(count)], []
-    for calls in (events, [events]):
-        with Updater({"m": Rate(success="ok", by="shop")}) as updater:
-            started = time.process_time()
-            for given in calls:
-                updater.update(given)
-            updater.report()
-            seconds.append(time.process_time() - started)
-    return seconds[0] / seconds[1]
 
 
 def _speeds(known, new):

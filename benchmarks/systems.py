@@ -89,9 +89,12 @@ def peer(name, work, *arguments):
     return _checked(name, _run(python, *command)[1], work)
 
 
-def kafka_streams(work, style, shape="flat"):
-    command = [*installing.streams_command(), work.source, work.events, style, shape]
-    return _checked("Kafka Streams", _run(*command)[1], work)
+def kafka_streams(work, style, shape="flat", rounds=1):
+    """A result for each round. They share one process, since it takes long to warm up."""
+    command = [*installing.streams_command(), work.source, work.events, style, shape, rounds]
+    before, last = _run(*command)
+    earlier = [Result(**json.loads(line)) for line in before.splitlines() if line.startswith("{")]
+    return [_checked("Kafka Streams", result, work) for result in [*earlier, last]]
 
 
 def _run(*command):

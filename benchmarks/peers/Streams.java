@@ -1,4 +1,4 @@
-// java Streams.java kafka://BROKER/TOPIC EVENTS tuned|regrouped flat|segment
+// java Streams.java kafka://BROKER/TOPIC EVENTS tuned|regrouped flat|segment ROUNDS
 // Rates in Kafka Streams, exactly once, on one thread. It reads no time and keeps no history.
 import com.fasterxml.jackson.annotation.JsonIgnoreProperties;
 import com.fasterxml.jackson.databind.ObjectMapper;
@@ -40,7 +40,7 @@ public class Streams {
         segment = args[3].equals("segment");
         // The JIT compiler is start-up too, so a short topic is read more than once.
         for (int pass = 0; pass < MOST_PASSES && events * (pass + 0.3) < WARM_UP; pass++) run(args, false);
-        run(args, true);
+        for (int round = 0; round < Integer.parseInt(args[4]); round++) run(args, true);
     }
 
     static void run(String[] args, boolean timed) throws Exception {
