@@ -253,7 +253,7 @@ class Reader:
             raise wrong_encoding(options.encoding)
         if options.format == "jsonl":
             return JsonLines(options)
-        named = options.format or ("csv" if options.separator else None)
+        named: str | None = options.format or ("csv" if options.separator else None)
         suffixes = reversed(PurePath(self._name.lower()).suffixes)
         form = named or next((_SUFFIXES[one] for one in suffixes if one in _SUFFIXES), None)
         # Without a name to go by, one broken first line mustn't turn JSON Lines into a table.
