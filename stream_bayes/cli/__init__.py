@@ -9,7 +9,7 @@ from cyclopts import CycloptsError
 
 from stream_bayes.cli.commands import app
 from stream_bayes.cli.logs import logging_to_stderr, say
-from stream_bayes.cli.signals import interruptible
+from stream_bayes.cli.signals import signals
 from stream_bayes.errors import ConfigError, StreamBayesError
 
 
@@ -22,7 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace")  # Not every encoding has a table's bars.
     try:
         _check_is_text(sys.argv[1:] if arguments is None else arguments)
-        with interruptible():
+        with signals.handled():
             app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
         sys.stdout.flush()
     except CycloptsError as error:

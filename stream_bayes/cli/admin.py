@@ -4,11 +4,9 @@ import codecs
 import csv
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 from uuid import uuid4
 
 from msgspec.structs import asdict
@@ -16,19 +14,14 @@ from msgspec.structs import asdict
 from stream_bayes.cli.flags import STDOUT
 from stream_bayes.cli.logs import say
 from stream_bayes.cli.output import counted, listing, new_file, print_json, results
-from stream_bayes.cli.stores import (
-    check_not_store_or_input,
-    config_at,
-    open_config,
-    open_existing,
-    open_to_read,
-)
-from stream_bayes.config import load_config
-from stream_bayes.engine import registration
+from stream_bayes.cli.stores import check_not_store_or_input, open_config
+from stream_bayes.engine import erasure, registration
 from stream_bayes.engine.committer import Committer
-from stream_bayes.engine.overview import RejectSummary, summarize_rejects
+from stream_bayes.engine.overview import summarize_rejects
+from stream_bayes.engine.reporter import Reporter
 from stream_bayes.engine.worker import Worker
 from stream_bayes.errors import ConfigError, StoreError, StreamBayesError, did_you_mean, excerpt
+from stream_bayes.models.classifier.runtime import ClassifierRuntime
 from stream_bayes.outputs.csv import as_cell
 from stream_bayes.publishing.announcer import read_changes
 from stream_bayes.publishing.sender import set_aside_id
@@ -37,6 +30,7 @@ from stream_bayes.store.checkpoints import Checkpoints
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.database import back_up
 from stream_bayes.store.rejects import Reject, Rejects
+from stream_bayes.waiting import microseconds_now
 
 # Partitions that can't be replayed. Posted events are kept only for some days.
 _NOT_REPLAYABLE = ("stdin", "http", "python")
@@ -45,8 +39,7 @@ _EXAMPLE_LETTERS = 200
 
 
 def reset(config: str, model: str) -> None:
-    loaded = config_at(config)
-    with closing(open_existing(loaded.store)) as database:
+    with open_config(config) as (loaded, database):
         _check_known("model", model, {*loaded.models, *registration.names(database)})
         with database.reading() as connection:
             record = catalog.records(connection).get(model)
@@ -63,11 +56,10 @@ def reset(config: str, model: str) -> None:
 
 
 def skip_gap(config: Path, source: str | None, store: str | None) -> None:
-    loaded = load_config(config)
-    if source is not None:
-        _check_known("source", source, loaded.sources)
     gaps = []
-    with closing(open_existing(store or loaded.store)) as database:
+    with open_config(config, store) as (loaded, database):
+        if source is not None:
+            _check_known("source", source, loaded.sources)
         for runner in Worker(Committer(loaded, database), follow=False).runners:
             if source in (None, runner.name):
                 gaps += runner.skip_gaps()
@@ -77,26 +69,39 @@ def skip_gap(config: Path, source: str | None, store: str | None) -> None:
 
 
 def backup(config: str, target: str) -> None:
-    loaded = config_at(config)
-    check_not_store_or_input("target", None if "://" in target else Path(target), loaded)
-    with closing(open_existing(loaded.store)) as source:
-        say(f"Copied to {back_up(source, target)}.")
+    with open_config(config) as (loaded, database):
+        check_not_store_or_input("target", None if "://" in target else Path(target), loaded)
+        say(f"Copied to {back_up(database, target)}.")
+
+
+def unlearn(config: Path, model: str, store: str | None, **chosen: Any) -> None:
+    with open_config(config, store) as opened:
+        why_not = "it has no labels to take back"
+        count = Reporter(*opened).runtime(model, ClassifierRuntime, why_not).unlearn(**chosen)
+    if count:
+        say(f'"{model}" has unlearned {counted(count, "labelled event")}.')
+    else:
+        say("No labelled event meets all of that, and nothing was changed.")
+
+
+def erase(config: Path, unit: str, field: list[str] | None, store: str | None) -> None:
+    with open_config(config, store) as (loaded, database):
+        gone = erasure.erase(loaded, database, unit, microseconds_now(), field or ())
+    if gone.facts or gone.rejects or gone.posted_events:
+        found = (
+            f"Erased. Ids: {len(gone.ids):,}. Facts: {gone.facts:,}. Rejects: {gone.rejects:,}. "
+            f"Posted events: {gone.posted_events:,}."
+        )
+    else:
+        found = "No facts, rejects or posted events had this id. Check its spelling or its --field."
+    say(f"{found} Their events are skipped from now on.")
 
 
 def changes(
-    config: Path,
-    model: str | None,
-    type: str | None,
-    since: str | None,
-    until: str | None,
-    last: int,
-    store: str | None,
-    json: bool,
+    config: Path, type: str | None, last: int, store: str | None, json: bool, **chosen: str | None
 ) -> None:
     with open_config(config, store, may_be_absent=True) as (loaded, database):
-        found = read_changes(
-            loaded, database, last, model=model, kind=type, since=since, until=until
-        )
+        found = read_changes(loaded, database, last, kind=type, **chosen)
     if json:
         print_json(found)
     elif found.changes:
@@ -109,92 +114,68 @@ def changes(
             column.no_wrap = True
         results().print(table)
     else:
-        say("There is no such change." if model or type or since or until else "No change so far.")
+        say("There is no such change." if type or any(chosen.values()) else "No change so far.")
     if found.more:
         say(f"These are the newest {last:,}. --last gives more.")
 
 
 def rejects(config: str, model: str | None, reason: str, output: Path | None, json: bool) -> None:
-    loaded = config_at(config)
-    check_not_store_or_input("output", output, loaded)
-    with closing(open_to_read(loaded.store)) as database, database.reading() as connection:
+    with open_config(config, may_be_absent=True) as (loaded, store), store.reading() as connection:
+        check_not_store_or_input("output", output, loaded)
         ids = {name: entry.id for name, entry in sorted(catalog.records(connection).items())}
-        for destination in loaded.publish:
-            if model == f"publish.{destination}":
-                ids[model] = set_aside_id(destination)
         if model is not None:
+            ids |= {f"publish.{name}": set_aside_id(name) for name in loaded.publish}
             _check_known("model", model, {*ids, *loaded.models})
-        chosen = {name: number for name, number in ids.items() if model in (None, name)}
-        found = _RejectedEvents(connection, chosen, reason)
+            ids = {name: number for name, number in ids.items() if name == model}
         if output is not None:
-            is_table = output.suffix.lower() == ".csv"
+            kept = ((name, one) for name in ids for one in Rejects(connection, ids[name]))
+            write = _write_table if output.suffix.lower() == ".csv" else _write_events
             with new_file(output, private=True) as file:
-                written = found.write_table(file) if is_table else found.write_events(file)
+                written = write(((name, one) for name, one in kept if reason in one.reason), file)
             say(f"Wrote {counted(written, 'rejected event')}.")
         if output != STDOUT:
-            _print_reasons(found.reasons(), as_json=json)
+            _print_reasons(connection, ids, reason, as_json=json)
 
 
-class RejectExample(RejectSummary):
-    example: str | None = None
+def _write_events(kept: Iterable[tuple[str, Reject]], file: BinaryIO) -> int:
+    """An event that several models rejected is written once."""
+    written: Counter[int] = Counter()
+    met: Counter[tuple[str, int]] = Counter()
+    for name, reject in kept:
+        # Events of one envelope share a position, and may be equal too.
+        event = hash((reject.partition, reject.position, reject.record))
+        met[name, event] += 1
+        if reject.record.strip() and met[name, event] > written[event]:
+            written[event] += 1
+            file.write(reject.record.strip().translate(_ON_ONE_LINE) + b"\n")
+    return written.total()
 
 
-@dataclass(frozen=True)
-class _RejectedEvents:
-    connection: Connection
-    models: Mapping[str, int]
-    """Each model's id in the store."""
-    reason: str
-    """Text that a reason must hold."""
-
-    def reasons(self) -> list[RejectExample]:
-        examples = {
-            (name, reason): excerpt(first.text, _EXAMPLE_LETTERS)
-            for name, number in self.models.items()
-            for reason, (first, _) in Rejects(self.connection, number).first_by_reason().items()
-        }
-        return [
-            RejectExample(**asdict(one), example=examples.get((one.model, one.reason)))
-            for one in summarize_rejects(self.connection, self.models)
-            if self.reason in one.reason
-        ]
-
-    def write_events(self, file: BinaryIO) -> int:
-        """An event that several models rejected is written once."""
-        written: Counter[int] = Counter()
-        met: Counter[tuple[str, int]] = Counter()
-        for name, reject in self._kept():
-            # Events of one envelope share a position, and may be equal too.
-            event = hash((reject.partition, reject.position, reject.record))
-            met[name, event] += 1
-            if reject.record.strip() and met[name, event] > written[event]:
-                written[event] += 1
-                file.write(reject.record.strip().translate(_ON_ONE_LINE) + b"\n")
-        return written.total()
-
-    def write_table(self, file: BinaryIO) -> int:
-        table = csv.writer(codecs.getwriter("utf-8-sig")(file), quoting=csv.QUOTE_NONNUMERIC)
-        table.writerow(["model", "reason", "partition", "position", "record"])
-        written = 0
-        for name, reject in self._kept():
-            cells = (name, reject.reason, reject.partition, reject.position, reject.text)
-            table.writerow(map(as_cell, cells))
-            written += 1
-        return written
-
-    def _kept(self) -> Iterator[tuple[str, Reject]]:
-        for name, number in self.models.items():
-            kept = Rejects(self.connection, number)
-            yield from ((name, reject) for reject in kept if self.reason in reject.reason)
+def _write_table(kept: Iterable[tuple[str, Reject]], file: BinaryIO) -> int:
+    table = csv.writer(codecs.getwriter("utf-8-sig")(file), quoting=csv.QUOTE_NONNUMERIC)
+    table.writerow(["model", "reason", "partition", "position", "record"])
+    written = 0
+    for name, reject in kept:
+        cells = (name, reject.reason, reject.partition, reject.position, reject.text)
+        table.writerow(map(as_cell, cells))
+        written += 1
+    return written
 
 
-def _print_reasons(reasons: list[RejectExample], *, as_json: bool) -> None:
+def _print_reasons(
+    connection: Connection, ids: Mapping[str, int], reason: str, *, as_json: bool
+) -> None:
+    examples = {
+        (name, why): excerpt(first.text, _EXAMPLE_LETTERS)
+        for name, number in ids.items()
+        for why, (first, _) in Rejects(connection, number).first_by_reason().items()
+    }
+    summaries = (one for one in summarize_rejects(connection, ids) if reason in one.reason)
+    found = [(one, examples.get((one.model, one.reason))) for one in summaries]
     if as_json:
-        print_json({"rejects": reasons})
-    elif reasons:
-        rows = (
-            (r.model, r.reason, r.events, r.kept, excerpt(r.example or "", 70)) for r in reasons
-        )
+        print_json({"rejects": [asdict(one) | {"example": text} for one, text in found]})
+    elif found:
+        rows = ((r.model, r.reason, r.events, r.kept, excerpt(text or "", 70)) for r, text in found)
         results().print(listing(["model", "reason", "events", "kept", "such as"], rows))
     else:
         print("There are no rejected events.")

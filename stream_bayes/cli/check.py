@@ -95,7 +95,7 @@ def _dry_run(config: Config, sample: int) -> Findings:
     }
     read: Counter[str] = Counter()
     named = [name for name in config.event_sources if config.models_of(name)]
-    with open_to_count(None) as database:
+    with closing(open_to_count(None)) as database:
         committer = Committer(config, database)
         for source in named:
             settings = config.sources[source]

@@ -5,7 +5,6 @@ name in the module that `@_command` names, which is imported only when the comma
 """
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import wraps
 from importlib import import_module
 from importlib.metadata import version
@@ -15,23 +14,29 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import App, Group, Parameter
 
-from stream_bayes.cli.flags import (
-    LOGS,
-    OUTPUT,
-    PERIOD,
-    READING,
-    STDOUT,
-    LogFlags,
-    OutputFlags,
-    PeriodFlags,
-    ReadingFlags,
-    SourceArgument,
-)
-from stream_bayes.cli.signals import Hangups
+from stream_bayes.cli import flags
+from stream_bayes.cli.flags import DASH, OUTPUT, STDOUT, OutputFlags, SourceArgument
+from stream_bayes.cli.signals import signals
+from stream_bayes.errors import ConfigError
 
 ConfigArgument = Annotated[Path, Parameter(help="The TOML config.")]
-StoreFlag = Annotated[str | None, Parameter(help="Use this store in place of the config's.")]
 StoreArgument = Annotated[str, Parameter(help="A TOML config, or the store itself.")]
+ClassifierName = Annotated[str, Parameter(help="The name of one of the config's classifiers.")]
+ExperimentName = Annotated[str, Parameter(help="The name of one of the config's experiments.")]
+StoreFlag = Annotated[str | None, Parameter(help="Use this store in place of the config's.")]
+JsonFlag = Annotated[bool, Parameter(help="Print it as JSON.")]
+NewFile = Annotated[Path, DASH, Parameter(help="A new file, or `-`.")]
+AsOfFlag = Annotated[
+    str | None, Parameter(help="The events are complete up to this time, so that windows close.")
+]
+
+
+def _check_unit(_: object, unit: str) -> None:
+    if not unit.strip():
+        raise ConfigError("unit: it is empty. Give one of the person's ids.")
+
+
+UnitFlag = Annotated[str, Parameter(help="Any of the person's ids.", validator=_check_unit)]
 
 app = App(
     name="stream-bayes",
@@ -60,8 +65,8 @@ _MODEL_COMMANDS = {
 def _command(group: Group, module: str) -> Callable[[Callable[..., None]], None]:
     def register(declared: Callable[..., None]) -> None:
         @wraps(declared)
-        def command(*arguments: Any, **flags: Any) -> None:
-            call = signature(declared).bind(*arguments, **flags)
+        def command(*arguments: Any, **given: Any) -> None:
+            call = signature(declared).bind(*arguments, **given)
             call.apply_defaults()
             work = getattr(import_module(f"stream_bayes.cli.{module}"), declared.__name__)
             work(**call.arguments)
@@ -98,14 +103,14 @@ def plan(
     /,
     *,
     rate: str | None = None,
-    lift: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
+    lift: Annotated[str | None, DASH] = None,
     variants: int | None = None,
     split: str | None = None,
     users_a_day: float | None = None,
     within: str | None = None,
     experiment: str | None = None,
     store: StoreFlag = None,
-    json: bool = False,
+    json: JsonFlag = False,
 ) -> None:
     """Say how many users and days a test needs: `planned_users`, for 80% power.
 
@@ -121,7 +126,6 @@ def plan(
         users_a_day: New users a day, over all variants.
         within: The goal's window, such as 7d, which the last user must wait out.
         experiment: Only this one of the model's experiments.
-        json: Print it as JSON.
     """
 
 
@@ -130,9 +134,9 @@ def init(
     source: SourceArgument,
     /,
     *,
-    output: Annotated[Path, Parameter(allow_leading_hyphen=True, show_default=False)] = STDOUT,
+    output: Annotated[Path, DASH, Parameter(show_default=False)] = STDOUT,
     sample: int = 20_000,
-    reading: ReadingFlags = READING,
+    reading: flags.ReadingFlags = flags.READING,
 ) -> None:
     """Look at a source's first events, and print a commented config for them.
 
@@ -143,12 +147,11 @@ def init(
 
 
 @_command(_CONFIGURED, "check")
-def check(config: ConfigArgument, /, *, sample: int = 20_000, json: bool = False) -> None:
+def check(config: ConfigArgument, /, *, sample: int = 20_000, json: JsonFlag = False) -> None:
     """Try a config on each source's first events, and its destinations. Nothing is kept.
 
     Args:
         sample: Read at least this many events of each source, if it has them.
-        json: Print the findings as JSON.
     """
 
 
@@ -160,9 +163,9 @@ def run(
     until_end: bool = False,
     store: StoreFlag = None,
     listen: str | None = None,
-    as_of: str | None = None,
+    as_of: AsOfFlag = None,
     output: OutputFlags = OUTPUT,
-    logs: LogFlags = LOGS,
+    logs: flags.LogFlags = flags.LOGS,
 ) -> None:
     """Follow a config's sources and serve its models, until stopped.
 
@@ -171,17 +174,15 @@ def run(
     Args:
         until_end: Read what there is now, print the report and exit.
         listen: Serve at this HOST:PORT in place of the config's.
-        as_of: The events are complete up to this time, so that windows close.
     """
     logs.apply()
-    # Before the slow import, or a SIGHUP during it would stop the worker.
-    with nullcontext() if until_end else Hangups() as hangups:
-        from stream_bayes.cli.session import run_config
+    signals.reloads = not until_end  # Before the slow import, which a SIGHUP would end.
+    from stream_bayes.cli.session import run_config
 
-        run_config(config, output, hangups, store=store, listen=listen, as_of=as_of)
+    run_config(config, output, as_of, not until_end, store=store, listen=listen)
 
 
-@_command(_CONFIGURED, "report")
+@_command(_CONFIGURED, "queries")
 def show(
     config: ConfigArgument,
     model: str | None = None,
@@ -189,9 +190,9 @@ def show(
     *,
     experiment: str | None = None,
     prior: str | None = None,
-    as_of: str | None = None,
+    as_of: AsOfFlag = None,
     store: StoreFlag = None,
-    period: PeriodFlags = PERIOD,
+    period: flags.PeriodFlags = flags.PERIOD,
     output: OutputFlags = OUTPUT,
 ) -> None:
     """Print what a config's store holds, even while it runs.
@@ -200,7 +201,6 @@ def show(
         model: Only this one of the config's models.
         experiment: Only this experiment, as a write-up that says what was counted.
         prior: Try this prior in place of each model's own. Nothing is read again or changed.
-        as_of: The events are complete up to this time, so that windows close.
     """
 
 
@@ -215,7 +215,7 @@ def changes(
     until: str | None = None,
     last: int = 1_000,
     store: StoreFlag = None,
-    json: bool = False,
+    json: JsonFlag = False,
 ) -> None:
     """List past decisions, alarms, broken splits, drift and outages, oldest first.
 
@@ -225,75 +225,63 @@ def changes(
         since: Only those announced at this time or later.
         until: Only those announced before this time.
         last: At most this many: the newest.
-        json: Print them as JSON, each with its figures at the time.
     """
 
 
-@_command(_CONFIGURED, "classifiers")
+@_command(_CONFIGURED, "queries")
 def predict(
     config: ConfigArgument,
-    model: str,
+    model: ClassifierName,
     source: SourceArgument,
     /,
     *,
     top: int | None = None,
     store: StoreFlag = None,
-    reading: ReadingFlags = READING,
+    reading: flags.ReadingFlags = flags.READING,
 ) -> None:
     """Print a line of JSON for each event: a classifier's prediction, or why there is none.
 
     Nothing is learned. With --id, each line has its event's id too.
 
     Args:
-        model: The name of one of the config's classifiers.
         top: Give only so many of the likeliest classes, best first.
     """
 
 
-@_command(_CONFIGURED, "classifiers")
-def freeze(config: ConfigArgument, model: str, /, *, output: Path, store: StoreFlag = None) -> None:
-    """Write a classifier to one file, which `stream_bayes.load` reads to predict with.
-
-    Args:
-        model: The name of one of the config's classifiers.
-        output: A new file, or `-`.
-    """
-
-
-@_command(_CONFIGURED, "people")
-def explain(
-    config: ConfigArgument, model: str, /, *, unit: str, json: bool = False, store: StoreFlag = None
+@_command(_CONFIGURED, "queries")
+def freeze(
+    config: ConfigArgument, model: ClassifierName, /, *, output: NewFile, store: StoreFlag = None
 ) -> None:
-    """Show one person's ids, exposures and goal events, and how and why they count.
-
-    Args:
-        model: The name of one of the config's experiments.
-        unit: Any of the person's ids.
-        json: Print it as JSON, with every event.
-    """
+    """Write a classifier to one file, which `stream_bayes.load` reads to predict with."""
 
 
-@_command(_CONFIGURED, "people")
-def export(
+@_command(_CONFIGURED, "queries")
+def explain(
     config: ConfigArgument,
-    model: str,
+    model: ExperimentName,
     /,
     *,
-    output: Annotated[Path, Parameter(allow_leading_hyphen=True)],
+    unit: UnitFlag,
+    json: JsonFlag = False,
     store: StoreFlag = None,
+) -> None:
+    """Show one person's ids, exposures and goal events, and how and why they count."""
+
+
+@_command(_CONFIGURED, "queries")
+def export(
+    config: ConfigArgument, model: ExperimentName, /, *, output: NewFile, store: StoreFlag = None
 ) -> None:
     """Write a row for each person and experiment, with a column for each goal.
 
-    Args:
-        model: The name of one of the config's experiments.
-        output: A new file, or `-`. It is Parquet if its name ends in `.parquet`, and else CSV.
+    The output is Parquet if its name ends in `.parquet`, and else CSV.
     """
 
 
-@_command(_ADMIN, "classifiers")
+@_command(_ADMIN, "admin")
 def unlearn(
     config: ConfigArgument,
-    model: str,
+    model: ClassifierName,
     /,
     *,
     since: str | None = None,
@@ -307,7 +295,6 @@ def unlearn(
     Workers may go on running. The events stay out after a restart or a reset.
 
     Args:
-        model: The name of one of the config's classifiers.
         since: From this time on. Without a time field, events go by when they were counted.
         until: Up to this time, which is not included.
         id: A key, or an event's id. Repeat the flag for more.
@@ -315,14 +302,18 @@ def unlearn(
     """
 
 
-@_command(_ADMIN, "people")
+@_command(_ADMIN, "admin")
 def erase(
-    config: ConfigArgument, /, *, unit: str, field: list[str] | None = None, store: StoreFlag = None
+    config: ConfigArgument,
+    /,
+    *,
+    unit: UnitFlag,
+    field: list[str] | None = None,
+    store: StoreFlag = None,
 ) -> None:
     """Take one person's counts back, and remove their ids from the store for good.
 
     Args:
-        unit: Any of the person's ids.
         field: A field that holds it. By default, each `unit`, `anonymous` and `key`.
     """
 
@@ -334,8 +325,8 @@ def rejects(
     /,
     *,
     reason: str = "",
-    output: Annotated[Path | None, Parameter(allow_leading_hyphen=True)] = None,
-    json: bool = False,
+    output: Annotated[Path | None, DASH] = None,
+    json: JsonFlag = False,
 ) -> None:
     """List the events that were rejected, by reason.
 
@@ -344,7 +335,6 @@ def rejects(
         reason: Only those whose reason holds this text.
         output: Write the events to this new file, or `-`, as JSON Lines to mend and send again.
             A name that ends in `.csv` gets a table of them with their reasons.
-        json: Print the list as JSON.
     """
 
 

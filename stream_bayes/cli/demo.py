@@ -10,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 
 from stream_bayes.cli.flags import OUTPUT, OutputFlags
-from stream_bayes.cli.signals import temporary_folder
+from stream_bayes.cli.signals import signals
 from stream_bayes.demo import shop
 from stream_bayes.errors import ConfigError
 from stream_bayes.sources.settings import SourceSettings
@@ -25,23 +25,22 @@ def demo(listen: str | None, produce: str | None, output: OutputFlags) -> None:
         with suppress(KeyboardInterrupt):
             shop.produce(produce)
         return
-    from stream_bayes.cli.session import config_of, run_session
+    from stream_bayes.cli.session import Session, config_of
 
     live = bool(listen) or (sys.stdout.isatty() and output == OUTPUT)
     if live:
         print(shop.in_words(), _WHAT_TO_WATCH, sep="\n", file=sys.stderr)
-    with temporary_folder() as folder:
-        events = Path(folder, "shop.jsonl")
-        sources = {"shop": SourceSettings(url=str(events), time="time", id="id")}
-        if live:
-            config = config_of(sources, shop.models(), None, listen or _free_address())
-            # The first events are the ones to watch, so what is slow to load comes before them.
-            import_module("stream_bayes.server")
-            with shop.growing(events):
-                run_session(config, output, follow=True)
-        else:
-            shop.write_at_once(events)
-            run_session(config_of(sources, shop.models(), None, None), output, follow=False)
+    events = Path(signals.temporary_folder(), "shop.jsonl")
+    sources = {"shop": SourceSettings(url=str(events), time="time", id="id")}
+    if live:
+        config = config_of(sources, shop.models(), None, listen or _free_address())
+        # The first events are the ones to watch, so what is slow to load comes before them.
+        import_module("stream_bayes.server")
+        with shop.growing(events):
+            Session(output, follow=True).run(config)
+    else:
+        shop.write_at_once(events)
+        Session(output, follow=False).run(config_of(sources, shop.models(), None, None))
     print(f"\n{shop.in_words()}", file=sys.stderr if output.json else sys.stdout)
 
 

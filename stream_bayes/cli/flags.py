@@ -4,15 +4,7 @@ from collections.abc import Collection
 from dataclasses import MISSING, asdict, dataclass, field, fields, make_dataclass
 from pathlib import Path
 from types import UnionType
-from typing import (
-    Annotated,
-    Any,
-    Literal,
-    Union,
-    get_args,
-    get_origin,
-    get_type_hints,
-)
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from cyclopts import Group, Parameter
 
@@ -24,12 +16,10 @@ from stream_bayes.sources.settings import SourceSettings
 
 STDOUT = Path("-")
 
+DASH = Parameter(allow_leading_hyphen=True)
+"""For a value that may be `-`, or start with it."""
 SourceArgument = Annotated[
-    str,
-    Parameter(
-        allow_leading_hyphen=True,
-        help="A path or glob, `-` for stdin, or `kafka://host:port/topic`.",
-    ),
+    str, DASH, Parameter(help="A path or glob, `-` for stdin, or `kafka://host:port/topic`.")
 ]
 
 

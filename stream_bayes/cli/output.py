@@ -1,4 +1,4 @@
-"""A command's results: on stdout, or in a new file.
+"""A command's results: on stdout, in a new file, or as a page.
 
 Users' text is always printed as `Text`, so that it can't become markup.
 """
@@ -7,6 +7,8 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,10 +17,16 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from stream_bayes.cli.flags import STDOUT
+from stream_bayes.cli.flags import STDOUT, OutputFlags
+from stream_bayes.cli.logs import say
+from stream_bayes.engine.overview import describe_models
+from stream_bayes.engine.reporter import Reporter
 from stream_bayes.errors import ConfigError
-from stream_bayes.outputs.table import printable
-from stream_bayes.report import ModelReport
+from stream_bayes.models.experiment.report import one_experiment
+from stream_bayes.outputs.csv import report_csv
+from stream_bayes.outputs.table import MOST_ROWS, ReportTables, printable
+from stream_bayes.report import ModelReport, Report
+from stream_bayes.selection import ALL_ROWS, PeriodSelection, RowSelection, selected
 from stream_bayes.store.sqlite import create_private
 
 _WIDTH_OF_A_FILE = 1_000
@@ -67,10 +75,79 @@ def new_file(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
     if path == STDOUT:
         yield sys.stdout.buffer
         return
+    with _writing("output", path), create_private(path) if private else path.open("xb") as file:
+        yield file
+
+
+@contextmanager
+def _writing(flag: str, path: Path) -> Iterator[None]:
     try:
-        with create_private(path) if private else path.open("xb") as file:
-            yield file
+        yield
     except FileExistsError:
-        raise ConfigError(f"output: {path} is there already. Name a new file.") from None
+        raise ConfigError(f"{flag}: {path} is there already. Name a new file.") from None
     except OSError as error:
-        raise ConfigError(f"output: {path} can't be written: {error.strerror}.") from None
+        raise ConfigError(f"{flag}: {path} can't be written: {error.strerror}.") from None
+
+
+def write_report(
+    reporter: Reporter,
+    output: OutputFlags,
+    period: PeriodSelection,
+    prior: str | None = None,
+    model: str | None = None,
+    experiment: str | None = None,
+    *,
+    as_review: bool = False,
+) -> None:
+    """With `model` or `experiment`, only that one is written."""
+
+    def report_with(rows: RowSelection, period: PeriodSelection) -> Report:
+        if experiment is not None:
+            names = [model] if model else reporter.config.of_kind("experiment")
+            models = {name: reporter.model_report(name, prior, period=period) for name in names}
+            found = one_experiment(models, experiment)
+            return Report({name: selected(one, rows) for name, one in found.items()})
+        if model:
+            return Report({model: reporter.model_report(model, prior, rows, period)})
+        return reporter.report(prior, rows, period)
+
+    report = report_with(rows := rows_of(output), period)
+    try:
+        _print(report, output, is_write_up=experiment is not None, as_review=as_review)
+    finally:  # The terminal may have closed, and the page be all that is left.
+        if output.html:
+            from stream_bayes.outputs.page import Origin, static_page
+
+            # The page does its own ranking, over all rows.
+            view = {"sort": rows.sorted_by, "top": rows.top, "bottom": rows.bottom}
+            view["step"] = period.step
+            steps = report_with(ALL_ROWS, period) if period.step else None
+            period = replace(period, step=None)
+            history = partial(reporter.history, prior=prior, period=period)
+            models = describe_models(reporter.config)
+            origin = Origin(history, models, prior, view=view, steps=steps)
+            page = static_page(report_with(ALL_ROWS, period), origin)
+            with _writing("html", output.html):
+                output.html.write_text(page, encoding="utf-8")
+
+
+def rows_of(output: OutputFlags) -> RowSelection:
+    return RowSelection(sort=output.sort, top=output.top, bottom=output.bottom)
+
+
+def _print(report: Report, output: OutputFlags, *, is_write_up: bool, as_review: bool) -> None:
+    if output.json:
+        sys.stdout.buffer.write(report.to_json().encode() + b"\n")
+    elif output.csv:
+        sys.stdout.buffer.write(report_csv(report, write_up=is_write_up).encode())
+    else:
+        asked = (output.top or 0) + (output.bottom or 0)
+        tables = ReportTables(report, max(asked, MOST_ROWS), as_review=as_review)
+        results().print(tables, crop=False)
+    sys.stdout.flush()
+    for name, model in report.models.items():
+        if model.rejected:
+            say(f"{name}: {rejects_of(model)}")
+        if not output.is_table:  # A table shows its own.
+            for warning in model.warnings:
+                say(f"{name}: {warning}")

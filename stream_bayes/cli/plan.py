@@ -11,6 +11,8 @@ from stream_bayes.buckets import DAY
 from stream_bayes.cli.flags import given
 from stream_bayes.cli.logs import say
 from stream_bayes.cli.output import counted, print_json, print_line
+from stream_bayes.cli.stores import open_config
+from stream_bayes.engine.reporter import Reporter
 from stream_bayes.errors import ConfigError
 from stream_bayes.models.experiment.report import ExperimentReport, one_experiment
 from stream_bayes.models.experiment.settings import parse_share, parse_splits
@@ -23,17 +25,13 @@ _MOST_VARIANTS = 1_000
 def plan(
     config: Path | None,
     model: str | None,
-    rate: str | None,
     lift: str | None,
-    variants: int | None,
-    split: str | None,
-    users_a_day: float | None,
-    within: str | None,
     experiment: str | None,
     store: str | None,
     json: bool,
+    **flags: Any,
 ) -> None:
-    known = _known(rate, variants, split, users_a_day, within)
+    known = _known(**flags)
     with setting_named("lift"):
         wanted = None if lift is None else parse_share(lift)
     sizes = {}
@@ -41,7 +39,7 @@ def plan(
         for name, (baseline, expected) in _measured(config, model, experiment, store).items():
             baseline = msgspec.structs.replace(baseline, **known)
             sizes[name] = size_for(baseline, expected if wanted is None else wanted)
-    elif config or experiment or store or rate is None or wanted is None:
+    elif config or experiment or store or "level" not in known or wanted is None:
         raise ConfigError(
             "give --rate and --lift, as in --rate 5% --lift 10%, or CONFIG and MODEL."
         )
@@ -65,7 +63,6 @@ def _known(
     within: str | None,
 ) -> dict[str, Any]:
     """The fields of a baseline that the flags give."""
-
     with setting_named("rate"):
         level = None if rate is None else parse_share(rate)
         if level is not None and not 0 < level < 1:
@@ -90,10 +87,6 @@ def _measured(
     config: Path, model: str, experiment: str | None, store: str | None
 ) -> dict[str, tuple[Baseline, float]]:
     """By experiment, its baseline and the lift that it expects."""
-    # Slow to import, and a plan from flags alone needs neither.
-    from stream_bayes.cli.stores import open_config
-    from stream_bayes.engine.reporter import Reporter
-
     found = {}
     with open_config(config, store) as (loaded, database):
         reporter = Reporter(loaded, database)
@@ -117,7 +110,6 @@ def _measured(
 
 
 def _print(sizes: dict[str, SampleSize]) -> None:
-
     for name, size in sizes.items():
         known = size.baseline
         ends = (known.level, known.level + abs(known.level) * size.lift)

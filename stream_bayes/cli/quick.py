@@ -7,52 +7,33 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from stream_bayes.cli.flags import (
-    LOGS,
-    OUTPUT,
-    PERIOD,
-    READING,
-    RUNNING,
-    LogFlags,
-    OutputFlags,
-    PeriodFlags,
-    ReadingFlags,
-    RunningFlags,
-    SourceArgument,
-    flags_of,
-    given,
-    source_settings,
-)
+from stream_bayes.cli import flags
+from stream_bayes.cli.flags import flags_of, given, source_settings
 from stream_bayes.errors import ConfigError
 from stream_bayes.models.classifier.settings import Classifier
 from stream_bayes.models.experiment.settings import Experiment
 from stream_bayes.models.rate.settings import Rate
 from stream_bayes.models.settings import Model
+from stream_bayes.sources import HTTP
 
 
-def _command(name: str, settings: type[Model], flags: Any) -> Callable[..., None]:
+def _command(name: str, settings: type[Model], own: Any) -> Callable[..., None]:
     # Without a default, the parser asks for the required flags.
-    default = (
-        flags() if all(one.default is None for one in fields(flags)) else inspect.Parameter.empty
-    )
-
-    period_flags: Any = PeriodFlags
-    if settings is not Rate:
-        period_flags = Annotated[PeriodFlags, Parameter(show=False)]
+    default = own() if all(one.default is None for one in fields(own)) else inspect.Parameter.empty
+    shown_for_rates = Parameter(show=None if settings is Rate else False)
 
     def command(
-        source: SourceArgument,
+        source: flags.SourceArgument,
         /,
         *,
-        model: flags = default,
-        reading: ReadingFlags = READING,
-        running: RunningFlags = RUNNING,
-        period: period_flags = PERIOD,
-        output: OutputFlags = OUTPUT,
-        logs: LogFlags = LOGS,
+        model: own = default,
+        reading: flags.ReadingFlags = flags.READING,
+        running: flags.RunningFlags = flags.RUNNING,
+        period: Annotated[flags.PeriodFlags, shown_for_rates] = flags.PERIOD,
+        output: flags.OutputFlags = flags.OUTPUT,
+        logs: flags.LogFlags = flags.LOGS,
     ) -> None:
-        from stream_bayes.cli.session import config_of, run_session
-        from stream_bayes.sources import HTTP
+        from stream_bayes.cli.session import Session, config_of
 
         logs.apply()
         if source.startswith("--"):
@@ -64,7 +45,7 @@ def _command(name: str, settings: type[Model], flags: Any) -> Callable[..., None
         sources = {"events": source_settings(source, reading)}
         models = {name: settings(**given(**asdict(model)))}
         config = config_of(sources, models, running.store, running.listen)
-        run_session(config, output, follow=running.follow, period=period)
+        Session(output, running.follow, period).run(config)
 
     return command
 

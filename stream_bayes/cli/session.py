@@ -2,18 +2,17 @@
 
 import errno
 import logging
-from collections.abc import Callable, Iterator, Set
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Set
+from contextlib import ExitStack, closing
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stream_bayes.cli.flags import PERIOD, OutputFlags, PeriodFlags, given
 from stream_bayes.cli.logs import say
-from stream_bayes.cli.output import rejects_of
+from stream_bayes.cli.output import rejects_of, rows_of, write_report
 from stream_bayes.cli.progress import showing_progress
-from stream_bayes.cli.report import rows_of, write_report
-from stream_bayes.cli.signals import Hangups, stopping_on_signals
+from stream_bayes.cli.signals import signals
 from stream_bayes.cli.stores import check_not_store_or_input, open_to_count
 from stream_bayes.config import Binding, Config, load_config
 from stream_bayes.engine.committer import Committer
@@ -26,7 +25,6 @@ from stream_bayes.publishing.announcer import Publisher
 from stream_bayes.selection import NO_ROWS, PeriodSelection
 from stream_bayes.sources import HTTP
 from stream_bayes.sources.settings import SourceSettings
-from stream_bayes.store.database import Database
 from stream_bayes.waiting import microseconds_now
 
 if TYPE_CHECKING:
@@ -35,26 +33,17 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.25
+_REFUSED = "The new config is refused, and the old one goes on: %s"
 
 
 def run_config(
-    path: Path,
-    output: OutputFlags,
-    hangups: Hangups | None,
-    *,
-    store: str | None,
-    listen: str | None,
-    as_of: str | None,
+    path: Path, output: OutputFlags, as_of: str | None, follow: bool, **overrides: str | None
 ) -> None:
-    """With `hangups`, follow the sources and reload at each. Without, read to the end."""
-
     def load() -> Config:
-        config = load_config(path).complete_up_to(as_of)
-        config = replace(config, **given(store=store, listen=listen))
-        return config if hangups else replace(config, listen=listen)
+        config = replace(load_config(path).complete_up_to(as_of), **given(**overrides))
+        return config if follow else replace(config, listen=overrides["listen"])
 
-    reloader = _Reloader(load, hangups) if hangups else None
-    run_session(load(), output, follow=hangups is not None, reloader=reloader)
+    Session(output, follow, reload=load).run(load())
 
 
 def config_of(
@@ -68,145 +57,122 @@ def config_of(
     return Config(sources=sources, models=bindings, store=store, listen=listen).with_label_inboxes()
 
 
-def run_session(
-    config: Config,
-    output: OutputFlags,
-    *,
-    follow: bool,
-    reloader: "_Reloader | None" = None,
-    period: PeriodFlags = PERIOD,
-) -> None:
-    selection = PeriodSelection(**asdict(period))
-    check_not_store_or_input("html", output.html, config)
-    posted = any(source.url == HTTP for source in config.event_sources.values())
-    if posted and config.store is None:
-        raise ConfigError("the source http needs --store FILE, or its posts would be lost at exit.")
-    with ExitStack() as stack:
-        database = stack.enter_context(open_to_count(config.store))
-        listener = None
-        if config.listen:
-            from stream_bayes.server import Listener
+class Session:
+    def __init__(
+        self,
+        output: OutputFlags,
+        follow: bool,
+        period: PeriodFlags = PERIOD,
+        reload: Callable[[], Config] | None = None,
+    ) -> None:
+        self._output, self._follow, self._reload = output, follow, reload
+        self._period = PeriodSelection(**asdict(period))
+        self._listener: Listener | None = None
+        self._fallback: Config | None = None
+        """The config before a reload, until every source of the new one is being read."""
+        self._failed_before: Set[str] = frozenset()
 
-            listener = stack.enter_context(closing(Listener(config.listen)))
-        _Session(database, listener, output, follow, reloader, selection).run(config)
+    def run(self, first: Config) -> None:
+        check_not_store_or_input("html", self._output.html, first)
+        if first.store is None and any(one.url == HTTP for one in first.event_sources.values()):
+            raise ConfigError(
+                "the source http needs --store FILE, or its posts would be lost at exit."
+            )
+        with ExitStack() as stack:
+            self._database = stack.enter_context(closing(open_to_count(first.store)))
+            if first.listen:
+                from stream_bayes.server import Listener
 
-
-@dataclass
-class _Session:
-    database: Database
-    listener: "Listener | None"
-    output: OutputFlags
-    follow: bool
-    reloader: "_Reloader | None"
-    period: PeriodSelection
-    fallback: Config | None = None
-    """The config before a reload, until every source of the new one is being read."""
-    failed_before: Set[str] = frozenset()
-
-    def run(self, config: Config | None) -> None:
-        while config:
-            try:
-                config = self._run(config)
-            except StreamBayesError as error:
-                if self.fallback is None:
-                    raise
-                _log_refused(error)
-                config, self.fallback = self.fallback, None
+                self._listener = stack.enter_context(closing(Listener(first.listen)))
+            config: Config | None = first
+            while config:
+                try:
+                    config = self._run(config)
+                except StreamBayesError as error:
+                    if self._fallback is None:
+                        raise
+                    log.error(_REFUSED, error)
+                    config, self._fallback = self._fallback, None
 
     def _run(self, config: Config) -> Config | None:
         """Returns the config that is to follow this one, if any."""
-        follow, output, period = self.follow, self.output, self.period
-        worker = Worker(Committer(config, self.database), follow=follow)
-        reporter = Reporter(config, self.database, following=follow, committer=worker.committer)
-        rows = rows_of(output)
-        if rows.sorted_by or period:  # A mistake is refused before a long read.
-            reporter.report(rows=rows, period=period)
-        with stopping_on_signals(worker.stopping) as signals:
+        follow, rows = self._follow, rows_of(self._output)
+        worker = Worker(Committer(config, self._database), follow=follow)
+        reporter = Reporter(config, self._database, following=follow, committer=worker.committer)
+        if rows.sorted_by or self._period:  # A mistake is refused before a long read.
+            reporter.report(rows=rows, period=self._period)
+        with signals.setting(worker.stopping):
             with closing(Publisher(worker, reporter)) as publisher:
                 successor = self._work(worker, reporter, publisher)
-                publisher.finish(interrupted=lambda: bool(signals or successor))
-            if successor and not signals:
+                publisher.finish(interrupted=lambda: bool(signals.received or successor))
+            if successor and not signals.received:
                 log.info("Starting again with the new config.")
-                self.fallback = self.fallback or config
-                self.failed_before = worker.failed
+                self._fallback, self._failed_before = self._fallback or config, worker.failed
                 return successor
             # Ctrl-C ends a pipe's writer too, perhaps in the middle of an event.
-            if worker.failure and not signals:
+            if worker.failure and not signals.received:
                 raise worker.failure
-            self.fallback = None
-            if not follow and (signals or not worker.has_read_all()):
+            self._fallback = None
+            if not follow and (signals.received or not worker.has_read_all()):
                 say("Stopped before the end. The report is of what was read.")
             elif not follow:
                 _fail_on_mistakes(worker, reporter)
                 if config.store:
                     worker.maintain()
-            write_report(reporter, output, period=period)
+            write_report(reporter, self._output, self._period)
         if worker.failure:
             raise worker.failure
         return None
 
     def _work(self, worker: Worker, reporter: Reporter, publisher: Publisher) -> Config | None:
-        listener = self.listener
-        stays_up = listener is not None and self.follow
+        listener, tables = self._listener, self._output.is_table
+        stays_up = listener is not None and self._follow
         with ExitStack() as stack:
             if listener:
                 stack.enter_context(listener.serving(reporter, worker))
                 log.info("Serving at %s", listener.url)
             stack.enter_context(closing(worker))
-            stack.enter_context(_until_terminal_closes())
+            stack.push(_is_closed_terminal)
             address = listener.url if listener else None
-            tick = stack.enter_context(
-                showing_progress(worker, reporter, address, tables=self.output.is_table)
-            )
+            tick = stack.enter_context(showing_progress(worker, reporter, address, tables=tables))
             worker.start()
             publisher.start()
-            while _goes_on(worker, stays_up=stays_up):
+            # A pipe may have closed, and someone still want the page.
+            while not worker.wait(_TICK_SECONDS) or (
+                stays_up and not worker.stopping.wait(_TICK_SECONDS)
+            ):
                 if not stays_up:  # A server's probes say what is wrong.
-                    self.database.check_files()
+                    self._database.check_files()
                 tick()
-                if successor := self._successor(worker):
+                if not worker.stopping.is_set() and (successor := self._successor(worker)):
                     return successor
-            if listener and not (self.fallback and worker.failure):
+            if listener and not (self._fallback and worker.failure):
                 listener.close()
         return None
 
     def _successor(self, worker: Worker) -> Config | None:
-        if self.reloader is None or worker.stopping.is_set():
-            return None
-        if self.fallback:
+        """After a SIGHUP, the config as it now is, unless that can already be seen to be wrong."""
+        if self._fallback:
             for runner in worker.runners:
-                if runner.name in worker.failed - self.failed_before:
+                if runner.name in worker.failed - self._failed_before:
                     raise SourceError(f"{runner.name}: {runner.problem}")
             if worker.health().ready:
-                self.fallback = None
+                self._fallback = None
                 log.info("The new config is in use.")
-        return self.reloader.new_config(worker.committer.config, self.database)
-
-
-@dataclass
-class _Reloader:
-    load: Callable[[], Config]
-    hangups: Hangups
-
-    def new_config(self, running: Config, database: Database) -> Config | None:
-        """After a SIGHUP, the config as it now is, unless that can already be seen to be wrong."""
-        if not self.hangups.take():
+        if not (self._reload and signals.reload_asked):
             return None
+        signals.reload_asked = False
         try:
-            config = self.load()
-            _check_can_follow(running, config)
-            runtimes = open_runtimes(config, database, microseconds_now)
-            with database.reading() as connection:
+            config = self._reload()
+            _check_can_follow(worker.committer.config, config)
+            runtimes = open_runtimes(config, self._database, microseconds_now)
+            with self._database.reading() as connection:
                 for runtime in runtimes.values():
                     runtime.record(connection)
         except StreamBayesError as error:
-            _log_refused(error)
+            log.error(_REFUSED, error)
             return None
         return config
-
-
-def _log_refused(error: BaseException) -> None:
-    log.error("The new config is refused, and the old one goes on: %s", error)
 
 
 def _check_can_follow(running: Config, config: Config) -> None:
@@ -216,14 +182,6 @@ def _check_can_follow(running: Config, config: Config) -> None:
     for name, source in running.sources.items():
         if source.url == "-" or Path(source.url).is_fifo():
             raise ConfigError(f'the source "{name}" is a pipe, which can be opened only once.')
-
-
-def _goes_on(worker: Worker, *, stays_up: bool) -> bool:
-    """Wait for a tick, and say whether the run goes on."""
-    if not worker.wait(_TICK_SECONDS):
-        return True
-    # A pipe may have closed, and someone still want the page.
-    return stays_up and not worker.stopping.wait(_TICK_SECONDS)
 
 
 def _fail_on_mistakes(worker: Worker, reporter: Reporter) -> None:
@@ -239,11 +197,6 @@ def _fail_on_mistakes(worker: Worker, reporter: Reporter) -> None:
             raise InputError(f"{name}: nothing could be counted. {rejects_of(model)}")
 
 
-@contextmanager
-def _until_terminal_closes() -> Iterator[None]:
-    """Ignore the error of drawing on a closed terminal, so that the report is still written."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno != errno.EIO:
-            raise
+def _is_closed_terminal(_: object, error: BaseException | None, __: object) -> bool:
+    """The error of drawing on one is ignored, so that the report is still written."""
+    return isinstance(error, OSError) and error.errno == errno.EIO

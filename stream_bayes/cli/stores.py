@@ -8,7 +8,7 @@ from pathlib import Path
 
 from stream_bayes.cli.flags import STDOUT
 from stream_bayes.cli.logs import say
-from stream_bayes.cli.signals import temporary_folder
+from stream_bayes.cli.signals import signals
 from stream_bayes.config import Config, load_config
 from stream_bayes.errors import ConfigError
 from stream_bayes.sources import is_path, open_source
@@ -22,51 +22,35 @@ from stream_bayes.store.sqlite import SUFFIXES, is_sqlite
 _POLL_SECONDS = 0.25
 
 
-@contextmanager
-def open_to_count(store: str | None) -> Iterator[Database]:
+def open_to_count(store: str | None) -> Database:
     """Without a store, the counts go to a temporary file, so that memory stays flat."""
-    if store is not None:
-        with closing(Database(store)) as database:
-            yield database
-        return
-    with (
-        temporary_folder() as folder,
-        closing(Database(f"{folder}/store.db", durable=False)) as database,
-    ):
-        yield database
+    if store is None:
+        return Database(f"{signals.temporary_folder()}/store.db", durable=False)
+    return Database(store)
 
 
 @contextmanager
 def open_config(
-    path: Path, store: str | None, *, may_be_absent: bool = False
+    place: Path | str, store: str | None = None, *, may_be_absent: bool = False
 ) -> Iterator[tuple[Config, Database]]:
-    """A config, and its store or the one that `--store` gives in its place."""
-    config = load_config(path)
-    config = replace(config, store=store or config.store)
-    database = open_to_read(config.store) if may_be_absent else open_existing(config.store)
-    with closing(database):
+    """A config, and its store or the one that `--store` gives in its place.
+
+    A `place` that is text may be a store itself. A store that `may_be_absent` then reads as empty,
+    and is not created.
+    """
+    if isinstance(place, str) and ("://" in place or is_sqlite(Path(place))):
+        config = Config(sources={}, models={}, store=place)
+    else:
+        config = load_config(Path(place))
+    config = replace(config, store=(store := store or str(config.store)))
+    # An empty file doesn't count: opening it would hide that a store was truncated.
+    if not ("://" in store or (Path(store).exists() and Path(store).stat().st_size)):
+        if not may_be_absent:
+            raise ConfigError(f"there is no store at {store}.")
+        say(f"There is no store at {store} yet, so nothing has been counted.")
+        store = IN_MEMORY
+    with closing(Database(store)) as database:
         yield config, database
-
-
-def open_to_read(store: str | None) -> Database:
-    """A store that doesn't exist yet reads as empty, and is not created."""
-    if store is not None and _exists(store):
-        return Database(store)
-    say(f"There is no store at {store} yet, so nothing has been counted.")
-    return Database(IN_MEMORY)
-
-
-def open_existing(store: str | None) -> Database:
-    if store is None or not _exists(store):
-        raise ConfigError(f"there is no store at {store}.")
-    return Database(store)
-
-
-def config_at(place: str) -> Config:
-    """Load a config file or, given a store, make a config with only that store."""
-    if "://" in place or is_sqlite(Path(place)):
-        return Config(sources={}, models={}, store=place)
-    return load_config(Path(place))
 
 
 def check_not_store_or_input(flag: str, path: Path | None, config: Config) -> None:
@@ -83,11 +67,6 @@ def check_not_store_or_input(flag: str, path: Path | None, config: Config) -> No
         is_read = path.exists() and any(path.samefile(file.path) for file in pattern.files())
         if is_read or pattern.covers(real):
             raise ConfigError(f"{flag}: {path} is input, as {url} names it. Name another file.")
-
-
-def _exists(store: str) -> bool:
-    """An empty file doesn't count: opening it would hide that a store was truncated."""
-    return "://" in store or (Path(store).exists() and Path(store).stat().st_size > 0)
 
 
 def first_batches(name: str, settings: SourceSettings, most: int) -> Iterator[Batch]:

@@ -1,5 +1,6 @@
 """What sampled events hold, and the commented TOML drafted from them, with their text escaped."""
 
+import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -48,8 +49,8 @@ UNIT_NAMES = (
     r"deviceid",
     r"accountid",
 )
+VARIANT_NAME, UNIT_NAME = "|".join(VARIANT_NAMES), "|".join([*UNIT_NAMES, "anonymousid"])
 _OUTCOME_NAME = r"(is|has|did)?(conver|success|succeeded|ok|click|purchase|paid|sign|retention).*"
-_STATUS_NAME = rf".*(status|result|outcome)|state|{EVENT_NAME}"
 _GOALS = (
     *("order completed", "purchase", "order", "paid", "payment", "subscri"),
     *(r"conver|succe|^ok$|buy|bought", r"checkout|sign.?(ed.)?up", "click"),
@@ -66,7 +67,7 @@ _EPOCH_OF_1990 = 631_152_000_000_000
 
 class Setting(NamedTuple):
     key: str
-    value: str | list[str] | dict[str, Any] | bool
+    value: str | list[str] | dict[str, Any]
     comment: str = ""
     is_on: bool = True
     """A setting that is off is written commented out, as a suggestion."""
@@ -102,24 +103,15 @@ def _comment(text: str) -> list[str]:
     return [f"# {line}" for line in wrap(_escaped(text), _WIDTH, break_long_words=False)]
 
 
-def _value(value: str | list[str] | dict[str, Any] | bool) -> str:
-    if isinstance(value, bool):
-        return str(value).lower()
+def _value(value: str | list[str] | dict[str, Any]) -> str:
     if isinstance(value, dict):
         return f"{{ {', '.join(f'{name} = {_value(one)}' for name, one in value.items())} }}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_value, value))}]"
-    if value != value.encode(errors="replace").decode():
-        raise ConfigError(f"{value!a} is not UTF-8, so a config can't hold it.")
-    quoted = value.replace("\\", "\\\\").replace('"', '\\"')
-    return f'"{_escaped(quoted)}"'
+    # JSON's texts and lists are TOML's too. `main` has checked that the user's own are UTF-8.
+    return _escaped(json.dumps(value, ensure_ascii=False))
 
 
 def _escaped(text: str) -> str:
     return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
-
-
-VARIANT_NAME, UNIT_NAME = "|".join(VARIANT_NAMES), "|".join([*UNIT_NAMES, "anonymousid"])
 
 
 @dataclass(frozen=True)
@@ -219,11 +211,6 @@ def choices(key: str, outcomes: list[str]) -> list[Setting]:
     """Where several fields may be the outcome, the user must choose."""
     comment = f"Any of these may be the outcome: {some_of(outcomes)}. Use one line."
     return [Setting(key, one, "" if at else comment, False) for at, one in enumerate(outcomes)]
-
-
-def status(sample: Sample) -> Field | None:
-    """A field whose values, such as `ok` and `failed`, are outcomes."""
-    return first((f for f in sample.usable("category", "number") if f.share > 0.5), _STATUS_NAME)
 
 
 def likeliest(values: Counter[str]) -> list[str]:
