@@ -34,6 +34,8 @@ SUPERSEDED = (
     "Restart this one with the same config."
 )
 _UNREAD = Checkpoint(BEGINNING, "")
+# In one commit. On PostgreSQL, other workers wait 15 seconds for its locks.
+_MOST_EVENTS, _MOST_SHARED_EVENTS = 750_000, 450_000
 
 
 class Committer:
@@ -81,8 +83,10 @@ class Committer:
         last_events = read_events(batch.records, fields, settings)
         # 1. Begin, with the locks of the models that learn one batch after another.
         with self._transaction(source) as (connection, models):
-            complete = list(models)
-            for taken in [*earlier, batch]:
+            complete, batches = list(models), [*earlier, batch]
+            if self._locks_rows:
+                batches.sort(key=lambda one: one.partition)
+            for taken in batches:
                 # 2. Move the checkpoints. This fences a stale worker.
                 starts = self._move_checkpoints(connection, source, taken, replayable)
                 complete = [
@@ -111,16 +115,21 @@ class Committer:
     def commits_together(self, source: str) -> bool:
         """Whether several batches are better off in one transaction, and safe in it."""
         runtimes = [self.runtimes[name] for name in self.models_of(source)]
-        if self._locks_rows or any(runtime.needs_own_transaction for runtime in runtimes):
-            return False  # They would take row locks out of order.
+        if any(runtime.needs_own_transaction for runtime in runtimes):
+            return False
+        if self.config.sources[source].id:
+            return not self._locks_rows  # They would lock their ids out of order.
         return any(runtime.gathers_batches for runtime in runtimes)
 
-    def events_behind_facts(self, source: str) -> int:
-        """The most events that any of the source's models which gather batches has counted."""
-        runtimes = (self.runtimes[name] for name in self.models_of(source))
+    def events_per_commit(self, source: str) -> int:
+        """A commit's ids lie all over their index, and each page that it touches is written.
+
+        So the commits grow with the index, which keeps the pages written for an event level.
+        """
+        models = [self.runtimes[name].id for name in self.models_of(source)]
         with self.database.reading() as connection:
-            counts = (StoredCounts(connection, one.id) for one in runtimes if one.gathers_batches)
-            return max((one.events() for one in counts), default=0)
+            stored = max((StoredCounts(connection, model).events() for model in models), default=0)
+        return min(stored // 4, _MOST_SHARED_EVENTS if self._locks_rows else _MOST_EVENTS)
 
     def advance_watermarks(self, source: str, backlog: Backlog) -> None:
         """For when the backlog has changed or a delay has passed, though no batch came."""

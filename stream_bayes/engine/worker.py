@@ -30,8 +30,7 @@ from stream_bayes.waiting import Backoff
 log = logging.getLogger(__name__)
 
 
-_SHARE_OF_STORED = 4
-_MOST_EVENTS, _MOST_BYTES = 750_000, 96 * 2**20
+_MOST_BYTES = 96 * 2**20
 _FEW_EVENTS = 5_000
 _POLL_SECONDS = 0.5
 _COMPARE_SECONDS, _QUIET_SECONDS = 2.0, 10.0
@@ -46,16 +45,12 @@ _MALLOC_OPTIONS = {-1: 128 * 2**20, -2: 64 * 2**20, -3: 32 * 2**20}
 
 
 def gathered(
-    source: Source, poll: Callable[[], Sequence[Batch]], stored: Callable[[], int]
+    source: Source, poll: Callable[[], Sequence[Batch]], wanted: Callable[[], int]
 ) -> list[Batch]:
-    """Poll several times for one commit, while a model that has `stored` many events is behind.
-
-    A commit's users lie all over the index of facts, and SQLite writes each page that it touches.
-    So the commits grow with the index, which keeps the pages written for an event level.
-    """
+    """While a source is behind, poll several times for one commit of the `wanted` events."""
     batches: list[Batch] = []
     ends: dict[str, int] = {}
-    more, events, size, stored_once = poll(), 0, 0, cache(stored)
+    more, events, size, wanted = poll(), 0, 0, cache(wanted)
     while True:
         batches += more
         sizes = [batch.records.size() for batch in more]
@@ -64,8 +59,7 @@ def gathered(
         if more_events < _FEW_EVENTS or not source.lag:
             return batches
         # The next poll is taken to be as large as the last.
-        wanted = min(stored_once() // _SHARE_OF_STORED, _MOST_EVENTS)
-        if events + more_events > wanted or size + more_size > _MOST_BYTES:
+        if events + more_events > wanted() or size + more_size > _MOST_BYTES:
             return batches
         ends |= {batch.partition: batch.end for batch in more}
         try:
@@ -165,9 +159,8 @@ class SourceRunner:
     def _poll(self) -> Sequence[Batch]:
         poll = partial(self.source.poll, self._offset_ranges, _POLL_SECONDS)
         if self._committer.commits_together(self.name):
-            return gathered(
-                self.source, poll, partial(self._committer.events_behind_facts, self.name)
-            )
+            wanted = partial(self._committer.events_per_commit, self.name)
+            return gathered(self.source, poll, wanted)
         return poll()
 
     def _commit(self, batches: Sequence[Batch]) -> list[list[str]]:

@@ -3,8 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+import polars as pl
+
 Rows = list[tuple[Any, ...]]
-Columns = Sequence[Sequence[Any]]
+Columns = Sequence[Sequence[Any] | pl.Series]
+
+
+def as_list(column: Sequence[Any] | pl.Series) -> list[Any]:
+    return column.to_list() if isinstance(column, pl.Series) else list(column)
 
 
 class Connection(Protocol):

@@ -60,7 +60,7 @@ class StoredCounts(Counts):
         self._run("UPDATE models SET version = version WHERE id = ?", self._model)
 
     def add(self, table: str, rows: pl.DataFrame) -> None:
-        self._add(table, _columns(rows.sort("key"), "key", "n", "total"))
+        self._add(table, rows.sort("key")["key", "n", "total"].get_columns())
 
     def add_counters(self, table: str, counts: Mapping[str, int]) -> None:
         keys = sorted(key for key, n in counts.items() if n)
@@ -71,7 +71,7 @@ class StoredCounts(Counts):
             FROM {{rows}} WHERE true {_ADD_TO_BUCKETS}"""
         # A batch has few buckets, so in this order both indexes are written in a few places only.
         ordered = rows.sort("key", "start", "width")
-        columns = _columns(ordered, "start", "width", "key", "n", "total")
+        columns = ordered["start", "width", "key", "n", "total"].get_columns()
         self._connection.each(sql, columns, self._model, axis, table)
 
     def clear(self, table: str) -> None:
@@ -162,7 +162,3 @@ def _summed(rows: pl.DataFrame, *keys: str) -> pl.DataFrame:
     sums = pl.col("n", "total").cast(pl.Int64).sum()
     changed = (pl.col("n") != 0) | (pl.col("total") != 0)
     return rows.lazy().group_by(keys).agg(sums).filter(changed).collect()
-
-
-def _columns(rows: pl.DataFrame, *names: str) -> Columns:
-    return [rows[name].to_list() for name in names]

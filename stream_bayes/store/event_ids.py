@@ -16,7 +16,7 @@ NO_CONTENT = 0
 """A `content` is 16 bits that stand for what an event counted as."""
 _DIGEST = ["high", "low"]
 _EVER, _FORGOTTEN = 2**63 - 1, -(2**63)
-_IDS_PER_PAGE = 20_000
+_IDS_PER_PAGE, _CACHED_IDS = 20_000, 3_000
 _INSERT = """INSERT INTO event_ids SELECT ?, column1, column2, column3, column4
     FROM {rows} WHERE true"""
 
@@ -26,8 +26,11 @@ def digests_of(source: str, ids: pl.Series) -> pl.DataFrame:
 
     The source's key goes into them, since two sources may both number their events from 1.
     """
-    texts = (f"{source}\0" + ids).cast(pl.Binary).to_list()
-    words = np.frombuffer(b"".join([blake2s(text).digest() for text in texts]), "<i8")
+    texts, digests = (f"{source}\0" + ids).cast(pl.Binary), bytearray()
+    for start in range(0, len(texts), _CACHED_IDS):
+        some = texts[start : start + _CACHED_IDS].to_list()
+        digests += b"".join([blake2s(text).digest() for text in some])
+    words = np.frombuffer(digests, "<i8")
     return pl.DataFrame({"high": words[::4], "low": words[1::4]})
 
 
@@ -59,15 +62,14 @@ class EventIds:
 
     def forget(self, digests: pl.DataFrame, before: int = _EVER) -> None:
         """Those of them that are from before a time."""
-        high, low = (column.to_list() for column in digests.unique().sort(*_DIGEST))
+        rows = digests.unique().sort(*_DIGEST).with_columns(since=_FORGOTTEN, content=NO_CONTENT)
         # Marking locks them, and tells them from any that share only `high`.
         mark = f"""{_INSERT} ON CONFLICT (model, high, low)
             DO UPDATE SET since = excluded.since WHERE event_ids.since < {before:d}"""
-        columns = [high, low, [_FORGOTTEN] * len(high), [NO_CONTENT] * len(high)]
-        self._connection.each(mark, columns, self._reader)
+        self._connection.each(mark, rows.get_columns(), self._reader)
         delete = f"""DELETE FROM event_ids WHERE model = ? AND since = ?
             AND high {self._connection.in_rows}"""
-        self._connection.each(delete, [high], self._reader, _FORGOTTEN)
+        self._connection.each(delete, [rows["high"]], self._reader, _FORGOTTEN)
 
     def forget_ids(self, by_source: Mapping[str, Sequence[str]]) -> None:
         parts = [digests_of(key, pl.Series(ids, dtype=pl.String)) for key, ids in by_source.items()]
@@ -88,7 +90,7 @@ class EventIds:
 
     def _insert(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         """Gives the rows that were new, and the stored `content` of the others."""
-        columns = [rows[name].to_list() for name in (*_DIGEST, "since", "content")]
+        columns = rows[*_DIGEST, "since", "content"].get_columns()
         each, insert = self._connection.each, f"{_INSERT} ON CONFLICT DO NOTHING"
         select, where = "SELECT high, low, content FROM", f"WHERE model = {self._reader:d} AND high"
         if not self._connection.locks_rows:
@@ -99,7 +101,7 @@ class EventIds:
             return rows.join(known, on=_DIGEST, how="anti"), known
         # Only inserting waits for another worker that has the same id in hand.
         added = _frame(each(f"{insert} RETURNING high, low", columns, self._reader))
-        others = rows.join(added, on=_DIGEST, how="anti")["high"].to_list()
+        others = rows.join(added, on=_DIGEST, how="anti")["high"]
         found = each(f"{select} event_ids {where} {self._connection.in_rows}", [others])
         known = _frame(found, "content").join(added, on=_DIGEST, how="anti")
         return rows.join(added, on=_DIGEST, how="semi"), known

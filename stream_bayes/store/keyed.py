@@ -14,7 +14,7 @@ from stream_bayes.store.schema import pages
 
 _FOR_GOOD = 2**62
 _KEYS_PER_PAGE = 20_000
-_STATE = {"key": pl.String, "facts": pl.String}
+_STATE = pl.Schema({"key": pl.String, "facts": pl.String})
 
 
 KEYS = "keys"
@@ -28,6 +28,9 @@ _SELECT = f"SELECT {', '.join(_FACT)} FROM facts WHERE model = ?"
 _FACTS_PER_PAGE = 100_000
 _LOCK = -1
 """The kind of a row that only stands for its id, since a missing row can't be locked."""
+_MODEL_LOCKS = 0xFAC75 << 32
+"""Plus a model's number, PostgreSQL's advisory lock on all of its facts."""
+_MOST_ROW_LOCKS = 10_000
 
 
 class States:
@@ -41,7 +44,7 @@ class States:
             self._connection.each(
                 """INSERT INTO states SELECT ?, ?, column1, '', 0 FROM {rows} WHERE true
                 ON CONFLICT (model, space, key) DO UPDATE SET since = 0 WHERE false""",
-                [keys.sort().to_list()],
+                [keys.sort()],
                 *self._place,
             )
         return self.get(keys)
@@ -50,10 +53,10 @@ class States:
         found = self._connection.each(
             f"""SELECT key, facts FROM states
             WHERE model = ? AND space = ? AND facts <> '' AND key {self._connection.in_rows}""",
-            [keys.sort().to_list()],
+            [keys.sort()],
             *self._place,
         )
-        return _states_frame(found)
+        return _frame(found, _STATE)
 
     def put(self, states: pl.DataFrame) -> None:
         """Store `key`, `facts` and `since` for keys that `get_for_update` has locked."""
@@ -63,7 +66,7 @@ class States:
             """INSERT INTO states SELECT ?, ?, column1, column2, column3 FROM {rows} WHERE true
             ON CONFLICT (model, space, key)
             DO UPDATE SET facts = excluded.facts, since = excluded.since""",
-            [ordered["key"].to_list(), ordered["facts"].to_list(), since.to_list()],
+            [ordered["key"], ordered["facts"], since],
             *self._place,
         )
 
@@ -88,7 +91,7 @@ class States:
             self._connection, "states", "key, facts", *self._place, size=_KEYS_PER_PAGE
         ):
             if states := [state for state in page if state[1]]:
-                yield _states_frame(states)
+                yield _frame(states, _STATE)
 
     def before(self, key: str, most: int) -> pl.Series:
         """The first keys that sort before this one."""
@@ -110,12 +113,7 @@ class States:
         sql = f"""DELETE FROM states WHERE model = ? AND space = ? AND since < ?
             AND key {self._connection.in_rows} RETURNING key, facts"""
         found = self._connection.each(sql, [keys], *self._place, horizon)
-        return _states_frame([state for state in found if state[1]])
-
-
-def _states_frame(states: list[tuple[str, ...]]) -> pl.DataFrame:
-    columns = [[key for key, _ in states], [facts for _, facts in states]]
-    return pl.DataFrame(columns, schema=_STATE, orient="col")
+        return _frame([state for state in found if state[1]], _STATE)
 
 
 class StoredFacts:
@@ -125,19 +123,29 @@ class StoredFacts:
         self._connection, self._model = connection, model
         self.locks_rows = connection.locks_rows
 
+    def expect(self, facts: int) -> None:
+        """Call before `lock`. Many facts take one lock on all ids: lock escalation.
+
+        Their ids would meet those of most other batches anyway, and a lock costs as much as a fact.
+        """
+        if self.locks_rows and facts > _MOST_ROW_LOCKS:
+            self._connection.run("SELECT pg_advisory_xact_lock(?)", _MODEL_LOCKS + self._model)
+            self.locks_rows = False
+
     def lock(self, ids: pl.Series) -> None:
-        if self.locks_rows:
+        if self.locks_rows and len(ids):
+            shared = "SELECT pg_advisory_xact_lock_shared(?)"
+            self._connection.run(shared, _MODEL_LOCKS + self._model)
             self._connection.each(
                 f"""INSERT INTO facts SELECT ?, column1, {_LOCK}, 0, 0, '', 0, 0 FROM {{rows}}
                 ON CONFLICT (model, id, kind, time, serial) DO UPDATE SET n = 0 WHERE false""",
-                [ids.sort().to_list()],  # In one order, to avoid deadlock.
+                [ids.sort()],  # In one order, to avoid deadlock.
                 self._model,
             )
 
     def read(self, ids: pl.Series, kinds: tuple[int, int] = (0, 2**62)) -> pl.DataFrame:
         sql = f"{_SELECT} AND kind BETWEEN ? AND ? AND id {self._connection.in_rows}"
-        distinct = ids.unique().sort().to_list()
-        return _frame(self._connection.each(sql, [distinct], self._model, *kinds))
+        return _frame(self._connection.each(sql, [ids.unique().sort()], self._model, *kinds))
 
     def page(self, after: str) -> pl.DataFrame:
         """All facts of the next ids, in order. Empty after the last."""
@@ -186,7 +194,7 @@ class StoredFacts:
         if not (len(ids) and run(f"{_SELECT} ORDER BY id LIMIT 1", -self._model)):
             return _frame([])
         sql = f"{_SELECT} AND id {self._connection.in_rows}"
-        return _frame(self._connection.each(sql, [ids.sort().to_list()], -self._model))
+        return _frame(self._connection.each(sql, [ids.sort()], -self._model))
 
     def replace_summaries(self, ids: pl.Series, summaries: pl.DataFrame) -> None:
         self._delete(-self._model, ids)
@@ -208,16 +216,16 @@ class StoredFacts:
                 terms.append("?")
                 shared.append(ordered[name][0])
             else:
-                columns.append(ordered[name].to_list())
+                columns.append(ordered[name])
                 terms.append(f"column{len(columns)}")
         sql = f"INSERT INTO facts SELECT ?, {', '.join(terms)} FROM {{rows}}"
         self._connection.each(sql, columns, model, *shared)
 
     def _delete(self, model: int, ids: pl.Series) -> None:
         sql = f"DELETE FROM facts WHERE model = ? AND id {self._connection.in_rows}"
-        self._connection.each(sql, [ids.sort().to_list()], model)
+        self._connection.each(sql, [ids.sort()], model)
 
 
-def _frame(rows: Rows) -> pl.DataFrame:
-    columns = [list(map(itemgetter(place), rows)) for place in range(len(_FACT))]
-    return pl.DataFrame(columns, schema=_FACT, orient="col")
+def _frame(rows: Rows, schema: pl.Schema = _FACT) -> pl.DataFrame:
+    columns = [list(map(itemgetter(place), rows)) for place in range(len(schema))]
+    return pl.DataFrame(columns, schema=schema, orient="col")

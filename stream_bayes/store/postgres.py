@@ -11,7 +11,7 @@ from psycopg.abc import RV, PQGen
 from psycopg.conninfo import conninfo_to_dict
 
 from stream_bayes.errors import ConfigError, StoreError, UnavailableError
-from stream_bayes.store.connection import Columns, Rows
+from stream_bayes.store.connection import Columns, Rows, as_list
 
 _ARRAY_TYPES = {str: "text", int: "bigint", bytes: "bytea"}
 _MIGRATION_LOCK = 0x5B_BA7E5
@@ -123,14 +123,15 @@ class PostgresConnection:
             self._busy_at = time.monotonic()
 
     def each(self, sql: str, columns: Columns, *values: object) -> Rows:
-        if not columns[0]:
+        if not len(columns[0]):
             return []
-        arrays = ", ".join(f"%b::{_ARRAY_TYPES[type(column[0])]}[]" for column in columns)
+        lists = list(map(as_list, columns))
+        arrays = ", ".join(f"%b::{_ARRAY_TYPES[type(column[0])]}[]" for column in lists)
         names = ", ".join(f"column{place + 1}" for place in range(len(columns)))
         table = f"unnest({arrays}) AS given({names})"
         if self.in_rows in sql:
-            return self.run(_key_by_key(sql, table), list(dict.fromkeys(columns[0])), *values)
-        return self.run(sql.format(rows=table), *values, *map(list, columns))
+            return self.run(_key_by_key(sql, table), list(dict.fromkeys(lists[0])), *values)
+        return self.run(sql.format(rows=table), *values, *lists)
 
     def tables(self) -> set[str]:
         found = self.run("SELECT tablename FROM pg_tables WHERE schemaname = 'stream_bayes'")

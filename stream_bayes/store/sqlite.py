@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from stream_bayes.errors import StoreError, UnavailableError
-from stream_bayes.store.connection import Columns, Rows
+from stream_bayes.store.connection import Columns, Rows, as_list
 
 log = logging.getLogger(__name__)
 
@@ -195,19 +195,20 @@ class SqliteConnection:
             return self._sqlite.execute(sql, values).fetchall()
 
     def each(self, sql: str, columns: Columns, *values: object) -> Rows:
-        width, found = len(columns), []
-        cells: list[object] = [None] * (width * len(columns[0]))
-        for place, column in enumerate(columns):
-            cells[place::width] = column
         # To undo only itself, a statement first copies each page that it changes. An error ends
         # the whole transaction anyway.
         sql = sql.replace("INSERT INTO", "INSERT OR FAIL INTO")
-        row, start = f"({','.join('?' * width)})", 0
-        while left := (len(cells) - start) // width:
-            rows = next(rows for rows in _ROWS_PER_STATEMENT if rows <= left)
-            statement = sql.format(rows=f"(VALUES {','.join([row] * rows)})")
-            found += self.run(statement, *values, *cells[start : start + rows * width])
-            start += rows * width
+        width, found, most = len(columns), [], _ROWS_PER_STATEMENT[0]
+        row = f"({','.join('?' * width)})"
+        for start in range(0, len(columns[0]), most):
+            cells: list[object] = [None] * (width * min(len(columns[0]) - start, most))
+            for place, column in enumerate(columns):
+                cells[place::width] = as_list(column[start : start + most])
+            while cells:
+                rows = next(rows for rows in _ROWS_PER_STATEMENT if rows * width <= len(cells))
+                statement = sql.format(rows=f"(VALUES {','.join([row] * rows)})")
+                found += self.run(statement, *values, *cells[: rows * width])
+                del cells[: rows * width]
         return found
 
     def tables(self) -> set[str]:

@@ -16,8 +16,8 @@ class Backlog:
 
     lag = 1
 
-    def __init__(self, stored, size=1, after_three=None):
-        self._stored, self._size, self._after_three = stored, size, after_three
+    def __init__(self, wanted, size=1, after_three=None):
+        self._wanted, self._size, self._after_three = wanted, size, after_three
         self.end = self.polls = self.sizings = self.reads = 0
 
     def poll(self):
@@ -31,20 +31,20 @@ class Backlog:
         self.sizings += 1
         return SimpleNamespace(records=EVENTS, bytes=self._size)
 
-    def stored(self):
+    def wanted(self):
         self.reads += 1
-        return self._stored
+        return self._wanted
 
     def gathered(self):
-        return gathered(self, self.poll, self.stored)
+        return gathered(self, self.poll, self.wanted)
 
 
 @pytest.mark.parametrize(
-    ("stored", "size", "batches"),
-    [(0, 1, 1), (400_000, 1, 20), (10**9, 1, 150), (10**9, 2**23, 12)],
+    ("wanted", "size", "batches"),
+    [(0, 1, 1), (100_000, 1, 20), (750_000, 1, 150), (10**9, 2**23, 12)],
 )
-def test_each_batch_is_sized_once_and_the_store_is_read_once(stored, size, batches):
-    source = Backlog(stored, size)
+def test_each_batch_is_sized_once_and_the_store_is_read_once(wanted, size, batches):
+    source = Backlog(wanted, size)
     assert [batch.start for batch in source.gathered()] == [*range(0, batches * EVENTS, EVENTS)]
     assert (source.polls, source.sizings, source.reads) == (batches, batches, 1)
 

@@ -9,6 +9,7 @@ import pytest
 from stream_bayes import Experiment
 from stream_bayes.engine import registration
 from stream_bayes.engine.maintenance import Maintenance
+from stream_bayes.store import keyed
 from stream_bayes.store.keyed import StoredFacts
 from tests.services import eventually
 
@@ -83,3 +84,40 @@ def test_expiry_meets_a_batch_of_the_same_person(open_engine, until_blocked):
         facts.lock(ids[1:])
     expiry.result(60)
     assert engine.rows_in("facts WHERE kind >= 0") < before
+
+
+@pytest.mark.parametrize("facts", [(1, 10**6), (10**6, 1), (10**6, 10**6)])
+def test_a_lock_on_all_ids_and_any_other_exclude_each_other(open_engine, until_blocked, facts):
+    model = Experiment(**SHOP, goal="event=order")
+    first, second = open_engine(model, time="t"), open_engine(model, time="t")
+
+    def lock(connection, user, expected):
+        stored = StoredFacts(connection, first.committer.ids["m"])
+        stored.expect(expected)
+        stored.lock(pl.Series([user]))
+
+    def lock_another():
+        with second.database.writing() as connection:
+            lock(connection, "bob", facts[1])
+
+    with first.database.writing() as connection:
+        lock(connection, "ann", facts[0])
+        waiting = until_blocked(lock_another)
+    waiting.result(60)
+
+
+def test_racing_batches_join_whether_they_lock_some_ids_or_all(open_engine, monkeypatch):
+    monkeypatch.setattr(keyed, "_MOST_ROW_LOCKS", 20)
+    model = Experiment(**SHOP, goal="event=order")
+    engines = [open_engine(model, time="t") for _ in range(2)]
+
+    def send(engine, size, event):
+        for first in range(0, 300, size):
+            users = [{"user": f"u{n}", "t": engine.now - 9} for n in range(first, first + size)]
+            engine.commit([user | event for user in users], partition=event["event"])
+
+    kinds = {"event": "saw", "variant": "A"}, {"event": "order"}
+    with ThreadPoolExecutor() as workers:
+        list(workers.map(send, engines, (15, 30), kinds))
+    [row] = engines[0].report().rows
+    assert (row.trials, row.successes) == (300, 300)

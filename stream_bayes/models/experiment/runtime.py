@@ -375,6 +375,7 @@ class _FactWriter(Writer):
             return
         facts, self._facts = pl.concat(self._facts), []
         state, stored = self._state, StoredFacts(self._connection, self._model)
+        stored.expect(len(facts))
         # Row locks must be taken all at once, to be in order.
         for part in [facts] if stored.locks_rows else in_parts(facts):
             diff = OutcomeDiff(stored, state.active, state.frozen).add(

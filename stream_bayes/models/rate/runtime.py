@@ -315,6 +315,7 @@ class _TrialWriter(Writer):
         if not (things and self._facts):
             return
         facts, self._facts = pl.concat(self._facts), []
+        stored.expect(len(facts))
         # Row locks must be taken all at once, to be in order.
         for new in [facts] if stored.locks_rows else in_parts(facts):
             stored.lock(ids := new["id"].unique())
