@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks.figures import heading, row
 from stream_bayes import Experiment
 from stream_bayes.buckets import DAY, HOUR, MINUTE, bucket_around
-from stream_bayes.models.experiment.maturity import wait_of
+from stream_bayes.models.experiment.duration import wait_of
 from stream_bayes.settings import MICROSECONDS
 from stream_bayes.stats.experiment import evidence
 from stream_bayes.stats.experiment.evidence import Moments, rate_contrast

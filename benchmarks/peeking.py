@@ -4,6 +4,7 @@ import numpy as np
 
 from benchmarks.figures import heading, number, row, verdict
 from stream_bayes import Experiment
+from stream_bayes.models.experiment.measures import Measure
 from stream_bayes.models.experiment.settings import Goal
 from stream_bayes.models.experiment.verdicts import ArmComparison, GoalArms, analyze
 from stream_bayes.stats.experiment import evidence
@@ -110,4 +111,4 @@ def _judged(k, n):
     groups = [{"variant": str(arm)} for arm in range(k.shape[1])]
     comparison, goal = ArmComparison(groups, len(groups), True, len(groups) - 1), Goal(when="any")
     arms = Moments.of_rate(k.reshape(-1, 1), n.reshape(-1, 1))
-    return analyze(GoalArms(goal.measure, [comparison] * len(k), arms, arms), goal)
+    return analyze(GoalArms(Measure(goal.rule), [comparison] * len(k), arms, arms), goal)

@@ -5,7 +5,9 @@ Moments are arm × test × look × phase, and the control is the first arm.
 
 import numpy as np
 
-from stream_bayes.models.experiment.decisions import Progress, decide
+from stream_bayes.models.experiment.decisions import decide
+from stream_bayes.models.experiment.duration import Progress
+from stream_bayes.models.experiment.measures import Measure
 from stream_bayes.models.experiment.settings import Goal
 from stream_bayes.models.experiment.verdicts import ArmComparison, GoalArms, analyze, threshold_of
 from stream_bayes.stats.experiment import evidence
@@ -70,11 +72,12 @@ def ever_decided(goals, goal=RATE, planned_users=None):
             has_control=True,
             comparisons=arms - 1,
             is_primary=not place,
+            goals=len(goals),
             planned_users=None if place else planned_users,
         )
         for place in range(len(goals))
     ]
-    found = [goal.measure.contrast(one.at(np.s_[:1]), one.at(np.s_[1:])) for one in goals]
+    found = [Measure(goal.rule).contrast(one.at(np.s_[:1]), one.at(np.s_[1:])) for one in goals]
     users = goals[0].n.sum(axis=(0, -1))
     threshold = threshold_of(comparisons[0], found[0], users, goal.expected_lift)
     primary = evidence.msprt(found[0], goal.expected_lift, threshold)
@@ -86,8 +89,8 @@ def ever_decided(goals, goal=RATE, planned_users=None):
         rows = []
         for comparison, moments in zip(comparisons, goals, strict=True):
             then = moments.at(np.s_[:, test, look])
-            judged = GoalArms(goal.measure, [comparison], then, then)
-            rows += analyze(judged, goal, goals=len(goals))[0]
+            judged = GoalArms(Measure(goal.rule), [comparison], then, then)
+            rows += analyze(judged, goal, goal.parsed_prior)[0]
         return decide(rows, "0", Progress()).decision
 
     flagged = {"ship": (primary.difference_low >= 0).any(axis=0), "roll_back": harmful.all(axis=0)}

@@ -24,7 +24,7 @@ from stream_bayes.events.records import Records
 from stream_bayes.frozen import frozen
 from stream_bayes.models.classifier.prediction import Prediction, predicted_for
 from stream_bayes.models.classifier.runtime import ClassifierRuntime
-from stream_bayes.models.experiment.settings import Experiment, goals_of
+from stream_bayes.models.experiment.settings import Experiment
 from stream_bayes.models.rate.figures import DrawnRow
 from stream_bayes.models.rate.runtime import RateRuntime
 from stream_bayes.models.rate_rows import RateRow
@@ -392,5 +392,5 @@ class Updater:
 
 
 def _sources_of(model: Model) -> tuple[str, ...]:
-    goals = goals_of(model).values() if isinstance(model, Experiment) else ()
+    goals = model.all_goals.values() if isinstance(model, Experiment) else ()
     return tuple(dict.fromkeys([_SOURCE, *(goal.source for goal in goals if goal.source)]))

@@ -14,9 +14,14 @@ from stream_bayes.cli.output import counted, print_json, print_line
 from stream_bayes.cli.stores import open_config
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.errors import ConfigError
+from stream_bayes.models.experiment.duration import (
+    Baseline,
+    SampleSize,
+    measured_baseline,
+    size_for,
+)
 from stream_bayes.models.experiment.report import ExperimentReport, one_experiment
 from stream_bayes.models.experiment.settings import parse_share, parse_splits
-from stream_bayes.models.experiment.sizing import Baseline, SampleSize, measured_baseline, size_for
 from stream_bayes.settings import MICROSECONDS, format_duration, parse_duration, setting_named
 
 _MOST_VARIANTS = 1_000

@@ -4,35 +4,40 @@ A check that fails says what to mend, and blocks its goal's verdicts, or those o
 check can be slower than a false verdict, so the decision also waits while one is in doubt.
 """
 
+from __future__ import annotations
+
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, timedelta
+from functools import cached_property
 from itertools import chain
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from scipy.special import bdtrc
 
 from stream_bayes.buckets import DAY, HOUR
 from stream_bayes.errors import some_of
+from stream_bayes.models.experiment.duration import Timeline, quantile_of
 from stream_bayes.models.experiment.figures import Check, PhaseSplit, Shares, Split, segment_name
-from stream_bayes.models.experiment.maturity import delay_at
-from stream_bayes.models.experiment.rules import GoalRule, Weights
-from stream_bayes.models.experiment.tables import EARLY, FLAWS, SAW_TWO
-from stream_bayes.settings import EARLIEST, LATEST, MICROSECONDS, datetime_of
-from stream_bayes.stats.arrays import Floats, Integers
+from stream_bayes.models.experiment.rules import Weights
+from stream_bayes.models.experiment.tables import FLAWS, SAW_TWO
+from stream_bayes.settings import EARLIEST, MICROSECONDS, datetime_of
+from stream_bayes.stats.arrays import Floats
 from stream_bayes.stats.experiment import evidence
-from stream_bayes.stats.experiment.evidence import Moments
+from stream_bayes.stats.experiment.evidence import Contrast, Moments
 
-_STRAY_SHARE = _EXCLUDED_SHARE = _SEGMENT_SHARE = _DATED_SHARE = 0.01
+if TYPE_CHECKING:
+    from stream_bayes.models.experiment.arms import GoalCounts
+
+_STRAY_SHARE = _EXCLUDED_SHARE = _SEGMENT_SHARE = _TWINS_BY_CHANCE = 0.01
 _SAW_TWO_SHARE = 0.1
 _FEWEST, _BY_LUCK = 5, 0.05
 _ODDS, _EXPECTED_LIFT = 100, 0.1
 DOUBT = float(np.log(10))
 """The log evidence from which a check is in doubt."""
-_TWINS_BY_CHANCE = 0.01
 _DOUBLINGS, _OUTSIZED_SHARE = 6, 0.1
 """Cents are 6.6 doublings from dollars, and a yearly price is only 3.6 from a monthly one."""
 _NIGHTLY_UPLOAD = 36 * HOUR * MICROSECONDS
@@ -45,16 +50,6 @@ Suspicions = Iterator[tuple[float, str]]
 """Each fault that a check suspects: the log evidence, and what it is and how to mend it."""
 
 
-class InCluster(NamedTuple):
-    """People of one cluster, or with "" of none."""
-
-    day: int
-    variant: str
-    segment: Segment
-    cluster: str
-    people: int
-
-
 @dataclass
 class PhaseUsers:
     """One phase's plan, and its users by variant."""
@@ -65,28 +60,28 @@ class PhaseUsers:
     by_day: dict[int, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     cluster_sizes: list[int] = field(default_factory=list)
 
-    def in_clusters(self, rows: Sequence[InCluster], *, timed: bool) -> "PhaseUsers":
+    def add_clusters(self, rows: Sequence[tuple[Any, ...]], *, timed: bool) -> None:
         """Each cluster as one user, on the day and in the segment where it was first seen."""
-        found, sizes = PhaseUsers(self.start, self.planned), Counter[tuple[str, str]]()
-        for row in sorted(rows, key=lambda row: (row.day, str(row.segment))):
-            new = int((row.cluster, row.variant) not in sizes) if row.cluster else row.people
-            found.by_segment[row.segment][row.variant] += new
+        sizes = Counter[tuple[str, str]]()
+        in_order = sorted(rows, key=lambda row: (int(row[1]), str(row[3:-2])))
+        for cluster, day, variant, *segment, people, _ in in_order:
+            new = int((cluster, variant) not in sizes) if cluster else people
+            self.by_segment[*segment][variant] += new
             if timed:
-                found.by_day[row.day][row.variant] += new
-            if row.cluster:
-                sizes[row.cluster, row.variant] += row.people
+                self.by_day[int(day)][variant] += new
+            if cluster:
+                sizes[cluster, variant] += people
             else:
-                found.cluster_sizes += [1] * row.people
-        found.cluster_sizes += sizes.values()
-        return found
+                self.cluster_sizes += [1] * people
+        self.cluster_sizes += sizes.values()
 
-    @property
+    @cached_property
     def crowding(self) -> float:
         """The size of the average person's cluster: how many may count as one, at worst."""
         sizes = self.cluster_sizes or [1]
         return sum(size**2 for size in sizes) / sum(sizes)
 
-    @property
+    @cached_property
     def users(self) -> Counter[str]:
         return sum(self.by_segment.values(), Counter())
 
@@ -97,55 +92,13 @@ class PhaseUsers:
         return [_FIRST_DAY + timedelta(day) for day in days], users.reshape(-1, len(variants))
 
 
-class Timeline(NamedTuple):
-    """How many people there were in each bucket of time, by its end."""
-
-    times: Integers
-    n: Integers
-
-    @classmethod
-    def of(cls, several: Sequence["Timeline"]) -> "Timeline":
-        times, n = np.concatenate([np.zeros((2, 0), np.int64), *several], axis=1)
-        order = times.argsort()
-        return cls(times[order], n[order])
-
-    def until(self, times: Integers) -> Floats:
-        return np.append(0.0, self.n.cumsum())[self.times.searchsorted(times, "right")]
-
-
-class GoalLog(NamedTuple):
-    """What the checks know of one goal. Arrays are variant × phase, with the control first."""
-
-    name: str
-    rule: GoalRule
-    variants: Sequence[str]
-    everyone: Callable[[], Moments]
-    tallies: Mapping[str, Floats]
-    """By row of TALLIES, its two sums on a first axis."""
-    conversions: Sequence[Timeline]
-    exposures: Callable[[str], tuple[Timeline, int]]
-    """A variant's, and its median delay, which is rounded up to a power of two."""
-    dated_share: float
-    blank_is_zero: bool
-    crowding: float
-    sizes: Sequence[Mapping[int, int]]
-    """Each variant's people, as in SIZES."""
-    wait: int
-
-    def total(self, tally: str) -> Floats:
-        """By variant."""
-        none = np.zeros(len(self.variants))
-        return self.tallies[tally][0].sum(axis=-1) if tally in self.tallies else none
-
-
 def check_split(
     experiment: str,
     phases: Sequence[PhaseUsers],
     variants: Sequence[str],
-    *,
     control: str | None,
     by: Sequence[str],
-    excluded: Mapping[str | None, int],
+    excluded: Counter[str],
 ) -> Split:
     """Each phase has a check of its own, and so has each segment in it."""
     users = sum((phase.users for phase in phases), Counter[str]())
@@ -189,11 +142,11 @@ def check_split(
     planned = {name: share for name, share in expected.items() if share}
     return Split(
         experiment=experiment,
-        users=users.total(),
-        excluded=excluded.get("crossover", 0),
-        saw_two=excluded.get(SAW_TWO, 0),
-        left_out=excluded.get("exclude", 0),
-        clusters=None,
+        users=sum(phases[0].cluster_sizes) or users.total(),
+        excluded=excluded["crossover"],
+        saw_two=excluded[SAW_TWO],
+        left_out=excluded["exclude"],
+        clusters=len(phases[0].cluster_sizes) or None,
         split_log_evidence=max(check.split_log_evidence for check in checks),
         split_mismatch=is_broken,
         ramp_log_evidence=max(check.ramp_log_evidence for check in checks),
@@ -207,18 +160,9 @@ def check_split(
     )
 
 
-def split_warnings(split: Split, phases: Sequence[PhaseUsers]) -> Iterator[str]:
-    name = split.experiment
-    if split.strays:
-        yield (
-            f'"{name}" has the stray variant {some_of(split.strays)}, undeclared and with under 1% '
-            "of the users. It gets no verdict; if it is meant, declare it in the split."
-        )
-    if undeclared := _undeclared(split, phases):
-        yield f'"{name}" has {some_of(undeclared)}, which its split does not declare.'
-
-
-def run_checks(split: Split, phases: Sequence[PhaseUsers], goals: Sequence[GoalLog]) -> list[Check]:
+def run_checks(
+    split: Split, phases: Sequence[PhaseUsers], goals: Sequence[GoalCounts]
+) -> list[Check]:
     checks = [_split(split, phases), _ramp(split, phases), _crossovers(split, phases[0].crowding)]
     due = [(goal.name, *test) for goal in goals for test in _tests_of(goal)]
     variants = len(split.shares) - len(split.strays)
@@ -243,8 +187,8 @@ def _split(split: Split, phases: Sequence[PhaseUsers]) -> Check:
     fault, otherwise = None, f"{dealt} are split as planned."
     if split.split_mismatch and not split.ramp_day:
         is_declared, advice = any(phase.planned for phase in phases), _MEND
-        if undeclared := _undeclared(split, phases):
-            advice = f"Check the names in the split, which lacks {some_of(undeclared)}."
+        if lacking := undeclared(split, phases):
+            advice = f"Check the names in the split, which lacks {some_of(lacking)}."
         elif not is_declared:
             advice += " If it is uneven on purpose, declare it: "
             advice += '--split A=90,B=10, or split = "A=90,B=10".'
@@ -301,16 +245,15 @@ def _crossovers(split: Split, crowding: float) -> Check:
     return _check("crossovers", None, fault or f"{found}.", bool(fault))
 
 
-def _tests_of(goal: GoalLog) -> Iterator[tuple[str, str, Suspicions]]:
+def _tests_of(goal: GoalCounts) -> Iterator[tuple[str, str, Suspicions]]:
     """Each check's name, what it says while it is sound, and what it suspects."""
     name, is_timed = goal.name, bool(goal.conversions)
     if goal.rule.sums:
-        flaw = "unreadable" if goal.blank_is_zero else "bad"
-        bad, events = goal.total(flaw).sum(), goal.total("events").sum()
+        bad, events = goal.total(goal.flaw).sum(), goal.total("events").sum()
         found = (
             f"The amount of {name} is missing or no number in {bad:,.0f} of {events:,.0f} events"
         )
-        yield "amounts", f"{found}.", chain(_bad_amounts(goal, flaw, found), _other_units(goal))
+        yield "amounts", f"{found}.", chain(_bad_amounts(goal, found), _other_units(goal))
     if goal.rule.measure != "rate" and is_timed:
         twins = (goal.total("twins") + goal.total("per_twins")).sum()
         found = f"{twins:,.0f} events of {name} repeat another, with the same user and amount"
@@ -319,32 +262,29 @@ def _tests_of(goal: GoalLog) -> Iterator[tuple[str, str, Suspicions]]:
         found = f"The arms are alike in {name} before the exposure."
         yield "before", found, chain(_unequal_covariate(goal), _late_exposures(goal))
     if is_timed:
-        silences = (one for place in range(len(goal.variants)) for one in _silences(goal, place))
-        yield "stalled", f"No arm's events of {name} have stopped.", silences
-    if needs_times(goal.rule, goal.dated_share):
+        yield "stalled", f"No arm's events of {name} have stopped.", _silences(goal)
+    if goal.maturity.needs_times:
         yield "dates", "", iter([(np.inf, f"`within` of {name}: {DATES_NEED_A_DAY}")])
 
 
-def _bad_amounts(goal: GoalLog, flaw: str, found: str) -> Suspicions:
+def _bad_amounts(goal: GoalCounts, found: str) -> Suspicions:
     advice = "Send it as a plain number"
     if not goal.rule.quantile:
         advice += ", and 0 where there is none, or list its fields in `sum`"
-    if goal.total(flaw).sum() == goal.total("events").sum() >= _FEWEST:
+    if goal.total(goal.flaw).sum() == goal.total("events").sum() >= _FEWEST:
         yield np.inf, f"{found}. {advice}."
-    for log_evidence, shares in _unequal_shares(goal, flaw):
+    for log_evidence, shares in _unequal_shares(goal, goal.flaw):
         yield log_evidence, f"{found}, more often in one arm ({shares}). {advice}."
 
 
-def _other_units(goal: GoalLog) -> Suspicions:
+def _other_units(goal: GoalCounts) -> Suspicions:
     """Many of one arm's amounts are far from the control's median, as in cents or in yen."""
-    if not goal.sizes[0]:
+    if not (sizes := goal.histograms("sizes"))[0]:
         return
-    usual = delay_at(goal.sizes[0], 0.5)
-    far = [
-        sum(n for size, n in arm.items() if abs(size - usual) >= _DOUBLINGS) for arm in goal.sizes
-    ]
+    usual = quantile_of(sizes[0], 0.5)
+    far = [sum(n for size, n in arm.items() if abs(size - usual) >= _DOUBLINGS) for arm in sizes]
     if any(far):
-        people = np.array([sum(arm.values()) for arm in goal.sizes], float)
+        people = np.array([sum(arm.values()) for arm in sizes], float)
         shares = _between_rates(goal, np.array(far, float)[:, None], people[:, None])
         yield (
             _log_evidence_of(shares, abs(shares.difference) > _OUTSIZED_SHARE),
@@ -354,7 +294,7 @@ def _other_units(goal: GoalLog) -> Suspicions:
         )
 
 
-def _repeats(goal: GoalLog, found: str) -> Suspicions:
+def _repeats(goal: GoalCounts, found: str) -> Suspicions:
     for flaw in ("twins", "per_twins"):
         for log_evidence, shares in _unequal_shares(goal, flaw, _TWINS_BY_CHANCE):
             yield (
@@ -364,9 +304,9 @@ def _repeats(goal: GoalLog, found: str) -> Suspicions:
             )
 
 
-def _unequal_covariate(goal: GoalLog) -> Suspicions:
+def _unequal_covariate(goal: GoalCounts) -> Suspicions:
     if goal.rule.is_adjusted:
-        arms = goal.everyone()
+        arms = goal.everyone
         none = 0 * arms.n
         past = Moments(arms.n, none, arms.sum_x, none, arms.var_x, none, none)
         yield (
@@ -378,11 +318,11 @@ def _unequal_covariate(goal: GoalLog) -> Suspicions:
         )
 
 
-def _late_exposures(goal: GoalLog) -> Suspicions:
+def _late_exposures(goal: GoalCounts) -> Suspicions:
     """More of one arm's users had an event just before their exposure, which chance forbids."""
-    if not goal.total(EARLY).any():
+    if not goal.total("early").any():
         return
-    (early, either), users = goal.tallies[EARLY], goal.everyone().n
+    (early, either), users = goal.tallies["early"], goal.everyone.n
     # If all clocks are a little off, a true winner has more of them, but not for each conversion.
     by_user, by_event = (_between_rates(goal, early, n) for n in (users, either))
     weaker = np.minimum(
@@ -396,76 +336,70 @@ def _late_exposures(goal: GoalLog) -> Suspicions:
     )
 
 
-def _silences(goal: GoalLog, place: int) -> Suspicions:
-    """Times without this arm's conversions, though the others' and its own users kept coming."""
-    own, variant = goal.conversions[place], goal.variants[place]
-    if not len(own.times):
-        return
-    everyone, converted = Timeline.of(goal.conversions), own.n.sum()
-    # A silence may come before each of its buckets, and after the last.
+def _silences(goal: GoalCounts) -> Suspicions:
+    """Times without an arm's conversions, though the others' and its own users kept coming."""
+    everyone, crowding = Timeline.of(goal.conversions), goal.run.phases[0].crowding
     edges = np.append(EARLIEST, everyone.times)
-    starts = np.append(EARLIEST, own.times)
-    ends = edges[np.append(everyone.times.searchsorted(own.times), -1)]
-    if goal.dated_share > _DATED_SHARE:  # A day's events are all at its end.
-        ends = ends - DAY * MICROSECONDS
 
     def log_evidence(people: Timeline, later: int = 0) -> Floats:
         meanwhile = np.maximum(people.until(ends - later) - people.until(starts - later), 0)
-        others = np.maximum(people.until(edges[-1:] - later) - meanwhile - converted, 0)
-        alone, by = max(converted / goal.crowding, 1), goal.crowding
-        return evidence.silence_log_evidence(alone, others / by, meanwhile / by)
+        others = np.maximum(people.until(edges[-1:] - later) - meanwhile - own.n.sum(), 0)
+        alone = max(own.n.sum() / crowding, 1)
+        return evidence.silence_log_evidence(alone, others / crowding, meanwhile / crowding)
 
-    if (found := log_evidence(everyone)).max() < DOUBT:
-        return
-    # An arm is also silent if it converts sooner or later, or gets no users.
-    exposed, delay = goal.exposures(variant)
-    for later in (delay // 2, delay):
-        found = np.minimum(found, log_evidence(exposed, goal.rule.after + later))
-    if ends[-1] - starts[-1] < min(_NIGHTLY_UPLOAD, goal.wait):  # They may yet come in time.
-        found[-1] = min(found[-1], DOUBT)
-    at = int(found.argmax())
-    when = [f"from {datetime_of(int(starts[at]) + 1):%F %H:%M}"] if at else []
-    if at < len(own.times) and found[at] >= DOUBT:
-        when.append(f"until {datetime_of(int(ends[at]) + 1):%F %H:%M}")
-    yield (
-        found[at],
-        f"{variant} had no event of {goal.name} {' '.join(when)} UTC, while the other arms had. "
-        "Mend the variant or its logging, and send what is missing, or choose other users with "
-        "`start` or `end`.",
-    )
+    for place, (variant, own) in enumerate(zip(goal.run.compared, goal.conversions, strict=True)):
+        # A silence may come before each of its buckets, and after the last.
+        starts = np.append(EARLIEST, own.times)
+        ends = edges[np.append(everyone.times.searchsorted(own.times), -1)]
+        if goal.maturity.has_dates:  # A day's events are all at its end.
+            ends -= DAY * MICROSECONDS
+        if not len(own.times) or (found := log_evidence(everyone)).max() < DOUBT:
+            continue
+        # An arm is also silent if it converts sooner or later, or gets no users.
+        exposed = goal.exposures([variant])
+        delay = quantile_of(goal.histograms("delays")[place], 0.5) * MICROSECONDS
+        for later in (delay // 2, delay):  # That median is rounded up to a power of two.
+            found = np.minimum(found, log_evidence(exposed, goal.rule.after + later))
+        if ends[-1] - starts[-1] < min(_NIGHTLY_UPLOAD, goal.wait):  # They may yet come in time.
+            found[-1] = min(found[-1], DOUBT)
+        if found[at := int(found.argmax())] >= DOUBT:
+            when = [f"from {datetime_of(int(starts[at]) + 1):%F %H:%M}"] if at else []
+            if at < len(own.times):
+                when.append(f"until {datetime_of(int(ends[at]) + 1):%F %H:%M}")
+            yield (
+                found[at],
+                f"{variant} had no event of {goal.name} {' '.join(when)} UTC, while the other arms "
+                "had. Mend the variant or its logging, and send what is missing, or choose other "
+                "users with `start` or `end`.",
+            )
 
 
-def needs_times(rule: GoalRule, dated_share: float) -> bool:
-    """Whether a goal's window is too short for the events that have only a date."""
-    return dated_share > _DATED_SHARE and (rule.within or LATEST) < DAY * MICROSECONDS
-
-
-def _unequal_shares(goal: GoalLog, flaw: str, by_over: float = 0) -> Suspicions:
+def _unequal_shares(goal: GoalCounts, flaw: str, by_over: float = 0) -> Suspicions:
     """With each arm's share of events that have the flaw. It is a ratio over users."""
     if goal.total(flaw).any():
-        n, products = goal.everyone().n, goal.tallies[f"{flaw}*"][0]
+        n, products = goal.everyone.n, goal.tallies[f"{flaw}*"][0]
         arms = Moments.of_sums(
             np.array([n, n, *goal.tallies[flaw], *goal.tallies[FLAWS[flaw]], products])
         )
-        found = evidence.ratio_contrast(arms.at([0]), arms).widened(goal.crowding)
+        found = evidence.ratio_contrast(arms.at([0]), arms).widened(goal.run.phases[0].crowding)
         shares = goal.total(flaw) / np.maximum(goal.total(FLAWS[flaw]), 1)
         yield _log_evidence_of(found, abs(found.difference) > by_over), _by_variant(goal, shares)
 
 
-def _between_rates(goal: GoalLog, some: Floats, people: Floats) -> evidence.Contrast:
+def _between_rates(goal: GoalCounts, some: Floats, people: Floats) -> Contrast:
     arms = Moments.of_rate(some, people)
     found = evidence.rate_contrast(arms.at([0]), arms)
-    return found.widened(goal.crowding)
+    return found.widened(goal.run.phases[0].crowding)
 
 
-def _log_evidence_of(found: evidence.Contrast, matters: Any = True) -> float:
+def _log_evidence_of(found: Contrast, matters: Any = True) -> float:
     """That some arm differs from the control, among those where it matters."""
     return float(evidence.mixed_log_evidence(found, _EXPECTED_LIFT).max(where=matters, initial=0))
 
 
-def _by_variant(goal: GoalLog, values: Floats, style: str = ".1%") -> str:
+def _by_variant(goal: GoalCounts, values: Floats, style: str = ".1%") -> str:
     return ", ".join(
-        f"{name} {one:{style}}" for name, one in zip(goal.variants, values, strict=True)
+        f"{name} {one:{style}}" for name, one in zip(goal.run.compared, values, strict=True)
     )
 
 
@@ -477,7 +411,7 @@ def _users_in(phases: Sequence[PhaseUsers], segment: Segment) -> Counter[str]:
     return sum((phase.by_segment.get(segment, Counter()) for phase in phases), Counter())
 
 
-def _undeclared(split: Split, phases: Sequence[PhaseUsers]) -> list[str]:
+def undeclared(split: Split, phases: Sequence[PhaseUsers]) -> list[str]:
     planned = {variant for phase in phases for variant in phase.planned or ()}
     return [one for one in split.shares if planned and one not in (*planned, *split.strays)]
 

@@ -2,58 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from datetime import datetime
 from typing import NamedTuple
 
-import numpy as np
-
-from stream_bayes.buckets import DAY
+from stream_bayes.models.experiment.duration import Progress
 from stream_bayes.models.experiment.figures import Check, Decision, ExperimentRow
-from stream_bayes.settings import MICROSECONDS
-from stream_bayes.stats.arrays import Integers
 
-_DAY = DAY * MICROSECONDS
-_PACE_OVER = 7 * _DAY
-_FURTHEST = 3_650 * _DAY
 _MOST_LISTED = 4
-
-
-class Arrivals(NamedTuple):
-    """The users who had been exposed by each time."""
-
-    times: Integers
-    users: Integers
-
-    def per_day(self, now: int) -> float | None:
-        """Over the last week, or since the first user."""
-        if not len(self.times) or now <= (since := max(now - _PACE_OVER, int(self.times[0]))):
-            return None
-        before = self.users[np.searchsorted(self.times, since, "right") - 1]
-        return float(self.users[-1] - before) * _DAY / (now - since) or None
-
-    def time_of(self, users: int, now: int) -> int | None:
-        """When there were that many, or will be at this pace."""
-        if len(self.users) and self.users[-1] >= users:
-            return int(self.times[np.searchsorted(self.users, users)])
-        pace = self.per_day(now)
-        ahead = (users - self.users[-1]) / pace * _DAY if pace else np.inf
-        return now + int(ahead) if ahead < _FURTHEST else None
-
-
-class Progress(NamedTuple):
-    ended: bool = False
-    is_final: bool = False
-    """Whether every goal's window has closed too."""
-    users_to_go: int | None = None
-    ends_at: datetime | None = None
-    too_soon: str | None = None
-    """Why, while `min_duration` has not passed."""
-    age_days: int | None = None
-    days_left: int | None = None
-
-    @property
-    def is_over(self) -> bool:
-        return self.is_final or self.users_to_go == 0
+_Ruling = tuple[Decision, str | None, str]
+"""A decision, its winner, and its reason."""
 
 
 class Conclusion(NamedTuple):
@@ -128,7 +84,7 @@ def decide(
     if not variants:
         return Conclusion("wait", None, [], f"Wait: nothing can be compared on {primary} yet.")
     doubts = (f"the check {one.name} is in doubt. {one.summary}" for one in checks if one.in_doubt)
-    if reason := f"{unheard}." if unheard else next(doubts, None):
+    if reason := unheard or next(doubts, None):
         so_far = f" So far, {_losses(harmful)}." if harmful else ""
         return Conclusion("wait", None, [], f"Wait: {reason}{so_far}")
     # Until its first event, an arm that is not logged leaves the same log as one that is broken.
@@ -165,7 +121,7 @@ def _gain(row: ExperimentRow) -> float:
     return (row.difference or 0) * (1 if row.better == "higher" else -1)
 
 
-def _no_worse(variants: Sequence[_Variant], progress: Progress) -> tuple[Decision, str | None, str]:
+def _no_worse(variants: Sequence[_Variant], progress: Progress) -> _Ruling:
     if progress.too_soon:
         return "wait", None, f"Wait: {progress.too_soon}."
     candidates = [arm for arm in variants if not arm.losses]
@@ -201,9 +157,7 @@ def _is_within_margin(row: ExperimentRow) -> bool:
     return row.better == "higher" or lift + reach < margin
 
 
-def _among_the_rest(
-    variants: Sequence[_Variant], progress: Progress
-) -> tuple[Decision, str | None, str]:
+def _among_the_rest(variants: Sequence[_Variant], progress: Progress) -> _Ruling:
     goal = variants[0].primary.goal_in_words
     better = [arm for arm in variants if arm.primary.verdict == "better"]
     names = {arm.name for arm in better if not arm.losses}

@@ -5,7 +5,6 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Struct
 
-from stream_bayes.models.experiment.measures import MEASURES
 from stream_bayes.models.experiment.rules import ARM_FIELDS
 from stream_bayes.models.rate_rows import CONFLICT_WORTH_A_WARNING, RateRow
 from stream_bayes.report import Group, Part, figure, group_phrases, label
@@ -137,17 +136,23 @@ class ExperimentRow(RateRow, kw_only=True):
 
     @property
     def is_share(self) -> bool:
-        return MEASURES[self.measure].is_share
+        return self.measure == "rate"
+
+    @property
+    def unit(self) -> str:
+        """What follows a difference in a sentence."""
+        return {"rate": " percentage points", "ratio": "", "quantile": ""}.get(
+            self.measure, " per user"
+        )
+
+    @property
+    def experiment_and_goal(self) -> tuple[str, str]:
+        return str(self.group["experiment"]), str(self.group["goal"])
 
     @property
     def effect(self) -> str:
         lift = "" if self.lift is None else f", or {self.lift:+,.1%}"
-        return f"{self.signed(self.difference or 0)}{MEASURES[self.measure].unit}{lift}"
-
-    @property
-    def is_near_verdict(self) -> bool:
-        is_near = 2 * (self.log_evidence or 0) > (self.log_threshold or 0)
-        return is_near and self.verdict == "undecided"
+        return f"{self.signed(self.difference or 0)}{self.unit}{lift}"
 
     @property
     def is_past_margin(self) -> bool:

@@ -1,71 +1,37 @@
 """From an experiment's events to its report."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from stream_bayes.errors import ConfigError, did_you_mean, some_of
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
-from stream_bayes.models.experiment.arms import Arms
-from stream_bayes.models.experiment.checks import DATES_NEED_A_DAY, needs_times
-from stream_bayes.models.experiment.decisions import Progress, decide, leading
+from stream_bayes.models import operator
+from stream_bayes.models.experiment import verdicts
+from stream_bayes.models.experiment.arms import Arms, GoalCounts, RunArms
+from stream_bayes.models.experiment.checks import DATES_NEED_A_DAY, undeclared
+from stream_bayes.models.experiment.decisions import decide, leading
+from stream_bayes.models.experiment.duration import Progress
 from stream_bayes.models.experiment.facts import Extraction
 from stream_bayes.models.experiment.figures import ExperimentRow, ExperimentStatus
-from stream_bayes.models.experiment.measures import measure_of
 from stream_bayes.models.experiment.report import ExperimentReport
 from stream_bayes.models.experiment.rules import EDITION, Rules, without_overlaps
-from stream_bayes.models.experiment.settings import (
-    Experiment,
-    Goal,
-    GoalOptions,
-    PlanOptions,
-    goals_of,
-    parse_splits,
-    plans_of,
-    run_of,
-)
-from stream_bayes.models.experiment.state import ExperimentState
-from stream_bayes.models.experiment.tables import ARMS, DATES, VARIANTS, table_in
-from stream_bayes.models.experiment.verdicts import (
-    ArmComparison,
-    analyze,
-    beside_other_segments,
-    pooled_lift_scale,
-    threshold_of,
-    verdict_sentence,
-)
-from stream_bayes.models.keys import split_key
-from stream_bayes.models.operator import (
-    FieldUse,
-    GroupLimit,
-    Mistake,
-    Operator,
-    ReportOptions,
-    Wiring,
-    fields_in,
-    fields_named,
-    misread_as_yes_or_no,
-)
+from stream_bayes.models.experiment.settings import Experiment, Goal, Plan, parse_splits
+from stream_bayes.models.operator import FieldUse, GroupLimit, Mistake, Operator, Wiring, fields_in
 from stream_bayes.models.rate_rows import case_twins, nullable, rate_warnings
 from stream_bayes.report import Curve, Group
 from stream_bayes.selection import ALL_ROWS, RowSelection
-from stream_bayes.settings import Settings, datetime_of, listed, setting_named
+from stream_bayes.settings import EARLIEST, Settings, datetime_of, listed, setting_named
 from stream_bayes.stats.experiment import evidence
-from stream_bayes.stats.experiment.evidence import Moments
-from stream_bayes.stats.priors import (
-    BetaPrior,
-    DiscretePrior,
-    PooledPrior,
-    Prior,
-    arms_prior,
-    resolve_prior,
-)
-from stream_bayes.store.snapshot import REJECTS, Counts
+from stream_bayes.stats.experiment.evidence import MeanPrior
+from stream_bayes.stats.priors import PooledPrior, Prior, arms_prior, resolve_prior
+from stream_bayes.store.snapshot import REJECTS
 
 _RECOUNTING = (
     "The settings have changed. These are the figures under the old ones, until a worker has "
@@ -86,7 +52,7 @@ class ExperimentOperator(Operator):
     def __init__(self, settings: Experiment) -> None:
         super().__init__(settings)
         self._settings, self.by = settings, listed(settings.by)
-        self.goals, self._plans = goals_of(settings), plans_of(settings)
+        self.goals, self.plans = settings.all_goals, settings.all_plans
         self.extraction = Extraction(settings, self.goals.values())
         exposure, exclude = self.extraction.exposure, self.extraction.exclude
         self.conditions |= {"exposure": exposure, "exclude": exclude}
@@ -95,7 +61,7 @@ class ExperimentOperator(Operator):
             for setting in ("unit", "anonymous")
             for name in listed(getattr(settings, setting))
         ]
-        self.fields += fields_named(
+        self.fields += operator.fields_named(
             variant=settings.variant,
             experiment=settings.experiment,
             by=self.by,
@@ -110,7 +76,7 @@ class ExperimentOperator(Operator):
         advice = f"groups of {arm}. Name fields with fewer values"
         self.state_lifetime = settings.lateness
         self.keeps_event_ids = not settings.unit
-        self.group_limit = GroupLimit(ARMS, settings.max_groups, advice)
+        self.group_limit = GroupLimit("arms", settings.max_groups, advice)
 
     def connect(self, wiring: Wiring) -> None:
         name, sources, timed, parse_time, _ = wiring
@@ -120,8 +86,8 @@ class ExperimentOperator(Operator):
                 raise ConfigError(
                     f'goals.{goal}.source: the model reads no "{settings.source}".{hint}'
                 )
-        default, runs = run_of(self._plans[None], "", parse_time), {}
-        for run, plan in self._plans.items():
+        default, runs = self.plans[None].run("", parse_time), {}
+        for run, plan in self.plans.items():
             if run is not None:
                 with setting_named(f"plans.{run}", joint="."):
                     if not self._settings.experiment and plan.of != name:
@@ -129,7 +95,7 @@ class ExperimentOperator(Operator):
                             f'of: without an `experiment` field, the only experiment is "{name}". '
                             "Give the plan that name, or that as its `of`."
                         )
-                    runs[run] = run_of(plan, str(plan.of), parse_time)
+                    runs[run] = plan.run(str(plan.of), parse_time)
         first_runs = {run.of: replace(default, of=run.of) for run in runs.values()}
         cluster = own.definition if (own := self.extraction.clusters) else None
         self.rules = Rules(
@@ -149,182 +115,140 @@ class ExperimentOperator(Operator):
     def validate(self, events: Events, source: str) -> Iterator[Rejection]:
         return self.extraction.validate(events, source)
 
-    def arms(self, counts: Counts, options: ReportOptions, state: ExperimentState) -> Arms:
-        return Arms(counts, options, state, self._plans, self.by, self.goals)
-
-    def mistakes(
-        self, counts: Counts, options: ReportOptions, state: ExperimentState
-    ) -> list[Mistake]:
-        events, rejects = counts.events(), counts.counters(REJECTS)
-        mistakes = [
-            mistake
-            for name, goal in self.goals.items()
-            for mistake in misread_as_yes_or_no(
-                [c for one in goal.selections.values() for c in one.conditions],
-                self._setting_of(name),
-                rejects,
-                events,
+    def mistakes(self, arms: Arms) -> Iterator[Mistake]:
+        events, rejects = arms.counts.events(), arms.counts.counters(REJECTS)
+        for name, goal in self.goals.items():
+            parsed = [one for stream in goal.selections.values() for one in stream.conditions]
+            yield from operator.misread_as_yes_or_no(
+                parsed, self._setting_of(name), rejects, events
             )
-        ]
-        if counts.counters(DATES):
-            arms = self.arms(counts, options, state)
-            for name, rule in arms.goals.items():
-                if needs_times(rule, arms.dated_share(name)):
-                    setting = f"goals.{name}.within" if self._settings.goals else "within"
-                    mistakes.append(Mistake(setting, DATES_NEED_A_DAY, certain=True))
-        variants = table_in(state.generation, VARIANTS)
-        seen = {str(split_key(key)[1]) for key in counts.totals(variants)["key"]}
-        for run, plan in self._plans.items():
-            declared = parse_splits(plan.split).values()
-            if seen and plan.control is not None and plan.control_name not in seen.union(*declared):
+        for name, maturity in arms.maturity.items():
+            if maturity.needs_times:
+                setting = f"goals.{name}.within" if self._settings.goals else "within"
+                yield Mistake(setting, DATES_NEED_A_DAY, certain=True)
+        seen = {variant for run in arms.runs.values() for variant in run.seen}
+        for run, plan in self.plans.items():
+            known = seen.union(*parse_splits(plan.split).values())
+            is_in_use = len(self.plans) == 1 or run is not None
+            if seen and is_in_use and plan.control_name not in (None, *known):
                 message = f'no event has the variant "{plan.control_name}". '
-                message += f"Seen: {some_of(sorted(seen))}."
-                if len(self._plans) == 1 or run is not None:
-                    setting = "control" if run is None else f"plans.{run}.control"
-                    mistakes.append(Mistake(setting, message, certain=False))
-        return mistakes
+                setting = "control" if run is None else f"plans.{run}.control"
+                yield Mistake(setting, f"{message}Seen: {some_of(sorted(seen))}.", certain=False)
 
-    def repeat_warnings(self, sources_without_id: Sequence[str]) -> Iterator[str]:
-        """Without times, the check `repeats` can't tell an event that was sent twice."""
-        at_risk = [
-            name
-            for name, goal in self.goals.items()
-            if not (goal.measure.is_share or goal.once_per)
-            and goal.source in (None, *sources_without_id)
-        ]
-        if at_risk and sources_without_id and self._settings.unit and not self.rules.timed:
-            yield (
-                f"An event that is sent twice adds twice to {some_of(at_risk)}. If events have an "
-                "id, name it with --id, or as the source's `id`."
-            )
-
-    def report(
-        self, counts: Counts, options: ReportOptions, state: ExperimentState, chosen: RowSelection
-    ) -> ExperimentReport:
-        """Rows that are not `chosen` may be left uncomputed."""
-        arms = self.arms(counts, options, state)
-        asked = dict(chosen.group).get("experiment")
-        splits = {asked: arms.splits[asked]} if asked in arms.splits else arms.splits
-        has_rows = chosen == ALL_ROWS or asked in arms.splits
-        arms.check(splits)
-        wholes, segments = self._analyze(arms, options, splits, has_rows=has_rows)
-        experiments = [self._status(arms, name, wholes[name], segments[name]) for name in splits]
-        overall = [row for name in splits for rows in wholes[name] for row in rows]
-        by_segment = [row for name in splits for rows in segments[name] for row in rows]
-        rows = by_segment if self.by else overall
-        recounting = not state.serves(self.rules)
+    def report(self, arms: Arms, chosen: RowSelection, without_id: list[str]) -> ExperimentReport:
+        """Rows that are not `chosen` may be left uncomputed. Some sources are `without_id`."""
+        asked = arms.runs.get(str(dict(chosen.group).get("experiment")))
+        runs, has_rows = (
+            [asked] if asked else [*arms.runs.values()],
+            chosen == ALL_ROWS or bool(asked),
+        )
+        arms.check([*arms.runs.values()] if self._settings.lift_prior else runs)
+        wholes = self._analyze(arms, runs, segmented=False, has_rows=has_rows)
+        segments = self._analyze(arms, runs if self.by else [], segmented=True, has_rows=has_rows)
+        experiments = [self._status(run, wholes[run.name], segments[run.name]) for run in runs]
+        overall = [row for run in runs for rows in wholes[run.name] for row in rows]
+        by_segment = [row for run in runs for rows in segments[run.name] for row in rows]
+        recounting = not arms.state.serves(self.rules)
         warnings = [_RECOUNTING] if recounting else []
-        if any(stream.is_partly_old for stream in state.in_use()):
-            warnings.append(_OLD_RULES.format(datetime_of(state.upgraded_at)))
+        if any(stream.is_partly_old for stream in arms.state.in_use()):
+            warnings.append(_OLD_RULES.format(datetime_of(arms.state.upgraded_at)))
         warnings += [warning for status in experiments for warning in status.warnings]
-        warnings += self._warnings(arms, [*overall, *by_segment])
+        sizes = (
+            len(run.goals) * len(arms.segments[run.name]) * len(run.split.shares) for run in runs
+        )
         return ExperimentReport(
-            rows=rows if has_rows else (),
-            rows_left_out=0 if has_rows else arms.count_rows(),
+            rows=(by_segment if self.by else overall) if has_rows else (),
+            rows_left_out=0 if has_rows else sum(sizes),
             overall=overall if self.by and has_rows else (),
             experiments=experiments,
             recounting=recounting,
             settings=self._what_is_counted(),
-            warnings=warnings,
+            warnings=[*warnings, *self._warnings(arms, [*overall, *by_segment], without_id)],
         )
 
-    def history(
-        self,
-        counts: Counts,
-        options: ReportOptions,
-        state: ExperimentState,
-        groups: Sequence[Group],
-    ) -> list[Curve]:
-        arms = self.arms(counts, options, state)
-        asked = {group.get("experiment") for group in groups}
-        wanted = {frozenset(group.items()) for group in groups}
+    def history(self, arms: Arms, groups: Sequence[Group]) -> list[Curve]:
+        """How arms' figures came to be. A user joins at their exposure, as they now stand."""
+        curves = {frozenset(group.items()): Curve(group=group, columns={}) for group in groups}
+        asked = [
+            run
+            for run in arms.runs.values()
+            if any(run.name == one.get("experiment") for one in groups)
+        ]
         levels = {(group.get("goal"), any(name in group for name in self.by)) for group in groups}
-        columns: dict[frozenset[Any], dict[str, list[Any]]] = {}
         for name, segmented in levels:
             if name is None or name not in arms.goals:
                 continue
-            among = self._needed(name, options, asked, arms)
-            found = arms.of_goal(name, segmented=segmented, among=among)
-            whole, given, prior = found.everyone.merged(), self._prior(name, options), None
-            if given and found.arm_comparisons:
-                prior = resolve_prior(given, whole.successes, whole.n)
-            for comparison, span, compared in found.spans():
+            prior = self._prior(arms, name)
+            found = arms.of_goal(
+                name, segmented, arms.runs.values() if isinstance(prior, PooledPrior) else asked
+            )
+            if prior and not isinstance(prior, MeanPrior) and found.arm_comparisons:
+                whole = found.everyone.merged()
+                prior = resolve_prior(prior, whole.successes, whole.n)
+            for comparison, _, compared in found.spans():
                 own = found.everyone.at(compared)
                 for place, group in enumerate(comparison.groups):
-                    if (key := frozenset(group.items())) in wanted:
-                        columns[key] = self._curve(
-                            arms,
-                            comparison,
-                            place,
-                            found.mature.at(span),
-                            prior or arms_prior(own.successes, own.n),
-                        )
-        return [
-            Curve(group=group, columns=columns.get(frozenset(group.items()), {}))
-            for group in groups
-        ]
+                    if curve := curves.get(frozenset(group.items())):
+                        goal = arms.runs[str(group["experiment"])].goals[name]
+                        own_prior = prior or arms_prior(own.successes, own.n)
+                        curve.columns.update(self._curve(goal, comparison, place, own_prior))
+        return [curves[frozenset(group.items())] for group in groups]
 
     def _curve(
-        self,
-        arms: Arms,
-        comparison: ArmComparison,
-        place: int,
-        mature: Moments,
-        prior: BetaPrior | DiscretePrior,
+        self, goal: GoalCounts, comparison: verdicts.ArmComparison, place: int, prior: Any
     ) -> dict[str, list[Any]]:
-        """How an arm's figures came to be. A user joins at their exposure, as they now stand.
-
-        `mature` has the comparison's arms, where its figures stand still. `prior` is for a rate.
-        """
-        name = str(comparison.groups[place]["goal"])
-        goal, measure = self.goals[name], measure_of(arms.goals[name])
+        measure, expected_lift = goal.measure, self.goals[goal.name].expected_lift
         sides = [place, 0] if comparison.is_judged(place) else [place]
         if comparison.is_judged(place) and comparison.planned_users:
             sides += [other for other in range(comparison.compared) if other not in sides]
-        steps, sums = arms.history([comparison.groups[side] for side in sides])
-        running = measure.moments(sums)
-        columns = measure.curve(steps, running.at(0).merged(), goal.mean_prior, prior)
+        steps, sums = goal.history(groups := [comparison.groups[side] for side in sides])
+        columns = measure.curve(steps, measure.moments(sums[:, 0]).merged(), prior)
         if comparison.is_judged(place):
-            last = mature.at((sides, None))
-            is_past = running.n.sum(axis=-1, keepdims=True) > last.n.sum(axis=-1, keepdims=True)
-            judged = last.where(is_past, running)
+            # The comparison stands still from the last mature user on.
+            mature = goal.sums(groups, mature=True)[:, :, None]
+            is_past = sums[0].sum(axis=-1, keepdims=True) > mature[0].sum(axis=-1, keepdims=True)
+            judged = measure.moments(np.where(is_past, mature, sums))
             found, users = measure.contrast(judged.at(1), judged.at(0)), judged.n.sum(axis=(0, 2))
-            threshold = threshold_of(comparison, found, users, goal.expected_lift)
-            tested = evidence.msprt(found, goal.expected_lift, threshold)
+            threshold = verdicts.threshold_of(comparison, found, users, expected_lift)
+            tested = evidence.msprt(found, expected_lift, threshold)
             columns |= nullable(tested._asdict() | {"log_threshold": threshold})
         return columns
 
-    def _status(
-        self, arms: Arms, name: str, wholes: _Compared, segments: _Compared
-    ) -> ExperimentStatus:
+    def _status(self, run: RunArms, wholes: _Compared, segments: _Compared) -> ExperimentStatus:
         """It also gives the experiment's rows their sentences."""
-        split, plan, primary = arms.splits[name], arms.plan(name), arms.primary(name)
-        own = [row for rows in wholes for row in rows if not row.stray]
-        deciding = [row for row in own if row.group["goal"] == primary]
-        wait, aim = arms.wait(name, primary) if deciding else 0, plan.aim or "better"
-        progress = arms.progress(name, sum(row.mature_trials for row in deciding), wait)
-        self._write_sentences(arms, wholes, progress)
-        self._write_sentences(arms, segments, progress)
+        own, aim = (
+            [row for rows in wholes for row in rows if not row.stray],
+            run.plan.aim or "better",
+        )
+        deciding = [row for row in own if row.group["goal"] == run.primary]
+        progress = run.progress(sum(row.mature_trials for row in deciding))
+        self._write_sentences(wholes, progress)
+        self._write_sentences(segments, progress)
         with_prior = [row for row in own if row.is_share or row.prior_conflict is not None]
         unheard = (
-            arms.maturity.why_unheard(goal, self.goals[goal].source) for goal in arms.goals_in(name)
+            goal.maturity.why_unheard(name, self.goals[name].source)
+            for name, goal in run.goals.items()
         )
         conclusion = decide(
-            own, primary, progress, arms.checks[name], next(filter(None, unheard), None), aim
+            own, run.primary, progress, run.checks, next(filter(None, unheard), None), aim
         )
         lead = leading(deciding, conclusion.winner)
         harmed = (
             row.group for rows in segments for row in rows if row.harmful or row.verdict == "worse"
         )
+        is_near = (
+            2 * (row.log_evidence or 0) > (row.log_threshold or 0)
+            for row in own
+            if row.verdict == "undecided"
+        )
         return ExperimentStatus(
-            **msgspec.structs.asdict(split),
+            **msgspec.structs.asdict(run.split),
             **conclusion._asdict(),
             harmful_segments=[one for one in harmed if one["variant"] not in conclusion.harmful],
-            checks=arms.checks[name],
-            near_verdict=any(row.is_near_verdict for row in own)
-            or any(check.in_doubt for check in arms.checks[name]),
-            control=plan.control_name,
-            primary=primary,
+            checks=run.checks,
+            near_verdict=any(is_near) or any(check.in_doubt for check in run.checks),
+            control=run.plan.control_name,
+            primary=run.primary,
             aim=aim,
             leader=lead.group["variant"] if lead else None,
             lift=lead.lift if lead else None,
@@ -332,86 +256,94 @@ class ExperimentOperator(Operator):
             relative_high=lead.relative_high if lead else None,
             age_days=progress.age_days,
             days_left=progress.days_left,
-            planned_users=plan.planned_users,
+            planned_users=run.plan.planned_users,
             users_to_go=progress.users_to_go,
             ends_at=progress.ends_at,
             ended=progress.ended,
             early_warning=not progress.ended and any(row.early_warning for row in own),
-            warnings=[*arms.warnings_of(name), *rate_warnings(with_prior)],
+            warnings=[*_warnings_of(run), *rate_warnings(with_prior)],
         )
 
     def _analyze(
-        self, arms: Arms, options: ReportOptions, asked: Iterable[str], *, has_rows: bool
-    ) -> tuple[dict[str | None, _Compared], dict[str | None, _Compared]]:
-        """By experiment: for all segments together, and for each."""
-        wholes: dict[str | None, _Compared] = defaultdict(list)
-        segments: dict[str | None, _Compared] = defaultdict(list)
-        if not arms.splits:
-            return wholes, segments
-        levels = [(wholes, False), (segments, True)] if self.by else [(wholes, False)]
-        for name in arms.goals:
-            among, scale = self._needed(name, options, {*asked}, arms), None
+        self, arms: Arms, runs: Sequence[RunArms], *, segmented: bool, has_rows: bool
+    ) -> dict[str | None, _Compared]:
+        """By experiment. What is pooled is fitted to all of them."""
+        found: dict[str | None, _Compared] = defaultdict(list)
+        for name in filter(lambda name: any(name in run.goals for run in runs), arms.goals):
+            prior, scale = self._prior(arms, name), None
             if self._settings.lift_prior == "pooled":
-                scale = pooled_lift_scale(arms.of_goal(name, segmented=False))
-            goal, prior = self.goals[name], self._prior(name, options)
-            for found, segmented in levels:
-                level = arms.of_goal(name, segmented=segmented, among=among)
-                if not level.arm_comparisons:
-                    continue
-                for rows in analyze(
-                    level, goal, prior, len(self.goals), scale, with_chances=has_rows
+                scale = verdicts.pooled_lift_scale(arms.of_goal(name, False, arms.runs.values()))
+            among = arms.runs.values() if isinstance(prior, PooledPrior) else runs
+            if (level := arms.of_goal(name, segmented, among)).arm_comparisons:
+                for rows in verdicts.analyze(
+                    level, self.goals[name], prior, scale, with_chances=has_rows
                 ):
                     found[rows[0].group["experiment"]].append(rows)
-        return wholes, segments
+        return found
 
-    def _needed(
-        self, goal: str, options: ReportOptions, asked: set[str | None], arms: Arms
-    ) -> Container[str | None] | None:
-        """The experiments that must be laid out. A pooled prior is fitted to all, which is None."""
-        is_pooled = isinstance(self._prior(goal, options), PooledPrior)
-        return None if is_pooled or asked.isdisjoint(arms.splits) else asked
-
-    def _write_sentences(self, arms: Arms, compared: _Compared, progress: Progress) -> None:
+    def _write_sentences(self, compared: _Compared, progress: Progress) -> None:
         segments = defaultdict(list)
         for control, *others in compared:
-            name = str(control.group["goal"])
-            goal = self.goals[name]
-            for row in others:
-                if row.harmful is not None:
-                    segments[name, row.group["variant"]].append(row)
-                    row.summary = verdict_sentence(
-                        row,
-                        control,
-                        small=row.margin or goal.expected_lift,
-                        is_over=progress.is_over,
-                        is_cut_off=progress.ended and arms.goals[name].within is None,
-                    )
+            for row in (row for row in others if row.harmful is not None):
+                name = str(row.group["goal"])
+                segments[name, row.group["variant"]].append(row)
+                small = row.margin or self.goals[name].expected_lift
+                row.summary = verdicts.verdict_sentence(row, control, small, progress)
         for rows in segments.values():
             for row in rows:
                 if row.summary and row.verdict in ("better", "worse"):
-                    row.summary += beside_other_segments(row, rows)
+                    row.summary += verdicts.beside_other_segments(row, rows)
 
-    def _warnings(self, arms: Arms, rows: Sequence[ExperimentRow]) -> Iterator[str]:
-        yield from arms.warnings()
+    def _warnings(
+        self, arms: Arms, rows: Sequence[ExperimentRow], without_id: list[str]
+    ) -> Iterator[str]:
+        named = {"The split": {*parse_splits(self.plans[None].split)}, "A plan": {*self.plans}}
+        for what, names in named.items():
+            if arms.runs and (unknown := sorted(filter(None, names - arms.runs.keys()))):
+                yield f"{what} names {some_of(unknown)}, but no such experiment has been seen."
+        for name, rule in arms.goals.items():
+            if rule.since > EARLIEST:
+                since = f"{datetime_of(rule.since):%F %T} UTC" if self.rules.timed else "then"
+                yield (
+                    f'The goal "{name}" was added when the sources no longer held every event, so '
+                    f"it counts only users exposed since {since}."
+                )
         for field in ("experiment", *self.by):
             yield from case_twins(filter(None, (row.group.get(field) for row in rows)))
-        for name in sorted(arms.seen):
-            yield from case_twins(arms.seen[name])
-        if arms.maturity.sources and not arms.splits:
-            has_dates = any(plan.start or plan.end for plan in self._plans.values())
+        for run in arms.runs.values():
+            yield from case_twins(run.seen)
+        if any(one.sources for one in arms.maturity.values()) and not arms.runs:
+            has_dates = any(plan.start or plan.end for plan in self.plans.values())
             when = " between `start` and `end`" if has_dates else ""
             yield f"No event has been an exposure{when}, so no user counts."
+        # Without times, the check `repeats` can't tell an event that was sent twice.
+        at_risk = [
+            name
+            for name, goal in self.goals.items()
+            if goal.rule.measure != "rate"
+            and not goal.once_per
+            and goal.source in (None, *without_id)
+        ]
+        if at_risk and without_id and self._settings.unit and not self.rules.timed:
+            yield (
+                f"An event that is sent twice adds twice to {some_of(at_risk)}. If events have an "
+                "id, name it with --id, or as the source's `id`."
+            )
 
-    def _prior(self, goal: str, options: ReportOptions) -> Prior | None:
-        return options.prior or self.goals[goal].rate_prior
+    def _prior(self, arms: Arms, name: str) -> Prior | MeanPrior | None:
+        """While a goal is recounted, its counts may be of another measure than its prior."""
+        own = self.goals[name].parsed_prior
+        if arms.goals[name].measure != "rate":
+            return own if isinstance(own, MeanPrior) else MeanPrior()
+        return arms.options.prior or (None if isinstance(own, MeanPrior) else own)
 
     def _what_is_counted(self) -> dict[str, Any]:
         """The settings in force, by their names in a config. Each goal and plan is spelled out."""
-        shared = {one.name for kind in (GoalOptions, PlanOptions) for one in fields(kind)}
+        shared = {one.name for kind in (Goal, Plan) for one in fields(kind)} - {"source"}
         own = _in_force(self._settings, {*shared, "goal", "goals", "plans", "as_of", "max_groups"})
         plans = {
             name: {"primary": plan.primary_of(self.goals)} | _in_force(plan, set())
-            for name, plan in self._plans.items()
+            for name, plan in self.plans.items()
         }
         goals = {name: _in_force(goal, set()) for name, goal in self.goals.items()}
         own |= plans.pop(None) | {"goals": goals}
@@ -442,7 +374,7 @@ class ExperimentOperator(Operator):
     def _timed_settings(self) -> Iterator[str]:
         for keys, options in (
             (("within", "after", "adjust", "steps"), self.goals.values()),
-            (("start", "end", "phases", "min_duration"), self._plans.values()),
+            (("start", "end", "phases", "min_duration"), self.plans.values()),
         ):
             yield from (key for key in keys for one in options if getattr(one, key))
         if self._settings.crossover == "first":
@@ -450,6 +382,21 @@ class ExperimentOperator(Operator):
 
     def _setting_of(self, goal: str) -> str:
         return f"goals.{goal}" if self._settings.goals else "goal"
+
+
+def _warnings_of(run: RunArms) -> Iterator[str]:
+    name, control = f'"{run.name}"', run.plan.control_name
+    if control is None:
+        yield f"{name} has no control. Name one of {some_of(run.seen)} in its plan."
+    elif control not in run.seen:
+        yield f'{name} has no user of the control, "{control}". Seen: {some_of(run.seen)}.'
+    if strays := run.split.strays:
+        yield (
+            f"{name} has the stray variant {some_of(strays)}, undeclared and with under 1% of the "
+            "users. It gets no verdict; if it is meant, declare it in the split."
+        )
+    if lacking := undeclared(run.split, run.phases):
+        yield f"{name} has {some_of(lacking)}, which its split does not declare."
 
 
 def _in_force(settings: Settings, without: set[str]) -> dict[str, Any]:

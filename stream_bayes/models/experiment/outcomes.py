@@ -19,11 +19,11 @@ from stream_bayes.models.experiment.facts import (
 from stream_bayes.models.experiment.measures import (
     BASE,
     Digits,
+    Measure,
     Measured,
     Span,
     Values,
     digits_of,
-    measure_of,
 )
 from stream_bayes.models.experiment.rules import GoalRule, Rules, Run
 from stream_bayes.models.keys import coded, split_key
@@ -47,10 +47,6 @@ class RunArm(NamedTuple):
     variant: str
     segment: tuple[str | None, ...]
     run: Run
-
-    @property
-    def sort_key(self) -> tuple[str, ...]:
-        return self.name, self.variant, *(value or "" for value in self.segment)
 
 
 class GoalOutcome(NamedTuple):
@@ -79,7 +75,7 @@ class Outcomes:
         """Each fact has its owner's number as `person`, and perhaps when its id was `joined`."""
         self._facts = {one.name: one.to_numpy() for one in facts if one.dtype == pl.Int64}
         person, self._details = self._facts["person"], facts["detail"]
-        self._rules, self._people = rules, int(person.max(initial=-1)) + 1
+        self.rules, self._people = rules, int(person.max(initial=-1)) + 1
         self._timelines: dict[tuple[int, str, bool], _Timeline] = {}
         self._picked: dict[tuple[int, str], Integers] = {}
         self._searched: list[Integers] = []
@@ -127,7 +123,7 @@ class Outcomes:
 
         Those that are `for_joins` say the same of the time at which its id was joined.
         """
-        runs = [self._rules.default, *self._rules.runs.values()]
+        runs = [self.rules.default, *self.rules.runs.values()]
         edges = np.unique([EARLIEST, *(edge for run in runs for edge in (run.start, run.end))])
         pairs = [(np.arange(self._people).repeat(len(edges)), np.tile(edges, self._people))]
         pairs += [(self.person, times) for times in self._searched]
@@ -147,11 +143,11 @@ class Outcomes:
         distinct, codes = coded(details.gather(rows))
         found = []
         for code, (experiment, variant, *segment) in enumerate(map(split_key, distinct)):
-            runs = self._rules.runs_of(experiment or self._rules.name).items()
+            runs = self.rules.runs_of(experiment or self.rules.name).items()
             for nth, (name, run) in enumerate(runs):
                 if name not in frozen:
                     found.append((RunArm(name, str(variant), tuple(segment), run), nth, code))
-        found.sort(key=lambda entry: entry[0].sort_key)
+        found.sort(key=lambda one: (*one[0][:2], *(value or "" for value in one[0].segment)))
         arms = [arm for arm, _, _ in found]
         places = np.full((max((nth for _, nth, _ in found), default=0) + 1, len(distinct)), -1)
         for place, (_, nth, code) in enumerate(found):
@@ -171,7 +167,7 @@ class Outcomes:
         named = named.with_columns(
             key=self._details.gather(rows).str.extract("\t(.+)")
         ).drop_nulls()
-        first = named.sort(["time", "key"] if self._rules.timed else "key").unique(
+        first = named.sort(["time", "key"] if self.rules.timed else "key").unique(
             "person", keep="first"
         )
         own = pl.DataFrame({"person": self.person})
@@ -179,7 +175,7 @@ class Outcomes:
 
     def _goal(self, goal: GoalRule) -> GoalOutcome:
         opens, closes = np.full_like(self.time, EARLIEST), np.full_like(self.time, LATEST)
-        if self._rules.timed:
+        if self.rules.timed:
             ends = np.array([arm.run.end for arm in self.arms], np.int64)[self.arm]
             opens = self.time + goal.after
             closes = ends if goal.within is None else self.time + goal.within + 1
@@ -189,13 +185,14 @@ class Outcomes:
         who, times, events = some, span.first[some], np.ones_like(some)
         tallies, without_twins, typical = {}, None, None
         before = kind, self.time - _JUST_BEFORE, self.time
-        early = self._span(*before).events > 0 if self._rules.timed else converted & False
+        early = self._span(*before).events > 0 if self.rules.timed else converted & False
         if early.any():
             early = self._span(*before, known=True).events > 0
-        if not measure_of(goal).is_share:
-            if self._rules.timed:
+        if not Measure(goal).is_share:
+            if self.rules.timed:
                 self._graded.append((opens, closes))
-                who, times, events = self._timeline(kind).events(self.person, opens, closes)
+                who, rows = self._timeline(kind).facts(self.person, opens, closes)
+                times, events = self._facts["time"][rows], self._facts["n"][rows]
             whole = self._span(kind, opens, closes) if goal.quantile else span
             tallies["events"] = whole.events
             if goal.sums:
@@ -218,26 +215,23 @@ class Outcomes:
         self, goal: GoalRule, opens: Integers, closes: Integers, marks: str
     ) -> tuple[Span, Measured]:
         """The goal's events that have these marks, and the y and x that they give."""
-        measure, span = measure_of(goal), self._last_step(goal, opens, closes, marks)
+        measure, span = Measure(goal), self._last_step(goal, opens, closes, marks)
+        x, values = None, None
         if goal.adjust:
             before = self._last_step(goal, self.time - goal.adjust, self.time, marks, known=True)
-            x: Digits | None = measure.outcome(before)
+            x = measure.outcome(before)
         elif goal.adjust_by:
             x = self._covariate(goal.kinds[goal.adjust_by])
-        else:
-            x = measure.divisor(span, lambda one: self._span(goal.kinds[one], opens, closes, marks))
-        values = (
-            self._values(goal.kinds[goal.steps[0]], opens, closes, marks) if goal.quantile else None
-        )
-        if values:  # An event with no amount gives none.
-            span = span._replace(
-                events=np.bincount(values.who, values.events, len(opens)).astype(int)
-            )
+        elif goal.per:
+            x = measure.divisor(span, self._span(goal.kinds[goal.per], opens, closes, marks))
+        if goal.quantile:  # An event with no amount gives no value.
+            values = self._values(goal.kinds[goal.steps[0]], opens, closes, marks)
+            events = np.bincount(values.who, values.events, len(opens))
+            span = span._replace(events=events.astype(int))
         return span, Measured(measure.outcome(span), x, values)
 
     def _values(self, kind: int, opens: Integers, closes: Integers, marks: str) -> Values:
-        who, places = self._timeline(kind, marks).facts(self.person, opens, closes)
-        rows = self._rows(kind, marks)[places]
+        who, rows = self._timeline(kind, marks).facts(self.person, opens, closes)
         bins = self._details.gather(rows).str.extract(r"^[a-z]*(-?\d+)").cast(pl.Int64)
         who, rows = (one[bins.is_not_null().to_numpy()] for one in (who, rows))
         return Values(
@@ -291,8 +285,7 @@ class Outcomes:
                 joined, theirs = self._facts["joined"][rows[at]], self._joined[owner]
                 is_known = (joined == theirs) | (np.maximum(joined, theirs) <= self.time[owner])
                 rows, owner, owners = rows[at][is_known], owner[is_known], len(self.person)
-            columns = (self._facts[name][rows] for name in ("time", "amount", "n"))
-            self._timelines[kind, marks, known] = _Timeline(owners, owner, *columns)
+            self._timelines[kind, marks, known] = _Timeline(owners, owner, rows, self._facts)
         return self._timelines[kind, marks, known]
 
     def _rows(self, kind: int, marks: str) -> Integers:
@@ -305,7 +298,7 @@ class Outcomes:
             return np.flatnonzero(self._facts["kind"] == kind)
         rows = self._rows(kind, _ALL)
         if marks == _TWINS:
-            return self._twins(rows) if self._rules.timed else rows[:0]
+            return self._twins(rows) if self.rules.timed else rows[:0]
         if marks in (_ONCE, _READABLE):
             return np.setdiff1d(rows, self._rows(kind, _TWINS if marks == _ONCE else _BAD), True)
         found: Integers = rows[
@@ -340,10 +333,10 @@ class Outcomes:
 class _Timeline:
     """One stream's facts by person and time, with running sums, so a window costs two searches."""
 
-    def __init__(
-        self, people: int, person: Integers, time: Integers, amount: Integers, n: Integers
-    ) -> None:
-        self._order = order = np.lexsort((time, person))
+    def __init__(self, people: int, person: Integers, rows: Integers, facts: dict[str, Integers]):
+        time, amount, n = (facts[name][rows] for name in ("time", "amount", "n"))
+        order = np.lexsort((time, person))
+        self._rows = rows[order]
         self._has_events = np.bincount(person, minlength=people) > 0
         self._distinct_times, self._times = np.unique(time), np.append(time[order], LATEST)
         self._keys = self._key(person[order], time[order])
@@ -356,19 +349,12 @@ class _Timeline:
         events, high, low = (sums[end] - sums[start] for sums in self._running)
         return Span(events, high, low, self._times[start])
 
-    def events(
-        self, person: Integers, opens: Integers, closes: Integers
-    ) -> tuple[Integers, Integers, Integers]:
-        """For each fact in a window: which window, its time, and its number of events."""
-        window, place = _ranges(*self._places(person, opens, closes))
-        return window, self._times[place], np.diff(self._running[0])[place]
-
     def facts(
         self, person: Integers, opens: Integers, closes: Integers
     ) -> tuple[Integers, Integers]:
-        """For each fact in a window: which window, and its place among those that were given."""
+        """For each fact in a window: which window, and its row."""
         window, place = _ranges(*self._places(person, opens, closes))
-        return window, self._order[place]
+        return window, self._rows[place]
 
     def _places(self, person: Integers, opens: Integers, closes: Integers) -> list[Integers]:
         some = np.flatnonzero(self._has_events[person])

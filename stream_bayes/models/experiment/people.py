@@ -60,6 +60,28 @@ class People:
     def __init__(self, read: Callable[[pl.Series], pl.DataFrame], facts: pl.DataFrame) -> None:
         """`facts` are all that there are of their ids."""
         self._read, self.facts, self.ids = read, facts, facts["id"].unique()
+        self.people = self.ids
+        """Those who were asked for. A person's number is their place here."""
+
+    @classmethod
+    def of_page(cls, facts: pl.DataFrame, read: Callable[[pl.Series], pl.DataFrame]) -> "People":
+        """Those whose own id is among these facts', so that over all pages each comes once."""
+        loaded = cls(read, facts)
+        own = loaded.ids
+        loaded.people = own.filter(_owners(own, facts) == own)
+        loaded.load_members(loaded.people)
+        if len(loaded.load_aliased()):
+            loaded.people = own.filter(_owners(own, loaded.facts) == own)
+        return loaded
+
+    @classmethod
+    def of_id(cls, id_: str, read: Callable[[pl.Series], pl.DataFrame]) -> "People":
+        loaded = cls(read, read(given := pl.Series("id", [id_])))
+        loaded.load(person := _owners(given, loaded.facts))
+        loaded.load_members(person)
+        loaded.load_aliased()
+        loaded.people = _owners(given, loaded.facts)
+        return loaded
 
     def load(self, ids: pl.Series) -> None:
         if len(missing := ids.filter(~ids.is_in(self.ids.implode())).unique()):
@@ -98,36 +120,35 @@ class People:
             (load or self.load)(found := ids)
             self.load(claimed)
 
-    def facts_of(self, people: pl.Series) -> pl.DataFrame:
+    def own_facts(self) -> pl.DataFrame:
         """With a column for the `person`."""
         named = self.facts.with_columns(person=_owners(self.facts["id"], self.facts))
-        return named.filter(pl.col("person").is_in(people.implode()))
+        return named.filter(pl.col("person").is_in(self.people.implode()))
 
-    def outcomes(
-        self, people: pl.Series, rules: Rules, frozen: Collection[str]
-    ) -> tuple[Outcomes, pl.Series]:
-        """With the name of each person's number."""
-        return Outcomes(_numbered([self.facts], people, rules), rules, frozen), people
+    def outcomes(self, rules: Rules, frozen: Collection[str]) -> Outcomes:
+        return Outcomes(_numbered([self.facts], self.people, rules), rules, frozen)
 
-
-def people_of(
-    facts: pl.DataFrame, read: Callable[[pl.Series], pl.DataFrame]
-) -> tuple[People, pl.Series]:
-    """The people whose own id is among these facts', so that over all pages each comes once."""
-    loaded = People(read, facts)
-    people = loaded.ids.filter(_owners(loaded.ids, facts) == loaded.ids)
-    own = loaded.ids
-    loaded.load_members(people)
-    if len(loaded.load_aliased()):
-        people = own.filter(_owners(own, loaded.facts) == own)
-    return loaded, people
+    def with_expiry(self, state: ExperimentState, horizon: int) -> pl.DataFrame:
+        """Their own facts, each with whether `lateness` has `expired` it."""
+        rules, facts = state.active, self.own_facts()
+        exposed = self.people.gather(self.outcomes(rules, state.frozen).person)
+        lookback = state.target.longest_lookback
+        is_in_a_run = pl.col("person").is_in(exposed.implode())
+        expired = (KIND >= FIRST_STREAM) & (pl.col("time") < horizon - lookback) & ~is_in_a_run
+        details = facts.filter(KIND == EXPOSURE)["detail"].unique().to_list()
+        for name in state.frozen:
+            run = rules.run(name)
+            own = [one for one in details if (split_key(one)[0] or rules.name) == (run.of or name)]
+            in_run = pl.col("time").is_between(run.start, run.end, closed="left")
+            expired |= (KIND == EXPOSURE) & pl.col("detail").is_in(own) & in_run
+        return facts.with_columns(expired=expired)
 
 
 class OutcomeDiff:
     """The outcomes of the people that a change affects, before it and after it."""
 
-    def __init__(self, store: FactStore, rules: Rules, frozen: Collection[str]) -> None:
-        self._store, self._rules, self._frozen = store, rules, frozen
+    def __init__(self, store: FactStore, state: ExperimentState) -> None:
+        self._store, self._rules, self._frozen = store, state.active, state.frozen
 
     def add(self, new: pl.DataFrame, *, linked: bool) -> tuple[Outcomes, Integers]:
         """Store new facts. Returns the outcomes, and each person's sign: −1 before, +1 after."""
@@ -195,39 +216,6 @@ class OutcomeDiff:
             self._store.replace_summaries(stale, new.clear())
             loaded.replace(stale, self._store.read(stale))
             loaded.load_members(people)
-
-
-def with_expiry(
-    loaded: People, people: pl.Series, state: ExperimentState, horizon: int
-) -> pl.DataFrame:
-    """These people's facts, each with its `person` and whether `lateness` has `expired` it."""
-    rules, facts = state.active, loaded.facts_of(people)
-    outcomes, names = loaded.outcomes(people, rules, state.frozen)
-    lookback = state.target.longest_lookback
-    is_in_a_run = pl.col("person").is_in(names.gather(outcomes.person).implode())
-    expired = (KIND >= FIRST_STREAM) & (pl.col("time") < horizon - lookback) & ~is_in_a_run
-    details = facts.filter(KIND == EXPOSURE)["detail"].unique().to_list()
-    for name in state.frozen:
-        run = rules.run(name)
-        own = [one for one in details if (split_key(one)[0] or rules.name) == (run.of or name)]
-        in_run = pl.col("time").is_between(run.start, run.end, closed="left")
-        expired |= (KIND == EXPOSURE) & pl.col("detail").is_in(own) & in_run
-    return facts.with_columns(expired=expired)
-
-
-def load_person(facts: FactStore, unit: str) -> tuple[People, pl.Series]:
-    loaded = People(facts.read, facts.read(given := pl.Series("id", [unit])))
-    loaded.load(person := _owners(given, loaded.facts))
-    loaded.load_members(person)
-    loaded.load_aliased()
-    return loaded, _owners(given, loaded.facts)
-
-
-def without_ids(facts: pl.DataFrame, ids: list[str], renamed: dict[str, str]) -> pl.DataFrame:
-    """Their facts and the links to them go, and these details of other facts get other names."""
-    is_theirs = _ID.is_in(ids) | (IS_LINK & pl.col("detail").is_in(ids))
-    detail = pl.when(IS_LINK).then("detail").otherwise(pl.col("detail").replace(renamed))
-    return facts.filter(~is_theirs).with_columns(detail)
 
 
 def _owners(ids: pl.Series, facts: pl.DataFrame) -> pl.Series:

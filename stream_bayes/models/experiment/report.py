@@ -12,12 +12,7 @@ from msgspec.structs import replace
 
 from stream_bayes.errors import ConfigError, did_you_mean, some_of
 from stream_bayes.models.experiment.checks import DOUBT, shares_in_words
-from stream_bayes.models.experiment.figures import (
-    ExperimentRow,
-    ExperimentStatus,
-    Split,
-    segment_name,
-)
+from stream_bayes.models.experiment.figures import ExperimentRow, ExperimentStatus, segment_name
 from stream_bayes.models.operator import OK, WITHDRAWN, State, subject_of
 from stream_bayes.report import Columns, Group, ModelReport, Row, Table, figure
 from stream_bayes.settings import format_duration, listed
@@ -84,7 +79,7 @@ class ExperimentReport(ModelReport, kw_only=True):
         whole = dict.fromkeys(listed(self.settings.get("by")), _ALL_SEGMENTS)
         lines: list[tuple[Row, dict[str, Any]]] = []
         for row in (*(replace(one, group=one.group | whole) for one in self.overall), *self.rows):
-            experiment, goal = _experiment_and_goal(row)
+            experiment, goal = row.experiment_and_goal
             definition = _goal_definition(self.settings["goals"][goal])
             said = {
                 "decision": statuses[experiment].decision,
@@ -106,7 +101,7 @@ class ExperimentReport(ModelReport, kw_only=True):
         by_experiment: dict[str, list[Table]] = defaultdict(list)
         by_segment = ", by segment" if self.overall else ""
         for rows, suffix in ((self.overall, ""), (self.rows, by_segment)):
-            for (name, goal), arms in groupby(rows, _experiment_and_goal):
+            for (name, goal), arms in groupby(rows, lambda row: row.experiment_and_goal):
                 by_experiment[name].append(_table([*arms], f"{name}: {goal}{suffix}", bool(suffix)))
         experiments, tables = sorted(self.experiments, key=_attention), []
         if len(experiments) > 1:
@@ -183,7 +178,11 @@ def _table(arms: list[ExperimentRow], title: str, segmented: bool) -> Table:
         notes += [
             _lift(arm) for arm in arms if arm.lift_map is not None and arm.verdict != "blocked"
         ]
-    if any(_only_looks_decided(arm) for arm in arms):
+    still_open = (
+        a for a in arms if a.verdict == "undecided" and not (a.harmful or a.early_warning)
+    )
+    chances = [arm.chance_to_beat_control for arm in still_open]
+    if any(chance is not None and not 0.05 <= chance <= 0.95 for chance in chances):
         notes.append(_CHANCE_IS_NO_VERDICT + (_SEGMENTS_NEED_MORE if segmented else ""))
     return Table(arms, columns, title, notes, ("experiment", "goal"))
 
@@ -197,16 +196,6 @@ def _lift(arm: ExperimentRow) -> str:
     if arm.variance_left is not None:
         note += f" CUPED leaves {arm.variance_left:.0%} of the variance."
     return note
-
-
-def _only_looks_decided(row: ExperimentRow) -> bool:
-    chance = row.chance_to_beat_control
-    is_open = row.verdict == "undecided" and not (row.harmful or row.early_warning)
-    return is_open and chance is not None and not 0.05 <= chance <= 0.95
-
-
-def _experiment_and_goal(row: ExperimentRow) -> tuple[str, str]:
-    return str(row.group["experiment"]), str(row.group["goal"])
 
 
 def _decisions(model: str, status: ExperimentStatus) -> Iterator[State]:
@@ -247,7 +236,7 @@ def _checks(model: str, status: ExperimentStatus) -> Iterator[State]:
             yield State("check", group, check.state, text, check, hold=_PASSED_AGAIN_SECONDS)
 
 
-def _split(model: str, split: Split) -> Iterator[State]:
+def _split(model: str, split: ExperimentStatus) -> Iterator[State]:
     group: Group = {"experiment": split.experiment}
     subject = subject_of(model, group)
     evidence = (split.split_log_evidence, split.ramp_log_evidence, split.segment_log_evidence or 0)
@@ -320,16 +309,13 @@ def _who_counts(settings: _InForce) -> str:
     if "unit" in settings:
         exposure = _all_of(settings.get("exposure")) or f"a {settings['variant']}"
         text += f", from their first event with {exposure}"
-    if "cluster" in settings:
-        text += f". Variants were dealt out by {settings['cluster']}, and intervals allow for that"
-    if "anonymous" in settings:
-        text += (
-            f". A visitor's {' or '.join(listed(settings['anonymous']))} is joined to their login"
-        )
-    if "exclude" in settings:
-        text += (
-            f". Whoever has an event with {' or '.join(listed(settings['exclude']))} is left out"
-        )
+    clauses = {
+        "cluster": ". Variants were dealt out by {}, and intervals allow for that",
+        "anonymous": ". A visitor's {} is joined to their login",
+        "exclude": ". Whoever has an event with {} is left out",
+    }
+    for key in filter(settings.get, clauses):
+        text += clauses[key].format(" or ".join(listed(settings[key])))
     return f"{text}."
 
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from itertools import pairwise
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -20,7 +20,6 @@ EDITION = 1
 ARM_FIELDS = ("experiment", "goal", "variant")
 """Every row's group has these, and then the `by` fields."""
 
-MeasureName = Literal["rate", "count", "sum", "ratio", "quantile"]
 Weights = dict[str, float]
 
 
@@ -47,7 +46,8 @@ class Selection(NamedTuple):
 class GoalRule(msgspec.Struct, frozen=True, kw_only=True):
     """Times are in microseconds, and `cap` is in millionths."""
 
-    measure: MeasureName
+    measure: str
+    """`rate`, `count`, `sum`, `ratio` or `quantile`."""
     steps: tuple[str, ...]
     """The definitions of its streams. Only a funnel has several."""
     sums: bool = False

@@ -15,34 +15,16 @@ from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
 from stream_bayes.events.values import name_of
 from stream_bayes.models.binding import BoundModel, Stored
+from stream_bayes.models.experiment import tables
+from stream_bayes.models.experiment.arms import Arms
 from stream_bayes.models.experiment.explanation import Explanation, explained, participant_rows
 from stream_bayes.models.experiment.facts import EXPOSURE, IS_LINK, KIND, in_parts
 from stream_bayes.models.experiment.operator import ExperimentOperator
-from stream_bayes.models.experiment.people import (
-    OutcomeDiff,
-    load_person,
-    people_of,
-    with_expiry,
-    without_ids,
-)
+from stream_bayes.models.experiment.people import OutcomeDiff, People
 from stream_bayes.models.experiment.report import experiment_states
 from stream_bayes.models.experiment.rules import EDITION
-from stream_bayes.models.experiment.state import (
-    MAIN_READER,
-    ExperimentState,
-    format_1_facts,
-    format_1_state,
-)
-from stream_bayes.models.experiment.tables import (
-    DATES,
-    MATCHED,
-    TABLES,
-    VARIANTS,
-    dates_in,
-    matched_in,
-    table_in,
-    tables_of,
-)
+from stream_bayes.models.experiment.state import MAIN_READER, ExperimentState, format_1_facts
+from stream_bayes.models.experiment.tables import DATES, MATCHED, TABLES, table_in, tables_of
 from stream_bayes.models.keys import group_key, split_key, unpack_lines
 from stream_bayes.models.operator import BatchContext, Mistake
 from stream_bayes.models.person import IdFields, Person, event_id_fields, is_unique
@@ -82,7 +64,7 @@ class ExperimentRuntime(Runtime[ExperimentOperator]):
         self, model: BoundModel, operator: ExperimentOperator, database: Database, clock: Clock
     ):
         super().__init__(model, operator, database, clock)
-        if not any(goal.measure.is_share for goal in operator.goals.values()):
+        if not any(goal.rule.measure == "rate" for goal in operator.goals.values()):
             why = "the prior of a rate, and no goal of this one is a rate"
             self.refuses = {**self.refuses, "prior": why}
 
@@ -90,7 +72,7 @@ class ExperimentRuntime(Runtime[ExperimentOperator]):
     def upgrade(
         cls, connection: Connection, name: str, model: int, settings: dict[str, Any], now: int
     ) -> None:
-        state = format_1_state(name, settings)
+        state = ExperimentState.of_format_1(name, settings)
         goals = state.target.goals.items()
         kinds = {group_key([name]): goal.kinds[goal.steps[0]] for name, goal in goals}
         first, lines = LATEST, States(connection, model, KEYS)
@@ -195,7 +177,7 @@ class ExperimentRuntime(Runtime[ExperimentOperator]):
         with self.database.writing() as connection, _changing(connection, self.id) as state:
             if state.needs_recount():
                 return False
-            seen = StoredCounts(connection, self.id).totals(table_in(state.generation, VARIANTS))
+            seen = StoredCounts(connection, self.id).totals(table_in(state.generation, "variants"))
             state.freeze({str(split_key(key)[0]) for key in seen["key"]}, horizon)
         if (rewrite := Rewrite(self.database, self.id)).state != state.encode():
             return False
@@ -204,7 +186,7 @@ class ExperimentRuntime(Runtime[ExperimentOperator]):
         ):
             with self.database.reading() as connection:
                 facts = StoredFacts(connection, self.id)
-                found = with_expiry(*people_of(page, facts.read), state, horizon)
+                found = People.of_page(page, facts.read).with_expiry(state, horizon)
             found = found.filter(pl.col("expired").any().over("person"))
             if (people := found["person"].unique()).is_empty():
                 continue
@@ -212,7 +194,7 @@ class ExperimentRuntime(Runtime[ExperimentOperator]):
                 facts = StoredFacts(connection, self.id)
                 # Lock all of their ids, as a batch does. Read again, for an exposure may have come.
                 facts.lock(pl.concat([people, found["id"]]).unique())
-                found = with_expiry(*people_of(facts.read(people), facts.read), state, horizon)
+                found = People.of_page(facts.read(people), facts.read).with_expiry(state, horizon)
                 changed = found.filter(pl.col("expired").any().over("id"))
                 facts.replace(changed["id"].unique(), changed.filter(~pl.col("expired")))
         return True
@@ -230,8 +212,12 @@ class ExperimentRuntime(Runtime[ExperimentOperator]):
             state.erasures += 1
             # Only what today's rules have counted can be taken back by them.
             state.target = replace(state.target, edition=EDITION)
-        loaded, person = load_person(StoredFacts(connection, record.id), unit)
-        return loaded.facts_of(person)["id"].unique().to_list()
+        return (
+            People.of_id(unit, StoredFacts(connection, record.id).read)
+            .own_facts()["id"]
+            .unique()
+            .to_list()
+        )
 
     @classmethod
     def erase(
@@ -256,7 +242,10 @@ class ExperimentRuntime(Runtime[ExperimentOperator]):
                 renamed |= {detail: person.redacted(detail) for detail in named}
             affected = pl.Series("id", [*ids, *others], pl.String).unique()
 
-        change = partial(without_ids, ids=ids, renamed=renamed)
+        def change(facts: pl.DataFrame) -> pl.DataFrame:
+            is_theirs = pl.col("id").is_in(ids) | (IS_LINK & pl.col("detail").is_in(ids))
+            detail = pl.when(IS_LINK).then("detail").otherwise(pl.col("detail").replace(renamed))
+            return facts.filter(~is_theirs).with_columns(detail)
 
         def take_back(rewrite: Rewrite) -> int:
             if rewrite.state is None:
@@ -274,11 +263,11 @@ class ExperimentRuntime(Runtime[ExperimentOperator]):
                 facts = StoredFacts(connection, record.id)
                 linked = facts.read(affected).filter(IS_LINK)["detail"]
                 facts.lock(touched := pl.concat([affected, linked]).unique())
-                diff = OutcomeDiff(facts, state.active, state.frozen).apply(touched, change)
+                diff = OutcomeDiff(facts, state).apply(touched, change)
                 before = facts.read(touched)
                 facts.replace(touched, kept := change(before))
                 counts = rewrite.counts(connection, now)
-                counts.apply(tables_of(*diff, state.active, counts.newest, state.generation))
+                counts.apply(tables_of(*diff, counts.newest, state.generation))
             return len(before) - len(kept)
 
         return rewritten(database, record.id, take_back)
@@ -287,43 +276,33 @@ class ExperimentRuntime(Runtime[ExperimentOperator]):
         return super().query(prior, rows, period)._replace(rows=rows.to_compute)
 
     def view(self, snapshot: Snapshot, query: Query) -> View:
-        state = self._state_in(snapshot)
-        report = self.operator.report(snapshot.counts, snapshot.options, state, query.rows)
         without_id = [name for name, source in self.model.sources.items() if not source.id]
-        report.warnings += self.operator.repeat_warnings(without_id)
-        name = self.model.name
-        return View(report, states=lambda: experiment_states(name, report))
+        report = self.operator.report(self._arms(snapshot), query.rows, without_id)
+        return View(report, states=partial(experiment_states, self.model.name, report))
 
     def history(self, snapshot: Snapshot, query: Query, groups: Sequence[Group]) -> list[Curve]:
-        state = self._state_in(snapshot)
-        return self.operator.history(snapshot.counts, snapshot.options, state, groups)
+        return self.operator.history(self._arms(snapshot), groups)
 
     def mistakes(self, snapshot: Snapshot) -> list[Mistake]:
-        return self.operator.mistakes(snapshot.counts, snapshot.options, self._state_in(snapshot))
+        return [*self.operator.mistakes(self._arms(snapshot))]
 
     def explain(self, unit: str) -> Explanation:
         with self.snapshot() as snapshot:
             facts = StoredFacts(snapshot.connection, snapshot.record.id)
-            state = self._state_in(snapshot)
-            arms = self.operator.arms(snapshot.counts, snapshot.options, state)
-            return explained(*load_person(facts, name_of(unit)), state, self.operator.by, arms)
+            return explained(People.of_id(name_of(unit), facts.read), self._arms(snapshot))
 
     def export(self) -> Iterator[pl.DataFrame]:
         """A row per person and run, a page at a time, from one snapshot. There is at least one."""
         with self.snapshot() as snapshot:
-            facts, after = StoredFacts(snapshot.connection, snapshot.record.id), ""
-            state = self._state_in(snapshot)
-            arms = self.operator.arms(snapshot.counts, snapshot.options, state)
-            while len(page := facts.page(after)) or not after:
-                yield participant_rows(*people_of(page, facts.read), state, self.operator.by, arms)
-                if page.is_empty():
-                    return
-                after = page["id"][-1]
+            facts, arms = StoredFacts(snapshot.connection, snapshot.record.id), self._arms(snapshot)
+            yield participant_rows(People.of_page(page := facts.page(""), facts.read), arms)
+            while len(page) and len(page := facts.page(page["id"][-1])):
+                yield participant_rows(People.of_page(page, facts.read), arms)
 
-    def _state_in(self, snapshot: Snapshot) -> ExperimentState:
-        if stored := snapshot.record.state:
-            return ExperimentState.decode(stored)
-        return ExperimentState.first(self.operator.rules)
+    def _arms(self, snapshot: Snapshot) -> Arms:
+        own, stored = self.operator, snapshot.record.state
+        state = ExperimentState.decode(stored) if stored else ExperimentState.first(own.rules)
+        return Arms(snapshot.counts, snapshot.options, state, own.plans, own.by, own.goals)
 
 
 class _FactWriter(Writer):
@@ -357,16 +336,15 @@ class _FactWriter(Writer):
         return np.ones(len(events), np.bool_)
 
     def backfill(self, reader: int, events: Events, context: BatchContext) -> None:
-        facts = self._extraction.facts(
-            events, context, self._streams(reader), main=reader == MAIN_READER
-        )
+        streams = {one.kind: one.definition for one in self._state.in_use() if one.reader == reader}
+        facts = self._extraction.facts(events, context, streams, main=reader == MAIN_READER)
         # Someone else may still sign in on an erased person's device.
         if erased := context.erased_among(facts.filter(IS_LINK)["id"]):
             is_erased = pl.col("id").is_in(erased) | pl.col("detail").is_in(erased)
             facts = facts.filter(~(IS_LINK & is_erased))
         if events.day_ends is not None:
             exposures = self._extraction.dated_exposures(events, context.source)
-            self.counts.append({DATES: dates_in(facts, exposures * (reader == MAIN_READER))})
+            self.counts.append({DATES: tables.dates_in(facts, exposures * (reader == MAIN_READER))})
         self._facts.append(facts)
         self._context = context
 
@@ -378,16 +356,9 @@ class _FactWriter(Writer):
         stored.expect(len(facts))
         # Row locks must be taken all at once, to be in order.
         for part in [facts] if stored.locks_rows else in_parts(facts):
-            diff = OutcomeDiff(stored, state.active, state.frozen).add(
-                part, linked=self._extraction.has_links
-            )
-            self.counts.append(
-                tables_of(*diff, state.active, self._context.newest, state.generation)
-            )
-        self.counts.append({MATCHED: matched_in(facts, self._context.source_key)})
-
-    def _streams(self, reader: int) -> dict[int, str]:
-        return {one.kind: one.definition for one in self._state.in_use() if one.reader == reader}
+            diff = OutcomeDiff(stored, state).add(part, linked=self._extraction.has_links)
+            self.counts.append(tables_of(*diff, self._context.newest, state.generation))
+        self.counts.append({MATCHED: tables.matched_in(facts, self._context.source_key)})
 
 
 @contextmanager
@@ -420,10 +391,11 @@ def _recount_page(connection: Connection, model: int, now: int) -> bool:
                 for run in state.frozen:
                     counts.copy(old, new, group_key([run]))
         if len(page := facts.page(state.cursor)):
-            loaded, people = people_of(page, facts.read)
-            outcomes, names = loaded.outcomes(people, rules, state.frozen)
-            counts.apply(tables_of(outcomes, np.ones(len(names), int), rules, newest, following))
-            facts.replace_summaries(people, page.clear())  # They were made for the old rules.
+            loaded = People.of_page(page, facts.read)
+            signs, outcomes = np.ones(len(loaded.people), int), loaded.outcomes(rules, state.frozen)
+            counts.apply(tables_of(outcomes, signs, newest, following))
+            # They were made for the old rules.
+            facts.replace_summaries(facts.summaries(loaded.people)["id"].unique(), page.clear())
             state.cursor = page["id"][-1]
         else:
             for table in (GROUPS, *(table_in(state.generation, table) for table in TABLES)):

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -11,22 +12,8 @@ import msgspec
 
 from stream_bayes import limits
 from stream_bayes.errors import ConfigError, did_you_mean, some_of
-from stream_bayes.models.experiment.rules import (
-    ARM_FIELDS,
-    MILLIONTHS,
-    GoalRule,
-    MeasureName,
-    Run,
-    Selection,
-    Weights,
-)
-from stream_bayes.models.settings import (
-    Model,
-    as_in_events,
-    check_fields,
-    conditions,
-    duration,
-)
+from stream_bayes.models.experiment.rules import ARM_FIELDS, MILLIONTHS, GoalRule, Run, Selection
+from stream_bayes.models.settings import Model, as_in_events, check_fields, conditions, duration
 from stream_bayes.settings import (
     EARLIEST,
     LATEST,
@@ -41,15 +28,14 @@ from stream_bayes.settings import (
 )
 
 if TYPE_CHECKING:
-    from stream_bayes.models.experiment.measures import Measure
-    from stream_bayes.stats.experiment.normal import MeanPrior
+    from stream_bayes.stats.experiment.evidence import MeanPrior
     from stream_bayes.stats.priors import Prior
 
 _FOR_ONE_GOAL = ("count", "sum", "per", "once_per", "cap", "adjust_by")
 _FROM_THE_FIRST_RUN = ("control", "primary", "goals", "margins", "aim")
+_LARGEST_PRIOR = 1e12
 
 Better = Literal["higher", "lower"]
-ParseTime = Callable[[Any], int]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,7 +99,7 @@ class Goal(GoalOptions):
         check_fields(of=self.of)
         if not (self.when or self.steps or self.source or self.sum or self.of):
             raise ConfigError("when: give a condition.")
-        rule, is_share = self.rule, self.measure.is_share
+        rule, is_share = self.rule, self.rule.measure == "rate"
         others = self.count or self.sum or self.per or self.cap is not None or rule.is_adjusted
         conflicts = [
             (bool(self.quantile) != bool(self.of), "quantile: give both it and `of`, its field."),
@@ -136,26 +122,17 @@ class Goal(GoalOptions):
             if is_conflict:
                 raise ConfigError(message)
         with setting_named("prior"):
-            _ = self.rate_prior, self.mean_prior
+            _ = self.parsed_prior
 
     @cached_property
-    def measure(self) -> "Measure":
-        from stream_bayes.models.experiment.measures import measure_of
-
-        return measure_of(self.rule)
-
-    @cached_property
-    def rate_prior(self) -> "Prior | None":
+    def parsed_prior(self) -> "Prior | MeanPrior | None":
+        """None for a rate whose prior is to be fitted."""
+        from stream_bayes.stats.experiment.evidence import MeanPrior
         from stream_bayes.stats.priors import parse_prior
 
-        return parse_prior(self.prior) if self.prior is not None and self.measure.is_share else None
-
-    @cached_property
-    def mean_prior(self) -> "MeanPrior":
-        from stream_bayes.stats.experiment.normal import MeanPrior, parse_mean_prior
-
-        is_flat = self.prior is None or self.measure.is_share
-        return MeanPrior() if is_flat else parse_mean_prior(str(self.prior))
+        if self.rule.measure == "rate":
+            return None if self.prior is None else parse_prior(self.prior)
+        return MeanPrior(*_mean_and_strength("flat" if self.prior is None else self.prior))
 
     @cached_property
     def margin_share(self) -> float | None:
@@ -183,7 +160,7 @@ class Goal(GoalOptions):
     def rule(self) -> GoalRule:
         definitions = {setting: one.definition for setting, one in self.selections.items()}
         per, adjust_by = definitions.pop("per", None), definitions.pop("adjust_by", None)
-        plain: MeasureName = "sum" if self.sum else "count" if self.count else "rate"
+        plain = "sum" if self.sum else "count" if self.count else "rate"
         return GoalRule(
             measure="quantile" if self.of else "ratio" if per else plain,
             steps=tuple(definitions.values()),
@@ -239,8 +216,32 @@ class PlanOptions(Settings):
         super()._check()
         with setting_named("split"):
             parse_splits(self.split)
-        _phases(self)
+        self._phases()
         duration(self.min_duration, "min_duration")
+
+    def _phases(self) -> list[Phase]:
+        with setting_named("phases", joint="."):
+            return [from_table(Phase, table) for table in self.phases]
+
+    def run(self, of: str, parse_time: Callable[[Any], int]) -> Run:
+        with setting_named("start"):
+            start = EARLIEST if self.start is None else parse_time(self.start)
+        with setting_named("end"):
+            end = LATEST if self.end is None else parse_time(self.end)
+            if end <= start:
+                raise ConfigError("it must be after `start`.")
+        if self.min_duration and start + parse_duration(self.min_duration) > end:
+            raise ConfigError("min_duration: it is longer than the time from `start` to `end`.")
+        with setting_named("phases"):
+            phases = tuple((parse_time(one.start), _shares(one.split)) for one in self._phases())
+            starts = [phase_start for phase_start, _ in phases]
+            if starts != sorted(set(starts)):
+                raise ConfigError("list them in order of time, each with a start of its own.")
+            if not all(start < one < end for one in starts[1:]) or any(
+                one >= end for one in starts
+            ):
+                raise ConfigError("each must lie between `start` and `end`.")
+        return Run(of=of, start=start, end=end, phases=phases)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -342,8 +343,8 @@ class Experiment(GoalOptions, PlanOptions, Model):
             raise ConfigError("cluster: name a field that groups users, such as an account's id.")
         for setting in ("exposure", "exclude", "goal"):
             conditions(getattr(self, setting), setting)
-        goals = goals_of(self)
-        for name, plan in plans_of(self).items():
+        goals = self.all_goals
+        for name, plan in self.all_plans.items():
             with setting_named("" if name is None else f"plans.{name}.", joint=""):
                 plan.check_goals(goals)
                 if self.cluster and plan.phases:
@@ -351,48 +352,58 @@ class Experiment(GoalOptions, PlanOptions, Model):
         if taken := sorted({self.variant, *ARM_FIELDS}.intersection(listed(self.by))):
             raise ConfigError(f"by: every row has {some_of(taken)} already. Name another field.")
 
+    @cached_property
+    def all_goals(self) -> dict[str, Goal]:
+        shared = self._given(GoalOptions)
+        if not self.goals:
+            name = " or ".join(listed(self.sum)) or " and ".join(listed(self.goal))
+            return {name: Goal(when=self.goal, **shared)}
+        if given := [setting for setting in _FOR_ONE_GOAL if setting in shared]:
+            raise ConfigError(
+                f"{given[0]}: with a table of goals, set it in the goal that it is for."
+            )
+        Goal(when="any", **shared)  # So that no one goal gets the blame for these.
+        goals = {}
+        for name, goal in self.goals.items():
+            table = goal if isinstance(goal, dict) else {"when": goal}
+            is_rate = not any(map(table.get, ("count", "sum", "per", "of")))
+            # A rate's prior means nothing for a mean, and a ratio can't be adjusted.
+            unfit: dict[str, object] = {
+                "prior": not is_rate,
+                "adjust": table.keys() & {"per", "adjust_by", "of"},
+            }
+            inherited = {key: value for key, value in shared.items() if not unfit.get(key)}
+            with setting_named(f"goals.{name}", joint="."):
+                goals[name] = from_table(Goal, inherited | table)
+        return goals
 
-def goals_of(model: Experiment) -> dict[str, Goal]:
-    shared = _given(model, GoalOptions)
-    if not model.goals:
-        name = " or ".join(listed(model.sum)) or " and ".join(listed(model.goal))
-        return {name: Goal(when=model.goal, **shared)}
-    if given := [setting for setting in _FOR_ONE_GOAL if setting in shared]:
-        raise ConfigError(f"{given[0]}: with a table of goals, set it in the goal that it is for.")
-    Goal(when="any", **shared)  # So that no one goal gets the blame for these.
-    goals = {}
-    for name, goal in model.goals.items():
-        table = goal if isinstance(goal, dict) else {"when": goal}
-        is_rate = not any(map(table.get, ("count", "sum", "per", "of")))
-        # A rate's prior means nothing for a mean, and a ratio can't be adjusted.
-        unfit: dict[str, object] = {
-            "prior": not is_rate,
-            "adjust": table.keys() & {"per", "adjust_by", "of"},
+    @cached_property
+    def all_plans(self) -> dict[str | None, Plan]:
+        """By run. Under None is the plan of an experiment that has none of its own."""
+        shared = self._given(PlanOptions)
+        tables = {as_in_events(name): table for name, table in self.plans.items()}
+        plans: dict[str | None, Plan] = {None: Plan(**shared)}
+        for name, table in tables.items():
+            of = as_in_events(table.get("of", name))
+            first_run = tables.get(of, {})
+            inherited = {key: first_run[key] for key in _FROM_THE_FIRST_RUN if key in first_run}
+            with setting_named(f"plans.{name}", joint="."):
+                if first_run.get("of", of) != of and of != name:
+                    raise ConfigError(f'of: "{of}" is a second run. Name what the events have.')
+                own = shared | inherited | table | {"of": of}
+                if "primary" not in inherited | table and isinstance(own.get("goals"), list):
+                    # The model's primary goal gives way if the plan has not picked it.
+                    own["primary"] = (
+                        own.get("primary") if own.get("primary") in own["goals"] else None
+                    )
+                plans[name] = from_table(Plan, own)
+        return plans
+
+    def _given(self, options: type[Settings]) -> dict[str, Any]:
+        values = ((one, getattr(self, one.name)) for one in fields(options))
+        return {
+            one.name: value for one, value in values if value is not one.default and value != []
         }
-        inherited = {key: value for key, value in shared.items() if not unfit.get(key)}
-        with setting_named(f"goals.{name}", joint="."):
-            goals[name] = from_table(Goal, inherited | table)
-    return goals
-
-
-def plans_of(model: Experiment) -> dict[str | None, Plan]:
-    """By run. Under None is the plan of an experiment that has none of its own."""
-    shared = _given(model, PlanOptions)
-    tables = {as_in_events(name): table for name, table in model.plans.items()}
-    plans: dict[str | None, Plan] = {None: Plan(**shared)}
-    for name, table in tables.items():
-        of = as_in_events(table.get("of", name))
-        first_run = tables.get(of, {})
-        inherited = {key: first_run[key] for key in _FROM_THE_FIRST_RUN if key in first_run}
-        with setting_named(f"plans.{name}", joint="."):
-            if first_run.get("of", of) != of and of != name:
-                raise ConfigError(f'of: "{of}" is a second run. Name what the events have.')
-            own = shared | inherited | table | {"of": of}
-            if "primary" not in inherited | table and isinstance(own.get("goals"), list):
-                # The model's primary goal gives way if the plan has not picked it.
-                own["primary"] = own.get("primary") if own.get("primary") in own["goals"] else None
-            plans[name] = from_table(Plan, own)
-    return plans
 
 
 def parse_share(given: str | float) -> float:
@@ -407,7 +418,7 @@ def parse_share(given: str | float) -> float:
     return share
 
 
-def parse_splits(split: str | Mapping[str, Any] | None) -> dict[str | None, Weights]:
+def parse_splits(split: str | Mapping[str, Any] | None) -> dict[str | None, dict[str, float]]:
     """Shares by experiment. Under None are those for every experiment."""
     if not split:
         return {}
@@ -416,23 +427,19 @@ def parse_splits(split: str | Mapping[str, Any] | None) -> dict[str | None, Weig
     return {as_in_events(experiment): _shares(weights) for experiment, weights in split.items()}
 
 
-def run_of(plan: PlanOptions, of: str, parse_time: ParseTime) -> Run:
-    with setting_named("start"):
-        start = EARLIEST if plan.start is None else parse_time(plan.start)
-    with setting_named("end"):
-        end = LATEST if plan.end is None else parse_time(plan.end)
-        if end <= start:
-            raise ConfigError("it must be after `start`.")
-    if plan.min_duration and start + parse_duration(plan.min_duration) > end:
-        raise ConfigError("min_duration: it is longer than the time from `start` to `end`.")
-    with setting_named("phases"):
-        phases = tuple((parse_time(one.start), _shares(one.split)) for one in _phases(plan))
-        starts = [phase_start for phase_start, _ in phases]
-        if starts != sorted(set(starts)):
-            raise ConfigError("list them in order of time, each with a start of its own.")
-        if not all(start < one < end for one in starts[1:]) or any(one >= end for one in starts):
-            raise ConfigError("each must lie between `start` and `end`.")
-    return Run(of=of, start=start, end=end, phases=phases)
+def _mean_and_strength(text: str) -> tuple[float, float]:
+    spelled = "".join(text.lower().split())
+    mean, _, strength = ("0:0" if spelled == "flat" else spelled).partition(":")
+    with suppress(ValueError):
+        if (
+            abs(number_or_percent(mean)) <= _LARGEST_PRIOR
+            and 0 <= float(strength) <= _LARGEST_PRIOR
+        ):
+            return number_or_percent(mean), float(strength)
+    raise ConfigError(
+        f'"{text}" is not a prior for a count, a sum or a ratio. Write flat, or 4.2:100 for '
+        "about 4.2, worth 100 users."
+    )
 
 
 def _check_margin(margin: str | float | None, setting: str) -> None:
@@ -441,12 +448,7 @@ def _check_margin(margin: str | float | None, setting: str) -> None:
             raise ConfigError("it must be above 0.")
 
 
-def _phases(plan: PlanOptions) -> list[Phase]:
-    with setting_named("phases", joint="."):
-        return [from_table(Phase, table) for table in plan.phases]
-
-
-def _shares(split: str | Mapping[str, Any]) -> Weights:
+def _shares(split: str | Mapping[str, Any]) -> dict[str, float]:
     try:
         if isinstance(split, str):
             pairs = [part.rsplit("=", 1) for part in split.split(",")]
@@ -462,8 +464,3 @@ def _shares(split: str | Mapping[str, Any]) -> Weights:
             f'"{split}" needs two or more variants, each once, with a weight above 0.'
         )
     return {name: weight / math.fsum(weights.values()) for name, weight in weights.items()}
-
-
-def _given(model: Experiment, options: type[Settings]) -> dict[str, Any]:
-    values = ((one, getattr(model, one.name)) for one in fields(options))
-    return {one.name: value for one, value in values if value is not one.default and value != []}

@@ -75,6 +75,28 @@ class ExperimentState(msgspec.Struct, kw_only=True):
         return state
 
     @classmethod
+    def of_format_1(cls, name: str, fingerprint: dict[str, Any]) -> "ExperimentState":
+        """What it counted by. That is taken out of its fingerprint, since it may now change."""
+        goals, meanings = {}, {}
+        for setting in [key for key in fingerprint if f"{key}.within" in fingerprint]:
+            when, within = fingerprint.pop(setting), fingerprint.pop(f"{setting}.within")
+            goal = setting.removeprefix("goals.")
+            goals[goal] = Goal(when=when, within=within).rule
+            own = "goal" if goal == " and ".join(when) else setting
+            meanings[own] = {own: when}
+        fingerprint["goals"] = meanings
+        keeps_first = fingerprint.pop("crossover", None) == ["first"]
+        rules = Rules(name=name, timed=fingerprint["time"], keeps_first=keeps_first, goals=goals)
+        state = cls.first(replace(rules, goals={}))
+        for rule in goals.values():
+            state.last_kind += 1
+            state.streams.append(
+                GoalEvents(kind=state.last_kind, definition=rule.steps[0], format_1=rule)
+            )
+        state.change(rules, lambda: MAIN_READER)
+        return state
+
+    @classmethod
     def decode(cls, text: str) -> "ExperimentState":
         return msgspec.json.decode(text, type=cls)
 
@@ -100,8 +122,8 @@ class ExperimentState(msgspec.Struct, kw_only=True):
 
     def serves(self, settings: Rules) -> bool:
         """Whether the counts follow these settings. A removed goal needs no recount."""
-        served = {name: _unbound(goal) for name, goal in self.active.goals.items()}
-        kept = {name: goal for name, goal in served.items() if name in settings.goals}
+        goals = ((name, goal) for name, goal in self.active.goals.items() if name in settings.goals)
+        kept = {name: replace(goal, kinds={}, since=EARLIEST) for name, goal in goals}
         return replace(self.active, goals=kept) == settings
 
     def in_use(self) -> list[GoalEvents]:
@@ -198,28 +220,6 @@ class ExperimentState(msgspec.Struct, kw_only=True):
                 yield "end"
 
 
-def format_1_state(name: str, fingerprint: dict[str, Any]) -> ExperimentState:
-    """What format 1 counted by. That is taken out of its fingerprint, since it may now change."""
-    goals, meanings = {}, {}
-    for setting in [key for key in fingerprint if f"{key}.within" in fingerprint]:
-        when, within = fingerprint.pop(setting), fingerprint.pop(f"{setting}.within")
-        goal = setting.removeprefix("goals.")
-        goals[goal] = Goal(when=when, within=within).rule
-        own = "goal" if goal == " and ".join(when) else setting
-        meanings[own] = {own: when}
-    fingerprint["goals"] = meanings
-    keeps_first = fingerprint.pop("crossover", None) == ["first"]
-    rules = Rules(name=name, timed=fingerprint["time"], keeps_first=keeps_first, goals=goals)
-    state = ExperimentState.first(replace(rules, goals={}))
-    for rule in goals.values():
-        state.last_kind += 1
-        state.streams.append(
-            GoalEvents(kind=state.last_kind, definition=rule.steps[0], format_1=rule)
-        )
-    state.change(rules, lambda: MAIN_READER)
-    return state
-
-
 def format_1_facts(page: pl.DataFrame, kinds: dict[str, int], now: int | None) -> pl.DataFrame:
     """Format 1 kept a line for each exposure, `e`, and each conversion, `g`, that it needed.
 
@@ -232,7 +232,3 @@ def format_1_facts(page: pl.DataFrame, kinds: dict[str, int], now: int | None) -
         own = page.filter(fact=f"g\t{key}")
         facts.append(facts_of(own["key"], kind, own["time"] if now is None else now))
     return pl.concat(facts)
-
-
-def _unbound(goal: GoalRule) -> GoalRule:
-    return replace(goal, kinds={}, since=EARLIEST)

@@ -1,6 +1,6 @@
 """An experiment's count tables: what people's outcomes add to them, and the sums read back.
 
-Every key starts with the run. Each generation of counts has tables of its own.
+Each generation of counts has tables of its own.
 """
 
 from collections import defaultdict
@@ -12,14 +12,7 @@ import polars as pl
 
 from stream_bayes.buckets import DAY, order_buckets, time_buckets
 from stream_bayes.models.experiment.facts import DATED, EXPOSURE, FIRST_STREAM, KIND
-from stream_bayes.models.experiment.measures import (
-    BASE,
-    SUM_NAMES,
-    Digits,
-    Measure,
-    Sums,
-    measure_of,
-)
+from stream_bayes.models.experiment.measures import BASE, SUM_NAMES, Digits, Measure, Sums
 from stream_bayes.models.experiment.outcomes import (
     DELAY_EDGES,
     LEFT_OUT,
@@ -27,66 +20,50 @@ from stream_bayes.models.experiment.outcomes import (
     GoalOutcome,
     Outcomes,
 )
-from stream_bayes.models.experiment.rules import Rules
 from stream_bayes.models.keys import coded, group_key
 from stream_bayes.settings import MICROSECONDS
 from stream_bayes.stats.arrays import Integers
 from stream_bayes.stats.experiment.keyed import LINEAR, ONCE, Keyed
 
-ARMS = "arms"
-"""People, and those with a goal event, by run, goal, variant, phase and segment. With history."""
-SUMS = "sums"
-"""For goals that need them: Σy, Σy², Σx, Σx² and Σxy, under an arm's key. See `sum_of`.
-On a dirty log also what counting twins once would add to each, and the numbers of bad amounts."""
-KEYED = "keyed"
-"""For measures that need them: sums under an arm's key, a cluster and a bin. With history."""
-CLUSTERS = "clusters"
-"""People by run, cluster, UTC day of exposure, variant and segment."""
-USERS = "users"
-"""People by run, variant, phase and segment."""
-DAYS = "days"
-"""People by run, variant, phase and UTC day of exposure."""
-DELAYS = "delays"
-"""Conversions, or all events of a count or a sum, by run, goal, variant and edge of delay."""
-CONVERSIONS = "conversions"
-"""People by run, goal and variant, with a history of when they converted."""
-TALLIES = "tallies"
-"""By run, goal, variant, phase and tally, the sum and the sum of squares over people. A flaw has
-a second row, with `*` after its name: the sum of its products with what it is a share of."""
-SIZES = "sizes"
-"""People by run, goal, variant and the power of two of their mean amount, unless that is zero."""
-EARLY = "early"
-"""A row of TALLIES: people with an event just before their exposure, and with one then or after."""
+TABLES = {
+    # People, and those with a goal event.
+    "arms": "run goal variant phase segment",
+    # Σy, Σy², Σx, Σx² and Σxy, what counting twins once would add to each, and the bad amounts.
+    "sums": "run goal variant phase segment part",
+    "keyed": "run goal variant phase segment cluster bin part",
+    # People, by when they converted.
+    "conversions": "run goal variant",
+    # People. A day is that of the exposure, in UTC.
+    "users": "run variant phase segment",
+    "days": "run variant phase day",
+    "clusters": "run cluster day variant segment",
+    # Conversions, or all events of a count or a sum.
+    "delays": "run goal variant edge",
+    # People, by the power of two of their mean amount, unless that is zero.
+    "sizes": "run goal variant size",
+    # Sums over people: see `_tallies`.
+    "tallies": "run goal variant phase tally",
+    # Exposures, also of people who don't count.
+    "variants": "run variant",
+    # People who don't count, and under SAW_TWO all who saw two variants.
+    "excluded": "run reason",
+}
+"""The parts of each table's keys."""
+SUM_TABLES = "arms", "sums", "keyed"
+_WITH_HISTORY = *SUM_TABLES, "conversions"
+SAW_TWO = "saw two"
 FLAWS = {"bad": "events", "unreadable": "events", "twins": "events", "per_twins": "per"}
 """What each is a share of. An amount is bad if it is missing or unreadable."""
-VARIANTS = "variants"
-"""Exposures by run and variant, also of people who don't count."""
-EXCLUDED = "excluded"
-"""People who don't count, by run and reason, and under SAW_TWO all who saw two variants."""
-SAW_TWO = "saw two"
-TABLES = (
-    ARMS,
-    SUMS,
-    KEYED,
-    CLUSTERS,
-    USERS,
-    DAYS,
-    DELAYS,
-    CONVERSIONS,
-    TALLIES,
-    SIZES,
-    VARIANTS,
-    EXCLUDED,
-)
 
 MATCHED = "matched"
 """Goal events by stream and source. Facts don't hold their source, so no recount touches it."""
 DATES = "dates"
 """By kind of fact, the events that had a date and no time. No recount touches this either."""
 
-_ONCE = [ONCE + name for name in SUM_NAMES]
-PLACES = {name: at for at, name in enumerate((*SUM_NAMES, *_ONCE, "bad", "unreadable"), start=2)}
+_NAMES = *SUM_NAMES, *(ONCE + name for name in SUM_NAMES), "bad", "unreadable"
+PLACES = {name: at for at, name in enumerate(_NAMES, start=2)}
 """On the first axis of `Sums`."""
+_DAY, _QUARTER = DAY * MICROSECONDS, 900 * MICROSECONDS
 _MOST_PARTS = 3
 """A product has six digits, and a stored row holds two."""
 
@@ -96,7 +73,7 @@ def table_in(generation: int, table: str) -> str:
 
 
 def sum_of(key: str, n: int, total: int) -> tuple[str, str, int]:
-    """A row of SUMS as the arm's key, the sum's name (`y`, `yy`, `x`, `xx`, `xy`) and its part.
+    """A row of sums as the arm's key, the sum's name (`y`, `yy`, `x`, `xx`, `xy`) and its part.
 
     A row holds two digits. `y` and `x` are in millionths, and the products in their squares.
     """
@@ -105,79 +82,50 @@ def sum_of(key: str, n: int, total: int) -> tuple[str, str, int]:
 
 
 def tables_of(
-    outcomes: Outcomes, signs: Integers, rules: Rules, newest: int, generation: int
+    outcomes: Outcomes, signs: Integers, newest: int, generation: int
 ) -> dict[str, pl.DataFrame]:
     """The signed counts. `signs` is +1 or −1 for each person, and `newest` sets the buckets."""
-    arms, tables = outcomes.arms, defaultdict(list)
-    if not arms:
-        return {}
-    runs = pl.Series([group_key([arm.name]) + "\t" for arm in arms])
-    variants = pl.Series([group_key([arm.variant]) + "\t" for arm in arms])
-    segments = pl.Series([group_key(["", *arm.segment]) for arm in arms])
+    rules, tables = outcomes.rules, _Tables(outcomes)
     person, arm, events = outcomes.exposures
-    seen = np.bincount(arm, signs[person] * events, len(arms)).astype(np.int64)
-    tables[VARIANTS].append(_rows((runs + variants).str.strip_suffix("\t"), seen))
-    sign = signs[outcomes.person]
-    for code, reason in REASONS.items():
-        excluded = np.bincount(outcomes.arm, sign * (outcomes.excluded == code), len(arms))
-        tables[EXCLUDED].append(_rows(runs + reason, excluded.astype(np.int64)))
-    saw_two = np.bincount(
-        outcomes.arm, sign * outcomes.saw_two * (outcomes.excluded != LEFT_OUT), len(arms)
-    )
-    tables[EXCLUDED].append(_rows(runs + SAW_TWO, saw_two.astype(np.int64)))
-    sign *= outcomes.excluded == 0
+    _Cells(tables, arm).add("variants", signs[person] * events)
 
-    cells = _Cells(outcomes.arm, outcomes.phases(), _buckets(outcomes.time, rules.timed, newest))
-    arm, phase, bucket = cells.keys
-    run, stratum = runs.gather(arm), variants.gather(arm) + pl.Series(phase).cast(pl.String)
-    history = pl.Series("time" if rules.timed else "nth", bucket)
-    tables[USERS].append(_rows(run + stratum + segments.gather(arm), cells.sum(sign)))
+    sign, arm, phase = signs[outcomes.person], outcomes.arm, outcomes.phases()
+    when = _buckets(outcomes.time, newest) if rules.timed else order_buckets(outcomes.time)
+    cells = _Cells(tables, arm, phase=phase, when=when)
+    for code, reason in REASONS.items():
+        cells.add("excluded", sign * (outcomes.excluded == code), reason=reason)
+    cells.add("excluded", sign * outcomes.saw_two * (outcomes.excluded != LEFT_OUT), reason=SAW_TWO)
+    sign *= outcomes.excluded == 0
+    cells.add("users", sign)
     if rules.timed:
-        day = pl.Series(bucket // (DAY * MICROSECONDS)).cast(pl.String)
-        tables[DAYS].append(_rows(run + stratum + "\t" + day, cells.sum(sign)))
+        cells.add("days", sign, day=pl.col("when") // _DAY)
     if rules.cluster_kind:
-        names, codes = coded(outcomes.clusters)
-        own = _Cells(outcomes.arm, codes, outcomes.time // (DAY * MICROSECONDS) * rules.timed)
-        of, day = own.keys[0], pl.Series(own.keys[2]).cast(pl.String)
-        key = runs.gather(of) + names.gather(own.keys[1]) + "\t" + day + "\t"
-        key += (variants.str.strip_suffix("\t") + segments).gather(of)
-        tables[CLUSTERS].append(_rows(key, own.sum(sign)))
-    for name, goal in rules.goals.items():
-        outcome, counted = outcomes.goals[name], sign * (outcomes.time >= goal.since)
-        label = group_key([name]) + "\t"
-        key = run + label + stratum + segments.gather(arm)
-        converted = counted * outcome.converted
-        tables[ARMS].append(_rows(key, cells.sum(counted), cells.sum(converted), history))
-        for part, even, odd in _digit_pairs(_sums(measure_of(goal), outcome)):
-            sums = cells.sum(counted * even), cells.sum(counted * odd)
-            tables[SUMS].append(_rows(key + f"\t{part}", *sums, history))
-        if measure_of(goal).is_keyed:
-            clusters = outcomes.clusters if goal.cluster else pl.repeat("", len(sign), eager=True)
-            tables[KEYED] += _keyed(
-                measure_of(goal), outcome, counted, clusters, cells, key, history
-            )
-        tables[TALLIES] += _tallies(outcome, counted, cells, run + label + stratum)
-        if outcome.typical is not None and len(some := np.flatnonzero(outcome.typical)):
-            sizes = _Cells(outcomes.arm[some], np.frexp(outcome.typical[some])[1])
-            key = (runs + label + variants).gather(sizes.keys[0])
-            key += pl.Series(sizes.keys[1]).cast(pl.String)
-            tables[SIZES].append(_rows(key, sizes.sum(counted[some])))
-        if rules.timed and len(some := np.flatnonzero(converted)):
-            keys, (who, delay, events) = runs + label + variants, outcome.delays
-            delays = _Cells(outcomes.arm[who], _delay_edges(delay))
-            key = keys.gather(delays.keys[0]) + pl.Series(delays.keys[1]).cast(pl.String)
-            tables[DELAYS].append(_rows(key, delays.sum(counted[who] * events)))
-            when = _Cells(
-                outcomes.arm[some], _buckets(_quarter_hours(outcome.first[some]), True, newest)
-            )
-            key, time = (
-                keys.str.strip_suffix("\t").gather(when.keys[0]),
-                pl.Series("time", when.keys[1]),
-            )
-            tables[CONVERSIONS].append(_rows(key, when.sum(converted[some]), history=time))
-    return {
-        table_in(generation, table): pl.concat(parts) for table, parts in tables.items() if parts
-    }
+        day = outcomes.time // _DAY * rules.timed
+        _Cells(tables, arm, cluster=outcomes.clusters, day=day).add("clusters", sign)
+
+    for name, rule in rules.goals.items():
+        outcome, counted = outcomes.goals[name], sign * (outcomes.time >= rule.since)
+        measure, goal, converted = Measure(rule), group_key([name]), counted * outcome.converted
+        cells.add("arms", counted, converted, goal=goal)
+        for part, even, odd in _digit_pairs(_sums(measure, outcome)):
+            cells.add("sums", counted * even, counted * odd, goal=goal, part=part)
+        for tally, first, second in _tallies(outcome):
+            cells.add("tallies", counted * first, counted * second, goal=goal, tally=tally)
+        if measure.is_keyed:
+            _add_keyed(tables, outcomes, name, counted, phase=phase, when=when)
+        if outcome.typical is not None:
+            who = np.flatnonzero(outcome.typical)
+            sizes = _Cells(tables, arm[who], size=np.frexp(outcome.typical[who])[1])
+            sizes.add("sizes", counted[who], goal=goal)
+        if rules.timed:
+            who, delay, events = outcome.delays
+            edges = DELAY_EDGES[DELAY_EDGES.searchsorted(-(-delay // MICROSECONDS))]
+            _Cells(tables, arm[who], edge=edges).add("delays", counted[who] * events, goal=goal)
+            who = np.flatnonzero(converted)
+            # Steps under a quarter of an hour would only cost rows.
+            quarters = _buckets(outcome.first[who] // _QUARTER * _QUARTER + 1, newest)
+            _Cells(tables, arm[who], when=quarters).add("conversions", converted[who], goal=goal)
+    return {table_in(generation, table): pl.concat(parts) for table, parts in tables.rows.items()}
 
 
 def matched_in(facts: pl.DataFrame, source: str) -> pl.DataFrame:
@@ -191,7 +139,7 @@ def dates_in(facts: pl.DataFrame, exposures: int) -> pl.DataFrame:
     """What new facts add to DATES, of which so many are exposures with no time."""
     is_dated = (KIND >= FIRST_STREAM) & pl.col("detail").str.contains(f"^[^\t]*{DATED}")
     kinds = dict(facts.filter(is_dated).group_by("kind").len().rows()) | {EXPOSURE: exposures}
-    return _rows(pl.Series([*map(str, kinds)]), np.array([*kinds.values()]))
+    return pl.DataFrame({"key": [*map(str, kinds)], "n": [*kinds.values()], "total": 0})
 
 
 def no_sums(*shape: int) -> Sums:
@@ -228,95 +176,96 @@ def by_key(*frames: pl.DataFrame) -> dict[str, Sequence[Any]]:
     return dict(found)
 
 
+class _Tables:
+    def __init__(self, outcomes: Outcomes) -> None:
+        self.axis = "time" if outcomes.rules.timed else "nth"
+        self.rows: dict[str, list[pl.DataFrame]] = defaultdict(list)
+        labels = [
+            (
+                group_key([arm.name]),
+                group_key([arm.variant]),
+                group_key(arm.segment) if arm.segment else None,
+            )
+            for arm in outcomes.arms
+        ]
+        self.arms = pl.DataFrame(
+            labels, dict.fromkeys(("run", "variant", "segment"), pl.String), orient="row"
+        )
+
+
 class _Cells:
-    """Rows grouped by equal keys, for exact sums."""
+    """People grouped by their arm and further parts of a key, for exact sums."""
 
-    def __init__(self, *keys: Integers) -> None:
-        self._order = np.lexsort(keys)
-        ordered = np.array(keys)[:, self._order]
-        is_first = np.append(True, np.diff(ordered).any(axis=0))[: len(self._order)]
-        self._firsts = np.flatnonzero(is_first)
-        self.keys = ordered[:, self._firsts]
+    def __init__(self, tables: _Tables, arm: Integers, **parts: Any) -> None:
+        numbers = [coded(one)[1] if isinstance(one, pl.Series) else one for one in parts.values()]
+        order = np.lexsort([arm, *numbers])
+        is_first = np.append(True, np.diff([one[order] for one in (arm, *numbers)]).any(axis=0))
+        self._tables, self._order, self._firsts = (
+            tables,
+            order,
+            np.flatnonzero(is_first[: len(arm)]),
+        )
+        examples = order[self._firsts]
+        own = {name: pl.Series(part[examples]) for name, part in parts.items()}
+        self._cells = tables.arms[arm[examples]].with_columns(**own)
 
-    def places(self) -> Integers:
-        """Each row's cell."""
-        places = np.empty_like(self._order)
-        places[self._order] = self._firsts.searchsorted(np.arange(len(places)), "right") - 1
-        return places
+    def add(self, table: str, n: Integers, total: Integers | None = None, **parts: Any) -> None:
+        """`n` and `total` are each person's, and `parts` the rest of the key."""
+        total = 0 * n if total is None else total
+        if not (n.any() or total.any()):
+            return
+        n, total = (np.add.reduceat(one[self._order], self._firsts) for one in (n, total))
+        given = {name: pl.lit(one) if isinstance(one, str) else one for name, one in parts.items()}
+        key = [given.get(name, name) for name in TABLES[table].split()]
+        columns: dict[str, Any] = {
+            "key": pl.concat_str(key, separator="\t", ignore_nulls=True),
+            "n": n,
+            "total": total,
+        }
+        if table in _WITH_HISTORY:
+            columns[self._tables.axis] = pl.col("when")
+        self._tables.rows[table].append(
+            self._cells.select(**columns).filter((n != 0) | (total != 0))
+        )
 
-    def sum(self, values: Integers) -> Integers:
-        return np.add.reduceat(values[self._order], self._firsts)
+
+def _add_keyed(
+    tables: _Tables, outcomes: Outcomes, name: str, sign: Integers, **parts: Any
+) -> None:
+    measure, outcome = Measure(outcomes.rules.goals[name]), outcomes.goals[name]
+    clusters = outcomes.clusters if measure.rule.cluster else pl.repeat("", len(sign), eager=True)
+    goal, is_alone = group_key([name]), (clusters == "").to_numpy()
+    versions = [("", outcome.measured, sign)]
+    if outcome.without_twins:
+        versions += [(ONCE, outcome.without_twins, sign), (ONCE, outcome.measured, -sign)]
+    for prefix, measured, signs in versions:
+        who, bins, sums = measure.binned(measured)
+        own = {key: part[who] for key, part in parts.items()}
+        cells = _Cells(tables, outcomes.arm[who], **own, cluster=clusters[who], bin=bins)
+        for part, even, odd in _digit_pairs(sums):
+            weight = (signs if part[:-1] in LINEAR else signs * is_alone)[who]
+            cells.add("keyed", weight * even, weight * odd, goal=goal, part=prefix + part)
 
 
-def _buckets(times: Integers, timed: bool, newest: int) -> Integers:
+def _buckets(times: Integers, newest: int) -> Integers:
     """One time that stands for each bucket, so that rows are summed before their keys are built."""
-    if not timed:
-        return order_buckets(times)
     starts, widths = time_buckets(times, newest)
     return starts * MICROSECONDS + (widths > 0)
 
 
-def _delay_edges(delays: Integers) -> Integers:
-    edges: Integers = DELAY_EDGES[DELAY_EDGES.searchsorted(-(-delays // MICROSECONDS))]
-    return edges
-
-
-def _quarter_hours(times: Integers) -> Integers:
-    """A time early in each one's quarter of an hour. Finer steps would only cost rows."""
-    return times - times % (900 * MICROSECONDS) + 1
-
-
-def _tallies(
-    outcome: GoalOutcome, sign: Integers, cells: _Cells, keys: pl.Series
-) -> Iterator[pl.DataFrame]:
-    early, either = outcome.early, outcome.early | outcome.converted
-    yield _rows(keys + f"\t{EARLY}", cells.sum(sign * early), cells.sum(sign * either))
-    for tally, own in outcome.tallies.items():
-        sums = {tally: (own, own**2)}
-        if tally in FLAWS:
-            sums[f"{tally}*"] = own * outcome.tallies[FLAWS[tally]], 0 * own
-        for name, pair in sums.items():
-            yield _rows(keys + f"\t{name}", cells.sum(sign * pair[0]), cells.sum(sign * pair[1]))
-
-
-def _keyed(
-    measure: Measure,
-    outcome: GoalOutcome,
-    sign: Integers,
-    clusters: pl.Series,
-    cells: _Cells,
-    keys: pl.Series,
-    history: pl.Series,
-) -> Iterator[pl.DataFrame]:
-    """`keys` and `history` are the cells'."""
-    versions = [("", outcome.measured, sign)]
-    if outcome.without_twins:
-        versions += [(ONCE, outcome.without_twins, sign), (ONCE, outcome.measured, -sign)]
-    (names, codes), places, is_alone = coded(clusters), cells.places(), (clusters == "").to_numpy()
-    for prefix, measured, signs in versions:
-        who, bins, sums = measure.binned(measured)
-        if not len(who):
-            continue
-        own = _Cells(places[who], codes[who], bins)
-        cell, cluster, bin_ = own.keys
-        key = (
-            keys.gather(cell)
-            + "\t"
-            + names.gather(cluster)
-            + "\t"
-            + pl.Series(bin_).cast(pl.String)
-        )
-        for part, even, odd in _digit_pairs(sums):
-            weight = (signs if part[:-1] in LINEAR else signs * is_alone)[who]
-            pair = own.sum(weight * even), own.sum(weight * odd)
-            rows = _rows(key + f"\t{prefix}{part}", *pair, history.gather(cell))
-            yield rows.filter((pair[0] != 0) | (pair[1] != 0))
+def _tallies(outcome: GoalOutcome) -> Iterator[tuple[str, Any, Any]]:
+    """Each count of events with its square, and under `*` a flaw's product with its whole."""
+    yield "early", outcome.early, outcome.early | outcome.converted
+    for name, events in outcome.tallies.items():
+        yield name, events, events**2
+        if name in FLAWS:
+            yield f"{name}*", events * outcome.tallies[FLAWS[name]], 0
 
 
 def _sums(measure: Measure, outcome: GoalOutcome) -> dict[str, Digits]:
-    sums = measure.sums(*outcome.measured[:2])
+    sums = measure.sums(outcome.measured)
     if outcome.without_twins:
-        for name, once in measure.sums(*outcome.without_twins[:2]).items():
+        for name, once in measure.sums(outcome.without_twins).items():
             sums[ONCE + name] = [a - b for a, b in zip(once, sums[name], strict=True)]
     return sums | {name: [own] for name, own in outcome.tallies.items() if name in PLACES}
 
@@ -327,10 +276,3 @@ def _digit_pairs(sums: dict[str, Digits]) -> Iterator[tuple[str, Integers, Integ
         for place, (even, odd) in enumerate(zip(padded[::2], padded[1::2], strict=False)):
             if even.any() or odd.any():
                 yield f"{name}{place}", even, odd
-
-
-def _rows(
-    key: pl.Series, n: Integers, total: Integers | None = None, history: pl.Series | None = None
-) -> pl.DataFrame:
-    columns = {"key": key, "n": n, "total": 0 * n if total is None else total}
-    return pl.DataFrame(columns if history is None else columns | {history.name: history})

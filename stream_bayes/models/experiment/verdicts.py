@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
+from stream_bayes.models.experiment.duration import Progress
 from stream_bayes.models.experiment.figures import ExperimentRow, Verdict, segment_name
-from stream_bayes.models.experiment.measures import MEASURES, SAME_OUTCOME, Measure
+from stream_bayes.models.experiment.measures import Measure
 from stream_bayes.models.experiment.settings import Better, Goal
 from stream_bayes.models.rate_rows import by_row, nullable
 from stream_bayes.report import Group
 from stream_bayes.settings import LATEST, MICROSECONDS, format_duration
 from stream_bayes.stats.arrays import Floats, ratio
 from stream_bayes.stats.compare import Comparison, compare_betas, compare_discrete
-from stream_bayes.stats.experiment import evidence, normal
-from stream_bayes.stats.experiment.evidence import Contrast, Moments
-from stream_bayes.stats.experiment.normal import compare_normals
+from stream_bayes.stats.experiment import evidence
+from stream_bayes.stats.experiment.evidence import Contrast, MeanPrior, Moments, compare_normals
 from stream_bayes.stats.priors import BetaPrior, Prior, arms_prior
 
 _NO_CHANCES = dict.fromkeys(("chance_to_beat_control", "chance_best", "expected_loss"))
@@ -49,7 +49,7 @@ class ArmComparison(NamedTuple):
     margin: float | None = None
     """The plan's, in place of the goal's."""
     cap: float | None = None
-    goals: int | None = None
+    goals: int = 1
     """How many the plan is judged on."""
 
     def is_judged(self, place: int) -> bool:
@@ -95,8 +95,6 @@ def threshold_of(
 
 def pooled_lift_scale(arms: GoalArms) -> float | None:
     """The lift's prior, fitted to a goal's experiments. None while they are too few."""
-    if not arms.arm_comparisons:
-        return None
     found = arms.against_control(arms.mature)
     is_judged = [
         comparison.is_judged(place) and not comparison.blocked
@@ -106,28 +104,27 @@ def pooled_lift_scale(arms: GoalArms) -> float | None:
     usable = np.isfinite(found.log_lift + found.log_lift_variance) & is_judged
     if usable.sum() < _COMPARISONS_TO_POOL:
         return None
-    return normal.fit_lift_scale(found.log_lift[usable], found.log_lift_variance[usable])
+    return evidence.fit_lift_scale(found.log_lift[usable], found.log_lift_variance[usable])
 
 
 def analyze(
     arms: GoalArms,
     goal: Goal,
-    prior: Prior | None = None,
-    goals: int = 1,
+    prior: Prior | MeanPrior | None = None,
     lift_scale: float | None = None,
     *,
     with_chances: bool = True,
 ) -> list[list[ExperimentRow]]:
-    """Each comparison's rows, as yet without sentences. `prior` is for a rate."""
+    """Each comparison's rows, as yet without sentences. With no `prior`, it is fitted."""
     everyone, mature = arms.everyone.merged(), arms.mature.merged()
-    standing = _own_figures(arms, everyone, goal, prior)
+    standing = _own_figures(arms, everyone, prior)
     found = arms.against_control(arms.mature)
-    against = _against_control(arms, found, goal, goals, lift_scale or goal.expected_lift)
+    against = _against_control(arms, found, goal, lift_scale or goal.expected_lift)
     rows: list[list[ExperimentRow]] = []
     spreads = nullable({"sd": np.sqrt(arms.measure.level(mature)[1] + 0 * mature.var_y)})["sd"]
     posteriors, is_normal = standing, arms.measure.has_sums or arms.measure.is_keyed
     if with_chances and not is_normal and (everyone.n != mature.n).any():
-        posteriors = _own_figures(arms, mature, goal, prior)
+        posteriors = _own_figures(arms, mature, prior)
     for comparison, span, compared in arms.spans():
         # They take most of the time, and no decision rests on them.
         if not with_chances or comparison.blocked:
@@ -181,13 +178,9 @@ def analyze(
 
 
 def verdict_sentence(
-    row: ExperimentRow, control: ExperimentRow, *, small: float, is_over: bool, is_cut_off: bool
+    row: ExperimentRow, control: ExperimentRow, small: float, progress: Progress
 ) -> str:
-    """Plain text, for a reader who is no statistician.
-
-    `small` is the lift under which an effect hardly matters. `is_cut_off` says that the plan's
-    end, and not the watermark, limits who is mature.
-    """
+    """For a reader who is no statistician. Under the lift `small`, an effect hardly matters."""
     arm, base = row.group["variant"], control.group["variant"]
     among = f" for {segment}" if (segment := segment_name(row.group)) else ""
     nobody_converted = not (row.successes or control.successes)
@@ -196,7 +189,7 @@ def verdict_sentence(
         return f"No verdict on {arm}{among}: a check has failed, so a difference may be bias{also}."
     among = row.window + among
     opening = f"Too early to tell {arm} from {base}{among}:"
-    if is_over:
+    if progress.is_over:
         opening = f"The test could not tell {arm} from {base}{among}:"
     if row.harmful and row.verdict == "undecided":
         return f"{arm} does far worse than {base}{among}: {row.effect}."
@@ -205,7 +198,7 @@ def verdict_sentence(
     if nobody_converted:
         return f"{opening} nobody has converted."
     if row.difference is None:
-        return f"{opening} {_why_no_difference(row, control, is_cut_off)}"
+        return f"{opening} {_why_no_difference(row, control, progress.ended and not row.within)}"
     return _with_difference(row, base, among, opening, small)
 
 
@@ -246,18 +239,17 @@ def _rank_winners(rows: Sequence[ExperimentRow], measure: Measure, mature: Momen
 
 
 def _own_figures(
-    arms: GoalArms, whole: Moments, goal: Goal, prior: Prior | None
+    arms: GoalArms, whole: Moments, prior: Prior | MeanPrior | None
 ) -> list[dict[str, Any]]:
-    def fitted() -> BetaPrior:
+    if prior is None:
         priors = [arms_prior(whole.successes[at], whole.n[at]) for _, _, at in arms.spans()]
         alpha, beta = [own.alpha for own in priors], [own.beta for own in priors]
-        return BetaPrior(arms.per_arm(alpha), arms.per_arm(beta), fitted=True)
-
-    return arms.measure.figures(whole, goal.mean_prior, lambda: prior or fitted())
+        prior = BetaPrior(arms.per_arm(alpha), arms.per_arm(beta), fitted=True)
+    return arms.measure.figures(whole, prior)
 
 
 def _against_control(
-    arms: GoalArms, found: Contrast, goal: Goal, goals: int, lift_scale: float
+    arms: GoalArms, found: Contrast, goal: Goal, lift_scale: float
 ) -> list[dict[str, Any]]:
     thresholds = [
         threshold_of(comparison, found.at(span), arms.mature.n[compared].sum(), goal.expected_lift)
@@ -287,11 +279,8 @@ def _against_control(
         "relative_high": ratio(high, np.abs(found.baseline)),
         "variance_left": found.variance_left * (1 if arms.measure.rule.is_adjusted else np.nan),
     }
-    columns |= normal.lift_posterior(found.log_lift, found.log_lift_variance, lift_scale)._asdict()
-    bars = [
-        evidence.log_threshold(own.comparisons * (own.goals or goals))
-        for own in arms.arm_comparisons
-    ]
+    columns |= evidence.lift_posterior(found.log_lift, found.log_lift_variance, lift_scale)
+    bars = [evidence.log_threshold(own.comparisons * own.goals) for own in arms.arm_comparisons]
 
     def is_harmful(among: Contrast) -> Any:
         bar, higher_is_better = arms.per_arm(bars), goal.better == "higher"
@@ -377,7 +366,7 @@ def _with_difference(
         )
     if (row.possible_low, row.possible_high) != (row.difference_low, row.difference_high):
         return f"{opening} there are too few {'mature ' if row.waiting else ''}users."
-    span += MEASURES[row.measure].unit
+    span += row.unit
     if row.relative_low is not None and row.relative_high is not None:
         largest = max(-row.relative_low, row.relative_high)
         if largest < small and not row.early_warning:
@@ -397,9 +386,9 @@ def _why_no_interval(row: ExperimentRow) -> str:
     if row.mature_sd is None and row.measure != "ratio":
         return "too few clusters make up most of the users."
     # Equal outcomes can leave a difference of a few bits.
-    if not (row.mature_sd or abs(row.lift or 0) > 1e-9):
-        return SAME_OUTCOME
-    return MEASURES[row.measure].why_no_interval
+    if row.measure == "ratio" and (row.mature_sd or abs(row.lift or 0) > 1e-9):
+        return "too few users make up most of what it is divided by."
+    return "the mature users all have the same outcome."
 
 
 def _why_no_difference(row: ExperimentRow, control: ExperimentRow, is_cut_off: bool) -> str:
@@ -407,7 +396,10 @@ def _why_no_difference(row: ExperimentRow, control: ExperimentRow, is_cut_off: b
         empty = (control if row.trials else row).group["variant"]
         return f"{empty} has no users, so nobody has converted there."
     if row.mature_trials and control.mature_trials:
-        return MEASURES[row.measure].why_no_difference
+        return {
+            "ratio": "one arm has nothing to divide by.",
+            "quantile": "too few users have events on both sides of that quantile.",
+        }.get(row.measure, "they have mature users in no phase together.")
     arriving = "Set within for the goal, such as 7d, to compare what happens in that time."
     if row.wait is None:
         return (

@@ -1,4 +1,4 @@
-"""From arms' sums to their difference, and its always-valid tests. See docs/maths.md.
+"""From arms' sums to their difference, its tests and normal posteriors. See docs/maths.md.
 
 Rates, means, ratios and CUPED take one route. The last axis of an array of sums is the phase.
 """
@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.polynomial import legendre
 from numpy.typing import NDArray
-from scipy.special import betaln, gammaln, logsumexp, ndtr, xlogy
+from scipy.special import betaln, gammaln, logsumexp, ndtr, ndtri, stdtrit, xlogy
 
 from stream_bayes.stats.arrays import Floats, ratio
+from stream_bayes.stats.beta import TAIL, Estimates, Influence, prior_weight, trials_to_fade
+from stream_bayes.stats.compare import Comparison
 
 _ROUNDING = 1e-12
 """A variance under this share of its terms is what rounding left of zero."""
@@ -23,7 +25,9 @@ _LEAST_SCALE = 0.2
 """In standard deviations. A mean near zero says nothing of how large an effect to expect."""
 FALSE_WINNER_RATE = 0.05
 POWER = 0.8
+SPLIT_ALARM = np.log(1_000)
 _NODES, _WEIGHTS = legendre.leggauss(96)
+_PIECE_NODES, _PIECE_WEIGHTS = legendre.leggauss(12)
 
 
 class Moments(NamedTuple):
@@ -74,9 +78,6 @@ class Moments(NamedTuple):
     def at(self, index: Any) -> "Moments":
         return self.apply(lambda column: column[index])
 
-    def where(self, mask: Any, other: "Moments") -> "Moments":
-        return Moments(*(np.where(mask, *pair) for pair in zip(self, other, strict=True)))
-
     def merged(self) -> "Moments":
         """All those along the last axis, as one group."""
         whole = self.apply(lambda column: column.sum(axis=-1))
@@ -116,10 +117,6 @@ class Contrast(NamedTuple):
     """NaN unless both means are positive."""
     log_lift_variance: Floats
     """NaN wherever `variance` is."""
-
-    @property
-    def lift(self) -> Floats:
-        return ratio(self.difference, np.abs(self.baseline))
 
     def at(self, index: Any) -> "Contrast":
         return Contrast(*(column[index] for column in self))
@@ -205,9 +202,6 @@ def _contrast(
     )
 
 
-SPLIT_ALARM = np.log(1_000)
-
-
 class Evidence(NamedTuple):
     """An arm against its control. The interval is NaN until there is data."""
 
@@ -232,7 +226,7 @@ def msprt(found: Contrast, expected_lift: float, threshold: float | Floats) -> E
         difference=difference,
         difference_low=difference - margin,
         difference_high=difference + margin,
-        lift=found.lift,
+        lift=ratio(difference, np.abs(found.baseline)),
         log_evidence=np.nan_to_num(log_evidence, nan=0.0),
     )
 
@@ -329,6 +323,77 @@ def users_needed(difference: float, variance: float, comparisons: int) -> int:
     # The chance that a Brownian motion with this drift has reached c by time 1.
     drift = _root(lambda z: ndtr(z - c) + math.exp(2 * z * c) * ndtr(-z - c) - POWER)
     return math.ceil(variance * (drift / difference) ** 2)
+
+
+class MeanPrior(NamedTuple):
+    """About `mean`, and worth `strength` users. By default it is flat."""
+
+    mean: float = 0.0
+    strength: float = 0.0
+
+
+def mean_posterior(
+    prior: MeanPrior, mle: Floats, variance: Floats, users: Floats
+) -> tuple[Estimates, Influence]:
+    """`variance` is one user's, as measured. The interval is Student's, so it needs two users."""
+    n, unknown = np.where(np.isnan(mle), 0, users), np.full_like(users, np.nan)
+    weight = prior_weight(prior.strength, n)
+    peak = weight * prior.mean + (1 - weight) * np.nan_to_num(mle)
+    freedom = np.where((n > 1) & (variance > 0), n - 1, np.nan)
+    reach = stdtrit(freedom, 1 - TAIL) * np.sqrt(variance * n / freedom / (prior.strength + n))
+    spread = np.sqrt(variance * ratio(users + prior.strength, users * prior.strength))
+    return Estimates(mle, peak, peak, peak - reach, peak + reach, weight), Influence(
+        prior_rate=np.full_like(users, prior.mean) if prior.strength else unknown,
+        prior_pull=peak - mle,
+        trials_to_fade=trials_to_fade(prior.strength, users),
+        prior_conflict=2 * ndtr(-ratio(np.abs(mle - prior.mean), spread)),
+        empirical_risk=unknown,
+        penalty=unknown,
+    )
+
+
+def lift_posterior(log_lift: Floats, variance: Floats, scale: float) -> dict[str, Floats]:
+    """Under the prior N(0, scale²) on the log of the arm's mean over the control's.
+
+    >>> found = lift_posterior(np.log([1.21]), np.array([0.01]), scale=0.1)
+    >>> found["lift_map"].round(3), found["lift_prior_weight"].round(3)
+    (array([0.1]), array([0.5]))
+    """
+    weight = variance / (scale**2 + variance)
+    peak, reach = (1 - weight) * log_lift, ndtri(1 - TAIL) * scale * np.sqrt(weight)
+    conflict = 2 * ndtr(-np.abs(log_lift) / np.sqrt(scale**2 + variance))
+    with np.errstate(over="ignore"):
+        lifts = {"lift_map": peak, "lift_low": peak - reach, "lift_high": peak + reach}
+        lifts = {name: np.expm1(logs) for name, logs in lifts.items()}
+    return lifts | {"lift_prior_weight": weight, "lift_prior_conflict": conflict}
+
+
+def fit_lift_scale(log_lift: Floats, variance: Floats) -> float:
+    """The scale under which these lifts are most likely. A grid, since there can be two peaks."""
+    low, high = 1e-3, 10.0
+    for _ in range(4):
+        scales = np.geomspace(low, high, 41)
+        spread = scales[:, None] ** 2 + variance
+        best = int((np.log(spread) + log_lift**2 / spread).sum(axis=1).argmin())
+        low, high = scales[max(best - 1, 0)], scales[min(best + 1, len(scales) - 1)]
+    return float(scales[best])
+
+
+def compare_normals(mean: Floats, variance: Floats) -> Comparison:
+    """Compare independent normal arms, where higher is better. The first is the control."""
+    mean, spread = mean[:, None], np.sqrt(variance)[:, None]
+    edges = np.sort(mean + spread * np.linspace(-9, 9, 10), axis=None)
+    half_width = np.diff(edges)[:, None] / 2
+    nodes = (edges[:-1, None] + half_width * (_PIECE_NODES + 1)).ravel()
+    z = (nodes - mean) / spread
+    mass = np.exp(-np.minimum(z**2, 600) / 2) * (half_width * _PIECE_WEIGHTS).ravel()
+    below = np.maximum(ndtr(z), 1e-100)
+    leads = mass / mass.sum(axis=1, keepdims=True) * below.prod(axis=0) / below
+    return Comparison(
+        chance_to_beat_first=ndtr((mean - mean[0]) / np.hypot(spread, spread[0])).ravel(),
+        chance_best=leads.sum(axis=1).clip(0, 1),
+        expected_loss=(leads * (nodes - mean[..., None])).sum(axis=(1, 2)).clip(0),
+    )
 
 
 def _g(found: Contrast, expected_lift: float) -> Floats:

@@ -184,34 +184,30 @@ class Distributions(Moments):
     """The moments of people's numbers of events, with a histogram of those events' values."""
 
     histograms: NDArray[Any]
+    share: float
+    unit: int
 
     @classmethod
-    def of(cls, moments: Moments, histograms: Any) -> "Distributions":
+    def of(cls, moments: Moments, histograms: Any, share: float, unit: int) -> "Distributions":
+        """For the quantile at `share`, of values in which `unit` stands for 1."""
         found = cls(*moments)
-        found.histograms = np.asarray(histograms)
+        found.histograms, found.share, found.unit = np.asarray(histograms), share, unit
         return found
 
     def apply(self, change: Callable[[Floats], Floats]) -> Moments:
-        return self.of(super().apply(change), change(self.histograms))
+        return self.of(super().apply(change), change(self.histograms), self.share, self.unit)
 
     def merged(self) -> Moments:
-        return self.of(Moments(*self).merged(), self.histograms.sum(axis=-1))
+        return self.of(Moments(*self).merged(), self.histograms.sum(axis=-1), self.share, self.unit)
 
-    def where(self, mask: Any, other: Any) -> Moments:
-        return self.of(
-            super().where(mask, other), np.where(mask, self.histograms, other.histograms)
-        )
-
-    def level(self, share: float, unit: int) -> tuple[Floats, Floats]:
+    def level(self) -> tuple[Floats, Floats]:
         """Each quantile, and its variance for one person."""
-        each = np.vectorize(lambda one: one.level(share), otypes=[float, float])
+        each = np.vectorize(lambda one: one.level(self.share), otypes=[float, float])
         value, variance = each(self.histograms)
-        return np.trunc(value) / unit, variance * self.n / unit**2
+        return np.trunc(value) / self.unit, variance * self.n / self.unit**2
 
 
-def quantile_contrast(
-    control: Distributions, arm: Distributions, share: float, unit: int
-) -> Contrast:
+def quantile_contrast(control: Distributions, arm: Distributions) -> Contrast:
     """It is never further from zero, in standard errors, than the two arms' shares of events
     under their pooled quantile are from each other, so that ratio bounds every verdict."""
 
@@ -222,10 +218,10 @@ def quantile_contrast(
         return Moments(n, n, n * level, 0 * n, variance, 0 * n, 0 * n)
 
     def shares(a: Histogram, b: Histogram) -> tuple[float, ...]:
-        pooled = (a + b).quantile(share)
+        pooled = (a + b).quantile(control.share)
         return *a.share_under(pooled), *b.share_under(pooled)
 
-    a, b = (as_means(side.n, *side.level(share, unit)) for side in (control, arm))
+    a, b = (as_means(side.n, *side.level()) for side in (control, arm))
     found = mean_contrast(a, b)
     under = np.vectorize(shares, otypes=[float] * 4)(control.histograms, arm.histograms)
     bound = mean_contrast(

@@ -10,7 +10,7 @@ from rich.console import Console
 
 from stream_bayes import ConfigError, Experiment, Updater
 from stream_bayes.outputs.table import ReportTables
-from stream_bayes.stats.experiment import evidence, normal
+from stream_bayes.stats.experiment import evidence
 from tests.models.experiment.test_verdicts import report, updater_of, users
 
 GOALS = {"won": "won", "refund": {"when": "refund", "better": "lower"}}
@@ -121,7 +121,7 @@ def test_the_fit_finds_the_spread_of_true_lifts(scale):
     random = np.random.default_rng(0)
     variance = random.uniform(0.01, 0.05, 5_000) ** 2
     measured = random.normal(0, np.sqrt(scale**2 + variance))
-    assert normal.fit_lift_scale(measured, variance) == pytest.approx(scale, rel=0.07)
+    assert evidence.fit_lift_scale(measured, variance) == pytest.approx(scale, rel=0.07)
 
 
 def test_no_interval_is_shown_past_what_is_possible():

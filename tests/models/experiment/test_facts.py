@@ -9,7 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from stream_bayes import Experiment, Updater
-from stream_bayes.models.experiment.tables import SUMS, sum_of, table_in
+from stream_bayes.models.experiment.tables import sum_of, table_in
 from stream_bayes.models.keys import split_key
 from stream_bayes.store.counts import StoredCounts
 from stream_bayes.store.keyed import StoredFacts
@@ -43,7 +43,7 @@ def exported(updater, model="m"):
 
 def stored_sums(updater):
     committer, sums = updater._committer, Counter()
-    table = table_in(committer.runtimes["m"].state.generation, SUMS)
+    table = table_in(committer.runtimes["m"].state.generation, "sums")
     with updater._database.reading() as connection:
         for row in StoredCounts(connection, committer.ids["m"]).totals(table).rows():
             arm, name, part = sum_of(*row)

@@ -7,7 +7,7 @@ import pytest
 import tea_tasting as tt
 
 from stream_bayes import ConfigError, Experiment, Updater
-from stream_bayes.models.experiment.measures import Measured, Values, digits_of, measure_of
+from stream_bayes.models.experiment.measures import Measure, Measured, Values, digits_of
 from stream_bayes.models.experiment.rules import GoalRule
 from stream_bayes.models.experiment.tables import no_sums
 from stream_bayes.stats.experiment import evidence
@@ -150,12 +150,12 @@ def test_what_makes_no_sense_is_refused(settings, message):
 
 def names_a_winner(rule, chance, people, looks=8):
     """One A/A test, watched as it grows. `people` gives a look's values, clusters and owners."""
-    measure, sums = measure_of(rule), no_sums(2, looks, 1)
+    measure, sums = Measure(rule), no_sums(2, looks, 1)
     for arm, look in np.ndindex(2, looks):
         values, clusters, who = people(chance)
         amounts = np.rint(values * 1e6).astype(np.int64)
         y = np.bincount(who, amounts, len(clusters)).astype(np.int64)
-        facts = Values(who, bins_of(amounts), np.ones_like(who), amounts)
+        facts = rule.quantile and Values(who, bins_of(amounts), np.ones_like(who), amounts)
         who, bins, added = measure.binned(Measured(digits_of(0 * y, y), None, facts))
         keyed = Keyed()
         for name, digits in added.items():

@@ -5,7 +5,9 @@ import polars as pl
 import pytest
 
 from stream_bayes import ConfigError
-from stream_bayes.models.experiment.decisions import Progress, decide
+from stream_bayes.models.experiment.decisions import decide
+from stream_bayes.models.experiment.duration import Progress
+from stream_bayes.models.experiment.measures import Measure
 from stream_bayes.models.experiment.settings import Goal
 from stream_bayes.models.experiment.verdicts import ArmComparison, GoalArms, analyze
 from stream_bayes.stats.experiment.evidence import Moments
@@ -54,7 +56,7 @@ def test_no_worse_seldom_ships_where_the_harm_is_the_margin(better, margin):
     groups = [{"experiment": "e", "goal": "g", "variant": name} for name in "AB"]
     own = ArmComparison(groups, 2, True, 1, is_guardrail=True, planned_users=looks * step)
     goal = Goal(when="any", better=better, margin=margin)
-    judged = GoalArms(goal.measure, [own] * tests * looks, arms, arms)
+    judged = GoalArms(Measure(goal.rule), [own] * tests * looks, arms, arms)
     ships = [
         decide(rows, "g", Progress(), aim="no_worse").decision == "ship"
         for rows in analyze(judged, goal, with_chances=False)

@@ -1,0 +1,268 @@
+"""How long an experiment takes: a goal's wait, the pace of its users, and the size that it needs.
+
+Only mature users are compared: those exposed at least a goal's wait before the watermark. A variant
+that only makes people convert sooner looks better while their windows are open.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from stream_bayes.buckets import DAY
+from stream_bayes.errors import ConfigError, some_of
+from stream_bayes.models.experiment import tables
+from stream_bayes.models.experiment.facts import EXPOSURE
+from stream_bayes.models.experiment.rules import GoalRule
+from stream_bayes.models.keys import split_key
+from stream_bayes.models.operator import ReportOptions
+from stream_bayes.report import Curve, Group
+from stream_bayes.settings import LATEST, MICROSECONDS, parse_duration
+from stream_bayes.stats.arrays import Floats, Integers
+from stream_bayes.stats.experiment import evidence
+from stream_bayes.store.snapshot import Counts
+
+if TYPE_CHECKING:
+    from stream_bayes.models.experiment.figures import ExperimentStatus
+    from stream_bayes.models.experiment.report import ExperimentReport
+
+_LEAST_WAIT_FOR_NONE = 7 * DAY
+_WAIT_PER_DELAY, _DELAY_QUANTILE = 4, 0.95
+_DAYS_WORTH_ROUNDING = 3
+_DAY = DAY * MICROSECONDS
+_PACE_OVER, _FURTHEST = 7 * _DAY, 3_650 * _DAY
+_DATED_SHARE = 0.01
+_MOST_USERS, _FEWEST_CONVERSIONS = 10**12, 10
+
+
+def wait_of(
+    arms: Sequence[Mapping[int, int]], within: int | None, after: int = 0, *, decides: bool = True
+) -> int:
+    """A goal's wait in microseconds, or LATEST.
+
+    `arms` has conversions by their delay in seconds, with the control's first.
+    """
+    if not after and any(arms) and not any(any(delays) for delays in arms):
+        return 0
+    if within is not None:
+        return within
+    if decides and not any(arms[:1]):
+        return LATEST
+    waits = (
+        _WAIT_PER_DELAY * quantile_of(one, _DELAY_QUANTILE) if one else _LEAST_WAIT_FOR_NONE
+        for one in arms
+    )
+    return after + max(waits, default=0) * MICROSECONDS
+
+
+def quantile_of(histogram: Mapping[int, int], share: float) -> int:
+    edges = sorted(histogram)
+    so_far = np.cumsum([histogram[edge] for edge in edges])
+    return edges[int(so_far.searchsorted(share * so_far[-1]))]
+
+
+class Maturity:
+    """What has come of one goal's events, over all runs."""
+
+    def __init__(self, goal: GoalRule, counts: Counts, options: ReportOptions, exposures: int):
+        self._goal, self._watermarks = goal, options.watermarks
+        steps, self._matched = {str(goal.kinds[step]) for step in goal.steps}, Counter[str]()
+        self.sources: set[str | None] = set()
+        for key, events in counts.counters(tables.MATCHED).items():
+            kind, *source = split_key(key)
+            self._matched[str(kind)] += events
+            self.sources.update(source if kind in steps else ())
+        own = self.sources.intersection(self._watermarks) or self._watermarks
+        times = [time for source, time in self._watermarks.items() if source in own]
+        known = [time for time in times if time is not None]
+        self.watermark = min(known) if known and known == times else None
+        """How far the goal's sources are complete. None while one of them has no watermark."""
+        dated = counts.counters(tables.DATES)
+        totals = {kind: self._matched[kind] for kind in steps} | {str(EXPOSURE): exposures}
+        self.has_dates = any(
+            dated.get(kind, 0) > _DATED_SHARE * max(n, 1) for kind, n in totals.items()
+        )
+        """Whether more than a few of its events, or of the exposures, have a date and no time."""
+        self.needs_times = self.has_dates and (goal.within or LATEST) < _DAY
+
+    def why_unheard(self, name: str, source: str | None) -> str | None:
+        """Why a goal's figures can't be told from those of one whose events never arrive."""
+        streams = filter(None, (*self._goal.steps, self._goal.per))
+        if not all(self._matched[str(self._goal.kinds[one])] for one in streams):
+            where = f" in {source}" if source else ""
+            return f'no event{where} has matched the goal "{name}". Check its spelling.'
+        silent = [one for one, time in self._watermarks.items() if time is None]
+        if silent and not source:
+            return (
+                f"the source {some_of(silent)} has given nothing yet. If it has no events of "
+                f'"{name}", set that goal\'s `source`.'
+            )
+        return None
+
+    def cutoff(self, wait: int, end: int, days: Sequence[int]) -> int | None:
+        """The last exposure time that is mature, in a run with this end and these UTC days."""
+        if not wait:
+            return LATEST
+        if self.watermark is None or wait == LATEST:
+            return None
+        so_far, last = self.watermark - wait, end - wait
+        if self._goal.within is not None:
+            return LATEST if so_far >= end else so_far
+        day, rest = divmod(last, _DAY)
+        # Only whole days are kept for good, and an ended test's result must not move.
+        if so_far > last - rest and day - min(days, default=day) >= _DAYS_WORTH_ROUNDING:
+            last -= rest
+        return min(so_far, last)
+
+
+class Timeline(NamedTuple):
+    """How many people there were in each bucket of time, by its end."""
+
+    times: Integers
+    n: Integers
+
+    @classmethod
+    def of(cls, several: Sequence["Timeline"]) -> "Timeline":
+        times, n = np.concatenate([np.zeros((2, 0), np.int64), *several], axis=1)
+        order = times.argsort()
+        return cls(times[order], n[order])
+
+    @classmethod
+    def by_key(cls, history: pl.DataFrame) -> dict[str, "Timeline"]:
+        if "time" not in history.columns:
+            return {}
+        keys = history["key"].rle().struct.unnest()
+        columns = np.split(
+            history.select("time", "n").to_numpy().T, keys["len"].cum_sum().to_list(), axis=1
+        )
+        return {key: cls(*own) for key, own in zip(keys["value"], columns, strict=False)}
+
+    def until(self, times: Integers | int) -> Floats:
+        return np.append(0.0, self.n.cumsum())[self.times.searchsorted(times, "right")]
+
+    def per_day(self, now: int) -> float | None:
+        """Over the last week, or since the first."""
+        if not len(self.times) or now <= (since := max(now - _PACE_OVER, int(self.times[0]))):
+            return None
+        return float(self.n.sum() - self.until(since)) * _DAY / (now - since) or None
+
+    def time_of(self, people: int, now: int) -> int | None:
+        """When there were that many, or will be at this pace."""
+        if self.n.sum() >= people:
+            return int(self.times[self.n.cumsum().searchsorted(people)])
+        ahead = (people - self.n.sum()) / pace * _DAY if (pace := self.per_day(now)) else np.inf
+        return now + int(ahead) if ahead < _FURTHEST else None
+
+
+class Progress(NamedTuple):
+    ended: bool = False
+    is_final: bool = False
+    """Whether every goal's window has closed too."""
+    users_to_go: int | None = None
+    ends_at: datetime | None = None
+    too_soon: str | None = None
+    """Why, while `min_duration` has not passed."""
+    age_days: int | None = None
+    days_left: int | None = None
+
+    @property
+    def is_over(self) -> bool:
+        return self.is_final or self.users_to_go == 0
+
+
+class Baseline(msgspec.Struct, frozen=True, kw_only=True):
+    """What is known of a test before it runs."""
+
+    level: float
+    """The control's rate, mean or ratio."""
+    sd: float | None = None
+    """One user's standard deviation. A rate's follows from its level."""
+    variance_left: float = 1
+    shares: Sequence[float] = (0.5, 0.5)
+    """Of the users, with the control's first."""
+    users_a_day: float | None = None
+    wait_days: float = 0
+    min_days: float = 0
+
+
+class SampleSize(msgspec.Struct, kw_only=True):
+    planned_users: int
+    days: int | None
+    """Until the last of those users is mature."""
+    lift: float
+    power: float = evidence.POWER
+    baseline: Baseline
+
+
+def size_for(baseline: Baseline, lift: float) -> SampleSize:
+    """The size at which each variant has 80% power for that relative lift.
+
+    >>> size = size_for(Baseline(level=0.05, users_a_day=5_000, wait_days=7), lift=0.1)
+    >>> size.planned_users, size.days
+    (71257, 22)
+    """
+    control, variant = baseline.shares[0], min(baseline.shares[1:])
+    difference = abs(baseline.level) * lift
+    if not difference:
+        raise ConfigError("lift: no test can find a difference of 0.")
+    if baseline.sd is not None:
+        variance = baseline.sd**2 * (1 / control + 1 / variant)
+    elif 0 <= (lifted := baseline.level + difference) <= 1:
+        rates, shares = np.array([baseline.level, lifted]), np.array([control, variant])
+        pooled = np.average(rates, weights=shares)
+        # The verdict takes the larger of the pooled and the unpooled variance.
+        variance = max((p * (1 - p) / shares).sum() for p in (pooled, rates))
+    else:
+        raise ConfigError(f"lift: it would take a rate of {baseline.level:.4g} to {lifted:.4g}.")
+    variance *= baseline.variance_left
+    if variance > _MOST_USERS * difference**2 / 25:
+        raise ConfigError("lift: it is too small for any test to find.")
+    users = max(evidence.users_needed(difference, variance, len(baseline.shares) - 1), 2)
+    days = None
+    if baseline.users_a_day:
+        days = math.ceil(max(users / baseline.users_a_day + baseline.wait_days, baseline.min_days))
+    return SampleSize(planned_users=users, days=days, lift=lift, baseline=baseline)
+
+
+def measured_baseline(
+    report: "ExperimentReport",
+    status: "ExperimentStatus",
+    history: Callable[[Sequence[Group]], list[Curve]],
+) -> Baseline | None:
+    """From the primary goal's counts so far. None while the control has too few to go by."""
+    wanted, rows = (status.experiment, status.primary), report.overall or report.rows
+    arms = [row for row in rows if row.experiment_and_goal == wanted and not row.stray]
+    if len(arms) < 2 or arms[0].group["variant"] != status.control:
+        return None
+    control = arms[0]
+    if control.mature_successes < _FEWEST_CONVERSIONS or not control.mature_sd:
+        return None
+    is_mean = control.measure not in ("ratio", "quantile")
+    if not (level := control.mature_total / control.mature_trials if is_mean else control.mle):
+        return None
+    curves = [curve.columns for curve in history([arm.group for arm in arms])]
+    arrivals = Timeline.of(
+        [
+            Timeline(np.array(one["time"]), np.diff(one["trials"], prepend=0))
+            for one in curves
+            if one.get("time")
+        ]
+    )
+    split = status.phases[-1].shares if status.phases else status.shares
+    shares = [share for arm in arms if (share := split[str(arm.group["variant"])][0])]
+    plan = report.settings["plans"].get(status.experiment, report.settings)
+    min_duration = parse_duration(plan["min_duration"]) if "min_duration" in plan else 0
+    return Baseline(
+        level=level,
+        sd=None if control.is_share and not status.clusters else control.mature_sd,
+        variance_left=max((arm.variance_left for arm in arms if arm.variance_left), default=1),
+        shares=shares if len(shares) > 1 else [1 / len(arms)] * len(arms),
+        users_a_day=arrivals.per_day(int(arrivals.times.max(initial=0))),
+        wait_days=(control.wait or 0) / DAY,
+        min_days=min_duration / MICROSECONDS / DAY,
+    )
