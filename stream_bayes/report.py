@@ -162,6 +162,7 @@ class ModelReport(Part, kw_only=True):
     warnings: Annotated[list[str], figure("What a reader should know", metric=False)] = []
     sorted_by: Annotated[str | None, figure("What the rows are ranked by", metric=False)] = None
     rows_left_out: Annotated[int, figure("Rows that were not asked for", "count", metric=False)] = 0
+    matches: Annotated[int | None, figure("Rows that `search` finds", "count", metric=False)] = None
     rows: Sequence[Row] = ()
 
     def tables(self) -> list[Table]:

@@ -40,7 +40,8 @@ class RowSelection:
     group: tuple[tuple[str, str | None], ...] = ()
     """Fields that a row's group must have, each with exactly its value."""
     search: str | None = None
-    """Words that must all be in a row's group, in any letter case."""
+    """Words that must all be in a row's group, in any letter case. In a ranking, rows with
+    that very name come first."""
     sort: str | None = None
     """A figure, highest first, or a field of the group, from A to Z. Nulls come last."""
     top: int | None = None
@@ -82,29 +83,45 @@ class RowSelection:
             named = dict(zip(_sort_names(row_type, groups.columns), groups, strict=True))
             key = _in_natural_order(named[field]) if field in named else figure(field)
             rows = rows.with_columns(key=key.fill_nan(None) if key.dtype.is_float() else key)
-        wanted = [
-            pl.lit(groups[name]).eq_missing(pl.lit(value, pl.String)) for name, value in self.group
-        ]
-        if words := (self.search or "").lower().split():
-            names = [pl.lit(column.fill_null(NO_VALUE)) for column in groups] or [pl.lit("")]
-            name = pl.concat_str(names, separator="/").str.to_lowercase()
-            wanted += [name.str.contains(word, literal=True) for word in words]
-        if wanted:
-            rows = rows.filter(*wanted)
+        words = " ".join((self.search or "").lower().split())
+        is_exact = [_lowered(column) == words for column in groups if words]
+        rows = rows.with_columns(exact=pl.any_horizontal(False, *is_exact))
+        rows = rows.filter(True, *self._wanted(groups))
         if field:
             return self._ranked(rows, descending=rows["key"].dtype != pl.String)[: self.most]
         if self.most is not None:
             rows = rows.sort("size", descending=True, maintain_order=True)[: self.most]
         return rows["place"].sort().to_list()
 
-    def applied(self, report: _Report, rows: Sequence[Row], among: int) -> _Report:
+    def matches(self, groups: pl.DataFrame) -> int | None:
+        """How many rows the search finds, if there is one."""
+        if not self.search:
+            return None
+        return len(groups.filter(True, *self._wanted(groups)))
+
+    def _wanted(self, groups: pl.DataFrame) -> list[pl.Expr]:
+        wanted = [
+            pl.lit(groups[name]).eq_missing(pl.lit(value, pl.String)) for name, value in self.group
+        ]
+        words = (self.search or "").lower().split()
+        name = pl.concat_str([*map(_lowered, groups)] or [pl.lit("")], separator="/")
+        return wanted + [name.str.contains(word, literal=True) for word in words]
+
+    def applied(
+        self, report: _Report, rows: Sequence[Row], among: int, matches: int | None = None
+    ) -> _Report:
         """The report with the chosen rows, saying that they are not all."""
         warnings, left_out = report.warnings, among - len(rows)
         if left_out and self.most and self == RowSelection(most=self.most):
             shown = f"Of {among:,} rows, these are the {len(rows):,} with most trials."
             warnings = [*warnings, shown]
         return msgspec.structs.replace(
-            report, rows=rows, rows_left_out=left_out, sorted_by=self.sorted_by, warnings=warnings
+            report,
+            matches=matches,
+            rows=rows,
+            rows_left_out=left_out,
+            sorted_by=self.sorted_by,
+            warnings=warnings,
         )
 
     def _check(self, row_type: type[Row], group_fields: Sequence[str]) -> None:
@@ -122,9 +139,8 @@ class RowSelection:
     def _ranked(self, rows: pl.DataFrame, *, descending: bool) -> list[int]:
         def first(among: pl.DataFrame, count: int | None, descending: bool) -> list[int]:
             # Of equals, the row with more data behind it comes first.
-            order = among.sort(
-                "key", "size", "place", descending=[descending, True, False], nulls_last=True
-            )
+            keys = {"exact": True, "key": descending, "size": True, "place": False}
+            order = among.sort(*keys, descending=list(keys.values()), nulls_last=True)
             return order["place"][: min(count or len(order), len(order))].to_list()
 
         if not self.bottom:
@@ -218,11 +234,13 @@ def selected(report: _Report, selection: RowSelection) -> _Report:
 
     if selection.most is not None and selection == RowSelection(most=selection.most):
         places = _largest_together(rows, selection.most)
-    else:
-        names = [pl.Series(one, [row.group.get(one) for row in rows], pl.String) for one in fields]
-        sizes = pl.Series(np.array([row.size for row in rows]))
-        places = selection.places(row_type_of(report), pl.DataFrame(names), sizes, figure)
-    return selection.applied(report, [rows[place] for place in places], len(rows))
+        return selection.applied(report, [rows[place] for place in places], len(rows))
+    names = pl.DataFrame(
+        [pl.Series(one, [row.group.get(one) for row in rows], pl.String) for one in fields]
+    )
+    sizes = pl.Series(np.array([row.size for row in rows]))
+    chosen = [rows[place] for place in selection.places(row_type_of(report), names, sizes, figure)]
+    return selection.applied(report, chosen, len(rows), selection.matches(names))
 
 
 def _largest_together(rows: Sequence[Row], most: int) -> list[int]:
@@ -235,6 +253,10 @@ def _largest_together(rows: Sequence[Row], most: int) -> list[int]:
         if len(kept) < most:
             kept += places
     return sorted(kept)
+
+
+def _lowered(names: pl.Series) -> pl.Expr:
+    return pl.lit(names).fill_null(NO_VALUE).str.to_lowercase()
 
 
 def _sort_names(row_type: type[Row], group_fields: Sequence[str]) -> list[str]:

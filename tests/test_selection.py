@@ -40,6 +40,9 @@ def test_names_sort_naturally_and_a_search_is_for_plain_words():
     assert names(updater, top=2, bottom=9) == ["I9", "i10", "i1"]
     assert names(updater, search="C I1") == ["i1", "i10"]
     assert names(updater, search=".*") == []
+    assert names(updater, search="I1", sort="map") == ["i1", "i10"]
+    assert names(updater, search="i", sort="map") == ["I9", "i10", "i1"]
+    assert selected(updater.report()["r"], RowSelection(search="i1", top=1)).matches == 2
 
 
 def test_an_unknown_field_is_refused_unless_some_model_has_it():
