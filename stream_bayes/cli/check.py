@@ -1,7 +1,7 @@
 """`check`: count some events into a throwaway store, to see what a config makes of them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -56,19 +56,17 @@ class Findings(msgspec.Struct):
 class _ConditionStats:
     """How often each condition of a model held, and the values that it was tested on."""
 
-    def __init__(self, conditions: Sequence[Condition]) -> None:
-        self.matches = dict.fromkeys(conditions, 0)
+    def __init__(self, conditions: Mapping[str, Sequence[Condition]]) -> None:
+        self.matches = {(setting, one): 0 for setting, own in conditions.items() for one in own}
         self.values: defaultdict[str, set[str]] = defaultdict(set)
         self.spellings: defaultdict[Condition, set[str]] = defaultdict(set)
         self.fields: set[str] = set()
         self.is_cut_short = False
 
     def add(self, events: Events) -> None:
-        for condition in self.matches:
-            self.matches[condition] += int(condition.holds(events).sum())
-            self.spellings[condition].update(
-                other for _, other in condition.other_spellings(events)
-            )
+        for setting, condition in self.matches:
+            self.matches[setting, condition] += int(condition.holds(events).sum())
+            self.spellings[condition] |= {other for _, other in condition.other_spellings(events)}
             values = events.text(condition.field).drop_nulls().unique(maintain_order=True)
             self.values[condition.field].update(excerpt(v, 60) for v in values[:_VALUES_KEPT])
 
@@ -90,9 +88,7 @@ def check(config: Path, sample: int, json: bool) -> None:
 
 
 def _dry_run(config: Config, sample: int) -> Findings:
-    seen = {
-        name: _ConditionStats([c for _, c in _conditions(config, name)]) for name in config.models
-    }
+    seen = {name: _ConditionStats(config[name].operator.conditions) for name in config.models}
     read: Counter[str] = Counter()
     named = [name for name in config.event_sources if config.models_of(name)]
     with closing(open_to_count(None)) as database:
@@ -136,11 +132,6 @@ def _predicts_without_key(config: Config) -> bool:
     )
 
 
-def _conditions(config: Config, name: str) -> Iterator[tuple[str, Condition]]:
-    for setting, conditions in config[name].operator.conditions.items():
-        yield from ((setting, condition) for condition in conditions)
-
-
 def _findings(reporter: Reporter, name: str, seen: _ConditionStats) -> ModelFindings:
     config, report = reporter.config, reporter.model_report(name)
     warnings, errors = [], []
@@ -150,9 +141,9 @@ def _findings(reporter: Reporter, name: str, seen: _ConditionStats) -> ModelFind
         else:
             warnings.append(f"{setting}: {message}")
     matches = []
-    for setting, condition in _conditions(config, name):
-        matches.append(ConditionMatches(setting, condition.text, seen.matches[condition]))
-        if not seen.matches[condition] and (values := seen.values[condition.field]):
+    for (setting, condition), met in seen.matches.items():
+        matches.append(ConditionMatches(setting, condition.text, met))
+        if not met and (values := seen.values[condition.field]):
             hint = did_you_mean(condition.values[0], values) if condition.operator == "=" else ""
             if seen.is_cut_short:
                 hint += " Later ones may: try a larger --sample."

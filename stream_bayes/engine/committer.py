@@ -117,9 +117,10 @@ class Committer:
         runtimes = [self.runtimes[name] for name in self.models_of(source)]
         if any(runtime.needs_own_transaction for runtime in runtimes):
             return False
-        if self.config.sources[source].id:
+        if (settings := self.config.sources[source]).id:
             return not self._locks_rows  # They would lock their ids out of order.
-        return any(runtime.gathers_batches for runtime in runtimes)
+        is_glob = "*" in settings.url and not self._locks_rows  # Its files may be small.
+        return is_glob or any(runtime.gathers_batches for runtime in runtimes)
 
     def events_per_commit(self, source: str) -> int:
         """A commit's ids lie all over their index, and each page that it touches is written.

@@ -1,5 +1,6 @@
 """One model as a config has it: its settings and sources, and whether a store's counts fit them."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
@@ -18,6 +19,8 @@ from stream_bayes.sources.settings import SourceSettings
 
 Stored = Mapping[str, Any]
 """A model's fingerprint in the store: `model`, and by each source's key `sources` and `origins`."""
+
+_YEAR_OR_MONTH = re.compile(r"(19|20)[0-9]{2}(-[01][0-9])?")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +73,8 @@ class BoundModel:
     def parse_time(self, value: Any) -> int:
         """A time in a setting or a query, read as the model's first source reads one."""
         given = value.isoformat() if isinstance(value, date) else str(value)
+        if isinstance(value, str) and _YEAR_OR_MONTH.fullmatch(value.strip()):  # Not an epoch.
+            given = f"{value.strip()}-01-01"[:10]
         time: int | None = times_of(pl.Series([given]), next(iter(self.sources.values()))).values[0]
         if time is None:
             raise ConfigError(

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar
+from unicodedata import normalize
 
 import msgspec
 import numpy as np
@@ -170,12 +171,13 @@ def prior_warnings(ruled_out: list[str], conflicts: list[str], *, any_success: b
 
 
 def case_twins(names: Iterable[str]) -> list[str]:
-    """A warning, if some names differ only by letter case."""
+    """A warning, if some names differ only by letter case, width or the kind of space."""
     spellings = defaultdict(list)
     for name in sorted(set(names)):
-        spellings[name.casefold()].append(name)
+        spellings[normalize("NFKC", name).casefold()].append(name)
     twins = [name for alike in spellings.values() if len(alike) > 1 for name in alike]
-    return [f"{some_of(twins)} differ only by case, and are counted apart."] if twins else []
+    warning = f"{some_of(twins)} differ only by case or width, and are counted apart."
+    return [warning] if twins else []
 
 
 def floats(column: pl.Series) -> Floats:

@@ -4,6 +4,7 @@ import json
 import logging
 import re
 import time
+from contextlib import suppress
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
@@ -113,38 +114,30 @@ class Registry:
         return [*schemas, entry["schema"]]
 
     def _get(self, path: str) -> dict[str, Any] | None:
-        status, body = self._answer(path)
-        if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-            raise SourceError(
-                f"the registry at {self._url} refuses the login ({status}). "
-                'Give it in the URL: registry = "https://${KEY}:${SECRET}@host".'
-            )
-        if status == HTTPStatus.OK and isinstance(body.get("schema"), str):
-            return body
-        # Any server can answer 404, so only the registry's own error code rejects a record.
-        if status == HTTPStatus.NOT_FOUND and body.get("error_code") == _SCHEMA_NOT_FOUND:
-            return None
-        raise SourceError(
-            f"{self._url} answers {status} to {path}, with no schema. Check the registry's URL."
-        )
-
-    def _answer(self, path: str) -> tuple[int, dict[str, Any]]:
+        registry = f"the registry at {self._url}"
+        accept = {"Accept": "application/vnd.schemaregistry.v1+json, application/json"}
         try:
             answer = self._http.request(
-                "GET",
-                self._url + path,
-                headers={"Accept": "application/vnd.schemaregistry.v1+json, application/json"},
-                auth=self._login,
-                follow_redirects=True,
+                "GET", self._url + path, headers=accept, auth=self._login, follow_redirects=True
             )
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise UnavailableError(
-                f"the registry at {self._url} doesn't answer: {str(error).rstrip('.')}."
-            ) from None
+            why = str(error).rstrip(".")
+            raise UnavailableError(f"{registry} doesn't answer: {why}.") from None
         if answer.is_transient_failure:
-            raise UnavailableError(f"the registry at {self._url} answers {answer.status}.")
-        try:
-            body = json.loads(answer.body)
-        except (ValueError, RecursionError):
-            body = None
-        return answer.status, body if isinstance(body, dict) else {}
+            raise UnavailableError(f"{registry} answers {answer.status}.")
+        if answer.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+            raise SourceError(
+                f"{registry} refuses the login ({answer.status}). "
+                'Give it in the URL: registry = "https://${KEY}:${SECRET}@host".'
+            )
+        with suppress(ValueError, RecursionError):
+            match answer.status, json.loads(answer.body):
+                case HTTPStatus.OK, {"schema": str()} as entry:
+                    return dict(entry)
+                # Any server can answer 404, so only the registry's own code rejects a record.
+                case HTTPStatus.NOT_FOUND, {"error_code": code} if code == _SCHEMA_NOT_FOUND:
+                    return None
+        raise SourceError(
+            f"{self._url} answers {answer.status} to {path}, with no schema. "
+            "Check the registry's URL."
+        )

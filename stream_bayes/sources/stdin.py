@@ -1,6 +1,5 @@
 """Standard input or a named pipe as a source. It can't be read twice, so each run's is new."""
 
-import io
 import os
 import select
 import stat
@@ -8,9 +7,10 @@ import sys
 import time
 import uuid
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO
 
 from stream_bayes.errors import InputError, SourceError
 from stream_bayes.sources.file.cursors import file_named
@@ -19,7 +19,7 @@ from stream_bayes.sources.settings import SourceContext, SourceSettings
 from stream_bayes.sources.source import BEGINNING, Batch, OffsetRange, OffsetRanges, Source
 
 # A pipe holds 64 KB, so a fast writer is given this long to fill a batch worth a commit.
-_LINGER_SECONDS = 0.1
+_LINGER_SECONDS, _PIPE_BYTES = 0.1, 2**16
 _UNREAD = OffsetRange(BEGINNING, BEGINNING, "")
 
 
@@ -33,11 +33,10 @@ def is_pipe(url: str) -> bool:
 
 class StdinSource(Source):
     def __init__(self, settings: SourceSettings, context: SourceContext) -> None:
-        self._path = None if settings.url == "-" else settings.url
-        self._name = self._path or "stdin"
+        self._url, self._opened = settings.url, ExitStack()
+        self._name = "stdin" if settings.url == "-" else settings.url
         self._partition = _new_partition()
         self._reader = Reader(self._bytes, self._name, settings)
-        self._stream: BinaryIO | None = None
         self._closed = self._is_idle = self._rewound = False
         self._wait_until = 0.0
         self._offset = BEGINNING
@@ -76,8 +75,7 @@ class StdinSource(Source):
 
     def close(self) -> None:
         self._reader.close()
-        if self._path and self._stream:
-            self._stream.close()
+        self._opened.close()
 
     def _resume(self, stored: OffsetRange) -> None:
         if self._pending and stored.max >= self._pending.end:
@@ -90,29 +88,26 @@ class StdinSource(Source):
             else:
                 self._offset = BEGINNING
 
-    def _opened(self) -> BinaryIO:
-        if self._stream is None and self._path:
+    @cached_property
+    def _descriptor(self) -> int:
+        if self._url != "-":
             # Without this flag, opening waits for a writer, and ignores any request to stop.
-            self._stream = io.FileIO(os.open(self._path, os.O_RDONLY | os.O_NONBLOCK))
-        elif self._stream is None:
-            if sys.stdin is None:
-                raise SourceError("stdin is closed. Pipe events in, or name a file.")
-            self._stream = getattr(sys.stdin.buffer, "raw", None) or sys.stdin.buffer
-        return self._stream
+            descriptor = os.open(self._url, os.O_RDONLY | os.O_NONBLOCK)
+            self._opened.callback(os.close, descriptor)
+            return descriptor
+        if sys.stdin is None:
+            raise SourceError("stdin is closed. Pipe events in, or name a file.")
+        return sys.stdin.fileno()
 
     def _is_readable(self, timeout: float) -> bool:
-        try:
-            return self._closed or bool(select.select([self._opened()], [], [], timeout)[0])
-        except io.UnsupportedOperation:
-            return True  # It is in memory.
+        return self._closed or bool(select.select([self._descriptor], [], [], timeout)[0])
 
     def _bytes(self, most: int) -> bytes:
-        timeout = self._wait_until - time.monotonic()
-        if self._closed or not self._is_readable(max(timeout, 0)):
+        if self._closed or not self._is_readable(max(self._wait_until - time.monotonic(), 0)):
             return b""
-        data = self._opened().read(most)
-        self._closed = data == b""
-        return data or b""
+        data = os.read(self._descriptor, min(most, _PIPE_BYTES))
+        self._closed = not data
+        return data
 
 
 def _new_partition() -> str:

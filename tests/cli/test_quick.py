@@ -168,3 +168,16 @@ def test_a_new_setting_is_a_flag(capsys):
     assert (parsed.tag, parsed.max_groups, parsed.by) == (["a", "b"], 7, None)
     app(["--help"])
     assert "Words to file it under." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("since", "trials"), [("2025", 2), ("2025-02", 1), ("1735689600", 2)])
+def test_a_year_or_a_month_is_its_first_moment_and_no_epoch(cli, since, trials):
+    events = "t,ok\n2024-06-01,1\n2025-01-01,1\n2025-02-01,1\n"
+    flags = ["--success", "ok", "--time", "t", "--since", since, "--json"]
+    [row] = cli("rate", "-", *flags, stdin=events).json["models"]["rate"]["rows"]
+    assert row["trials"] == trials
+
+
+def test_groups_that_differ_only_in_width_are_named(cli):
+    done = cli("rate", "-", "--success", "ok", "--by", "g", stdin="g,ok\nab,1\nａｂ,1\n")
+    assert "differ only by case or width" in done.out

@@ -132,7 +132,8 @@ class Groups:
         warnings = []
         for column in self._names:
             values = column.drop_nulls().unique()
-            warnings += case_twins(values.filter(values.str.to_uppercase().is_duplicated()))
+            folded = values.str.normalize("NFKC").str.to_uppercase()
+            warnings += case_twins(values.filter(folded.is_duplicated()))
         return warnings
 
     def _urgency(self) -> Floats:

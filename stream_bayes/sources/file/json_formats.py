@@ -21,7 +21,7 @@ from stream_bayes.sources.file.chunks import Chunk, as_array, first_lines, line_
 # How deep the events lie: {…} {…}, or [{…}, {…}], or {"batch": [{…}, {…}]}.
 OBJECTS, ARRAY, BATCH = 0, 1, 2
 
-_QUOTE, _COMMA, _BRACKET, _BRACE = b'",[{'
+_QUOTE, _COMMA, _BRACKET, _BRACE, _CLOSE = b'",[{}'
 _MATTERS = bytes(code in b'"[]{},' for code in range(256))
 _STEP = np.array([(code in b"[{") - (code in b"]}") for code in range(256)], np.int8)
 _ARRAY_OF_EVENTS = re.compile(rb"\[\s*(\{|\]\s*\Z|\n\s*\[|\Z)")
@@ -81,7 +81,7 @@ class JsonDocuments:
             if events and (len(events) == most or start >= stop):
                 if document is not documents[-1] or not self._lacks_context(document):
                     break
-            elif event := text[start:end].lstrip():
+            elif event := text[start:end].lstrip(b", \t\r\n"):
                 events.append(event.rstrip())
                 starts.append(end - len(event))
                 documents.append(document)
@@ -123,7 +123,7 @@ class JsonDocuments:
                 if start < place:
                     yield start, place + (in_list and code != _COMMA), document
                 start = place + 1
-            elif depth == 1 and code == ord("}") and _key_before(text, start - 1) == b"context":
+            elif depth == 1 and code == _CLOSE and _key_before(text, start - 1) == b"context":
                 self._add_context(document, text[start - 1 : place + 1])
             if depth < 0:
                 raise InputError("it is not JSON: it closes a bracket that it never opened.")
@@ -201,6 +201,8 @@ def _delimiters(text: bytes, depth: int, level: int) -> Iterator[tuple[int, int,
         outside = ~quoted & (codes != _QUOTE)
         depths = np.cumsum(_STEP.take(codes) * outside, dtype=np.int32) + depth
         in_string, depth = bool(quoted[-1]), int(depths[-1])
+        # The comma of "}," says nothing new, and skipping it halves the caller's loop.
+        outside[1:] &= (codes[1:] != _COMMA) | (codes[:-1] != _CLOSE) | (np.diff(places) > 1)
         kept = np.flatnonzero(outside & (depths <= level))
         columns = places[kept] + at, codes[kept], depths[kept]
         yield from zip(*(column.tolist() for column in columns), strict=True)

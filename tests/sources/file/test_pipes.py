@@ -54,11 +54,12 @@ def test_a_line_arrives_while_the_pipe_stays_open(run, pipe, first):
     assert reader.keep_up().source.exhausted
 
 
-def test_each_run_of_stdin_is_new_events(run, monkeypatch):
+def test_each_run_of_stdin_is_new_events(run, saved, monkeypatch):
     reader = run("-")
     for _ in range(2):
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"n\n1\n")))
-        reader.read()
+        with saved("e.csv", "n\n1\n").open() as file:
+            monkeypatch.setattr(sys, "stdin", file)
+            reader.read()
     assert reader.numbers == [1, 1]
 
 
