@@ -135,8 +135,8 @@ def _with_hashed_keys(
 
 
 def _hashed(entry: str, schema: FeatureSchema, salt: bytes) -> str:
-    """A number's bin stays as it is, since it is read as a number."""
+    """The prior's stays as it is, and so does a number's bin, since it is read as a number."""
     table = entry.partition("\t")[0]
-    if int(table) % TABLES_PER_WIDTH in schema.numbering[schema.first_number :]:
+    if table == entry or int(table) % TABLES_PER_WIDTH in schema.numbering[schema.first_number :]:
         return entry
     return f"{table}\t{blake2b(entry.encode(), digest_size=10, key=salt).hexdigest()}"

@@ -3,7 +3,7 @@
 import math
 import sys
 from bisect import insort
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -14,25 +14,22 @@ from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.models.classifier.schema import OWN_WIDTH, WIDTHS, bin_centres, bins_of, tokens_of
 from stream_bayes.stats.arrays import Floats, Indices
 from stream_bayes.stats.classifier import naive_bayes as nb
-from stream_bayes.stats.classifier.evidence import PRIOR, EvidenceBuilder, LogRatios
+from stream_bayes.stats.classifier.evidence import Evidence, EvidenceBuilder, grown
 from stream_bayes.stats.classifier.weighted import WeightedModel
 
 __all__ = ["NaiveBayes"]
 
-
-class _Number(NamedTuple):
-    """Stands for a feature where its value is a number, and for one width of its bins."""
-
-    name: Hashable
-    width: int
+_Table = tuple[Hashable, int | None]
+"""A feature, and for a number one width of its bins."""
+_PRIOR: _Table = (None, -1)
 
 
 class _Event(NamedTuple):
-    values: list[tuple[Hashable, Collection[Hashable]]]
-    """Each feature's tokens, category or own bin."""
-    numbers: dict[_Number, float]
-    bins: dict[_Number, int]
-    """At every width."""
+    values: dict[_Table, Sequence[Hashable]]
+    """The prior's one value, then tokens and categories, then the numbers' own bins."""
+    numbers: dict[Hashable, float]
+    bins: dict[_Table, int]
+    """By width, and then by number."""
 
 
 class NaiveBayes(base.Classifier):
@@ -76,16 +73,16 @@ class NaiveBayes(base.Classifier):
         self.weighted, self.forgetting = weighted, forgetting
         self._texts = frozenset([text] if isinstance(text, str) else text or ())
         self._columns: dict[Any, int] = {}
-        # Each list has a count for every class.
-        self._class_counts: list[int] = []
-        self._counts: dict[Hashable, dict[Hashable, list[int]]] = {}
-        self._totals: dict[Hashable, list[int]] = {}
-        self._seen_bins: dict[_Number, list[int]] = {}
+        self._tables: dict[_Table, int] = {}
+        self._rows: list[dict[Hashable, int]] = []
+        """By table, each value's row of `_counts`."""
+        self._values = 0
+        # These two have spare rows, all zero. The first of those stands for all that is unknown.
+        self._counts: Floats = np.zeros((1, 0))
+        self._totals: Floats = np.zeros((1, 0))
+        self._seen_bins: dict[_Table, list[int]] = {}
+        self._lines: dict[Hashable, int] = {}
         self._model = WeightedModel(forgetting) if weighted or forgetting else None
-        # The weighted model's numbers for features and their values.
-        self._tables: dict[Hashable, int] = {}
-        self._entries: dict[tuple[Hashable, Hashable], int] = {}
-        self._lines: dict[_Number, int] = {}
 
     def learn_one(self, x: dict[Any, Any], y: Any) -> None:
         """Count one labelled event.
@@ -96,23 +93,25 @@ class NaiveBayes(base.Classifier):
         'stays'
         """
         event = self._event(x)
-        column = self._column(y)
+        if y is None or not isinstance(y, Hashable) or y != y:
+            raise InputError(f"y: {y!r} is no label.")
+        column = self._columns.setdefault(y, len(self._columns))
+        counted = event.values | {table: [bin_] for table, bin_ in event.bins.items()}
+        rows = [row for table, values in counted.items() for row in self._placed(table, values)]
         if self._model:
-            self._weigh(self._model, event, column)
-        self._class_counts[column] += 1
-        for number, bin_ in event.bins.items():
-            if bin_ not in self._counts.get(number, ()):
-                insort(self._seen_bins.setdefault(number, []), bin_)
-        others = [(name, [bin_]) for name, bin_ in event.bins.items() if name.width != OWN_WIDTH]
-        for name, values in [*event.values, *others]:
-            if name not in self._counts:
-                self._counts[name], self._totals[name] = {}, [0] * len(self._columns)
-            table = self._counts[name]
-            self._totals[name][column] += len(values)
-            for value in values:
-                if value not in table:
-                    table[value] = [0] * len(self._columns)
-                table[value][column] += 1
+            for name in event.numbers:
+                self._lines.setdefault(name, len(self._lines))
+            room = len(self._totals), len(self._counts), len(self._lines), len(self._columns)
+            self._model.make_room(*room)
+            evidence, numbers = self._evidence(event)
+            label = np.array([column]), np.array([True]), np.array([-1])
+            self._model.test_then_train(evidence, numbers[:, None], *label)
+        for table, bin_ in event.bins.items():
+            if bin_ != nb.nearest(seen := self._seen_bins.setdefault(table, []), bin_):
+                insort(seen, bin_)
+        self._counts[:, column][np.array(rows)] += 1
+        for table, values in counted.items():
+            self._totals[self._tables[table], column] += len(values)
 
     def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
         """Each class's probability.
@@ -127,75 +126,59 @@ class NaiveBayes(base.Classifier):
         if not self._columns:
             return {}
         if self._model:
-            terms = self._model.contributions(self._evidence(event))
-            lines = self._model.lines.terms(self._numbers(event))
-            odds = nb.log_odds(terms.sum(axis=1) + lines.sum(axis=1))
+            odds = self._model.score(*self._evidence(event))[0]
         else:
-            gathered, counts, places = self._gathered(event)
-            seen, scorer = counts.any(axis=0), nb.Scorer(gathered, [self.smoothing])
-            odds = scorer.score_one(counts[:, seen], places[seen])[0][:, nb.MAP]
+            held, values, _, _ = self._counted(event)
+            odds = nb.Scorer(held, self.smoothing).odds(values)[:, 0]
         return dict(zip(self._columns, nb.probabilities(odds).tolist(), strict=True))
 
-    def _weigh(self, model: WeightedModel, event: _Event, column: int) -> None:
-        for name, values in event.values:
-            self._tables.setdefault(name, len(self._tables) + 1)
-            for value in values:
-                self._entries.setdefault((name, value), len(self._entries) + 1)
-        for name in event.numbers:
-            self._lines.setdefault(name, len(self._lines))
-        # With room for one more of each, which stands for all that were never seen.
-        tables, entries = len(self._tables) + 1, len(self._entries) + 1
-        model.make_room(tables, entries, len(self._lines), len(self._columns))
-        evidence, numbers = self._evidence(event), self._numbers(event)[:, None]
-        model.test_then_train(
-            evidence, numbers, np.array([column]), np.ones(1, bool), np.array([-1])
-        )
+    def _placed(self, table: _Table, values: Sequence[Hashable]) -> list[int]:
+        """The values' rows, which are made if they are new."""
+        if self._tables.setdefault(table, len(self._tables)) == len(self._rows):
+            self._rows.append({})
+        rows = self._rows[self._tables[table]]
+        for value in values:
+            if value not in rows:
+                rows[value], self._values = self._values, self._values + 1
+        is_full = self._values >= len(self._counts) or len(self._rows) >= len(self._totals)
+        if is_full or len(self._columns) > self._counts.shape[1]:
+            self._counts = grown(self._counts, 2 * self._values, len(self._columns))
+            self._totals = grown(self._totals, 2 * len(self._rows), len(self._columns))
+        return [rows[value] for value in values]
 
-    def _gathered(self, event: _Event) -> tuple[nb.GatheredCounts, Floats, Indices]:
-        """Also each value's counts, and its feature's place in the event."""
-        never = [0] * len(self._columns)
-        counts, places, totals, sizes, is_number = [], [], [], [], []
-        for place, (name, values) in enumerate(event.values):
-            table = self._counts.get(name, {})
-            totals += self._totals.get(name, never)
-            sizes.append(float(len(table)))
-            for value in values:
-                counts += table.get(value, never)
-                places.append(place)
-                is_number.append(name in event.numbers)
-        rows = np.array(self._class_counts + totals + counts, float).reshape(-1, len(never)).T
-        end = 1 + len(event.values)
-        gathered = nb.GatheredCounts(rows[:, :1], rows[:, 1:end, None], np.array(sizes)[:, None])
+    def _counted(self, event: _Event) -> tuple[nb.TableCounts, nb.ValueCounts, Indices, Indices]:
+        """With tables numbered as in the event. Also the model's number for each, and the rows."""
+        tables = np.array([self._tables.get(table, len(self._rows)) for table in event.values])
+        known = [self._rows_of(table) for table in event.values]
+        pairs = list(zip(known, event.values.values(), strict=True))
+        rows = np.array([own.get(value, self._values) for own, values in pairs for value in values])
+        counts, sizes = self._counts[rows].T, np.array([len(own) for own in known], float)
         if event.numbers:
             nearest = [
-                self._counts.get(name, {}).get(
-                    nb.nearest(self._seen_bins.get(name, ()), bin_), never
-                )
-                for name, bin_ in event.bins.items()
+                self._rows_of(table).get(nb.nearest(self._seen_bins.get(table, ()), bin_), -1)
+                for table, bin_ in event.bins.items()
             ]
-            by_width = np.array(nearest, float).reshape(len(WIDTHS), -1, len(never))
-            rows[:, end + np.flatnonzero(is_number)] = nb.blended(by_width.swapaxes(1, 2))
-        return gathered, rows[:, end:], np.array(places, np.intp)
+            by_width = self._counts[nearest].reshape(len(WIDTHS), len(event.numbers), -1)
+            counts[:, -len(event.numbers) :] = nb.blended(by_width.swapaxes(1, 2))
+        places = np.arange(len(tables)).repeat([len(values) for _, values in pairs])
+        held = nb.TableCounts(self._totals[tables].T[..., None], sizes[:, None])
+        return held, nb.ValueCounts(counts, places, len(tables)), tables, rows
 
-    def _evidence(self, event: _Event) -> LogRatios:
-        gathered, counts, places = self._gathered(event)
-        entries, bins = [], []
-        for name, values in event.values:
-            for value in values:
-                entries.append(self._entries.get((name, value), len(self._entries) + 1))
-                bins.append(value if name in event.numbers else math.nan)
-        names = [name for name, _ in event.values]
-        builder = EvidenceBuilder(gathered, np.array([name not in self._texts for name in names]))
-        events, centres = np.zeros(len(places), np.intp), bin_centres(np.array(bins, float))
-        evidence = builder.evidence(counts, places, events, np.array(entries, np.intp), centres)
-        tables = [PRIOR, *(self._tables.get(name, len(self._tables) + 1) for name in names)]
-        return evidence._replace(tables=np.array(tables)[evidence.tables])
+    def _rows_of(self, table: _Table) -> dict[Hashable, int]:
+        return self._rows[self._tables[table]] if table in self._tables else {}
 
-    def _numbers(self, event: _Event) -> Floats:
-        numbers = np.full(len(self._lines), np.nan)
+    def _evidence(self, event: _Event) -> tuple[Evidence, Floats]:
+        """Also the numbers, by line."""
+        held, values, tables, rows = self._counted(event)
+        centres, numbers = np.full(len(rows), np.nan), np.full(len(self._lines), np.nan)
+        if event.numbers:
+            bins = [event.bins[name, OWN_WIDTH] for name in event.numbers]
+            centres[-len(bins) :] = bin_centres(np.array(bins))
         for name in event.numbers.keys() & self._lines.keys():
             numbers[self._lines[name]] = event.numbers[name]
-        return numbers
+        is_whole = [table != _PRIOR and table[0] not in self._texts for table in event.values]
+        evidence = EvidenceBuilder(held.totals, np.array(is_whole)).evidence(values, rows, centres)
+        return evidence._replace(tables=tables[evidence.tables]), numbers
 
     @property
     def _multiclass(self) -> bool:
@@ -208,31 +191,23 @@ class NaiveBayes(base.Classifier):
     def _event(self, x: Mapping[Any, Any]) -> _Event:
         if not isinstance(x, Mapping):
             raise InputError('x must be a dict of features. For a text, pass {"body": text}.')
-        event = _Event([], {}, {})
+        event = _Event({_PRIOR: [None]}, {}, {})
         for name, value in x.items():
             is_number = isinstance(value, Real) and not isinstance(value, bool)
             if value is None or (is_number and not abs(value) <= sys.float_info.max):
                 continue
             if name in self._texts:
-                event.values.append((name, sorted(tokens_of(str(value)))))
+                event.values[name, None] = sorted(tokens_of(str(value)))
             elif is_number:
-                event.numbers[_Number(name, OWN_WIDTH)] = float(value)
+                event.numbers[name] = float(value)
             elif isinstance(value, Hashable):
-                event.values.append((name, [value]))
+                event.values[name, None] = [value]
             else:
                 raise InputError(f"{name}: a {type(value).__name__} is no category.")
-        for width, bins in enumerate(bins_of(np.array([*event.numbers.values()])).tolist()):
-            for own, bin_ in zip(event.numbers, bins, strict=True):
-                event.bins[_Number(own.name, width)] = int(bin_)
-        event.values.extend((name, [event.bins[name]]) for name in event.numbers)
+        all_bins = bins_of(np.array([*event.numbers.values()])).tolist() if event.numbers else []
+        for width, bins in enumerate(all_bins):
+            for name, bin_ in zip(event.numbers, bins, strict=True):
+                event.bins[name, width] = int(bin_)
+        for name in event.numbers:
+            event.values[name, OWN_WIDTH] = [event.bins[name, OWN_WIDTH]]
         return event
-
-    def _column(self, label: Any) -> int:
-        if label is None or not isinstance(label, Hashable) or label != label:
-            raise InputError(f"y: {label!r} is no label.")
-        if label not in self._columns:
-            self._columns[label] = len(self._columns)
-            rows = (row for table in self._counts.values() for row in table.values())
-            for row in (self._class_counts, *self._totals.values(), *rows):
-                row.append(0)
-        return self._columns[label]

@@ -35,25 +35,28 @@ def radix_order(keys: Indices) -> Indices:
     return order
 
 
-def running_counts(table: Floats, classes: Indices, values: Indices, signs: Floats) -> Floats:
-    """Add occurrences to a table of class × value, and give class × occurrence: the counts of
-    each one's value just before it (exclusive prefix sums). They come by value, then by event."""
-    opens = np.diff(values, prepend=-1) != 0
-    starts, runs = np.flatnonzero(opens), np.cumsum(opens) - 1
-    stored = table[:, values[starts]]
-    gained = np.bincount(classes * len(starts) + runs, signs, stored.size).reshape(stored.shape)
-    table[:, values[starts]] = after = stored + gained
-    # One cumulative sum does it: a step after each occurrence, and a jump between values.
+def running_counts(
+    table: NDArray[np.signedinteger], classes: Indices, values: Indices, signs: Integers
+) -> Floats:
+    """Add occurrences to a table of value × class, and give class × occurrence: the counts of
+    each one's value just before it (exclusive prefix sums)."""
+    order, width = radix_order(values), table.shape[1]
+    ordered, places = values[order], np.empty_like(order)
+    places[order] = np.arange(len(order))
+    starts = np.flatnonzero(np.diff(ordered, prepend=-1) != 0)
+    jumps = table.take(ordered[starts], axis=0)
+    np.add.at(table.reshape(-1), values * width + classes, signs.astype(table.dtype))
+    jumps[1:] -= table.take(ordered[starts[:-1]], axis=0)
+    # By value, one cumulative sum does it: a jump between values, and a step after each occurrence.
     # Integers add up five times as fast as floats.
-    steps = np.zeros((len(table), len(values) + 1), np.int64)
-    steps[classes, np.arange(1, len(values) + 1)] = signs
-    stored[:, 1:] -= after[:, :-1]
-    steps[:, starts] += stored.astype(np.int64)
-    return np.cumsum(steps, axis=1, out=steps)[:, :-1].astype(np.float64)
+    steps = np.zeros((width, len(values) + 1), table.dtype)
+    steps[:, starts] = jumps.T
+    steps.reshape(-1)[classes * (len(values) + 1) + places + 1] += signs
+    return steps.cumsum(1, table.dtype, steps).take(places, axis=1).astype(np.float64)
 
 
 def running_sums(totals: Floats, steps: Floats) -> Floats:
     """Add steps, along their last axis, to totals, and give the totals just before each step."""
-    before: Floats = np.cumsum(steps, axis=-1) - steps + totals[..., None]
-    totals += steps.sum(axis=-1)
-    return before
+    sums = np.concatenate([totals[..., None], steps], axis=-1).cumsum(axis=-1)
+    totals[:] = sums[..., -1]
+    return sums[..., :-1].copy()

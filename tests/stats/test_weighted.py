@@ -1,18 +1,21 @@
 import numpy as np
 import pytest
 
-from stream_bayes.stats.classifier.evidence import LogRatios
-from stream_bayes.stats.classifier.weighted import SHARED, WeightedModel, gain_slots, weight_slots
+from stream_bayes.stats.classifier.evidence import Evidence
+from stream_bayes.stats.classifier.weighted import WeightedModel
 
 
 def learn(model, truths, ratios):
     """Events of two classes, whose one value has these log ratios."""
     count = len(truths)
-    ones, both = np.ones(count, np.intp), np.array([0 * ratios, ratios])
-    priors = np.full((2, count), np.log(2))
-    evidence = LogRatios.of(np.arange(count), ones, ones, ones * np.nan, both, priors, priors > 0)
-    model.make_room(1, 1, 0, 2)
-    model.test_then_train(evidence, np.zeros((0, count)), truths, ones > 0, -ones)
+    events, tables = np.divmod(np.arange(2 * count), 2)
+    terms, known = np.zeros((2, 2 * count)), np.ones((2, count), bool)
+    terms[1, 1::2], starts = ratios, np.arange(0, 2 * count, 2)
+    evidence = Evidence(
+        events, tables, tables, events * np.nan, events * 0 + 1, terms, starts, known
+    )
+    model.make_room(2, 2, 0, 2)
+    model.test_then_train(evidence, np.zeros((0, count)), truths, known[0], np.full(count, -1))
 
 
 @pytest.mark.parametrize(("forgetting", "growth"), [(False, 2), (True, 1)])
@@ -20,7 +23,7 @@ def test_a_gains_sum_of_squares_levels_off_only_with_forgetting(forgetting, grow
     model, random, sums = WeightedModel(forgetting), np.random.default_rng(0), []
     for _ in range(2):
         learn(model, random.integers(2, size=3_200), random.normal(size=3_200))
-        sums.append(model.squares[gain_slots(np.array([1]), 1)].item())
+        sums.append(model.gains.state[1, 0, 2])
     assert sums[1] / sums[0] == pytest.approx(growth, rel=0.2)
 
 
@@ -29,8 +32,8 @@ def test_only_with_forgetting_a_shared_gain_learns_and_a_weight_fades(forgetting
     model, truths = WeightedModel(forgetting), np.arange(32) % 2
     model.events = 256
     learn(model, truths, 1.0 - 2 * truths)
-    assert (model.moved[gain_slots(np.array([SHARED]), 1)].item() < 0) == forgetting
-    before = model.moved[weight_slots(1)]
+    assert (model.gains.state[0, 0, 0] < 0) == forgetting
+    before = model.weights.state[0, 1]
     learn(model, truths, 1e-4 * (1.0 - 2 * truths))
     left = 31 / 32 if forgetting else 1
-    assert model.moved[weight_slots(1)] / before == pytest.approx(left, abs=1e-3)
+    assert model.weights.state[0, 1] / before == pytest.approx(left, abs=1e-3)

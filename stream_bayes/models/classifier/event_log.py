@@ -20,9 +20,10 @@ from stream_bayes.events.records import Mask
 from stream_bayes.models.classifier import labels
 from stream_bayes.models.classifier.features import name_read
 from stream_bayes.models.classifier.labels import states_frame
-from stream_bayes.models.classifier.operator import ClassifierOperator, expiry
+from stream_bayes.models.classifier.operator import ClassifierOperator
 from stream_bayes.models.classifier.replica import OUTCOMES, SCORES, ClassifierReplica, migration
 from stream_bayes.models.classifier.schema import OWN_WIDTH, as_text, numbers_in
+from stream_bayes.models.classifier.scoring import expiry
 from stream_bayes.models.classifier.settings import Classifier, Lineage, is_weighted
 from stream_bayes.models.classifier.training import FirstAnswer
 from stream_bayes.models.keys import group_key, unpack_lines

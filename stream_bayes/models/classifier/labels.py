@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from stream_bayes.models.classifier.scoring import count_rows
+from stream_bayes.models.classifier.replica import count_rows
 from stream_bayes.models.classifier.training import FirstAnswer, TrainingBatch
 from stream_bayes.models.keys import unpack_lines
 from stream_bayes.settings import EARLIEST

@@ -1,6 +1,6 @@
 """From a classifier's events to what they teach it."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,18 +23,8 @@ from stream_bayes.models.classifier.features import (
 )
 from stream_bayes.models.classifier.figures import ClassifierReport
 from stream_bayes.models.classifier.labels import answers_in, arrivals, join
-from stream_bayes.models.classifier.prediction import StreamPrediction, stream_predictions
-from stream_bayes.models.classifier.replica import (
-    BLOCKS,
-    CALIBRATION,
-    OUTCOMES,
-    RECALLS,
-    SCORES,
-    ClassifierReplica,
-    negated,
-)
+from stream_bayes.models.classifier.replica import OUTCOMES, ClassifierReplica
 from stream_bayes.models.classifier.schema import FeatureSchema
-from stream_bayes.models.classifier.serving import outdated_epochs
 from stream_bayes.models.classifier.settings import (
     Classifier,
     Lineage,
@@ -171,7 +161,7 @@ class ClassifierOperator(Operator):
 
     def predict_unlabelled(
         self, facts: pl.DataFrame, stored: pl.DataFrame, replica: ClassifierReplica, timed: bool
-    ) -> list[tuple[StreamPrediction, int]]:
+    ) -> list[tuple[scoring.StreamPrediction, int]]:
         """Each by the model as it is at that place, with the number of classes known by then."""
         useful, asked = can_teach(facts).arg_true(), facts["label"].is_null().arg_true()
         training, _ = self._training(facts[useful], stored, replica, timed)
@@ -192,7 +182,7 @@ class ClassifierOperator(Operator):
         return [
             predicted
             for scores in trainer.test_then_train()
-            for predicted in stream_predictions(scores, trainer.classes, decides_from)
+            for predicted in scoring.stream_predictions(scores, trainer.classes, decides_from)
         ]
 
     def feature_values(
@@ -267,17 +257,6 @@ class ClassifierOperator(Operator):
             if not (over := past_class_limit(training.labels, replica)).any():
                 return training, Lesson({OUTCOMES: counts}, states, refused)
             refused[training.events[over]] = True
-
-
-def expiry(totals: Callable[[str], pl.DataFrame]) -> dict[str, pl.DataFrame]:
-    """The change that drops the outdated blocks and epochs from the tables that `totals` gives."""
-    tested = max(totals(SCORES)["n"], default=0)
-    outdated = {
-        BLOCKS: totals(BLOCKS).filter(scoring.is_outdated_block(tested)),
-        CALIBRATION: outdated_epochs(totals(CALIBRATION), tested),
-        RECALLS: scoring.outdated_recalls(totals(RECALLS)),
-    }
-    return {table: negated(rows) for table, rows in outdated.items() if len(rows)}
 
 
 def _class_named(setting: str, given: Any) -> str:

@@ -1,32 +1,35 @@
-"""Predictions: for one event, and for each unlabelled event of a stream at its place in a batch."""
+"""From the counts to an answer: probabilities, their calibration, and the cheapest decision."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import compress, islice
+from itertools import compress, islice, pairwise
 from typing import Any
 
 import msgspec
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from stream_bayes.errors import InputError, prefixed
 from stream_bayes.events.frames import table_of
 from stream_bayes.models.classifier.replica import (
+    CALIBRATION,
     WEIGHTS,
     ClassifierReplica,
     LoadedWeights,
     sums_of,
 )
 from stream_bayes.models.classifier.schema import EXACT, OWN_WIDTH, bin_centres, bins_of
-from stream_bayes.models.classifier.scoring import CLASSES_KEPT
-from stream_bayes.models.classifier.serving import ABSTAINED, Calibrator, Decider
 from stream_bayes.models.classifier.settings import Classifier, is_weighted
-from stream_bayes.models.classifier.training import PrequentialScores, vocabulary_limit
-from stream_bayes.stats.arrays import Floats, Indices
+from stream_bayes.models.keys import group_key
+from stream_bayes.stats.arrays import Floats, Indices, running_counts, running_sums
 from stream_bayes.stats.classifier import naive_bayes as nb
-from stream_bayes.stats.classifier.evidence import EvidenceBuilder, value_scale
-from stream_bayes.stats.classifier.weighted import UNIT, gain_slots
+from stream_bayes.stats.classifier.evidence import EvidenceBuilder
 
+ABSTAINED = -1
+EPOCH_EVENTS, EPOCHS_KEPT = 500, 16
+MILLIONTHS = 1_000_000
 _MOST_REASONS = 5
 
 
@@ -64,16 +67,6 @@ class Prediction(msgspec.Struct):
     """Whether handing the event to a person is expected to cost less than any class."""
     costs: dict[str, float] = {}
     """Each decision's expected cost."""
-
-
-class StreamPrediction(msgspec.Struct):
-    """A `Prediction` without reasons, and with the likeliest classes only, best first."""
-
-    decision: str | None
-    probabilities: dict[str, float]
-    map: dict[str, float]
-    mle: dict[str, float] | None
-    abstained: bool
 
 
 def predicted_for(features: Any, predict: Callable[[Any], Prediction]) -> Any:
@@ -114,6 +107,121 @@ def first_classes(prediction: Prediction, top: int | None) -> Prediction:
     return msgspec.structs.replace(prediction, **cut)
 
 
+class Decider:
+    def __init__(self, settings: Classifier, classes: Sequence[str]) -> None:
+        self.abstain = settings.abstain
+        self.costs: Floats | None = None
+        """Truth × decision, or None when every mistake costs the same."""
+        if given := settings.costs:
+            self.costs = 1 - np.eye(len(classes))
+            place = {name: index for index, name in enumerate(classes)}
+            for truth in given.keys() & place.keys():
+                for decision in given[truth].keys() & place.keys():
+                    self.costs[place[truth], place[decision]] = given[truth][decision]
+
+    def decide(self, chances: Floats, known: NDArray[np.bool_] | bool = True) -> Indices:
+        """The class of least expected cost, or ABSTAINED where asking a person costs less."""
+        gains = np.where(known, -self.risks(chances), -np.inf)
+        if self.abstain is None:
+            return nb.first_best(gains)
+        return np.where(self.abstain < -gains.max(axis=0).round(9), ABSTAINED, nb.first_best(gains))
+
+    def risks(self, chances: Floats) -> Floats:
+        """Each decision's expected cost."""
+        return 1 - chances if self.costs is None else self.costs.T @ chances
+
+
+class Calibrator:
+    """Learns by epoch, and goes by the one under way and those before it that are like the last."""
+
+    def __init__(self, replica: ClassifierReplica, classes: Sequence[str]) -> None:
+        self._keys, self._tested = [group_key([name]) for name in classes], replica.tested
+        places = {key: place for place, key in enumerate(self._keys)}
+        self._losses = defaultdict[int, Floats](lambda: np.zeros(len(nb.TEMPERATURES)))
+        self._labels = defaultdict[int, Indices](lambda: np.zeros((nb.BINS, len(classes)), int))
+        for key, (n, total) in replica.sums[CALIBRATION].items():
+            epoch, kind, place, *name = key.split("\t")
+            if kind == "temperature":
+                self._losses[int(epoch)][int(place)] = total
+            elif name[0] in places:
+                self._labels[int(epoch)][int(place), places[name[0]]] = n
+        self._added: dict[int, tuple[int, Floats, Indices]] = {}
+        self._open_epoch()
+
+    @property
+    def temperature(self) -> float:
+        return float(nb.TEMPERATURES[self._recent_losses.argmin()])
+
+    def served(self, odds: Floats, prior: Floats) -> Floats:
+        """For one event, from its MAP's log odds."""
+        served = nb.tempered(odds, prior, self.temperature)
+        if len(odds) != 2:
+            return served
+        return nb.corrected(served, 1.0 * self._recent_labels[nb.odds_bin(odds[1] - odds[0])])
+
+    def test_then_train(
+        self,
+        odds: Floats,
+        prior: Floats,
+        truths: Indices,
+        signs: Floats,
+        labelled: NDArray[np.bool_],
+    ) -> Floats:
+        """Class × event: what each would have been served, before its label was seen.
+
+        A correction has a sign, but is not `labelled`.
+        """
+        parts = []
+        closing = labelled[:-1].nonzero()[0][(-self._tested - 1) % EPOCH_EVENTS :: EPOCH_EVENTS]
+        for start, end in pairwise([0, *(closing + 1).tolist(), len(labelled)]):
+            own = slice(start, end)
+            count = int(np.count_nonzero(labelled[own]))
+            losses, labels = self._recent_losses.copy(), self._recent_labels.copy()
+            parts.append(self._train(odds[:, own], prior[:, own], truths[own], signs[own]))
+            epoch = self._tested // EPOCH_EVENTS
+            losses, labels = self._recent_losses - losses, self._recent_labels - labels
+            self._losses[epoch] += losses
+            self._labels[epoch] += labels
+            events, more_losses, more_labels = self._added.get(epoch, (0, 0, 0))
+            self._added[epoch] = events + count, losses + more_losses, labels + more_labels
+            self._tested += count
+            if self._tested % EPOCH_EVENTS == 0:
+                self._open_epoch()
+        return np.concatenate(parts, axis=1)
+
+    def counts(self) -> Iterator[tuple[str, int, int]]:
+        for epoch, (events, losses, labels) in self._added.items():
+            for place, loss in enumerate(losses):
+                yield f"{epoch}\ttemperature\t{place}", events, int(loss)
+            for bin_, place in np.argwhere(labels).tolist():
+                yield f"{epoch}\todds\t{bin_}\t{self._keys[place]}", int(labels[bin_, place]), 0
+
+    def _open_epoch(self) -> None:
+        # With several workers, some epochs have no events.
+        epoch = self._tested // EPOCH_EVENTS
+        earlier = sorted((past for past in self._losses if past < epoch), reverse=True)
+        for old in earlier[EPOCHS_KEPT:]:
+            for by_epoch in (self._losses, self._labels, self._added):
+                by_epoch.pop(old, None)
+        alike = nb.alike([self._losses[past] / MILLIONTHS for past in earlier[:EPOCHS_KEPT]])
+        used = [epoch, *earlier[:alike]]
+        self._recent_losses = np.sum([self._losses[kept] for kept in used], axis=0)
+        self._recent_labels = np.sum([self._labels[kept] for kept in used], axis=0)
+
+    def _train(self, odds: Floats, prior: Floats, truths: Indices, signs: Floats) -> Floats:
+        losses = np.rint(nb.temperature_losses(odds, prior, truths) * MILLIONTHS) * signs
+        best = running_sums(self._recent_losses, losses).argmin(axis=0)
+        served, known = nb.tempered(odds, prior, nb.TEMPERATURES[best]), prior > 0
+        if len(events := np.flatnonzero(known.sum(axis=0) == 2)):
+            two = np.nonzero(known[:, events].T)[1].reshape(-1, 2).T
+            bins = nb.odds_bin(odds[two[1], events] - odds[two[0], events])
+            steps = signs[events].astype(np.int64)
+            labels = running_counts(self._recent_labels, truths[events], bins, steps)
+            labels = np.take_along_axis(labels, two, axis=0)
+            served[two, events] = nb.corrected(served[two, events], labels)
+        return served
+
+
 class Predictor:
     """Caches the terms that all events share. Valid until the counts change."""
 
@@ -129,22 +237,23 @@ class Predictor:
         `even` keeps the answers of files that were frozen in formats 1 and 2: classes of all sizes
         are smoothed alike, and a number has no neighbours.
         """
-        self._even, self._decides = even, not replica.lacks_other_labels()
-        self._schema, self._replica, self._hashed = replica.schema, replica, hashed
+        schema, held, classes = replica.schema, replica.table_counts(), replica.active_classes()
+        self._schema, self._replica, self._classes = schema, replica, classes
+        self._hashed, self._even, self._decides = hashed, even, not replica.lacks_other_labels()
         self._columns = np.flatnonzero(replica.class_counts > 0)
-        self._classes = replica.active_classes()
-        self._tables = {str(number): table for table, number in enumerate(replica.schema.stored)}
-        smoothings, paired = (settings.smoothing, 0), replica.schema.paired
-        self._scorer = nb.Scorer(replica.gathered(), smoothings, paired, even)
-        self._is_full = replica.sizes.sum() >= vocabulary_limit(
-            settings.max_values, len(self._classes)
+        self._tables = {number: table for table, number in enumerate(schema.stored)}
+        self._map, self._mle = (
+            nb.Scorer(held, smoothing, schema.paired, even) for smoothing in (settings.smoothing, 0)
         )
-        self._decider = Decider(settings, self._classes)
-        self._served: _WeightedPredictor | Calibrator = (
-            _WeightedPredictor(replica, settings, even)
-            if is_weighted(settings)
-            else Calibrator(replica, self._classes)
-        )
+        self._is_full = replica.is_full(settings.max_values)
+        self._decider, self._calibrator = Decider(settings, classes), None
+        if is_weighted(settings):
+            self._builder = EvidenceBuilder(held.totals, schema.is_whole & (not even))
+            loaded = LoadedWeights(replica, classes, (), settings.forgetting)
+            self._model, self._recent = loaded.model, {k: n for n, k in enumerate(loaded.names)}
+        else:
+            self._calibrator = Calibrator(replica, classes)
+            self._prior = nb.class_shares(held.totals[:, nb.PRIOR, 0]) * (not even)
 
     def predict(self, values: Sequence[str | None], top: int | None = None) -> Prediction:
         """With `top`, only so many of the likeliest classes, best first."""
@@ -152,22 +261,27 @@ class Predictor:
             raise InputError(f"top: give a whole number from 1 up, not {top!r}.")
         if not self._classes:
             return Prediction(None, {}, {}, None, [], self._decider.abstain is not None)
-        entries, tables, counts, numbers = self._counted(values)
-        names = list(map(self._hashed, entries)) if self._hashed else entries
-        places = np.flatnonzero(counts.any(axis=0))  # Of the entries that have a term.
-        odds, terms = self._scorer.score_one(counts[:, places], tables[places])
-        if isinstance(self._served, Calibrator):
-            scores, terms = odds[:, nb.MAP], terms[:, nb.MAP]
-            served = self._served.served(scores, self._scorer.log_prior[:, 0] * (not self._even))
+        first = self._schema.first_number
+        numbers = np.array([value and value.removeprefix(EXACT) for value in values[first:]], float)
+        entries, names, counted, centres = self._counted(values[:first], numbers)
+        odds = np.concatenate([self._map.odds(counted), self._mle.odds(counted)], axis=1)
+        if self._calibrator:
+            single = counted.tables < self._schema.scored
+            terms = self._map.terms(counted.counts[:, single], counted.tables[single])
+            scores = odds[:, 0].copy()
+            served = self._calibrator.served(scores, self._prior)
         else:
-            places = np.arange(len(names))
-            terms, scores = self._served.score(names, counts, tables, numbers)
+            recent = np.array([self._recent.get(name, len(self._recent)) for name in names])
+            evidence = self._builder.evidence(counted, recent, centres)
+            weights = sums_of(self._replica.sums[WEIGHTS], names)[0]
+            scores, terms, lines = self._model.score(evidence, numbers, weights)
+            if len(places := (counted.tables > first).nonzero()[0]):
+                terms[:, places] += lines[:, counted.tables[places] - first - 1]
             served = nb.probabilities(scores)
-        decision = int(self._decider.decide(served))
+        classes, costs, chances = self._classes, self._decider.risks(served), nb.probabilities(odds)
+        decision, has_mle = int(self._decider.decide(served)), chances[:, 1].any()
         abstained = decision == ABSTAINED
-        explained = int(nb.least_risk(served, self._decider.costs)) if abstained else decision
-        chances, classes = nb.probabilities(odds), self._classes
-        has_mle, costs = chances[:, nb.MLE].any(), self._decider.risks(served)
+        explained = int(nb.first_best(-costs)) if abstained else decision
         if top is not None:
             likeliest = (-served).argsort(kind="stable")[:top]
             served, chances, costs = served[likeliest], chances[likeliest], costs[likeliest]
@@ -178,32 +292,45 @@ class Predictor:
             dict(zip(classes, served.tolist(), strict=True)),
             dict(zip(classes, map_, strict=True)),
             dict(zip(classes, mle, strict=True)) if has_mle else None,
-            self._reasons(entries, places, terms, explained, scores.copy()),
+            self._reasons(entries[1:], terms[:, 1:], explained, scores),
             abstained,
             dict(zip(classes, costs.tolist(), strict=True)),
         )
 
-    def _counted(self, values: Sequence[str | None]) -> tuple[list[str], Indices, Floats, Floats]:
-        """The event's entries, their tables, their counts by class, and its numbers."""
-        schema, replica, first = self._schema, self._replica, self._schema.first_number
-        numbers = np.array([value and value.removeprefix(EXACT) for value in values[first:]], float)
+    def _counted(
+        self, values: Sequence[str | None], numbers: Floats
+    ) -> tuple[list[str], list[str], nb.ValueCounts, Floats]:
+        """The event's entries, their names in the replica, their counts and their bins' centres."""
+        schema, replica = self._schema, self._replica
         bins = bins_of(numbers) if len(numbers) else np.zeros((OWN_WIDTH + 1, 0))
         own = [None if one != one else str(int(one)) for one in bins[OWN_WIDTH].tolist()]
-        entries = schema.entries_of([*values[:first], *own])
-        rows = replica.find(list(map(self._hashed, entries)) if self._hashed else entries)
+        entries = schema.entries_of([*values, *own])
+        names = list(map(self._hashed, entries)) if self._hashed else entries
+        rows = replica.find(names)
         if self._is_full:  # Training leaves out new values too.
             known = replica.seen[rows] > 0
-            entries, rows = list(compress(entries, known)), rows[known]
+            entries, names, rows = (
+                [*compress(entries, known)],
+                [*compress(names, known)],
+                rows[known],
+            )
         tables = np.array([self._tables[name.partition("\t")[0]] for name in entries], np.intp)
-        counts = replica.counts(rows).T[self._columns]
+        counts, centres = replica.counts(rows).T[self._columns], np.full(len(rows), np.nan)
+        if len(numbers):
+            places = np.flatnonzero((tables > schema.first_number) & (tables < schema.scored))
+            features = tables[places] - schema.first_number - 1
+            centres[places] = bin_centres(bins[OWN_WIDTH, features])
         if len(numbers) and not self._even:
-            places = np.flatnonzero((tables >= first) & (tables < len(schema.features)))
-            features = tables[places] - first
             by_width = schema.bin_tables[:, features], bins[:, features].astype(int)
             rows = np.array([*map(self._bin_row, *(one.ravel().tolist() for one in by_width))], int)
             of_bins = replica.counts(rows.reshape(by_width[0].shape))[..., self._columns]
             counts[:, places] = nb.blended(of_bins.swapaxes(1, 2))
-        return entries, tables, counts, numbers
+        return (
+            entries,
+            names,
+            nb.ValueCounts(counts, tables, schema.scored + len(schema.pairs)),
+            centres,
+        )
 
     def _bin_row(self, table: int, bin_: int) -> int:
         """That of the nearest bin, if this one was never seen."""
@@ -218,78 +345,15 @@ class Predictor:
         return self._replica.seen_bins()
 
     def _reasons(
-        self, entries: list[str], places: Indices, terms: Floats, chosen: int, odds: Floats
+        self, entries: list[str], terms: Floats, chosen: int, odds: Floats
     ) -> list[Reason]:
         odds[chosen] = -np.inf
-        weights = (terms[chosen] - terms[odds.argmax()]).round(6)
-        sides = self._classes[int(odds.argmax())], self._classes[chosen]
+        rival = int(odds.argmax())
+        weights = (terms[chosen] - terms[rival]).round(6)
+        sides = self._classes[rival], self._classes[chosen]
         strongest = (-abs(weights)).argsort(kind="stable")[:_MOST_REASONS]
         return [
             Reason(*self._schema.describe(entries[place]), weight, sides[weight > 0])
-            for place, weight in zip(
-                places[strongest].tolist(), weights[strongest].tolist(), strict=True
-            )
+            for place, weight in zip(strongest.tolist(), weights[strongest].tolist(), strict=True)
             if weight
         ]
-
-
-def stream_predictions(
-    scores: PrequentialScores, classes: Sequence[str], decides_from: int
-) -> Iterator[tuple[StreamPrediction, int]]:
-    """For each event without a label, in order, with the number of classes known by then.
-
-    With fewer than `decides_from` classes, there is no decision.
-    """
-    asked, chances = scores.signs == 0, scores.chances
-    known, decisions = scores.known[:, asked], scores.decisions[asked].tolist()
-    ranked = np.where(known, -chances["served"][:, asked], 1).argsort(axis=0, kind="stable")
-    likeliest = ranked[:CLASSES_KEPT]
-    names = np.array(classes, object)[likeliest].T.tolist()
-    served, map_, mle = (
-        np.take_along_axis(chances[name][:, asked], likeliest, 0).T.tolist()
-        for name in ("served", "map", "mle")
-    )
-    has_mle = (chances["mle"][:, asked].max(axis=0) > 0).tolist()
-    for at, size in enumerate(known.sum(axis=0).tolist()):
-        own, abstained = names[at][:size], decisions[at] == ABSTAINED
-        prediction = StreamPrediction(
-            classes[decisions[at]] if size >= decides_from and not abstained else None,
-            dict(zip(own, served[at], strict=False)),
-            dict(zip(own, map_[at], strict=False)),
-            dict(zip(own, mle[at], strict=False)) if has_mle[at] else None,
-            abstained,
-        )
-        yield prediction, size
-
-
-class _WeightedPredictor:
-    def __init__(self, replica: ClassifierReplica, settings: Classifier, even: bool) -> None:
-        self._schema = schema = replica.schema
-        self._stored = replica.sums[WEIGHTS]
-        self._builder = EvidenceBuilder(replica.gathered(), schema.is_whole & (not even))
-        loaded = LoadedWeights(replica, replica.active_classes(), None, settings.forgetting)
-        self._model, self._entries = loaded.model, {name: n for n, name in enumerate(loaded.names)}
-        gains = 1 + self._model.moved[gain_slots(np.arange(schema.tables + 1), 1)[0]] / UNIT
-        self._prior, self._gains = gains[0] * self._builder.priors[:, 0], gains[1:]
-
-    def score(
-        self, names: list[str], counts: Floats, tables: Indices, numbers: Floats
-    ) -> tuple[Floats, Floats]:
-        """What each entry adds to each class, and the log odds."""
-        weights, events = sums_of(self._stored, ["", *names])[0], np.zeros(len(tables), np.intp)
-        first = self._schema.first_number
-        places = np.flatnonzero(tables >= first)
-        if self._model.recent:
-            entries = np.array([self._entries.get(name, len(self._entries)) for name in names], int)
-            centres = np.full(len(tables), np.nan)
-            centres[places] = bin_centres(bins_of(numbers)[OWN_WIDTH, tables[places] - first])
-            evidence = self._builder.evidence(counts, tables, events, entries, centres)
-            terms = self._model.contributions(evidence, weights)
-            prior, terms = terms[:, 0], terms[:, 1:]
-        else:  # The same, without the cost of whole evidence.
-            prior, terms = self._prior, self._builder.ratios(counts, tables, events)
-            terms *= (self._gains[tables] + weights[1:] / UNIT) * value_scale(len(names))
-        lines = self._model.lines.terms(numbers)
-        odds = nb.log_odds(prior + terms.sum(axis=1) + lines.sum(axis=1))
-        terms[:, places] += lines[:, 1 + tables[places] - first]
-        return terms, odds

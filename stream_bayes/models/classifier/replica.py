@@ -2,25 +2,27 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from itertools import compress, count, repeat
+from itertools import chain, compress, repeat
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from stream_bayes.models.classifier.schema import TABLES_PER_WIDTH, FeatureSchema, bin_centres
-from stream_bayes.models.classifier.settings import DROPPED, Lineage
-from stream_bayes.models.keys import coded, group_key, join_key, split_key
-from stream_bayes.stats.arrays import Floats, Indices
-from stream_bayes.stats.classifier.evidence import PRIOR
-from stream_bayes.stats.classifier.naive_bayes import GatheredCounts
-from stream_bayes.stats.classifier.weighted import (
-    KINDS,
-    SHARED,
-    WeightedModel,
-    gain_slots,
-    weight_slots,
+from stream_bayes import limits
+from stream_bayes.models.classifier.schema import (
+    PRIOR_ENTRY,
+    TABLES_PER_WIDTH,
+    FeatureSchema,
+    bin_centres,
+    places_in,
 )
+from stream_bayes.models.classifier.settings import DROPPED, Lineage
+from stream_bayes.models.keys import coded, group_key, split_key
+from stream_bayes.stats.arrays import Floats, Indices
+from stream_bayes.stats.classifier.evidence import grown
+from stream_bayes.stats.classifier.naive_bayes import PRIOR, TableCounts
+from stream_bayes.stats.classifier.weighted import WeightedModel
 
 ENTRIES = "entries"
 """The table of counts keyed by an entry's name, a tab and a class."""
@@ -41,16 +43,17 @@ WEIGHTS = "weights"
 """By an entry's name, a gain's or a line's: `n` is how far it has moved, and `total` its AdaGrad
 sum. For a number's moment, they are the two halves of a float."""
 SLOPES = "slopes"
-"""By the same names: the slopes since the last step."""
+"""By the same names: the slopes since the last step, and the corrections' part of them. Also the
+sums and products of the first events' numbers."""
+LUMPS = "lumps"
+"""By the same names: how large a lump of corrections has come."""
 RECENT = "recent"
 """The short memories: by slot, class and entry."""
-
-_EVENTS, _GAIN, _LINE, _MOMENT, _PRIOR = "events", "gain", "line", "moment", "-1"
 
 _CLASS_IN_KEY = {
     CLASSES: [r"^()(.*)()$"],
     **dict.fromkeys((ENTRIES, RANKS, RECALLS), (r"^(.*\t)(.*)()$",)),
-    **dict.fromkeys((WEIGHTS, SLOPES), (r"^(line\t.*\t)(.*)()$",)),
+    **dict.fromkeys((WEIGHTS, SLOPES, LUMPS), (r"^((?:line|sum)\t.*\t)(.*)()$",)),
     BLOCKS: [r"^(\d+\ttruth\t)(.*)()$"],
     OUTCOMES: [r"^((?:truth|decision|confusion\t.*)\t)(.*)()$", r"^(confusion\t)(.*)(\t.*)$"],
     RECENT: [r"^(\d+\t)([^\t]*)(\t.*)$"],
@@ -68,27 +71,30 @@ class ClassifierReplica:
         self.schema = schema
         self.classes: list[str] = []
         """Sorted, so that ties fall the same way whichever class came first."""
-        self.class_counts: Floats = np.zeros(0)
-        self.names: list[str] = []
-        self.rows: dict[str, int] = {}
+        self.names, self.rows = [PRIOR_ENTRY], {PRIOR_ENTRY: PRIOR}
         # These four have spare rows past `names`, all zero, so row −1 reads as never seen.
-        self.stored: Floats = np.zeros((1, 0))
+        self.stored: Floats = np.zeros((2, 0))
         """Entry × class, exactly as in the store. Score with `counts`."""
-        self.seen: Floats = np.zeros(1)
+        self.seen: Floats = np.zeros(2)
         """Each entry's count over all classes."""
-        self.tables: Indices = np.zeros(1, dtype=np.intp)
-        self.pair_codes: Indices = np.zeros((1, 2), dtype=np.intp)
-        """For an entry that is a pair, the integer codes of its two values."""
-        self.bins: Floats = np.zeros(1)
+        self.tables: Indices = np.zeros(2, dtype=np.intp)
+        self.bins: Floats = np.full(2, np.nan)
         """For an entry that is a number's, its bin."""
-        self._codes: defaultdict[str, int] = defaultdict(count().__next__)
-        self.totals: Floats = np.zeros((schema.tables + 1, 0))
-        self.sizes: Floats = np.zeros(schema.tables + 1)
+        self.totals: Floats = np.zeros((len(schema.stored) + 1, 0))
+        self.sizes: Floats = np.zeros(len(schema.stored) + 1)
         """How many of each table's entries have been seen."""
         self.sums: defaultdict[str, Sums] = defaultdict(dict)
         """Every other table: `n` and `total` by key."""
         for table, rows in tables:
             self.adding(table, rows)()
+
+    @property
+    def class_counts(self) -> Floats:
+        return self.totals[PRIOR, :]
+
+    @property
+    def vocabulary(self) -> int:
+        return int(self.sizes[1:].sum())
 
     @property
     def tested(self) -> int:
@@ -99,21 +105,24 @@ class ClassifierReplica:
         keys, added = rows["key"], rows["n"].to_numpy()
         if rows.is_empty():
             return lambda: None
-        if table == ENTRIES:
-            return self._adding_entries(keys, added)
-        if table == CLASSES:
-            return partial(self._add_classes, keys, added)
-        return partial(self._add_sums, table, rows.select("key", "n", "total").rows())
+        if table in (ENTRIES, CLASSES):
+            return self._adding_entries(
+                keys if table == ENTRIES else f"{PRIOR_ENTRY}\t" + keys, added
+            )
+        return self._adding_sums(table, rows)
 
     def active_classes(self) -> list[str]:
         """The classes that have events. Corrections may have emptied others."""
         return list(compress(self.classes, (self.class_counts > 0).tolist()))
 
-    def gathered(self) -> GatheredCounts:
+    def is_full(self, max_values: int) -> bool:
+        classes = max(len(self.active_classes()), 1)
+        return self.vocabulary >= min(max_values, limits.CLASSIFIER_COUNTS // classes)
+
+    def table_counts(self) -> TableCounts:
         """For one event, and the active classes."""
-        active, features = self.class_counts > 0, len(self.schema.features)
-        totals, sizes = self.totals[:features].T[active], self.sizes[:features]
-        return GatheredCounts(self.class_counts[active, None], totals[..., None], sizes[:, None])
+        totals = self.totals[: self.schema.scored].T[self.class_counts > 0]
+        return TableCounts(totals[..., None], self.sizes[: self.schema.scored, None])
 
     def counts(self, rows: Indices) -> Floats:
         """Entry × class. A stored count below zero reads as zero.
@@ -138,16 +147,18 @@ class ClassifierReplica:
         silent = sum(sums.get(f"{one}\tfeatures", ZERO_SUMS)[0] for one in ("waiting", "expired"))
         return bool(np.count_nonzero(self.class_counts > 0) == 1 and silent > labelled + 10)
 
-    def _add_classes(self, keys: pl.Series, added: Indices) -> None:
-        columns = self._columns(keys)
-        self.class_counts[columns] += added
+    def _adding_sums(self, table: str, rows: pl.DataFrame) -> Callable[[], None]:
+        sums, keys = self.sums[table], rows["key"].to_list()
+        after = sums_of(sums, keys, np.int64) + rows.select("n", "total").to_numpy().T
+        changed = dict(zip(keys, zip(*after.tolist(), strict=True), strict=True))
+        emptied = list(compress(keys, (~after.any(axis=0)).tolist()))
 
-    def _add_sums(self, table: str, rows: list[tuple[str, int, int]]) -> None:
-        sums = self.sums[table]
-        for key, n, total in rows:
-            old_n, old_total = sums.pop(key, ZERO_SUMS)
-            if old_n + n or old_total + total:
-                sums[key] = (old_n + n, old_total + total)
+        def add() -> None:
+            sums.update(changed)
+            for key in emptied:
+                del sums[key]
+
+        return add
 
     def _adding_entries(self, keys: pl.Series, added: Indices) -> Callable[[], None]:
         classes = keys.str.split("\t").list.last()
@@ -178,16 +189,11 @@ class ClassifierReplica:
     def _append(self, names: pl.Series) -> None:
         start, end = len(self.names), len(self.names) + len(names)
         if end >= len(self.seen):
-            spare = end + end // 2 + 1 - len(self.seen)
-            self.stored = np.pad(self.stored, [(0, spare), (0, 0)])
-            self.pair_codes = np.pad(self.pair_codes, [(0, spare), (0, 0)])
-            self.seen, self.tables = np.pad(self.seen, (0, spare)), np.pad(self.tables, (0, spare))
-            self.bins = np.pad(self.bins, (0, spare))
-        _, *pair_codes = names.str.splitn("\t", 3).struct.unnest()
+            rows = end + end // 2 + 1
+            self.stored = grown(self.stored, rows, 0)
+            self.seen, self.tables = grown(self.seen, rows), grown(self.tables, rows)
+            self.bins = grown(self.bins, rows)
         self.tables[start:end], self.bins[start:end] = self.schema.tables_and_bins(names)
-        if len(pairs := pair_codes[1].is_not_null().arg_true()):
-            numbers = [list(map(self._codes.__getitem__, half[pairs])) for half in pair_codes]
-            self.pair_codes[start + pairs.to_numpy()] = np.transpose(numbers)
         self.names += names.to_list()
         self.rows.update(zip(self.names[start:], range(start, end), strict=True))
 
@@ -197,11 +203,9 @@ class ClassifierReplica:
         if new := sorted(set(names).difference(self.classes)):
             places = np.searchsorted(np.array(self.classes, dtype=object), new)
             self.classes = sorted([*self.classes, *new])
-            self.class_counts = np.insert(self.class_counts, places, 0)
             self.stored = np.insert(self.stored, places, 0, axis=1)
             self.totals = np.insert(self.totals, places, 0, axis=1)
-        column = {name: place for place, name in enumerate(self.classes)}
-        return np.array([column[name] for name in names], dtype=np.intp)
+        return places_in(self.classes, pl.Series(names, dtype=pl.String))
 
 
 class LoadedWeights:
@@ -211,76 +215,76 @@ class LoadedWeights:
         self,
         replica: ClassifierReplica,
         classes: Sequence[str],
-        entries: Iterable[str] | None,
+        entries: Sequence[str],
         forgetting: bool,
     ) -> None:
-        """The given entries are numbered from 1. With None, it is only to predict with."""
-        schema, stored, slopes = replica.schema, replica.sums[WEIGHTS], replica.sums[SLOPES]
-        self._recent = _frame(replica.sums[RECENT] if forgetting else {})
+        """Without entries, it is only to predict with."""
+        schema, sums = replica.schema, replica.sums
+        self._classes = [group_key([name]) for name in classes]
+        self._recent = count_rows(
+            (key, -n, 0) for key, (n, _) in sums[RECENT].items() if forgetting
+        )
         slots, class_keys, held = self._recent["key"].str.splitn("\t", 3).struct.unnest()
-        waiting = (name for name in slopes if not name.startswith((_GAIN, _LINE)))
-        self.names = list(dict.fromkeys([_PRIOR, *(entries or ()), *waiting, *held.to_list()]))
+        waiting = (name for name in (sums[SLOPES] if entries else ()) if name[0].isdigit())
+        self.names = list(dict.fromkeys([PRIOR_ENTRY, *entries, *waiting, *held.to_list()]))
         self.model = model = WeightedModel(forgetting)
-        model.make_room(schema.tables + 1, len(self.names), len(schema.numbers), len(classes))
-        self._classes = join_key([pl.Series(classes, dtype=pl.String)], len(classes))
+        model.events = self._events = sums[WEIGHTS].get("events", ZERO_SUMS)[0]
+        # With room for one more table and entry, which stand for those that it lacks.
+        tables, size = len(schema.stored) + 1, len(self.names) + 1
+        model.make_room(tables, size, len(schema.numbers), len(classes))
 
-        tables = range(SHARED, len(schema.features) + 1)
-        numbers = [SHARED, PRIOR, *(number + 1 for number in schema.numbering)]
-        self._keys = [f"{_GAIN}\t{kind}\t{number}" for kind in range(KINDS) for number in numbers]
-        lines, keys = [_PRIOR, *schema.numbering[schema.first_number :]], self._classes.to_list()
-        self._line_keys = [f"{_LINE}\t{line}\t{key}" for key in keys for line in lines]
-        self._moment_keys = [f"{_MOMENT}\t{line}\t{power}" for power in range(3) for line in lines]
-        model.lines.parameters[:2].flat[:] = sums_of(stored, self._line_keys).ravel()
-        model.lines.parameters[2].flat[:] = sums_of(slopes, self._line_keys)[0]
-        halves = sums_of(stored, self._moment_keys).T.ravel().astype("<i4")
-        model.lines.moments.flat[:] = halves.view("<f8")
-        if entries is not None:
-            self._keys += self.names
-        self._slots = np.concatenate(
-            [*gain_slots(np.array(tables)), weight_slots(np.arange(len(self.names)))]
-        )[: len(self._keys)]
-        model.moved[self._slots], model.squares[self._slots] = sums_of(stored, self._keys)
-        if slopes:
-            model.slopes[self._slots] = sums_of(slopes, self._keys)[0]
-        model.pending, model.events = [model.slopes.nonzero()[0]], stored.get(_EVENTS, ZERO_SUMS)[0]
-        self._start, self._events = self._parameters(), model.events
+        self._views = self._named(schema, bool(entries))
+        self._stored = [sums_of(sums[table], keys) for table, keys, _ in self._views]
+        for (_, _, view), stored in zip(self._views, self._stored, strict=True):
+            view[:] = stored[: len(view)].reshape(view.shape)
         if model.recent and len(held):
-            columns = _places(class_keys, self._classes.to_list())
-            places = _places(held, self.names)
-            of_entries, bins = schema.tables_and_bins(held)
-            of_entries, centres = np.where(held == _PRIOR, PRIOR, of_entries + 1), bin_centres(bins)
-            in_slots, counts = slots.cast(pl.Int64).to_numpy(), self._recent["n"].to_numpy()
+            columns, places = places_in(self._classes, class_keys), places_in(self.names, held)
+            of_held, bins = schema.tables_and_bins(held)
+            in_slots, counts = slots.cast(pl.Int64).to_numpy(), -self._recent["n"].to_numpy()
             for slot in np.unique(in_slots).tolist():
                 own = (in_slots == slot) & (columns >= 0)
-                model.recent.add(
-                    slot, of_entries[own], places[own], centres[own], columns[own], counts[own]
-                )
+                values = of_held[own], places[own], bin_centres(bins[own])
+                model.recent.add(slot, *values, columns[own], counts[own])
+
+    def _named(self, schema: FeatureSchema, weights: bool) -> list[tuple[str, list[str], Floats]]:
+        """The model's arrays, each with a table, and the keys whose `n` and `total` it holds."""
+        model, classes, lines = self.model, self._classes, schema.columns[schema.first_number :]
+        numbers = [-1, 0, *(number + 1 for number in schema.numbering)]
+        gains = model.gains.state[:, :, : len(numbers)]
+        learned = [
+            (gains, _keys("gain", range(gains.shape[1]), numbers)),
+            (model.biases.state, _keys("line", [PRIOR_ENTRY], classes)),
+            (model.lines.state.swapaxes(1, 2), _keys("line", lines, classes)),
+            *([(model.weights.state[:, :-1], self.names)] if weights else []),
+        ]
+        halves = model.lines.moments[..., None].view("<i4").T
+        views = [(WEIGHTS, _keys("moment", lines, range(3)), halves)]
+        for state, keys in learned:
+            views += [
+                (WEIGHTS, keys, state[:2]),
+                (SLOPES, keys, state[2:4]),
+                (LUMPS, keys, state[4:]),
+            ]
+        if (first := model.discriminant).sums.size:
+            views.append((SLOPES, _keys("sum", [PRIOR_ENTRY, *lines], classes), first.sums.T[None]))
+            views.append((SLOPES, _keys("product", lines, lines), first.products[None]))
+        return views
 
     def counts(self) -> dict[str, pl.DataFrame]:
         """The signed counts that take the stored tables to where the model now is."""
-        moved, squares, slopes = (self._parameters() - self._start).astype(np.int64)
-        keys = pl.Series([*self._keys, *self._line_keys, *self._moment_keys, _EVENTS])
-        moved = np.append(moved, self.model.events - self._events)
-        counts = {
-            WEIGHTS: pl.DataFrame({"key": keys, "n": moved, "total": np.append(squares, 0)}),
-            SLOPES: pl.DataFrame({"key": keys[:-1], "n": slopes, "total": np.zeros_like(slopes)}),
-        }
+        parts = defaultdict[str, list[pl.DataFrame]](list)
+        parts[WEIGHTS].append(count_rows([("events", self.model.events - self._events, 0)]))
+        for (table, keys, view), stored in zip(self._views, self._stored, strict=True):
+            change = grown(view.reshape(len(view), len(keys)), 2, 0) - stored
+            own = change.any(axis=0).nonzero()[0]
+            if len(own):
+                parts[table].append(count_frame(pl.Series(keys).gather(own), *change[:, own]))
         if recent := self.model.recent:
-            held = recent.counts.nonzero()
-            parts = pl.Series(held[1]), self._classes[held[2]], pl.Series(self.names)[held[0]]
-            now = pl.select(
-                key=pl.concat_str(parts, separator="\t"), n=recent.counts[held].astype(np.int64)
-            )
-            rows = pl.concat([now, self._recent.with_columns(-pl.col("n"))])
-            counts[RECENT] = rows.with_columns(total=pl.lit(0, pl.Int64))
-        return counts
-
-    def _parameters(self) -> Floats:
-        model = self.model
-        by_slot = [one[self._slots] for one in (model.moved, model.squares, model.slopes)]
-        halves = model.lines.moments.ravel().astype("<f8").view("<i4").reshape(-1, 2).T
-        moments = np.vstack([halves, np.zeros(halves.shape[1])])
-        return np.hstack([by_slot, model.lines.parameters.reshape(3, -1), moments])
+            entries, slots, classes = held = recent.counts.nonzero()
+            names = pl.Series(self._classes)[classes] + "\t" + pl.Series(self.names)[entries]
+            now = count_frame(pl.Series(slots).cast(pl.String) + "\t" + names, recent.counts[held])
+            parts[RECENT] = [now, self._recent]
+        return {table: pl.concat(frames) for table, frames in parts.items()}
 
 
 def migration(totals: Callable[[str], pl.DataFrame], lineage: Lineage) -> dict[str, pl.DataFrame]:
@@ -295,9 +299,10 @@ def migration(totals: Callable[[str], pl.DataFrame], lineage: Lineage) -> dict[s
             merged.append(old)
         classes.add(renamed[old])
     key, change = pl.col("key"), {}
-    of_entry = key.str.extract(r"^(?:line\t|moment\t)?(\d+)\t").cast(pl.Int64) % TABLES_PER_WIDTH
+    of_entry = key.str.extract(r"^(?:line\t|moment\t|sum\t|product\t)?(\d+)\t").cast(pl.Int64)
     of_gain = key.str.extract(r"^gain\t\d+\t(\d+)$").cast(pl.Int64) - 1
-    features = dict.fromkeys((ENTRIES, WEIGHTS, SLOPES), of_entry.fill_null(of_gain))
+    of_feature = (of_entry % TABLES_PER_WIDTH).fill_null(of_gain)
+    features = dict.fromkeys((ENTRIES, WEIGHTS, SLOPES, LUMPS), of_feature)
     features[RECENT] = key.str.extract(r"^\d+\t[^\t]*\t(\d+)\t").cast(pl.Int64)
     for table, patterns in _CLASS_IN_KEY.items():
         before = after = totals(table)
@@ -305,7 +310,7 @@ def migration(totals: Callable[[str], pl.DataFrame], lineage: Lineage) -> dict[s
             after = after.filter(~features[table].is_in(dropped).fill_null(False))
         for pattern in patterns if renamed else ():
             parts = key.str.extract_groups(pattern).struct
-            if table in (WEIGHTS, SLOPES, RECALLS):  # Two classes' don't add up.
+            if table in (WEIGHTS, SLOPES, LUMPS, RECALLS):  # Two classes' don't add up.
                 after = after.filter(~parts[1].is_in(merged).fill_null(False))
             moved = parts[0] + parts[1].replace(renamed) + parts[2]
             after = after.with_columns(key=moved.fill_null(key))
@@ -313,6 +318,18 @@ def migration(totals: Callable[[str], pl.DataFrame], lineage: Lineage) -> dict[s
     if classes & renamed.keys():  # Its bins go by the order of the two classes.
         change[CALIBRATION] = negated(totals(CALIBRATION).filter(key.str.contains("\todds\t")))
     return change
+
+
+def count_frame(
+    keys: pl.Series, n: NDArray[Any], total: NDArray[Any] | None = None
+) -> pl.DataFrame:
+    totals = np.zeros(len(n)) if total is None else total
+    return pl.DataFrame({"key": keys, "n": n.astype(np.int64), "total": totals.astype(np.int64)})
+
+
+def count_rows(rows: Iterable[tuple[str, int, int]]) -> pl.DataFrame:
+    schema = {"key": pl.String, "n": pl.Int64, "total": pl.Int64}
+    return pl.DataFrame(list(rows), schema=schema, orient="row")
 
 
 def negated(rows: pl.DataFrame) -> pl.DataFrame:
@@ -323,23 +340,17 @@ def class_of(key: str) -> str:
     return split_key(key)[0] or ""
 
 
-def sums_of(table: Sums, keys: Sequence[str]) -> Floats:
+def sums_of(table: Sums, keys: Sequence[str], dtype: type = np.float64) -> NDArray[Any]:
     """Each key's `n`, and each key's `total`."""
-    found = np.fromiter(map(table.get, keys, repeat(ZERO_SUMS)), "f8,f8", len(keys))
-    return found.view(np.float64).reshape(-1, 2).T
+    found = chain.from_iterable(map(table.get, keys, repeat(ZERO_SUMS)))
+    return np.fromiter(found, dtype, 2 * len(keys)).reshape(-1, 2).T
+
+
+def _keys(name: str, firsts: Iterable[object], seconds: Sequence[object]) -> list[str]:
+    return [f"{name}\t{first}\t{second}" for first in firsts for second in seconds]
 
 
 def recent_classes(replica: ClassifierReplica) -> set[str]:
     """Corrections may have left such a class no other counts."""
-    keys = (key.split("\t")[1] for key in replica.sums[RECENT] if key.endswith(f"\t{_PRIOR}"))
+    keys = (key.split("\t")[1] for key in replica.sums[RECENT] if key.endswith(f"\t{PRIOR_ENTRY}"))
     return {class_of(key) for key in keys}
-
-
-def _frame(table: Sums) -> pl.DataFrame:
-    columns = {"key": list(table), "n": [n for n, _ in table.values()]}
-    return pl.DataFrame(columns, schema={"key": pl.String, "n": pl.Int64})
-
-
-def _places(keys: pl.Series, among: list[str]) -> Indices:
-    places = keys.cast(pl.Enum(among), strict=False).to_physical()
-    return places.cast(pl.Int64).fill_null(-1).to_numpy()

@@ -9,9 +9,10 @@ import polars as pl
 from scipy.special import xlogy
 
 from stream_bayes import limits
+from stream_bayes.errors import did_you_mean
 from stream_bayes.models.classifier import figures, scoring
 from stream_bayes.models.classifier.features import misspelt_labels
-from stream_bayes.models.classifier.prediction import Predictor
+from stream_bayes.models.classifier.prediction import MILLIONTHS, Calibrator, Predictor
 from stream_bayes.models.classifier.replica import (
     BLOCKS,
     OUTCOMES,
@@ -33,14 +34,13 @@ from stream_bayes.models.classifier.scoring import (
     NAIVE_BAYES_SHARE,
     RECENT_EVENTS,
 )
-from stream_bayes.models.classifier.serving import MILLIONTHS, Calibrator, cost_warnings
 from stream_bayes.models.classifier.settings import Classifier, is_weighted
-from stream_bayes.models.classifier.training import vocabulary_limit
-from stream_bayes.models.keys import group_key
+from stream_bayes.models.keys import coded, group_key
 from stream_bayes.models.operator import OK, State
 from stream_bayes.models.rate_rows import case_twins, rate_figures
 from stream_bayes.report import Curve
 from stream_bayes.settings import MICROSECONDS, datetime_of
+from stream_bayes.stats.arrays import Indices
 from stream_bayes.stats.classifier import drift
 from stream_bayes.stats.classifier import naive_bayes as nb
 from stream_bayes.stats.priors import BetaPrior
@@ -64,14 +64,13 @@ _CALM_SECONDS = 300
 def report_of(
     replica: ClassifierReplica, settings: Classifier, predictor: Callable[[], Predictor]
 ) -> figures.ClassifierReport:
-    smoothing, max_values, weighted = settings.smoothing, settings.max_values, is_weighted(settings)
+    smoothing, weighted = settings.smoothing, is_weighted(settings)
     outcomes, tested = replica.sums[OUTCOMES], replica.tested
     bins, rise = _reliability(outcomes), _rise_in_errors(replica)
-    vocabulary = int(replica.sizes.sum())
     classes = replica.active_classes()
     calibrator = Calibrator(replica, classes)
     sizes = dict(zip(replica.classes, replica.class_counts.tolist(), strict=True))
-    fallen = _fallen_classes(replica)
+    fallen, common = _fallen_classes(replica), _common_values(replica)
     report = figures.ClassifierReport(
         rows=_class_rows(classes, replica),
         tested=tested,
@@ -91,20 +90,16 @@ def report_of(
         drift=rise is not None and (rise.lasting or rise.events_ago < RECENT_EVENTS),
         drift_at=None if rise is None else tested - rise.events_ago,
         drift_until=None if rise is None or rise.ended_ago is None else tested - rise.ended_ago,
-        vocabulary=vocabulary,
-        vocabulary_full=vocabulary >= vocabulary_limit(max_values, len(classes)),
+        vocabulary=replica.vocabulary,
+        vocabulary_full=replica.is_full(settings.max_values),
         features=_features(replica, smoothing),
         parameters=_parameters(replica),
         dependence=_dependence(replica),
         reliability=bins,
-        telling=_telling(replica, smoothing),
-        typical=_typical(replica, predictor),
+        telling=_telling(replica, common, smoothing),
+        typical=_typical(replica, common, predictor),
         late_labels=_late_labels(outcomes) if settings.key else None,
-        warnings=[
-            *case_twins(classes),
-            *misspelt_labels(sizes),
-            *cost_warnings(settings.costs, classes),
-        ],
+        warnings=[*case_twins(classes), *misspelt_labels(sizes)],
     )
     report.warnings += _warnings(report, replica, settings)
     return report
@@ -299,21 +294,19 @@ def _calibration_error(bins: list[figures.ReliabilityBin]) -> float | None:
 
 
 def _features(replica: ClassifierReplica, smoothing: float) -> list[figures.Feature]:
-    totals = replica.totals[:, replica.class_counts > 0]
+    totals, sizes = replica.totals[:, replica.class_counts > 0], replica.sizes.tolist()
     return [
         figures.Feature(
             feature=field,
-            values=int(values),
-            prior_weight=nb.prior_weight(totals[table], values, smoothing),
+            values=int(sizes[table]),
+            prior_weight=nb.prior_weight(totals[table], sizes[table], smoothing),
         )
-        for table, (field, values) in enumerate(
-            zip(replica.schema.features, replica.sizes.tolist(), strict=False)
-        )
+        for table, field in enumerate(replica.schema.features, 1)
     ]
 
 
 def _parameters(replica: ClassifierReplica) -> figures.Parameters:
-    values = replica.sizes[: len(replica.schema.features)].astype(int).tolist()
+    values = replica.sizes[1 : replica.schema.scored].astype(int).tolist()
     classes, texts = int((replica.class_counts > 0).sum()), len(replica.schema.texts)
     joint = nb.joint_parameters(values[texts:], sum(values[:texts]), classes)
     is_huge = joint >= 10**_MOST_DIGITS
@@ -326,33 +319,32 @@ def _parameters(replica: ClassifierReplica) -> figures.Parameters:
 
 def _dependence(replica: ClassifierReplica) -> list[figures.Dependence]:
     """Each pair's mutual information given the class, highest first."""
-    schema = replica.schema
-    if not schema.pairs:
-        return []
-    pairs = np.arange(len(schema.pairs)) + len(schema.features)
-    rows = np.flatnonzero(np.isin(replica.tables, pairs) & (replica.seen > 0))
-    rows = rows[np.argsort(replica.tables[rows])]
-    ends = np.searchsorted(replica.tables[rows], pairs[1:])
-    found = [
-        figures.Dependence(
-            features=[schema.features[table] for table in pair],
-            information=nb.conditional_information(
-                replica.counts(own).T, *replica.pair_codes[own].T
-            ),
-        )
-        for pair, own in zip(schema.pairs, np.split(rows, ends), strict=True)
-    ]
+    schema, found = replica.schema, []
+    for table, pair in enumerate(schema.pairs, schema.scored):
+        rows = np.flatnonzero((replica.tables == table) & (replica.seen > 0))
+        names = pl.Series([replica.names[row] for row in rows.tolist()], dtype=pl.String)
+        _, first, second = names.str.splitn("\t", 3).struct.unnest()
+        nats = nb.conditional_information(replica.counts(rows).T, coded(first)[1], coded(second)[1])
+        features = [schema.features[place] for place in pair]
+        found.append(figures.Dependence(features=features, information=nats))
     return sorted(found, key=lambda pair: -pair.information)
 
 
-def _telling(replica: ClassifierReplica, smoothing: float) -> list[figures.TellingValue]:
-    """The common values whose class distribution differs most from the overall one (G-test)."""
-    columns = np.flatnonzero(replica.class_counts > 0)
-    seen = np.where(replica.tables < len(replica.schema.features), replica.seen, 0)
-    if len(columns) < 2:
-        return []
-    floor = np.sort(seen)[-_MOST_CANDIDATES - 1] if len(seen) > _MOST_CANDIDATES else 0
-    rows = np.flatnonzero((seen > floor) & (seen >= _FEWEST_EVENTS_SHOWN))
+def _common_values(replica: ClassifierReplica) -> Indices:
+    """The rows of the values that may be shown, the commonest first."""
+    is_value = (replica.tables > nb.PRIOR) & (replica.tables < replica.schema.scored)
+    rows = np.flatnonzero(is_value & (replica.seen >= _FEWEST_EVENTS_SHOWN))
+    if len(replica.active_classes()) < 2:
+        return rows[:0]
+    ranked = sorted(rows.tolist(), key=lambda row: (-replica.seen[row], replica.names[row]))
+    return np.array(ranked[:_MOST_CANDIDATES], np.intp)
+
+
+def _telling(
+    replica: ClassifierReplica, rows: Indices, smoothing: float
+) -> list[figures.TellingValue]:
+    """The values whose class distribution differs most from the overall one (G-test)."""
+    columns, seen = np.flatnonzero(replica.class_counts > 0), replica.seen
     tables = replica.tables[rows]
     counts, totals = replica.counts(rows)[:, columns], replica.totals[np.ix_(tables, columns)]
     expected = seen[rows, None] * totals / totals.sum(axis=1, keepdims=True)
@@ -361,15 +353,12 @@ def _telling(replica: ClassifierReplica, smoothing: float) -> list[figures.Telli
     ranked = sorted(range(len(rows)), key=lambda at: (-information[at], replica.names[rows[at]]))
     found = []
     for at in (at for at in ranked[:_MOST_TELLING] if information[at] > 0):
-        best, size = g_terms[at].argmax(), replica.sizes[tables[at]]
+        best, both = g_terms[at].argmax(), [nb.PRIOR, tables[at]]
         # A model of two classes: the favoured one, and all the others as one.
         sides = np.array([columns == columns[best], columns != columns[best]], np.float64)
-        events, total = sides @ replica.class_counts[columns], sides @ totals[at]
-        gathered = nb.GatheredCounts(events[:, None], total[:, None, None], np.array([[size]]))
-        _, terms = nb.Scorer(gathered, [smoothing]).score_one(
-            sides @ counts[at, :, None], np.array([0])
-        )
-        own, rest = terms[:, nb.MAP, 0]
+        held = sides @ replica.totals[both][:, columns].T
+        scorer = nb.Scorer(nb.TableCounts(held[..., None], replica.sizes[both, None]), smoothing)
+        own, rest = scorer.terms(sides @ counts[at, :, None], np.array([1]))[:, 0]
         feature, value = replica.schema.describe(replica.names[rows[at]])
         found.append(
             figures.TellingValue(
@@ -384,16 +373,12 @@ def _telling(replica: ClassifierReplica, smoothing: float) -> list[figures.Telli
 
 
 def _typical(
-    replica: ClassifierReplica, predictor: Callable[[], Predictor]
+    replica: ClassifierReplica, rows: Indices, predictor: Callable[[], Predictor]
 ) -> dict[str, dict[str, str]]:
-    """Only values that may be shown, and only if the model then decides for the class."""
+    """For a few classes, values on which the model decides for it."""
     schema, classes = replica.schema, replica.class_counts
-    rows = np.flatnonzero(replica.seen >= _FEWEST_EVENTS_SHOWN)
-    rows = rows[replica.tables[rows] < len(schema.features)]
-    if not len(rows) or np.count_nonzero(classes > 0) < 2:
+    if not len(rows):
         return {}
-    rows = np.array(sorted(rows, key=lambda row: (-replica.seen[row], replica.names[row])))
-    rows = rows[:_MOST_CANDIDATES]
     found: dict[str, dict[str, str]] = {}
     counts = replica.counts(rows)
     gains = xlogy(counts, counts) - xlogy(
@@ -403,7 +388,7 @@ def _typical(
         words: dict[int, list[str]] = {}
         best = (-gains[:, column]).argsort(kind="stable")[:_MOST_TELLING]
         for row in rows[best[gains[best, column] > 0]]:
-            table, value = replica.tables[row], schema.describe(replica.names[row])[1]
+            table, value = replica.tables[row] - 1, schema.describe(replica.names[row])[1]
             if table >= schema.first_number:
                 value = f"{bin_centres(replica.bins[row]):.3g}"
             is_text = table < len(schema.texts)
@@ -459,6 +444,11 @@ def _warnings(
             "it makes no decision. If no label means the other class, name that as "
             "`default_label`, with `label_within`."
         )
+    classes = replica.active_classes()
+    costed = {name for truth, row in settings.costs.items() for name in (truth, *row)}
+    for name in sorted(costed.difference(classes)) if classes else ():
+        hint = did_you_mean(name, classes)
+        warnings.append(f'costs names "{name}", which no event has had as its label.{hint}')
     has_expired = "expired\tkeys" in replica.sums[OUTCOMES]
     if late and (late.expired_labels or (late.waiting_labels and has_expired)):
         warnings.append(

@@ -21,7 +21,7 @@ from stream_bayes.models.classifier.event_log import (
     Replay,
 )
 from stream_bayes.models.classifier.features import features_in, name_read
-from stream_bayes.models.classifier.operator import ClassifierOperator, expiry
+from stream_bayes.models.classifier.operator import ClassifierOperator
 from stream_bayes.models.classifier.prediction import Prediction, Predictor
 from stream_bayes.models.classifier.replica import (
     CLASSES,
@@ -31,6 +31,7 @@ from stream_bayes.models.classifier.replica import (
     class_of,
     migration,
 )
+from stream_bayes.models.classifier.scoring import expiry
 from stream_bayes.models.classifier.settings import DROPPED, FEATURE_KINDS, Lineage
 from stream_bayes.models.classifier.writing import (
     UNLEARNED,

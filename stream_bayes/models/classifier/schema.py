@@ -1,4 +1,4 @@
-"""A classifier's tables, one per feature, pair and width of bin, and events' entries in them.
+"""A classifier's tables (the prior, features, pairs, widths of bin), and events' entries in them.
 
 An entry is named by its table's stored number and its value, or its two values, with tabs between.
 Texts and numbers become discrete values first. Stored counts are keyed by these, so what they are
@@ -52,11 +52,14 @@ _DOUBLINGS_TO_ONE = 1_250  # Puts the smallest float's bin above zero, which lea
 _BIN_OF_ONE = _BINS_PER_DOUBLING * _DOUBLINGS_TO_ONE
 TABLES_PER_WIDTH = 1_000_000
 """The stored number of another width's table is its feature's, plus a multiple of this."""
+PRIOR_ENTRY = "-1"
+"""The name of the entry that every event has. It is its table's stored number too."""
 EXACT = "="
 """In a fact, it opens a number. Formats 1 and 2 kept only the bin of the feature's own table."""
 # Two values and a class must fit in one key.
 _LONGEST_VALUE_BYTES = 180
 _PREFIX_LENGTH = 36
+_TEXTS_AT_ONCE = 4_096  # Their arrays then fit the processor's cache.
 
 
 def tokens_of(text: str) -> set[str]:
@@ -75,8 +78,7 @@ def tokens_of(text: str) -> set[str]:
 def tokens_in(texts: pl.Series) -> pl.DataFrame:
     """`event` and `value`: what `tokens_of` gives for each text, but with repeats.
 
-    Each value's events ascend. Calling `tokens_of` on each text would halve learning's speed;
-    a property test keeps the two equal.
+    Calling `tokens_of` on each would slow learning. A property test keeps the two equal.
     """
     lowered = texts.str.to_lowercase()
     events = (texts.str.len_bytes() != texts.str.len_chars()).arg_true()
@@ -126,10 +128,10 @@ def bin_range(bin_: int) -> str:
 
 
 class Occurrences(NamedTuple):
-    """Which entries some events have. Each entry's events ascend, and may repeat."""
+    """Which entries some events have, by table and then by event. A text's may repeat."""
 
     names: pl.Series
-    """The distinct entries."""
+    """The distinct entries. The prior's is the first."""
     tables: Indices
     """The table of each distinct entry."""
     entries: Indices
@@ -149,7 +151,7 @@ class FeatureSchema:
 
     @cached_property
     def features(self) -> list[str]:
-        """A feature's place here is its table's. The tables of pairs follow, then other widths'."""
+        """Their tables follow the prior's. Then come the pairs', and the other widths'."""
         return [*self.texts, *self.categories, *self.numbers]
 
     @cached_property
@@ -162,56 +164,53 @@ class FeatureSchema:
         return len(self.texts) + len(self.categories)
 
     @cached_property
+    def scored(self) -> int:
+        """The tables of the prior and the features."""
+        return 1 + len(self.features)
+
+    @cached_property
     def pairs(self) -> list[tuple[int, int]]:
+        """Of features, by their places."""
         single_valued = range(len(self.texts), len(self.features))
         return list(combinations(single_valued, 2)) if self.with_pairs else []
-
-    @cached_property
-    def stored(self) -> list[int]:
-        """Each table's stored number."""
-        pairs = range(len(self.features), len(self.features) + len(self.pairs))
-        others = (width for width in range(len(WIDTHS)) if width != OWN_WIDTH)
-        numbers = self.numbering[self.first_number :]
-        widths = (own + TABLES_PER_WIDTH * (width + 1) for width in others for own in numbers)
-        return [*self.numbering, *pairs, *widths]
-
-    @cached_property
-    def tables(self) -> int:
-        return len(self.stored)
-
-    @cached_property
-    def bin_tables(self) -> Indices:
-        """Width × number feature."""
-        others = np.arange(len(self.features) + len(self.pairs), self.tables)
-        own = np.arange(self.first_number, len(self.features))
-        return np.insert(others.reshape(len(WIDTHS) - 1, len(own)), OWN_WIDTH, own, axis=0)
-
-    @cached_property
-    def is_whole(self) -> NDArray[np.bool_]:
-        """For each feature, whether it has one value in an event."""
-        return np.arange(len(self.features)) >= len(self.texts)
-
-    def tables_of(self, numbers: pl.Series) -> Indices:
-        """From stored numbers. One past the last table stands for a feature that is dropped."""
-        places = numbers.cast(pl.Enum(list(map(str, self.stored))), strict=False).to_physical()
-        return places.cast(pl.Int64).fill_null(self.tables).to_numpy()
 
     @cached_property
     def paired(self) -> int:
         """How many of the last features are scored through their pairs."""
         return len(self.features) - len(self.texts) if self.pairs else 0
 
+    @cached_property
+    def stored(self) -> list[str]:
+        """Each table's stored number."""
+        pairs = range(len(self.features), len(self.features) + len(self.pairs))
+        others = (width for width in range(len(WIDTHS)) if width != OWN_WIDTH)
+        numbers = self.numbering[self.first_number :]
+        widths = (own + TABLES_PER_WIDTH * (width + 1) for width in others for own in numbers)
+        return [PRIOR_ENTRY, *map(str, [*self.numbering, *pairs, *widths])]
+
+    @cached_property
+    def bin_tables(self) -> Indices:
+        """Width × number feature."""
+        others = np.arange(self.scored + len(self.pairs), len(self.stored))
+        own = np.arange(1 + self.first_number, self.scored)
+        return np.insert(others.reshape(len(WIDTHS) - 1, len(own)), OWN_WIDTH, own, axis=0)
+
+    @cached_property
+    def is_whole(self) -> NDArray[np.bool_]:
+        """For each scored table, whether it is a category's or a number's."""
+        return np.arange(self.scored) > len(self.texts)
+
     def entries_of(self, values: Sequence[str | None]) -> list[str]:
-        """One event's entries of features and pairs, from each one's text, category or own bin."""
-        texts, stored = len(self.texts), self.stored
+        """One event's entries up to its pairs', from each feature's text, category or own bin."""
+        texts, columns, names = len(self.texts), self.columns, [PRIOR_ENTRY]
         keys = {
-            table: _shorten(group_key([value]))
-            for table, value in enumerate(values[texts:], texts)
+            place: _shorten(group_key([value]))
+            for place, value in enumerate(values[texts:], texts)
             if value is not None
         }
-        names = [f"{stored[table]}\t{key}" for table, key in keys.items()]
-        for number, text in zip(stored, values[:texts], strict=False):
+        for number, text in zip(columns, values[:texts], strict=False):
             names += [f"{number}\t{_shorten(token)}" for token in sorted(tokens_of(text or ""))]
+        names += [f"{columns[place]}\t{key}" for place, key in keys.items()]
         for table, (first, second) in enumerate(self.pairs, len(self.features)):
             if first in keys and second in keys:
                 names.append(f"{table}\t{keys[first]}\t{keys[second]}")
@@ -219,39 +218,48 @@ class FeatureSchema:
 
     def entries_in(self, facts: pl.DataFrame) -> Occurrences:
         """A batch's entries, from a column per feature. Row by row takes twice as long."""
-        columns, texts = facts.get_columns(), len(self.texts)
+        columns, texts, every = facts.get_columns(), len(self.texts), np.arange(len(facts))
         numbers = [numbers_in(column) for column in columns[self.first_number :]]
         by_width = [[_bins(bins[width]) for _, bins in numbers] for width in range(len(WIDTHS))]
         found = [*map(_tokens, columns[:texts])]
         found += [*map(_whole_values, columns[texts : self.first_number]), *by_width.pop(OWN_WIDTH)]
         found += [_paired(found[i], found[j], len(facts)) for i, j in self.pairs]
-        found += chain.from_iterable(by_width)
+        found = [_Table(pl.Series([""]), 0 * every, every), *found, *chain.from_iterable(by_width)]
         sizes = [len(table.values) for table in found]
         tables, starts = np.repeat(np.arange(len(found)), sizes), np.cumsum(sizes) - sizes
         values = pl.concat([table.values for table in found], rechunk=True)
         return Occurrences(
-            pl.Series(self.stored).cast(pl.String).gather(tables) + "\t" + values,
+            (pl.Series(self.stored).gather(tables) + "\t" + values).scatter(0, PRIOR_ENTRY),
             tables,
-            np.concatenate([one.codes + start for one, start in zip(found, starts, strict=True)]),
-            np.concatenate([table.events for table in found]),
+            np.concatenate(
+                [one.codes + start for one, start in zip(found, starts.tolist(), strict=True)],
+                dtype=np.int32,
+            ),
+            np.concatenate([table.events for table in found], dtype=np.int32),
             np.array([own for own, _ in numbers]).reshape(len(numbers), len(facts)),
         )
 
     def tables_and_bins(self, names: pl.Series) -> tuple[Indices, Floats]:
-        """Each entry's table, and its bin: NaN unless it is a number."""
+        """Each entry's table, or one past the last if it is dropped, and its bin or NaN."""
         numbers, values = names.str.splitn("\t", 2).struct.unnest()
-        tables, bins = self.tables_of(numbers), values.cast(pl.Float64, strict=False).to_numpy()
+        tables = places_in(self.stored, numbers, missing=len(self.stored))
+        bins = values.cast(pl.Float64, strict=False).to_numpy()
         return tables, np.where(np.isin(tables, self.bin_tables), bins, np.nan)
 
     def describe(self, name: str) -> tuple[str, str]:
         """A feature's entry as people read it: the field and the value."""
         number, _, value = name.partition("\t")
-        table = self.stored.index(int(number))
-        if table >= self.first_number:
+        place = self.columns.index(number)
+        if place >= self.first_number:
             value = bin_range(int(value))
-        elif table >= len(self.texts):
+        elif place >= len(self.texts):
             value = split_key(value)[0] or ""
-        return self.features[table], value
+        return self.features[place], value
+
+
+def places_in(among: Sequence[str], keys: pl.Series, missing: int = -1) -> Indices:
+    places = keys.cast(pl.Enum(among), strict=False).to_physical()
+    return places.cast(pl.Int64).fill_null(missing).to_numpy()
 
 
 class _Table(NamedTuple):
@@ -264,9 +272,26 @@ class _Table(NamedTuple):
 
 
 def _tokens(texts: pl.Series) -> _Table:
-    tokens = tokens_in(texts)
-    values, codes = coded(tokens["value"])
-    return _Table(_shortened(values), codes, tokens["event"].to_numpy().astype(np.intp))
+    """Splitting at spaces is fast, so only the distinct words go through `tokens_in`."""
+    words, parts = pl.Categories.random(), []
+    for start in range(0, len(texts), _TEXTS_AT_ONCE):
+        split = texts.slice(start, _TEXTS_AT_ONCE).fill_null("").str.split(" ")
+        codes = split.explode().cast(pl.Categorical(words))
+        parts.append((start, split.list.len().to_numpy(), codes))
+    distinct = words.to_series()
+    tokens = tokens_in(distinct).sort("event", maintain_order=True)
+    values, token_codes = coded(tokens["value"])
+    sizes = np.bincount(tokens["event"].to_numpy(), minlength=len(distinct))
+    ends, found, events = sizes.cumsum(), [], []
+    for start, by_text, codes in parts:
+        own = codes.to_physical().to_numpy().astype(np.intp)
+        lengths = sizes[own]
+        places = (ends[own] - lengths.cumsum()).repeat(lengths)
+        found.append(token_codes[places + np.arange(len(places))].astype(np.int32))
+        events.append(
+            np.arange(start, start + len(by_text), dtype=np.int32).repeat(by_text).repeat(lengths)
+        )
+    return _Table(_shortened(values), np.concatenate(found), np.concatenate(events))
 
 
 def _whole_values(column: pl.Series) -> _Table:

@@ -4,7 +4,7 @@ A key's `n` is events. Its `total` is a count of right answers, or a sum in mill
 A prediction that was given with an id is kept with its features, and judged when the label comes.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from heapq import nlargest
 from typing import Any
 
@@ -14,6 +14,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from stream_bayes.buckets import order_buckets
+from stream_bayes.models.classifier import prediction
+from stream_bayes.models.classifier.prediction import ABSTAINED, MILLIONTHS, Decider
 from stream_bayes.models.classifier.replica import (
     BLOCKS,
     CALIBRATION,
@@ -23,9 +25,10 @@ from stream_bayes.models.classifier.replica import (
     SCORES,
     ClassifierReplica,
     Sums,
+    count_rows,
+    negated,
     sums_of,
 )
-from stream_bayes.models.classifier.serving import ABSTAINED, MILLIONTHS, Decider
 from stream_bayes.models.classifier.training import PrequentialScores, PrequentialTrainer
 from stream_bayes.models.keys import group_key
 from stream_bayes.stats.arrays import Floats, Indices, radix_order
@@ -54,6 +57,44 @@ _Scored = dict[str, NDArray[Any]]
 _Rows = Iterator[tuple[str, int, int]]
 
 
+class StreamPrediction(msgspec.Struct):
+    """A `Prediction` without reasons, and with the likeliest classes only, best first."""
+
+    decision: str | None
+    probabilities: dict[str, float]
+    map: dict[str, float]
+    mle: dict[str, float] | None
+    abstained: bool
+
+
+def stream_predictions(
+    scores: PrequentialScores, classes: Sequence[str], decides_from: int
+) -> Iterator[tuple[StreamPrediction, int]]:
+    """For each event without a label, in order, with the number of classes known by then.
+
+    With fewer than `decides_from` classes, there is no decision.
+    """
+    asked, chances = scores.signs == 0, scores.chances
+    known, decisions = scores.known[:, asked], scores.decisions[asked].tolist()
+    ranked = np.where(known, -chances["served"][:, asked], 1).argsort(axis=0, kind="stable")
+    likeliest = ranked[:CLASSES_KEPT]
+    names = np.array(classes, object)[likeliest].T.tolist()
+    mle, map_, served = (
+        np.take_along_axis(chances[name][:, asked], likeliest, 0).T.tolist() for name in ESTIMATORS
+    )
+    has_mle = (chances["mle"][:, asked].max(axis=0) > 0).tolist()
+    for at, size in enumerate(known.sum(axis=0).tolist()):
+        own, abstained = names[at][:size], decisions[at] == ABSTAINED
+        given = StreamPrediction(
+            classes[decisions[at]] if size >= decides_from and not abstained else None,
+            dict(zip(own, served[at], strict=False)),
+            dict(zip(own, map_[at], strict=False)),
+            dict(zip(own, mle[at], strict=False)) if has_mle[at] else None,
+            abstained,
+        )
+        yield given, size
+
+
 def kept(probabilities: Mapping[str, float], classes: int) -> str:
     """The likeliest classes, best first, and the mean probability of the others."""
     likeliest = nlargest(CLASSES_KEPT, probabilities, key=probabilities.__getitem__)
@@ -67,29 +108,27 @@ def blocks_of_last(events: int, tested: int) -> range:
     return range(max(tested - events, 0) // BLOCK_EVENTS, -(-tested // BLOCK_EVENTS))
 
 
-def is_outdated_block(tested: int) -> pl.Expr:
-    """Drift is watched for longer than a class's recall."""
-    parts = pl.col("key").str.splitn("\t", 3).struct
+def expiry(totals: Callable[[str], pl.DataFrame]) -> dict[str, pl.DataFrame]:
+    """The change that drops the outdated blocks and epochs from the tables that `totals` gives."""
+    tested = max(totals(SCORES)["n"], default=0)
     recent, watched = (blocks_of_last(n, tested).start for n in (RECENT_EVENTS, WATCHED_EVENTS))
-    return parts[0].cast(pl.Int64) < pl.when(parts[1] == "truth").then(recent).otherwise(watched)
-
-
-def count_rows(rows: Iterable[tuple[str, int, int]]) -> pl.DataFrame:
-    schema = {"key": pl.String, "n": pl.Int64, "total": pl.Int64}
-    return pl.DataFrame(list(rows), schema=schema, orient="row")
-
-
-def outdated_recalls(rows: pl.DataFrame) -> pl.DataFrame:
-    parts = pl.col("key").str.splitn("\t", 2).struct
+    parts = pl.col("key").str.splitn("\t", 3).struct
     block = parts[0].cast(pl.Int64, strict=False)
-    return rows.filter(block <= block.max().over(parts[1]) - RECALL_BLOCKS)
+    epochs = block.filter(block < tested // prediction.EPOCH_EVENTS).unique()
+    conditions = {
+        BLOCKS: block < pl.when(parts[1] == "truth").then(recent).otherwise(watched),
+        CALIBRATION: block < epochs.top_k(prediction.EPOCHS_KEPT).min(),
+        RECALLS: block <= block.max().over(parts[1]) - RECALL_BLOCKS,
+    }
+    outdated = {table: totals(table).filter(is_old) for table, is_old in conditions.items()}
+    return {table: negated(rows) for table, rows in outdated.items() if len(rows)}
 
 
 def score_counts(
     trainer: PrequentialTrainer, replica: ClassifierReplica
 ) -> tuple[dict[str, pl.DataFrame], pl.DataFrame | None]:
     """Run the trainer, and count how it did. Also gives each scored event's served log loss."""
-    chunks = [_outcomes(scores) for scores in trainer.test_then_train() if len(scores.nth)]
+    chunks = [_outcomes(scores) for scores in trainer.test_then_train()]
     if not chunks:
         return {}, None
     scored = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
@@ -101,12 +140,22 @@ def score_counts(
     recent = np.where(blocks >= blocks_of_last(RECENT_EVENTS, tested).start, signs, 0)
     watched = np.where(blocks >= blocks_of_last(WATCHED_EVENTS, tested).start, signs, 0)
     right = scored["right"] = truths == scored["decision"]
-    by_block = [(f"{at}\t{key}", n, total) for key, n, total, at in _sums(blocks, watched, scored)]
-    for block, truth, n, hits in _grouped(blocks, truths, recent, right):
+    starts = order_buckets(nth)
+    buckets = np.sort(np.unique_values(starts))
+    in_bucket = buckets.searchsorted(starts)
+    by_bucket, by_block = [], []
+    for name, amounts in scored.items():
+        if "\t" in name:
+            is_judged = ~np.isnan(amounts)
+            for at, n, total in _grouped(signs * is_judged, amounts, in_bucket):
+                by_bucket.append((name, n, total, int(buckets[at])))
+            for block, n, total in _grouped(watched * is_judged, amounts, blocks):
+                by_block.append((f"{block}\t{name}", n, total))
+    for block, truth, n, hits in _grouped(recent, right, blocks, truths):
         by_block.append((f"{block}\ttruth\t{keys[truth]}", n, hits))
     history = {"key": pl.String, "n": pl.Int64, "total": pl.Int64, "nth": pl.Int64}
     counts = {
-        SCORES: pl.DataFrame([*_sums(order_buckets(nth), signs, scored)], history, orient="row"),
+        SCORES: pl.DataFrame(by_bucket, history, orient="row"),
         BLOCKS: count_rows(by_block),
         OUTCOMES: count_rows(_decisions(trainer.decider, keys, scored)),
         RANKS: count_rows(_ranks(keys, scored)),
@@ -145,15 +194,17 @@ def _outcomes(scores: PrequentialScores) -> dict[str, NDArray[Any]]:
     if scores.shares is not None:
         columns[NAIVE_BAYES_SHARE] = _millionths(scores.shares)
     truths, events = scores.truths, np.arange(len(scores.truths))
-    of_two = np.flatnonzero(np.isin(scores.known.sum(axis=0), (1, 2)))
-    is_other = np.arange(len(scores.known))[:, None] != truths[of_two]
+    known = scores.known.sum(axis=0)
+    is_of_two = (known > 0) & (known <= 2)
     for name, chances in scores.chances.items():
         of_truth = chances[truths, events]
-        columns[f"{name}\thits"] = (nb.least_risk(chances) == truths) & (of_truth > 0)
+        columns[f"{name}\thits"] = (nb.first_best(chances) == truths) & (of_truth > 0)
         columns[f"{name}\tloss"] = _millionths(nb.log_loss(of_truth))
         ranks = columns[f"{name} rank"] = np.full(len(events), np.nan)
-        ranks[of_two] = _rank(of_truth[of_two], (chances[:, of_two] * is_other).sum(axis=0))
-    has_decision = scores.known.any(axis=0) | (scores.decisions == ABSTAINED)
+        if is_of_two.any():
+            of_other = (chances * (np.arange(len(chances))[:, None] != truths)).sum(axis=0)
+            ranks[:] = np.where(is_of_two, _rank(of_truth, of_other), np.nan)
+    has_decision = (known > 0) | (scores.decisions == ABSTAINED)
     return columns | {
         "example": scores.examples,
         "truth": truths,
@@ -166,7 +217,7 @@ def _outcomes(scores: PrequentialScores) -> dict[str, NDArray[Any]]:
 
 def _rank(of_truth: Floats, of_other: Floats) -> Floats:
     """Bins of the log odds. The other class's bin for the same odds is the negative."""
-    odds = nb.log_count(of_truth, 1e-300) - nb.log_count(of_other, 1e-300)
+    odds = np.log(of_truth + 1e-300) - np.log(of_other + 1e-300)
     bins: Floats = np.rint(_RANKS_PER_UNIT * np.arcsinh(odds))
     return bins
 
@@ -174,8 +225,8 @@ def _rank(of_truth: Floats, of_other: Floats) -> Floats:
 def _ranks(keys: Sequence[str], scored: _Scored) -> _Rows:
     for name in (*ESTIMATORS, BASELINE, LIVE):
         if (ranks := scored.get(f"{name} rank")) is not None:
-            signs, bins = scored["sign"] * ~np.isnan(ranks), np.nan_to_num(ranks).astype(np.intp)
-            for rank, truth, n, _ in _grouped(bins, scored["truth"], signs, signs):
+            signs = scored["sign"] * ~np.isnan(ranks)
+            for rank, truth, n, _ in _grouped(signs, signs, ranks, scored["truth"]):
                 yield f"{name}\t{rank}\t{keys[truth]}", n, 0
 
 
@@ -186,12 +237,12 @@ def _recalls(keys: Sequence[str], scored: _Scored, stored: Sums) -> _Rows:
     truths, right, ones = scored["truth"][learned], scored["right"][learned], np.ones_like(learned)
     earlier = sums_of(stored, [f"{EVER}\t{key}" for key in keys])[0].astype(np.intp)
     nth = earlier[truths] + np.arange(len(truths)) - truths.searchsorted(truths)
-    blocks = nth // RECALL_EVENTS
-    is_kept = blocks > blocks[truths.searchsorted(truths, "right") - 1] - RECALL_BLOCKS
-    for _, truth, n, hits in _grouped(0 * ones, truths, ones, right):
+    newest = (earlier + np.bincount(truths, minlength=len(keys)) - 1) // RECALL_EVENTS
+    ages = newest[truths] - nth // RECALL_EVENTS
+    for truth, n, hits in _grouped(ones, right, truths):
         yield f"{EVER}\t{keys[truth]}", n, hits
-    for block, truth, n, hits in _grouped(blocks, truths, ones * is_kept, right):
-        yield f"{block}\t{keys[truth]}", n, hits
+    for age, truth, n, hits in _grouped(ones * (ages < RECALL_BLOCKS), right, ages, truths):
+        yield f"{newest[truth] - age}\t{keys[truth]}", n, hits
 
 
 def _decisions(decider: Decider, keys: Sequence[str], scored: _Scored) -> _Rows:
@@ -203,16 +254,16 @@ def _decisions(decider: Decider, keys: Sequence[str], scored: _Scored) -> _Rows:
         paid[decisions == ABSTAINED] = decider.abstain
         yield "abstained", events, int(signs @ (decisions == ABSTAINED))
     yield "cost", events, int(signs @ _millionths(paid))
-    right, none = scored["right"], np.zeros_like(truths)
-    for _, truth, n, hits in _grouped(none, truths, signs, right):
+    right = scored["right"]
+    for truth, n, hits in _grouped(signs, right, truths):
         yield f"truth\t{keys[truth]}", n, hits
-    for decision, _, n, hits in _grouped(decisions, none, signs * decided, right):
+    for decision, n, hits in _grouped(signs * decided, right, decisions):
         yield f"decision\t{keys[decision]}", n, hits
-    for decision, truth, n, _ in _grouped(decisions, truths, signs * (decided & ~right), none):
+    for truth, decision, n, _ in _grouped(signs * (decided & ~right), right, truths, decisions):
         yield f"confusion\t{keys[truth]}\t{keys[decision]}", n, 0
-    confidence, is_hit = scored["confidence"], scored["served\thits"].astype(np.intp)
+    confidence, is_hit = scored["confidence"], scored["served\thits"]
     bins = np.minimum(confidence * RELIABILITY_BINS // MILLIONTHS, RELIABILITY_BINS - 1)
-    for bin_, hit, n, total in _grouped(bins, is_hit, signs * (confidence > 0), confidence):
+    for bin_, hit, n, total in _grouped(signs * (confidence > 0), confidence, bins, is_hit):
         yield f"confidence\t{bin_}", n, total
         yield f"confirmed\t{bin_}", n, n * hit
 
@@ -221,27 +272,21 @@ def _millionths(amounts: Floats) -> Indices:
     return np.rint(amounts * MILLIONTHS).astype(np.intp)
 
 
-def _grouped(
-    first: Indices, second: Indices, signs: Indices, amounts: NDArray[Any]
-) -> Iterable[list[int]]:
-    """For each pair of whole numbers, of which the second is from 0 up: it, `n` and `total`."""
-    own, width = np.flatnonzero(signs), int(second.max(initial=0)) + 1
-    cells, places = np.unique(first[own] * width + second[own], return_inverse=True)
-    sums = np.bincount(places, signs[own]), np.bincount(places, signs[own] * amounts[own])
-    rows: list[list[int]] = np.array([*np.divmod(cells, width), *sums], np.int64).T.tolist()
-    return rows
-
-
-def _sums(buckets: Indices, signs: Indices, scored: _Scored) -> Iterator[tuple[str, int, int, int]]:
-    """For each column that is stored as it is: its name, `n` and `total` in each bucket."""
-    distinct, places = np.unique(buckets, return_inverse=True)
-    for name, amounts in scored.items():
-        if "\t" in name:
-            own = signs * ~np.isnan(amounts)
-            sums = np.bincount(places, own), np.bincount(places, own * np.nan_to_num(amounts))
-            for n, total, bucket in np.array([*sums, distinct], np.int64).T.tolist():
-                if n or total:
-                    yield name, n, total, bucket
+def _grouped(signs: Indices, amounts: NDArray[Any], *by: NDArray[Any]) -> list[list[int]]:
+    """For each combination of some whole numbers, each of a small range: them, `n` and `total`."""
+    if not len(own := np.flatnonzero(signs != 0)):
+        return []
+    if len(own) < len(signs):
+        signs, amounts, by = signs[own], amounts[own], tuple(column[own] for column in by)
+    lowest = [int(column.min()) for column in by]
+    shape = [int(column.max()) - low + 1 for column, low in zip(by, lowest, strict=True)]
+    cells = np.zeros(len(own), np.intp)
+    for column, low, size in zip(by, lowest, shape, strict=True):
+        cells = cells * size + column.astype(np.intp, copy=False) - low
+    sums = np.array([np.bincount(cells, signs), np.bincount(cells, signs * amounts)], np.int64)
+    cells = np.flatnonzero(sums.any(axis=0))
+    values = np.transpose(np.unravel_index(cells, shape)) + lowest
+    return list(np.hstack([values, sums.T[cells]]).tolist())
 
 
 def _judged(served: pl.Series, labels: pl.Series) -> _Scored:

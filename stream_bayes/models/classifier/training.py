@@ -11,24 +11,25 @@ import polars as pl
 from numpy.typing import NDArray
 
 from stream_bayes import limits
+from stream_bayes.models.classifier.prediction import Calibrator, Decider
 from stream_bayes.models.classifier.replica import (
     CLASSES,
     ENTRIES,
     ClassifierReplica,
     LoadedWeights,
+    count_frame,
     recent_classes,
 )
-from stream_bayes.models.classifier.schema import OWN_WIDTH, Occurrences, bin_centres
-from stream_bayes.models.classifier.serving import Calibrator, Decider
+from stream_bayes.models.classifier.schema import OWN_WIDTH, Occurrences, bin_centres, places_in
 from stream_bayes.models.classifier.settings import Classifier, is_weighted
 from stream_bayes.models.keys import join_key
 from stream_bayes.stats.arrays import Floats, Indices, radix_order, running_counts, running_sums
 from stream_bayes.stats.classifier import naive_bayes as nb
 from stream_bayes.stats.classifier.drift import naive_bayes_shares
-from stream_bayes.stats.classifier.evidence import EvidenceBuilder
+from stream_bayes.stats.classifier.evidence import EvidenceBuilder, grown
 
 # A batch is cut into chunks whose arrays, of class × occurrence, fit the processor's cache.
-_CELLS_PER_CHUNK = 2**17
+_CELLS_PER_CHUNK = 2**19
 NO_LABEL = ""
 """No class has this name."""
 _CLASSES_REMEMBERED = 5
@@ -91,7 +92,7 @@ class PrequentialTrainer:
     ):
         """`answers` are by key. It adds those that it gives."""
         self._schema = schema = replica.schema
-        self.batch, self._smoothings = batch, (settings.smoothing, 0)
+        self.batch, self._smoothing = batch, settings.smoothing
         self._answers, self._nth = answers, replica.tested + batch.tested.cumsum()
         self._given: dict[int, FirstAnswer] = {}
         """By example."""
@@ -104,111 +105,86 @@ class PrequentialTrainer:
         self.classes = sorted(named)
         self.calibrator = Calibrator(replica, self.classes)
         self.decider = Decider(settings, self.classes)
-        labels = batch.labels.cast(pl.Enum(self.classes)).to_physical()
-        self._truths = labels.to_numpy().astype(np.intp)
+        self._truths = places_in(self.classes, batch.labels)
         found = schema.entries_in(batch.features)
         names = found.names.to_list()
         rows = replica.find(names)
-        is_new = replica.seen[rows] == 0
-        admitted = self._admitted(found, replica, is_new, settings.max_values)
-        if not admitted.all():
-            kept = admitted[found.entries]
-            found = found._replace(entries=found.entries[kept], events=found.events[kept])
+        is_new = (replica.seen[rows] == 0) & (found.tables != nb.PRIOR)
+        found = self._admitted(found, replica, is_new, settings.max_values)
         self._own_occurrences = len(found.entries)
         if schema.numbers:
             found = self._with_neighbours(found, replica, is_new)
             rows = np.append(rows, replica.find(found.names[len(names) :].to_list()))
-        columns = np.flatnonzero(pl.Series(self.classes).is_in(replica.classes).to_numpy())
+        columns = places_in(replica.classes, pl.Series(self.classes))
 
         def widened(counts: Floats) -> Floats:
-            # Column-major, because an entry's classes are read together.
-            wide = np.zeros((len(self.classes), *counts.shape[:-1]), order="F")
-            wide[columns] = counts.T
-            return wide
+            """A new class reads the column of zeros that is added."""
+            return grown(counts, 0, len(replica.classes) + 1).take(columns, axis=1)
 
+        is_small = replica.class_counts.sum() + len(self._truths) < 2**31  # It is then faster.
         # The delta is measured from the stored counts, so it also resets a negative one to zero.
-        self._start = widened(replica.stored[rows])
+        self._start = widened(replica.stored[rows]).astype(np.int32 if is_small else np.int64)
         self._counts = np.maximum(self._start, 0)
-        self._class_counts = widened(replica.class_counts)
-        self._totals = widened(replica.totals[: len(schema.features)])
-        self._sizes = replica.sizes[: len(schema.features)].copy()
+        self._totals = widened(replica.totals[: schema.scored]).T.copy()
+        self._sizes = replica.sizes[: schema.scored].copy()
         self._found, self._weights = found, None
         if is_weighted(settings):
-            weighed = names[: np.count_nonzero(found.tables[: len(names)] < len(schema.features))]
+            weighed = names[: np.count_nonzero(found.tables[: len(names)] < schema.scored)]
             self._weights = LoadedWeights(replica, self.classes, weighed, settings.forgetting)
             self._centres = bin_centres(schema.tables_and_bins(found.names)[1])
 
     def test_then_train(self) -> Iterator[PrequentialScores]:
         """Learn every example, and yield the scores that each had just before."""
         found, count = self._found, len(self._truths)
-        cells = len(self.classes) * max(len(found.entries) // count, self._schema.tables)
+        cells = len(self.classes) * max(len(found.entries) // count, len(self._schema.stored))
         length = max(_CELLS_PER_CHUNK // cells, 1)
-        # Sorting packed keys is much faster than an argsort. The last bit marks a neighbour.
-        event_bits, entry_bits = length.bit_length() + 1, len(found.names).bit_length()
-        chunks = found.events // length
-        in_chunk = 2 * (found.events - chunks * length)
-        in_chunk[self._own_occurrences :] += 1
-        keys = (((chunks << entry_bits) | found.entries) << event_bits) | in_chunk
-        keys.sort()
-        keys = keys[np.diff(keys, prepend=-1) != 0]  # A token counts once in a text.
-        starts = range(0, count, length)
-        cuts = keys.searchsorted(np.arange(1, len(starts)) << (entry_bits + event_bits))
-        for start, part in zip(starts, np.split(keys, cuts), strict=True):
-            entries, events = (part >> event_bits) & (2**entry_bits - 1), part & (2**event_bits - 1)
+        by_event, starts = found.events.argsort(kind="stable"), range(0, count, length)
+        cuts = found.events.searchsorted(starts[1:], sorter=by_event)
+        for start, places in zip(starts, np.split(by_event, cuts), strict=True):
+            places = places[_are_first(found.entries[places], found.events[places])]
             examples = np.arange(start, min(start + length, count))
-            if scores := self._train_chunk(examples, entries, events >> 1, events & 1 == 0):
+            if scores := self._train_chunk(examples, places):
                 yield scores
 
     def counts(self) -> dict[str, pl.DataFrame]:
         """The signed counts that the batch adds. Call it after `test_then_train`."""
         keys = join_key([pl.Series(self.classes)], len(self.classes))
         gained = self._counts - self._start
-        classes, entries = np.nonzero(gained)
-        by_class = np.bincount(self._truths, self.batch.signs, len(self.classes))
-        entry_keys = self._found.names.gather(entries) + "\t" + keys.gather(classes)
+        entries, classes = np.divmod(np.flatnonzero(gained[1:] != 0), len(keys))
+        entry_keys = self._found.names.gather(entries + 1) + "\t" + keys.gather(classes)
         return {
-            ENTRIES: _plain_counts(entry_keys, gained[classes, entries]),
-            CLASSES: _plain_counts(keys.filter(by_class != 0), by_class[by_class != 0]),
+            ENTRIES: count_frame(entry_keys, gained[entries + 1, classes]),
+            CLASSES: count_frame(keys, gained[nb.PRIOR]).filter(pl.col("n") != 0),
             **(self._weights.counts() if self._weights else {}),
         }
 
-    def _train_chunk(
-        self, chunk: Indices, entries: Indices, events: Indices, is_own: NDArray[np.bool_]
-    ) -> PrequentialScores | None:
-        """Count the chunk, and score its events, if any, by the counts before each."""
-        truths, signs = self._truths[chunk], self.batch.signs[chunk]
-        classes, count, features = len(self.classes), len(truths), len(self._schema.features)
-        steps = signs[events] * is_own
+    def _train_chunk(self, examples: Indices, places: Indices) -> PrequentialScores | None:
+        """Count these examples' occurrences, and score each example by the counts before it."""
+        schema, found, is_own = self._schema, self._found, places < self._own_occurrences
+        entries, events = found.entries[places], found.events[places] - examples[0]
+        truths, signs = self._truths[examples], self.batch.signs[examples].astype(np.int64)
+        classes, steps = truths[events], signs[events] * is_own
         if (signs < 0).any():
-            held = self._counts[truths[events], entries]
-            steps = _never_below_zero(steps, held, entries * classes + truths[events])
-        counts = running_counts(self._counts, truths[events], entries, steps)
-        # Counting went by entry, and scoring goes by event.
-        order = radix_order(events)
-        counts, entries, events = counts.take(order, axis=1), entries[order], events[order]
-        steps, seen = steps[order], counts.sum(axis=0)
-        cells = self._found.tables[entries] * count + events
-
-        def by_feature(weights: Floats) -> Floats:
-            sums = np.bincount(cells, weights, features * count)[: features * count]
-            return sums.reshape(features, count).astype(np.float64, copy=False)
-
-        is_truth = np.arange(classes)[:, None] == truths
-        class_counts = running_sums(self._class_counts, is_truth * signs)
-        totals = running_sums(self._totals, is_truth[:, None] * by_feature(steps))
-        sizes = running_sums(self._sizes, by_feature(1.0 * (seen + steps > 0) - (seen > 0)))
-        if self._schema.numbers:
-            counts, entries, events = self._blended(counts, entries, events, is_own[order], count)
-        scored = signs >= 0
-        if not scored.any():
+            cells = entries * len(self.classes) + classes
+            steps = _never_below_zero(steps, self._counts[entries, classes], cells)
+        counts = running_counts(self._counts, classes, entries, steps)
+        values = nb.ValueCounts(counts, found.tables[entries], len(schema.stored))
+        opened = 1.0 * (values.seen + steps > 0) - (values.seen > 0)
+        is_truth = np.arange(len(self.classes))[:, None, None] == truths
+        held = nb.TableCounts(
+            running_sums(self._totals, is_truth * values.by_table(steps)[: schema.scored]),
+            running_sums(self._sizes, values.by_table(opened)[: schema.scored]),
+        )
+        if not (scored := signs >= 0).any():
             return None
-        if not scored.all():
-            own = scored[events]
-            counts, entries = counts[:, own], entries[own]
-            events = (scored.cumsum() - 1)[events[own]]
-            class_counts, totals, sizes = (a[..., scored] for a in (class_counts, totals, sizes))
-        gathered = nb.GatheredCounts(class_counts, totals, sizes)
-        return self._scores(gathered, counts, entries, events, chunk[scored])
+        if schema.numbers:
+            self._blend(values, is_own)
+        if schema.numbers or not scored.all():
+            tables = schema.scored + len(schema.pairs)
+            kept = scored[events] & is_own & (values.tables < tables)
+            values, entries = values.where(kept, tables), entries[kept]
+            held = nb.TableCounts(held.totals[..., scored], held.sizes[:, scored])
+        return self._scores(held, values, entries, examples[scored])
 
     def _with_neighbours(
         self, found: Occurrences, replica: ClassifierReplica, is_new: NDArray[np.bool_]
@@ -242,76 +218,59 @@ class PrequentialTrainer:
             found.numbers,
         )
 
-    def _blended(
-        self,
-        counts: Floats,
-        entries: Indices,
-        events: Indices,
-        is_own: NDArray[np.bool_],
-        size: int,
-    ) -> tuple[Floats, Indices, Indices]:
-        """Leave one occurrence of each number, with what all its bins and their neighbours say."""
-        schema, tables = self._schema, self._found.tables[entries]
-        by_table = np.zeros((schema.tables, size, len(counts)))
-        by_table[tables[is_own], events[is_own]] = counts.T[is_own]
-        by_table[tables[~is_own], events[~is_own]] = counts.T[~is_own]
-        kept = is_own & (tables < len(schema.features) + len(schema.pairs))
-        counts, tables, events = counts[:, kept], tables[kept], events[kept]
-        numbers = np.flatnonzero(np.isin(tables, schema.bin_tables[OWN_WIDTH]))
-        widths = schema.bin_tables[:, tables[numbers] - schema.first_number]
+    def _blend(self, values: nb.ValueCounts, is_own: NDArray[np.bool_]) -> None:
+        """Give each number's own bin what all its bins and their neighbours say."""
+        schema, counts, tables, events = self._schema, values.counts, values.tables, values.events
+        by_table = np.zeros((len(schema.stored), len(values.starts), len(counts)))
+        for own in is_own, ~is_own:
+            by_table[tables[own], events[own]] = counts.T[own]
+        numbers = np.flatnonzero(is_own & np.isin(tables, schema.bin_tables[OWN_WIDTH]))
+        widths = schema.bin_tables[:, tables[numbers] - schema.first_number - 1]
         counts[:, numbers] = nb.blended(by_table[widths, events[numbers]].swapaxes(1, 2))
-        return counts, entries[kept], events
 
     def _scores(
-        self,
-        gathered: nb.GatheredCounts,
-        counts: Floats,
-        entries: Indices,
-        events: Indices,
-        examples: Indices,
-    ) -> PrequentialScores:
+        self, held: nb.TableCounts, values: nb.ValueCounts, entries: Indices, examples: Indices
+    ) -> PrequentialScores | None:
         """The weights, or else the calibration, learn from each event after they have served it."""
-        tables, batch = self._found.tables[entries], self.batch
-        scorer = nb.Scorer(gathered, self._smoothings, self._schema.paired)
-        odds = scorer.score_each(counts, tables, events)
+        batch, paired, shares = self.batch, self._schema.paired, None
+        odds = nb.Scorer(held, self._smoothing, paired).odds(values)
         chances = {
-            "baseline": nb.probabilities(nb.log_odds(scorer.log_prior)),
-            "mle": nb.probabilities(odds[:, nb.MLE]),
-            "map": nb.probabilities(odds[:, nb.MAP]),
+            "baseline": nb.class_shares(held.totals[:, nb.PRIOR]),
+            "mle": nb.probabilities(nb.Scorer(held, 0, paired).odds(values)),
+            "map": nb.probabilities(odds),
         }
-        known, shares = gathered.classes > 0, None
+        known = chances["baseline"] > 0
         if self._weights:
-            builder = EvidenceBuilder(gathered, self._schema.is_whole)
-            answers = self._weights.model.test_then_train(
-                builder.evidence(counts, tables, events, entries + 1, self._centres[entries]),
+            builder = EvidenceBuilder(held.totals, self._schema.is_whole)
+            evidence = builder.evidence(values, entries, self._centres[entries])
+            chances["served"], scores = self._weights.model.test_then_train(
+                evidence,
                 self._found.numbers[:, examples],
                 self._truths[examples],
                 batch.tested[examples] & (batch.signs[examples] > 0),
                 np.where(self._is_correction[examples], self._truths[examples - 1], -1),
             )
-            chances["served"] = answers.chances
-            shares = naive_bayes_shares(answers.scores, answers.plain, known)
+            plain = np.add.reduceat(evidence.terms, evidence.starts, axis=1)
+            shares = naive_bayes_shares(scores, plain, known)
         if self._keys:
             columns, examples = self._with_retractions(examples)
-            odds, known = odds[..., columns], known[:, columns]
+            odds, known = odds[:, columns], known[:, columns]
             shares = None if shares is None else shares[columns]
             for name, own in chances.items():
                 chances[name] = self._as_first_given(name, own[:, columns], examples, known)
             known = chances["baseline"] > 0
-        truths, signs, tested = (
-            self._truths[examples],
-            batch.signs[examples],
-            batch.tested[examples],
-        )
-        if not self._weights and len(examples):
+        truths, signs = self._truths[examples], batch.signs[examples]
+        if not len(examples):
+            return None
+        if not self._weights:
             # A correction's odds are those that its event first had.
-            earlier = nb.log_count(chances["map"], np.where(known, 1e-300, 0.0))
-            first = np.where(tested, odds[:, nb.MAP], earlier)
-            log_prior, labelled = nb.log_count(chances["baseline"], 0), tested & (signs > 0)
-            served = self.calibrator.test_then_train(first, log_prior, truths, signs, labelled)
+            tested = batch.tested[examples]
+            odds = np.where(tested, odds, nb.log_count(chances["map"] + 1e-300 * known))
+            served = self.calibrator.test_then_train(
+                odds, chances["baseline"], truths, signs, tested & (signs > 0)
+            )
             chances["served"] = self._as_first_given("served", served, examples, known)
-        decisions = self.decider.decide(chances.setdefault("served", chances["map"]), known)
-        nth = self._nth[examples]
+        decisions, nth = self.decider.decide(chances["served"], known), self._nth[examples]
         return PrequentialScores(examples, truths, signs, nth, known, chances, decisions, shares)
 
     def _with_retractions(self, examples: Indices) -> tuple[Indices, Indices]:
@@ -362,20 +321,18 @@ class PrequentialTrainer:
 
     def _first_examples(self, found: Occurrences) -> Indices:
         """For each entry, the first example that learns it, or else one past the last."""
-        firsts, own = (
-            np.full(len(found.names), len(self._truths)),
-            self.batch.signs[found.events] > 0,
-        )
+        firsts = np.full(len(found.names), len(self._truths))
+        own = self.batch.signs[found.events] > 0
         np.minimum.at(firsts, found.entries[own], found.events[own])
         return firsts
 
     def _admitted(
         self, found: Occurrences, replica: ClassifierReplica, new: NDArray[np.bool_], most: int
-    ) -> NDArray[np.bool_]:
-        """The entries that the vocabulary has room for, first come first served."""
-        held = int(replica.sizes.sum())
-        if held + new.sum() <= vocabulary_limit(most, len(self.classes)):
-            return np.ones(len(new), dtype=np.bool_)
+    ) -> Occurrences:
+        """Of the entries that the vocabulary has room for, first come first served."""
+        held = replica.vocabulary
+        if held + new.sum() <= min(most, limits.CLASSIFIER_COUNTS // len(self.classes)):
+            return found
         firsts = self._first_examples(found)
         queue = (
             pl.DataFrame({"event": firsts, "table": found.tables, "name": found.names})
@@ -389,7 +346,8 @@ class PrequentialTrainer:
         fits = held + np.arange(len(queue)) < np.minimum(most, limits.CLASSIFIER_COUNTS // classes)
         admitted = ~new
         admitted[queue["entry"].to_numpy()] = fits
-        return admitted
+        kept = admitted[found.entries]
+        return found._replace(entries=found.entries[kept], events=found.events[kept])
 
 
 def past_class_limit(labels: pl.Series, replica: ClassifierReplica) -> NDArray[np.bool_]:
@@ -400,19 +358,17 @@ def past_class_limit(labels: pl.Series, replica: ClassifierReplica) -> NDArray[n
     return np.asarray(labels.is_in(new[max(limits.CLASSES - len(held), 0) :].to_list()).to_numpy())
 
 
-def vocabulary_limit(max_values: int, classes: int) -> int:
-    return min(max_values, limits.CLASSIFIER_COUNTS // max(classes, 1))
+def _are_first(entries: Indices, events: Indices) -> NDArray[np.bool_]:
+    """A token counts once in a text. `events` ascend."""
+    order, firsts = radix_order(entries), np.ones(len(entries), np.bool_)
+    firsts[order[1:]] = (np.diff(entries[order]) != 0) | (np.diff(events[order]) != 0)
+    return firsts
 
 
-def _never_below_zero(steps: Floats, held: Floats, cells: Indices) -> Floats:
+def _never_below_zero(steps: Indices, held: Indices, cells: Indices) -> Indices:
     """Drop the retractions of counts that were never added because the vocabulary was full."""
     step = pl.col("step")
     shortfall = (pl.col("held") + step.cum_sum()).cum_min().clip(upper_bound=0)
     frame = pl.DataFrame({"step": steps, "held": held, "cell": cells})
     kept = step - shortfall + shortfall.shift(fill_value=0)
     return frame.select(kept.over("cell")).to_series().to_numpy()
-
-
-def _plain_counts(keys: pl.Series, counts: NDArray[np.float64 | np.intp]) -> pl.DataFrame:
-    whole = counts.astype(np.int64)
-    return pl.DataFrame({"key": keys, "n": whole, "total": np.zeros_like(whole)})

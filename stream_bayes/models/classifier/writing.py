@@ -12,9 +12,8 @@ from stream_bayes.events.records import Mask, Rejection
 from stream_bayes.models.classifier import event_log, labels
 from stream_bayes.models.classifier.event_log import Block, ChosenEvents, ModelSnapshot, Replay
 from stream_bayes.models.classifier.operator import ClassifierOperator, can_teach
-from stream_bayes.models.classifier.prediction import StreamPrediction
-from stream_bayes.models.classifier.replica import OUTCOMES, ClassifierReplica, negated
-from stream_bayes.models.classifier.scoring import count_rows, kept, paired_losses
+from stream_bayes.models.classifier.replica import OUTCOMES, ClassifierReplica, count_rows, negated
+from stream_bayes.models.classifier.scoring import StreamPrediction, kept, paired_losses
 from stream_bayes.models.classifier.settings import Lineage
 from stream_bayes.models.classifier.training import FirstAnswer
 from stream_bayes.models.keys import split_key, unpack_lines

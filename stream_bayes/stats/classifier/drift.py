@@ -90,19 +90,16 @@ def always_valid_margin(events: int, total: float, squares: float) -> float:
     return float(np.sqrt(variance * (1 + 1 / g) * (np.log1p(g) - 2 * np.log(_ALPHA))))
 
 
-def naive_bayes_shares(scores: Floats, unlearned: Floats, known: NDArray[np.bool_]) -> Floats:
-    """For each event, how much of its scores is naive Bayes, and not what was learned on top.
+def naive_bayes_shares(scores: Floats, plain: Floats, known: NDArray[np.bool_]) -> Floats:
+    """For each event, how much of its scores is `plain` naive Bayes, and not what was learned.
 
     Each part is measured by its mean absolute deviation over the classes.
     """
-    plain, learned = (_spread(part, known) for part in (unlearned, scores - unlearned))
-    return np.divide(plain, plain + learned, out=np.ones(len(plain)), where=learned > 1e-9)
-
-
-def _spread(scores: Floats, known: NDArray[np.bool_]) -> Floats:
-    scores = scores * known
-    spread: Floats = (abs(scores - scores.sum(axis=0) / known.sum(axis=0).clip(1)) * known).sum(0)
-    return spread
+    weights = 1.0 * known
+    parts = np.array([plain, scores - plain]) * weights
+    parts -= parts.sum(axis=1, keepdims=True) / np.maximum(weights.sum(axis=0), 1)
+    prior, learned = (abs(parts) * weights).sum(axis=1)
+    return np.where(learned > 1e-9, prior / (prior + learned + 1e-300), 1)
 
 
 def _may_have_risen(blocks: Blocks) -> bool:

@@ -12,7 +12,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,10 +23,8 @@ SMALLEST_PROBABILITY = 1e-15
 # Sums taken in different orders differ in their last bits, which must never break a tie.
 _DECIMALS = 9
 _LOWEST = np.finfo(np.float64).min
-# A count with its smoothing lies between 1e-18 and 1e16, so a product of this many fits a float.
-_MOST_FACTORS = 16
-MAP, MLE = 0, 1
-"""Their places among the estimators of a `Scorer` with the smoothings a and 0."""
+PRIOR = 0
+"""The table, and its one entry, that every event opens with. Its counts are the classes' events."""
 
 # From 0.5 to 16. The first wins a tie, so a model starts untempered.
 TEMPERATURES = 2 ** (np.array([0, 1, -1, 2, -2, 3, 4, 5, 6, 7, 8]) / 2)
@@ -37,125 +35,134 @@ _NATS_OF_A_CHANGE = 20
 _EVENTS_OF_A_WIDER_BIN = 2
 
 
-class GatheredCounts(NamedTuple):
-    """What a model had counted when some events came: all that scoring needs beside the values."""
+class TableCounts(NamedTuple):
+    """What the tables of the prior and the features held when some events came."""
 
-    classes: Floats
-    """Class × event: the events of each class."""
     totals: Floats
-    """Class × feature × event: the occurrences of all values."""
+    """Class × table × event: the occurrences of all values."""
     sizes: Floats
-    """Feature × event: the distinct values."""
+    """Table × event: the distinct values."""
+
+
+class ValueCounts:
+    """Some events' occurrences of values, by event and then by table."""
+
+    def __init__(self, counts: Floats, tables: Indices, width: int) -> None:
+        """`counts` is class × occurrence, as when its event came. There are `width` tables."""
+        self.counts, self.tables, self.seen = counts, tables, counts.sum(axis=0)
+        self.starts = (tables == PRIOR).nonzero()[0]
+        self.events = (tables == PRIOR).cumsum() - 1
+        self._width, self._cells = width, self.events * width + tables
+        self._lengths = np.bincount(self._cells, minlength=len(self.starts) * width)
+
+    def where(self, kept: NDArray[np.bool_], width: int) -> "ValueCounts":
+        return ValueCounts(self.counts.compress(kept, axis=1), self.tables[kept], width)
+
+    def by_table(self, weights: NDArray[Any] | None = None) -> NDArray[Any]:
+        """Table × event: how many occurrences there are, or the sum of their weights."""
+        sums = self._lengths
+        if weights is not None:
+            sums = np.bincount(self._cells, weights, len(sums))
+        return sums.reshape(-1, self._width).T.copy()
+
+    def spread(self, by_table: Floats) -> Floats:
+        """From class × table × event to class × occurrence. Repeating is faster than indexing."""
+        return by_table.swapaxes(1, 2).reshape(len(by_table), -1).repeat(self._lengths, axis=1)
 
 
 class Scorer:
-    """An estimator for each smoothing. The last `paired` features are scored through their pairs.
-
-    Its methods take `counts`, of class × occurrence, and each occurrence's table: that of a
-    feature or, after those, of a pair.
-    """
+    """The MAP or, without smoothing, the MLE. The last `paired` features go by their pairs."""
 
     def __init__(
-        self,
-        gathered: GatheredCounts,
-        smoothings: Sequence[float],
-        paired: int = 0,
-        even: bool = False,
+        self, held: TableCounts, smoothing: float, paired: int = 0, even: bool = False
     ) -> None:
         """With `even`, every class gets the same smoothing, whatever its size."""
-        self._gathered, self._smoothings = gathered, smoothings
-        self._paired, self._independent = paired, len(gathered.sizes) - paired
-        totals, self._shares = gathered.totals, np.ones(gathered.totals.shape)
-        if not even:
-            mean = totals.sum(axis=0) / (gathered.classes > 0).sum(axis=0).clip(1)
-            np.divide(totals, mean, out=self._shares, where=totals > 0)
-            totals = self._shares * mean
-        # These arrays have the estimators along their second axis.
-        self._pseudo_counts = a = np.array(smoothings)[:, None]
-        self._log_prior = _log_prior(gathered.classes[:, None], a)
-        pseudo_counts = a[..., None] * self._shares[:, None]
-        self._log_totals = _log_total(totals[:, None], gathered.sizes, pseudo_counts)
-        self.log_prior: Floats = self._log_prior[:, MAP]
-        """Class × event, up to a constant."""
+        self._held, self._smoothing = held, smoothing
+        self._paired, self._independent = paired, len(held.sizes) - paired
+        totals, known = held.totals, held.totals[:, PRIOR] > 0
+        self._pseudo_counts = np.full(totals.shape, float(smoothing))
+        if smoothing and not even:
+            mean = totals.sum(axis=0) / np.maximum(known.sum(axis=0), 1)
+            totals = np.where(totals > 0, totals, mean)
+            self._pseudo_counts *= np.maximum(totals, 1e-9) / np.maximum(mean, 1e-9)
+        self._log_totals = _log_total(totals, held.sizes, self._pseudo_counts)
+        # Under a prior, each class has one pseudo-count. Their total is the same for all.
+        self._pseudo_counts[:, PRIOR], self._log_totals[:, PRIOR] = known & (smoothing > 0), 0
 
-    def score_one(self, counts: Floats, tables: Indices) -> tuple[Floats, Floats]:
-        """For one event, less its values that no class has seen.
-
-        Gives the `log_odds`, class × estimator, and ln P(value | class) for each feature's value.
-        """
-        joint = self._log_prior[..., 0]
+    def odds(self, values: ValueCounts) -> Floats:
+        """Class × event: the `log_odds`."""
+        joint, tables = np.zeros(()), self._independent
         if self._paired:
-            joint = joint + self._through_pairs(counts, tables, np.zeros_like(tables))[..., 0]
-            single = tables < len(self._gathered.sizes)
-            counts, tables = counts[:, single], tables[single]
-        log_totals = self._log_totals[..., 0].take(tables, axis=2)
-        pseudo_counts = self._pseudo_counts * self._shares[:, None, tables, 0]
-        terms = log_count(counts[:, None], pseudo_counts) - log_totals
-        independent = terms[..., tables < self._independent] if self._paired else terms
-        return log_odds(joint + independent.sum(axis=2)), terms
+            joint, values = (
+                self._through_pairs(values),
+                values.where(values.tables < tables, tables),
+            )
+        # A value that no class has seen is skipped by giving each a count of 1, whose log is 0.
+        is_unseen = values.seen == 0
+        is_unseen[values.starts] = False
+        unseen = is_unseen.nonzero()[0]
+        if self._smoothing:
+            smoothed = values.spread(self._pseudo_counts[:, :tables])
+            smoothed += values.counts
+        else:
+            smoothed = values.counts.copy()
+        smoothed[:, unseen] = 1
+        seen = values.by_table()
+        np.subtract.at(seen, (values.tables[unseen], values.events[unseen]), 1)
+        joint = joint - np.einsum("cte,te->ce", self._log_totals[:, :tables], 1.0 * seen)
+        return log_odds(joint + summed_logs(smoothed, values.starts))
 
-    def score_each(self, counts: Floats, tables: Indices, events: Indices) -> Floats:
-        """Class × estimator × event: `score_one`'s odds, without the cost of a log for each value.
+    def terms(self, counts: Floats, tables: Indices) -> Floats:
+        """For one event: ln P(value | class), or 0 for a value that no class has seen."""
+        smoothed = counts + self._pseudo_counts[:, tables, 0]
+        terms: Floats = (np.log(smoothed) - self._log_totals[:, tables, 0]) * counts.any(axis=0)
+        return terms
 
-        `events` ascend. Values that no class has seen may be among them.
-        """
-        joint, count = self._log_prior.copy(), self._log_prior.shape[2]
-        if self._paired:
-            joint += self._through_pairs(counts, tables, events)
-            own = tables < self._independent
-            counts, tables, events = counts[:, own], tables[own], events[own]
-        unseen, cells = counts.sum(axis=0) == 0, tables * count + events
-        # Such a value is skipped by giving each class a count of 1, whose log is 0.
-        lookups, ones = np.where(unseen, -1, cells), np.ones((len(counts), 1))
-        for estimator, smoothing in enumerate(self._smoothings):
-            if smoothing:
-                by_cell = smoothing * self._shares.reshape(len(counts), -1)
-                smoothed = np.hstack([by_cell, ones]).take(lookups, axis=1)
-                smoothed += counts
-            else:
-                smoothed = counts + unseen
-            joint[:, estimator] += summed_logs(smoothed, events, count)
-        seen = np.bincount(cells, ~unseen, self._independent * count)
-        log_totals = self._log_totals[:, :, : self._independent]
-        return log_odds(joint - np.einsum("cefn,fn->cen", log_totals, seen.reshape(-1, count)))
-
-    def _through_pairs(self, counts: Floats, tables: Indices, events: Indices) -> Floats:
+    def _through_pairs(self, values: ValueCounts) -> Floats:
+        """AODE: ln of the sum, over parents i, of P(xᵢ | class) · Πⱼ P(xⱼ | xᵢ, class)."""
         first, paired = self._independent, self._paired
-        totals, sizes = self._gathered.totals[:, first:], self._gathered.sizes[first:]
-        by_table = np.zeros((len(counts), paired + math.comb(paired, 2), sizes.shape[1]))
-        own = tables >= first
-        by_table[:, tables[own] - first, events[own]] = counts[:, own]
+        totals, sizes = self._held.totals[:, first:], self._held.sizes[first:]
+        smoothing = self._pseudo_counts[:, first:].mean(axis=1, keepdims=True)
+        by_table = np.zeros((len(totals), paired + math.comb(paired, 2), sizes.shape[1]))
+        own = values.tables >= first
+        by_table[:, values.tables[own] - first, values.events[own]] = values.counts[:, own]
         singles, pairs = by_table[:, :paired], by_table[:, paired:]
-        shares = self._shares[:, first:].mean(axis=1, keepdims=True)
-        logs = [
-            _log_one_dependence(singles, pairs, totals, sizes, a * shares) for a in self._smoothings
-        ]
-        return np.array(logs).swapaxes(0, 1)
+        known = singles.sum(axis=0) > 0
+        places, others = _pair_places(paired)
+        given = log_count(pairs + smoothing)[:, places]
+        given -= _log_total(singles[:, :, None], sizes[others], smoothing[:, None])
+        by_parent = log_count(singles + smoothing) - _log_total(totals, sizes, smoothing)
+        by_parent += given.sum(axis=2, where=known[others])
+        summed = np.logaddexp.reduce(np.where(known, by_parent, -np.inf), axis=1)
+        return np.where(known.any(axis=0), summed, 0)
 
 
-def log_count(counts: Floats, pseudo_counts: Floats | float) -> Floats:
-    """A count of zero without smoothing gives −∞, which rules the class out."""
+def log_count(counts: Floats) -> Floats:
+    """A count of zero gives −∞, which rules the class out."""
     with np.errstate(divide="ignore"):
-        return np.log(counts + pseudo_counts)
+        return np.log(counts)
 
 
-def summed_logs(counts: Floats, events: Indices, count: int) -> Floats:
-    """Class × event: the counts' logs, summed over each event's occurrences. `events` ascend.
+def summed_logs(counts: Floats, starts: Indices) -> Floats:
+    """Class × event: the counts' logs, summed from each event's start to the next one's.
 
-    It takes logs of products, as a log costs ten times as much as a multiplication.
+    Where they fit a float, it takes the logs of products, which is twice as fast.
 
-    >>> np.exp(summed_logs(np.array([[2.0, 3, 1]]), np.array([0, 0, 2]), 3)).round(9)
-    array([[6., 1., 1.]])
+    >>> np.exp(summed_logs(np.array([[2.0, 3, 5]]), np.array([0, 2]))).round(9)
+    array([[6., 5.]])
     """
-    opens = np.ones(len(events), np.bool_)
-    np.not_equal(events[1:], events[:-1], out=opens[1:])
-    opens[::_MOST_FACTORS] = True
-    starts, classes = np.flatnonzero(opens), len(counts)
-    products = np.multiply.reduceat(counts, starts, axis=1)
-    logs = np.log(products, out=np.full(products.shape, -np.inf), where=products > 0)
-    owners = np.arange(classes)[:, None] * count + events[starts]
-    sums = np.bincount(owners.ravel(), logs.ravel(), classes * count)
-    return sums.reshape(classes, count).astype(np.float64, copy=False)
+    try:
+        with np.errstate(over="raise", under="raise"):
+            return log_count(np.multiply.reduceat(counts, starts, axis=1))
+    except FloatingPointError:
+        return np.add.reduceat(log_count(counts), starts, axis=1)
+
+
+def class_shares(events: Floats) -> Floats:
+    """The MAP of P(class)."""
+    smoothed = events + (events > 0)
+    shares: Floats = smoothed / np.maximum(smoothed.sum(axis=0), 1)
+    return shares
 
 
 def blended(by_width: Floats) -> Floats:
@@ -204,12 +211,9 @@ def log_loss(chance_of_truth: Floats) -> Floats:
     return -np.log(np.maximum(chance_of_truth, SMALLEST_PROBABILITY))
 
 
-def least_risk(
-    chances: Floats, costs: Floats | None = None, allowed: NDArray[np.bool_] | bool = True
-) -> Indices:
-    """The class whose expected cost is least. `costs` is truth × decision."""
-    risks = -chances if costs is None else np.where(allowed, costs.T @ chances, np.inf)
-    best: Indices = risks.round(_DECIMALS).argmin(axis=0)
+def first_best(values: Floats) -> Indices:
+    """The class with the highest value. Of those that are level, the first."""
+    best: Indices = (values >= values.max(axis=0) - 10.0**-_DECIMALS).argmax(axis=0)
     return best
 
 
@@ -247,15 +251,15 @@ def conditional_information(counts: Floats, first: Indices, second: Indices) -> 
     return max(round(float(joint @ np.log(lift) / events), _DECIMALS), 0.0)
 
 
-def tempered(odds: Floats, log_prior: Floats, temperature: Floats | float) -> Floats:
+def tempered(odds: Floats, prior: Floats, temperature: Floats | float) -> Floats:
     """It flattens the evidence, but not how common each class is."""
-    prior = np.where(np.isfinite(log_prior), log_prior, 0)
-    return probabilities(log_odds(prior + (odds - prior) / temperature))
+    log_prior = np.log(prior + (prior == 0))
+    return probabilities(log_odds(log_prior + (odds - log_prior) / temperature))
 
 
-def temperature_losses(odds: Floats, log_prior: Floats, truths: Indices) -> Floats:
+def temperature_losses(odds: Floats, prior: Floats, truths: Indices) -> Floats:
     """Temperature × event: the log loss that each would have had."""
-    chances = tempered(odds[:, None], log_prior[:, None], TEMPERATURES[:, None])
+    chances = tempered(odds[:, None], prior[:, None], TEMPERATURES[:, None])
     return log_loss(chances[truths, :, np.arange(len(truths))].T)
 
 
@@ -292,29 +296,6 @@ def _log_total(totals: Floats, values: Floats, smoothing: Floats | float) -> Flo
     A total of zero divides only counts of zero, so its floor changes no chance.
     """
     return np.log(np.maximum(totals + smoothing * values, SMALLEST_PROBABILITY))
-
-
-def _log_prior(class_counts: Floats, smoothing: Floats | float) -> Floats:
-    """ln P(class), up to a constant. Under a prior, each class has one pseudo-count."""
-    return log_count(class_counts, np.sign(class_counts * smoothing))
-
-
-def _log_one_dependence(
-    singles: Floats, pairs: Floats, totals: Floats, values: Floats, smoothing: Floats
-) -> Floats:
-    """AODE: ln of the sum, over parents i, of P(xᵢ | class) · Πⱼ P(xⱼ | xᵢ, class).
-
-    `singles` and `totals` are class × feature × event, and `values` feature × event. `pairs`
-    has a pair of features in place of a feature, in the order of `np.triu_indices`.
-    """
-    known = singles.sum(axis=0) > 0
-    places, others = _pair_places(len(known))
-    given = log_count(pairs, smoothing)[:, places]
-    given -= _log_total(singles[:, :, None], values[others], smoothing[:, None])
-    by_parent = log_count(singles, smoothing) - _log_total(totals, values, smoothing)
-    by_parent += given.sum(axis=2, where=known[others])
-    summed = np.logaddexp.reduce(np.where(known, by_parent, -np.inf), axis=1)
-    return np.where(known.any(axis=0), summed, 0)
 
 
 @cache

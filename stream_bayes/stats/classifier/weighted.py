@@ -1,251 +1,292 @@
 """Weighted naive Bayes: start from naive Bayes, and learn how far to trust each count.
 
 A class's score is the sum, over an event's values, of (the feature's gain + the value's weight)
-times the value's log ratio, plus the class's own straight line through the event's numbers. AdaGrad
-moves gains, weights and lines. Classes run along the first axis.
-
-To follow concept drift, `RecentCounts` adds the terms of two short memories.
+times the value's log ratio, plus the class's bias and a straight line through the event's numbers.
+AdaGrad moves them all. To follow concept drift, `RecentCounts` adds two short memories' terms.
 
 Parameters and slopes are whole numbers of `UNIT`ths, so they add up alike however a stream is
-cut into batches, and are stored as counts are.
+cut into batches, and are stored as counts are. Classes run along the first axis.
 """
 
+from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_bayes.stats.arrays import Floats, Indices
 from stream_bayes.stats.classifier.evidence import (
+    EPOCHS,
     MOST_DEVIATIONS,
-    PRIOR,
-    LogRatios,
+    Evidence,
     RecentCounts,
+    grown,
     moments_of,
 )
+from stream_bayes.stats.classifier.naive_bayes import PRIOR, log_odds
 
-STEP, _EARLY_STEP, _EARLY_EVENTS = 32, 4, 256
-"""The parameters move at every so many events, and more often in the first few."""
 UNIT = 2.0**20
-KINDS = 5
-"""A table's gains: for all events' counts, then for each of `RecentCounts.terms`."""
-SHARED = -1
-"""In place of a table: gains that, with forgetting, add to those of every table."""
-_GAIN_RATE, _WEIGHT_RATE, _BIAS_RATE, _LINE_RATE = 0.1, 1.0, 0.3, 0.15
-_LONGEST = np.array([16.0, 2.0])
-"""The longest step of a gain and of a weight, in their rates. See `_slowed`."""
+_EARLY_EVENTS, _EARLY_STEP, _LONGEST_STEP = 256, 4, 512
+_SHARED = 0
+"""Before the tables' gains come those that, with forgetting, add to every table's."""
+_GAIN_RATE, _WEIGHT_RATE, _BIAS_RATE, _LINE_RATE = 0.1, 1.0, 0.3, 0.1
+_FURTHEST = 0.1
+"""How far a lump of corrections may move a parameter, beyond undoing what it had learned."""
 _PARTS = 32
 """A standardised number is a whole multiple of 1 / this, so that its sums are exact."""
 _FADING = 1 / 32
 """With forgetting, the share that a step takes off a weight, and off a gain's AdaGrad sum."""
+_MOST_DISCRIMINATED, _LEAST_VARIANCE, _DISCRIMINANTS_SHARE = 100, 0.2, 0.5
+_ROWS = 5
 _RULED_OUT = -1e300
 
 
-def gain_slots(tables: Indices, kinds: int = KINDS) -> Indices:
-    """Kind × table. Gains have the even slots, and weights the odd."""
-    return 2 * ((tables - SHARED) * KINDS + np.arange(kinds)[:, None])
+class AdaGrad:
+    """An array of parameters. Its methods take places in the flattened array."""
+
+    def __init__(self, rate: float, dimensions: int) -> None:
+        self._rate = rate * UNIT**0.5
+        self.state: Floats = np.zeros((_ROWS, *[0] * dimensions))
+        """How far each has moved, and its sum of squared slopes. Since the last step, the sum of
+        the events' slopes, and that of the corrections': a lump. Last, its largest `_braking`."""
+
+    def add(self, slopes: Floats, places: Indices | None) -> None:
+        """Without places, `slopes` has one for each parameter, and then for each event."""
+        flat, slopes = self.state.reshape(_ROWS, -1), np.rint(slopes)
+        for row, amounts in (flat[1], _squared(slopes)), (flat[2], slopes):
+            if places is None:
+                row += amounts.sum(axis=-1).ravel()
+            else:
+                np.add.at(row, places, amounts)
+
+    def step(self, fading: int | None = None) -> None:
+        """`fading` is the row of `state` that fades."""
+        flat = self.state.reshape(_ROWS, -1)
+        if len(own := (flat[3] != 0).nonzero()[0]):
+            # Between lumps it would learn from labels that won't last. So if they recur, slow down.
+            braking = self._braking(flat[3, own])
+            flat[1, own] += np.minimum(braking, flat[4, own])
+            flat[3, own], flat[4, own] = 0, np.maximum(braking, flat[4, own])
+        moved, squares, slopes = flat[:3]
+        own = (slopes != 0).nonzero()[0]
+        moves = np.rint(self._rate * slopes[own] / np.sqrt(squares[own] + UNIT))
+        if fading is not None:
+            flat[fading, own] -= np.rint(flat[fading, own] * _FADING)
+        moved[own] += moves
+        slopes[own] = 0
+
+    def correct(self, slopes: Floats, places: Indices | None) -> None:
+        """Apply one correction at once: in full as far as it undoes what was learned.
+
+        Further than that a lump would overshoot, as the model has adapted to the former labels.
+        """
+        flat, slopes = self.state.reshape(_ROWS, -1), np.rint(slopes).ravel()
+        own = slice(None) if places is None else places
+        moved, squares, _, before, _ = flat[:, own]
+        undone = self._rate * slopes / np.sqrt(squares + UNIT)
+        undone = undone.clip(np.minimum(-moved, 0), np.maximum(-moved, 0))
+        lumps = np.array([before, before + slopes])
+        start, end = self._rate * lumps / np.sqrt(squares + UNIT + self._braking(lumps))
+        flat[0, own] += np.rint(np.where(abs(undone) > abs(end - start), undone, end - start))
+        flat[3, own] += slopes
+
+    def _braking(self, lumps: Floats) -> Floats:
+        """The sum of squares under which a lump moves its parameter by `_FURTHEST`."""
+        return _squared(lumps * (self._rate / UNIT**0.5 / _FURTHEST))
 
 
-def weight_slots(entries: Indices) -> Indices:
-    return 2 * entries + 1
-
-
-_SHARED_SLOTS = gain_slots(np.array([SHARED]))
-
-
-class Answers(NamedTuple):
-    chances: Floats
-    """Class × event."""
-    scores: Floats
-    """The log of `chances`, up to a constant for each event."""
-    plain: Floats
-    """The scores before anything was learned beside the counts."""
-
-
-class LinearTerms:
-    """Logistic regression on standardised numbers. Number 0 is a constant: each class's bias."""
+class Lines(AdaGrad):
+    """Logistic regression on standardised numbers: class × number."""
 
     def __init__(self) -> None:
-        self.parameters: Floats = np.zeros((3, 0, 0))
-        """The weights, AdaGrad's sums and the slopes since the last step: each class × number."""
+        super().__init__(_LINE_RATE, 2)
         self.moments: Floats = np.zeros((3, 0))
         """Each number's count, sum and sum of squares."""
 
-    def make_room(self, numbers: int, classes: int) -> None:
-        missing = 1 + numbers - self.moments.shape[1], classes - self.parameters.shape[1]
-        if any(missing):
-            self.parameters = np.pad(self.parameters, [(0, 0), (0, missing[1]), (0, missing[0])])
-            self.moments = np.pad(self.moments, [(0, 0), (0, missing[0])])
-            self._rates = np.array([_BIAS_RATE] + [_LINE_RATE] * numbers) * UNIT**0.5
-
     def standardised(self, numbers: Floats, learned: NDArray[np.bool_] | None = None) -> Floats:
-        """Number × event, each by the `learned` events before it. A missing one is at the mean."""
-        parts = np.full((1 + len(numbers), numbers.shape[1]), float(_PARTS))
-        if len(numbers):
-            steps, moments = moments_of(numbers).T[1:], self.moments[:, 1:, None]
-            if learned is not None:
-                # Added one by one, floats round alike however the stream is cut.
-                running = np.concatenate([moments, steps * learned], axis=2).cumsum(axis=2)
-                moments, self.moments[:, 1:] = running[..., :-1], running[..., -1]
-            mean, square = moments[1:] / moments[0].clip(1)
-            spread = np.sqrt(np.maximum(square - mean**2, 1e-14 * square) + 1e-100)
-            deviations = ((steps[1] - mean) / spread).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
-            parts[1:] = np.rint(_PARTS * deviations) * steps[0] * (moments[0] > 1)
-        return parts
+        """Number × event, each by itself and the `learned` events before it. NaN is at the mean."""
+        if not len(numbers):
+            return numbers
+        own, moments = moments_of(numbers).T[1:], self.moments[..., None]
+        if learned is not None:
+            # Added one by one, floats round alike however the stream is cut.
+            running = np.concatenate([moments, own * learned], axis=2).cumsum(axis=2)
+            moments, self.moments[:] = running[..., :-1], running[..., -1]
+        moments = moments + own
+        mean, square = moments[1:] / moments[0].clip(1)
+        spread = np.sqrt(np.maximum(square - mean**2, 1e-14 * square) + 1e-100)
+        deviations = ((own[1] - mean) / spread).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
+        standardised: Floats = np.rint(deviations * _PARTS) / _PARTS * own[0]
+        return standardised
 
-    def terms(self, numbers: Floats) -> Floats:
-        """Class × number, for one event."""
-        parts = self.standardised(numbers[:, None])[:, 0]
-        terms: Floats = self.parameters[0] * parts / (UNIT * _PARTS)
-        return terms
 
-    def add(self, parts: Floats, errors: Floats) -> None:
-        self.parameters[1] += np.rint(errors * errors * (1 / UNIT)) @ (parts * parts).T
-        self.parameters[2] += np.rint(errors) @ parts.T
+class Discriminant:
+    """Shrunk linear discriminant analysis. It needs far fewer events than a gradient does."""
 
-    def step(self, forgetting: bool) -> None:
-        moved, squares, slopes = self.parameters
-        squares[:] = _slowed(squares, slopes, STEP**0.5)
-        moved += np.rint(self._rates * slopes / np.sqrt(squares + UNIT * _PARTS**2))
-        slopes[:] = 0
-        if forgetting:
-            squares -= np.rint(squares * _FADING)
+    def __init__(self) -> None:
+        self.sums: Floats = np.zeros((0, 0))
+        """Class × (1, then each number), in `UNIT`ths."""
+        self.products: Floats = np.zeros((0, 0))
+        """Number × number."""
+
+    def learn(self, numbers: Floats, labels: Floats) -> Floats:
+        """Gives how far that moves each class's bias, and then its lines."""
+        before = self._solved()
+        self.sums += UNIT * labels @ np.vstack([np.ones(labels.shape[1]), numbers]).T
+        self.products += UNIT * labels.sum(axis=0) * numbers @ numbers.T
+        return self._solved() - before
+
+    def _solved(self) -> Floats:
+        sizes, sums = self.sums[:, :1].clip(0) / UNIT, self.sums[:, 1:] / UNIT
+        events, ridge = max(sizes.sum(), 1), len(self.products) / 2
+        mean = sums.sum(axis=0) / events
+        shifts = (sums - sizes * mean) / (sizes + 1)
+        scatter = self.products / UNIT - events * np.outer(mean, mean)
+        variances, axes = np.linalg.eigh(scatter - shifts.T @ (sizes * shifts))
+        variances = np.maximum((variances + ridge) / (events + ridge), _LEAST_VARIANCE)
+        lines = shifts @ axes / variances @ axes.T
+        biases = -(lines * shifts).sum(axis=1) / 2
+        solved: Floats = np.rint(np.vstack([biases, lines.T]) * (_DISCRIMINANTS_SHARE * UNIT))
+        return solved
 
 
 class WeightedModel:
-    """What is learned beside the counts. Callers number the tables and the entries, from 1."""
+    """What is learned beside the counts. Callers number the tables and the entries."""
 
     def __init__(self, forgetting: bool) -> None:
-        self.moved: Floats = np.zeros(0)
-        """By slot, how far a parameter is from where it started."""
-        self.squares: Floats = np.zeros(0)
-        """AdaGrad's sums of squared slopes."""
-        self.slopes: Floats = np.zeros(0)
-        """The sums of slopes since the last step."""
-        self.pending: list[Indices] = []
-        """The slots that may have such a sum."""
-        self.events = 0
+        self.gains = AdaGrad(_GAIN_RATE, 2)
+        """Kind × table. The kinds are all events' counts, then each of `RecentCounts.terms`."""
+        self.weights, self.biases = AdaGrad(_WEIGHT_RATE, 1), AdaGrad(_BIAS_RATE, 1)
+        self.lines, self.discriminant = Lines(), Discriminant()
         self.recent = RecentCounts() if forgetting else None
-        self.lines = LinearTerms()
+        self.events = 0
 
     def make_room(self, tables: int, entries: int, numbers: int, classes: int) -> None:
-        self.lines.make_room(numbers, classes)
-        if (missing := 2 * max((tables + 1 - SHARED) * KINDS, entries + 1) - len(self.moved)) > 0:
-            spare = np.zeros(max(missing, len(self.moved)))
-            self.moved, self.squares, self.slopes = (
-                np.concatenate([one, spare]) for one in (self.moved, self.squares, self.slopes)
-            )
-            self._rates = np.tile([_GAIN_RATE, _WEIGHT_RATE], len(self.moved) // 2) * UNIT**0.5
-            # A gain below zero would favour whichever class is the smaller, even one that is gone.
-            self._rates[[weight_slots(np.array(PRIOR)), gain_slots(np.array(PRIOR))[0, 0]]] = 0
+        kinds, first = 1 + 2 * len(EPOCHS) if self.recent else 1, self.discriminant
+        self.gains.state = grown(self.gains.state, _ROWS, kinds, 1 + tables)
+        self.weights.state = grown(self.weights.state, _ROWS, entries)
+        self.biases.state = grown(self.biases.state, _ROWS, classes)
+        self.lines.state = grown(self.lines.state, _ROWS, classes, numbers)
+        self.lines.moments = grown(self.lines.moments, 3, numbers)
         if self.recent:
-            self.recent.make_room(tables + 1, entries + 1, classes)
+            self.recent.make_room(tables, entries, classes)
+        elif self.events < _EARLY_EVENTS and 0 < numbers <= _MOST_DISCRIMINATED:
+            first.sums = grown(first.sums, classes, 1 + numbers)
+            first.products = grown(first.products, numbers, numbers)
+        else:
+            self.discriminant = Discriminant()
 
-    def contributions(self, evidence: LogRatios, weights: Floats | None = None) -> Floats:
-        """Class × occurrence: what each adds to the scores. `weights` replaces the model's."""
-        if weights is None:
-            weights = self.moved[weight_slots(evidence.entries)]
-        gains = self.moved[gain_slots(evidence.tables, KINDS if self.recent else 1)]
-        if self.recent:
-            gains += self.moved[_SHARED_SLOTS]
-        terms: Floats = evidence.ratios * (1 + (gains[0] + weights) / UNIT)
-        if self.recent:
-            terms += np.einsum("mko,mo->ko", self.recent.terms(evidence), gains[1:] / UNIT)
-        return terms * evidence.scales
+    def score(
+        self, evidence: Evidence, numbers: Floats, weights: Floats | None = None
+    ) -> tuple[Floats, Floats, Floats]:
+        """One event's log odds, and what each occurrence and each number's line add to each class.
+
+        `weights` are its entries', in place of the model's.
+        """
+        kinds = self._kinds(evidence, np.zeros(1, np.intp), np.zeros(1, np.bool_))
+        terms = self._weighed(evidence, kinds, weights)
+        lines = self.lines.state[0] * self.lines.standardised(numbers[:, None]).T / UNIT
+        scores = terms.sum(axis=1) + lines.sum(axis=1) + self.biases.state[0] / UNIT
+        return log_odds(scores), terms, lines
 
     def test_then_train(
         self,
-        evidence: LogRatios,
+        evidence: Evidence,
         numbers: Floats,
         truths: Indices,
         labelled: NDArray[np.bool_],
         formers: Indices,
-    ) -> Answers:
-        """Learn from the labelled events, and give the answer that each event had before.
+    ) -> tuple[Floats, Floats]:
+        """Learn from the labelled events. Gives the probabilities that each had before, and scores.
 
         An event with a former label, and not −1, is a correction. It is not `labelled`, and its
         slope is that under its label less that under the former one.
         """
-        known, starts, sizes = evidence.known, evidence.starts, np.diff(evidence.starts)
-        # All that doesn't depend on the parameters is done once, ahead of the steps.
-        classes = np.arange(len(known))[:, None]
-        targets = 1.0 * (classes == truths) * (labelled | (formers >= 0)) - (classes == formers)
+        known, classes = evidence.known, np.arange(len(evidence.known))[:, None]
+        is_correction, counted = formers >= 0, self.events + labelled.cumsum()
+        labels = 1.0 * ((classes == truths) & (labelled | is_correction)) - (classes == formers)
         # The first event of a class says nothing about the weights, as it had no chance.
-        targets *= known * UNIT
-        pulls, parts = targets.sum(axis=0), self.lines.standardised(numbers, labelled)
-        terms = evidence.ratios * evidence.scales
-        plain = np.add.reduceat(terms, starts[:-1], axis=1)
-        scores, chances = np.where(known, plain, _RULED_OUT), np.empty(known.shape)
-        opens = np.ones(len(evidence.tables), np.bool_)
-        np.not_equal(evidence.tables[1:], evidence.tables[:-1], out=opens[1:])
-        opens[starts[:-1]] = True
-        groups = np.flatnonzero(opens)  # An event's values of one table.
-        gains, weights = gain_slots(evidence.tables, 1)[0], weight_slots(evidence.entries)
-        steps = np.flatnonzero((labelled & _ends_step(self.events + labelled.cumsum()))[:-1]) + 1
-        cuts = np.concatenate([[0], steps, [len(truths)]])
-        edges = np.array([cuts, starts[cuts], groups.searchsorted(starts[cuts])]).T.tolist()
-        for (first, start, first_group), (last, end, last_group) in pairwise(edges):
-            events, part = slice(first, last), slice(start, end)
-            firsts, own_groups = starts[events] - start, groups[first_group:last_group] - start
-            own, own_gains, own_weights = terms[:, part], gains[part], weights[part]
-            if self.recent:
-                step = evidence.part(first, last)
-                recent = self.recent.learn(step, truths[events], labelled[events], self.events)
-                own, own_gains = np.array([own, *recent * step.scales]), gain_slots(step.tables)
-                factors = self.moved[own_gains] + self.moved[_SHARED_SLOTS]
-                factors[0] += self.moved[own_weights]
-                learned = np.einsum("mko,mo->ko", own, factors)
-            else:
-                learned = own * (self.moved[own_gains] + self.moved[own_weights])
-            own_scores = scores[:, events]
-            lines = self.lines.parameters[0] @ parts[:, events] / _PARTS
-            own_scores += (np.add.reduceat(learned, firsts, axis=1) + lines) / UNIT
-            odds = np.exp(own_scores - np.maximum.reduce(own_scores))
-            odds = np.divide(odds, np.add.reduce(odds), out=chances[:, events])
+        targets = labels * known * UNIT
+        pulls, numbers = targets.sum(axis=0), self.lines.standardised(numbers, labelled)
+        scores, chances = np.where(known, 0, _RULED_OUT), np.empty(known.shape)
+        steps = labelled & self._ends_step(counted)
+        cuts = ((steps | is_correction)[:-1] | is_correction[1:]).nonzero()[0] + 1
+        for first, last in pairwise([0, *cuts.tolist(), len(truths)]):
+            own, events = evidence.part(first, last), slice(first, last)
+            kinds = self._kinds(own, truths[events], labelled[events])
+            part = np.add.reduceat(self._weighed(own, kinds), own.starts, axis=1)
+            part += (
+                self.biases.state[0, :, None] + self.lines.state[0] @ numbers[:, events]
+            ) / UNIT
+            scores[:, events] = part = part + scores[:, events]
+            odds = np.exp(part - part.max(axis=0))
+            chances[:, events] = odds = odds / odds.sum(axis=0)
             errors = targets[:, events] - odds * pulls[events]
-            self.lines.add(parts[:, events], errors)
-            slopes = np.einsum("...ko,ko->...o", own, errors.repeat(sizes[events], axis=1))
-            by_group = np.add.reduceat(slopes, own_groups, axis=-1)
+            for parameters, slopes, places in self._slopes(own, kinds, numbers[:, events], errors):
+                (parameters.correct if is_correction[first] else parameters.add)(slopes, places)
             if self.recent:
-                slots = [*own_gains[:, own_groups], _SHARED_SLOTS.repeat(len(firsts)), own_weights]
-                sums = [*by_group, *np.add.reduceat(slopes, firsts, axis=1), slopes[0]]
-            else:
-                slots, sums = [own_gains[own_groups], own_weights], [by_group, slopes]
-            count = int(np.count_nonzero(labelled[events]))
-            self._descend(np.concatenate(slots), np.rint(np.concatenate(sums)), count)
-        return Answers(chances * known, scores, plain)
+                self.recent.learn(own, truths[events], labelled[events], self.events)
+            if self.discriminant.sums.size and self.events < _EARLY_EVENTS:
+                moves = self.discriminant.learn(numbers[:, events], labels[:, events])
+                self.biases.state[0] += moves[0]
+                self.lines.state[0] += moves[1:].T
+            self.events = int(counted[last - 1])
+            if steps[last - 1]:
+                self._step()
+        return chances * known, scores
 
-    def _descend(self, slots: Indices, slopes: Floats, events: int) -> None:
-        np.add.at(self.slopes, slots, slopes)
-        np.add.at(self.squares, slots, np.rint(slopes * slopes * (1 / UNIT)))
-        self.pending.append(slots)
-        self.events += events
-        if not (events and _ends_step(self.events)):
-            return
-        self.lines.step(forgetting=bool(self.recent))
-        slots = slots if len(self.pending) == 1 else np.concatenate(self.pending)
-        slopes = self.slopes[slots]
-        self.squares[slots] = squares = _slowed(self.squares[slots], slopes, _LONGEST[slots & 1])
-        moves = self._rates[slots] * slopes / np.sqrt(squares + UNIT)
+    def _ends_step(self, events: Indices) -> Any:
+        """AdaGrad's moves shrink with the root of the events, so its steps may grow as fast."""
+        early = 1 if self.discriminant.sums.size else _EARLY_STEP
+        roots = 2 << (np.frexp(events)[1] - 1).clip(0) // 2
+        later = EPOCHS[0] if self.recent else np.minimum(roots, _LONGEST_STEP)
+        return events % np.where(events < _EARLY_EVENTS, early, later) == 0
+
+    def _kinds(self, evidence: Evidence, truths: Indices, labelled: NDArray[np.bool_]) -> Floats:
+        """Kind × class × occurrence."""
+        if not self.recent:
+            return evidence.terms[None]
+        return np.concatenate([evidence.terms[None], self.recent.terms(evidence, truths, labelled)])
+
+    def _weighed(self, evidence: Evidence, kinds: Floats, weights: Floats | None = None) -> Floats:
+        gains = self.gains.state[0]
+        gains = gains[:, 1:] + gains[:, _SHARED, None] if self.recent else gains[:, 1:]
+        factors = gains.take(evidence.tables, axis=1)
+        factors[0] += UNIT + (
+            self.weights.state[0][evidence.entries] if weights is None else weights
+        )
+        terms: Floats = np.einsum("mko,mo->ko", kinds, factors * (1 / UNIT))
+        return terms
+
+    def _slopes(
+        self, evidence: Evidence, kinds: Floats, numbers: Floats, errors: Floats
+    ) -> Iterator[tuple[AdaGrad, Floats, Indices | None]]:
+        count, tables = len(evidence.starts), self.gains.state.shape[2]
+        lengths = np.append(evidence.starts[1:], len(evidence.events)) - evidence.starts
+        slopes = np.einsum("mko,ko->mo", kinds, errors.repeat(lengths, axis=1))
+        cells = (evidence.tables + 1) * count + evidence.events
+        sums = [np.bincount(cells, one, tables * count) for one in slopes]
+        by_table = np.array(sums, np.float64).reshape(len(kinds), tables, count)
         if self.recent:
-            # Which slots without a slope are pending depends on the batches, so those don't fade.
-            sloped = slots[self.slopes[slots] != 0]
-            for faded, own in (self.squares, sloped % 2 == 0), (self.moved, sloped % 2 == 1):
-                faded[sloped[own]] -= np.rint(faded[sloped[own]] * _FADING)
-        self.moved[slots] += np.rint(moves)
-        self.slopes[slots], self.pending = 0, []
+            by_table[:, _SHARED] = by_table.sum(axis=1)
+        # The prior's factor stays 1. Below 0, it would favour even a class that is gone.
+        by_table[0, 1 + PRIOR] = slopes[0, evidence.starts] = 0
+        yield self.gains, by_table, None
+        yield self.weights, slopes[0], evidence.entries
+        yield self.biases, errors, None
+        if len(numbers):
+            yield self.lines, errors[:, None] * numbers, None
+
+    def _step(self) -> None:
+        fades = bool(self.recent)
+        self.weights.step(0 if fades else None)
+        for parameters in self.gains, self.biases, self.lines:
+            if parameters.state.size:
+                parameters.step(1 if fades else None)
+        if self.events == _EARLY_EVENTS:
+            self.discriminant.sums[:] = self.discriminant.products[:] = 0
 
 
-def _slowed(squares: Floats, slopes: Floats, longest: Floats | float) -> Floats:
-    """AdaGrad's sums, raised until no step is longer than `longest`.
-
-    Many corrections at once would overshoot, as the model has adapted to their former labels.
-    Cutting only that step short would favour those labels, so the later steps are as much shorter.
-    """
-    slowed: Floats = np.maximum(squares, np.rint((slopes / longest) ** 2 * (1 / UNIT)))
-    return slowed
-
-
-def _ends_step(events: Any) -> Any:
-    return (events % STEP == 0) | ((events < _EARLY_EVENTS) & (events % _EARLY_STEP == 0))
+def _squared(slopes: Floats) -> Floats:
+    return np.rint(slopes * slopes * (1 / UNIT))

@@ -1,7 +1,8 @@
 import pytest
 
 from stream_bayes import Classifier, Updater
-from stream_bayes.models.classifier.operator import expiry, negated
+from stream_bayes.models.classifier.replica import negated
+from stream_bayes.models.classifier.scoring import expiry
 from stream_bayes.store.counts import StoredCounts
 
 

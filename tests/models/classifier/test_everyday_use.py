@@ -5,7 +5,7 @@ from stream_bayes import InputError
 from tests.models.classifier.streams import FEATURES, events
 
 
-@pytest.mark.parametrize(("weighted", "most"), [(False, 1.1), (True, 1.3)])
+@pytest.mark.parametrize(("weighted", "most"), [(False, 1.1), (True, 1.15)])
 def test_scores_and_drift_recover_once_wrong_labels_are_corrected(
     trained, public_data, weighted, most
 ):

@@ -140,7 +140,7 @@ TARGETS = {
     "sms": ("sms", {"label": "type", "text": "text"}, 0.987, 0.070),
     "banking77": ("banking77", {"label": "category", "text": "text"}, 0.790, 1.05),
     "waimai": ("waimai", {"label": "label", "text": "review"}, 0.865, 0.340),
-    "mushroom": ("mushroom", {"label": "type"}, 0.986, 0.057),
+    "mushroom": ("mushroom", {"label": "type"}, 0.986, 0.055),
     "mushroom with pairs": ("mushroom", {"label": "type", "pairs": True}, 0.997, 0.022),
 }
 WEIGHTED_TARGETS = {

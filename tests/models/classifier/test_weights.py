@@ -37,7 +37,7 @@ def reference_losses(stream):
             own |= {("bias", c): error[c] for c in odds}
             slopes.update(own)
             squares.update({name: slope**2 for name, slope in own.items()})
-        if seen % (4 if seen < 256 else 32) == 0:
+        if seen % (4 if seen < 256 else 32 if seen < 1_024 else 64) == 0:
             for name, slope in slopes.items():
                 rate = 0.1 if name == "gain" else 0.3 if isinstance(name, tuple) else 1
                 moved[name] += rate * slope / math.sqrt(1 + squares[name])
@@ -51,7 +51,7 @@ def reference_losses(stream):
 def test_the_scores_are_those_of_the_documented_formulas(trained):
     stream = [
         {"t": e["t"].translate(str.maketrans("0123456789", "abcdefghij")), "y": e["y"]}
-        for e in events(400)
+        for e in events(1_200)
     ]
     losses = list(reference_losses([(set(one["t"].split()), one["y"]) for one in stream]))
     score = trained(stream, text="t", weighted=True).report.scores["served"]
