@@ -6,7 +6,8 @@ All runs are played at once, in arrays. A test holds these choices equal to `Upd
 import numpy as np
 
 from benchmarks.figures import heading, row, verdict
-from stream_bayes.stats import beta
+from stream_bayes.stats import posterior
+from stream_bayes.stats.arrays import ratio
 from stream_bayes.stats.priors import parse_prior
 
 WEEK = 168
@@ -61,10 +62,10 @@ def play(rates, policy, trials, half_life=np.inf):
 
 
 def thompson(k, n, random):
-    return random.beta(*beta.posterior(_PRIOR, k, n)).argmax(axis=1)
+    return posterior.draws(_PRIOR, k, n, random).argmax(axis=1)
 
 
 def best_mle(k, n, random):
     """Each arm is tried once first, and a tie goes by chance."""
-    scores = np.where(n > 0, beta.ratio(k, n), 2)
+    scores = np.where(n > 0, ratio(k, n), 2)
     return (scores + 1e-9 * random.random(k.shape)).argmax(axis=1)

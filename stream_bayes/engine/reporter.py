@@ -27,7 +27,7 @@ from stream_bayes.selection import (
 )
 from stream_bayes.settings import datetime_of
 from stream_bayes.store.database import Database
-from stream_bayes.store.snapshot import COUNTED, EVENTS, FIELDS, GAPS, REJECTS, SPELLINGS
+from stream_bayes.store.snapshot import COUNTED, EVENTS, FIELDS, GAPS, REJECTS, SPELLINGS, Counts
 from stream_bayes.store.watermarks import Watermarks
 from stream_bayes.waiting import Clock, holding, microseconds_now
 
@@ -158,7 +158,11 @@ class Reporter:
         self, runtime: Runtime[Any], snapshot: Snapshot, query: Query, stopped: str
     ) -> View:
         """The kind's own view, with what every kind reports."""
-        view, counts = runtime.view(snapshot, query), snapshot.counts
+        counts, goes_by_time = snapshot.counts, runtime.operator.needs_time or query.lookback
+        if goes_by_time and _has_day_numbers(counts):
+            view = View(runtime.operator.report_type())
+        else:
+            view = runtime.view(snapshot, query)
         report, outcomes = view.report, counts.counters(EVENTS)
         report.kind, report.events = runtime.operator.kind, outcomes.get(COUNTED, 0)
         report.skipped, report.late = outcomes.get("skipped", 0), outcomes.get("late", 0)
@@ -207,8 +211,8 @@ class Reporter:
     ) -> Iterator[Mistake]:
         if not (seen := snapshot.counts.counters(FIELDS)):
             return
-        outcomes, known = snapshot.counts.counters(EVENTS), set(known)
-        if outcomes.get(DAY_NUMBERS, 0) > 0.95 * outcomes.get(COUNTED, 0):
+        known = set(known)
+        if _has_day_numbers(snapshot.counts):
             message = (
                 "the times look like day numbers, as 20150 is, and were taken for seconds in 1970. "
                 "Export them as dates."
@@ -223,6 +227,10 @@ class Reporter:
                     hint += " To name several, repeat the flag or write a list."
                 yet = " yet" if self.following else ""
                 yield Mistake(setting, f'no event has a field "{field}"{yet}.{hint}', required)
+
+
+def _has_day_numbers(counts: Counts) -> bool:
+    return counts.counters(EVENTS).get(DAY_NUMBERS, 0) > 0.95 * counts.events()
 
 
 def _lookalikes(text: str | None, beside: str | None) -> str:

@@ -13,11 +13,12 @@ from numpy.typing import ArrayLike
 
 from stream_bayes.errors import some_of
 from stream_bayes.report import Columns, Row, figure, group_name
-from stream_bayes.stats import beta, discrete
-from stream_bayes.stats.arrays import Floats, Indices, distinct_rows
-from stream_bayes.stats.priors import BetaPrior, DiscretePrior, Prior, resolve_prior
+from stream_bayes.stats import posterior
+from stream_bayes.stats.arrays import Floats
+from stream_bayes.stats.priors import DiscretePrior, KnownPrior, Prior, resolve_prior
 
 CONFLICT_WORTH_A_WARNING = 0.001
+NO_SUCCESS = "Nothing has counted as a success: check how that is spelt, letter case included."
 
 
 class PosteriorPoint(msgspec.Struct):
@@ -99,14 +100,10 @@ class RateRow(Row, kw_only=True, omit_defaults=True):
 def rate_figures(successes: ArrayLike, trials: ArrayLike, prior: Prior) -> list[dict[str, Any]]:
     """The fields of a RateRow for each pair of counts. Equal counts share one dict."""
     k, n = np.array([successes, trials], dtype=np.float64)
-    prior, k, n, places = distinct_cases(resolve_prior(prior, k, n), k, n)
-    columns: dict[str, list[Any]]
-    if isinstance(prior, BetaPrior):
-        columns = nullable({name: one(prior, k, n) for name, one in beta.FIGURES.items()})
-    else:
-        found = discrete.estimates(prior, k, n)
-        columns = nullable(found._asdict() | discrete.influence(prior, k, n, found)._asdict())
-        columns["posterior"] = [_points(prior, row) for row in discrete.posterior(prior, k, n)]
+    prior, k, n, places = posterior.distinct(resolve_prior(prior, k, n), k, n)
+    columns = nullable(posterior.figures(prior, k, n))
+    if isinstance(prior, DiscretePrior):
+        columns["posterior"] = [_points(prior, row) for row in posterior.points(prior, k, n)]
     columns |= nullable({"trials": n, "successes": k})
     for name in ("trials", "successes", "trials_to_fade"):
         columns[name] = [one if one is None or one % 1 else int(one) for one in columns[name]]
@@ -114,30 +111,11 @@ def rate_figures(successes: ArrayLike, trials: ArrayLike, prior: Prior) -> list[
     return [distinct[place] for place in places.tolist()]
 
 
-def distinct_cases(
-    prior: BetaPrior | DiscretePrior, k: Floats, n: Floats
-) -> tuple[BetaPrior | DiscretePrior, Floats, Floats, Indices]:
-    """Each prior and pair of counts once, and every group's place among them.
-
-    Many groups means small groups, whose counts repeat.
-    """
-    if isinstance(prior, BetaPrior) and np.ndim(prior.alpha):
-        first, places = distinct_rows(k, n, np.asarray(prior.alpha), np.asarray(prior.beta))
-        return prior.at(first), k[first], n[first], places
-    first, places = distinct_rows(k, n)
-    return prior, k[first], n[first], places
-
-
-def running_curve(running: pl.DataFrame, prior: BetaPrior | DiscretePrior) -> dict[str, list[Any]]:
+def running_curve(running: pl.DataFrame, prior: KnownPrior) -> dict[str, list[Any]]:
     """The estimates at each step, from the `n` and `total` so far."""
     k, n = floats(running["total"]), floats(running["n"])
-    found = (
-        beta.estimates(prior, k, n)
-        if isinstance(prior, BetaPrior)
-        else discrete.estimates(prior, k, n)
-    )
     counts = running.rename({"n": "trials", "total": "successes"}).to_dict(as_series=False)
-    return counts | nullable(found._asdict())
+    return counts | nullable(posterior.figures(prior, k, n, posterior.Estimates._fields))
 
 
 def rate_warnings(rows: Sequence[RateRow]) -> list[str]:
@@ -161,11 +139,7 @@ def prior_warnings(ruled_out: list[str], conflicts: list[str], *, any_success: b
     if ruled_out:
         warnings.append(f"The prior rules the data out{_among(ruled_out)}: there is no posterior.")
     if conflicts:
-        way_out = (
-            "Try another prior."
-            if any_success
-            else "Nothing has counted as a success: check how that is spelt, letter case included."
-        )
+        way_out = "Try another prior." if any_success else NO_SUCCESS
         warnings.append(f"The data contradict the prior{_among(conflicts)}. {way_out}")
     return warnings
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from stream_bayes.stats.arrays import Floats, Indices
+from stream_bayes.stats.arrays import Floats, Indices, Mask
 from stream_bayes.stats.usual import (
     ALARM_Z,
     DAILY,
@@ -21,7 +21,6 @@ from stream_bayes.stats.usual import (
     SPANS,
     WEEKLY,
     Learned,
-    Mask,
     Usual,
     median,
     span_sums,
@@ -33,7 +32,7 @@ NAMES = (None, "low", "high", "volume", "silent")
 _HOUR = 3_600
 _BLOCK, _YOUNG_BLOCK, _YOUNG_WINDOWS = 24, 10, 120
 _SERIES_AT_ONCE, _ROOM = 400, 288
-_RECENT_VOLUMES = 9
+_RECENT_VOLUMES, _PAUSES = 9, 3
 _SPIKE_Z, _SPIKY = 4, 2.5
 _EVIDENCE_TO_END = 6
 
@@ -217,6 +216,9 @@ class Scan:
         seasonal, least = volumes[DAILY:].min(axis=0), _finite(volumes.min(axis=0))
         # Only silence can show that traffic has failed to start.
         if_empty = np.where(np.isfinite(volumes[WEEKLY]), seasonal, least)
+        # Where events come in deliveries, some windows apart, a pause is no silence.
+        resumes = span_sums(1.0 * (n > 0) * (np.roll(n, 1, axis=0) == 0))[-1]
+        if_empty[LEAD:][resumes >= _PAUSES] = 0
         self._least[:, some] = least[-2:].min(axis=0), if_empty[-2:].min(axis=0)
         n_now, least = n[LEAD:], np.where(n > 0, least, if_empty)[LEAD:]
         dropped = learned.has_dropped(n_now, least) & ~np.isnan(usual.rate[0])

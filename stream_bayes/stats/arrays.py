@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
 
 
 def ratio(top: Floats, bottom: Floats) -> Floats:

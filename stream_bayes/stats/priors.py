@@ -1,18 +1,24 @@
-"""Priors over a rate, and how people write them."""
+"""Priors over a rate: how people write them, and fitting one to many groups."""
 
 import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import betaln, digamma, expit, logit
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.settings import number_or_percent
-from stream_bayes.stats.arrays import Floats, Indices
-from stream_bayes.stats.beta_binomial import fit_shapes
+from stream_bayes.stats.arrays import Floats, Indices, Mask, distinct_rows
 
 _SMALLEST_SHAPE, _LARGEST_SHAPE = 1e-3, 1e12
 _MOST_POINTS = 1_001
 _FORMS = "5%:100, beta:2,38, flat, jeffreys, pooled, past or discrete:0.1=0.5,0.2=0.5"
+# A fitted prior is worth at most so many trials, or so many of the rarer outcome if that is more.
+_MOST_TRIALS, _MOST_OF_THE_RARER = 1_000, 100
+# A point is the log odds of the mean, and the log of α + β.
+_LEAST = np.array([-14, math.log(0.1)])
+_MOST_STEPS, _LONGEST_STEP, _SETTLED = 100, 2.0, 1e-7
+_GRID, _NARROWINGS = 9, 5
 
 
 @dataclass(frozen=True)
@@ -53,13 +59,17 @@ class DiscretePrior:
     """Ascending."""
     probabilities: tuple[float, ...]
 
+    def at(self, places: Indices) -> "DiscretePrior":
+        return self
+
 
 @dataclass(frozen=True)
 class PooledPrior:
     """A Beta prior that is yet to be fitted to the groups."""
 
 
-Prior = BetaPrior | DiscretePrior | PooledPrior
+KnownPrior = BetaPrior | DiscretePrior
+Prior = KnownPrior | PooledPrior
 UNINFORMED_PRIOR = BetaPrior(2, 2)
 _NAMED: dict[str, Prior] = {
     "flat": BetaPrior(1, 1),
@@ -134,7 +144,7 @@ def arms_prior(successes: Floats, trials: Floats) -> BetaPrior:
     return BetaPrior(strength * rate, strength * (1 - rate), fitted=True)
 
 
-def resolve_prior(prior: Prior, successes: Floats, trials: Floats) -> BetaPrior | DiscretePrior:
+def resolve_prior(prior: Prior, successes: Floats, trials: Floats) -> KnownPrior:
     """The prior to use for these groups."""
     return fit_pooled(successes, trials) if isinstance(prior, PooledPrior) else prior
 
@@ -143,5 +153,134 @@ def fit_pooled(successes: Floats, trials: Floats, weights: Floats | None = None)
     """The Beta prior under which the groups' counts are most likely."""
     if not trials.any():
         return UNINFORMED_PRIOR
+    if successes.sum() in (0, trials.sum()):  # The likeliest would be sure of 0% or 100%.
+        return arms_prior(successes, trials)
     alpha, beta = fit_shapes(successes, trials, np.zeros(len(trials), dtype=np.intp), weights)
     return BetaPrior(float(alpha[0]), float(beta[0]), fitted=True)
+
+
+def fit_shapes(
+    successes: Floats, trials: Floats, pools: Indices, weights: Floats | None = None
+) -> tuple[Floats, Floats]:
+    """α and β by maximum likelihood, for each of the pools 0, 1, 2… Each must have a trial.
+
+    `weights` says how much each group's likelihood counts.
+    """
+    first, places = distinct_rows(successes, trials, pools)
+    pool = pools[first]
+    shares = np.bincount(places, weights) / np.bincount(pools, weights)[pool]
+    likelihood = _Likelihood(successes[first], trials[first], pool, shares)
+    all_trials = np.bincount(pools, trials).astype(np.float64)
+    mean = logit((np.bincount(pools, successes) + 0.5) / (all_trials + 1))
+    cap = np.log(_cap(expit(-np.abs(mean)), all_trials))
+    most = np.stack([np.full_like(cap, -_LEAST[0]), cap], axis=1)
+    # The likelihood can have two peaks in the size. The cap wins a tie.
+    (capped, at_cap), (free, at_free) = (
+        _maximize(likelihood, np.stack([mean, size], axis=1).clip(_LEAST, most), most)
+        for size in (cap, np.full_like(cap, math.log(10)))
+    )
+    return _shapes(np.where((at_free > at_cap + 1e-9)[:, None], free, capped))
+
+
+def fit_concentration(counts: Floats, trials: Floats, shares: Floats, least: float = 0.1) -> float:
+    """The sum of a Dirichlet's shapes, given its mean. Each value of each group has its count, the
+    group's trials, and the value's share.
+
+    A few groups may look alike by chance, so the likelihood is divided by that sum. It then takes
+    three groups to raise it above the `least`, and many hardly feel it.
+    """
+    seen = counts > 0
+    first, places = distinct_rows(counts[seen], trials[seen], shares[seen])
+    k, n, share = (one[seen][first] for one in (counts, trials, shares))
+    repeats = np.bincount(places)
+
+    def height(log_size: float) -> float:
+        # A group's own term is split among its values, so it comes once in all.
+        size = math.exp(log_size)
+        return float(repeats @ (k / n * betaln(n, size) - betaln(k, size * share))) - log_size
+
+    most = float(_cap(1 - shares.max(initial=0), counts.sum()))
+    low, high = np.log([least, max(most, least)])
+    for _ in range(_NARROWINGS):
+        sizes = np.linspace(low, high, _GRID)
+        best = int(np.argmax([height(size) for size in sizes]))
+        low, high = sizes[max(best - 1, 0)], sizes[min(best + 1, _GRID - 1)]
+    return math.exp(sizes[best])
+
+
+def _cap(rarer_share: float | Floats, all_trials: float | Floats) -> Floats:
+    """Nor is it worth more than all the trials that it was fitted to."""
+    most = np.maximum(_MOST_OF_THE_RARER / rarer_share, _MOST_TRIALS)
+    return np.asarray(np.minimum(most, np.maximum(all_trials, 2)))
+
+
+class _Likelihood:
+    """Each pool's mean log likelihood. Pools that are not `active` get 0, at no cost."""
+
+    def __init__(self, k: Floats, n: Floats, pool: Indices, shares: Floats) -> None:
+        self._cases, self._pool = np.array([k, n, shares]), pool
+
+    def value(self, points: Floats, active: Mask) -> Floats:
+        (k, n, shares), pool = self._of(active)
+        alpha, beta = _shapes(points)
+        terms = betaln(k + alpha[pool], n - k + beta[pool]) - betaln(alpha, beta)[pool]
+        return np.bincount(pool, shares * terms, len(points)).astype(np.float64)
+
+    def derivatives(self, points: Floats, active: Mask) -> tuple[Floats, Floats]:
+        """The gradients and the Hessians."""
+        (k, n, shares), pool = self._of(active)
+        a, b = _shapes(points)
+        (da, db, ds), (daa, dbb, dss) = (
+            [
+                np.bincount(pool, shares * (psi(count + shape[pool]) - psi(shape)[pool]), len(a))
+                for count, shape in ((k, a), (n - k, b), (n, a + b))
+            ]
+            for psi in (digamma, _trigamma)
+        )
+        scale = a * b / (a + b)
+        by_mean, by_size = scale * (da - db), a * da + b * db - (a + b) * ds
+        mean_mean = scale**2 * (daa + dbb) + by_mean * (b - a) / (a + b)
+        mean_size = scale * (a * daa - b * dbb) + by_mean
+        size_size = a**2 * daa + b**2 * dbb - (a + b) ** 2 * dss + by_size
+        hessians = np.array([[mean_mean, mean_size], [mean_size, size_size]]).transpose(2, 0, 1)
+        return np.stack([by_mean, by_size], axis=1), hessians
+
+    def _of(self, active: Mask) -> tuple[Floats, Indices]:
+        kept = active[self._pool]
+        return self._cases[:, kept], self._pool[kept]
+
+
+def _maximize(likelihood: _Likelihood, points: Floats, most: Floats) -> tuple[Floats, Floats]:
+    """Newton's method within the bounds, for all pools at once: the peaks, and their heights."""
+    active, reach = np.ones(len(points), dtype=np.bool_), np.full(len(points), _LONGEST_STEP)
+    heights = likelihood.value(points, active)
+    for _ in range(_MOST_STEPS):
+        slopes, hessians = likelihood.derivatives(points, active)
+        free = ~(((points <= _LEAST) & (slopes < 0)) | ((points >= most) & (slopes > 0)))
+        curvatures, axes = np.linalg.eigh(hessians * free[:, None, :] * free[:, :, None])
+        # Taking every curvature as downward makes the step go uphill.
+        along = np.einsum("pij,pi->pj", axes, slopes * free) / (np.abs(curvatures) + 1e-12)
+        steps = np.einsum("pij,pj->pi", axes, along)
+        lengths = np.abs(steps).max(axis=1) + 1e-300
+        taken = np.minimum(lengths, reach)
+        tried = (points + steps * (taken / lengths)[:, None]).clip(_LEAST, most)
+        reached = likelihood.value(tried, active)
+        better = active & (reached >= heights - 1e-11)
+        points[better], heights[better] = tried[better], reached[better]
+        reach = np.where(better, np.minimum(2 * reach, _LONGEST_STEP), taken / 4)
+        active &= (taken > _SETTLED) & (np.abs(slopes * free).max(axis=1) > 1e-11)
+        if not active.any():
+            break
+    return points, heights
+
+
+def _shapes(points: Floats) -> tuple[Floats, Floats]:
+    size = np.exp(points[:, 1])
+    return expit(points[:, 0]) * size, expit(-points[:, 0]) * size
+
+
+def _trigamma(x: Floats) -> Floats:
+    """To five digits, which is enough to aim a step. scipy's takes ten times as long."""
+    y = 1 / (x + 2)
+    series: Floats = 1 / x**2 + 1 / (x + 1) ** 2 + y * (1 + y * (1 / 2 + y * (1 / 6 - y * y / 30)))
+    return series

@@ -7,11 +7,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import betaln, expit, ndtri, xlogy
 
-from stream_bayes.stats.arrays import Floats, Indices
-from stream_bayes.stats.beta_binomial import rough_tail
+from stream_bayes.stats.arrays import Floats, Indices, Mask
+from stream_bayes.stats.posterior import rough_tail
 
 FEWEST_WINDOWS = 20
 SPANS = (1, 6, 24)
@@ -27,7 +26,6 @@ _OUTLYING_SQUARES = (16, 6, 4)
 """By span, the most that one error counts. More, and a slow fall would pass for wobble."""
 _FLAT_SHARE = 0.001
 _MOST_BURSTS = 10_000  # They are kept in half precision.
-Mask = NDArray[np.bool_]
 
 
 class Usual(NamedTuple):

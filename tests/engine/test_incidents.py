@@ -183,6 +183,32 @@ def test_a_drop_in_traffic_is_volume_and_then_silent(payments, trickle):
     assert incident.lost == pytest.approx(0.92 * (12_000 - 9 * trickle), rel=0.01)
 
 
+@pytest.mark.parametrize("minutes", [6, 7, 11, 23])
+def test_a_pause_between_deliveries_is_no_silence(payments, minutes):
+    shop = payments(windows=0)
+
+    def deliver(times, rate=0.92):
+        shop.time += 60 * minutes * times
+        past = range(shop.time - 60 * minutes * times, shop.time, 60 * minutes)
+        wins = shop.random.binomial(1_000, rate, times).tolist()
+        rows = zip(past, wins, strict=True)
+        shop.send([{"t": t, "provider": "acme", "n": 1_000, "k": k} for t, k in rows])
+
+    deliver(9 * 1_440 // minutes)
+    for _ in range(8):
+        deliver(1)
+    deliver(3, rate=0.5)
+    assert shop.incidents == shop.pages == [("acme", "low")]
+
+
+def test_blanks_take_the_rows_away_but_no_page(payments):
+    shop = payments()
+    shop.send([{"t": shop.time - 1, "provider": "acme", "n": 5}] * 50)
+    report = shop.run(2, rate=only("acme", 0.5, 0.92))
+    assert (report.rows, shop.pages, len(shop.alerts)) == ([], [("acme", "low")], 1)
+    assert 'no "k"' in report.warnings[0]
+
+
 @pytest.mark.parametrize("minutes", [0, 1, 4])
 def test_traffic_that_stops_pages_once_wherever_in_a_window(payments, minutes):
     shop = payments(windows=0)

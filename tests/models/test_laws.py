@@ -96,6 +96,14 @@ every_model = pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 quick = settings(max_examples=20)
 
 
+@pytest.fixture(autouse=True, scope="module")
+def figures_despite_blanks():
+    """These events have so many that a rate would give no rows to compare."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("stream_bayes.models.rate.operator.PATTERN_EVENTS", 1_000)
+        yield
+
+
 def counted(model, *batches, **options):
     with Updater({"m": model}, time="t", **options) as updater:
         for batch in batches:

@@ -3,9 +3,8 @@ import pytest
 from scipy import optimize, stats
 from scipy.special import expit
 
-from stream_bayes.stats import beta
-from stream_bayes.stats.beta_binomial import fit_shapes
-from stream_bayes.stats.priors import BetaPrior
+from stream_bayes.stats import posterior
+from stream_bayes.stats.priors import BetaPrior, fit_shapes
 
 
 def test_pools_of_every_shape_are_fitted_at_least_as_well_as_by_scipy():
@@ -37,7 +36,8 @@ def test_the_conflict_is_scipys_and_the_rough_one_at_most_twice_that():
     for hits, *shapes in zip(k.astype(int), n, a, b, strict=True):
         chances = stats.betabinom.pmf(np.arange(shapes[0] + 1), *shapes)
         expected.append(min(2 * chances[: hits + 1].sum(), 2 * chances[hits:].sum(), 1))
-    exact, rough = (of(BetaPrior(a, b), k, n) for of in (beta.prior_conflict, beta.rough_conflict))
+    exact = posterior.figures(BetaPrior(a, b), k, n)["prior_conflict"]
+    rough = posterior.screened_conflict(BetaPrior(a, b), k, n, exact_at=0)
     assert exact == pytest.approx(expected, rel=1e-4, abs=1e-12)
     small = (rough < 0.05) & (exact > 1e-12)
     assert small.sum() > 100

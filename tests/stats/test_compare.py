@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from stream_bayes.stats import beta
+from stream_bayes.stats import posterior
 from stream_bayes.stats.compare import compare_betas, compare_discrete
 from stream_bayes.stats.priors import BetaPrior
 
@@ -19,13 +19,14 @@ def test_hard_comparisons_match_the_reference(case):
         return np.array([arm[name] for arm in case["arms"]], dtype=float)
 
     prior, k, n = BetaPrior(*case["prior"]), column("successes"), column("trials")
-    found, compared = beta.estimates(prior, k, n), compare_betas(*beta.posterior(prior, k, n))
+    found = posterior.figures(prior, k, n)
+    compared = compare_betas(*posterior.shapes(prior, k, n))
     close = {"abs": 1e-8, "nan_ok": True}
     assert compared.chance_best == pytest.approx(column("p_best"), **close)
     assert compared.expected_loss == pytest.approx(column("expected_loss"), **close)
-    assert np.stack([found.low, found.high], 1) == pytest.approx(column("interval95"), **close)
+    assert np.c_[found["low"], found["high"]] == pytest.approx(column("interval95"), **close)
     for name in ("mle", "map", "mean"):
-        assert getattr(found, name) == pytest.approx(column(name), **close)
+        assert found[name] == pytest.approx(column(name), **close)
     if case["p_b_gt_a"] is not None:
         assert compared.chance_to_beat_first[1] == pytest.approx(case["p_b_gt_a"], **close)
 

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from stream_bayes.models.experiment.rules import MILLIONTHS, GoalRule
 from stream_bayes.models.rate_rows import by_row, nullable, rate_figures, running_curve
 from stream_bayes.stats.arrays import Floats, Integers, ratio
-from stream_bayes.stats.beta import Estimates
 from stream_bayes.stats.experiment import evidence, keyed
 from stream_bayes.stats.experiment.evidence import Contrast, MeanPrior, Moments
 from stream_bayes.stats.experiment.keyed import Distributions, Histogram, Keyed
+from stream_bayes.stats.posterior import Estimates
 from stream_bayes.stats.priors import BetaPrior, DiscretePrior, Prior
 
 BASE = 10**9

@@ -4,29 +4,37 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from msgspec import structs
 from scipy.special import ndtr
 
 from stream_bayes import limits
 from stream_bayes.buckets import HOUR, MINUTE
 from stream_bayes.models.operator import OK, State, subject_of
-from stream_bayes.models.rate.figures import Alarm, AlarmRow, Incident, WaitingAlarmRow, Window
+from stream_bayes.models.rate.figures import (
+    Alarm,
+    AlarmRow,
+    Incident,
+    RateReport,
+    WaitingAlarmRow,
+    Window,
+)
 from stream_bayes.models.rate.groups import Groups
 from stream_bayes.models.rate.history import WindowHistory
 from stream_bayes.models.rate.incidents import Cause, Current, Slice
 from stream_bayes.models.rate.period import ALL, LATE, TABLE, GroupCounts
+from stream_bayes.models.rate.pools import GroupPriors
 from stream_bayes.models.rate_rows import nullable
-from stream_bayes.report import Group
-from stream_bayes.selection import Lookback
+from stream_bayes.selection import Lookback, RowSelection
 from stream_bayes.settings import MICROSECONDS, datetime_of
-from stream_bayes.stats import beta
+from stream_bayes.stats import posterior
 from stream_bayes.stats.alarms import HIGH, LOW, NAMES, NONE, SILENT, VOLUME, Episode
-from stream_bayes.stats.arrays import Floats, Indices, ratio
+from stream_bayes.stats.arrays import Floats, Indices, Mask, ratio
 from stream_bayes.stats.priors import BetaPrior
-from stream_bayes.stats.usual import FEWEST_WINDOWS, Mask, Usual
+from stream_bayes.stats.usual import FEWEST_WINDOWS, Usual
 from stream_bayes.store.snapshot import Counts
 
 # Far from the newest event, buckets are as wide as a window, and a sliding one loses one.
@@ -35,26 +43,16 @@ _STALE_WINDOWS, _STALE_AT_LEAST = 3, timedelta(hours=1)
 _POINTS, _FEWEST_POINTS = 100_000, 200
 _LATE_HOURS, _LATE_MINUTES, _LATE_SHARE = 3, 3, 0.002
 _WEAKEST = 2
-
-
-class OpenIncident(NamedTuple):
-    """An incident whose end has yet to be."""
-
-    group: Group
-    state: str
-    start: datetime
+_GOOD_NEWS = {"higher": HIGH, "lower": LOW, None: NONE}
 
 
 class AlarmRows(Groups):
-    row_type, waiting_row_type = AlarmRow, WaitingAlarmRow
-
     def __init__(
         self,
         by: Sequence[str],
         counts: GroupCounts,
         past: WindowHistory,
         stored: Counts,
-        *,
         wait: int,
         better: str | None,
         has_all: bool,
@@ -63,16 +61,16 @@ class AlarmRows(Groups):
 
         There are incidents only if it `has_all` the groups.
         """
-        self._start, self._window, self._by = past.time_of(0), past.window, by
-        self._length, self._names_by_series = timedelta(microseconds=past.window), past.slices.names
-        self._good_news = {"higher": HIGH, "lower": LOW}.get(better or "")
+        self._start = datetime_of(past.time_of(0))
+        self._length = timedelta(microseconds=past.window)
+        self._slices, self._good_news = past.slices.names, _GOOD_NEWS[better]
+        self._listed_from = self._time_of(past.listed_from) if past.is_cut else None
         scan, places, span = past.scan, past.places(counts.keys.to_list()), counts.window
         assert span is not None
         if scan.whole and span.end - span.start < self._length * _SHORTEST_SHARE:
             span = Window(self._time_of(scan.whole - 1), self._time_of(scan.whole))
             k, n = (one[scan.whole - 1, places].astype(float) for one in (scan.k, scan.n))
-            counts = counts._replace(successes=k, trials=n)
-        self.window = span
+            counts = counts._replace(successes=k, trials=n, window=span)
         self._stale = span.end + max(self._length * _STALE_WINDOWS, _STALE_AT_LEAST)
         self._stale += timedelta(microseconds=wait)
 
@@ -88,7 +86,8 @@ class AlarmRows(Groups):
         self._raised = now.raised[at] * (self._kinds != NONE)
         is_off = np.isin(self._kinds, (LOW, HIGH)) & ~self._recovering
         prior = _prior(self._usual, counts.successes, counts.trials, is_off, past)
-        super().__init__(by, counts, prior, fades=True)
+        row_type = WaitingAlarmRow if counts.own else AlarmRow
+        super().__init__(by, counts, GroupPriors(prior), row_type)
 
         listed = [one for one in now.episodes if (one.end or math.inf) > past.listed_from]
         self._episodes = [one for one in listed if len(past.slices.names[one.series]) == len(by)]
@@ -101,37 +100,41 @@ class AlarmRows(Groups):
             self._incidents = [self._incident(one, past, current, now.recovering) for one in causes]
 
     def summary(self) -> dict[str, Any]:
+        warnings = []
+        if start := self._listed_from:
+            warnings = [
+                f"Alarms go back to {start:%F %H:%M} UTC. Older counts are not kept per window."
+            ]
         in_alarm = int(np.count_nonzero(self._kinds))
-        return super().summary() | {"groups_in_alarm": in_alarm, "stale_after": self._stale}
+        own = {"groups_in_alarm": in_alarm, "stale_after": self._stale, "warnings": warnings}
+        return super().summary() | own
 
-    @property
-    def warnings(self) -> list[str]:
+    def choose(self, max_series: int, report: RateReport, selection: RowSelection) -> RateReport:
+        lists = {"incidents": self._paging()} if selection.for_metrics else self.lists()
+        return super().choose(max_series, structs.replace(report, **lists), selection)
+
+    def _conflicts(self) -> list[str]:
         """A conflict with the prior is an alarm here, and no reason to try another prior."""
         young = f"Alarms begin once a group has {FEWEST_WINDOWS} past windows with trials."
-        return [young, *self._twins] if np.isnan(self._usual.rate).all() else self._twins
+        return [young] if np.isnan(self._usual.rate).all() else []
 
     def lists(self, during: Window | None = None) -> dict[str, Any]:
         """`alarms` and `incidents`: those that are on, and the newest others, oldest first."""
         alarms = [
-            Alarm(
-                group=self._group(self._names_by_series[one.series]),
-                alarm=str(NAMES[one.kind]),
-                start=self._time_of(one.start),
-                **self._ending(one),
-            )
+            Alarm(**self._described(self._slices[one.series], one.kind, one.start, one))
             for one in self._episodes
         ]
         alarms.sort(key=lambda one: (one.start, [*map(str, one.group.values())]))
         return {"alarms": _listed(alarms, during), "incidents": _listed(self._incidents, during)}
 
-    def paging(self) -> list[Incident]:
+    def _paging(self) -> list[Incident]:
         """Of two that are on in one slice, the newer."""
         on = (one for one in self._incidents if one.end is None and one.pages)
         return list({tuple(one.group.items()): one for one in on}.values())
 
-    def states(self, model: str, announced: Sequence[OpenIncident]) -> Iterator[State]:
+    def states(self, model: str, announced: Sequence[Incident]) -> Iterator[State]:
         """An incident keeps the name that it was announced by, unless it grows beyond that."""
-        paging, hold, kept = self.paging(), self._length.total_seconds(), []
+        paging, hold, kept = self._paging(), self._length.total_seconds(), []
         names = [one.group for one in paging]
         for incident in paging:
             group, state = incident.group, incident.alarm
@@ -140,7 +143,7 @@ class AlarmRows(Groups):
                 has_narrowed = is_as_old and _holds(last, incident) and last.group not in names
                 if last.group == incident.group or has_narrowed:
                     group = last.group
-                    state = last.state if (last.state, state) == ("silent", "volume") else state
+                    state = last.alarm if (last.alarm, state) == ("silent", "volume") else state
             kept.append(group)
             if not incident.recovering:  # Else the one announced stands, and its hold runs.
                 text = f"{subject_of(model, incident.group)}: {_sentence(incident)}"
@@ -152,7 +155,7 @@ class AlarmRows(Groups):
                 text = f"{subject_of(model, last.group)}: {_sentence(over)}"
                 yield State("alarm", last.group, str(over.ended_as), text, over, hold=hold)
 
-    def _ended(self, last: OpenIncident) -> Incident:
+    def _ended(self, last: Incident) -> Incident:
         """It is not listed if only the sliding window saw it, or late events have mended it."""
         ended = [
             one
@@ -160,56 +163,41 @@ class AlarmRows(Groups):
             if one.end and one.end > last.start - self._length
             if one.pages and (_holds(one, last) or _holds(last, one))
         ]
-        unlisted = Incident(
-            group=last.group,
-            alarm=last.state,
-            start=last.start,
-            end=last.start + self._length,
-            ended_as="ok",
-        )
+        unlisted = structs.replace(last, end=last.start + self._length, ended_as="ok")
         return max(ended, key=lambda one: (one.group == last.group, one.end), default=unlisted)
 
     def _incident(
         self, cause: Cause, past: WindowHistory, current: Current, recovering: Mask
     ) -> Incident:
-        whole, kind, is_on = (
-            past.causes.tally(cause, current),
-            cause.widest.kind,
-            cause.last.end is None,
-        )
-        shown = past.causes.now(cause, current) if is_on else whole
+        kind, is_on = cause.widest.kind, cause.last.end is None
+        whole, shown = past.causes.tallies(cause, current)
         usual, of = (shown.expected, shown.n) if shown.n else (shown.usual_k, shown.usual_n)
+        on = [one.series for one in (cause.widest, cause.last) if one.end is None]
         return Incident(
-            group=self._group(cause.name),
-            alarm=str(NAMES[kind]),
-            start=self._time_of(cause.start),
-            **self._ending(cause.last),
-            groups=1
-            if len(cause.name) == len(self._by)
-            else int(past.slices.members(cause.name).sum()),
+            **self._described(cause.name, kind, cause.start, cause.last),
+            groups=1 if len(cause.name) == len(self._by) else past.slices.size(cause.name),
             lost=round(whole.lost(kind)),
             mle=float(shown.k / shown.n) if shown.n else None,
             usual=float(usual / of) if of else None,
             trials=round(float(shown.n)),
             usual_trials=round(float(shown.usual_n)),
-            recovering=is_on
-            and all(
-                one.end is not None or recovering[one.series] for one in (cause.widest, cause.last)
-            ),
+            recovering=is_on and bool(recovering[on].all()),
             pages=kind != self._good_news,
         )
 
-    def _ending(self, episode: Episode) -> dict[str, Any]:
-        if episode.end is None:
-            return {"end": None, "ended_as": None}
-        ended_as: Literal["ok", "new_normal"] = "new_normal" if episode.is_new_normal else "ok"
-        return {"end": self._time_of(episode.end), "ended_as": ended_as}
-
-    def _group(self, name: Slice) -> Group:
-        return {self._by[at]: value for at, value in sorted(name, key=lambda pair: pair[0])}
+    def _described(self, name: Slice, kind: int, start: int, last: Episode) -> dict[str, Any]:
+        """The fields that alarms and incidents share."""
+        ended_as = "new_normal" if last.is_new_normal else OK
+        return {
+            "group": {self._by[at]: value for at, value in sorted(name)},
+            "alarm": NAMES[kind],
+            "start": self._time_of(start),
+            "end": None if last.end is None else self._time_of(last.end),
+            "ended_as": None if last.end is None else ended_as,
+        }
 
     def _time_of(self, window: int) -> datetime:
-        return datetime_of(self._start + int(window) * self._window)
+        return self._start + int(window) * self._length
 
     def _sizes(self) -> pl.Series:
         return pl.Series(self._n + (self._kinds != NONE) * 2.0**53)
@@ -340,18 +328,15 @@ def _in_time(
     return [one for one in episodes if id(one) not in early]
 
 
-def _listed(found: Sequence[Alarm] | Sequence[Incident], during: Window | None) -> list[Any]:
+def _listed(found: Sequence[Alarm | Incident], during: Window | None) -> list[Alarm | Incident]:
     if during:
-        found = [
-            one
-            for one in found
-            if one.start < during.end and (one.end or during.end) > during.start
-        ]  # type: ignore[assignment]
+        start, end = during.start, during.end
+        found = [one for one in found if one.start < end and (one.end or end) > start]
     kept = sorted(range(len(found)), key=lambda at: found[at].end is None)[-limits.ALARMS :]
     return [found[at] for at in sorted(kept)]
 
 
-def _holds(wider: Incident | OpenIncident, other: Incident | OpenIncident) -> bool:
+def _holds(wider: Incident, other: Incident) -> bool:
     return wider.group.items() <= other.group.items()
 
 
@@ -406,7 +391,7 @@ def window_curves(
             "time": [past.time_of(window + 1) - 1 for window in shown.tolist()],
             "trials": n.astype(int).tolist(),
             "successes": k.astype(int).tolist(),
-            **nullable(beta.estimates(prior, k, n)._asdict()),
+            **nullable(posterior.figures(prior, k, n, posterior.Estimates._fields)),
             **_against_usual(usual, k, n, alarms),
             "alarm": [NAMES[kind] for kind in alarms.tolist()],
         }

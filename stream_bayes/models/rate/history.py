@@ -17,7 +17,7 @@ from stream_bayes.buckets import DAY, HOUR, WIDTHS, widest_within, widths_at
 from stream_bayes.models.keys import coded
 from stream_bayes.models.rate.figures import Window
 from stream_bayes.models.rate.incidents import Causes, Slices
-from stream_bayes.models.rate.period import ALL, REVISED, TABLE, GroupCounts, of_every_group
+from stream_bayes.models.rate.period import ALL, REVISED, TABLE, GroupCounts
 from stream_bayes.models.rate_rows import floats
 from stream_bayes.settings import MICROSECONDS, datetime_of
 from stream_bayes.stats.alarms import Scan
@@ -79,8 +79,7 @@ class SlidingWindow:
 
         rows = pl.concat([newest, *slices.values()])
         window = Window(datetime_of(start), datetime_of(end))
-        recent = GroupCounts(rows["key"], floats(rows["total"]), floats(rows["n"]), window)
-        return of_every_group(recent, totals["key"])
+        return GroupCounts.of(rows, totals["key"], window)
 
     def _step(self, counts: Counts, end: int) -> int:
         """A multiple of the widest bucket, so that merging moves nothing between slices."""
@@ -132,7 +131,7 @@ class WindowHistory:
 
     def places(self, keys: Sequence[str]) -> Indices:
         """Their series. 0 is for a group with no past."""
-        return np.array([self.slices.by_key.get(key, 0) for key in keys], np.intp)
+        return self.slices.lineage_of(keys)[:, -1]
 
     @property
     def listed_from(self) -> int:
@@ -243,7 +242,7 @@ class WindowHistory:
             self.slices.add(keys.to_list())
             scan.resize(0, series := len(self.slices.names))
             places = (rows["start"].to_numpy() - start * self._length) // step * series
-            lineage = self.slices.lineage_of(self.places(keys.to_list()))[codes]
+            lineage = self.slices.lineage_of(keys.to_list())[codes]
             cells, size = (places[:, None] + lineage).ravel(), (end - start) // together * series
             k, n = (
                 np.bincount(cells, floats(rows[name]).repeat(lineage.shape[1]), size)

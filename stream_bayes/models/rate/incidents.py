@@ -3,15 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from stream_bayes.models.keys import split_key
 from stream_bayes.stats.alarms import HIGH, VOLUME, Episode, Scan
-from stream_bayes.stats.arrays import Floats, Indices
-from stream_bayes.stats.usual import ALARM_Z, LEAD, SPANS, Mask, Usual, deviance
+from stream_bayes.stats.arrays import Floats, Indices, Mask
+from stream_bayes.stats.usual import ALARM_Z, LEAD, SPANS, Usual, deviance
 
 Slice = frozenset[tuple[int, str | None]]
 """Places among the `by` fields, each with its value. One that is a subset is the wider."""
@@ -31,48 +30,39 @@ class Slices:
         self._fields, self.free = fields, range(fields - has_outcomes)
         self.names: list[Slice] = [frozenset([(-1, None)])]
         self.series: dict[Slice, int] = {}
-        self._lineages: dict[int, list[int]] = {}
-        self.by_key: dict[str, int] = {}
-        """Each group's series."""
+        self._lineages: dict[str, list[int]] = {}
+        self._index()
 
     def add(self, keys: Sequence[str]) -> None:
-        for key in keys:
-            if key not in self.by_key:
-                name = frozenset(enumerate(split_key(key)) if self._fields else ())
-                for one in self._wider(name):
-                    if self.series.setdefault(one, len(self.names)) == len(self.names):
-                        self.names.append(one)
-                self.by_key[key] = series = self.series[name]
-                self._lineages[series] = self.wider(series)
-                for cached in ("lineage", "codes"):
-                    vars(self).pop(cached, None)
+        new = [key for key in keys if key not in self._lineages]
+        for key in new:
+            wider = self.wider(frozenset(enumerate(split_key(key)) if self._fields else ()))
+            for name in wider:
+                if self.series.setdefault(name, len(self.names)) == len(self.names):
+                    self.names.append(name)
+            self._lineages[key] = [self.series[name] for name in wider]
+        if new:
+            self._index()
 
-    def wider(self, series: int) -> list[int]:
-        """The series that hold this one, from the total to itself."""
-        return [self.series[one] for one in self._wider(self.names[series])]
-
-    @cached_property
-    def lineage(self) -> Indices:
-        """`wider` for each group, by key, so that no sum depends on when a group was first seen."""
-        groups = [self.by_key[key] for key in sorted(self.by_key)]
-        return self.lineage_of(np.array(groups, np.intp))
-
-    def lineage_of(self, groups: Indices) -> Indices:
-        depth = 1 + len(self.free) + (len(self.free) > 1)
-        return np.array([self._lineages[one] for one in groups.tolist()], np.intp).reshape(
-            -1, depth
-        )
-
-    @cached_property
-    def codes(self) -> list[tuple[dict[str | None, int], Indices]]:
-        """For each field: a number for each value, and each group's."""
+    def _index(self) -> None:
+        self.lineage = self.lineage_of(sorted(self._lineages))
+        """By key, so that no sum depends on when a group was first seen."""
         groups = [dict(self.names[series]) for series in self.lineage[:, -1].tolist()]
-        found = []
+        self.codes: list[tuple[dict[str | None, int], Indices]] = []
+        """For each field: a number for each value, and each group's."""
         for at in range(self._fields):
             codes: dict[str | None, int] = {}
-            own = [codes.setdefault(group.get(at), len(codes)) for group in groups]
-            found.append((codes, np.array(own, np.intp)))
-        return found
+            own = [codes.setdefault(group[at], len(codes)) for group in groups]
+            self.codes.append((codes, np.array(own, np.intp)))
+
+    def lineage_of(self, keys: Sequence[str]) -> Indices:
+        """For each group, the series that hold it, from the total to its own."""
+        unseen = [0] * (1 + len(self.free) + (len(self.free) > 1))
+        found = [self._lineages.get(key, unseen) for key in keys]
+        return np.array(found, np.intp).reshape(-1, len(unseen))
+
+    def size(self, name: Slice) -> int:
+        return int(self.members(name).sum())
 
     def members(self, name: Slice) -> Mask:
         """Which groups of `lineage` are in a slice."""
@@ -90,9 +80,10 @@ class Slices:
     def whatever_outcome(self, name: Slice) -> Slice:
         return frozenset(pair for pair in name if pair[0] in self.free)
 
-    def _wider(self, name: Slice) -> list[Slice]:
+    def wider(self, name: Slice) -> list[Slice]:
+        """The slices that hold this one, from the total to itself."""
         total = name - self.whatever_outcome(name)
-        by_one = [total | {pair} for pair in sorted(name - total, key=lambda pair: pair[0])]
+        by_one = [total | {pair} for pair in sorted(name - total)]
         return list(dict.fromkeys([total, *by_one, name]))
 
 
@@ -184,22 +175,21 @@ class Causes:
                 self._admit(cause, episode)
         return sorted(found, key=lambda one: (one.start, _spelled(one.name)))
 
-    def tally(self, cause: Cause, current: Current) -> Tally:
-        """Its slice's sums, from its onset to its end or to now."""
+    def tallies(self, cause: Cause, current: Current) -> tuple[Tally, Tally]:
+        """Its slice's sums from its onset on, and those of the sliding window while it lasts."""
+
+        def summed(start: int, end: int) -> Tally:
+            found = self._tally(self._slices.members(cause.name), start, end, current)
+            return Tally._make(one.sum() for one in found)
+
         end = int(min(cause.end, self._scan.whole))
         if (key := (end, (cause.name, cause.onset))) not in self._tallied:
-            whole = self._tally(self._slices.members(cause.name), cause.onset, end, current)
-            self._tallied[key] = Tally._make(one.sum() for one in whole)
+            self._tallied[key] = summed(cause.onset, end)
+        whole = self._tallied[key]
         if cause.last.end is not None:
-            return self._tallied[key]
-        share = 1 if cause.start == end else current.share
-        now = self.now(cause, current)
-        return Tally._make(np.add(self._tallied[key], np.multiply(share, now)))
-
-    def now(self, cause: Cause, current: Current) -> Tally:
-        whole = self._scan.whole
-        found = self._tally(self._slices.members(cause.name), whole, whole + 1, current)
-        return Tally._make(one.sum() for one in found)
+            return whole, whole
+        now, share = summed(end, end + 1), 1 if cause.start == end else current.share
+        return Tally._make(np.add(whole, np.multiply(share, now))), now
 
     def _order(self, episode: Episode) -> tuple[object, ...]:
         """The plainest first. Of two outcomes that trade places, the one that rose."""
@@ -250,7 +240,7 @@ class Causes:
         is_there = tally.n + tally.usual_n > 0
         is_plain = is_whole and ((own & is_there).sum() <= 1 or kind >= VOLUME)
         goes_on = is_plain or is_off(raised, _ON_ITS_WAY_Z if is_whole else _STILL_OFF_Z)
-        wider = [slices.names[one] for one in slices.wider(episode.series)[:-1]]
+        wider = slices.wider(raised)[:-1]
         wider += [raised - {(at, value)} for at, value in sorted(raised) if at in slices.free]
         found: list[Slice] = []
         while goes_on:

@@ -1,14 +1,12 @@
 """From a rate's events to its report."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from zlib import crc32
 
 import numpy as np
 import polars as pl
-from msgspec.structs import replace
 
 from stream_bayes import limits
 from stream_bayes.buckets import MINUTE, widest_within
@@ -22,7 +20,6 @@ from stream_bayes.models.operator import (
     Mistake,
     Operator,
     ReportOptions,
-    State,
     Wiring,
     all_hold,
     fields_in,
@@ -30,26 +27,37 @@ from stream_bayes.models.operator import (
     misread_as_yes_or_no,
     unclear,
 )
-from stream_bayes.models.rate.alarms import AlarmRows, OpenIncident, window_curves
-from stream_bayes.models.rate.figures import AlarmReport, RateReport
+from stream_bayes.models.rate.alarms import AlarmRows, window_curves
+from stream_bayes.models.rate.figures import AlarmReport, RateReport, StepRow
 from stream_bayes.models.rate.groups import Groups
 from stream_bayes.models.rate.history import WindowHistory, kept_from
-from stream_bayes.models.rate.lookback import Steps, read_period, running_within
-from stream_bayes.models.rate.period import LATE, TABLE, VALUES, GroupCounts, Period, tables_of
-from stream_bayes.models.rate.pools import GroupPriors, default_priors, fit_pools, outcome_priors
+from stream_bayes.models.rate.period import (
+    LATE,
+    TABLE,
+    VALUES,
+    GroupCounts,
+    Period,
+    look_back,
+    tables_of,
+)
+from stream_bayes.models.rate.pools import (
+    GroupPriors,
+    default_priors,
+    outcome_priors,
+    pooled_priors,
+)
 from stream_bayes.models.rate.settings import Rate
-from stream_bayes.models.rate.things import Things
-from stream_bayes.models.rate_rows import running_curve
+from stream_bayes.models.rate.things import JOINED, Things
+from stream_bayes.models.rate_rows import conflict_worth_a_warning, floats, running_curve
 from stream_bayes.models.settings import conditions, duration
 from stream_bayes.report import Curve, Group
-from stream_bayes.selection import Lookback, RowSelection
-from stream_bayes.settings import MICROSECONDS, datetime_of, listed
+from stream_bayes.selection import Lookback
+from stream_bayes.settings import MICROSECONDS, listed
 from stream_bayes.stats.arrays import Integers
 from stream_bayes.stats.priors import (
     UNINFORMED_PRIOR,
     BetaPrior,
-    DiscretePrior,
-    PooledPrior,
+    KnownPrior,
     Prior,
     is_past,
     parse_prior,
@@ -59,7 +67,13 @@ from stream_bayes.store.snapshot import DIFFERING, EVENTS, REJECTS, Counts
 _CHANGES = "changes"
 """Its one key has the events that were Debezium's updates and deletes, but were not read so."""
 _WORTH_SUMMING = 50_000
-_OFTEN = 0.05
+_OFTEN, _MOST_UNJOINED = 0.05, 20
+_IF_BLANK = {
+    "success": 'If a blank is a failure, add "not(missing({}))" to the success.',
+    "successes": "If a blank is none, export it as 0.",
+    "key": "Give each event its id.",
+    "unit": "Give each event its id.",
+}
 
 
 @dataclass(frozen=True)
@@ -68,17 +82,6 @@ class RateOptions(ReportOptions):
     """Under the prior `past`. It is kept from one report to the next."""
     wait: int
     """How far `end` was moved back, for units to mature or keys to settle."""
-
-
-class RateFigures(NamedTuple):
-    """One snapshot of a rate, from which any rows can be chosen."""
-
-    report: RateReport
-    """Without rows, or the warnings about them."""
-    priors: GroupPriors
-    choose: Callable[[RateReport, RowSelection], RateReport]
-    states: Callable[[str, Sequence[OpenIncident]], Iterable[State]] | None = None
-    """The incidents to announce, given the model's name and those that have been."""
 
 
 class RateOperator(Operator):
@@ -106,13 +109,12 @@ class RateOperator(Operator):
         timed = (name for name in ("window", "half_life", "within") if getattr(settings, name))
         self.needs_time = next(timed, self.needs_time)
         self._pool_by, self.max_series = listed(settings.pool_by), settings.max_series
-        self._prior: Prior | None = PooledPrior() if self._pool_by else None
         self.alarm_window = self._period.window if is_past(settings.prior) else None
         """Under the prior `past`, the window's length in microseconds."""
-        if settings.prior and not self.alarm_window:
-            self._prior = parse_prior(settings.prior)
-        elif self.alarm_window or not self.by:  # Under `past`, only for looking back.
-            self._prior = UNINFORMED_PRIOR
+        if self.alarm_window:  # For looking back.
+            self._prior: Prior | None = UNINFORMED_PRIOR
+        else:
+            self._prior = parse_prior(settings.prior) if settings.prior else None
         advice = f"groups of {', '.join(self.by)}. Group by a field with fewer values"
         self.group_limit = GroupLimit(TABLE, settings.max_groups, advice)
         if settings.outcome:
@@ -136,6 +138,11 @@ class RateOperator(Operator):
         if self._settings.unit:
             gives_fact = [all_hold(one, events) for one in (self._exposure, self._success)]
             in_doubt = [mask for _, mask in self._unclear(events)]
+            # A click seldom repeats its impression's fields, so `where` asks only of those it has.
+            passes = [
+                one.holds(events) | (one.needs_field & ~events.has(one.field)) for one in self.where
+            ]
+            selected |= np.logical_and.reduce([gives_fact[1], *passes])
             selected &= np.logical_or.reduce([*gives_fact, *in_doubt]) & ~events.deletes
         return selected
 
@@ -206,7 +213,7 @@ class RateOperator(Operator):
     def _tried(self, events: Events) -> Mask:
         """The events that make their key or unit a trial."""
         if self._settings.unit:
-            return all_hold(self._exposure, events)
+            return all_hold([*self.where, *self._exposure], events)
         return all_hold(self.where, events) & ~(events.deletes | events.tombstones)
 
     def _unclear(self, events: Events) -> list[Rejection]:
@@ -234,173 +241,109 @@ class RateOperator(Operator):
         since = kept_from(counts.newest, window, counts.size(TABLE))
         return since, widest_within(window // MICROSECONDS)
 
-    def figures(self, counts: Counts, options: RateOptions) -> RateFigures:
-        totals = self._totals(counts, options)
-        if past := self._past(options):
-            return self._watched(counts, options, totals, past)
-        priors = self.fixed_priors(options) or self._fitted(totals, options)
-        groups = self._groups(totals, priors)
-        report = RateReport(
-            window=totals.window,
-            half_life=self._settings.half_life,
-            priors=priors.fitted,
-            **groups.summary(),
-        )
-        return RateFigures(report, priors, partial(self._choose, groups))
+    def report(
+        self, counts: Counts, options: RateOptions, asked: Lookback | None
+    ) -> tuple[RateReport, Groups]:
+        """Without rows, and the groups to choose those from."""
+        if asked:
+            return self._look_back(counts, options, asked)
+        if options.history:
+            watched = self.watched(counts, options)
+            return AlarmReport(**watched.summary()), watched
+        totals = self.totals(counts, options)
+        groups = Groups(self.by, totals, self.priors(totals, options))
+        return RateReport(half_life=self._settings.half_life, **groups.summary()), groups
 
-    def look_back(self, counts: Counts, options: RateOptions, asked: Lookback) -> RateFigures:
+    def _look_back(
+        self, counts: Counts, options: RateOptions, asked: Lookback
+    ) -> tuple[RateReport, Groups]:
         """The period takes the place of the model's window and half-life."""
         keys = counts.totals(TABLE)["key"] if self.by else pl.Series("key", [""])
-        found = read_period(counts, asked, keys, options.end if self.within else None)
-        priors = self.fixed_priors(options) or self._fitted(found.totals, options)
-        groups = Groups(self.by, found.totals, priors.of(keys), fades=True)
-        if found.steps is not None:
-            groups = Steps(self.by, found.steps, priors.of(found.steps["key"]), groups)
-        span = found.totals.window
-        fields = {"window": span, "priors": priors.fitted, **groups.summary()}
-        report = RateReport(warnings=found.warnings, **fields)
-        if span and (past := self._past(options)):
-            now, watched = self._alarm_report(counts, options, self._totals(counts, options), past)
-            warnings = found.warnings + now.warnings
-            report = replace(now, warnings=warnings, **watched.lists(span), **fields)
-        return RateFigures(report, priors, partial(self._choose, groups))
+        mature_until = options.end if self.within else None
+        totals, steps, warnings = look_back(counts, asked, keys, mature_until)
+        groups = whole = Groups(self.by, totals, self.priors(totals, options))
+        if steps:
+            groups = Groups(self.by, steps, whole.priors, StepRow)
+            groups.warnings = whole.warnings
+        if not options.history:
+            return RateReport(warnings=warnings, **whole.summary()), groups
+        watched = self.watched(counts, options)
+        fields = watched.summary() | watched.lists(totals.window) | whole.summary()
+        fields["warnings"] = warnings + fields["warnings"]
+        return AlarmReport(**fields), groups
 
-    def _past(self, options: RateOptions) -> WindowHistory | None:
-        return None if options.prior else options.history
+    def watched(
+        self, counts: Counts, options: RateOptions, keys: Sequence[str] | None = None
+    ) -> AlarmRows:
+        assert options.history is not None
+        totals, better = self.totals(counts, options, keys), self._settings.better
+        with options.history.up_to(counts, options.end) as past:
+            return AlarmRows(self.by, totals, past, counts, options.wait, better, keys is None)
 
-    def _watched(
-        self, counts: Counts, options: RateOptions, totals: GroupCounts, past: WindowHistory
-    ) -> RateFigures:
-        report, groups = self._alarm_report(counts, options, totals, past)
-
-        def choose(report: Any, selection: RowSelection) -> RateReport:
-            lists = {"incidents": groups.paging()} if selection.for_metrics else groups.lists()
-            return self._choose(groups, replace(report, **lists), selection)
-
-        return RateFigures(report, GroupPriors(UNINFORMED_PRIOR), choose, groups.states)
-
-    def _alarm_report(
-        self,
-        counts: Counts,
-        options: RateOptions,
-        totals: GroupCounts,
-        past: WindowHistory,
-        has_all: bool = True,
-    ) -> tuple[AlarmReport, AlarmRows]:
-        with past.up_to(counts, options.end):
-            groups = AlarmRows(
-                self.by,
-                totals,
-                past,
-                counts,
-                wait=options.wait,
-                better=self._settings.better,
-                has_all=has_all,
-            )
-            start = datetime_of(past.time_of(past.listed_from))
-            cut = f"Alarms go back to {start:%F %H:%M} UTC. Older counts are not kept per window."
-            warnings = [cut] if past.is_cut else []
-        return AlarmReport(window=groups.window, warnings=warnings, **groups.summary()), groups
-
-    def _choose(self, groups: Groups, report: RateReport, selection: RowSelection) -> RateReport:
-        rows = groups.rows(groups.chosen(selection, self.max_series))
-        if not selection.for_metrics:  # No metric holds them, and they are slow to find.
-            report = replace(report, warnings=[*report.warnings, *groups.warnings])
-        return selection.applied(report, rows, len(groups))
+    def totals(
+        self, counts: Counts, options: RateOptions, keys: Sequence[str] | None = None
+    ) -> GroupCounts:
+        """Of all groups, or of these alone."""
+        if keys is None and not self.by:
+            keys = [""]
+        if keys is None and options.history:
+            sliding = options.history.sliding.of_all(counts, options.end)
+            return self._period.matured(sliding, counts, options.end)
+        return self._period.of(counts, options.end, keys)
 
     def fixed_priors(self, options: RateOptions) -> GroupPriors | None:
         """None where the prior depends on the counts of all groups."""
         prior = options.prior or self._prior
-        if self.has_outcomes and not self._past(options):
+        if prior is None and not self.by:
+            return GroupPriors(UNINFORMED_PRIOR, yields_at=conflict_worth_a_warning(1))
+        if self.has_outcomes and not options.history:
             return None
-        return GroupPriors(prior) if isinstance(prior, BetaPrior | DiscretePrior) else None
+        return GroupPriors(prior) if isinstance(prior, KnownPrior) else None
 
-    def priors(self, counts: Counts, options: RateOptions) -> GroupPriors:
-        return self.fixed_priors(options) or self._fitted(self._totals(counts, options), options)
-
-    def look_up(
-        self, counts: Counts, options: RateOptions, keys: Sequence[str]
-    ) -> Callable[[GroupPriors], Groups]:
-        """Read these groups' counts alone. Their priors may come once the snapshot is closed."""
-        totals = self._period.of_some(counts, options.end, keys)
-        totals = self._period.with_waiting(totals, counts, options.end, keys)
-        if past := self._past(options):
-            groups = self._alarm_report(counts, options, totals, past, has_all=False)[1]
-            return lambda _: groups
-        return partial(self._groups, totals)
-
-    def history(
-        self,
-        counts: Counts,
-        options: RateOptions,
-        groups: Sequence[Group],
-        asked: Lookback | None = None,
-    ) -> list[Curve]:
-        keys = [group_key([group.get(name) for name in self.by]) for group in groups]
-        if past := self._past(options):
-            with past.up_to(counts, options.end):
-                curves = zip(groups, window_curves(past, keys, asked), strict=True)
-                return [Curve(group=group, columns=columns) for group, columns in curves]
-        if asked:
-            priors = self.look_back(counts, options, asked._replace(step=None)).priors
-            if self.within:
-                asked = asked._replace(until=min(asked.until or options.end, options.end))
-            running = running_within(counts, asked, keys)
-        else:
-            priors = self.priors(counts, options)
-            running = self._period.running(counts, options.end, keys)
-        return [
-            Curve(group=group, columns=running_curve(running[key], priors.of(pl.Series([key]))))
-            for group, key in zip(groups, keys, strict=True)
-        ]
-
-    def _totals(self, counts: Counts, options: RateOptions) -> GroupCounts:
-        if not self.by:
-            totals = self._period.of_some(counts, options.end, [""])
-        else:
-            past = self._past(options)
-            totals = (past.sliding if past else self._period).of_all(counts, options.end)
-        return self._period.with_waiting(totals, counts, options.end, None)
-
-    def _fitted(self, totals: GroupCounts, options: RateOptions) -> GroupPriors:
+    def priors(self, of_all: GroupCounts, options: RateOptions) -> GroupPriors:
+        if fixed := self.fixed_priors(options):
+            return fixed
         prior = options.prior or self._prior
         if self.has_outcomes:
-            return outcome_priors(totals, self.by, prior if isinstance(prior, BetaPrior) else None)
+            return outcome_priors(of_all, self.by, prior if isinstance(prior, BetaPrior) else None)
         if prior:
-            return fit_pools(totals, self.by, self._pool_by)
-        return default_priors(totals, self.by)
+            return pooled_priors(of_all, self.by, self._pool_by)
+        fitted = default_priors(of_all, self.by, self._pool_by)
+        return replace(fitted, yields_at=conflict_worth_a_warning(len(of_all.keys)))
 
-    def _groups(self, totals: GroupCounts, priors: GroupPriors) -> Groups:
-        fades = self._period.half_life is None
-        return Groups(self.by, totals, priors.of(totals.keys), fades=fades)
+    def history(
+        self, counts: Counts, options: RateOptions, groups: Sequence[Group], asked: Lookback | None
+    ) -> list[Curve]:
+        keys = [group_key([group.get(name) for name in self.by]) for group in groups]
+        if options.history:
+            with options.history.up_to(counts, options.end) as past:
+                curves = list(window_curves(past, keys, asked))
+        else:
+            whole = asked and asked._replace(step=None)
+            priors = self.fixed_priors(options) or self.report(counts, options, whole)[1].priors
+            running, curves = self._period.running(counts, options.end, keys, asked), []
+            for key, steps in zip(keys, running, strict=True):
+                k, n = floats(steps["total"]), floats(steps["n"])
+                prior = priors.of(pl.Series([key] * len(steps), dtype=pl.String))
+                curves.append(running_curve(steps, priors.yielding(prior, k, n)))
+        return [Curve(group=group, columns=one) for group, one in zip(groups, curves, strict=True)]
 
     def mistakes(self, counts: Counts) -> list[Mistake]:
-        if (misleading := self.misleading(counts)) or not (rejects := counts.counters(REJECTS)):
-            return misleading
-        totals, events = counts.totals(TABLE), counts.events()
-        never_fails = events > 0 and totals["n"].sum() == totals["total"].sum()
-        mistakes = misread_as_yes_or_no(
-            self._success, "success", rejects, 0 if never_fails else events
-        )
-        for field in dict.fromkeys(one.field for one in self._success) if events else ():
-            blanks = sum(rejects.get(f"{field} is {why}", 0) for why in ("missing", "not a number"))
-            if blanks >= PATTERN_EVENTS and (never_fails or blanks > _OFTEN * (events + blanks)):
-                others = (
-                    " and all others succeed, so 100%" if never_fails else ", so a rate of the rest"
-                )
-                message = (
-                    f'{blanks:,} events have no "{field}"{others} would mislead. If a blank is a '
-                    f'failure, add "not(missing({field}))" to the success. If it is no trial, '
-                    "write a `where` that leaves it out."
-                )
-                mistakes.append(Mistake("success", message, certain=True))
-        return mistakes
-
-    def misleading(self, counts: Counts) -> list[Mistake]:
         """Why the events are not what the settings take them for. There is then no figure."""
-        differing = counts.counters(EVENTS).get(DIFFERING, 0)
-        changes, found = counts.counters(_CHANGES).get("", 0), {}
-        if self._is_often(differing, counts):
+        found = self._misjoined(counts) or self._misread(counts)
+        return [Mistake(setting, message, certain=True) for setting, message in found]
+
+    def _misjoined(self, counts: Counts) -> list[tuple[str, str]]:
+        """Events that are taken for trials but are parts of one, or that fail to find theirs."""
+
+        def is_often(odd: int) -> bool:
+            """Among the events or, where clicks are rare, beside the rarer outcome."""
+            if odd and odd > _OFTEN * counts.events():
+                return True
+            return odd >= PATTERN_EVENTS and odd > _OFTEN * min(self._sums(counts))
+
+        found = []
+        if is_often(differing := counts.counters(EVENTS).get(DIFFERING, 0)):
             way_out = (
                 "An `id` names one event, and not a thing that has several. Drop it."
                 if self.things
@@ -408,19 +351,56 @@ class RateOperator(Operator):
                 "`key`. If a later event makes it a success, as a click does, give it as `unit`, "
                 "with an `exposure`."
             )
-            found["id"] = f"{differing:,} events differ from the first with their id. {way_out}"
-        if self._is_often(changes, counts):
-            found["key"] = (
+            message = f"{differing:,} events differ from the first with their id. {way_out}"
+            found.append(("id", message))
+        if is_often(changes := counts.counters(_CHANGES).get("", 0)):
+            message = (
                 f"{changes:,} events are Debezium's updates and deletes, so a rate of events would "
                 'mislead. Give the source `envelope = "debezium"`, name fields without "after.", '
                 "and give the row's id as `key`."
             )
-        return [Mistake(setting, message, certain=True) for setting, message in found.items()]
+            found.append(("key", message))
+        for _, seen, joined in counts.totals(JOINED).rows() if self._settings.unit else ():
+            if seen >= _MOST_UNJOINED and not joined:
+                message = (
+                    f"none of {seen:,} successes follows an exposure of its unit, so 0% would "
+                    "mislead. Check that both spell the id alike, and that their times agree."
+                )
+                found.append(("unit", message))
+        return found
 
-    def _is_often(self, odd: int, counts: Counts) -> bool:
-        """Among the events or, where clicks are rare, beside the rarer outcome."""
-        is_often = odd > 0 and odd > _OFTEN * counts.events()
-        if is_often or odd < PATTERN_EVENTS or self.has_outcomes:
-            return is_often
+    def _misread(self, counts: Counts) -> list[tuple[str, str]]:
+        """Rejects that go with the outcome, and are so many that the rest would mislead."""
+        rejects, events = counts.counters(REJECTS), counts.events()
+        if sum(rejects.values()) < PATTERN_EVENTS:
+            return []
+        failures = self._sums(counts)[1]
+        # With more than that, the failures may be mostly among the rejects.
+        tolerated = min(_OFTEN / (1 - _OFTEN) * events, failures)
+        stars = misread_as_yes_or_no(self._success, "success", rejects, events if failures else 0)
+        found = [(one.setting, one.message) for one in stars]
+        for field, setting, _ in dict.fromkeys(self.fields) if events else ():
+            blanks = sum(rejects.get(f"{field} is {why}", 0) for why in ("missing", "not a number"))
+            if setting in _IF_BLANK and blanks >= PATTERN_EVENTS and blanks > tolerated:
+                rest = ", so a rate of the rest" if failures else " and all others succeed, so 100%"
+                message = (
+                    f'{blanks:,} events have no "{field}"{rest} would mislead. '
+                    f"{_IF_BLANK[setting].format(field)} If it is no trial, write a `where` that "
+                    "leaves it out."
+                )
+                found.append((setting, message))
+        over = rejects.get(f"{self._successes} is over {self._trials}", 0)
+        if events and over >= PATTERN_EVENTS and over > _OFTEN * (events + over):
+            message = (
+                f"{over:,} rows have more successes than trials, so a rate of the rest would "
+                "mislead. Check that the two are not swapped, and that no trial succeeds twice."
+            )
+            found.append(("successes", message))
+        return found
+
+    def _sums(self, counts: Counts) -> tuple[float, float]:
+        """The successes and the failures of all time. Under `outcome` there are no such."""
+        if self.has_outcomes:
+            return math.inf, math.inf
         trials, successes = counts.totals(TABLE).select("n", "total").sum().row(0)
-        return bool(odd > _OFTEN * min(successes, trials - successes))
+        return successes, trials - successes

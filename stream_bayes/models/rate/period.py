@@ -1,6 +1,7 @@
-"""Which counts a rate's figures come from: all, the mature, a window, or fading with age."""
+"""A rate's tables, and which counts its figures come from: all, the mature, a window, those that
+fade with age, or a past period."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -8,13 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from stream_bayes.buckets import bucket_around, time_buckets
+from stream_bayes import limits
+from stream_bayes.buckets import DAY, bucket_around, time_buckets
+from stream_bayes.errors import ConfigError
 from stream_bayes.models.keys import coded
 from stream_bayes.models.rate.figures import Window
 from stream_bayes.models.rate.things import SETTLING, settling_of
 from stream_bayes.models.rate_rows import floats
-from stream_bayes.settings import LATEST, MICROSECONDS, datetime_of
-from stream_bayes.stats.arrays import Floats, Indices
+from stream_bayes.selection import Lookback
+from stream_bayes.settings import EARLIEST, LATEST, MICROSECONDS, datetime_of, format_duration
+from stream_bayes.stats.arrays import Floats
 from stream_bayes.store.snapshot import Counts
 
 TABLE = "groups"
@@ -32,6 +36,10 @@ GROUP = pl.col("key").str.replace(r"[^\t]*$", "")
 """The start of such a key, with its last tab."""
 # Older trials weigh under 10⁻¹², and are not read.
 _HALF_LIVES_READ = 40
+_TIME, _MIDDLE = pl.col("time"), pl.col("middle")
+_WEEK, _FIRST_MONDAY = 7 * DAY, 4 * DAY
+FEW_KEYS = 500
+"""So few are handled in Python, since a query takes longer to start than a lookup may."""
 
 
 class GroupCounts(NamedTuple):
@@ -41,7 +49,34 @@ class GroupCounts(NamedTuple):
     window: Window | None = None
     squares: Floats | None = None
     """Where trials are weighted, the sum of their squared weights."""
-    waiting: Floats | None = None
+    own: Mapping[str, pl.Series] = {}
+    """Further figures of each row, such as `waiting`."""
+
+    @classmethod
+    def of(
+        cls,
+        rows: pl.DataFrame,
+        keys: pl.Series | None = None,
+        window: Window | None = None,
+        weights: Floats | None = None,
+    ) -> "GroupCounts":
+        """The rows as they are or, for each of the `keys`, the sums of its rows."""
+        k, n = floats(rows["total"]), floats(rows["n"])
+        if keys is None:
+            return cls(rows["key"], k, n, window)
+        if len(both := pl.concat([keys, rows["key"]])) < FEW_KEYS:
+            seen: dict[str, int] = {}
+            codes = np.array([seen.setdefault(key, len(seen)) for key in both.to_list()], np.intp)
+        else:
+            codes = coded(both)[1]
+
+        def sums(column: Floats) -> Floats:
+            by_code = np.bincount(codes[len(keys) :], column, codes.max(initial=0) + 1)
+            return by_code[codes[: len(keys)]].astype(float)
+
+        if weights is None:
+            return cls(keys, sums(k), sums(n), window)
+        return cls(keys, sums(weights * k), sums(weights * n), window, sums(weights**2 * n))
 
 
 def tables_of(
@@ -75,10 +110,8 @@ class OutcomeCounts(Counts):
     def window(
         self, table: str, end: int, length: int, keys: Sequence[str] | None = None
     ) -> tuple[pl.DataFrame, int, int]:
-        read = partial(super().window, table, end, length)
-        return self._as_rates(table, keys, lambda some: read(some)[0]), *self.window_ends(
-            end, length
-        )
+        read, ends = partial(super().window, table, end, length), self.window_ends(end, length)
+        return self._as_rates(table, keys, lambda some: read(some)[0]), *ends
 
     def buckets(self, table: str, start: int, end: int, keys: Sequence[str] | None) -> pl.DataFrame:
         return self._as_rates(table, keys, partial(super().buckets, table, start, end))
@@ -137,80 +170,69 @@ class Period:
     matures: bool = False
     """Whether the trials after the end are waiting, and so count in no total."""
 
-    def of_all(self, counts: Counts, end: int) -> GroupCounts:
-        """Every group ever seen, even if the period holds nothing of it."""
-        totals = counts.totals(TABLE)
-        if not (self.window or self.half_life or self.matures):
-            return GroupCounts(totals["key"], floats(totals["total"]), floats(totals["n"]))
-        return of_every_group(self._recent(counts, end, None), totals["key"])
-
-    def with_waiting(
-        self, rows: GroupCounts, counts: Counts, end: int, keys: Sequence[str] | None
-    ) -> GroupCounts:
-        """`keys` are those of the rows, or None for all."""
-        if not self.matures:
-            return rows
-        later = _later(counts, end, keys)
-        waiting = GroupCounts(later["key"], floats(later["total"]), floats(later["n"]))
-        return rows._replace(waiting=of_every_group(waiting, rows.keys).trials)
-
-    def of_some(self, counts: Counts, end: int, keys: Sequence[str]) -> GroupCounts:
-        """These groups in this order, seen or not. No other group's counts are read."""
-        recent, code_of = self._recent(counts, end, keys), {key: at for at, key in enumerate(keys)}
-        found, asked = (
-            np.array([code_of[key] for key in some], np.intp)
-            for some in (recent.keys.to_list(), keys)
-        )
-        return _by_key(recent, found, pl.Series("key", keys, pl.String), asked)
-
-    def running(self, counts: Counts, end: int, keys: Sequence[str]) -> dict[str, pl.DataFrame]:
-        """By key, the `n` and `total` so far at each step. The last step is the report's."""
+    def of(self, counts: Counts, end: int, some: Sequence[str] | None = None) -> GroupCounts:
+        """Every group ever seen. Or `some`, in their order and seen or not, reading no others."""
+        if not (self.window or self.half_life or self.matures or some is not None):
+            return GroupCounts.of(counts.totals(TABLE))
+        keys = counts.totals(TABLE)["key"] if some is None else pl.Series("key", some, pl.String)
         if self.half_life:
-            buckets = self._buckets(counts, end, keys)[0]
+            rows, window = self._buckets(counts, end, some)
+            weights = np.exp2(np.minimum(rows["middle"].to_numpy() - end, 0) / self.half_life)
+            found = GroupCounts.of(rows, keys, window, weights)
+        elif self.window:
+            rows, start, last = counts.window(TABLE, end, self.window, some)
+            found = GroupCounts.of(rows, keys, Window(datetime_of(start), datetime_of(last)))
         else:
-            buckets = counts.history(TABLE, keys)
-            if self.window and "time" in buckets:
-                start, last = counts.window_ends(end, self.window)
-                last += MICROSECONDS - 1 - last % MICROSECONDS
-                buckets = buckets.filter(pl.col("time").is_between(start, last))
-        parts: dict[Any, pl.DataFrame] = buckets.partition_by("key", as_dict=True)
-        running = {key: self._summed(parts.get((key,), buckets.clear()), end) for key in keys}
-        if self.matures and not self.half_life and "time" in buckets:
+            found = GroupCounts.of(counts.totals(TABLE, some), keys)
+        return self.matured(found, counts, end, some)
+
+    def matured(
+        self, found: GroupCounts, counts: Counts, end: int, some: Sequence[str] | None = None
+    ) -> GroupCounts:
+        """With the trials after the end as `waiting`. A window or a half-life has left them out."""
+        if not self.matures:
+            return found
+        rows = counts.buckets(TABLE, end, LATEST, some)
+        later = GroupCounts.of(rows.filter(_last_within(counts, end) < _MIDDLE), found.keys)
+        if not (self.window or self.half_life):
+            k, n = found.successes - later.successes, found.trials - later.trials
+            found = GroupCounts(found.keys, k, n)
+        return found._replace(own={"waiting": pl.Series(later.trials.astype(int))})
+
+    def running(
+        self, counts: Counts, end: int, keys: Sequence[str], asked: Lookback | None
+    ) -> list[pl.DataFrame]:
+        """For each key, the `n` and `total` so far at each step. The last step is the report's."""
+        if self.half_life and not asked:
+            buckets = self._buckets(counts, end, keys)[0]
+            return [_faded(one, end, self.half_life) for one in _by_key(buckets, keys)]
+        buckets = counts.history(TABLE, keys)
+        if is_timed := "time" in buckets:
+            buckets = buckets.filter(_TIME.is_between(*self._span(counts, end, asked), "left"))
+        running = [
+            one.with_columns(pl.col("n", "total").cum_sum()) for one in _by_key(buckets, keys)
+        ]
+        if self.matures and is_timed and not asked:
             # The trials right on the last edge are mature, and the rest of their bucket is not.
-            found, time = self.of_some(counts, end, keys), _last_within(counts, end)
-            for key, k, n in zip(keys, found.successes, found.trials, strict=True):
-                row = pl.DataFrame({"time": [time], "n": int(n), "total": int(k)})
-                steps = running[key].filter(pl.col("time") < time)
-                running[key] = pl.concat([steps, row], how="vertical_relaxed")
+            found, time = self.of(counts, end, keys), _last_within(counts, end)
+            for at, steps in enumerate(running):
+                last = {"time": time, "n": int(found.trials[at]), "total": int(found.successes[at])}
+                running[at] = pl.concat([steps.filter(time > _TIME), pl.DataFrame([last])])
         return running
 
-    def _summed(self, buckets: pl.DataFrame, end: int) -> pl.DataFrame:
-        if not self.half_life:
-            return buckets.drop("key").with_columns(pl.col("n", "total").cum_sum())
-        buckets = buckets.sort("middle")
-        times = np.minimum(buckets["middle"].to_numpy(), end)
-        growth = np.exp2((end - times) / self.half_life)
-        sums = {name: np.cumsum(floats(buckets[name]) / growth) for name in ("n", "total")}
-        steps = pl.DataFrame({"time": times, **{name: sums[name] * growth for name in sums}})
-        now = pl.DataFrame({"time": np.full_like(times, end), **sums})[-1:]
-        return pl.concat([steps, now]).unique("time", keep="last", maintain_order=True)
-
-    def _recent(self, counts: Counts, end: int, keys: Sequence[str] | None) -> GroupCounts:
-        """Keys may repeat."""
-        weights: float | Floats = 1.0
-        if self.half_life:
-            rows, window = self._buckets(counts, end, keys)
-            weights = np.exp2(np.minimum(rows["middle"].to_numpy() - end, 0) / self.half_life)
-        elif self.window:
-            rows, start, last = counts.window(TABLE, end, self.window, keys)
-            window = Window(datetime_of(start), datetime_of(last))
-        else:
-            rows, window = counts.totals(TABLE, keys), None
-            if self.matures:
-                later = _later(counts, end, keys).select("key", -pl.col("n", "total"))
-                rows = pl.concat([rows, later])
-        k, n = (weights * floats(rows[name]) for name in ("total", "n"))
-        return GroupCounts(rows["key"], k, n, window, weights * n if self.half_life else None)
+    def _span(self, counts: Counts, end: int, asked: Lookback | None) -> tuple[int, int]:
+        """That of a history's steps, without its end."""
+        if asked:
+            until = min(asked.until or end, end) if self.matures else asked.until
+            start, stop = (
+                otherwise if one is None else counts.edge_before(one // MICROSECONDS) * MICROSECONDS
+                for one, otherwise in ((asked.since, EARLIEST), (until, LATEST))
+            )
+            return start, stop
+        if self.window:
+            start, last = counts.window_ends(end, self.window)
+            return start, last - last % MICROSECONDS + MICROSECONDS
+        return EARLIEST, LATEST
 
     def _buckets(
         self, counts: Counts, end: int, keys: Sequence[str] | None
@@ -225,7 +247,7 @@ class Period:
         if (rows["n"] < 0).any() or (rows["total"] < 0).any() or (rows["total"] > rows["n"]).any():
             rows = rows.group_by("key", "middle", maintain_order=True).sum()
         if self.matures:
-            rows = rows.filter(pl.col("middle") <= _last_within(counts, end))
+            rows = rows.filter(_last_within(counts, end) >= _MIDDLE)
         return rows, window
 
 
@@ -235,23 +257,76 @@ def _last_within(counts: Counts, end: int) -> int:
     return following * MICROSECONDS - 1 if following - last == 1 else last * MICROSECONDS
 
 
-def _later(counts: Counts, end: int, keys: Sequence[str] | None) -> pl.DataFrame:
-    """The buckets after a window with this end."""
-    rows = counts.buckets(TABLE, end, LATEST, keys)
-    return rows.filter(pl.col("middle") > _last_within(counts, end))
+def _by_key(rows: pl.DataFrame, keys: Sequence[str]) -> list[pl.DataFrame]:
+    parts: dict[Any, pl.DataFrame] = rows.partition_by("key", as_dict=True)
+    return [parts.get((key,), rows.clear()).drop("key") for key in keys]
 
 
-def of_every_group(rows: GroupCounts, keys: pl.Series) -> GroupCounts:
-    """For each key, the sums of its rows."""
-    codes = coded(pl.concat([keys, rows.keys]))[1]
-    return _by_key(rows, codes[len(keys) :], keys, codes[: len(keys)])
+def _faded(buckets: pl.DataFrame, end: int, half_life: int) -> pl.DataFrame:
+    """The weighted sums as they were at each bucket, and at the end."""
+    buckets = buckets.sort("middle")
+    times = np.minimum(buckets["middle"].to_numpy(), end)
+    growth = np.exp2((end - times) / half_life)
+    sums = {name: np.cumsum(floats(buckets[name]) / growth) for name in ("n", "total")}
+    steps = pl.DataFrame({"time": times, **{name: sums[name] * growth for name in sums}})
+    now = pl.DataFrame({"time": np.full_like(times, end), **sums})[-1:]
+    return pl.concat([steps, now]).unique("time", keep="last", maintain_order=True)
 
 
-def _by_key(rows: GroupCounts, codes: Indices, keys: pl.Series, key_codes: Indices) -> GroupCounts:
-    """For each key, the sums of the rows that have its code."""
+def look_back(
+    counts: Counts, asked: Lookback, keys: pl.Series, mature_until: int | None
+) -> tuple[GroupCounts, GroupCounts | None, list[str]]:
+    """A period's counts for all groups, those of each group's steps that have trials, and
+    warnings. Edges move back to those of the buckets."""
+    edges, warnings = [], []
+    for name, time in (("since", asked.since), ("until", asked.until)):
+        edges.append(edge := None if time is None else counts.edge_before(time // MICROSECONDS))
+        if time is not None and edge is not None and edge * MICROSECONDS != time:
+            warnings.append(
+                f"{name}: counts are not kept as finely as {datetime_of(time):%F %T} UTC, so "
+                f"the period {'starts' if name == 'since' else 'ends'} at {_shown(edge)}."
+            )
+    held = counts.extent(TABLE) or (0, 0)
+    start, end = edges
+    if start is None:
+        start = held[0] if end is None else min(held[0], end)
+    if end is None:
+        end = max(held[1], start)
+    step = asked.step and asked.step // MICROSECONDS
+    # Steps count from `since`. Without it they are aligned in UTC, and weeks start on Monday.
+    if step and asked.since is None:
+        start -= (start - (0 if step % _WEEK else _FIRST_MONDAY)) % step
+    if step and asked.until is None:
+        end += (start - end) % step
+    if mature_until is not None:
+        end = max(min(end, counts.edge_before(mature_until // MICROSECONDS)), start)
+    rows = counts.steps(TABLE, start, end, step or max(end - start, 1), most=limits.STEP_ROWS + 1)
+    window = Window(datetime_of(start * MICROSECONDS), datetime_of(end * MICROSECONDS))
+    totals = GroupCounts.of(rows, keys, window)
+    if not step:
+        return totals, None, warnings
+    _check_steps(counts, start, end, step, len(rows))
+    rows = rows.sort("key", "start")
+    spans = rows.select("start", end=pl.min_horizontal(pl.col("start") + step, end)) * MICROSECONDS
+    own = spans.cast(pl.Datetime("us", "UTC")).to_dict()
+    return totals, GroupCounts.of(rows)._replace(own=own), warnings
 
-    def sums(column: Floats) -> Floats:
-        return np.bincount(codes, column, key_codes.max(initial=0) + 1)[key_codes].astype(float)
 
-    squares = None if rows.squares is None else sums(rows.squares)
-    return GroupCounts(keys, sums(rows.successes), sums(rows.trials), rows.window, squares)
+def _check_steps(counts: Counts, start: int, end: int, step: int, rows: int) -> None:
+    if cut := counts.last_bucket_cut(TABLE, start, end, step):
+        until, width = cut
+        raise ConfigError(
+            f"step: counts before {_shown(until)} are kept in buckets of up to "
+            f"{format_duration(width)}, which steps of {format_duration(step)} from "
+            f"{_shown(start)} would cut. Give a step and a `since` that are multiples of "
+            f"{format_duration(width)} in UTC, or a later `since`."
+        )
+    if rows > limits.STEP_ROWS:
+        raise ConfigError(
+            f"step: that makes over {limits.STEP_ROWS:,} rows. Give a longer step or a "
+            "shorter period."
+        )
+
+
+def _shown(second: int) -> str:
+    return f"{datetime_of(second * MICROSECONDS):%F %T} UTC"

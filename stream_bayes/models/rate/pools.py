@@ -9,22 +9,24 @@ import polars as pl
 
 from stream_bayes.models.keys import coded, group_of
 from stream_bayes.models.rate.figures import ALL_GROUPS, FittedPrior
-from stream_bayes.models.rate.period import GROUP, VALUE, GroupCounts
+from stream_bayes.models.rate.period import FEW_KEYS, GROUP, VALUE, GroupCounts
 from stream_bayes.report import Group, group_name
-from stream_bayes.stats.arrays import Indices
-from stream_bayes.stats.beta_binomial import fit_concentration, fit_shapes
+from stream_bayes.stats import posterior
+from stream_bayes.stats.arrays import Floats, Indices
 from stream_bayes.stats.priors import (
     UNINFORMED_PRIOR,
     BetaPrior,
-    DiscretePrior,
+    KnownPrior,
     arms_prior,
+    fit_concentration,
     fit_pooled,
+    fit_shapes,
+    overall_rate,
 )
 
-FEWEST_GROUPS = 10
+_FEWEST_GROUPS = 10
 # With fewer successes or failures, the likeliest prior is a near certainty of 0% or 100%.
-FEWEST_OF_EACH_OUTCOME = 5
-_KEYS_WORTH_A_FRAME = 500
+_FEWEST_OF_EACH_OUTCOME = 5
 _NO_OTHER_VALUE = 1e-9
 
 
@@ -32,14 +34,16 @@ _NO_OTHER_VALUE = 1e-9
 class GroupPriors:
     """The prior of any group, seen or not."""
 
-    overall: BetaPrior | DiscretePrior
+    overall: KnownPrior
     fitted: Sequence[FittedPrior] = ()
     pool_fields: Sequence[int] = ()
     """The places of `pool_by` in `by`."""
     shapes: dict[str, tuple[float, float]] = field(default_factory=dict)
     """α and β by pool, for those that have a prior of their own."""
+    yields_at: float = 0
+    """Of a prior that nobody chose: the conflict under which it gives way, and warns of nothing."""
 
-    def of(self, keys: pl.Series) -> BetaPrior | DiscretePrior:
+    def of(self, keys: pl.Series) -> KnownPrior:
         if not (self.shapes and isinstance(self.overall, BetaPrior)):
             return self.overall
         pools, places = _pools_of(keys, self.pool_fields)
@@ -47,12 +51,59 @@ class GroupPriors:
         alpha, beta = np.array([self.shapes.get(pool, overall) for pool in pools]).reshape(-1, 2).T
         return replace(self.overall, alpha=alpha[places], beta=beta[places])
 
+    def yielding(self, prior: KnownPrior, k: Floats, n: Floats) -> KnownPrior:
+        """The groups' `prior`, but at most a flat one for those that are plainly unlike the rest.
 
-def default_priors(counts: GroupCounts, by: Sequence[str]) -> GroupPriors:
-    """`pooled` once there is enough to fit, and until then that of an experiment's arms."""
-    if _is_enough(np.count_nonzero(counts.trials), counts.successes.sum(), counts.trials.sum()):
-        return fit_pools(counts, by, ())
-    return GroupPriors(arms_prior(counts.successes, counts.trials))
+        It takes several events to show that, since one person may click twice.
+        """
+        if not (self.yields_at and isinstance(prior, BetaPrior) and prior.fitted):
+            return prior
+        expected = n * prior.alpha / (prior.alpha + prior.beta)
+        odd = np.flatnonzero(abs(k - expected) >= _FEWEST_OF_EACH_OUTCOME)
+        if len(odd):
+            conflict = posterior.screened_conflict(prior.at(odd), k[odd], n[odd], self.yields_at)
+            odd = odd[conflict < self.yields_at]
+        if not len(odd):
+            return prior
+        most = np.full_like(n, np.inf)
+        most[odd] = 1
+        return replace(prior, alpha=np.fmin(prior.alpha, most), beta=np.fmin(prior.beta, most))
+
+
+def default_priors(counts: GroupCounts, by: Sequence[str], pool_by: Sequence[str]) -> GroupPriors:
+    """`pooled` once there is enough to fit. Until then it is that of an experiment's arms, made
+    as strong as the groups have shown themselves alike."""
+    k, n, _ = _effective(counts)
+    if pool_by or _is_enough(len(n), counts.successes.sum(), counts.trials.sum()):
+        return pooled_priors(counts, by, pool_by)
+    rate = overall_rate(counts.successes, counts.trials)
+    least = float(arms_prior(counts.successes, counts.trials).strength)
+    shares = np.repeat([rate, 1 - rate], len(n))
+    size = _of_a_few(np.append(k, n - k), np.append(n, n), shares, least)
+    return GroupPriors(BetaPrior(size * rate, size * (1 - rate), fitted=True))
+
+
+def pooled_priors(counts: GroupCounts, by: Sequence[str], pool_by: Sequence[str]) -> GroupPriors:
+    """A prior fitted to all groups, and one for each pool that has enough to go by."""
+    k, n, weights = _effective(counts)
+    overall = fit_pooled(k, n, weights)
+    if not overall.fitted:
+        return GroupPriors(overall)
+    fitted, shapes = [_described({}, float(overall.alpha), float(overall.beta), len(n))], {}
+    if not (fields := [by.index(name) for name in pool_by]):
+        return GroupPriors(overall, fitted)
+    pools, places = _pools_of(counts.keys.filter(counts.trials > 0), fields)
+    sizes = np.bincount(places)
+    enough = _is_enough(sizes, np.bincount(places, k * weights), np.bincount(places, n * weights))
+    if (kept := enough[places]).any():
+        renumbered = (np.cumsum(enough) - 1)[places[kept]]
+        alphas, betas = fit_shapes(k[kept], n[kept], renumbered, weights[kept])
+        found = zip(np.flatnonzero(enough), alphas.tolist(), betas.tolist(), strict=True)
+        for place, alpha, beta in sorted(found, key=lambda one: pools[one[0]]):
+            shapes[pools[place]] = alpha, beta
+            pool = group_of(pool_by, pools[place])
+            fitted.append(_described(pool, alpha, beta, int(sizes[place])))
+    return GroupPriors(overall, fitted, fields, shapes)
 
 
 def outcome_priors(counts: GroupCounts, by: Sequence[str], given: BetaPrior | None) -> GroupPriors:
@@ -65,16 +116,16 @@ def outcome_priors(counts: GroupCounts, by: Sequence[str], given: BetaPrior | No
     sums = np.bincount(value, counts.successes)
     # The last is for a value that a lookup asks for, and no event has had.
     shares = (np.append(sums, 0) + 1) / (sums.sum() + len(values))
-    tried = counts.trials > 0
-    strength, groups, fitted = float(len(values)), len(np.unique(group[tried])), []
-    if given:
-        strength = float(given.strength)
-    elif _is_enough(groups, sums.max(), sums.sum()):
-        k, n = counts.successes[tried], counts.trials[tried]
-        weights = 1 if counts.squares is None else counts.squares[tried] / n
-        strength = fit_concentration(k / weights, n / weights, shares[value[tried]])
-        alpha = strength * float(shares.max())
-        fitted = [_described({}, alpha, strength - alpha, groups)]
+    strength, fitted = float(given.strength if given else len(values)), []
+    if not given and len(values) > 1:
+        tried, (k, n, _) = counts.trials > 0, _effective(counts)
+        groups = len(np.unique(group[tried]))
+        if _is_enough(groups, sums.max(), sums.sum()):
+            strength = fit_concentration(k, n, shares[value[tried]])
+            alpha = strength * float(shares.max())
+            fitted = [_described({}, alpha, strength - alpha, groups)]
+        else:
+            strength = _of_a_few(k, n, shares[value[tried]], max(strength, 1 / (1 - shares.max())))
     # Written as `5%:100` is, a given prior has its mode at the shares, and so one more of each.
     alphas = strength * shares + bool(given)
     betas = np.maximum(alphas[:-1].sum() - alphas, _NO_OTHER_VALUE)
@@ -83,43 +134,31 @@ def outcome_priors(counts: GroupCounts, by: Sequence[str], given: BetaPrior | No
     return GroupPriors(unseen, fitted, [len(by) - 1], shapes)
 
 
+def _of_a_few(k: Floats, n: Floats, shares: Floats, least: float) -> float:
+    """Half of the fitted strength. At the whole, a small group's interval misses too often."""
+    return fit_concentration(k, n, shares, 2 * least) / 2
+
+
 def _is_enough(groups: Any, successes: Any, trials: Any) -> Any:
     rarer = np.minimum(successes, trials - successes)
-    return (groups >= FEWEST_GROUPS) & (rarer >= FEWEST_OF_EACH_OUTCOME)
+    return (groups >= _FEWEST_GROUPS) & (rarer >= _FEWEST_OF_EACH_OUTCOME)
 
 
-def fit_pools(counts: GroupCounts, by: Sequence[str], pool_by: Sequence[str]) -> GroupPriors:
-    """A prior fitted to all groups, and one for each pool that has enough to go by."""
+def _effective(counts: GroupCounts) -> tuple[Floats, Floats, Floats]:
+    """The successes, trials and weight of each group that has trials.
+
+    A weighted rate varies as one of n² / Σw² trials would (Kish's effective sample size). Fitted
+    as if it were of n, the groups would seem too alike, and the prior too strong.
+    """
     tried = counts.trials > 0
     k, n = counts.successes[tried], counts.trials[tried]
-    # A weighted rate varies as one of n² / Σw² trials would (Kish's effective sample size).
-    # Fitted as if it were of n, the groups would seem too alike, and the prior too strong.
     weights = np.ones_like(n) if counts.squares is None else counts.squares[tried] / n
-    overall = fit_pooled(k / weights, n / weights, weights)
-    if not overall.fitted:
-        return GroupPriors(overall)
-    fitted = [_described({}, float(overall.alpha), float(overall.beta), len(n))]
-    if not pool_by:
-        return GroupPriors(overall, fitted)
-    fields = [by.index(name) for name in pool_by]
-    pools, places = _pools_of(counts.keys.filter(tried), fields)
-    sizes = np.bincount(places)
-    enough = _is_enough(sizes, np.bincount(places, k), np.bincount(places, n))
-    shapes = {}
-    if (kept := enough[places]).any():
-        k, n, weights = (k / weights)[kept], (n / weights)[kept], weights[kept]
-        alphas, betas = fit_shapes(k, n, (np.cumsum(enough) - 1)[places[kept]], weights)
-        found = zip(np.flatnonzero(enough), alphas.tolist(), betas.tolist(), strict=True)
-        for place, alpha, beta in sorted(found, key=lambda one: pools[one[0]]):
-            shapes[pools[place]] = alpha, beta
-            pool = group_of(pool_by, pools[place])
-            fitted.append(_described(pool, alpha, beta, int(sizes[place])))
-    return GroupPriors(overall, fitted, fields, shapes)
+    return k / weights, n / weights, weights
 
 
 def _pools_of(keys: pl.Series, fields: Sequence[int]) -> tuple[list[str], Indices]:
     """The keys of the pools, and each group's place among them."""
-    if len(keys) < _KEYS_WORTH_A_FRAME:  # A query takes longer to start than a lookup may.
+    if len(keys) < FEW_KEYS:
         seen: dict[str, int] = {}
         parts = (key.split("\t") for key in keys.to_list())
         found = [seen.setdefault("\t".join(one[at] for at in fields), len(seen)) for one in parts]
@@ -130,11 +169,7 @@ def _pools_of(keys: pl.Series, fields: Sequence[int]) -> tuple[list[str], Indice
 
 
 def _described(pool: Group, alpha: float, beta: float, groups: int) -> FittedPrior:
-    strength = round(alpha + beta, 9)
+    name, size = group_name(pool) if pool else ALL_GROUPS, alpha + beta
     return FittedPrior(
-        name=group_name(pool) if pool else ALL_GROUPS,
-        pool=pool,
-        mean=alpha / (alpha + beta),
-        strength=strength,
-        groups=groups,
+        name=name, pool=pool, mean=alpha / size, strength=round(size, 9), groups=groups
     )

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -21,8 +21,8 @@ from stream_bayes.models.experiment.facts import EXPOSURE, in_parts
 from stream_bayes.models.keys import group_key, split_key
 from stream_bayes.models.operator import BatchContext, Mistake
 from stream_bayes.models.person import IdFields, Person, is_unique
-from stream_bayes.models.rate.alarms import OpenIncident
-from stream_bayes.models.rate.figures import DrawnRow, RateReport
+from stream_bayes.models.rate.alarms import AlarmRows
+from stream_bayes.models.rate.figures import DrawnRow, Incident, RateReport
 from stream_bayes.models.rate.groups import Groups, keys_of
 from stream_bayes.models.rate.history import WindowHistory
 from stream_bayes.models.rate.operator import RateOperator, RateOptions
@@ -37,7 +37,7 @@ from stream_bayes.models.rate.period import (
 )
 from stream_bayes.models.rate.pools import GroupPriors
 from stream_bayes.models.rate.settings import NO_DISCRETE_OUTCOMES
-from stream_bayes.models.rate.things import FAILURE, SUCCESS, Things, time_to_settle
+from stream_bayes.models.rate.things import FAILURE, JOINED, SUCCESS, Things, time_to_settle
 from stream_bayes.models.rate_rows import RateRow
 from stream_bayes.models.runtime import Query, Runtime, Snapshot, View, Writer
 from stream_bayes.report import Curve, Group
@@ -53,7 +53,7 @@ from stream_bayes.store.database import Database
 from stream_bayes.store.keyed import StoredFacts
 from stream_bayes.store.outbox import AnnouncedStates
 from stream_bayes.store.rewriting import Rewrite, rewritten
-from stream_bayes.store.snapshot import COUNTED, EVENTS, Counts
+from stream_bayes.store.snapshot import COUNTED, EVENTS
 from stream_bayes.store.watermarks import LONGEST_DELAY, Watermarks
 from stream_bayes.waiting import Clock, is_ahead
 
@@ -68,6 +68,8 @@ _GROUPED = (EXPOSURE, FAILURE, SUCCESS)
 _GROWTH_FOR_A_REFIT, _GROWTH_TOO_STALE, _SECONDS_TOO_STALE = 1.01, 1.05, 60
 # Refitting in the background takes about a twentieth of the time, at most.
 _PAUSE_PER_SECOND_OF_FITTING, _SHORTEST_PAUSE = 20, 1.0
+_Fit = tuple[GroupPriors, object, int]
+"""With the version and the number of events that they were fitted to."""
 
 
 class RateRuntime(Runtime[RateOperator]):
@@ -78,7 +80,7 @@ class RateRuntime(Runtime[RateOperator]):
         super().__init__(model, operator, database, clock)
         self.announces = bool(operator.alarm_window)
         self.gathers_batches = operator.things is not None
-        self._priors = _CachedPriors()
+        self._priors = _CachedPriors(self._fit)
         self._events_checked = 0
         self._history: tuple[object, WindowHistory] | None = None
         self._random = np.random.default_rng()
@@ -105,27 +107,27 @@ class RateRuntime(Runtime[RateOperator]):
                 yield snapshot
 
     def view(self, snapshot: Snapshot, query: Query) -> View:
-        if self.operator.misleading(snapshot.counts):
+        counts, is_misleading = snapshot.counts, bool(self.mistakes(snapshot))
+        if is_misleading and not self.announces:
             return View(RateReport())
-        counts, options = snapshot.counts, self._options(snapshot)
-        if query.lookback:
-            figures = self.operator.look_back(counts, options, query.lookback)
-        else:
-            figures = self.operator.figures(counts, options)
+        report, groups = self.operator.report(counts, self._options(snapshot), query.lookback)
         if query == Query():
-            self._priors.keep(_Fit(figures.priors, snapshot.version, counts.events()))
-        if not (states := figures.states):
-            return View(figures.report, figures.choose)
-        return View(
-            figures.report, figures.choose, lambda: states(self.model.name, self._announced())
-        )
+            self._priors.keep((groups.priors, snapshot.version, counts.events()))
+
+        def choose(report: RateReport, selection: RowSelection) -> RateReport:
+            # Alarms compare like with like, and blanks may be an outage. So only the rows go.
+            found = groups.choose(self.operator.max_series, report, selection)
+            return msgspec.structs.replace(found, rows=[]) if is_misleading else found
+
+        if not isinstance(groups, AlarmRows):
+            return View(report, choose)
+        return View(report, choose, lambda: groups.states(self.model.name, self._announced()))
 
     def history(self, snapshot: Snapshot, query: Query, groups: Sequence[Group]) -> list[Curve]:
-        if self.operator.misleading(snapshot.counts):
+        if self.mistakes(snapshot):
             return [Curve(group=group, columns={}) for group in groups]
-        return self.operator.history(
-            snapshot.counts, self._options(snapshot), groups, query.lookback
-        )
+        options = self._options(snapshot)
+        return self.operator.history(snapshot.counts, options, groups, query.lookback)
 
     def mistakes(self, snapshot: Snapshot) -> list[Mistake]:
         return self.operator.mistakes(snapshot.counts)
@@ -227,7 +229,7 @@ class RateRuntime(Runtime[RateOperator]):
         if things := self.operator.things:
             wait = things.within or (time_to_settle(snapshot.counts) if window else 0)
             options = replace(options, end=options.end - wait)
-        if not window:
+        if options.prior or not window:
             return RateOptions(**vars(options), history=None, wait=wait)
         record, kept = snapshot.record, self._history
         epoch = record.id, record.timeline, snapshot.counts.counters(_ERASURES)
@@ -236,40 +238,44 @@ class RateRuntime(Runtime[RateOperator]):
             kept = self._history = epoch, WindowHistory(window, fields, has_outcomes=has_outcomes)
         return RateOptions(**vars(options), history=kept[1], wait=wait)
 
-    def _announced(self) -> list[OpenIncident]:
+    def _announced(self) -> list[Incident]:
+        """Those whose end has yet to be."""
         with self.database.reading() as connection:
             messages = AnnouncedStates(connection, self.id).messages("alarm", NAMES)
         found = []
         for message in map(msgspec.json.decode, messages):
             start = datetime.fromisoformat(message["figures"].get("start", message["time"]))
-            found.append(OpenIncident(message["group"], message["state"], start))
+            group, alarm = message["group"], message["state"]
+            found.append(Incident(group=group, alarm=alarm, start=start, end=None, ended_as=None))
         return found
-
-    def _check_has_figures(self, counts: Counts, events: int) -> None:
-        """Looking may read every group, so it waits until more events could change the answer."""
-        if not self._events_checked <= events <= self._events_checked * _GROWTH_FOR_A_REFIT:
-            for setting, message, _ in self.operator.misleading(counts):
-                raise ConfigError(f"{self.model.place_of(setting)}: {message}")
-            self._events_checked = events
 
     def _keys(self, groups: Any) -> list[str]:
         first_source = next(iter(self.model.sources.values()))
         return keys_of(groups, self.operator.by, first_source.decimal)
 
     def _look_up(self, keys: Sequence[str], prior: str | None = None) -> Groups:
+        operator = self.operator
         with self.snapshot(self.query(prior, ALL_ROWS, NO_PERIOD).prior) as snapshot:
             counts, options = snapshot.counts, self._options(snapshot)
-            outcomes = counts.counters(EVENTS)
-            self._check_has_figures(counts, sum(outcomes.values()))
-            under = self.operator.look_up(counts, options, keys)
-            if prior is not None or self.operator.fixed_priors(options):
-                return under(self.operator.priors(counts, options))
-        return under(self._priors.get(snapshot.version, outcomes.get(COUNTED, 0), self._fit))
+            events = sum((outcomes := counts.counters(EVENTS)).values())
+            # Looking may read every group, so it waits until more events could change the answer.
+            if not self._events_checked <= events <= self._events_checked * _GROWTH_FOR_A_REFIT:
+                for setting, message, _ in operator.mistakes(counts):
+                    raise ConfigError(f"{self.model.place_of(setting)}: {message}")
+                self._events_checked = events
+            if options.history:
+                return operator.watched(counts, options, keys)
+            totals, priors = operator.totals(counts, options, keys), operator.fixed_priors(options)
+            if prior is not None and not priors:
+                priors = operator.priors(operator.totals(counts, options), options)
+        priors = priors or self._priors.get(snapshot.version, outcomes.get(COUNTED, 0))
+        return Groups(operator.by, totals, priors)
 
-    def _fit(self) -> "_Fit":
+    def _fit(self) -> _Fit:
         with self.snapshot() as snapshot:
-            priors = self.operator.priors(snapshot.counts, self._options(snapshot))
-            return _Fit(priors, snapshot.version, snapshot.counts.events())
+            counts, options = snapshot.counts, self._options(snapshot)
+            priors = self.operator.priors(self.operator.totals(counts, options), options)
+            return priors, snapshot.version, counts.events()
 
 
 class _TrialWriter(Writer):
@@ -328,7 +334,11 @@ class _TrialWriter(Writer):
             is_outdated = pl.col("id").is_in(outdated.implode())
             stored.replace(outdated, after.filter(is_outdated))
             stored.add(after.filter(pl.col("is_new") & ~is_outdated))
-            self.counts.append(self._operator.tables(things.change(before, after), self._newest))
+            trials = things.change(before, after)
+            self.counts.append(self._operator.tables(trials, self._newest))
+            if not things.are_keys:
+                seen, won = (new["kind"] == SUCCESS).sum(), trials["total"].sum()
+                self.counts.append({JOINED: pl.DataFrame({"key": [""], "n": seen, "total": won})})
 
 
 def _erase(settings: Mapping[str, Any], person: Person, now: int, rewrite: Rewrite) -> int:
@@ -401,50 +411,46 @@ def _add_groups(
         counts.add_history(table, axis, history.filter(axis=axis))
 
 
-class _Fit(NamedTuple):
-    priors: GroupPriors
-    version: object
-    events: int
-
-
 class _CachedPriors:
     """So that a lookup need not read every group. Stale while it revalidates; threads share it."""
 
-    def __init__(self) -> None:
+    def __init__(self, fit: Callable[[], _Fit]) -> None:
+        self._fit, self._refitting = fit, threading.Lock()
         self._latest: _Fit | None = None
         self._current_at = self._refit_at = 0.0
-        self._refitting = threading.Lock()
         self.in_use = False
 
     def keep(self, fit: _Fit) -> None:
         self._latest, self._current_at = fit, time.monotonic()
 
-    def get(self, version: object, events: int, fit: Callable[[], _Fit]) -> GroupPriors:
+    def get(self, version: object, events: int) -> GroupPriors:
         """It fits while the caller waits only if the last fit is missing or far behind."""
-        self.in_use, latest, now = True, self._latest, time.monotonic()
-        if latest and latest.version == version:
+        self.in_use, now = True, time.monotonic()
+        if not self._latest:
+            return self._refit()
+        priors, its_version, its_events = self._latest
+        if its_version == version:
             self._current_at = now
-            return latest.priors
-        growth = events / latest.events if latest and latest.events else float("inf")
+            return priors
         is_recent = now - self._current_at < _SECONDS_TOO_STALE
-        usable = is_recent and 1 <= growth <= _GROWTH_TOO_STALE
-        if not (latest and (usable or self._refitting.locked())):
-            return self._refit(fit).priors
-        is_due = now >= self._refit_at or growth > _GROWTH_FOR_A_REFIT
+        is_usable = is_recent and its_events <= events <= its_events * _GROWTH_TOO_STALE
+        if not (is_usable or self._refitting.locked()):
+            return self._refit()
+        is_due = now >= self._refit_at or events > its_events * _GROWTH_FOR_A_REFIT
         if is_due and self._refitting.acquire(blocking=False):
-            threading.Thread(target=self._refit_in_background, args=[fit], name="refit").start()
-        return latest.priors
+            threading.Thread(target=self._refit_in_background, name="refit").start()
+        return priors
 
-    def _refit(self, fit: Callable[[], _Fit]) -> _Fit:
+    def _refit(self) -> GroupPriors:
         started = time.monotonic()
-        self.keep(fitted := fit())
+        self.keep(fit := self._fit())
         pause = (time.monotonic() - started) * _PAUSE_PER_SECOND_OF_FITTING
         self._refit_at = time.monotonic() + max(pause, _SHORTEST_PAUSE)
-        return fitted
+        return fit[0]
 
-    def _refit_in_background(self, fit: Callable[[], _Fit]) -> None:
+    def _refit_in_background(self) -> None:
         try:
             with suppress(StreamBayesError):  # The next lookup meets the same trouble, and says so.
-                self._refit(fit)
+                self._refit()
         finally:
             self._refitting.release()

@@ -27,6 +27,8 @@ NO_TRIAL, FAILURE, SUCCESS, DELETE, TOMBSTONE = range(4, 9)
 
 SETTLING = "settling"
 """Keys, by the time from their first event to their latest: 0, or else its step."""
+JOINED = "_joined"
+"""Its one key has the events that met a unit's `success`, and as `total` the units won."""
 _STEPS_TO_A_DOUBLING = 4
 _SETTLED_SHARE, _MOST_MEDIANS = 0.99, 16
 

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from scipy.special import betaln, gammaln, logsumexp, ndtr, ndtri, stdtrit, xlogy
 
 from stream_bayes.stats.arrays import Floats, ratio
-from stream_bayes.stats.beta import TAIL, Estimates, Influence, prior_weight, trials_to_fade
 from stream_bayes.stats.compare import Comparison
+from stream_bayes.stats.posterior import TAIL, Estimates, Influence, prior_weight, trials_to_fade
 
 _ROUNDING = 1e-12
 """A variance under this share of its terms is what rounding left of zero."""

@@ -5,7 +5,7 @@ import pytest
 from scipy import integrate, stats
 
 from stream_bayes import ConfigError, InputError, Rate, Updater
-from stream_bayes.models.rate.period import Period
+from stream_bayes.models.rate.operator import RateOperator
 from tests.models.rate.test_pools import catalogue, updater_of
 from tests.services import eventually
 
@@ -31,14 +31,14 @@ def test_a_lookup_gives_the_reports_rows_in_the_order_asked(settings):
 def test_a_lookup_leaves_the_refit_to_another_thread(monkeypatch):
     updater, new = updater_of(catalogue(), pool_by="category"), {"category": "books", "item": "x"}
     before = updater.estimate("r", [new])[0].prior_rate
-    readers, of_all = [], Period.of_all
+    readers, fit = [], RateOperator.priors
     monkeypatch.setattr(
-        Period, "of_all", lambda *given: readers.append(threading.get_ident()) or of_all(*given)
+        RateOperator, "priors", lambda *given: readers.append(threading.get_ident()) or fit(*given)
     )
     updater.update([new | {"k": 5, "n": 5}] * 20)
-    row = updater.estimate("r", [new])[0]
-    assert (row.trials, row.prior_rate) == (100, before)
-    eventually(lambda: updater.estimate("r", [new])[0].prior_rate > before)
+    row, unseen = updater.estimate("r", [new, other := new | {"item": "y"}])
+    assert (row.trials, unseen.prior_rate) == (100, before)
+    eventually(lambda: updater.estimate("r", [other])[0].prior_rate > before)
     assert len(readers) == 1
     assert threading.get_ident() not in readers
 

@@ -4,6 +4,9 @@ import pytest
 from scipy import optimize, stats
 
 from stream_bayes import ConfigError, Rate, Updater
+from stream_bayes.models.rate.period import GroupCounts
+from stream_bayes.models.rate.pools import default_priors
+from stream_bayes.stats import posterior
 
 COUNTS = {"successes": "k", "trials": "n", "by": ["category", "item"]}
 
@@ -114,6 +117,61 @@ def test_one_click_in_one_view_does_not_top_the_ranking(items):
     others = [(round(1_000 * rate), 1_000) for rate in np.linspace(0.03, 0.08, items)]
     [best] = clicks([*others, (1_000, 5_000), (1, 1)]).report(top=1)["r"].rows
     assert best.trials == 5_000
+
+
+@pytest.mark.parametrize(
+    "others", [(200, 250, 300, 400), (2_400, 2_500, 2_600), (4_600, 4_700, 4_750)]
+)
+def test_nor_does_it_among_a_few_items_that_are_alike(others):
+    [best] = clicks([(1, 1), *((k, 5_000) for k in others)]).report(top=1)["r"].rows
+    assert best.successes == max(others)
+
+
+@pytest.mark.parametrize("items", [2, 3, 4, 8])
+@pytest.mark.parametrize("size", [10, 100, 1_000])
+def test_a_small_item_among_a_few_has_an_interval_that_covers(items, size):
+    chance, covered = np.random.default_rng(items), []
+    keys, n = pl.Series(map(str, range(items + 1))), np.array([20.0, *[5_000] * items])
+    for rates in chance.beta(0.1 * size, 0.9 * size, (200, items + 1)):
+        k = chance.binomial(n.astype(int), rates).astype(float)
+        prior = default_priors(GroupCounts(keys, k, n), ["item"], []).overall
+        found = posterior.figures(prior, k, n, ["low", "high"])
+        covered.append(found["low"][0] <= rates[0] <= found["high"][0])
+    assert np.mean(covered) > (0.85 if size == 10 else 0.89)  # At 10, the weakest gives 0.88.
+
+
+def test_the_default_prior_gives_way_to_an_item_that_is_unlike_the_rest():
+    chance = np.random.default_rng(0)
+    items = [(k, 2_000) for k in chance.binomial(2_000, chance.beta(20, 980, 3_000))]
+    updater = clicks([(30, 40), (0, 1_500), (3, 3), *items])
+    report = updater.report()["r"]
+    hit, dead, lucky = rows = updater.estimate("r", [{"item": item} for item in range(3)])
+    assert (hit.map, dead.map) == pytest.approx((31 / 42, 1 / 1_502))
+    assert max(hit.prior_conflict, dead.prior_conflict) < 1e-7
+    assert lucky.map < 0.03
+    assert all(row in report.rows for row in rows)
+    assert not report.warnings
+    small = clicks([(30, 40), *items[:300]])
+    [last] = small.history("r").filter(item="0")["map"]
+    assert last == small.estimate("r", [{"item": 0}])[0].map == hit.map
+    assert "contradict" in updater.report(prior="pooled")["r"].warnings[0]
+
+
+@pytest.mark.parametrize("k", [0, 1])
+def test_a_pooled_prior_is_not_sure_before_both_outcomes_are_seen(k):
+    row = clicks([(20 * k, 20), (3 * k, 3)], prior="pooled").report()["r"].rows[1]
+    assert row.high - row.low > 0.1
+
+
+@pytest.mark.parametrize("by", [None, "item"])
+def test_a_prior_that_nobody_chose_warns_only_where_nothing_succeeds(by):
+    def warnings(k):
+        updater = Updater({"r": Rate(trials="n", successes="k", by=by)})
+        updater.update({"item": "a", "k": k, "n": 10_000})
+        return updater.report()["r"].warnings
+
+    assert warnings(9_990) == []
+    assert "Nothing has counted as a success" in warnings(0)[0]
 
 
 @pytest.mark.parametrize("prior", [None, "pooled"])

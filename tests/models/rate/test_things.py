@@ -422,6 +422,51 @@ def test_frequent_nulls_give_no_figure_until_a_setting_says_what_they_are(cli, t
     assert rate_of(cli, tmp_path, events[:102], *fast) == [(97, 100)]
 
 
+VIEWS = [{"view": f"V{n}", "event": "view", "ad": "a", "t": START + n} for n in range(100)]
+
+
+def clicked(views, **changed):
+    return [{"view": one["view"], "event": "click", "t": one["t"] + 5} | changed for one in views]
+
+
+@pytest.mark.parametrize(
+    ("settings", "events", "complaint"),
+    [
+        ({"success": "ms<300"}, [{"ms": 100}, {"ms": 900}, {"ms": None}] * 9, 'no "ms"'),
+        ({"success": "ms<300"}, [{"ms": 1}] * 995 + [{"ms": 900}] * 5 + [{}] * 20, 'no "ms"'),
+        ({"success": "stars"}, [{"stars": n % 6} for n in range(60)], "neither yes nor no"),
+        ({"trials": "n", "successes": "k"}, [{"n": 9, "k": 3}, {"n": 9}] * 9, "export it as 0"),
+        ({"trials": "n", "successes": "k"}, [{"n": 3, "k": 9}, {"n": 1, "k": 1}] * 9, "swapped"),
+        (CLICKS, VIEWS + clicked(VIEWS[:10]) + clicked(VIEWS[10:30], view=None), 'no "view"'),
+        (CLICKS, VIEWS + [one | {"view": one["view"].lower()} for one in clicked(VIEWS)], "alike"),
+        (CLICKS, VIEWS + clicked(VIEWS[:30], t=START - 3_600), "times agree"),
+        (
+            {"success": "ok", "window": "1d"},
+            [{"ok": 1, "t": 20_150 + n} for n in range(9)],
+            "1970",
+        ),
+    ],
+)
+def test_a_served_report_has_no_figure_that_would_mislead(settings, events, complaint):
+    report = updater_of(settings, [{"t": START} | one for one in events], time="t").report()["r"]
+    assert not report.rows
+    assert complaint in report.warnings[0]
+
+
+def test_successes_of_units_that_were_not_exposed_are_no_mistake():
+    events = VIEWS[:50] + clicked(VIEWS[48:]) + clicked(VIEWS[:30], view=None)
+    updater = updater_of(CLICKS | {"where": "not(missing(view))"}, events, time="t")
+    assert [(row.successes, row.trials) for row in updater.report()["r"].rows] == [(2, 50)]
+
+
+@pytest.mark.parametrize("exposure", ["event=view", None])
+def test_a_click_need_not_repeat_the_fields_of_where(exposure):
+    views = [one | {"page": "home" if n % 2 else "cart"} for n, one in enumerate(VIEWS)]
+    events = views + clicked(views[:30]) + clicked(views[30:40], page="cart")
+    updater = updater_of(CLICKS | {"where": "page=home", "exposure": exposure}, events, time="t")
+    assert [(row.successes, row.trials) for row in updater.report()["r"].rows] == [(15, 50)]
+
+
 @pytest.mark.parametrize("first", [20_150, 19_000, 45_700.5])
 def test_day_numbers_are_not_taken_for_1970(cli, tmp_path, first):
     events = [{"ok": True, "t": first + n} for n in range(10)]

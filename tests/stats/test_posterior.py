@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from river import proba
 from scipy import optimize, stats
 
-from stream_bayes.stats import beta
+from stream_bayes.stats import posterior
 from stream_bayes.stats.priors import BetaPrior
 
 priors = st.builds(BetaPrior, st.floats(1.01, 200), st.floats(1.01, 200))
@@ -14,8 +14,7 @@ counts = st.tuples(st.integers(0, 400), st.integers(0, 400)).filter(any)
 
 def figures(prior, successes, failures):
     k, n = np.array([float(successes)]), np.array([float(successes + failures)])
-    both = {name: figure(prior, k, n) for name, figure in beta.FIGURES.items()}
-    return {name: values[0] for name, values in both.items()}
+    return {name: values[0] for name, values in posterior.figures(prior, k, n).items()}
 
 
 def minimum(loss):
