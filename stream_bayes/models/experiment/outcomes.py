@@ -89,8 +89,13 @@ class Outcomes:
         variants = np.unique([own.variant for own in self.arms], return_inverse=True)[1]
         participant = person * len(self.arms) + runs[arm]
         joined = self._facts.get("joined", np.full_like(self._facts["time"], EARLIEST))[rows]
-        keys = (arm, time, participant) if rules.timed else (arm, participant)
-        order = np.lexsort((joined, *keys) if "joined" in self._facts else keys)
+        keys = {
+            "participant": participant,
+            "time": time * rules.timed,
+            "arm": arm,
+            "joined": joined,
+        }
+        order = pl.DataFrame(keys).select(pl.arg_sort_by(*keys)).to_series().to_numpy().astype(int)
         firsts = np.flatnonzero(np.diff(participant[order], prepend=-1))
         self.person, self.arm = person[order[firsts]], arm[order[firsts]]
         self.time = np.minimum.reduceat(time[order], firsts)

@@ -41,7 +41,7 @@ from stream_bayes.models.experiment.facts import (
 from stream_bayes.models.experiment.outcomes import Outcomes
 from stream_bayes.models.experiment.rules import Rules
 from stream_bayes.models.experiment.state import ExperimentState
-from stream_bayes.models.keys import coded, split_key
+from stream_bayes.models.keys import split_key
 from stream_bayes.settings import EARLIEST
 from stream_bayes.stats.arrays import Integers
 
@@ -218,12 +218,19 @@ class OutcomeDiff:
             loaded.load_members(people)
 
 
-def _owners(ids: pl.Series, facts: pl.DataFrame) -> pl.Series:
-    """The person that each id belongs to. `facts` must hold these ids' links."""
+def _with_owners(ids: pl.Series, facts: pl.DataFrame) -> pl.DataFrame:
+    """Each id's `owner`, and when it was `joined` to them. `facts` must hold these ids' links."""
+    own = ids.to_frame("id")
     if (logins := _logins(facts)).is_empty():
-        return ids
-    found = ids.to_frame("id").join(logins, on="id", how="left", maintain_order="left")
-    return found["detail"].fill_null(ids).alias("id")
+        return own.select(owner="id", joined=pl.lit(EARLIEST, pl.Int64))
+    found = own.join(logins, on="id", how="left", maintain_order="left")
+    return found.select(
+        owner=pl.coalesce("detail", "id"), joined=pl.col("time").fill_null(EARLIEST)
+    )
+
+
+def _owners(ids: pl.Series, facts: pl.DataFrame) -> pl.Series:
+    return _with_owners(ids, facts)["owner"].alias("id")
 
 
 def _logins(facts: pl.DataFrame) -> pl.DataFrame:
@@ -281,28 +288,12 @@ def _numbered(sides: list[pl.DataFrame], people: pl.Series, rules: Rules) -> pl.
 
     If any has one, each also has the time at which its id was `joined` to the person.
     """
-    links = [_logins(side) for side in sides]
-    columns = [
-        column
-        for side, own in zip(sides, links, strict=True)
-        for column in (side["id"], own["id"], own["detail"])
-    ]
-    names, codes = coded(pl.concat([people, *columns]))
-    own, *parts = np.split(codes, np.cumsum([len(one) for one in (people, *columns[:-1])]))
-    numbers = np.full(len(names), -1)
-    numbers[own] = np.arange(len(people))
-    persons, times = [], []
-    for side in range(len(sides)):
-        ids, linked, logins = parts[3 * side : 3 * side + 3]
-        owner = np.where(numbers < 0, -1, numbers + side * len(people))
-        joined = np.full(len(names), EARLIEST)
-        owner[linked], joined[linked] = owner[logins], links[side]["time"].to_numpy()
-        persons.append(owner[ids])
-        times.append(joined[ids])
-    person = np.concatenate(persons)
-    facts = pl.concat(sides).with_columns(person=person, joined=np.concatenate(times))
-    if (person < 0).any():
-        facts = facts.filter(person >= 0)
+    owners = pl.concat([_with_owners(side["id"], side) for side in sides])
+    numbers = people.to_frame("owner").with_row_index("person")
+    person = owners.join(numbers, on="owner", how="left", maintain_order="left")["person"]
+    offsets = np.arange(len(sides)).repeat([*map(len, sides)]) * len(people)
+    facts = pl.concat(sides).with_columns(owners["joined"], person=person + pl.Series(offsets))
+    facts = facts.drop_nulls("person")
     if len(_with_summary(facts)):  # It keeps that time on a second line of the detail.
         lines = pl.col("detail").str.split_exact("\n", 1).struct
         facts = facts.with_columns(

@@ -216,17 +216,12 @@ class _Cells:
             return
         n, total = (np.add.reduceat(one[self._order], self._firsts) for one in (n, total))
         given = {name: pl.lit(one) if isinstance(one, str) else one for name, one in parts.items()}
-        key = [given.get(name, name) for name in TABLES[table].split()]
-        columns: dict[str, Any] = {
-            "key": pl.concat_str(key, separator="\t", ignore_nulls=True),
-            "n": n,
-            "total": total,
-        }
-        if table in _WITH_HISTORY:
-            columns[self._tables.axis] = pl.col("when")
-        self._tables.rows[table].append(
-            self._cells.select(**columns).filter((n != 0) | (total != 0))
-        )
+        named = [given.get(name, name) for name in TABLES[table].split()]
+        some = np.flatnonzero(n | total)
+        when = [pl.col("when").alias(self._tables.axis)] if table in _WITH_HISTORY else []
+        key = pl.concat_str(named, separator="\t", ignore_nulls=True)
+        rows = self._cells[some].select(*when, key=key, n=n[some], total=total[some])
+        self._tables.rows[table].append(rows)
 
 
 def _add_keyed(
