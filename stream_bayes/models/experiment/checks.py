@@ -342,9 +342,9 @@ def _silences(goal: GoalCounts) -> Suspicions:
     edges = np.append(EARLIEST, everyone.times)
 
     def log_evidence(people: Timeline, later: int = 0) -> Floats:
-        meanwhile = np.maximum(people.until(ends - later) - people.until(starts - later), 0)
-        others = np.maximum(people.until(edges[-1:] - later) - meanwhile - own.n.sum(), 0)
-        alone = max(own.n.sum() / crowding, 1)
+        before, by_then, ever = people.until(spans - later)
+        meanwhile, converted = np.maximum(by_then - before, 0), own.n.sum()
+        others, alone = np.maximum(ever - meanwhile - converted, 0), max(converted / crowding, 1)
         return evidence.silence_log_evidence(alone, others / crowding, meanwhile / crowding)
 
     for place, (variant, own) in enumerate(zip(goal.run.compared, goal.conversions, strict=True)):
@@ -353,6 +353,7 @@ def _silences(goal: GoalCounts) -> Suspicions:
         ends = edges[np.append(everyone.times.searchsorted(own.times), -1)]
         if goal.maturity.has_dates:  # A day's events are all at its end.
             ends -= DAY * MICROSECONDS
+        spans = np.array([starts, ends, np.full_like(ends, edges[-1])])
         if not len(own.times) or (found := log_evidence(everyone)).max() < DOUBT:
             continue
         # An arm is also silent if it converts sooner or later, or gets no users.

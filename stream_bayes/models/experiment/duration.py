@@ -136,14 +136,14 @@ class Timeline(NamedTuple):
     def by_key(cls, history: pl.DataFrame) -> dict[str, "Timeline"]:
         if "time" not in history.columns:
             return {}
-        keys = history["key"].rle().struct.unnest()
-        columns = np.split(
-            history.select("time", "n").to_numpy().T, keys["len"].cum_sum().to_list(), axis=1
-        )
-        return {key: cls(*own) for key, own in zip(keys["value"], columns, strict=False)}
+        keys, found, start = history["key"].rle().struct.unnest(), {}, 0
+        times, n = history["time"].to_numpy(), history["n"].to_numpy()
+        for key, end in zip(keys["value"], keys["len"].cum_sum(), strict=True):
+            found[key], start = cls(times[start:end], n[start:end]), end
+        return found
 
     def until(self, times: Integers | int) -> Floats:
-        return np.append(0.0, self.n.cumsum())[self.times.searchsorted(times, "right")]
+        return np.concatenate([[0.0], self.n.cumsum()])[self.times.searchsorted(times, "right")]
 
     def per_day(self, now: int) -> float | None:
         """Over the last week, or since the first."""
