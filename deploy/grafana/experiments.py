@@ -34,7 +34,7 @@ _TO_MEND = {
     "dates": "log times, or lengthen within",
     "before": "mend what is logged before the exposure",
     "repeats": "send events once, or set once_per",
-    "amounts": "log every amount as a number",
+    "amounts": "log amounts as numbers in one unit",
     "stalled": "restore the arm's events",
     "crossovers": "keep each user in one variant",
     "ramp": "declare the phases",

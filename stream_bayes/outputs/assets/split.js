@@ -9,15 +9,15 @@ import { badge, bar, card, facts, withCode } from "./widgets.js";
 const STALE_SECONDS = 86_400;
 const FURTHEST = 3650 * 86_400e6;
 
-/** A check that failed says what to mend. Those that passed share a line. */
+/** A check that failed, or is in doubt, says what to mend. Those that passed share a line. */
 export function checksCard(status) {
-  const failed = failedChecks(status);
+  const failed = [...failedChecks(status), ...status.checks.filter((check) => check.in_doubt)];
   const passed = Map.groupBy(
-    status.checks.filter((check) => check.state === "ok"),
+    status.checks.filter((check) => check.state === "ok" && !check.in_doubt),
     (check) => check.name,
   );
-  const mend = ({ name, goal, summary }) => [
-    badge("bad", goal === null ? `✕ ${name}` : `✕ ${name} · ${goal}`),
+  const mend = ({ name, goal, summary, in_doubt: inDoubt }) => [
+    badge(inDoubt ? "warn" : "bad", `${inDoubt ? "?" : "✕"} ${name}${goal ? ` · ${goal}` : ""}`),
     withCode(summary),
   ];
   const pass = ([name, checks]) => {
@@ -29,7 +29,9 @@ export function checksCard(status) {
   return card(
     {
       title: "Checks",
-      note: failed.length ? "Mend what failed, and the verdicts come back." : "The log passes all.",
+      note: failedChecks(status).length
+        ? "Mend what failed, and the verdicts come back."
+        : `The log passes all${failed.length ? ", but the decision waits while one is in doubt" : ""}.`,
       tools: h("div.passed", null, [...passed].map(pass)),
     },
     failed.length > 0 && h("div.checks", null, facts(failed.map(mend))),
