@@ -1,5 +1,7 @@
 """The `stream-bayes` command: run one of `commands`, and turn its errors into an exit code."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -18,6 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # Batches are small, so more threads cost more than they save. Scale with more workers.
     for library in ("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(library, "1")
+    atexit.register(gc.freeze)  # The last collection would take a fifth of a short command.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Not every encoding has a table's bars.
     try:

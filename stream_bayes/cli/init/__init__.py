@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
 from itertools import product
@@ -236,10 +235,8 @@ def _changes(sample: Sample, thing: Field, state: Field) -> bool:
     """Whether each of its values has a few events, and some have several states."""
     if thing.is_called(UNIT_NAME) or thing.values.total() > _EVENTS_OF_A_THING * len(thing.values):
         return False
-    states = defaultdict(set)
-    for name, value in zip(sample.text(thing.name), sample.text(state.name), strict=True):
-        states[name].add(value)
-    return any(len(values - {None}) > 1 for name, values in states.items() if name)
+    pairs = set(sample.rows(thing.name, state.name))
+    return len(pairs) > len({name for name, _ in pairs})
 
 
 def _rate_section(

@@ -34,6 +34,7 @@ _ORDER_NAME = r"\$?(order|transaction|purchase|payment|invoice)(id|number|no)"
 _CLUSTER_NAME = r"(account|company|org|organi[sz]ation|team|tenant|workspace|household|group)id"
 _FEWEST_SHARING = 10
 _CURRENCY_NAME = r".*currency(code)?|ccy"
+_CONVERSION = f"What counts as a conversion. {GUESS}"
 _SUGGESTIONS = (
     Setting("prior", "5%:100", "A belief to start from: about 5%, worth 100 users.", is_on=False),
     Setting("split", "control=90,test=10", "The planned weights, if uneven.", is_on=False),
@@ -124,7 +125,7 @@ def _posthog(sample: Sample) -> Iterator[tuple[str, _Exposures]]:
         exposure.append(f"not({_FLAG_VERSION}=2)")
     # A flag answers false or null for a user outside its experiment, and true if it has none.
     named = [*exposure, f"{_RESPONSE}!=false|true", f"not(matches({_RESPONSE}, ^holdout-))"]
-    if any(sample.meeting(named)):
+    if sample.rows(None, meeting=named):
         why = "An answer of false, true or null is no variant, and a holdout is in no experiment."
         yield "posthog", _Exposures(_RESPONSE, _FLAG, named, why)
     elif _RULE_VARIANT not in sample.fields:
@@ -177,40 +178,29 @@ def _sections(
         yield Section(f"experiments.{name}", "A/B tests, in which each user counts once.", settings)
 
 
-def _cluster(sample: Sample, exposures: _Exposures, unit: str) -> Iterator[Setting]:
+def _cluster(sample: Sample, exposures: _Exposures, unit: str) -> list[Setting]:
     """A field such as an account's id, whose users share a variant too often for chance."""
     fields = sample.usable("name", "number", "category", "text")
-    is_exposure, users = sample.meeting(exposures.conditions), sample.text(unit)
-    experiments = sample.text(exposures.experiment) if exposures.experiment else [""] * len(users)
     for field in [one.name for one in fields if one.is_called(_CLUSTER_NAME)]:
         members: defaultdict[Any, dict[str, str]] = defaultdict(dict)
-        columns = users, experiments, sample.text(field), sample.text(exposures.variant)
-        for row, (user, experiment, cluster, variant) in enumerate(zip(*columns, strict=True)):
-            if is_exposure[row] and user and cluster and variant:
-                members[experiment, cluster].setdefault(user, variant)
-        sharing = sum(len(own) - 1 for own in members.values())
-        if sharing >= _FEWEST_SHARING and all(
-            len({*own.values()}) == 1 for own in members.values()
-        ):
-            yield Setting(
-                "cluster", field, "Its users share a variant, so they are judged together."
-            )
-            return
+        names = unit, exposures.experiment, field, exposures.variant
+        for user, experiment, cluster, variant in sample.rows(*names, meeting=exposures.conditions):
+            members[experiment, cluster].setdefault(user, variant)
+        is_unmixed = all(len({*own.values()}) == 1 for own in members.values())
+        if is_unmixed and sum(len(own) - 1 for own in members.values()) >= _FEWEST_SHARING:
+            return [Setting("cluster", field, "Its users share a variant, so they count together.")]
+    return []
 
 
 def _variants(sample: Sample, exposures: _Exposures) -> dict[str, dict[str, str]]:
     """By experiment, each variant and what it is called. An unnamed experiment is under ""."""
+    names = exposures.experiment, exposures.variant
     called = _named(sample, r"varia(nt|tion)name")
-    experiments = sample.text(exposures.experiment) if exposures.experiment else None
-    names = sample.text(called.name if called else exposures.variant)
-    is_exposure = sample.meeting(exposures.conditions)
+    spoken = {row[:2]: row[2] for row in sample.rows(*names, called.name)} if called else {}
     variants: defaultdict[str, dict[str, str]] = defaultdict(dict)
-    for row, variant in enumerate(sample.text(exposures.variant)):
-        experiment = experiments[row] if experiments else ""
-        if not (is_exposure[row] and variant) or experiment is None:
-            continue
+    for experiment, variant in dict.fromkeys(sample.rows(*names, meeting=exposures.conditions)):
         if is_writable(experiment + variant):
-            variants[experiment].setdefault(variant, names[row] or variant)
+            variants[experiment][variant] = spoken.get((experiment, variant), variant)
     return variants
 
 
@@ -247,9 +237,7 @@ def _control_of(variants: dict[str, str]) -> str:
 def _row_goals(sample: Sample, outcome: str | None) -> Iterator[Setting]:
     """For a table with a row per user."""
     if outcome:
-        yield Setting(
-            f"goals.{_goal_name(outcome)}", outcome, f"What counts as a conversion. {GUESS}"
-        )
+        yield Setting(f"goals.{_goal_name(outcome)}", outcome, _CONVERSION)
     if amount := first(sample.usable("number"), *_AMOUNT_NAMES[:-1]):
         yield from _revenue(sample, amount, [])
 
@@ -261,7 +249,7 @@ def _event_goals(sample: Sample, event: str, exposures: Collection[str]) -> Iter
         if when := condition(event, "=", [name]):
             goals.setdefault(_goal_name(name), (name, when))
     for place, (goal, (name, when)) in enumerate(goals.items()):
-        comment = {0: f"What counts as a conversion. {GUESS}", 1: "Other events that were seen:"}
+        comment = {0: _CONVERSION, 1: "Other events that were seen:"}
         yield Setting(f"goals.{goal}", when, comment.get(place, ""), is_on=place == 0)
         if place == 0 and (amount := _amount(orders := sample.where(event, [name]))):
             yield from _revenue(orders, amount, [when])

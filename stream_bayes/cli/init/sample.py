@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from textwrap import wrap
 from typing import Any, Literal, NamedTuple, Self
 
@@ -18,7 +19,6 @@ from stream_bayes.events.conditions import parse_condition
 from stream_bayes.events.events import read_events
 from stream_bayes.events.json_records import DictRecords
 from stream_bayes.events.parse_options import ParseOptions
-from stream_bayes.events.records import Mask
 from stream_bayes.events.times import times_of
 from stream_bayes.events.values import (
     Parsed,
@@ -160,8 +160,10 @@ class Sample:
         fields = (field for field in self.fields.values() if field.kind in kinds)
         return (field for field in fields if condition(field.name) is not None)
 
-    def text(self, name: str) -> list[str | None]:
-        """A value per event, spelled as a model will see it."""
+    def text(self, name: str | None) -> list[Any]:
+        """A value per event, spelled as a model will see it. Without a name, each is empty."""
+        if name is None:
+            return [""] * len(self.events)
         column = column_of([event.get(name) for event in self.events], self.reading.decimal)
         return text_of(column, self.reading.decimal).to_list()
 
@@ -169,10 +171,13 @@ class Sample:
         pairs = zip(self.events, self.text(name), strict=True)
         return self.of([event for event, value in pairs if value in values], self.reading)
 
-    def meeting(self, conditions: Iterable[str]) -> Mask:
-        parsed, options = [parse_condition(text) for text in conditions], ParseOptions()
+    def rows(self, *names: str | None, meeting: Iterable[str] = ()) -> list[tuple[str, ...]]:
+        """These fields of the events that have them all, and that meet the conditions."""
+        parsed, options = [parse_condition(text) for text in meeting], ParseOptions()
         records = DictRecords(self.events, range(len(self.events)), options)
-        return all_hold(parsed, read_events(records, [one.field for one in parsed], options))
+        met = all_hold(parsed, read_events(records, [one.field for one in parsed], options))
+        rows = compress(zip(*map(self.text, names), strict=True), met)
+        return [row for row in rows if None not in row]
 
 
 def first(fields: Iterable[Field], *patterns: str) -> Field | None:
