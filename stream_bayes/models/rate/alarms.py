@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -78,26 +78,36 @@ class AlarmRows(Groups):
         sums[:, places] = counts.successes, counts.trials
         k, n = map(past.slices.summed, sums)
         series = np.arange(len(k)) if has_all else np.unique(places)
-        now = _judged(past, stored, span, series, k[series], n[series])
+        usual, raised, z = _sliding(past, stored, span, series, k[series], n[series])
+        episodes = _with_sliding(past, series, raised, z, n[series])
+        episodes = _in_time(episodes, past, stored, int(span.end.timestamp()))
+        kinds, since = np.zeros((2, len(k)), np.intp)
+        recovering, at = np.zeros(len(k), np.bool_), np.full(len(k), -1)
+        at[series] = np.arange(len(series))
+        for on in episodes:
+            if on.end is None and at[own := on.series] >= 0:
+                kinds[own] = VOLUME if on.kind == SILENT and n[own] else on.kind
+                is_whole, since[own] = on.start < scan.whole, on.start
+                recovering[own] = is_whole and on.seems_over(usual.at(at[own]), k[own], n[own])
 
-        at = np.searchsorted(series, places)
-        self._usual, self._z, self._kinds = now.usual.at(at), now.z[at], now.kinds[at]
-        self._since, self._recovering = now.since[at], now.recovering[at]
-        self._raised = now.raised[at] * (self._kinds != NONE)
+        self._kinds, self._since = kinds[places], since[places]
+        self._recovering = recovering[places]
+        self._usual, self._z = usual.at(at[places]), z[at[places]]
+        self._raised = raised[at[places]] * (self._kinds != NONE)
         is_off = np.isin(self._kinds, (LOW, HIGH)) & ~self._recovering
         prior = _prior(self._usual, counts.successes, counts.trials, is_off, past)
         row_type = WaitingAlarmRow if counts.own else AlarmRow
         super().__init__(by, counts, GroupPriors(prior), row_type)
 
-        listed = [one for one in now.episodes if (one.end or math.inf) > past.listed_from]
+        listed = [one for one in episodes if (one.end or math.inf) > past.listed_from]
         self._episodes = [one for one in listed if len(past.slices.names[one.series]) == len(by)]
         self._incidents: list[Incident] = []
         if has_all and listed:
             edges = past.time_of(scan.whole) // MICROSECONDS, int(span.end.timestamp()) + 1
             filling = int(stored.steps(ALL, *edges, HOUR, [""])["n"].sum())
-            current = Current(k, n, now.usual, min(filling / max(counts.trials.sum(), 1), 1))
+            current = Current(k, n, usual, min(filling / max(counts.trials.sum(), 1), 1))
             causes = past.causes.of(listed, current)
-            self._incidents = [self._incident(one, past, current, now.recovering) for one in causes]
+            self._incidents = [self._incident(one, past, current, recovering) for one in causes]
 
     def summary(self) -> dict[str, Any]:
         warnings = []
@@ -226,37 +236,16 @@ class AlarmRows(Groups):
         }
 
 
-class _Judged(NamedTuple):
-    """Some series as the sliding window finds them, and all alarms."""
-
-    usual: Usual
-    z: Floats
-    raised: Indices
-    """What that window alone would raise."""
-    kinds: Indices
-    since: Indices
-    recovering: Mask
-    episodes: list[Episode]
-
-
-def _judged(
+def _sliding(
     past: WindowHistory, stored: Counts, span: Window, series: Indices, k: Floats, n: Floats
-) -> _Judged:
-    scan, length = past.scan, past.window // MICROSECONDS
-    start, end = int(span.start.timestamp()), int(span.end.timestamp())
-    share = (end * MICROSECONDS - past.time_of(scan.whole)) / past.window
-    usual, raised, z = scan.sliding(series, k, n, min(max(share, 0), 1))
+) -> tuple[Usual, Indices, Floats]:
+    """What is usual for the sliding window, the alarms that it alone would raise, and its z."""
+    start, length = int(span.start.timestamp()), past.window // MICROSECONDS
+    share = (int(span.end.timestamp()) * MICROSECONDS - past.time_of(past.scan.whole)) / past.window
+    usual, raised, z = past.scan.sliding(series, k, n, min(max(share, 0), 1))
     if (raised >= VOLUME).any() and stored.last_bucket_cut(ALL, start - length, start, length):
         raised[raised >= VOLUME] = NONE  # A wrong clock merged buckets that the window needs.
-    episodes = _in_time(_with_sliding(past, series, raised, z, n), past, stored, end)
-    on = {one.series: one for one in episodes if one.end is None}
-    kinds, since = np.zeros((2, len(series)), np.intp)
-    recovering = np.zeros(len(series), np.bool_)
-    for at in np.flatnonzero(np.isin(series, list(on))).tolist():
-        alarm = on[series[at]]
-        kinds[at], since[at] = VOLUME if alarm.kind == SILENT and n[at] else alarm.kind, alarm.start
-        recovering[at] = alarm.start < scan.whole and alarm.seems_over(usual.at(at), k[at], n[at])
-    return _Judged(usual, z, raised, kinds, since, recovering, episodes)
+    return usual, raised, z
 
 
 def _with_sliding(
