@@ -1,5 +1,6 @@
 """What the page says of a dirty log, of one bad segment, and of what a decision waits for."""
 
+import random
 import re
 import time
 from datetime import UTC, datetime
@@ -105,6 +106,40 @@ def test_with_phases_the_levels_give_the_lift_and_say_why(saved):
     control, variant, lift = (float(cell.partition("%")[0]) for cell in cells[:3])
     assert lift == 25
     assert variant / control == pytest.approx(1.25, abs=0.01)
+
+
+def test_with_cuped_the_levels_give_the_lift_and_say_why(saved):
+    chance, events = random.Random(1), []
+    for at in range(600):
+        arm, before = "AB"[at % 2], chance.gammavariate(2, 10)
+        total = before * (1.2 if arm == "B" else 1) + chance.random()
+        events += [
+            {"user": at, "test": "t", "arm": arm, "event": name, "time": time, "total": amount}
+            for name, time, amount in (
+                ("order", START - DAY, before),
+                ("view", START, 0.0),
+                ("order", START + 60, total),
+            )
+        ]
+    goals = card(
+        saved(events, goals={"spend": ORDER | {"sum": "total", "adjust": "7d"}}), "Each goal"
+    )
+    expect(goals).to_contain_text("The levels are adjusted for how users differed before")
+    cells = goals.locator("td.figure").all_inner_texts()
+    control, variant, lift = (float(re.match(r"[+\d.]+", cell)[0]) for cell in cells[:3])
+    assert lift == pytest.approx(20, abs=2)
+    assert variant / control == pytest.approx(1 + lift / 100, abs=0.002)
+
+
+def test_the_list_gives_a_blocked_experiment_no_lift(saved):
+    page = saved(
+        *(users("A", 1_000, 100, test=test) for test in ("clean", "dirty")),
+        *(users("B", 1_000, 300, test="clean"), users("B", 1_000, 300, test="dirty", total=None)),
+        goals={"order": ORDER, "revenue": ORDER | {"sum": "total"}},
+    )
+    lifts = card(page, "Experiments").locator("td[data-heading=lift]")
+    expect(lifts).to_have_text(["–", re.compile(r"\+200\.0%")])
+    expect(card(page, "Experiments")).not_to_contain_text("`")
 
 
 def test_a_ratios_levels_are_of_its_mature_users(saved):

@@ -4,7 +4,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.page.locators import card, row, tile, traces
+from stream_bayes import Classifier, Updater
+from tests.page.locators import card, row, tab, tile, traces
 from tests.page.shop import tickets
 from tests.services import eventually
 
@@ -94,7 +95,7 @@ def test_a_fall_in_accuracy_is_the_headline_with_the_classes_that_fell(serve, vi
 
 
 def test_the_weighted_model_live_scores_abstention_and_waiting_labels(serve, visit):
-    model = 'label = "label", category = "word", key = "id", weighted = true, abstain = 0.2'
+    model = 'label = "label", category = "word", key = "id", abstain = 0.2'
     server = serve(f"classifiers.kind = {{ {model} }}")
     pairs = [("a", "x"), ("b", "y"), ("a", "either"), ("b", "either")] * 50
     known = [{"time": 1, "id": f"k{at}", "label": a, "word": b} for at, (a, b) in enumerate(pairs)]
@@ -141,8 +142,54 @@ def test_a_rare_class_that_falls_a_challenger_and_an_unlearn_are_shown(serve, vi
     expect(page.locator(".banner h2")).to_have_text("Recall of fraud has fallen")
     expect(row(card(page, "The commonest mistakes"), "fraud").first).to_contain_text("ok")
     expect(tile(page, "Baseline")).to_have_text("99.5%")
-    eventually(lambda: "took back 3" in server.get("/v1/changes").text)
-    assert "recall of fraud has fallen" in server.get("/v1/changes").text
+    tab(page, "Changes")
+    expect(row(page, "unlearn", "took back 3")).to_have_count(1)
+    expect(row(page, "recall of fraud has fallen")).to_have_count(1)
     expect(card(visit(f"{server.url}/#model=next"), "Against kind")).to_contain_text(
         "next does better"
     )
+
+
+def test_four_of_77_classes_that_fall_are_named_and_each_typical_input_holds(serve, visit):
+    def events(count, fallen=()):
+        names = [f"c{at:02}" for at in range(77)] * count
+        words = ("c00" if name in fallen else name for name in names)
+        return [
+            {"time": 1, "label": name, "text": f"about {word}"}
+            for name, word in zip(names, words, strict=True)
+        ]
+
+    fallen = ["c20", "c40", "c60", "c70"]
+    server = serve('classifiers.kind = { label = "label", text = "text" }')
+    server.send("events", events(110) + events(14, fallen))
+    page = visit(server.url)
+    expect(card(page, "What was counted")).to_contain_text("9,548 events")
+    expect(page.locator(".banner h2")).to_have_text("Accuracy has fallen from 100% to 95%")
+    for name in fallen:
+        expect(page.locator(".banner")).to_contain_text(re.compile(rf"{name} from \d+% to 0%"))
+    names = card(page, "Classes").locator("tbody td:first-child").all_inner_texts()
+    assert names[:4] == fallen
+    expect(page.get_by_role("heading", name="Dependence")).to_have_count(0)
+    examples = page.get_by_role("button", name="Typical of").all()
+    assert examples
+    for example in examples:
+        example.click()
+        expect(page.locator(".decision")).to_have_text(example.inner_text().split()[-1])
+
+
+def test_drift_that_is_over_ends_its_shading_and_lately_is_recent(tmp_path, visit):
+    chance = random.Random(1)
+    updater = Updater({"kind": Classifier(label="label", category="word")})
+    for count, noise in ((4_000, 0.02), (1_000, 0.9), (5_000, 0.02)):
+        words = chance.choices("ab", k=count)
+        labels = (chance.choice("ab") if chance.random() < noise else word for word in words)
+        updater.update([{"word": a, "label": b} for a, b in zip(words, labels, strict=True)])
+    (tmp_path / "page.html").write_text(updater.report().to_html())
+    page = visit((tmp_path / "page.html").as_uri())
+    served = updater.report()["kind"].scores["served"]
+    assert served.accuracy < 0.96 < 0.98 < served.recent_accuracy
+    expect(tile(page, "Weighted")).to_have_text(f"{served.recent_accuracy:.1%}")
+    expect(page.locator(".banner, .tile.bad")).to_have_count(0)
+    marks = page.get_by_role("img", name="Accuracy of").evaluate("one => one.figure.marks")
+    (shaded,) = (one for one in marks if one and one["shape"] == "stretch")
+    assert 3_500 < shaded["from"] < 5_000 < shaded["to"] < 7_500

@@ -88,3 +88,26 @@ def test_waiting_units_and_the_values_of_an_outcome_are_shown(serve, visit):
     expect(tile(page, "MLE")).to_have_text("75.0%")
     page.get_by_role("link", name="paid").click()
     expect(page.get_by_text("1 of 1 trial")).to_be_visible()
+
+
+def test_a_field_may_be_called_2024(serve, visit):
+    server = serve(
+        'rates.paid = { success = "paid", by = ["provider", "2024"] }\n'
+        'experiments.test = { unit = "id", variant = "provider", control = "amex", '
+        'by = ["land", "2024"], within = "1h", goals.paid = "paid" }'
+    )
+    events = [one | {"2024": "q1"} for one in orders("visa", 1, 4) + orders("amex", 1, 2)]
+    server.send(
+        "events", [one | {"id": at, "land": "fr", "time": 1} for at, one in enumerate(events)]
+    )
+    page = visit(server.url)
+    expect(title(page)).to_have_text("paid / visa / q1")
+    row(card(page, "Groups"), "amex").click()
+    card(page, "Groups").get_by_role("button", name="2024").click()
+    page.reload()
+    expect(title(page)).to_have_text("paid / amex / q1")
+    expect(tile(page, "MLE")).to_have_text("50.0%")
+    expect(card(page, "Groups").locator("tbody tr")).to_have_count(2)
+    page.get_by_role("link", name="test").click()
+    row(card(page, "by segment"), "q1").click()
+    expect(page.locator("#detail h2")).to_contain_text("q1")

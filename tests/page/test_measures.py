@@ -27,3 +27,7 @@ def test_a_quantile_by_cluster_is_drawn_and_named(cli, tmp_path, visit):
     page = visit((tmp_path / "page.html").as_uri())
     expect(card(page, "Where each arm's quantile may be").locator(".chart")).to_be_visible()
     expect(page.locator("main")).to_contain_text("90 clusters")
+    expect(card(page, "Each goal")).to_contain_text("p90 of ms")
+    expect(card(page, "Split check")).to_contain_text("The shares are of clusters.")
+    expect(card(page, "Arms").locator("thead")).not_to_contain_text("prior")
+    expect(page.locator("main")).not_to_contain_text("prior fades")

@@ -1,5 +1,6 @@
 """Alarms, looking back, and the log of changes."""
 
+import re
 import time
 from datetime import UTC, datetime
 
@@ -7,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.page.locators import card, row, tab, tile, title, traces
-from tests.page.shop import DAY, START
+from tests.page.shop import DAY, PHONE, START
 
 pytestmark = pytest.mark.slow
 
@@ -64,6 +65,7 @@ def test_an_incident_leads_to_its_groups_and_outlasts_a_tried_prior(serve, visit
     page = visit(server.url, refused=["status of 422"])
     banner = page.locator(".banner")
     expect(banner.locator("h2")).to_have_text("acme is too low")
+    expect(banner).to_contain_text("Over its 3 groups, it is at 50.0% of 3,000 trials")
     expect(banner).to_contain_text("About 3,780 successes were lost")
     banner.get_by_role("link", name="Show its 3 groups").click()
     expect(card(page, "Groups").locator("tbody tr")).to_contain_text(["acme"] * 3)
@@ -105,9 +107,29 @@ def test_a_rare_rate_keeps_its_digits(serve, visit):
     server, now = serve(RATE + WATCHED), int(time.time())
     past = [counts("amex", now - 300 * back, 100, 10**6) for back in range(110, 0, -1)]
     server.send("events", [*past, counts("amex", now, 400, 10**6)])
-    expect(visit(server.url).locator(".banner")).to_contain_text(
+    page = visit(server.url)
+    expect(page.locator(".banner")).to_contain_text(
         "It is at 0.040% of 1,000,000 trials, and is usually at 0.010%."
     )
+    expect(tile(page, "its own past")).to_have_text(re.compile(r"0\.010?%"))
+    expect(card(page, "Changes")).to_contain_text(re.compile(r"0\.040?% of .* usually 0\.010?%"))
+
+
+def test_a_ranking_by_usual_outlasts_a_tried_prior_and_a_past_period(serve, visit):
+    server, now = serve(RATE + WATCHED), int(time.time())
+    usual = {"amex": 80, "visa": 95}
+    times = range(now - 300 * 60, now + 1, 300)
+    server.send("events", [counts(name, at, ok) for at in times for name, ok in usual.items()])
+    page = visit(server.url, **PHONE)
+    groups = card(page, "Groups")
+    groups.get_by_label("Rank by").select_option("usual")
+    page.get_by_role("button", name="Flat").click()
+    expect(tile(page, "on trial")).to_have_text("Flat")
+    expect(groups.locator("tbody td:first-child")).to_have_text(["visa", "amex"])
+    assert groups.locator(".scroller").evaluate("one => one.scrollWidth <= one.clientWidth")
+    page.get_by_role("textbox", name="Since").fill("2020-01-01T00:00")
+    expect(groups.get_by_label("Rank by")).to_have_value("trials")
+    expect(groups.locator("tbody tr")).to_have_count(2)
 
 
 def test_a_past_period_and_its_steps_are_part_of_the_address(serve, visit):

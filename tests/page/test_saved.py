@@ -113,3 +113,20 @@ def test_a_notebook_shows_many_groups_as_a_short_table():
     updater = Updater(MODELS)
     updater.update([{"provider": f"p{at}", "paid": True} for at in range(20_000)])
     assert sum(map(len, updater.report()._repr_mimebundle_().values())) < 20_000
+
+
+def test_a_saved_experiment_has_only_its_own_warnings(cli, tmp_path, visit):
+    rows = [f"{test},{test}{at},{'AB'[at % 2]},1" for test in ("clean", "odd") for at in range(40)]
+    (tmp_path / "e.csv").write_text("\n".join(["test,user,arm,ok", *rows, "odd,x,b,1"]))
+    (tmp_path / "shop.toml").write_text(
+        'sources.e.url = "e.csv"\n[experiments.shop]\nunit = "user"\nexperiment = "test"\n'
+        'variant = "arm"\ncontrol = "A"\ngoals.ok = "ok"'
+    )
+    assert cli("run", "shop.toml", "--until-end", "--html", "all.html").code == 0
+    assert cli("show", "shop.toml", "shop", "--experiment", "clean", "--html", "one.html").code == 0
+    both = (tmp_path / "all.html").as_uri()
+    expect(visit(f"{both}#experiment=odd").locator(".notice").first).to_contain_text('"b"')
+    for address in (f"{both}#experiment=clean", (tmp_path / "one.html").as_uri()):
+        page = visit(address)
+        expect(page.locator(".title")).to_contain_text("clean")
+        expect(page.locator(".notice")).to_have_count(0)

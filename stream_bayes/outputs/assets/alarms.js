@@ -5,7 +5,8 @@ import { band, chart, dots, line, stretch } from "./chart.js";
 import { h } from "./dom.js";
 import { reveal } from "./drawing.js";
 import * as format from "./format.js";
-import { count, counted, groupKey, groupName, holds, microseconds, moment } from "./format.js";
+import { count, counted, fineRate as rate, groupKey, groupName, holds } from "./format.js";
+import { microseconds, moment } from "./format.js";
 import { noHistory } from "./progress.js";
 import { rangeOf, timeAxis } from "./scales.js";
 import { column, figureColumn, inMemory, table, textColumn } from "./table.js";
@@ -16,13 +17,7 @@ const MOST_BANNERS = 3;
 // Two days of five minutes, so that one can see the band rise and fall.
 const WINDOWS_DRAWN = 576;
 
-/** With two digits of the rarer outcome, so that 0.04% is not 0.0%. */
-function rate(value) {
-  const rarer = Math.min(value, 1 - value);
-  return format.rate(value, rarer > 0 ? format.clamp(Math.ceil(-Math.log10(rarer)) - 1, 1, 8) : 1);
-}
-
-const sliceName = ({ group }) => groupName(group) || "everything";
+const sliceName = ({ group }) => groupName(group) || "all";
 const isDrop = (alarm) => alarm === "volume" || alarm === "silent";
 
 export function alarmBadge({ alarm, recovering, end, pages }) {
@@ -56,9 +51,11 @@ export function alarmBanners({ incidents }, row, name) {
 function alarmBanner(incident, model) {
   const { alarm, start, mle, usual, trials, groups, lost, recovering, pages } = incident;
   const name = groupName(incident.group) || model;
+  // The tiles below are of one group.
+  const subject = groups > 1 ? `Over its ${counted(groups, "group")}, it` : "It";
   const now = isDrop(alarm)
-    ? `It has ${counted(trials, "trial")}, and usually ${count(incident.usual_trials)}.`
-    : `It is at ${rate(mle)} of ${counted(trials, "trial")}, and is usually at ${rate(usual)}.`;
+    ? `${subject} has ${counted(trials, "trial")}, and usually ${count(incident.usual_trials)}.`
+    : `${subject} is at ${rate(mle)} of ${counted(trials, "trial")}, and is usually at ${rate(usual)}.`;
   const since = recovering
     ? `The alarm of ${moment(start)} UTC ends once whole windows bear that out.`
     : `The alarm has been on since ${moment(start)} UTC.`;
@@ -103,6 +100,7 @@ export function windowsCard(row, history, figures, window) {
   const points = pointsOf(columns, row, figures);
   const of = (name) => points.map((one) => one[name]);
   const [x, last] = [of("time"), points.at(-1)];
+  const banded = points.findLast((one) => one.usual_low !== null);
   const describe = (at) => {
     const { successes, trials, mle, usual, usual_low, usual_high, alarm } = points[at];
     return [
@@ -126,7 +124,7 @@ export function windowsCard(row, history, figures, window) {
     head,
     chart("The rate per window, its usual band and its alarms", 300, {
       ...shared,
-      y: { kind: "percent", range: rangeOf([...of("mle"), last.usual_low, last.usual_high], [0, 1]) },
+      y: { kind: "percent", range: rangeOf([...of("mle"), banded?.usual_low, banded?.usual_high], [0, 1]) },
       marks: [
         band(x, of("usual_low"), of("usual_high"), "prior"),
         ...stretches,
@@ -157,8 +155,10 @@ export function windowsCard(row, history, figures, window) {
 }
 
 export function incidentsCard({ incidents }, hasGroups) {
-  const ending = ({ end, ended_as: how }) =>
-    end ? `${moment(end)}${how === "new_normal" ? ", as the new normal" : ""}` : "still on";
+  const ending = ({ end, ended_as: how, recovering }) => {
+    if (!end) return recovering ? "not yet certain" : "still on";
+    return `${moment(end)}${how === "new_normal" ? ", as the new normal" : ""}`;
+  };
   const seconds = ({ start, end }) => end && (Date.parse(end) - Date.parse(start)) / 1000;
   const lasted = (one) => (one.end ? format.duration(seconds(one)) : format.NOTHING);
   const columns = [

@@ -5,10 +5,11 @@ import { h } from "./dom.js";
 import { isShare, rate, writersFor } from "./format.js";
 import { sortedBy } from "./ordering.js";
 import { shapesChart } from "./shapes.js";
-import { figureColumn, inMemory, table, textColumn } from "./table.js";
+import { figureColumn, filled, inMemory, table, textColumn } from "./table.js";
 import { SERIES_TONES, card, seriesTone, waiting } from "./widgets.js";
 
 const NOUNS = { rate: "rate", ratio: "ratio", count: "mean", sum: "mean", quantile: "quantile" };
+const LUCK = " A high chance is no verdict: it also comes by luck, to someone who keeps looking.";
 
 export function posteriorsCard(arms, isBlocked) {
   const beliefs = arms
@@ -17,13 +18,12 @@ export function posteriorsCard(arms, isBlocked) {
   const promise = (arm) => (isControl(arm) ? 2 : (arm.chance_best ?? arm.chance_to_beat_control));
   const leading = sortedBy(beliefs, promise, -1).slice(0, SERIES_TONES);
   const shown = beliefs.filter((arm) => leading.includes(arm));
+  const grows = ["rate", "count", "sum"].includes(arms[0].measure);
+  const sooner = grows ? " An arm that converts sooner lies higher." : "";
   const [, note] = [
     [isBlocked, "A check has failed, so a gap may be bias."],
     [shown.length < beliefs.length, `The ${shown.length} that matter most, of ${beliefs.length}.`],
-    [
-      arms.some((arm) => arm.waiting),
-      "So far, with waiting users. An arm that converts sooner lies higher.",
-    ],
+    [arms.some((arm) => arm.waiting), `So far, with waiting users.${sooner}`],
     [true, "The less they overlap, the surer the difference."],
   ].find(([holds]) => holds);
   return card(
@@ -49,9 +49,9 @@ export function armsCard(arms, isBlocked) {
     !isShare(arms[0]) && column("total", { minor: true, ...(isQuantile && { heading: "events" }) }),
     has("cap") && column("cap", { minor: true }),
     column("mle", { write }),
-    column("map", { write }),
+    arms.some((arm) => arm.map !== arm.mle) && column("map", { write }),
     column("low", { write, upper: "high", minor: true }),
-    column("prior_weight"),
+    has("prior_weight") && column("prior_weight"),
     has("variance_left") &&
       column("variance_left", { heading: "variance after CUPED", minor: true }),
     ...(isBlocked
@@ -64,10 +64,10 @@ export function armsCard(arms, isBlocked) {
   ];
   const note = isBlocked
     ? "Not to be trusted. The chances are left out, since a check has failed."
-    : "As all users stand. A high chance is no verdict: it also comes by luck, to someone who keeps looking.";
+    : `As all users stand.${has("chance_best") || has("chance_to_beat_control") ? LUCK : ""}`;
   return card(
     { title: "Arms", note },
-    table(inMemory("arms"), columns.filter(Boolean), arms, {
+    table(inMemory("arms"), filled(columns, arms), arms, {
       keyOf: (arm) => arm.group.variant,
       isShort: true,
     }),

@@ -3,12 +3,12 @@
 import { address, link, wordOf } from "./address.js";
 import { data } from "./data.js";
 import { h } from "./dom.js";
-import { groupKey, holds, moment } from "./format.js";
+import { groupKey, holds, moment, valuesOf } from "./format.js";
 import { saved } from "./given.js";
 import { fieldsOf } from "./groups.js";
 import { periodControl } from "./period.js";
 import { inAddress, inMemory, table, textColumn } from "./table.js";
-import { card, heading, pending, waiting } from "./widgets.js";
+import { card, heading, pending, waiting, withCode } from "./widgets.js";
 
 const MOST_CHANGES = 1000;
 
@@ -19,14 +19,19 @@ const WHEN = textColumn(
   { class: "whole" },
 );
 const KIND = textColumn("change", (one) => one.type, null, { minor: true, class: "whole" });
-const TEXT = textColumn("what happened", (one) => one.text, null, { class: "wide" });
+const TEXT = textColumn(
+  "what happened",
+  (one) => one.text,
+  (one) => withCode(one.text),
+  { class: "wide" },
+);
 
 function viewOf({ model, group }, { kind, settings }) {
   if (kind === "experiment") return { model, experiment: group.experiment };
-  const values = Object.values(group);
-  if (kind !== "rate" || !values.length) return { model };
-  const isWhole = values.length === fieldsOf({ settings }).length;
-  return isWhole ? { model, group: wordOf(values) } : { model, slice: groupKey(group) };
+  const [named, fields] = [Object.keys(group), fieldsOf({ settings })];
+  if (kind !== "rate" || !named.length) return { model };
+  if (named.length < fields.length) return { model, slice: groupKey(group) };
+  return { model, group: wordOf(valuesOf(group, fields)) };
 }
 
 export function changesView(models) {

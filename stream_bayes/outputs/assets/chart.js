@@ -82,7 +82,7 @@ function painted(figure, { clientWidth: width, pointer }, height) {
       ]),
       columns.map(([value, words]) => [
         h("path.tick", { d: `M${x(value)} ${bottom}v5` }),
-        text(words, x(value), bottom + 18, "middle"),
+        text(words, Math.min(x(value), width - ruler.measureText(words).width / 2), bottom + 18, "middle"),
       ]),
       !across.isHidden &&
         across.title &&

@@ -5,6 +5,7 @@ import { data } from "./data.js";
 import { h } from "./dom.js";
 import { count, counted, number, rate, weight } from "./format.js";
 import { estimatorsOf, learningCard, naiveShareCard, reliabilityCard } from "./learning.js";
+import { sortedBy } from "./ordering.js";
 import { predictionCard } from "./prediction.js";
 import { figureColumn, groupColumns, inMemory, table, textColumn } from "./table.js";
 import {
@@ -52,10 +53,10 @@ function learned(model, figures) {
     h("div.halves", null, curve("accuracy"), curve("log_loss")),
     figures.weighted && naiveShareCard(history),
     predictionCard(model, figures),
-    h("div.halves", null, reliabilityCard(figures), tellingCard(figures)),
-    h("div.halves", null, dependenceCard(figures), featuresCard(figures)),
     classesCard(figures),
     figures.confusions.length > 0 && confusionsCard(figures),
+    h("div.halves", null, reliabilityCard(figures), tellingCard(figures)),
+    h("div.halves", null, dependenceCard(figures), featuresCard(figures)),
   ];
 }
 
@@ -168,6 +169,7 @@ function tellingCard(figures) {
 
 function dependenceCard(figures) {
   const pairs = figures.dependence.slice(0, MOST_PAIRS);
+  if (!pairs.length) return null;
   const columns = [
     textColumn("features", (pair) => pair.features.join(" and ")),
     barColumn("Dependence", "information", pairs, () => "mle", { heading: "shared, in nats" }),
@@ -177,9 +179,7 @@ function dependenceCard(figures) {
       title: "Dependence",
       note: "What two features share within a class. Naive Bayes takes it to be 0.",
     },
-    pairs.length
-      ? table(inMemory("dependence"), columns, pairs, { isShort: true })
-      : waiting("With two or more category or number fields, pairs = true measures it."),
+    table(inMemory("dependence"), columns, pairs, { isShort: true }),
   );
 }
 
@@ -203,7 +203,7 @@ function featuresCard(figures) {
   );
 }
 
-function classesCard({ rows }) {
+function classesCard({ rows, fallen }) {
   const column = (field, options) => figureColumn("ClassRow", field, options);
   const columns = [
     ...groupColumns(["class"]),
@@ -214,7 +214,11 @@ function classesCard({ rows }) {
     column("recall"),
     column("recent_recall"),
   ];
-  return card({ title: "Classes" }, table(inMemory("classes"), columns, rows));
+  const hasHeld = (row) => !fallen.some((one) => one.name === row.group.class);
+  return card(
+    { title: "Classes", note: fallen.length > 0 && "Those whose recall has fallen come first." },
+    table(inMemory("classes"), columns, sortedBy(rows, hasHeld), { isShort: true }),
+  );
 }
 
 function lateLabelsCard({ late_labels: late }) {

@@ -24,13 +24,8 @@ export function differenceCard(row, control, history, isBlocked) {
   };
   const columns = history.value?.[0].columns;
   if (!Number.isFinite(columns?.difference_low?.at(-1))) {
-    return card(
-      head,
-      noHistory(
-        history,
-        "The line starts once both arms have mature users, and one has converted.",
-      ),
-    );
+    // The sentence above says why there is no difference yet.
+    return history.value ? null : card(head, noHistory(history));
   }
   const { trials: counts, time: times } = columns;
   const along = progress("difference", {

@@ -8,7 +8,7 @@ import { data } from "./data.js";
 import { cautionOf, decisionLook, failedChecks, isControl, isJudged, reasonOf } from "./decisions.js";
 import { differenceCard } from "./difference.js";
 import { h } from "./dom.js";
-import { fadingCard } from "./fading.js";
+import { fadingCard, hasNoWeight } from "./fading.js";
 import { counted, groupName, isShare, moment } from "./format.js";
 import { saved } from "./given.js";
 import { priorCard, triedPrior } from "./prior.js";
@@ -41,7 +41,8 @@ export function experimentView(model, experiment, isAlone) {
     : [figures.rows, []];
   const isBlocked = status.decision === "blocked";
   const { row, missing } = chosenRow(harmfulFirst(wholes, status), segments);
-  const test = { model, status, wholes, segments, isBlocked, row };
+  const settings = settingsOf(figures.settings, experiment);
+  const test = { model, goals: figures.settings.goals, status, wholes, segments, isBlocked, row };
   const hasOthers = saved ? saved.figures[model.name].experiments.length > 1 : !isAlone;
   const history = row && data.history(model.name, [row.group], { prior: tried.prior });
   const started = history?.value?.[0]?.columns.time?.[0];
@@ -60,7 +61,7 @@ export function experimentView(model, experiment, isAlone) {
     h("div.halves", null, progressCard(status, wholes, figures.as_of, started), splitCard(status)),
     row && detail(test, tried, history),
     changesCard(model.name, { experiment }),
-    aboutCard(model, figures, settingsOf(figures.settings, experiment)),
+    aboutCard(model, figures, settings),
   ];
 }
 
@@ -118,7 +119,10 @@ function detail(test, tried, history) {
     (one) => one.group.goal === goal && segmentWord(one) === segmentWord(row),
   );
   const subject = [goal, groupName(segmentOf(row))].filter(Boolean).join(" / ");
-  const fading = fadingCard(row, history, { title: `The prior fades in ${variant}`, noun: "user" });
+  const title = `The prior fades in ${variant}`;
+  const fading = !hasNoWeight(row) && fadingCard(row, history, { title, noun: "user" });
+  const control = priorCard(tried, row, "user", "No verdict depends on it.");
+  const beliefs = isShare(row) && h("div.stack", null, control, beliefCard(row));
   return [
     segmentsCard(test),
     h(
@@ -134,17 +138,6 @@ function detail(test, tried, history) {
       posteriorsCard(arms, isBlocked),
     ),
     armsCard(arms, isBlocked),
-    h(
-      "div.columns",
-      null,
-      fading,
-      isShare(row) &&
-        h(
-          "div.stack",
-          null,
-          priorCard(tried, row, "user", "No verdict depends on it."),
-          beliefCard(row),
-        ),
-    ),
+    (fading || beliefs) && h("div.columns", null, fading, beliefs),
   ];
 }

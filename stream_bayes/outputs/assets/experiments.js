@@ -13,11 +13,11 @@ import {
 } from "./decisions.js";
 import { h } from "./dom.js";
 import { experimentView } from "./experiment.js";
-import { change, count, counted } from "./format.js";
+import { NOTHING, change, count, counted } from "./format.js";
 import { sortedBy } from "./ordering.js";
 import { staleFor } from "./split.js";
 import { column, inAddress, table, textColumn } from "./table.js";
-import { badge, bar, card, heading, notice, pending, tile, waiting } from "./widgets.js";
+import { badge, bar, card, heading, notice, pending, tile, waiting, withCode } from "./widgets.js";
 
 export function experimentsView(model) {
   const { experiment } = address();
@@ -90,8 +90,11 @@ function listCard(model, experiments, isStale) {
         class: "verdict",
       },
     ),
-    textColumn("why", reasonOf, null, { class: "wide", words: () => "" }),
-    column("lift", (one) => one.lift, liftOf),
+    textColumn("why", reasonOf, (one) => withCode(reasonOf(one)), {
+      class: "wide",
+      words: () => "",
+    }),
+    column("lift", (one) => (one.decision === "blocked" ? null : one.lift), liftOf),
     column(
       "days",
       (one) => one.age_days,
@@ -101,7 +104,6 @@ function listCard(model, experiments, isStale) {
       "users",
       (one) => one.users,
       (one) => [count(one.users), progress(one, isStale)],
-      { class: "inline" },
     ),
   ];
   const largest = sortedBy(experiments, (one) => one.users, -1);
@@ -114,7 +116,8 @@ function listCard(model, experiments, isStale) {
   );
 }
 
-function liftOf({ leader, lift, relative_low: low, relative_high: high }) {
+function liftOf({ decision, leader, lift, relative_low: low, relative_high: high }) {
+  if (decision === "blocked") return NOTHING;
   const interval = low !== null && `${leader}: ${change(low)} to ${change(high)}`;
   return [change(lift), interval && h("div.note", null, interval)];
 }

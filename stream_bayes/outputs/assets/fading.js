@@ -1,17 +1,21 @@
 // The picture: the MLE and the MAP meeting as trials grow, above the prior's falling weight.
 
 import { area, band, chart, level, line, roomFor } from "./chart.js";
-import { count, counted, isShare, moment, weight, writersFor } from "./format.js";
+import { count, counted, isShare, moment, priorRate, weight, writersFor } from "./format.js";
 import { noHistory, progress } from "./progress.js";
 import { rangeOf, timeAxis } from "./scales.js";
 import { card } from "./widgets.js";
 
 const WILD_TRIALS = 8;
 
+/** A prior without a peak has no weight, so nothing fades. */
+export const hasNoWeight = (row) => row.prior_weight === 0;
+
 /** `byTime` is for counts that can fall, as old trials lose weight: only time runs one way. */
-export function fadingCard(row, history, { title, noun, byTime }) {
-  const note =
-    "The MLE follows the data alone. The MAP starts at the prior, then the data take over.";
+export function fadingCard(row, history, { noun, byTime, ...named }) {
+  const [title, note] = hasNoWeight(row)
+    ? [`The estimate as ${noun}s grow`, "The band is its 95% interval."]
+    : [named.title, "The MLE follows the data alone. The MAP starts at the prior, then the data take over."];
   const columns = history.value?.[0].columns;
   if (!columns?.trials?.some(Boolean)) {
     return card({ title, note }, noHistory(history, `The lines start with the first ${noun}.`));
@@ -27,15 +31,15 @@ export function fadingCard(row, history, { title, noun, byTime }) {
     `${isShare(row) ? `${count(successes[at])} of ` : ""}${counted(trials[at], noun)}`,
     `MLE ${write(mle[at])}`,
     `MAP ${write(map[at])} (${write(low[at])} – ${write(high[at])})`,
-    `Prior's weight ${weight(weights[at])}`,
+    isWeighed && `Prior's weight ${weight(weights[at])}`,
   ];
   const ends = [
     { text: `MLE ${write(mle.at(-1))}`, tone: "mle", y: mle.at(-1) },
     { text: `MAP ${write(map.at(-1))}`, tone: "map", y: map.at(-1) },
-    { text: `Prior ${write(peak)}`, tone: "prior", y: peak },
+    { text: `Prior ${(isShare(row) ? priorRate : write)(peak)}`, tone: "prior", y: peak },
   ];
   const shared = { right: roomFor(ends), hover: { x, describe } };
-  const isWeighed = weights.at(-1) !== null;
+  const isWeighed = weights.at(-1) !== null && !hasNoWeight(row);
   const seen = worthSeeing(columns, peak, scale);
   return card(
     { title, note, tools: control },

@@ -1,8 +1,8 @@
 // A saved page answers from what it holds, as server.js does from a server.
 
-import { groupKey, groupName, holds } from "./format.js";
+import { groupKey, holds, valueName, valuesOf } from "./format.js";
 import { saved } from "./given.js";
-import { hasWords, sortedBy } from "./ordering.js";
+import { found, sortedBy } from "./ordering.js";
 
 const unpacked = ({ fields, values }) =>
   values.map((row) => Object.fromEntries(fields.map((field, at) => [field, row[at]])));
@@ -37,7 +37,6 @@ export function report(model, { experiment, group, search, sort, top, bottom, st
   }
   let rows = step ? unpacked(saved.steps[model]) : figures.rows;
   if (group) rows = rows.filter((row) => holds(group, row.group));
-  if (search) rows = rows.filter((row) => hasWords(groupName(row.group), search));
   if (sort && rows.length) {
     const field = sort in rows[0] ? null : sort in rows[0].group ? sort : sort.slice("by_".length);
     if (field !== null && !(field in rows[0].group)) {
@@ -46,9 +45,10 @@ export function report(model, { experiment, group, search, sort, top, bottom, st
     const value = (row) => (field === null ? row[sort] : row.group[field]);
     const isText = rows.some((row) => typeof value(row) === "string");
     const largest = sortedBy(rows, (row) => row.trials, -1);
-    rows = sortedBy(largest, value, isText === Boolean(bottom) ? -1 : 1).slice(0, top ?? bottom);
+    rows = sortedBy(largest, value, isText === Boolean(bottom) ? -1 : 1);
   }
-  return answer({ ...figures, rows });
+  if (search) rows = found(rows, (row) => valuesOf(row.group).map(valueName), search);
+  return answer({ ...figures, rows: rows.slice(0, top ?? bottom), matches: rows.length });
 }
 
 export function history(model, groups) {

@@ -27,6 +27,19 @@ export const amount = orNothing((value) => written(value, Number.isInteger(value
 export const compact = (value) => written(value, undefined, { notation: "compact" });
 export const signed = orNothing((value, digits) => written(value, digits, SIGNED));
 export const rate = orNothing((value, digits = 1) => written(value, digits, { style: "percent" }));
+/** With two digits of the rarer outcome, so that 0.04% is not 0.0%. */
+export const fineRate = orNothing((value) => {
+  const rarer = Math.min(value, 1 - value);
+  return rate(value, rarer > 0 ? clamp(Math.ceil(-Math.log10(rarer)) - 1, 1, 8) : 1);
+});
+/** A prior's rate in percent: as it was typed or, for one that was fitted, rounded. */
+export function priorPercent(value) {
+  const exact = Number((100 * value).toPrecision(7));
+  return exact === Number(exact.toPrecision(5)) ? exact : parseFloat(fineRate(value));
+}
+export const priorRate = orNothing((value) =>
+  written(priorPercent(value) / 100, 1, { style: "percent", maximumFractionDigits: 8 }),
+);
 /** A relative change, such as a lift. */
 export const change = orNothing((value, digits = Math.abs(value) < 10 ? 1 : 0) =>
   written(value, digits, { style: "percent", ...SIGNED }),
@@ -63,7 +76,9 @@ export function writersFor(rows) {
 }
 
 export const valueName = (value) => value ?? "(none)";
-export const groupName = (group) => Object.values(group).map(valueName).join(" / ");
+/** In the order of `fields`, since JavaScript puts a key such as "2024" first. */
+export const valuesOf = (group, fields = Object.keys(group)) => fields.map((field) => group[field]);
+export const groupName = (group) => valuesOf(group).map(valueName).join(" / ");
 export const groupKey = (group) => JSON.stringify(group);
 export const holds = (slice, group) =>
   Object.entries(slice).every(([field, value]) => group[field] === value);

@@ -29,7 +29,7 @@ const SHOWN = {
 };
 const SHOWN_WITH_ALARMS = {
   alarm: { cell: alarmBadge },
-  trials: {},
+  trials: { minor: true },
   usual_trials: { minor: true },
   mle: {},
   map: { minor: true },
@@ -43,10 +43,11 @@ const figuresOf = (part) =>
 export const fieldsOf = ({ settings }) => [settings.by, settings.outcome].flatMap(format.listed);
 const keyOf = (row) => format.groupKey(row.group);
 
-function columnsOf(model, part, sort, rows = []) {
+function columnsOf(model, part, sort, { rows = [], prior_weight_mean: weight } = {}) {
   const decimals = format.decimalsFor(rows);
   const shown = { ...(part.endsWith("AlarmRow") ? SHOWN_WITH_ALARMS : SHOWN) };
   if (part.startsWith("Waiting")) shown.waiting = { minor: true };
+  if (!weight) for (const field of ["prior_pull", "prior_weight"]) delete shown[field];
   if (figuresOf(part).includes(sort)) shown[sort] = { ...shown[sort], minor: false };
   return [
     // A field of the group that has a figure's name is asked for with a prefix.
@@ -74,6 +75,10 @@ export function groupsCard(model, scope, usualSort, chosen) {
     usualSort === "alarm" ? ["AlarmRow", "WaitingAlarmRow"] : ["RateRow", "WaitingRow"];
   const part = waits ? waiting : plain;
   const choices = inAddress(usualSort, saved ? savedRanking(part) : {});
+  // A past period has no alarms, and nothing in it waits.
+  const isGone = (field) => field in parts.WaitingAlarmRow && !(field in parts[part]);
+  const isGroups = fieldsOf(model).includes(choices.sort);
+  if (isGone(choices.sort) && !isGroups) Object.assign(choices, { sort: usualSort, order: null });
   const { sort, search } = choices;
   const sorted = columnsOf(model, part, sort).find((one) => one.field === sort);
   const end = isRising(choices, sorted) === Boolean(sorted?.isText) ? "top" : "bottom";
@@ -83,9 +88,9 @@ export function groupsCard(model, scope, usualSort, chosen) {
   const answer = data.report(model.name, choice, slot);
   const { value: figures } = answer;
   if (figures?.groups === 0) return null;
-  const columns = columnsOf(model, part, sort, figures?.rows);
+  const columns = columnsOf(model, part, sort, figures);
   const pick = (row) => {
-    change({ group: wordOf(Object.values(row.group)) });
+    change({ group: wordOf(format.valuesOf(row.group, fieldsOf(model))) });
     reveal("title");
   };
   return card(
@@ -100,6 +105,7 @@ export function groupsCard(model, scope, usualSort, chosen) {
           chosen: chosen && keyOf(chosen),
           pick,
           among: figures.groups,
+          matches: figures.matches,
         })
       : pending(answer),
   );
@@ -114,7 +120,7 @@ function noteOn({ groups, prior_weight_mean: weight, faded_share: faded }) {
   const overall =
     `Over ${format.counted(groups, "group")}, the prior's weight is ${format.weight(weight)} ` +
     `on average, and 5% or less in ${format.weight(faded)} of them. `;
-  return `${groups > 1 && weight !== null ? overall : ""}Choose one to draw it above.`;
+  return `${groups > 1 && weight ? overall : ""}Choose one to draw it above.`;
 }
 
 function rankControl(choices, columns, part) {

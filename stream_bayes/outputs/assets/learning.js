@@ -70,7 +70,12 @@ export function learningCard(figures, history, score, hasFallen) {
           : { kind: "log", range: rangeOf(settled.map(Math.log10)).map((power) => 10 ** power) },
       marks: [driftAt !== null && stretch(driftAt, driftUntil ?? x.at(-1), "bad"), ...sides],
       flags: driftAt === null ? [] : [{ text: "Drift", tone: "bad", x: driftAt }],
-      ends: sides.map((side) => ({ text: reading(side, -1), tone: side.tone, y: side.y.at(-1) })),
+      // The last step is not the tiles' "lately", so its figures would seem to contradict theirs.
+      ends: sides.map((side) => ({
+        text: span === "all" ? reading(side, -1) : side.name,
+        tone: side.tone,
+        y: side.y.at(-1),
+      })),
       hover: { x, describe },
     }),
   );
@@ -107,7 +112,6 @@ export function naiveShareCard(history) {
       x: logAxis(x, "labelled events"),
       y: { kind: "percent", range: [0, 1] },
       marks: [area(x, y, "prior"), line(x, y, "prior", { name: "share" })],
-      ends: [{ text: weight(y.at(-1)), tone: "prior", y: y.at(-1) }],
       hover: { x, describe: (at) => [`After ${counted(x[at], "event")}`, weight(y[at])] },
     }),
   );

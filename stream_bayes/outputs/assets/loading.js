@@ -4,7 +4,9 @@
 import { redraw } from "./drawing.js";
 
 const TICK_MS = 200;
+const USUAL_MS = 1000;
 const STALE_MS = 3000;
+const SLOW_MS = 5000;
 const TOKEN = `stream-bayes token ${location.pathname}`;
 const NO_ANSWER = "The server doesn't answer.";
 
@@ -26,15 +28,15 @@ export function useToken(token) {
  * Gives the latest `value`, and the `error` if the last try failed. Until a new request has its
  * answer, the last value of its `slot` stands in: requests in one slot must be of one subject.
  */
-export function load(path, { body, slot, every = 1000, patience = 60_000, onAnswer } = {}) {
+export function load(path, { body, slot, every = USUAL_MS, patience = 60_000, onAnswer } = {}) {
   const key = JSON.stringify([path, body]);
   if (!requests.has(key)) requests.set(key, { path, body, slot, patience, onAnswer, due: 0 });
   const request = Object.assign(requests.get(key), { every });
   wanted.add(key);
-  if (slot && request.value) slots.set(slot, request.value);
+  if (slot && request.value) slots.set(slot, request);
   const { value, error, isRefused } = request;
   return {
-    value: value ?? (error && error !== NO_ANSWER ? undefined : slots.get(slot)),
+    value: value ?? (error && error !== NO_ANSWER ? undefined : slots.get(slot)?.value),
     error,
     isRefused,
     isOwn: !!value,
@@ -70,6 +72,18 @@ export function staleness() {
   };
 }
 
+/** Seconds since the oldest figures in view were asked for, once that is too long to be live. */
+export function slowness() {
+  const ages = [...wanted]
+    .map((key) => requests.get(key))
+    .filter((one) => one.every <= USUAL_MS && !one.isRefused)
+    .map((one) => (one.value ? one : slots.get(one.slot)))
+    .filter(Boolean)
+    .map((one) => performance.now() - one.asked);
+  const oldest = Math.max(0, ...ages);
+  return oldest > SLOW_MS ? oldest / 1000 : null;
+}
+
 function sendDue() {
   if (access.isLocked) return;
   // One request at a time in a slot, so that a dragged slider can't flood the server.
@@ -96,17 +110,17 @@ async function send(request) {
   if (status === 401) [access.isLocked, request.error, request.due] = [true, undefined, 0];
   if (!error) {
     if (text !== before) Object.assign(request, { text, value: JSON.parse(text) });
-    request.answered = now;
+    Object.assign(request, { asked: request.sent, answered: now });
     request.onAnswer?.(request.value);
-    if (earlier === NO_ANSWER && request.onAnswer) retryAll();
+    if (earlier === NO_ANSWER && request.onAnswer) retryAll(request.sent);
   }
   if (error || earlier || text !== before || request.onAnswer) redraw();
 }
 
 /** The server is back. What was sent while it was away may never be answered. */
-function retryAll() {
+function retryAll(since) {
   for (const request of requests.values()) {
-    if (performance.now() - request.sent > STALE_MS) request.controller?.abort();
+    if (request.sent < since) request.controller?.abort();
     request.due = 0;
   }
 }
@@ -136,7 +150,7 @@ async function answerTo({ path, body, patience, controller }) {
 
 setInterval(() => {
   sendDue();
-  const isStale = staleness() !== null;
+  const isStale = staleness() !== null || slowness() !== null;
   if (isStale || wasStale) redraw();
   wasStale = isStale;
 }, TICK_MS);

@@ -11,7 +11,7 @@ import { experimentsView } from "./experiments.js";
 import { duration, moment } from "./format.js";
 import { saved } from "./given.js";
 import { healthView } from "./health.js";
-import { access, following, staleness } from "./loading.js";
+import { access, following, slowness, staleness } from "./loading.js";
 import { plainView } from "./plain.js";
 import { rateView } from "./rate.js";
 import { staleFor } from "./split.js";
@@ -29,6 +29,9 @@ function draw() {
   // After the view's own requests, so that it doesn't wait for other models.
   const overview = (models.value && data.overview(other === "health").value) ?? {};
   const stale = !access.isLocked && staleness();
+  const outage = Object.entries(health?.sources ?? {}).find(
+    ([, source]) => source.problem && source.models.includes(name) && !overview[name]?.stopped,
+  );
   const subject = [view.experiment ?? view.group, OTHER_TABS[other] ?? name, "stream-bayes"];
   document.title = subject.filter(Boolean).join(" · ");
   render(document.getElementById("page"), [
@@ -41,9 +44,10 @@ function draw() {
         { "aria-label": "Models" },
         models.value && tabs(models.value, overview, health, name, other),
       ),
-      status(stale, models.value, overview[name]),
+      status({ stale, outage, isConnected: models.value }, overview[name]),
     ),
-    stale && h("div.stale", null, notice(staleWords(stale))),
+    (stale || outage) &&
+      h("div.stale", null, notice(stale ? staleWords(stale) : outageWords(...outage))),
     h("main", { key: other ?? `model ${name}`, class: stale && "old" }, main),
   ]);
 }
@@ -61,6 +65,9 @@ function content(other, name, models) {
 
 const staleWords = ({ why, age }) =>
   `${why} ${age === null ? "" : `These figures are ${duration(age)} old. `}Trying again.`;
+
+const outageWords = (source, { problem }) =>
+  `Nothing comes from ${source}, so these figures may be old: ${problem}`;
 
 const needsALook = (figures) =>
   figures.warnings.length > 0 ||
@@ -88,14 +95,17 @@ function tabs(models, overview, health, open, other) {
   ];
 }
 
-function status(stale, isConnected, figures) {
-  const age = figures?.experiments?.some((one) => !one.ended) && staleFor(figures.as_of);
+function status({ stale, outage, isConnected }, figures) {
+  const isOver = figures?.experiments?.every((one) => one.ended);
+  const [age, slow] = [!isOver && staleFor(figures?.as_of), slowness()];
   const [, tone, words] = [
     [saved, "idle", saved && `Saved ${moment(saved.at).slice(0, 16)} UTC`],
     [access.isLocked, "idle", "Locked"],
     [stale, "bad", "Not live"],
     [figures?.stopped, "bad", "Stopped"],
+    [outage, "bad", "Source down"],
     [age, "warn", age && `No events for ${duration(age)}`],
+    [slow, "warn", slow && `${duration(slow)} old`],
     [isConnected, "good", "Live"],
     [true, "idle", "Connecting"],
   ].find(([holds]) => holds);

@@ -2,9 +2,12 @@
 
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 
-export function hasWords(text, search) {
+/** The rows whose names hold every word, in their order, but first those with that very name. */
+export function found(rows, namesOf, search) {
   const words = search.toLowerCase().match(/\S+/g) ?? [];
-  return words.every((word) => text.toLowerCase().includes(word));
+  const lower = (row) => namesOf(row).map((name) => String(name).toLowerCase());
+  const matches = rows.filter((row) => words.every((word) => lower(row).join("/").includes(word)));
+  return sortedBy(matches, (row) => !lower(row).includes(words.join(" ")));
 }
 
 /** Rising, or with a `sign` of -1 falling. Nulls come last, and equals keep their order. */

@@ -3,7 +3,7 @@
 import { address, change } from "./address.js";
 import { data } from "./data.js";
 import { h } from "./dom.js";
-import { count, rounded } from "./format.js";
+import { counted, priorPercent, rounded } from "./format.js";
 import { saved } from "./given.js";
 import { card, switcher } from "./widgets.js";
 
@@ -25,16 +25,24 @@ const STRENGTHS = [
   1e5,
 ];
 
-let accepted = {};
+let accepted = [];
 
 /** The `prior` in the address once the server accepts it, and until then the last that it did. */
 export function triedPrior(model) {
   const typed = (!saved && address().prior?.trim()) || null;
   const answer = typed ? data.report(model, { rows: 0, prior: typed }, "prior") : { isOwn: true };
-  if (answer.isOwn) accepted = { model, prior: typed };
-  const prior = accepted.model === model ? accepted.prior : null;
-  return { prior, refusal: answer.isRefused && answer.error };
+  accepted = accepted.filter((one) => one.model === model && one.prior !== typed);
+  if (!typed) accepted = [];
+  else if (answer.isOwn) accepted.push({ model, prior: typed });
+  // On the way to a refused 50%:1,000 the server accepted 50%:1, which nobody meant.
+  if (answer.isRefused) accepted = accepted.filter((one) => !typed.startsWith(one.prior));
+  return { prior: accepted.at(-1)?.prior ?? null, refusal: answer.isRefused && answer.error };
 }
+
+export const worthOf = (strength, noun) =>
+  strength > 0 && strength < 10 && !Number.isInteger(rounded(strength))
+    ? `${Number(strength.toPrecision(2))} ${noun}s`
+    : counted(Math.round(strength), noun);
 
 /** A Beta prior is the posterior less the counts. Its `rate` is null if it has no single peak. */
 export function priorOf({ alpha, beta, successes, trials, prior_rate, prior_weight: weight }) {
@@ -44,7 +52,7 @@ export function priorOf({ alpha, beta, successes, trials, prior_rate, prior_weig
   return { alpha: a, beta: b, strength: Math.max(strength, 0), rate: prior_rate };
 }
 
-export function priorCard({ refusal }, row, noun, effect = "") {
+export function priorCard({ prior, refusal }, row, noun, effect = "") {
   if (saved) return null;
   const tried = address().prior ?? "";
   // The sliders follow what is asked for at once, and otherwise show what the report used.
@@ -55,14 +63,14 @@ export function priorCard({ refusal }, row, noun, effect = "") {
       ?.slice(1)
       .map(Number);
   const used = priorOf(row);
-  const [percent, strength] = asked || [rounded(100 * (used?.rate ?? 0.5)), used?.strength ?? 0];
+  const [percent, strength] = asked || [priorPercent(used?.rate ?? 0.5), used?.strength ?? 0];
   const tryPrior = (text) => change({ prior: text || null }, { replace: true });
   return card(
     { title: "Try another prior", note: `It changes this page only. ${effect}` },
     slider("Rate", `${percent}%`, PERCENTS, percent, (to) =>
       tryPrior(`${to}%:${Math.round(strength) || 10}`),
     ),
-    slider("Worth", `${count(strength)} ${noun}s`, STRENGTHS, strength, (to) =>
+    slider("Worth", worthOf(strength, noun), STRENGTHS, strength, (to) =>
       tryPrior(`${percent}%:${to}`),
     ),
     h(
@@ -79,7 +87,8 @@ export function priorCard({ refusal }, row, noun, effect = "") {
         oninput: (event) => tryPrior(event.target.value),
       }),
     ),
-    refusal && h("p.error", { role: "alert" }, refusal),
+    refusal &&
+      h("p.error", { role: "alert" }, `${refusal} The page shows ${prior ?? "the prior as set"}.`),
   );
 }
 

@@ -11,7 +11,7 @@ import * as format from "./format.js";
 import { saved } from "./given.js";
 import { fieldsOf, groupsCard, priorsCard } from "./groups.js";
 import { period, periodControl } from "./period.js";
-import { priorCard, priorOf, triedPrior } from "./prior.js";
+import { priorCard, priorOf, triedPrior, worthOf } from "./prior.js";
 import { beliefCard } from "./shapes.js";
 import { stepsCard } from "./steps.js";
 import { heading, notice, pending, tile, unknown, waiting } from "./widgets.js";
@@ -38,7 +38,7 @@ export function rateView(model) {
   const row = group === null ? undefined : figures?.rows[0];
   // The first group stays chosen when another overtakes it.
   if (row && word === undefined && fields.length) {
-    firstGroups.set(view, wordOf(Object.values(row.group)));
+    firstGroups.set(view, wordOf(format.valuesOf(row.group, fields)));
   }
   const { window: span, half_life: halfLife } = figures ?? {};
   const counted = figures?.events ? "trials" : "events";
@@ -47,8 +47,10 @@ export function rateView(model) {
     halfLife && `Trials count half after ${halfLife}`,
     row?.waiting && `${format.count(row.waiting)} more count once ${model.settings.within} is over`,
   ];
+  const name = row && format.valuesOf(row.group, fields).map(format.valueName).join(" / ");
   return [
-    heading(model.name, row && format.groupName(row.group), notes.filter(Boolean).join(". ")),
+    heading(model.name, name, notes.filter(Boolean).join(". ")),
+    row && figures.alarms && !isSet && alarmBanners(figures, row, model.name),
     (model.is_timed || isSet) && periodControl({ hasSteps: true }),
     figures?.warnings.map(notice),
     !figures
@@ -77,7 +79,6 @@ function picture(model, figures, row, scope, tried) {
   const effect = alarms ? "It is only a trial: alarms still go by the group's own past." : "";
   const beliefs = [priorCard(tried, trial || row, "trial", effect), beliefCard(trial || row)];
   return [
-    alarms && !period().isSet && alarmBanners(figures, row, model.name),
     tiles(trial || row, Boolean(trial)),
     steps && stepsCard(steps, step),
     alarms
@@ -131,7 +132,7 @@ function priorWords(prior, { posterior }) {
     return ["Discrete", posterior && `only ${format.counted(posterior.length, "rate")} allowed`];
   const { alpha, beta, rate, strength } = prior;
   if (rate !== null)
-    return [format.rate(rate), `worth ${format.counted(Math.round(strength), "trial")}`];
+    return [format.priorRate(rate), `worth ${worthOf(strength, "trial")}`];
   const shape = `Beta(${format.rounded(alpha)}, ${format.rounded(beta)})`;
   if (alpha === 1 && beta === 1) return ["Flat", `${shape}: every rate is as likely`];
   return [alpha === 0.5 && beta === 0.5 ? "Jeffreys" : "No peak", `${shape} favours no one rate`];

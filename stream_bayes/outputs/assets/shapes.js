@@ -7,16 +7,25 @@ import { priorOf } from "./prior.js";
 import { card } from "./widgets.js";
 
 const STEPS = 120;
-const EDGE = 1e-3;
+const EDGE = 1e-5;
 const DEVIATIONS_IN_AN_INTERVAL = 3.92;
 
 export function beliefCard(row) {
   const prior = priorOf(row);
-  const likelihood = { alpha: row.successes + 1, beta: row.trials - row.successes + 1 };
+  const [successes, failures] = [row.successes, row.trials - row.successes];
+  const counted = ({ alpha, beta }) => ({ alpha: alpha + successes, beta: beta + failures });
+  // A fitted prior peaks in the log-odds. Drawn so, it and the posterior peak at their figures.
+  const { rate, strength } = prior ?? {};
+  const peaked = Number.isFinite(rate) && {
+    alpha: 1 + strength * rate,
+    beta: 1 + strength * (1 - rate),
+  };
+  const backdrop = { name: "Prior", tone: "prior", isDashed: true, isBackdrop: row.trials > 0 };
+  const posterior = peaked ? counted(peaked) : row;
   const beliefs = [
-    prior && { ...prior, name: "Prior", tone: "prior", isDashed: true, isBackdrop: row.trials > 0 },
-    row.trials > 0 && { ...likelihood, name: "Likelihood", tone: "mle" },
-    row.mean !== null && { ...row, name: "Posterior", tone: "map", isFilled: true },
+    prior && { ...(peaked || prior), ...backdrop },
+    row.trials > 0 && { ...counted({ alpha: 1, beta: 1 }), name: "Likelihood", tone: "mle" },
+    row.mean !== null && { ...posterior, name: "Posterior", tone: "map", isFilled: true },
   ].filter(Boolean);
   // A saved page has no control for the prior, which leaves more room.
   return card(

@@ -2,7 +2,7 @@
 
 import { failedChecks } from "./decisions.js";
 import { h } from "./dom.js";
-import { count, counted, duration, groupName, microseconds, moment, rate } from "./format.js";
+import { count, counted, duration, groupName, microseconds, moment, number, rate } from "./format.js";
 import { saved } from "./given.js";
 import { badge, bar, card, facts, withCode } from "./widgets.js";
 
@@ -11,6 +11,7 @@ const FURTHEST = 3650 * 86_400e6;
 
 /** A check that failed, or is in doubt, says what to mend. Those that passed share a line. */
 export function checksCard(status) {
+  if (!status.checks.length) return null;
   const failed = [...failedChecks(status), ...status.checks.filter((check) => check.in_doubt)];
   const passed = Map.groupBy(
     status.checks.filter((check) => check.state === "ok" && !check.in_doubt),
@@ -53,7 +54,9 @@ export function progressCard(status, wholes, asOf, started) {
   const stale = !ended && staleFor(asOf);
   const note = planned
     ? `${count(mature)} of the ${counted(planned, "user")} planned.`
-    : "No size is planned. With planned_users, it decides sooner and shows when.";
+    : status.decision === "wait" &&
+      !ended &&
+      "No size is planned. With planned_users, it decides sooner and shows when.";
   const look = stale ? ["warn", "No new events"] : ["idle", ended ? "Ended" : "Running"];
   return card(
     { title: "Progress", note, tools: badge(...look) },
@@ -61,7 +64,7 @@ export function progressCard(status, wholes, asOf, started) {
     facts([
       ["Compared", `${counted(mature, "user")}, on ${status.primary}`],
       waiting > 0 && ["Waiting", `${counted(waiting, "user")}, until ${waitsFor(arms[0])}`],
-      ...otherWaits(status, wholes, asOf, !stale && started),
+      ...together(otherWaits(status, wholes, asOf, !stale && started)),
       toGo > 0 && ["To go", counted(toGo, "user")],
       stale && ["Events", `None since ${minute(asOf)}. Users mature only as newer ones come`],
       !stale && endsAt && toGo !== 0 && ["Result", minute(endsAt)],
@@ -74,6 +77,13 @@ export function progressCard(status, wholes, asOf, started) {
     ]),
   );
 }
+
+/** Goals that wait for the same thing share a line. */
+const together = (waits) =>
+  [...Map.groupBy(waits.filter(Boolean), ([, words]) => words)].map(([words, same]) => [
+    same.map(([goal]) => goal).join(", "),
+    words,
+  ]);
 
 const day = (time) => moment(time).slice(0, 10);
 const minute = (time) => `${moment(time).slice(0, 16)} UTC`;
@@ -90,7 +100,7 @@ function otherWaits(status, wholes, asOf, started) {
     if (arms.some((arm) => !arm.stray && arm.waiting && !arm.mature_trials)) {
       if (wait === null || !now) return [goal, `No user is mature until ${waitsFor(arms[0])}`];
       const first = minute(now + 1e6 * wait);
-      return [goal, `Its users so far mature when the events reach ${first}`];
+      return [goal, `The users so far mature when the events reach ${first}`];
     }
     const needs = arms.map(usersForMargin).filter(Boolean);
     if (goal === status.primary || !needs.length) return null;
@@ -98,7 +108,7 @@ function otherWaits(status, wholes, asOf, started) {
     if (times === Infinity) return [goal, "Its harm so far is past the margin"];
     const ahead = started && (times - 1) * (now - 1e6 * wait - started);
     const until = ahead > 0 && ahead < FURTHEST ? `: until about ${day(now + ahead)}` : "";
-    return [goal, `If its lift stays, its margin takes ${times.toFixed(1)} times the users${until}`];
+    return [goal, `If its lift stays, its margin takes ${number(times, times < 10 ? 1 : 0)} times the users${until}`];
   });
 }
 
@@ -112,7 +122,9 @@ function usersForMargin({ margin, better, lift, relative_low: low, relative_high
 
 export function splitCard(status) {
   const { split_mismatch: isUneven, ramp_day: rampDay, broken_segments: segments, phases } = status;
-  const isBroken = isUneven || segments.length > 0;
+  const isBroken = isUneven || rampDay !== null || segments.length > 0;
+  const isInDoubt = status.checks.some((one) => one.in_doubt && ["split", "ramp"].includes(one.name));
+  const calm = isInDoubt ? badge("warn", "In doubt") : badge("good", "As planned");
   const segment = (group, at) => [
     h("p.note", null, `${groupName(group)} `, badge("bad", "Broken")),
     shares({ shares: status.segment_shares[at], split_mismatch: true }),
@@ -121,6 +133,7 @@ export function splitCard(status) {
     [rampDay, `It changed on ${rampDay} (UTC).`],
     [isUneven, "Too far from the plan to be chance: a sample ratio mismatch."],
     [isBroken, `Too far from the plan for ${segments.map(groupName).join(", ")}.`],
+    [isInDoubt, "It may not be as planned. More users will tell."],
     [true, "No sign of a fault in assignment."],
   ].find(([holds]) => holds);
   const phase = (one, at) => [
@@ -135,8 +148,8 @@ export function splitCard(status) {
   return card(
     {
       title: "Split check",
-      note,
-      tools: isBroken ? badge("bad", "Broken") : badge("good", "As planned"),
+      note: status.clusters ? `${note} The shares are of clusters.` : note,
+      tools: isBroken ? badge("bad", "Broken") : calm,
     },
     phases.length ? phases.map(phase) : shares(status),
     !isUneven && segments.map(segment),

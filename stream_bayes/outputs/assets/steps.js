@@ -1,7 +1,7 @@
 // One group over a past period, step by step.
 
 import { band, chart, line } from "./chart.js";
-import { count, counted, decimalsFor, microseconds, moment, rate } from "./format.js";
+import { count, counted, decimalsFor, microseconds, moment, writersFor } from "./format.js";
 import { rangeOf, timeAxis } from "./scales.js";
 import { figureColumn, inMemory, table, textColumn } from "./table.js";
 import { card, pending, waiting } from "./widgets.js";
@@ -17,6 +17,7 @@ export function stepsCard(answer, step) {
   const [mle, map, low, high] = ["mle", "map", "low", "high"].map((field) =>
     rows.map((row) => row[field]),
   );
+  const rate = writersFor(rows).level;
   const describe = (at) => [
     `From ${moment(x[at])} UTC`,
     `${count(rows[at].successes)} of ${counted(rows[at].trials, "trial")}`,

@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { choose } from "./drawing.js";
 import * as format from "./format.js";
 import { parts } from "./given.js";
-import { hasWords, sortedBy } from "./ordering.js";
+import { found, sortedBy } from "./ordering.js";
 import { bar } from "./widgets.js";
 
 const SEARCH_FROM = 12;
@@ -43,6 +43,10 @@ export function figureColumn(part, field, { upper, decimals = 1, write: own, ...
   return { field, heading: words, meaning, value, cell, isText: unit === "word", ...rest };
 }
 
+/** Without the columns that are left out, and those that have no value in any row. */
+export const filled = (columns, rows) =>
+  columns.filter((one) => one && rows.some((row) => one.value(row) !== null));
+
 // A table's choices are its `sort`, `order`, `search` and how many `rows` it shows.
 
 const remembered = new Map();
@@ -67,10 +71,11 @@ export const isRising = ({ order }, sorted) => (order ? order === "asc" : Boolea
 
 /**
  * With `pick`, a row can be chosen. With `among`, that many rows were ranked and searched
- * already, and these are the first. On a phone, `isStacked` gives each row several lines.
+ * already, and these are the first of so many `matches`. On a phone, `isStacked` gives each row
+ * several lines.
  */
 export function table(choices, columns, rows, options = {}) {
-  const { keyOf, chosen, pick, among, isShort, isStacked, classOf } = options;
+  const { keyOf, chosen, pick, among, matches, isShort, isStacked, classOf } = options;
   const shown = among === undefined ? arranged(rows, columns, choices) : rows;
   const count = among ?? rows.length;
   const line = (row) => {
@@ -97,6 +102,7 @@ export function table(choices, columns, rows, options = {}) {
         value: choices.search ?? "",
         oninput: (event) => choices.set({ search: event.target.value || null }),
       }),
+    Boolean(choices.search) && h("p.note.matches", null, matchWords(matches ?? shown.length)),
     h(
       "div.scroller",
       { class: isShort && "short" },
@@ -124,7 +130,6 @@ export function table(choices, columns, rows, options = {}) {
           among ? "Show more" : `Show more of the ${format.count(shown.length)}`,
         ),
     ),
-    Boolean(choices.search) && !shown.length && h("p.note", null, "No row has that in its name."),
   ];
 }
 
@@ -145,10 +150,15 @@ const classesOf = ({ isText, minor, class: own }) =>
 
 function arranged(rows, columns, choices) {
   const texts = columns.filter((one) => one.isText);
-  const nameOf = (row) => texts.map((one) => (one.words ?? one.value)(row) ?? "").join("/");
-  const found = choices.search ? rows.filter((row) => hasWords(nameOf(row), choices.search)) : rows;
+  const namesOf = (row) => texts.map((one) => (one.words ?? one.value)(row) ?? "");
   const sorted = columns.find((one) => one.field === choices.sort);
-  return sorted ? sortedBy(found, sorted.value, isRising(choices, sorted) ? 1 : -1) : found;
+  const ranked = sorted ? sortedBy(rows, sorted.value, isRising(choices, sorted) ? 1 : -1) : rows;
+  return choices.search ? found(ranked, namesOf, choices.search) : ranked;
+}
+
+function matchWords(matches) {
+  if (!matches) return "No row has that in its name.";
+  return `${format.count(matches)} ${matches === 1 ? "match" : "matches"}`;
 }
 
 function moveFocus(event) {

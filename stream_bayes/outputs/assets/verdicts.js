@@ -6,7 +6,7 @@ import { h } from "./dom.js";
 import { reveal } from "./drawing.js";
 import * as format from "./format.js";
 import { sortedBy } from "./ordering.js";
-import { column, figureColumn, inMemory, table, textColumn } from "./table.js";
+import { column, figureColumn, filled, inMemory, table, textColumn } from "./table.js";
 import { badge, card } from "./widgets.js";
 
 const UNTRUSTED =
@@ -29,10 +29,12 @@ export function harmfulFirst(rows, { primary, winner }) {
 }
 
 export function goalsCard(test) {
-  const { status, wholes, segments, row } = test;
+  const { goals, status, wholes, segments, row } = test;
   const name = ({ group: { goal }, better, margin, within }) => {
+    const { quantile, of } = goals[goal] ?? {};
     const notes = [
       goal === status.primary && "primary",
+      quantile && `p${Number((100 * quantile).toPrecision(6))} of ${of}`,
       within && `within ${within}`,
       better === "lower" && "lower is better",
       margin && `margin ${format.rounded(100 * margin)}%`,
@@ -108,6 +110,10 @@ function comparisonsCard({ model, isBlocked }, rows, { id, title, note, first, c
       ],
     });
   const reach = reachOf(compared);
+  const lifts = [
+    liftColumn("lift", "lift, MLE", (row) => writersOf(row).gap(row.difference)),
+    liftColumn("lift_map", "lift, MAP", priorNote),
+  ];
   const columns = [
     first,
     textColumn("variant", (row) => row.group.variant, null, { class: "variant" }),
@@ -119,14 +125,14 @@ function comparisonsCard({ model, isBlocked }, rows, { id, title, note, first, c
     ),
     levelColumn("in control", "baseline", (row) => controls.get(contestOf(row))),
     levelColumn("in variant", "compared", (row) => row),
-    liftColumn("lift", "lift, MLE", (row) => writersOf(row).gap(row.difference)),
-    liftColumn("lift_map", "lift, MAP", priorNote),
-    figureColumn("ExperimentRow", "relative_low", {
-      heading: "the lift's interval",
-      class: "ranged",
-      cell: (row) => interval(row, reach, lookOf(row).tone, writersOf(row).gap),
-    }),
-  ];
+    ...filled(lifts, compared),
+    compared.some((row) => row.possible_low !== null) &&
+      figureColumn("ExperimentRow", "relative_low", {
+        heading: "the lift's interval",
+        class: "ranged",
+        cell: (row) => interval(row, reach, lookOf(row).tone, writersOf(row).gap),
+      }),
+  ].filter(Boolean);
   const pick = (row) => {
     const { experiment, goal, variant } = row.group;
     change({ model: model.name, experiment, goal, variant, segment: segmentWord(row) });
