@@ -90,6 +90,23 @@ def test_waiting_units_and_the_values_of_an_outcome_are_shown(serve, visit):
     expect(page.get_by_text("1 of 1 trial")).to_be_visible()
 
 
+def test_a_search_finds_that_very_name_first_and_counts_its_matches(cli, tmp_path, product, visit):
+    rows = (f"item-{at},{1 if at == 12 else 9},1\n" for at in range(20_000))
+    (tmp_path / "items.csv").write_text("item,n,ok\n" + "".join(rows))
+    (tmp_path / "shop.toml").write_text(
+        'sources.items.url = "items.csv"\n'
+        'rates.sold = { trials = "n", successes = "ok", by = "item" }'
+    )
+    assert cli("run", "shop.toml", "--until-end", "--html", "page.html").code == 0
+    server = product("run", "shop.toml", "--listen", "{listen}").ready()
+    for address in (server.url, (tmp_path / "page.html").as_uri()):
+        page = visit(address)
+        page.get_by_placeholder("Find among 20,000").fill("Item-12")
+        expect(page.locator(".matches")).to_have_text("1,111 matches")
+        expect(card(page, "Groups").locator("tbody td").first).to_have_text("item-12")
+        page.close()
+
+
 def test_a_field_may_be_called_2024(serve, visit):
     server = serve(
         'rates.paid = { success = "paid", by = ["provider", "2024"] }\n'

@@ -125,7 +125,10 @@ def test_a_saved_experiment_has_only_its_own_warnings(cli, tmp_path, visit):
     assert cli("run", "shop.toml", "--until-end", "--html", "all.html").code == 0
     assert cli("show", "shop.toml", "shop", "--experiment", "clean", "--html", "one.html").code == 0
     both = (tmp_path / "all.html").as_uri()
-    expect(visit(f"{both}#experiment=odd").locator(".notice").first).to_contain_text('"b"')
+    odd = visit(f"{both}#experiment=odd")
+    expect(odd.locator(".notice").first).to_contain_text('"b"')
+    expect(odd.locator(".banner")).to_contain_text("split is in doubt")
+    expect(card(odd, "Split check").locator(".badge")).to_have_text("In doubt")
     for address in (f"{both}#experiment=clean", (tmp_path / "one.html").as_uri()):
         page = visit(address)
         expect(page.locator(".title")).to_contain_text("clean")

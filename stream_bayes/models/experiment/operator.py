@@ -261,7 +261,7 @@ class ExperimentOperator(Operator):
             ends_at=progress.ends_at,
             ended=progress.ended,
             early_warning=not progress.ended and any(row.early_warning for row in own),
-            warnings=[*_warnings_of(run), *rate_warnings(with_prior)],
+            warnings=[*_warnings_of(run), *case_twins(run.seen), *rate_warnings(with_prior)],
         )
 
     def _analyze(
@@ -310,8 +310,6 @@ class ExperimentOperator(Operator):
                 )
         for field in ("experiment", *self.by):
             yield from case_twins(filter(None, (row.group.get(field) for row in rows)))
-        for run in arms.runs.values():
-            yield from case_twins(run.seen)
         if any(one.sources for one in arms.maturity.values()) and not arms.runs:
             has_dates = any(plan.start or plan.end for plan in self.plans.values())
             when = " between `start` and `end`" if has_dates else ""

@@ -84,7 +84,9 @@ class Groups:
             report = msgspec.structs.replace(report, warnings=[*report.warnings, *self.warnings])
             chosen = selection.places(self._row_type, self._names, self._sizes(), self._figure)
             places = np.array(chosen, np.intp)
-        return selection.applied(report, self.rows(places), len(self))
+        return selection.applied(
+            report, self.rows(places), len(self), selection.matches(self._names)
+        )
 
     def rows(self, places: Indices) -> list[RateRow]:
         rows = self._fields(places)
