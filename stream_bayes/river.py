@@ -12,10 +12,9 @@ from river import base
 
 from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.models.classifier.schema import OWN_WIDTH, WIDTHS, bin_centres, bins_of, tokens_of
-from stream_bayes.stats.arrays import Floats, Indices
+from stream_bayes.stats.arrays import Floats, Indices, grown
 from stream_bayes.stats.classifier import naive_bayes as nb
-from stream_bayes.stats.classifier.evidence import Evidence, EvidenceBuilder, grown
-from stream_bayes.stats.classifier.weighted import WeightedModel
+from stream_bayes.stats.classifier.weighted import Evidence, EvidenceBuilder, WeightedModel
 
 __all__ = ["NaiveBayes"]
 

@@ -1,5 +1,7 @@
 """The types of arrays, and the operations that numpy lacks."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -27,6 +29,12 @@ def distinct_rows(*columns: Floats | Indices) -> tuple[Indices, Indices]:
     places = np.empty_like(order)
     places[order] = np.cumsum(is_new) - 1
     return order[is_new], places
+
+
+def grown(array: NDArray[Any], *shape: int) -> NDArray[Any]:
+    """Padded with zeros to at least this shape."""
+    missing = [(0, max(size - own, 0)) for size, own in zip(shape, array.shape, strict=True)]
+    return np.pad(array, missing) if any(more for _, more in missing) else array
 
 
 def radix_order(keys: Indices) -> Indices:

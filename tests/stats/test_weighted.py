@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from stream_bayes.stats.classifier.evidence import Evidence
-from stream_bayes.stats.classifier.weighted import WeightedModel
+from stream_bayes.stats.classifier.weighted import Evidence, WeightedModel
 
 
 def learn(model, truths, ratios):

@@ -19,14 +19,13 @@ from stream_bayes.errors import InputError, did_you_mean, some_of
 from stream_bayes.events.records import Mask
 from stream_bayes.models.classifier import labels
 from stream_bayes.models.classifier.features import name_read
-from stream_bayes.models.classifier.labels import states_frame
 from stream_bayes.models.classifier.operator import ClassifierOperator
 from stream_bayes.models.classifier.replica import OUTCOMES, SCORES, ClassifierReplica, migration
 from stream_bayes.models.classifier.schema import OWN_WIDTH, as_text, numbers_in
 from stream_bayes.models.classifier.scoring import expiry
 from stream_bayes.models.classifier.settings import Classifier, Lineage, is_weighted
 from stream_bayes.models.classifier.training import FirstAnswer
-from stream_bayes.models.keys import group_key, unpack_lines
+from stream_bayes.models.keys import group_key
 from stream_bayes.models.operator import BatchContext
 from stream_bayes.models.person import Person
 from stream_bayes.models.settings import Model
@@ -69,13 +68,13 @@ class Block(msgspec.Struct):
         cls,
         operator: ClassifierOperator,
         facts: pl.DataFrame,
-        stored: pl.DataFrame,
+        stored: labels.States,
         timed: bool,
         source: str = "",
         partition: str = "",
     ) -> Self:
         settings, features = encode_settings(operator), len(operator.schema.features)
-        states = dict(stored.iter_rows())
+        states = {key: state.encode() for key, state in stored.items()}
         return cls(settings, source, partition, timed, features, columns_of(facts), states)
 
     @classmethod
@@ -95,12 +94,9 @@ class Block(msgspec.Struct):
     def operator(self) -> ClassifierOperator:
         return decode_settings(self.settings)
 
-    @property
-    def schema(self) -> dict[str, type[pl.DataType]]:
-        return schema_of(self.operator)
-
     def facts(self) -> pl.DataFrame:
-        return pl.DataFrame({name: self.column(name) for name in self.schema}, self.schema)
+        schema = schema_of(self.operator)
+        return pl.DataFrame({name: self.column(name) for name in schema}, schema)
 
 
 class PackedTable(msgspec.Struct, omit_defaults=True):
@@ -114,11 +110,11 @@ class PackedTable(msgspec.Struct, omit_defaults=True):
         return cls(**rows.to_dict(as_series=False))
 
     def frame(self) -> pl.DataFrame:
-        numbers = {"n": self.n, "total": self.total, "nth": self.nth}
-        columns = (
-            pl.Series(name, one, pl.Int64) for name, one in numbers.items() if one is not None
-        )
-        return pl.DataFrame([pl.Series("key", self.key, pl.String), *columns])
+        columns = msgspec.structs.asdict(self)
+        types = {"key": pl.String, "n": pl.Int64, "total": pl.Int64, "nth": pl.Int64}
+        if self.nth is None:
+            del columns["nth"], types["nth"]
+        return pl.DataFrame(columns, types)
 
 
 class ModelSnapshot(msgspec.Struct):
@@ -406,21 +402,19 @@ class Removal:
         if affected and len(own := kept.filter(pl.col("key").is_in(affected))):
             features = facts.columns[: block.features]
             new = labels.arrivals(own, features)
-            joined = labels.join(new, states_frame(before), features, block.timed, {}).states
-            answered = labels.with_answers(joined, labels.answers_in(states_frame(before), {}))
-            after = labels.changed_states(answered, states_frame({}))
-            self.states |= dict(after.select("key", "facts").iter_rows())
+            _, after = labels.join(new, labels.decoded(before), features, block.timed, {})
+            self.states |= {key: state.encode() for key, state in after.items()}
         stored = {key: stored[key] for key in stored.keys() & kept["key"].to_list()}
         return replace(block, columns=columns_of(kept), stored=stored)
 
     def _chosen(self, block: Block) -> Iterator[bool]:
         selection = self._selection
-        if states := {key: block.stored[key] for key in block.stored.keys() & self._by_key.keys()}:
+        for key in block.stored.keys() & self._by_key.keys():
             # The key's earlier label may have left the log.
-            earlier = labels.as_arrivals(unpack_lines(states_frame(states)))
-            for label, time in earlier.select("label", "time").iter_rows():
-                if time > EARLIEST and selection.meets(label, time, time):
-                    self.oldest = min(self.oldest, time)
+            state = labels.KeyState.decode(block.stored[key])
+            time = state.label_time
+            if time > EARLIEST and selection.meets(state.label, time, time):
+                self.oldest = min(self.oldest, time)
         others = [name for name in selection.id_columns if name != "key"]
         columns = map(block.column, ("label", "time", "key", *others))
         for label, time, key, *values in zip(*columns, strict=True):
@@ -457,9 +451,9 @@ def _summed(rows: pl.DataFrame) -> pl.DataFrame:
     return sums.filter((pl.col("n") != 0) | (pl.col("total") != 0))
 
 
-def _joined(blocks: Sequence[Block]) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _joined(blocks: Sequence[Block]) -> tuple[pl.DataFrame, labels.States]:
     """As one batch. Each block has its keys' states, so its keys are kept apart from others'."""
-    schema = blocks[0].schema
+    schema = schema_of(blocks[0].operator)
     columns = {name: [*chain.from_iterable(b.column(name) for b in blocks)] for name in schema}
     columns["key"] = [
         key and f"{at}\n{key}" for at, block in enumerate(blocks) for key in block.column("key")
@@ -467,7 +461,7 @@ def _joined(blocks: Sequence[Block]) -> tuple[pl.DataFrame, pl.DataFrame]:
     stored = {
         f"{at}\n{key}": state for at, one in enumerate(blocks) for key, state in one.stored.items()
     }
-    return pl.DataFrame(columns, schema), states_frame(stored)
+    return pl.DataFrame(columns, schema), labels.decoded(stored)
 
 
 def _listed(given: Any) -> list[Any]:

@@ -2,13 +2,11 @@
 
 A key's state is its earliest features and its latest label. Whenever that pair changes, the old
 example is retracted and the new one is learned. A default label gives way to any other.
-
-A state is lines of text, each with a time. Unpacked, states are a frame of `key`, `time` and
-`fact`. As stored, they are one of `key`, `facts` and `since`: the time from which the key ages.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -16,41 +14,78 @@ import polars as pl
 
 from stream_bayes.models.classifier.replica import count_rows
 from stream_bayes.models.classifier.training import FirstAnswer, TrainingBatch
-from stream_bayes.models.keys import unpack_lines
 from stream_bayes.settings import EARLIEST
 
-_FEATURES, _LABEL, _ANSWER = "F", "L", "A"
 DEFAULT = "default"
 """In a fact's `served`, it marks a default label."""
 _NO_FEATURES = "{}"
 _SERVED = "served"
-_STORED = -1
+_EXAMPLES = {
+    **dict.fromkeys(("key", "features", "label"), pl.String),
+    "event": pl.Int64,
+    "sign": pl.Float64,
+    "tested": pl.Boolean,
+}
 
 
-class JoinResult(NamedTuple):
-    training: TrainingBatch
-    states: pl.DataFrame
-    """Unpacked."""
-    counts: pl.DataFrame
-    """The change in how many keys wait, and how many were corrected."""
+class KeyState(NamedTuple):
+    """It is stored as a line for each part: a time, a tab, a letter and JSON."""
+
+    features: str | None = None
+    features_time: int = EARLIEST
+    label: str | None = None
+    label_time: int = EARLIEST
+    """`EARLIEST` for a default label."""
+    answer: str | None = None
+    """Its `FirstAnswer`."""
+
+    @classmethod
+    def decode(cls, text: str) -> Self:
+        lines = (line.partition("\t") for line in text.split("\n"))
+        parts = {fact[0]: (fact[1:], int(time)) for time, _, fact in lines}
+        features, label, answer = (parts.get(letter, (None, EARLIEST)) for letter in "FLA")
+        name = label[0] and msgspec.json.decode(label[0])["label"]
+        return cls(*features, name, label[1], answer[0])
+
+    def encode(self) -> str:
+        label = self.label and msgspec.json.encode({"label": self.label}).decode()
+        parts = (self.features_time, "F", self.features), (self.label_time, "L", label)
+        lines = (*parts, (EARLIEST, "A", self.answer))
+        return "\n".join(sorted(f"{time}\t{letter}{part}" for time, letter, part in lines if part))
+
+    def after(self, time: int, features: str | None, label: str | None, timed: bool) -> Self:
+        """Values break ties in time, so the order of events doesn't matter."""
+        new = self
+        if features is not None and (self.features is None or self._yields(features, time, timed)):
+            new = new._replace(features=features, features_time=time)
+        is_later = (time, label or "") > (self.label_time, self.label or "")
+        if label is not None and (is_later or (not timed and time != EARLIEST)):
+            new = new._replace(label=label, label_time=time)
+        return new
+
+    def _yields(self, features: str, time: int, timed: bool) -> bool:
+        """Features without a value give way to any with one."""
+        held = self.features or ""
+        if (has_values := features[2:3].isdigit()) != held[2:3].isdigit():
+            return has_values
+        return timed and (time, features) < (self.features_time, held)
 
 
-def states_frame(states: Mapping[str, str]) -> pl.DataFrame:
-    """`key` and `facts`."""
-    columns = {"key": list(states), "facts": list(states.values())}
-    return pl.DataFrame(columns, dict.fromkeys(columns, pl.String))
+States = dict[str, KeyState]
 
 
-def changed_states(facts: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
-    """These facts as states, less those that are stored already."""
-    states = (
-        facts.with_columns(line=pl.concat_str("time", "fact", separator="\t"))
-        .sort("key", "line")
-        .group_by("key", maintain_order=True)
-        .agg(facts=pl.col("line"), since=pl.col("time").max())
-        .with_columns(pl.col("facts").list.join("\n"))
+def decoded(stored: Mapping[str, str] | pl.DataFrame) -> States:
+    if isinstance(stored, pl.DataFrame):
+        stored = dict(stored.select("key", "facts").iter_rows())
+    return {key: KeyState.decode(text) for key, text in stored.items()}
+
+
+def encoded(states: States) -> pl.DataFrame:
+    """As the store takes them. A key ages from `since`."""
+    rows = [(key, s.encode(), max(s.features_time, s.label_time)) for key, s in states.items()]
+    return pl.DataFrame(
+        rows, {"key": pl.String, "facts": pl.String, "since": pl.Int64}, orient="row"
     )
-    return states.join(stored, on=["key", "facts"], how="anti", maintain_order="left")
 
 
 def arrivals(facts: pl.DataFrame, features: Sequence[str]) -> pl.DataFrame:
@@ -69,33 +104,39 @@ def arrivals(facts: pl.DataFrame, features: Sequence[str]) -> pl.DataFrame:
         .then(pl.lit(_NO_FEATURES))
     )
     columns = {"key": keys, "time": times, "features": packed.to_series(), "label": labels}
-    return pl.DataFrame(columns).with_columns(event=pl.int_range(pl.len()))
+    return pl.DataFrame(columns).with_row_index("event")
 
 
 def join(
-    new: pl.DataFrame,
-    stored: pl.DataFrame,
-    features: Sequence[str],
-    timed: bool,
-    rename: Mapping[str, str],
-) -> JoinResult:
-    """Apply the new rows to each key's stored state, in order. The new states have no answers."""
-    steps = _running_states(pl.concat([as_arrivals(unpack_lines(stored)), new]), timed)
-    has_key = pl.col("key").is_not_null()
-    before = steps.filter(pl.col("event") == _STORED).unique("key", keep="last")
-    after = steps.filter(has_key).unique("key", keep="last")
-    renamed = steps.with_columns(pl.col("label", "old_label").replace(rename))
-    training = _training(renamed.filter(pl.col("event") != _STORED), features)
-    gained, lost = _waiting(after), _waiting(before)
-    counts = [(f"waiting\t{kind}", gained[kind] - lost[kind], 0) for kind in gained]
-    counts.append(("corrected", int((training.signs < 0).sum()), 0))
-    return JoinResult(training, _as_facts(after), count_rows(counts))
+    new: pl.DataFrame, stored: States, names: Sequence[str], timed: bool, rename: Mapping[str, str]
+) -> tuple[TrainingBatch, States]:
+    """Apply the `arrivals` to their keys' states, in order. Gives what that teaches, and all."""
+    states, examples = dict(stored), []
+    for event, key, time, features, label in new.iter_rows():
+        before = states.get(key) or KeyState()
+        after = before.after(time, features, label, timed)
+        if key is not None:
+            states[key] = after
+        old, now = (
+            (one.features, rename.get(one.label or "", one.label)) for one in (before, after)
+        )
+        if None not in now and now != old:
+            # A replay numbers its blocks' keys, on a line before them.
+            own = key and key.rpartition("\n")[2]
+            if None not in old:
+                examples.append((own, *old, event, -1.0, False))
+            examples.append((own, *now, event, 1.0, None in old))
+    keys, packed, labels, *others = pl.DataFrame(examples, _EXAMPLES, orient="row")
+    events, signs, tested = (column.to_numpy() for column in others)
+    fields = pl.Struct(dict.fromkeys([*names, _SERVED], pl.String))
+    unpacked = packed.str.json_decode(fields).struct.unnest()
+    served = unpacked.drop_in_place(_SERVED)
+    return TrainingBatch(unpacked, labels, signs, tested, events, served, keys), states
 
 
-def answers_in(states: pl.DataFrame, rename: Mapping[str, str]) -> dict[str, FirstAnswer]:
-    lines = unpack_lines(states).filter(pl.col("fact").str.starts_with(_ANSWER))
+def answers_in(states: States, rename: Mapping[str, str]) -> dict[str, FirstAnswer]:
     decode = msgspec.json.Decoder(FirstAnswer).decode
-    answers = {key: decode(fact[1:]) for key, _, fact in lines.iter_rows()}
+    answers = {key: decode(state.answer) for key, state in states.items() if state.answer}
     rename_answers(answers, rename)
     return answers
 
@@ -107,144 +148,55 @@ def rename_answers(answers: Mapping[str, FirstAnswer], rename: Mapping[str, str]
                 chances[rename[old]] = chances.get(rename[old], 0) + chances.pop(old)
 
 
-def with_answers(facts: pl.DataFrame, answers: Mapping[str, FirstAnswer]) -> pl.DataFrame:
-    """Unpacked states, in which each key that has an answer here has that one."""
-    keys = [key for key in facts["key"].unique() if key in answers]
-    texts = [_ANSWER + msgspec.json.encode(answers[key]).decode() for key in keys]
-    lines = pl.DataFrame({"key": keys, "time": [EARLIEST] * len(keys), "fact": texts}, facts.schema)
-    is_replaced = pl.col("fact").str.starts_with(_ANSWER) & pl.col("key").is_in(keys)
-    return pl.concat([facts.filter(~is_replaced), lines])
+def with_answers(states: States, answers: Mapping[str, FirstAnswer]) -> States:
+    return states | {
+        key: states[key]._replace(answer=msgspec.json.encode(answers[key]).decode())
+        for key in states.keys() & answers.keys()
+    }
 
 
-def waiting_since(states: pl.DataFrame) -> pl.DataFrame:
-    """`key` and `time` of the stored states that have features and no label."""
-    facts = as_arrivals(unpack_lines(states.filter(~pl.col("facts").str.contains("\tL\\{"))))
-    return facts.drop_nulls("features").select("key", "time")
+def waiting_since(states: States) -> dict[str, int]:
+    """By key, the time of the features that have no label."""
+    return {key: state.features_time for key, state in states.items() if state.label is None}
 
 
 def with_defaults(
-    facts: pl.DataFrame, stored: pl.DataFrame, label: str, within: int, reached: int
+    facts: pl.DataFrame, stored: States, label: str, within: int, reached: int
 ) -> pl.DataFrame:
     """The facts, and a default label for each key that has waited `within` by the time `reached`.
 
     Each comes just before the first fact that is past its deadline, so the model learns in the
     order of time however long the batch is.
     """
-    waiting, keyed = waiting_since(stored), facts.with_row_index("row").drop_nulls("key")
-    has_label = pl.col("key").is_in(stored.join(waiting, on="key", how="anti")["key"].implode())
-    keyed = keyed.filter(~has_label)
-    asked = pl.concat(
-        [keyed.filter(pl.col("label").is_null()).select("key", "time", "row"), waiting],
-        how="diagonal",
-    )
-    due = asked.group_by("key").agg(pl.min("time") + within, pl.min("row"))
-    due = due.filter(pl.col("time") <= reached).sort("time", "key")
-    if due.is_empty():
+    since = waiting_since(stored)
+    earliest_rows, label_rows = dict.fromkeys(since, 0), dict[str, int]()
+    for row, (key, time, given) in enumerate(facts.select("key", "time", "label").iter_rows()):
+        if given is not None:
+            label_rows.setdefault(key, row)
+        elif key is not None and (key in since or key not in stored):
+            since[key] = min(time, since.get(key, time))
+            earliest_rows.setdefault(key, row + 1)  # Features that came late are overdue at once.
+    times, due = facts["time"].cum_max().to_list(), []
+    for deadline, key in sorted((time + within, key) for key, time in since.items()):
+        row = max(bisect_left(times, deadline), earliest_rows[key])
+        if deadline <= reached and row <= label_rows.get(key, row):
+            due.append({"key": key, "time": deadline, "place": row - 0.5})
+    if not due:
         return facts
-    places = np.maximum.accumulate(facts["time"].to_numpy()).searchsorted(due["time"].to_numpy())
-    # Features that came late are past their deadline at once.
-    after_own = due["row"].cast(pl.Int64).fill_null(-1).to_numpy() + 1
-    after_own[due["key"].is_in(waiting["key"].implode()).to_numpy()] = 0
-    due = due.select("key", "time", label=pl.lit(label), served=pl.lit(DEFAULT))
-    due = due.with_columns(place=np.maximum(places, after_own) - 0.5)
-    labelled = keyed.drop_nulls("label").group_by("key").agg(pl.min("row"))
-    due = due.join(labelled, on="key", how="left", maintain_order="left")
-    due = due.filter(pl.col("row").is_null() | (pl.col("row") > pl.col("place"))).drop("row")
+    defaults = pl.DataFrame(due).with_columns(label=pl.lit(label), served=pl.lit(DEFAULT))
     placed = facts.with_columns(place=np.arange(len(facts), dtype=np.float64))
-    return pl.concat([placed, due], how="diagonal").sort("place", maintain_order=True).drop("place")
+    both = pl.concat([placed, defaults], how="diagonal")
+    return both.sort("place", maintain_order=True).drop("place")
 
 
-def expired(facts: pl.DataFrame) -> pl.DataFrame:
+def waiting(states: States, sign: int = 1, word: str = "waiting") -> Iterable[tuple[str, int, int]]:
+    """Counts of the keys that have only features, and of those that have only a label."""
+    yield f"{word}\tfeatures", sign * sum(state.label is None for state in states.values()), 0
+    yield f"{word}\tlabels", sign * sum(state.features is None for state in states.values()), 0
+
+
+def expired(gone: pl.DataFrame) -> pl.DataFrame:
     """The change in the counts when these keys expire."""
-    waiting = waiting_in(facts)
-    moves = (("waiting", -1), ("expired", 1))
-    rows = [(f"{word}\t{kind}", sign * n, 0) for word, sign in moves for kind, n in waiting.items()]
-    return count_rows([*rows, ("expired\tkeys", facts["key"].n_unique(), 0)])
-
-
-def waiting_in(facts: pl.DataFrame) -> dict[str, int]:
-    return _waiting(as_arrivals(facts).group_by("key").agg(pl.col("features", "label").max()))
-
-
-def as_arrivals(facts: pl.DataFrame) -> pl.DataFrame:
-    fact, rest = pl.col("fact"), pl.col("fact").str.slice(1)
-    label = pl.when(fact.str.starts_with(_LABEL)).then(rest)
-    return facts.select(
-        "key",
-        "time",
-        features=pl.when(fact.str.starts_with(_FEATURES)).then(rest),
-        label=label.str.json_decode(pl.Struct({"label": pl.String})).struct[0],
-        event=pl.lit(_STORED, dtype=pl.Int64),
-    )
-
-
-def _running_states(rows: pl.DataFrame, timed: bool) -> pl.DataFrame:
-    """Each row with the features and label that its key holds after it, and held before it."""
-    # A row without a key joins nothing. Values break ties in time, so order doesn't matter.
-    rows = rows.with_columns(owner=pl.col("key").fill_null(pl.format("\t{}", "event")))
-    rows = rows.sort("owner", "event")
-    owners = rows["owner"].rle_id().to_numpy().astype(np.int64)
-    is_blank = ~pl.col("features").str.contains(r'^\{"\d')
-    order = "time" if timed else "event"
-    for name, ranking in (
-        ("features", pl.arg_sort_by(is_blank, order, "features", descending=True)),
-        ("label", pl.arg_sort_by(pl.col("time") != EARLIEST, order, "label")),
-    ):
-        worst_first = rows.select(ranking).to_series().to_numpy()
-        ranks = np.argsort(worst_first) + 1
-        ranks[rows[name].is_null().to_numpy()] = 0
-        # Each owner's ranks lie above all earlier owners', so one running maximum serves all.
-        floors = owners * (len(rows) + 1)
-        best = np.maximum.accumulate(floors + ranks) - floors
-        winners = pl.Series(worst_first[best - 1]).set(pl.Series(best == 0), None)
-        held, same_owner = rows[name].gather(winners), pl.col("owner") == pl.col("owner").shift()
-        rows = rows.with_columns(
-            held,
-            rows["time"].gather(winners).alias(f"{name}_time"),
-            pl.when(same_owner).then(held.shift()).alias(f"old_{name}"),
-        )
-    return rows
-
-
-def _training(steps: pl.DataFrame, names: Sequence[str]) -> TrainingBatch:
-    features, label = pl.col("features"), pl.col("label")
-    old_features, old_label = pl.col("old_features"), pl.col("old_label")
-    is_first = old_features.is_null() | old_label.is_null()
-    changes = steps.filter(
-        features.is_not_null() & label.is_not_null(),
-        is_first | (features != old_features) | (label != old_label),
-    )
-    learned = changes.select("event", "key", features, label, sign=1.0, tested=is_first)
-    retracted = changes.filter(~is_first).select(
-        "event", "key", features=old_features, label=old_label, sign=-1.0, tested=False
-    )
-    training = pl.concat([retracted, learned]).sort("event", maintain_order=True)
-    schema = pl.Struct(dict.fromkeys([*names, _SERVED], pl.String))
-    unpacked = training["features"].str.json_decode(schema).struct.unnest()
-    return TrainingBatch(
-        unpacked.drop(_SERVED),
-        training["label"],
-        training["sign"].to_numpy(),
-        training["tested"].to_numpy(),
-        training["event"].to_numpy(),
-        unpacked[_SERVED],
-        # A replay numbers its blocks' keys, on a line before them.
-        training["key"].str.split("\n").list.last(),
-    )
-
-
-def _waiting(states: pl.DataFrame) -> dict[str, int]:
-    """How many keys have only features, and how many only a label."""
-    return {"features": states["label"].null_count(), "labels": states["features"].null_count()}
-
-
-def _as_facts(states: pl.DataFrame) -> pl.DataFrame:
-    # As JSON, like the features, a label can't hold a line break.
-    label = _LABEL + pl.struct("label").struct.json_encode()
-    features = _FEATURES + pl.col("features")
-    return pl.concat(
-        [
-            states.drop_nulls("features").select("key", time="features_time", fact=features),
-            states.drop_nulls("label").select("key", time="label_time", fact=label),
-        ]
-    )
+    states = decoded(gone)
+    keys = ("expired\tkeys", len(states), 0)
+    return count_rows([*waiting(states, -1), *waiting(states, word="expired"), keys])

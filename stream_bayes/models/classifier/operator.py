@@ -22,8 +22,8 @@ from stream_bayes.models.classifier.features import (
     name_read,
 )
 from stream_bayes.models.classifier.figures import ClassifierReport
-from stream_bayes.models.classifier.labels import answers_in, arrivals, join
-from stream_bayes.models.classifier.replica import OUTCOMES, ClassifierReplica
+from stream_bayes.models.classifier.labels import States, answers_in, arrivals, join, waiting
+from stream_bayes.models.classifier.replica import OUTCOMES, ClassifierReplica, count_rows
 from stream_bayes.models.classifier.schema import FeatureSchema
 from stream_bayes.models.classifier.settings import (
     Classifier,
@@ -48,8 +48,8 @@ class Lesson(NamedTuple):
     """What some events change."""
 
     counts: dict[str, pl.DataFrame]
-    states: pl.DataFrame | None
-    """Of the facts' keys, unpacked and without their answers."""
+    states: States
+    """Of the facts' keys, without their new answers."""
     refused: Mask
     """The events whose label would be one class too many."""
     losses: pl.DataFrame | None = None
@@ -143,7 +143,7 @@ class ClassifierOperator(Operator):
     def learn(
         self,
         facts: pl.DataFrame,
-        stored: pl.DataFrame,
+        stored: States,
         replica: ClassifierReplica,
         timed: bool,
         answers: dict[str, FirstAnswer],
@@ -160,7 +160,7 @@ class ClassifierOperator(Operator):
         return lesson._replace(counts=counts, losses=losses)
 
     def predict_unlabelled(
-        self, facts: pl.DataFrame, stored: pl.DataFrame, replica: ClassifierReplica, timed: bool
+        self, facts: pl.DataFrame, stored: States, replica: ClassifierReplica, timed: bool
     ) -> list[tuple[scoring.StreamPrediction, int]]:
         """Each by the model as it is at that place, with the number of classes known by then."""
         useful, asked = can_teach(facts).arg_true(), facts["label"].is_null().arg_true()
@@ -237,7 +237,7 @@ class ClassifierOperator(Operator):
         return event
 
     def _training(
-        self, facts: pl.DataFrame, stored: pl.DataFrame, replica: ClassifierReplica, timed: bool
+        self, facts: pl.DataFrame, stored: States, replica: ClassifierReplica, timed: bool
     ) -> tuple[TrainingBatch, Lesson]:
         """The labelled examples that these facts complete, and the change in the join's state."""
         features, rename = facts.select(self.schema.columns), self.lineage.rename
@@ -249,14 +249,17 @@ class ClassifierOperator(Operator):
                 features, labels = features[rows], labels[rows]
             ones = np.ones(len(rows))
             training = TrainingBatch(features, labels, ones, ones > 0, rows)
-            return training, Lesson({}, None, refused)
+            return training, Lesson({}, {}, refused)
         new, refused = arrivals(facts, features.columns), np.zeros(len(facts), np.bool_)
         while True:
             accepted = new.filter(~refused)
-            training, states, counts = join(accepted, stored, features.columns, timed, rename)
+            training, states = join(accepted, stored, features.columns, timed, rename)
             if not (over := past_class_limit(training.labels, replica)).any():
-                return training, Lesson({OUTCOMES: counts}, states, refused)
+                break
             refused[training.events[over]] = True
+        corrected = ("corrected", int((training.signs < 0).sum()), 0)
+        counts = count_rows([*waiting(states), *waiting(stored, -1), corrected])
+        return training, Lesson({OUTCOMES: counts}, states, refused)
 
 
 def _class_named(setting: str, given: Any) -> str:

@@ -19,8 +19,7 @@ from stream_bayes.models.classifier.schema import (
 )
 from stream_bayes.models.classifier.settings import DROPPED, Lineage
 from stream_bayes.models.keys import coded, group_key, split_key
-from stream_bayes.stats.arrays import Floats, Indices
-from stream_bayes.stats.classifier.evidence import grown
+from stream_bayes.stats.arrays import Floats, Indices, grown
 from stream_bayes.stats.classifier.naive_bayes import PRIOR, TableCounts
 from stream_bayes.stats.classifier.weighted import WeightedModel
 
@@ -258,7 +257,7 @@ class LoadedWeights:
             *([(model.weights.state[:, :-1], self.names)] if weights else []),
         ]
         halves = model.lines.moments[..., None].view("<i4").T
-        views = [(WEIGHTS, _keys("moment", lines, range(3)), halves)]
+        views = [(WEIGHTS, _keys("moment", lines, range(halves.shape[2])), halves)]
         for state, keys in learned:
             views += [
                 (WEIGHTS, keys, state[:2]),

@@ -71,15 +71,14 @@ def report_of(
     calibrator = Calibrator(replica, classes)
     sizes = dict(zip(replica.classes, replica.class_counts.tolist(), strict=True))
     fallen, common = _fallen_classes(replica), _common_values(replica)
+    share = _recent_mean(replica, NAIVE_BAYES_SHARE, MILLIONTHS)
     report = figures.ClassifierReport(
         rows=_class_rows(classes, replica),
         tested=tested,
         scores=_scores(replica),
         cost=_mean(outcomes, "cost", unit=MILLIONTHS),
         weighted=weighted,
-        naive_bayes_share=_recent_mean(replica, NAIVE_BAYES_SHARE, MILLIONTHS)
-        if weighted
-        else None,
+        naive_bayes_share=share if weighted else None,
         earlier_accuracy=_earlier_accuracy(replica),
         fallen=fallen,
         fallen_classes=len(fallen),
@@ -189,15 +188,12 @@ def _mean(sums: Sums, key: str, unit: int = 1) -> float | None:
     return total / unit / events if events else None
 
 
-def _recent_sums(replica: ClassifierReplica, key: str) -> tuple[int, int]:
-    recent = scoring.blocks_of_last(RECENT_EVENTS, replica.tested)
-    found = [replica.sums[BLOCKS].get(f"{at}\t{key}", ZERO_SUMS) for at in recent]
-    return sum(n for n, _ in found), sum(total for _, total in found)
-
-
-def _recent_mean(replica: ClassifierReplica, key: str, unit: int = 1) -> float | None:
-    events, total = _recent_sums(replica, key)
-    return total / unit / events if events else None
+def _recent_mean(
+    replica: ClassifierReplica, key: str, unit: int = 1, blocks: range | None = None
+) -> float | None:
+    blocks = blocks or scoring.blocks_of_last(RECENT_EVENTS, replica.tested)
+    events, total = sums_of(replica.sums[BLOCKS], [f"{at}\t{key}" for at in blocks]).sum(axis=1)
+    return float(total / unit / events) if events else None
 
 
 def _scores(replica: ClassifierReplica) -> dict[str, figures.Score]:
@@ -247,10 +243,7 @@ def _earlier_accuracy(replica: ClassifierReplica) -> float | None:
     """Not that of all earlier events, which the first ones would hold down."""
     end = scoring.blocks_of_last(RECENT_EVENTS, replica.tested).start
     blocks = range(end - _EARLIER_EVENTS // scoring.BLOCK_EVENTS, end)
-    events, hits = sums_of(replica.sums[BLOCKS], [f"{at}\tserved\thits" for at in blocks]).sum(
-        axis=1
-    )
-    return float(hits / events) if events else None
+    return _recent_mean(replica, "served\thits", blocks=blocks)
 
 
 def _fallen_classes(replica: ClassifierReplica) -> list[figures.FallenClass]:

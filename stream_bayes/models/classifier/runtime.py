@@ -44,7 +44,7 @@ from stream_bayes.models.classifier.writing import (
     pages,
     reached_by_all,
 )
-from stream_bayes.models.keys import group_key, unpack_lines
+from stream_bayes.models.keys import group_key
 from stream_bayes.models.person import IdFields, Person, event_id_fields, is_unique
 from stream_bayes.models.runtime import Query, Runtime, Snapshot, View, Writer
 from stream_bayes.report import Curve, Group
@@ -120,18 +120,16 @@ class ClassifierRuntime(Runtime[ClassifierOperator]):
         if state == record.state:
             return
         lock_exclusively(connection, model)
-        if operator.lineage.has_default and not before.has_default:
+        if not (operator.lineage.has_default and before.has_default):
+            States(connection, model, WAITING).clear()
             keys = KeyStates(connection, model)
-            States(connection, model, WAITING).clear()
-            for page in States(connection, model, KEYS).pages():
-                keys.note_waiting(page.clear(), page)
-        elif not operator.lineage.has_default:
-            States(connection, model, WAITING).clear()
+            for page in keys.states.pages() if operator.lineage.has_default else ():
+                keys.note_waiting({}, labels.decoded(page))
         catalog.set_state(connection, model, state)
         counts = StoredCounts(connection, model)
         if change := migration(counts.totals, operator.lineage):
             counts.apply(change, logged=True)
-            marker = Block.of(operator, pl.DataFrame(), labels.states_frame({}), self.model.timed)
+            marker = Block.of(operator, pl.DataFrame(), {}, self.model.timed)
             EventLog(connection, model).append(EARLIEST, marker.encode())
 
     def follow(self, state: str) -> bool:
@@ -180,7 +178,7 @@ class ClassifierRuntime(Runtime[ClassifierOperator]):
                 EventLog(connection, self.id).revise(snapshot)
         if self.operator.key:
             Rewrite(self.database, self.id).expire(
-                self.id, KEYS, horizon, lambda gone: {OUTCOMES: labels.expired(unpack_lines(gone))}
+                self.id, KEYS, horizon, lambda gone: {OUTCOMES: labels.expired(gone)}
             )
         return True
 
@@ -230,10 +228,8 @@ class ClassifierRuntime(Runtime[ClassifierOperator]):
             since, until, id, label, model.parse_time, model.decimals[0], reached
         )
         former = [old for old, new in rename.items() if new in chosen.labels]
-        chosen, lifetime = (
-            replace(chosen, labels=[*chosen.labels, *former]),
-            str(self.operator.retention),
-        )
+        chosen = replace(chosen, labels=[*chosen.labels, *former])
+        lifetime = str(self.operator.retention)
 
         def take_out(rewrite: Rewrite) -> int:
             log = LogRewrite(rewrite, chosen)
@@ -278,7 +274,7 @@ class ClassifierRuntime(Runtime[ClassifierOperator]):
         keys = [group_key([name_read("id", one, self.model.decimals[0])]) for one in ids]
         with self.database.reading() as connection:
             states = States(connection, self.record(connection).id, KEYS).get(pl.Series(keys))
-        known = set(labels.as_arrivals(unpack_lines(states)).drop_nulls("features")["key"])
+        known = {key for key, state in labels.decoded(states).items() if state.features}
         return [one for one, key in zip(ids, keys, strict=True) if key not in known]
 
     def classes(self) -> list[str]:

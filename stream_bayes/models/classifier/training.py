@@ -23,10 +23,17 @@ from stream_bayes.models.classifier.replica import (
 from stream_bayes.models.classifier.schema import OWN_WIDTH, Occurrences, bin_centres, places_in
 from stream_bayes.models.classifier.settings import Classifier, is_weighted
 from stream_bayes.models.keys import join_key
-from stream_bayes.stats.arrays import Floats, Indices, radix_order, running_counts, running_sums
+from stream_bayes.stats.arrays import (
+    Floats,
+    Indices,
+    grown,
+    radix_order,
+    running_counts,
+    running_sums,
+)
 from stream_bayes.stats.classifier import naive_bayes as nb
 from stream_bayes.stats.classifier.drift import naive_bayes_shares
-from stream_bayes.stats.classifier.evidence import EvidenceBuilder, grown
+from stream_bayes.stats.classifier.weighted import EvidenceBuilder
 
 # A batch is cut into chunks whose arrays, of class × occurrence, fit the processor's cache.
 _CELLS_PER_CHUNK = 2**19

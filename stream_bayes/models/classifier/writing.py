@@ -15,8 +15,7 @@ from stream_bayes.models.classifier.operator import ClassifierOperator, can_teac
 from stream_bayes.models.classifier.replica import OUTCOMES, ClassifierReplica, count_rows, negated
 from stream_bayes.models.classifier.scoring import StreamPrediction, kept, paired_losses
 from stream_bayes.models.classifier.settings import Lineage
-from stream_bayes.models.classifier.training import FirstAnswer
-from stream_bayes.models.keys import split_key, unpack_lines
+from stream_bayes.models.keys import split_key
 from stream_bayes.models.operator import BatchContext, subject_of
 from stream_bayes.models.runtime import Runtime, Writer
 from stream_bayes.publishing.messages import Message
@@ -51,23 +50,28 @@ class KeyStates:
     def __init__(self, connection: Connection, model: int) -> None:
         self.states, self._waiting = (States(connection, model, one) for one in (KEYS, WAITING))
 
+    def get(self, keys: pl.Series) -> labels.States:
+        return labels.decoded(self.states.get_for_update(keys.unique()))
+
     def waiting(self, until: int, most: int = _MOST_DEFAULTS) -> pl.Series:
         """The keys whose features are from that time or before, oldest first."""
         names = self._waiting.before(f"{until + 1 - EARLIEST:020}", most)
         return names.str.splitn(" ", 2).struct[1]
 
-    def put_answers(self, answers: Mapping[str, FirstAnswer]) -> None:
-        stored = self.states.get(pl.Series(list(answers), dtype=pl.String))
-        answered = labels.with_answers(unpack_lines(stored), answers)
-        self.states.put(labels.changed_states(answered, stored))
+    def replace(self, before: labels.States, after: labels.States, has_default: bool) -> None:
+        changed = {key: state for key, state in after.items() if state != before.get(key)}
+        self.states.put(labels.encoded(changed))
+        if has_default:
+            self.note_waiting(before, after)
 
-    def note_waiting(self, before: pl.DataFrame, after: pl.DataFrame) -> None:
-        """From some keys' states before a change, and after it."""
-        since = (pl.col("time") - EARLIEST).cast(pl.String).str.zfill(20)
-        name = pl.format("{} {}", since, "key").alias("key")
-        old, new = (labels.waiting_since(states).select(name) for states in (before, after))
-        self._waiting.delete(old["key"].to_list(), _ANY_AGE)
-        self._waiting.put(new.with_columns(facts=pl.lit("waits"), since=0))
+    def note_waiting(self, before: labels.States, after: labels.States) -> None:
+        old, new = (
+            {f"{time - EARLIEST:020} {key}" for key, time in labels.waiting_since(states).items()}
+            for states in (before, after)
+        )
+        self._waiting.delete(sorted(old - new), _ANY_AGE)
+        names = pl.DataFrame({"key": sorted(new - old)}, {"key": pl.String})
+        self._waiting.put(names.with_columns(facts=pl.lit("waits"), since=0))
 
 
 class Learner(Writer):
@@ -140,17 +144,17 @@ class Learner(Writer):
 
     def _with_defaults(
         self, facts: pl.DataFrame, reached: int
-    ) -> tuple[pl.DataFrame, pl.DataFrame]:
+    ) -> tuple[pl.DataFrame, labels.States]:
         """The facts with the default labels that are due, and the states of all their keys."""
         keys, operator = facts["key"].drop_nulls(), self._operator
         if (label := operator.default_label) is None or reached == EARLIEST:
-            return facts, self._keys.states.get_for_update(keys.unique())
+            return facts, self._keys.get(keys)
         due = self._keys.waiting(reached - operator.label_within)
-        stored = self._keys.states.get_for_update(pl.concat([keys, due]).unique())
+        stored = self._keys.get(pl.concat([keys, due]))
         return labels.with_defaults(facts, stored, label, operator.label_within, reached), stored
 
     def _learn(
-        self, facts: pl.DataFrame, stored: pl.DataFrame, source: str, partition: str, now: int
+        self, facts: pl.DataFrame, stored: labels.States, source: str, partition: str, now: int
     ) -> Mask:
         """Gives the facts that it refuses."""
         operator, timed = self._operator, self._runtime.model.timed
@@ -158,13 +162,11 @@ class Learner(Writer):
         if not useful.any():
             return refused
         facts = facts.filter(useful)
-        answers = labels.answers_in(stored, operator.lineage.rename) if len(stored) else {}
+        answers = labels.answers_in(stored, operator.lineage.rename)
         lesson = operator.learn(facts, stored, self._replica, timed, answers)
-        if lesson.states is not None:
-            changed = labels.changed_states(labels.with_answers(lesson.states, answers), stored)
-            self._keys.states.put(changed)
-            if operator.default_label is not None:
-                self._keys.note_waiting(stored.join(changed, on="key", how="semi"), changed)
+        if lesson.states:
+            after = labels.with_answers(lesson.states, answers)
+            self._keys.replace(stored, after, operator.lineage.has_default)
         self.counts.append(lesson.counts)
         if lesson.losses is not None:
             self._losses = lesson.losses.hstack(
@@ -178,7 +180,7 @@ class Learner(Writer):
         return refused
 
     def _predict_unlabelled(
-        self, facts: pl.DataFrame, stored: pl.DataFrame, context: BatchContext
+        self, facts: pl.DataFrame, stored: labels.States, context: BatchContext
     ) -> pl.DataFrame:
         """Gives the facts with the predictions as `served`, to be judged when labels come."""
         operator, asked = self._operator, facts["label"].is_null().arg_true()
@@ -248,7 +250,7 @@ class LogRewrite:
             # So that the event may be sent again with its right label.
             EventIds(connection, model).forget_ids(removal.event_ids)
             keys = KeyStates(connection, model)
-            before = keys.states.delete(sorted(removal.states), _ANY_AGE)
+            before = labels.decoded(keys.states.delete(sorted(removal.states), _ANY_AGE))
             rewrite.check(connection)
             log, counts = EventLog(connection, model), StoredCounts(connection, model)
             while page := log.page(self._last):
@@ -266,7 +268,11 @@ class LogRewrite:
             if unlearned_at:
                 counts.add_counters(UNLEARNED, {str(unlearned_at): removal.removed})
             counts.apply(change, {OUTCOMES: self._restore_states(keys, before)}, logged=True)
-            keys.put_answers(replay.answers if replay else {})
+            if replay:
+                held = labels.decoded(
+                    keys.states.get(pl.Series(list(replay.answers), dtype=pl.String))
+                )
+                keys.replace(held, labels.with_answers(held, replay.answers), has_default=False)
         return removal.removed
 
     def _take_out(self, page: Sequence[LoggedBlock], *, choosing: bool) -> None:
@@ -284,18 +290,14 @@ class LogRewrite:
             self._learn(replay, page)
         self._last = page[-1].version
 
-    def _restore_states(self, keys: KeyStates, before: pl.DataFrame) -> pl.DataFrame:
+    def _restore_states(self, keys: KeyStates, before: labels.States) -> pl.DataFrame:
         """Give the affected keys their new states. Returns the change in what waits."""
-        held = {key: state for key in before["key"] if (state := self.removal.states[key])}
-        after = unpack_lines(labels.states_frame(held))
-        keys.states.put(labels.changed_states(after, labels.states_frame({})))
-        if (
-            self._rewrite.state
-            and msgspec.json.decode(self._rewrite.state, type=Lineage).has_default
-        ):
-            keys.note_waiting(before, labels.states_frame(held))
-        gained, lost = labels.waiting_in(after), labels.waiting_in(unpack_lines(before))
-        return count_rows((f"waiting\t{kind}", gained[kind] - lost[kind], 0) for kind in gained)
+        after = labels.decoded({key: own for key in before if (own := self.removal.states[key])})
+        keys.states.put(labels.encoded(after))
+        state = self._rewrite.state
+        if state and msgspec.json.decode(state, type=Lineage).has_default:
+            keys.note_waiting(before, after)
+        return count_rows([*labels.waiting(after), *labels.waiting(before, -1)])
 
 
 def lock_exclusively(connection: Connection, model: int) -> None:

@@ -10,21 +10,13 @@ cut into batches, and are stored as counts are. Classes run along the first axis
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_bayes.stats.arrays import Floats, Indices
-from stream_bayes.stats.classifier.evidence import (
-    EPOCHS,
-    MOST_DEVIATIONS,
-    Evidence,
-    RecentCounts,
-    grown,
-    moments_of,
-)
-from stream_bayes.stats.classifier.naive_bayes import PRIOR, log_odds
+from stream_bayes.stats.arrays import Floats, Indices, grown, running_counts
+from stream_bayes.stats.classifier.naive_bayes import PRIOR, ValueCounts, log_odds
 
 UNIT = 2.0**20
 _EARLY_EVENTS, _EARLY_STEP, _LONGEST_STEP = 256, 4, 512
@@ -38,8 +30,149 @@ _PARTS = 32
 _FADING = 1 / 32
 """With forgetting, the share that a step takes off a weight, and off a gain's AdaGrad sum."""
 _MOST_DISCRIMINATED, _LEAST_VARIANCE, _DISCRIMINANTS_SHARE = 100, 0.2, 0.5
-_ROWS = 5
+_ROWS = _LINE_MOMENTS = 5
+_FEWEST_FOR_LIMITS = 5
 _RULED_OUT = -1e300
+_PSEUDO_COUNT = 0.5
+_NUMBERS_SCALE = 0.7  # A number also speaks through its straight line.
+
+_EPOCHS = (32, 512)
+"""The short memories' epochs, in events. Each is a multiple of the weights' step."""
+_SLOTS = 2 * len(_EPOCHS)
+_MOMENTS = 4  # Values, numbers, the numbers' sum, and their squares' sum.
+_LARGEST = 1e100  # Its square must fit a float.
+_EVENTS_AT_THE_MEAN = 5
+_MOST_DEVIATIONS = 4
+
+
+class Evidence(NamedTuple):
+    """Some events' occurrences of values, by event and then by table."""
+
+    events: Indices
+    tables: Indices
+    entries: Indices
+    centres: Floats
+    """The middle of a number's bin, and NaN for any other value."""
+    scales: Floats
+    terms: Floats
+    """Class × occurrence: the log ratios, times the scales."""
+    starts: Indices
+    """Of the events."""
+    known: NDArray[np.bool_]
+    """Class × event."""
+
+    def part(self, first: int, last: int) -> "Evidence":
+        own = slice(*self.events.searchsorted((first, last)))
+        return Evidence(
+            self.events[own] - first,
+            self.tables[own],
+            self.entries[own],
+            self.centres[own],
+            self.scales[own],
+            self.terms[:, own],
+            self.starts[first:last] - own.start,
+            self.known[:, first:last],
+        )
+
+
+class EvidenceBuilder:
+    def __init__(self, totals: Floats, is_whole: NDArray[np.bool_]) -> None:
+        """`is_whole` is true for each table that is a category's or a number's."""
+        events, self._is_whole, self._has_whole = totals[:, PRIOR], is_whole, is_whole.any()
+        self._shares, self._known = events / np.maximum(events.sum(axis=0), 1), events > 0
+        self._corrections = _size_corrections(totals, self._known.sum(axis=0))
+        self._corrections[:, is_whole] = 1
+
+    def evidence(self, values: ValueCounts, entries: Indices, centres: Floats) -> Evidence:
+        counts, tables, events = values.counts, values.tables, values.events
+        # Over √(values in the event), so that a long text is not surer for its length alone.
+        lengths = values.by_table().sum(axis=0)
+        scales = (np.maximum(lengths - 1, 1) ** -0.5).repeat(lengths)
+        scales[values.starts] = 1
+        # Only differences between classes matter, so a value that none has seen says nothing.
+        terms = values.spread(self._corrections)
+        terms *= counts
+        terms += _PSEUDO_COUNT
+        if self._has_whole:
+            # Against what the class's share of all events predicts. So a field's mere presence
+            # tells, and a rare class's absence tells only where it should have been seen.
+            own = self._is_whole[tables].nonzero()[0]
+            expected = values.seen[own] * self._shares[:, events[own]]
+            terms[:, own] /= expected + _PSEUDO_COUNT
+            scales[~np.isnan(centres)] *= _NUMBERS_SCALE
+        np.log(terms, out=terms)
+        terms *= scales
+        return Evidence(events, tables, entries, centres, scales, terms, values.starts, self._known)
+
+
+class RecentCounts:
+    """Two short memories. Each has a slot for the epoch under way, and one for that before it."""
+
+    def __init__(self) -> None:
+        self.counts: NDArray[np.int16] = np.zeros((0, _SLOTS, 0), np.int16)
+        """Entry × slot × class."""
+        self._moments: Floats = np.zeros((0, _SLOTS, 0, _MOMENTS))
+        """Table × slot × class × moment."""
+        self._touched: list[list[Indices]] = [[] for _ in range(_SLOTS)]
+
+    def make_room(self, tables: int, entries: int, classes: int) -> None:
+        self.counts = grown(self.counts, entries, _SLOTS, classes)
+        self._moments = grown(self._moments, tables, _SLOTS, classes, _MOMENTS)
+
+    def add(
+        self,
+        slot: int,
+        tables: Indices,
+        entries: Indices,
+        centres: Floats,
+        classes: Indices,
+        counts: Indices,
+    ) -> None:
+        np.add.at(self.counts[:, slot], (entries, classes), counts.astype(np.int16))
+        np.add.at(self._moments[:, slot], (tables, classes), _moments_of(centres) * counts[:, None])
+        self._touched[slot].append(entries)
+
+    def terms(self, evidence: Evidence, truths: Indices, labelled: NDArray[np.bool_]) -> Floats:
+        """Kind × class × occurrence: each memory's log ratios, then each one's Gaussian terms.
+
+        Every event also sees the labelled ones before it.
+        """
+        events, known = evidence.events, evidence.known
+        tables, places = np.unique(evidence.tables, return_inverse=True)
+        # Class × memory × occurrence, and moment × class × memory × table × event.
+        counts = _by_memory(self.counts[evidence.entries]).T.astype(np.float64)
+        moments = _by_memory(self._moments[tables]).T[..., None]
+        if known.shape[1] > 1:
+            classes, added = truths[events], labelled[events].astype(np.int64)
+            values = np.unique(evidence.entries, return_inverse=True)[1]
+            none = np.zeros((len(values), len(known)), np.int64)
+            counts += running_counts(none, classes, values, added)[:, None]
+            steps = np.zeros((known.shape[1] + 1, len(tables), len(known), _MOMENTS))
+            gained = _moments_of(evidence.centres) * added[:, None]
+            np.add.at(steps, (events + 1, places, classes), gained)
+            moments = moments + steps[:-1].cumsum(axis=0).T[:, :, None]
+        moments = moments * known[:, None, None]
+        corrections = _size_corrections(moments[0], known.sum(axis=0))[:, :, places, events]
+        ratios = np.log(counts * corrections + _PSEUDO_COUNT) * evidence.scales
+        lines = np.zeros_like(ratios)
+        if len(own := np.flatnonzero(~np.isnan(evidence.centres))):
+            of_numbers = moments[1:, :, :, places[own], events[own]]
+            lines[..., own] = _gaussian(evidence.centres[own], *of_numbers)
+        return np.concatenate([ratios, lines], axis=1).swapaxes(0, 1)
+
+    def learn(
+        self, evidence: Evidence, truths: Indices, labelled: NDArray[np.bool_], earlier: int
+    ) -> None:
+        """Count labelled events of one epoch, which follow `earlier` others."""
+        count, events = int(np.count_nonzero(labelled)), evidence.events
+        values = evidence.tables, evidence.entries, evidence.centres
+        for memory, length in enumerate(_EPOCHS if count else ()):
+            slot = 2 * memory + earlier // length % 2
+            self.add(slot, *values, truths[events], labelled[events].astype(np.intp))
+            if (earlier + count) % length == 0:
+                for entries in self._touched[slot ^ 1]:
+                    self.counts[entries, slot ^ 1] = 0
+                self._moments[:, slot ^ 1], self._touched[slot ^ 1] = 0, []
 
 
 class AdaGrad:
@@ -101,24 +234,33 @@ class Lines(AdaGrad):
 
     def __init__(self) -> None:
         super().__init__(_LINE_RATE, 2)
-        self.moments: Floats = np.zeros((3, 0))
-        """Each number's count, sum and sum of squares."""
+        self.moments: Floats = np.zeros((_LINE_MOMENTS, 0))
+        """Each number's count, sum and sum of squares, and its mean and spread at the last step."""
 
     def standardised(self, numbers: Floats, learned: NDArray[np.bool_] | None = None) -> Floats:
         """Number × event, each by itself and the `learned` events before it. NaN is at the mean."""
         if not len(numbers):
             return numbers
-        own, moments = moments_of(numbers).T[1:], self.moments[..., None]
+        sums, (centre, reach) = self.moments[:3, :, None], self.moments[3:, :, None]
+        # Or one -999 for "unknown" would flatten all other values for good.
+        reach = np.where(reach > 0, _MOST_DEVIATIONS * reach, np.inf)
+        own = _moments_of(numbers.clip(centre - reach, centre + reach)).T[1:]
         if learned is not None:
             # Added one by one, floats round alike however the stream is cut.
-            running = np.concatenate([moments, own * learned], axis=2).cumsum(axis=2)
-            moments, self.moments[:] = running[..., :-1], running[..., -1]
-        moments = moments + own
-        mean, square = moments[1:] / moments[0].clip(1)
-        spread = np.sqrt(np.maximum(square - mean**2, 1e-14 * square) + 1e-100)
-        deviations = ((own[1] - mean) / spread).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
+            running = np.concatenate([sums, own * learned], axis=2).cumsum(axis=2)
+            sums, self.moments[:3] = running[..., :-1], running[..., -1]
+        mean, spread = _mean_and_spread(sums + own)
+        deviations = ((own[1] - mean) / np.maximum(spread, 1e-7 * abs(mean) + 1e-50)).clip(
+            -_MOST_DEVIATIONS, _MOST_DEVIATIONS
+        )
         standardised: Floats = np.rint(deviations * _PARTS) / _PARTS * own[0]
         return standardised
+
+    def step(self, fading: int | None = None) -> None:
+        super().step(fading)
+        self.moments[3:] = _mean_and_spread(self.moments[:3]) * (
+            self.moments[0] >= _FEWEST_FOR_LIMITS
+        )
 
 
 class Discriminant:
@@ -163,12 +305,12 @@ class WeightedModel:
         self.events = 0
 
     def make_room(self, tables: int, entries: int, numbers: int, classes: int) -> None:
-        kinds, first = 1 + 2 * len(EPOCHS) if self.recent else 1, self.discriminant
+        kinds, first = 1 + 2 * len(_EPOCHS) if self.recent else 1, self.discriminant
         self.gains.state = grown(self.gains.state, _ROWS, kinds, 1 + tables)
         self.weights.state = grown(self.weights.state, _ROWS, entries)
         self.biases.state = grown(self.biases.state, _ROWS, classes)
         self.lines.state = grown(self.lines.state, _ROWS, classes, numbers)
-        self.lines.moments = grown(self.lines.moments, 3, numbers)
+        self.lines.moments = grown(self.lines.moments, _LINE_MOMENTS, numbers)
         if self.recent:
             self.recent.make_room(tables, entries, classes)
         elif self.events < _EARLY_EVENTS and 0 < numbers <= _MOST_DISCRIMINATED:
@@ -208,27 +350,26 @@ class WeightedModel:
         labels = 1.0 * ((classes == truths) & (labelled | is_correction)) - (classes == formers)
         # The first event of a class says nothing about the weights, as it had no chance.
         targets = labels * known * UNIT
-        pulls, numbers = targets.sum(axis=0), self.lines.standardised(numbers, labelled)
+        pulls = targets.sum(axis=0)
         scores, chances = np.where(known, 0, _RULED_OUT), np.empty(known.shape)
         steps = labelled & self._ends_step(counted)
         cuts = ((steps | is_correction)[:-1] | is_correction[1:]).nonzero()[0] + 1
         for first, last in pairwise([0, *cuts.tolist(), len(truths)]):
             own, events = evidence.part(first, last), slice(first, last)
             kinds = self._kinds(own, truths[events], labelled[events])
+            standard = self.lines.standardised(numbers[:, events], labelled[events])
             part = np.add.reduceat(self._weighed(own, kinds), own.starts, axis=1)
-            part += (
-                self.biases.state[0, :, None] + self.lines.state[0] @ numbers[:, events]
-            ) / UNIT
+            part += (self.biases.state[0, :, None] + self.lines.state[0] @ standard) / UNIT
             scores[:, events] = part = part + scores[:, events]
             odds = np.exp(part - part.max(axis=0))
             chances[:, events] = odds = odds / odds.sum(axis=0)
             errors = targets[:, events] - odds * pulls[events]
-            for parameters, slopes, places in self._slopes(own, kinds, numbers[:, events], errors):
+            for parameters, slopes, places in self._slopes(own, kinds, standard, errors):
                 (parameters.correct if is_correction[first] else parameters.add)(slopes, places)
             if self.recent:
                 self.recent.learn(own, truths[events], labelled[events], self.events)
             if self.discriminant.sums.size and self.events < _EARLY_EVENTS:
-                moves = self.discriminant.learn(numbers[:, events], labels[:, events])
+                moves = self.discriminant.learn(standard, labels[:, events])
                 self.biases.state[0] += moves[0]
                 self.lines.state[0] += moves[1:].T
             self.events = int(counted[last - 1])
@@ -240,7 +381,7 @@ class WeightedModel:
         """AdaGrad's moves shrink with the root of the events, so its steps may grow as fast."""
         early = 1 if self.discriminant.sums.size else _EARLY_STEP
         roots = 2 << (np.frexp(events)[1] - 1).clip(0) // 2
-        later = EPOCHS[0] if self.recent else np.minimum(roots, _LONGEST_STEP)
+        later = _EPOCHS[0] if self.recent else np.minimum(roots, _LONGEST_STEP)
         return events % np.where(events < _EARLY_EVENTS, early, later) == 0
 
     def _kinds(self, evidence: Evidence, truths: Indices, labelled: NDArray[np.bool_]) -> Floats:
@@ -288,5 +429,41 @@ class WeightedModel:
             self.discriminant.sums[:] = self.discriminant.products[:] = 0
 
 
+def _mean_and_spread(sums: Floats) -> Floats:
+    """From a count, a sum and a sum of squares. A spread that may be rounding is none."""
+    mean, square = sums[1:] / sums[0].clip(1)
+    variance = square - mean**2
+    return np.array([mean, np.sqrt(np.where(variance > 1e-14 * square, variance, 0))])
+
+
 def _squared(slopes: Floats) -> Floats:
     return np.rint(slopes * slopes * (1 / UNIT))
+
+
+def _moments_of(numbers: Floats) -> Floats:
+    is_number = ~np.isnan(numbers)
+    numbers = np.where(is_number, numbers, 0).clip(-_LARGEST, _LARGEST)
+    return np.array([np.ones(numbers.shape), is_number, numbers, numbers**2]).T
+
+
+def _size_corrections(totals: Floats, classes: Floats) -> Floats:
+    """Class × … × table × event: what brings a class's counts to the size of the mean class."""
+    corrections: Floats = (totals.sum(axis=0) / np.maximum(classes, 1) + 1) / (totals + 1)
+    corrections[..., PRIOR, :] = _PSEUDO_COUNT  # Up to a constant, that gives ln(events + 1).
+    return corrections
+
+
+def _gaussian(numbers: Floats, counts: Floats, sums: Floats, squares: Floats) -> Floats:
+    """Gaussian naive Bayes, with one variance for all classes: that of the longer memory."""
+    everyone = counts.sum(axis=0).clip(1)
+    mean, square = sums.sum(axis=0) / everyone, squares[:, -1].sum(axis=0) / everyone[-1]
+    spread = np.sqrt(np.maximum(square - mean[-1] ** 2, 1e-4 * square) + 1e-100)
+    shifts = (sums - counts * mean) / (counts + _EVENTS_AT_THE_MEAN) / spread
+    deviations = (numbers.clip(-_LARGEST, _LARGEST) - mean) / spread
+    terms: Floats = shifts * (deviations.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS) - shifts / 2)
+    return terms
+
+
+def _by_memory(slots: NDArray[Any]) -> NDArray[Any]:
+    memories: NDArray[Any] = slots[:, 0::2] + slots[:, 1::2]
+    return memories

@@ -297,3 +297,23 @@ def test_what_is_called_typical_predicts_its_class_and_is_common(trained):
 def test_settings_that_make_no_sense_are_refused(trained, settings, message):
     with pytest.raises(ConfigError, match=message):
         trained(text="t", **settings)
+
+
+def test_with_corrections_in_daily_lumps_a_probability_stays_near_its_truth(trained):
+    chance, model, seen = np.random.default_rng(0), trained(key="id", category="c"), []
+    for day in range(12):
+        is_bad = chance.random(600) < 0.1
+        paid = pl.DataFrame({"id": 600 * day + np.arange(600), "c": is_bad, "y": ["ok"] * 600})
+        frauds = paid.filter(chance.random(600) < np.where(is_bad, 0.6, 0.01))
+        for part in paid, frauds.select("id", y=pl.lit("fraud")):
+            seen.append(model.learn(part).predict(c=True).probabilities.get("fraud", 0))
+    assert seen[-6:] == pytest.approx([0.6] * 6, abs=0.1)
+
+
+@pytest.mark.parametrize(("share", "unknown"), [(0.001, 1e9), (0.01, -999)])
+def test_a_stand_in_for_unknown_numbers_spoils_no_line(trained, share, unknown):
+    chance = np.random.default_rng(0)
+    x = chance.normal(size=(3_000, 6))
+    rows = pl.DataFrame(np.where(chance.random(x.shape) < share, unknown, x))
+    model = trained(rows.with_columns(y=x.sum(axis=1) > 0), number=rows.columns)
+    assert model.report.scores["served"].recent_accuracy > 0.9
