@@ -82,7 +82,8 @@ class Committer:
         fields, settings = self._fields[source], self.config.sources[source]
         last_events = read_events(batch.records, fields, settings)
         # 1. Begin, with the locks of the models that learn one batch after another.
-        with self._transaction(source) as (connection, models):
+        sources = dict.fromkeys(self.config.models_of(source), source)
+        with self._transaction(sources) as (connection, models):
             complete, batches = list(models), [*earlier, batch]
             if self._locks_rows:
                 batches.sort(key=lambda one: one.partition)
@@ -170,7 +171,7 @@ class Committer:
                 topics = [str(one.location) for one in sources.values() if one.topic]
                 runtime.finish_backfills([] if alone else topics)
                 self.refresh()
-        self._pass_time(source)
+        self._pass_time()
 
     def accept_gap(self, source: str, gap: Gap) -> None:
         """Move past events that are gone for good. Reports say so from then on."""
@@ -236,43 +237,42 @@ class Committer:
         return holding(self._one_batch, self.database.name)
 
     @contextmanager
-    def _transaction(self, source: str) -> Iterator[tuple[Connection, dict[str, ModelBatch]]]:
+    def _transaction(
+        self, sources: Mapping[str, str]
+    ) -> Iterator[tuple[Connection, dict[str, ModelBatch]]]:
+        """For some models, each with the source that it reads."""
         with self._turn(), ExitStack() as stack:
-            while self.background_step(source):
+            while any(map(self.background_step, set(sources.values()))):
                 pass
-            runtimes = {name: self.runtimes[name] for name in self.models_of(source)}
-            for runtime in runtimes.values():
-                stack.enter_context(runtime.lock())
+            sources = {name: own for name, own in sources.items() if name not in self.stopped}
+            for name in sources:
+                stack.enter_context(self.runtimes[name].lock())
             connection, models = stack.enter_context(self.database.writing()), {}
-            for name, runtime in runtimes.items():
-                key = self._source_keys[name][source]
+            for name, source in sources.items():
+                key, is_live = self._source_keys[name][source], source in self.live_sources
                 models[name] = ModelBatch(
-                    connection,
-                    runtime,
-                    source,
-                    key,
-                    self.clock(),
-                    is_live=source in self.live_sources,
+                    connection, self.runtimes[name], source, key, self.clock(), is_live=is_live
                 )
             yield connection, models
 
-    def _pass_time(self, source: str) -> None:
+    def _pass_time(self) -> None:
         """A transaction without events, for what falls due while the sources are quiet."""
-        names, read = self.models_of(source), []
-        for name in names:
-            sources = self.config[name].sources
-            # With as many other models as it can, so that a challenger meets its champion.
-            is_fullest = all(len(self.models_of(other)) <= len(names) for other in sources)
-            if is_fullest and self._caught_up.issuperset(sources):
-                read.append(name)
-        while due := [name for name in read if self.runtimes[name].is_overdue()]:
-            with self._transaction(source) as (_, models):
-                for name in due:
-                    models[name].writer.pass_time()
+        read = {
+            name: source
+            for source in sorted(self._caught_up)
+            for name in self.models_of(source)
+            if self._caught_up.issuperset(self.config[name].sources)
+        }
+        while due := {
+            name: read[name] for name in sorted(read) if self.runtimes[name].is_overdue()
+        }:
+            with self._transaction(due) as (_, models):
+                for model in models.values():
+                    model.writer.pass_time()
                 _fold(models)
-                for name in due:
-                    models[name].flush()
-                if not any(models[name].writer.counts for name in due):
+                for model in models.values():
+                    model.flush()
+                if not any(model.writer.counts for model in models.values()):
                     return
 
     def _move_checkpoints(

@@ -16,11 +16,11 @@ class Deployment:
     def __init__(self, folder, topic, store, product):
         self.topic, self.store = topic, store
         self._folder, self._product = folder, product
-        self.workload = Workload(folder)
+        self.workload, self.weighted = Workload(folder), False
 
     def config(self, **settings):
         path = self._folder / "worker.toml"
-        return write_config(path, self.topic.url, self.store, **settings)
+        return write_config(path, self.topic.url, self.store, weighted=self.weighted, **settings)
 
     def send(self, count, **options):
         self.topic.send(self.workload.events(count), **options)

@@ -8,6 +8,11 @@ KILLED = -signal.SIGKILL
 SMALL = "small_batches(150)"
 
 
+@pytest.fixture(autouse=True)
+def with_the_default_classifier(deployment):
+    deployment.weighted = True
+
+
 def test_kills_around_commit_and_a_lost_answer_leave_the_counts_exact(deployment):
     deployment.send(1_500)
     deployment.run_to_end(SMALL, "die_before_commit(2)", code=KILLED)

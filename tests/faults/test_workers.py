@@ -71,6 +71,7 @@ def test_workers_join_leave_and_die_under_load_and_every_partition_moves(deploym
             every=0.2,
         )
 
+    deployment.weighted = True
     with deployment.under_load():
         first = deployment.follow()
         await_every_partition_moving()

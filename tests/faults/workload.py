@@ -46,7 +46,7 @@ where = "event=ticket"
 label = "team"
 text = "subject"
 category = "plan"
-weighted = false  # Workers then learn side by side. In test_weighted they take turns.
+{weights}
 """
 _COLUMNS = ["event", "status", "provider", "user", "variant", "team", "subject", "plan"]
 _RECOUNT = {
@@ -116,8 +116,12 @@ class Workload:
         return event
 
 
-def write_config(path, url, store, *, listen="", session_ms=2_000, bootstrap_ms=20_000):
+def write_config(
+    path, url, store, *, listen="", session_ms=2_000, bootstrap_ms=20_000, weighted=False
+):
+    """Workers take turns to learn a weighted classifier, and learn any other side by side."""
     settings = {"listen": listen, "session_ms": session_ms, "bootstrap_ms": bootstrap_ms}
+    settings["weights"] = "" if weighted else "weighted = false"
     path.write_text(_CONFIG.format(url=url, store=store, **settings))
     return path
 

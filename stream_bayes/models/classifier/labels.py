@@ -45,7 +45,7 @@ class KeyState(NamedTuple):
         parts = {fact[0]: (fact[1:], int(time)) for time, _, fact in lines}
         features, label, answer = (parts.get(letter, (None, EARLIEST)) for letter in "FLA")
         name = label[0] and msgspec.json.decode(label[0])["label"]
-        return cls(*features, name, label[1], answer[0])
+        return cls(features[0], features[1], name, label[1], answer[0])
 
     def encode(self) -> str:
         label = self.label and msgspec.json.encode({"label": self.label}).decode()
