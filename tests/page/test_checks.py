@@ -186,3 +186,9 @@ def test_a_running_test_has_a_date_for_its_margin_and_its_rows_keep_their_order_
     expect(card(page, "Progress")).to_contain_text(re.compile(r"Running.*until about 20\d\d-"))
     levels = row(card(page, "Each goal"), "order").locator("td.figure").all()[:4]
     assert len({cell.bounding_box()["y"] for cell in levels}) == 1
+
+
+def test_a_check_in_doubt_is_not_shown_as_passed(saved):
+    checks = card(saved(users("A", 1_000, 300), users("B", 1_160, 200)), "Checks")
+    expect(checks.locator("dt")).to_have_text(["? split"])
+    expect(checks).not_to_contain_text("✓ split")

@@ -9,6 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from stream_bayes import Experiment, Updater
+from stream_bayes.models.experiment.facts import FIRST_STREAM
 from stream_bayes.models.experiment.tables import sum_of, table_in
 from stream_bayes.models.keys import split_key
 from stream_bayes.store.counts import StoredCounts
@@ -195,3 +196,12 @@ def test_a_second_run_is_counted_apart_and_the_first_stands():
 def test_settings_that_make_no_sense_are_refused_by_name(changes, message):
     with pytest.raises(ValueError, match=message):
         Updater({"m": Experiment(**SETTINGS | {"goals": GOALS} | changes)}, time="t")
+
+
+def test_details_are_read_a_page_at_a_time_and_none_is_missed(store_url, monkeypatch):
+    monkeypatch.setattr("stream_bayes.store.keyed._FACTS_PER_PAGE", 7)
+    orders = [{"user": f"u{n % 12}", "event": "order", "cart": f"c{n}"} for n in range(40)]
+    model = shop(goals={"carts": {"when": "event=order", "count": True, "once_per": "cart"}})
+    with fed(model, orders, store_url, (40, 40)) as updater, updater._database.reading() as read:
+        details = StoredFacts(read, updater._committer.ids["m"]).details(FIRST_STREAM)
+        assert sorted(details) == sorted(f"\tc{n}" for n in range(40))
