@@ -43,7 +43,7 @@ def rows(outcome):
 
 
 def test_a_migration_that_is_killed_loses_nothing(shop, product):
-    for words in ("DROP TABLE history", "DELETE FROM states", "INSERT INTO buckets SELECT ?"):
+    for words in ("DROP TABLE history", "DELETE FROM states", "INTO buckets SELECT ?"):
         assert product("show", "shop.toml", prelude=KILLED_AT.format(words=words)).wait() == -9
     assert rows(shop()) == rows(shop(afresh=True))
 
