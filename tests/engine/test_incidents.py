@@ -353,6 +353,21 @@ def test_an_incident_that_spreads_is_renamed_and_not_called_over(payments):
     assert shop.pages == [("acme", "c0", "low"), ("acme", "low")]
 
 
+@pytest.mark.parametrize("windows", [1, 30])
+def test_a_fault_that_is_rolled_out_country_by_country_pages_three_times(payments, windows):
+    shop = payments(fields={"provider": ["acme", "zip", "pay"], "country": COUNTRIES[:8]})
+    fallen = set()
+    for group in [*(("acme", country) for country in COUNTRIES[:7]), ("zip", "c7")]:
+        fallen.add(group)
+        shop.run(windows, rate=lambda *values: 0.5 if values in fallen else 0.92)
+    names = [("acme", "c0"), ("acme", "c1"), ("acme",), ("zip", "c7")]
+    assert shop.pages == [(*name, "low") for name in names]
+    for _ in range(3):
+        shop.run(3)
+    assert sorted(shop.pages[4:]) == sorted((*name, "ok") for name in names)
+    assert shop.engine.report() == shop.afresh()
+
+
 def test_a_shift_in_the_mix_or_a_new_poor_provider_is_no_incident(payments):
     shop = payments(
         usual=only("zip", 0.6, 0.95),

@@ -158,7 +158,9 @@ class Causes:
                 over = (one for one in areas if one.end < start and _overlap(areas[one], name))
                 onset = max([start - episode.span + 1, *(int(one.end) for one in over)])
                 taken = frozenset(ongoing.values())
-                for new in self._explanations(episode, onset, taken, current):
+                named = self._explanations(episode, onset, taken, current)
+                alike = [one.name for one in ongoing if one.widest.kind == episode.kind]
+                for new in dict.fromkeys(self._spreading(one, alike) for one in named):
                     cause = Cause(new, start, onset, episode, episode)
                     for part in [one for one in ongoing if one in recent and new < one.name]:
                         if start - part.start < LEAD:  # It was only the first to show.
@@ -204,6 +206,15 @@ class Causes:
         if area != cause.name and (kind != episode.kind or episode.start - cause.start < SPANS[1]):
             return area
         return cause.name if kind == episode.kind else None
+
+    def _spreading(self, name: Slice, others: Sequence[Slice]) -> Slice:
+        """The third with a value, such as a provider's third country, is named by that value.
+
+        Never by the total, which would hide whatever happens next.
+        """
+        free = self._slices.whatever_outcome(name)
+        shared = {pair for pair in free if sum(pair in other for other in others) >= 2}
+        return name - free | shared if shared else name
 
     def _admit(self, cause: Cause, episode: Episode) -> None:
         names = self._slices.names
