@@ -32,9 +32,11 @@ NAMES = (None, "low", "high", "volume", "silent")
 _HOUR = 3_600
 _BLOCK, _YOUNG_BLOCK, _YOUNG_WINDOWS = 24, 10, 120
 _SERIES_AT_ONCE, _ROOM = 400, 288
-_RECENT_VOLUMES, _PAUSES = 9, 3
+_RECENT_VOLUMES = 9
+_PAUSES = 3
 _SPIKE_Z, _SPIKY = 4, 2.5
 _EVIDENCE_TO_END = 6
+_STRAY_MEDIANS = 8
 
 
 @dataclass
@@ -239,6 +241,8 @@ class Scan:
 
         if end <= self.whole:
             ordinary = _rows(self._kinds, windows, some) == NONE
+            is_young = np.isnan(usual.rate[0, -1]) & n_now.any(axis=0)
+            ordinary[:, is_young] &= ~_strays(k[:, is_young], n[:, is_young])
             learned.learn_rate(k * ordinary, n * ordinary, rates, weights, self.day, self.week)
             is_alone = np.maximum(abs(rough[0, :-2]), abs(rough[0, 2:])) < 2
             spikes = ((abs(z[0, 1:-1]) > _SPIKE_Z) & is_alone).sum(axis=0)
@@ -392,6 +396,14 @@ def _angle(rate: Floats) -> Floats:
     """The scale on which a rate's variance is 1 over its trials."""
     angle: Floats = 2 * np.arcsin(np.sqrt(rate.clip(0, 1)))
     return angle
+
+
+def _strays(k: Floats, n: Floats) -> Mask:
+    """Windows far from the median. Before any alarm can, this keeps an outage out of the past."""
+    angles = _angle(k / (n + 1e-9))
+    off = abs(angles - median(np.where(n > 0, angles, np.inf))) * np.sqrt(n)
+    strays: Mask = off > _STRAY_MEDIANS * np.maximum(median(np.where(n > 0, off, np.inf)), 1)
+    return strays
 
 
 def _rate_alarms(z: Floats) -> Indices:

@@ -130,6 +130,14 @@ def test_a_long_outage_is_one_alarm_until_it_recovers(payments, before, windows,
     assert f"back to normal since {alarm.end:%F %H:%M} UTC" in over.text
 
 
+@pytest.mark.parametrize(("start", "windows"), [(1, 3), (11, 5)])
+def test_an_outage_before_alarms_begin_does_not_make_the_true_rate_high(payments, start, windows):
+    shop = payments(windows=start)
+    shop.run(windows, rate=0.1)
+    assert shop.run(200).rows[0].usual == pytest.approx(0.92, abs=0.005)
+    assert shop.incidents == []
+
+
 def test_a_partial_recovery_is_no_end(payments):
     shop = payments()
     shop.run(10, rate=only("acme", 0, 0.92))

@@ -67,7 +67,8 @@ from stream_bayes.store.snapshot import DIFFERING, EVENTS, REJECTS, Counts
 _CHANGES = "changes"
 """Its one key has the events that were Debezium's updates and deletes, but were not read so."""
 _WORTH_SUMMING = 50_000
-_OFTEN, _MOST_UNJOINED = 0.05, 20
+_OFTEN = 0.05
+_MOST_UNJOINED = 19
 _IF_BLANK = {
     "success": 'If a blank is a failure, add "not(missing({}))" to the success.',
     "successes": "If a blank is none, export it as 0.",
@@ -361,7 +362,7 @@ class RateOperator(Operator):
             )
             found.append(("key", message))
         for _, seen, joined in counts.totals(JOINED).rows() if self._settings.unit else ():
-            if seen >= _MOST_UNJOINED and not joined:
+            if seen > _MOST_UNJOINED and not joined:
                 message = (
                     f"none of {seen:,} successes follows an exposure of its unit, so 0% would "
                     "mislead. Check that both spell the id alike, and that their times agree."
