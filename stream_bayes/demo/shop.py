@@ -40,9 +40,6 @@ OUTAGE_PROVIDER, OUTAGE_RATE = "card", 0.3
 OUTAGE_START, OUTAGE_END = 10, 30
 """In seconds from the demo's start."""
 
-SIGNUP_GUESS = 0.3
-LATE_GUESS = 0.6
-
 FULL_SPEED_SECONDS = 125
 """By now the priors have faded, the test is decided and every web page has been learned."""
 PAST_SECONDS = 22 * 60
@@ -55,7 +52,6 @@ _THINGS_A_SECOND, _SECONDS_TO_SETTLE = 5, 3
 _ANONYMOUS_SHARE = 0.4
 _MOST_TRIALS_A_SECOND = 10
 _SLOWER_AFTERWARDS = 5
-_STRENGTH = 20
 _PAGE_FEATURES = (
     *("empty_server_form_handler", "popup_window", "https", "request_from_other_domain"),
     *("anchor_from_other_domain", "is_popular", "long_url", "age_of_domain", "ip_in_url"),
@@ -67,15 +63,8 @@ _LAST_SEND_SECONDS = 5
 
 def models() -> dict[str, Model]:
     return {
-        "signups": Rate(
-            where="event=Visit",
-            success="signed_up",
-            by="channel",
-            prior=f"{SIGNUP_GUESS:.0%}:{_STRENGTH}",
-        ),
-        "late_parcels": Rate(
-            where="event=Delivery", success="late", prior=f"{LATE_GUESS:.0%}:{_STRENGTH}"
-        ),
+        "signups": Rate(where="event=Visit", success="signed_up", by="channel", prior="30%:20"),
+        "late_parcels": Rate(where="event=Delivery", success="late", prior="60%:20"),
         "payments": Rate(
             where="event=Payment", success="paid", by="provider", window="1m", prior="past"
         ),
@@ -107,8 +96,8 @@ def models() -> dict[str, Model]:
 def in_words() -> str:
     return (
         "This shop is simulated, so the true rates are known:\n"
-        f"  signups       {_each(SIGNUP_RATES)}. The prior, {SIGNUP_GUESS:.0%}, is close.\n"
-        f"  late_parcels  {LATE_RATE:.0%}. The prior, {LATE_GUESS:.0%}, is wrong.\n"
+        f"  signups       {_each(SIGNUP_RATES)}. The prior, 30%, is close.\n"
+        f"  late_parcels  {LATE_RATE:.0%}. The prior, 60%, is wrong.\n"
         f"  payments      {_each(PAYMENT_RATES)}; {OUTAGE_PROVIDER} is {OUTAGE_RATE:.0%} "
         f"from second {OUTAGE_START} to {OUTAGE_END}.\n"
         f"  promo_clicks  {_each(CLICK_RATES)}. A click is an event of its own.\n"
@@ -253,7 +242,6 @@ def _shoppers() -> Iterator[ScheduledEvent]:
 
 def _web_pages() -> Iterator[ScheduledEvent]:
     """Real pages, each once: a page that came again would flatter the scores."""
-
     for number, (features, phishing) in enumerate(Phishing()):
         kind = "phishing" if phishing else "genuine"
         yield ScheduledEvent(number / _PAGES_A_SECOND, {"event": "Page", **features, "kind": kind})
@@ -267,20 +255,16 @@ def produce(url: str) -> None:
     """Until interrupted. It goes on from the topic's length, so a restart repeats no event."""
     endpoint = TopicEndpoint(SourceSettings(url=url))
     try:
-        _create_topic(endpoint)
+        with closing(endpoint.connect(KafkaAdminClient)) as client:
+            if endpoint.topic not in client.list_topics():
+                topic = {endpoint.topic: {"num_partitions": PARTITIONS}}
+                client.create_topics(topic, wait_for_metadata=True)
         with closing(TopicAdmin(endpoint)) as admin:
             written = sum(bounds.end for bounds in admin.metadata().partitions.values())
         log.info("Writing events to %s, which has had %s. Ctrl-C stops.", url, f"{written:,}")
         _send(endpoint, written)
     except errors.KafkaError as error:
         raise SourceError(f"{url} can't be written to: {error}. Check the broker.") from None
-
-
-def _create_topic(endpoint: TopicEndpoint) -> None:
-    with closing(endpoint.connect(KafkaAdminClient)) as admin:
-        if endpoint.topic not in admin.list_topics():
-            topic = {endpoint.topic: {"num_partitions": PARTITIONS}}
-            admin.create_topics(topic, wait_for_metadata=True)
 
 
 def _send(endpoint: TopicEndpoint, skip: int) -> None:

@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
 from itertools import chain
@@ -64,13 +65,13 @@ Lines = dict[_Family, bytes]
 """Samples in Prometheus's text format, by family."""
 
 
+@dataclass(frozen=True, eq=False)
 class ReportCollector(Collector):
     """For a registry of the user's own. The server writes the text itself, which is faster."""
 
-    def __init__(
-        self, report: Callable[[], Report], size: Callable[[], int], max_series: Mapping[str, int]
-    ) -> None:
-        self._report, self._size, self._max_series = report, size, max_series
+    report: Callable[[], Report]
+    size: Callable[[], int]
+    max_series: Mapping[str, int]
 
     def describe(self) -> Iterable[Metric]:
         """Keeps a registry from reading the store just to learn the names."""
@@ -78,11 +79,11 @@ class ReportCollector(Collector):
 
     def collect(self) -> Iterable[Metric]:
         try:
-            models, parts = self._report().models, _store_samples(self._size())
+            models, parts = self.report().models, _store_samples(self.size())
         except StreamBayesError:
             models, parts = {}, _store_samples(None)
         for model, report in models.items():
-            parts += _model_samples(model, report, self._max_series[model])
+            parts += _model_samples(model, report, self.max_series[model])
         families: dict[str, Metric] = {}
         for labels, samples in parts:
             for (name, meaning), own, value in samples:
@@ -121,9 +122,8 @@ def metric_of(kind: str, field: str, figure: Figure) -> str:
 
 
 def _store_samples(size: int | None) -> list[_Exported]:
-    if size is None:
-        return [_common("store_up", False)]
-    return [_common("store_up", True), _common("store_bytes", size)]
+    up = _common("store_up", size is not None)
+    return [up] if size is None else [up, _common("store_bytes", size)]
 
 
 def _model_samples(model: str, report: ModelReport, max_series: int) -> Iterator[_Exported]:
@@ -138,7 +138,9 @@ def _model_samples(model: str, report: ModelReport, max_series: int) -> Iterator
     exported: dict[tuple[object, ...], _Exported] = {}
     series, rows_are_full = 0, False
     left_out = report.rows_left_out * len(_figures(report.kind, row_type_of(report)))
-    for part, inherited in _parts(report, {"model": model}):
+    # Rows come last, in their order.
+    others = sorted(_parts(report, {"model": model}), key=lambda found: isinstance(found[0], Row))
+    for part, inherited in chain(others, ((row, {"model": model}) for row in report.rows)):
         samples, is_row = _samples(report.kind, part), isinstance(part, Row)
         # Other parts, such as thousands of fitted priors, must leave room for rows.
         fits = series + len(samples) <= (max_series if is_row else max_series // 2)
@@ -149,23 +151,13 @@ def _model_samples(model: str, report: ModelReport, max_series: int) -> Iterator
             series += len(samples)
         else:
             left_out += len(samples)
-    grouped = defaultdict(list)
-    for (part_type, *_), (labels, _) in exported.items():
-        if "group" in labels:
-            grouped[part_type].append(labels)
-    for alike in grouped.values():
-        _tell_groups_apart(alike)
+    _tell_groups_apart([(key[0], labels) for key, (labels, _) in exported.items()])
     yield from exported.values()
     yield _common("series_left_out", left_out, model=model)
 
 
-def _parts(report: ModelReport, labels: Labels) -> Iterator[tuple[Part, Labels]]:
-    """Every part, with the labels that it inherits. Rows come last, in their order."""
-    yield from sorted(_parts_within(report, labels), key=lambda found: isinstance(found[0], Row))
-    yield from ((row, labels) for row in report.rows)
-
-
-def _parts_within(part: Part, labels: Labels) -> Iterator[tuple[Part, Labels]]:
+def _parts(part: Part, labels: Labels) -> Iterator[tuple[Part, Labels]]:
+    """It and the parts within it, but for `rows`, with the labels that each inherits."""
     yield part, labels
     if isinstance(part, Row):
         return
@@ -176,12 +168,12 @@ def _parts_within(part: Part, labels: Labels) -> Iterator[tuple[Part, Labels]]:
             continue
         if isinstance(value, Mapping) and isinstance(declaration, Label):
             for key, inner in value.items():
-                yield from _parts_within(inner, inherited | {declaration.name: key})
+                yield from _parts(inner, inherited | {declaration.name: key})
         elif isinstance(value, Part):
-            yield from _parts_within(value, inherited)
+            yield from _parts(value, inherited)
         elif isinstance(value, Sequence) and value and isinstance(value[0], Part):
             for inner in sorted(value, key=lambda inner: -inner.size):
-                yield from _parts_within(inner, inherited)
+                yield from _parts(inner, inherited)
 
 
 def _samples(kind: str, part: Part) -> list[_Sample]:
@@ -233,11 +225,11 @@ def _by_label(field: str) -> str:
     return "by_" + re.sub(r"[^a-zA-Z0-9_]", "_", field)
 
 
-def _tell_groups_apart(rows: Sequence[Labels]) -> None:
+def _tell_groups_apart(parts: Sequence[tuple[object, Labels]]) -> None:
     """Queries go by `group`, which would be "a/b/c" for both ("a/b", "c") and ("a", "b/c")."""
-    alike = Counter(labels["group"] for labels in rows)
-    for labels in rows:
-        if alike[labels["group"]] > 1:
+    alike = Counter((kind, labels["group"]) for kind, labels in parts if "group" in labels)
+    for kind, labels in parts:
+        if "group" in labels and alike[kind, labels["group"]] > 1:
             values = [value for name, value in labels.items() if name not in ("model", "group")]
             labels["group"] = json.dumps(values, ensure_ascii=False)
 

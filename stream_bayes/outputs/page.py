@@ -95,11 +95,8 @@ def asset(name: str) -> tuple[bytes, str] | None:
 
 @cache
 def _assets() -> dict[str, bytes]:
-    return {
-        file.name: file.read_bytes()
-        for file in sorted(_OURS.iterdir(), key=lambda file: file.name)
-        if PurePath(file.name).suffix in _MEDIA_TYPES
-    }
+    found = (file for file in _OURS.iterdir() if file.name.endswith(tuple(_MEDIA_TYPES)))
+    return dict(sorted((file.name, file.read_bytes()) for file in found))
 
 
 def _page(

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import TypeVar
 
@@ -30,7 +31,7 @@ VERDICT_STYLES = {
     **dict.fromkeys(("worse", "roll_back"), "bold red"),
     "blocked": "bold yellow",
 }
-_STYLES = VERDICT_STYLES | dict.fromkeys(("low", "high", "silent"), "bold red")
+_STYLES = VERDICT_STYLES | dict.fromkeys(("low", "high", "volume", "silent"), "bold red")
 _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _UNBOUNDED = 100_000
 _Part = TypeVar("_Part", bound=Part)
@@ -46,28 +47,23 @@ def bar_of(share: float) -> str:
     return "█" * filled + "░" * (_BAR - filled)
 
 
+@dataclass(frozen=True)
 class ReportTables:
     """A rich renderable."""
 
-    def __init__(
-        self,
-        report: Report,
-        most_rows: int = MOST_ROWS,
-        others: str = "which --json has",
-        *,
-        as_review: bool = False,
-    ) -> None:
-        """`others` says where to find the rows that don't fit."""
-        self._report, self._most_rows, self._others = report, most_rows, others
-        self._as_review = as_review
+    report: Report
+    most_rows: int = MOST_ROWS
+    others: str = "which --json has"
+    """Where to find the rows that don't fit."""
+    as_review: bool = False
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        for place, (name, model) in enumerate(self._report.models.items()):
+        for place, (name, model) in enumerate(self.report.models.items()):
             if place:
                 yield Text()
             yield Text.assemble((printable(name), "bold"), f"  {_events(model)}")
             is_whole = not (model.sorted_by or model.rows_left_out)
-            tables = model.review if self._as_review else model.tables
+            tables = model.review if self.as_review else model.tables
             for table in tables() if is_whole else [model.ranking()]:
                 yield Text(f"\n{printable(table.title)}" if table.title else "", "bold")
                 yield from self._fitted(table, console, options)
@@ -76,7 +72,7 @@ class ReportTables:
                 yield Text(f"Warning: {printable(warning)}", "yellow")
 
     def _fitted(self, table: Table, console: Console, options: ConsoleOptions) -> RenderResult:
-        most = self._most_rows
+        most = self.most_rows
         parts = table.parts[:most] if table.in_order else largest(table.parts, most)
         if not parts:
             return
@@ -90,7 +86,7 @@ class ReportTables:
             yield Segment.line()
         if hidden := len(table.parts) - len(parts):
             which = "more" if table.in_order else "smaller"
-            yield Text(f"… and {hidden:,} {which} rows, {self._others}.")
+            yield Text(f"… and {hidden:,} {which} rows, {self.others}.")
 
 
 def _events(model: ModelReport) -> str:

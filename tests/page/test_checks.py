@@ -142,6 +142,17 @@ def test_the_list_gives_a_blocked_experiment_no_lift(saved):
     expect(card(page, "Experiments")).not_to_contain_text("`")
 
 
+def test_harm_whose_interval_still_holds_zero_says_why(saved):
+    page = saved(
+        *(users("A", 400, 60), users("B", 400, 18)),
+        *(users(arm, 400, 60, place=place) for arm in "AB" for place in ("de", "it")),
+        by="place",
+    )
+    segments = card(page, "by segment")
+    expect(row(segments, "Harmful").locator(".interval")).to_contain_text(re.compile(r"−.*\+"))
+    expect(segments).to_contain_text("Great harm has a quicker test")
+
+
 def test_a_ratios_levels_are_of_its_mature_users(saved):
     page = saved(
         *(users(arm, 70, 70) for arm in "AB"),

@@ -20,12 +20,12 @@ export function posteriorsCard(arms, isBlocked) {
   const shown = beliefs.filter((arm) => leading.includes(arm));
   const grows = ["rate", "count", "sum"].includes(arms[0].measure);
   const sooner = grows ? " An arm that converts sooner lies higher." : "";
-  const [, note] = [
-    [isBlocked, "A check has failed, so a gap may be bias."],
-    [shown.length < beliefs.length, `The ${shown.length} that matter most, of ${beliefs.length}.`],
-    [arms.some((arm) => arm.waiting), `So far, with waiting users.${sooner}`],
-    [true, "The less they overlap, the surer the difference."],
-  ].find(([holds]) => holds);
+  const notes = [
+    shown.length < beliefs.length && `The ${shown.length} that matter most, of ${beliefs.length}.`,
+    arms.some((arm) => arm.waiting) && `So far, with waiting users.${sooner}`,
+    isBlocked && "A check has failed, so a gap may be bias.",
+  ];
+  const note = notes.filter(Boolean).join(" ") || "The less they overlap, the surer the difference.";
   return card(
     { title: `Where each arm's ${NOUNS[arms[0].measure]} may be`, note },
     shown.length
@@ -63,7 +63,7 @@ export function armsCard(arms, isBlocked) {
         ]),
   ];
   const note = isBlocked
-    ? "Not to be trusted. The chances are left out, since a check has failed."
+    ? "As all users stand, and not to be trusted. The chances are left out, since a check has failed."
     : `As all users stand.${has("chance_best") || has("chance_to_beat_control") ? LUCK : ""}`;
   return card(
     { title: "Arms", note },

@@ -7,10 +7,12 @@ import { priorOf } from "./prior.js";
 import { card } from "./widgets.js";
 
 const STEPS = 120;
+const ONE_COLUMN_WIDTH = 980;
 const EDGE = 1e-5;
 const DEVIATIONS_IN_AN_INTERVAL = 3.92;
 
 export function beliefCard(row) {
+  if (!row.trials) return null; // The posterior is the prior.
   const prior = priorOf(row);
   const [successes, failures] = [row.successes, row.trials - row.successes];
   const counted = ({ alpha, beta }) => ({ alpha: alpha + successes, beta: beta + failures });
@@ -20,21 +22,21 @@ export function beliefCard(row) {
     alpha: 1 + strength * rate,
     beta: 1 + strength * (1 - rate),
   };
-  const backdrop = { name: "Prior", tone: "prior", isDashed: true, isBackdrop: row.trials > 0 };
+  const backdrop = { name: "Prior", tone: "prior", isDashed: true, isBackdrop: true };
   const posterior = peaked ? counted(peaked) : row;
   const beliefs = [
     prior && { ...(peaked || prior), ...backdrop },
-    row.trials > 0 && { ...counted({ alpha: 1, beta: 1 }), name: "Likelihood", tone: "mle" },
+    { ...counted({ alpha: 1, beta: 1 }), name: "Likelihood", tone: "mle" },
     row.mean !== null && { ...posterior, name: "Posterior", tone: "map", isFilled: true },
   ].filter(Boolean);
-  // A saved page has no control for the prior, which leaves more room.
+  // A saved page has no control for the prior, which leaves more room beside the fading chart.
+  const height = saved && innerWidth > ONE_COLUMN_WIDTH ? 380 : 170;
   return card(
     {
       title: "Prior × likelihood → posterior",
       note: "Where each puts the rate, drawn to one height.",
     },
-    beliefs.length > 0 &&
-      shapesChart("Prior, likelihood and posterior", saved ? 380 : 170, beliefs),
+    shapesChart("Prior, likelihood and posterior", height, beliefs),
   );
 }
 

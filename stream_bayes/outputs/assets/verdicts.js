@@ -11,6 +11,7 @@ import { badge, card } from "./widgets.js";
 
 const UNTRUSTED =
   "A check has failed, so these figures are not to be trusted: any difference may be bias.";
+const QUICK_HARM = " Great harm has a quicker test, so it can show before an interval clears zero.";
 
 const keyOf = (row) => format.groupKey(row.group);
 const contestOf = (row) => format.groupKey({ ...row.group, variant: null });
@@ -138,8 +139,9 @@ function comparisonsCard({ model, isBlocked }, rows, { id, title, note, first, c
     change({ model: model.name, experiment, goal, variant, segment: segmentWord(row) });
     reveal(shows);
   };
+  const isQuick = compared.some((row) => row.harmful && row.verdict === "undecided");
   return card(
-    { id, title, note: isBlocked ? UNTRUSTED : note },
+    { id, title, note: isBlocked ? UNTRUSTED : [note, isQuick && QUICK_HARM] },
     table(inMemory(id ?? "goals"), columns, compared, {
       keyOf,
       chosen: chosen && keyOf(chosen),
