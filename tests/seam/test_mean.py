@@ -162,7 +162,7 @@ def test_it_refuses_lookups_and_predictions(server, updater):
     ]:
         answer = server.post(f"/v1/models/heat/{route}", json=body)
         assert answer.status_code == 404
-        assert answer.json()["error"].startswith(f'"heat" is no {kind}.')
+        assert answer.json()["error"].startswith(f'"heat" is no {kind}, so ask /v1/report')
     with pytest.raises(ConfigError, match='"heat" is no rate'):
         updater.estimate("heat", groups)
     with pytest.raises(ConfigError, match='"heat" is no classifier'):
