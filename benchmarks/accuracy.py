@@ -28,6 +28,7 @@ _PUBLIC = {
     "mushroom": ({"label": "type"}, 0.0210),
 }
 """With the log loss of `weighted` in 0.2.0."""
+_SMALL, _SHUFFLES = 600, 8  # On a small set, one shuffle's luck is as large as the differences.
 _PAYMENTS, _DAYS, _WAIT = 60_000, 180, 30
 
 
@@ -36,11 +37,10 @@ def run(bench):
     row(*(f"{score:.3f}" for score in _fraud(payments(bench.size(_PAYMENTS), _DAYS, seed=2))))
     heading("Accuracy on numbers", "Set", "Events", "Ours", "river", "Vowpal Wabbit")
     for name, rows in numeric_sets().items():
-        rows = rows.head(bench.size(len(rows)))
-        ours = _served(rows, label="y", number=rows.drop("y").columns).accuracy
-        steps = [(at, is_label) for at in range(len(rows)) for is_label in (False, True)]
-        peers = _peers(rows, steps, lambda labels, chances: (chances.argmax(1) == labels).mean())
-        row(name, f"{len(rows):,}", *(f"{score:.1%}" for score in (ours, *peers)))
+        size = bench.size(len(rows))
+        seeds = range(bench.size(_SHUFFLES) if len(rows) < _SMALL else 1)
+        found = [_accuracies(rows.sample(fraction=1, shuffle=True, seed=n)[:size]) for n in seeds]
+        row(name, f"{size:,}", *(f"{score:.1%}" for score in np.mean(found, axis=0)))
     heading("Log loss on public data", "Set", "Now", "0.2.0 with `weighted`", "Ratio")
     for name, (settings, before) in _PUBLIC.items() if PUBLIC_DATA.is_dir() else ():
         rows = pl.read_csv(PUBLIC_DATA / f"{name}.csv.gz", infer_schema=False)
@@ -48,6 +48,12 @@ def run(bench):
         now = _served(rows, category=categories, **settings).log_loss
         ratio = f"{now / before:.3f}, {verdict(now / before, 'at most', 1.03)}"
         row(name, f"{now:.4f}", f"{before:.4f}", ratio)
+
+
+def _accuracies(rows):
+    ours = _served(rows, label="y", number=rows.drop("y").columns).accuracy
+    steps = [(at, is_label) for at in range(len(rows)) for is_label in (False, True)]
+    return ours, *_peers(rows, steps, lambda labels, chances: (chances.argmax(1) == labels).mean())
 
 
 def _served(rows, **settings):

@@ -13,20 +13,34 @@ FRAUD_SHARE = 0.003
 
 
 def numeric_sets():
-    """By name, a frame of numbers and a label `y`. Some come sorted, so all are shuffled."""
+    """By name, a frame of numbers and a label `y`. The last four had no say in the defaults."""
     sets = {}
     for name in ("digits", "breast_cancer", "wine", "iris"):
         x, y = getattr(scikit, f"load_{name}")(return_X_y=True)
         sets[name] = pl.DataFrame(x).with_columns(y=y)
-    for name in ("ImageSegments", "Phishing", "Bananas", "Shuttle"):
-        x, y = zip(*getattr(datasets, name)().take(3_000), strict=True)
-        sets[name] = pl.DataFrame(x, infer_schema_length=None).with_columns(y=pl.Series(y))
-    return {
-        name: rows.select(pl.exclude("y").cast(pl.Float64), pl.col("y").cast(pl.String)).sample(
-            fraction=1, shuffle=True, seed=0
-        )
-        for name, rows in sets.items()
-    }
+    names = "ImageSegments", "Phishing", "Bananas", "Shuttle"
+    streams = {name: getattr(datasets, name)().take(3_000) for name in names}
+    streams["Waveform"] = datasets.synth.Waveform(seed=0).take(1_500)
+    streams["LED"] = datasets.synth.LED(0, 0.1, irrelevant_features=True).take(1_500)
+    streams["Hyperplane"] = datasets.synth.Hyperplane(0, n_drift_features=0).take(1_500)
+    for name, stream in streams.items():
+        x, y = zip(*stream, strict=True)
+        named = [{str(field): float(value) for field, value in one.items()} for one in x]
+        sets[name] = pl.DataFrame(named).with_columns(y=pl.Series(y))
+    x, y = scikit.load_diabetes(return_X_y=True)
+    sets["diabetes, over the median"] = pl.DataFrame(x).with_columns(y=y > np.median(y))
+    x, y = scikit.make_classification(1_000, 30, n_informative=10, n_classes=5, random_state=0)
+    sets["make_classification"] = pl.DataFrame(x).with_columns(y=y)
+    x, y = scikit.make_friedman1(1_000, noise=1, random_state=0)
+    sets["Friedman, over the median"] = pl.DataFrame(x).with_columns(y=y > np.median(y))
+    x, y = scikit.make_blobs(1_000, 10, centers=4, cluster_std=9, random_state=0)
+    sets["blobs"] = pl.DataFrame(x).with_columns(y=y)
+    x, y = scikit.make_moons(1_000, noise=0.3, random_state=0)
+    sets["moons"] = pl.DataFrame(x).with_columns(y=y)
+    x, y = zip(*datasets.TrumpApproval(), strict=True)
+    polls = pl.DataFrame(x).cast(pl.Float64)
+    sets["TrumpApproval, over the median"] = polls.with_columns(y=np.array(y) > np.median(y))
+    return {name: rows.with_columns(pl.col("y").cast(pl.String)) for name, rows in sets.items()}
 
 
 def payments(count, days, seed):

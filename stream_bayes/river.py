@@ -128,7 +128,7 @@ class NaiveBayes(base.Classifier):
             odds = self._model.score(*self._evidence(event))[0]
         else:
             held, values, _, _ = self._counted(event)
-            odds = nb.Scorer(held, self.smoothing).odds(values)[:, 0]
+            odds = nb.Scorer(held, self.smoothing).odds(values)[:, nb.MAP, 0]
         return dict(zip(self._columns, nb.probabilities(odds).tolist(), strict=True))
 
     def _placed(self, table: _Table, values: Sequence[Hashable]) -> list[int]:

@@ -315,7 +315,7 @@ def chosen_events(
         last = LATEST if until is None else parse_time(until)
     if first >= last:
         raise InputError("until: it must be later than since, and is not included.")
-    # Meant as days or as a year, it would take back every label.
+    # Meant as days, it would take back every label.
     if str(since).replace(".", "").isdigit() and 0 < first < _EARLY_1973 < reached:
         raise InputError(
             f"since: {since} would be read as seconds after 1970. "

@@ -121,6 +121,8 @@ class Decider:
 
     def decide(self, chances: Floats, known: NDArray[np.bool_] | bool = True) -> Indices:
         """The class of least expected cost, or ABSTAINED where asking a person costs less."""
+        if self.costs is None and self.abstain is None:
+            return nb.first_best(chances)
         gains = np.where(known, -self.risks(chances), -np.inf)
         if self.abstain is None:
             return nb.first_best(gains)
@@ -242,9 +244,7 @@ class Predictor:
         self._hashed, self._even, self._decides = hashed, even, not replica.lacks_other_labels()
         self._columns = np.flatnonzero(replica.class_counts > 0)
         self._tables = {number: table for table, number in enumerate(schema.stored)}
-        self._map, self._mle = (
-            nb.Scorer(held, smoothing, schema.paired, even) for smoothing in (settings.smoothing, 0)
-        )
+        self._scorer = nb.Scorer(held, settings.smoothing, schema.paired, even)
         self._is_full = replica.is_full(settings.max_values)
         self._decider, self._calibrator = Decider(settings, classes), None
         if is_weighted(settings):
@@ -264,22 +264,23 @@ class Predictor:
         first = self._schema.first_number
         numbers = np.array([value and value.removeprefix(EXACT) for value in values[first:]], float)
         entries, names, counted, centres = self._counted(values[:first], numbers)
-        odds = np.concatenate([self._map.odds(counted), self._mle.odds(counted)], axis=1)
+        odds = self._scorer.odds(counted)[..., 0]
         if self._calibrator:
             single = counted.tables < self._schema.scored
-            terms = self._map.terms(counted.counts[:, single], counted.tables[single])
-            scores = odds[:, 0].copy()
+            terms = self._scorer.terms(counted.counts[:, single], counted.tables[single])
+            scores = odds[:, nb.MAP].copy()
             served = self._calibrator.served(scores, self._prior)
         else:
             recent = np.array([self._recent.get(name, len(self._recent)) for name in names])
             evidence = self._builder.evidence(counted, recent, centres)
             weights = sums_of(self._replica.sums[WEIGHTS], names)[0]
             scores, terms, lines = self._model.score(evidence, numbers, weights)
-            if len(places := (counted.tables > first).nonzero()[0]):
+            if len(numbers):
+                places = (counted.tables > first).nonzero()[0]
                 terms[:, places] += lines[:, counted.tables[places] - first - 1]
             served = nb.probabilities(scores)
         classes, costs, chances = self._classes, self._decider.risks(served), nb.probabilities(odds)
-        decision, has_mle = int(self._decider.decide(served)), chances[:, 1].any()
+        decision, has_mle = int(self._decider.decide(served)), chances[:, nb.MLE].any()
         abstained = decision == ABSTAINED
         explained = int(nb.first_best(-costs)) if abstained else decision
         if top is not None:

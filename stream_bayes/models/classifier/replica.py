@@ -252,6 +252,7 @@ class LoadedWeights:
         gains = model.gains.state[:, :, : len(numbers)]
         learned = [
             (gains, _keys("gain", range(gains.shape[1]), numbers)),
+            (model.bins_gain.state, ["gain\tbins"] if lines else []),
             (model.biases.state, _keys("line", [PRIOR_ENTRY], classes)),
             (model.lines.state.swapaxes(1, 2), _keys("line", lines, classes)),
             *([(model.weights.state[:, :-1], self.names)] if weights else []),

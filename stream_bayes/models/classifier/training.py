@@ -239,11 +239,12 @@ class PrequentialTrainer:
         self, held: nb.TableCounts, values: nb.ValueCounts, entries: Indices, examples: Indices
     ) -> PrequentialScores | None:
         """The weights, or else the calibration, learn from each event after they have served it."""
-        batch, paired, shares = self.batch, self._schema.paired, None
-        odds = nb.Scorer(held, self._smoothing, paired).odds(values)
+        batch = self.batch
+        both = nb.Scorer(held, self._smoothing, self._schema.paired).odds(values)
+        odds, shares = both[:, nb.MAP], None
         chances = {
             "baseline": nb.class_shares(held.totals[:, nb.PRIOR]),
-            "mle": nb.probabilities(nb.Scorer(held, 0, paired).odds(values)),
+            "mle": nb.probabilities(both[:, nb.MLE]),
             "map": nb.probabilities(odds),
         }
         known = chances["baseline"] > 0

@@ -23,6 +23,7 @@ SMALLEST_PROBABILITY = 1e-15
 # Sums taken in different orders differ in their last bits, which must never break a tie.
 _DECIMALS = 9
 _LOWEST = np.finfo(np.float64).min
+MAP, MLE = 0, 1
 PRIOR = 0
 """The table, and its one entry, that every event opens with. Its counts are the classes' events."""
 
@@ -50,8 +51,8 @@ class ValueCounts:
     def __init__(self, counts: Floats, tables: Indices, width: int) -> None:
         """`counts` is class × occurrence, as when its event came. There are `width` tables."""
         self.counts, self.tables, self.seen = counts, tables, counts.sum(axis=0)
-        self.starts = (tables == PRIOR).nonzero()[0]
-        self.events = (tables == PRIOR).cumsum() - 1
+        opens = tables == PRIOR
+        self.starts, self.events = opens.nonzero()[0], opens.cumsum() - 1
         self._width, self._cells = width, self.events * width + tables
         self._lengths = np.bincount(self._cells, minlength=len(self.starts) * width)
 
@@ -71,58 +72,57 @@ class ValueCounts:
 
 
 class Scorer:
-    """The MAP or, without smoothing, the MLE. The last `paired` features go by their pairs."""
+    """The MAP and the MLE. The last `paired` features are scored through their pairs."""
 
     def __init__(
         self, held: TableCounts, smoothing: float, paired: int = 0, even: bool = False
     ) -> None:
         """With `even`, every class gets the same smoothing, whatever its size."""
-        self._held, self._smoothing = held, smoothing
-        self._paired, self._independent = paired, len(held.sizes) - paired
+        self._held, self._paired, self._independent = held, paired, len(held.sizes) - paired
         totals, known = held.totals, held.totals[:, PRIOR] > 0
         self._pseudo_counts = np.full(totals.shape, float(smoothing))
-        if smoothing and not even:
+        if not even:
             mean = totals.sum(axis=0) / np.maximum(known.sum(axis=0), 1)
             totals = np.where(totals > 0, totals, mean)
             self._pseudo_counts *= np.maximum(totals, 1e-9) / np.maximum(mean, 1e-9)
-        self._log_totals = _log_total(totals, held.sizes, self._pseudo_counts)
-        # Under a prior, each class has one pseudo-count. Their total is the same for all.
-        self._pseudo_counts[:, PRIOR], self._log_totals[:, PRIOR] = known & (smoothing > 0), 0
+        by_estimator = [_log_total(totals, held.sizes, a) for a in (self._pseudo_counts, 0)]
+        self._log_totals = np.stack(by_estimator, axis=1)
+        # Each class has one pseudo-count of events. Their total is the same for all.
+        self._pseudo_counts[:, PRIOR], self._log_totals[:, :, PRIOR] = known, 0
 
     def odds(self, values: ValueCounts) -> Floats:
-        """Class × event: the `log_odds`."""
-        joint, tables = np.zeros(()), self._independent
+        """Class × estimator × event: the `log_odds`."""
+        tables, joint = self._independent, np.zeros((len(values.counts), 2, len(values.starts)))
         if self._paired:
-            joint, values = (
-                self._through_pairs(values),
-                values.where(values.tables < tables, tables),
-            )
-        # A value that no class has seen is skipped by giving each a count of 1, whose log is 0.
-        is_unseen = values.seen == 0
-        is_unseen[values.starts] = False
-        unseen = is_unseen.nonzero()[0]
-        if self._smoothing:
-            smoothed = values.spread(self._pseudo_counts[:, :tables])
-            smoothed += values.counts
-        else:
-            smoothed = values.counts.copy()
-        smoothed[:, unseen] = 1
-        seen = values.by_table()
-        np.subtract.at(seen, (values.tables[unseen], values.events[unseen]), 1)
-        joint = joint - np.einsum("cte,te->ce", self._log_totals[:, :tables], 1.0 * seen)
-        return log_odds(joint + summed_logs(smoothed, values.starts))
+            smoothing = self._pseudo_counts[:, tables:].mean(axis=1, keepdims=True)
+            joint[:, MAP] = self._through_pairs(values, smoothing)
+            joint[:, MLE] = self._through_pairs(values, 0 * smoothing)
+            values = values.where(values.tables < tables, tables)
+        smoothed, plain = values.spread(self._pseudo_counts[:, :tables]), values.counts.copy()
+        smoothed += plain
+        seen, unseen = (
+            values.by_table(),
+            ((values.seen == 0) & (values.tables != PRIOR)).nonzero()[0],
+        )
+        if len(
+            unseen
+        ):  # Such a value is skipped by giving each class a count of 1, whose log is 0.
+            smoothed[:, unseen] = plain[:, unseen] = 1
+            np.subtract.at(seen, (values.tables[unseen], values.events[unseen]), 1)
+        joint[:, MAP] += summed_logs(smoothed, values.starts)
+        joint[:, MLE] += summed_logs(plain, values.starts)
+        return log_odds(joint - (self._log_totals[:, :, :tables] * seen).sum(axis=2))
 
     def terms(self, counts: Floats, tables: Indices) -> Floats:
-        """For one event: ln P(value | class), or 0 for a value that no class has seen."""
-        smoothed = counts + self._pseudo_counts[:, tables, 0]
-        terms: Floats = (np.log(smoothed) - self._log_totals[:, tables, 0]) * counts.any(axis=0)
+        """For one event: the MAP's ln P(value | class), or 0 for a value that none has seen."""
+        logs = np.log(counts + self._pseudo_counts[:, tables, 0])
+        terms: Floats = (logs - self._log_totals[:, MAP, tables, 0]) * counts.any(axis=0)
         return terms
 
-    def _through_pairs(self, values: ValueCounts) -> Floats:
+    def _through_pairs(self, values: ValueCounts, smoothing: Floats) -> Floats:
         """AODE: ln of the sum, over parents i, of P(xᵢ | class) · Πⱼ P(xⱼ | xᵢ, class)."""
         first, paired = self._independent, self._paired
         totals, sizes = self._held.totals[:, first:], self._held.sizes[first:]
-        smoothing = self._pseudo_counts[:, first:].mean(axis=1, keepdims=True)
         by_table = np.zeros((len(totals), paired + math.comb(paired, 2), sizes.shape[1]))
         own = values.tables >= first
         by_table[:, values.tables[own] - first, values.events[own]] = values.counts[:, own]
@@ -152,8 +152,8 @@ def summed_logs(counts: Floats, starts: Indices) -> Floats:
     array([[6., 5.]])
     """
     try:
-        with np.errstate(over="raise", under="raise"):
-            return log_count(np.multiply.reduceat(counts, starts, axis=1))
+        with np.errstate(over="raise", under="raise", divide="ignore"):
+            return np.log(np.multiply.reduceat(counts, starts, axis=1))
     except FloatingPointError:
         return np.add.reduceat(log_count(counts), starts, axis=1)
 

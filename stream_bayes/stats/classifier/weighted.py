@@ -23,6 +23,7 @@ _EARLY_EVENTS, _EARLY_STEP, _LONGEST_STEP = 256, 4, 512
 _SHARED = 0
 """Before the tables' gains come those that, with forgetting, add to every table's."""
 _GAIN_RATE, _WEIGHT_RATE, _BIAS_RATE, _LINE_RATE = 0.1, 1.0, 0.3, 0.1
+_BINS_RATE = 0.3
 _FURTHEST = 0.1
 """How far a lump of corrections may move a parameter, beyond undoing what it had learned."""
 _PARTS = 32
@@ -300,6 +301,8 @@ class WeightedModel:
         self.gains = AdaGrad(_GAIN_RATE, 2)
         """Kind × table. The kinds are all events' counts, then each of `RecentCounts.terms`."""
         self.weights, self.biases = AdaGrad(_WEIGHT_RATE, 1), AdaGrad(_BIAS_RATE, 1)
+        self.bins_gain = AdaGrad(_BINS_RATE, 1)
+        """Added to every number's gain. Where lines say it all, the bins' noise soon fades."""
         self.lines, self.discriminant = Lines(), Discriminant()
         self.recent = RecentCounts() if forgetting else None
         self.events = 0
@@ -309,6 +312,7 @@ class WeightedModel:
         self.gains.state = grown(self.gains.state, _ROWS, kinds, 1 + tables)
         self.weights.state = grown(self.weights.state, _ROWS, entries)
         self.biases.state = grown(self.biases.state, _ROWS, classes)
+        self.bins_gain.state = grown(self.bins_gain.state, _ROWS, min(numbers, 1))
         self.lines.state = grown(self.lines.state, _ROWS, classes, numbers)
         self.lines.moments = grown(self.lines.moments, _LINE_MOMENTS, numbers)
         if self.recent:
@@ -397,8 +401,11 @@ class WeightedModel:
         factors[0] += UNIT + (
             self.weights.state[0][evidence.entries] if weights is None else weights
         )
-        terms: Floats = np.einsum("mko,mo->ko", kinds, factors * (1 / UNIT))
-        return terms
+        if self.bins_gain.state.size:
+            factors[0] += self.bins_gain.state[0] * ~np.isnan(evidence.centres)
+        factors *= 1 / UNIT
+        terms: Floats = kinds[0] * factors[0]
+        return terms + np.einsum("mko,mo->ko", kinds[1:], factors[1:]) if self.recent else terms
 
     def _slopes(
         self, evidence: Evidence, kinds: Floats, numbers: Floats, errors: Floats
@@ -418,11 +425,14 @@ class WeightedModel:
         yield self.biases, errors, None
         if len(numbers):
             yield self.lines, errors[:, None] * numbers, None
+        if len(numbers) and not self.recent:  # That has its shared gains.
+            of_bins = slopes[0] * ~np.isnan(evidence.centres)
+            yield self.bins_gain, np.add.reduceat(of_bins, evidence.starts), None
 
     def _step(self) -> None:
         fades = bool(self.recent)
         self.weights.step(0 if fades else None)
-        for parameters in self.gains, self.biases, self.lines:
+        for parameters in self.gains, self.bins_gain, self.biases, self.lines:
             if parameters.state.size:
                 parameters.step(1 if fades else None)
         if self.events == _EARLY_EVENTS:

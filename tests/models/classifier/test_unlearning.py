@@ -160,7 +160,7 @@ def test_erase_removes_what_is_kept_under_a_key_or_an_id():
         ({"id": ["0-1", "nope"]}, 'no label is kept under the key or id "nope"'),
         ({"since": "yesterdy"}, 'since: "yesterdy" is not a time'),
         ({"since": 7}, "since: 7 would be read as seconds after 1970"),
-        ({"since": "2026"}, "since: 2026 would be read as seconds after 1970"),
+        ({"since": "30"}, "since: 30 would be read as seconds after 1970"),
         ({"since": START + 1, "until": START}, "must be later"),
         ({"id": " "}, "id is missing"),
     ],
