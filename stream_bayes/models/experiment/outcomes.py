@@ -191,7 +191,7 @@ class Outcomes:
         tallies, without_twins, typical = {}, None, None
         before = kind, self.time - _JUST_BEFORE, self.time
         early = self._span(*before).events > 0 if self.rules.timed else converted & False
-        if early.any():
+        if early.any() and "joined" in self._facts:
             early = self._span(*before, known=True).events > 0
         if not Measure(goal).is_share:
             if self.rules.timed:

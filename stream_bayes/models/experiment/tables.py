@@ -215,9 +215,10 @@ class _Cells:
         if not (n.any() or total.any()):
             return
         n, total = (np.add.reduceat(one[self._order], self._firsts) for one in (n, total))
+        if not len(some := np.flatnonzero(n | total)):
+            return
         given = {name: pl.lit(one) if isinstance(one, str) else one for name, one in parts.items()}
         named = [given.get(name, name) for name in TABLES[table].split()]
-        some = np.flatnonzero(n | total)
         when = [pl.col("when").alias(self._tables.axis)] if table in _WITH_HISTORY else []
         key = pl.concat_str(named, separator="\t", ignore_nulls=True)
         rows = self._cells[some].select(*when, key=key, n=n[some], total=total[some])
