@@ -307,7 +307,7 @@ def _what_was_counted(settings: _InForce, as_of: datetime | None) -> Iterator[st
 def _who_counts(settings: _InForce) -> str:
     text = f"Each {settings.get('unit', 'row')} counts once"
     if "unit" in settings:
-        exposure = _all_of(settings.get("exposure")) or f"a {settings['variant']}"
+        exposure = _all_of(settings.get("exposure")) or f"any {settings['variant']}"
         text += f", from their first event with {exposure}"
     clauses = {
         "cluster": ". Variants were dealt out by {}, and intervals allow for that",
