@@ -30,7 +30,7 @@ from stream_bayes.sources.file.chunks import (
 from stream_bayes.sources.file.delimited import Delimited
 from stream_bayes.sources.file.header import find_header
 from stream_bayes.sources.file.json_formats import JsonDocuments, JsonLines, json_splitter
-from stream_bayes.sources.file.tables import Table, open_parquet, open_sheet
+from stream_bayes.sources.file.tables import RowTable, open_parquet, open_sheet
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +106,7 @@ class Reader:
         """`file` is what `read` reads, if that is a file."""
         self.position = self.checksum = 0
         """In bytes of text, or rows of a table; and of all that lies before it."""
-        self.table: Table | None = None
+        self.table: RowTable | None = None
         self._stream, self._name, self._options, self._file = _Unzipper(read), name, options, file
         codec = codecs.lookup(options.encoding)
         self._decoder = None if codec.name in ("utf-8", "utf-8-sig") else codec.incrementaldecoder()

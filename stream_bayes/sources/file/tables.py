@@ -94,7 +94,7 @@ class RowRecords(FrameRecords):
                 )
 
 
-class Table:
+class RowTable:
     """Parquet or a sheet, where a position is a row's number."""
 
     def __init__(
@@ -158,12 +158,12 @@ def _value_bytes(column: pl.Series, start: int) -> Iterator[tuple[str, Any]]:
         yield "json", _json_lines(column.to_frame())
 
 
-def open_parquet(file: BinaryIO, options: ParseOptions) -> Table:
+def open_parquet(file: BinaryIO, options: ParseOptions) -> RowTable:
     file.seek(0)
-    return Table(pl.scan_parquet(file), partial(FrameRecords, options=options))
+    return RowTable(pl.scan_parquet(file), partial(FrameRecords, options=options))
 
 
-def open_sheet(file: BinaryIO, options: ParseOptions) -> Table:
+def open_sheet(file: BinaryIO, options: ParseOptions) -> RowTable:
     try:
         with zipfile.ZipFile(file) as archive:
             if sum(part.file_size for part in archive.infolist()) > limits.WORKBOOK_BYTES:
@@ -181,7 +181,7 @@ def open_sheet(file: BinaryIO, options: ParseOptions) -> Table:
             rows, Header(names), offsets, options, lambda: (frame.head(offsets[0]), True), {}
         )
 
-    return Table(frame.lazy(), records)
+    return RowTable(frame.lazy(), records)
 
 
 def _labelled_as_totals(frame: pl.DataFrame) -> Mask:
