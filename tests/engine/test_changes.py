@@ -231,12 +231,12 @@ def test_batches_that_are_gathered_and_folded_in_parts_count_the_same(shop, monk
     expected = shop(settings, EVENTS[200:], store=":memory:")
     monkeypatch.setattr("stream_bayes.models.experiment.facts._PART", 25)
     monkeypatch.setattr(worker, "_FEW_EVENTS", 1)
-    monkeypatch.setattr(worker, "_SHARE_OF_STORED", 0.1)
+    monkeypatch.setattr(Committer, "events_per_commit", lambda *_: 2_000)
     monkeypatch.setattr(
         Committer, "commit", lambda *given: sizes.append(given[4:]) or commit(*given)
     )
     assert figures(shop(settings))[:2] == figures(expected)[:2]
-    assert any(one and one[0] for one in sizes) == (not shop.is_on_a_server)
+    assert any(one and one[0] for one in sizes) == (not shop.is_on_a_server)  # It has ids.
 
 
 def test_the_wait_comes_from_first_conversions(open_engine):
