@@ -14,7 +14,7 @@ from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.models.classifier.schema import OWN_WIDTH, WIDTHS, bin_centres, bins_of, tokens_of
 from stream_bayes.stats.arrays import Floats, Indices, grown
 from stream_bayes.stats.classifier import naive_bayes as nb
-from stream_bayes.stats.classifier.weighted import Evidence, EvidenceBuilder, WeightedModel
+from stream_bayes.stats.classifier.weighted import EvidenceBuilder, ValueEvidence, WeightedModel
 
 __all__ = ["NaiveBayes"]
 
@@ -166,7 +166,7 @@ class NaiveBayes(base.Classifier):
     def _rows_of(self, table: _Table) -> dict[Hashable, int]:
         return self._rows[self._tables[table]] if table in self._tables else {}
 
-    def _evidence(self, event: _Event) -> tuple[Evidence, Floats]:
+    def _evidence(self, event: _Event) -> tuple[ValueEvidence, Floats]:
         """Also the numbers, by line."""
         held, values, tables, rows = self._counted(event)
         centres, numbers = np.full(len(rows), np.nan), np.full(len(self._lines), np.nan)

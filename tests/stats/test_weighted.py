@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from stream_bayes.stats.classifier.weighted import Evidence, WeightedModel
+from stream_bayes.stats.classifier.weighted import ValueEvidence, WeightedModel
 
 
 def learn(model, truths, ratios):
@@ -10,7 +10,7 @@ def learn(model, truths, ratios):
     events, tables = np.divmod(np.arange(2 * count), 2)
     terms, known = np.zeros((2, 2 * count)), np.ones((2, count), bool)
     terms[1, 1::2], starts = ratios, np.arange(0, 2 * count, 2)
-    evidence = Evidence(
+    evidence = ValueEvidence(
         events, tables, tables, events * np.nan, events * 0 + 1, terms, starts, known
     )
     model.make_room(2, 2, 0, 2)

@@ -259,6 +259,7 @@ class LoadedWeights:
         ]
         halves = model.lines.moments[..., None].view("<i4").T
         views = [(WEIGHTS, _keys("moment", lines, range(halves.shape[2])), halves)]
+        views.append((SLOPES, _keys("line", ["opening"], classes), model.opening[None]))
         for state, keys in learned:
             views += [
                 (WEIGHTS, keys, state[:2]),

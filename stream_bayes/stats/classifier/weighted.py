@@ -46,7 +46,7 @@ _EVENTS_AT_THE_MEAN = 5
 _MOST_DEVIATIONS = 4
 
 
-class Evidence(NamedTuple):
+class ValueEvidence(NamedTuple):
     """Some events' occurrences of values, by event and then by table."""
 
     events: Indices
@@ -62,9 +62,9 @@ class Evidence(NamedTuple):
     known: NDArray[np.bool_]
     """Class × event."""
 
-    def part(self, first: int, last: int) -> "Evidence":
+    def part(self, first: int, last: int) -> "ValueEvidence":
         own = slice(*self.events.searchsorted((first, last)))
-        return Evidence(
+        return ValueEvidence(
             self.events[own] - first,
             self.tables[own],
             self.entries[own],
@@ -84,7 +84,7 @@ class EvidenceBuilder:
         self._corrections = _size_corrections(totals, self._known.sum(axis=0))
         self._corrections[:, is_whole] = 1
 
-    def evidence(self, values: ValueCounts, entries: Indices, centres: Floats) -> Evidence:
+    def evidence(self, values: ValueCounts, entries: Indices, centres: Floats) -> ValueEvidence:
         counts, tables, events = values.counts, values.tables, values.events
         # Over √(values in the event), so that a long text is not surer for its length alone.
         lengths = values.by_table().sum(axis=0)
@@ -103,7 +103,9 @@ class EvidenceBuilder:
             scales[~np.isnan(centres)] *= _NUMBERS_SCALE
         np.log(terms, out=terms)
         terms *= scales
-        return Evidence(events, tables, entries, centres, scales, terms, values.starts, self._known)
+        return ValueEvidence(
+            events, tables, entries, centres, scales, terms, values.starts, self._known
+        )
 
 
 class RecentCounts:
@@ -133,7 +135,9 @@ class RecentCounts:
         np.add.at(self._moments[:, slot], (tables, classes), _moments_of(centres) * counts[:, None])
         self._touched[slot].append(entries)
 
-    def terms(self, evidence: Evidence, truths: Indices, labelled: NDArray[np.bool_]) -> Floats:
+    def terms(
+        self, evidence: ValueEvidence, truths: Indices, labelled: NDArray[np.bool_]
+    ) -> Floats:
         """Kind × class × occurrence: each memory's log ratios, then each one's Gaussian terms.
 
         Every event also sees the labelled ones before it.
@@ -162,7 +166,7 @@ class RecentCounts:
         return np.concatenate([ratios, lines], axis=1).swapaxes(0, 1)
 
     def learn(
-        self, evidence: Evidence, truths: Indices, labelled: NDArray[np.bool_], earlier: int
+        self, evidence: ValueEvidence, truths: Indices, labelled: NDArray[np.bool_], earlier: int
     ) -> None:
         """Count labelled events of one epoch, which follow `earlier` others."""
         count, events = int(np.count_nonzero(labelled)), evidence.events
@@ -230,7 +234,7 @@ class AdaGrad:
         return _squared(lumps * (self._rate / UNIT**0.5 / _FURTHEST))
 
 
-class Lines(AdaGrad):
+class NumberLines(AdaGrad):
     """Logistic regression on standardised numbers: class × number."""
 
     def __init__(self) -> None:
@@ -303,15 +307,18 @@ class WeightedModel:
         self.weights, self.biases = AdaGrad(_WEIGHT_RATE, 1), AdaGrad(_BIAS_RATE, 1)
         self.bins_gain = AdaGrad(_BINS_RATE, 1)
         """Added to every number's gain. Where lines say it all, the bins' noise soon fades."""
-        self.lines, self.discriminant = Lines(), Discriminant()
+        self.lines, self.discriminant = NumberLines(), Discriminant()
         self.recent = RecentCounts() if forgetting else None
         self.events = 0
+        self.opening: Floats = np.zeros(0)
+        """By class: 1 while no other label has come since its first."""
 
     def make_room(self, tables: int, entries: int, numbers: int, classes: int) -> None:
         kinds, first = 1 + 2 * len(_EPOCHS) if self.recent else 1, self.discriminant
         self.gains.state = grown(self.gains.state, _ROWS, kinds, 1 + tables)
         self.weights.state = grown(self.weights.state, _ROWS, entries)
         self.biases.state = grown(self.biases.state, _ROWS, classes)
+        self.opening = grown(self.opening, classes)
         self.bins_gain.state = grown(self.bins_gain.state, _ROWS, min(numbers, 1))
         self.lines.state = grown(self.lines.state, _ROWS, classes, numbers)
         self.lines.moments = grown(self.lines.moments, _LINE_MOMENTS, numbers)
@@ -324,7 +331,7 @@ class WeightedModel:
             self.discriminant = Discriminant()
 
     def score(
-        self, evidence: Evidence, numbers: Floats, weights: Floats | None = None
+        self, evidence: ValueEvidence, numbers: Floats, weights: Floats | None = None
     ) -> tuple[Floats, Floats, Floats]:
         """One event's log odds, and what each occurrence and each number's line add to each class.
 
@@ -338,7 +345,7 @@ class WeightedModel:
 
     def test_then_train(
         self,
-        evidence: Evidence,
+        evidence: ValueEvidence,
         numbers: Floats,
         truths: Indices,
         labelled: NDArray[np.bool_],
@@ -352,8 +359,9 @@ class WeightedModel:
         known, classes = evidence.known, np.arange(len(evidence.known))[:, None]
         is_correction, counted = formers >= 0, self.events + labelled.cumsum()
         labels = 1.0 * ((classes == truths) & (labelled | is_correction)) - (classes == formers)
-        # The first event of a class says nothing about the weights, as it had no chance.
         targets = labels * known * UNIT
+        if self.opening.any() or not known.all():
+            targets[:, self._in_first_run(truths, labelled, known)] = 0
         pulls = targets.sum(axis=0)
         scores, chances = np.where(known, 0, _RULED_OUT), np.empty(known.shape)
         steps = labelled & self._ends_step(counted)
@@ -381,6 +389,25 @@ class WeightedModel:
                 self._step()
         return chances * known, scores
 
+    def _in_first_run(
+        self, truths: Indices, labelled: NDArray[np.bool_], known: NDArray[np.bool_]
+    ) -> Indices:
+        """The events with a new class's label, until another label comes.
+
+        They say nothing about the weights. The first had no chance, and in a file that is sorted
+        by label, the rest would teach that every event is of this class.
+        """
+        events = labelled.nonzero()[0]
+        if not len(events):
+            return events
+        classes = truths[events]
+        is_start = (
+            np.diff(classes, prepend=self.opening.argmax() if self.opening.any() else -1) != 0
+        )
+        is_first = np.append(True, ~known[classes, events][is_start])[is_start.cumsum()]
+        self.opening[:], self.opening[classes[-1]] = 0, is_first[-1]
+        return events[is_first]
+
     def _ends_step(self, events: Indices) -> Any:
         """AdaGrad's moves shrink with the root of the events, so its steps may grow as fast."""
         early = 1 if self.discriminant.sums.size else _EARLY_STEP
@@ -388,13 +415,17 @@ class WeightedModel:
         later = _EPOCHS[0] if self.recent else np.minimum(roots, _LONGEST_STEP)
         return events % np.where(events < _EARLY_EVENTS, early, later) == 0
 
-    def _kinds(self, evidence: Evidence, truths: Indices, labelled: NDArray[np.bool_]) -> Floats:
+    def _kinds(
+        self, evidence: ValueEvidence, truths: Indices, labelled: NDArray[np.bool_]
+    ) -> Floats:
         """Kind × class × occurrence."""
         if not self.recent:
             return evidence.terms[None]
         return np.concatenate([evidence.terms[None], self.recent.terms(evidence, truths, labelled)])
 
-    def _weighed(self, evidence: Evidence, kinds: Floats, weights: Floats | None = None) -> Floats:
+    def _weighed(
+        self, evidence: ValueEvidence, kinds: Floats, weights: Floats | None = None
+    ) -> Floats:
         gains = self.gains.state[0]
         gains = gains[:, 1:] + gains[:, _SHARED, None] if self.recent else gains[:, 1:]
         factors = gains.take(evidence.tables, axis=1)
@@ -408,7 +439,7 @@ class WeightedModel:
         return terms + np.einsum("mko,mo->ko", kinds[1:], factors[1:]) if self.recent else terms
 
     def _slopes(
-        self, evidence: Evidence, kinds: Floats, numbers: Floats, errors: Floats
+        self, evidence: ValueEvidence, kinds: Floats, numbers: Floats, errors: Floats
     ) -> Iterator[tuple[AdaGrad, Floats, Indices | None]]:
         count, tables = len(evidence.starts), self.gains.state.shape[2]
         lengths = np.append(evidence.starts[1:], len(evidence.events)) - evidence.starts

@@ -1,7 +1,8 @@
+import numpy as np
 import polars as pl
 import pytest
 
-from stream_bayes import InputError
+from stream_bayes import Classifier, InputError, Updater
 from tests.models.classifier.streams import FEATURES, events
 
 
@@ -57,3 +58,23 @@ def test_it_abstains_where_a_person_costs_less_than_any_class(trained, mode):
         handed += one.abstained
         model.learn([event])
     assert 0.1 < model.report.abstained == handed / 60 < 0.9
+
+
+@pytest.mark.parametrize("batch", [1_200, 50])
+def test_a_file_that_is_sorted_by_label_does_not_teach_its_last_class(batch):
+    random = np.random.default_rng(4)
+    teams = np.repeat(np.arange(6), 250)
+    words = random.integers(60, size=(len(teams), 6))
+    words[:, :2] = 100 + 10 * teams[:, None] + random.integers(20, size=(len(teams), 2))
+    texts = [" ".join(f"w{word}" for word in row) for row in words]
+    tickets = pl.DataFrame({"text": texts, "team": teams.astype(str)}).with_row_index()
+    asked, taught = (tickets.filter((pl.col("index") % 5 == 0) == one) for one in (True, False))
+
+    def accuracy(events):
+        with Updater({"m": Classifier(label="team", text="text")}) as updater:
+            for some in events.iter_slices(batch):
+                updater.update(some)
+            return (updater.predict("m", asked.select("text"))["decision"] == asked["team"]).mean()
+
+    shuffled = accuracy(taught.sample(fraction=1, shuffle=True, seed=1))
+    assert shuffled > 0.7 and accuracy(taught) > shuffled - 0.05
