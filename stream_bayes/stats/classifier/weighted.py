@@ -406,7 +406,7 @@ class WeightedModel:
         )
         is_first = np.append(True, ~known[classes, events][is_start])[is_start.cumsum()]
         self.opening[:], self.opening[classes[-1]] = 0, is_first[-1]
-        return events[is_first]
+        return np.extract(is_first, events)
 
     def _ends_step(self, events: Indices) -> Any:
         """AdaGrad's moves shrink with the root of the events, so its steps may grow as fast."""
