@@ -225,18 +225,22 @@ def test_the_store_commands_take_a_new_goals_reader_along(shop, cli, store_url):
             assert connection.run(f"SELECT * FROM {table}") == []
 
 
-def test_batches_that_are_gathered_and_folded_in_parts_count_the_same(shop, monkeypatch):
+@pytest.mark.parametrize("has_ids", [True, False])
+def test_batches_that_are_gathered_and_folded_in_parts_count_the_same(shop, monkeypatch, has_ids):
+    if not has_ids:
+        monkeypatch.setitem(globals(), "HEAD", HEAD.replace('id = "id"', ""))
     settings, sizes, commit = BOUGHT + VIEWS, [], Committer.commit
     shop(BOUGHT, EVENTS[:200])
     expected = shop(settings, EVENTS[200:], store=":memory:")
     monkeypatch.setattr("stream_bayes.models.experiment.facts._PART", 25)
+    monkeypatch.setattr("stream_bayes.store.keyed._MOST_ROW_LOCKS", 50)
     monkeypatch.setattr(worker, "_FEW_EVENTS", 1)
     monkeypatch.setattr(Committer, "events_per_commit", lambda *_: 2_000)
     monkeypatch.setattr(
         Committer, "commit", lambda *given: sizes.append(given[4:]) or commit(*given)
     )
     assert figures(shop(settings))[:2] == figures(expected)[:2]
-    assert any(one and one[0] for one in sizes) == (not shop.is_on_a_server)  # It has ids.
+    assert any(one and one[0] for one in sizes) == (not (shop.is_on_a_server and has_ids))
 
 
 def test_the_wait_comes_from_first_conversions(open_engine):
