@@ -28,6 +28,8 @@ from stream_bayes.stats.usual import (
 
 NONE, LOW, HIGH, VOLUME, SILENT = range(5)
 NAMES = (None, "low", "high", "volume", "silent")
+SUPERSEDED = "superseded"
+"""How an alarm ends whose traffic drops or stops. Nothing says that its rate is back."""
 
 _HOUR = 3_600
 _BLOCK, _YOUNG_BLOCK, _YOUNG_WINDOWS = 24, 10, 120
@@ -51,7 +53,7 @@ class Episode:
     z: float = 0.0
     """How far off those were."""
     end: int | None = None
-    is_new_normal: bool = False
+    ended_as: str = "ok"
     level: float = 0.0
     """How far off the rate is, in standard deviations of a trial; or the trials before a drop."""
     evidence: float = 0.0
@@ -334,7 +336,7 @@ class Scan:
                 if on.kind >= VOLUME:
                     self._await_traffic(on, window, min(tests.seasonal[at], on.level))
                 elif tests.kinds[0][at] >= VOLUME:
-                    self._end(on, window)
+                    self._end(on, window, SUPERSEDED)
                 else:
                     on.weigh(window, tests.z[0][at], tests.worth[0][at])
                     if on.evidence >= _EVIDENCE_TO_END:
@@ -359,18 +361,18 @@ class Scan:
         elif n == 0 and on.kind == VOLUME and window == on.start + 1:
             on.kind = SILENT  # Its first window was only partly empty.
         elif n == 0 and on.kind == VOLUME and usual > 0:
-            self._end(on, window)
+            self._end(on, window, SUPERSEDED)
             self.on[on.series] = Episode(window, on.series, SILENT, level=on.level)
 
-    def _end(self, on: Episode, window: int) -> None:
+    def _end(self, on: Episode, window: int, how: str = "ok") -> None:
         on.end = self._learned.cleared[on.series] = window
+        on.ended_as = how
         self._ended.append(self.on.pop(on.series))
 
     def _accept(self, on: Episode, window: int) -> None:
         """The alarm's week becomes the whole past. The rest of its block goes unjudged."""
         learned, series, last_day = self._learned, on.series, slice(window - self.day, window)
-        on.is_new_normal = True
-        self._end(on, window)
+        self._end(on, window, "new_normal")
         learned.born[series], learned.accepted[series] = on.start + 2, window
         learned.cleared[series] = window + self._block
         learned.recent[:, series] = self.k[last_day, series].sum(), self.n[last_day, series].sum()

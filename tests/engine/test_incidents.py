@@ -138,6 +138,18 @@ def test_an_outage_before_alarms_begin_does_not_make_the_true_rate_high(payments
     assert shop.incidents == []
 
 
+@pytest.mark.parametrize("silenced", [["acme"], ["acme", "zip"]])
+def test_a_low_rate_that_falls_silent_is_never_called_normal(payments, silenced):
+    shop = payments(fields={"provider": ["acme", "zip", "pay"]})
+    shop.run(10, rate=only("acme", 0.5, 0.92))
+    for _ in range(4):
+        report = shop.run(2, trials=lambda provider: 0 if provider in silenced else 1_000)
+    assert [one.ended_as for one in report.alarms if one.alarm == "low"] == ["superseded"]
+    assert [one.ended_as for one in report.incidents if one.alarm == "low"] == ["superseded"]
+    assert "silent" in {state for *_, state in shop.pages}
+    assert not any("back to normal" in one.text for one in shop.messages)
+
+
 def test_a_partial_recovery_is_no_end(payments):
     shop = payments()
     shop.run(10, rate=only("acme", 0, 0.92))

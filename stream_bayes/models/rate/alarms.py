@@ -31,7 +31,7 @@ from stream_bayes.models.rate_rows import nullable
 from stream_bayes.selection import Lookback, RowSelection
 from stream_bayes.settings import MICROSECONDS, datetime_of
 from stream_bayes.stats import posterior
-from stream_bayes.stats.alarms import HIGH, LOW, NAMES, NONE, SILENT, VOLUME, Episode
+from stream_bayes.stats.alarms import HIGH, LOW, NAMES, NONE, SILENT, SUPERSEDED, VOLUME, Episode
 from stream_bayes.stats.arrays import Floats, Indices, Mask, ratio
 from stream_bayes.stats.priors import BetaPrior
 from stream_bayes.stats.usual import FEWEST_WINDOWS, Usual
@@ -197,13 +197,12 @@ class AlarmRows(Groups):
 
     def _described(self, name: Slice, kind: int, start: int, last: Episode) -> dict[str, Any]:
         """The fields that alarms and incidents share."""
-        ended_as = "new_normal" if last.is_new_normal else OK
         return {
             "group": {self._by[at]: value for at, value in sorted(name)},
             "alarm": NAMES[kind],
             "start": self._time_of(start),
             "end": None if last.end is None else self._time_of(last.end),
-            "ended_as": None if last.end is None else ended_as,
+            "ended_as": None if last.end is None else last.ended_as,
         }
 
     def _time_of(self, window: int) -> datetime:
@@ -264,7 +263,7 @@ def _with_sliding(
             if last.kind == VOLUME and last.start == start - 1:
                 start -= 1  # Its first window was only partly empty.
             else:
-                ended.append(replace(last, end=start))
+                ended.append(replace(last, end=start, ended_as=SUPERSEDED))
         on[own] = Episode(start, own, kind, z=abs(z[at]))
     return [*ended, *on.values()]
 
@@ -342,6 +341,8 @@ def _sentence(incident: Incident) -> str:
         return text + (lost and f"{lost} so far.")
     if incident.ended_as == OK:
         text = f"back to normal since {incident.end:%F %H:%M} UTC."
+    elif incident.ended_as == SUPERSEDED:
+        text = f"its trials dropped at {incident.end:%F %H:%M} UTC, which is another incident."
     else:
         text = f'it has been "{incident.alarm}" for a week, and that is now taken as normal.'
     return text + (lost and f"{lost}.")

@@ -109,8 +109,10 @@ _End = Annotated[
     figure("The start of the first normal window; null while it is on", "word", metric=False),
 ]
 _EndedAs = Annotated[
-    Literal["ok", "new_normal"] | None,
-    figure("`ok`, or `new_normal` after a week; null while it is on", "word", metric=False),
+    Literal["ok", "new_normal", "superseded"] | None,
+    figure(
+        "`ok`, `new_normal`, or `superseded` by a drop in trials; null if on", "word", metric=False
+    ),
 ]
 
 

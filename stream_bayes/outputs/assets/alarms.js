@@ -157,7 +157,8 @@ export function windowsCard(row, history, figures, window) {
 export function incidentsCard({ incidents }, hasGroups) {
   const ending = ({ end, ended_as: how, recovering }) => {
     if (!end) return recovering ? "not yet certain" : "still on";
-    return `${moment(end)}${how === "new_normal" ? ", as the new normal" : ""}`;
+    const words = { new_normal: ", as the new normal", superseded: ", as its trials dropped" };
+    return `${moment(end)}${words[how] ?? ""}`;
   };
   const seconds = ({ start, end }) => end && (Date.parse(end) - Date.parse(start)) / 1000;
   const lasted = (one) => (one.end ? format.duration(seconds(one)) : format.NOTHING);
