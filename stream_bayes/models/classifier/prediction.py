@@ -73,10 +73,8 @@ def predicted_for(features: Any, predict: Callable[[Any], Prediction]) -> Any:
     """One prediction for a dict, a list for a list, and for a frame one of the same kind."""
     if isinstance(features, Mapping):
         return predict(features)
-    is_polars, is_pandas = (
-        isinstance(features, pl.DataFrame | pl.LazyFrame),
-        hasattr(features, "iloc"),
-    )
+    is_polars = isinstance(features, pl.DataFrame | pl.LazyFrame)
+    is_pandas = hasattr(features, "iloc")
     if not (is_polars or (is_pandas and features.ndim == 2) or isinstance(features, list | tuple)):
         kind = type(features).__name__
         raise InputError(f"features: give a dict, a list of them or a frame, not {kind}.")
@@ -310,11 +308,9 @@ class Predictor:
         rows = replica.find(names)
         if self._is_full:  # Training leaves out new values too.
             known = replica.seen[rows] > 0
-            entries, names, rows = (
-                [*compress(entries, known)],
-                [*compress(names, known)],
-                rows[known],
-            )
+            entries = [*compress(entries, known)]
+            names = [*compress(names, known)]
+            rows = rows[known]
         tables = np.array([self._tables[name.partition("\t")[0]] for name in entries], np.intp)
         counts, centres = replica.counts(rows).T[self._columns], np.full(len(rows), np.nan)
         if len(numbers):

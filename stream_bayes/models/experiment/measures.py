@@ -161,10 +161,8 @@ class Measure:
     ) -> dict[str, list[Any]]:
         """One arm's estimates at each step."""
         if isinstance(prior, MeanPrior):
-            columns, shown = (
-                self._normal(running, prior),
-                ("trials", "successes", *Estimates._fields),
-            )
+            columns = self._normal(running, prior)
+            shown = ("trials", "successes", *Estimates._fields)
             return {steps.name: steps.to_list()} | {name: columns[name] for name in shown}
         n, total = np.array([running.n, running.successes], np.int64)
         return running_curve(pl.DataFrame({steps.name: steps, "n": n, "total": total}), prior)

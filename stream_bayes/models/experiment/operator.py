@@ -138,10 +138,8 @@ class ExperimentOperator(Operator):
     def report(self, arms: Arms, chosen: RowSelection, without_id: list[str]) -> ExperimentReport:
         """Rows that are not `chosen` may be left uncomputed. Some sources are `without_id`."""
         asked = arms.runs.get(str(dict(chosen.group).get("experiment")))
-        runs, has_rows = (
-            [asked] if asked else [*arms.runs.values()],
-            chosen == ALL_ROWS or bool(asked),
-        )
+        runs = [asked] if asked else [*arms.runs.values()]
+        has_rows = chosen == ALL_ROWS or bool(asked)
         arms.check([*arms.runs.values()] if self._settings.lift_prior else runs)
         wholes = self._analyze(arms, runs, segmented=False, has_rows=has_rows)
         segments = self._analyze(arms, runs if self.by else [], segmented=True, has_rows=has_rows)
@@ -216,10 +214,8 @@ class ExperimentOperator(Operator):
 
     def _status(self, run: RunArms, wholes: _Compared, segments: _Compared) -> ExperimentStatus:
         """It also gives the experiment's rows their sentences."""
-        own, aim = (
-            [row for rows in wholes for row in rows if not row.stray],
-            run.plan.aim or "better",
-        )
+        own = [row for rows in wholes for row in rows if not row.stray]
+        aim = run.plan.aim or "better"
         deciding = [row for row in own if row.group["goal"] == run.primary]
         progress = run.progress(sum(row.mature_trials for row in deciding))
         self._write_sentences(wholes, progress)

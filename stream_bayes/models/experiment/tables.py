@@ -200,11 +200,9 @@ class _Cells:
         numbers = [coded(one)[1] if isinstance(one, pl.Series) else one for one in parts.values()]
         order = np.lexsort([arm, *numbers])
         is_first = np.append(True, np.diff([one[order] for one in (arm, *numbers)]).any(axis=0))
-        self._tables, self._order, self._firsts = (
-            tables,
-            order,
-            np.flatnonzero(is_first[: len(arm)]),
-        )
+        self._tables = tables
+        self._order = order
+        self._firsts = np.flatnonzero(is_first[: len(arm)])
         examples = order[self._firsts]
         own = {name: pl.Series(part[examples]) for name, part in parts.items()}
         self._cells = tables.arms[arm[examples]].with_columns(**own)

@@ -299,10 +299,8 @@ class _TrialWriter(Writer):
     def _note_late(self, events: Events, context: BatchContext) -> None:
         """The source's delay leaves out a group that is late but small, so each keeps its own."""
         source = context.source_key
-        watermark, newest = (
-            self._watermarks.all().get(source),
-            self._watermarks.newest().get(source),
-        )
+        watermark = self._watermarks.all().get(source)
+        newest = self._watermarks.newest().get(source)
         if events.times is None or watermark is None or newest is None:
             return
         times = np.minimum(events.times.to_numpy(), context.now)

@@ -100,13 +100,9 @@ class Scorer:
             values = values.where(values.tables < tables, tables)
         smoothed, plain = values.spread(self._pseudo_counts[:, :tables]), values.counts.copy()
         smoothed += plain
-        seen, unseen = (
-            values.by_table(),
-            ((values.seen == 0) & (values.tables != PRIOR)).nonzero()[0],
-        )
-        if len(
-            unseen
-        ):  # Such a value is skipped by giving each class a count of 1, whose log is 0.
+        seen = values.by_table()
+        # A value that none has seen is skipped by giving each class a count of 1, whose log is 0.
+        if len(unseen := ((values.seen == 0) & (values.tables != PRIOR)).nonzero()[0]):
             smoothed[:, unseen] = plain[:, unseen] = 1
             np.subtract.at(seen, (values.tables[unseen], values.events[unseen]), 1)
         joint[:, MAP] += summed_logs(smoothed, values.starts)
