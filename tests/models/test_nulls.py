@@ -23,5 +23,6 @@ def test_a_user_with_a_null_counts_and_adds_nothing(goal):
 
 @pytest.mark.parametrize("success", ["x", "x>0"])
 def test_a_rate_does_not_take_a_null_for_a_failure(success):
-    found = reported(Rate(success=success), "1", *NULLS)
-    assert (found.rows[0].trials, found.rejected) == (1, len(NULLS))
+    found = reported(Rate(success=success), *["1", "0"] * 100, *NULLS)
+    assert (found.rows[0].trials, found.rejected) == (200, len(NULLS))
+    assert not reported(Rate(success=success), "1", *NULLS).rows

@@ -10,7 +10,7 @@ from tests.page.shop import orders, tickets
 pytestmark = pytest.mark.slow
 
 MODELS = {
-    "payments": Rate(success="paid", by="provider", prior="50%:10"),
+    "payments": Rate(success="paid", where="not(missing(paid))", by="provider", prior="50%:10"),
     "routing": Classifier(label="team", text="subject"),
 }
 COUNTS = "arm,ok,user\nold,1,1\nold,0,2\nnew,1,3\nnew,1,4\n"
