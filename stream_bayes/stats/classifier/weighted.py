@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_bayes.stats.arrays import Floats, Indices, grown, running_counts
+from stream_bayes.stats.arrays import Floats, Indices, Mask, grown, running_counts
 from stream_bayes.stats.classifier.naive_bayes import PRIOR, ValueCounts, log_odds
 
 UNIT = 2.0**20
@@ -59,7 +59,7 @@ class ValueEvidence(NamedTuple):
     """Class × occurrence: the log ratios, times the scales."""
     starts: Indices
     """Of the events."""
-    known: NDArray[np.bool_]
+    known: Mask
     """Class × event."""
 
     def part(self, first: int, last: int) -> "ValueEvidence":
@@ -77,7 +77,7 @@ class ValueEvidence(NamedTuple):
 
 
 class EvidenceBuilder:
-    def __init__(self, totals: Floats, is_whole: NDArray[np.bool_]) -> None:
+    def __init__(self, totals: Floats, is_whole: Mask) -> None:
         """`is_whole` is true for each table that is a category's or a number's."""
         events, self._is_whole, self._has_whole = totals[:, PRIOR], is_whole, is_whole.any()
         self._shares, self._known = events / np.maximum(events.sum(axis=0), 1), events > 0
@@ -135,9 +135,7 @@ class RecentCounts:
         np.add.at(self._moments[:, slot], (tables, classes), _moments_of(centres) * counts[:, None])
         self._touched[slot].append(entries)
 
-    def terms(
-        self, evidence: ValueEvidence, truths: Indices, labelled: NDArray[np.bool_]
-    ) -> Floats:
+    def terms(self, evidence: ValueEvidence, truths: Indices, labelled: Mask) -> Floats:
         """Kind × class × occurrence: each memory's log ratios, then each one's Gaussian terms.
 
         Every event also sees the labelled ones before it.
@@ -165,9 +163,7 @@ class RecentCounts:
             lines[..., own] = _gaussian(evidence.centres[own], *of_numbers)
         return np.concatenate([ratios, lines], axis=1).swapaxes(0, 1)
 
-    def learn(
-        self, evidence: ValueEvidence, truths: Indices, labelled: NDArray[np.bool_], earlier: int
-    ) -> None:
+    def learn(self, evidence: ValueEvidence, truths: Indices, labelled: Mask, earlier: int) -> None:
         """Count labelled events of one epoch, which follow `earlier` others."""
         count, events = int(np.count_nonzero(labelled)), evidence.events
         values = evidence.tables, evidence.entries, evidence.centres
@@ -242,7 +238,7 @@ class NumberLines(AdaGrad):
         self.moments: Floats = np.zeros((_LINE_MOMENTS, 0))
         """Each number's count, sum and sum of squares, and its mean and spread at the last step."""
 
-    def standardised(self, numbers: Floats, learned: NDArray[np.bool_] | None = None) -> Floats:
+    def standardised(self, numbers: Floats, learned: Mask | None = None) -> Floats:
         """Number × event, each by itself and the `learned` events before it. NaN is at the mean."""
         if not len(numbers):
             return numbers
@@ -348,7 +344,7 @@ class WeightedModel:
         evidence: ValueEvidence,
         numbers: Floats,
         truths: Indices,
-        labelled: NDArray[np.bool_],
+        labelled: Mask,
         formers: Indices,
     ) -> tuple[Floats, Floats]:
         """Learn from the labelled events. Gives the probabilities that each had before, and scores.
@@ -361,7 +357,7 @@ class WeightedModel:
         labels = 1.0 * ((classes == truths) & (labelled | is_correction)) - (classes == formers)
         targets = labels * known * UNIT
         if self.opening.any() or not known.all():
-            targets[:, self._in_first_run(truths, labelled, known)] = 0
+            targets[:, self._in_first_run(truths, labelled, is_correction, known)] = 0
         pulls = targets.sum(axis=0)
         scores, chances = np.where(known, 0, _RULED_OUT), np.empty(known.shape)
         steps = labelled & self._ends_step(counted)
@@ -390,21 +386,19 @@ class WeightedModel:
         return chances * known, scores
 
     def _in_first_run(
-        self, truths: Indices, labelled: NDArray[np.bool_], known: NDArray[np.bool_]
+        self, truths: Indices, labelled: Mask, is_correction: Mask, known: Mask
     ) -> Indices:
-        """The events with a new class's label, until another label comes.
+        """The events with a new class's label, until another label or a correction comes.
 
         They say nothing about the weights. The first had no chance, and in a file that is sorted
         by label, the rest would teach that every event is of this class.
         """
-        events = labelled.nonzero()[0]
-        if not len(events):
+        if not len(events := (labelled | is_correction).nonzero()[0]):
             return events
-        classes = truths[events]
-        is_start = (
-            np.diff(classes, prepend=self.opening.argmax() if self.opening.any() else -1) != 0
-        )
-        is_first = np.append(True, ~known[classes, events][is_start])[is_start.cumsum()]
+        classes, last = truths[events], self.opening.argmax() if self.opening.any() else -1
+        is_start = (np.diff(classes, prepend=last) != 0) | is_correction[events]
+        is_new = labelled[events] & ~known[classes, events]
+        is_first = np.append(True, is_new[is_start])[is_start.cumsum()]
         self.opening[:], self.opening[classes[-1]] = 0, is_first[-1]
         return np.extract(is_first, events)
 
@@ -415,9 +409,7 @@ class WeightedModel:
         later = _EPOCHS[0] if self.recent else np.minimum(roots, _LONGEST_STEP)
         return events % np.where(events < _EARLY_EVENTS, early, later) == 0
 
-    def _kinds(
-        self, evidence: ValueEvidence, truths: Indices, labelled: NDArray[np.bool_]
-    ) -> Floats:
+    def _kinds(self, evidence: ValueEvidence, truths: Indices, labelled: Mask) -> Floats:
         """Kind × class × occurrence."""
         if not self.recent:
             return evidence.terms[None]
