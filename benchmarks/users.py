@@ -24,12 +24,13 @@ def run(bench):
             {
                 OURS: lambda: ours(work, EXPERIMENT),
                 FILE: lambda: ours(work._replace(source=path), EXPERIMENT),
-                QUIX: lambda: peer("quix_users", work),
             }
         )
+        results[QUIX] = [quix := peer("quix_users", work)]  # It is far behind, so one run will do.
     heading(f"An experiment with {users:,} users")
     speeds(results)
-    figure("stream-bayes ÷ Quix Streams", ratios(results[OURS], results[QUIX]), "at least", 4)
+    over_quix = [run.speed / quix.speed for run in results[OURS]]
+    figure("stream-bayes ÷ Quix Streams", over_quix, "at least", 4)
     figure("From a file ÷ from Kafka", ratios(results[FILE], results[OURS]), "at least", 1)
 
     reports = [_report_seconds() for _ in results[OURS]]
