@@ -14,7 +14,8 @@ from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.models.classifier.schema import OWN_WIDTH, WIDTHS, bin_centres, bins_of, tokens_of
 from stream_bayes.stats.arrays import Floats, Indices, grown
 from stream_bayes.stats.classifier import naive_bayes as nb
-from stream_bayes.stats.classifier.weighted import EvidenceBuilder, ValueEvidence, WeightedModel
+from stream_bayes.stats.classifier.evidence import EvidenceBuilder, ValueEvidence
+from stream_bayes.stats.classifier.weighted import WeightedModel
 
 __all__ = ["NaiveBayes"]
 

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from stream_bayes.stats.classifier.weighted import ValueEvidence, WeightedModel
+from stream_bayes.stats.classifier.evidence import ValueEvidence
+from stream_bayes.stats.classifier.weighted import WeightedModel
 
 
 def learn(model, truths, ratios):

@@ -25,7 +25,7 @@ from stream_bayes.models.classifier.settings import Classifier, is_weighted
 from stream_bayes.models.keys import group_key
 from stream_bayes.stats.arrays import Floats, Indices, running_counts, running_sums
 from stream_bayes.stats.classifier import naive_bayes as nb
-from stream_bayes.stats.classifier.weighted import EvidenceBuilder
+from stream_bayes.stats.classifier.evidence import EvidenceBuilder
 
 ABSTAINED = -1
 EPOCH_EVENTS, EPOCHS_KEPT = 500, 16

@@ -33,7 +33,7 @@ from stream_bayes.stats.arrays import (
 )
 from stream_bayes.stats.classifier import naive_bayes as nb
 from stream_bayes.stats.classifier.drift import naive_bayes_shares
-from stream_bayes.stats.classifier.weighted import EvidenceBuilder
+from stream_bayes.stats.classifier.evidence import EvidenceBuilder
 
 # A batch is cut into chunks whose arrays, of class × occurrence, fit the processor's cache.
 _CELLS_PER_CHUNK = 2**19
