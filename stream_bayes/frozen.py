@@ -50,13 +50,14 @@ class FrozenClassifier:
     """What `load` gives. Threads may share one."""
 
     def __init__(self, contents: _Contents) -> None:
-        self._operator, self._decimals = decode_settings(contents.settings), contents.decimals
-        schema, salt = self._operator.schema, contents.salt
+        operator = decode_settings(contents.settings)
+        schema, salt = operator.schema, contents.salt
         tables = ((name, table.frame()) for name, table in sorted(contents.tables.items()))
         counts = replica.ClassifierReplica(schema, tables)
         hashed = partial(_hashed, schema=schema, salt=salt) if salt else None
         self.classes = counts.active_classes()
-        self._predictor = Predictor(counts, self._operator.settings, hashed, contents.even)
+        self._read = partial(operator.feature_values, decimals=contents.decimals)
+        self._predictor = Predictor(counts, operator.settings, hashed, contents.even)
 
     @overload
     def predict(self, features: Mapping[str, Any], top: int | None = None) -> Prediction: ...
@@ -68,10 +69,7 @@ class FrozenClassifier:
     def predict(self, features: Any, top: int | None = None) -> Any: ...
     def predict(self, features: Any, top: int | None = None) -> Any:
         """As `Updater.predict`: for a dict of features, a list of them, or a frame."""
-        return predicted_for(features, lambda event: self._predict(event, top))
-
-    def _predict(self, features: Mapping[str, Any], top: int | None) -> Prediction:
-        return self._predictor.predict(self._operator.feature_values(features, self._decimals), top)
+        return predicted_for(features, self._read, self._predictor.predict, top)
 
 
 def load(file: str | PathLike[str]) -> FrozenClassifier:

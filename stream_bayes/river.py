@@ -103,9 +103,8 @@ class NaiveBayes(base.Classifier):
                 self._lines.setdefault(name, len(self._lines))
             room = len(self._totals), len(self._counts), len(self._lines), len(self._columns)
             self._model.make_room(*room)
-            evidence, numbers = self._evidence(event)
             label = np.array([column]), np.array([True]), np.array([-1])
-            self._model.test_then_train(evidence, numbers[:, None], *label)
+            self._model.test_then_train(*self._evidence(event), *label)
         for table, bin_ in event.bins.items():
             if bin_ != nb.nearest(seen := self._seen_bins.setdefault(table, []), bin_):
                 insort(seen, bin_)
@@ -126,11 +125,12 @@ class NaiveBayes(base.Classifier):
         if not self._columns:
             return {}
         if self._model:
-            odds = self._model.score(*self._evidence(event))[0]
+            scores = self._model.score(*self._evidence(event))[0][:, 0]
         else:
             held, values, _, _ = self._counted(event)
-            odds = nb.Scorer(held, self.smoothing).odds(values)[:, nb.MAP, 0]
-        return dict(zip(self._columns, nb.probabilities(odds).tolist(), strict=True))
+            terms = nb.Scorer(held, self.smoothing).terms(values.counts, values.tables)
+            scores = terms[:, nb.MAP].sum(axis=1)
+        return dict(zip(self._columns, nb.probabilities(nb.log_odds(scores)).tolist(), strict=True))
 
     def _placed(self, table: _Table, values: Sequence[Hashable]) -> list[int]:
         """The values' rows, which are made if they are new."""
@@ -170,7 +170,7 @@ class NaiveBayes(base.Classifier):
     def _evidence(self, event: _Event) -> tuple[ValueEvidence, Floats]:
         """Also the numbers, by line."""
         held, values, tables, rows = self._counted(event)
-        centres, numbers = np.full(len(rows), np.nan), np.full(len(self._lines), np.nan)
+        centres, numbers = np.full(len(rows), np.nan), np.full((len(self._lines), 1), np.nan)
         if event.numbers:
             bins = [event.bins[name, OWN_WIDTH] for name in event.numbers]
             centres[-len(bins) :] = bin_centres(np.array(bins))

@@ -261,7 +261,7 @@ class Updater:
             self._refresh_due = now + _STALE_SECONDS
             self._reporter.refresh()
         classifier = self._reporter.runtime(model, ClassifierRuntime, "it doesn't predict")
-        return predicted_for(features, lambda one: classifier.predict(one, top))
+        return predicted_for(features, classifier.read, classifier.predict, top)
 
     def unlearn(
         self, model: str, *, since: Any = None, until: Any = None, id: Any = None, label: Any = None

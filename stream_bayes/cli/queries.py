@@ -30,6 +30,8 @@ from stream_bayes.errors import ConfigError, InputError, did_you_mean, some_of
 from stream_bayes.events.events import Events, read_events
 from stream_bayes.events.records import Records, Rejection
 from stream_bayes.frozen import frozen
+from stream_bayes.models.classifier.features import feature_rejections, features_in
+from stream_bayes.models.classifier.prediction import first_classes, in_chunks
 from stream_bayes.models.classifier.runtime import ClassifierRuntime
 from stream_bayes.models.experiment.runtime import ExperimentRuntime
 from stream_bayes.outputs.csv import as_cells
@@ -84,7 +86,7 @@ def _predict_all(
     for batch in first_batches("predict", settings, sys.maxsize):
         events = read_events(batch.records, features, settings)
         rejections = [*events.rejections, *_misspelt(runtime, batch.records, events, settings)]
-        rejections += runtime.operator.feature_rejections(events)
+        rejections += feature_rejections(runtime.operator.schema, events)
         reasons.update(_write_predictions(runtime, events, rejections, top))
         absent = [field for field in absent if not events.has(field).any()]
         if absent and not fields_seen:
@@ -112,7 +114,8 @@ def _write_predictions(
     writes = np.arange(len(events)) // _EVENTS_PER_WRITE
     for write in np.unique(writes):
         part = writes == write
-        predictions = iter(runtime.predict_many(events.filter(part & (reasons == "")), top))
+        rows = features_in(runtime.operator.schema, events.filter(part & (reasons == ""))).rows()
+        predictions = (first_classes(one, top) for one in in_chunks(runtime.predict, rows))
         lines: list[dict[str, Any]] = [
             {"error": reason} if reason else msgspec.structs.asdict(next(predictions))
             for reason in reasons[part]

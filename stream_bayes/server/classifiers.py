@@ -1,21 +1,17 @@
 """A classifier's routes: predict, learn and unlearn."""
 
-from collections.abc import Sequence
 from typing import Annotated, Any
 
 import msgspec
-import numpy as np
 from fastapi import APIRouter, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from stream_bayes import limits
 from stream_bayes.config import ARRIVAL_TIME
 from stream_bayes.errors import InputError, LimitError, UnavailableError, prefixed
-from stream_bayes.events.events import read_events
-from stream_bayes.events.json_records import DictRecords
-from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.models.classifier import scoring
-from stream_bayes.models.classifier.prediction import Prediction, first_classes
+from stream_bayes.models.classifier.features import name_read
+from stream_bayes.models.classifier.prediction import Prediction, first_classes, in_chunks
 from stream_bayes.models.classifier.runtime import ClassifierRuntime
 from stream_bayes.server.bodies import (
     HttpError,
@@ -168,29 +164,24 @@ def _predicted(
     """The answer, and the records to store of the requests that have an id."""
     items = items_of(body, limits.POSTED_PREDICTIONS)
     check_objects(items)
-    requests, classes = [], len(classifier.classes())
+    classes, decimals = len(classifier.classes()), classifier.model.decimals
+    tops, rows, events, predictions = [], [], {}, []
     for index, text in enumerate(items.texts):
         with prefixed(items.place(index), InputError, HttpError):
-            requests.append(decoded(text, PredictRequest))
+            item = decoded(text, PredictRequest)
+            tops.append(item.top or top)
+            rows.append(classifier.read(item.features))
+            if item.id is not None:
+                events[index] = classifier.operator.as_event(item.features, None, item.id, decimals)
     check_size(
-        sum(min(item.top or top or classes, classes) for item in requests),
+        sum(min(wanted or classes, classes) for wanted in tops),
         "Ask for only the likeliest with `top`, or send fewer at a time.",
     )
-    predictions, events = [], []
-    for index, item in enumerate(requests):
-        with prefixed(items.place(index), InputError, HttpError):
-            wanted = item.top or top
-            if item.id is None:
-                prediction = classifier.predict(item.features, wanted)
-            else:
-                event = _event(classifier, item.features, None, item.id)
-                enough = wanted and max(wanted, scoring.CLASSES_KEPT)
-                prediction = classifier.predict(item.features, enough)
-                event[scoring.SERVED] = scoring.kept(prediction.probabilities, classes)
-                events.append(event)
-                prediction = first_classes(prediction, wanted)
-            predictions.append(msgspec.Raw(msgspec.json.encode(prediction)))
-    records = _records(service, classifier, events) if events else []
+    for index, prediction in enumerate(in_chunks(classifier.predict, rows)):
+        if index in events:
+            events[index][scoring.SERVED] = scoring.kept(prediction.probabilities)
+        predictions.append(msgspec.Raw(msgspec.json.encode(first_classes(prediction, tops[index]))))
+    records = _records(service, classifier, list(events.values())) if events else []
     return json_response(predictions[0] if items.single else predictions), records
 
 
@@ -200,22 +191,22 @@ def _training_records(
     """Also the ids that came without features."""
     items = items_of(body, limits.POSTED_EVENTS)
     check_objects(items)
-    events, ids = [], []
+    events, ids, known = [], [], classifier.classes()
+    classes, decimals = set(known), classifier.model.decimals
     for index, text in enumerate(items.texts):
         with prefixed(items.place(index), InputError, HttpError):
             item = decoded(text, LearnRequest)
-            events.append(_event(classifier, item.features, item.label, item.id))
+            events.append(
+                classifier.operator.as_event(item.features, item.label, item.id, decimals)
+            )
+            classes.add(name_read("label", item.label, decimals[0]))
             if item.features is None:
                 ids.append(item.id)
-    labels = [event[classifier.operator.label] for event in events]
-    _check_classes(classifier.classes(), labels, ParseOptions(decimal=classifier.model.decimals[0]))
+    if len(classes) > max(limits.CLASSES, len(known)):
+        raise LimitError(
+            f"label: this would make {len(classes):,} classes, and the limit is {limits.CLASSES:,}."
+        )
     return _records(service, classifier, events), ids
-
-
-def _event(
-    classifier: ClassifierRuntime, features: dict[str, Any] | None, label: _Name, id: _Name
-) -> dict[str, Any]:
-    return classifier.operator.as_event(features, label, id, classifier.model.decimals)
 
 
 def _unmatched(classifier: ClassifierRuntime, ids: list[_Name]) -> list[_Name]:
@@ -233,19 +224,6 @@ def _unmatched(classifier: ClassifierRuntime, ids: list[_Name]) -> list[_Name]:
         return classifier.unmatched([one for one in ids if str(one) not in posted])
     except UnavailableError:  # The labels are stored, so the caller must not send them again.
         return []
-
-
-def _check_classes(known: Sequence[str], labels: list[_Name], options: ParseOptions) -> None:
-    # By type too, since True and 1 are one key in Python, and two classes.
-    distinct = list({(type(label), label): {"label": label} for label in labels}.values())
-    if len(known) + len(distinct) > limits.CLASSES:
-        records = DictRecords(distinct, np.arange(len(distinct)), options)
-        classes = {*known, *read_events(records, ["label"], options).text("label")}
-        if len(classes) > max(limits.CLASSES, len(known)):
-            raise LimitError(
-                f"label: this would make {len(classes):,} classes, "
-                f"and the limit is {limits.CLASSES:,}."
-            )
 
 
 def _inbox(classifier: ClassifierRuntime) -> str:

@@ -16,7 +16,7 @@ from starlette.concurrency import run_in_threadpool
 
 from stream_bayes import limits
 from stream_bayes.errors import InputError, did_you_mean, prefixed
-from stream_bayes.models.classifier.prediction import Prediction
+from stream_bayes.models.classifier.prediction import Prediction, in_chunks
 from stream_bayes.models.classifier.runtime import ClassifierRuntime
 from stream_bayes.server.bodies import (
     NO_SNIFFING,
@@ -184,11 +184,11 @@ def _inferred(classifier: ClassifierRuntime, body: bytes, json_length: int) -> R
     rows = _rows(asked.inputs, fields, io.BytesIO(body[json_length:]))
     way_out = f"Send fewer rows, or ask /v1/models/{name}/predict for only the `top` classes."
     check_size(len(rows) * len(classifier.classes()), way_out)
-    predictions = []
+    values = []
     for index, row in enumerate(rows):
         with prefixed(f"row {index}: ", InputError, HttpError):
-            predictions.append(classifier.predict(row))
-    outputs, binary = _chosen(_outputs(predictions), asked)
+            values.append(classifier.read(row))
+    outputs, binary = _chosen(_outputs(list(in_chunks(classifier.predict, values))), asked)
     result = InferenceResponse(name, _VERSION, outputs, asked.id)
     if not binary:
         return json_response(result)

@@ -13,7 +13,7 @@ from typing import Any, Literal, Self
 import msgspec
 import numpy as np
 import polars as pl
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from stream_bayes.errors import InputError, did_you_mean, some_of
 from stream_bayes.events.records import Mask
@@ -110,11 +110,8 @@ class PackedTable(msgspec.Struct, omit_defaults=True):
         return cls(**rows.to_dict(as_series=False))
 
     def frame(self) -> pl.DataFrame:
-        columns = msgspec.structs.asdict(self)
-        types = {"key": pl.String, "n": pl.Int64, "total": pl.Int64, "nth": pl.Int64}
-        if self.nth is None:
-            del columns["nth"], types["nth"]
-        return pl.DataFrame(columns, types)
+        columns = {name: own for name, own in asdict(self).items() if own is not None}
+        return pl.DataFrame(columns, dict.fromkeys(columns, pl.Int64) | {"key": pl.String})
 
 
 class ModelSnapshot(msgspec.Struct):

@@ -21,7 +21,7 @@ from stream_bayes.events.json_records import DictRecords
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.records import Rejection
 from stream_bayes.events.values import mask_of
-from stream_bayes.models.classifier.schema import EXACT, FeatureSchema
+from stream_bayes.models.classifier.schema import EXACT, FeatureSchema, Values
 
 Decimals = Sequence[Literal[".", ","] | None]
 """The decimal marks of a model's sources."""
@@ -58,9 +58,7 @@ def features_in(schema: FeatureSchema, events: Events) -> pl.DataFrame:
     return pl.DataFrame(dict(zip(schema.columns, columns, strict=True)))
 
 
-def features_of(
-    schema: FeatureSchema, values: Sequence[Any], decimals: Decimals
-) -> Sequence[str | None]:
+def features_of(schema: FeatureSchema, values: Sequence[Any], decimals: Decimals) -> Values:
     """One event's row of `features_in`, from its value for each feature.
 
     Building columns costs ten times more than predicting. So it is skipped when every value is
@@ -85,19 +83,13 @@ def features_of(
     return rows[0]
 
 
-def check_name(field: str, value: Any) -> Any:
-    """The value, if it can be a label or an id."""
-    if not (_is_plain_name(value) and _canonical(value)):
-        events = _decoded({field: value}, ParseOptions())
-        _raise_first([*events.missing_rejections(field), *events.name_rejections(field)])
-    return value
-
-
-def name_read(field: str, value: Any, decimal: Literal[".", ","] | None) -> str:
-    """A label or an id, as it is counted."""
-    if _is_plain_name(check_name(field, value)):
-        return str(_canonical(value))
-    return str(_decoded({field: value}, ParseOptions(decimal=decimal)).text(field)[0])
+def name_read(field: str, value: Any, decimal: Literal[".", ","] | None = None) -> str:
+    """A label or an id, as it is counted. Raises InputError if it can't be one."""
+    if _is_plain_name(value) and (name := _canonical(value)):
+        return name
+    events = _decoded({field: value}, ParseOptions(decimal=decimal))
+    _raise_first([*events.missing_rejections(field), *events.name_rejections(field)])
+    return str(events.text(field)[0])
 
 
 class Misspelling(NamedTuple):

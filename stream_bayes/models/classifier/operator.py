@@ -1,6 +1,6 @@
 """From a classifier's events to what they teach it."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,6 @@ from stream_bayes.models.classifier import scoring
 from stream_bayes.models.classifier.features import (
     Decimals,
     Misspelling,
-    check_name,
     feature_rejections,
     features_in,
     features_of,
@@ -23,8 +22,9 @@ from stream_bayes.models.classifier.features import (
 )
 from stream_bayes.models.classifier.figures import ClassifierReport
 from stream_bayes.models.classifier.labels import States, answers_in, arrivals, join, waiting
+from stream_bayes.models.classifier.prediction import Prediction
 from stream_bayes.models.classifier.replica import OUTCOMES, ClassifierReplica, count_rows
-from stream_bayes.models.classifier.schema import FeatureSchema
+from stream_bayes.models.classifier.schema import FeatureSchema, Values
 from stream_bayes.models.classifier.settings import (
     Classifier,
     Lineage,
@@ -119,11 +119,7 @@ class ClassifierOperator(Operator):
             yield Rejection(f"{self.label} and {self.key} are both missing", useless)
             yield from events.name_rejections(self.key)
         yield from events.name_rejections(self.label)
-        yield from self.feature_rejections(events)
-
-    def feature_rejections(self, events: Events) -> Iterator[Rejection]:
-        """The events whose features are invalid, with the reasons."""
-        return feature_rejections(self.schema, events)
+        yield from feature_rejections(self.schema, events)
 
     def extract(self, events: Events, context: BatchContext) -> pl.DataFrame:
         """A column for each feature, and the others of `event_log.COLUMNS`."""
@@ -161,8 +157,8 @@ class ClassifierOperator(Operator):
 
     def predict_unlabelled(
         self, facts: pl.DataFrame, stored: States, replica: ClassifierReplica, timed: bool
-    ) -> list[tuple[scoring.StreamPrediction, int]]:
-        """Each by the model as it is at that place, with the number of classes known by then."""
+    ) -> Iterator[Prediction]:
+        """Each by the model as it is at that place."""
         useful, asked = can_teach(facts).arg_true(), facts["label"].is_null().arg_true()
         training, _ = self._training(facts[useful], stored, replica, timed)
         # One that meets a waiting label is scored before it is learned.
@@ -179,15 +175,10 @@ class ClassifierOperator(Operator):
         answers = answers_in(stored, self.lineage.rename)
         trainer = PrequentialTrainer(replica, batch, self.settings, answers)
         decides_from = 2 if replica.lacks_other_labels() else 1
-        return [
-            predicted
-            for scores in trainer.test_then_train()
-            for predicted in scoring.stream_predictions(scores, trainer.classes, decides_from)
-        ]
+        for scores in trainer.test_then_train():
+            yield from scoring.stream_predictions(scores, trainer.classes, decides_from)
 
-    def feature_values(
-        self, features: Mapping[str, Any], decimals: Decimals
-    ) -> Sequence[str | None]:
+    def feature_values(self, features: Mapping[str, Any], decimals: Decimals) -> Values:
         """One event's features. Raises InputError for a wrong value or a misspelt name."""
         if not isinstance(features, Mapping):
             raise InputError("features must be an object, with a value for each field.")
@@ -227,11 +218,13 @@ class ClassifierOperator(Operator):
         if id is not None:
             if self.key is None:
                 raise InputError('id: this classifier has no key. Give it one: key = "FIELD".')
-            event[self.key] = check_name("id", id)
+            name_read("id", id)
+            event[self.key] = id
         elif features is None:
             raise InputError("features: missing. Give the features, or the id that they came with.")
         if label is not None:
-            event[self.label] = check_name("label", label)
+            name_read("label", label)
+            event[self.label] = label
         elif id is None or features is None:
             raise InputError("label is missing.")
         return event
@@ -264,7 +257,7 @@ class ClassifierOperator(Operator):
 
 def _class_named(setting: str, given: Any) -> str:
     try:
-        return name_read(setting, given, None)
+        return name_read(setting, given)
     except InputError as error:
         raise ConfigError(str(error)) from None
 

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import compress, islice, pairwise
+from heapq import nlargest
+from itertools import compress, pairwise
 from typing import Any
 
 import msgspec
@@ -20,17 +21,23 @@ from stream_bayes.models.classifier.replica import (
     LoadedWeights,
     sums_of,
 )
-from stream_bayes.models.classifier.schema import EXACT, OWN_WIDTH, bin_centres, bins_of
+from stream_bayes.models.classifier.schema import EXACT, OWN_WIDTH, Values, bin_centres, bins_of
 from stream_bayes.models.classifier.settings import Classifier, is_weighted
 from stream_bayes.models.keys import group_key
 from stream_bayes.stats.arrays import Floats, Indices, running_counts, running_sums
 from stream_bayes.stats.classifier import naive_bayes as nb
 from stream_bayes.stats.classifier.evidence import EvidenceBuilder
+from stream_bayes.stats.classifier.weighted import UNIT
 
 ABSTAINED = -1
 EPOCH_EVENTS, EPOCHS_KEPT = 500, 16
 MILLIONTHS = 1_000_000
 _MOST_REASONS = 5
+_EVENTS_AT_ONCE = 256  # Meanwhile a replica can't take new counts, and other predictions wait.
+_MOST_CELLS = 2**22
+"""Of classes × characters in one pass, which bounds its arrays."""
+_TABLES_APART = 2.0**22
+"""Over twice as far as any two bins, so that the bins of all tables sort as one number."""
 
 
 class Reason(msgspec.Struct):
@@ -69,20 +76,28 @@ class Prediction(msgspec.Struct):
     """Each decision's expected cost."""
 
 
-def predicted_for(features: Any, predict: Callable[[Any], Prediction]) -> Any:
+Predict = Callable[[Sequence[Values]], list[Prediction]]
+
+
+def predicted_for(
+    features: Any, read: Callable[[Any], Values], predict: Predict, top: int | None
+) -> Any:
     """One prediction for a dict, a list for a list, and for a frame one of the same kind."""
+    if top is not None and not (type(top) is int and top >= 1):
+        raise InputError(f"top: give a whole number from 1 up, not {top!r}.")
     if isinstance(features, Mapping):
-        return predict(features)
+        return first_classes(predict([read(features)])[0], top)
     is_polars = isinstance(features, pl.DataFrame | pl.LazyFrame)
     is_pandas = hasattr(features, "iloc")
     if not (is_polars or (is_pandas and features.ndim == 2) or isinstance(features, list | tuple)):
         kind = type(features).__name__
         raise InputError(f"features: give a dict, a list of them or a frame, not {kind}.")
-    table, predictions = table_of(features), []
-    rows = table.fill_nan(None).iter_rows(named=True) if isinstance(table, pl.DataFrame) else table
-    for index, row in enumerate(rows):
+    table, rows = table_of(features), []
+    given = table.fill_nan(None).iter_rows(named=True) if isinstance(table, pl.DataFrame) else table
+    for index, event in enumerate(given):
         with prefixed(f"item {index}: ", InputError):
-            predictions.append(predict(row))
+            rows.append(read(event))
+    predictions = [first_classes(one, top) for one in in_chunks(predict, rows)]
     if not (is_polars or is_pandas):
         return predictions
     columns: dict[str, list[Any]] = {
@@ -96,12 +111,18 @@ def predicted_for(features: Any, predict: Callable[[Any], Prediction]) -> Any:
     return pl.DataFrame(columns, {name: types.get(name, pl.Float64) for name in columns})
 
 
+def in_chunks(predict: Predict, rows: Sequence[Values]) -> Iterator[Prediction]:
+    for start in range(0, len(rows), _EVENTS_AT_ONCE):
+        yield from predict(rows[start : start + _EVENTS_AT_ONCE])
+
+
 def first_classes(prediction: Prediction, top: int | None) -> Prediction:
-    """From a prediction whose classes are in order already."""
+    """With only so many of the likeliest classes, best first."""
     if top is None:
         return prediction
+    likeliest = nlargest(top, prediction.probabilities, key=prediction.probabilities.__getitem__)
     parts = {name: getattr(prediction, name) for name in ("probabilities", "map", "mle", "costs")}
-    cut = {name: part and dict(islice(part.items(), top)) for name, part in parts.items()}
+    cut = {name: part and {one: part[one] for one in likeliest} for name, part in parts.items()}
     return msgspec.structs.replace(prediction, **cut)
 
 
@@ -117,14 +138,12 @@ class Decider:
                 for decision in given[truth].keys() & place.keys():
                     self.costs[place[truth], place[decision]] = given[truth][decision]
 
-    def decide(self, chances: Floats, known: NDArray[np.bool_] | bool = True) -> Indices:
+    def decide(self, risks: Floats) -> Indices:
         """The class of least expected cost, or ABSTAINED where asking a person costs less."""
-        if self.costs is None and self.abstain is None:
-            return nb.first_best(chances)
-        gains = np.where(known, -self.risks(chances), -np.inf)
+        best = nb.first_best(-risks)
         if self.abstain is None:
-            return nb.first_best(gains)
-        return np.where(self.abstain < -gains.max(axis=0).round(9), ABSTAINED, nb.first_best(gains))
+            return best
+        return np.where(self.abstain < risks.min(axis=0).round(9), ABSTAINED, best)
 
     def risks(self, chances: Floats) -> Floats:
         """Each decision's expected cost."""
@@ -153,11 +172,11 @@ class Calibrator:
         return float(nb.TEMPERATURES[self._recent_losses.argmin()])
 
     def served(self, odds: Floats, prior: Floats) -> Floats:
-        """For one event, from its MAP's log odds."""
+        """Class × event, from the MAP's log odds."""
         served = nb.tempered(odds, prior, self.temperature)
         if len(odds) != 2:
             return served
-        return nb.corrected(served, 1.0 * self._recent_labels[nb.odds_bin(odds[1] - odds[0])])
+        return nb.corrected(served, 1.0 * self._recent_labels[nb.odds_bin(odds[1] - odds[0])].T)
 
     def test_then_train(
         self,
@@ -241,7 +260,6 @@ class Predictor:
         self._schema, self._replica, self._classes = schema, replica, classes
         self._hashed, self._even, self._decides = hashed, even, not replica.lacks_other_labels()
         self._columns = np.flatnonzero(replica.class_counts > 0)
-        self._tables = {number: table for table, number in enumerate(schema.stored)}
         self._scorer = nb.Scorer(held, settings.smoothing, schema.paired, even)
         self._is_full = replica.is_full(settings.max_values)
         self._decider, self._calibrator = Decider(settings, classes), None
@@ -251,106 +269,137 @@ class Predictor:
             self._model, self._recent = loaded.model, {k: n for n, k in enumerate(loaded.names)}
         else:
             self._calibrator = Calibrator(replica, classes)
-            self._prior = nb.class_shares(held.totals[:, nb.PRIOR, 0]) * (not even)
+            self._prior = nb.class_shares(held.totals[:, nb.PRIOR]) * (not even)
 
-    def predict(self, values: Sequence[str | None], top: int | None = None) -> Prediction:
-        """With `top`, only so many of the likeliest classes, best first."""
-        if top is not None and not (type(top) is int and top >= 1):
-            raise InputError(f"top: give a whole number from 1 up, not {top!r}.")
-        if not self._classes:
-            return Prediction(None, {}, {}, None, [], self._decider.abstain is not None)
-        first = self._schema.first_number
-        numbers = np.array([value and value.removeprefix(EXACT) for value in values[first:]], float)
-        entries, names, counted, centres = self._counted(values[:first], numbers)
-        odds = self._scorer.odds(counted)[..., 0]
+    def predict(self, rows: Sequence[Values]) -> list[Prediction]:
+        classes, schema = self._classes, self._schema
+        if not classes:
+            return [
+                Prediction(None, {}, {}, None, [], self._decider.abstain is not None) for _ in rows
+            ]
+        half = len(rows) // 2
+        if half and sum(len(one or "") for row in rows for one in row) * len(classes) > _MOST_CELLS:
+            return self.predict(rows[:half]) + self.predict(rows[half:])
+        entries, names, values, centres, numbers = self._counted(rows)
+        if schema.pairs:
+            joint, is_single = self._scorer.odds(values), values.tables < schema.scored
+            entries, values = (
+                [*compress(entries, is_single)],
+                values.where(is_single, schema.scored),
+            )
+        terms = self._scorer.terms(values.counts, values.tables)
+        if not schema.pairs:
+            joint = np.add.reduceat(terms, values.starts, axis=2)
         if self._calibrator:
-            single = counted.tables < self._schema.scored
-            terms = self._scorer.terms(counted.counts[:, single], counted.tables[single])
-            scores = odds[:, nb.MAP].copy()
-            served = self._calibrator.served(scores, self._prior)
+            scores, terms = joint[:, nb.MAP], terms[:, nb.MAP]
         else:
-            recent = np.array([self._recent.get(name, len(self._recent)) for name in names])
-            evidence = self._builder.evidence(counted, recent, centres)
-            weights = sums_of(self._replica.sums[WEIGHTS], names)[0]
-            scores, terms, lines = self._model.score(evidence, numbers, weights)
-            if len(numbers):
-                places = (counted.tables > first).nonzero()[0]
-                terms[:, places] += lines[:, counted.tables[places] - first - 1]
-            served = nb.probabilities(scores)
-        classes, costs, chances = self._classes, self._decider.risks(served), nb.probabilities(odds)
-        decision, has_mle = int(self._decider.decide(served)), chances[:, nb.MLE].any()
-        abstained = decision == ABSTAINED
-        explained = int(nb.first_best(-costs)) if abstained else decision
-        if top is not None:
-            likeliest = (-served).argsort(kind="stable")[:top]
-            served, chances, costs = served[likeliest], chances[likeliest], costs[likeliest]
-            classes = [classes[place] for place in likeliest.tolist()]
-        map_, mle = chances.T.tolist()
-        return Prediction(
-            self._classes[decision] if self._decides and not abstained else None,
-            dict(zip(classes, served.tolist(), strict=True)),
-            dict(zip(classes, map_, strict=True)),
-            dict(zip(classes, mle, strict=True)) if has_mle else None,
-            self._reasons(entries[1:], terms[:, 1:], explained, scores),
-            abstained,
-            dict(zip(classes, costs.tolist(), strict=True)),
-        )
+            scores, terms = self._weighed(names, values, centres, numbers)
+        odds = nb.log_odds(np.concatenate([joint, scores[:, None]], axis=1))
+        chances = nb.probabilities(odds)
+        if self._calibrator:
+            chances[:, nb.SERVED] = self._calibrator.served(odds[:, nb.MAP], self._prior)
+        costs = self._decider.risks(chances[:, nb.SERVED])
+        decisions = self._decider.decide(costs)
+        chosen = decisions if self._decider.abstain is None else nb.first_best(-costs)
+        reasons = self._reasons(entries, values, terms, chosen, odds[:, nb.SERVED])
+        return [
+            Prediction(
+                classes[decision] if self._decides and decision != ABSTAINED else None,
+                dict(zip(classes, own, strict=True)),
+                dict(zip(classes, map_, strict=True)),
+                dict(zip(classes, mle, strict=True)) if any(mle) else None,
+                why,
+                decision == ABSTAINED,
+                dict(zip(classes, cost, strict=True)),
+            )
+            for decision, (map_, mle, own), cost, why in zip(
+                decisions.tolist(), chances.T.tolist(), costs.T.tolist(), reasons, strict=True
+            )
+        ]
 
     def _counted(
-        self, values: Sequence[str | None], numbers: Floats
-    ) -> tuple[list[str], list[str], nb.ValueCounts, Floats]:
-        """The event's entries, their names in the replica, their counts and their bins' centres."""
-        schema, replica = self._schema, self._replica
-        bins = bins_of(numbers) if len(numbers) else np.zeros((OWN_WIDTH + 1, 0))
-        own = [None if one != one else str(int(one)) for one in bins[OWN_WIDTH].tolist()]
-        entries = schema.entries_of([*values, *own])
+        self, rows: Sequence[Values]
+    ) -> tuple[list[str], list[str], nb.ValueCounts, Floats, Floats]:
+        """The entries, their names in the replica, counts and bins' centres, and the numbers."""
+        schema, replica, first = self._schema, self._replica, self._schema.first_number
+        texts = [[one and one.removeprefix(EXACT) for one in row[first:]] for row in rows]
+        numbers = np.array(texts, float)
+        bins = bins_of(numbers.ravel()).reshape(-1, *numbers.shape) if schema.numbers else None
+        own = numbers if bins is None else bins[OWN_WIDTH]
+        entries, tables = schema.entries_of(rows, own.tolist())
         names = list(map(self._hashed, entries)) if self._hashed else entries
-        rows = replica.find(names)
+        found = replica.find(names)
         if self._is_full:  # Training leaves out new values too.
-            known = replica.seen[rows] > 0
-            entries = [*compress(entries, known)]
-            names = [*compress(names, known)]
-            rows = rows[known]
-        tables = np.array([self._tables[name.partition("\t")[0]] for name in entries], np.intp)
-        counts, centres = replica.counts(rows).T[self._columns], np.full(len(rows), np.nan)
-        if len(numbers):
-            places = np.flatnonzero((tables > schema.first_number) & (tables < schema.scored))
-            features = tables[places] - schema.first_number - 1
-            centres[places] = bin_centres(bins[OWN_WIDTH, features])
-        if len(numbers) and not self._even:
-            by_width = schema.bin_tables[:, features], bins[:, features].astype(int)
-            rows = np.array([*map(self._bin_row, *(one.ravel().tolist() for one in by_width))], int)
-            of_bins = replica.counts(rows.reshape(by_width[0].shape))[..., self._columns]
-            counts[:, places] = nb.blended(of_bins.swapaxes(1, 2))
-        return (
-            entries,
-            names,
-            nb.ValueCounts(counts, tables, schema.scored + len(schema.pairs)),
-            centres,
-        )
+            known = replica.seen[found] > 0
+            entries, names = [*compress(entries, known)], [*compress(names, known)]
+            found, tables = found[known], tables[known]
+        counts, centres = replica.counts(found).T[self._columns], np.full(len(found), np.nan)
+        if bins is not None:
+            places = np.flatnonzero((tables > first) & (tables < schema.scored))
+            events, features = (tables == nb.PRIOR).cumsum()[places] - 1, tables[places] - first - 1
+            centres[places] = bin_centres(bins[OWN_WIDTH, events, features])
+            if not self._even:
+                nearest = self._nearest(schema.bin_tables[:, features], bins[:, events, features])
+                by_width = replica.counts(nearest)[..., self._columns]
+                counts[:, places] = nb.blended(by_width.swapaxes(1, 2))
+        values = nb.ValueCounts(counts, tables, schema.scored + len(schema.pairs))
+        return entries, names, values, centres, numbers.T
 
-    def _bin_row(self, table: int, bin_: int) -> int:
-        """That of the nearest bin, if this one was never seen."""
-        replica, stored = self._replica, self._schema.stored[table]
-        row = replica.rows.get(f"{stored}\t{bin_}", -1)
-        if replica.seen[row] > 0 or self._is_full:
-            return row
-        return replica.rows.get(f"{stored}\t{nb.nearest(self._seen_bins[table], bin_)}", -1)
+    def _nearest(self, tables: Indices, bins: Floats) -> Indices:
+        """The bins' rows. One that was never seen has that of the nearest in its table."""
+        (seen, rows), wanted = self._seen_bins, tables * _TABLES_APART + bins
+        places = seen.searchsorted(wanted)
+        places -= wanted - seen[places - 1] <= seen[places] - wanted
+        is_near = abs(seen[places] - wanted) <= (0 if self._is_full else _TABLES_APART / 2)
+        return np.where(is_near, rows[places], -1)
 
     @cached_property
-    def _seen_bins(self) -> dict[int, list[int]]:
-        return self._replica.seen_bins()
+    def _seen_bins(self) -> tuple[Floats, Indices]:
+        """In order, between two ends that are near nothing, and their rows."""
+        replica = self._replica
+        rows = np.flatnonzero((replica.seen > 0) & ~np.isnan(replica.bins))
+        seen = np.append(
+            replica.tables[rows] * _TABLES_APART + replica.bins[rows], [-np.inf, np.inf]
+        )
+        order = seen.argsort()
+        return seen[order], np.append(rows, [-1, -1])[order]
+
+    def _weighed(
+        self, names: list[str], values: nb.ValueCounts, centres: Floats, numbers: Floats
+    ) -> tuple[Floats, Floats]:
+        """The weighted model's scores, and what each occurrence adds, with its number's line."""
+        model, recent = self._model, values.tables  # Only the short memories go by the entry.
+        if model.recent:
+            recent = np.array([self._recent.get(name, len(self._recent)) for name in names])
+        evidence = self._builder.evidence(values, recent, centres)
+        weights = sums_of(self._replica.sums[WEIGHTS], names)[0]
+        scores, terms, standard = model.score(evidence, numbers, weights)
+        if len(numbers):
+            places = np.flatnonzero(~np.isnan(centres))
+            lines = values.tables[places] - self._schema.first_number - 1
+            slopes = model.lines.state[0][:, lines] / UNIT
+            terms[:, places] += slopes * standard[lines, values.events[places]]
+        return scores, terms
 
     def _reasons(
-        self, entries: list[str], terms: Floats, chosen: int, odds: Floats
-    ) -> list[Reason]:
-        odds[chosen] = -np.inf
-        rival = int(odds.argmax())
-        weights = (terms[chosen] - terms[rival]).round(6)
-        sides = self._classes[rival], self._classes[chosen]
-        strongest = (-abs(weights)).argsort(kind="stable")[:_MOST_REASONS]
-        return [
-            Reason(*self._schema.describe(entries[place]), weight, sides[weight > 0])
-            for place, weight in zip(strongest.tolist(), weights[strongest].tolist(), strict=True)
-            if weight
-        ]
+        self,
+        entries: list[str],
+        values: nb.ValueCounts,
+        terms: Floats,
+        chosen: Indices,
+        odds: Floats,
+    ) -> Iterator[list[Reason]]:
+        places = np.arange(len(entries))
+        odds[chosen, places[: len(chosen)]] = -np.inf
+        sides = np.array([odds.argmax(axis=0), chosen])
+        against, in_favour = terms[sides.take(values.events, axis=1), places]
+        weights = (in_favour - against).round(6).tolist()
+        sizes, ends = list(map(abs, weights)), [*values.starts.tolist(), len(entries)]
+        describe, classes = self._schema.describe, self._classes
+        for (prior, end), pair in zip(pairwise(ends), sides.T.tolist(), strict=True):
+            strongest = sorted(range(prior + 1, end), key=sizes.__getitem__, reverse=True)
+            yield [
+                Reason(*describe(entries[at]), weights[at], classes[pair[weights[at] > 0]])
+                for at in strongest[:_MOST_REASONS]
+                if weights[at]
+            ]

@@ -1,7 +1,7 @@
 """A classifier's report: how well it has scored, what its features say, and what it announces."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from stream_bayes import limits
 from stream_bayes.errors import did_you_mean
 from stream_bayes.models.classifier import figures, scoring
 from stream_bayes.models.classifier.features import misspelt_labels
-from stream_bayes.models.classifier.prediction import MILLIONTHS, Calibrator, Predictor
+from stream_bayes.models.classifier.prediction import MILLIONTHS, Calibrator, Predict
 from stream_bayes.models.classifier.replica import (
     BLOCKS,
     OUTCOMES,
@@ -62,7 +62,7 @@ _CALM_SECONDS = 300
 
 
 def report_of(
-    replica: ClassifierReplica, settings: Classifier, predictor: Callable[[], Predictor]
+    replica: ClassifierReplica, settings: Classifier, predict: Predict
 ) -> figures.ClassifierReport:
     smoothing, weighted = settings.smoothing, is_weighted(settings)
     outcomes, tested = replica.sums[OUTCOMES], replica.tested
@@ -96,7 +96,7 @@ def report_of(
         dependence=_dependence(replica),
         reliability=bins,
         telling=_telling(replica, common, smoothing),
-        typical=_typical(replica, common, predictor),
+        typical=_typical(replica, common, predict),
         late_labels=_late_labels(outcomes) if settings.key else None,
         warnings=[*case_twins(classes), *misspelt_labels(sizes)],
     )
@@ -351,7 +351,7 @@ def _telling(
         sides = np.array([columns == columns[best], columns != columns[best]], np.float64)
         held = sides @ replica.totals[both][:, columns].T
         scorer = nb.Scorer(nb.TableCounts(held[..., None], replica.sizes[both, None]), smoothing)
-        own, rest = scorer.terms(sides @ counts[at, :, None], np.array([1]))[:, 0]
+        own, rest = scorer.terms(sides @ counts[at, :, None], np.array([1]))[:, nb.MAP, 0]
         feature, value = replica.schema.describe(replica.names[rows[at]])
         found.append(
             figures.TellingValue(
@@ -366,7 +366,7 @@ def _telling(
 
 
 def _typical(
-    replica: ClassifierReplica, rows: Indices, predictor: Callable[[], Predictor]
+    replica: ClassifierReplica, rows: Indices, predict: Predict
 ) -> dict[str, dict[str, str]]:
     """For a few classes, values on which the model decides for it."""
     schema, classes = replica.schema, replica.class_counts
@@ -394,7 +394,7 @@ def _typical(
             one and EXACT + one for one in values[schema.first_number :]
         ]
         name = replica.classes[column]
-        if typed and len(found) < _MOST_TYPICAL and predictor().predict(values).decision == name:
+        if typed and len(found) < _MOST_TYPICAL and predict([values])[0].decision == name:
             found[name] = {schema.features[table]: value for table, value in typed.items()}
     return found
 

@@ -10,7 +10,6 @@ import msgspec
 import polars as pl
 
 from stream_bayes.errors import ConfigError
-from stream_bayes.events.events import Events
 from stream_bayes.models.binding import BoundModel, Stored
 from stream_bayes.models.classifier import event_log, labels, report
 from stream_bayes.models.classifier.event_log import (
@@ -20,7 +19,7 @@ from stream_bayes.models.classifier.event_log import (
     PackedTable,
     Replay,
 )
-from stream_bayes.models.classifier.features import features_in, name_read
+from stream_bayes.models.classifier.features import name_read
 from stream_bayes.models.classifier.operator import ClassifierOperator
 from stream_bayes.models.classifier.prediction import Prediction, Predictor
 from stream_bayes.models.classifier.replica import (
@@ -31,6 +30,7 @@ from stream_bayes.models.classifier.replica import (
     class_of,
     migration,
 )
+from stream_bayes.models.classifier.schema import Values
 from stream_bayes.models.classifier.scoring import expiry
 from stream_bayes.models.classifier.settings import DROPPED, FEATURE_KINDS, Lineage
 from stream_bayes.models.classifier.writing import (
@@ -75,7 +75,7 @@ class ClassifierRuntime(Runtime[ClassifierOperator]):
     ):
         super().__init__(model, operator, database, clock)
         self.replica = ClassifierReplica(operator.schema)
-        self._cached_predictor: Predictor | None = None
+        self._predictor: Predictor | None = None
         self._followed: ModelRecord | None = None
         self._changing = threading.Lock()
         """Held only while the replica's arrays change, so a prediction waits for little."""
@@ -241,7 +241,7 @@ class ClassifierRuntime(Runtime[ClassifierOperator]):
     def view(self, snapshot: Snapshot, query: Query) -> View:
         self._follow_changelog(snapshot.connection, snapshot.record)
         settings, name = self.operator.settings, self.model.name
-        current = report.report_of(self.replica, settings, self._predictor)
+        current = report.report_of(self.replica, settings, self.predict)
         if settings.labels_of:
             champion = catalog.records(snapshot.connection).get(settings.labels_of, NO_RECORD)
             sums = snapshot.counts.totals(compared_with(champion.id))
@@ -257,17 +257,14 @@ class ClassifierRuntime(Runtime[ClassifierOperator]):
         with self.lock():
             pass
 
-    def predict(self, features: Mapping[str, Any], top: int | None = None) -> Prediction:
-        """From the replica, as of its last refresh. Predictions never touch the store."""
-        values = self.operator.feature_values(features, self.model.decimals)
-        with self._changing:
-            return self._predictor().predict(values, top)
+    def read(self, features: Mapping[str, Any]) -> Values:
+        return self.operator.feature_values(features, self.model.decimals)
 
-    def predict_many(self, events: Events, top: int | None = None) -> list[Prediction]:
-        """For events without `feature_rejections`."""
-        rows = features_in(self.operator.schema, events).iter_rows()
+    def predict(self, rows: Sequence[Values]) -> list[Prediction]:
+        """From the replica, as of its last refresh. Predictions never touch the store."""
         with self._changing:
-            return [self._predictor().predict(row, top) for row in rows]
+            self._predictor = self._predictor or Predictor(self.replica, self.operator.settings)
+            return self._predictor.predict(rows)
 
     def unmatched(self, ids: Sequence[Any]) -> list[Any]:
         """Those under which no features are kept."""
@@ -281,11 +278,6 @@ class ClassifierRuntime(Runtime[ClassifierOperator]):
         with self._changing:
             return self.replica.active_classes()
 
-    def _predictor(self) -> Predictor:
-        if self._cached_predictor is None:
-            self._cached_predictor = Predictor(self.replica, self.operator.settings)
-        return self._cached_predictor
-
     def _follow_changelog(self, connection: Connection, record: ModelRecord) -> None:
         """Catch up with this snapshot: from the changelog or, when far behind, from the totals."""
         at, self._followed = self._followed, None  # If this fails halfway, the next call reloads.
@@ -297,7 +289,7 @@ class ClassifierRuntime(Runtime[ClassifierOperator]):
             steps = [self.replica.adding(table, rows) for table, rows in summed_changes(logged)]
             with self._changing:
                 for step in steps:
-                    self._cached_predictor = None
+                    self._predictor = None
                     step()
         else:
             if record.id:
@@ -305,7 +297,7 @@ class ClassifierRuntime(Runtime[ClassifierOperator]):
             totals = ((table, counts.totals(table)) for table in counts.tables())
             loaded = ClassifierReplica(self.operator.schema, totals)
             with self._changing:
-                self.replica, self._cached_predictor = loaded, None
+                self.replica, self._predictor = loaded, None
         self._followed = record
 
 

@@ -21,6 +21,10 @@ from numpy.typing import NDArray
 
 from stream_bayes.models.keys import coded, group_key, join_key, split_key
 from stream_bayes.stats.arrays import Floats, Indices
+from stream_bayes.stats.classifier.naive_bayes import PRIOR
+
+Values = Sequence[str | None]
+"""An event's text, category or `EXACT` number for each feature."""
 
 # Ranges and not \w, which Python and polars read differently, and each Unicode version anew.
 _SPACES = r"\x00-\x20\x7f-\xa0\xad\u1680\u2000-\u200f\u2028-\u202f\u205f-\u206f\ufe00-\ufe0f\ufeff"
@@ -200,21 +204,31 @@ class FeatureSchema:
         """For each scored table, whether it is a category's or a number's."""
         return np.arange(self.scored) > len(self.texts)
 
-    def entries_of(self, values: Sequence[str | None]) -> list[str]:
-        """One event's entries up to its pairs', from each feature's text, category or own bin."""
-        texts, columns, names = len(self.texts), self.columns, [PRIOR_ENTRY]
-        keys = {
-            place: _shorten(group_key([value]))
-            for place, value in enumerate(values[texts:], texts)
-            if value is not None
-        }
-        for number, text in zip(columns, values[:texts], strict=False):
-            names += [f"{number}\t{_shorten(token)}" for token in sorted(tokens_of(text or ""))]
-        names += [f"{columns[place]}\t{key}" for place, key in keys.items()]
-        for table, (first, second) in enumerate(self.pairs, len(self.features)):
-            if first in keys and second in keys:
-                names.append(f"{table}\t{keys[first]}\t{keys[second]}")
-        return names
+    def entries_of(
+        self, rows: Sequence[Values], bins: Sequence[Sequence[float]]
+    ) -> tuple[list[str], Indices]:
+        """Each event's entries in turn, up to its pairs', and their tables. `bins` are its own."""
+        texts, first, stored = len(self.texts), self.first_number, self.stored
+        names, tables = [], []
+        for row, own in zip(rows, bins, strict=True):
+            names.append(PRIOR_ENTRY)
+            tables.append(PRIOR)
+            for table, text in enumerate(row[:texts], 1):
+                tokens = sorted(tokens_of(text or ""))
+                names += [f"{stored[table]}\t{_shorten(token)}" for token in tokens]
+                tables += [table] * len(tokens)
+            keys = {
+                place: _shorten(group_key([row[place]]))
+                for place in range(texts, first)
+                if row[place] is not None
+            }
+            keys |= {place: str(int(bin_)) for place, bin_ in enumerate(own, first) if bin_ == bin_}
+            for place, (one, other) in enumerate(self.pairs, len(self.features)):
+                if one in keys and other in keys:
+                    keys[place] = f"{keys[one]}\t{keys[other]}"
+            names += [f"{stored[place + 1]}\t{key}" for place, key in keys.items()]
+            tables += [place + 1 for place in keys]
+        return names, np.array(tables)
 
     def entries_in(self, facts: pl.DataFrame) -> Occurrences:
         """A batch's entries, from a column per feature. Row by row takes twice as long."""

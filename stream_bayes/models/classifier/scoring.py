@@ -6,6 +6,7 @@ A prediction that was given with an id is kept with its features, and judged whe
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from heapq import nlargest
+from itertools import compress
 from typing import Any
 
 import msgspec
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 
 from stream_bayes.buckets import order_buckets
 from stream_bayes.models.classifier import prediction
-from stream_bayes.models.classifier.prediction import ABSTAINED, MILLIONTHS, Decider
+from stream_bayes.models.classifier.prediction import ABSTAINED, MILLIONTHS, Decider, Prediction
 from stream_bayes.models.classifier.replica import (
     BLOCKS,
     CALIBRATION,
@@ -57,50 +58,27 @@ _Scored = dict[str, NDArray[Any]]
 _Rows = Iterator[tuple[str, int, int]]
 
 
-class StreamPrediction(msgspec.Struct):
-    """A `Prediction` without reasons, and with the likeliest classes only, best first."""
-
-    decision: str | None
-    probabilities: dict[str, float]
-    map: dict[str, float]
-    mle: dict[str, float] | None
-    abstained: bool
-
-
 def stream_predictions(
     scores: PrequentialScores, classes: Sequence[str], decides_from: int
-) -> Iterator[tuple[StreamPrediction, int]]:
-    """For each event without a label, in order, with the number of classes known by then.
-
-    With fewer than `decides_from` classes, there is no decision.
-    """
-    asked, chances = scores.signs == 0, scores.chances
-    known, decisions = scores.known[:, asked], scores.decisions[asked].tolist()
-    ranked = np.where(known, -chances["served"][:, asked], 1).argsort(axis=0, kind="stable")
-    likeliest = ranked[:CLASSES_KEPT]
-    names = np.array(classes, object)[likeliest].T.tolist()
-    mle, map_, served = (
-        np.take_along_axis(chances[name][:, asked], likeliest, 0).T.tolist() for name in ESTIMATORS
-    )
-    has_mle = (chances["mle"][:, asked].max(axis=0) > 0).tolist()
-    for at, size in enumerate(known.sum(axis=0).tolist()):
-        own, abstained = names[at][:size], decisions[at] == ABSTAINED
-        given = StreamPrediction(
-            classes[decisions[at]] if size >= decides_from and not abstained else None,
-            dict(zip(own, served[at], strict=False)),
-            dict(zip(own, map_[at], strict=False)),
-            dict(zip(own, mle[at], strict=False)) if has_mle[at] else None,
-            abstained,
+) -> Iterator[Prediction]:
+    """For each event without a label. With fewer than `decides_from` classes, none is decided."""
+    chances = np.array([scores.chances[name] for name in ESTIMATORS]).transpose(2, 0, 1)
+    for at in np.flatnonzero(scores.signs == 0).tolist():
+        known, decision = scores.known[:, at].tolist(), scores.decisions[at]
+        mle, map_, served = (
+            dict(compress(zip(classes, own, strict=True), known)) for own in chances[at].tolist()
         )
-        yield given, size
+        abstained = bool(decision == ABSTAINED)
+        name = classes[decision] if len(served) >= decides_from and not abstained else None
+        yield Prediction(name, served, map_, mle if any(mle.values()) else None, [], abstained)
 
 
-def kept(probabilities: Mapping[str, float], classes: int) -> str:
+def kept(probabilities: Mapping[str, float]) -> str:
     """The likeliest classes, best first, and the mean probability of the others."""
     likeliest = nlargest(CLASSES_KEPT, probabilities, key=probabilities.__getitem__)
     chances = {name: probabilities[name] for name in likeliest}
-    if classes > len(chances):
-        chances[_OTHERS] = max(1 - sum(chances.values()), 0) / (classes - len(chances))
+    if others := len(probabilities) - len(chances):
+        chances[_OTHERS] = max(1 - sum(chances.values()), 0) / others
     return msgspec.json.encode([(name, float(f"{p:.7g}")) for name, p in chances.items()]).decode()
 
 

@@ -278,7 +278,8 @@ class PrequentialTrainer:
                 odds, chances["baseline"], truths, signs, tested & (signs > 0)
             )
             chances["served"] = self._as_first_given("served", served, examples, known)
-        decisions, nth = self.decider.decide(chances["served"], known), self._nth[examples]
+        risks = np.where(known, self.decider.risks(chances["served"]), np.inf)
+        decisions, nth = self.decider.decide(risks), self._nth[examples]
         return PrequentialScores(examples, truths, signs, nth, known, chances, decisions, shares)
 
     def _with_retractions(self, examples: Indices) -> tuple[Indices, Indices]:

@@ -12,8 +12,9 @@ from stream_bayes.events.records import Mask, Rejection
 from stream_bayes.models.classifier import event_log, labels
 from stream_bayes.models.classifier.event_log import Block, ChosenEvents, ModelSnapshot, Replay
 from stream_bayes.models.classifier.operator import ClassifierOperator, can_teach
+from stream_bayes.models.classifier.prediction import Prediction, first_classes
 from stream_bayes.models.classifier.replica import OUTCOMES, ClassifierReplica, count_rows, negated
-from stream_bayes.models.classifier.scoring import StreamPrediction, kept, paired_losses
+from stream_bayes.models.classifier.scoring import CLASSES_KEPT, kept, paired_losses
 from stream_bayes.models.classifier.settings import Lineage
 from stream_bayes.models.keys import split_key
 from stream_bayes.models.operator import BatchContext, subject_of
@@ -37,6 +38,7 @@ WAITING = "waiting"
 UNLEARNED = "_unlearned"
 """How many events each `unlearn` took back, by its time. No replay changes such a table."""
 _TOO_MANY_CLASSES = f"a new label, past the limit of {limits.CLASSES:,} classes"
+_PUBLISHED = ("decision", "probabilities", "map", "mle", "abstained")
 _ANY_AGE = 2**63 - 1
 _EXCLUSIVE = "turn"
 """The space, and its one key, that a worker locks to have a model to itself."""
@@ -185,19 +187,18 @@ class Learner(Writer):
         """Gives the facts with the predictions as `served`, to be judged when labels come."""
         operator, asked = self._operator, facts["label"].is_null().arg_true()
         found = operator.predict_unlabelled(facts, stored, self._replica, context.timed)
-        events = facts[asked].select("key", "id", "offset").iter_rows()
-        self._predictions = [
-            self._message(prediction, key and split_key(key)[0], id_, offset, context)
-            for (key, id_, offset), (prediction, _) in zip(events, found, strict=True)
-        ]
-        if operator.key is None:
-            return facts
-        served = [kept(prediction.probabilities, classes) for prediction, classes in found]
-        return facts.with_columns(facts["served"].scatter(asked, served))
+        events, served = facts[asked].select("key", "id", "offset").iter_rows(), []
+        for (key, id_, offset), prediction in zip(events, found, strict=True):
+            likeliest, key = first_classes(prediction, CLASSES_KEPT), key and split_key(key)[0]
+            self._predictions.append(self._message(likeliest, key, id_, offset, context))
+            served.append(kept(prediction.probabilities) if operator.key else None)
+        return facts.with_columns(
+            facts["served"].scatter(asked, pl.Series(served, dtype=pl.String))
+        )
 
     def _message(
         self,
-        prediction: StreamPrediction,
+        prediction: Prediction,
         key: str | None,
         id_: str | None,
         offset: int,
@@ -216,7 +217,7 @@ class Learner(Writer):
             group=group,
             state=prediction.decision,
             text=f"{subject_of(model.name, group)}: {prediction.decision or undecided}.",
-            figures=prediction,
+            figures={name: getattr(prediction, name) for name in _PUBLISHED},
         )
         return Record(message.id, key or id_ or "", msgspec.json.encode(message))
 

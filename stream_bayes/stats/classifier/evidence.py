@@ -61,7 +61,7 @@ class EvidenceBuilder:
     def evidence(self, values: ValueCounts, entries: Indices, centres: Floats) -> ValueEvidence:
         counts, tables, events = values.counts, values.tables, values.events
         # Over √(values in the event), so that a long text is not surer for its length alone.
-        lengths = values.by_table().sum(axis=0)
+        lengths = np.bincount(events)
         scales = (np.maximum(lengths - 1, 1) ** -0.5).repeat(lengths)
         scales[values.starts] = 1
         # Only differences between classes matter, so a value that none has seen says nothing.
@@ -72,7 +72,7 @@ class EvidenceBuilder:
             # Against what the class's share of all events predicts. So a field's mere presence
             # tells, and a rare class's absence tells only where it should have been seen.
             own = self._is_whole[tables].nonzero()[0]
-            expected = values.seen[own] * self._shares[:, events[own]]
+            expected = values.seen[own] * self._shares.take(events[own], axis=1, mode="clip")
             terms[:, own] /= expected + _PSEUDO_COUNT
             scales[~np.isnan(centres)] *= _NUMBERS_SCALE
         np.log(terms, out=terms)
@@ -112,14 +112,16 @@ class RecentCounts:
     def terms(self, evidence: ValueEvidence, truths: Indices, labelled: Mask) -> Floats:
         """Kind × class × occurrence: each memory's log ratios, then each one's Gaussian terms.
 
-        Every event also sees the labelled ones before it.
+        Unless the counts stand still, every event also sees the labelled ones before it.
         """
         events, known = evidence.events, evidence.known
         tables, places = np.unique(evidence.tables, return_inverse=True)
         # Class × memory × occurrence, and moment × class × memory × table × event.
         counts = _by_memory(self.counts[evidence.entries]).T.astype(np.float64)
         moments = _by_memory(self._moments[tables]).T[..., None]
-        if known.shape[1] > 1:
+        if known.shape[1] == 1:
+            events = np.zeros_like(events)
+        else:
             classes, added = truths[events], labelled[events].astype(np.int64)
             values = np.unique(evidence.entries, return_inverse=True)[1]
             none = np.zeros((len(values), len(known)), np.int64)

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import xlogy
 
 from stream_bayes.stats.arrays import Floats, Indices
 
@@ -23,7 +24,7 @@ SMALLEST_PROBABILITY = 1e-15
 # Sums taken in different orders differ in their last bits, which must never break a tie.
 _DECIMALS = 9
 _LOWEST = np.finfo(np.float64).min
-MAP, MLE = 0, 1
+MAP, MLE, SERVED = 0, 1, 2
 PRIOR = 0
 """The table, and its one entry, that every event opens with. Its counts are the classes' events."""
 
@@ -37,7 +38,10 @@ _EVENTS_OF_A_WIDER_BIN = 2
 
 
 class TableCounts(NamedTuple):
-    """What the tables of the prior and the features held when some events came."""
+    """What the tables of the prior and the features held when some events came.
+
+    Where the counts stand still, one event stands for all.
+    """
 
     totals: Floats
     """Class × table × event: the occurrences of all values."""
@@ -68,6 +72,8 @@ class ValueCounts:
 
     def spread(self, by_table: Floats) -> Floats:
         """From class × table × event to class × occurrence. Repeating is faster than indexing."""
+        if by_table.shape[2] == 1:
+            return by_table[..., 0].take(self.tables, axis=1)
         return by_table.swapaxes(1, 2).reshape(len(by_table), -1).repeat(self._lengths, axis=1)
 
 
@@ -109,17 +115,22 @@ class Scorer:
         joint[:, MLE] += summed_logs(plain, values.starts)
         return log_odds(joint - (self._log_totals[:, :, :tables] * seen).sum(axis=2))
 
+    @np.errstate(divide="ignore")
     def terms(self, counts: Floats, tables: Indices) -> Floats:
-        """For one event: the MAP's ln P(value | class), or 0 for a value that none has seen."""
-        logs = np.log(counts + self._pseudo_counts[:, tables, 0])
-        terms: Floats = (logs - self._log_totals[:, MAP, tables, 0]) * counts.any(axis=0)
-        return terms
+        """Class × estimator × occurrence, where the counts stand still: ln P(value | class).
+
+        It is 0 for a value that none has seen. Without pairs, an event's add up to its `odds`.
+        """
+        terms = counts[:, None].repeat(2, axis=1)
+        terms[:, MAP] += self._pseudo_counts[..., 0].take(tables, axis=1)
+        terms = np.log(terms) - self._log_totals[..., 0].take(tables, axis=2)
+        return np.where(counts.any(axis=0), terms, 0)
 
     def _through_pairs(self, values: ValueCounts, smoothing: Floats) -> Floats:
         """AODE: ln of the sum, over parents i, of P(xᵢ | class) · Πⱼ P(xⱼ | xᵢ, class)."""
         first, paired = self._independent, self._paired
         totals, sizes = self._held.totals[:, first:], self._held.sizes[first:]
-        by_table = np.zeros((len(totals), paired + math.comb(paired, 2), sizes.shape[1]))
+        by_table = np.zeros((len(totals), paired + math.comb(paired, 2), len(values.starts)))
         own = values.tables >= first
         by_table[:, values.tables[own] - first, values.events[own]] = values.counts[:, own]
         singles, pairs = by_table[:, :paired], by_table[:, paired:]
@@ -233,18 +244,14 @@ def joint_parameters(values: Sequence[int], tokens: int, classes: int) -> int:
 def conditional_information(counts: Floats, first: Indices, second: Indices) -> float:
     """I(X; Y | class) in nats. `counts` is class × cell; `first` and `second` are each cell's
     values of X and Y, as numbers."""
-    if not (events := counts.sum()):
-        return 0.0
-    classes, cells = np.nonzero(counts)
-    joint = counts[classes, cells]
 
-    def margin(values: Indices) -> Floats:
-        places = np.unique(values[cells] * len(counts) + classes, return_inverse=True)[1]
-        sums: Floats = np.bincount(places, joint)[places].astype(np.float64)
-        return sums
+    def by_value(values: Indices) -> Floats:
+        return np.array([np.bincount(values, own) for own in counts])
 
-    lift = joint * counts.sum(axis=1)[classes] / (margin(first) * margin(second))
-    return max(round(float(joint @ np.log(lift) / events), _DECIMALS), 0.0)
+    margins = counts, counts.sum(axis=1), by_value(first), by_value(second)
+    both, classes, of_first, of_second = (xlogy(one, one).sum() for one in margins)
+    nats = (both + classes - of_first - of_second) / max(counts.sum(), 1)
+    return max(round(float(nats), _DECIMALS), 0.0)
 
 
 def tempered(odds: Floats, prior: Floats, temperature: Floats | float) -> Floats:

@@ -22,7 +22,7 @@ from stream_bayes.stats.classifier.evidence import (
     ValueEvidence,
     moments_of,
 )
-from stream_bayes.stats.classifier.naive_bayes import PRIOR, log_odds
+from stream_bayes.stats.classifier.naive_bayes import PRIOR
 
 UNIT = 2.0**20
 _EARLY_EVENTS, _EARLY_STEP, _LONGEST_STEP = 256, 4, 512
@@ -40,6 +40,7 @@ _MOST_DISCRIMINATED, _LEAST_VARIANCE, _DISCRIMINANTS_SHARE = 100, 0.2, 0.5
 _ROWS = _LINE_MOMENTS = 5
 _FEWEST_FOR_LIMITS = 5
 _RULED_OUT = -1e300
+_NO_LABELS = np.zeros(0, np.intp), np.zeros(0, np.bool_)
 
 
 class AdaGrad:
@@ -195,15 +196,13 @@ class WeightedModel:
     def score(
         self, evidence: ValueEvidence, numbers: Floats, weights: Floats | None = None
     ) -> tuple[Floats, Floats, Floats]:
-        """One event's log odds, and what each occurrence and each number's line add to each class.
+        """Without learning: the scores, what each occurrence adds, and the standardised numbers.
 
-        `weights` are its entries', in place of the model's.
+        `weights` are the occurrences', in place of the model's.
         """
-        kinds = self._kinds(evidence, np.zeros(1, np.intp), np.zeros(1, np.bool_))
-        terms = self._weighed(evidence, kinds, weights)
-        lines = self.lines.state[0] * self.lines.standardised(numbers[:, None]).T / UNIT
-        scores = terms.sum(axis=1) + lines.sum(axis=1) + self.biases.state[0] / UNIT
-        return log_odds(scores), terms, lines
+        terms = self._weighed(evidence, self._kinds(evidence, *_NO_LABELS), weights)
+        standard = self.lines.standardised(numbers)
+        return self._summed(terms, evidence.starts, standard), terms, standard
 
     def test_then_train(
         self,
@@ -232,8 +231,7 @@ class WeightedModel:
             own, events = evidence.part(first, last), slice(first, last)
             kinds = self._kinds(own, truths[events], labelled[events])
             standard = self.lines.standardised(numbers[:, events], labelled[events])
-            part = np.add.reduceat(self._weighed(own, kinds), own.starts, axis=1)
-            part += (self.biases.state[0, :, None] + self.lines.state[0] @ standard) / UNIT
+            part = self._summed(self._weighed(own, kinds), own.starts, standard)
             scores[:, events] = part = part + scores[:, events]
             odds = np.exp(part - part.max(axis=0))
             chances[:, events] = odds = odds / odds.sum(axis=0)
@@ -295,6 +293,10 @@ class WeightedModel:
         factors *= 1 / UNIT
         terms: Floats = kinds[0] * factors[0]
         return terms + np.einsum("mko,mo->ko", kinds[1:], factors[1:]) if self.recent else terms
+
+    def _summed(self, terms: Floats, starts: Indices, standard: Floats) -> Floats:
+        linear: Floats = self.biases.state[0, :, None] + self.lines.state[0] @ standard
+        return np.add.reduceat(terms, starts, axis=1) + linear / UNIT
 
     def _slopes(
         self, evidence: ValueEvidence, kinds: Floats, numbers: Floats, errors: Floats

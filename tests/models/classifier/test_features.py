@@ -43,7 +43,7 @@ def test_one_event_is_read_as_it_is_in_a_batch(kind, value, decimal):
             row = pl.DataFrame({"0": one}, {"0": pl.String})
             assert set(schema.entries_in(row).names) == set(entries)
         else:
-            assert set(schema.entries_of(one)) == set(entries)
+            assert set(schema.entries_of([one], [[]])[0]) == set(entries)
     else:
         with pytest.raises(InputError):
             features_of(schema, [value], [decimal])
