@@ -9,7 +9,7 @@ from benchmarks import simulated_tests as simulated
 from benchmarks.figures import heading, number, row, verdict
 from benchmarks.peeking import users_for_one_look
 from benchmarks.peers import growthbook
-from stream_bayes.models.experiment.duration import Baseline, size_for
+from stream_bayes.cli.plan import Baseline, size_for
 from stream_bayes.models.experiment.settings import Goal
 
 CDNOW = Path(__file__).parents[2] / "shared" / "data" / "cdnow.csv.gz"

@@ -7,10 +7,10 @@ import numpy as np
 from benchmarks.figures import heading, row
 from stream_bayes import Experiment
 from stream_bayes.buckets import DAY, HOUR, MINUTE, bucket_around
-from stream_bayes.models.experiment.duration import wait_of
+from stream_bayes.models.experiment.maturity import wait_of
 from stream_bayes.settings import MICROSECONDS
 from stream_bayes.stats.experiment import evidence
-from stream_bayes.stats.experiment.evidence import Moments, rate_contrast
+from stream_bayes.stats.experiment.evidence import Moments, contrast
 
 DAYS, USERS_A_DAY = 21, 1_000
 LOOKS = np.arange(HOUR, DAYS * DAY + 1, HOUR)
@@ -155,7 +155,7 @@ def on_mature(arms, within=None):
 
 
 def decided(counts):
-    found = rate_contrast(*(Moments.of_rate(*side[..., None]) for side in counts))
+    found = contrast(*(Moments.of_rate(*side[..., None]) for side in counts))
     return evidence.msprt(found, Experiment.expected_lift, _THRESHOLD).log_evidence >= _THRESHOLD
 
 

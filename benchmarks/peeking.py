@@ -8,7 +8,7 @@ from stream_bayes.models.experiment.measures import Measure
 from stream_bayes.models.experiment.settings import Goal
 from stream_bayes.models.experiment.verdicts import ArmComparison, GoalArms, analyze
 from stream_bayes.stats.experiment import evidence
-from stream_bayes.stats.experiment.evidence import Moments, rate_contrast
+from stream_bayes.stats.experiment.evidence import Moments, contrast
 
 _ARMS, _RATES = (2, 4), (0.01, 0.05, 0.5)
 _USERS_PER_ARM = 1_000_000
@@ -83,7 +83,7 @@ def _looks(ends):
 
 def _evidence(k, n):
     arms = Moments.of_rate(k[..., None], n[..., None])
-    found = rate_contrast(arms.at(np.s_[..., :1, :]), arms.at(np.s_[..., 1:, :]))
+    found = contrast(arms.at(np.s_[..., :1, :]), arms.at(np.s_[..., 1:, :]))
     tested = evidence.msprt(found, Experiment.expected_lift, threshold=0)
     return np.sign(np.nan_to_num(tested.difference)) * tested.log_evidence.clip(0)
 

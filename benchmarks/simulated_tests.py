@@ -6,10 +6,10 @@ Moments are arm × test × look × phase, and the control is the first arm.
 import numpy as np
 
 from stream_bayes.models.experiment.decisions import decide
-from stream_bayes.models.experiment.duration import Progress
+from stream_bayes.models.experiment.maturity import Progress
 from stream_bayes.models.experiment.measures import Measure
 from stream_bayes.models.experiment.settings import Goal
-from stream_bayes.models.experiment.verdicts import ArmComparison, GoalArms, analyze, threshold_of
+from stream_bayes.models.experiment.verdicts import ArmComparison, GoalArms, analyze
 from stream_bayes.stats.experiment import evidence
 from stream_bayes.stats.experiment.evidence import Moments
 
@@ -79,7 +79,7 @@ def ever_decided(goals, goal=RATE, planned_users=None):
     ]
     found = [Measure(goal.rule).contrast(one.at(np.s_[:1]), one.at(np.s_[1:])) for one in goals]
     users = goals[0].n.sum(axis=(0, -1))
-    threshold = threshold_of(comparisons[0], found[0], users, goal.expected_lift)
+    threshold = comparisons[0].threshold(found[0], users, goal.expected_lift)
     primary = evidence.msprt(found[0], goal.expected_lift, threshold)
     harmful, bar = primary.difference_high <= 0, evidence.log_threshold((arms - 1) * len(goals))
     for one in found:

@@ -1,11 +1,12 @@
 """`plan`: how large and how long an experiment should be."""
 
 import math
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from stream_bayes.buckets import DAY
 from stream_bayes.cli.flags import given
@@ -14,17 +15,69 @@ from stream_bayes.cli.output import counted, print_json, print_line
 from stream_bayes.cli.stores import open_config
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.errors import ConfigError
-from stream_bayes.models.experiment.duration import (
-    Baseline,
-    SampleSize,
-    measured_baseline,
-    size_for,
-)
-from stream_bayes.models.experiment.report import ExperimentReport, one_experiment
+from stream_bayes.models.experiment.arms import GoalCounts
+from stream_bayes.models.experiment.report import one_experiment
+from stream_bayes.models.experiment.runtime import ExperimentRuntime
 from stream_bayes.models.experiment.settings import parse_share, parse_splits
 from stream_bayes.settings import MICROSECONDS, format_duration, parse_duration, setting_named
+from stream_bayes.stats.experiment import evidence
 
-_MOST_VARIANTS = 1_000
+_MOST_VARIANTS, _MOST_USERS, _FEWEST_CONVERSIONS = 1_000, 10**12, 10
+_DAY = DAY * MICROSECONDS
+
+
+class Baseline(msgspec.Struct, frozen=True, kw_only=True):
+    """What is known of a test before it runs."""
+
+    level: float
+    """The control's rate, mean or ratio."""
+    sd: float | None = None
+    """One user's standard deviation. A rate's follows from its level."""
+    variance_left: float = 1
+    shares: Sequence[float] = (0.5, 0.5)
+    """Of the users, with the control's first."""
+    users_a_day: float | None = None
+    wait_days: float = 0
+    min_days: float = 0
+
+
+class SampleSize(msgspec.Struct, kw_only=True):
+    planned_users: int
+    days: int | None
+    """Until the last of those users is mature."""
+    lift: float
+    power: float = evidence.POWER
+    baseline: Baseline
+
+
+def size_for(baseline: Baseline, lift: float) -> SampleSize:
+    """The size at which each variant has 80% power for that relative lift.
+
+    >>> size = size_for(Baseline(level=0.05, users_a_day=5_000, wait_days=7), lift=0.1)
+    >>> size.planned_users, size.days
+    (71257, 22)
+    """
+    control, variant = baseline.shares[0], min(baseline.shares[1:])
+    difference = abs(baseline.level) * lift
+    if not difference:
+        raise ConfigError("lift: no test can find a difference of 0.")
+    if baseline.sd is not None:
+        variance = baseline.sd**2 * (1 / control + 1 / variant)
+    elif 0 <= (lifted := baseline.level + difference) <= 1:
+        rates, shares = np.array([baseline.level, lifted]), np.array([control, variant])
+        pooled = np.average(rates, weights=shares)
+        # The verdict takes the larger of the pooled and the unpooled variance.
+        variance = max((p * (1 - p) / shares).sum() for p in (pooled, rates))
+    else:
+        raise ConfigError(f"lift: it would take a rate of {baseline.level:.4g} to {lifted:.4g}.")
+    variance *= baseline.variance_left
+    if variance > _MOST_USERS * difference**2 / 25:
+        raise ConfigError("lift: it is too small for any test to find.")
+    users = max(evidence.users_needed(difference, variance, len(baseline.shares) - 1), 2)
+    days = None
+    if baseline.users_a_day:
+        days = math.ceil(max(users / baseline.users_a_day + baseline.wait_days, baseline.min_days))
+    return SampleSize(planned_users=users, days=days, lift=lift, baseline=baseline)
 
 
 def plan(
@@ -83,7 +136,7 @@ def _known(
     if users_a_day is not None and not 1e-6 < users_a_day < math.inf:
         raise ConfigError("users_a_day: give a number above 0.")
     with setting_named("within"):
-        wait = None if within is None else parse_duration(within) / MICROSECONDS / DAY
+        wait = None if within is None else parse_duration(within) / _DAY
     known = given(level=level, shares=shares, users_a_day=users_a_day, wait_days=wait)
     return known if level is None else known | {"sd": None, "variance_left": 1}
 
@@ -95,23 +148,46 @@ def _measured(
     found = {}
     with open_config(config, store) as (loaded, database):
         reporter = Reporter(loaded, database)
-        report = reporter.model_report(model)
-        if experiment is not None:
-            report = one_experiment({model: report}, experiment)[model]
-        if not isinstance(report, ExperimentReport):
-            raise ConfigError(f'"{model}" is no experiment. Give --rate and --lift alone.')
-        for status in report.experiments:
-            goal = report.settings["goals"][status.primary]
-            lift = goal["expected_lift"] * (1 if goal["better"] == "higher" else -1)
-            if baseline := measured_baseline(report, status, partial(reporter.history, model)):
-                found[status.experiment] = baseline, lift
-            else:
-                say(f"{status.experiment}: its control has too few mature conversions to go by.")
+        runtime = reporter.runtime(model, ExperimentRuntime, "give --rate and --lift alone")
+        if experiment is not None:  # It names any that is spelt alike.
+            one_experiment({model: reporter.model_report(model)}, experiment)
+        with runtime.snapshot() as snapshot:
+            runs = runtime.arms(snapshot).runs
+            for run in runs.values() if experiment is None else [runs[experiment]]:
+                goal = run.arms.settings[run.primary]
+                lift = goal.expected_lift * (1 if goal.better == "higher" else -1)
+                if run.primary in run.goals and (baseline := _baseline(run.goals[run.primary])):
+                    found[run.name] = baseline, lift
+                else:
+                    say(f"{run.name}: its control has too few mature conversions to go by.")
     if not found:
         raise ConfigError(
             f"{model}: there is nothing to plan from yet. Give --rate and --lift alone."
         )
     return found
+
+
+def _baseline(goal: GoalCounts) -> Baseline | None:
+    """From the mature users. None while the control has too few to go by."""
+    run, comparison = goal.run, goal.comparison(())
+    arms = goal.measure.moments(goal.sums(comparison.groups[: comparison.compared], mature=True))
+    whole = arms.merged()
+    level, variance = (float(column[0]) for column in whole.level(goal.rule.measure))
+    is_enough = whole.successes[0] >= _FEWEST_CONVERSIONS and level and variance > 0
+    if not (comparison.is_judged(1) and is_enough):
+        return None
+    left = goal.measure.contrast(arms.at([0]), arms).variance_left[1:]
+    planned, arrivals = run.phases[-1].planned or {}, goal.exposures(run.compared)
+    shares = [planned[variant] for variant in run.compared if variant in planned]
+    return Baseline(
+        level=level,
+        sd=None if goal.measure.is_share and not goal.rule.cluster else math.sqrt(variance),
+        variance_left=max(left[left > 0].tolist(), default=1),
+        shares=shares or [1 / len(run.compared)] * len(run.compared),
+        users_a_day=arrivals.per_day(int(arrivals.times.max(initial=0))),
+        wait_days=goal.wait / _DAY,
+        min_days=parse_duration(run.plan.min_duration) / _DAY if run.plan.min_duration else 0,
+    )
 
 
 def _print(sizes: dict[str, SampleSize]) -> None:

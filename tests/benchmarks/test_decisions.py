@@ -9,7 +9,7 @@ import pytest
 from benchmarks import simulated_tests as simulated
 from benchmarks.decisions import RATIO, SPEND, rates
 from benchmarks.peeking import users_for_one_look
-from stream_bayes.models.experiment.duration import Baseline, size_for
+from stream_bayes.cli.plan import Baseline, size_for
 
 pytestmark = pytest.mark.slow
 

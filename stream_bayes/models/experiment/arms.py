@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
 from typing import Any
 
@@ -12,24 +12,36 @@ import polars as pl
 from stream_bayes.buckets import DAY, bucket_around
 from stream_bayes.models.experiment import tables
 from stream_bayes.models.experiment.checks import PhaseUsers, Segment, check_split, run_checks
-from stream_bayes.models.experiment.duration import Maturity, Progress, Timeline, wait_of
 from stream_bayes.models.experiment.figures import Check, Split
-from stream_bayes.models.experiment.measures import SUM_NAMES, Measure, Sums
+from stream_bayes.models.experiment.maturity import Maturity, Progress, Timeline, wait_of
+from stream_bayes.models.experiment.measures import Measure, Sums
 from stream_bayes.models.experiment.rules import MILLIONTHS
-from stream_bayes.models.experiment.settings import Goal, Plan, parse_splits
+from stream_bayes.models.experiment.settings import Experiment, Plan, parse_splits
 from stream_bayes.models.experiment.state import ExperimentState
-from stream_bayes.models.experiment.tables import PLACES, SUM_TABLES
+from stream_bayes.models.experiment.tables import DIRT, LOGGED, PLACES, SUM_TABLES, TWINS
 from stream_bayes.models.experiment.verdicts import ArmComparison, GoalArms
 from stream_bayes.models.keys import group_key, split_key
 from stream_bayes.models.operator import ReportOptions
+from stream_bayes.models.rate_rows import nullable
 from stream_bayes.report import Group
-from stream_bayes.settings import EARLIEST, LATEST, MICROSECONDS, datetime_of, parse_duration
+from stream_bayes.settings import (
+    EARLIEST,
+    LATEST,
+    MICROSECONDS,
+    datetime_of,
+    format_duration,
+    listed,
+    parse_duration,
+)
 from stream_bayes.stats.arrays import Floats
-from stream_bayes.stats.experiment.evidence import Moments
-from stream_bayes.stats.experiment.keyed import ONCE, Keyed, top_of
+from stream_bayes.stats.experiment.evidence import MeanPrior, Moments
+from stream_bayes.stats.experiment.keyed import Keyed, top_of
+from stream_bayes.stats.posterior import Estimates
+from stream_bayes.stats.priors import KnownPrior, arms_prior
 from stream_bayes.store.snapshot import Counts
 
 _MOST_KEYED_STEPS = 40
+_CHARTED = "trials", "successes", *Estimates._fields
 _CLEAN_TWINS = 0.001
 """Up to this share of the events, twins are what chance leaves in a clean log."""
 
@@ -38,16 +50,11 @@ class Arms:
     """Of all of a model's runs."""
 
     def __init__(
-        self,
-        counts: Counts,
-        options: ReportOptions,
-        state: ExperimentState,
-        plans: Mapping[str | None, Plan],
-        by: Sequence[str],
-        goals: Mapping[str, Goal],
+        self, counts: Counts, options: ReportOptions, state: ExperimentState, settings: Experiment
     ) -> None:
-        self.counts, self.options, self.state = counts, options, state
-        self.by, self.settings, self.rules = by, goals, state.active
+        self.counts, self.options, self.state, self.rules = counts, options, state, state.active
+        self.by, goals, plans = listed(settings.by), settings.all_goals, settings.all_plans
+        self.settings = goals
         self.rows, self.exposed_after = cache(self._rows), cache(self._exposed_after)
         self.goals = {name: self.rules.goals[name] for name in goals if name in self.rules.goals}
         """Those that the counts are of: a new goal waits for its recount."""
@@ -84,23 +91,14 @@ class Arms:
             run.checks = run_checks(run.split, run.phases, [*run.goals.values()])
 
     def of_goal(self, name: str, segmented: bool, runs: Iterable["RunArms"]) -> GoalArms:
-        comparisons, sums = [], [np.zeros((4, *tables.no_sums(0, self.phases).shape), object)]
-        measure, added = Measure(self.goals[name]), [np.zeros((2, 0, self.phases))]
+        comparisons, sums = [], [tables.no_sums(4, 0, self.phases)]
         for goal in (run.goals[name] for run in runs if name in run.goals):
-            comparisons += (own := [*goal.comparisons(segmented)])
+            segments = self.segments[goal.run.name] if segmented else {()}
+            ordered = sorted(segments, key=lambda values: [value or "" for value in values])
+            comparisons += (own := [*map(goal.comparison, ordered)])
             groups = [group for comparison in own for group in comparison.groups]
-            both = goal.sums(groups), goal.sums(groups, mature=True)
-            undone_sums, amounts = zip(*(goal.undone(groups, one) for one in both), strict=True)
-            sums.append(np.array([*both, *undone_sums]))
-            added.append(np.array(amounts))
-        everyone, mature, *once = np.concatenate(sums, axis=2)
-        arms = GoalArms(measure, comparisons, measure.moments(everyone), measure.moments(mature))
-        if not everyone[2 + len(SUM_NAMES) : -1].any():
-            return arms
-        undone = [measure.moments(one) for one in once]
-        for moments, amounts in zip(undone, np.concatenate(added, axis=1), strict=True):
-            moments.sum_y[...] += amounts
-        return arms._replace(undone=GoalArms(measure, comparisons, undone[0], undone[1]))
+            sums.append(goal.with_undone(groups, goal.sums(groups), goal.sums(groups, mature=True)))
+        return _goal_arms(Measure(self.goals[name]), comparisons, np.concatenate(sums, axis=2))
 
     def history(self, table: str, keys: Sequence[str]) -> pl.DataFrame:
         return self.counts.history(self.table(table), keys)
@@ -281,28 +279,39 @@ class GoalCounts:
         steps = Timeline.of([*Timeline.by_key(self._arms.history("arms", keys)).values()])
         return Timeline(np.minimum(steps.times, until or LATEST), steps.n)
 
-    def comparisons(self, segmented: bool) -> Iterator[ArmComparison]:
-        run, plan, split = self.run, self.run.plan, self.run.split
-        is_primary, since = self.name == run.primary, self.rule.since
+    @cached_property
+    def lowest(self) -> float:
+        """Counts from before an upgrade have no tallies, which would say if anyone is negative."""
+        may_be_negative = self.total("negative").any() or not self.total("events").any()
+        return -np.inf if self.rule.sums and may_be_negative else 0
+
+    def comparison(self, segment: Segment) -> ArmComparison:
+        """Of one segment's arms, or with () of the whole."""
+        run, plan, split, rule = self.run, self.run.plan, self.run.split, self.rule
+        is_primary, typed = self.name == run.primary, self._arms.settings[self.name]
         has_failed = any(one.failed and one.goal in (None, self.name) for one in run.checks)
-        segments = self._arms.segments[run.name] if segmented else {()}
-        for segment in sorted(segments, key=lambda values: [value or "" for value in values]):
-            values: Group = dict(zip(self._arms.by, segment, strict=False))
-            yield ArmComparison(
-                groups=[self._group(one) | values for one in (*run.compared, *split.strays)],
-                compared=len(run.compared),
-                has_control=run.compared[0] == plan.control_name,
-                comparisons=(len(run.compared) - 1) * len(segments),
-                blocked=has_failed or split.split_mismatch or values in split.broken_segments,
-                wait=self.wait,
-                since=datetime_of(since) if self._arms.rules.timed and since > EARLIEST else None,
-                is_primary=is_primary and not segmented,
-                is_guardrail=not is_primary or plan.aim == "no_worse",
-                margin=plan.margin_of(self.name),
-                cap=self.cap,
-                goals=len(run.goals),
-                planned_users=plan.planned_users if is_primary and not segmented else None,
-            )
+        values: Group = dict(zip(self._arms.by, segment, strict=False))
+        segments = len(self._arms.segments[run.name]) if segment else 1
+        # During a recount, the counts follow another window than the one that was typed.
+        counted = format_duration(rule.within / MICROSECONDS) if rule.within else None
+        has_since = self._arms.rules.timed and rule.since > EARLIEST
+        return ArmComparison(
+            groups=[self._group(one) | values for one in (*run.compared, *split.strays)],
+            compared=len(run.compared),
+            has_control=run.compared[0] == plan.control_name,
+            comparisons=(len(run.compared) - 1) * segments,
+            blocked=has_failed or split.split_mismatch or values in split.broken_segments,
+            is_primary=is_primary and not segment,
+            is_guardrail=not is_primary or plan.aim == "no_worse",
+            planned_users=plan.planned_users if is_primary and not segment else None,
+            margin=plan.margin_of(self.name),
+            goals=len(run.goals),
+            lowest=self.lowest,
+            wait=self.wait / MICROSECONDS if self.wait < LATEST else None,
+            within=typed.within if rule.within == typed.rule.within else counted,
+            since=datetime_of(rule.since) if has_since else None,
+            cap=self.cap,
+        )
 
     def sums(self, groups: Sequence[Group], *, mature: bool = False) -> Sums:
         """As arm × phase."""
@@ -316,23 +325,52 @@ class GoalCounts:
                     sums[:, at, phase] -= np.array(waiting[key], object)
         return self._capped(sums)
 
-    def undone(self, groups: Sequence[Group], sums: Sums) -> tuple[Sums, Floats]:
-        """With twins counted once, and what each bad amount would add at its arm's mean."""
-        once, added = sums.copy(), np.zeros(sums.shape[1:])
-        for at in np.flatnonzero(sums[2 + len(SUM_NAMES) : -1].any(axis=(0, 2))).tolist():
-            if (variant := groups[at]["variant"]) not in self.run.compared:
+    def with_undone(self, groups: Sequence[Group], everyone: Sums, mature: Sums) -> Sums:
+        """The two on a second axis, and then both with twins counted once. Under `bad`, those
+        have what the bad amounts would add at their arm's mean."""
+        sums = np.stack([everyone, mature, everyone, mature], axis=1)
+        has_dirt = everyone[DIRT].any(axis=(0, *range(2, everyone.ndim)))
+        for at in np.flatnonzero(has_dirt).tolist():
+            once, variant = sums[:, 2:, at], groups[at]["variant"]
+            if variant not in self.run.compared:  # A stray is not judged.
                 continue
             place = self.run.compared.index(variant)
             own = Counter({tally: self.total(tally)[place] for tally in self.tallies})
             if own["twins"] + own["per_twins"] > _CLEAN_TWINS * (own["events"] + own["per"]):
-                once[-1, at] = [keyed and keyed.once() for keyed in sums[-1, at]]
-                for name in SUM_NAMES:
-                    once[PLACES[name], at] += sums[PLACES[ONCE + name], at]
+                once[LOGGED] += once[TWINS]
+                once[-1] = np.frompyfunc(lambda keyed: keyed and keyed.once(), 1, 1)(once[-1])
             mean = self.everyone.sum_y[place].sum() / max(own["events"] - own["bad"], 1)
-            added[at] = mean * sums[PLACES[self.flaw], at]
-        return once, added
+            once[PLACES["bad"]] = mean * once[PLACES[self.flaw]]
+        return sums
 
-    def history(self, groups: Sequence[Group]) -> tuple[pl.Series, Sums]:
+    def curve(self, group: Group, prior: KnownPrior | MeanPrior | None) -> dict[str, list[Any]]:
+        """How a row's figures came to be. A user joins at their exposure, as they now stand."""
+        segment = tuple(group[name] for name in self._arms.by if name in group)
+        comparison = self.comparison(segment)
+        if group not in comparison.groups:
+            return {}
+        place, compared = comparison.groups.index(group), comparison.groups[: comparison.compared]
+        if prior is None:
+            users, successes = self.sums(compared)[:2].astype(float)
+            prior = arms_prior(successes, users)
+        groups = [comparison.groups[place]]
+        if is_judged := comparison.is_judged(place):
+            # Only a planned size needs the other variants.
+            groups = compared if comparison.planned_users else [compared[0], *groups]
+        steps, sums = self._history(groups)
+        # The comparison stands still from the last mature user on.
+        mature, at = self.sums(groups, mature=True)[:, :, None], groups.index(group)
+        is_past = sums[0].sum(axis=-1, keepdims=True) > mature[0].sum(axis=-1, keepdims=True)
+        sums = self.with_undone(groups, sums, np.where(is_past, mature, sums))
+        own = comparison._replace(groups=groups, compared=len(groups))
+        arms = _goal_arms(self.measure, [own], sums)
+        figures = self.measure.figures(arms.everyone.at(at).merged(), prior, np.array(self.lowest))
+        columns = {name: [one[name] for one in figures] for name in _CHARTED}
+        tested = arms.tested(self._arms.settings[self.name].expected_lift) if is_judged else {}
+        columns |= nullable({name: column[at] for name, column in tested.items()})
+        return {steps.name: steps.to_list()} | columns
+
+    def _history(self, groups: Sequence[Group]) -> tuple[pl.Series, Sums]:
         """Each step's `time` or `nth`, and the running sums as arm × step × phase."""
         places = {
             key: (arm, phase)
@@ -374,3 +412,14 @@ class GoalCounts:
         if (last := self._last_bin) is not None:
             sums[-1] = np.frompyfunc(lambda keyed: keyed and keyed.capped(last), 1, 1)(sums[-1])
         return sums
+
+
+def _goal_arms(measure: Measure, comparisons: Sequence[ArmComparison], sums: Sums) -> GoalArms:
+    """From what `GoalCounts.with_undone` gives."""
+    arms = GoalArms(measure, comparisons, measure.moments(sums[:, 0]), measure.moments(sums[:, 1]))
+    if sums[DIRT, 0].any():
+        everyone, mature = measure.moments(sums[:, 2]), measure.moments(sums[:, 3])
+        for moments, added in zip((everyone, mature), sums[PLACES["bad"], 2:], strict=True):
+            moments.sum_y[...] += added.astype(float)
+        arms.undone = GoalArms(measure, comparisons, everyone, mature)
+    return arms

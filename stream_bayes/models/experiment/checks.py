@@ -20,8 +20,8 @@ from scipy.special import bdtrc
 
 from stream_bayes.buckets import DAY, HOUR
 from stream_bayes.errors import some_of
-from stream_bayes.models.experiment.duration import Timeline, quantile_of
 from stream_bayes.models.experiment.figures import Check, PhaseSplit, Shares, Split, segment_name
+from stream_bayes.models.experiment.maturity import Timeline, quantile_of
 from stream_bayes.models.experiment.rules import Weights
 from stream_bayes.models.experiment.tables import FLAWS, SAW_TWO
 from stream_bayes.settings import EARLIEST, MICROSECONDS, datetime_of
@@ -285,7 +285,7 @@ def _other_units(goal: GoalCounts) -> Suspicions:
     far = [sum(n for size, n in arm.items() if abs(size - usual) >= _DOUBLINGS) for arm in sizes]
     if any(far):
         people = np.array([sum(arm.values()) for arm in sizes], float)
-        shares = _between_rates(goal, np.array(far, float)[:, None], people[:, None])
+        shares = _between(goal, Moments.of_rate(np.array(far)[:, None], people[:, None]))
         yield (
             _log_evidence_of(shares, abs(shares.difference) > _OUTSIZED_SHARE),
             f"The amounts of {goal.name} are over 30 times the usual, or under a 30th, more often "
@@ -310,7 +310,7 @@ def _unequal_covariate(goal: GoalCounts) -> Suspicions:
         none = 0 * arms.n
         past = Moments(arms.n, none, arms.sum_x, none, arms.var_x, none, none)
         yield (
-            _log_evidence_of(evidence.mean_contrast(past.at([0]), past)),
+            _log_evidence_of(evidence.contrast(past.at([0]), past, "mean")),
             f"The arms differ in what {goal.name} is adjusted by "
             f"({_by_variant(goal, past.merged().mean_y, ',.4g')}), which should be from before the "
             "test. Log each exposure before the variant can act, and adjust by nothing that it "
@@ -324,7 +324,7 @@ def _late_exposures(goal: GoalCounts) -> Suspicions:
         return
     (early, either), users = goal.tallies["early"], goal.everyone.n
     # If all clocks are a little off, a true winner has more of them, but not for each conversion.
-    by_user, by_event = (_between_rates(goal, early, n) for n in (users, either))
+    by_user, by_event = (_between(goal, Moments.of_rate(early, n)) for n in (users, either))
     weaker = np.minimum(
         *(evidence.mixed_log_evidence(one, _EXPECTED_LIFT) for one in (by_user, by_event))
     )
@@ -382,15 +382,14 @@ def _unequal_shares(goal: GoalCounts, flaw: str, by_over: float = 0) -> Suspicio
         arms = Moments.of_sums(
             np.array([n, n, *goal.tallies[flaw], *goal.tallies[FLAWS[flaw]], products])
         )
-        found = evidence.ratio_contrast(arms.at([0]), arms).widened(goal.run.phases[0].crowding)
+        found = _between(goal, arms, "ratio")
         shares = goal.total(flaw) / np.maximum(goal.total(FLAWS[flaw]), 1)
         yield _log_evidence_of(found, abs(found.difference) > by_over), _by_variant(goal, shares)
 
 
-def _between_rates(goal: GoalCounts, some: Floats, people: Floats) -> Contrast:
-    arms = Moments.of_rate(some, people)
-    found = evidence.rate_contrast(arms.at([0]), arms)
-    return found.widened(goal.run.phases[0].crowding)
+def _between(goal: GoalCounts, arms: Moments, measure: str = "rate") -> Contrast:
+    """Each arm against the control, where a cluster's people may all count as one."""
+    return evidence.contrast(arms.at([0]), arms, measure).widened(goal.run.phases[0].crowding)
 
 
 def _log_evidence_of(found: Contrast, matters: Any = True) -> float:

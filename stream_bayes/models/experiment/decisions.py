@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from stream_bayes.models.experiment.duration import Progress
 from stream_bayes.models.experiment.figures import Check, Decision, ExperimentRow
+from stream_bayes.models.experiment.maturity import Progress
 
 _MOST_LISTED = 4
 _Ruling = tuple[Decision, str | None, str]

@@ -8,17 +8,15 @@ add and need no carry.
 from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from stream_bayes.models.experiment.rules import MILLIONTHS, GoalRule
-from stream_bayes.models.rate_rows import by_row, nullable, rate_figures, running_curve
+from stream_bayes.models.rate_rows import by_row, nullable, rate_figures
 from stream_bayes.stats.arrays import Floats, Integers, ratio
 from stream_bayes.stats.experiment import evidence, keyed
 from stream_bayes.stats.experiment.evidence import Contrast, MeanPrior, Moments
 from stream_bayes.stats.experiment.keyed import Distributions, Histogram, Keyed
-from stream_bayes.stats.posterior import Estimates
-from stream_bayes.stats.priors import BetaPrior, DiscretePrior, Prior
+from stream_bayes.stats.priors import Prior
 
 BASE = 10**9
 
@@ -56,6 +54,12 @@ class Measured(NamedTuple):
     """The count of `per` events, or the covariate for CUPED."""
     values: Values | None = None
 
+    def is_negative(self) -> NDArray[np.bool_]:
+        """Their y, or for a quantile any of their values."""
+        if self.values:
+            return np.isin(np.arange(len(self.y[0])), self.values.who[self.values.bins < 0])
+        return self.y[-1] < 0
+
 
 class Measure:
     """Each person has an outcome y and perhaps a second number x, both in millionths.
@@ -74,8 +78,6 @@ class Measure:
         self.rule = rule
         self.is_share = rule.measure == "rate"
         """Whether an outcome is yes or no, so that an event sent twice does no harm."""
-        self.limits = {"rate": (0, 1), "count": (0, np.inf)}.get(rule.measure, (-np.inf, np.inf))
-        """The lowest and the highest level that an arm can have."""
         self.adds_amounts = rule.sums and not rule.quantile
         self.has_sums = not self.is_share or rule.is_adjusted
         """A plain rate's sums follow from its counts, and are not stored."""
@@ -126,54 +128,32 @@ class Measure:
                 columns[:, *at] = sums[-1][at].moments(sums[1][at], MILLIONTHS)
         return Moments(*columns)
 
-    def level(self, arms: Moments) -> tuple[Floats, Floats]:
-        """Each arm's MLE, and its variance for one person."""
-        if isinstance(arms, Distributions):
-            return arms.level()
-        return arms.ratio_level() if self.rule.per else arms.mean_level()
-
     def contrast(self, control: Moments, arm: Moments) -> Contrast:
         if isinstance(control, Distributions) and isinstance(arm, Distributions):
             return keyed.quantile_contrast(control, arm)
-        if self.is_share and not self.rule.cluster:
-            return evidence.rate_contrast(control, arm)
-        return (evidence.ratio_contrast if self.rule.per else evidence.mean_contrast)(control, arm)
+        is_mean = self.is_share and self.rule.cluster
+        return evidence.contrast(control, arm, "mean" if is_mean else self.rule.measure)
 
-    def figures(self, arms: Moments, prior: MeanPrior | Prior) -> list[dict[str, Any]]:
-        """Each arm's own."""
+    def figures(
+        self, arms: Moments, prior: MeanPrior | Prior, lowest: Floats
+    ) -> list[dict[str, Any]]:
+        """Each arm's own. A mean's have the names that a rate's have."""
         if isinstance(prior, MeanPrior):
-            return by_row(self._normal(arms, prior))
+            found = evidence.mean_posterior(prior, *arms.level(self.rule.measure), arms.n, lowest)
+            fade = found["trials_to_fade"].astype(int).tolist()
+            figures = by_row(nullable(found) | {"trials_to_fade": fade})
+        else:
+            figures = rate_figures(*self.as_independent(arms), prior)
+        counts = zip(figures, arms.n.tolist(), arms.successes.tolist(), strict=True)
+        return [one | {"trials": int(n), "successes": int(k)} for one, n, k in counts]
+
+    def as_independent(self, arms: Moments) -> tuple[Floats, Floats]:
+        """A rate's successes and trials. Clustered people tell as much as fewer others would."""
         if not self.rule.cluster:
-            return rate_figures(arms.successes, arms.n, prior)
-        # Clustered people tell as much as a smaller number of independent ones would.
-        worth = np.nan_to_num(
-            np.minimum(ratio(arms.mean_y * (1 - arms.mean_y), arms.var_y), 1), nan=1
-        )
+            return arms.successes, arms.n
+        worth = np.fmin(ratio(arms.mean_y * (1 - arms.mean_y), arms.var_y), 1)
         worth = np.where(np.isnan(arms.var_y), 1 / np.maximum(arms.n, 1), worth)
-        found = rate_figures(arms.successes * worth, arms.n * worth, prior)
-        return [
-            one | {"trials": int(n), "successes": int(k)}
-            for one, n, k in zip(found, arms.n, arms.successes, strict=True)
-        ]
-
-    def curve(
-        self, steps: pl.Series, running: Moments, prior: MeanPrior | BetaPrior | DiscretePrior
-    ) -> dict[str, list[Any]]:
-        """One arm's estimates at each step."""
-        if isinstance(prior, MeanPrior):
-            columns = self._normal(running, prior)
-            shown = ("trials", "successes", *Estimates._fields)
-            return {steps.name: steps.to_list()} | {name: columns[name] for name in shown}
-        n, total = np.array([running.n, running.successes], np.int64)
-        return running_curve(pl.DataFrame({steps.name: steps, "n": n, "total": total}), prior)
-
-    def _normal(self, arms: Moments, prior: MeanPrior) -> dict[str, list[Any]]:
-        """They have the names that a rate's have."""
-        found, influence = evidence.mean_posterior(prior, *self.level(arms), arms.n)
-        found = found._replace(low=np.maximum(found.low, self.limits[0]))
-        counts = {"trials": arms.n, "successes": arms.successes}
-        columns = nullable(counts | found._asdict() | influence._asdict())
-        return columns | {name: [*map(int, columns[name])] for name in (*counts, "trials_to_fade")}
+        return arms.successes * worth, arms.n * worth
 
 
 def as_floats(number: Digits) -> Floats:

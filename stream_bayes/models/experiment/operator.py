@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
+from functools import cache
 from typing import Any
 
 import msgspec
-import numpy as np
 from msgspec.structs import replace
 
 from stream_bayes.errors import ConfigError, did_you_mean, some_of
@@ -14,23 +14,22 @@ from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
 from stream_bayes.models import operator
 from stream_bayes.models.experiment import verdicts
-from stream_bayes.models.experiment.arms import Arms, GoalCounts, RunArms
+from stream_bayes.models.experiment.arms import Arms, RunArms
 from stream_bayes.models.experiment.checks import DATES_NEED_A_DAY, undeclared
 from stream_bayes.models.experiment.decisions import decide, leading
-from stream_bayes.models.experiment.duration import Progress
 from stream_bayes.models.experiment.facts import Extraction
 from stream_bayes.models.experiment.figures import ExperimentRow, ExperimentStatus
+from stream_bayes.models.experiment.maturity import Progress
 from stream_bayes.models.experiment.report import ExperimentReport
 from stream_bayes.models.experiment.rules import EDITION, Rules, without_overlaps
 from stream_bayes.models.experiment.settings import Experiment, Goal, Plan, parse_splits
 from stream_bayes.models.operator import FieldUse, GroupLimit, Mistake, Operator, Wiring, fields_in
-from stream_bayes.models.rate_rows import case_twins, nullable, rate_warnings
+from stream_bayes.models.rate_rows import case_twins, rate_warnings
 from stream_bayes.report import Curve, Group
 from stream_bayes.selection import ALL_ROWS, RowSelection
 from stream_bayes.settings import EARLIEST, Settings, datetime_of, listed, setting_named
-from stream_bayes.stats.experiment import evidence
 from stream_bayes.stats.experiment.evidence import MeanPrior
-from stream_bayes.stats.priors import PooledPrior, Prior, arms_prior, resolve_prior
+from stream_bayes.stats.priors import KnownPrior, PooledPrior, Prior, resolve_prior
 from stream_bayes.store.snapshot import REJECTS
 
 _RECOUNTING = (
@@ -51,7 +50,7 @@ class ExperimentOperator(Operator):
 
     def __init__(self, settings: Experiment) -> None:
         super().__init__(settings)
-        self._settings, self.by = settings, listed(settings.by)
+        self.settings, self.by = settings, listed(settings.by)
         self.goals, self.plans = settings.all_goals, settings.all_plans
         self.extraction = Extraction(settings, self.goals.values())
         exposure, exclude = self.extraction.exposure, self.extraction.exclude
@@ -90,7 +89,7 @@ class ExperimentOperator(Operator):
         for run, plan in self.plans.items():
             if run is not None:
                 with setting_named(f"plans.{run}", joint="."):
-                    if not self._settings.experiment and plan.of != name:
+                    if not self.settings.experiment and plan.of != name:
                         raise ConfigError(
                             f'of: without an `experiment` field, the only experiment is "{name}". '
                             "Give the plan that name, or that as its `of`."
@@ -101,7 +100,7 @@ class ExperimentOperator(Operator):
         self.rules = Rules(
             name=name,
             timed=timed,
-            keeps_first=timed and self._settings.crossover != "exclude",
+            keeps_first=timed and self.settings.crossover != "exclude",
             goals={name: replace(goal.rule, cluster=cluster) for name, goal in self.goals.items()},
             runs=without_overlaps(first_runs | runs),
             default=default,
@@ -124,7 +123,7 @@ class ExperimentOperator(Operator):
             )
         for name, maturity in arms.maturity.items():
             if maturity.needs_times:
-                setting = f"goals.{name}.within" if self._settings.goals else "within"
+                setting = f"goals.{name}.within" if self.settings.goals else "within"
                 yield Mistake(setting, DATES_NEED_A_DAY, certain=True)
         seen = {variant for run in arms.runs.values() for variant in run.seen}
         for run, plan in self.plans.items():
@@ -140,7 +139,7 @@ class ExperimentOperator(Operator):
         asked = arms.runs.get(str(dict(chosen.group).get("experiment")))
         runs = [asked] if asked else [*arms.runs.values()]
         has_rows = chosen == ALL_ROWS or bool(asked)
-        arms.check([*arms.runs.values()] if self._settings.lift_prior else runs)
+        arms.check([*arms.runs.values()] if self.settings.lift_prior else runs)
         wholes = self._analyze(arms, runs, segmented=False, has_rows=has_rows)
         segments = self._analyze(arms, runs if self.by else [], segmented=True, has_rows=has_rows)
         experiments = [self._status(run, wholes[run.name], segments[run.name]) for run in runs]
@@ -165,52 +164,20 @@ class ExperimentOperator(Operator):
         )
 
     def history(self, arms: Arms, groups: Sequence[Group]) -> list[Curve]:
-        """How arms' figures came to be. A user joins at their exposure, as they now stand."""
-        curves = {frozenset(group.items()): Curve(group=group, columns={}) for group in groups}
-        asked = [
-            run
-            for run in arms.runs.values()
-            if any(run.name == one.get("experiment") for one in groups)
-        ]
-        levels = {(group.get("goal"), any(name in group for name in self.by)) for group in groups}
-        for name, segmented in levels:
-            if name is None or name not in arms.goals:
-                continue
-            prior = self._prior(arms, name)
-            found = arms.of_goal(
-                name, segmented, arms.runs.values() if isinstance(prior, PooledPrior) else asked
-            )
-            if prior and not isinstance(prior, MeanPrior) and found.arm_comparisons:
-                whole = found.everyone.merged()
-                prior = resolve_prior(prior, whole.successes, whole.n)
-            for comparison, _, compared in found.spans():
-                own = found.everyone.at(compared)
-                for place, group in enumerate(comparison.groups):
-                    if curve := curves.get(frozenset(group.items())):
-                        goal = arms.runs[str(group["experiment"])].goals[name]
-                        own_prior = prior or arms_prior(own.successes, own.n)
-                        curve.columns.update(self._curve(goal, comparison, place, own_prior))
-        return [curves[frozenset(group.items())] for group in groups]
+        @cache
+        def prior_of(name: str, segmented: bool) -> KnownPrior | MeanPrior | None:
+            if not isinstance(prior := self._prior(arms, name), PooledPrior):
+                return prior
+            level = arms.of_goal(name, segmented, arms.runs.values())
+            return resolve_prior(prior, *level.measure.as_independent(level.everyone.merged()))
 
-    def _curve(
-        self, goal: GoalCounts, comparison: verdicts.ArmComparison, place: int, prior: Any
-    ) -> dict[str, list[Any]]:
-        measure, expected_lift = goal.measure, self.goals[goal.name].expected_lift
-        sides = [place, 0] if comparison.is_judged(place) else [place]
-        if comparison.is_judged(place) and comparison.planned_users:
-            sides += [other for other in range(comparison.compared) if other not in sides]
-        steps, sums = goal.history(groups := [comparison.groups[side] for side in sides])
-        columns = measure.curve(steps, measure.moments(sums[:, 0]).merged(), prior)
-        if comparison.is_judged(place):
-            # The comparison stands still from the last mature user on.
-            mature = goal.sums(groups, mature=True)[:, :, None]
-            is_past = sums[0].sum(axis=-1, keepdims=True) > mature[0].sum(axis=-1, keepdims=True)
-            judged = measure.moments(np.where(is_past, mature, sums))
-            found, users = measure.contrast(judged.at(1), judged.at(0)), judged.n.sum(axis=(0, 2))
-            threshold = verdicts.threshold_of(comparison, found, users, expected_lift)
-            tested = evidence.msprt(found, expected_lift, threshold)
-            columns |= nullable(tested._asdict() | {"log_threshold": threshold})
-        return columns
+        curves = [Curve(group=group, columns={}) for group in groups]
+        for curve in curves:
+            run, name = arms.runs.get(curve.group.get("experiment") or ""), curve.group.get("goal")
+            if run and name in run.goals:
+                segmented = any(field in curve.group for field in self.by)
+                curve.columns = run.goals[name].curve(curve.group, prior_of(name, segmented))
+        return curves
 
     def _status(self, run: RunArms, wholes: _Compared, segments: _Compared) -> ExperimentStatus:
         """It also gives the experiment's rows their sentences."""
@@ -267,8 +234,8 @@ class ExperimentOperator(Operator):
         found: dict[str | None, _Compared] = defaultdict(list)
         for name in filter(lambda name: any(name in run.goals for run in runs), arms.goals):
             prior, scale = self._prior(arms, name), None
-            if self._settings.lift_prior == "pooled":
-                scale = verdicts.pooled_lift_scale(arms.of_goal(name, False, arms.runs.values()))
+            if self.settings.lift_prior == "pooled":
+                scale = arms.of_goal(name, False, arms.runs.values()).lift_scale()
             among = arms.runs.values() if isinstance(prior, PooledPrior) else runs
             if (level := arms.of_goal(name, segmented, among)).arm_comparisons:
                 for rows in verdicts.analyze(
@@ -318,7 +285,7 @@ class ExperimentOperator(Operator):
             and not goal.once_per
             and goal.source in (None, *without_id)
         ]
-        if at_risk and without_id and self._settings.unit and not self.rules.timed:
+        if at_risk and without_id and self.settings.unit and not self.rules.timed:
             yield (
                 f"An event that is sent twice adds twice to {some_of(at_risk)}. If events have an "
                 "id, name it with --id, or as the source's `id`."
@@ -334,7 +301,7 @@ class ExperimentOperator(Operator):
     def _what_is_counted(self) -> dict[str, Any]:
         """The settings in force, by their names in a config. Each goal and plan is spelled out."""
         shared = {one.name for kind in (Goal, Plan) for one in fields(kind)} - {"source"}
-        own = _in_force(self._settings, {*shared, "goal", "goals", "plans", "as_of", "max_groups"})
+        own = _in_force(self.settings, {*shared, "goal", "goals", "plans", "as_of", "max_groups"})
         plans = {
             name: {"primary": plan.primary_of(self.goals)} | _in_force(plan, set())
             for name, plan in self.plans.items()
@@ -349,10 +316,10 @@ class ExperimentOperator(Operator):
         meaning: dict[str, Any] = {
             f"{setting}.{key}": listed(value) for key, value in named.items() if value
         }
-        if goal.expected_lift != self._settings.expected_lift:
+        if goal.expected_lift != self.settings.expected_lift:
             meaning[f"{setting}.expected_lift"] = [goal.expected_lift]
         self.fingerprint.setdefault("goals", {})[setting] = meaning
-        prefix = f"{setting}." if self._settings.goals else ""
+        prefix = f"{setting}." if self.settings.goals else ""
         for key, selection in goal.selections.items():
             own = setting if key == "when" else f"{setting}.{key}"
             if key != "adjust_by":
@@ -371,11 +338,11 @@ class ExperimentOperator(Operator):
             (("start", "end", "phases", "min_duration"), self.plans.values()),
         ):
             yield from (key for key in keys for one in options if getattr(one, key))
-        if self._settings.crossover == "first":
+        if self.settings.crossover == "first":
             yield "crossover"
 
     def _setting_of(self, goal: str) -> str:
-        return f"goals.{goal}" if self._settings.goals else "goal"
+        return f"goals.{goal}" if self.settings.goals else "goal"
 
 
 def _warnings_of(run: RunArms) -> Iterator[str]:

@@ -59,7 +59,7 @@ class GoalOutcome(NamedTuple):
     delays: tuple[Integers, Integers, Integers]
     """Participants, a delay from the opening of their window, and how many events had it."""
     tallies: dict[str, Integers]
-    """For a count or a sum: the events, and those with each flaw. See `tables.FLAWS`."""
+    """But for a rate: the events, those with each of `tables.FLAWS`, and who went `negative`."""
     without_twins: Measured | None
     """If anyone here has twins."""
     early: NDArray[np.bool_]
@@ -201,6 +201,7 @@ class Outcomes:
             whole = self._span(kind, opens, closes) if goal.quantile else span
             tallies["events"] = whole.events
             if goal.sums:
+                tallies["negative"] = measured.is_negative().astype(int)
                 typical = (whole.high * float(BASE) + whole.low) / np.maximum(whole.events, 1)
             flaws = {"bad": (kind, _BAD), "unreadable": (kind, UNREADABLE), "twins": (kind, _TWINS)}
             if goal.per:

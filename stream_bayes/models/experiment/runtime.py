@@ -277,32 +277,32 @@ class ExperimentRuntime(Runtime[ExperimentOperator]):
 
     def view(self, snapshot: Snapshot, query: Query) -> View:
         without_id = [name for name, source in self.model.sources.items() if not source.id]
-        report = self.operator.report(self._arms(snapshot), query.rows, without_id)
+        report = self.operator.report(self.arms(snapshot), query.rows, without_id)
         return View(report, states=partial(experiment_states, self.model.name, report))
 
     def history(self, snapshot: Snapshot, query: Query, groups: Sequence[Group]) -> list[Curve]:
-        return self.operator.history(self._arms(snapshot), groups)
+        return self.operator.history(self.arms(snapshot), groups)
 
     def mistakes(self, snapshot: Snapshot) -> list[Mistake]:
-        return [*self.operator.mistakes(self._arms(snapshot))]
+        return [*self.operator.mistakes(self.arms(snapshot))]
 
     def explain(self, unit: str) -> Explanation:
         with self.snapshot() as snapshot:
             facts = StoredFacts(snapshot.connection, snapshot.record.id)
-            return explained(People.of_id(name_of(unit), facts.read), self._arms(snapshot))
+            return explained(People.of_id(name_of(unit), facts.read), self.arms(snapshot))
 
     def export(self) -> Iterator[pl.DataFrame]:
         """A row per person and run, a page at a time, from one snapshot. There is at least one."""
         with self.snapshot() as snapshot:
-            facts, arms = StoredFacts(snapshot.connection, snapshot.record.id), self._arms(snapshot)
+            facts, arms = StoredFacts(snapshot.connection, snapshot.record.id), self.arms(snapshot)
             yield participant_rows(People.of_page(page := facts.page(""), facts.read), arms)
             while len(page) and len(page := facts.page(page["id"][-1])):
                 yield participant_rows(People.of_page(page, facts.read), arms)
 
-    def _arms(self, snapshot: Snapshot) -> Arms:
+    def arms(self, snapshot: Snapshot) -> Arms:
         own, stored = self.operator, snapshot.record.state
         state = ExperimentState.decode(stored) if stored else ExperimentState.first(own.rules)
-        return Arms(snapshot.counts, snapshot.options, state, own.plans, own.by, own.goals)
+        return Arms(snapshot.counts, snapshot.options, state, own.settings)
 
 
 class _FactWriter(Writer):

@@ -63,6 +63,8 @@ DATES = "dates"
 _NAMES = *SUM_NAMES, *(ONCE + name for name in SUM_NAMES), "bad", "unreadable"
 PLACES = {name: at for at, name in enumerate(_NAMES, start=2)}
 """On the first axis of `Sums`."""
+LOGGED, TWINS, DIRT = slice(2, 7), slice(7, 12), slice(7, -1)
+"""There: the sums as they were logged, what counting twins once adds, and that with bad amounts."""
 _DAY, _QUARTER = DAY * MICROSECONDS, 900 * MICROSECONDS
 _MOST_PARTS = 3
 """A product has six digits, and a stored row holds two."""
@@ -148,7 +150,7 @@ def no_sums(*shape: int) -> Sums:
 
 def sum_keys(arm_keys: Iterable[str]) -> list[str]:
     """Every key that these arms' own sums may have."""
-    parts = [f"{name}{part}" for name in SUM_NAMES for part in range(_MOST_PARTS)]
+    parts = [f"{name}{part}" for name in PLACES for part in range(_MOST_PARTS)]
     return [f"{key}\t{part}" for key in arm_keys for part in parts]
 
 
@@ -180,17 +182,10 @@ class _Tables:
     def __init__(self, outcomes: Outcomes) -> None:
         self.axis = "time" if outcomes.rules.timed else "nth"
         self.rows: dict[str, list[pl.DataFrame]] = defaultdict(list)
-        labels = [
-            (
-                group_key([arm.name]),
-                group_key([arm.variant]),
-                group_key(arm.segment) if arm.segment else None,
-            )
-            for arm in outcomes.arms
-        ]
-        self.arms = pl.DataFrame(
-            labels, dict.fromkeys(("run", "variant", "segment"), pl.String), orient="row"
-        )
+        parts = [([arm.name], [arm.variant], arm.segment) for arm in outcomes.arms]
+        keys = [[group_key(part) if part else None for part in own] for own in parts]
+        schema = dict.fromkeys(("run", "variant", "segment"), pl.String)
+        self.arms = pl.DataFrame(keys, schema, orient="row")
 
 
 class _Cells:

@@ -1,32 +1,31 @@
 """Judging arms against their control: chances, evidence, the verdict and its sentence."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
-from stream_bayes.models.experiment.duration import Progress
 from stream_bayes.models.experiment.figures import ExperimentRow, Verdict, segment_name
+from stream_bayes.models.experiment.maturity import Progress
 from stream_bayes.models.experiment.measures import Measure
 from stream_bayes.models.experiment.settings import Better, Goal
 from stream_bayes.models.rate_rows import by_row, nullable
 from stream_bayes.report import Group
-from stream_bayes.settings import LATEST, MICROSECONDS, format_duration
+from stream_bayes.settings import format_duration
 from stream_bayes.stats.arrays import Floats, ratio
-from stream_bayes.stats.compare import Comparison, compare_betas, compare_discrete
+from stream_bayes.stats.compare import compare_betas, compare_discrete
 from stream_bayes.stats.experiment import evidence
 from stream_bayes.stats.experiment.evidence import Contrast, MeanPrior, Moments, compare_normals
 from stream_bayes.stats.priors import BetaPrior, Prior, arms_prior
 
-_NO_CHANCES = dict.fromkeys(("chance_to_beat_control", "chance_best", "expected_loss"))
+_CHANCES = "chance_to_beat_control", "chance_best", "expected_loss"
 _MOST_ARMS_AT_ONCE = 50
 _COMPARISONS_TO_POOL = 20
-
-Chances = dict[int, dict[str, Any]]
-"""By the arm's place, for those that have any. The control's is 0."""
 
 
 class ArmComparison(NamedTuple):
@@ -39,28 +38,37 @@ class ArmComparison(NamedTuple):
     comparisons: int
     """How many of the experiment's comparisons on this goal could each name a winner."""
     blocked: bool = False
-    wait: int = 0
-    """In microseconds, or LATEST if it has no end."""
-    since: datetime | None = None
     is_primary: bool = True
     is_guardrail: bool = False
     planned_users: int | None = None
     """Only where the rule for a planned size judges."""
     margin: float | None = None
     """The plan's, in place of the goal's."""
-    cap: float | None = None
     goals: int = 1
     """How many the plan is judged on."""
+    lowest: float = 0
+    """The lowest level that an arm can have."""
+    wait: float | None = 0
+    within: str | None = None
+    since: datetime | None = None
+    cap: float | None = None
 
     def is_judged(self, place: int) -> bool:
         return self.has_control and 0 < place < self.compared
 
+    def threshold(self, found: Contrast, users: Floats, expected_lift: float) -> Floats:
+        """The log evidence that decides, with that many mature users in all the compared arms."""
+        if self.planned_users is None:
+            return np.full_like(found.difference, evidence.log_threshold(self.comparisons))
+        share = users / self.planned_users
+        return evidence.planned_threshold(found, expected_lift, share, self.comparisons)
 
-class GoalArms(NamedTuple):
+
+@dataclass
+class GoalArms:
     """One goal's comparisons. The moments are arm × phase, with all their arms end to end."""
 
     measure: Measure
-    """What the counts follow."""
     arm_comparisons: Sequence[ArmComparison]
     everyone: Moments
     mature: Moments
@@ -75,36 +83,52 @@ class GoalArms(NamedTuple):
             yield comparison, slice(start, end), slice(start, start + comparison.compared)
             start = end
 
-    def per_arm(self, by_comparison: Sequence[Any]) -> Any:
-        return np.repeat(by_comparison, [len(own.groups) for own in self.arm_comparisons])
+    def per_arm(self, value_of: Callable[[ArmComparison], Any]) -> Any:
+        return np.array([value_of(own) for own in self.arm_comparisons for _ in own.groups])
 
     def against_control(self, moments: Moments) -> Contrast:
-        control = self.per_arm([span.start for _, span, _ in self.spans()])
-        return self.measure.contrast(moments.at(control), moments)
+        control = [span.start for own, span, _ in self.spans() for _ in own.groups]
+        return self.measure.contrast(moments.at(np.array(control, int)), moments)
 
+    @cached_property
+    def found(self) -> Contrast:
+        return self.against_control(self.mature)
 
-def threshold_of(
-    comparison: ArmComparison, found: Contrast, users: Floats, expected_lift: float
-) -> Floats:
-    """The log evidence that decides, with that many mature users in all the compared arms."""
-    if comparison.planned_users is None:
-        return np.full_like(found.difference, evidence.log_threshold(comparison.comparisons))
-    z = evidence.bound(users, comparison.planned_users, comparison.comparisons)
-    return evidence.threshold_at(z, found, expected_lift)
+    @cached_property
+    def is_judged(self) -> list[bool]:
+        return [own.is_judged(at) for own in self.arm_comparisons for at in range(len(own.groups))]
 
+    def tested(self, expected_lift: float) -> dict[str, Floats]:
+        """The mature users' evidence, and their always-valid interval."""
+        thresholds = [
+            own.threshold(self.found.at(span), self.mature.n[compared].sum((0, -1)), expected_lift)
+            for own, span, compared in self.spans()
+        ]
+        threshold = np.concatenate(thresholds)
+        tested = evidence.msprt(self.found, expected_lift, threshold)
+        clean = evidence.msprt((self.undone or self).found, expected_lift, threshold)
+        return tested._asdict() | {
+            "difference_low": np.minimum(tested.difference_low, clean.difference_low),
+            "difference_high": np.maximum(tested.difference_high, clean.difference_high),
+            "log_threshold": threshold,
+        }
 
-def pooled_lift_scale(arms: GoalArms) -> float | None:
-    """The lift's prior, fitted to a goal's experiments. None while they are too few."""
-    found = arms.against_control(arms.mature)
-    is_judged = [
-        comparison.is_judged(place) and not comparison.blocked
-        for comparison in arms.arm_comparisons
-        for place in range(len(comparison.groups))
-    ]
-    usable = np.isfinite(found.log_lift + found.log_lift_variance) & is_judged
-    if usable.sum() < _COMPARISONS_TO_POOL:
-        return None
-    return evidence.fit_lift_scale(found.log_lift[usable], found.log_lift_variance[usable])
+    def lift_scale(self) -> float | None:
+        """The lift's prior, fitted to a goal's experiments. None while they are too few."""
+        lift, variance = self.found.log_lift, self.found.log_lift_variance
+        usable = np.isfinite(lift + variance) & self.is_judged & ~self.per_arm(lambda c: c.blocked)
+        if usable.sum() < _COMPARISONS_TO_POOL:
+            return None
+        return evidence.fit_lift_scale(lift[usable], variance[usable])
+
+    def figures(self, whole: Moments, prior: Prior | MeanPrior | None) -> list[dict[str, Any]]:
+        """Each arm's own. With no `prior`, one is fitted to each comparison."""
+        if prior is None:
+            fitted = (arms_prior(whole.successes[at], whole.n[at]) for _, _, at in self.spans())
+            sizes = [len(own.groups) for own in self.arm_comparisons]
+            alpha, beta = np.repeat([(one.alpha, one.beta) for one in fitted], sizes, axis=0).T
+            prior = BetaPrior(alpha, beta, fitted=True)
+        return self.measure.figures(whole, prior, self.per_arm(lambda own: own.lowest))
 
 
 def analyze(
@@ -115,66 +139,48 @@ def analyze(
     *,
     with_chances: bool = True,
 ) -> list[list[ExperimentRow]]:
-    """Each comparison's rows, as yet without sentences. With no `prior`, it is fitted."""
+    """Each comparison's rows, as yet without sentences."""
     everyone, mature = arms.everyone.merged(), arms.mature.merged()
-    standing = _own_figures(arms, everyone, prior)
-    found = arms.against_control(arms.mature)
-    against = _against_control(arms, found, goal, lift_scale or goal.expected_lift)
-    rows: list[list[ExperimentRow]] = []
-    spreads = nullable({"sd": np.sqrt(arms.measure.level(mature)[1] + 0 * mature.var_y)})["sd"]
-    posteriors, is_normal = standing, arms.measure.has_sums or arms.measure.is_keyed
-    if with_chances and not is_normal and (everyone.n != mature.n).any():
-        posteriors = _own_figures(arms, mature, prior)
-    for comparison, span, compared in arms.spans():
-        # They take most of the time, and no decision rests on them.
-        if not with_chances or comparison.blocked:
-            chances = {}
-        elif is_normal or arms.mature.n[compared].any(axis=0).sum() > 1:
-            chances = _normal_chances(found.at(compared), mature.n[compared], goal.better)
-        else:
-            chances = _beta_chances(posteriors[compared], goal.better)
-        rows.append([])
-        for place, at in enumerate(range(span.start, span.stop)):
-            is_judged, is_stray = comparison.is_judged(place), place >= comparison.compared
-            chance: dict[str, Any] = dict(chances.get(place, _NO_CHANCES))
-            if not is_judged or 0 not in chances:
-                chance["chance_to_beat_control"] = None
-            judged: dict[str, Any] = against[at] if is_judged else dict.fromkeys(against[at])
-            row = ExperimentRow(
-                group=comparison.groups[place],
+    standing, chances = arms.figures(everyone, prior), np.full((3, len(mature.n)), np.nan)
+    if with_chances:  # They take most of the time, and no decision rests on them.
+        chances = _chances(arms, goal.better, prior)
+    spread = np.sqrt(mature.level(arms.measure.rule.measure)[1] + 0 * mature.var_y)
+    columns = nullable(dict(zip(_CHANCES, chances, strict=True)) | {"mature_sd": spread})
+    figures = by_row(columns | _against_control(arms, goal, lift_scale or goal.expected_lift))
+    found = []
+    for comparison, span, _ in arms.spans():
+        rows = [
+            ExperimentRow(
+                group=group,
                 **standing[at],
-                **judged,
-                **chance,
+                **figures[at],
                 measure=arms.measure.rule.measure,
                 cap=comparison.cap,
                 total=round(float(everyone.sum_y[at]), 6),
                 mature_total=round(float(mature.sum_y[at]), 6),
-                mature_sd=spreads[at],
                 mature_trials=int(mature.n[at]),
                 mature_successes=int(mature.successes[at]),
                 waiting=int(everyone.n[at] - mature.n[at]),
-                wait=comparison.wait / MICROSECONDS if comparison.wait < LATEST else None,
-                within=_window(goal, arms.measure.rule.within),
+                wait=comparison.wait,
+                within=comparison.within,
                 leads=[],
                 since=comparison.since,
-                stray=is_stray,
+                stray=at - span.start >= comparison.compared,
                 better=goal.better,
                 margin=comparison.margin or goal.margin_share,
                 verdict=None,
                 summary=None,
             )
-            if row.difference is None:
-                row.log_evidence = None
-            if not is_stray and (place or not comparison.has_control):
-                row.verdict = "blocked" if comparison.blocked else _verdict(row)
+            for at, group in enumerate(comparison.groups, span.start)
+        ]
+        for row in rows[1 if comparison.has_control else 0 : comparison.compared]:
+            row.verdict = "blocked" if comparison.blocked else _verdict(row)
             if row.verdict == "worse" and comparison.is_primary:
                 row.harmful = row.is_past_margin if comparison.is_guardrail else True
-            rows[-1].append(row)
-        rows[-1][0].compared = next(
-            (row.baseline for row in rows[-1] if row.baseline is not None), None
-        )
-        _rank_winners(rows[-1], arms.measure, arms.mature.at(span))
-    return rows
+        rows[0].compared = next((row.baseline for row in rows if row.baseline is not None), None)
+        _rank_winners(rows, arms.measure, arms.mature.at(span))
+        found.append(rows)
+    return found
 
 
 def verdict_sentence(
@@ -219,13 +225,6 @@ def beside_other_segments(row: ExperimentRow, segments: Sequence[ExperimentRow])
     return f" Its lift differs from that for {'; '.join(apart[:3])}{more}."
 
 
-def _window(goal: Goal, counted: int | None) -> str | None:
-    """As it was typed, unless the counts still follow another."""
-    if counted is None:
-        return None
-    return goal.within if counted == goal.rule.within else format_duration(counted / MICROSECONDS)
-
-
 def _rank_winners(rows: Sequence[ExperimentRow], measure: Measure, mature: Moments) -> None:
     """Two winners' differences from the control may be from different phases."""
     winners = [place for place, row in enumerate(rows) if row.verdict == "better"]
@@ -238,39 +237,14 @@ def _rank_winners(rows: Sequence[ExperimentRow], measure: Measure, mature: Momen
                 row.leads.append(str(other.group["variant"]))
 
 
-def _own_figures(
-    arms: GoalArms, whole: Moments, prior: Prior | MeanPrior | None
-) -> list[dict[str, Any]]:
-    if prior is None:
-        priors = [arms_prior(whole.successes[at], whole.n[at]) for _, _, at in arms.spans()]
-        alpha, beta = [own.alpha for own in priors], [own.beta for own in priors]
-        prior = BetaPrior(arms.per_arm(alpha), arms.per_arm(beta), fitted=True)
-    return arms.measure.figures(whole, prior)
-
-
-def _against_control(
-    arms: GoalArms, found: Contrast, goal: Goal, lift_scale: float
-) -> list[dict[str, Any]]:
-    thresholds = [
-        threshold_of(comparison, found.at(span), arms.mature.n[compared].sum(), goal.expected_lift)
-        for comparison, span, compared in arms.spans()
-    ]
-    threshold = np.concatenate(thresholds)
-    tested = evidence.msprt(found, goal.expected_lift, threshold)
-    versions = [(found, arms.against_control(arms.everyone))]
-    if arms.undone:
-        versions.append(
-            (arms.against_control(arms.undone.mature), arms.against_control(arms.undone.everyone))
-        )
-        undone = evidence.msprt(versions[1][0], goal.expected_lift, threshold)
-        tested = tested._replace(
-            difference_low=np.minimum(tested.difference_low, undone.difference_low),
-            difference_high=np.maximum(tested.difference_high, undone.difference_high),
-        )
-    lowest, highest = (limit - found.baseline for limit in arms.measure.limits)
-    low, high = np.clip([tested.difference_low, tested.difference_high], lowest, highest)
-    columns = tested._asdict() | {
-        "log_threshold": threshold,
+def _against_control(arms: GoalArms, goal: Goal, lift_scale: float) -> dict[str, list[Any]]:
+    """They are None for an arm that is not judged."""
+    found, columns = arms.found, arms.tested(goal.expected_lift)
+    limits = arms.per_arm(lambda own: own.lowest), 1 if arms.measure.is_share else np.inf
+    interval = [columns["difference_low"], columns["difference_high"]]
+    low, high = np.clip(interval, *(limit - found.baseline for limit in limits))
+    columns |= {
+        "log_evidence": np.where(np.isnan(found.difference), np.nan, columns["log_evidence"]),
         "baseline": found.baseline,
         "compared": found.baseline + found.difference,
         "possible_low": low,
@@ -280,71 +254,70 @@ def _against_control(
         "variance_left": found.variance_left * (1 if arms.measure.rule.is_adjusted else np.nan),
     }
     columns |= evidence.lift_posterior(found.log_lift, found.log_lift_variance, lift_scale)
-    bars = [evidence.log_threshold(own.comparisons * own.goals) for own in arms.arm_comparisons]
+    judged = nullable({name: np.where(arms.is_judged, columns[name], np.nan) for name in columns})
 
-    def is_harmful(among: Contrast) -> Any:
-        bar, higher_is_better = arms.per_arm(bars), goal.better == "higher"
-        return evidence.is_harmful(among, goal.expected_lift, bar, higher_is_better, margin)
-
-    margin = arms.per_arm(
-        [own.is_guardrail * (own.margin or goal.margin_share or 0) for own in arms.arm_comparisons]
-    )
-    harms = np.all([[*map(is_harmful, both)] for both in versions], axis=0)
-    harmful, warned = (
-        harms & arms.per_arm([not own.blocked for own in arms.arm_comparisons])
-    ).tolist()
-    return by_row(nullable(columns) | {"harmful": harmful, "early_warning": warned})
+    bar = arms.per_arm(lambda own: evidence.log_threshold(own.comparisons * own.goals))
+    margin = arms.per_arm(lambda own: own.is_guardrail * (own.margin or goal.margin_share or 0))
+    harms = ~arms.per_arm(lambda own: own.blocked)
+    for version in filter(None, (arms, arms.undone)):
+        harms = harms & [
+            evidence.is_harmful(among, goal.expected_lift, bar, goal.better == "higher", margin)
+            for among in (version.found, version.against_control(version.everyone))
+        ]
+    harmful, warned = np.where(arms.is_judged, harms, np.array(None)).tolist()
+    return judged | {"harmful": harmful, "early_warning": warned}
 
 
 def _verdict(row: ExperimentRow) -> Verdict:
-    if row.difference_low is None or row.difference_high is None:
+    low, high = row.difference_low, row.difference_high
+    if low is None or high is None or low < 0 < high:
         return "undecided"
-    if row.difference_low < 0 < row.difference_high:
-        return "undecided"
-    return "better" if (row.difference_high > 0) == (row.better == "higher") else "worse"
+    return "better" if (high > 0) == (row.better == "higher") else "worse"
 
 
-def _beta_chances(rates: list[dict[str, Any]], better: Better) -> Chances:
-    """From the arms' posteriors. Until both outcomes are seen, they would be all prior."""
-    places = [place for place, rate in enumerate(rates) if rate["trials"]]
-    conversions, users = (sum(rate[name] for rate in rates) for name in ("successes", "trials"))
-    if len(places) < 2 or conversions in (0, users):
-        return {}
-    return _by_place(places, _compare([rates[place] for place in places], better))
+def _chances(arms: GoalArms, better: Better, prior: Prior | MeanPrior | None) -> Floats:
+    """Each of _CHANCES for each arm, from the mature users."""
+    mature, is_normal = arms.mature.merged(), arms.measure.has_sums or arms.measure.is_keyed
+    rates = [] if is_normal else arms.figures(mature, prior)
+    chances = np.full((3, len(mature.n)), np.nan)
+    for comparison, span, compared in arms.spans():
+        users, successes = mature.n[compared], mature.successes[compared].sum()
+        if comparison.blocked:
+            continue
+        if is_normal or arms.mature.n[compared].any(axis=0).sum() > 1:
+            has_variance = np.isfinite(arms.found.variance[compared][1:])
+            if len(at := span.start + np.flatnonzero([True, *has_variance])) > 1:
+                chances[:, at] = _normal_chances(arms.found.at(at), mature.n[at], better)
+        # Until both outcomes are seen, they would be all prior.
+        elif len(at := span.start + np.flatnonzero(users)) > 1 and 0 < successes < users.sum():
+            chances[:, at] = _beta_chances([rates[place] for place in at], better)
+            if not users[0]:
+                chances[0, at] = np.nan
+    chances[0, np.logical_not(arms.is_judged)] = np.nan
+    return chances
 
 
-def _normal_chances(found: Contrast, users: Floats, better: Better) -> Chances:
-    difference, variance = found.difference, found.variance
-    others = 1 + np.flatnonzero(np.isfinite(variance[1:]))
-    if not len(others):
-        return {}
-    places = [0, *others.tolist()]
-    gain = np.append(0, difference[others] * (1 if better == "higher" else -1))
+def _normal_chances(found: Contrast, users: Floats, better: Better) -> Sequence[Floats]:
+    gain = np.append(0, found.difference[1:] * (1 if better == "higher" else -1))
     # The differences share the control's error, so take that apart from each arm's own.
-    shared = (variance[others] * users[others] / (users[0] + users[others])).min()
-    own = np.append(shared, variance[others] - shared)
-    if len(places) > _MOST_ARMS_AT_ONCE:
-        unknown = np.full(len(places), np.nan)
-        return _by_place(places, Comparison(ndtr(gain / np.sqrt(own + shared)), unknown, unknown))
-    return _by_place(places, compare_normals(gain, own))
+    shared = (found.variance[1:] * users[1:] / (users[0] + users[1:])).min()
+    own = np.append(shared, found.variance[1:] - shared)
+    if len(users) > _MOST_ARMS_AT_ONCE:
+        return ndtr(gain / np.sqrt(own + shared)), np.nan * users, np.nan * users
+    return compare_normals(gain, own)
 
 
-def _by_place(places: list[int], found: Comparison) -> Chances:
-    rows = by_row(nullable(dict(zip(_NO_CHANCES, found, strict=True))))
-    return dict(zip(places, rows, strict=True))
-
-
-def _compare(rates: list[dict[str, Any]], better: Better) -> Comparison:
+def _beta_chances(rates: list[dict[str, Any]], better: Better) -> Sequence[Floats]:
     unknown: Floats = np.full(len(rates), np.nan)
     if len(rates) > _MOST_ARMS_AT_ONCE:
         # The cost grows with the square of the arms, so each meets the control alone.
-        pairs = [_compare([rates[0], rate], better).chance_to_beat_first[1] for rate in rates]
-        return Comparison(np.array(pairs), unknown, unknown)
+        pairs = [_beta_chances([rates[0], rate], better)[0][1] for rate in rates]
+        return np.array(pairs), unknown, unknown
     if "alpha" in rates[0]:
         alpha, beta = np.array([(rate["alpha"], rate["beta"]) for rate in rates]).T
         return compare_betas(alpha, beta) if better == "higher" else compare_betas(beta, alpha)
     if any(rate["posterior"] is None for rate in rates):
-        return Comparison(unknown, unknown, unknown)
+        return unknown, unknown, unknown
     points = np.array([point.rate for point in rates[0]["posterior"]])
     chances = np.array([[point.probability for point in rate["posterior"]] for rate in rates])
     if better == "higher":

@@ -15,7 +15,7 @@ from scipy.special import betaln, gammaln, logsumexp, ndtr, ndtri, stdtrit, xlog
 
 from stream_bayes.stats.arrays import Floats, ratio
 from stream_bayes.stats.compare import Comparison
-from stream_bayes.stats.posterior import TAIL, Estimates, Influence, prior_weight, trials_to_fade
+from stream_bayes.stats.posterior import TAIL, Estimates, prior_weight, trials_to_fade
 
 _ROUNDING = 1e-12
 """A variance under this share of its terms is what rounding left of zero."""
@@ -92,13 +92,11 @@ class Moments(NamedTuple):
         variance = terms - 2 * slope * self.cov
         return np.where(variance > _ROUNDING * (terms + _ROUNDING * self.mean_y**2), variance, 0.0)
 
-    def mean_level(self) -> tuple[Floats, Floats]:
-        """The mean of y, and its variance for one person. NaN where there is none."""
-        return ratio(self.sum_y, self.n), self.variance_without(0 * self.n)
-
-    def ratio_level(self) -> tuple[Floats, Floats]:
-        """The same for Σy / Σx, by the delta method."""
-        quotient = ratio(self.sum_y, self.sum_x)
+    def level(self, measure: str) -> tuple[Floats, Floats]:
+        """The mean of y or a ratio's Σy / Σx, and its variance for one person. NaN if none."""
+        if measure != "ratio":
+            return ratio(self.sum_y, self.n), self.variance_without(0 * self.n)
+        quotient = ratio(self.sum_y, self.sum_x)  # The delta method.
         return quotient, ratio(self.variance_without(quotient), self.mean_x**2)
 
 
@@ -130,38 +128,19 @@ class Contrast(NamedTuple):
         )
 
 
-def rate_contrast(control: Moments, arm: Moments) -> Contrast:
-    """y is 0 or 1, and x is a covariate. All zeros adjust nothing."""
-    return _contrast(control, arm, Moments.mean_level, adjusts=True, is_share=True)
+def contrast(control: Moments, arm: Moments, measure: str = "rate") -> Contrast:
+    """Of a `rate`, whose y is 0 or 1, of a `ratio`, whose x is the divisor, or else of a mean.
 
-
-def mean_contrast(control: Moments, arm: Moments) -> Contrast:
-    return _contrast(control, arm, Moments.mean_level, adjusts=True)
-
-
-def ratio_contrast(control: Moments, arm: Moments) -> Contrast:
-    """x is the divisor."""
-    people = np.minimum(control.merged().people_in_x, arm.merged().people_in_x)
-    return _contrast(control, arm, Moments.ratio_level, has_variance=people >= _FEWEST_IN_A_DIVISOR)
-
-
-def _contrast(
-    control: Moments,
-    arm: Moments,
-    level: Callable[[Moments], tuple[Floats, Floats]],
-    *,
-    adjusts: bool = False,
-    is_share: bool = False,
-    has_variance: NDArray[np.bool_] | bool = True,
-) -> Contrast:
+    But for a ratio, x is a covariate, and all zeros adjust nothing.
+    """
     sides = (
         np.stack(np.broadcast_arrays(a, b), axis=-1) for a, b in zip(control, arm, strict=True)
     )
     both = Moments(*sides).merged()
-    (mean_a, raw_a), (mean_b, raw_b), (mean, raw) = level(control), level(arm), level(both)
+    (mean_a, raw_a), (mean_b, raw_b), (mean, raw) = (m.level(measure) for m in (control, arm, both))
     difference, with_baseline = mean_b - mean_a, raw_a
     var_a, var_b, pooled = raw_a, raw_b, raw
-    if adjusts and both.var_x.any():
+    if measure != "ratio" and both.var_x.any():
         theta = np.nan_to_num(ratio(both.cov, both.var_x))
         difference = difference - theta * (arm.mean_x - control.mean_x)
         var_a, var_b, pooled = (side.variance_without(theta) for side in (control, arm, both))
@@ -179,20 +158,23 @@ def _contrast(
 
     unpooled = var_a / n_a + var_b / n_b
     d, variance = over_phases(difference), over_phases(np.maximum(pooled / weight, unpooled), 2)
-    has_variance = has_variance & np.isfinite(over_phases(control.var_y + arm.var_y))
+    has_variance = np.isfinite(over_phases(control.var_y + arm.var_y))
+    if measure == "ratio":
+        people = np.minimum(control.merged().people_in_x, arm.merged().people_in_x)
+        has_variance &= people >= _FEWEST_IN_A_DIVISOR
     variance = np.where(has_variance & (variance > 0), variance, np.nan)
     baseline = over_phases(mean_a)
     lift = np.where((baseline > 0) & (baseline + d > 0), ratio(d, baseline), np.nan)
     # The delta method. The baseline's own error is in the difference too.
     through_baseline = lift[..., None] * (lift[..., None] * raw_a + 2 * with_baseline) / n_a
     lift_variance = ratio(over_phases(unpooled + through_baseline, 2), (baseline + d) ** 2)
-    least_scale = _LEAST_SCALE**2 * over_phases(raw) if adjusts else 0
+    least_scale = _LEAST_SCALE**2 * over_phases(raw) if measure != "ratio" else 0
     return Contrast(
         difference=d,
         variance=variance,
         information=(
             whole[..., 0] * over_phases(mean * (1 - mean))
-            if is_share
+            if measure == "rate"
             else np.maximum(over_phases(mean) ** 2, least_scale) / variance
         ),
         baseline=baseline,
@@ -231,9 +213,15 @@ def msprt(found: Contrast, expected_lift: float, threshold: float | Floats) -> E
     )
 
 
-def threshold_at(z: Floats, found: Contrast, expected_lift: float) -> Floats:
-    """The log evidence of a difference of z standard errors. With it, `msprt` tests that bound."""
-    g = _g(found, expected_lift)
+def planned_threshold(
+    found: Contrast, expected_lift: float, share: Floats, comparisons: int
+) -> Floats:
+    """The log evidence that decides with this share of the planned users, or NaN with none.
+
+    It is that of the bound on |z|, which is lowest at the planned size.
+    """
+    share, g = np.where(share > 0, share, np.nan), _g(found, expected_lift)
+    z = critical_value(comparisons) * np.sqrt(np.maximum(share, 1 / share))
     threshold: Floats = z**2 * g / (2 * (1 + g)) - np.log1p(g) / 2
     return threshold
 
@@ -296,13 +284,6 @@ def ramp_log_evidence(users: Floats) -> tuple[float, int]:
     return float(logsumexp(by_cut) - np.log(days - 1) - steady), int(by_cut.argmax()) + 1
 
 
-def bound(users: Floats, planned_users: float | Floats, comparisons: int) -> Floats:
-    """The |z| that decides a test of a planned size. It is lowest there, and NaN with no users."""
-    share = np.where(users > 0, users, np.nan) / planned_users
-    z: Floats = critical_value(comparisons) * np.sqrt(np.maximum(share, 1 / share))
-    return z
-
-
 @cache
 def critical_value(comparisons: int) -> float:
     """The bound at the planned size, such that any comparison ever crosses in 5% of A/A tests."""
@@ -333,8 +314,8 @@ class MeanPrior(NamedTuple):
 
 
 def mean_posterior(
-    prior: MeanPrior, mle: Floats, variance: Floats, users: Floats
-) -> tuple[Estimates, Influence]:
+    prior: MeanPrior, mle: Floats, variance: Floats, users: Floats, lowest: Floats
+) -> dict[str, Floats]:
     """`variance` is one user's, as measured. The interval is Student's, so it needs two users."""
     n, unknown = np.where(np.isnan(mle), 0, users), np.full_like(users, np.nan)
     weight = prior_weight(prior.strength, n)
@@ -342,14 +323,15 @@ def mean_posterior(
     freedom = np.where((n > 1) & (variance > 0), n - 1, np.nan)
     reach = stdtrit(freedom, 1 - TAIL) * np.sqrt(variance * n / freedom / (prior.strength + n))
     spread = np.sqrt(variance * ratio(users + prior.strength, users * prior.strength))
-    return Estimates(mle, peak, peak, peak - reach, peak + reach, weight), Influence(
-        prior_rate=np.full_like(users, prior.mean) if prior.strength else unknown,
-        prior_pull=peak - mle,
-        trials_to_fade=trials_to_fade(prior.strength, users),
-        prior_conflict=2 * ndtr(-ratio(np.abs(mle - prior.mean), spread)),
-        empirical_risk=unknown,
-        penalty=unknown,
-    )
+    low = np.maximum(peak - reach, np.minimum(lowest, peak))
+    return Estimates(mle, peak, peak, low, peak + reach, weight)._asdict() | {
+        "prior_rate": np.full_like(users, prior.mean) if prior.strength else unknown,
+        "prior_pull": peak - mle,
+        "trials_to_fade": trials_to_fade(prior.strength, users),
+        "prior_conflict": 2 * ndtr(-ratio(np.abs(mle - prior.mean), spread)),
+        "empirical_risk": unknown,
+        "penalty": unknown,
+    }
 
 
 def lift_posterior(log_lift: Floats, variance: Floats, scale: float) -> dict[str, Floats]:

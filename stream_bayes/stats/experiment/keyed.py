@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_bayes.stats.arrays import Floats, Integers, ratio
-from stream_bayes.stats.experiment.evidence import Contrast, Moments, mean_contrast
+from stream_bayes.stats.experiment.evidence import Contrast, Moments, contrast
 
 # Products, unlike logarithms, are the same on every machine. Stored bins depend on these.
 _EDGES = np.unique([0, *np.floor(np.cumprod([1.01] * 6_500))])
@@ -200,7 +200,7 @@ class Distributions(Moments):
     def merged(self) -> Moments:
         return self.of(Moments(*self).merged(), self.histograms.sum(axis=-1), self.share, self.unit)
 
-    def level(self) -> tuple[Floats, Floats]:
+    def level(self, measure: str) -> tuple[Floats, Floats]:
         """Each quantile, and its variance for one person."""
         each = np.vectorize(lambda one: one.level(self.share), otypes=[float, float])
         value, variance = each(self.histograms)
@@ -221,12 +221,11 @@ def quantile_contrast(control: Distributions, arm: Distributions) -> Contrast:
         pooled = (a + b).quantile(control.share)
         return *a.share_under(pooled), *b.share_under(pooled)
 
-    a, b = (as_means(side.n, *side.level()) for side in (control, arm))
-    found = mean_contrast(a, b)
+    a, b = (as_means(side.n, *side.level("quantile")) for side in (control, arm))
+    found = contrast(a, b, "mean")
     under = np.vectorize(shares, otypes=[float] * 4)(control.histograms, arm.histograms)
-    bound = mean_contrast(
-        as_means(a.n, under[0], under[1] * a.n), as_means(b.n, under[2], under[3] * b.n)
-    )
+    sides = as_means(a.n, under[0], under[1] * a.n), as_means(b.n, under[2], under[3] * b.n)
+    bound = contrast(*sides, "mean")
     # A higher quantile leaves a smaller share under the pooled one.
     z = np.fmax(ratio(-np.sign(found.difference) * bound.difference, np.sqrt(bound.variance)), 1)
     return found.widened(np.maximum(ratio(found.difference**2, z**2 * found.variance), 1))

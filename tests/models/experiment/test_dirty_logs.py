@@ -267,6 +267,52 @@ def test_amounts_in_another_unit_block_and_a_yearly_price_does_not(factor, share
     assert outcome(found) == (expected, *[("amounts", "g")] * (expected == "blocked"))
 
 
+@pytest.mark.parametrize(
+    "goal",
+    [
+        {"count": True},
+        {"sum": "total"},
+        {"sum": "total", "cap": "p90"},
+        {"sum": "total", "per": "event=saw"},
+        {"count": True, "per": "event=saw"},
+    ],
+)
+def test_what_is_never_negative_loses_at_most_all(goal):
+    a, b = exposed("A", 60), exposed("B", 60)
+    found = report(a, b, did(a, 0.1), did(b, 0.04), goals={"g": ORDER | goal})
+    arm = row(found, "g")
+    assert arm.difference_low < -arm.baseline
+    assert (arm.relative_low, arm.low) == (-1, 0)
+
+
+def test_a_sum_that_has_been_negative_may_lose_more_than_all():
+    a, b = exposed("A", 60), exposed("B", 60)
+    refund = did(b.reverse(), 0.02, total=pl.lit("-5"))
+    arm = row(report(a, b, did(a, 0.1), did(b, 0.04), refund, goals={"g": REVENUE}), "g")
+    assert arm.possible_low == arm.difference_low < -arm.baseline
+    assert arm.low < 0
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"cluster": "account", "prior": "pooled"}, {"planned_users": 900, "by": "os"}]
+)
+def test_a_chart_of_a_dirty_log_ends_at_its_row(settings):
+    a, b = (
+        exposed(name, 600, account=[f"{name}{n // 10}" for n in range(600)], os=["x", "y"] * 300)
+        for name in "AB"
+    )
+    orders = did(a, 0.2), spoilt(did(b, 0.3), 0.05, "n/a"), did(b, 0.3).tail(8)
+    goals = {"order": ORDER, "sum": REVENUE, "capped": REVENUE | {"cap": "p90"}}
+    updater = Updater({"e": Experiment(**SHOP, goals=goals, **settings)}, time="t")
+    updater.update(pl.concat([a, b, *orders], how="diagonal_relaxed"))
+    history, found = updater.history("e"), updater.report()["e"]
+    for arm in found.rows:
+        last = history.filter(**arm.group).drop("time", *arm.group).row(-1, named=True)
+        assert last == pytest.approx({name: getattr(arm, name) for name in last})
+    widened = row(found, "sum")
+    assert widened.difference_low + widened.difference_high != pytest.approx(2 * widened.difference)
+
+
 def test_exposures_that_are_stamped_late_in_one_arm_block():
     found = report(*SAME[:3], did(B, 0.1, np.resize([-600, 60], 600)), goals={"order": ORDER})
     assert outcome(found) == ("blocked", ("before", "order"))

@@ -6,7 +6,7 @@ import pytest
 
 from stream_bayes import ConfigError
 from stream_bayes.models.experiment.decisions import decide
-from stream_bayes.models.experiment.duration import Progress
+from stream_bayes.models.experiment.maturity import Progress
 from stream_bayes.models.experiment.measures import Measure
 from stream_bayes.models.experiment.settings import Goal
 from stream_bayes.models.experiment.verdicts import ArmComparison, GoalArms, analyze

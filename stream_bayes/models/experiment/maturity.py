@@ -1,35 +1,27 @@
-"""How long an experiment takes: a goal's wait, the pace of its users, and the size that it needs.
+"""How far an experiment has come: a goal's wait, who is mature, and the pace of its users.
 
 Only mature users are compared: those exposed at least a goal's wait before the watermark. A variant
 that only makes people convert sooner looks better while their windows are open.
 """
 
-import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-import msgspec
 import numpy as np
 import polars as pl
 
 from stream_bayes.buckets import DAY
-from stream_bayes.errors import ConfigError, some_of
+from stream_bayes.errors import some_of
 from stream_bayes.models.experiment import tables
 from stream_bayes.models.experiment.facts import EXPOSURE
 from stream_bayes.models.experiment.rules import GoalRule
 from stream_bayes.models.keys import split_key
 from stream_bayes.models.operator import ReportOptions
-from stream_bayes.report import Curve, Group
-from stream_bayes.settings import LATEST, MICROSECONDS, parse_duration
+from stream_bayes.settings import LATEST, MICROSECONDS
 from stream_bayes.stats.arrays import Floats, Integers
-from stream_bayes.stats.experiment import evidence
 from stream_bayes.store.snapshot import Counts
-
-if TYPE_CHECKING:
-    from stream_bayes.models.experiment.figures import ExperimentStatus
-    from stream_bayes.models.experiment.report import ExperimentReport
 
 _LEAST_WAIT_FOR_NONE = 7 * DAY
 _WAIT_PER_DELAY, _DELAY_QUANTILE = 4, 0.95
@@ -37,7 +29,6 @@ _DAYS_WORTH_ROUNDING = 3
 _DAY = DAY * MICROSECONDS
 _PACE_OVER, _FURTHEST = 7 * _DAY, 3_650 * _DAY
 _DATED_SHARE = 0.01
-_MOST_USERS, _FEWEST_CONVERSIONS = 10**12, 10
 
 
 def wait_of(
@@ -173,96 +164,3 @@ class Progress(NamedTuple):
     @property
     def is_over(self) -> bool:
         return self.is_final or self.users_to_go == 0
-
-
-class Baseline(msgspec.Struct, frozen=True, kw_only=True):
-    """What is known of a test before it runs."""
-
-    level: float
-    """The control's rate, mean or ratio."""
-    sd: float | None = None
-    """One user's standard deviation. A rate's follows from its level."""
-    variance_left: float = 1
-    shares: Sequence[float] = (0.5, 0.5)
-    """Of the users, with the control's first."""
-    users_a_day: float | None = None
-    wait_days: float = 0
-    min_days: float = 0
-
-
-class SampleSize(msgspec.Struct, kw_only=True):
-    planned_users: int
-    days: int | None
-    """Until the last of those users is mature."""
-    lift: float
-    power: float = evidence.POWER
-    baseline: Baseline
-
-
-def size_for(baseline: Baseline, lift: float) -> SampleSize:
-    """The size at which each variant has 80% power for that relative lift.
-
-    >>> size = size_for(Baseline(level=0.05, users_a_day=5_000, wait_days=7), lift=0.1)
-    >>> size.planned_users, size.days
-    (71257, 22)
-    """
-    control, variant = baseline.shares[0], min(baseline.shares[1:])
-    difference = abs(baseline.level) * lift
-    if not difference:
-        raise ConfigError("lift: no test can find a difference of 0.")
-    if baseline.sd is not None:
-        variance = baseline.sd**2 * (1 / control + 1 / variant)
-    elif 0 <= (lifted := baseline.level + difference) <= 1:
-        rates, shares = np.array([baseline.level, lifted]), np.array([control, variant])
-        pooled = np.average(rates, weights=shares)
-        # The verdict takes the larger of the pooled and the unpooled variance.
-        variance = max((p * (1 - p) / shares).sum() for p in (pooled, rates))
-    else:
-        raise ConfigError(f"lift: it would take a rate of {baseline.level:.4g} to {lifted:.4g}.")
-    variance *= baseline.variance_left
-    if variance > _MOST_USERS * difference**2 / 25:
-        raise ConfigError("lift: it is too small for any test to find.")
-    users = max(evidence.users_needed(difference, variance, len(baseline.shares) - 1), 2)
-    days = None
-    if baseline.users_a_day:
-        days = math.ceil(max(users / baseline.users_a_day + baseline.wait_days, baseline.min_days))
-    return SampleSize(planned_users=users, days=days, lift=lift, baseline=baseline)
-
-
-def measured_baseline(
-    report: "ExperimentReport",
-    status: "ExperimentStatus",
-    history: Callable[[Sequence[Group]], list[Curve]],
-) -> Baseline | None:
-    """From the primary goal's counts so far. None while the control has too few to go by."""
-    wanted, rows = (status.experiment, status.primary), report.overall or report.rows
-    arms = [row for row in rows if row.experiment_and_goal == wanted and not row.stray]
-    if len(arms) < 2 or arms[0].group["variant"] != status.control:
-        return None
-    control = arms[0]
-    if control.mature_successes < _FEWEST_CONVERSIONS or not control.mature_sd:
-        return None
-    is_mean = control.measure not in ("ratio", "quantile")
-    if not (level := control.mature_total / control.mature_trials if is_mean else control.mle):
-        return None
-    curves = [curve.columns for curve in history([arm.group for arm in arms])]
-    arrivals = Timeline.of(
-        [
-            Timeline(np.array(one["time"]), np.diff(one["trials"], prepend=0))
-            for one in curves
-            if one.get("time")
-        ]
-    )
-    split = status.phases[-1].shares if status.phases else status.shares
-    shares = [share for arm in arms if (share := split[str(arm.group["variant"])][0])]
-    plan = report.settings["plans"].get(status.experiment, report.settings)
-    min_duration = parse_duration(plan["min_duration"]) if "min_duration" in plan else 0
-    return Baseline(
-        level=level,
-        sd=None if control.is_share and not status.clusters else control.mature_sd,
-        variance_left=max((arm.variance_left for arm in arms if arm.variance_left), default=1),
-        shares=shares if len(shares) > 1 else [1 / len(arms)] * len(arms),
-        users_a_day=arrivals.per_day(int(arrivals.times.max(initial=0))),
-        wait_days=(control.wait or 0) / DAY,
-        min_days=min_duration / MICROSECONDS / DAY,
-    )
