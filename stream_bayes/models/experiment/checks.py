@@ -38,9 +38,9 @@ _FEWEST, _BY_LUCK = 5, 0.05
 _ODDS, _EXPECTED_LIFT = 100, 0.1
 DOUBT = float(np.log(10))
 """The log evidence from which a check is in doubt."""
-_DOUBLINGS, _OUTSIZED_SHARE = 6, 0.1
+_DOUBLINGS, _OUTSIZED_SHARE, _OUTSIZED_RATIO = 6, 0.1, 5
 """Cents are 6.6 doublings from dollars, and a yearly price is only 3.6 from a monthly one."""
-_NIGHTLY_UPLOAD = 36 * HOUR * MICROSECONDS
+_NIGHTLY_UPLOAD, _LONG_WEEKEND = 36 * HOUR * MICROSECONDS, 4 * DAY * MICROSECONDS
 DATES_NEED_A_DAY = "events have a date and no time, so it must be 1d or more. Or send their times."
 _MEND = "Look for a fault in assignment or logging."
 _FIRST_DAY = date(1970, 1, 1)
@@ -262,7 +262,8 @@ def _tests_of(goal: GoalCounts) -> Iterator[tuple[str, str, Suspicions]]:
         found = f"The arms are alike in {name} before the exposure."
         yield "before", found, chain(_unequal_covariate(goal), _late_exposures(goal))
     if is_timed:
-        yield "stalled", f"No arm's events of {name} have stopped.", _silences(goal)
+        found = f"No arm's events of {name} have stopped."
+        yield "stalled", found, chain(_silences(goal), _silence_in_all(goal))
     if goal.maturity.needs_times:
         yield "dates", "", iter([(np.inf, f"`within` of {name}: {DATES_NEED_A_DAY}")])
 
@@ -282,15 +283,23 @@ def _other_units(goal: GoalCounts) -> Suspicions:
     if not (sizes := goal.histograms("sizes"))[0]:
         return
     usual = quantile_of(sizes[0], 0.5)
-    far = [sum(n for size, n in arm.items() if abs(size - usual) >= _DOUBLINGS) for arm in sizes]
-    if any(far):
-        people = np.array([sum(arm.values()) for arm in sizes], float)
-        shares = _between(goal, Moments.of_rate(np.array(far)[:, None], people[:, None]))
+    people = np.array([[sum(arm.values())] for arm in sizes])
+    for side, words in ((1, "over 30 times"), (-1, "under a 30th of")):
+        far = np.array(
+            [[sum(arm[one] for one in arm if side * (one - usual) >= _DOUBLINGS)] for arm in sizes]
+        )
+        if not far.any():
+            continue
+        found = _between(goal, Moments.of_rate(far, people))
+        matters = abs(found.difference) > _OUTSIZED_SHARE
+        if side > 0 and goal.cap is None and not goal.rule.quantile:  # A few move the mean.
+            fewer, more = np.sort([found.baseline, found.baseline + found.difference], axis=0)
+            matters |= more > _OUTSIZED_RATIO * fewer
         yield (
-            _log_evidence_of(shares, abs(shares.difference) > _OUTSIZED_SHARE),
-            f"The amounts of {goal.name} are over 30 times the usual, or under a 30th, more often "
-            f"in one arm ({_by_variant(goal, far / np.maximum(people, 1))} of the users who have "
-            "any). Send them all in one unit and currency.",
+            _log_evidence_of(found, matters),
+            f"The amounts of {goal.name} are {words} the usual more often in one arm "
+            f"({_by_variant(goal, (far / np.maximum(people, 1)).ravel())} of the users who have "
+            "any). Send them all in one unit and currency, or if a few are truly large, set `cap`.",
         )
 
 
@@ -332,7 +341,8 @@ def _late_exposures(goal: GoalCounts) -> Suspicions:
     yield (
         weaker.max(where=by_user.difference * by_event.difference > 0, initial=0),
         f"The arms differ in how many users had an event of {goal.name} in the day before their "
-        f"exposure ({shares}). Log each exposure at the same step in every arm, with its own time.",
+        f"exposure, or dated years before ({shares}). Log each exposure at the same step in every "
+        "arm, and each event with its own time.",
     )
 
 
@@ -373,6 +383,24 @@ def _silences(goal: GoalCounts) -> Suspicions:
                 "had. Mend the variant or its logging, and send what is missing, or choose other "
                 "users with `start` or `end`.",
             )
+
+
+def _silence_in_all(goal: GoalCounts) -> Suspicions:
+    """It favours no arm, so it is only a doubt. But it hides both a gain and a harm."""
+    everyone, crowding = Timeline.of(goal.conversions), goal.run.phases[0].crowding
+    now = min(goal.maturity.watermark or EARLIEST, goal.run.run.end + (goal.rule.within or 0))
+    if not len(everyone.times) or now - (last := int(everyone.times[-1])) < _LONG_WEEKEND:
+        return
+    delay = max(quantile_of(one, 0.5) for one in goal.histograms("delays") if one) * MICROSECONDS
+    exposed = goal.exposures(goal.run.compared)
+    before, ever = exposed.until(np.array([last, max(now - goal.rule.after - delay, last)]))
+    own, others, since = np.array([everyone.n.sum(), before, ever - before]) / crowding
+    found = evidence.silence_log_evidence(max(own, 1), np.maximum(others - own, 0), since)
+    yield (
+        min(float(found), DOUBT),
+        f"No arm has had an event of {goal.name} since {datetime_of(last + 1):%F %H:%M} UTC, while "
+        "users kept coming. Mend its logging and send what is missing, or set `end`.",
+    )
 
 
 def _unequal_shares(goal: GoalCounts, flaw: str, by_over: float = 0) -> Suspicions:

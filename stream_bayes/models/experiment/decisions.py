@@ -25,8 +25,12 @@ class _Variant(NamedTuple):
     others: list[ExperimentRow]
 
     @property
+    def rows(self) -> list[ExperimentRow]:
+        return [self.primary, *self.others]
+
+    @property
     def harms(self) -> list[ExperimentRow]:
-        return [row for row in (self.primary, *self.others) if row.harmful]
+        return [row for row in self.rows if row.harmful]
 
     @property
     def losses(self) -> list[ExperimentRow]:
@@ -45,13 +49,7 @@ class _Variant(NamedTuple):
     @property
     def in_doubt(self) -> list[ExperimentRow]:
         """The goals that keep it from shipping as no worse."""
-        return [
-            row
-            for row in (self.primary, *self.others)
-            if row.difference is None
-            or row.early_warning
-            or (row.margin and not _is_within_margin(row))
-        ]
+        return [row for row in self.rows if not _is_shown_no_worse(row)]
 
 
 def decide(
@@ -87,23 +85,18 @@ def decide(
     if reason := unheard or next(doubts, None):
         so_far = f" So far, {_losses(harmful)}." if harmful else ""
         return Conclusion("wait", None, [], f"Wait: {reason}{so_far}")
-    # Until its first event, an arm that is not logged leaves the same log as one that is broken.
-    unlogged = dict.fromkeys(arm.name for arm in harmful for row in arm.harms if not row.successes)
-    silent = (
-        f" {_listed(unlogged)} has no such event at all: look at its logging too."
-        if unlogged
-        else ""
-    )
     if len(harmful) == len(variants):
-        return Conclusion("roll_back", None, names, f"Roll back: {_losses(harmful)}.{silent}")
+        summary = f"Roll back: {_losses(harmful)}.{_unlogged(harmful)}"
+        return Conclusion("roll_back", None, names, summary)
     rule = _no_worse if aim == "no_worse" else _among_the_rest
     decision, winner, summary = rule([v for v in variants if not v.harms], progress)
     if harmful:
-        summary += f" Stop {_listed(names)}: {_losses(harmful)}.{silent}"
+        summary += f" Stop {_listed(names)}: {_losses(harmful)}."
+    summary += _unlogged(arm for arm in variants if arm.harms or arm.name == winner)
     warned = [
         f"{arm.name} on {row.goal_in_words}"
         for arm in variants
-        for row in (arm.primary, *arm.others)
+        for row in arm.rows
         if row.early_warning and not arm.harms
     ]
     if warned and not progress.ended:
@@ -115,6 +108,17 @@ def leading(rows: Iterable[ExperimentRow], winner: str | None = None) -> Experim
     """Of one goal's rows, the winner's, or else the one that is furthest ahead of the control."""
     judged = (row for row in rows if row.difference is not None and row.verdict != "blocked")
     return max(judged, key=lambda row: (row.group["variant"] == winner, _gain(row)), default=None)
+
+
+def _unlogged(variants: Iterable[_Variant]) -> str:
+    """Until its first event, an arm that is not logged leaves the log of one that has none."""
+    silent = (
+        f"{'the control' if row.successes else arm.name} has no event of {row.group['goal']} at all"
+        for arm in variants
+        for row in arm.rows
+        if (row.harmful or row.verdict != "undecided") and not (row.successes and row.baseline)
+    )
+    return next((f" But {one}: look at its logging too." for one in silent), "")
 
 
 def _gain(row: ExperimentRow) -> float:
@@ -132,7 +136,7 @@ def _no_worse(variants: Sequence[_Variant], progress: Progress) -> _Ruling:
     if not arm.in_doubt:
         bounds = (
             f"{_share(row.margin)} on {row.goal_in_words} ({row.span})"
-            for row in (arm.primary, *arm.others)
+            for row in arm.rows
             if row.margin
         )
         return "ship", arm.name, f"Ship {arm.name}: any harm is under {_listed(bounds)}."
@@ -148,13 +152,15 @@ def _no_worse(variants: Sequence[_Variant], progress: Progress) -> _Ruling:
     return "wait", None, f"Wait: {found}."
 
 
-def _is_within_margin(row: ExperimentRow) -> bool:
-    """A rise is held against a level that is itself uncertain, so its interval reaches further."""
-    if not _rules_out(row, gain=False):
+def _is_shown_no_worse(row: ExperimentRow) -> bool:
+    if row.difference is None or row.early_warning:
         return False
-    lift, margin = row.lift or 0, row.margin or 0
-    reach = ((row.relative_high or 0) - lift) * (1 + margin)
-    return row.better == "higher" or lift + reach < margin
+    if not row.margin:
+        return True
+    # A rise is held against a level that is itself uncertain, so its interval reaches further.
+    lift = row.lift or 0
+    reach = ((row.relative_high or 0) - lift) * (1 + row.margin)
+    return _rules_out(row, gain=False) and (row.better == "higher" or lift + reach < row.margin)
 
 
 def _among_the_rest(variants: Sequence[_Variant], progress: Progress) -> _Ruling:

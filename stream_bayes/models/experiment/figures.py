@@ -157,7 +157,7 @@ class ExperimentRow(RateRow, kw_only=True):
     @property
     def is_past_margin(self) -> bool:
         """Whether it is shown to be worse, and by more than any margin."""
-        if self.verdict != "worse" or not self.margin:
+        if self.verdict != "worse" or not self.margin or not self.baseline:
             return self.verdict == "worse"
         return min(abs(self.relative_low or 0), abs(self.relative_high or 0)) > self.margin
 

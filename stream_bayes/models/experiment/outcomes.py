@@ -36,7 +36,7 @@ DELAY_EDGES = np.append(0, 2 ** np.arange(39))
 """In seconds. A delay is counted at the first of these that it does not pass."""
 _ALL, _BAD, _TWINS, _ONCE, _READABLE = "", f"[{MISSING}{UNREADABLE}]", "twins", "once", "readable"
 """Which of a stream's facts to pick. Any other text is a pattern of marks."""
-_JUST_BEFORE = DAY * MICROSECONDS
+_JUST_BEFORE, _LONG_BEFORE = DAY * MICROSECONDS, 3_650 * DAY * MICROSECONDS
 _ONE_VISIT = 30 * MINUTE * MICROSECONDS
 _POWERS_OF_TEN = 10 ** np.arange(19)
 
@@ -55,7 +55,7 @@ class GoalOutcome(NamedTuple):
     measured: Measured
     converted: NDArray[np.bool_]
     first: Integers
-    """For those who converted, when."""
+    """When they converted, and for a ratio had a `per` event too. LATEST if they never did."""
     delays: tuple[Integers, Integers, Integers]
     """Participants, a delay from the opening of their window, and how many events had it."""
     tallies: dict[str, Integers]
@@ -63,7 +63,7 @@ class GoalOutcome(NamedTuple):
     without_twins: Measured | None
     """If anyone here has twins."""
     early: NDArray[np.bool_]
-    """Whether they had one of its events in the day before their exposure."""
+    """Whether they had one of its events in the day before their exposure, or ten years before."""
     typical: Floats | None
     """The mean amount of their events."""
 
@@ -189,10 +189,8 @@ class Outcomes:
         some = np.flatnonzero(converted)
         who, times, events = some, span.first[some], np.ones_like(some)
         tallies, without_twins, typical = {}, None, None
-        before = kind, self.time - _JUST_BEFORE, self.time
-        early = self._span(*before).events > 0 if self.rules.timed else converted & False
-        if early.any() and "joined" in self._facts:
-            early = self._span(*before, known=True).events > 0
+        first = np.where(converted, span.first, LATEST)
+        early = self._early(kind) if self.rules.timed else converted & False
         if not Measure(goal).is_share:
             if self.rules.timed:
                 self._graded.append((opens, closes))
@@ -205,7 +203,9 @@ class Outcomes:
                 typical = (whole.high * float(BASE) + whole.low) / np.maximum(whole.events, 1)
             flaws = {"bad": (kind, _BAD), "unreadable": (kind, UNREADABLE), "twins": (kind, _TWINS)}
             if goal.per:
-                tallies["per"] = self._span(goal.kinds[goal.per], opens, closes).events
+                per = self._span(goal.kinds[goal.per], opens, closes)
+                tallies["per"] = per.events
+                first = np.where(per.events > 0, np.maximum(first, per.first), LATEST)
                 flaws["per_twins"] = goal.kinds[goal.per], _TWINS
             for name, (own, marks) in flaws.items():
                 if len(self._rows(own, marks)):
@@ -214,8 +214,19 @@ class Outcomes:
                 without_twins = self._measured(goal, opens, closes, _ONCE)[1]
         delays = who, times - opens[who], events
         return GoalOutcome(
-            measured, converted, span.first, delays, tallies, without_twins, early, typical
+            measured, converted, first, delays, tallies, without_twins, early, typical
         )
+
+    def _early(self, kind: int) -> NDArray[np.bool_]:
+        before = kind, self.time - _JUST_BEFORE, self.time
+        early = self._span(*before).events > 0
+        if early.any() and "joined" in self._facts:
+            early = self._span(*before, known=True).events > 0
+        # A time that was never set reads as 1970.
+        times, long_before = self._facts["time"][self._rows(kind, _ALL)], self.time - _LONG_BEFORE
+        if times.min(initial=LATEST) < long_before.max(initial=EARLIEST):
+            early |= self._span(kind, np.full_like(self.time, EARLIEST), long_before).events > 0
+        return early
 
     def _measured(
         self, goal: GoalRule, opens: Integers, closes: Integers, marks: str
@@ -313,7 +324,7 @@ class Outcomes:
         return found
 
     def _twins(self, rows: Integers) -> Integers:
-        """The events that repeat one of the same person's, with the same amount and time.
+        """The events that repeat one of the same person's, with the same amount, within a second.
 
         An amount of four digits or more seldom comes twice by chance, so there it is enough that
         they are in one visit, as when a receipt is reloaded.
@@ -327,7 +338,7 @@ class Outcomes:
         person, amount, time = (self._facts[name][rows] for name in ("person", "amount", "time"))
         marks, joined = coded(details)[1], self._facts.get("joined", self._facts["time"])[rows]
         third_digit = _POWERS_OF_TEN[np.maximum(_POWERS_OF_TEN.searchsorted(abs(amount)) - 3, 0)]
-        reach = np.where(amount % third_digit, _ONE_VISIT, 0)
+        reach = np.where(amount % third_digit, _ONE_VISIT, MICROSECONDS - 1)
         # Two events on one day, with nothing else to tell them by, are most likely two.
         reach[details.str.contains(DATED).to_numpy() & (amount == 0)] = -1
         order = np.lexsort((joined, time, marks, amount, person))

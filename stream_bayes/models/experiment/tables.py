@@ -21,7 +21,7 @@ from stream_bayes.models.experiment.outcomes import (
     Outcomes,
 )
 from stream_bayes.models.keys import coded, group_key
-from stream_bayes.settings import MICROSECONDS
+from stream_bayes.settings import LATEST, MICROSECONDS
 from stream_bayes.stats.arrays import Integers
 from stream_bayes.stats.experiment.keyed import LINEAR, ONCE, Keyed
 
@@ -107,8 +107,8 @@ def tables_of(
 
     for name, rule in rules.goals.items():
         outcome, counted = outcomes.goals[name], sign * (outcomes.time >= rule.since)
-        measure, goal, converted = Measure(rule), group_key([name]), counted * outcome.converted
-        cells.add("arms", counted, converted, goal=goal)
+        measure, goal = Measure(rule), group_key([name])
+        cells.add("arms", counted, counted * outcome.converted, goal=goal)
         for part, even, odd in _digit_pairs(_sums(measure, outcome)):
             cells.add("sums", counted * even, counted * odd, goal=goal, part=part)
         for tally, first, second in _tallies(outcome):
@@ -123,10 +123,10 @@ def tables_of(
             who, delay, events = outcome.delays
             edges = DELAY_EDGES[DELAY_EDGES.searchsorted(-(-delay // MICROSECONDS))]
             _Cells(tables, arm[who], edge=edges).add("delays", counted[who] * events, goal=goal)
-            who = np.flatnonzero(converted)
+            who = np.flatnonzero(outcome.first < LATEST)
             # Steps under a quarter of an hour would only cost rows.
             quarters = _buckets(outcome.first[who] // _QUARTER * _QUARTER + 1, newest)
-            _Cells(tables, arm[who], when=quarters).add("conversions", converted[who], goal=goal)
+            _Cells(tables, arm[who], when=quarters).add("conversions", counted[who], goal=goal)
     return {table_in(generation, table): pl.concat(parts) for table, parts in tables.rows.items()}
 
 

@@ -106,7 +106,9 @@ class GoalArms:
         ]
         threshold = np.concatenate(thresholds)
         tested = evidence.msprt(self.found, expected_lift, threshold)
-        clean = evidence.msprt((self.undone or self).found, expected_lift, threshold)
+        clean = (
+            evidence.msprt(self.undone.found, expected_lift, threshold) if self.undone else tested
+        )
         return tested._asdict() | {
             "difference_low": np.minimum(tested.difference_low, clean.difference_low),
             "difference_high": np.maximum(tested.difference_high, clean.difference_high),

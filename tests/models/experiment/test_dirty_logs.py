@@ -257,7 +257,10 @@ def test_a_reload_is_a_twin_unless_its_amount_may_come_twice_by_chance(total, ex
 
 @pytest.mark.parametrize(
     ("factor", "share", "expected"),
-    [(100, 1, "blocked"), (0.001, 1, "blocked"), (150, 0.3, "blocked"), (12, 1, "ship")],
+    [
+        *((100, 1, "blocked"), (0.001, 1, "blocked"), (150, 0.3, "blocked"), (12, 1, "ship")),
+        *((100, 0.05, "blocked"), (0.001, 0.05, "wait")),
+    ],
 )
 def test_amounts_in_another_unit_block_and_a_yearly_price_does_not(factor, share, expected):
     orders = did(B, 0.1).with_columns(pl.col("total").cast(float))
@@ -301,7 +304,7 @@ def test_a_chart_of_a_dirty_log_ends_at_its_row(settings):
         exposed(name, 600, account=[f"{name}{n // 10}" for n in range(600)], os=["x", "y"] * 300)
         for name in "AB"
     )
-    orders = did(a, 0.2), spoilt(did(b, 0.3), 0.05, "n/a"), did(b, 0.3).tail(8)
+    orders = did(a, 0.2), spoilt(did(b, 0.3), 0.05, "n/a"), did(a, 0.2).tail(3)
     goals = {"order": ORDER, "sum": REVENUE, "capped": REVENUE | {"cap": "p90"}}
     updater = Updater({"e": Experiment(**SHOP, goals=goals, **settings)}, time="t")
     updater.update(pl.concat([a, b, *orders], how="diagonal_relaxed"))
@@ -311,6 +314,59 @@ def test_a_chart_of_a_dirty_log_ends_at_its_row(settings):
         assert last == pytest.approx({name: getattr(arm, name) for name in last})
     widened = row(found, "sum")
     assert widened.difference_low + widened.difference_high != pytest.approx(2 * widened.difference)
+
+
+def test_a_few_large_amounts_block_no_winner_if_both_arms_have_them_or_there_is_a_cap():
+    def with_whales(orders, share):
+        factor = pl.when(pl.int_range(pl.len()) < share * pl.len()).then(100).otherwise(1)
+        return orders.with_columns(pl.col("total").cast(float) * factor)
+
+    a, b = did(A, 0.1), with_whales(did(B, 0.4), 0.07)
+    assert outcome(report(A, B, with_whales(a, 0.02), b, goals={"g": REVENUE})) == ("ship",)
+    assert outcome(report(A, B, a, b, goals={"g": REVENUE | {"cap": 100}})) == ("ship",)
+
+
+@pytest.mark.parametrize("measure", [{"count": True}, {"sum": "total"}])
+def test_an_event_that_fires_twice_in_a_moment_is_a_twin(measure):
+    orders = [one.with_columns(total=9.99) for one in (*SAME[2:], did(B, 0.1, 60.04))]
+    assert outcome(report(A, B, *orders, goals={"g": ORDER | measure})) == (
+        "blocked",
+        ("repeats", "g"),
+    )
+
+
+def test_orders_that_are_dated_1970_in_one_arm_block():
+    unset = did(B, 0.1).with_columns(t=pl.col("t") * (pl.int_range(pl.len()) % 2))
+    found = report(*SAME[:3], unset, goals={"order": ORDER})
+    assert outcome(found) == ("blocked", ("before", "order"))
+
+
+def test_a_ratio_whose_divisor_stops_in_one_arm_is_blocked():
+    pages = did(A, 1, event="page"), did(B, 1, event="page").filter(pl.col("t") < START + 5 * DAY)
+    found = report(*SAME, *pages, goals={"g": ORDER | {"count": True, "per": "event=page"}})
+    assert outcome(found) == ("blocked", ("stalled", "g"))
+
+
+@pytest.mark.parametrize(
+    ("last_day", "end", "expected"), [(2, None, "wait"), (7, None, "ship"), (5, 5, "ship")]
+)
+def test_a_guardrail_that_stopped_in_every_arm_days_ago_allows_only_wait(last_day, end, expected):
+    refunds = pl.concat(did(arm, 0.03, event="back") for arm in (A, B))
+    logged = refunds.filter(pl.col("t") < START + last_day * DAY)
+    goals = {"order": ORDER, "refund": {"when": "event=back", "within": "1d", "better": "lower"}}
+    [status] = report(*BETTER, logged, goals=goals, end=end and START + end * DAY).experiments
+    assert status.decision == expected
+    assert ("No arm has had an event of refund since" in status.summary) == (expected == "wait")
+
+
+def test_harm_where_the_control_has_none_is_past_any_margin():
+    goals = {"g": ORDER | {"better": "lower", "margin": "10%"}}
+    assert outcome(report(A, B, did(B, 0.1), goals=goals, aim="no_worse")) == ("roll_back",)
+
+
+def test_a_winner_over_a_control_with_no_event_says_so():
+    [status] = report(A, B, did(B, 0.1), goals={"order": ORDER}).experiments
+    assert "the control has no event of order at all" in status.summary
 
 
 def test_exposures_that_are_stamped_late_in_one_arm_block():

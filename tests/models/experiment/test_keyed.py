@@ -236,7 +236,6 @@ def test_a_running_test_takes_them_up_and_every_command_reads_them(cli, tmp_path
     assert f"capped at {found['rows'][0]['cap']:,.6g}" in shown
     assert "Their cluster is" in cli("explain", "shop.toml", "m", "--unit", "1").out
     planned = cli("plan", "shop.toml", "m", "--json").json["baseline"]
-    assert (planned["level"], planned["sd"]) == tuple(
-        map(found["rows"][2].get, ("mle", "mature_sd"))
-    )
+    control = found["rows"][2]
+    assert (planned["level"], planned["sd"]) == (control["compared"], control["mature_sd"])
     assert cli("export", "shop.toml", "m", "--output", "people.csv").code == 0
