@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks import traffic
+from benchmarks import holidays, traffic
 from benchmarks.figures import heading, row, verdict
 from stream_bayes.stats.alarms import LOW, Scan
 
@@ -11,6 +11,7 @@ _WINDOW, _TICK = 300, 10
 _TICKS = _WINDOW // _TICK
 _DAY = 86_400 // _WINDOW
 _GROUP_DAYS, _OUTAGES, _SEEDS, _PAST = 3_000, 2_000, 5, 101
+_DAYS_OFF = 20
 
 
 def run(bench):
@@ -29,6 +30,10 @@ def run(bench):
                 for kind in traffic.FAULTS
             )
             row(name, _each(false), *found)
+    days = bench.size(_DAYS_OFF)
+    heading(f"Days with a volume alarm, of {days * len(holidays.SHOPS)}", *holidays.CASES)
+    found = [holidays.alarmed(shop, seed, days) for seed, shop in enumerate(holidays.SHOPS)]
+    row("Three groups", *(str(sum(one[case] for one in found)) for case in holidays.CASES))
     heading("Simulated, with 5-minute windows", "Trials a minute", "Case", "Result", "Target")
     for trials, wobble in ((20, 0), (100, 0), (1_000, 0), (1_000, 0.005)):
         days = bench.size(_GROUP_DAYS)

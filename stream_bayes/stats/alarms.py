@@ -22,6 +22,7 @@ from stream_bayes.stats.usual import (
     WEEKLY,
     Learned,
     Usual,
+    deviance,
     median,
     span_sums,
 )
@@ -35,7 +36,7 @@ _HOUR = 3_600
 _BLOCK, _YOUNG_BLOCK, _YOUNG_WINDOWS = 24, 10, 120
 _SERIES_AT_ONCE, _ROOM = 400, 288
 _RECENT_VOLUMES = 9
-_PAUSES = 3
+_PAUSES, _LEAD_IN = 3, 6
 _SPIKE_Z, _SPIKY = 4, 2.5
 _EVIDENCE_TO_END = 6
 _STRAY_MEDIANS = 8
@@ -107,8 +108,12 @@ class Scan:
     [('low', 30, 32)]
     """
 
-    def __init__(self, seconds: int, fine: int = 0) -> None:
-        """Before the window `fine`, the counts are hourly ones that were spread out."""
+    def __init__(self, seconds: int, fine: int = 0, total: int | None = None) -> None:
+        """Before the window `fine`, the counts are hourly ones that were spread out.
+
+        The series `total` has the trials of all the others.
+        """
+        self._total = total
         day, hour = max(24 * _HOUR / seconds, 1), round(_HOUR / seconds)
         self.fine, self.day, self.week = fine, round(day), round(7 * day)
         self._shifts, self._block = sorted({-hour, 0, hour}), min(_BLOCK, self.day - hour)
@@ -179,6 +184,9 @@ class Scan:
         dropped = learned.has_dropped(n, np.where(n > 0, least, if_empty))
         kinds = np.where(dropped, np.where(n > 0, VOLUME, SILENT), kinds)
         kinds *= (learned.cleared[series] <= self.whole) & ~np.isnan(usual.rate)
+        at = np.flatnonzero(kinds >= VOLUME)
+        for window in ends:
+            kinds[at] *= ~self._is_day_off(np.full(len(at), window), series[at], n[at])
         for window in ends:
             at = np.flatnonzero(kinds)
             cells = np.full(len(at), window), series[at]
@@ -226,6 +234,8 @@ class Scan:
         self._least[:, some] = least[-2:].min(axis=0), if_empty[-2:].min(axis=0)
         n_now, least = n[LEAD:], np.where(n > 0, least, if_empty)[LEAD:]
         dropped = learned.has_dropped(n_now, least) & ~np.isnan(usual.rate[0])
+        rows, columns = np.nonzero(dropped)
+        dropped[dropped] = ~self._is_day_off(start + rows, some.start + columns, n_now[dropped])
         kinds[0] = np.where(dropped, np.where(n_now > 0, VOLUME, SILENT), kinds[0])
 
         for at, span in enumerate(SPANS):
@@ -324,8 +334,33 @@ class Scan:
                 same = sign * (was - _angle(usual.rate)) > 2.5 * np.sqrt(variance)
                 same &= sign * (now - was) < 3 * np.sqrt(variance + 1 / (usual.worth(n) + 1e-9))
                 as_few = (trials < usual.trials / 2) & (trials / 3 <= n + 1)
+                as_few &= self._begin_alike(then, windows, series)
                 found |= applies & counts & np.where(kinds >= VOLUME, as_few, same)
         return found
+
+    def _is_day_off(self, windows: Indices, series: Indices, n: Floats) -> Mask:
+        """Whether a drop goes as some day of the last week went, as a holiday does a Saturday."""
+        found = np.zeros(len(windows), np.bool_)
+        if not len(windows) or self.day < LEAD:
+            return found
+        for lag in self._lags[0].astype(np.intp):
+            then = np.maximum(windows - lag, 0)
+            trials = self.n[then, series].astype(float)
+            is_ordinary = (then > self._learned.born[series]) & (self._kinds[then, series] < VOLUME)
+            as_few = (trials / 2 <= n) | (deviance(n, trials) < ALARM_Z**2)
+            if self._total is not None:  # Else one group's outage could pass for its weekend.
+                as_few &= _is_at_least_half(self.n[then, self._total], self.n[windows, self._total])
+            found |= is_ordinary & as_few & self._begin_alike(then, windows, series)
+        # Where nothing comes at all, a holiday looks just like traffic that has failed to start.
+        return found & (self._lead_in(windows, series) + n > 0)
+
+    def _begin_alike(self, then: Indices, now: Indices, series: Indices) -> Mask:
+        """An outage that leaves a Sunday's trials is unlike Sunday, as it comes from higher up."""
+        return _is_at_least_half(self._lead_in(then, series), self._lead_in(now, series))
+
+    def _lead_in(self, windows: Indices, series: Indices) -> Floats:
+        earlier = np.maximum(windows - np.arange(1, _LEAD_IN + 1)[:, None], 0)
+        return np.asarray(self.n[earlier, series].sum(axis=0), float)
 
     def _follow(self, series: int, windows: range, tests: _Tests) -> None:
         """Raise and end one series' alarms."""
@@ -411,6 +446,12 @@ def _strays(k: Floats, n: Floats) -> Mask:
 def _rate_alarms(z: Floats) -> Indices:
     kinds: Indices = np.where(z < 0, LOW, HIGH) * (abs(z) > ALARM_Z)
     return kinds
+
+
+def _is_at_least_half(trials: Floats, of: Floats) -> Mask:
+    """Give or take a few, for thin traffic."""
+    enough: Mask = trials + 3 > of / 2
+    return enough
 
 
 def _has_traffic(n: float, usual: float) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks import traffic
+from benchmarks import holidays, traffic
 from benchmarks.alarms import false_alarms, minutes_to_find, ours, scored
 
 pytestmark = pytest.mark.slow
@@ -18,6 +18,12 @@ def test_a_fall_from_95_to_80_is_found_in_time(trials, minutes):
     found = minutes_to_find(trials, 200)
     assert found.min() > 0
     assert np.quantile(found, 0.99) <= minutes
+
+
+@pytest.mark.parametrize("seed", [0, 2], ids=["Monday", "Wednesday"])
+def test_a_holiday_is_told_from_an_outage_that_leaves_as_few_trials(seed):
+    found = holidays.alarmed(("nights", 0.1, 2_000), seed, days=3)
+    assert found == dict.fromkeys(holidays.CASES, 3) | {"a holiday": 0}
 
 
 @pytest.mark.parametrize("shapes", [traffic.SHAPES, traffic.HARDER], ids=["ordinary", "harder"])

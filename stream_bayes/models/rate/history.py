@@ -16,7 +16,7 @@ from stream_bayes import limits
 from stream_bayes.buckets import DAY, HOUR, WIDTHS, widest_within, widths_at
 from stream_bayes.models.keys import coded
 from stream_bayes.models.rate.figures import Window
-from stream_bayes.models.rate.incidents import Causes, Slices
+from stream_bayes.models.rate.incidents import TOTAL, Causes, Slices
 from stream_bayes.models.rate.period import ALL, REVISED, TABLE, GroupCounts
 from stream_bayes.models.rate_rows import floats
 from stream_bayes.settings import MICROSECONDS, datetime_of
@@ -142,7 +142,7 @@ class WindowHistory:
         return (self._first + window) * self.window
 
     def _clear(self, first: int, fine: int) -> None:
-        self._first, self.scan = first, Scan(self._length, fine - first)
+        self._first, self.scan = first, Scan(self._length, fine - first, TOTAL)
         self.slices = Slices(self._fields, has_outcomes=self._has_outcomes)
         self.causes = Causes(self.slices, self.scan)
         self._sizes: dict[int, int] = {}

@@ -15,6 +15,8 @@ from stream_bayes.stats.usual import ALARM_Z, LEAD, SPANS, Usual, deviance
 Slice = frozenset[tuple[int, str | None]]
 """Places among the `by` fields, each with its value. One that is a subset is the wider."""
 
+TOTAL = 1
+"""The series that has every trial."""
 _THIN_TRIALS, _VOLUME_WOBBLE = 5, 0.2
 _ON_ITS_WAY_Z, _STILL_OFF_Z = 3, 4.3
 _MOST_CAUSES = 3
