@@ -17,7 +17,6 @@ from stream_bayes.report import NO_VALUE, Figure, ModelReport, Row, declarations
 from stream_bayes.settings import MICROSECONDS, parse_duration, setting_named
 
 _Report = TypeVar("_Report", bound=ModelReport)
-_DEFAULT_SORT = "map"
 NEEDS_TIME = (
     "needs to know when events happened. "
     'Name the source\'s time field: --time FIELD, or time = "FIELD".'
@@ -47,6 +46,8 @@ class RowSelection:
     top: int | None = None
     bottom: int | None = None
     """The last of that order, last first; beside `top`, they follow in its order."""
+    by_interval: bool = False
+    """Without `sort`: the top by `low` and the bottom by `high`, in place of `map`."""
     most: int | None = None
     """Only so many: the first of a ranking, or else those with most trials, in their order."""
     for_metrics: bool = False
@@ -60,7 +61,9 @@ class RowSelection:
 
     @property
     def sorted_by(self) -> str | None:
-        return self.sort or (_DEFAULT_SORT if self.top or self.bottom else None)
+        if self.sort or not (self.top or self.bottom):
+            return self.sort
+        return ("low" if self.top else "high") if self.by_interval else "map"
 
     @property
     def to_compute(self) -> "RowSelection":
@@ -75,37 +78,33 @@ class RowSelection:
         groups: pl.DataFrame,
         sizes: pl.Series,
         figure: Callable[[str], pl.Series],
-    ) -> list[int]:
-        """The chosen rows. `groups` has a column for each field, and `figure` gives the others."""
+    ) -> tuple[list[int], int | None]:
+        """The chosen rows, and how many the search finds, if there is one.
+
+        `groups` has a column for each field, and `figure` gives the others.
+        """
         self._check(row_type, groups.columns)
         rows = pl.DataFrame({"size": sizes}).with_row_index("place")
         if field := self.sorted_by:
             named = dict(zip(_sort_names(row_type, groups.columns), groups, strict=True))
             key = _in_natural_order(named[field]) if field in named else figure(field)
             rows = rows.with_columns(key=key.fill_nan(None) if key.dtype.is_float() else key)
-        words = " ".join((self.search or "").lower().split())
-        is_exact = [_lowered(column) == words for column in groups if words]
-        rows = rows.with_columns(exact=pl.any_horizontal(False, *is_exact))
-        rows = rows.filter(True, *self._wanted(groups))
+            is_cautious = self.by_interval and not self.sort
+            rows = rows.with_columns(from_below=figure("high") if is_cautious else "key")
+        words = (self.search or "").lower().split()
+        is_exact = [_lowered(column) == " ".join(words) for column in groups if words]
+        whole_name = pl.concat_str([*map(_lowered, groups)] or [pl.lit("")], separator="/")
+        rows = rows.with_columns(exact=pl.any_horizontal(False, *is_exact)).filter(
+            True,
+            *(pl.lit(groups[name]).eq_missing(pl.lit(to, pl.String)) for name, to in self.group),
+            *(whole_name.str.contains(word, literal=True) for word in words),
+        )
+        matches = len(rows) if self.search else None
         if field:
-            return self._ranked(rows, descending=rows["key"].dtype != pl.String)[: self.most]
+            return self._ranked(rows)[: self.most], matches
         if self.most is not None:
             rows = rows.sort("size", descending=True, maintain_order=True)[: self.most]
-        return rows["place"].sort().to_list()
-
-    def matches(self, groups: pl.DataFrame) -> int | None:
-        """How many rows the search finds, if there is one."""
-        if not self.search:
-            return None
-        return len(groups.filter(True, *self._wanted(groups)))
-
-    def _wanted(self, groups: pl.DataFrame) -> list[pl.Expr]:
-        wanted = [
-            pl.lit(groups[name]).eq_missing(pl.lit(value, pl.String)) for name, value in self.group
-        ]
-        words = (self.search or "").lower().split()
-        name = pl.concat_str([*map(_lowered, groups)] or [pl.lit("")], separator="/")
-        return wanted + [name.str.contains(word, literal=True) for word in words]
+        return rows["place"].sort().to_list(), matches
 
     def applied(
         self, report: _Report, rows: Sequence[Row], among: int, matches: int | None = None
@@ -136,20 +135,21 @@ class RowSelection:
                 f'sort: the rows have no field "{field[:100]}".{hint}', f'they have no "{field}"'
             )
 
-    def _ranked(self, rows: pl.DataFrame, *, descending: bool) -> list[int]:
-        def first(among: pl.DataFrame, count: int | None, descending: bool) -> list[int]:
+    def _ranked(self, rows: pl.DataFrame) -> list[int]:
+        def first(among: pl.DataFrame, key: str, count: int | None) -> list[int]:
+            descending = (key == "key") == (among[key].dtype != pl.String)
             # Of equals, the row with more data behind it comes first.
-            keys = {"exact": True, "key": descending, "size": True, "place": False}
+            keys = {"exact": True, key: descending, "size": True, "place": False}
             order = among.sort(*keys, descending=list(keys.values()), nulls_last=True)
             return order["place"][: min(count or len(order), len(order))].to_list()
 
         if not self.bottom:
-            return first(rows, self.top, descending)
+            return first(rows, "key", self.top)
         if not self.top:
-            return first(rows, self.bottom, not descending)
-        top = first(rows, self.top, descending)
+            return first(rows, "from_below", self.bottom)
+        top = first(rows, "key", self.top)
         others = rows.filter(~pl.col("place").is_in(top))
-        return top + first(others, self.bottom, not descending)[::-1]
+        return top + first(others, "from_below", self.bottom)[::-1]
 
 
 class Lookback(NamedTuple):
@@ -239,8 +239,8 @@ def selected(report: _Report, selection: RowSelection) -> _Report:
         [pl.Series(one, [row.group.get(one) for row in rows], pl.String) for one in fields]
     )
     sizes = pl.Series(np.array([row.size for row in rows]))
-    chosen = [rows[place] for place in selection.places(row_type_of(report), names, sizes, figure)]
-    return selection.applied(report, chosen, len(rows), selection.matches(names))
+    places, matches = selection.places(row_type_of(report), names, sizes, figure)
+    return selection.applied(report, [rows[place] for place in places], len(rows), matches)
 
 
 def _largest_together(rows: Sequence[Row], most: int) -> list[int]:

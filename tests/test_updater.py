@@ -71,8 +71,8 @@ def test_a_report_comes_as_objects_json_and_frames():
 def test_a_group_with_a_figures_name_keeps_both():
     updater = Updater({"r": Rate(success="won", by="map")})
     updater.update({"won": True, "map": "desert"})
-    # The prior is worth 3 trials at the overall rate, (1 + 1) / (1 + 2).
-    expected = ("desert", pytest.approx((1 + 3 * 2 / 3) / (1 + 3)))
+    # The prior is worth half of 3 trials at the overall rate, (1 + 1) / (1 + 2).
+    expected = ("desert", pytest.approx((1 + 1.5 * 2 / 3) / (1 + 1.5)))
     assert updater.report().frame().select("by_map", "map").row(0) == expected
 
 

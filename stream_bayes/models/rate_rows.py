@@ -26,7 +26,8 @@ class PosteriorPoint(msgspec.Struct):
     probability: float
 
 
-class RateRow(Row, kw_only=True, omit_defaults=True):
+# Rows make no cycles, and the collector would walk a large report's again and again.
+class RateRow(Row, kw_only=True, omit_defaults=True, gc=False):
     shown: ClassVar[Columns] = (
         "trials",
         "successes",

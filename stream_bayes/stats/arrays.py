@@ -3,12 +3,14 @@
 from typing import Any
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
+_WORTH_HASHING = 50
 
 
 def ratio(top: Floats, bottom: Floats) -> Floats:
@@ -18,17 +20,17 @@ def ratio(top: Floats, bottom: Floats) -> Floats:
 
 
 def distinct_rows(*columns: Floats | Indices) -> tuple[Indices, Indices]:
-    """A place for each distinct row of the columns, and every row's place among those."""
-    if len(columns[0]) < 2:
-        return np.arange(len(columns[0])), np.arange(len(columns[0]))
-    order = np.lexsort(columns)
-    is_new = np.zeros(len(order), dtype=np.bool_)
-    is_new[0] = True
-    for column in columns:
-        is_new[1:] |= np.diff(column[order]) != 0
-    places = np.empty_like(order)
-    places[order] = np.cumsum(is_new) - 1
-    return order[is_new], places
+    """A place for each distinct row of the columns, and every row's place among those.
+
+    A few rows all pass for distinct, since finding their repeats would cost more than it saves.
+    """
+    rows = np.arange(len(columns[0]))
+    if len(rows) < _WORTH_HASHING:
+        return rows, rows
+    frame = pl.DataFrame(columns, orient="col")
+    first = pl.col("index").first().over(frame.columns)
+    firsts = frame.with_row_index().select(first).to_series().to_numpy()
+    return rows[firsts == rows], (np.cumsum(firsts == rows) - 1)[firsts]
 
 
 def grown(array: NDArray[Any], *shape: int) -> NDArray[Any]:

@@ -92,6 +92,7 @@ def trials_to_fade(strength: float | Floats, n: Floats) -> Floats:
 def screened_conflict(prior: KnownPrior, k: Floats, n: Floats, exact_at: float) -> Floats:
     """A quick `prior_conflict`: where under 5%, it is 1 to 2 times that. It is always on the
     right side of `exact_at`."""
+    prior, k, n, places = distinct(prior, k, n)
     if isinstance(prior, DiscretePrior):
         conflict, doubtful = np.empty_like(n), np.arange(len(n))
     else:
@@ -102,9 +103,9 @@ def screened_conflict(prior: KnownPrior, k: Floats, n: Floats, exact_at: float) 
         is_tiny = np.minimum(prior.alpha, prior.beta) < 0.05  # The formula fails for those.
         doubtful = np.flatnonzero(is_near | is_tiny & (conflict < 0.05))
     if len(doubtful):
-        prior, k, n, places = distinct(prior.at(doubtful), k[doubtful], n[doubtful])
-        conflict[doubtful] = figures(prior, k, n, ["prior_conflict"])["prior_conflict"][places]
-    return conflict
+        exact = figures(prior.at(doubtful), k[doubtful], n[doubtful], ["prior_conflict"])
+        conflict[doubtful] = exact["prior_conflict"]
+    return conflict[places]
 
 
 def rough_tail(alpha: float | Floats, beta: float | Floats, k: Floats, n: Floats) -> Floats:

@@ -34,8 +34,8 @@ def test_a_name_stays_text_and_is_cut_before_any_figure_is():
     _, first, second, *_ = lines({"paid": Rate(success="paid", by="shop")}, events)
     assert first.startswith(r"paid [red]a\nb\x1b")
     assert "…" in second
-    # The prior is worth 4 trials about (2 + 1) / (2 + 2), so the MAP is (1 + 3) / 5.
-    assert second.split()[-5:] == ["1", "100.0%", "80.0%", "████████░░", "80%"]
+    # The prior is worth ⅔ of 4 trials about (2 + 1) / (2 + 2), so the MAP is (1 + 2) / (11/3).
+    assert second.split()[-5:] == ["1", "100.0%", "81.8%", "███████░░░", "73%"]
 
 
 def test_rejects_and_models_with_no_events_are_shown():

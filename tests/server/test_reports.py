@@ -14,8 +14,10 @@ def test_the_report_and_the_metrics_are_the_reporters(populated):
         for sample in family.samples
         if sample.name == "stream_bayes_rate_estimate" and sample.labels["estimator"] == "map"
     }
-    # All 10 succeed, so the prior is worth 12 trials about 11/12: the MAP is (n + 11) / (n + 12).
-    assert estimates == pytest.approx({"a": 12 / 13, "b": 14 / 15, "c": 13 / 14, "d": 15 / 16})
+    # All 10 succeed, so the prior is about 11/12. It is worth 10/13 of 12 trials.
+    trials = {"a": 1, "b": 3, "c": 2, "d": 4}
+    expected = {name: (n + 110 / 13) / (n + 120 / 13) for name, n in trials.items()}
+    assert estimates == pytest.approx(expected)
 
 
 def test_another_prior_is_tried_and_not_kept(populated):
@@ -23,7 +25,7 @@ def test_another_prior_is_tried_and_not_kept(populated):
         return populated.get(f"/v1/report{query}").json()["models"]["payments"]["rows"][0]["map"]
 
     assert first_map("?prior=5%25:100") == first_map("?prior=5%:100") == pytest.approx(6 / 101)
-    assert first_map("") == pytest.approx(12 / 13)
+    assert first_map("") == pytest.approx(123 / 133)
 
 
 @pytest.mark.parametrize("query", ["prior=often", "prior=%00", "prior=nan:1", "rows=-1", "rows=x"])

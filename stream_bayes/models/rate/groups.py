@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -16,7 +17,7 @@ from stream_bayes.events.values import text_of
 from stream_bayes.models.keys import group_key, group_of, split_keys
 from stream_bayes.models.rate.figures import DrawnRow, RateReport, WaitingRow
 from stream_bayes.models.rate.period import GroupCounts
-from stream_bayes.models.rate.pools import GroupPriors
+from stream_bayes.models.rate.pools import GroupPriors, shows_spread
 from stream_bayes.models.rate_rows import (
     NO_SUCCESS,
     RateRow,
@@ -37,6 +38,7 @@ _IN_CONFLICT = 0.01
 _TRIALS_THAT_EXPECT_A_SUCCESS = 100
 # Text that `text_of` would leave as it is. Calling that takes longer than a lookup may.
 _PLAIN = re.compile(r"[\w/:@#-]+(?: [\w/:@#-]+)*", re.ASCII)
+_Row = TypeVar("_Row", bound=RateRow)
 
 
 class Groups:
@@ -79,28 +81,23 @@ class Groups:
         if selection.for_metrics:  # No metric holds the warnings, and they are slow to find.
             declared = declarations(self._row_type).values()
             series = sum(isinstance(one, Figure) and bool(one.metric) for one in declared)
-            places = self._most_urgent(max_series // series)
-        else:
-            report = msgspec.structs.replace(report, warnings=[*report.warnings, *self.warnings])
-            chosen = selection.places(self._row_type, self._names, self._sizes(), self._figure)
-            places = np.array(chosen, np.intp)
-        return selection.applied(
-            report, self.rows(places), len(self), selection.matches(self._names)
-        )
+            return selection.applied(
+                report, self.rows(self._most_urgent(max_series // series)), len(self)
+            )
+        report = msgspec.structs.replace(report, warnings=[*report.warnings, *self.warnings])
+        if selection.sorted_by and self.priors.is_default and not shows_spread(self._k, self._n):
+            selection = replace(selection, by_interval=True)
+        places, matches = selection.places(self._row_type, self._names, self._sizes(), self._figure)
+        return selection.applied(report, self.rows(np.array(places, np.intp)), len(self), matches)
 
     def rows(self, places: Indices) -> list[RateRow]:
-        rows = self._fields(places)
-        for name, values in self._own_figures(places).items():
-            for row, value in zip(rows, values, strict=True):
-                row[name] = value
-        return [self._row_type(**fields) for fields in rows]
+        return self._built(self._row_type, places, self._own_figures(places))
 
     def drawn(self, top: int, random: np.random.Generator) -> list[DrawnRow]:
         """The groups with the highest draws. Ties, which a discrete prior makes, go by chance."""
         draws = posterior.draws(self.prior, self._k, self._n, random)
         best = np.lexsort((random.random(len(self)), -draws))[:top]
-        rows = zip(self._fields(best), nullable({"draw": draws[best]})["draw"], strict=True)
-        return [DrawnRow(**fields, draw=draw) for fields, draw in rows]
+        return self._built(DrawnRow, best, nullable({"draw": draws[best]}))
 
     @cached_property
     def warnings(self) -> list[str]:
@@ -159,16 +156,19 @@ class Groups:
         threshold = conflict_worth_a_warning(len(self))
         return posterior.screened_conflict(self._expected, self._k, self._n, threshold)
 
-    def _fields(self, places: Indices) -> list[dict[str, Any]]:
-        """The fields of a RateRow for these groups."""
-        figures = rate_figures(self._k[places], self._n[places], self.prior.at(places))
-        keys = self._counts.keys.to_list()
-        # Where old trials lose weight, the prior never fades.
-        never = {} if self._counts.squares is None else {"trials_to_fade": None}
-        return [
-            {**row, **never, "group": group_of(self._by, keys[place])}
-            for place, row in zip(places.tolist(), figures, strict=True)
-        ]
+    def _built(
+        self, row_type: type[_Row], places: Indices, own: dict[str, list[Any]]
+    ) -> list[_Row]:
+        shared = rate_figures(self._k[places], self._n[places], self.prior.at(places))
+        keys = self._counts.keys.gather(places).to_list()
+        own["group"] = [group_of(self._by, key) for key in keys]
+        if self._counts.squares is not None:  # Where old trials lose weight, the prior never fades.
+            own["trials_to_fade"] = [None] * len(places)
+        rows = []
+        for fields, values in zip(shared, zip(*own.values(), strict=True), strict=True):
+            fields.update(zip(own, values, strict=False))
+            rows.append(row_type(**fields))
+        return rows
 
     def _figure(self, name: str) -> pl.Series:
         """Of all groups, without the costly ones that it doesn't need."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from zlib import crc32
 
 import numpy as np
@@ -48,7 +48,7 @@ from stream_bayes.models.rate.pools import (
 )
 from stream_bayes.models.rate.settings import Rate
 from stream_bayes.models.rate.things import JOINED, Things
-from stream_bayes.models.rate_rows import conflict_worth_a_warning, floats, running_curve
+from stream_bayes.models.rate_rows import floats, running_curve
 from stream_bayes.models.settings import conditions, duration
 from stream_bayes.report import Curve, Group
 from stream_bayes.selection import Lookback
@@ -296,7 +296,7 @@ class RateOperator(Operator):
         """None where the prior depends on the counts of all groups."""
         prior = options.prior or self._prior
         if prior is None and not self.by:
-            return GroupPriors(UNINFORMED_PRIOR, yields_at=conflict_worth_a_warning(1))
+            return GroupPriors(UNINFORMED_PRIOR).as_default(1)
         if self.has_outcomes and not options.history:
             return None
         return GroupPriors(prior) if isinstance(prior, KnownPrior) else None
@@ -309,8 +309,7 @@ class RateOperator(Operator):
             return outcome_priors(of_all, self.by, prior if isinstance(prior, BetaPrior) else None)
         if prior:
             return pooled_priors(of_all, self.by, self._pool_by)
-        fitted = default_priors(of_all, self.by, self._pool_by)
-        return replace(fitted, yields_at=conflict_worth_a_warning(len(of_all.keys)))
+        return default_priors(of_all, self.by, self._pool_by).as_default(len(of_all.keys))
 
     def history(
         self, counts: Counts, options: RateOptions, groups: Sequence[Group], asked: Lookback | None

@@ -10,6 +10,7 @@ import polars as pl
 from stream_bayes.models.keys import coded, group_of
 from stream_bayes.models.rate.figures import ALL_GROUPS, FittedPrior
 from stream_bayes.models.rate.period import FEW_KEYS, GROUP, VALUE, GroupCounts
+from stream_bayes.models.rate_rows import conflict_worth_a_warning
 from stream_bayes.report import Group, group_name
 from stream_bayes.stats import posterior
 from stream_bayes.stats.arrays import Floats, Indices
@@ -40,8 +41,12 @@ class GroupPriors:
     """The places of `pool_by` in `by`."""
     shapes: dict[str, tuple[float, float]] = field(default_factory=dict)
     """α and β by pool, for those that have a prior of their own."""
+    is_default: bool = False
     yields_at: float = 0
-    """Of a prior that nobody chose: the conflict under which it gives way, and warns of nothing."""
+    """Of a default prior: the conflict under which it gives way, and warns of nothing."""
+
+    def as_default(self, groups: int) -> "GroupPriors":
+        return replace(self, is_default=True, yields_at=conflict_worth_a_warning(groups))
 
     def of(self, keys: pl.Series) -> KnownPrior:
         if not (self.shapes and isinstance(self.overall, BetaPrior)):
@@ -80,6 +85,9 @@ def default_priors(counts: GroupCounts, by: Sequence[str], pool_by: Sequence[str
     least = float(arms_prior(counts.successes, counts.trials).strength)
     shares = np.repeat([rate, 1 - rate], len(n))
     size = _of_a_few(np.append(k, n - k), np.append(n, n), shares, least)
+    if len(n):  # Their rate is that of so many groups, and is itself off by their spread.
+        behind_rate = float(n.sum() ** 2 / (n @ n))
+        size *= behind_rate / (behind_rate + 1)
     return GroupPriors(BetaPrior(size * rate, size * (1 - rate), fitted=True))
 
 
@@ -131,7 +139,16 @@ def outcome_priors(counts: GroupCounts, by: Sequence[str], given: BetaPrior | No
     betas = np.maximum(alphas[:-1].sum() - alphas, _NO_OTHER_VALUE)
     shapes = dict(zip(values, zip(alphas.tolist(), betas.tolist(), strict=True), strict=False))
     unseen = BetaPrior(float(alphas[-1]), float(betas[-1]), not given, len(values))
-    return GroupPriors(unseen, fitted, [len(by) - 1], shapes)
+    return GroupPriors(unseen, fitted, [len(by) - 1], shapes, is_default=not given)
+
+
+def shows_spread(k: Floats, n: Floats) -> bool:
+    """Whether enough groups have a rate of their own to tell how much groups differ.
+
+    Until then no prior about their rate can hold a lucky one back: beside 1,000 of 5,000 alone,
+    one of one has a MAP over 20%, however strong the prior.
+    """
+    return bool((np.minimum(k, n - k) >= _FEWEST_OF_EACH_OUTCOME).sum() >= _FEWEST_GROUPS)
 
 
 def _of_a_few(k: Floats, n: Floats, shares: Floats, least: float) -> float:

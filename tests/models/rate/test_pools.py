@@ -127,17 +127,50 @@ def test_nor_does_it_among_a_few_items_that_are_alike(others):
     assert best.successes == max(others)
 
 
+@pytest.mark.parametrize("settings", [{}, {"pool_by": "shop"}])
+@pytest.mark.parametrize(
+    "others",
+    [[], [(250, 5_000)], [(900, 5_000), (30, 200)], [(0, 1)] * 8 + [(1, 1)], [(0, 1), (2, 2)]],
+)
+@pytest.mark.parametrize("end", ["top", "bottom"])
+def test_nor_where_too_few_items_show_how_much_they_differ(others, end, settings):
+    pairs = [(k if end == "top" else n - k, n) for k, n in [(1_000, 5_000), (1, 1), *others]]
+    updater = Updater({"r": Rate(trials="n", successes="k", by=["shop", "item"], **settings)})
+    updater.update([{"shop": 1, "item": at, "k": k, "n": n} for at, (k, n) in enumerate(pairs)])
+    report = updater.report(**{end: 1})["r"]
+    assert report.rows[0].group["item"] == "0"
+    assert report.sorted_by == {"top": "low", "bottom": "high"}[end]
+
+
+def test_both_ends_of_a_short_ranking_are_sure_and_a_sort_or_a_prior_is_obeyed():
+    updater = clicks([(1, 1), (1_000, 5_000), (500, 5_000), (0, 1), (1, 2)])
+    assert [row.successes for row in updater.report(top=1, bottom=1)["r"].rows] == [1_000, 500]
+    for asked in ({"sort": "map"}, {"prior": "flat"}):
+        report = updater.report(top=1, **asked)["r"]
+        assert (report.sorted_by, report.rows[0].trials) == ("map", 1)
+
+
+def test_one_of_one_tops_no_ranking_of_outcomes_or_of_steps():
+    updater = Updater({"r": Rate(trials="n", outcome="end", by="item")})
+    counts = [("a", "won", 1), ("b", "won", 3_000), ("b", "lost", 2_000)]
+    updater.update([{"item": item, "end": end, "n": n} for item, end, n in counts])
+    assert updater.report(top=1)["r"].rows[0].group == {"item": "b", "end": "won"}
+    updater = Updater({"r": Rate(trials="n", successes="k")}, time="t")
+    updater.update([{"t": "2025-03-03", "k": 1, "n": 1}, {"t": "2025-03-04", "k": 2e3, "n": 5_000}])
+    assert updater.report(top=1, step="1d")["r"].rows[0].trials == 5_000
+
+
 @pytest.mark.parametrize("items", [2, 3, 4, 8])
 @pytest.mark.parametrize("size", [10, 100, 1_000])
 def test_a_small_item_among_a_few_has_an_interval_that_covers(items, size):
     chance, covered = np.random.default_rng(items), []
     keys, n = pl.Series(map(str, range(items + 1))), np.array([20.0, *[5_000] * items])
-    for rates in chance.beta(0.1 * size, 0.9 * size, (200, items + 1)):
+    for rates in chance.beta(0.1 * size, 0.9 * size, (1_000, items + 1)):
         k = chance.binomial(n.astype(int), rates).astype(float)
         prior = default_priors(GroupCounts(keys, k, n), ["item"], []).overall
         found = posterior.figures(prior, k, n, ["low", "high"])
         covered.append(found["low"][0] <= rates[0] <= found["high"][0])
-    assert np.mean(covered) > (0.85 if size == 10 else 0.89)  # At 10, the weakest gives 0.88.
+    assert np.mean(covered) > 0.89
 
 
 def test_the_default_prior_gives_way_to_an_item_that_is_unlike_the_rest():

@@ -183,9 +183,9 @@ def test_a_wrong_setting_is_named(settings, complaint):
 def test_a_small_group_starts_from_the_rate_of_all_groups():
     events = [{"g": "big", "k": 40, "n": 20_000}, {"g": "small", "k": 0, "n": 10}]
     small = report(events, successes="k", trials="n", by="g").rows[1]
-    assert (small.map, small.prior_weight) == pytest.approx(
-        (1 / (20_012 / 41 + 10), 20_012 / (20_012 + 410))
-    )
+    strength = 20_012 / 41 / 2  # Half a success, since the rate is nearly all one group's.
+    expected = 0.5 / (strength + 10), strength / (strength + 10)
+    assert (small.map, small.prior_weight) == pytest.approx(expected, rel=1e-4)
 
 
 def test_a_pooled_prior_leaves_no_rare_rate_at_zero():
