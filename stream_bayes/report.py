@@ -223,6 +223,14 @@ class SourceHealth(msgspec.Struct, kw_only=True):
     problem: str | None = None
 
 
+class DestinationHealth(msgspec.Struct):
+    waiting: int = 0
+    dropped: int = 0
+    set_aside: int = 0
+    problem: str | None = None
+    """Why this worker's last attempt failed."""
+
+
 class Health(msgspec.Struct, kw_only=True):
     """How one worker is doing. Unlike a report, it differs from worker to worker."""
 

@@ -20,6 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # Batches are small, so more threads cost more than they save. Scale with more workers.
     for library in ("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(library, "1")
+    gc.set_threshold(20_000)  # At Python's 700, collections take a tenth of the imports' time.
     atexit.register(gc.freeze)  # The last collection would take a fifth of a short command.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Not every encoding has a table's bars.

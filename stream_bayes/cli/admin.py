@@ -165,13 +165,11 @@ def _write_table(kept: Iterable[tuple[str, Reject]], file: BinaryIO) -> int:
 def _print_reasons(
     connection: Connection, ids: Mapping[str, int], reason: str, *, as_json: bool
 ) -> None:
-    examples = {
-        (name, why): excerpt(first.text, _EXAMPLE_LETTERS)
-        for name, number in ids.items()
-        for why, (first, _) in Rejects(connection, number).first_by_reason().items()
-    }
-    summaries = (one for one in summarize_rejects(connection, ids) if reason in one.reason)
-    found = [(one, examples.get((one.model, one.reason))) for one in summaries]
+    found = [
+        (one, first and excerpt(first.text, _EXAMPLE_LETTERS))
+        for one, first in summarize_rejects(connection, ids)
+        if reason in one.reason
+    ]
     if as_json:
         print_json({"rejects": [asdict(one) | {"example": text} for one, text in found]})
     elif found:

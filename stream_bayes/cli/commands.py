@@ -10,7 +10,7 @@ from importlib import import_module
 from importlib.metadata import version
 from inspect import signature
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from cyclopts import App, Group, Parameter
 
@@ -18,6 +18,7 @@ from stream_bayes.cli import flags
 from stream_bayes.cli.flags import DASH, OUTPUT, STDOUT, OutputFlags, SourceArgument
 from stream_bayes.cli.signals import signals
 from stream_bayes.errors import ConfigError
+from stream_bayes.report import StateType
 
 ConfigArgument = Annotated[Path, Parameter(help="The TOML config.")]
 StoreArgument = Annotated[str, Parameter(help="A TOML config, or the store itself.")]
@@ -210,7 +211,7 @@ def changes(
     model: str | None = None,
     /,
     *,
-    type: Literal["alarm", "decision", "split", "check", "drift", "source"] | None = None,
+    type: StateType | None = None,
     since: str | None = None,
     until: str | None = None,
     last: int = 1_000,

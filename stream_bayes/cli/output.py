@@ -27,6 +27,7 @@ from stream_bayes.outputs.csv import report_csv
 from stream_bayes.outputs.table import MOST_ROWS, ReportTables, printable
 from stream_bayes.report import ModelReport, Report
 from stream_bayes.selection import ALL_ROWS, PeriodSelection, RowSelection, selected
+from stream_bayes.settings import listed
 from stream_bayes.store.sqlite import create_private
 
 _WIDTH_OF_A_FILE = 1_000
@@ -102,14 +103,11 @@ def write_report(
     """With `model` or `experiment`, only that one is written."""
 
     def report_with(rows: RowSelection, period: PeriodSelection) -> Report:
-        if experiment is not None:
-            names = [model] if model else reporter.config.of_kind("experiment")
-            models = {name: reporter.model_report(name, prior, period=period) for name in names}
-            found = one_experiment(models, experiment)
-            return Report({name: selected(one, rows) for name, one in found.items()})
-        if model:
-            return Report({model: reporter.model_report(model, prior, rows, period)})
-        return reporter.report(prior, rows, period)
+        if experiment is None:
+            return reporter.report(prior, rows, period, listed(model))
+        names = listed(model) or reporter.config.of_kind("experiment")
+        found = one_experiment(reporter.report(prior, ALL_ROWS, period, names).models, experiment)
+        return Report({name: selected(one, rows) for name, one in found.items()})
 
     report = report_with(rows := rows_of(output), period)
     try:
@@ -119,8 +117,8 @@ def write_report(
             from stream_bayes.outputs.page import Origin, static_page
 
             # The page does its own ranking, over all rows.
-            view = {"sort": rows.sorted_by, "top": rows.top, "bottom": rows.bottom}
-            view["step"] = period.step
+            sort = next(filter(None, (one.sorted_by for one in report.models.values())), None)
+            view = {"sort": sort, "top": rows.top, "bottom": rows.bottom, "step": period.step}
             steps = report_with(ALL_ROWS, period) if period.step else None
             period = replace(period, step=None)
             history = partial(reporter.history, prior=prior, period=period)

@@ -1,7 +1,7 @@
 """For a reader without the config: what each model counts, and what it rejected and why."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
 from pathlib import PurePath
 from typing import Any
@@ -14,7 +14,7 @@ from stream_bayes.models.operator import FieldUse
 from stream_bayes.sources.settings import SourceSettings
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
-from stream_bayes.store.rejects import Rejects, distinct_events
+from stream_bayes.store.rejects import Reject, Rejects, distinct_events
 from stream_bayes.store.snapshot import REJECTS
 
 
@@ -80,24 +80,23 @@ class AllRejects(msgspec.Struct):
     reasons: list[RejectReason]
 
 
-def summarize_rejects(connection: Connection, models: Mapping[str, int]) -> list[RejectSummary]:
-    """`models` has each one's id in the store."""
-    summaries = []
+def summarize_rejects(
+    connection: Connection, models: Mapping[str, int]
+) -> Iterator[tuple[RejectSummary, Reject | None]]:
+    """Each with the oldest that is kept. `models` has each one's id in the store."""
     for name, number in sorted(models.items()):
         kept = Rejects(connection, number).first_by_reason()
         counted = StoredCounts(connection, number).counters(REJECTS)
         for reason, events in sorted(counted.items(), key=lambda item: (-item[1], item[0])):
-            summaries.append(summary := RejectSummary(name, reason, events, kept=0))
-            if reason in kept:
-                first, summary.kept = kept[reason]
-                summary.partition, summary.position = first.partition, first.position
-    return summaries
+            first, count = kept.get(reason, (None, 0))
+            place = (first.partition, first.position) if first else ()
+            yield RejectSummary(name, reason, events, count, *place), first
 
 
 def all_rejects(connection: Connection, config: Config, models: Mapping[str, int]) -> AllRejects:
     reasons = [
         RejectReason(**asdict(one), field=_field_named(one.reason, config[one.model].fields))
-        for one in summarize_rejects(connection, models)
+        for one, _ in summarize_rejects(connection, models)
     ]
     counted: Counter[str] = Counter()
     for one in reasons:

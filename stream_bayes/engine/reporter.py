@@ -61,20 +61,22 @@ class Reporter:
         prior: str | None = None,
         rows: RowSelection = ALL_ROWS,
         period: PeriodSelection = NO_PERIOD,
+        only: Sequence[str] = (),
     ) -> Report:
-        """A model that can't give what is asked gives no rows, unless none of them can.
+        """Of all models, or `only` these. A prior is tried on those that have one.
 
-        A prior is tried on the models that have one.
+        A model that can't give what is asked gives no rows, unless none of them can.
         """
-        with_prior = [name for name, one in self.runtimes.items() if "prior" not in one.refuses]
+        names = [self.config[name].name for name in only or self.config.models]
+        with_prior = [name for name in names if "prior" not in self.runtimes[name].refuses]
         models, errors = {}, []
-        for name in self.config.models:
+        for name in names:
             tried = prior if name in with_prior or not with_prior else None
             try:
                 models[name] = self.model_report(name, tried, rows, period)
             except InapplicableError as error:
                 errors.append(error)
-                if len(errors) == len(self.config.models):
+                if len(errors) == len(names):
                     raise errors[0] from None
                 empty = self.model_report(name, tried, NO_ROWS)
                 lacks = f"Its rows are left out, as {error.reason}."

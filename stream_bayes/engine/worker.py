@@ -17,8 +17,7 @@ from stream_bayes.engine.erasure import screened
 from stream_bayes.engine.maintenance import Maintenance
 from stream_bayes.errors import InputError, SourceError, UnavailableError
 from stream_bayes.events.records import Records
-from stream_bayes.publishing.messages import DestinationHealth
-from stream_bayes.report import Health, SourceHealth
+from stream_bayes.report import DestinationHealth, Health, SourceHealth
 from stream_bayes.settings import MICROSECONDS
 from stream_bayes.sources import open_source
 from stream_bayes.sources.settings import SourceContext

@@ -16,6 +16,7 @@ from prometheus_client.registry import Collector
 
 from stream_bayes.errors import StreamBayesError
 from stream_bayes.report import (
+    DestinationHealth,
     Figure,
     Health,
     Label,
@@ -42,6 +43,10 @@ COMMON = {
     "source_newest_event_timestamp_seconds": "The time of a `source`'s newest event",
     "store_up": "1 if the store answered this scrape. At 0, no estimate is exported",
     "store_bytes": "The size of the store",
+    "outbox_messages": "Messages that wait for a `destination`",
+    "outbox_dropped_total": "Messages that were dropped, since its outbox was full",
+    "outbox_set_aside_total": "Messages that were set aside, since it will never take them",
+    "destination_up": "0 while this worker's attempts to send to a `destination` fail",
 }
 """The metrics that don't come from a kind's own figures."""
 
@@ -97,7 +102,9 @@ def model_lines(model: str, report: ModelReport, max_series: int) -> Lines:
     return _lines(_model_samples(model, report, max_series))
 
 
-def worker_lines(store_bytes: int | None, health: Health) -> Lines:
+def worker_lines(
+    store_bytes: int | None, health: Health, destinations: Mapping[str, DestinationHealth]
+) -> Lines:
     """`store_bytes` is None if the store did not answer."""
     parts = _store_samples(store_bytes)
     for name, source in health.sources.items():
@@ -105,6 +112,13 @@ def worker_lines(store_bytes: int | None, health: Health) -> Lines:
             parts.append(_common("source_up", not source.problem, model=model, source=name))
             if source.lag is not None:
                 parts.append(_common("source_lag", source.lag, model=model, source=name))
+    for name, outbox in destinations.items():
+        parts += [
+            _common("outbox_messages", outbox.waiting, destination=name),
+            _common("outbox_dropped_total", outbox.dropped, destination=name),
+            _common("outbox_set_aside_total", outbox.set_aside, destination=name),
+            _common("destination_up", not outbox.problem, destination=name),
+        ]
     return _lines(parts)
 
 

@@ -56,11 +56,3 @@ class Destination(Protocol):
         """Try the settings, and judge `examples` without sending them. Gives what was found."""
 
     def close(self) -> None: ...
-
-
-class DestinationHealth(msgspec.Struct):
-    waiting: int = 0
-    dropped: int = 0
-    set_aside: int = 0
-    problem: str | None = None
-    """Why this worker's last attempt failed."""

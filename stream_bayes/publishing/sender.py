@@ -8,20 +8,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from enum import Enum, auto
 from hashlib import sha256
+from operator import attrgetter
+from typing import Any
 from uuid import uuid4
 
 from stream_bayes.engine.reporter import Reporter
 from stream_bayes.errors import StoreError, UnavailableError
 from stream_bayes.models.operator import subject_of
-from stream_bayes.publishing.messages import (
-    DeliveryError,
-    DestinationHealth,
-    Message,
-    key_of,
-    new_id,
-)
+from stream_bayes.publishing.messages import DeliveryError, Message, key_of, new_id
 from stream_bayes.publishing.settings import ESTIMATES
-from stream_bayes.report import ModelReport, Row
+from stream_bayes.report import DestinationHealth, ModelReport, Row
 from stream_bayes.settings import MICROSECONDS, datetime_of, parse_duration
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
@@ -39,6 +35,8 @@ _POLL_SECONDS = 0.25
 _PRUNE_SECONDS = _WARN_SECONDS = 60
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS, _LONGEST_ASKED_SECONDS = 0.5, 30.0, 300.0
 _LONGEST_PAUSE_SECONDS = 15.0
+_DRIFTED_ROWS_A_SECOND = 1_000
+_counts_of = attrgetter("trials", "successes")
 
 
 def set_aside_id(destination: str) -> int:
@@ -46,23 +44,14 @@ def set_aside_id(destination: str) -> int:
     return -1 - int.from_bytes(sha256(destination.encode()).digest()[:7])
 
 
-class SetAside:
-    """The messages that a destination will never take. They are kept as rejected events are."""
-
-    def __init__(self, connection: Connection, destination: str) -> None:
-        self._rejects = Rejects(connection, set_aside_id(destination))
-        self._counts = StoredCounts(connection, set_aside_id(destination))
-
-    def add(self, refused: Mapping[Record, str], now: int) -> None:
-        """Call under the outbox's lock. A message's key is kept as its partition."""
-        self._rejects.add([Reject(one.key, 0, why, one.body, now) for one, why in refused.items()])
-        self._counts.add_counters(REJECTS, Counter(refused.values()))
-
-    def count(self) -> int:
-        return sum(self._counts.counters(REJECTS).values())
-
-    def prune(self, now: int) -> None:
-        self._rejects.prune(now)
+def set_aside(
+    connection: Connection, destination: str, refused: Mapping[Record, str], now: int
+) -> None:
+    """Keep messages as rejected events are, with the key as the partition. Lock the outbox."""
+    number = set_aside_id(destination)
+    kept = [Reject(one.key, 0, why, one.body, now) for one, why in refused.items()]
+    Rejects(connection, number).add(kept)
+    StoredCounts(connection, number).add_counters(REJECTS, Counter(refused.values()))
 
 
 def pause_after(seconds: float, share: float = 0.05) -> float:
@@ -74,11 +63,13 @@ class ChangedRows:
     """The rows that have changed since a destination was last sent them.
 
     Only the latest figures matter, so they skip the outbox, and an outage piles nothing up.
+    A fitted prior moves every row a little with each event, so those rows go less often.
     """
 
     def __init__(self, reporter: Reporter, clock: Clock, every: float) -> None:
         self._reporter, self._clock, self._every = reporter, clock, every
         self._reports: dict[str, ModelReport] = {}
+        self._full_due: dict[str, float] = {}
         self._rows: dict[str, dict[str, Row | None]] = {}
         self._due, self._ended = 0.0, False
         self.unsent: list[Record] = []
@@ -90,8 +81,13 @@ class ChangedRows:
             return
         for name in self._reporter.config.models:
             report = self._reporter.model_report(name)
-            if report is not self._reports.get(name):
-                self.unsent += self._changes(name, report)
+            if report is self._reports.get(name):
+                continue
+            if in_full := is_last or began >= self._full_due.get(name, 0):
+                drifting = len(report.rows) if getattr(report, "priors", ()) else 0
+                self._reports[name] = report
+                self._full_due[name] = began + drifting / _DRIFTED_ROWS_A_SECOND
+            self.unsent += self._changes(name, report, in_full)
         self._ended = is_last
         self._due = began + max(self._every, pause_after(time.monotonic() - began))
 
@@ -100,12 +96,15 @@ class ChangedRows:
         self._reports, self.unsent, self._due, self._ended = {}, [], 0, False
         self._rows = {name: dict.fromkeys(rows) for name, rows in self._rows.items()}
 
-    def _changes(self, name: str, report: ModelReport) -> Iterator[Record]:
+    def _changes(self, name: str, report: ModelReport, in_full: bool) -> Iterator[Record]:
         before, now = self._rows.get(name, {}), datetime_of(self._clock())
         every_row: list[Row] = [*getattr(report, "overall", ()), *report.rows]
-        rows = {key_of(name, row.group): row for row in every_row}
+        rows: dict[str, Any] = {key_of(name, row.group): row for row in every_row}
         for key, row in rows.items():
-            if row != before.get(key):
+            last = before.get(key)
+            if last and not in_full and _counts_of(row) == _counts_of(last):
+                rows[key] = last
+            elif row != last:
                 message = Message(
                     type=ESTIMATES,
                     time=now,
@@ -117,7 +116,7 @@ class ChangedRows:
                 )
                 yield message.record(key)
         yield from (Record(new_id(), key, b"") for key in before.keys() - rows.keys())
-        self._reports[name], self._rows[name] = report, dict(rows)
+        self._rows[name] = rows
 
 
 class _Outcome(Enum):
@@ -165,7 +164,8 @@ class Sender:
     def _step(self, is_last: bool) -> _Outcome:
         with self._database.reading() as connection:
             state = Outbox(connection, self.name).state()
-            self.health.set_aside = SetAside(connection, self.name).count()
+            reasons = StoredCounts(connection, set_aside_id(self.name)).counters(REJECTS)
+        self.health.set_aside = sum(reasons.values())
         self._prune_set_aside()
         self.health.waiting, self.health.dropped = state.waiting, state.dropped
         estimates = self._estimates if self._follow or is_last else None
@@ -199,7 +199,7 @@ class Sender:
                     # One that has gone meanwhile was erased, or set aside by another worker.
                     waiting, _ = outbox.oldest(len(records))
                     refused = {one: refused[one] for one in waiting if one in refused}
-                    SetAside(connection, self.name).add(refused, self._clock())
+                    set_aside(connection, self.name, refused, self._clock())
                 outbox.remove_through(last)
             self._warn_of(refused)
         return bool(records)
@@ -213,7 +213,7 @@ class Sender:
             if refused := self._destination.send(records):
                 with self._database.writing() as connection:
                     Outbox(connection, self.name).remove_through(0)  # For its lock.
-                    SetAside(connection, self.name).add(refused, self._clock())
+                    set_aside(connection, self.name, refused, self._clock())
                 self._warn_of(refused)
             del estimates.unsent[: len(records)]
         return True
@@ -228,7 +228,7 @@ class Sender:
         if self.health.set_aside and time.monotonic() >= self._prune_at:
             self._prune_at = time.monotonic() + _PRUNE_SECONDS
             with self._database.writing() as connection:
-                SetAside(connection, self.name).prune(self._clock())
+                Rejects(connection, set_aside_id(self.name)).prune(self._clock())
 
     def _hold_lease(self, state: OutboxState | None = None) -> bool:
         now, began = self._clock(), time.monotonic()

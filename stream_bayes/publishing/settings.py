@@ -31,8 +31,8 @@ class PublishSettings(Settings):
     url: str = field(repr=False)
     """`https://…` or `kafka://host:port/topic`."""
     on: Names = field(default_factory=lambda: list(CHANGES))
-    """Any of `alarm`, `decision`, `split`, `drift`, `unlearn` and `source`, which are the default,
-    `estimates` and `predictions`."""
+    """Any of `alarm`, `decision`, `split`, `check`, `drift`, `unlearn` and `source`, which are the
+    default, `estimates` and `predictions`."""
     secret: str | None = field(default=None, repr=False)
     """Signs a webhook: `whsec_` and then base64."""
     every: str = "1s"

@@ -1,4 +1,4 @@
-"""The text of /metrics: the report, and the server's build, process, requests and outboxes.
+"""The text of /metrics: the report, the worker's health, and the server's process and requests.
 
 A model with many groups is scraped by a process of its own.
 """
@@ -9,7 +9,6 @@ import multiprocessing
 import signal
 import threading
 import time
-from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -28,8 +27,6 @@ from prometheus_client import (
     ProcessCollector,
     disable_created_metrics,
 )
-from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stream_bayes.config import Config
@@ -47,10 +44,6 @@ OWN = {
     "build_info": "1, with the server's `version`",
     "http_requests_total": "Requests answered, by `method`, `route` and `status`",
     "http_request_duration_seconds": "A histogram of the time to answer, by `route`",
-    "outbox_messages": "Messages that wait for a `destination`",
-    "outbox_dropped_total": "Messages that were dropped, since its outbox was full",
-    "outbox_set_aside_total": "Messages that were set aside, since it will never take them",
-    "destination_up": "0 while this worker's attempts to send to a `destination` fail",
 }
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _OTHER = "other"
@@ -75,13 +68,16 @@ class Scraper:
             models = [self._lines(name) for name in self._reporter.config.models]
         except StreamBayesError:
             return self.text_without_store()
-        return exposition([worker_lines(size, self._worker.health()), *models])
+        return exposition([self._worker_lines(size), *models])
 
     def text_without_store(self) -> bytes:
-        return exposition([worker_lines(None, self._worker.health())])
+        return exposition([self._worker_lines(None)])
 
     def close(self) -> None:
         self._process.close()
+
+    def _worker_lines(self, store_bytes: int | None) -> Lines:
+        return worker_lines(store_bytes, self._worker.health(), self._worker.destinations)
 
     def _lines(self, name: str) -> Lines:
         # Only this process knows why it has stopped counting a model.
@@ -95,12 +91,11 @@ class Scraper:
 
 
 class OwnMetrics:
-    def __init__(self, worker: Worker) -> None:
+    def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         PlatformCollector(registry=registry)
-        registry.register(_Outboxes(worker))
         build = Info(f"{PREFIX}build", OWN["build_info"], registry=registry)
         build.info({"version": version("stream-bayes")})
         name, labels = "http_requests_total", ["method", "route", "status"]
@@ -227,23 +222,3 @@ def _answer(pipe: Connection, config: Config, store: str, following: bool) -> No
         gc.freeze()  # A collection would walk all that is imported.
         while True:
             pipe.send(renderer.lines(pipe.recv()))
-
-
-class _Outboxes(Collector):
-    def __init__(self, worker: Worker) -> None:
-        self._worker = worker
-
-    def collect(self) -> Iterator[Metric]:
-        families: dict[str, CounterMetricFamily | GaugeMetricFamily] = {}
-        for destination, health in self._worker.destinations.items():
-            values = {
-                "outbox_messages": health.waiting,
-                "outbox_dropped_total": health.dropped,
-                "outbox_set_aside_total": health.set_aside,
-                "destination_up": not health.problem,
-            }
-            for name, value in values.items():
-                kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-                families.setdefault(name, kind(PREFIX + name, OWN[name], labels=["destination"]))
-                families[name].add_metric([destination], value)
-        return iter(families.values())

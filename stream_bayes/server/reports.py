@@ -23,6 +23,7 @@ from stream_bayes.server.bodies import (
 )
 from stream_bayes.server.openapi import described
 from stream_bayes.server.service import service_of
+from stream_bayes.settings import listed
 from stream_bayes.store import catalog
 
 routes = APIRouter()
@@ -91,10 +92,8 @@ async def report(
     prior, period = prior or None, PeriodSelection(since, until, step)
 
     def read() -> Report:
-        if model is None:
-            return service.reporter.report(prior, chosen, period)
-        models = {model: service.reporter.model_report(model, prior, chosen, period)}
-        return Report(models if experiment is None else one_experiment(models, experiment))
+        found = service.reporter.report(prior, chosen, period, listed(model))
+        return found if experiment is None else Report(one_experiment(found.models, experiment))
 
     return await service.answer(read)
 

@@ -44,7 +44,7 @@ class Service:
     def __init__(self, reporter: Reporter, worker: Worker) -> None:
         self.reporter, self.config, self._worker = reporter, reporter.config, worker
         self.scraper = Scraper(reporter, worker)
-        self.own_metrics = OwnMetrics(worker)
+        self.own_metrics = OwnMetrics()
         # Separate thread pools: slow scrapes can't block posts or lookups, nor those predictions.
         self._read_threads = anyio.CapacityLimiter(_READ_THREADS)
         self._lookup_threads = anyio.CapacityLimiter(_READ_THREADS)

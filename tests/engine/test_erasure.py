@@ -12,7 +12,7 @@ import pytest
 from stream_bayes.config import load_config
 from stream_bayes.engine import erasure
 from stream_bayes.engine.erasure import screened
-from stream_bayes.publishing.sender import SetAside
+from stream_bayes.publishing.sender import set_aside
 from stream_bayes.store.database import Database
 from stream_bayes.store.inbox import Inbox, Post
 from stream_bayes.store.outbox import Outbox, Record
@@ -227,7 +227,7 @@ def test_a_message_that_was_set_aside_is_listed_until_it_is_erased(shops, cli):
     users = ["ada-1815", "bob"]
     refused = {Record(u, u, json.dumps({"group": {"user": u}}).encode()): "large" for u in users}
     with closing(Database(shop.store)) as database, database.writing() as connection:
-        SetAside(connection, "out").add(refused, 0)
+        set_aside(connection, "out", refused, 0)
     assert cli("rejects", "shop.toml", "publish.out", "--output", "-").out.count("group") == 2
     assert shop.erase("ada-1815", "--field", "user").code == 0
     assert shop.tables_with("ada-1815") == []
