@@ -213,17 +213,16 @@ def _split(split: Split, phases: Sequence[PhaseUsers]) -> Check:
 
 
 def _ramp(split: Split, phases: Sequence[PhaseUsers]) -> Check:
-    fault = None
+    has = "may have" if split.ramp_log_evidence >= DOUBT else "has not"
+    summary = f"The split {has} changed from one day to the next."
     if split.ramp_day:
         compared = [variant for variant in split.shares if variant not in split.strays]
-        fault = (
+        summary = (
             f"The split changed on {split.ramp_day} (UTC), so the variants hold users from "
             "different times. If that was a ramp, declare it, with the true times if you know "
             f"them: {_ramp_settings(phases, compared)}"
         )
-    has = "may have" if split.ramp_log_evidence >= DOUBT else "has not"
-    summary = fault or f"The split {has} changed from one day to the next."
-    return _check("ramp", None, summary, bool(fault), split.ramp_log_evidence)
+    return _check("ramp", None, summary, bool(split.ramp_day), split.ramp_log_evidence)
 
 
 def _crossovers(split: Split, crowding: float) -> Check:

@@ -136,7 +136,7 @@ class ExperimentOperator(Operator):
 
     def report(self, arms: Arms, chosen: RowSelection, without_id: list[str]) -> ExperimentReport:
         """Rows that are not `chosen` may be left uncomputed. Some sources are `without_id`."""
-        asked = arms.runs.get(str(dict(chosen.group).get("experiment")))
+        asked = arms.runs.get(dict(chosen.group).get("experiment") or "")
         runs = [asked] if asked else [*arms.runs.values()]
         has_rows = chosen == ALL_ROWS or bool(asked)
         arms.check([*arms.runs.values()] if self.settings.lift_prior else runs)

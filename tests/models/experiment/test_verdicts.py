@@ -125,6 +125,12 @@ def test_many_variants_each_meet_the_control():
     )
 
 
+def test_an_experiment_called_none_hides_no_other():
+    tests = [users({"A": (5, 50), "B": (7, 50)}, test=name) for name in ("None", "other")]
+    found = updater_of(*tests, experiment="test").report()["e"]
+    assert [one.experiment for one in found.experiments] == ["None", "other"]
+
+
 def test_an_arms_history_ends_at_its_row():
     updater = updater_of(
         users({"A": (50, 500), "B": (70, 500)}).sample(fraction=1, shuffle=True, seed=1)
