@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from stream_bayes import limits
 from stream_bayes.engine.erasure import ErasedFilter
@@ -23,7 +22,7 @@ from stream_bayes.store import catalog
 from stream_bayes.store.checkpoints import NO_TIME, Checkpoints, WriteConflictError
 from stream_bayes.store.connection import Connection
 from stream_bayes.store.counts import StoredCounts
-from stream_bayes.store.event_ids import NO_CONTENT, EventIds, digests_of
+from stream_bayes.store.event_ids import EventIds, digests_of
 from stream_bayes.store.inbox import posts_to_skip
 from stream_bayes.store.rejects import Reject, Rejects
 from stream_bayes.store.snapshot import (
@@ -67,6 +66,7 @@ class ModelBatch:
         """A source `is_live` while it is followed and caught up."""
         self._connection, self._runtime, self._now = connection, runtime, now
         self._source, self._source_key = source, source_key
+        self._latest_plausible = now + limits.FUTURE_SECONDS * MICROSECONDS
         self._operator, self._model = runtime.operator, runtime.id
         self._is_labels = source in runtime.model.label_inboxes
         self._counts = StoredCounts(connection, self._model)
@@ -159,7 +159,8 @@ class ModelBatch:
         if events.times is None:
             return
         given = events.times.drop_nulls().to_numpy()
-        given = given[given <= self._now + limits.FUTURE_SECONDS * MICROSECONDS]
+        if given.max(initial=NO_TIME) > self._latest_plausible:
+            given = given[given <= self._latest_plausible]
         if not len(given):
             return
         self.times += EventTimes.of(given, self._now)
@@ -238,10 +239,7 @@ class ModelBatch:
         new, some = among.copy(), events.filter(among)
         if new.any() and (ids := some.ids) is not None:
             since = self._now if some.times is None else some.times
-            contents: pl.Series | int = NO_CONTENT
-            if (texts := self._operator.digests(some)) is not None:
-                contents = texts.str.to_integer(base=16).cast(pl.Int16, wrap_numerical=True)
-            digests = digests_of(self._source_key, ids)
+            digests, contents = digests_of(self._source_key, ids), self._operator.contents(some)
             is_new, differing = EventIds(self._connection, reader).add(digests, since, contents)
             new[among] = is_new.to_numpy()
             self._counters[EVENTS][DIFFERING] += differing
@@ -260,21 +258,17 @@ class ModelBatch:
     def _count_odd_times(self, events: Events, newest_before: int) -> None:
         if (times := events.times) is None:
             return
-        plausible, outcomes = self._plausible_times(times), self._counters[EVENTS]
-        outcomes["future"] += int((plausible == NO_TIME).sum())
+        moments, outcomes = times.to_numpy(), self._counters[EVENTS]
+        in_future = moments > self._latest_plausible
+        outcomes["future"] += int(np.count_nonzero(in_future))
         outcomes[DAY_NUMBERS] += int(times.is_between(*_DAYS).sum())
         lifetime = self._operator.state_lifetime
         if events.ids is not None:
             lifetime = lifetime or self._operator.lateness
         if lifetime:
-            newest = np.maximum(np.maximum.accumulate(plausible), min(newest_before, self._now))
-            outcomes["late"] += int((times.to_numpy() < newest - parse_duration(lifetime)).sum())
-
-    def _plausible_times(self, times: pl.Series) -> NDArray[np.int64]:
-        """Capped by the clock, and NO_TIME for one so far ahead that it must be wrong."""
-        moments = times.to_numpy()
-        ahead = moments > self._now + limits.FUTURE_SECONDS * MICROSECONDS
-        return np.where(ahead, NO_TIME, np.minimum(moments, self._now))
+            newest = np.maximum.accumulate(np.where(in_future, NO_TIME, moments))
+            newest = np.minimum(np.maximum(newest, newest_before), self._now)
+            outcomes["late"] += int((moments < newest - parse_duration(lifetime)).sum())
 
     def _check_limit(self, limit: GroupLimit, added: Mapping[str, pl.DataFrame]) -> None:
         """Under the model's lock, it sees every other worker's groups."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -84,9 +85,9 @@ def key_rejections(events: Events, fields: Sequence[str]) -> Iterator[Rejection]
     for field in fields:
         yield from events.name_rejections(field)
     if len(fields) > 1:
-        longest = (events.text(field).str.len_bytes().to_numpy() for field in fields)
+        longest = (cast(int, events.text(field).str.len_bytes().max() or 0) for field in fields)
         # Escapes can double a value, so the cheap sum only says when to look closer.
-        if sum(np.nanmax(sizes, initial=0) for sizes in longest) > limits.NAME_BYTES:
+        if sum(longest) > limits.NAME_BYTES:
             too_long = key_of(events, fields).str.len_bytes() > limits.KEY_BYTES
             reason = f"{', '.join(fields)} are over {limits.KEY_BYTES:,} bytes together"
             yield Rejection(reason, too_long.to_numpy())

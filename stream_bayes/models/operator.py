@@ -16,6 +16,7 @@ from stream_bayes.models.settings import Model, conditions
 from stream_bayes.report import Group, ModelReport, StateType, group_phrases
 from stream_bayes.settings import Names, fingerprint, listed
 from stream_bayes.stats.priors import Prior
+from stream_bayes.store.event_ids import NO_CONTENT
 from stream_bayes.store.snapshot import Counts
 
 PATTERN_EVENTS = 5
@@ -211,9 +212,9 @@ class Operator:
         """A batch as this model sees it, row for row."""
         return events
 
-    def digests(self, events: Events) -> pl.Series | None:
-        """16 bits, in hex, for what each valid event counts as. They are kept with its id."""
-        return None
+    def contents(self, events: Events) -> pl.Series | int:
+        """16 bits for what each valid event counts as. They are kept with its id."""
+        return NO_CONTENT
 
     def challenged_by(self, other: "Operator") -> None:
         """Another model of the config learns from what is posted to this one."""

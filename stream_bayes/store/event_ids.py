@@ -1,14 +1,16 @@
-"""The ids of the events that a reader has counted, as 128 bits of a BLAKE2s hash each.
+"""The ids of the events that a reader has counted, as a 128-bit XXH3 hash each.
 
-Among a trillion ids, the odds that any two share a digest are about 1 in 10¹⁵.
+Among a trillion ids, the odds that any two share a digest are about 1 in 10¹⁵. An id's time is
+stored in seconds, which take half the bytes.
 """
 
 from collections.abc import Mapping, Sequence
-from hashlib import blake2s
 
 import numpy as np
 import polars as pl
+from xxhash import xxh3_128_digest
 
+from stream_bayes.settings import MICROSECONDS
 from stream_bayes.store.connection import Connection, Rows
 
 FIRST_DIGEST: tuple[int, ...] = (-(2**63), -(2**63))
@@ -19,6 +21,7 @@ _EVER, _FORGOTTEN = 2**63 - 1, -(2**63)
 _IDS_PER_PAGE, _CACHED_IDS = 20_000, 3_000
 _INSERT = """INSERT INTO event_ids SELECT ?, column1, column2, column3, column4
     FROM {rows} WHERE true"""
+_ON_CONFLICT = "ON CONFLICT (model, high, low) DO UPDATE"
 
 
 def digests_of(source: str, ids: pl.Series) -> pl.DataFrame:
@@ -29,9 +32,9 @@ def digests_of(source: str, ids: pl.Series) -> pl.DataFrame:
     texts, digests = (f"{source}\0" + ids).cast(pl.Binary), bytearray()
     for start in range(0, len(texts), _CACHED_IDS):
         some = texts[start : start + _CACHED_IDS].to_list()
-        digests += b"".join([blake2s(text).digest() for text in some])
+        digests += b"".join(map(xxh3_128_digest, some))
     words = np.frombuffer(digests, "<i8")
-    return pl.DataFrame({"high": words[::4], "low": words[1::4]})
+    return pl.DataFrame({"high": words[::2], "low": words[1::2]})
 
 
 class EventIds:
@@ -47,14 +50,15 @@ class EventIds:
 
         Also gives how many of the others differ in their content from the first with their id.
         """
-        events = digests.with_columns(since=since, content=contents).cast(pl.Int64).with_row_index()
+        events = digests.with_columns(since=since // MICROSECONDS, content=contents)
+        events = events.cast(pl.Int64).with_row_index()
         rows = events.sort("high")
         if (rows["high"] == rows["high"].shift()).any():
             rows = rows.sort(*_DIGEST, "index").unique(_DIGEST, keep="first", maintain_order=True)
         new, known = self._insert(rows)
+        if len(new) == len(events):
+            return pl.repeat(True, len(events), eager=True), 0
         is_new = pl.repeat(False, len(events), eager=True).scatter(new["index"].sort(), True)
-        if is_new.all():
-            return is_new, 0
         firsts = pl.concat([known, new.select(known.columns)]).rename({"content": "first"})
         repeats = events.filter(~is_new).join(firsts, on=_DIGEST)
         first = pl.col("first")
@@ -64,8 +68,8 @@ class EventIds:
         """Those of them that are from before a time."""
         rows = digests.unique().sort(*_DIGEST).with_columns(since=_FORGOTTEN, content=NO_CONTENT)
         # Marking locks them, and tells them from any that share only `high`.
-        mark = f"""{_INSERT} ON CONFLICT (model, high, low)
-            DO UPDATE SET since = excluded.since WHERE event_ids.since < {before:d}"""
+        mark = f"""{_INSERT} {_ON_CONFLICT} SET since = excluded.since
+            WHERE event_ids.since < {before // MICROSECONDS:d}"""
         self._connection.each(mark, rows.get_columns(), self._reader)
         delete = f"""DELETE FROM event_ids WHERE model = ? AND since = ?
             AND high {self._connection.in_rows}"""
@@ -81,7 +85,7 @@ class EventIds:
         sql = f"""SELECT high, low FROM event_ids
             WHERE model = ? AND (high, low) > (?, ?) AND since < ?
             ORDER BY high, low LIMIT {_IDS_PER_PAGE}"""
-        return _frame(self._connection.run(sql, self._reader, *after, horizon))
+        return _frame(self._connection.run(sql, self._reader, *after, horizon // MICROSECONDS))
 
     def copy_to(self, reader: int) -> None:
         sql = """INSERT INTO event_ids SELECT ?, high, low, since, content
@@ -91,18 +95,19 @@ class EventIds:
     def _insert(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         """Gives the rows that were new, and the stored `content` of the others."""
         columns = rows[*_DIGEST, "since", "content"].get_columns()
-        each, insert = self._connection.each, f"{_INSERT} ON CONFLICT DO NOTHING"
-        select, where = "SELECT high, low, content FROM", f"WHERE model = {self._reader:d} AND high"
+        each = self._connection.each
         if not self._connection.locks_rows:
             # Few ids are known, and giving back a row costs SQLite as much as storing it.
-            found = each(f"{select} {{rows}} CROSS JOIN event_ids {where} = column1", columns[:1])
-            each(insert, columns, self._reader)
-            known = _frame(found, "content").unique()
-            return rows.join(known, on=_DIGEST, how="anti"), known
+            sql = f"{_INSERT} {_ON_CONFLICT} SET since = since WHERE give(high, low, content)"
+            known = _frame(each(sql, columns, self._reader), "content")
+            return rows.join(known, on=_DIGEST, how="anti") if len(known) else rows, known
         # Only inserting waits for another worker that has the same id in hand.
-        added = _frame(each(f"{insert} RETURNING high, low", columns, self._reader))
+        sql = f"{_INSERT} ON CONFLICT DO NOTHING RETURNING high, low"
+        added = _frame(each(sql, columns, self._reader))
         others = rows.join(added, on=_DIGEST, how="anti")["high"]
-        found = each(f"{select} event_ids {where} {self._connection.in_rows}", [others])
+        sql = f"""SELECT high, low, content FROM event_ids
+            WHERE model = ? AND high {self._connection.in_rows}"""
+        found = each(sql, [others], self._reader)
         known = _frame(found, "content").join(added, on=_DIGEST, how="anti")
         return rows.join(added, on=_DIGEST, how="semi"), known
 

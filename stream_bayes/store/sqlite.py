@@ -189,12 +189,16 @@ class SqliteConnection:
                 uri, uri=True, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
         self.run(f"PRAGMA synchronous = {'FULL' if durable else 'OFF'}")
+        self._given = given = list[tuple[object, ...]]()
+        self._sqlite.create_function("give", -1, lambda *row: given.append(row))
 
     def run(self, sql: str, *values: object) -> Rows:
         with self._translated():
             return self._sqlite.execute(sql, values).fetchall()
 
     def each(self, sql: str, columns: Columns, *values: object) -> Rows:
+        """Here the SQL may also call `give(…)`, which is null, to add a row to the result."""
+        self._given.clear()
         # To undo only itself, a statement first copies each page that it changes. An error ends
         # the whole transaction anyway.
         sql = sql.replace("INSERT INTO", "INSERT OR FAIL INTO")
@@ -209,7 +213,7 @@ class SqliteConnection:
                 statement = sql.format(rows=f"(VALUES {','.join([row] * rows)})")
                 found += self.run(statement, *values, *cells[: rows * width])
                 del cells[: rows * width]
-        return found
+        return found + self._given
 
     def tables(self) -> set[str]:
         return {name for (name,) in self.run("SELECT name FROM sqlite_master WHERE type = 'table'")}

@@ -7,6 +7,7 @@ import math
 
 import msgspec
 import numpy as np
+import polars as pl
 
 from stream_bayes.settings import MICROSECONDS
 from stream_bayes.stats.arrays import Integers
@@ -72,12 +73,12 @@ class EventTimes(msgspec.Struct, omit_defaults=True):
     @classmethod
     def of(cls, times: Integers, now: int) -> "EventTimes":
         """The clock caps each."""
-        is_live = abs(times - now) <= LONGEST_DELAY
-        live = min(int(times[is_live].max(initial=NO_TIME)), now)
-        latest = (
-            np.partition(times, -_TIMES_KEPT)[-_TIMES_KEPT:] if len(times) > _TIMES_KEPT else times
-        )
-        return cls(len(times), sorted(np.minimum(latest, now).tolist(), reverse=True), live)
+        recent = times[times >= now - LONGEST_DELAY]
+        live = min(int(recent[recent <= now + LONGEST_DELAY].max(initial=NO_TIME)), now)
+        # Events come roughly in order, so few are later than the last ones.
+        candidates = times[times >= times[-_TIMES_KEPT:].min()]
+        latest = pl.Series(candidates).top_k(_TIMES_KEPT).clip(upper_bound=now)
+        return cls(len(times), latest.sort(descending=True).to_list(), live)
 
     def __add__(self, other: "EventTimes") -> "EventTimes":
         live = max(self.live, other.live)

@@ -165,7 +165,9 @@ class RateOperator(Operator):
             times = trials["time"].to_numpy()
             second = pl.Series("second", times // MICROSECONDS + (times - 1) // MICROSECONDS)
             sums = pl.col("n", "total").cast(pl.Int64).sum()
-            trials = trials.group_by(*groups, second).agg(sums, pl.first("time"))
+            grouped = trials.with_columns(*groups, second).lazy()  # Twice as quick as eagerly.
+            names = [*(group.name for group in groups), "second"]
+            trials = grouped.group_by(names).agg(sums, pl.first("time")).collect()
             groups = [trials[group.name] for group in groups]
         keyed = trials.select(join_key(groups, len(trials)), "n", "total", pl.last())
         return self.tables(keyed, context.newest)
@@ -192,16 +194,17 @@ class RateOperator(Operator):
             return {}
         return {_CHANGES: pl.DataFrame({"key": [""], "n": events.updates.sum(), "total": 0})}
 
-    def digests(self, events: Events) -> pl.Series:
+    def contents(self, events: Events) -> pl.Series:
         if self.things:
             won = pl.Series(2 * self._tried(events) + all_hold(self._success, events))
             trials = pl.DataFrame({"key": key_of(events, self.by), "n": 1, "total": won})
         else:
             trials = self._trials_in(events)
-        texts = trials.select(pl.concat_str("key", "n", pl.col("total").cast(int), separator="\t"))
-        distinct, places = coded(texts.to_series())
-        digests = [f"{crc32(text.encode()) % 2**16:x}" for text in distinct]
-        return pl.Series(digests, dtype=pl.String).gather(places)
+        keys, places = coded(trials["key"])
+        n, total = (trials[name].to_numpy().astype(np.int64) for name in ("n", "total"))
+        of_keys = np.array([crc32(key.encode()) for key in keys])
+        # Odd multipliers lose none of the 16 bits.
+        return pl.Series((of_keys[places] + 40_503 * n + 9_973 * total).astype(np.int16))
 
     def _trials_in(self, events: Events) -> pl.DataFrame:
         return self._outcomes(events).with_columns(key_of(events, self.by))
