@@ -120,3 +120,5 @@ class SourceContext:
     posted: PostedEvents
     models: Sequence[str] = ()
     """The models that read the source. Workers with the same ones split its partitions."""
+    fields: Sequence[str] = ()
+    """Those that its models read, if that is known."""

@@ -36,7 +36,7 @@ class StdinSource(Source):
         self._url, self._opened = settings.url, ExitStack()
         self._name = "stdin" if settings.url == "-" else settings.url
         self._partition = _new_partition()
-        self._reader = Reader(self._bytes, self._name, settings)
+        self._reader = Reader(self._bytes, self._name, settings, context.fields)
         self._closed = self._is_idle = self._rewound = False
         self._wait_until = 0.0
         self._offset = BEGINNING

@@ -3,7 +3,7 @@
 import os
 import re
 import string
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -38,16 +38,20 @@ class ContentDigest(msgspec.Struct, frozen=True, array_like=True):
     first_cells: tuple[frozenset[int], ...] = ()
     last_cells: tuple[frozenset[int], ...] = ()
     """The cells of a few of them, to match them if columns change. Not in format 1."""
+    columns: tuple[str, ...] = ()
+    """Those that the checksum covers, where a Parquet file is not read whole."""
 
-    def then(self, chunk: Stretch, checksum: int) -> "ContentDigest":
-        early = chunk.texts(slice(SAMPLE_RECORDS))
+    def then(self, chunk: Stretch, reader: Reader) -> "ContentDigest":
+        is_full = len(self.first) == SAMPLE_RECORDS
+        early = [] if is_full else chunk.texts(slice(SAMPLE_RECORDS))
         late = chunk.texts(slice(-SAMPLE_RECORDS, None))
         return ContentDigest(
-            checksum,
+            reader.checksum,
             (*self.first, *digests(early[: SAMPLE_RECORDS - len(self.first)])),
             (*self.last, *digests(late))[-SAMPLE_RECORDS:],
             (*self.first_cells, *map(cell_digests, early[: _EDGE_RECORDS - len(self.first_cells)])),
             (*self.last_cells, *map(cell_digests, late[-_EDGE_RECORDS:]))[-_EDGE_RECORDS:],
+            reader.table.columns if reader.table else (),
         )
 
     @property
@@ -110,7 +114,7 @@ def file_named(name: str) -> Iterator[None]:
 
 
 class Cursor:
-    def __init__(self, file: File, options: ParseOptions) -> None:
+    def __init__(self, file: File, options: ParseOptions, fields: Sequence[str]) -> None:
         try:
             self._handle = Path(file.path).open("rb", buffering=0)  # noqa: SIM115
         except FileNotFoundError:
@@ -121,7 +125,7 @@ class Cursor:
             self._handle.close()
             raise FileChangedError
         self.content = ContentDigest()
-        self.reader = Reader(self._bytes, file.path, options, self._handle)
+        self.reader = Reader(self._bytes, file.path, options, fields, self._handle)
         self.taken, self._overlap = 0, b""
 
     @property
@@ -146,15 +150,17 @@ class Cursor:
             self.close()
             raise
         if found:
-            self.content = self.content.then(found, self.reader.checksum)
+            self.content = self.content.then(found, self.reader)
         return found
 
     def has_read(self, content: ContentDigest) -> bool:
         """Whether that is what lies before its position."""
-        if content.checksum == self.content.checksum:
-            return True
-        table = self.reader.table
-        return table is not None and content.checksum == table.text_checksum(self.reader.position)
+        own, table = self.content, self.reader.table
+        # Two exports may well agree in the few columns that are read, as if all were `true`.
+        if content.columns and (content.first, content.last) != (own.first, own.last):
+            return False
+        others = table.checksums(content.columns, self.reader.position) if table else ()
+        return content.checksum == own.checksum or content.checksum in others
 
     def close(self) -> None:
         self.reader.close()
@@ -184,8 +190,8 @@ class Cursor:
 class Cursors:
     """Keeps the cursors last used, since getting to a position means reading up to it."""
 
-    def __init__(self, options: ParseOptions) -> None:
-        self._options = options
+    def __init__(self, options: ParseOptions, fields: Sequence[str]) -> None:
+        self._options, self._fields = options, fields
         self._open: list[Cursor] = []
 
     def at(self, file: File, position: int) -> Cursor:
@@ -195,7 +201,7 @@ class Cursors:
                 cursor.close()
         behind = [cursor for cursor in self.of(file) if cursor.reader.position <= position]
         nearest = max(behind, key=lambda cursor: cursor.reader.position, default=None)
-        cursor = nearest or Cursor(file, self._options)
+        cursor = nearest or Cursor(file, self._options, self._fields)
         self._open = [*(one for one in self._open if one.is_open and one is not cursor), cursor]
         if len(self._open) > _MOST_OPEN:
             self._open[0].close()

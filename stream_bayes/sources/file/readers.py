@@ -9,7 +9,7 @@ import logging
 import re
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import PurePath
 from typing import BinaryIO
@@ -101,13 +101,19 @@ class _Unzipper:
 
 class Reader:
     def __init__(
-        self, read: Read, name: str, options: ParseOptions, file: BinaryIO | None = None
+        self,
+        read: Read,
+        name: str,
+        options: ParseOptions,
+        fields: Sequence[str],
+        file: BinaryIO | None = None,
     ) -> None:
         """`file` is what `read` reads, if that is a file."""
         self.position = self.checksum = 0
         """In bytes of text, or rows of a table; and of all that lies before it."""
         self.table: RowTable | None = None
         self._stream, self._name, self._options, self._file = _Unzipper(read), name, options, file
+        self._fields = fields
         codec = codecs.lookup(options.encoding)
         self._decoder = None if codec.name in ("utf-8", "utf-8-sig") else codec.incrementaldecoder()
         self._copy: BinaryIO | None = None
@@ -168,14 +174,14 @@ class Reader:
         if open_table is None:
             self._is_text, self._text = True, self._to_utf8(self._text)
         elif self._file and not self._stream.zipped:
-            self.table = open_table(self._file, self._options)
+            self.table = open_table(self._file, self._options, self._fields)
         else:  # These formats are read from their end, so they have to be on disk first.
             if not self._copy:
                 self._copy = tempfile.TemporaryFile()  # noqa: SIM115
                 self._copy.write(self._text)
             shutil.copyfileobj(self._stream, self._copy)
             if final or self._file:
-                self.table = open_table(self._copy, self._options)
+                self.table = open_table(self._copy, self._options, self._fields)
 
     def _next_chunk(self, final: bool, stop: int | None) -> Chunk | None:
         while True:

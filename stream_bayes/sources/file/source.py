@@ -74,7 +74,7 @@ class FileSource(Source):
     def __init__(self, settings: SourceSettings, context: SourceContext) -> None:
         self._settings, self._follow = settings, context.follow
         self._pattern = Pattern(settings.url)
-        self._cursors = Cursors(settings)
+        self._cursors = Cursors(settings, context.fields)
         self._partitions: list[Partition] = []
         self._is_rewound = True
         self._tasks: list[_ReadTask] = []

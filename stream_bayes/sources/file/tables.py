@@ -3,7 +3,7 @@
 import logging
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from io import BytesIO
 from typing import Any, BinaryIO
 
@@ -19,7 +19,7 @@ from stream_bayes.errors import InputError, LimitError, did_you_mean, some_of
 from stream_bayes.events.frames import FrameRecords
 from stream_bayes.events.parse_options import ParseOptions
 from stream_bayes.events.paths import candidate_names
-from stream_bayes.events.records import Decoded, Mask, Offsets, Records, rejections_of
+from stream_bayes.events.records import Decoded, Mask, Offsets, Records, Size, rejections_of
 from stream_bayes.events.values import mask_of, number_of
 from stream_bayes.sources.file.chunks import CHUNK_BYTES, MOST_RECORDS, Stretch
 from stream_bayes.sources.file.header import ROWS_SEEN, Header, header_index
@@ -28,7 +28,8 @@ _TOTAL_LABEL = r"(?i)total|\b(?:sum|summe|all|overall)\b|gesamt"
 _PADDING = ' \t"\ufeff'
 _DAY_NUMBER = r"^\s*[2-6][0-9]{4}(?:[.,][0-9]+)?\s*$"  # From 1954 to 2091.
 _SMALL_NUMBER = r"^\s*[1-9][0-9]{0,6}(?:[.,][0-9]+)?\s*$"
-_FIRST_ROWS = 1_000
+_FIRST_ROWS, _TEXT_ROWS = 1_000, 50_000
+_NOT_PARQUET = "it is not a whole Parquet file. Copy or export it again."
 _UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 
 # fastexcel warns of every empty column.
@@ -36,6 +37,8 @@ logging.getLogger("fastexcel").setLevel(logging.ERROR)
 
 RowsAbove = Callable[[], tuple[pl.DataFrame, bool]]
 """Gives a table's rows before some batch, and whether they are all or only the first."""
+_RecordsOf = Callable[[pl.LazyFrame, pl.DataFrame, Offsets], Records]
+"""From some rows, what has been read of them, and their offsets."""
 
 
 class RowRecords(FrameRecords):
@@ -94,39 +97,90 @@ class RowRecords(FrameRecords):
                 )
 
 
+class _ParquetRecords(FrameRecords):
+    """Of some columns. The others are read once something needs them, as a reject does."""
+
+    def __init__(
+        self, rows: pl.LazyFrame, frame: pl.DataFrame, offsets: Offsets, options: ParseOptions
+    ) -> None:
+        super().__init__(frame, offsets, options)
+        self._rows = rows
+
+    @cached_property
+    def _whole(self) -> FrameRecords:
+        return FrameRecords(_collected(self._rows), self.offsets, self._options)
+
+    def size(self) -> Size:
+        return Size(len(self.offsets), int(self.frame.estimated_size()))
+
+    def decode(self, fields: Sequence[str]) -> Decoded:
+        has_all = set(_columns_with(fields, self._rows)) <= set(self.frame.columns)
+        return super().decode(fields) if has_all else self._whole.decode(fields)
+
+    def raw(self, index: int) -> bytes:
+        return self._whole.raw(index)
+
+    def sample(self, most: int) -> list[dict[str, Any]]:
+        first = _collected(self._rows.head(most))
+        return FrameRecords(first, self.offsets[:most], self._options).sample(most)
+
+
 class RowTable:
     """Parquet or a sheet, where a position is a row's number."""
 
-    def __init__(
-        self, rows: pl.LazyFrame, records: Callable[[pl.DataFrame, Offsets], Records]
-    ) -> None:
+    def __init__(self, rows: pl.LazyFrame, records: _RecordsOf, columns: tuple[str, ...]) -> None:
+        """Only these `columns` are read and summed, or with none, all."""
         self._rows, self._records, self._step = rows, records, _FIRST_ROWS
-        self.height = int(_collected(rows.select(pl.len())).item())
+        self.height, self.columns = int(_collected(rows.select(pl.len())).item()), columns
         self._checksums: dict[tuple[str, str], int] = {}
 
     def read(self, start: int, stop: int | None) -> tuple[int, int, Stretch]:
         """The next rows, after where they end and the checksum up to there."""
         end = min(start + self._step, stop or self.height, self.height)
-        frame = _collected(self._rows[start:end])
-        printable, sums, size = _printable(frame), self._checksums, 1
+        rows, sums, size = self._rows[start:end], self._checksums, 1
+        frame = _collected(
+            rows.select(pl.selectors.by_name(self.columns)) if self.columns else rows
+        )
         # The same rows may be saved in other bytes, so it is the values that are remembered. Each
         # column has checksums of its own, so that it doesn't matter where the chunks end.
-        for column in printable:
+        for column in _printable(frame):
             for part, data in _value_bytes(column, start):
                 sums[column.name, part] = crc32(data, sums.get((column.name, part), 0))
                 size += memoryview(data).nbytes
         self._step = min(max(2 * CHUNK_BYTES * len(frame) // size, 1), MOST_RECORDS)
-        records = partial(self._records, frame, np.arange(start, end))
-        rows = Stretch(lambda some: _json_lines(printable[some]).splitlines(), records)
-        return end, crc32(msgspec.json.encode(sorted(sums.items()))), rows
 
-    def text_checksum(self, end: int) -> int:
-        """What formats 1 and 2 stored of the first rows: a checksum of them as JSON Lines."""
-        checksum = 0
-        for start in range(0, end, self._step):
-            rows = _collected(self._rows[start : min(start + self._step, end)])
-            checksum = crc32(_json_lines(_printable(rows)), checksum)
-        return checksum
+        def texts(some: slice) -> list[bytes]:
+            among = range(start, end)[some]
+            whole = (
+                _collected(self._rows[among.start : among.stop]) if self.columns else frame[some]
+            )
+            return _json_lines(_printable(whole)).splitlines()
+
+        stretch = Stretch(texts, partial(self._records, rows, frame, np.arange(start, end)))
+        return end, crc32(msgspec.json.encode(sorted(sums.items()))), stretch
+
+    def checksums(self, columns: tuple[str, ...], end: int) -> Iterator[int]:
+        """Those that the first rows would have been stored under, with other columns read."""
+        if columns != self.columns and set(columns) <= set(self._rows.collect_schema()):
+            table, position, checksum = RowTable(self._rows, self._records, columns), 0, 0
+            while position < end:
+                position, checksum, _ = table.read(position, end)
+            yield checksum
+        if not columns:  # Formats 1 and 2 summed the rows as JSON Lines.
+            checksum = 0
+            for start in range(0, end, _TEXT_ROWS):
+                rows = _collected(self._rows[start : min(start + _TEXT_ROWS, end)])
+                checksum = crc32(_json_lines(_printable(rows)), checksum)
+            yield checksum
+
+
+def _columns_with(fields: Sequence[str], rows: pl.LazyFrame) -> tuple[str, ...]:
+    try:
+        names = rows.collect_schema().names()
+    except _UNREADABLE:
+        raise InputError(_NOT_PARQUET) from None
+    found = {name for field in fields for name, _ in candidate_names(field, names)}
+    return tuple(name for name in names if name in found)
 
 
 def _printable(frame: pl.DataFrame) -> pl.DataFrame:
@@ -158,12 +212,13 @@ def _value_bytes(column: pl.Series, start: int) -> Iterator[tuple[str, Any]]:
         yield "json", _json_lines(column.to_frame())
 
 
-def open_parquet(file: BinaryIO, options: ParseOptions) -> RowTable:
+def open_parquet(file: BinaryIO, options: ParseOptions, fields: Sequence[str]) -> RowTable:
     file.seek(0)
-    return RowTable(pl.scan_parquet(file), partial(FrameRecords, options=options))
+    rows = pl.scan_parquet(file)
+    return RowTable(rows, partial(_ParquetRecords, options=options), _columns_with(fields, rows))
 
 
-def open_sheet(file: BinaryIO, options: ParseOptions) -> RowTable:
+def open_sheet(file: BinaryIO, options: ParseOptions, _fields: Sequence[str]) -> RowTable:
     try:
         with zipfile.ZipFile(file) as archive:
             if sum(part.file_size for part in archive.infolist()) > limits.WORKBOOK_BYTES:
@@ -176,12 +231,12 @@ def open_sheet(file: BinaryIO, options: ParseOptions) -> RowTable:
             "it is not a whole .xlsx workbook. If it is a zip archive, unzip it first."
         ) from None
 
-    def records(rows: pl.DataFrame, offsets: Offsets) -> RowRecords:
+    def records(_: pl.LazyFrame, rows: pl.DataFrame, offsets: Offsets) -> RowRecords:
         return RowRecords(
             rows, Header(names), offsets, options, lambda: (frame.head(offsets[0]), True), {}
         )
 
-    return RowTable(frame.lazy(), records)
+    return RowTable(frame.lazy(), records, ())
 
 
 def _labelled_as_totals(frame: pl.DataFrame) -> Mask:
@@ -254,7 +309,7 @@ def _collected(rows: pl.LazyFrame) -> pl.DataFrame:
     try:
         return rows.collect()
     except _UNREADABLE:
-        raise InputError("it is not a whole Parquet file. Copy or export it again.") from None
+        raise InputError(_NOT_PARQUET) from None
 
 
 def _cells(workbook: fastexcel.ExcelReader, name: str | None) -> tuple[list[str], pl.DataFrame]:

@@ -38,6 +38,7 @@ class Run:
     def __init__(self, url, field="n", follow=False, **settings):
         self.settings, self.field = SourceSettings(url=str(url), **settings), field
         self.follow, self.models, self.source = follow, [FakeModel()], None
+        self.fields = [field]
 
     values = property(lambda self: self.models[0].values)
     rejected = property(lambda self: self.models[0].rejected)
@@ -56,7 +57,9 @@ class Run:
         return found
 
     def open(self):
-        context = SourceContext(name="events", follow=self.follow, store_id=str, posted=None)
+        context = SourceContext(
+            name="events", follow=self.follow, store_id=str, posted=None, fields=self.fields
+        )
         self.source = self.source or open_source(self.settings, context)
         return self.source
 

@@ -32,7 +32,9 @@ def counted(run, tmp_path, monkeypatch):
     """The first 300 rows, read in other chunks than they will be later."""
     ROWS[:300].write_parquet(tmp_path / "e.parquet")
     monkeypatch.setattr(tables, "_FIRST_ROWS", 13)
-    first = run(tmp_path / "e.parquet").read()
+    first = run(tmp_path / "e.parquet")
+    first.fields = ROWS.columns
+    first.read()
     monkeypatch.setattr(tables, "_FIRST_ROWS", 77)
     return first
 
@@ -42,6 +44,7 @@ def as_released(counted):
     [(name, (offset, stored))] = positions.items()
     identity = msgspec.json.decode(stored)
     identity[6][0] = crc32(ROWS[:offset].drop("bytes").write_ndjson().encode())
+    del identity[6][5]
     positions[name] = offset, msgspec.json.encode(identity).decode()
 
 
@@ -72,3 +75,41 @@ def test_a_table_of_bytes_alone_is_counted_once(run, tmp_path):
     for rows in (2, 3):
         pl.DataFrame({"n": [b"1", b"2", b"3"][:rows]}).write_parquet(tmp_path / "e.parquet")
         assert counted.read().numbers == [1, 2, 3][:rows]
+
+
+def changed_at(row, column):
+    return ROWS.with_columns(ROWS[column].clone().scatter(row, ROWS[column][row - 1]))
+
+
+@pytest.mark.parametrize("later", [["n"], ["n", "yes"], ["n", "text", "yes"]])
+@pytest.mark.parametrize(("column", "is_noticed"), [("text", True), ("day", False)])
+def test_the_columns_that_were_read_are_compared(run, tmp_path, later, column, is_noticed):
+    ROWS[:300].write_parquet(tmp_path / "e.parquet")
+    counted = run(tmp_path / "e.parquet")
+    counted.fields = ["n", "TEXT"]
+    counted.read().fields = later
+    changed_at(150, column).write_parquet(tmp_path / "e.parquet")
+    if is_noticed:
+        with pytest.raises(GapError, match="has changed where it was already counted"):
+            counted.read()
+    else:
+        assert counted.read().numbers == list(range(400))
+
+
+def test_another_export_that_agrees_in_what_is_read_is_counted_whole(run, tmp_path):
+    counted = run(tmp_path / "e.parquet")
+    for day, rows in enumerate((100, 150)):
+        users = [f"user {day} {n}" for n in range(rows)]
+        pl.DataFrame({"n": 1, "user": users}).write_parquet(tmp_path / "e.parquet")
+        counted.read()
+    assert len(counted.numbers) == 250
+
+
+def test_columns_that_no_model_reads_are_in_a_reject_and_a_sample(run, tmp_path):
+    ROWS.drop("bytes").write_parquet(tmp_path / "e.parquet")
+    [batch] = run(tmp_path / "e.parquet").poll()
+    records = batch.records
+    assert records.frame.columns == ["n"]
+    assert msgspec.json.decode(records.raw(5))["text"] == "é2"
+    assert records.sample(2)[1]["inner.list"] == [1]
+    assert records.decode(["yes"]).columns["yes"].sum() == 200
