@@ -1,10 +1,9 @@
 """python -m benchmarks.metered EVENTS ARGUMENTS…: the stream-bayes command, with the meter on."""
 
-import os
 import sys
 
 from benchmarks.meter import Meter
-from stream_bayes.cli import main
+from stream_bayes.cli import main, tune_process
 
 
 def meter_sources(meter):
@@ -31,8 +30,7 @@ def meter_sources(meter):
 
 
 if __name__ == "__main__":
-    # As the command itself does. Here polars is imported before it has had the chance.
-    os.environ.update(POLARS_MAX_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    tune_process()  # Here polars is imported before the command has had the chance.
     # It fetches ahead, so any shorter stretch would leave out some of its work.
     meter = Meter(sys.argv[1], stretch=(0, 1))
     meter_sources(meter)

@@ -12,8 +12,8 @@ from tests.services import Postgres, Product
 
 # The clock starts after the imports.
 _TIMED = """
-import atexit, os, re, time
-os.environ.update(POLARS_MAX_THREADS="1", OPENBLAS_NUM_THREADS="1")
+import atexit, re, time, stream_bayes.cli
+stream_bayes.cli.tune_process()
 import stream_bayes.cli.session, stream_bayes.engine.worker
 peak = lambda: re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]
 atexit.register(lambda since: print(time.process_time() - since, peak()), time.process_time())

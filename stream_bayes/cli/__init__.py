@@ -1,9 +1,11 @@
 """The `stream-bayes` command: run one of `commands`, and turn its errors into an exit code."""
 
 import atexit
+import ctypes
 import gc
 import io
 import os
+import platform
 import sys
 from collections.abc import Sequence
 
@@ -14,14 +16,13 @@ from stream_bayes.cli.logs import logging_to_stderr, say
 from stream_bayes.cli.signals import signals
 from stream_bayes.errors import ConfigError, StreamBayesError
 
+# glibc's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD.
+_MALLOC_OPTIONS = {-1: 128 * 2**20, -2: 64 * 2**20, -3: 32 * 2**20}
+
 
 @logging_to_stderr()
 def main(arguments: Sequence[str] | None = None) -> int:
-    # Batches are small, so more threads cost more than they save. Scale with more workers.
-    for library in ("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"):
-        os.environ.setdefault(library, "1")
-    gc.set_threshold(20_000)  # At Python's 700, collections take a tenth of the imports' time.
-    atexit.register(gc.freeze)  # The last collection would take a fifth of a short command.
+    tune_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Not every encoding has a table's bars.
     try:
@@ -46,6 +47,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
             _drop_output()
         return 1
     return 0
+
+
+def tune_process() -> None:
+    """Before polars and numpy are imported. A program that uses the library tunes its own."""
+    # Batches are small, so more threads cost more than they save. Scale with more workers.
+    for library in ("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ.setdefault(library, "1")
+    # Otherwise polars and glibc give each batch's memory back, to be cleared again for the next.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "oversize_threshold:0,dirty_decay_ms:2000")
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, size)
+    gc.set_threshold(20_000)  # At Python's 700, collections take a tenth of the imports' time.
+    atexit.register(gc.freeze)  # The last collection would take a fifth of a short command.
 
 
 def _check_is_text(arguments: Sequence[str]) -> None:

@@ -1,7 +1,9 @@
 """One model's part of one transaction: which events it counts, which it rejects, and why."""
 
+from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from stream_bayes.models.runtime import Runtime
 from stream_bayes.settings import MICROSECONDS, parse_duration
 from stream_bayes.sources.inbox import inbox_partition
 from stream_bayes.sources.source import Batch
+from stream_bayes.stats.arrays import Integers
 from stream_bayes.store import catalog
 from stream_bayes.store.checkpoints import NO_TIME, Checkpoints, WriteConflictError
 from stream_bayes.store.connection import Connection
@@ -84,9 +87,9 @@ class ModelBatch:
         """The newest event time that it has taken, capped by the clock."""
         return max(self._newest_by_partition.values(), default=NO_TIME)
 
-    def take(self, batch: Batch, events: Events, starts: Mapping[int, int]) -> None:
-        """`starts` has the offset from which each of the model's readers takes this batch."""
-        wanted = events.offsets >= min(starts.values())
+    def take(self, batches: Sequence[Batch], events: Events, starts: Mapping[int, int]) -> None:
+        """`starts` has the offset from which each of the model's readers takes the events."""
+        batch, wanted = batches[0], events.offsets >= min(starts.values())
         if not wanted.any():
             return
         events = self._operator.prepared(events)
@@ -95,7 +98,10 @@ class ModelBatch:
             self._newest_stored = Checkpoints(self._connection, self._model).max_event_time()
         self.has_events, newest_before = True, max(self._newest_stored, self.newest)
         fields = {use.field for use in self._runtime.model.fields}.intersection(events.fields)
-        self._describe(batch.partition, events.filter(unread), fields, newest_before)
+        self._describe(events.filter(unread), fields)
+        if events.times is not None:
+            times = events.times.fill_null(NO_TIME).to_numpy()
+            self._note_times(batches, np.where(unread, times, NO_TIME), newest_before)
         if (read_again := wanted & ~unread).any():
             # A new goal's field may be only in events that the model had already read.
             self._note_fields(
@@ -122,7 +128,7 @@ class ModelBatch:
             self.writer.backfill(reader, missed, context)
             rejected += [Rejection(reason, mask & behind & ~unread) for reason, mask in rejections]
         outcomes[COUNTED] += int(new.sum())
-        self._reject(batch, rejected)
+        self._reject(batches, rejected)
 
     def flush(self) -> None:
         """Take the model's lock, and write its counts and rejects."""
@@ -144,8 +150,8 @@ class ModelBatch:
         for limit in filter(None, (self._operator.value_limit, self._operator.group_limit)):
             self._check_limit(limit, added)
 
-    def _describe(self, partition: str, events: Events, fields: set[str], newest: int) -> None:
-        """Note what warnings and the watermark need. Events that the model skips count here."""
+    def _describe(self, events: Events, fields: set[str]) -> None:
+        """Note what warnings need. Events that the model skips count here."""
         self._note_fields(events, fields)
         unreadable = sum(int(one.mask.sum()) for one in events.rejections_for(fields))
         self._counters[FIELDS][READABLE] += len(events) - unreadable
@@ -156,16 +162,17 @@ class ModelBatch:
             if condition.field in fields
             for spellings in condition.other_spellings(events)
         )
-        if events.times is None:
-            return
-        given = events.times.drop_nulls().to_numpy()
-        if given.max(initial=NO_TIME) > self._latest_plausible:
-            given = given[given <= self._latest_plausible]
-        if not len(given):
+
+    def _note_times(self, batches: Sequence[Batch], given: Integers, newest: int) -> None:
+        """For the watermark. Events that the model skips count here too."""
+        given[given > self._latest_plausible] = NO_TIME
+        for batch, own in zip(batches, np.split(given, _first_rows(batches)[1:]), strict=True):
+            before = self._newest_by_partition.get(batch.partition, NO_TIME)
+            if (latest := min(int(own.max(initial=NO_TIME)), self._now)) > before:
+                self._newest_by_partition[batch.partition] = latest
+        if not len(given := given[given > NO_TIME]):
             return
         self.times += EventTimes.of(given, self._now)
-        before = self._newest_by_partition.get(partition, NO_TIME)
-        self._newest_by_partition[partition] = max(before, min(int(given.max()), self._now))
         if self._is_live:
             times = np.minimum(given, self._now)
             arrivals = np.maximum(np.maximum.accumulate(times), min(newest, self._now))
@@ -225,14 +232,15 @@ class ModelBatch:
             EventIds(self._connection, self._model).forget_ids(by_source)
         return refused
 
-    def _reject(self, batch: Batch, rejections: Iterable[Rejection]) -> None:
+    def _reject(self, batches: Sequence[Batch], rejections: Iterable[Rejection]) -> None:
         rows = [(at, reason) for reason, mask in rejections for at in np.flatnonzero(mask).tolist()]
         self._counters[REJECTS].update(reason for _, reason in rows)
-        records = batch.records
-        self._rejects += [
-            Reject(batch.partition, int(records.offsets[at]), reason, records.raw(at), self._now)
-            for at, reason in sorted(rows)[-limits.REJECTS_KEPT :]
-        ]
+        firsts = _first_rows(batches)
+        for row, reason in sorted(rows)[-limits.REJECTS_KEPT :]:
+            number = bisect_right(firsts, row) - 1
+            batch, at = batches[number], row - firsts[number]
+            offset, raw = int(batch.records.offsets[at]), batch.records.raw(at)
+            self._rejects.append(Reject(batch.partition, offset, reason, raw, self._now))
 
     def _deduplicate(self, events: Events, among: Mask, reader: int) -> Mask:
         """Those of the events whose id the reader has not seen. It has from now on."""
@@ -285,6 +293,10 @@ class ModelBatch:
                     f"{limit.advice}{way_out}",
                 )
             counts.add_counters(GROUPS, {table: bound - (stored or 0)})
+
+
+def _first_rows(batches: Sequence[Batch]) -> list[int]:
+    return list(accumulate((len(batch.records.offsets) for batch in batches[:-1]), initial=0))
 
 
 def _first_reasons(rejections: Iterable[Rejection], valid: Mask) -> list[Rejection]:

@@ -2,8 +2,10 @@
 
 import logging
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +13,8 @@ from stream_bayes.config import Config
 from stream_bayes.engine.batch import ModelBatch
 from stream_bayes.engine.registration import open_runtimes, register
 from stream_bayes.errors import ConfigError
-from stream_bayes.events.events import read_events
+from stream_bayes.events.events import Events, read_events
+from stream_bayes.sources import HTTP
 from stream_bayes.sources.source import BEGINNING, Batch, Gap, OffsetRange
 from stream_bayes.stats.arrays import Integers
 from stream_bayes.store import catalog
@@ -35,7 +38,15 @@ SUPERSEDED = (
 )
 _UNREAD = Checkpoint(BEGINNING, "")
 # In one commit. On PostgreSQL, other workers wait 15 seconds for its locks.
-_MOST_EVENTS, _MOST_SHARED_EVENTS = 750_000, 450_000
+_USUAL_EVENTS, _MOST_EVENTS, _MOST_SHARED_EVENTS = 150_000, 750_000, 450_000
+_STORED_BYTES_PER_EVENT, _FEW_EVENTS = 200, 10_000
+
+
+class _Read(NamedTuple):
+    batch: Batch
+    events: Events
+    starts: dict[str, dict[int, int]]
+    """By model and reader, the offset from which it takes the batch."""
 
 
 class Committer:
@@ -80,58 +91,54 @@ class Committer:
         Where the source `commits_together`, `earlier` batches may share the transaction.
         """
         fields, settings = self._fields[source], self.config.sources[source]
-        last_events = read_events(batch.records, fields, settings)
+        batches = [*earlier, batch]
+        if self._locks_rows:
+            batches.sort(key=lambda one: one.partition)
+        events = [read_events(one.records, fields, settings) for one in batches]
         # 1. Begin, with the locks of the models that learn one batch after another.
         sources = dict.fromkeys(self.config.models_of(source), source)
         with self._transaction(sources) as (connection, models):
-            complete, batches = list(models), [*earlier, batch]
-            if self._locks_rows:
-                batches.sort(key=lambda one: one.partition)
-            for taken in batches:
-                # 2. Move the checkpoints. This fences a stale worker.
-                starts = self._move_checkpoints(connection, source, taken, replayable)
-                complete = [
-                    n for n in complete if len(starts.get(n, ())) == len(self.readers_of(n))
-                ]
-                # 3. Each model rejects what is invalid, drops duplicates, and takes the rest.
-                events = (
-                    last_events if taken is batch else read_events(taken.records, fields, settings)
-                )
-                for name, own_starts in starts.items():
-                    models[name].take(taken, events, own_starts)
+            # 2. Move the checkpoints. This fences a stale worker.
+            starts = [
+                self._move_checkpoints(connection, source, one, replayable) for one in batches
+            ]
+            # 3. Each model rejects what is invalid, drops duplicates, and takes the rest.
+            for run in self._runs(source, map(_Read, batches, events, starts)):
+                run_events = Events.chained([read.events for read in run])
+                for name, own in run[0].starts.items():
+                    first = dict.fromkeys(own, BEGINNING) if run[1:] else own
+                    models[name].take([read.batch for read in run], run_events, first)
             # 4. Fold the facts into signed counts.
             _fold(models)
             # 5. Under each model's lock, write its counts, its rejects and its watermark.
             for name, model in models.items():
                 if model.has_events:
                     model.flush()
-                if model.has_events or self.runtimes[name].id in starts.get(name, ()):
+                if model.has_events or self.runtimes[name].id in starts[-1].get(name, ()):
                     self._advance_watermark(connection, name, source, backlog, model)
             # 6. Queue the predictions.
             predictions = [one for model in models.values() for one in model.writer.predictions()]
             for destination in self.config.prediction_destinations:
                 Outbox(connection, destination).add_if_room(predictions)
-        return complete
+        return [
+            name
+            for name in models
+            if all(len(one.get(name, ())) == len(self.readers_of(name)) for one in starts)
+        ]
 
     def commits_together(self, source: str) -> bool:
-        """Whether several batches are better off in one transaction, and safe in it."""
-        runtimes = [self.runtimes[name] for name in self.models_of(source)]
-        if any(runtime.needs_own_transaction for runtime in runtimes):
-            return False
-        if (settings := self.config.sources[source]).id:
-            return not self._locks_rows  # They would lock their ids out of order.
-        is_glob = "*" in settings.url and not self._locks_rows  # Its files may be small.
-        return is_glob or any(runtime.gathers_batches for runtime in runtimes)
+        """Whether several batches are safe in one transaction."""
+        if self._locks_rows and self.config.sources[source].id:
+            return False  # They would lock their ids out of order.
+        return not any(self.runtimes[name].needs_own_transaction for name in self.models_of(source))
 
-    def events_per_commit(self, source: str) -> int:
-        """A commit's ids lie all over their index, and each page that it touches is written.
+    def events_per_commit(self) -> int:
+        """A commit's keys lie all over their index, and each page that it touches is written.
 
-        So the commits grow with the index, which keeps the pages written for an event level.
+        So the commits grow with the store, which keeps the pages written for an event level.
         """
-        models = [self.runtimes[name].id for name in self.models_of(source)]
-        with self.database.reading() as connection:
-            stored = max((StoredCounts(connection, model).events() for model in models), default=0)
-        return min(stored // 4, _MOST_SHARED_EVENTS if self._locks_rows else _MOST_EVENTS)
+        most = _MOST_SHARED_EVENTS if self._locks_rows else _MOST_EVENTS
+        return min(max(self.database.size() // _STORED_BYTES_PER_EVENT, _USUAL_EVENTS), most)
 
     def advance_watermarks(self, source: str, backlog: Backlog) -> None:
         """For when the backlog has changed or a delay has passed, though no batch came."""
@@ -224,7 +231,9 @@ class Committer:
             by_reader = [Checkpoints(connection, reader).all() for reader in readers]
         ranges = {}
         for partition in {partition for stored in by_reader for partition in stored}:
-            ordered = sorted(stored.get(partition, _UNREAD) for stored in by_reader)
+            # Of equal offsets, the last to be stored was read for the most fields.
+            own = (stored.get(partition, _UNREAD) for stored in by_reader)
+            ordered = sorted(own, key=lambda one: (one.offset, one.at, one.source_id))
             low, high = ordered[0], ordered[-1]
             started = (one.offset for one in ordered if BEGINNING < one.offset < high.offset)
             ranges[partition] = OffsetRange(
@@ -293,6 +302,21 @@ class Committer:
         if not starts:
             raise WriteConflictError
         return starts
+
+    def _runs(self, source: str, reads: Iterable[_Read]) -> Iterator[list[_Read]]:
+        """Each turn of a model costs milliseconds, so small batches in a row share one."""
+        runtimes = {name: self.runtimes[name] for name in self.models_of(source)}
+        needs_partition = any(runtime.operator.needs_partition for runtime in runtimes.values())
+
+        def shape(read: _Read) -> object:
+            whole = {name: {runtime.id: read.batch.start} for name, runtime in runtimes.items()}
+            is_plain = read.starts == whole and len(read.events) < _FEW_EVENTS
+            is_posted = self.config.sources[source].url == HTTP
+            return (
+                read.events.shape if is_plain and not (needs_partition or is_posted) else object()
+            )
+
+        return (list(run) for _, run in groupby(reads, shape))
 
     def _advance_watermark(
         self,

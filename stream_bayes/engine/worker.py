@@ -1,9 +1,7 @@
 """The loop that carries batches from sources into the store, and retries what fails."""
 
-import ctypes
 import logging
 import math
-import platform
 import threading
 import time
 from collections import deque
@@ -21,7 +19,7 @@ from stream_bayes.report import DestinationHealth, Health, SourceHealth
 from stream_bayes.settings import MICROSECONDS
 from stream_bayes.sources import open_source
 from stream_bayes.sources.settings import SourceContext
-from stream_bayes.sources.source import BEGINNING, Batch, Gap, GapError, OffsetRange, Source
+from stream_bayes.sources.source import BEGINNING, Batch, Gap, OffsetRange, Source
 from stream_bayes.store.checkpoints import WriteConflictError
 from stream_bayes.store.inbox import Inbox
 from stream_bayes.waiting import Backoff
@@ -38,9 +36,6 @@ _PATIENCE_SECONDS = 60
 _STOPPING_SECONDS = 300
 _SPEED_SECONDS = 10
 _MAINTENANCE_SECONDS, _LEAP_SECONDS = 60, 3_600
-# glibc's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD. Otherwise it gives each batch's memory
-# back, and the kernel must clear it again for the next.
-_MALLOC_OPTIONS = {-1: 128 * 2**20, -2: 64 * 2**20, -3: 32 * 2**20}
 
 
 def gathered(
@@ -63,7 +58,7 @@ def gathered(
         ends |= {batch.partition: batch.end for batch in more}
         try:
             more = poll()
-        except (InputError, GapError):  # What came before counts; the next poll meets it.
+        except (InputError, SourceError):  # What came before counts; the next poll meets it.
             return batches
         if any(batch.start != ends.get(batch.partition, batch.start) for batch in more):
             raise WriteConflictError  # The source went back to the stored offsets.
@@ -81,6 +76,7 @@ def source_of(committer: Committer, name: str, inbox: Inbox, *, follow: bool) ->
         ],
         store_id=committer.store_id,
         posted=inbox,
+        fields=config.fields_of(name),
     )
     return open_source(config.sources[name], context)
 
@@ -120,11 +116,7 @@ class SourceRunner:
                     self.problem = "every model that reads it has stopped."
                     stop.wait(_POLL_SECONDS)
                     continue
-                batches = self._poll()
-                committed_models = self._commit(batches)
-                self.source.committed(batches)
-                self._record_progress(batches)
-                self._switch_if_due(committed_models)
+                self._switch_if_due(self._commit(self._poll()))
                 continue
             except WriteConflictError:
                 stop.wait(self._pause_after_drop())
@@ -158,8 +150,7 @@ class SourceRunner:
     def _poll(self) -> Sequence[Batch]:
         poll = partial(self.source.poll, self._offset_ranges, _POLL_SECONDS)
         if self._committer.commits_together(self.name):
-            wanted = partial(self._committer.events_per_commit, self.name)
-            return gathered(self.source, poll, wanted)
+            return gathered(self.source, poll, self._committer.events_per_commit)
         return poll()
 
     def _commit(self, batches: Sequence[Batch]) -> list[list[str]]:
@@ -178,6 +169,8 @@ class SourceRunner:
         if is_due and not batches and not self._reading_ahead:
             self._committer.advance_watermarks(self.name, backlog)
         self.backlog = backlog
+        self.source.committed(batches)
+        self._record_progress(batches)
         return committed_models
 
     def _is_finished(self) -> bool:
@@ -318,9 +311,6 @@ class Worker:
         self._maintainer = self.thread(self._maintain_regularly)
 
     def start(self) -> None:
-        if platform.libc_ver()[0] == "glibc":
-            for option, size in _MALLOC_OPTIONS.items():
-                ctypes.CDLL(None).mallopt(option, size)
         for thread in [*self._readers, self._maintainer]:
             thread.start()
 

@@ -13,10 +13,18 @@ from stream_bayes.errors import InputError
 from stream_bayes.events.messages import decode_changes, is_metadata
 from stream_bayes.events.parse_options import CHANGE_TIME, ParseOptions
 from stream_bayes.events.paths import value_at
-from stream_bayes.events.records import TOMBSTONE, Decoded, Mask, Records, Rejection
+from stream_bayes.events.records import (
+    TOMBSTONE,
+    Decoded,
+    Mask,
+    Records,
+    Rejection,
+    rejections_of,
+)
 from stream_bayes.events.times import are_hours, bound_in_utc, day_ends_of, times_of
 from stream_bayes.events.values import (
     Parsed,
+    chained,
     column_of,
     is_canonical,
     is_nested,
@@ -81,6 +89,36 @@ class Events:
     _tombstones: Mask | None = None
     """Where they are read as events."""
     _rows: NDArray[np.intp] | None = None
+
+    @staticmethod
+    def chained(parts: Sequence["Events"]) -> "Events":
+        """Whole batches of one `shape`, one after another. Their offsets start anew with each."""
+        if len(parts) == 1:
+            return parts[0]
+        decoded, options = [part._decoded for part in parts], parts[0]._options
+        columns = {
+            field: chained([one.columns[field] for one in decoded], options.decimal)
+            for field in decoded[0].columns
+        }
+        reasons, height = dict[int, str](), 0
+        for part in parts:
+            for reason, mask in reversed(part._decoded.rejections):
+                reasons |= dict.fromkeys((np.flatnonzero(mask) + height).tolist(), reason)
+            height += len(part)
+        whole = decoded[0]._replace(columns=columns, rejections=rejections_of(reasons, height))
+        if finders := [one.totals for one in decoded if one.totals]:
+            whole = whole._replace(totals=lambda: np.concatenate([find() for find in finders]))
+        return Events(whole, np.concatenate([part._offsets for part in parts]), options, {})
+
+    @property
+    def shape(self) -> object:
+        """Equal for batches that mean the same when they are chained."""
+        decoded = self._decoded
+        if decoded.changes or decoded.tombstones or any(decoded.broken_cells.values()):
+            return object()
+        # JSON's values mean the same in a column of any type, and a table's may not.
+        dtypes = [decoded.columns[field].dtype for field in decoded.broken_cells]
+        return dtypes, decoded.points_may_group, decoded.totals is None
 
     def __len__(self) -> int:
         return len(self._offsets if self._rows is None else self._rows)

@@ -72,7 +72,7 @@ class Decoded(NamedTuple):
     totals: Callable[[], Mask] | None = None
     """Finds a table's rows of totals. It is only called where rows are counts."""
     broken_cells: Mapping[str, list[Rejection]] = {}
-    """By field, the rows in which the cell that holds it is unreadable."""
+    """For each field of a table, the rows in which the cell that holds it is unreadable."""
     changes: RowChanges | None = None
     tombstones: Callable[[], Tombstones] | None = None
 

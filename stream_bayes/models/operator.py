@@ -16,7 +16,6 @@ from stream_bayes.models.settings import Model, conditions
 from stream_bayes.report import Group, ModelReport, StateType, group_phrases
 from stream_bayes.settings import Names, fingerprint, listed
 from stream_bayes.stats.priors import Prior
-from stream_bayes.store.event_ids import NO_CONTENT
 from stream_bayes.store.snapshot import Counts
 
 PATTERN_EVENTS = 5
@@ -123,6 +122,7 @@ class BatchContext:
     source_key: str
     """What the store calls the source, which stays when it is renamed."""
     partition: str
+    """The first one's, where batches come together."""
     timed: bool
     is_live: bool
     """Whether the source is followed and caught up, so that its events come as they arrive."""
@@ -199,6 +199,8 @@ class Operator:
         """A setting that is in use and needs event times."""
         self.moves_with_time = False
         """Whether the report changes with time though the counts stand still."""
+        self.needs_partition = False
+        """Whether it tells events apart by their offsets, so that each batch must come alone."""
         self.keeps_event_ids = False
         """Whether it keeps something of each event under the event's id."""
         self.group_limit: GroupLimit | None = None
@@ -213,8 +215,8 @@ class Operator:
         return events
 
     def contents(self, events: Events) -> pl.Series | int:
-        """16 bits for what each valid event counts as. They are kept with its id."""
-        return NO_CONTENT
+        """16 bits for what each valid event counts as, to keep with its id. 0 says nothing."""
+        return 0
 
     def challenged_by(self, other: "Operator") -> None:
         """Another model of the config learns from what is posted to this one."""

@@ -126,8 +126,6 @@ class Runtime(Generic[_Operator]):
         "period": "this kind of model has no figures by period",
     }
     """The parts of a query that it doesn't support, each with the reason."""
-    gathers_batches = False
-    """Whether several batches are better off in one transaction."""
     needs_own_transaction: ClassVar[bool] = False
     """Whether a batch must be committed before the model can take the next."""
     announces = False

@@ -143,10 +143,9 @@ def test_a_worker_picks_up_what_another_taught_however_far_behind(
         teacher.commit([{"x": "b", "y": "B"}])
     pupil.reporter.refresh()
     teacher.reporter.refresh()
-    assert pupil.reporter.runtimes["m"].predict({"x": "b"}) == teacher.reporter.runtimes[
-        "m"
-    ].predict({"x": "b"})
-    assert pupil.reporter.runtimes["m"].predict({"x": "b"}).decision == "B"
+    [taught] = pupil.reporter.runtimes["m"].predict([["b"]])
+    assert [taught] == teacher.reporter.runtimes["m"].predict([["b"]])
+    assert taught.decision == "B"
 
 
 def test_a_report_is_reused_while_the_counts_stand_still(open_engine):

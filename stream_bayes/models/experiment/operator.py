@@ -50,6 +50,7 @@ class ExperimentOperator(Operator):
 
     def __init__(self, settings: Experiment) -> None:
         super().__init__(settings)
+        self.needs_partition = not settings.unit
         self.settings, self.by = settings, listed(settings.by)
         self.goals, self.plans = settings.all_goals, settings.all_plans
         self.extraction = Extraction(settings, self.goals.values())

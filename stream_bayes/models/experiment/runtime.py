@@ -57,7 +57,7 @@ class ExperimentRuntime(Runtime[ExperimentOperator]):
         "period": "an experiment judges each user over a window of their own. Its `start` and "
         "`end` choose the users, and `--as-of` closes their windows"
     }
-    gathers_batches = announces = True
+    announces = True
     state: ExperimentState
 
     def __init__(

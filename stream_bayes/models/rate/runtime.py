@@ -79,7 +79,6 @@ class RateRuntime(Runtime[RateOperator]):
     def __init__(self, model: BoundModel, operator: RateOperator, database: Database, clock: Clock):
         super().__init__(model, operator, database, clock)
         self.announces = bool(operator.alarm_window)
-        self.gathers_batches = operator.things is not None
         self._priors = _CachedPriors(self._fit)
         self._events_checked = 0
         self._history: tuple[object, WindowHistory] | None = None
