@@ -31,7 +31,7 @@ def run(bench):
             )
             row(name, _each(false), *found)
     days = bench.size(_DAYS_OFF)
-    heading(f"Days with a volume alarm, of {days * len(holidays.SHOPS)}", *holidays.CASES)
+    heading(f"Days with a volume alarm, of {days * len(holidays.SHOPS)}", "", *holidays.CASES)
     found = [holidays.alarmed(shop, seed, days) for seed, shop in enumerate(holidays.SHOPS)]
     row("Three groups", *(str(sum(one[case] for one in found)) for case in holidays.CASES))
     heading("Simulated, with 5-minute windows", "Trials a minute", "Case", "Result", "Target")
