@@ -40,7 +40,8 @@ DOUBT = float(np.log(10))
 """The log evidence from which a check is in doubt."""
 _DOUBLINGS, _OUTSIZED_SHARE, _OUTSIZED_RATIO = 6, 0.1, 5
 """Cents are 6.6 doublings from dollars, and a yearly price is only 3.6 from a monthly one."""
-_NIGHTLY_UPLOAD, _LONG_WEEKEND = 36 * HOUR * MICROSECONDS, 4 * DAY * MICROSECONDS
+_DAY = DAY * MICROSECONDS
+_NIGHTLY_UPLOAD, _LONG_WEEKEND = 36 * HOUR * MICROSECONDS, 4 * _DAY
 DATES_NEED_A_DAY = "events have a date and no time, so it must be 1d or more. Or send their times."
 _MEND = "Look for a fault in assignment or logging."
 _FIRST_DAY = date(1970, 1, 1)
@@ -273,8 +274,7 @@ def _bad_amounts(goal: GoalCounts, found: str) -> Suspicions:
         advice += ", and 0 where there is none, or list its fields in `sum`"
     if goal.total(goal.flaw).sum() == goal.total("events").sum() >= _FEWEST:
         yield np.inf, f"{found}. {advice}."
-    for log_evidence, shares in _unequal_shares(goal, goal.flaw):
-        yield log_evidence, f"{found}, more often in one arm ({shares}). {advice}."
+    yield from _unequal_shares(goal, goal.flaw, found, advice)
 
 
 def _other_units(goal: GoalCounts) -> Suspicions:
@@ -303,13 +303,9 @@ def _other_units(goal: GoalCounts) -> Suspicions:
 
 
 def _repeats(goal: GoalCounts, found: str) -> Suspicions:
+    advice = 'Send each once, or name the field that tells them apart: once_per = "order_id"'
     for flaw in ("twins", "per_twins"):
-        for log_evidence, shares in _unequal_shares(goal, flaw, _TWINS_BY_CHANCE):
-            yield (
-                log_evidence,
-                f"{found}, more often in one arm ({shares}). Send each once, or name the field "
-                'that tells them apart: once_per = "order_id".',
-            )
+        yield from _unequal_shares(goal, flaw, found, advice, _TWINS_BY_CHANCE)
 
 
 def _unequal_covariate(goal: GoalCounts) -> Suspicions:
@@ -361,7 +357,7 @@ def _silences(goal: GoalCounts) -> Suspicions:
         starts = np.append(EARLIEST, own.times)
         ends = edges[np.append(everyone.times.searchsorted(own.times), -1)]
         if goal.maturity.has_dates:  # A day's events are all at its end.
-            ends -= DAY * MICROSECONDS
+            ends -= _DAY
         spans = np.array([starts, ends, np.full_like(ends, edges[-1])])
         if not len(own.times) or (found := log_evidence(everyone)).max() < DOUBT:
             continue
@@ -390,11 +386,13 @@ def _silence_in_all(goal: GoalCounts) -> Suspicions:
     now = min(goal.maturity.watermark or EARLIEST, goal.run.run.end + (goal.rule.within or 0))
     if not len(everyone.times) or now - (last := int(everyone.times[-1])) < _LONG_WEEKEND:
         return
-    delay = max(quantile_of(one, 0.5) for one in goal.histograms("delays") if one) * MICROSECONDS
-    exposed = goal.exposures(goal.run.compared)
-    before, ever = exposed.until(np.array([last, max(now - goal.rule.after - delay, last)]))
-    own, others, since = np.array([everyone.n.sum(), before, ever - before]) / crowding
-    found = evidence.silence_log_evidence(max(own, 1), np.maximum(others - own, 0), since)
+    medians = (quantile_of(one, 0.5) for one in goal.histograms("delays") if one)
+    delay = goal.rule.after + max(medians) * MICROSECONDS
+    days = [(day, own.total()) for phase in goal.run.phases for day, own in phase.by_day.items()]
+    before = sum(users for day, users in days if day <= last // _DAY)
+    since = sum(users for day, users in days if last // _DAY < day < (now - delay) // _DAY)
+    own = max(everyone.n.sum() / crowding, 1)
+    found = evidence.silence_log_evidence(own, np.maximum(before - own, 0), np.array(since))
     yield (
         min(float(found), DOUBT),
         f"No arm has had an event of {goal.name} since {datetime_of(last + 1):%F %H:%M} UTC, while "
@@ -402,16 +400,19 @@ def _silence_in_all(goal: GoalCounts) -> Suspicions:
     )
 
 
-def _unequal_shares(goal: GoalCounts, flaw: str, by_over: float = 0) -> Suspicions:
-    """With each arm's share of events that have the flaw. It is a ratio over users."""
+def _unequal_shares(
+    goal: GoalCounts, flaw: str, fault: str, advice: str, by_over: float = 0
+) -> Suspicions:
+    """Of the arms' events that have the flaw. Each is a ratio over users."""
     if goal.total(flaw).any():
         n, products = goal.everyone.n, goal.tallies[f"{flaw}*"][0]
         arms = Moments.of_sums(
             np.array([n, n, *goal.tallies[flaw], *goal.tallies[FLAWS[flaw]], products])
         )
         found = _between(goal, arms, "ratio")
-        shares = goal.total(flaw) / np.maximum(goal.total(FLAWS[flaw]), 1)
-        yield _log_evidence_of(found, abs(found.difference) > by_over), _by_variant(goal, shares)
+        shares = _by_variant(goal, goal.total(flaw) / np.maximum(goal.total(FLAWS[flaw]), 1))
+        summary = f"{fault}, more often in one arm ({shares}). {advice}."
+        yield _log_evidence_of(found, abs(found.difference) > by_over), summary
 
 
 def _between(goal: GoalCounts, arms: Moments, measure: str = "rate") -> Contrast:
