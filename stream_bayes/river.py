@@ -81,6 +81,7 @@ class NaiveBayes(base.Classifier):
         self._counts: Floats = np.zeros((1, 0))
         self._totals: Floats = np.zeros((1, 0))
         self._seen_bins: dict[_Table, list[int]] = {}
+        self._runs: Floats = np.zeros((2, 0))
         self._lines: dict[Hashable, int] = {}
         self._model = WeightedModel(forgetting) if weighted or forgetting else None
 
@@ -103,8 +104,10 @@ class NaiveBayes(base.Classifier):
                 self._lines.setdefault(name, len(self._lines))
             room = len(self._totals), len(self._counts), len(self._lines), len(self._columns)
             self._model.make_room(*room)
-            label = np.array([column]), np.array([True]), np.array([-1])
-            self._model.test_then_train(*self._evidence(event), *label)
+            self._runs = grown(self._runs, 2, len(self._columns))
+            truth, yes, none = np.array([column]), np.array([True]), np.array([-1])
+            is_sorted = nb.in_sorted_run(self._runs, truth, yes, ~yes)
+            self._model.test_then_train(*self._evidence(event), truth, yes, none, is_sorted)
         for table, bin_ in event.bins.items():
             if bin_ != nb.nearest(seen := self._seen_bins.setdefault(table, []), bin_):
                 insort(seen, bin_)

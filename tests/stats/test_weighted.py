@@ -15,7 +15,8 @@ def learn(model, truths, ratios):
         events, tables, tables, events * np.nan, events * 0 + 1, terms, starts, known
     )
     model.make_room(2, 2, 0, 2)
-    model.test_then_train(evidence, np.zeros((0, count)), truths, known[0], np.full(count, -1))
+    formers = np.full(count, -1)
+    model.test_then_train(evidence, np.zeros((0, count)), truths, known[0], formers, ~known[0])
 
 
 @pytest.mark.parametrize(("forgetting", "growth"), [(False, 2), (True, 1)])

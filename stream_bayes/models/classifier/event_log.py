@@ -46,7 +46,16 @@ _EARLY_1973 = 10**14
 _IS_OF_STATES = pl.col("key").str.contains("^(waiting|expired)\t")
 
 
-class Block(msgspec.Struct):
+class _Packed(msgspec.Struct):
+    @classmethod
+    def decode(cls, encoded: bytes) -> Self:
+        return msgspec.msgpack.decode(encoded, type=cls) if encoded else cls()
+
+    def encode(self) -> bytes:
+        return msgspec.msgpack.encode(self)
+
+
+class Block(_Packed):
     """All that a batch was learned from. Its encoding is part of the store's format.
 
     One without events marks where features were dropped or classes renamed.
@@ -76,13 +85,6 @@ class Block(msgspec.Struct):
         settings, features = encode_settings(operator), len(operator.schema.features)
         states = {key: state.encode() for key, state in stored.items()}
         return cls(settings, source, partition, timed, features, columns_of(facts), states)
-
-    @classmethod
-    def decode(cls, encoded: bytes) -> Self:
-        return msgspec.msgpack.decode(encoded, type=cls)
-
-    def encode(self) -> bytes:
-        return msgspec.msgpack.encode(self)
 
     def __len__(self) -> int:
         return len(self.column("time"))
@@ -114,19 +116,12 @@ class PackedTable(msgspec.Struct, omit_defaults=True):
         return pl.DataFrame(columns, dict.fromkeys(columns, pl.Int64) | {"key": pl.String})
 
 
-class ModelSnapshot(msgspec.Struct):
+class ModelSnapshot(_Packed):
     """A classifier just before its first logged event. It is part of the store's format."""
 
     tables: dict[str, PackedTable] = {}
     spans: dict[str, tuple[int, int]] = {}
     """By label, the first and the last time of the events that it holds."""
-
-    @classmethod
-    def decode(cls, encoded: bytes) -> Self:
-        return msgspec.msgpack.decode(encoded, type=cls) if encoded else cls()
-
-    def encode(self) -> bytes:
-        return msgspec.msgpack.encode(self)
 
     def redact(self, person: Person) -> bool:
         """Its events are gone, so values that name the person only get a stand-in. True if any."""
@@ -348,7 +343,9 @@ class Removal:
     ) -> None:
         """After the last block: raise InputError unless all that was asked for can be unlearned."""
         missing = some_of(sorted(self.unfound))
-        if self.oldest < horizon or self._reaches_into(snapshot):
+        # It may choose events that are no longer in the log.
+        is_old = any(self._selection.meets(label, *span) for label, span in snapshot.spans.items())
+        if self.oldest < horizon or (is_old and (self.unfound or not self._ids)):
             what = "some of those labels are, or may be,"
             if self.unfound:
                 what = f"no label is kept for {missing}. It never came, or is"
@@ -365,12 +362,6 @@ class Removal:
         if unknown and not self.removed:
             hint = did_you_mean(unknown[0], classes)
             raise InputError(f'nothing was unlearned: no event has the label "{unknown[0]}".{hint}')
-
-    def _reaches_into(self, snapshot: ModelSnapshot) -> bool:
-        """Whether it may choose events that are no longer in the log."""
-        return (bool(self.unfound) or not self._ids) and any(
-            self._selection.meets(label, *span) for label, span in snapshot.spans.items()
-        )
 
     def rewritten(self, block: Block, *, choosing: bool = True) -> Block | None:
         """None if it stays as it is."""

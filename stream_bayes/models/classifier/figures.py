@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Annotated, ClassVar
 
+from msgspec.structs import asdict
+
 from stream_bayes.models.rate_rows import RateRow
 from stream_bayes.report import ModelReport, Part, Table, figure, label
 
@@ -219,10 +221,7 @@ class ClassifierReport(ModelReport, kw_only=True):
         figures = [name for name in Score.__struct_fields__ if is_ranked or name not in _RANKINGS]
         names = {"mle": "MLE", "map": "MAP", "served": "weighted" if self.weighted else "served"}
         scores = [
-            NamedScore(
-                estimate=names.get(name, name),
-                **{figure: getattr(score, figure) for figure in figures},
-            )
+            NamedScore(estimate=names.get(name, name), **asdict(score))
             for name, score in self.scores.items()
         ]
         tables = [

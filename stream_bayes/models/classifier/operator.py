@@ -25,12 +25,7 @@ from stream_bayes.models.classifier.labels import States, answers_in, arrivals, 
 from stream_bayes.models.classifier.prediction import Prediction
 from stream_bayes.models.classifier.replica import OUTCOMES, ClassifierReplica, count_rows
 from stream_bayes.models.classifier.schema import FeatureSchema, Values
-from stream_bayes.models.classifier.settings import (
-    Classifier,
-    Lineage,
-    fields_by_setting,
-    is_weighted,
-)
+from stream_bayes.models.classifier.settings import Classifier, Lineage, is_weighted, named_fields
 from stream_bayes.models.classifier.training import (
     NO_LABEL,
     FirstAnswer,
@@ -75,8 +70,7 @@ class ClassifierOperator(Operator):
         # With a key, the labels and the features may come from different sources.
         self.fields += [
             FieldUse(name, setting, required=self.key is None or setting == "key")
-            for setting, names in fields_by_setting(settings).items()
-            for name in listed(names)
+            for setting, name in named_fields(settings)
         ]
         self._field_names = [use.field for use in self.fields]
         self.scores_unlabelled = False

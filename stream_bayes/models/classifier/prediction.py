@@ -1,16 +1,15 @@
 """From the counts to an answer: probabilities, their calibration, and the cheapest decision."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from heapq import nlargest
-from itertools import compress, pairwise
+from itertools import compress, pairwise, takewhile
 from typing import Any
 
 import msgspec
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from stream_bayes.errors import InputError, prefixed
 from stream_bayes.events.frames import table_of
@@ -24,9 +23,10 @@ from stream_bayes.models.classifier.replica import (
 from stream_bayes.models.classifier.schema import EXACT, OWN_WIDTH, Values, bin_centres, bins_of
 from stream_bayes.models.classifier.settings import Classifier, is_weighted
 from stream_bayes.models.keys import group_key
-from stream_bayes.stats.arrays import Floats, Indices, running_counts, running_sums
+from stream_bayes.stats.arrays import Floats, Indices, Mask, running_counts, running_sums
 from stream_bayes.stats.classifier import naive_bayes as nb
 from stream_bayes.stats.classifier.evidence import EvidenceBuilder
+from stream_bayes.stats.classifier.naive_bayes import ValueCounts
 from stream_bayes.stats.classifier.weighted import UNIT
 
 ABSTAINED = -1
@@ -158,33 +158,32 @@ class Calibrator:
         places = {key: place for place, key in enumerate(self._keys)}
         self._losses = defaultdict[int, Floats](lambda: np.zeros(len(nb.TEMPERATURES)))
         self._labels = defaultdict[int, Indices](lambda: np.zeros((nb.BINS, len(classes)), int))
+        self._corrected = Counter[int]()
         for key, (n, total) in replica.sums[CALIBRATION].items():
             epoch, kind, place, *name = key.split("\t")
             if kind == "temperature":
                 self._losses[int(epoch)][int(place)] = total
+            elif kind == "corrected":
+                self._corrected[int(epoch)] = n
             elif name[0] in places:
                 self._labels[int(epoch)][int(place), places[name[0]]] = n
-        self._added: dict[int, tuple[int, Floats, Indices]] = {}
+        self._added = defaultdict[int, list[tuple[int, int, Floats, Indices]]](list)
         self._open_epoch()
 
     @property
     def temperature(self) -> float:
-        return float(nb.TEMPERATURES[self._recent_losses.argmin()])
+        is_void = self._is_void(self._tested // EPOCH_EVENTS)
+        return 1.0 if is_void else float(nb.TEMPERATURES[self._recent_losses.argmin()])
 
     def served(self, odds: Floats, prior: Floats) -> Floats:
         """Class × event, from the MAP's log odds."""
         served = nb.tempered(odds, prior, self.temperature)
-        if len(odds) != 2:
+        if len(odds) != 2 or self._is_void(self._tested // EPOCH_EVENTS):
             return served
         return nb.corrected(served, 1.0 * self._recent_labels[nb.odds_bin(odds[1] - odds[0])].T)
 
     def test_then_train(
-        self,
-        odds: Floats,
-        prior: Floats,
-        truths: Indices,
-        signs: Floats,
-        labelled: NDArray[np.bool_],
+        self, odds: Floats, prior: Floats, truths: Indices, signs: Floats, labelled: Mask
     ) -> Floats:
         """Class × event: what each would have been served, before its label was seen.
 
@@ -193,27 +192,34 @@ class Calibrator:
         parts = []
         closing = labelled[:-1].nonzero()[0][(-self._tested - 1) % EPOCH_EVENTS :: EPOCH_EVENTS]
         for start, end in pairwise([0, *(closing + 1).tolist(), len(labelled)]):
-            own = slice(start, end)
-            count = int(np.count_nonzero(labelled[own]))
+            own, epoch = slice(start, end), self._tested // EPOCH_EVENTS
+            count, corrected = int(np.count_nonzero(labelled[own])), (signs[own] < 0).cumsum()
             losses, labels = self._recent_losses.copy(), self._recent_labels.copy()
-            parts.append(self._train(odds[:, own], prior[:, own], truths[own], signs[own]))
-            epoch = self._tested // EPOCH_EVENTS
+            served = self._train(odds[:, own], prior[:, own], truths[own], signs[own])
+            is_void = self._is_void(epoch, corrected)
+            parts.append(np.where(is_void, nb.probabilities(odds[:, own]), served))
             losses, labels = self._recent_losses - losses, self._recent_labels - labels
             self._losses[epoch] += losses
             self._labels[epoch] += labels
-            events, more_losses, more_labels = self._added.get(epoch, (0, 0, 0))
-            self._added[epoch] = events + count, losses + more_losses, labels + more_labels
+            self._corrected[epoch] += corrected[-1]
+            self._added[epoch].append((count, int(corrected[-1]), losses, labels))
             self._tested += count
             if self._tested % EPOCH_EVENTS == 0:
                 self._open_epoch()
         return np.concatenate(parts, axis=1)
 
     def counts(self) -> Iterator[tuple[str, int, int]]:
-        for epoch, (events, losses, labels) in self._added.items():
+        for epoch, parts in self._added.items():
+            events, corrected, losses, labels = (np.sum(one, 0) for one in zip(*parts, strict=True))
+            yield f"{epoch}\tcorrected\t0", int(corrected), 0
             for place, loss in enumerate(losses):
-                yield f"{epoch}\ttemperature\t{place}", events, int(loss)
+                yield f"{epoch}\ttemperature\t{place}", int(events), int(loss)
             for bin_, place in np.argwhere(labels).tolist():
                 yield f"{epoch}\todds\t{bin_}\t{self._keys[place]}", int(labels[bin_, place]), 0
+
+    def _is_void(self, epoch: int, more: Any = 0) -> Any:
+        """Such an epoch serves the MAP as it is, and the next starts anew."""
+        return self._corrected[epoch] + more > nb.WHOLESALE * (epoch + 1) * EPOCH_EVENTS
 
     def _open_epoch(self) -> None:
         # With several workers, some epochs have no events.
@@ -222,7 +228,8 @@ class Calibrator:
         for old in earlier[EPOCHS_KEPT:]:
             for by_epoch in (self._losses, self._labels, self._added):
                 by_epoch.pop(old, None)
-        alike = nb.alike([self._losses[past] / MILLIONTHS for past in earlier[:EPOCHS_KEPT]])
+        sound = takewhile(lambda past: not self._is_void(past), earlier[:EPOCHS_KEPT])
+        alike = nb.alike([self._losses[past] / MILLIONTHS for past in sound])
         used = [epoch, *earlier[:alike]]
         self._recent_losses = np.sum([self._losses[kept] for kept in used], axis=0)
         self._recent_labels = np.sum([self._labels[kept] for kept in used], axis=0)
@@ -256,27 +263,31 @@ class Predictor:
         `even` keeps the answers of files that were frozen in formats 1 and 2: classes of all sizes
         are smoothed alike, and a number has no neighbours.
         """
-        schema, held, classes = replica.schema, replica.table_counts(), replica.active_classes()
+        schema, classes = replica.schema, replica.active_classes()
         self._schema, self._replica, self._classes = schema, replica, classes
         self._hashed, self._even, self._decides = hashed, even, not replica.lacks_other_labels()
         self._columns = np.flatnonzero(replica.class_counts > 0)
+        totals = replica.totals[: schema.scored].T[self._columns, :, None]
+        held = nb.TableCounts(totals, replica.sizes[: schema.scored, None])
         self._scorer = nb.Scorer(held, settings.smoothing, schema.paired, even)
         self._is_full = replica.is_full(settings.max_values)
         self._decider, self._calibrator = Decider(settings, classes), None
         if is_weighted(settings):
             self._builder = EvidenceBuilder(held.totals, schema.is_whole & (not even))
-            loaded = LoadedWeights(replica, classes, (), settings.forgetting)
+            loaded = LoadedWeights(replica, classes, [], settings.forgetting)
             self._model, self._recent = loaded.model, {k: n for n, k in enumerate(loaded.names)}
         else:
             self._calibrator = Calibrator(replica, classes)
             self._prior = nb.class_shares(held.totals[:, nb.PRIOR]) * (not even)
 
     def predict(self, rows: Sequence[Values]) -> list[Prediction]:
-        classes, schema = self._classes, self._schema
+        classes, schema, may_abstain = (
+            self._classes,
+            self._schema,
+            self._decider.abstain is not None,
+        )
         if not classes:
-            return [
-                Prediction(None, {}, {}, None, [], self._decider.abstain is not None) for _ in rows
-            ]
+            return [Prediction(None, {}, {}, None, [], may_abstain) for _ in rows]
         half = len(rows) // 2
         if half and sum(len(one or "") for row in rows for one in row) * len(classes) > _MOST_CELLS:
             return self.predict(rows[:half]) + self.predict(rows[half:])
@@ -288,8 +299,7 @@ class Predictor:
                 values.where(is_single, schema.scored),
             )
         terms = self._scorer.terms(values.counts, values.tables)
-        if not schema.pairs:
-            joint = np.add.reduceat(terms, values.starts, axis=2)
+        joint = joint if schema.pairs else np.add.reduceat(terms, values.starts, axis=2)
         if self._calibrator:
             scores, terms = joint[:, nb.MAP], terms[:, nb.MAP]
         else:
@@ -300,7 +310,7 @@ class Predictor:
             chances[:, nb.SERVED] = self._calibrator.served(odds[:, nb.MAP], self._prior)
         costs = self._decider.risks(chances[:, nb.SERVED])
         decisions = self._decider.decide(costs)
-        chosen = decisions if self._decider.abstain is None else nb.first_best(-costs)
+        chosen = nb.first_best(-costs) if may_abstain else decisions
         reasons = self._reasons(entries, values, terms, chosen, odds[:, nb.SERVED])
         return [
             Prediction(
@@ -319,7 +329,7 @@ class Predictor:
 
     def _counted(
         self, rows: Sequence[Values]
-    ) -> tuple[list[str], list[str], nb.ValueCounts, Floats, Floats]:
+    ) -> tuple[list[str], list[str], ValueCounts, Floats, Floats]:
         """The entries, their names in the replica, counts and bins' centres, and the numbers."""
         schema, replica, first = self._schema, self._replica, self._schema.first_number
         texts = [[one and one.removeprefix(EXACT) for one in row[first:]] for row in rows]
@@ -333,7 +343,10 @@ class Predictor:
             known = replica.seen[found] > 0
             entries, names = [*compress(entries, known)], [*compress(names, known)]
             found, tables = found[known], tables[known]
-        counts, centres = replica.counts(found).T[self._columns], np.full(len(found), np.nan)
+        counts, centres = (
+            replica.counts(found).T.take(self._columns, 0),
+            np.full(len(found), np.nan),
+        )
         if bins is not None:
             places = np.flatnonzero((tables > first) & (tables < schema.scored))
             events, features = (tables == nb.PRIOR).cumsum()[places] - 1, tables[places] - first - 1
@@ -342,7 +355,7 @@ class Predictor:
                 nearest = self._nearest(schema.bin_tables[:, features], bins[:, events, features])
                 by_width = replica.counts(nearest)[..., self._columns]
                 counts[:, places] = nb.blended(by_width.swapaxes(1, 2))
-        values = nb.ValueCounts(counts, tables, schema.scored + len(schema.pairs))
+        values = ValueCounts(counts, tables, schema.scored + len(schema.pairs))
         return entries, names, values, centres, numbers.T
 
     def _nearest(self, tables: Indices, bins: Floats) -> Indices:
@@ -358,14 +371,12 @@ class Predictor:
         """In order, between two ends that are near nothing, and their rows."""
         replica = self._replica
         rows = np.flatnonzero((replica.seen > 0) & ~np.isnan(replica.bins))
-        seen = np.append(
-            replica.tables[rows] * _TABLES_APART + replica.bins[rows], [-np.inf, np.inf]
-        )
+        seen = replica.tables[rows] * _TABLES_APART + replica.bins[rows]
         order = seen.argsort()
-        return seen[order], np.append(rows, [-1, -1])[order]
+        return np.r_[-np.inf, seen[order], np.inf], np.r_[-1, rows[order], -1]
 
     def _weighed(
-        self, names: list[str], values: nb.ValueCounts, centres: Floats, numbers: Floats
+        self, names: list[str], values: ValueCounts, centres: Floats, numbers: Floats
     ) -> tuple[Floats, Floats]:
         """The weighted model's scores, and what each occurrence adds, with its number's line."""
         model, recent = self._model, values.tables  # Only the short memories go by the entry.
@@ -382,12 +393,7 @@ class Predictor:
         return scores, terms
 
     def _reasons(
-        self,
-        entries: list[str],
-        values: nb.ValueCounts,
-        terms: Floats,
-        chosen: Indices,
-        odds: Floats,
+        self, entries: list[str], values: ValueCounts, terms: Floats, chosen: Indices, odds: Floats
     ) -> Iterator[list[Reason]]:
         places = np.arange(len(entries))
         odds[chosen, places[: len(chosen)]] = -np.inf

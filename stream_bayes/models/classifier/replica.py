@@ -20,7 +20,7 @@ from stream_bayes.models.classifier.schema import (
 from stream_bayes.models.classifier.settings import DROPPED, Lineage
 from stream_bayes.models.keys import coded, group_key, split_key
 from stream_bayes.stats.arrays import Floats, Indices, grown
-from stream_bayes.stats.classifier.naive_bayes import PRIOR, TableCounts
+from stream_bayes.stats.classifier.naive_bayes import PRIOR
 from stream_bayes.stats.classifier.weighted import WeightedModel
 
 ENTRIES = "entries"
@@ -43,22 +43,27 @@ WEIGHTS = "weights"
 sum. For a number's moment, they are the two halves of a float."""
 SLOPES = "slopes"
 """By the same names: the slopes since the last step, and the corrections' part of them. Also the
-sums and products of the first events' numbers."""
+sums and products of the first events' numbers, and a sample of each number."""
 LUMPS = "lumps"
-"""By the same names: how large a lump of corrections has come."""
+"""By the same names: how large a lump of corrections has come, and where the present one began."""
 RECENT = "recent"
 """The short memories: by slot, class and entry."""
+RUNS = "runs"
+"""By class: its labels as first given, and how many of the very last were all its own."""
 
+_OF_ADAGRAD = (WEIGHTS, SLOPES, LUMPS)
+"""Each holds two rows of its state."""
 _CLASS_IN_KEY = {
-    CLASSES: [r"^()(.*)()$"],
+    **dict.fromkeys((CLASSES, RUNS), (r"^()(.*)()$",)),
     **dict.fromkeys((ENTRIES, RANKS, RECALLS), (r"^(.*\t)(.*)()$",)),
-    **dict.fromkeys((WEIGHTS, SLOPES, LUMPS), (r"^((?:line|sum)\t.*\t)(.*)()$",)),
+    **dict.fromkeys(_OF_ADAGRAD, (r"^((?:line|sum)\t.*\t)(.*)()$",)),
     BLOCKS: [r"^(\d+\ttruth\t)(.*)()$"],
     OUTCOMES: [r"^((?:truth|decision|confusion\t.*)\t)(.*)()$", r"^(confusion\t)(.*)(\t.*)$"],
     RECENT: [r"^(\d+\t)([^\t]*)(\t.*)$"],
 }
 """By table: what comes before a class in a key, the class, and the rest."""
 
+_COLUMNS = {"key": pl.String, "n": pl.Int64, "total": pl.Int64}
 Sums = dict[str, tuple[int, int]]
 ZERO_SUMS = (0, 0)
 
@@ -101,13 +106,11 @@ class ClassifierReplica:
 
     def adding(self, table: str, rows: pl.DataFrame) -> Callable[[], None]:
         """Prepares the change, and gives the quick step that makes it."""
-        keys, added = rows["key"], rows["n"].to_numpy()
         if rows.is_empty():
             return lambda: None
         if table in (ENTRIES, CLASSES):
-            return self._adding_entries(
-                keys if table == ENTRIES else f"{PRIOR_ENTRY}\t" + keys, added
-            )
+            keys = rows["key"] if table == ENTRIES else f"{PRIOR_ENTRY}\t" + rows["key"]
+            return self._adding_entries(keys, rows["n"].to_numpy())
         return self._adding_sums(table, rows)
 
     def active_classes(self) -> list[str]:
@@ -118,17 +121,12 @@ class ClassifierReplica:
         classes = max(len(self.active_classes()), 1)
         return self.vocabulary >= min(max_values, limits.CLASSIFIER_COUNTS // classes)
 
-    def table_counts(self) -> TableCounts:
-        """For one event, and the active classes."""
-        totals = self.totals[: self.schema.scored].T[self.class_counts > 0]
-        return TableCounts(totals[..., None], self.sizes[: self.schema.scored, None])
-
     def counts(self, rows: Indices) -> Floats:
         """Entry × class. A stored count below zero reads as zero.
 
         Two workers that retract the same count at once can leave one, and so could format 1.
         """
-        return np.maximum(self.stored[rows], 0)
+        return np.maximum(self.stored.take(rows, axis=0), 0)
 
     def find(self, names: Sequence[str]) -> Indices:
         """The entries' rows: −1 for one that has none."""
@@ -211,11 +209,7 @@ class LoadedWeights:
     """A `WeightedModel` that knows some entries: those given, and then those that it must."""
 
     def __init__(
-        self,
-        replica: ClassifierReplica,
-        classes: Sequence[str],
-        entries: Sequence[str],
-        forgetting: bool,
+        self, replica: ClassifierReplica, classes: list[str], entries: list[str], forgetting: bool
     ) -> None:
         """Without entries, it is only to predict with."""
         schema, sums = replica.schema, replica.sums
@@ -227,7 +221,7 @@ class LoadedWeights:
         waiting = (name for name in (sums[SLOPES] if entries else ()) if name[0].isdigit())
         self.names = list(dict.fromkeys([PRIOR_ENTRY, *entries, *waiting, *held.to_list()]))
         self.model = model = WeightedModel(forgetting)
-        model.events = self._events = sums[WEIGHTS].get("events", ZERO_SUMS)[0]
+        model.events, model.lump = self._counters = sums[WEIGHTS].get("events", ZERO_SUMS)
         # With room for one more table and entry, which stand for those that it lacks.
         tables, size = len(schema.stored) + 1, len(self.names) + 1
         model.make_room(tables, size, len(schema.numbers), len(classes))
@@ -243,7 +237,7 @@ class LoadedWeights:
             for slot in np.unique(in_slots).tolist():
                 own = (in_slots == slot) & (columns >= 0)
                 values = of_held[own], places[own], bin_centres(bins[own])
-                model.recent.add(slot, *values, columns[own], counts[own])
+                model.recent.add(slot, values, columns[own], counts[own])
 
     def _named(self, schema: FeatureSchema, weights: bool) -> list[tuple[str, list[str], Floats]]:
         """The model's arrays, each with a table, and the keys whose `n` and `total` it holds."""
@@ -255,16 +249,19 @@ class LoadedWeights:
             (model.bins_gain.state, ["gain\tbins"] if lines else []),
             (model.biases.state, _keys("line", [PRIOR_ENTRY], classes)),
             (model.lines.state.swapaxes(1, 2), _keys("line", lines, classes)),
+            (
+                model.lines.stand_ins.state.swapaxes(1, 2),
+                _keys("moment", lines, ["below", "above"]),
+            ),
             *([(model.weights.state[:, :-1], self.names)] if weights else []),
         ]
-        halves = model.lines.moments[..., None].view("<i4").T
-        views = [(WEIGHTS, _keys("moment", lines, range(halves.shape[2])), halves)]
-        views.append((SLOPES, _keys("line", ["opening"], classes), model.opening[None]))
+        views = [
+            (table, _keys("moment", lines, range(len(floats))), floats[..., None].view("<i4").T)
+            for table, floats in ((WEIGHTS, model.lines.moments), (SLOPES, model.lines.sample))
+        ]
         for state, keys in learned:
             views += [
-                (WEIGHTS, keys, state[:2]),
-                (SLOPES, keys, state[2:4]),
-                (LUMPS, keys, state[4:]),
+                (table, keys, state[2 * n : 2 * n + 2]) for n, table in enumerate(_OF_ADAGRAD)
             ]
         if (first := model.discriminant).sums.size:
             views.append((SLOPES, _keys("sum", [PRIOR_ENTRY, *lines], classes), first.sums.T[None]))
@@ -274,13 +271,14 @@ class LoadedWeights:
     def counts(self) -> dict[str, pl.DataFrame]:
         """The signed counts that take the stored tables to where the model now is."""
         parts = defaultdict[str, list[pl.DataFrame]](list)
-        parts[WEIGHTS].append(count_rows([("events", self.model.events - self._events, 0)]))
+        model, (events, lump) = self.model, self._counters
+        parts[WEIGHTS].append(count_rows([("events", model.events - events, model.lump - lump)]))
         for (table, keys, view), stored in zip(self._views, self._stored, strict=True):
             change = grown(view.reshape(len(view), len(keys)), 2, 0) - stored
             own = change.any(axis=0).nonzero()[0]
             if len(own):
                 parts[table].append(count_frame(pl.Series(keys).gather(own), *change[:, own]))
-        if recent := self.model.recent:
+        if recent := model.recent:
             entries, slots, classes = held = recent.counts.nonzero()
             names = pl.Series(self._classes)[classes] + "\t" + pl.Series(self.names)[entries]
             now = count_frame(pl.Series(slots).cast(pl.String) + "\t" + names, recent.counts[held])
@@ -303,7 +301,7 @@ def migration(totals: Callable[[str], pl.DataFrame], lineage: Lineage) -> dict[s
     of_entry = key.str.extract(r"^(?:line\t|moment\t|sum\t|product\t)?(\d+)\t").cast(pl.Int64)
     of_gain = key.str.extract(r"^gain\t\d+\t(\d+)$").cast(pl.Int64) - 1
     of_feature = (of_entry % TABLES_PER_WIDTH).fill_null(of_gain)
-    features = dict.fromkeys((ENTRIES, WEIGHTS, SLOPES, LUMPS), of_feature)
+    features = dict.fromkeys((ENTRIES, *_OF_ADAGRAD), of_feature)
     features[RECENT] = key.str.extract(r"^\d+\t[^\t]*\t(\d+)\t").cast(pl.Int64)
     for table, patterns in _CLASS_IN_KEY.items():
         before = after = totals(table)
@@ -311,7 +309,7 @@ def migration(totals: Callable[[str], pl.DataFrame], lineage: Lineage) -> dict[s
             after = after.filter(~features[table].is_in(dropped).fill_null(False))
         for pattern in patterns if renamed else ():
             parts = key.str.extract_groups(pattern).struct
-            if table in (WEIGHTS, SLOPES, LUMPS, RECALLS):  # Two classes' don't add up.
+            if table in (*_OF_ADAGRAD, RECALLS):  # Two classes' don't add up.
                 after = after.filter(~parts[1].is_in(merged).fill_null(False))
             moved = parts[0] + parts[1].replace(renamed) + parts[2]
             after = after.with_columns(key=moved.fill_null(key))
@@ -321,16 +319,12 @@ def migration(totals: Callable[[str], pl.DataFrame], lineage: Lineage) -> dict[s
     return change
 
 
-def count_frame(
-    keys: pl.Series, n: NDArray[Any], total: NDArray[Any] | None = None
-) -> pl.DataFrame:
-    totals = np.zeros(len(n)) if total is None else total
-    return pl.DataFrame({"key": keys, "n": n.astype(np.int64), "total": totals.astype(np.int64)})
+def count_frame(keys: pl.Series, n: NDArray[Any], total: Any = 0) -> pl.DataFrame:
+    return pl.DataFrame({"key": keys, "n": n, "total": total + 0 * n}, _COLUMNS)
 
 
 def count_rows(rows: Iterable[tuple[str, int, int]]) -> pl.DataFrame:
-    schema = {"key": pl.String, "n": pl.Int64, "total": pl.Int64}
-    return pl.DataFrame(list(rows), schema=schema, orient="row")
+    return pl.DataFrame(list(rows), _COLUMNS, orient="row")
 
 
 def negated(rows: pl.DataFrame) -> pl.DataFrame:
@@ -349,9 +343,3 @@ def sums_of(table: Sums, keys: Sequence[str], dtype: type = np.float64) -> NDArr
 
 def _keys(name: str, firsts: Iterable[object], seconds: Sequence[object]) -> list[str]:
     return [f"{name}\t{first}\t{second}" for first in firsts for second in seconds]
-
-
-def recent_classes(replica: ClassifierReplica) -> set[str]:
-    """Corrections may have left such a class no other counts."""
-    keys = (key.split("\t")[1] for key in replica.sums[RECENT] if key.endswith(f"\t{PRIOR_ENTRY}"))
-    return {class_of(key) for key in keys}

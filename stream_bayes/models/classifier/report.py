@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -25,15 +26,8 @@ from stream_bayes.models.classifier.replica import (
     class_of,
     sums_of,
 )
-from stream_bayes.models.classifier.schema import EXACT, bin_centres, tokens_of
-from stream_bayes.models.classifier.scoring import (
-    BASELINE,
-    ESTIMATORS,
-    EVER,
-    LIVE,
-    NAIVE_BAYES_SHARE,
-    RECENT_EVENTS,
-)
+from stream_bayes.models.classifier.schema import bin_centres, tokens_of
+from stream_bayes.models.classifier.scoring import ESTIMATORS, LIVE, NAIVE_BAYES_SHARE
 from stream_bayes.models.classifier.settings import Classifier, is_weighted
 from stream_bayes.models.keys import coded, group_key
 from stream_bayes.models.operator import OK, State
@@ -45,10 +39,7 @@ from stream_bayes.stats.classifier import drift
 from stream_bayes.stats.classifier import naive_bayes as nb
 from stream_bayes.stats.priors import BetaPrior
 
-CURVE_KEYS = [
-    NAIVE_BAYES_SHARE,
-    *(f"{name}\t{score}" for name in (*ESTIMATORS, BASELINE, LIVE) for score in ("hits", "loss")),
-]
+CURVE_KEYS = [NAIVE_BAYES_SHARE, *map("\t".join, product(scoring.JUDGED, ("hits", "loss")))]
 _MOST_TELLING = _MOST_CONFUSIONS = _MOST_UNLEARNINGS = 20
 _MOST_TYPICAL, _TYPICAL_TRIED, _TYPICAL_WORDS = 3, 8, 3
 _EARLIER_EVENTS = 3_000
@@ -66,9 +57,10 @@ def report_of(
 ) -> figures.ClassifierReport:
     smoothing, weighted = settings.smoothing, is_weighted(settings)
     outcomes, tested = replica.sums[OUTCOMES], replica.tested
-    bins, rise = _reliability(outcomes), _rise_in_errors(replica)
-    classes = replica.active_classes()
-    calibrator = Calibrator(replica, classes)
+    watched = scoring.blocks_of_last(scoring.WATCHED_EVENTS, tested)
+    blocks = (replica.sums[BLOCKS].get(f"{at}\tserved\thits", ZERO_SUMS) for at in watched)
+    rose, fell = drift.latest_rise(tuple((n, n - hits) for n, hits in blocks if n))
+    classes, bins = replica.active_classes(), _reliability(outcomes)
     sizes = dict(zip(replica.classes, replica.class_counts.tolist(), strict=True))
     fallen, common = _fallen_classes(replica), _common_values(replica)
     share = _recent_mean(replica, NAIVE_BAYES_SHARE, MILLIONTHS)
@@ -84,11 +76,11 @@ def report_of(
         fallen_classes=len(fallen),
         confusions=_confusions(outcomes),
         abstained=None if settings.abstain is None else _mean(outcomes, "abstained"),
-        temperature=1.0 if weighted else calibrator.temperature,
+        temperature=1.0 if weighted else Calibrator(replica, classes).temperature,
         calibration_error=_calibration_error(bins),
-        drift=rise is not None and (rise.lasting or rise.events_ago < RECENT_EVENTS),
-        drift_at=None if rise is None else tested - rise.events_ago,
-        drift_until=None if rise is None or rise.ended_ago is None else tested - rise.ended_ago,
+        drift=rose is not None and (fell is None or rose < scoring.RECENT_EVENTS),
+        drift_at=None if rose is None else tested - rose,
+        drift_until=None if fell is None else tested - fell,
         vocabulary=replica.vocabulary,
         vocabulary_full=replica.is_full(settings.max_values),
         features=_features(replica, smoothing),
@@ -154,18 +146,15 @@ def classifier_states(
         return
     shown = {"tested": current.tested, "drift_at": current.drift_at, "scores": current.scores}
     accuracy = f"Accuracy is {score.recent_accuracy:.1%} of late, and {score.accuracy:.1%} in all."
-    if current.drift:
-        text = f"{name}: the share of wrong answers has risen. {accuracy}"
-        yield State("drift", {}, "drifting", text, shown, hold=_CALM_SECONDS)
-    else:
-        text = f"{name}: the drift is over. {accuracy}"
-        yield State("drift", {}, OK, text, shown, hold=_CALM_SECONDS)
+    news = "the share of wrong answers has risen" if current.drift else "the drift is over"
+    state = "drifting" if current.drift else OK
+    yield State("drift", {}, state, f"{name}: {news}. {accuracy}", shown, hold=_CALM_SECONDS)
 
 
 def learning_curves(buckets: pl.DataFrame) -> list[Curve]:
     """Each estimator's scores: up to each point, and since the point before it."""
     curves = []
-    others = (name for name in (BASELINE, LIVE) if f"{name}\thits" in buckets["key"])
+    others = (name for name in (scoring.BASELINE, LIVE) if f"{name}\thits" in buckets["key"])
     for name in (*ESTIMATORS, *others):
         columns: dict[str, list[Any]] = {}
         for score, word, unit in (("accuracy", "hits", 1), ("log_loss", "loss", MILLIONTHS)):
@@ -191,7 +180,7 @@ def _mean(sums: Sums, key: str, unit: int = 1) -> float | None:
 def _recent_mean(
     replica: ClassifierReplica, key: str, unit: int = 1, blocks: range | None = None
 ) -> float | None:
-    blocks = blocks or scoring.blocks_of_last(RECENT_EVENTS, replica.tested)
+    blocks = blocks or scoring.blocks_of_last(scoring.RECENT_EVENTS, replica.tested)
     events, total = sums_of(replica.sums[BLOCKS], [f"{at}\t{key}" for at in blocks]).sum(axis=1)
     return float(total / unit / events) if events else None
 
@@ -207,7 +196,7 @@ def _scores(replica: ClassifierReplica) -> dict[str, figures.Score]:
             auc=rankings.get(name, (None, None))[0],
             average_precision=rankings.get(name, (None, None))[1],
         )
-        for name in (*ESTIMATORS, BASELINE, LIVE)
+        for name in scoring.JUDGED
         if name != LIVE or f"{LIVE}\thits" in ever
     }
 
@@ -241,7 +230,7 @@ def _confusions(outcomes: Sums) -> list[figures.Confusion]:
 
 def _earlier_accuracy(replica: ClassifierReplica) -> float | None:
     """Not that of all earlier events, which the first ones would hold down."""
-    end = scoring.blocks_of_last(RECENT_EVENTS, replica.tested).start
+    end = scoring.blocks_of_last(scoring.RECENT_EVENTS, replica.tested).start
     blocks = range(end - _EARLIER_EVENTS // scoring.BLOCK_EVENTS, end)
     return _recent_mean(replica, "served\thits", blocks=blocks)
 
@@ -250,21 +239,13 @@ def _fallen_classes(replica: ClassifierReplica) -> list[figures.FallenClass]:
     fallen, recalls = [], replica.sums[RECALLS]
     for name in replica.active_classes():
         key = group_key([name])
-        ever = recalls.get(f"{EVER}\t{key}", ZERO_SUMS)
+        ever = recalls.get(f"{scoring.EVER}\t{key}", ZERO_SUMS)
         last = (ever[0] - 1) // scoring.RECALL_EVENTS
         blocks = [f"{at}\t{key}" for at in range(last, max(last - scoring.RECALL_BLOCKS, -1), -1)]
         if blocks and (fall := drift.recall_fall(sums_of(recalls, blocks), np.array(ever, float))):
-            before, recent, events = fall
-            fallen.append(
-                figures.FallenClass(name=name, before=before, recent=recent, events=events)
-            )
+            before, now, events = fall
+            fallen.append(figures.FallenClass(name=name, before=before, recent=now, events=events))
     return sorted(fallen, key=lambda one: (one.recent - one.before) * one.events)
-
-
-def _rise_in_errors(replica: ClassifierReplica) -> drift.ErrorRise | None:
-    watched = scoring.blocks_of_last(scoring.WATCHED_EVENTS, replica.tested)
-    blocks = (replica.sums[BLOCKS].get(f"{at}\tserved\thits", ZERO_SUMS) for at in watched)
-    return drift.latest_rise(tuple((events, events - hits) for events, hits in blocks if events))
 
 
 def _reliability(outcomes: Sums) -> list[figures.ReliabilityBin]:
@@ -374,9 +355,8 @@ def _typical(
         return {}
     found: dict[str, dict[str, str]] = {}
     counts = replica.counts(rows)
-    gains = xlogy(counts, counts) - xlogy(
-        counts, replica.seen[rows, None] * classes / classes.sum()
-    )
+    expected = replica.seen[rows, None] * classes / classes.sum()
+    gains = xlogy(counts, counts) - xlogy(counts, expected)
     for column in (-gains.max(axis=0)).argsort(kind="stable")[:_TYPICAL_TRIED]:
         words: dict[int, list[str]] = {}
         best = (-gains[:, column]).argsort(kind="stable")[:_MOST_TELLING]
@@ -390,9 +370,6 @@ def _typical(
                 words.setdefault(table, []).append(value)
         typed = {table: " ".join(own) for table, own in sorted(words.items())}
         values = [typed.get(table) for table in range(len(schema.features))]
-        values[schema.first_number :] = [
-            one and EXACT + one for one in values[schema.first_number :]
-        ]
         name = replica.classes[column]
         if typed and len(found) < _MOST_TYPICAL and predict([values])[0].decision == name:
             found[name] = {schema.features[table]: value for table, value in typed.items()}
@@ -403,14 +380,13 @@ def _class_rows(classes: list[str], replica: ClassifierReplica) -> list[figures.
     if not classes:
         return []
     counts, outcomes = replica.class_counts[replica.class_counts > 0], replica.sums[OUTCOMES]
+    decided = {} if replica.lacks_other_labels() else outcomes
     # One pseudo-count for each class: one for this, and one for each of the others.
     shares = rate_figures(counts, np.full(len(counts), counts.sum()), BetaPrior(2, len(counts)))
     return [
         figures.ClassRow(
             group={"class": name},
-            precision=_mean(outcomes, f"decision\t{group_key([name])}")
-            if not replica.lacks_other_labels()
-            else None,
+            precision=_mean(decided, f"decision\t{group_key([name])}"),
             recall=_mean(outcomes, f"truth\t{group_key([name])}"),
             recent_recall=_recent_mean(replica, f"truth\t{group_key([name])}"),
             **share,
@@ -431,13 +407,13 @@ def _warnings(
 ) -> list[str]:
     """Their text doesn't change as counts grow, so that the log can show each only once."""
     warnings, late, max_values = [], report.late_labels, settings.max_values
+    classes = replica.active_classes()
     if replica.lacks_other_labels() and settings.default_label is None:
         warnings.append(
-            f'Every label so far is "{replica.active_classes()[0]}", and most keys have none, so '
+            f'Every label so far is "{classes[0]}", and most keys have none, so '
             "it makes no decision. If no label means the other class, name that as "
             "`default_label`, with `label_within`."
         )
-    classes = replica.active_classes()
     costed = {name for truth, row in settings.costs.items() for name in (truth, *row)}
     for name in sorted(costed.difference(classes)) if classes else ():
         hint = did_you_mean(name, classes)

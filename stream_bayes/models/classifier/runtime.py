@@ -11,14 +11,7 @@ import polars as pl
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.models.binding import BoundModel, Stored
-from stream_bayes.models.classifier import event_log, labels, report
-from stream_bayes.models.classifier.event_log import (
-    Block,
-    ChosenEvents,
-    ModelSnapshot,
-    PackedTable,
-    Replay,
-)
+from stream_bayes.models.classifier import event_log, labels, report, writing
 from stream_bayes.models.classifier.features import name_read
 from stream_bayes.models.classifier.operator import ClassifierOperator
 from stream_bayes.models.classifier.prediction import Prediction, Predictor
@@ -33,17 +26,6 @@ from stream_bayes.models.classifier.replica import (
 from stream_bayes.models.classifier.schema import Values
 from stream_bayes.models.classifier.scoring import expiry
 from stream_bayes.models.classifier.settings import DROPPED, FEATURE_KINDS, Lineage
-from stream_bayes.models.classifier.writing import (
-    UNLEARNED,
-    WAITING,
-    KeyStates,
-    Learner,
-    LogRewrite,
-    compared_with,
-    lock_exclusively,
-    pages,
-    reached_by_all,
-)
 from stream_bayes.models.keys import group_key
 from stream_bayes.models.person import IdFields, Person, event_id_fields, is_unique
 from stream_bayes.models.runtime import Query, Runtime, Snapshot, View, Writer
@@ -89,10 +71,10 @@ class ClassifierRuntime(Runtime[ClassifierOperator]):
         last = Checkpoints(connection, model).max_event_time() if settings["time"] else now
         spans = {class_of(key): (EARLIEST, last) for key in counts.counters(CLASSES)}
         packed = {
-            name: PackedTable.of(rows)
+            name: event_log.PackedTable.of(rows)
             for name, rows in event_log.added(event_log.tables_in(counts), {}).items()
         }
-        EventLog(connection, model).revise(ModelSnapshot(packed, spans).encode())
+        EventLog(connection, model).revise(event_log.ModelSnapshot(packed, spans).encode())
 
     @contextmanager
     def lock(self) -> Iterator[None]:
@@ -119,17 +101,17 @@ class ClassifierRuntime(Runtime[ClassifierOperator]):
         state = msgspec.json.encode(operator.lineage).decode()
         if state == record.state:
             return
-        lock_exclusively(connection, model)
+        writing.lock_exclusively(connection, model)
         if not (operator.lineage.has_default and before.has_default):
-            States(connection, model, WAITING).clear()
-            keys = KeyStates(connection, model)
+            States(connection, model, writing.WAITING).clear()
+            keys = writing.KeyStates(connection, model)
             for page in keys.states.pages() if operator.lineage.has_default else ():
                 keys.note_waiting({}, labels.decoded(page))
         catalog.set_state(connection, model, state)
         counts = StoredCounts(connection, model)
         if change := migration(counts.totals, operator.lineage):
             counts.apply(change, logged=True)
-            marker = Block.of(operator, pl.DataFrame(), {}, self.model.timed)
+            marker = event_log.Block.of(operator, pl.DataFrame(), {}, self.model.timed)
             EventLog(connection, model).append(EARLIEST, marker.encode())
 
     def follow(self, state: str) -> bool:
@@ -143,17 +125,17 @@ class ClassifierRuntime(Runtime[ClassifierOperator]):
         if self.operator.default_label is None:
             return False
         with self.database.reading() as connection:
-            horizon = reached_by_all(connection, self) - self.operator.label_within
-            return bool(len(KeyStates(connection, self.id).waiting(horizon, most=1)))
+            horizon = writing.reached_by_all(connection, self) - self.operator.label_within
+            return bool(len(writing.KeyStates(connection, self.id).waiting(horizon, most=1)))
 
     def writer(self, connection: Connection) -> Writer:
         if self.operator.needs_exclusive_lock:
-            lock_exclusively(connection, self.id)
+            writing.lock_exclusively(connection, self.id)
             # Another worker may have committed since. Without row locks, this is the only writer.
             reading: AbstractContextManager[Connection] = nullcontext(connection)
             with self.database.reading() if connection.locks_rows else reading as snapshot:
                 self._follow_changelog(snapshot, self.record(snapshot))
-        return Learner(connection, self, self.replica)
+        return writing.Learner(connection, self, self.replica)
 
     def compact(self, connection: Connection, counts: StoredCounts) -> None:
         if change := expiry(counts.totals):
@@ -167,10 +149,11 @@ class ClassifierRuntime(Runtime[ClassifierOperator]):
         with self.database.reading() as connection:
             log = EventLog(connection, self.id)
             last = log.last_before(horizon)
-            replay = Replay(ModelSnapshot.decode(log.snapshot())) if last else None
-        if replay:
-            for page in pages(rewrite, through=last):
-                replay.learn(Block.decode(one.block) for one in page)
+            stored = log.snapshot() if last else b""
+        if last:
+            replay = event_log.Replay(event_log.ModelSnapshot.decode(stored))
+            for page in writing.pages(rewrite, through=last):
+                replay.learn(event_log.Block.decode(one.block) for one in page)
             snapshot = replay.snapshot().encode()
             with self.database.writing() as connection:
                 rewrite.check(connection)
@@ -207,10 +190,10 @@ class ClassifierRuntime(Runtime[ClassifierOperator]):
         columns = {column for column, field in fields if person.is_named_by(field)}
         if all(map(is_unique, person.ids)):
             columns |= {"key", "id"}
-        chosen = ChosenEvents(ids=person.ids, id_columns=sorted(columns), person=person)
+        chosen = event_log.ChosenEvents(ids=person.ids, id_columns=sorted(columns), person=person)
 
         def take_out(rewrite: Rewrite) -> int:
-            return 0 if rewrite.state is None else LogRewrite(rewrite, chosen).commit(name)
+            return 0 if rewrite.state is None else writing.LogRewrite(rewrite, chosen).commit(name)
 
         return rewritten(database, record.id, take_out)
 
@@ -232,7 +215,7 @@ class ClassifierRuntime(Runtime[ClassifierOperator]):
         lifetime = str(self.operator.retention)
 
         def take_out(rewrite: Rewrite) -> int:
-            log = LogRewrite(rewrite, chosen)
+            log = writing.LogRewrite(rewrite, chosen)
             log.removal.check(log.snapshot, lifetime, reached - parse_duration(lifetime), classes)
             return log.commit(model.name, now) if log.removal.removed else 0
 
@@ -244,9 +227,9 @@ class ClassifierRuntime(Runtime[ClassifierOperator]):
         current = report.report_of(self.replica, settings, self.predict)
         if settings.labels_of:
             champion = catalog.records(snapshot.connection).get(settings.labels_of, NO_RECORD)
-            sums = snapshot.counts.totals(compared_with(champion.id))
+            sums = snapshot.counts.totals(writing.compared_with(champion.id))
             current.comparison = report.comparison(name, settings.labels_of, sums)
-        unlearned = snapshot.counts.counters(UNLEARNED)
+        unlearned = snapshot.counts.counters(writing.UNLEARNED)
         return View(current, states=lambda: report.classifier_states(name, current, unlearned))
 
     def history(self, snapshot: Snapshot, query: Query, groups: Sequence[Group]) -> list[Curve]:

@@ -24,7 +24,7 @@ from stream_bayes.stats.arrays import Floats, Indices
 from stream_bayes.stats.classifier.naive_bayes import PRIOR
 
 Values = Sequence[str | None]
-"""An event's text, category or `EXACT` number for each feature."""
+"""An event's text, category or number for each feature. `EXACT` may open a number."""
 
 # Ranges and not \w, which Python and polars read differently, and each Unicode version anew.
 _SPACES = r"\x00-\x20\x7f-\xa0\xad\u1680\u2000-\u200f\u2028-\u202f\u205f-\u206f\ufe00-\ufe0f\ufeff"

@@ -30,19 +30,18 @@ from stream_bayes.models.classifier.replica import (
     negated,
     sums_of,
 )
-from stream_bayes.models.classifier.training import PrequentialScores, PrequentialTrainer
-from stream_bayes.models.keys import group_key
+from stream_bayes.models.classifier.training import NO_LABEL, PrequentialScores, PrequentialTrainer
 from stream_bayes.stats.arrays import Floats, Indices, radix_order
 from stream_bayes.stats.classifier import naive_bayes as nb
 
 SERVED = "$served"
 """The field of a posted event that holds the prediction that was given for it."""
 CLASSES_KEPT = 32
-_OTHERS = ""  # No class has this name.
 
 ESTIMATORS = ("mle", "map", "served")
 BASELINE = "baseline"
 LIVE = "live"
+JUDGED = (*ESTIMATORS, BASELINE, LIVE)
 NAIVE_BAYES_SHARE = "served\tshare"
 BLOCK_EVENTS = 100
 RECENT_EVENTS = 1_000
@@ -78,7 +77,7 @@ def kept(probabilities: Mapping[str, float]) -> str:
     likeliest = nlargest(CLASSES_KEPT, probabilities, key=probabilities.__getitem__)
     chances = {name: probabilities[name] for name in likeliest}
     if others := len(probabilities) - len(chances):
-        chances[_OTHERS] = max(1 - sum(chances.values()), 0) / others
+        chances[NO_LABEL] = max(1 - sum(chances.values()), 0) / others
     return msgspec.json.encode([(name, float(f"{p:.7g}")) for name, p in chances.items()]).decode()
 
 
@@ -110,7 +109,7 @@ def score_counts(
     if not chunks:
         return {}, None
     scored = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
-    batch, keys = trainer.batch, [group_key([name]) for name in trainer.classes]
+    batch, keys = trainer.batch, trainer.class_keys
     examples, nth, signs, truths = (scored[name] for name in ("example", "nth", "sign", "truth"))
     if batch.served is not None and batch.served.null_count() < len(batch.served):
         scored |= _judged(batch.served[examples], batch.labels[examples])
@@ -201,7 +200,7 @@ def _rank(of_truth: Floats, of_other: Floats) -> Floats:
 
 
 def _ranks(keys: Sequence[str], scored: _Scored) -> _Rows:
-    for name in (*ESTIMATORS, BASELINE, LIVE):
+    for name in JUDGED:
         if (ranks := scored.get(f"{name} rank")) is not None:
             signs = scored["sign"] * ~np.isnan(ranks)
             for rank, truth, n, _ in _grouped(signs, signs, ranks, scored["truth"]):
@@ -274,7 +273,7 @@ def _judged(served: pl.Series, labels: pl.Series) -> _Scored:
         if text is not None:
             chances = dict(msgspec.json.decode(text))
             is_hit = next(iter(chances), None) == label
-            is_of_two, own = len(chances) <= 2, chances.pop(label, chances.get(_OTHERS, 0))
+            is_of_two, own = len(chances) <= 2, chances.pop(label, chances.get(NO_LABEL, 0))
             judged[:, place] = is_hit, own, sum(chances.values()) if is_of_two else np.nan
     losses, ranks = np.rint(nb.log_loss(of_truth) * MILLIONTHS), _rank(of_truth, of_other)
     return {f"{LIVE}\thits": hits, f"{LIVE}\tloss": losses, f"{LIVE} rank": ranks}

@@ -67,14 +67,11 @@ class Classifier(Model):
         if not (self.text or self.category or self.number):
             raise ConfigError("text: name at least one field as text, category or number.")
         named: set[str] = set()
-        for setting, names in fields_by_setting(self).items():
-            for name in listed(names):
-                check_fields(**{setting: name})
-                if name in named:
-                    raise ConfigError(
-                        f'{setting}: "{name}" is named twice. Give each field one job.'
-                    )
-                named.add(name)
+        for setting, name in named_fields(self):
+            check_fields(**{setting: name})
+            if name in named:
+                raise ConfigError(f'{setting}: "{name}" is named twice. Give each field one job.')
+            named.add(name)
         if not 1e-9 <= self.smoothing <= 1e9:
             raise ConfigError(
                 "smoothing: give a number from 1e-9 to 1e9. The MLE, which has none, "
@@ -157,6 +154,7 @@ def is_weighted(model: Classifier) -> bool:
     return model.forgetting or (not model.pairs if model.weighted is None else model.weighted)
 
 
-def fields_by_setting(model: Classifier) -> dict[str, Names | None]:
-    features = {"text": model.text, "category": model.category, "number": model.number}
-    return {"label": model.label, "key": model.key, **features}
+def named_fields(model: Classifier) -> list[tuple[str, str]]:
+    """Each with the setting that names it."""
+    settings = ("label", "key", *FEATURE_KINDS)
+    return [(setting, name) for setting in settings for name in listed(getattr(model, setting))]

@@ -15,14 +15,17 @@ from stream_bayes.models.classifier.prediction import Calibrator, Decider
 from stream_bayes.models.classifier.replica import (
     CLASSES,
     ENTRIES,
+    RECENT,
+    RUNS,
     ClassifierReplica,
     LoadedWeights,
+    class_of,
     count_frame,
-    recent_classes,
+    sums_of,
 )
 from stream_bayes.models.classifier.schema import OWN_WIDTH, Occurrences, bin_centres, places_in
 from stream_bayes.models.classifier.settings import Classifier, is_weighted
-from stream_bayes.models.keys import join_key
+from stream_bayes.models.keys import group_key
 from stream_bayes.stats.arrays import (
     Floats,
     Indices,
@@ -108,8 +111,13 @@ class PrequentialTrainer:
         corrected = (answers.get(key) for key in compress(self._keys or (), self._is_correction))
         earlier = (own for one in corrected if one for own in one.chances.values())
         named = {name for own in earlier for name in own if name != NO_LABEL}
-        named.update(replica.classes, recent_classes(replica), batch.labels.unique())
+        # Corrections may have left a class in the short memories no other counts.
+        recent = map(class_of, {key.split("\t", 2)[1] for key in replica.sums[RECENT]})
+        named.update(replica.classes, recent, batch.labels.unique())
         self.classes = sorted(named)
+        self.class_keys = [group_key([name]) for name in self.classes]
+        self._first_runs = sums_of(replica.sums[RUNS], self.class_keys)
+        self._runs = self._first_runs.copy()
         self.calibrator = Calibrator(replica, self.classes)
         self.decider = Decider(settings, self.classes)
         self._truths = places_in(self.classes, batch.labels)
@@ -155,13 +163,14 @@ class PrequentialTrainer:
 
     def counts(self) -> dict[str, pl.DataFrame]:
         """The signed counts that the batch adds. Call it after `test_then_train`."""
-        keys = join_key([pl.Series(self.classes)], len(self.classes))
+        keys = pl.Series(self.class_keys)
         gained = self._counts - self._start
         entries, classes = np.divmod(np.flatnonzero(gained[1:] != 0), len(keys))
         entry_keys = self._found.names.gather(entries + 1) + "\t" + keys.gather(classes)
         return {
             ENTRIES: count_frame(entry_keys, gained[entries + 1, classes]),
             CLASSES: count_frame(keys, gained[nb.PRIOR]).filter(pl.col("n") != 0),
+            RUNS: count_frame(keys, *(self._runs - self._first_runs)),
             **(self._weights.counts() if self._weights else {}),
         }
 
@@ -247,22 +256,21 @@ class PrequentialTrainer:
             "mle": nb.probabilities(both[:, nb.MLE]),
             "map": nb.probabilities(odds),
         }
-        known = chances["baseline"] > 0
+        known, truths = chances["baseline"] > 0, self._truths[examples]
+        labelled = batch.tested[examples] & (batch.signs[examples] > 0)
+        is_sorted = nb.in_sorted_run(self._runs, truths, labelled, self._is_correction[examples])
         if self._weights:
             builder = EvidenceBuilder(held.totals, self._schema.is_whole)
             evidence = builder.evidence(values, entries, self._centres[entries])
+            formers = np.where(self._is_correction[examples], self._truths[examples - 1], -1)
             chances["served"], scores = self._weights.model.test_then_train(
-                evidence,
-                self._found.numbers[:, examples],
-                self._truths[examples],
-                batch.tested[examples] & (batch.signs[examples] > 0),
-                np.where(self._is_correction[examples], self._truths[examples - 1], -1),
+                evidence, self._found.numbers[:, examples], truths, labelled, formers, is_sorted
             )
             plain = np.add.reduceat(evidence.terms, evidence.starts, axis=1)
             shares = naive_bayes_shares(scores, plain, known)
         if self._keys:
             columns, examples = self._with_retractions(examples)
-            odds, known = odds[:, columns], known[:, columns]
+            odds, known, is_sorted = odds[:, columns], known[:, columns], is_sorted[columns]
             shares = None if shares is None else shares[columns]
             for name, own in chances.items():
                 chances[name] = self._as_first_given(name, own[:, columns], examples, known)
@@ -271,11 +279,11 @@ class PrequentialTrainer:
         if not len(examples):
             return None
         if not self._weights:
-            # A correction's odds are those that its event first had.
-            tested = batch.tested[examples]
-            odds = np.where(tested, odds, nb.log_count(chances["map"] + 1e-300 * known))
+            # A former label is taken back at its event's first odds. Today's may rule out all.
+            tested, first = batch.tested[examples], nb.log_count(chances["map"] + 1e-300 * known)
+            odds = np.select([tested, signs < 0], [odds, first], odds.clip(-1e6))
             served = self.calibrator.test_then_train(
-                odds, chances["baseline"], truths, signs, tested & (signs > 0)
+                odds, chances["baseline"], truths, signs * ~is_sorted, tested & (signs > 0)
             )
             chances["served"] = self._as_first_given("served", served, examples, known)
         risks = np.where(known, self.decider.risks(chances["served"]), np.inf)

@@ -1,7 +1,6 @@
 """Judging a classifier from counts: drift, by river's ADWIN, a class's fall, and ranking."""
 
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,36 +16,25 @@ _NATS_OF_A_FALL, _LEAST_FALL, _LATEST_EVENTS = 12, 0.1, 8
 _ALPHA, _TUNED_EVENTS = 0.05, 1_000
 
 
-class ErrorRise(NamedTuple):
-    events_ago: int
-    before: float
-    """The share of errors until then."""
-    ended_ago: int | None = None
-    """When a fall was found since, if one was."""
-
-    @property
-    def lasting(self) -> bool:
-        return self.ended_ago is None
-
-
 @lru_cache(maxsize=16)
-def latest_rise(blocks: Blocks) -> ErrorRise | None:
+def latest_rise(blocks: Blocks) -> tuple[int | None, int | None]:
+    """How many events ago the errors last rose, and how many ago they fell again, if they did."""
     if not _may_have_risen(blocks):
-        return None
+        return None, None
     from river.drift import ADWIN  # It takes seconds to import.
 
     # A block's order is not kept, so its errors are spread evenly.
     losses = np.concatenate([np.diff(np.arange(n + 1) * errors // n) for n, errors in blocks])
-    detector, rise, level = ADWIN(), None, 0.0
+    detector, rose, fell, level = ADWIN(), None, None, 0.0
     for ago, loss in zip(range(len(losses) - 1, -1, -1), losses.tolist(), strict=True):
         detector.update(loss)
         if detector.drift_detected:
             if detector.estimation > level:
-                rise = ErrorRise(ago, rise.before if rise and rise.lasting else level)
-            elif rise and rise.lasting:
-                rise = rise._replace(ended_ago=ago)
+                rose, fell = ago, None
+            elif rose is not None and fell is None:
+                fell = ago
         level = detector.estimation
-    return rise
+    return rose, fell
 
 
 def recall_fall(blocks: Floats, ever: Floats) -> tuple[float, float, int] | None:

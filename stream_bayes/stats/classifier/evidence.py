@@ -1,5 +1,6 @@
 """What each of an event's values says about each class: by all counts, and by recent ones."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,15 +97,8 @@ class RecentCounts:
         self.counts = grown(self.counts, entries, _SLOTS, classes)
         self._moments = grown(self._moments, tables, _SLOTS, classes, _MOMENTS)
 
-    def add(
-        self,
-        slot: int,
-        tables: Indices,
-        entries: Indices,
-        centres: Floats,
-        classes: Indices,
-        counts: Indices,
-    ) -> None:
+    def add(self, slot: int, values: Sequence[Any], classes: Indices, counts: Indices) -> None:
+        tables, entries, centres = values
         np.add.at(self.counts[:, slot], (entries, classes), counts.astype(np.int16))
         np.add.at(self._moments[:, slot], (tables, classes), moments_of(centres) * counts[:, None])
         self._touched[slot].append(entries)
@@ -116,9 +110,11 @@ class RecentCounts:
         """
         events, known = evidence.events, evidence.known
         tables, places = np.unique(evidence.tables, return_inverse=True)
+        counts: NDArray[Any] = self.counts[evidence.entries]
+        moments = self._moments[tables]
         # Class × memory × occurrence, and moment × class × memory × table × event.
-        counts = _by_memory(self.counts[evidence.entries]).T.astype(np.float64)
-        moments = _by_memory(self._moments[tables]).T[..., None]
+        counts = (counts[:, 0::2] + counts[:, 1::2]).T.astype(np.float64)
+        moments = (moments[:, 0::2] + moments[:, 1::2]).T[..., None]
         if known.shape[1] == 1:
             events = np.zeros_like(events)
         else:
@@ -145,7 +141,7 @@ class RecentCounts:
         values = evidence.tables, evidence.entries, evidence.centres
         for memory, length in enumerate(EPOCHS if count else ()):
             slot = 2 * memory + earlier // length % 2
-            self.add(slot, *values, truths[events], labelled[events].astype(np.intp))
+            self.add(slot, values, truths[events], labelled[events].astype(np.intp))
             if (earlier + count) % length == 0:
                 for entries in self._touched[slot ^ 1]:
                     self.counts[entries, slot ^ 1] = 0
@@ -174,8 +170,3 @@ def _gaussian(numbers: Floats, counts: Floats, sums: Floats, squares: Floats) ->
     deviations = (numbers.clip(-_LARGEST, _LARGEST) - mean) / spread
     terms: Floats = shifts * (deviations.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS) - shifts / 2)
     return terms
-
-
-def _by_memory(slots: NDArray[Any]) -> NDArray[Any]:
-    memories: NDArray[Any] = slots[:, 0::2] + slots[:, 1::2]
-    return memories

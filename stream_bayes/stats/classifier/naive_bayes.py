@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import xlogy
 
-from stream_bayes.stats.arrays import Floats, Indices
+from stream_bayes.stats.arrays import Floats, Indices, Mask, running_sums
 
 SMALLEST_PROBABILITY = 1e-15
 # Sums taken in different orders differ in their last bits, which must never break a tie.
@@ -30,18 +30,19 @@ PRIOR = 0
 
 # From 0.5 to 16. The first wins a tie, so a model starts untempered.
 TEMPERATURES = 2 ** (np.array([0, 1, -1, 2, -2, 3, 4, 5, 6, 7, 8]) / 2)
+WHOLESALE = 1 / 8
+"""The share of all labels past which a lump of corrections outdates what was learned from them."""
 BINS = 64
 _BINS_PER_UNIT = 4
 _PSEUDO_COUNTS = 10
 _NATS_OF_A_CHANGE = 20
 _EVENTS_OF_A_WIDER_BIN = 2
+_OTHERS_DUE = 8
+"""A shuffled stream hardly ever goes without so many labels of other classes that were due."""
 
 
 class TableCounts(NamedTuple):
-    """What the tables of the prior and the features held when some events came.
-
-    Where the counts stand still, one event stands for all.
-    """
+    """What the prior's and the features' tables held when some events came, or hold for all."""
 
     totals: Floats
     """Class × table × event: the occurrences of all values."""
@@ -56,7 +57,7 @@ class ValueCounts:
         """`counts` is class × occurrence, as when its event came. There are `width` tables."""
         self.counts, self.tables, self.seen = counts, tables, counts.sum(axis=0)
         opens = tables == PRIOR
-        self.starts, self.events = opens.nonzero()[0], opens.cumsum() - 1
+        self.starts, self.events = opens.nonzero()[0], opens.astype(np.intp).cumsum() - 1
         self._width, self._cells = width, self.events * width + tables
         self._lengths = np.bincount(self._cells, minlength=len(self.starts) * width)
 
@@ -115,7 +116,6 @@ class Scorer:
         joint[:, MLE] += summed_logs(plain, values.starts)
         return log_odds(joint - (self._log_totals[:, :, :tables] * seen).sum(axis=2))
 
-    @np.errstate(divide="ignore")
     def terms(self, counts: Floats, tables: Indices) -> Floats:
         """Class × estimator × occurrence, where the counts stand still: ln P(value | class).
 
@@ -123,7 +123,7 @@ class Scorer:
         """
         terms = counts[:, None].repeat(2, axis=1)
         terms[:, MAP] += self._pseudo_counts[..., 0].take(tables, axis=1)
-        terms = np.log(terms) - self._log_totals[..., 0].take(tables, axis=2)
+        terms = log_count(terms) - self._log_totals[..., 0].take(tables, axis=2)
         return np.where(counts.any(axis=0), terms, 0)
 
     def _through_pairs(self, values: ValueCounts, smoothing: Floats) -> Floats:
@@ -144,10 +144,10 @@ class Scorer:
         return np.where(known.any(axis=0), summed, 0)
 
 
+@np.errstate(divide="ignore")
 def log_count(counts: Floats) -> Floats:
     """A count of zero gives −∞, which rules the class out."""
-    with np.errstate(divide="ignore"):
-        return np.log(counts)
+    return np.log(counts)
 
 
 def summed_logs(counts: Floats, starts: Indices) -> Floats:
@@ -185,8 +185,7 @@ def blended(by_width: Floats) -> Floats:
         # A class that the wider bin lacks, having been counted for less long, starts here.
         shares = np.where(shares > 0, refined, counts / size.clip(1))
         shares /= shares.sum(axis=0).clip(SMALLEST_PROBABILITY)
-    counts = (shares * sizes.max(axis=0)).round(_DECIMALS)
-    return np.asarray(counts)
+    return np.asarray((shares * sizes.max(axis=0)).round(_DECIMALS))
 
 
 def nearest(seen: Sequence[int], bin_: int) -> int | None:
@@ -252,6 +251,27 @@ def conditional_information(counts: Floats, first: Indices, second: Indices) -> 
     both, classes, of_first, of_second = (xlogy(one, one).sum() for one in margins)
     nats = (both + classes - of_first - of_second) / max(counts.sum(), 1)
     return max(round(float(nats), _DECIMALS), 0.0)
+
+
+def in_sorted_run(history: Floats, truths: Indices, labelled: Mask, corrections: Mask) -> Mask:
+    """The labels in a class's first run, and those in any run once it is too long for chance.
+
+    They would teach weights and calibration that every event is of this class. `history` is each
+    class's labels as first given, and its run under way. A correction ends a run.
+    """
+    found, events = np.zeros(len(truths), np.bool_), (labelled | corrections).nonzero()[0]
+    if not len(events):
+        return found
+    (labels, run), places = history, np.arange(len(events))
+    classes = np.where(labelled, truths, -1)[events]
+    is_start = classes != np.append(run.argmax(), classes[:-1])
+    lengths = places + 1 - np.maximum.accumulate(np.where(is_start, places, -run.max()))
+    is_own = np.arange(len(labels))[:, None] == classes
+    before = running_sums(labels, is_own)
+    own, everyone = before[classes, places] + 1, before.sum(axis=0) + 1
+    run[:] = is_own[:, -1] * lengths[-1]
+    found[events] = (lengths >= own) | (lengths * (everyone - own) > _OTHERS_DUE * everyone)
+    return found & labelled
 
 
 def tempered(odds: Floats, prior: Floats, temperature: Floats | float) -> Floats:

@@ -2,8 +2,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from stream_bayes import Classifier, InputError, Updater
-from tests.models.classifier.streams import FEATURES, events
+from stream_bayes import InputError
+from tests.models.classifier.streams import FEATURES, events, features_of
 
 
 @pytest.mark.parametrize(("weighted", "most"), [(False, 1.1), (True, 1.15)])
@@ -40,10 +40,15 @@ def test_a_soft_hyphen_does_not_hide_a_word(trained):
     ]
 
 
-def test_a_list_gets_a_list(trained):
-    model = trained(events(50), **FEATURES)
-    found = model.updater.predict("model", [{"t": "w1"}, {"t": "w20"}])
-    assert found == [model.predict(t="w1"), model.predict(t="w20")]
+@pytest.mark.parametrize(
+    "mode",
+    [{}, {"weighted": False}, {"pairs": True}, {"forgetting": True}, {"max_values": 30}],
+    ids=str,
+)
+def test_a_list_gets_what_each_would_alone(trained, mode):
+    model = trained(events(300, classes="AB"), abstain=0.1, **FEATURES, **mode)
+    asked = [{}, *map(features_of, events(300, seed=1))]
+    assert model.updater.predict("model", asked) == [model.predict(**one) for one in asked]
     with pytest.raises(InputError, match="item 1: x"):
         model.updater.predict("model", [{}, {"x": "many"}])
 
@@ -60,21 +65,59 @@ def test_it_abstains_where_a_person_costs_less_than_any_class(trained, mode):
     assert 0.1 < model.report.abstained == handed / 60 < 0.9
 
 
-@pytest.mark.parametrize("batch", [1_200, 50])
-def test_a_file_that_is_sorted_by_label_does_not_teach_its_last_class(batch):
-    random = np.random.default_rng(4)
-    teams = np.repeat(np.arange(6), 250)
+def tickets_of(teams, seed):
+    random = np.random.default_rng(seed)
     words = random.integers(60, size=(len(teams), 6))
     words[:, :2] = 100 + 10 * teams[:, None] + random.integers(20, size=(len(teams), 2))
-    texts = [" ".join(f"w{word}" for word in row) for row in words]
-    tickets = pl.DataFrame({"text": texts, "team": teams.astype(str)}).with_row_index()
-    asked, taught = (tickets.filter((pl.col("index") % 5 == 0) == one) for one in (True, False))
+    return pl.DataFrame({"t": [" ".join(f"w{word}" for word in row) for row in words], "y": teams})
 
-    def accuracy(events):
-        with Updater({"m": Classifier(label="team", text="text")}) as updater:
-            for some in events.iter_slices(batch):
-                updater.update(some)
-            return (updater.predict("m", asked.select("text"))["decision"] == asked["team"]).mean()
 
-    shuffled = accuracy(taught.sample(fraction=1, shuffle=True, seed=1))
-    assert shuffled > 0.7 and accuracy(taught) > shuffled - 0.05
+def judged(model, asked):
+    """The accuracy and the log loss of its answers."""
+    given = model.updater.predict("model", asked.drop("y")).drop("decision", "abstained")
+    chances, truths = given.to_numpy(), asked["y"].to_numpy()
+    return (chances.argmax(1) == truths).mean(), -np.log(chances[range(len(asked)), truths]).mean()
+
+
+@pytest.mark.parametrize("weighted", [True, False])
+@pytest.mark.parametrize(("classes", "files"), [(6, 1), (6, 2), (2, 1), (2, 3)])
+def test_files_that_are_sorted_by_label_do_not_teach_their_last_class(
+    trained, weighted, classes, files
+):
+    teams = np.arange(classes).repeat(1_200 // classes)
+    taught, asked = pl.concat(tickets_of(teams, n) for n in range(files)), tickets_of(teams, 9)
+    model, settings = trained(taught, text="t", weighted=weighted), {"weighted": weighted}
+    shuffled = trained(taught.sample(fraction=1, shuffle=True, seed=1), text="t", **settings)
+    (accuracy, loss), (best, least) = judged(model, asked), judged(shuffled, asked)
+    assert best > 0.7 and accuracy > best - 0.03
+    # After one file the weights have learned nothing, and naive Bayes is less sure.
+    assert loss < least + 0.1 or (weighted and files == 1)
+    assert trained(taught, batch=470, text="t", **settings).report == model.report
+
+
+@pytest.mark.parametrize("weighted", [True, False])
+@pytest.mark.parametrize(("before", "order"), [(0, "id"), (1_500, "y")])
+def test_labels_that_were_swapped_and_corrected_leave_little_trace(
+    trained, weighted, before, order
+):
+    x = np.random.default_rng(1).normal(size=(before + 2_000, 6))
+    rows = pl.DataFrame(x).with_columns(y=1 * (x.sum(axis=1) > 0)).with_row_index("id")
+    settings = {"number": rows.columns[1:-1], "key": "id", "weighted": weighted}
+    right, asked = rows[before:-500], rows[-500:]
+    model = trained(rows[:before], **settings).learn(right.with_columns(y=1 - pl.col("y")))
+    model.learn(right.sort(order).select("id", "y"), batch=400)
+    clean = trained(rows[:-500], **settings)
+    (accuracy, loss), (best, least) = judged(model, asked), judged(clean, asked)
+    assert accuracy > best - 0.04 and loss < least + 0.08
+    clear = dict.fromkeys(settings["number"], 1)
+    assert (
+        model.predict(**clear).probabilities["1"] > clean.predict(**clear).probabilities["1"] - 0.05
+    )
+
+
+def test_a_correction_may_outlive_every_class_that_its_event_knew(trained):
+    stream = [{"id": n, "t": "a", "y": label} for n, label in enumerate("ABAB")]
+    model = trained(
+        stream + [one | {"y": "C"} for one in stream], text="t", key="id", weighted=False
+    )
+    assert model.predict(t="a").probabilities == {"C": 1}

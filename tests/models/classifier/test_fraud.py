@@ -310,10 +310,21 @@ def test_with_corrections_in_daily_lumps_a_probability_stays_near_its_truth(trai
     assert seen[-6:] == pytest.approx([0.6] * 6, abs=0.1)
 
 
-@pytest.mark.parametrize(("share", "unknown"), [(0.001, 1e9), (0.01, -999)])
-def test_a_stand_in_for_unknown_numbers_spoils_no_line(trained, share, unknown):
-    chance = np.random.default_rng(0)
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(
+    ("share", "unknown"), [(0.001, 1e9), (0.02, -999), (0.02, -9), (0.15, 1e6)]
+)
+def test_a_stand_in_for_unknown_numbers_costs_little_more_than_a_null(
+    trained, share, unknown, seed
+):
+    chance = np.random.default_rng(seed)
     x = chance.normal(size=(3_000, 6))
-    rows = pl.DataFrame(np.where(chance.random(x.shape) < share, unknown, x))
-    model = trained(rows.with_columns(y=x.sum(axis=1) > 0), number=rows.columns)
-    assert model.report.scores["served"].recent_accuracy > 0.9
+    is_unknown = chance.random(x.shape) < share
+    is_unknown[1] = True  # Before there is anything to tell it by.
+
+    def accuracy(value):
+        rows = pl.DataFrame(np.where(is_unknown, value, x)).fill_nan(None)
+        model = trained(rows.with_columns(y=x.sum(axis=1) > 0), number=rows.columns)
+        return model.report.scores["served"].recent_accuracy
+
+    assert accuracy(unknown) > accuracy(np.nan) - 0.02 > 0.8
