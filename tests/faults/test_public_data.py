@@ -18,7 +18,7 @@ def test_cookie_cats_is_exact_with_an_aborted_transaction_and_a_kill(broker, pro
     topic.send(rows[30_000:])
     options = "--success retention_7 --by version --prior 20%:1000 --store cats.db --json"
     command = ["rate", topic.url, *options.split()]
-    faults = prelude_of("small_batches(10_000)", "die_before_commit(4)")
+    faults = prelude_of("small_batches(4_000)", "die_before_commit(8)")
     assert product(*command, prelude=faults).wait() == -signal.SIGKILL
     assert (again := product(*command)).wait() == 0
     assert counts(again.json["models"]["rate"], "version") == {
