@@ -94,7 +94,7 @@ def erase(config: Path, unit: str, field: list[str] | None, store: str | None) -
         )
     else:
         found = "No facts, rejects or posted events had this id. Check its spelling or its --field."
-    say(f"{found} Their events are skipped from now on.")
+    say(f"{found} Their later events are not stored.")
 
 
 def changes(

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from stream_bayes import limits
-from stream_bayes.engine.erasure import ErasedFilter
+from stream_bayes.engine.erasure import ErasedFilter, without_erased
 from stream_bayes.errors import LimitError
 from stream_bayes.events.events import Events
 from stream_bayes.events.records import Mask, Rejection
@@ -146,7 +146,8 @@ class ModelBatch:
             if newest < self._now and is_ahead(self._newest_stored, self._now):
                 Watermarks(connection, self._model).pull_back(partition, self._now)
             Checkpoints(connection, self._model).advance_event_time(partition, newest)
-        Rejects(connection, self._model).add(self._rejects[-limits.REJECTS_KEPT :])
+        kept = without_erased(connection, self._rejects[-limits.REJECTS_KEPT :])
+        Rejects(connection, self._model).add(kept)
         for limit in filter(None, (self._operator.value_limit, self._operator.group_limit)):
             self._check_limit(limit, added)
 

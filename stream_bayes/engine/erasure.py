@@ -38,6 +38,7 @@ from stream_bayes.store.database import Database
 from stream_bayes.store.event_ids import EventIds
 from stream_bayes.store.inbox import wait_for_posts
 from stream_bayes.store.outbox import close_gaps
+from stream_bayes.store.rejects import Reject
 from stream_bayes.store.schema import PRIMARY_KEYS, pages
 
 ANY_ID_FIELD = ""
@@ -157,6 +158,19 @@ def screened(
     events = read_events(records, list(erased.fields), settings)
     theirs = set(events.offsets[erased.matches(events)].tolist())
     return [ERASED_POST if at in theirs else post for at, post in enumerate(posts)]
+
+
+def without_erased(connection: Connection, rejects: Sequence[Reject]) -> Sequence[Reject]:
+    """A model that reads no id would otherwise store an erased person's event whole."""
+    erased, options = ErasedIds(connection), ParseOptions()
+    if not (rejects and (fields := erased.fields() - {ANY_ID_FIELD})):
+        return rejects
+    scopes = {path + field: field for path in _EVENT for field in fields}
+    records = JsonRecords([one.record for one in rejects], np.arange(len(rejects)), options)
+    events = read_events(records, list(scopes), options)
+    theirs = events_of(events, dict.fromkeys(scopes), lambda at, ids: erased.among(scopes[at], ids))
+    rows = set(events.offsets[theirs].tolist())
+    return [one for row, one in enumerate(rejects) if row not in rows]
 
 
 class Erasure(msgspec.Struct):

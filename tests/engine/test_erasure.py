@@ -260,3 +260,15 @@ def test_posts_are_stored_while_it_searches(shops, monkeypatch):
     monkeypatch.setattr(erasure, "_are_theirs", search_beside_a_post)
     assert "Posted events: 2." in shop.erase("ada-1815").err
     assert len(posted) > 2
+
+
+def test_a_model_that_reads_no_id_keeps_none_of_their_later_rejects(cli, tmp_path):
+    rates = '[rates.plain]\nsuccess = "ok"\n[rates.keyed]\nsuccess = "ok"\nkey = "user"\n'
+    (tmp_path / "c.toml").write_text(f'sources.s.url = "*.csv"\n{rates}')
+    (tmp_path / "1.csv").write_text("user,ok\nuser-gone,yes\nuser-kept,yes\n")
+    assert cli("run", "c.toml", "--until-end").code == 0
+    assert cli("erase", "c.toml", "--unit", "user-gone").code == 0
+    (tmp_path / "2.csv").write_text("User,ok\nuser-gone,maybe\nuser-kept,maybe\n")
+    assert cli("run", "c.toml", "--until-end").code == 0
+    kept = cli("rejects", "c.toml", "--output", "-").out
+    assert ("user-kept" in kept, "user-gone" in kept) == (True, False)
