@@ -191,7 +191,7 @@ class Cursors:
     """Keeps the cursors last used, since getting to a position means reading up to it."""
 
     def __init__(self, options: ParseOptions, fields: Sequence[str]) -> None:
-        self._options, self._fields = options, fields
+        self.options, self.fields = options, set(fields)
         self._open: list[Cursor] = []
 
     def at(self, file: File, position: int) -> Cursor:
@@ -201,7 +201,7 @@ class Cursors:
                 cursor.close()
         behind = [cursor for cursor in self.of(file) if cursor.reader.position <= position]
         nearest = max(behind, key=lambda cursor: cursor.reader.position, default=None)
-        cursor = nearest or Cursor(file, self._options, self._fields)
+        cursor = nearest or Cursor(file, self.options, sorted(self.fields))
         self._open = [*(one for one in self._open if one.is_open and one is not cursor), cursor]
         if len(self._open) > _MOST_OPEN:
             self._open[0].close()

@@ -10,6 +10,7 @@ import time
 from array import array
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
@@ -347,8 +348,21 @@ class _OverlapSearch:
             or (no_repeats and old.has_distinct_records and start[0] == old.first[0])
             or any(self._matches(run) for run in (old.first, old.last) if run)
             or (has_half and (no_repeats or is_sorted))
-            or (not shared and self._has_cells_of(old))
+            or (not shared and (self._has_cells_of(old) or self._is_restamped(old)))
         )
+
+    def _is_restamped(self, old: ContentDigest) -> bool:
+        """Whether it starts with the old rows, but for a cell such as the export's date."""
+        samples = [cells - cells.intersection(*old.first_cells) for cells in old.first_cells]
+        if not _FEWEST_ROWS < len(samples) == len(set(filter(None, samples))) <= len(self.digests):
+            return False
+        with closing(self._cursors.at(self._file, 0)) as cursor:
+            read, field = cursor.read(self._final), self._cursors.options.time
+            rows = map(cell_digests, read.texts(slice(len(samples))) if read else ())
+            if not (read and all(map(frozenset.issubset, samples, rows))):
+                return False
+            # Where that cell may be the events' time, these are another day's.
+            return not field or read.records().decode([field]).columns[field].n_unique() > 1
 
     def _has_cells_of(self, old: ContentDigest) -> bool:
         """Whether it has the old rows with columns added, removed or moved."""

@@ -134,6 +134,8 @@ class FileSource(Source):
             if name.startswith("file:"):
                 identity = msgspec.json.decode(stored.source_id, type=FileIdentity)
                 partitions.append(partition := Partition(identity, stored.min, stored.max))
+                # A model that is left out for now may come back, and its counts rest on these.
+                self._cursors.fields.update(identity.content.columns)
                 if before := seen.get(name):  # What was seen to happen outlasts a rewind.
                     partition.followed, partition.replaced = before.followed, before.replaced
         return [one for one in partitions if one.identity.sheet == self._settings.sheet]

@@ -3,6 +3,7 @@
 import logging
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from io import BytesIO
 from typing import Any, BinaryIO
@@ -29,7 +30,6 @@ _PADDING = ' \t"\ufeff'
 _DAY_NUMBER = r"^\s*[2-6][0-9]{4}(?:[.,][0-9]+)?\s*$"  # From 1954 to 2091.
 _SMALL_NUMBER = r"^\s*[1-9][0-9]{0,6}(?:[.,][0-9]+)?\s*$"
 _FIRST_ROWS, _TEXT_ROWS = 1_000, 50_000
-_NOT_PARQUET = "it is not a whole Parquet file. Copy or export it again."
 _UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 
 # fastexcel warns of every empty column.
@@ -104,25 +104,32 @@ class _ParquetRecords(FrameRecords):
         self, rows: pl.LazyFrame, frame: pl.DataFrame, offsets: Offsets, options: ParseOptions
     ) -> None:
         super().__init__(frame, offsets, options)
-        self._rows = rows
+        self._rows, self._names = rows, rows.collect_schema().names()
 
     @cached_property
     def _whole(self) -> FrameRecords:
-        return FrameRecords(_collected(self._rows), self.offsets, self._options)
+        return self._with_other_columns(len(self.offsets))
 
     def size(self) -> Size:
         return Size(len(self.offsets), int(self.frame.estimated_size()))
 
     def decode(self, fields: Sequence[str]) -> Decoded:
-        has_all = set(_columns_with(fields, self._rows)) <= set(self.frame.columns)
+        has_all = set(_columns_with(fields, self._names)) <= set(self.frame.columns)
         return super().decode(fields) if has_all else self._whole.decode(fields)
 
     def raw(self, index: int) -> bytes:
         return self._whole.raw(index)
 
     def sample(self, most: int) -> list[dict[str, Any]]:
-        first = _collected(self._rows.head(most))
-        return FrameRecords(first, self.offsets[:most], self._options).sample(most)
+        return self._with_other_columns(most).sample(most)
+
+    def _with_other_columns(self, most: int) -> FrameRecords:
+        """The first rows. If the file has been overwritten since, they go without."""
+        frame = self.frame.head(most)
+        with suppress(InputError):
+            whole = _collected(self._rows.head(most))
+            frame = whole if whole[frame.columns].equals(frame) else frame
+        return FrameRecords(frame, self.offsets[:most], self._options)
 
 
 class RowTable:
@@ -174,11 +181,7 @@ class RowTable:
             yield checksum
 
 
-def _columns_with(fields: Sequence[str], rows: pl.LazyFrame) -> tuple[str, ...]:
-    try:
-        names = rows.collect_schema().names()
-    except _UNREADABLE:
-        raise InputError(_NOT_PARQUET) from None
+def _columns_with(fields: Sequence[str], names: list[str]) -> tuple[str, ...]:
     found = {name for field in fields for name, _ in candidate_names(field, names)}
     return tuple(name for name in names if name in found)
 
@@ -215,7 +218,8 @@ def _value_bytes(column: pl.Series, start: int) -> Iterator[tuple[str, Any]]:
 def open_parquet(file: BinaryIO, options: ParseOptions, fields: Sequence[str]) -> RowTable:
     file.seek(0)
     rows = pl.scan_parquet(file)
-    return RowTable(rows, partial(_ParquetRecords, options=options), _columns_with(fields, rows))
+    columns = _columns_with(fields, _collected(rows.head(0)).columns)
+    return RowTable(rows, partial(_ParquetRecords, options=options), columns)
 
 
 def open_sheet(file: BinaryIO, options: ParseOptions, _fields: Sequence[str]) -> RowTable:
@@ -309,7 +313,7 @@ def _collected(rows: pl.LazyFrame) -> pl.DataFrame:
     try:
         return rows.collect()
     except _UNREADABLE:
-        raise InputError(_NOT_PARQUET) from None
+        raise InputError("it is not a whole Parquet file. Copy or export it again.") from None
 
 
 def _cells(workbook: fastexcel.ExcelReader, name: str | None) -> tuple[list[str], pl.DataFrame]:

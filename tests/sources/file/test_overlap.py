@@ -141,3 +141,22 @@ def test_a_file_identity_of_format_1_goes_on_and_still_stops_an_overlap(run, sav
     saved("e.csv", table(ALL[10:720]))
     with pytest.raises(GapError):
         reader.read()
+
+
+@pytest.mark.parametrize("written", [table, lines])
+@pytest.mark.parametrize("name", ["e.txt", "e (1).txt"])
+@pytest.mark.parametrize(("time", "is_new"), [(None, False), ("at", False), ("day", True)])
+def test_the_same_rows_under_another_date_are_new_only_if_that_is_their_time(
+    run, tmp_path, written, name, time, is_new
+):
+    def export(events, day):
+        return written([{**one, "at": 1e9 + n, "day": day} for n, one in enumerate(events)])
+
+    (tmp_path / "e.txt").write_text(export(OLD, "2025-03-01"))
+    counted = run(tmp_path / "*.txt", time=time).read()
+    (tmp_path / name).write_text(export(ALL, "2025-03-02"))
+    if is_new:
+        assert len(counted.read().values) == len(OLD) + len(ALL)
+    else:
+        with pytest.raises(GapError):
+            counted.read()

@@ -113,3 +113,22 @@ def test_columns_that_no_model_reads_are_in_a_reject_and_a_sample(run, tmp_path)
     assert msgspec.json.decode(records.raw(5))["text"] == "é2"
     assert records.sample(2)[1]["inner.list"] == [1]
     assert records.decode(["yes"]).columns["yes"].sum() == 200
+
+
+def test_a_column_stays_compared_while_no_model_reads_it(run, tmp_path):
+    counted = run(tmp_path / "e.parquet")
+    for rows, counted.fields in ((200, ["n", "text"]), (300, ["n"])):
+        ROWS[:rows].write_parquet(tmp_path / "e.parquet")
+        counted.read()
+    changed_at(150, "text").write_parquet(tmp_path / "e.parquet")
+    with pytest.raises(GapError, match="has changed where it was already counted"):
+        counted.read()
+
+
+@pytest.mark.parametrize("rows", [0, 400])
+def test_a_reject_of_a_file_that_was_overwritten_has_what_was_read(run, tmp_path, rows):
+    ROWS.write_parquet(path := tmp_path / "e.parquet")
+    [batch] = run(path).poll()
+    ROWS.reverse().head(rows).write_parquet(other := tmp_path / "other")
+    path.write_bytes(other.read_bytes())
+    assert msgspec.json.decode(batch.records.raw(5))["n"] == batch.records.sample(9)[5]["n"] == 5
