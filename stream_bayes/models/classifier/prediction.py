@@ -281,11 +281,8 @@ class Predictor:
             self._prior = nb.class_shares(held.totals[:, nb.PRIOR]) * (not even)
 
     def predict(self, rows: Sequence[Values]) -> list[Prediction]:
-        classes, schema, may_abstain = (
-            self._classes,
-            self._schema,
-            self._decider.abstain is not None,
-        )
+        classes, schema = self._classes, self._schema
+        may_abstain = self._decider.abstain is not None
         if not classes:
             return [Prediction(None, {}, {}, None, [], may_abstain) for _ in rows]
         half = len(rows) // 2
@@ -294,10 +291,8 @@ class Predictor:
         entries, names, values, centres, numbers = self._counted(rows)
         if schema.pairs:
             joint, is_single = self._scorer.odds(values), values.tables < schema.scored
-            entries, values = (
-                [*compress(entries, is_single)],
-                values.where(is_single, schema.scored),
-            )
+            entries = [*compress(entries, is_single)]
+            values = values.where(is_single, schema.scored)
         terms = self._scorer.terms(values.counts, values.tables)
         joint = joint if schema.pairs else np.add.reduceat(terms, values.starts, axis=2)
         if self._calibrator:
@@ -343,10 +338,8 @@ class Predictor:
             known = replica.seen[found] > 0
             entries, names = [*compress(entries, known)], [*compress(names, known)]
             found, tables = found[known], tables[known]
-        counts, centres = (
-            replica.counts(found).T.take(self._columns, 0),
-            np.full(len(found), np.nan),
-        )
+        counts = replica.counts(found).T.take(self._columns, 0)
+        centres = np.full(len(found), np.nan)
         if bins is not None:
             places = np.flatnonzero((tables > first) & (tables < schema.scored))
             events, features = (tables == nb.PRIOR).cumsum()[places] - 1, tables[places] - first - 1
