@@ -40,12 +40,13 @@ class WorkerPoolAssignor(AbstractPartitionAssignor):  # type: ignore[misc]
     def __init__(self, worker_pool: str, partitions: int) -> None:
         # The group's leader may have no metadata for this topic yet, so send the partition count.
         self._user_data = f"{worker_pool} {partitions}".encode()
-        self.was_passed_over = False
+        self.was_passed_over, self.led_at = False, -math.inf
 
     def metadata(self, topics: Iterable[str]) -> Any:
         return ConsumerProtocolSubscription(0, list(topics), self._user_data)
 
     def assign(self, cluster: Any, members: list[Any]) -> dict[str, Any]:
+        self.led_at = time.monotonic()
         pools: dict[tuple[str, bytes], list[str]] = defaultdict(list)
         sizes: dict[str, int] = defaultdict(int)
         for member in members:
@@ -71,7 +72,7 @@ class GroupMember(ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(self, endpoint: TopicEndpoint, group: str, assignor: WorkerPoolAssignor) -> None:
         self._endpoint, self._group, self._assignor = endpoint, group, assignor
         self._assignment: frozenset[int] | None = None
-        self._join_by = math.inf
+        self._joining_since = math.inf
         self._stored: dict[int, int] = {}
         self._committed: dict[int, int] = {}
         self._failure: Exception | None = None
@@ -105,11 +106,10 @@ class GroupMember(ConsumerRebalanceListener):  # type: ignore[misc]
         self._thread.join(_STUCK_SECONDS)
 
     def on_partitions_revoked(self, revoked: Iterable[Any]) -> None:
-        self._begin_joining()
+        self._joining_since = time.monotonic()
 
     def on_partitions_lost(self, lost: Iterable[Any]) -> None:
-        self._begin_joining()
-        self._assignment = None
+        self._joining_since, self._assignment = time.monotonic(), None
 
     def on_partitions_assigned(self, assigned: Iterable[Any]) -> None:
         for topic_partition in assigned:
@@ -121,16 +121,19 @@ class GroupMember(ConsumerRebalanceListener):  # type: ignore[misc]
         assignment = frozenset(topic_partition.partition for topic_partition in assigned)
         self._stored = {p: offset for p, offset in self._stored.items() if p in assignment}
         self._assignment, self._committed = assignment, {}
-        self._join_by = math.inf
+        self._joining_since = math.inf
 
-    def _begin_joining(self) -> None:
+    def _join_by(self) -> float:
         """A join that times out ends this membership, and the source makes another.
 
-        When kafka-python 3.0 rejoins because a topic's metadata changed, and a poll ends halfway,
-        it never finishes: it sends no heartbeats and spins. A normal join takes a session at most.
+        When kafka-python 3.0 leads a rebalance for changed metadata, and a poll ends halfway, it
+        never finishes: it sends no heartbeats and spins. Others get longer, since one that gives
+        up holds the rest up for a session, and they could go on giving up in turn.
         """
-        session_seconds = self._endpoint.options.session_timeout_ms / 1000
-        self._join_by = time.monotonic() + 2 * session_seconds
+        sessions = 2 * self._endpoint.options.session_timeout_ms / 1000
+        if self._assignor.led_at > self._joining_since:
+            return self._assignor.led_at + sessions
+        return self._joining_since + sessions + _STUCK_SECONDS
 
     def _run(self) -> None:
         try:
@@ -139,7 +142,7 @@ class GroupMember(ConsumerRebalanceListener):  # type: ignore[misc]
                 self._consumer.subscribe([self._endpoint.topic], listener=self)
                 # A member that joins before it has heard of the topic must join a second time.
                 self._consumer.bootstrap(self._endpoint.options.bootstrap_timeout_ms, refresh=True)
-                while time.monotonic() < min(self._leave_at, self._join_by):
+                while time.monotonic() < min(self._leave_at, self._join_by()):
                     self._consumer.poll(_POLL_MS)
                     if self._assignor.was_passed_over:
                         raise errors.InconsistentGroupProtocolError
@@ -169,7 +172,7 @@ class GroupMember(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def _commit(self) -> None:
         due = {p: offset for p, offset in self._stored.items() if p in (self._assignment or ())}
-        joining = self._join_by < math.inf
+        joining = self._joining_since < math.inf
         if not joining and due and due != self._committed:
             with suppress(errors.KafkaError):
                 self._consumer.commit(as_commit(self._endpoint.topic, due), timeout_ms=2 * _POLL_MS)

@@ -126,6 +126,29 @@ def test_new_partitions_are_read_though_their_rebalance_outlasts_a_poll(
     assert WorkerPoolAssignor.assign is assign
 
 
+def test_a_worker_waits_out_a_rebalance_of_several_sessions(broker, reader, monkeypatch):
+    topic, joins, connect, commit = broker.topic(2), [], GroupMember._connect, GroupMember._commit
+    monkeypatch.setattr(GroupMember, "_connect", lambda own: joins.append(own) or connect(own))
+    options = {
+        "follow": True,
+        "group": topic.name,
+        "kafka": PATIENT | {"session_timeout_ms": 2_000},
+    }
+    first = reader(topic.url, **options)
+    first.to_the_end()
+    busy_until = time.monotonic() + 8
+
+    def commit_slowly(member):
+        time.sleep(max(busy_until - time.monotonic(), 0) * (member is joins[0]))
+        commit(member)
+
+    monkeypatch.setattr(GroupMember, "_commit", commit_slowly)
+    first.until(lambda: time.monotonic() > busy_until - 7)
+    second = reader(topic.url, like=first, **options)
+    first.until(lambda: assignments(broker, topic.name) == [1, 1], second)
+    assert len(joins) == 2
+
+
 def another_program(topic, protocol):
     config = {"group.protocol": protocol, "auto.offset.reset": "earliest", "log_level": 0}
     config |= {"enable.auto.commit": False, "bootstrap.servers": topic.broker.address}
