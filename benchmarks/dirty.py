@@ -142,12 +142,16 @@ def by_gbstats(log, goals=shop.GOALS, primary=None, **settings):
     reached = defaultdict(set)
     for (name, goal), own in zip(goals.items(), sums, strict=True):
         arms = Moments.of_sums(np.concatenate([own, 0 * own[:3]]))
-        found = growthbook.verdicts(arms.at(0), arms.at(1), "sum" if "sum" in goal else "rate")
+        found = growthbook.verdicts(arms.at(0), arms.at(1), "rate" if _is_rate(goal) else "sum")
         better, worse = found[::-1] if goal.get("better") == "lower" else found
         if name == (primary or next(iter(goals))):
             reached["ship"].update(np.flatnonzero(better))
             reached["roll_back"].update(np.flatnonzero(worse))
     return reached
+
+
+def _is_rate(goal):
+    return not {"sum", "count"} & goal.keys()
 
 
 def _sums(log, goals):
@@ -164,7 +168,7 @@ def _sums(log, goals):
             met = met.unique(["row", goal["once_per"]])
         amounts = met["total"].fill_null(0).to_numpy() if "sum" in goal else None
         y = np.bincount(met["row"].to_numpy(), amounts, len(users))
-        y = y if "sum" in goal else y > 0
+        y = y > 0 if _is_rate(goal) else y
         for total, values in zip(own, (1, y > 0, y, y * y), strict=True):
             np.add.at(total, place, np.asarray(values, float))
     return sums

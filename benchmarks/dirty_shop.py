@@ -273,6 +273,9 @@ FAULTS = [
     ),
     Fault("Orders are logged only from day 2", lost(IS_ORDER & (day(2) > TIME))),
     Fault("Orders are lost on days 4 to 7", lost(IS_ORDER & TIME.is_between(day(4), day(7)))),
+    Fault("40% of the orders have no user", changed(IS_ORDER, user=None), 0.4),
+    Fault("40% of the orders have no time", changed(IS_ORDER, time=None), 0.4),
+    Fault("40% of the orders are called `Order`", changed(IS_ORDER, event=pl.lit("Order")), 0.4),
     Fault(
         "The guardrail is misspelt, and hides ten times the refunds",
         everywhere(changed(IS_REFUND, event=pl.lit("refunded"))),
@@ -375,5 +378,12 @@ FAULTS = [
 LIKE_AN_EFFECT = [
     Fault("A blocker drops 40% of the orders", lost(IS_ORDER), 0.4),
     Fault("No order is logged until day 4", lost(IS_ORDER & (day(4) > TIME))),
+    Fault("40% of the totals are 0", changed(IS_ORDER, total=0.0), 0.4, settings=_BY_REVENUE),
+    Fault("40% have a minus sign", changed(IS_ORDER, total=-TOTAL), 0.4, settings=_BY_REVENUE),
+    Fault(
+        "Counted orders with no total come again in 5 seconds",
+        copied(IS_ORDER, **later(seconds=5)),
+        settings={"goals": {"orders": ORDER | {"count": True}}},
+    ),
 ]
-"""These leave the very log of a variant that sells 40% less, or nothing until it is stopped."""
+"""Each leaves the very log of a variant that sells less, gives away, refunds or sells more."""

@@ -35,6 +35,7 @@ _TO_MEND = {
     "before": "mend what is logged before the exposure",
     "repeats": "send events once, or set once_per",
     "amounts": "log amounts as numbers in one unit",
+    "lost": "mend the rejected or misspelt events",
     "stalled": "restore the arm's events",
     "crossovers": "keep each user in one variant",
     "ramp": "declare the phases",

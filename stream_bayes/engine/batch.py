@@ -113,6 +113,8 @@ class ModelBatch:
         rejections = self._validate(events, fields, valid)
         context = self._context(batch, erased)
         valid &= ~self.writer.skipped(events, valid, context)
+        for reader, start in starts.items():
+            self.writer.pass_over(reader, events, ~valid & (events.offsets >= start), context)
         new = self._deduplicate(events, valid & unread, self._model)
         rejected = [Rejection(reason, mask & unread) for reason, mask in rejections]
         outcomes = self._counters[EVENTS]

@@ -195,6 +195,7 @@ class Reporter:
             f'{setting}: events have "{other}"{_lookalikes(other, wanted)}, which is not '
             f'"{wanted}". If both mean the same, write {wanted}|{other}.'
             for setting, wanted, other in map(split_key, counts.counters(SPELLINGS))
+            if setting in operator.conditions
         ]
         warnings += [f"Events are missing: {gap}" for gap in counts.counters(GAPS)]
         if report.skipped and not (report.events or report.rejected or warnings):

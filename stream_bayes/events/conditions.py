@@ -54,6 +54,13 @@ class Condition:
         """False where the field is missing or unreadable, with `!=` too, unless it is negated."""
         return ~self._plainly_holds(events) if self.negated else self._plainly_holds(events)
 
+    def nearly_holds(self, events: Events) -> Mask:
+        """It holds, or would if a value were spelled as it wants."""
+        holds = self.holds(events)
+        if self.operator == "=" and not self.negated and (pairs := self.other_spellings(events)):
+            return holds | mask_of(events.text(self.field).is_in([other for _, other in pairs]))
+        return holds
+
     def rejections(self, events: Events) -> list[Rejection]:
         """The events for which it can't be evaluated."""
         if not self.needs_field:

@@ -89,6 +89,9 @@ class Writer:
         """Those of the valid events that the stored state says to pass over."""
         return valid & False
 
+    def pass_over(self, reader: int, events: Events, unused: Mask, context: BatchContext) -> None:
+        """Note the events that are new to a reader, but were rejected or skipped."""
+
     def apply(self, events: Events, context: BatchContext) -> Sequence[Rejection]:
         """Count events that are valid and no duplicates. Gives those that it refuses after all."""
         self.counts.append(self._count(events, context))

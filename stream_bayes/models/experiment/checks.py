@@ -264,6 +264,9 @@ def _tests_of(goal: GoalCounts) -> Iterator[tuple[str, str, Suspicions]]:
     if is_timed:
         found = f"No arm's events of {name} have stopped."
         yield "stalled", found, chain(_silences(goal), _silence_in_all(goal))
+    if lost := goal.maturity.lost:
+        found = f"{lost / (1 + lost):.1%} of the events of {name} are rejected or misspelt"
+        yield "lost", f"{found}.", _lost_events(goal, found)
     if goal.maturity.needs_times:
         yield "dates", "", iter([(np.inf, f"`within` of {name}: {DATES_NEED_A_DAY}")])
 
@@ -398,6 +401,23 @@ def _silence_in_all(goal: GoalCounts) -> Suspicions:
         f"No arm has had an event of {goal.name} since {datetime_of(last + 1):%F %H:%M} UTC, while "
         "users kept coming. Mend its logging and send what is missing, or set `end`.",
     )
+
+
+def _lost_events(goal: GoalCounts, found: str) -> Suspicions:
+    """Their arm is unknown, so they matter if they could be half of a gap between the arms."""
+    arms = goal.everyone
+    events = Moments.of_sums(np.array([arms.n, arms.n, *goal.tallies["events"], *[0 * arms.n] * 3]))
+    for counted in (Moments.of_rate(arms.successes, arms.n), events):
+        gap, users = _between(goal, counted, "mean"), arms.n.sum(axis=-1)
+        behind = np.maximum(np.where(gap.difference < 0, users, users[0]), 1)
+        matters = 2 * goal.maturity.lost * counted.sum_y.sum() / behind > abs(gap.difference)
+        # No mixture has more evidence than this, so the doubt comes before any verdict.
+        yield (
+            np.nan_to_num(gap.difference**2 / gap.variance / 2).max(where=matters, initial=0),
+            f"{found}, enough to explain how the arms differ. See the rejects and the warnings. "
+            "Send them again as they should be, or give the goal a new name and conditions that "
+            "take them in or leave them out, such as event=order|Order or not(missing(user)).",
+        )
 
 
 def _unequal_shares(

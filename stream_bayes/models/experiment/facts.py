@@ -148,6 +148,15 @@ class Extraction:
         dated = events.day_ends
         return 0 if dated is None else dated.filter(self._exposed(events, source)).count()
 
+    def lost(self, events: Events, unused: Mask, source: str, definition: str) -> int:
+        """How many of the unused events are meant for this stream."""
+        stream = self._streams[definition]
+        if not self._unit or stream.source not in (None, source):  # A row takes its user along.
+            return 0
+        for condition in stream.conditions:
+            unused = unused & condition.nearly_holds(events)
+        return int(unused.sum())
+
     def facts(
         self, events: Events, context: BatchContext, streams: Mapping[int, str], *, main: bool
     ) -> pl.DataFrame:

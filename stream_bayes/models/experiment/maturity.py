@@ -73,6 +73,10 @@ class Maturity:
         known = [time for time in times if time is not None]
         self.watermark = min(known) if known and known == times else None
         """How far the goal's sources are complete. None while one of them has no watermark."""
+        self._kinds = [str(goal.kinds[one]) for one in (*goal.steps, goal.per) if one]
+        lost = counts.counters(tables.LOST)
+        self.lost = max(lost.get(kind, 0) / max(self._matched[kind], 1) for kind in self._kinds)
+        """The events that were meant for it and give no fact, for each one that does."""
         dated = counts.counters(tables.DATES)
         totals = {kind: self._matched[kind] for kind in steps} | {str(EXPOSURE): exposures}
         self.has_dates = any(
@@ -83,8 +87,7 @@ class Maturity:
 
     def why_unheard(self, name: str, source: str | None) -> str | None:
         """Why a goal's figures can't be told from those of one whose events never arrive."""
-        streams = filter(None, (*self._goal.steps, self._goal.per))
-        if not all(self._matched[str(self._goal.kinds[one])] for one in streams):
+        if not all(self._matched[kind] for kind in self._kinds):
             where = f" in {source}" if source else ""
             return f'no event{where} has matched the goal "{name}". Check its spelling.'
         silent = [one for one, time in self._watermarks.items() if time is None]

@@ -24,9 +24,9 @@ from stream_bayes.models.experiment.people import OutcomeDiff, People
 from stream_bayes.models.experiment.report import experiment_states
 from stream_bayes.models.experiment.rules import EDITION
 from stream_bayes.models.experiment.state import MAIN_READER, ExperimentState, format_1_facts
-from stream_bayes.models.experiment.tables import DATES, MATCHED, TABLES, table_in, tables_of
+from stream_bayes.models.experiment.tables import DATES, LOST, MATCHED, TABLES, table_in, tables_of
 from stream_bayes.models.keys import group_key, split_key, unpack_lines
-from stream_bayes.models.operator import BatchContext, Mistake
+from stream_bayes.models.operator import BatchContext, Mistake, all_hold
 from stream_bayes.models.person import IdFields, Person, event_id_fields, is_unique
 from stream_bayes.models.runtime import Query, Runtime, Snapshot, View, Writer
 from stream_bayes.report import Curve, Group
@@ -311,8 +311,16 @@ class _FactWriter(Writer):
     def __init__(self, connection: Connection, runtime: ExperimentRuntime) -> None:
         super().__init__(runtime.operator)
         self._connection, self._model, self._state = connection, runtime.id, runtime.state
-        self._extraction = runtime.operator.extraction
+        self._extraction, self._where = runtime.operator.extraction, runtime.operator.where
         self._facts: list[pl.DataFrame] = []
+
+    def pass_over(self, reader: int, events: Events, unused: Mask, context: BatchContext) -> None:
+        if not unused.any():
+            return
+        unused = unused & all_hold(self._where, events)
+        for one in (one for one in self._state.in_use() if (one.reader or self._model) == reader):
+            if lost := self._extraction.lost(events, unused, context.source, one.definition):
+                self.counts.append({LOST: pl.select(key=pl.lit(str(one.kind)), n=lost, total=0)})
 
     def apply(self, events: Events, context: BatchContext) -> Sequence[Rejection]:
         self.backfill(MAIN_READER, events, context)

@@ -59,6 +59,8 @@ MATCHED = "matched"
 """Goal events by stream and source. Facts don't hold their source, so no recount touches it."""
 DATES = "dates"
 """By kind of fact, the events that had a date and no time. No recount touches this either."""
+LOST = "lost"
+"""Nor this: by stream, its events that were rejected, or spelled a value in another way."""
 
 _NAMES = *SUM_NAMES, *(ONCE + name for name in SUM_NAMES), "bad", "unreadable"
 PLACES = {name: at for at, name in enumerate(_NAMES, start=2)}

@@ -201,6 +201,62 @@ def test_the_same_dirt_in_both_arms_blocks_nothing():
     assert outcome(report(A, B, *orders, *twins, goals={"revenue": REVENUE})) == ("ship",)
 
 
+LOSSES = {"user": pl.lit(None), "t": pl.lit(None), "event": pl.lit("Order")}
+
+
+def losing(orders, share, field):
+    is_lost = pl.int_range(pl.len()) % 100 < 100 * share
+    return orders.with_columns(pl.when(is_lost).then(LOSSES[field]).otherwise(field).alias(field))
+
+
+@pytest.mark.parametrize("field", LOSSES)
+@pytest.mark.parametrize("measure", [{}, {"sum": "total"}, {"count": True, "per": "event=saw"}])
+def test_goal_events_that_give_no_fact_block_a_gap_that_they_could_explain(field, measure):
+    settings = {"goals": {"g": ORDER | measure}}
+    for a, b in ((0.4, 0), (0, 0.4)):
+        found = report(A, B, losing(SAME[2], a, field), losing(SAME[3], b, field), **settings)
+        assert outcome(found) == ("blocked", ("lost", "g"))
+        assert "20.0% of the events of g are rejected or misspelt" in found.experiments[0].summary
+    few = (losing(one, 0.03, field) for one in BETTER[2:])
+    assert outcome(report(A, B, *few, **settings)) == ("ship",)
+
+
+def test_lost_events_are_found_where_every_user_still_has_some():
+    more = [did(one, 1, 3_600) for one in (A, B)]
+    frames = A, B, did(A, 1), did(B, 1), more[0], losing(more[1], 0.1, "user")
+    found = report(*frames, goals={"g": ORDER | {"count": True}})
+    assert outcome(found) == ("blocked", ("lost", "g"))
+
+
+def test_a_new_goal_that_says_what_to_do_with_lost_events_is_decided(cli, tmp_path):
+    orders = losing(BETTER[2], 0.3, "user"), losing(BETTER[3], 0.3, "user")
+    pl.concat([A, B, *orders], how="diagonal").write_ndjson(tmp_path / "shop.jsonl")
+    config = """
+        store = "e.db"
+        sources.shop = { url = "shop.jsonl", time = "t" }
+        [experiments.e]
+        unit = "user"
+        exposure = "event=saw"
+        variant = "variant"
+        control = "A"
+    """
+    for goal, decision in (
+        ('goals.first = { when = "event=order", within = "1d" }', "blocked"),
+        ('goals.same = { when = ["event=order", "total>0"], within = "1d" }', "blocked"),
+        ('goals.known = { when = ["event=order", "not(missing(user))"], within = "1d" }', "ship"),
+    ):
+        (tmp_path / "e.toml").write_text(config + goal)
+        cli("run", "e.toml", "--until-end")
+        [status] = cli("show", "e.toml", "--json").json["models"]["e"]["experiments"]
+        assert status["decision"] == decision
+
+
+def test_events_outside_the_model_are_not_lost():
+    staff = did(B, 0.1, user=pl.lit(None), site=pl.lit("staging"))
+    found = report(*BETTER, staff, where="not(site=staging)", goals={"g": ORDER})
+    assert "lost" not in {check.name for check in found.experiments[0].checks}
+
+
 def by_row(blank_in_a, blank_in_b, n=2_000, **settings):
     values = pl.Series(RANDOM(0).normal(100, 5, 2 * n))
     blank = np.concatenate([np.arange(n) < n * share for share in (blank_in_a, blank_in_b)])
