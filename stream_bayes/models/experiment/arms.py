@@ -11,12 +11,13 @@ import polars as pl
 
 from stream_bayes.buckets import DAY, bucket_around
 from stream_bayes.models.experiment import tables
-from stream_bayes.models.experiment.checks import PhaseUsers, Segment, check_split, run_checks
+from stream_bayes.models.experiment.checks import run_checks
 from stream_bayes.models.experiment.figures import Check, Split
 from stream_bayes.models.experiment.maturity import Maturity, Progress, Timeline, wait_of
 from stream_bayes.models.experiment.measures import Measure, Sums
 from stream_bayes.models.experiment.rules import MILLIONTHS
 from stream_bayes.models.experiment.settings import Experiment, Plan, parse_splits
+from stream_bayes.models.experiment.splits import PhaseUsers, Segment, check_split
 from stream_bayes.models.experiment.state import ExperimentState
 from stream_bayes.models.experiment.tables import DIRT, LOGGED, PLACES, SUM_TABLES, TWINS
 from stream_bayes.models.experiment.verdicts import ArmComparison, GoalArms

@@ -15,7 +15,7 @@ from stream_bayes.events.records import Mask, Rejection
 from stream_bayes.models import operator
 from stream_bayes.models.experiment import verdicts
 from stream_bayes.models.experiment.arms import Arms, RunArms
-from stream_bayes.models.experiment.checks import DATES_NEED_A_DAY, undeclared
+from stream_bayes.models.experiment.checks import DATES_NEED_A_DAY
 from stream_bayes.models.experiment.decisions import decide, leading
 from stream_bayes.models.experiment.facts import Extraction
 from stream_bayes.models.experiment.figures import ExperimentRow, ExperimentStatus
@@ -23,6 +23,7 @@ from stream_bayes.models.experiment.maturity import Progress
 from stream_bayes.models.experiment.report import ExperimentReport
 from stream_bayes.models.experiment.rules import EDITION, Rules, without_overlaps
 from stream_bayes.models.experiment.settings import Experiment, Goal, Plan, parse_splits
+from stream_bayes.models.experiment.splits import undeclared
 from stream_bayes.models.operator import FieldUse, GroupLimit, Mistake, Operator, Wiring, fields_in
 from stream_bayes.models.rate_rows import case_twins, rate_warnings
 from stream_bayes.report import Curve, Group
