@@ -1,5 +1,6 @@
 """Ctrl-C, SIGTERM and SIGHUP: a run still reports, and no temporary folder outlives a command."""
 
+import itertools
 import os
 import shutil
 import signal
@@ -18,6 +19,7 @@ class _Signals:
     def handled(self) -> Iterator[None]:
         """Round a whole command."""
         self.received: list[int] = []
+        self._count = itertools.count(1)  # A handler may interrupt another, so each takes a number.
         self.reloads = self.reload_asked = False
         """Whether SIGHUP asks for a reload, and has. From a closed terminal, it still stops."""
         self._stopping: threading.Event | None = None
@@ -57,11 +59,12 @@ class _Signals:
         if number == signal.SIGHUP and (self.received or self._under_nohup):
             return
         self.received.append(number)
-        if len(self.received) == 2:  # One is often sent twice, so it exits only after a while.
+        nth = next(self._count)
+        if nth == 2:  # One is often sent twice, so it exits only after a while.
             self._deadline.start()
         if self._stopping:  # From another thread, since this one may hold the event's lock.
             threading.Thread(target=self._stopping.set).start()
-        elif len(self.received) == 1:
+        elif nth == 1:
             raise KeyboardInterrupt
 
     def _exit_now(self) -> None:
