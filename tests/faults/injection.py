@@ -20,7 +20,9 @@ _counting = threading.local()
 
 
 def small_batches(records):
+    """Small commits too, or how many there are would depend on what arrives together."""
     fetching.MOST_RECORDS = records
+    Committer.events_per_commit = lambda _: records
 
 
 def small_pages(count):
