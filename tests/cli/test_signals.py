@@ -4,9 +4,11 @@ import pty
 import signal
 import subprocess
 import sys
+import threading
 
 import pytest
 
+from stream_bayes.cli.signals import signals
 from tests.services import eventually
 
 pytestmark = pytest.mark.slow
@@ -47,6 +49,20 @@ def test_a_signal_gives_the_report_of_what_was_read(product, temporary, names):
             running.process.send_signal(signal.Signals[f"SIG{name}"])
         assert running.wait() == 0
     assert running.json["models"]["rate"]["events"] == 2
+
+
+def test_a_signal_may_interrupt_the_handling_of_another():
+    class Interrupted(list):
+        def append(self, number):
+            super().append(number)
+            if len(self) == 1:
+                signal.raise_signal(signal.SIGTERM)
+
+    with signals.handled(), signals.setting(stopping := threading.Event()):
+        signals.received = Interrupted()
+        signal.raise_signal(signal.SIGINT)
+        assert stopping.wait(3)
+    assert signals.received == [signal.SIGINT, signal.SIGTERM]
 
 
 def test_under_nohup_a_hangup_is_ignored(product, temporary):

@@ -114,6 +114,14 @@ def test_a_new_goal_finds_its_field_in_events_that_were_read_before(shop):
     assert (found["rows"], found["warnings"]) == (expected["rows"], expected["warnings"])
 
 
+def test_a_removed_goal_takes_its_warning_of_a_spelling_along(shop):
+    def is_named(report):
+        return any('events have "View"' in one for one in report["warnings"])
+
+    assert is_named(shop(BOUGHT + VIEWS, [*EVENTS, EVENTS[0] | {"id": "new", "event": "View"}]))
+    assert not is_named(shop(BOUGHT))
+
+
 def test_a_goal_with_another_meaning_is_refused_by_name(shop, cli, tmp_path):
     shop(BOUGHT, EVENTS)
     config = tmp_path / "shop.toml"
