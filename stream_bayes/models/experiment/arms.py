@@ -17,7 +17,7 @@ from stream_bayes.models.experiment.maturity import Maturity, Progress, Timeline
 from stream_bayes.models.experiment.measures import Measure, Sums
 from stream_bayes.models.experiment.rules import MILLIONTHS
 from stream_bayes.models.experiment.settings import Experiment, Plan, parse_splits
-from stream_bayes.models.experiment.splits import PhaseUsers, Segment, check_split
+from stream_bayes.models.experiment.splits import PhaseUsers, Segment, split_of
 from stream_bayes.models.experiment.state import ExperimentState
 from stream_bayes.models.experiment.tables import DIRT, LOGGED, PLACES, SUM_TABLES, TWINS
 from stream_bayes.models.experiment.verdicts import ArmComparison, GoalArms
@@ -161,7 +161,7 @@ class RunArms:
         control = self.plan.control_name
         variants = sorted(names, key=lambda variant: (variant != control, variant))
         excluded = Counter({reason: n for reason, n, _ in self.rows("excluded")})
-        return check_split(self.name, self.phases, variants, control, self.arms.by, excluded)
+        return split_of(self.name, self.phases, variants, control, self.arms.by, excluded)
 
     @cached_property
     def compared(self) -> list[str]:

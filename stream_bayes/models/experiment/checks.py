@@ -15,17 +15,17 @@ import numpy as np
 from stream_bayes.buckets import DAY, HOUR
 from stream_bayes.models.experiment.figures import Check, Split
 from stream_bayes.models.experiment.maturity import Timeline, quantile_of
-from stream_bayes.models.experiment.splits import DOUBT, FEWEST, PhaseUsers, check_of, split_checks
+from stream_bayes.models.experiment.splits import PhaseUsers, split_checks
 from stream_bayes.models.experiment.tables import FLAWS
 from stream_bayes.settings import EARLIEST, MICROSECONDS, datetime_of
 from stream_bayes.stats.arrays import Floats
 from stream_bayes.stats.experiment import evidence
-from stream_bayes.stats.experiment.evidence import Contrast, Moments
+from stream_bayes.stats.experiment.evidence import DOUBT, Contrast, Moments
 
 if TYPE_CHECKING:
     from stream_bayes.models.experiment.arms import GoalCounts
 
-_TWINS_BY_CHANCE = 0.01
+_TWINS_BY_CHANCE, _FEWEST_BAD_AMOUNTS = 0.01, 5
 _ODDS, _EXPECTED_LIFT = 100, 0.1
 _DOUBLINGS, _OUTSIZED_SHARE, _OUTSIZED_RATIO = 6, 0.1, 5
 """Cents are 6.6 doublings from dollars, and a yearly price is only 3.6 from a monthly one."""
@@ -47,7 +47,7 @@ def run_checks(
     for goal, name, otherwise, suspicions in due:
         log_evidence, fault = max(suspicions, default=(0, ""))
         summary = fault if log_evidence >= DOUBT else otherwise
-        checks.append(check_of(name, goal, summary, log_evidence >= bar, log_evidence))
+        checks.append(Check.of(name, goal, summary, log_evidence >= bar, log_evidence))
     return checks
 
 
@@ -81,7 +81,7 @@ def _bad_amounts(goal: GoalCounts, found: str) -> Suspicions:
     advice = "Send it as a plain number"
     if not goal.rule.quantile:
         advice += ", and 0 where there is none, or list its fields in `sum`"
-    if goal.total(goal.flaw).sum() == goal.total("events").sum() >= FEWEST:
+    if goal.total(goal.flaw).sum() == goal.total("events").sum() >= _FEWEST_BAD_AMOUNTS:
         yield np.inf, f"{found}. {advice}."
     yield from _unequal_shares(goal, goal.flaw, found, advice)
 

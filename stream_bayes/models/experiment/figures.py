@@ -8,6 +8,7 @@ from msgspec import Struct
 from stream_bayes.models.experiment.rules import ARM_FIELDS
 from stream_bayes.models.rate_rows import CONFLICT_WORTH_A_WARNING, RateRow
 from stream_bayes.report import Group, Part, figure, group_phrases, label
+from stream_bayes.stats.experiment.evidence import DOUBT
 
 Verdict = Literal["better", "worse", "undecided", "blocked"]
 Decision = Literal["ship", "wait", "keep_control", "roll_back", "blocked"]
@@ -204,6 +205,14 @@ class Check(Part, kw_only=True):
         bool, figure("Whether it is close to failing, so that the decision waits", metric=False)
     ]
     summary: Annotated[str, figure("What was found, and what to mend", metric=False)]
+
+    @classmethod
+    def of(
+        cls, name: str, goal: str | None, summary: str, failed: bool, log_evidence: float = 0
+    ) -> "Check":
+        in_doubt = bool(log_evidence >= DOUBT and not failed)
+        state: Literal["ok", "failed"] = "failed" if failed else "ok"
+        return cls(name=name, goal=goal, state=state, in_doubt=in_doubt, summary=summary)
 
     @property
     def failed(self) -> bool:

@@ -12,10 +12,11 @@ from msgspec.structs import replace
 
 from stream_bayes.errors import ConfigError, did_you_mean, some_of
 from stream_bayes.models.experiment.figures import ExperimentRow, ExperimentStatus, segment_name
-from stream_bayes.models.experiment.splits import DOUBT, shares_in_words
+from stream_bayes.models.experiment.splits import shares_in_words
 from stream_bayes.models.operator import OK, WITHDRAWN, State, subject_of
 from stream_bayes.report import Columns, Group, ModelReport, Row, Table, figure
 from stream_bayes.settings import format_duration, listed
+from stream_bayes.stats.experiment.evidence import DOUBT
 
 _ALL_SEGMENTS = "(all)"
 _BY_URGENCY = ("roll_back", "blocked", "ship", "keep_control", "wait")

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from scipy.special import bdtrc
@@ -20,12 +20,11 @@ from stream_bayes.models.experiment.tables import SAW_TWO
 from stream_bayes.settings import datetime_of
 from stream_bayes.stats.arrays import Floats
 from stream_bayes.stats.experiment import evidence
+from stream_bayes.stats.experiment.evidence import DOUBT
 
-DOUBT = float(np.log(10))
-"""The log evidence from which a check is in doubt."""
 _STRAY_SHARE = _EXCLUDED_SHARE = _SEGMENT_SHARE = 0.01
 _SAW_TWO_SHARE = 0.1
-FEWEST, _BY_LUCK = 5, 0.05
+_FEWEST_CROSSOVERS, _BY_LUCK = 5, 0.05
 _MEND = "Look for a fault in assignment or logging."
 _FIRST_DAY = date(1970, 1, 1)
 
@@ -74,7 +73,7 @@ class PhaseUsers:
         return [_FIRST_DAY + timedelta(day) for day in days], users.reshape(-1, len(variants))
 
 
-def check_split(
+def split_of(
     experiment: str,
     phases: Sequence[PhaseUsers],
     variants: Sequence[str],
@@ -146,14 +145,6 @@ def split_checks(split: Split, phases: Sequence[PhaseUsers]) -> list[Check]:
     return [_split(split, phases), _ramp(split, phases), _crossovers(split, phases[0].crowding)]
 
 
-def check_of(
-    name: str, goal: str | None, summary: str, failed: bool, log_evidence: float = 0
-) -> Check:
-    in_doubt = bool(log_evidence >= DOUBT and not failed)
-    state: Literal["ok", "failed"] = "failed" if failed else "ok"
-    return Check(name=name, goal=goal, state=state, in_doubt=in_doubt, summary=summary)
-
-
 def _split(split: Split, phases: Sequence[PhaseUsers]) -> Check:
     dealt = "Clusters" if split.clusters else "Users"
     fault, otherwise = None, f"{dealt} are split as planned."
@@ -181,7 +172,7 @@ def _split(split: Split, phases: Sequence[PhaseUsers]) -> Check:
         otherwise = f"{found}. That is under 1% of them, so only the verdicts there are blocked."
     elif split.split_log_evidence >= DOUBT:
         otherwise = f"{dealt} may not be split as planned ({shares_in_words(split.shares)})."
-    return check_of("split", None, fault or otherwise, bool(fault), split.split_log_evidence)
+    return Check.of("split", None, fault or otherwise, bool(fault), split.split_log_evidence)
 
 
 def _ramp(split: Split, phases: Sequence[PhaseUsers]) -> Check:
@@ -194,7 +185,7 @@ def _ramp(split: Split, phases: Sequence[PhaseUsers]) -> Check:
             "different times. If that was a ramp, declare it, with the true times if you know "
             f"them: {_ramp_settings(phases, compared)}"
         )
-    return check_of("ramp", None, summary, bool(split.ramp_day), split.ramp_log_evidence)
+    return Check.of("ramp", None, summary, bool(split.ramp_day), split.ramp_log_evidence)
 
 
 def _crossovers(split: Split, crowding: float) -> Check:
@@ -203,7 +194,7 @@ def _crossovers(split: Split, crowding: float) -> Check:
     def is_over(users: int, share: float) -> bool:
         """And not just because there are few users yet."""
         users, among = round(users / crowding), round(everyone / crowding)
-        return users >= FEWEST and bool(bdtrc(users - 1, among, share) < _BY_LUCK)
+        return users >= _FEWEST_CROSSOVERS and bool(bdtrc(users - 1, among, share) < _BY_LUCK)
 
     found = f"{split.saw_two / everyone:.1%} of the users saw two variants"
     if split.excluded:
@@ -213,7 +204,7 @@ def _crossovers(split: Split, crowding: float) -> Check:
             f"{found}. Keep each user in one variant. If users were drawn again, give the second "
             "run a plan of its own, with `of` and `start`."
         )
-    return check_of("crossovers", None, fault or f"{found}.", bool(fault))
+    return Check.of("crossovers", None, fault or f"{found}.", bool(fault))
 
 
 def shares_in_words(shares: Shares) -> str:

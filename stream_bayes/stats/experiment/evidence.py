@@ -26,6 +26,8 @@ _LEAST_SCALE = 0.2
 FALSE_WINNER_RATE = 0.05
 POWER = 0.8
 SPLIT_ALARM = np.log(1_000)
+DOUBT = float(np.log(10))
+"""The log evidence from which a check is in doubt."""
 _NODES, _WEIGHTS = legendre.leggauss(96)
 _PIECE_NODES, _PIECE_WEIGHTS = legendre.leggauss(12)
 
