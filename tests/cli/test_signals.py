@@ -104,7 +104,7 @@ def test_a_closed_terminal_leaves_the_page(tmp_path, temporary, command):
         'listen = "127.0.0.1:0"\nsources.e.url = "e.jsonl"\nrates.r = {success = "ok", by = "plan"}'
     )
     (tmp_path / "e.jsonl").write_text(json.dumps({"ok": 1, "plan": "platinum"}) + "\n")
-    validate, terminal = pty.openpty()
+    screen, terminal = pty.openpty()
     adopt = (
         "import fcntl, termios; fcntl.ioctl(0, termios.TIOCSCTTY, 0); import stream_bayes.__main__"
     )
@@ -118,7 +118,10 @@ def test_a_closed_terminal_leaves_the_page(tmp_path, temporary, command):
         os.close(terminal)
         shown = b""
         while b"platinum" not in shown:
-            shown += os.read(validate, 65_536)
-        os.close(validate)
-        process.wait(60)
+            shown += os.read(screen, 65_536)
+        os.close(screen)
+        try:
+            process.wait(60)
+        finally:
+            process.kill()  # Or leaving the block would wait for ever.
     assert "platinum" in (tmp_path / "page.html").read_text()
