@@ -62,11 +62,11 @@ def test_a_wrong_call_says_what_to_do(cli, arguments, advice):
 @pytest.fixture
 def on_a_terminal(tmp_path):
     """The demo on 80 by 24, with its default port taken, and a function that gives its output."""
-    validate, keyboard = pty.openpty()
+    screen, keyboard = pty.openpty()
     chunks = []
 
     def read():
-        with os.fdopen(validate, "rb", buffering=0) as output, suppress(OSError):
+        with os.fdopen(screen, "rb", buffering=0) as output, suppress(OSError):
             while chunk := output.read(65_536):
                 chunks.append(chunk)
 
